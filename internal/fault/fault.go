@@ -1,0 +1,45 @@
+// Package fault makes errors that say what went wrong in words and carry the
+// errno that a file operation should fail with.
+package fault
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"syscall"
+)
+
+type fault struct {
+	errno syscall.Errno
+	cause error
+}
+
+func (f *fault) Error() string   { return f.cause.Error() }
+func (f *fault) Unwrap() []error { return []error{f.errno, f.cause} }
+
+// New formats an error as fmt.Errorf does. errors.Is matches it with errno.
+func New(errno syscall.Errno, format string, args ...any) error {
+	return &fault{errno, fmt.Errorf(format, args...)}
+}
+
+// Errno is what the user of a file should get for err. The disk's own errors
+// are about other files than the user's, so all but a lack of space become EIO.
+func Errno(err error) syscall.Errno {
+	if f, ok := errors.AsType[*fault](err); ok {
+		return f.errno
+	}
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, context.Canceled):
+		return syscall.EINTR
+	case IsFull(err):
+		return syscall.ENOSPC
+	}
+	return syscall.EIO
+}
+
+// IsFull reports whether err means that the disk or the quota has no room.
+func IsFull(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+}
