@@ -1,0 +1,118 @@
+package name
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"topicfs/internal/fault"
+)
+
+const pointForms = "an offset, start, end, -COUNT, ts=TIME or cursor=NAME"
+
+// Kind is a way to name a place in a partition.
+type Kind int
+
+// The kinds of Point.
+const (
+	Offset Kind = iota // 1234
+	Time               // ts=TIME
+	Start              // start
+	End                // end
+	Back               // -100: that many offsets before the end
+	Cursor             // cursor=NAME
+	Ahead              // +10: that many offsets after FROM
+)
+
+// Point is a place in a partition, yet to be resolved to an offset.
+type Point struct {
+	Kind Kind
+	// N is an offset or a count, neither ever negative, or a time in
+	// milliseconds since the epoch.
+	N      int64
+	Cursor string
+}
+
+// ParsePoint parses any kind of point but Ahead. Ages and the local zone go by
+// now. It fails with EINVAL.
+func ParsePoint(s string, now time.Time) (Point, error) { return orInvalid(parsePoint(s, now)) }
+
+// ParseTo is ParsePoint for the end of a range, which may also be Ahead.
+func ParseTo(s string, now time.Time) (Point, error) { return orInvalid(parseTo(s, now)) }
+
+func orInvalid(p Point, err error) (Point, error) {
+	if err != nil {
+		return Point{}, fault.New(syscall.EINVAL, "%w; a point is %s", err, pointForms)
+	}
+	return p, nil
+}
+
+func parseTo(s string, now time.Time) (Point, error) {
+	if count, ok := strings.CutPrefix(s, "+"); ok {
+		return parseNumber(Ahead, count, s)
+	}
+	return parsePoint(s, now)
+}
+
+func parsePoint(s string, now time.Time) (Point, error) {
+	if when, ok := strings.CutPrefix(s, "ts="); ok {
+		ms, err := parseTime(when, now)
+		return Point{Kind: Time, N: ms}, err
+	}
+	if cursor, ok := strings.CutPrefix(s, "cursor="); ok {
+		if !ValidCursor(cursor) {
+			return Point{}, fmt.Errorf("%q is not a cursor's name, which is made of letters, digits, _ and -", cursor)
+		}
+		return Point{Kind: Cursor, Cursor: cursor}, nil
+	}
+	switch {
+	case s == "":
+		return Point{}, errors.New("a point is missing")
+	case s == "start":
+		return Point{Kind: Start}, nil
+	case s == "end":
+		return Point{Kind: End}, nil
+	case s[0] == '+':
+		return Point{}, fmt.Errorf("%q counts from FROM, so it can only end a range", s)
+	}
+	kind := Offset
+	digits, back := strings.CutPrefix(s, "-")
+	if back {
+		kind = Back
+	}
+	p, err := parseNumber(kind, digits, s)
+	if err != nil {
+		if _, timeErr := parseTime(s, now); timeErr == nil {
+			err = fmt.Errorf("%w (for a time, write %q)", err, "ts="+s)
+		}
+	}
+	return p, err
+}
+
+// parseNumber parses digits, which are the unsigned part of point.
+func parseNumber(kind Kind, digits, point string) (Point, error) {
+	if !allDigits(digits) {
+		return Point{}, fmt.Errorf("%q is not a point", point)
+	}
+	n, err := strconv.ParseInt(digits, 10, 64)
+	if err != nil {
+		return Point{}, fmt.Errorf("%q is beyond the largest offset, 9223372036854775807", point)
+	}
+	return Point{Kind: kind, N: n}, nil
+}
+
+// ValidCursor reports whether s matches [A-Za-z0-9_-]+.
+func ValidCursor(s string) bool {
+	return madeOf(s, func(c rune) bool { return isLetter(c) || isDigit(c) || c == '_' || c == '-' })
+}
+
+func allDigits(s string) bool { return madeOf(s, isDigit) }
+func isDigit(c rune) bool     { return '0' <= c && c <= '9' }
+func isLetter(c rune) bool    { return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' }
+
+func madeOf(s string, allowed func(rune) bool) bool {
+	return s != "" && !strings.ContainsFunc(s, func(c rune) bool { return !allowed(c) })
+}

@@ -1,0 +1,109 @@
+package settings
+
+import (
+	"bytes"
+	"maps"
+	"slices"
+	"strings"
+	"syscall"
+
+	"topicfs/internal/fault"
+)
+
+const (
+	maxEditBytes = 64 << 10
+	bufferBlock  = 512 // every usual output buffer is a multiple of this
+	bom          = "\uFEFF"
+)
+
+// Edit gathers what is written to one open config file. The zero value is
+// ready. It is not safe for concurrent use.
+type Edit struct {
+	changes    map[string]string
+	unfinished []byte
+	lines      int // finished so far
+	size       int
+	err        error
+}
+
+// Write takes the next bytes. Once it has failed, so does every later call.
+//
+// Few programs check close, so an unfinished last line is judged at once too,
+// unless the write's length suggests that a buffer cut it.
+func (e *Edit) Write(p []byte) error {
+	if e.err == nil {
+		e.err = e.write(p)
+	}
+	return e.err
+}
+
+func (e *Edit) write(p []byte) error {
+	for piece := range bytes.Lines(p) {
+		if e.size += len(piece); e.size > maxEditBytes {
+			return fault.New(syscall.EINVAL, "line %d: over 64 KiB was written to config; it takes only KEY=VALUE lines", e.lines+1)
+		}
+		e.unfinished = append(e.unfinished, piece...)
+		if piece[len(piece)-1] != '\n' {
+			break
+		}
+		if e.changes == nil {
+			e.changes = map[string]string{}
+		}
+		if err := e.parseLineInto(e.changes); err != nil {
+			return err
+		}
+		e.unfinished = e.unfinished[:0]
+		e.lines++
+	}
+	if len(p) == 1 || len(p)%bufferBlock == 0 || beginsKey(string(e.unfinished)) {
+		return nil
+	}
+	return e.parseLineInto(map[string]string{})
+}
+
+// Changes returns the keys written so far with their canonical values, "" for
+// the default. It counts an unfinished last line but leaves it open to be
+// continued, so an error in that line alone does not stick.
+func (e *Edit) Changes() (map[string]string, error) {
+	if e.err != nil {
+		return nil, e.err
+	}
+	changes := make(map[string]string, len(e.changes)+1)
+	maps.Copy(changes, e.changes)
+	if err := e.parseLineInto(changes); err != nil {
+		return nil, err
+	}
+	return changes, nil
+}
+
+func (e *Edit) parseLineInto(changes map[string]string) error {
+	line := string(e.unfinished)
+	if looksLikeUTF16(line) {
+		return fault.New(syscall.EINVAL, "line %d: the text is UTF-16 or binary; convert it to UTF-8, as with iconv -f UTF-16 -t UTF-8", e.lines+1)
+	}
+	line, _, _ = strings.Cut(strings.TrimPrefix(line, bom), "#")
+	if line = strings.TrimSpace(line); line == "" {
+		return nil
+	}
+	key, value, err := Parse(line)
+	if err != nil {
+		return fault.New(syscall.EINVAL, "line %d: %w", e.lines+1, err)
+	}
+	changes[key] = value
+	return nil
+}
+
+func looksLikeUTF16(line string) bool {
+	return strings.HasPrefix(line, "\xff\xfe") || strings.HasPrefix(line, "\xfe\xff") || strings.Contains(line, "\x00")
+}
+
+// beginsKey reports whether line has yet to reach the "=" after some key.
+func beginsKey(line string) bool {
+	if strings.HasPrefix(bom, line) {
+		return true
+	}
+	line = strings.TrimLeft(strings.TrimPrefix(line, bom), " \t")
+	return slices.ContainsFunc(keys, func(key string) bool {
+		return strings.HasPrefix(key, line) || key == strings.TrimRight(line, " \t")
+	})
+}

@@ -1,0 +1,111 @@
+// Package settings parses, checks and prints a topic's settings, which have
+// Kafka's names and meanings.
+package settings
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/xrash/smetrics"
+
+	"topicfs/internal/fault"
+)
+
+// Settings are the values in force for a topic. "No limit" is math.MaxInt64,
+// except in RetentionMs and RetentionBytes, where it is -1.
+type Settings struct {
+	SegmentBytes           int64
+	SegmentMs              int64
+	SegmentIndexBytes      int64
+	IndexIntervalBytes     int64
+	MaxMessageBytes        int64
+	FlushMs                int64
+	FlushMessages          int64
+	TimestampAfterMaxMs    int64
+	RetentionMs            int64
+	RetentionBytes         int64
+	FileDeleteDelayMs      int64
+	DeleteRetentionMs      int64
+	MinCompactionLagMs     int64
+	MaxCompactionLagMs     int64
+	MinCleanableDirtyRatio float64
+	Compression            string
+	Compact, Delete        bool // cleanup.policy
+}
+
+// Parse splits key=value and checks it as Check does.
+func Parse(assignment string) (key, value string, err error) {
+	key, value, found := strings.Cut(assignment, "=")
+	if !found {
+		return "", "", fault.New(syscall.EINVAL, "%.80q has no \"=\"; write KEY=VALUE, such as retention.ms=7d, or KEY= for the default", assignment)
+	}
+	key = strings.TrimSpace(key)
+	if value, err = Check(key, value); err != nil {
+		return "", "", err
+	}
+	return key, value, nil
+}
+
+// Check returns value as `config` prints it, or fails with EINVAL. An empty
+// value stays empty, and means the default.
+func Check(key, value string) (canonical string, err error) {
+	value = strings.TrimSpace(value)
+	setting, known := table[key]
+	if !known {
+		return "", fault.New(syscall.EINVAL, "cannot set %.80q to %.80q: no such setting; %s", key, value, suggest(key))
+	}
+	if value == "" {
+		return "", nil
+	}
+	var s Settings
+	if !setting.set(&s, value) {
+		return "", fault.New(syscall.EINVAL, "cannot set %s to %.80q: it takes %s", key, value, setting.accepts)
+	}
+	return setting.get(&s), nil
+}
+
+func suggest(unknown string) string {
+	const longest = 80 // bounds the cost of comparing
+	unknown = strings.ToLower(unknown[:min(len(unknown), longest)])
+	distance := func(key string) int { return smetrics.WagnerFischer(unknown, key, 1, 1, 1) }
+	nearest := slices.MinFunc(keys, func(a, b string) int { return distance(a) - distance(b) })
+	if distance(nearest) <= max(len(nearest), len(unknown))/2 {
+		return "did you mean " + nearest + "?"
+	}
+	return "the settings are " + strings.Join(keys, ", ")
+}
+
+// Resolve lays each layer over the defaults and the layers before it. It skips
+// empty values, and whatever Check would refuse.
+func Resolve(layers ...map[string]string) Settings {
+	s := defaults
+	for _, layer := range layers {
+		for key, value := range layer {
+			if setting, known := table[key]; known {
+				setting.set(&s, strings.TrimSpace(value))
+			}
+		}
+	}
+	return s
+}
+
+// Map returns every setting in canonical form.
+func (s Settings) Map() map[string]string {
+	values := make(map[string]string, len(table))
+	for key, setting := range table {
+		values[key] = setting.get(&s)
+	}
+	return values
+}
+
+// Format prints values as key=value lines, sorted by key.
+func Format(values map[string]string) []byte {
+	var text []byte
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		text = fmt.Appendf(text, "%s=%s\n", key, values[key])
+	}
+	return text
+}
