@@ -1,0 +1,36 @@
+package unit
+
+import (
+	"math"
+	"strings"
+	"testing"
+)
+
+func TestMillis(t *testing.T) {
+	check(t, Millis,
+		map[string]int64{
+			"0s": 0, "5ms": 5, "010s": 10000, "2h30m": 9000000, "2h 30m": 9000000, "7 d": 604800000, "1w": 604800000,
+			"1.5h": 5400000, "1.005s": 1005, "1.9ms": 1, "9223372036854775807ms": math.MaxInt64,
+		},
+		"", "5", "s", "-5s", "+5s", "1M", "1y", "2h30", "1e3s", "1.s", "9223372036854775807ms1ms", strings.Repeat("1s", 51))
+}
+
+func TestBytes(t *testing.T) {
+	check(t, Bytes,
+		map[string]int64{"7B": 7, "1k": 1024, "1KB": 1000, "64MiB": 64 << 20, "64 mib": 64 << 20, "1.5G": 3 << 29, "2TiB": 2 << 40},
+		"", "5", "MiB", "-1k", "5d", "8388608TiB")
+}
+
+func check(t *testing.T, parse func(string) (int64, bool), good map[string]int64, bad ...string) {
+	t.Helper()
+	for s, want := range good {
+		if got, ok := parse(s); !ok || got != want {
+			t.Errorf("%q gave %d, %v; want %d", s, got, ok, want)
+		}
+	}
+	for _, s := range bad {
+		if got, ok := parse(s); ok {
+			t.Errorf("%q was taken for %d", s, got)
+		}
+	}
+}
