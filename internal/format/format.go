@@ -1,0 +1,67 @@
+// Package format turns records into the bytes of a file and back. Each format
+// is one file, which registers it.
+package format
+
+import (
+	"slices"
+	"strings"
+
+	"topicfs/internal/record"
+)
+
+// Format is one way to show records.
+type Format struct {
+	// Name is the file suffix that selects the format.
+	Name string
+	// Render appends r to dst.
+	Render func(dst []byte, r *record.Record) []byte
+	// Size, if set, gives the rendered size of records from their lengths alone.
+	// Such a format is measured as records are appended, any other on first use.
+	Size func(record.Tally) int64
+}
+
+var all []*Format
+
+func register(f *Format) *Format {
+	all = append(all, f)
+	slices.SortFunc(all, func(a, b *Format) int { return strings.Compare(a.Name, b.Name) })
+	return f
+}
+
+// Rendered returns the formats that render records. The caller must not change the slice.
+func Rendered() []*Format { return all }
+
+// Named returns the format with that name, or nil. No name means Text.
+func Named(name string) *Format {
+	if name == "" {
+		return Text
+	}
+	for _, f := range all {
+		if f.Name == name {
+			return f
+		}
+	}
+	return nil
+}
+
+// Suffixes returns the names that can follow a file's name. Text has none.
+func Suffixes() []string {
+	var names []string
+	for _, f := range all {
+		if f != Text {
+			names = append(names, f.Name)
+		}
+	}
+	return names
+}
+
+// Measure returns the rendered size of r. It may overwrite scratch.
+func (f *Format) Measure(r *record.Record, scratch *[]byte) int64 {
+	if f.Size != nil {
+		var t record.Tally
+		t.Add(r)
+		return f.Size(t)
+	}
+	*scratch = f.Render((*scratch)[:0], r)
+	return int64(len(*scratch))
+}

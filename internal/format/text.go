@@ -1,0 +1,10 @@
+package format
+
+import "topicfs/internal/record"
+
+// Text shows a record as its value and a newline.
+var Text = register(&Format{
+	Name:   "text",
+	Render: func(dst []byte, r *record.Record) []byte { return append(append(dst, r.Value...), '\n') },
+	Size:   func(t record.Tally) int64 { return t.ValueBytes + t.Records },
+})

@@ -1,0 +1,137 @@
+package record
+
+import (
+	"bytes"
+	"encoding/binary"
+	"syscall"
+
+	"topicfs/internal/fault"
+)
+
+// Limits says how a Builder cuts batches.
+type Limits struct {
+	// Target is the size that a batch passes only if it holds one record.
+	Target int
+	// Max is the size that no batch passes.
+	Max int
+}
+
+// Built describes one finished batch in a Builder's buffer.
+type Built struct {
+	Size int
+	// Span is how many offsets the batch covers.
+	Span int64
+	Tally
+}
+
+// Builder encodes records into consecutive v2 batches in one reused buffer.
+// The batches have no offsets yet.
+type Builder struct {
+	limits Limits
+	buf    []byte
+	built  []Built
+
+	start             int // of the open batch, which exists while tally has records
+	tally             Tally
+	baseTime, maxTime int64
+}
+
+// Reset empties the builder and keeps its memory.
+func (b *Builder) Reset(limits Limits) {
+	limits.Target = min(limits.Target, limits.Max)
+	*b = Builder{limits: limits, buf: b.buf[:0], built: b.built[:0]}
+}
+
+// Add encodes r with the given timestamp.
+func (b *Builder) Add(r *Record, timestamp int64) error {
+	body := bodySize(r, timestamp-b.baseTime, b.tally.Records)
+	if !b.fits(body) {
+		body = bodySize(r, 0, 0)
+		if err := b.begin(body, timestamp); err != nil {
+			return err
+		}
+	}
+	b.buf = appendRecord(b.buf, r, body, timestamp-b.baseTime, b.tally.Records)
+	b.maxTime = max(b.maxTime, timestamp)
+	b.tally.Add(r)
+	return nil
+}
+
+// AddLines encodes each line that ends in a newline as a record's value. It is
+// Add, less the work that records with no key and one timestamp do not need.
+func (b *Builder) AddLines(lines []byte, timestamp int64) error {
+	const fixedFields = 4 // attributes, timestamp delta, null key, header count
+	b.end()
+	for {
+		n := bytes.IndexByte(lines, '\n')
+		if n < 0 {
+			return nil
+		}
+		unnumbered := fixedFields + varintSize(int64(n)) + n
+		body := unnumbered + varintSize(b.tally.Records)
+		if !b.fits(body) {
+			body = unnumbered + 1
+			if err := b.begin(body, timestamp); err != nil {
+				return err
+			}
+		}
+		buf := append(binary.AppendVarint(b.buf, int64(body)), 0, 0)
+		buf = append(binary.AppendVarint(buf, b.tally.Records), 1)
+		buf = append(binary.AppendVarint(buf, int64(n)), lines[:n+1]...)
+		buf[len(buf)-1] = 0 // the newline's byte becomes the header count
+		b.buf = buf
+		b.tally.Records++
+		b.tally.ValueBytes += int64(n)
+		lines = lines[n+1:]
+	}
+}
+
+// Finish returns the batches. They are valid until the next Reset.
+func (b *Builder) Finish() ([]byte, []Built) {
+	b.end()
+	return b.buf, b.built
+}
+
+func (b *Builder) fits(body int) bool {
+	return b.tally.Records > 0 && len(b.buf)-b.start+binary.MaxVarintLen32+body <= b.limits.Target
+}
+
+// begin opens a batch for a record with a body of the given size.
+func (b *Builder) begin(body int, timestamp int64) error {
+	b.end()
+	if size := HeaderSize + varintSize(int64(body)) + body; size > b.limits.Max {
+		return TooLarge(size, b.limits.Max)
+	}
+	b.start, b.baseTime, b.maxTime = len(b.buf), timestamp, timestamp
+	b.buf = appendHeader(b.buf)
+	return nil
+}
+
+// TooLarge is the refusal of a batch of the given size.
+func TooLarge(size, limit int) error {
+	return fault.New(syscall.EMSGSIZE, "it takes %d bytes as a batch, and max.message.bytes is %d; raise that in the topic's config", size, limit)
+}
+
+// appendHeader appends the header of a v2 batch that no producer owns.
+func appendHeader(dst []byte) []byte {
+	var header [HeaderSize]byte
+	header[atMagic] = 2
+	for i := atProducerID; i < atCount; i++ {
+		header[i] = 0xff
+	}
+	return append(dst, header[:]...)
+}
+
+func (b *Builder) end() {
+	if b.tally.Records == 0 {
+		return
+	}
+	batch := Batch(b.buf[b.start:])
+	be.PutUint32(batch[atLastDelta:], uint32(b.tally.Records-1))
+	be.PutUint64(batch[atBaseTime:], uint64(b.baseTime))
+	be.PutUint64(batch[atMaxTime:], uint64(b.maxTime))
+	be.PutUint32(batch[atCount:], uint32(b.tally.Records))
+	batch.seal()
+	b.built = append(b.built, Built{Size: len(batch), Span: b.tally.Records, Tally: b.tally})
+	b.tally = Tally{}
+}

@@ -1,0 +1,129 @@
+package record
+
+import "errors"
+
+var errMalformed = errors.New("a record in it is malformed")
+
+// Decoder reads the records of one batch after another without allocating.
+// The zero value holds no records.
+type Decoder struct {
+	rest []byte
+	left int32
+	err  error
+
+	baseOffset, lastOffset int64
+	previous               int64 // offset of the record before
+	baseTime               int64
+	appendTime             bool // every record takes baseTime
+}
+
+// Reset starts on b, whose checksum the caller has verified.
+func (d *Decoder) Reset(b Batch) {
+	d.rest, d.err = b[HeaderSize:], nil
+	d.left = int32(be.Uint32(b[atCount:]))
+	d.baseOffset, d.lastOffset = StoredOffset(b), b.LastOffset()
+	d.previous = d.baseOffset - 1
+	d.baseTime = int64(be.Uint64(b[atBaseTime:]))
+	if d.appendTime = b.attributes()&flagLogAppendTime != 0; d.appendTime {
+		d.baseTime = b.MaxTimestamp()
+	}
+}
+
+// Stop drops the rest of the batch, and any error.
+func (d *Decoder) Stop() { d.rest, d.left, d.err = nil, 0, nil }
+
+// Err says why Next returned false, or is nil at the end of a sound batch.
+func (d *Decoder) Err() error { return d.err }
+
+// Next decodes the next record into r, whose slices are valid until Reset.
+func (d *Decoder) Next(r *Record) bool {
+	if d.left <= 0 {
+		if d.left < 0 || len(d.rest) > 0 {
+			return d.fail(errors.New("its record count is wrong"))
+		}
+		return false
+	}
+	length, i := varint(d.rest, 0)
+	if i < 0 || length < 1 || length > int64(len(d.rest)-i) {
+		return d.fail(errMalformed)
+	}
+	body := d.rest[i : i+int(length)]
+	d.rest = d.rest[i+int(length):]
+	d.left--
+
+	timeDelta, i := varint(body, 1)
+	offsetDelta, i := varint(body, i)
+	length, i = varint(body, i)
+	r.Key, i = field(body, i, length)
+	length, i = varint(body, i)
+	r.Value, i = field(body, i, length)
+	headers, i := varint(body, i)
+	r.Headers = r.Headers[:0]
+	if headers != 0 {
+		i = decodeHeaders(r, body, i, headers)
+	}
+	r.Offset = d.baseOffset + offsetDelta
+	if i != len(body) || r.Offset <= d.previous || r.Offset > d.lastOffset {
+		return d.fail(errMalformed)
+	}
+	d.previous = r.Offset
+	r.Timestamp, r.Stamped = d.baseTime, true
+	if !d.appendTime {
+		r.Timestamp += timeDelta
+	}
+	return true
+}
+
+func (d *Decoder) fail(err error) bool {
+	d.rest, d.left, d.err = nil, 0, err
+	return false
+}
+
+// MaxHeaders bounds the headers of one record. A decoded header takes 24 times
+// the two bytes that an empty one is stored in.
+const MaxHeaders = 1 << 16
+
+func decodeHeaders(r *Record, body []byte, i int, count int64) int {
+	if count < 0 || count > MaxHeaders {
+		return -1
+	}
+	for range count {
+		var h Header
+		var length int64
+		length, i = varint(body, i)
+		h.Key, i = field(body, i, length)
+		length, i = varint(body, i)
+		h.Value, i = field(body, i, length)
+		if i < 0 || h.Key == nil {
+			return -1
+		}
+		r.Headers = append(r.Headers, h)
+	}
+	return i
+}
+
+// varint and field read at b[i] and return the index after what they read. An
+// index of -1 means failure and stays -1, so that callers check it once.
+func varint(b []byte, i int) (int64, int) {
+	var u uint64
+	for shift := uint(0); uint(i) < uint(len(b)) && shift < 64; shift += 7 {
+		c := b[i]
+		i++
+		u |= uint64(c&0x7f) << shift
+		if c < 0x80 {
+			return int64(u>>1) ^ -int64(u&1), i
+		}
+	}
+	return 0, -1
+}
+
+func field(b []byte, i int, length int64) ([]byte, int) {
+	if length == -1 {
+		return nil, i
+	}
+	if i < 0 || uint64(length) > uint64(len(b)-i) {
+		return nil, -1
+	}
+	end := i + int(length)
+	return b[i:end:end], end
+}
