@@ -1,0 +1,230 @@
+// Package index keeps the sparse indexes of a segment: files of fixed-width
+// entries, sorted in every column, that are mapped and binary-searched. It
+// serves the engine, and cannot be used outside this module.
+//
+// New entries wait in memory and are written with pwrite, because a store into
+// a mapping on a full disk is a SIGBUS. An index that is never flushed, or
+// cannot be, works all the same. All methods are safe for concurrent use.
+package index
+
+import (
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io/fs"
+	"os"
+	"sort"
+	"sync"
+
+	"topicfs/internal/pool"
+	"topicfs/internal/vfs"
+)
+
+// spillSize is how many bytes of new entries are worth a write.
+const spillSize = 4096
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// Extent identifies the first entries of an index. Kafka's index files have no
+// checksum, so whoever wants to trust one keeps its Extent elsewhere.
+type Extent struct {
+	Entries int    `json:"entries"`
+	Sum     uint32 `json:"crc32c"`
+}
+
+// Index is one index file and the entries not yet written to it.
+type Index struct {
+	fs       vfs.FS
+	mappings *pool.Pool
+	layout   Layout
+	width    int
+
+	mu       sync.Mutex
+	path     string
+	extent   Extent
+	written  int    // entries in the file
+	tail     []byte // entries after those
+	unsynced bool
+	closed   bool
+	mapping  pool.Slot[vfs.Mapping]
+}
+
+// New returns an empty index that will be written to path.
+func New(fsys vfs.FS, mappings *pool.Pool, path string, layout Layout) *Index {
+	return &Index{fs: fsys, mappings: mappings, path: path, layout: layout, width: layout.Width()}
+}
+
+// Load fills a new index from its file, which must start with the entries that
+// want describes. With trim, whatever follows them is cut off.
+func (x *Index) Load(want Extent, trim bool) error {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	var size int64
+	if info, err := x.fs.Stat(x.path); err == nil {
+		size = info.Size()
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	wantSize := int64(want.Entries) * int64(x.width)
+	if size < wantSize {
+		return fmt.Errorf("%s has %d of its %d bytes", x.path, size, wantSize)
+	}
+	x.written, x.extent = want.Entries, want
+	var sum uint32
+	if err := x.withWritten(func(b []byte) { sum = crc32.Checksum(b, castagnoli) }); err != nil {
+		return err
+	}
+	if sum != want.Sum {
+		return fmt.Errorf("%s does not match its checksum", x.path)
+	}
+	if trim && size > wantSize {
+		x.unsynced = true
+		return x.withFile(func(f vfs.File) error { return f.Truncate(wantSize) })
+	}
+	return nil
+}
+
+// Append adds an entry. It does no I/O.
+func (x *Index) Append(e Entry) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.tail = x.layout.append(x.tail, e)
+	x.extent.Entries++
+	x.extent.Sum = crc32.Update(x.extent.Sum, castagnoli, x.tail[len(x.tail)-x.width:])
+}
+
+// Extent describes all entries, written or not.
+func (x *Index) Extent() Extent {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.extent
+}
+
+// Split is the result of a search: the entries on either side of a value.
+type Split struct {
+	Below, From       Entry // the last entry below the value, and the first from it on
+	HasBelow, HasFrom bool
+}
+
+// Search finds where value falls in a column.
+func (x *Index) Search(column int, value int64) (Split, error) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	var s Split
+	if x.closed {
+		return s, fs.ErrClosed
+	}
+	err := x.withWritten(func(written []byte) {
+		at := func(i int) Entry {
+			if i < x.written {
+				return x.layout.Decode(written[i*x.width:])
+			}
+			return x.layout.Decode(x.tail[(i-x.written)*x.width:])
+		}
+		i := sort.Search(x.extent.Entries, func(i int) bool { return at(i)[column] >= value })
+		if s.HasBelow = i > 0; s.HasBelow {
+			s.Below = at(i - 1)
+		}
+		if s.HasFrom = i < x.extent.Entries; s.HasFrom {
+			s.From = at(i)
+		}
+	})
+	return s, err
+}
+
+func (x *Index) withWritten(use func([]byte)) error {
+	if x.written == 0 {
+		use(nil)
+		return nil
+	}
+	m, err := x.mapping.Acquire(x.mappings, x.openMapping)
+	if err != nil {
+		return err
+	}
+	defer x.mapping.Release()
+	return vfs.Guard(func() { use(m.Bytes()) })
+}
+
+func (x *Index) openMapping() (vfs.Mapping, error) {
+	f, err := x.fs.OpenFile(x.path, os.O_RDONLY)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = f.Close() }()
+	return f.Map(x.written * x.width)
+}
+
+func (x *Index) withFile(use func(vfs.File) error) error {
+	flag := os.O_WRONLY
+	if x.written == 0 { // later, a new file would have a hole in place of entries
+		flag |= os.O_CREATE
+	}
+	f, err := x.fs.OpenFile(x.path, flag)
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(f), f.Close())
+}
+
+// Create makes the file exist even if there are no entries.
+func (x *Index) Create() error {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.withFile(func(vfs.File) error { return nil })
+}
+
+// Spill writes the waiting entries if there are enough to be worth it.
+func (x *Index) Spill() error { return x.flush(spillSize) }
+
+// Flush writes the waiting entries.
+func (x *Index) Flush() error { return x.flush(1) }
+
+func (x *Index) flush(atLeast int) error {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if len(x.tail) < atLeast || x.closed {
+		return nil
+	}
+	err := x.withFile(func(f vfs.File) error {
+		_, err := f.WriteAt(x.tail, int64(x.written)*int64(x.width))
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	x.written, x.tail, x.unsynced = x.extent.Entries, nil, true
+	x.mapping.Drop()
+	return nil
+}
+
+// Sync puts every entry on the disk. It holds up no other method meanwhile.
+func (x *Index) Sync() error {
+	if err := x.Flush(); err != nil {
+		return err
+	}
+	x.mu.Lock()
+	path, needed := x.path, x.unsynced && !x.closed
+	x.unsynced = false
+	x.mu.Unlock()
+	if !needed {
+		return nil
+	}
+	f, err := x.fs.OpenFile(path, os.O_WRONLY)
+	if err == nil {
+		err = errors.Join(f.Sync(), f.Close())
+	}
+	if err != nil {
+		x.mu.Lock()
+		x.unsynced = true
+		x.mu.Unlock()
+	}
+	return err
+}
+
+// Close unmaps the index and drops the waiting entries. Later searches fail.
+func (x *Index) Close() {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.closed, x.tail = true, nil
+	x.mapping.Drop()
+}
