@@ -1,0 +1,266 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"syscall"
+	"time"
+
+	"topicfs/internal/fault"
+	"topicfs/internal/record"
+	"topicfs/internal/settings"
+)
+
+// plainBatchSize weighs the cost of a batch against that of a seek, which
+// reads and checks a whole one.
+const plainBatchSize = 16 << 10
+
+var (
+	builders = sync.Pool{New: func() any { return new(record.Builder) }}
+	errNoKey = fault.New(syscall.EINVAL, "the record has no key, and the topic is compacted; write to log.kv or log.jsonl")
+)
+
+// Append stores records at the end and returns how many it stored, which are
+// the first ones. A record without a timestamp gets the time of the append,
+// which never goes backwards within a partition.
+func (p *Partition) Append(records ...Record) (int, error) {
+	stored, err := p.build(func(b *record.Builder, set *settings.Settings, stamp int64) error {
+		for i := range records {
+			r, timestamp := &records[i], stamp
+			if r.Key == nil && set.Compact {
+				return errNoKey
+			}
+			if len(r.Headers) > record.MaxHeaders {
+				return fault.New(syscall.EMSGSIZE, "the record has %d headers, and the limit is %d", len(r.Headers), record.MaxHeaders)
+			}
+			if r.Stamped || r.Timestamp != 0 {
+				timestamp = r.Timestamp
+				if err := checkTimestamp(timestamp, stamp, set); err != nil {
+					return err
+				}
+			}
+			if err := b.Add(r, timestamp); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return int(stored.Records), err
+}
+
+// AppendLines stores each line that ends in a newline as the value of a record.
+// It returns how many bytes of lines it stored, and how many records they made.
+func (p *Partition) AppendLines(lines []byte) (size, records int, err error) {
+	stored, err := p.build(func(b *record.Builder, set *settings.Settings, stamp int64) error {
+		if set.Compact {
+			return errNoKey
+		}
+		return b.AddLines(lines, stamp)
+	})
+	return int(stored.ValueBytes + stored.Records), int(stored.Records), err
+}
+
+// MaxRecordBytes returns max.message.bytes, which no record's size reaches.
+func (p *Partition) MaxRecordBytes() int { return int(p.settings().MaxMessageBytes) }
+
+func checkTimestamp(timestamp, now int64, set *settings.Settings) error {
+	if timestamp < record.NoTimestamp {
+		return fault.New(syscall.EINVAL, "the timestamp %d is before 1970", timestamp)
+	}
+	if timestamp-now > set.TimestampAfterMaxMs {
+		return fault.New(syscall.EINVAL, "the timestamp %d is more than message.timestamp.after.max.ms (%d) in the future; timestamps are in milliseconds", timestamp, set.TimestampAfterMaxMs)
+	}
+	return nil
+}
+
+// build stores the records that add encodes, up to any that it refuses.
+func (p *Partition) build(add func(b *record.Builder, set *settings.Settings, stamp int64) error) (stored record.Tally, err error) {
+	b := builders.Get().(*record.Builder)
+	defer builders.Put(b)
+	err = p.appendWith(func(set *settings.Settings, now time.Time) error {
+		stamp := max(p.lastStamp.Load(), now.UnixMilli())
+		p.lastStamp.Store(stamp)
+		b.Reset(record.Limits{Target: int(min(plainBatchSize, set.SegmentBytes)), Max: int(set.MaxMessageBytes)})
+		refusal := add(b, set, stamp)
+		buf, batches := b.Finish()
+		p.number(buf, batches)
+		n, err := p.write(buf, batches, set, now)
+		for _, batch := range batches[:n] {
+			stored.Records += batch.Records
+			stored.ValueBytes += batch.ValueBytes
+		}
+		if err != nil {
+			return err
+		}
+		return refusal
+	})
+	return stored, err
+}
+
+// appendWith runs write as the only appender, and then syncs as the settings ask.
+func (p *Partition) appendWith(write func(*settings.Settings, time.Time) error) error {
+	set := p.settings()
+	p.appending.Lock()
+	err := p.writable()
+	if err == nil {
+		err = write(set, p.store.clock.Now())
+	}
+	p.appending.Unlock()
+	if unsynced := p.logEnd.Load() - p.syncedEnd.Load(); unsynced >= set.FlushMessages || unsynced > 0 && set.FlushMs == 0 {
+		if syncErr := p.Sync(); err == nil {
+			return syncErr
+		}
+	}
+	return err
+}
+
+// number gives batches the offsets that come next.
+func (p *Partition) number(buf []byte, batches []record.Built) {
+	next := p.logEnd.Load()
+	for _, b := range batches {
+		next += b.Span
+		record.Batch(buf[:b.Size]).SetLastOffset(next - 1)
+		buf = buf[b.Size:]
+	}
+}
+
+// write stores numbered batches with one write for each segment that they
+// reach, and returns how many it stored.
+func (p *Partition) write(buf []byte, batches []record.Built, set *settings.Settings, now time.Time) (int, error) {
+	stored := 0
+	for stored < len(batches) {
+		seg := p.active()
+		if err := seg.prepare(context.Background()); err != nil {
+			return stored, err
+		}
+		count, size := seg.room(buf, batches[stored:], set)
+		if count == 0 {
+			if err := p.roll(p.logEnd.Load()); err != nil {
+				return stored, err
+			}
+			continue
+		}
+		p.warnIfExpired(buf[:batches[stored].Size], set, now)
+		n, err := seg.append(buf[:size], batches[stored:stored+count], set, now)
+		if n > 0 {
+			p.wake()
+			p.flushWithin(set.FlushMs)
+		}
+		if stored += n; err != nil {
+			return stored, err
+		}
+		buf = buf[size:]
+	}
+	return stored, nil
+}
+
+func (p *Partition) warnIfExpired(b record.Batch, set *settings.Settings, now time.Time) {
+	timestamp := b.MaxTimestamp()
+	if !set.Delete || set.RetentionMs < 0 || timestamp < 0 || now.UnixMilli()-timestamp <= set.RetentionMs || now.Sub(p.lastWarned).Abs() < time.Minute {
+		return
+	}
+	p.lastWarned = now
+	p.report(fault.New(syscall.ETIME, "records dated %s were stored, but are expired on arrival and retention may delete them; raise retention.ms (%d) to keep them",
+		time.UnixMilli(timestamp).UTC().Format(time.RFC3339), set.RetentionMs))
+}
+
+// room returns how many of the batches, and of their bytes, can go in before
+// the next check. None means that the segment must roll.
+func (s *segment) room(buf []byte, batches []record.Built, set *settings.Settings) (count, size int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	maxAge := set.SegmentMs
+	if set.Compact {
+		maxAge = min(maxAge, set.MaxCompactionLagMs)
+	}
+	// The time index keeps one entry for when the segment is sealed.
+	entries := min(int(set.SegmentIndexBytes)/offsetLayout.Width()-s.offsets.Extent().Entries,
+		int(set.SegmentIndexBytes)/timeLayout.Width()-1-s.times.Extent().Entries)
+	firstTime := s.sum.FirstTime
+	for _, b := range batches {
+		batch := record.Batch(buf[size : size+b.Size])
+		if used := s.end.Position + int64(size); used == 0 {
+			firstTime = batch.MaxTimestamp() // an empty segment takes any batch
+		} else if used+int64(b.Size) > set.SegmentBytes || count >= entries ||
+			batch.LastOffset()-s.base > math.MaxInt32 ||
+			firstTime >= 0 && batch.MaxTimestamp()-firstTime > maxAge {
+			break
+		}
+		count, size = count+1, size+b.Size
+	}
+	return count, size
+}
+
+// append writes and indexes batches, and publishes the new end. If the write is
+// cut short it keeps the batches that are whole, and returns how many.
+func (s *segment) append(buf []byte, batches []record.Built, set *settings.Settings, now time.Time) (int, error) {
+	if err := s.lockPrepared(); err != nil {
+		return 0, err
+	}
+	defer s.busy.leave()
+	f, err := s.acquire()
+	if err != nil {
+		return 0, err
+	}
+	defer s.file.Release()
+	written, err := f.WriteAt(buf, s.end.Position)
+
+	count := 0
+	s.mu.Lock()
+	for ; count < len(batches) && batches[count].Size <= written; count++ {
+		b := batches[count]
+		from := s.end
+		s.index(buf[:b.Size], set.IndexIntervalBytes)
+		s.end, s.modified = s.sum.End, now
+		s.measureAppended(from, buf[:b.Size], b.Tally)
+		buf, written = buf[b.Size:], written-b.Size
+	}
+	s.p.logEnd.Store(s.end.Offset)
+	due := s.end.Position-s.savedSize >= checkpointBytes
+	s.mu.Unlock()
+
+	if due {
+		s.p.flusher.noteUnsaved(s)
+	}
+	s.spillIndexes()
+	if err != nil {
+		if cutErr := f.Truncate(s.end.Position); cutErr != nil {
+			return count, s.p.fail(fmt.Errorf("a failed write could not be undone: %w", errors.Join(err, cutErr)))
+		}
+	}
+	return count, err
+}
+
+// Roll seals the active segment, unless it is empty, and starts a new one.
+func (p *Partition) Roll() error {
+	return p.appendWith(func(*settings.Settings, time.Time) error {
+		if p.active().limit().Position == 0 {
+			return nil
+		}
+		return p.roll(p.logEnd.Load())
+	})
+}
+
+// roll leaves all syncing to the flusher, so that appends do not wait for the disk.
+func (p *Partition) roll(base int64) error {
+	sealed := p.active()
+	if err := sealed.prepare(context.Background()); err != nil {
+		return err
+	}
+	seg, err := p.createSegment(base)
+	if err != nil {
+		return err
+	}
+	p.listing.Lock()
+	// Older lists share the array, but none of them reaches this far into it.
+	p.list.Store(&segmentList{segments: append(p.segments(), seg)})
+	p.listing.Unlock()
+
+	sealed.closeTimeIndex()
+	sealed.flushIndexes()
+	p.saveSoon(sealed)
+	return nil
+}

@@ -1,0 +1,111 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+
+	"topicfs/internal/record"
+)
+
+// damage is a stretch of a segment that gives no records.
+type damage struct {
+	file     string
+	from, to place
+	cause    error
+	// incomplete means that the file ends inside a batch, as it does after a torn write.
+	incomplete bool
+}
+
+func (d *damage) Error() string {
+	offsets := "no offset is"
+	if d.to.Offset > d.from.Offset {
+		offsets = fmt.Sprintf("offsets %d to %d are", d.from.Offset, d.to.Offset-1)
+	}
+	return fmt.Sprintf("the batch at byte %d of %s is damaged: %v; %s unreadable; go on from @%d",
+		d.from.Position, d.file, d.cause, offsets, d.to.Offset)
+}
+
+func (d *damage) Unwrap() error { return syscall.EIO }
+
+// noteDamage keeps d for Stats, and returns it.
+func (p *Partition) noteDamage(d *damage) error {
+	p.damaged.Store(d)
+	return d
+}
+
+// skip moves past the flawed batch that is next, and describes it.
+func (sc *scanner) skip(flaw error) error {
+	to, whole, err := sc.findResumption()
+	if err != nil {
+		return err
+	}
+	d := &damage{
+		file: sc.seg.path(logSuffix), from: sc.at, to: to, cause: flaw,
+		incomplete: errors.Is(flaw, errIncomplete) && !whole,
+	}
+	sc.at = to
+	return d
+}
+
+// findResumption finds where sound batches start again. Neither the length
+// field nor the first thing that looks like a batch can be trusted alone: the
+// one may be what is damaged, and the other may be inside a record's value. So
+// it prefers a batch that the length or the checksum points to; whole says that
+// one of them did.
+func (sc *scanner) findResumption() (to place, whole bool, err error) {
+	start, end := sc.at.Position, place{sc.limit.Position, max(sc.limit.Offset, sc.at.Offset)}
+	prefix, err := sc.read(start, record.ChecksumPrefixSize)
+	if len(prefix) < record.ChecksumPrefixSize {
+		return end, false, err
+	}
+	claimed := start
+	if size, flaw := record.Size(prefix); flaw == nil {
+		claimed += int64(size)
+	}
+	sum := record.NewChecksum(prefix)
+	summed := start + int64(sum.From)
+
+	var first *place
+	for position := start + 1; ; {
+		next, err := sc.findBatch(position, end)
+		if err == nil {
+			err = sc.feed(&sum, summed, next.Position)
+		}
+		if err != nil {
+			return end, false, err
+		}
+		if next.Position == claimed || sum.Matches() {
+			return next, true, nil
+		}
+		if first == nil {
+			first = &next
+		}
+		if next.Position > claimed || next == end {
+			return *first, false, nil
+		}
+		position, summed = next.Position+1, max(summed, next.Position)
+	}
+}
+
+// findBatch returns the first sound batch from position on whose offsets could
+// follow the scanner's, or else end.
+func (sc *scanner) findBatch(position int64, end place) (place, error) {
+	for ; ; position++ {
+		prefix, err := sc.read(position, record.PrefixSize)
+		if len(prefix) < record.PrefixSize {
+			return end, err
+		}
+		stored := record.StoredOffset(prefix)
+		if stored < sc.at.Offset || stored >= sc.ceiling || stored-sc.seg.base >= 1<<32 || !record.Plausible(prefix) {
+			continue
+		}
+		b, flaw, err := sc.batchAt(position)
+		if err != nil {
+			return end, err
+		}
+		if flaw == nil && b.LastOffset() < sc.ceiling {
+			return place{position, max(b.FirstOffset(), sc.at.Offset)}, nil
+		}
+	}
+}

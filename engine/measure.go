@@ -1,0 +1,270 @@
+package engine
+
+import (
+	"context"
+	"math"
+
+	"topicfs/index"
+	"topicfs/internal/format"
+	"topicfs/internal/record"
+)
+
+// measureInterval is how many bytes of log may lie between entries.
+const measureInterval = 4096
+
+// The columns of a position index.
+const (
+	byOffset = iota // less the segment's base
+	byPosition
+	byRendered
+)
+
+var measureLayout = index.Layout{4, 4, 8}
+
+// mark is a place, and how many bytes a format renders before it.
+type mark struct {
+	place
+	Rendered int64 `json:"rendered"`
+}
+
+// measure is a position index: it ties a format's bytes to a segment's batches.
+// It knows how far it has measured, and is extended from there, by the appender
+// if the format is cheap and else by whoever needs it.
+//
+// The segment's own measures start at its first byte and are saved. A view that
+// starts far past what is measured gets one of its own, kept in memory.
+type measure struct {
+	seg    *segment
+	format *format.Format
+	origin place
+	index  *index.Index
+	busy   gate
+
+	// Guarded by seg.mu.
+	end       mark
+	lastEntry int64 // its position
+}
+
+type savedMeasure struct {
+	End       mark         `json:"end"`
+	LastEntry int64        `json:"last_entry"`
+	Index     index.Extent `json:"index"`
+}
+
+func measureSuffix(f *format.Format) string { return "." + f.Name + positionSuffix }
+
+func (s *segment) newMeasure(f *format.Format, origin place) *measure {
+	return &measure{
+		seg: s, format: f, origin: origin, busy: newGate(), end: mark{place: origin}, lastEntry: origin.Position,
+		index: s.newIndex(measureSuffix(f), measureLayout),
+	}
+}
+
+// measure returns the segment's own measure of a format.
+func (s *segment) measure(ctx context.Context, f *format.Format) (*measure, error) {
+	if err := s.prepare(ctx); err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	m := s.findMeasure(f)
+	if m == nil {
+		m = s.newMeasure(f, place{0, s.base})
+		s.measures = append(s.measures, m)
+	}
+	return m, nil
+}
+
+func (s *segment) findMeasure(f *format.Format) *measure {
+	for _, m := range s.measures {
+		if m.format == f {
+			return m
+		}
+	}
+	return nil
+}
+
+// measuredSize returns the rendered size of the whole segment, if that is known
+// without opening a file and the segment ends by offset.
+func (s *segment) measuredSize(f *format.Format, offset int64) (int64, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var end mark
+	if m := s.findMeasure(f); m != nil {
+		end = m.end
+	} else {
+		end = s.sum.Measures[f.Name].End
+	}
+	return end.Rendered, end.Position == s.end.Position && s.end.Offset <= offset
+}
+
+// measureAppended extends the measures that need only a tally. The caller holds mu.
+func (s *segment) measureAppended(from place, _ record.Batch, tally record.Tally) {
+	for _, m := range s.measures {
+		if m.format.Size != nil {
+			m.add(from, s.end, m.format.Size(tally))
+		}
+	}
+}
+
+// measureEagerFormats catches up the measures that appends keep up from then on.
+func (s *segment) measureEagerFormats(ctx context.Context) error {
+	for _, f := range format.Rendered() {
+		if f.Size == nil {
+			continue
+		}
+		m, err := s.measure(ctx, f)
+		if err == nil {
+			_, err = m.extend(ctx, math.MaxInt64)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// add takes in a stretch of log, if it is the next one. The caller holds seg.mu.
+func (m *measure) add(from, to place, size int64) {
+	if m.end.Position != from.Position {
+		return
+	}
+	if from.Position-m.lastEntry >= measureInterval {
+		m.index.Append(index.Entry{m.end.Offset - m.seg.base, m.end.Position, m.end.Rendered})
+		m.lastEntry = from.Position
+	}
+	m.end = mark{to, m.end.Rendered + size}
+}
+
+func (m *measure) progress() (end mark, segmentEnd place) {
+	m.seg.mu.Lock()
+	defer m.seg.mu.Unlock()
+	return m.end, m.seg.end
+}
+
+// extend measures every batch that starts below offset, and returns the new end.
+func (m *measure) extend(ctx context.Context, offset int64) (mark, error) {
+	s := m.seg
+	end, limit := m.progress()
+	if end.Offset >= offset || end.Position >= limit.Position {
+		return end, nil
+	}
+	if err := s.prepare(ctx); err != nil {
+		return end, err
+	}
+	if err := m.busy.enter(ctx); err != nil {
+		return end, err
+	}
+	defer m.busy.leave()
+	end, _ = m.progress()
+	var w walker
+	defer w.release()
+	w.start(s, end.place)
+	defer m.keep(end)
+	for pass := s.p.newPass("measuring "+m.format.Name, s); w.at.Offset < offset; {
+		from := w.at
+		if err := pass.step(ctx, from.Position); err != nil {
+			return end, err
+		}
+		size, _, err := w.measureBatch(m.format, math.MaxInt64)
+		if isEnd(err) {
+			break
+		} else if err != nil {
+			return end, err
+		}
+		s.mu.Lock()
+		m.add(from, w.at, size)
+		end = m.end
+		s.mu.Unlock()
+	}
+	return end, nil
+}
+
+// keep has the segment's own measure saved if it has grown enough since before.
+func (m *measure) keep(before mark) {
+	s := m.seg
+	end, limit := m.progress()
+	if m.origin.Position != 0 || end == before {
+		return
+	}
+	if s != s.p.active() && end.Position == limit.Position || end.Position-before.Position >= checkpointBytes {
+		s.p.saveSoon(s)
+	} else {
+		s.p.flusher.noteUnsaved(s) // small enough to wait for the next flush
+	}
+}
+
+func (m *measure) entryMark(e index.Entry) mark {
+	return mark{place{e[byPosition], m.seg.base + e[byOffset]}, e[byRendered]}
+}
+
+// floor returns the last known mark whose column is at most value.
+func (m *measure) floor(column int, value int64) (mark, error) {
+	split, err := m.seg.search(m.index, column, value+1)
+	if err != nil || !split.HasBelow {
+		return mark{place: m.origin}, err
+	}
+	return m.entryMark(split.Below), nil
+}
+
+// locate returns how many bytes are rendered before the record at offset, and a
+// mark to read on from. An offset inside damage lies before it if it starts a
+// range, and after it if it ends one, so that either range runs into the damage.
+func (m *measure) locate(ctx context.Context, offset int64, endsRange bool) (rendered int64, from mark, err error) {
+	end, err := m.extend(ctx, offset)
+	if err != nil || end.Offset <= offset {
+		return end.Rendered, end, err
+	}
+	if from, err = m.floor(byOffset, offset-m.seg.base); err != nil {
+		return 0, from, err
+	}
+	var w walker
+	defer w.release()
+	for w.start(m.seg, from.place); ; {
+		size, d, err := w.measureBatch(m.format, offset)
+		if isEnd(err) {
+			return from.Rendered, from, nil
+		} else if err != nil {
+			return 0, from, err
+		}
+		next := mark{w.at, from.Rendered + size}
+		if d != nil {
+			if w.at.Offset > offset && !endsRange {
+				return next.Rendered - 1, from, nil
+			}
+			if next.Rendered, _, err = m.renderedAfter(d); err != nil {
+				return 0, from, err
+			}
+		}
+		if w.at.Offset > offset {
+			return next.Rendered, from, nil
+		}
+		from = next
+	}
+}
+
+// renderedAfter returns how many bytes are rendered up to the end of damage. It
+// may be newer than the measure, so this counts back from the next mark. The
+// count is exact unless more damage lies on the way.
+func (m *measure) renderedAfter(d *damage) (rendered int64, exact bool, err error) {
+	next, _ := m.progress()
+	split, err := m.seg.search(m.index, byPosition, d.to.Position)
+	if err != nil {
+		return 0, false, err
+	}
+	if split.HasFrom {
+		next = m.entryMark(split.From)
+	}
+	var w walker
+	defer w.release()
+	w.start(m.seg, d.to)
+	rendered, exact = next.Rendered, d.to.Position <= next.Position
+	for w.at.Position < next.Position {
+		size, more, err := w.measureBatch(m.format, math.MaxInt64)
+		if err != nil {
+			return 0, false, err
+		}
+		rendered, exact = rendered-size, exact && more == nil
+	}
+	return rendered, exact, nil
+}

@@ -1,0 +1,210 @@
+package engine
+
+import (
+	"fmt"
+	"path/filepath"
+	"sort"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"topicfs/internal/fault"
+	"topicfs/internal/settings"
+)
+
+// Partition is a sequence of records with rising offsets.
+//
+// Its locks, outermost first: saving, appending, syncing, a segment's busy,
+// listing, a segment's mu. Readers take only the last two, never across I/O.
+type Partition struct {
+	store *Store
+	topic *Topic
+	name  string // topic/number
+	dir   string
+
+	loading gate
+	loaded  atomic.Bool
+
+	list          atomic.Pointer[segmentList]
+	start, logEnd atomic.Int64
+	// revision changes whenever a range of records may have come to look different.
+	revision atomic.Int64
+	// sparse is set before the first gap between batches is written. Until then
+	// any gap is damage.
+	sparse atomic.Bool
+
+	gone    atomic.Pointer[error] // why nothing works any more
+	failed  atomic.Pointer[error] // why writes are refused
+	damaged atomic.Pointer[damage]
+
+	appending  sync.Mutex
+	lastStamp  atomic.Int64 // the last time given to a record
+	lastWarned time.Time
+
+	saving  sync.Mutex // summaries are being written
+	syncing sync.Mutex
+	state   state // guarded by syncing
+	// syncedBase is the last segment whose name is known to be on the disk.
+	syncedBase int64
+	syncedEnd  atomic.Int64
+	flusher    flusher
+
+	listing  sync.Mutex // the list is being changed
+	waking   sync.Mutex
+	grown    chan struct{} // closed by the next append, if anyone waits
+	progress progress      // also guarded by waking
+}
+
+func newPartition(t *Topic, number int) *Partition {
+	p := &Partition{
+		store: t.store, topic: t, loading: newGate(), syncedBase: -1,
+		name: fmt.Sprintf("%s/%d", t.name, number),
+		dir:  t.store.path(partitionDirName(t.name, number)),
+	}
+	p.list.Store(&segmentList{})
+	return p
+}
+
+// segmentList is the partition's segments at one moment, oldest first.
+type segmentList struct {
+	segments []*segment
+
+	// ceilings[i] is the largest timestamp up to and including sealed segment i.
+	// It is filled in as far as look-ups need.
+	mu       sync.Mutex
+	ceilings []int64
+}
+
+func (p *Partition) segments() []*segment { return p.list.Load().segments }
+
+func (p *Partition) active() *segment {
+	segments := p.segments()
+	return segments[len(segments)-1]
+}
+
+// holding returns the index of the segment that covers offset, or 0 if all are later.
+func holding(segments []*segment, offset int64) int {
+	return max(0, sort.Search(len(segments), func(i int) bool { return segments[i].base > offset })-1)
+}
+
+func (p *Partition) settings() *settings.Settings { return p.topic.settings.Load() }
+func (p *Partition) path(name string) string      { return filepath.Join(p.dir, name) }
+func (p *Partition) report(err error)             { p.store.report(p.name, err) }
+
+// Start returns the first retained offset.
+func (p *Partition) Start() int64 { return p.start.Load() }
+
+// End returns the offset after the last record that can be read.
+func (p *Partition) End() int64 { return p.logEnd.Load() }
+
+// Modified returns when the partition was last written.
+func (p *Partition) Modified() time.Time { return p.active().modTime() }
+
+// Changed returns a channel that the next append closes, as does the end of the
+// partition. Take it before the read that finds nothing, then wait on it.
+func (p *Partition) Changed() <-chan struct{} {
+	p.waking.Lock()
+	defer p.waking.Unlock()
+	if p.grown == nil {
+		p.grown = make(chan struct{})
+	}
+	return p.grown
+}
+
+func (p *Partition) wake() {
+	p.waking.Lock()
+	defer p.waking.Unlock()
+	if p.grown != nil {
+		close(p.grown)
+		p.grown = nil
+	}
+}
+
+func (p *Partition) readable() error {
+	if err := p.gone.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+func (p *Partition) writable() error {
+	if err := p.failed.Load(); err != nil {
+		return *err
+	}
+	return p.readable()
+}
+
+// fail makes the partition refuse writes, because what the disk holds is no
+// longer known. A second fsync could succeed without having written anything.
+func (p *Partition) fail(cause error) error {
+	err := fault.New(syscall.EIO, "%s refuses writes since %w; check the disk, then mount again", p.name, cause)
+	if p.failed.CompareAndSwap(nil, &err) {
+		p.report(err)
+	}
+	return *p.failed.Load()
+}
+
+// checkRange says whether from and to, which may lie ahead, can be read.
+func (p *Partition) checkRange(from, to int64) error {
+	switch start, end := p.Start(), p.End(); {
+	case from < start:
+		return fault.New(syscall.ERANGE, "offset %d was deleted; the oldest is @%d", from, start)
+	case from > end:
+		return fault.New(syscall.ERANGE, "offset %d is past the end, which is @%d", from, end)
+	case to < from:
+		return fault.New(syscall.ERANGE, "the range ends at offset %d, before it starts at %d", to, from)
+	}
+	return p.readable()
+}
+
+func (p *Partition) close() error {
+	p.saving.Lock()
+	defer p.saving.Unlock()
+	p.appending.Lock()
+	defer p.appending.Unlock()
+	defer p.shut(errClosed)
+	if active := p.active(); active.closeTimeIndex() {
+		p.flusher.noteUnsaved(active)
+	}
+	if err := p.checkpoint(); err != nil {
+		return err
+	}
+	p.syncing.Lock()
+	defer p.syncing.Unlock()
+	return p.settleState()
+}
+
+func (p *Partition) moveAwayIfEmpty(to string) error {
+	p.saving.Lock()
+	defer p.saving.Unlock()
+	p.appending.Lock()
+	defer p.appending.Unlock()
+	if err := p.readable(); err != nil {
+		return err
+	}
+	if p.Start() < p.logEnd.Load() {
+		return fault.New(syscall.ENOTEMPTY, "%s holds records; `echo delete-before end > ctl` deletes them", p.name)
+	}
+	if err := p.store.fs.Rename(p.dir, to); err != nil {
+		return err
+	}
+	p.shut(fault.New(syscall.ESTALE, "partition %s was removed", p.name))
+	return nil
+}
+
+// shut ends all use of the partition. The caller holds saving and appending.
+func (p *Partition) shut(reason error) {
+	p.syncing.Lock()
+	defer p.syncing.Unlock()
+	p.gone.Store(&reason)
+	p.release()
+	p.wake()
+}
+
+func (p *Partition) release() {
+	p.flusher.stop()
+	for _, seg := range p.segments() {
+		seg.release()
+	}
+}

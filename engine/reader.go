@@ -1,0 +1,164 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"topicfs/internal/record"
+)
+
+// Reader reads a range of records by offset.
+type Reader struct {
+	hold
+	next   int64
+	walker walker
+	placed bool // the walker is at or shortly before next
+}
+
+// NewReader starts reading the records with offsets in [from, to).
+func (p *Partition) NewReader(from, to int64) (*Reader, error) {
+	r := &Reader{next: from}
+	if _, err := r.take(p, from, to); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+// Close ends the reading.
+func (r *Reader) Close() { r.walker.release() }
+
+// Offset returns where the reader would go on from.
+func (r *Reader) Offset() int64 { return r.next }
+
+// Next returns the next record, or io.EOF if there is none for now.
+func (r *Reader) Next(ctx context.Context) (*Record, error) {
+	w := &r.walker
+	for {
+		for w.decoder.Next(&w.record) {
+			if w.record.Offset >= r.to {
+				r.next = r.to
+				return nil, io.EOF
+			}
+			if w.record.Offset >= r.next {
+				r.next = w.record.Offset + 1
+				return &w.record, nil
+			}
+		}
+		if err := w.undecodable(); err != nil {
+			return nil, r.stumble(err)
+		}
+		b, err := r.nextBatch(ctx)
+		if err != nil {
+			return nil, err
+		}
+		w.decoder.Reset(b)
+	}
+}
+
+// nextBatch returns the batch that holds the next offset, or the first after it.
+func (r *Reader) nextBatch(ctx context.Context) (record.Batch, error) {
+	w := &r.walker
+	if r.placed {
+		r.next = max(r.next, min(w.at.Offset, r.to))
+	}
+	for until := min(r.to, r.p.End()); r.next < until; {
+		if !r.placed {
+			if err := r.place(ctx); err != nil {
+				return nil, err
+			}
+		}
+		b, err := w.nextBatch(r.next, until)
+		switch {
+		case err == nil:
+			return b, nil
+		case !isEnd(err):
+			return nil, r.stumble(err)
+		case w.at.Position < w.limit.Position || w.at.Offset >= until:
+			r.next = until
+		case !w.extend():
+			r.leaveSegment(until)
+		}
+	}
+	w.release() // a reader that waits at the end holds no memory
+	return nil, io.EOF
+}
+
+func (r *Reader) place(ctx context.Context) error {
+	segments := r.current()
+	err := r.walker.startNear(ctx, segments[holding(segments, r.next)], r.next)
+	r.placed = err == nil
+	return err
+}
+
+// leaveSegment moves on from a segment that has no more offsets below until.
+func (r *Reader) leaveSegment(until int64) {
+	segments := r.current()
+	if i := holding(segments, r.walker.seg.base) + 1; i < len(segments) {
+		until = min(until, segments[i].base)
+	}
+	r.next, r.placed = max(r.next, until), false
+}
+
+// stumble makes the next call meet the same error, rather than skip records.
+func (r *Reader) stumble(err error) error {
+	r.placed = false
+	r.walker.release()
+	if d, ok := errors.AsType[*damage](err); ok {
+		return r.p.noteDamage(d)
+	}
+	return err
+}
+
+// Stream is a range of records in a format, read once from start to end. It
+// needs no sizes, so it never waits for measuring.
+type Stream struct {
+	reader *Reader
+	renderer
+}
+
+// NewStream starts streaming the records with offsets in [from, to).
+func (p *Partition) NewStream(formatName string, from, to int64) (*Stream, error) {
+	f, err := findFormat(formatName)
+	if err != nil {
+		return nil, err
+	}
+	r, err := p.NewReader(from, to)
+	if err != nil {
+		return nil, err
+	}
+	return &Stream{r, renderer{format: f}}, nil
+}
+
+// Close ends the stream.
+func (s *Stream) Close() { s.reader.Close() }
+
+// EndAt ends the range at offset, unless it ends sooner.
+func (s *Stream) EndAt(offset int64) {
+	r := s.reader
+	r.p.listing.Lock()
+	defer r.p.listing.Unlock()
+	r.to = min(r.to, max(offset, r.next))
+}
+
+// Read fills dst with what there is, which may be nothing for now. It returns
+// io.EOF once the range is complete.
+func (s *Stream) Read(ctx context.Context, dst []byte) (int, error) {
+	r := s.reader
+	n := s.drain(dst)
+	for n < len(dst) {
+		rec, err := r.Next(ctx)
+		switch {
+		case err == nil:
+			n += s.put(dst[n:], rec)
+		case n > 0:
+			return n, nil // the next call meets any error again
+		case !isEnd(err) || r.next >= r.to:
+			return 0, err
+		default:
+			s.spill = nil
+			return 0, r.p.readable()
+		}
+	}
+	return n, nil
+}

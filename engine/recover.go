@@ -1,0 +1,257 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"slices"
+	"time"
+
+	"topicfs/internal/vfs"
+)
+
+func (p *Partition) ensureLoaded(ctx context.Context) error {
+	if p.loaded.Load() {
+		return nil
+	}
+	if err := p.loading.enter(ctx); err != nil {
+		return err
+	}
+	defer p.loading.leave()
+	if p.loaded.Load() {
+		return nil
+	}
+	err := p.load(ctx)
+	if err != nil {
+		for _, seg := range p.segments() {
+			seg.release()
+		}
+		p.flusher.takeUnsaved()
+	}
+	p.loaded.Store(err == nil)
+	return err
+}
+
+// load reads the partition's state and summaries. After a clean stop that is
+// all; otherwise it checks the bytes that no summary covers.
+func (p *Partition) load(ctx context.Context) error {
+	var saved state
+	err := readEnvelope(p.store.fs, p.path(stateFile), &saved)
+	if err != nil && !isLost(err) {
+		return err
+	}
+	known := err == nil
+	segments, err := p.findSegments()
+	if err != nil {
+		return err
+	}
+	p.sparse.Store(saved.Sparse || !known)
+	p.lastStamp.Store(saved.LastStamp)
+	if len(segments) == 0 {
+		seg, err := p.createSegment(saved.Synced)
+		if err != nil {
+			return err
+		}
+		segments = append(segments, seg)
+		p.sparse.Store(false)
+	}
+	p.list.Store(&segmentList{segments: segments})
+	if err := p.recover(ctx, saved.Synced, known); err != nil {
+		return err
+	}
+
+	end := p.active().end.Offset
+	if saved.Synced > end {
+		p.report(fmt.Errorf("offsets %d to %d were synced, but are no longer in %s; the partition now ends at %d", end, saved.Synced-1, p.dir, end))
+	}
+	p.logEnd.Store(end)
+	p.start.Store(min(max(saved.Start, segments[0].base), end))
+	p.state = saved
+	p.state.Synced, p.state.Start, p.state.Sparse = min(saved.Synced, end), min(saved.Start, end), p.sparse.Load()
+	p.syncedEnd.Store(p.state.Synced)
+	if known && p.state == saved {
+		p.settingsChanged()
+		return nil
+	}
+	return p.establishState()
+}
+
+// establishState puts a true state on the disk before the first append, since
+// without one a crash could not be told from damage.
+func (p *Partition) establishState() error {
+	if err := p.syncSegments(); err != nil {
+		return err
+	}
+	return p.store.replace(p.dir, stateFile, envelope(p.state, stateSize))
+}
+
+func (p *Partition) findSegments() ([]*segment, error) {
+	entries, err := p.store.fs.ReadDir(p.dir)
+	if err != nil {
+		return nil, err
+	}
+	var segments []*segment
+	for _, e := range entries {
+		base, suffix, ok := parseSegmentName(e.Name())
+		if !ok || suffix != logSuffix {
+			continue
+		}
+		seg := p.newSegment(base)
+		info, err := p.store.fs.Stat(seg.path(logSuffix))
+		if err != nil {
+			return nil, err
+		}
+		if err := seg.loadSummary(); err != nil {
+			return nil, err
+		}
+		seg.end.Position, seg.modified = info.Size(), info.ModTime()
+		segments = append(segments, seg)
+	}
+	slices.SortFunc(segments, byBase)
+	return segments, nil
+}
+
+// recover finds the true end of the log. Past the recovery point a crash can
+// have lost any block and any file, so the log ends at the first thing missing.
+func (p *Partition) recover(ctx context.Context, synced int64, known bool) error {
+	segments := p.segments()
+	for i, seg := range segments {
+		last, ceiling := i == len(segments)-1, int64(math.MaxInt64)
+		if !last {
+			ceiling = segments[i+1].base
+		}
+		if !last && (!known || ceiling <= synced) {
+			// A file shorter than its summary has lost bytes, which must read as damage.
+			seg.end = place{max(seg.end.Position, seg.sum.End.Position), ceiling}
+			if seg.sum.End.Offset > ceiling {
+				seg.sum = emptySummary(seg.base)
+			}
+			continue
+		}
+		torn, err := seg.recover(ctx, min(synced, ceiling), ceiling, known)
+		if err != nil {
+			return err
+		}
+		if torn != nil || !last && seg.end.Offset != ceiling {
+			if err := p.cutAfter(i, torn); err != nil {
+				return err
+			}
+			break
+		}
+	}
+	return nil
+}
+
+// recover surveys a segment that may have been unsynced, and returns its torn tail, if any.
+func (s *segment) recover(ctx context.Context, synced, ceiling int64, known bool) (*damage, error) {
+	size := s.end.Position
+	if s.sum.End.Position > size {
+		s.sum = emptySummary(s.base)
+	}
+	covered := s.sum.End
+	if covered.Position == size && s.indexesLookWhole() {
+		s.end = covered
+		return nil, nil
+	}
+	s.end.Offset = max(synced, covered.Offset)
+	torn, err := s.survey(ctx, ceiling, func(d *damage) bool {
+		switch atEnd := d.to.Position == size && ceiling == math.MaxInt64; {
+		case d.from.Position < covered.Position:
+			return false
+		case !known:
+			return atEnd
+		case d.from.Offset < synced:
+			return atEnd && d.incomplete
+		}
+		return true
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.end = s.sum.End
+	// Unsynced records may bear later times than the state does. Those far past
+	// the file's own time came from their writer, and do not count.
+	if s.sum.MaxTime <= s.modified.Add(time.Second).UnixMilli() {
+		s.p.lastStamp.Store(max(s.p.lastStamp.Load(), s.sum.MaxTime))
+	}
+	return torn, s.measureEagerFormats(ctx)
+}
+
+// indexesLookWhole is the check that a clean stop passes without reading a file.
+func (s *segment) indexesLookWhole() bool {
+	for _, file := range s.sum.derivedFiles() {
+		var size int64
+		if info, err := s.p.store.fs.Stat(s.path(file.suffix)); err == nil {
+			size = info.Size()
+		}
+		if size != int64(file.extent.Entries*file.layout.Width()) {
+			return false
+		}
+	}
+	return true
+}
+
+// cutAfter makes segment i the last and cuts off its torn tail. The later ones go
+// first, so that a crash meanwhile leaves the reason to remove them in place.
+func (p *Partition) cutAfter(i int, torn *damage) error {
+	segments := p.segments()
+	last, later := segments[i], segments[i+1:]
+	p.list.Store(&segmentList{segments: slices.Clip(segments[:i+1])})
+	for _, seg := range slices.Backward(later) {
+		if err := seg.setAside(); err != nil {
+			return err
+		}
+	}
+	if len(later) > 0 {
+		if err := p.store.fs.SyncDir(p.dir); err != nil {
+			return err
+		}
+		p.report(fmt.Errorf("unsynced records from offset %d on were lost in a crash; %d later segments are kept as *%s in %s", last.end.Offset, len(later), tornSuffix, p.dir))
+	}
+	if torn == nil {
+		return nil
+	}
+	f, err := last.acquire()
+	if err != nil {
+		return err
+	}
+	defer last.file.Release()
+	kept := last.path(fmt.Sprintf(".%d%s", torn.from.Position, tornSuffix))
+	outcome := "its bytes are kept in " + kept
+	if err := copyToFile(p.store.fs, kept, io.NewSectionReader(f, torn.from.Position, math.MaxInt64/2)); err != nil {
+		outcome = fmt.Sprintf("its bytes could not be kept (%v)", err)
+	}
+	if err := f.Truncate(torn.from.Position); err != nil {
+		return err
+	}
+	p.report(fmt.Errorf("cut a torn tail off %s at offset %d, because %w; %s", last.path(logSuffix), torn.from.Offset, torn.cause, outcome))
+	return f.Sync()
+}
+
+func (s *segment) setAside() error {
+	if err := s.removeDerived(); err != nil {
+		return err
+	}
+	if s.end.Position == 0 {
+		return s.p.store.fs.Remove(s.path(logSuffix))
+	}
+	return s.p.store.fs.Rename(s.path(logSuffix), s.path(".0"+tornSuffix))
+}
+
+// copyToFile makes a synced file of all that r gives, or no file.
+func copyToFile(fsys vfs.FS, path string, r io.Reader) error {
+	f, err := fsys.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
+	if err != nil {
+		return err
+	}
+	if _, err = io.Copy(io.NewOffsetWriter(f, 0), r); err == nil {
+		err = f.Sync()
+	}
+	if err = errors.Join(err, f.Close()); err != nil {
+		return errors.Join(err, fsys.Remove(path))
+	}
+	return nil
+}

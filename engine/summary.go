@@ -1,0 +1,118 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"maps"
+
+	"topicfs/index"
+	"topicfs/internal/record"
+	"topicfs/internal/vfs"
+)
+
+const summaryVersion = 1
+
+// summary describes a segment's log up to End, and vouches for its indexes. The
+// one on disk covers only synced bytes, so it is true after any crash, and a
+// survey can go on from it.
+type summary struct {
+	Version int   `json:"version"`
+	Base    int64 `json:"base"`
+	End     place `json:"end"`
+
+	// FirstTime is the largest timestamp of the first batch.
+	FirstTime     int64 `json:"first_time"`
+	MaxTime       int64 `json:"max_time"`
+	MaxTimeOffset int64 `json:"max_time_offset"`
+	IndexedTime   int64 `json:"indexed_time"`
+	// Unindexed counts the bytes since the last entry of the offset index.
+	Unindexed int64 `json:"unindexed"`
+	// DamagedAt is the position of the first damage that a survey met, or -1.
+	DamagedAt int64 `json:"damaged_at"`
+
+	// Once the indexes are open, they know better than these.
+	Offsets  index.Extent            `json:"index"`
+	Times    index.Extent            `json:"timeindex"`
+	Gaps     index.Extent            `json:"gaps"`
+	Measures map[string]savedMeasure `json:"positions"`
+}
+
+func emptySummary(base int64) summary {
+	const none = record.NoTimestamp
+	return summary{
+		Version: summaryVersion, Base: base, End: place{0, base},
+		FirstTime: none, MaxTime: none, IndexedTime: none, DamagedAt: -1,
+	}
+}
+
+// loadSummary takes the summary on disk, if there is a sound one.
+func (s *segment) loadSummary() error {
+	var sum summary
+	err := readEnvelope(s.p.store.fs, s.path(summarySuffix), &sum)
+	if err == nil && sum.Version == summaryVersion && sum.Base == s.base {
+		s.sum, s.savedSize = sum, sum.End.Position
+	}
+	if isLost(err) {
+		return nil
+	}
+	return err
+}
+
+// describe returns a summary of the whole log, surveying it if there is none.
+func (s *segment) describe(ctx context.Context) (summary, error) {
+	for {
+		s.mu.Lock()
+		sum, whole := s.sum, s.sum.End.Position == s.end.Position
+		s.mu.Unlock()
+		if whole {
+			return sum, nil
+		}
+		if err := s.prepare(ctx); err != nil {
+			return sum, err
+		}
+	}
+}
+
+// capture is a summary together with the indexes that it speaks of.
+type capture struct {
+	summary
+	indexes []*index.Index
+}
+
+func (s *segment) capture() capture {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := capture{s.sum, s.indexesLocked(nil)}
+	if s.offsets == nil {
+		return c
+	}
+	c.Offsets, c.Times, c.Gaps = s.offsets.Extent(), s.times.Extent(), s.gaps.Extent()
+	c.Measures = map[string]savedMeasure{}
+	maps.Copy(c.Measures, s.sum.Measures)
+	for _, m := range s.measures {
+		c.Measures[m.format.Name] = savedMeasure{m.end, m.lastEntry, m.index.Extent()}
+	}
+	return c
+}
+
+// save writes a capture of bytes that are synced. The directory is not synced:
+// an older summary is true too. The caller holds the partition's saving.
+func (s *segment) save(c capture) error {
+	for _, x := range c.indexes {
+		if err := x.Sync(); err != nil {
+			return err
+		}
+	}
+	fsys, scratch := s.p.store.fs, s.p.path(scratchFile)
+	err := vfs.WriteFile(fsys, scratch, envelope(c.summary, 0))
+	if err == nil {
+		err = fsys.Rename(scratch, s.path(summarySuffix))
+	}
+	if err != nil {
+		return errors.Join(err, removeIfPresent(fsys, scratch))
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.savedSize = c.End.Position
+	return nil
+}

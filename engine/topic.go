@@ -1,0 +1,200 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"topicfs/internal/fault"
+	"topicfs/internal/settings"
+	"topicfs/internal/vfs"
+)
+
+// topicFile is what a topic keeps on disk.
+type topicFile struct {
+	Settings map[string]string `json:"settings"`
+}
+
+// Topic is a named set of partitions that share their settings.
+type Topic struct {
+	store    *Store
+	name     string
+	settings atomic.Pointer[settings.Settings]
+
+	// Guarded by store.mu, and changed only under store.changing.
+	file       topicFile
+	partitions map[int]*Partition
+}
+
+func newTopic(s *Store, name string, file topicFile) *Topic {
+	t := &Topic{store: s, name: name, partitions: map[int]*Partition{}}
+	t.apply(file)
+	return t
+}
+
+func (t *Topic) apply(file topicFile) {
+	t.store.mu.Lock()
+	defer t.store.mu.Unlock()
+	t.file = file
+	t.settings.Store(new(settings.Resolve(t.store.defaults, file.Settings)))
+}
+
+// Name returns the topic's name.
+func (t *Topic) Name() string { return t.name }
+
+// Config returns every setting in force, under Kafka's names.
+func (t *Topic) Config() map[string]string { return t.settings.Load().Map() }
+
+// Modified returns when the topic's settings or its set of partitions last changed.
+func (t *Topic) Modified() time.Time { return t.store.modTime(t.name + topicSuffix) }
+
+// PartitionModified returns when a partition's directory last changed. It does
+// not load the partition.
+func (t *Topic) PartitionModified(number int) time.Time {
+	return t.store.modTime(partitionDirName(t.name, number))
+}
+
+// touch is best effort, since only Modified depends on it.
+func (t *Topic) touch() {
+	_ = t.store.fs.Chtimes(t.store.path(t.name+topicSuffix), t.store.clock.Now())
+}
+
+func (t *Topic) change(f func() error) error {
+	return t.store.change(func() error {
+		if current, _ := t.store.Topic(t.name); current != t {
+			return fault.New(syscall.ESTALE, "topic %s was removed", t.name)
+		}
+		return f()
+	})
+}
+
+// Configure changes the named settings, together and durably. An empty value
+// goes back to the default.
+func (t *Topic) Configure(changes map[string]string) error {
+	return t.change(func() error {
+		file, err := t.saveWith(changes)
+		if err != nil {
+			return err
+		}
+		t.apply(file)
+		for _, p := range t.loadedPartitions() {
+			p.settingsChanged()
+		}
+		return nil
+	})
+}
+
+// Stage saves changes that take effect only when the store is next opened. The
+// next Configure or Stage replaces them.
+func (t *Topic) Stage(changes map[string]string) error {
+	return t.change(func() error {
+		_, err := t.saveWith(changes)
+		return err
+	})
+}
+
+func (t *Topic) saveWith(changes map[string]string) (file topicFile, err error) {
+	file = t.file
+	if file.Settings, err = merged(file.Settings, changes); err != nil {
+		return file, err
+	}
+	return file, t.store.save(t.name+topicSuffix, file)
+}
+
+// Partitions returns the numbers of the topic's partitions, in order.
+func (t *Topic) Partitions() []int {
+	t.store.mu.RLock()
+	defer t.store.mu.RUnlock()
+	return slices.Sorted(maps.Keys(t.partitions))
+}
+
+func (t *Topic) loadedPartitions() []*Partition {
+	t.store.mu.RLock()
+	defer t.store.mu.RUnlock()
+	return slices.DeleteFunc(slices.Collect(maps.Values(t.partitions)), func(p *Partition) bool { return !p.loaded.Load() })
+}
+
+func (t *Topic) find(number int) *Partition {
+	t.store.mu.RLock()
+	defer t.store.mu.RUnlock()
+	return t.partitions[number]
+}
+
+// Partition returns the partition with that number, loading it if need be.
+func (t *Topic) Partition(ctx context.Context, number int) (*Partition, error) {
+	p := t.find(number)
+	if p == nil {
+		return nil, fault.New(syscall.ENOENT, "topic %s has no partition %d", t.name, number)
+	}
+	if err := p.ensureLoaded(ctx); err != nil {
+		return nil, fmt.Errorf("cannot load %s: %w", p.dir, err)
+	}
+	return p, nil
+}
+
+// CreatePartition durably makes an empty partition.
+func (t *Topic) CreatePartition(number int) (*Partition, error) {
+	const longestFileName = 255
+	if number < 0 || number > math.MaxInt32 {
+		return nil, fault.New(syscall.EINVAL, "%d is no partition number; use 0 to %d", number, math.MaxInt32)
+	}
+	if len(partitionDirName(t.name, number)) > longestFileName {
+		return nil, fault.New(syscall.ENAMETOOLONG, "the topic's name and the partition's number must fit in a file name of %d bytes", longestFileName)
+	}
+	s, p := t.store, newPartition(t, number)
+	err := t.change(func() error {
+		if t.find(number) != nil {
+			return fault.New(syscall.EEXIST, "partition %s exists", p.name)
+		}
+		if err := s.fs.Mkdir(p.dir); err != nil {
+			return err
+		}
+		if err := errors.Join(p.ensureLoaded(context.Background()), s.fs.SyncDir(s.dir)); err != nil {
+			p.release()
+			return errors.Join(err, vfs.RemoveAll(s.fs, p.dir))
+		}
+		t.touch()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		t.partitions[number] = p
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// RemovePartition removes a partition that holds no records.
+func (t *Topic) RemovePartition(number int) error {
+	p, err := t.Partition(context.Background(), number)
+	if err != nil {
+		return err
+	}
+	s := t.store
+	return t.change(func() error {
+		removed := s.path(removedDir)
+		if err := vfs.RemoveAll(s.fs, removed); err != nil {
+			return err
+		}
+		if err := p.moveAwayIfEmpty(removed); err != nil {
+			return err
+		}
+		s.mu.Lock()
+		delete(t.partitions, number)
+		s.mu.Unlock()
+		t.touch()
+		// Were the files to go before the rename is durable, a crash could bring
+		// back a partition that has lost its start offset.
+		if err := s.fs.SyncDir(s.dir); err != nil {
+			return err
+		}
+		return vfs.RemoveAll(s.fs, removed)
+	})
+}

@@ -1,0 +1,238 @@
+package engine
+
+import (
+	"context"
+	"io"
+	"math"
+	"sort"
+	"sync"
+	"syscall"
+	"time"
+
+	"topicfs/internal/fault"
+	"topicfs/internal/format"
+)
+
+// NoEnd, as the end of a range, takes in every record that is yet to come.
+const NoEnd = math.MaxInt64
+
+// View is a range of a partition's records, rendered as one file. A byte, once
+// in it, keeps its value and its position. It grows until the range is complete.
+type View struct {
+	hold
+	format   *format.Format
+	from     int64
+	revision int64
+
+	// The view starts skip bytes into the rendering of its first segment. Reading
+	// can start at anchor, and own is its measure of that segment, if it has one.
+	skip   int64
+	anchor mark
+	own    *measure
+
+	sizing gate
+	mu     sync.Mutex
+	// ends has the view's size up to and including each segment sized so far.
+	// Only the last can still grow.
+	ends     []int64
+	sized    []*segment
+	sizedTo  int64 // the offset that ends reaches
+	modified time.Time
+}
+
+func findFormat(name string) (*format.Format, error) {
+	if f := format.Named(name); f != nil {
+		return f, nil
+	}
+	return nil, fault.New(syscall.EINVAL, "%q is no format; use text or one of %q", name, format.Suffixes())
+}
+
+// View returns the records with offsets in [from, to), in the named format.
+func (p *Partition) View(ctx context.Context, formatName string, from, to int64) (*View, error) {
+	f, err := findFormat(formatName)
+	if err != nil {
+		return nil, err
+	}
+	v := &View{format: f, from: from, sizedTo: from, sizing: newGate()}
+	if v.revision, err = v.take(p, from, to); err != nil {
+		return nil, err
+	}
+	head := v.segments[0]
+	v.anchor.Offset, v.modified = head.base, head.modTime()
+	if from == head.base {
+		return v, nil
+	}
+	return v, v.findStart(ctx, head)
+}
+
+func (v *View) findStart(ctx context.Context, head *segment) error {
+	m, err := head.measure(ctx, v.format)
+	if err != nil {
+		return err
+	}
+	if end, _ := m.progress(); end.Offset < v.from {
+		if m, err = v.chooseMeasure(ctx, m, end.Position); err != nil {
+			return err
+		}
+	}
+	v.skip, v.anchor, err = m.locate(ctx, v.from, false)
+	return err
+}
+
+// chooseMeasure gives the view a measure of its own if extending the segment's
+// would mostly measure records that the view does not show.
+func (v *View) chooseMeasure(ctx context.Context, shared *measure, measured int64) (*measure, error) {
+	head := shared.seg
+	first, err := head.placeOf(ctx, v.from)
+	if err != nil {
+		return nil, err
+	}
+	last, err := head.placeOf(ctx, v.to)
+	if err != nil || first.Position-measured <= max(passStepBytes, last.Position-first.Position) {
+		return shared, err
+	}
+	v.own = head.newMeasure(v.format, first)
+	return v.own, nil
+}
+
+// Shows reports whether a new view of [from, to) would be the same as this one.
+func (v *View) Shows(from, to int64) bool {
+	return v.from == from && v.to == to && v.revision == v.p.revision.Load() && v.p.readable() == nil
+}
+
+// Modified returns when the last record that Size has counted was written, or later.
+func (v *View) Modified() time.Time {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.modified
+}
+
+// Size returns the view's exact size. The first call may have to read the
+// range; if ctx ends it, the next call goes on from there. With an error comes
+// the size as far as it is known.
+func (v *View) Size(ctx context.Context) (int64, error) {
+	until := min(v.to, v.p.End())
+	if size, sizedTo := v.knownSize(); sizedTo >= until {
+		return size, nil
+	}
+	err := v.sizing.enter(ctx)
+	if err == nil {
+		err = v.extend(ctx, until)
+		v.sizing.leave()
+	}
+	size, _ := v.knownSize()
+	return size, err
+}
+
+func (v *View) knownSize() (size, sizedTo int64) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.startOf(len(v.ends)), v.sizedTo
+}
+
+func (v *View) startOf(i int) int64 {
+	if i == 0 {
+		return 0
+	}
+	return v.ends[i-1]
+}
+
+// extend sizes the segments up to an offset. The caller holds sizing.
+func (v *View) extend(ctx context.Context, until int64) error {
+	if v.sizedTo >= until {
+		return nil
+	}
+	segments := v.current()
+	segments = segments[:holding(segments, until-1)+1]
+	from := max(0, len(v.ends)-1)
+	ends := make([]int64, 0, len(segments)-from)
+	total := v.startOf(from)
+	for i := from; i < len(segments); i++ {
+		size, err := v.sizeOf(ctx, segments[i], i == 0, until)
+		if err != nil {
+			return err
+		}
+		if i < len(v.ends) {
+			if err := v.checkShape(segments[i], math.MaxInt64); err != nil {
+				return err
+			}
+		}
+		total += size
+		ends = append(ends, total)
+	}
+	modified := segments[len(segments)-1].modTime()
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if from > 0 {
+		ends = append(v.ends[:from], ends...)
+	}
+	v.ends, v.sized, v.sizedTo, v.modified = ends, segments, until, modified
+	return nil
+}
+
+func (v *View) sizeOf(ctx context.Context, s *segment, isHead bool, until int64) (int64, error) {
+	size, known := s.measuredSize(v.format, until)
+	if !known || isHead && v.own != nil {
+		m, err := v.measureOf(ctx, s, isHead)
+		if err != nil {
+			return 0, err
+		}
+		if size, _, err = m.locate(ctx, until, true); err != nil {
+			return 0, err
+		}
+	}
+	if isHead {
+		size -= v.skip
+	}
+	return size, nil
+}
+
+func (v *View) measureOf(ctx context.Context, s *segment, isHead bool) (*measure, error) {
+	if isHead && v.own != nil {
+		return v.own, s.prepare(ctx)
+	}
+	return s.measure(ctx, v.format)
+}
+
+// checkShape refuses a position in a segment whose sizes have changed there
+// since the view was made, because a rebuild of its indexes met damage.
+func (v *View) checkShape(s *segment, position int64) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.reshapedAt > v.revision && position > s.sum.DamagedAt {
+		return fault.New(syscall.EIO, "%s was found damaged after this file was opened; open it again", s.path(logSuffix))
+	}
+	return nil
+}
+
+// piece is the part of a view, from some position on, that one segment renders.
+type piece struct {
+	seg      *segment
+	isHead   bool
+	rendered int64 // where it starts in the segment's rendering
+	size     int64
+}
+
+// pieceAt returns up to size bytes from position, or io.EOF.
+func (v *View) pieceAt(position, size int64) (piece, error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	i := sort.Search(len(v.ends), func(i int) bool { return v.ends[i] > position })
+	if i == len(v.ends) {
+		return piece{}, io.EOF
+	}
+	p := piece{v.sized[i], i == 0, position - v.startOf(i), min(size, v.ends[i]-position)}
+	if p.isHead {
+		p.rendered += v.skip
+	}
+	return p, nil
+}
+
+// reach sizes the view as far as a position, if it goes that far.
+func (v *View) reach(ctx context.Context, position int64) error {
+	if size, _ := v.knownSize(); size >= position {
+		return nil
+	}
+	_, err := v.Size(ctx)
+	return err
+}

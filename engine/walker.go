@@ -1,0 +1,125 @@
+package engine
+
+import (
+	"context"
+	"io"
+	"math"
+
+	"topicfs/internal/format"
+	"topicfs/internal/record"
+)
+
+// walker reads the records of one segment in order.
+type walker struct {
+	scanner
+	decoder record.Decoder
+	batchAt place // where the batch being decoded starts
+	record  Record
+	scratch []byte
+}
+
+func (w *walker) start(s *segment, at place) {
+	w.decoder.Stop()
+	w.scanner.start(s, at)
+}
+
+// startNear moves to a batch at or shortly before offset.
+func (w *walker) startNear(ctx context.Context, s *segment, offset int64) error {
+	if err := s.prepare(ctx); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	offsets := s.offsets
+	s.mu.Unlock()
+	// Strictly below, so that no record is wanted from a batch whose first offset is unknown.
+	split, err := s.search(offsets, 0, offset-s.base)
+	if err != nil {
+		return err
+	}
+	w.start(s, place{split.Below[1], s.base + split.Below[0]})
+	w.fromIndex = split.HasBelow
+	return nil
+}
+
+func (w *walker) release() {
+	w.decoder.Stop()
+	w.scanner.release()
+	w.record, w.scratch = Record{}, nil
+}
+
+// nextBatch returns the next batch that has offsets from from on and starts
+// below until, or io.EOF. Damage that ends by from is passed over.
+func (w *walker) nextBatch(from, until int64) (record.Batch, error) {
+	for w.at.Offset < until {
+		at := w.at
+		b, err := w.scan()
+		if d, ok := err.(*damage); ok && d.to.Offset <= from && d.from.Offset < from { //nolint:errorlint // scan does not wrap it
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		if b.LastOffset() >= until && b.FirstOffset() >= until {
+			w.at = at
+			break
+		}
+		if b.LastOffset() >= from {
+			w.batchAt = at
+			return b, nil
+		}
+	}
+	return nil, io.EOF
+}
+
+// decodeNext starts on the records of the next batch. It is called when the
+// decoder has run out, and first reports if that was because of damage.
+func (w *walker) decodeNext(from, until int64) error {
+	if err := w.undecodable(); err != nil {
+		return err
+	}
+	b, err := w.nextBatch(from, until)
+	if err == nil {
+		w.decoder.Reset(b)
+	}
+	return err
+}
+
+func (w *walker) undecodable() error {
+	cause := w.decoder.Err()
+	if cause == nil {
+		return nil
+	}
+	w.decoder.Stop()
+	return &damage{file: w.seg.path(logSuffix), from: w.batchAt, to: w.at, cause: cause}
+}
+
+// next puts the next record in w.record.
+func (w *walker) next() error {
+	for !w.decoder.Next(&w.record) {
+		err := w.decodeNext(0, math.MaxInt64)
+		if err != nil && !(isEnd(err) && w.extend()) {
+			return err
+		}
+	}
+	return nil
+}
+
+// measureBatch returns the rendered size of the next batch's records below
+// offset. Damage counts as one byte more, so that a reader runs into it.
+func (w *walker) measureBatch(f *format.Format, offset int64) (size int64, _ *damage, err error) {
+	if err = w.decodeNext(0, offset); err == nil {
+		var tally record.Tally
+		for w.decoder.Next(&w.record) && w.record.Offset < offset {
+			if tally.Add(&w.record); f.Size == nil {
+				size += f.Measure(&w.record, &w.scratch)
+			}
+		}
+		if f.Size != nil {
+			size = f.Size(tally)
+		}
+		err = w.undecodable()
+	}
+	if d, ok := err.(*damage); ok { //nolint:errorlint // it is not wrapped
+		return size + 1, d, nil
+	}
+	return size, nil, err
+}
