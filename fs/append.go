@@ -1,0 +1,43 @@
+package fs
+
+import (
+	"os"
+	"syscall"
+
+	"topicfs/internal/ingest"
+)
+
+// mayBeCut reports whether a request could be only the first part of its system
+// call. The kernel cuts at a count of pages, and marks no end.
+func mayBeCut(size int) bool { return size > maxRequest-os.Getpagesize() }
+
+// appendHandle is a file open for appending records.
+type appendHandle struct {
+	writer *ingest.Writer
+	target syncer
+}
+
+var _ interface {
+	handle
+	writer
+	failable
+} = (*appendHandle)(nil)
+
+func (h *appendHandle) write(p []byte, flags openFlags) (int, error) {
+	if !flags.has(syscall.O_APPEND) { // fcntl has cleared it
+		return 0, errAppendOnly
+	}
+	n, err := h.writer.Write(p, mayBeCut(len(p)))
+	// The kernel sends no FSYNC for these writes, only this flag, which O_SYNC includes.
+	if n > 0 && flags.has(syscall.O_DSYNC) {
+		if err := h.target.sync(); err != nil {
+			h.writer.Fail(err)
+			return 0, err
+		}
+	}
+	return n, err
+}
+
+func (h *appendHandle) failure() error       { return h.writer.Err() }
+func (h *appendHandle) flush() (bool, error) { return h.writer.Unfinished(), h.writer.Err() }
+func (h *appendHandle) release() error       { return h.writer.Close() }

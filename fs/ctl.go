@@ -1,0 +1,89 @@
+package fs
+
+import (
+	"context"
+	"encoding/json"
+	"os"
+	"strings"
+	"syscall"
+	"time"
+
+	"topicfs/engine"
+	"topicfs/internal/fault"
+)
+
+// commandHandle runs each line written to it, and returns when that is done.
+// The end of a write ends a line too.
+type commandHandle struct {
+	snapshotHandle
+	run func(command, argument string) error
+	err error
+}
+
+func (h *commandHandle) write(p []byte, _ openFlags) (int, error) {
+	for line := range strings.Lines(strings.TrimPrefix(string(p), "\ufeff")) {
+		if words := strings.Fields(line); h.err == nil && len(words) > 0 {
+			h.err = h.run(words[0], strings.Join(words[1:], " "))
+		}
+	}
+	if h.err != nil {
+		return 0, h.err
+	}
+	return len(p), nil
+}
+
+func (h *commandHandle) flush() (bool, error) { return false, h.err }
+
+// ctlFile takes commands for one partition.
+type ctlFile struct {
+	s *Server
+	p *engine.Partition
+}
+
+var _ interface {
+	file
+	truncatable
+} = (*ctlFile)(nil)
+
+func (*ctlFile) mode() uint32       { return modeWriteOnly }
+func (*ctlFile) ignoresTruncation() {}
+
+func (f *ctlFile) stat(context.Context) (int64, time.Time, error) { return 0, f.s.started, nil }
+
+func (f *ctlFile) open(openFlags) (handle, error) { return &commandHandle{run: f.run}, nil }
+
+func (f *ctlFile) run(command, argument string) error {
+	if command == "roll" && argument == "" {
+		return f.p.Roll()
+	}
+	return fault.New(syscall.EINVAL, "%.80q is no command; use roll", strings.TrimSpace(command+" "+argument))
+}
+
+// daemonFile is how the topicfs commands find and talk to the daemon.
+type daemonFile struct {
+	snapshotFile
+	s *Server
+}
+
+func newDaemonFile(s *Server) daemonFile {
+	about, _ := json.Marshal(map[string]any{"pid": os.Getpid(), "data": s.store.Dir()}) // cannot fail
+	return daemonFile{snapshotFile{string(about) + "\n", s.started, modeReadWrite &^ 0o077}, s}
+}
+
+func (*daemonFile) ignoresTruncation() {}
+
+func (f *daemonFile) open(openFlags) (handle, error) {
+	return &commandHandle{snapshotHandle: snapshotHandle(f.content), run: f.run}, nil
+}
+
+func (f *daemonFile) run(command, _ string) error {
+	switch command {
+	case "end-streams":
+		f.s.endStreams()
+		return f.s.store.Sync()
+	case "stop":
+		f.s.stop()
+		return nil
+	}
+	return fault.New(syscall.EINVAL, "%.80q is no command of the daemon", command)
+}

@@ -1,0 +1,195 @@
+package fs
+
+import (
+	"bytes"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+)
+
+// openFile is a handle as the kernel knows it.
+type openFile struct {
+	inode  *inode
+	handle handle
+	pid    uint32 // who opened it
+	// flushed means that a close has come, and no write since.
+	flushed atomic.Bool
+
+	mu       sync.Mutex
+	released bool
+	reported string // the last error that went to .errors
+}
+
+type fileTable struct {
+	mu     sync.RWMutex
+	byID   map[uint64]*openFile
+	lastID uint64
+}
+
+func (t *fileTable) add(f *openFile) uint64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.byID == nil {
+		t.byID = map[uint64]*openFile{}
+	}
+	t.lastID++
+	t.byID[t.lastID] = f
+	return t.lastID
+}
+
+func (t *fileTable) get(id uint64) *openFile {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.byID[id]
+}
+
+func (t *fileTable) remove(id uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.byID, id)
+}
+
+func (t *fileTable) all() []*openFile {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return slices.Collect(maps.Values(t.byID))
+}
+
+// fileStatus is status, but reports only once an error that a file keeps giving.
+// The caller holds f.mu.
+func (s *Server) fileStatus(pid uint32, f *openFile, err error) fuse.Status {
+	if err != nil {
+		if text := err.Error(); text == f.reported {
+			err = routine{err}
+		} else {
+			f.reported = text
+		}
+	}
+	return s.status(pid, f.inode.path, err)
+}
+
+func (r *raw) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	target := r.inodes.get(in.NodeId)
+	return r.status(in.Pid, target.path, r.open(&in.Caller, target, openFlags(in.Flags), out))
+}
+
+func (s *Server) open(caller *fuse.Caller, in *inode, flags openFlags, out *fuse.OpenOut) error {
+	var want uint32
+	if flags.reads() {
+		want |= fuse.R_OK
+	}
+	if flags.writes() || flags.has(syscall.O_TRUNC) {
+		want |= fuse.W_OK
+	}
+	if err := s.permit(caller, in, want); err != nil {
+		return err
+	}
+	h, err := in.node.(file).open(flags)
+	if err != nil {
+		return err
+	}
+	// The page cache pads the end of a growing file with NUL bytes.
+	out.OpenFlags = fuse.FOPEN_DIRECT_IO
+	if !flags.writes() {
+		out.OpenFlags |= fuse.FOPEN_NOFLUSH
+	}
+	if _, isStream := h.(*followHandle); isStream {
+		out.OpenFlags |= fuse.FOPEN_NONSEEKABLE | fuse.FOPEN_STREAM
+	}
+	out.Fh = s.files.add(&openFile{inode: in, handle: h, pid: caller.Pid})
+	return nil
+}
+
+func (r *raw) Read(cancel <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
+	f := r.files.get(in.Fh)
+	r.closings.await(f.inode.parent, f.inode.name, f)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	h, ok := f.handle.(reader)
+	if !ok || f.released {
+		return nil, fuse.EBADF
+	}
+	result, err := h.read(readRequest{cancel, buf, int64(in.Offset), in.ReadFlags&fuse.READ_LOCKOWNER == 0})
+	return result, r.fileStatus(in.Pid, f, err)
+}
+
+// Writev never answers EINTR, which would make the caller write the bytes again.
+func (r *raw) Writev(_ <-chan struct{}, in *fuse.WriteIn, data [][]byte) (uint32, fuse.Status) {
+	f := r.files.get(in.Fh)
+	f.flushed.Store(false)
+	r.closings.await(f.inode.parent, f.inode.name, f)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	defer r.closings.remove(f)
+	h, ok := f.handle.(writer)
+	if !ok || f.released {
+		return 0, fuse.EBADF
+	}
+	p := data[0]
+	if len(data) > 1 {
+		p = bytes.Join(data, nil)
+	}
+	n, err := h.write(p, openFlags(in.Flags))
+	if err == nil {
+		f.reported = ""
+	}
+	status := r.fileStatus(in.Pid, f, err)
+	if n > 0 && (err == nil || n < len(p)) {
+		return uint32(n), fuse.OK // a short write: the error comes with the next
+	}
+	return 0, status
+}
+
+func (r *raw) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
+	f := r.files.get(in.Fh)
+	h, ok := f.handle.(writer)
+	if !ok {
+		return fuse.OK
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	unfinished, err := h.flush()
+	if f.flushed.Store(true); unfinished {
+		r.closings.add(f)
+	}
+	return r.fileStatus(in.Pid, f, err)
+}
+
+func (r *raw) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
+	f := r.files.get(in.Fh)
+	r.closings.await(f.inode.parent, f.inode.name, f)
+	var err error
+	if n, ok := f.inode.node.(syncer); ok {
+		err = n.sync()
+	}
+	h, ok := f.handle.(failable)
+	if !ok {
+		return r.status(in.Pid, f.inode.path, err)
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return r.fileStatus(in.Pid, f, errors.Join(h.failure(), err))
+}
+
+func (r *raw) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
+	f := r.files.get(in.Fh)
+	r.release(f)
+	r.files.remove(in.Fh)
+	r.inodes.closed(f.inode)
+}
+
+func (s *Server) release(f *openFile) {
+	s.closings.releasing(f)
+	defer s.closings.remove(f)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !f.released {
+		f.released = true
+		s.fileStatus(f.pid, f, f.handle.release())
+	}
+}

@@ -1,0 +1,99 @@
+package fs
+
+import (
+	"fmt"
+	"log/slog"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"golang.org/x/sys/unix"
+
+	"topicfs/internal/fault"
+)
+
+const (
+	journalLines = 200
+	maxCause     = 1000
+	// loggedPerMinute keeps a writer that fails in a loop from filling the disk.
+	loggedPerMinute = 200
+)
+
+// Journal keeps the latest refusals and faults, since an errno cannot say why.
+type Journal struct {
+	logger *slog.Logger
+
+	mu       sync.Mutex
+	lines    []string
+	modified time.Time
+	refusals map[string]int64 // by topic/partition
+	minute   time.Time
+	logged   int
+}
+
+// NewJournal returns an empty journal that also writes to logger.
+func NewJournal(logger *slog.Logger) *Journal {
+	return &Journal{logger: logger, modified: time.Now(), refusals: map[string]int64{}}
+}
+
+// Report records a fault that no process was waiting for.
+func (j *Journal) Report(path string, err error) { j.add(0, path, err) }
+
+func (j *Journal) add(pid uint32, path string, err error) {
+	if path == "" {
+		path = "."
+	}
+	now, errno, cause := time.Now(), unix.ErrnoName(fault.Errno(err)), printable(err.Error())
+	line := fmt.Sprintf("%s pid=%d %s %s: %s\n", now.Format(time.RFC3339), pid, strings.ReplaceAll(printable(path), " ", `\x20`), errno, cause)
+
+	j.mu.Lock()
+	j.lines, j.modified = append(j.lines[max(0, len(j.lines)+1-journalLines):], line), now
+	if parts := strings.SplitN(path, "/", 3); len(parts) == 3 && pid != 0 {
+		j.refusals[parts[0]+"/"+parts[1]]++
+	}
+	if now.Sub(j.minute) >= time.Minute {
+		j.minute, j.logged = now, 0
+	}
+	j.logged++
+	logged := j.logged
+	j.mu.Unlock()
+
+	if logged <= loggedPerMinute {
+		j.logger.Warn(cause, "path", path, "errno", errno, "pid", pid)
+	} else if logged == loggedPerMinute+1 {
+		j.logger.Warn("too many errors; for the rest of this minute they are only in .errors")
+	}
+}
+
+// printable escapes what could forge a line or drive a terminal.
+func printable(text string) string {
+	var b strings.Builder
+	for len(text) > 0 {
+		if b.Len() >= maxCause {
+			return b.String() + "..."
+		}
+		r, size := utf8.DecodeRuneInString(text)
+		if r != utf8.RuneError && strconv.IsPrint(r) {
+			b.WriteRune(r)
+		} else {
+			b.WriteString(strings.Trim(strconv.QuoteToASCII(text[:size]), `"`))
+		}
+		text = text[size:]
+	}
+	return b.String()
+}
+
+func (j *Journal) snapshot() snapshotFile {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	// It tells of every partition, so it is the mounting user's alone.
+	return snapshotFile{strings.Join(j.lines, ""), j.modified, modeReadOnly &^ 0o077}
+}
+
+func (j *Journal) refusalsOf(partition string) int64 {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.refusals[partition]
+}

@@ -1,0 +1,168 @@
+// Package fs shows a store as a FUSE filesystem. It has no storage logic.
+//
+// It speaks go-fuse's raw protocol, because several promises rest on flags that
+// the node API drops. raw.go and file_ops.go turn requests into calls on nodes
+// and handles, and errors into errno. Each kind of node has its own file.
+package fs
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/exec"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"topicfs/engine"
+)
+
+// maxRequest is the largest read or write that the kernel is asked to send.
+const maxRequest = 1 << 20
+
+// Options says how to mount.
+type Options struct {
+	// Journal backs the .errors file.
+	Journal *Journal
+	// Source is what df and mount show as the device.
+	Source string
+}
+
+// Server is a live mount.
+type Server struct {
+	store      *engine.Store
+	journal    *Journal
+	mountpoint string
+	device     uint64
+	started    time.Time
+	owner      fuse.Owner
+	umask      uint32
+
+	inodes   *inodeTable
+	files    fileTable
+	closings closings
+
+	streamsMu  sync.Mutex
+	streamsEnd chan struct{}
+
+	stopOnce  sync.Once
+	stopped   chan struct{}
+	unmounted chan struct{}
+}
+
+// Mount serves store at mountpoint, and returns once the mount works.
+func Mount(mountpoint string, store *engine.Store, opts Options) (*Server, error) {
+	umask := syscall.Umask(0o077) // there is no call that only reads it
+	syscall.Umask(umask)
+	s := &Server{
+		store: store, journal: opts.Journal, mountpoint: mountpoint, started: time.Now(),
+		owner: fuse.Owner{Uid: uint32(os.Geteuid()), Gid: uint32(os.Getegid())}, umask: uint32(umask),
+		streamsEnd: make(chan struct{}), stopped: make(chan struct{}), unmounted: make(chan struct{}),
+	}
+	s.inodes = newInodeTable(&rootDir{s})
+	server, err := fuse.NewServer(&raw{fuse.NewDefaultRawFileSystem(), s}, mountpoint, &fuse.MountOptions{
+		Name: "topicfs", FsName: opts.Source, DirectMount: true,
+		MaxWrite: maxRequest, MaxBackground: 128, DisableXAttrs: true,
+		// Listing must not look files up, since that can mean measuring them.
+		DisableReadDirPlus: true,
+		// Without it, O_TRUNC comes as a separate request after the open.
+		ExtraCapabilities: fuse.CAP_ATOMIC_O_TRUNC,
+		Logger:            slog.NewLogLogger(s.journal.logger.Handler(), slog.LevelWarn),
+		// Going on would leave locks held. A crash loses nothing that was acknowledged.
+		PanicHandler: func(cause any) fuse.Status { panic(cause) },
+	})
+	if err != nil {
+		return nil, err
+	}
+	go func() {
+		server.Serve()
+		close(s.unmounted)
+		s.stop()
+	}()
+	go s.inodes.evictOld(server, s.unmounted)
+	if err = server.WaitMount(); err == nil {
+		s.device, err = deviceOf(mountpoint)
+	}
+	if err != nil {
+		return nil, errors.Join(err, server.Unmount())
+	}
+	return s, nil
+}
+
+func deviceOf(path string) (uint64, error) {
+	var st unix.Stat_t
+	err := unix.Stat(path, &st)
+	return st.Dev, err
+}
+
+// Done is closed when the kernel has unmounted the filesystem, or someone has
+// asked the daemon to stop.
+func (s *Server) Done() <-chan struct{} { return s.stopped }
+
+func (s *Server) stop() { s.stopOnce.Do(func() { close(s.stopped) }) }
+
+// endStreams ends the .follow files that are open now.
+func (s *Server) endStreams() {
+	s.streamsMu.Lock()
+	defer s.streamsMu.Unlock()
+	close(s.streamsEnd)
+	s.streamsEnd = make(chan struct{})
+}
+
+func (s *Server) nextStreamsEnd() <-chan struct{} {
+	s.streamsMu.Lock()
+	defer s.streamsMu.Unlock()
+	return s.streamsEnd
+}
+
+// Close ends the streams and detaches the mount, even if files are open. The
+// caller closes the store.
+func (s *Server) Close() error {
+	s.endStreams()
+	err := s.detach()
+	s.awaitStreams()
+	// An unmount drops the RELEASE requests that were still on their way.
+	for _, f := range s.files.all() {
+		if f.flushed.Load() {
+			s.release(f)
+		}
+	}
+	return err
+}
+
+// awaitStreams gives readers of ended streams a moment to see the end of the
+// file, and so not the error that a vanished daemon leaves.
+func (s *Server) awaitStreams() {
+	deadline := time.After(time.Second)
+	for _, f := range s.files.all() {
+		if stream, ok := f.handle.(*followHandle); ok {
+			select {
+			case <-stream.released:
+			case <-s.unmounted:
+			case <-deadline:
+				return
+			}
+		}
+	}
+}
+
+func (s *Server) detach() error {
+	if device, err := deviceOf(s.mountpoint); err != nil || device != s.device {
+		return nil //nolint:nilerr // whatever is there now is not this mount
+	}
+	err := unix.Unmount(s.mountpoint, unix.MNT_DETACH)
+	if errors.Is(err, unix.EPERM) {
+		var output []byte
+		if output, err = exec.Command("fusermount3", "-u", "-z", s.mountpoint).CombinedOutput(); err != nil {
+			err = fmt.Errorf("%w: %s", err, output)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("cannot detach %s: %w", s.mountpoint, err)
+	}
+	return nil
+}

@@ -1,0 +1,105 @@
+package fs
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"topicfs/engine"
+	"topicfs/internal/fault"
+	"topicfs/internal/format"
+	"topicfs/internal/name"
+)
+
+// partitionDir holds the names that show one partition. It lists each record
+// once, and nothing that blocks.
+type partitionDir struct {
+	s      *Server
+	topic  *engine.Topic
+	number int
+}
+
+var (
+	_        directory = (*partitionDir)(nil)
+	suffixes           = format.Suffixes()
+)
+
+func (*partitionDir) mode() uint32 { return modeDir }
+
+func (d *partitionDir) stat(context.Context) (int64, time.Time, error) {
+	return 0, d.topic.PartitionModified(d.number), nil
+}
+
+func (d *partitionDir) list(context.Context) ([]fuse.DirEntry, error) {
+	return []fuse.DirEntry{fileEntry("log"), fileEntry("start"), fileEntry("end"), fileEntry("stats")}, nil
+}
+
+func (d *partitionDir) lookup(ctx context.Context, entry string, old node) (node, error) {
+	p, err := d.topic.Partition(ctx, d.number)
+	if err != nil {
+		return nil, err
+	}
+	switch entry {
+	case "start":
+		return reuse(old, offsetFile(p, p.Start())), nil
+	case "end":
+		return reuse(old, offsetFile(p, p.End())), nil
+	case "stats":
+		stats, err := d.stats(ctx, p)
+		return reuse(old, stats), err
+	case "ctl":
+		return reuse(old, ctlFile{d.s, p}), nil
+	}
+	if entry != "log" && !strings.HasPrefix(entry, "log.") && !strings.HasPrefix(entry, "@") {
+		return nil, errNotFound
+	}
+	n, err := name.Parse(entry, time.Now(), suffixes)
+	if err != nil {
+		return nil, err
+	}
+	return withRange(ctx, p, n, func(from, to int64) (node, error) {
+		switch {
+		case n.OffsetOnly:
+			return reuse(old, offsetFile(p, from)), checkRange(p, from, to)
+		case n.Follow:
+			return reuse(old, followFile{d.s, p, entry}), checkRange(p, from, to)
+		}
+		return lookupView(ctx, p, n, from, to, old)
+	})
+}
+
+// withRange resolves a name and uses the result, again if retention came between.
+func withRange[T any](ctx context.Context, p *engine.Partition, n name.Name, use func(from, to int64) (T, error)) (T, error) {
+	for {
+		start := p.Start()
+		from, to, err := n.Range(ctx, p, time.Now())
+		var result T
+		if err == nil {
+			result, err = use(from, to)
+		}
+		overtaken := errors.Is(err, syscall.ERANGE) || errors.Is(err, syscall.ESTALE)
+		if !overtaken || !n.From.Moves() || p.Start() == start {
+			return result, err
+		}
+	}
+}
+
+func checkRange(p *engine.Partition, from, to int64) error {
+	r, err := p.NewReader(from, to)
+	if err == nil {
+		r.Close()
+	}
+	return err
+}
+
+func offsetFile(p *engine.Partition, offset int64) snapshotFile {
+	return snapshotFile{strconv.FormatInt(offset, 10) + "\n", p.Modified(), modeReadOnly}
+}
+
+// errLookAgain makes the kernel look the name up once more and open that.
+var errLookAgain = routine{fault.New(syscall.ESTALE, "the name shows other records now; open it again")}

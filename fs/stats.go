@@ -1,0 +1,51 @@
+package fs
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"topicfs/engine"
+)
+
+// statsJSON is the content of a partition's stats file. Scripts rely on its keys.
+type statsJSON struct {
+	Start          int64   `json:"start"`
+	End            int64   `json:"end"`
+	FirstTimestamp *int64  `json:"first_timestamp"`
+	LastTimestamp  *int64  `json:"last_timestamp"`
+	Segments       int     `json:"segments"`
+	DiskBytes      int64   `json:"disk_bytes"`
+	Refusals       int64   `json:"refusals"`
+	Failure        *string `json:"failure"`
+	Damage         *string `json:"damage"`
+}
+
+func (d *partitionDir) stats(ctx context.Context, p *engine.Partition) (snapshotFile, error) {
+	st, err := p.Stats(ctx)
+	if err != nil {
+		return snapshotFile{}, err
+	}
+	content, err := json.Marshal(statsJSON{
+		Start: st.Start, End: st.End,
+		FirstTimestamp: timestampOrNull(st.FirstTimestamp), LastTimestamp: timestampOrNull(st.LastTimestamp),
+		Segments: st.Segments, DiskBytes: st.DiskBytes,
+		Refusals: d.s.journal.refusalsOf(fmt.Sprintf("%s/%d", d.topic.Name(), d.number)),
+		Failure:  errorOrNull(st.Failure), Damage: errorOrNull(st.Damage),
+	})
+	return snapshotFile{string(content) + "\n", p.Modified(), modeReadOnly}, err
+}
+
+func timestampOrNull(ms int64) *int64 {
+	if ms < 0 {
+		return nil
+	}
+	return &ms
+}
+
+func errorOrNull(err error) *string {
+	if err == nil {
+		return nil
+	}
+	return new(printable(err.Error()))
+}

@@ -1,0 +1,75 @@
+package fs
+
+import (
+	"context"
+	"math"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"topicfs/engine"
+	"topicfs/internal/fault"
+)
+
+// topicDir lists a topic's partitions.
+type topicDir struct {
+	s     *Server
+	topic *engine.Topic
+}
+
+var _ interface {
+	directory
+	parent
+} = (*topicDir)(nil)
+
+func (*topicDir) mode() uint32 { return modeDir }
+
+func (d *topicDir) stat(context.Context) (int64, time.Time, error) {
+	return 0, d.topic.Modified(), nil
+}
+
+func parsePartition(name string) (int, error) {
+	number, err := strconv.Atoi(name)
+	if err != nil || number < 0 || number > math.MaxInt32 || strconv.Itoa(number) != name {
+		return 0, fault.New(syscall.EINVAL, "%q is no partition; use a number from 0 to %d, with no leading zeros", name, math.MaxInt32)
+	}
+	return number, nil
+}
+
+func (d *topicDir) lookup(_ context.Context, name string, old node) (node, error) {
+	if name == "config" {
+		return reuse(old, newConfigFile(d.topic)), nil
+	}
+	number, err := parsePartition(name)
+	if err != nil || !slices.Contains(d.topic.Partitions(), number) {
+		return nil, errNotFound
+	}
+	return reuse(old, partitionDir{d.s, d.topic, number}), nil
+}
+
+func (d *topicDir) list(context.Context) ([]fuse.DirEntry, error) {
+	entries := []fuse.DirEntry{fileEntry("config")}
+	for _, number := range d.topic.Partitions() {
+		entries = append(entries, dirEntry(strconv.Itoa(number)))
+	}
+	return entries, nil
+}
+
+func (d *topicDir) mkdir(name string) error {
+	number, err := parsePartition(name)
+	if err == nil {
+		_, err = d.topic.CreatePartition(number)
+	}
+	return err
+}
+
+func (d *topicDir) rmdir(name string) error {
+	number, err := parsePartition(name)
+	if err != nil {
+		return err
+	}
+	return d.topic.RemovePartition(number)
+}

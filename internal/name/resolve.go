@@ -1,0 +1,59 @@
+package name
+
+import (
+	"context"
+	"math"
+	"syscall"
+	"time"
+
+	"topicfs/internal/fault"
+)
+
+// Log is what a point is resolved against.
+type Log interface {
+	Start() int64
+	End() int64
+	OffsetAt(ctx context.Context, timestamp int64) (int64, error)
+}
+
+// Resolve returns the offset that p means now. It may lie outside the log.
+func (p Point) Resolve(ctx context.Context, log Log) (int64, error) {
+	switch p.Kind {
+	case Time:
+		return log.OffsetAt(ctx, p.N)
+	case Start:
+		return log.Start(), nil
+	case End:
+		return log.End(), nil
+	case Back:
+		return max(log.End()-p.N, log.Start()), nil
+	case Cursor:
+		return 0, fault.New(syscall.ENOENT, "there is no cursor %q", p.Cursor)
+	default:
+		return p.N, nil
+	}
+}
+
+// Range returns the offsets that n means now. An open range ends at math.MaxInt64.
+func (n Name) Range(ctx context.Context, log Log, now time.Time) (from, to int64, err error) {
+	for _, p := range []*Point{&n.From, n.To} {
+		if n.Follow && p != nil && p.Kind == Time && p.N > now.UnixMilli() {
+			return 0, 0, fault.New(syscall.ERANGE, "%s is in the future, so it has no offset to follow from or to yet", time.UnixMilli(p.N).Format(time.RFC3339))
+		}
+	}
+	if n.To != nil && n.From.Kind == Time && n.To.Kind == Time && n.To.N < n.From.N {
+		return 0, 0, fault.New(syscall.ERANGE, "the range ends at an earlier time than it starts")
+	}
+	from, err = n.From.Resolve(ctx, log)
+	switch {
+	case err != nil || n.To == nil:
+		return from, math.MaxInt64, err
+	case n.To.Kind == Ahead:
+		return from, from + min(n.To.N, math.MaxInt64-from), nil
+	}
+	to, err = n.To.Resolve(ctx, log)
+	return from, to, err
+}
+
+// Moves reports whether p means another offset once the log's start has moved.
+func (p Point) Moves() bool { return p.Kind != Offset && p.Kind != Cursor }
