@@ -1,0 +1,83 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"topicfs/internal/fault"
+)
+
+// A background mount runs the same command line again, in a session of its
+// own. That daemon shares its starter's standard error until the mount works,
+// so it explains its own failures. Its standard output is a pipe to the
+// starter, on which any text means success.
+const daemonVariable = "_TOPICFS_DAEMON"
+
+func isBackgroundDaemon() bool { return os.Getenv(daemonVariable) != "" }
+
+func startBackgroundDaemon(args []string, stdout io.Writer) error {
+	// The daemon would hold the shell's locks and pipes for as long as it lives.
+	_ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
+	signals := notifyOfStopSignals()
+	daemon, pipe, err := spawn(args)
+	if err != nil {
+		return fault.New(syscall.EIO, "cannot start the daemon: %w; try --foreground", err)
+	}
+	go func() { _ = daemon.Process.Signal(<-signals) }()
+
+	if summary, _ := io.ReadAll(pipe); len(summary) > 0 {
+		_, _ = stdout.Write(summary) // the mount works whether or not anyone listens
+		return nil
+	}
+	err = daemon.Wait()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.Exited() {
+		return exitStatus(1)
+	}
+	return fault.New(syscall.EIO, "the daemon ended before the mount worked (%v); try --foreground to see its log", daemon.ProcessState)
+}
+
+func spawn(args []string) (*exec.Cmd, io.Reader, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, nil, err
+	}
+	daemon := exec.Command(self, args[1:]...)
+	daemon.Env = append(os.Environ(), daemonVariable+"=1")
+	daemon.Stderr = os.Stderr
+	daemon.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	pipe, err := daemon.StdoutPipe()
+	if err != nil {
+		return nil, nil, err
+	}
+	return daemon, pipe, daemon.Start()
+}
+
+func serveInBackground(request *mountRequest) error {
+	// The starter's directory may be on a filesystem that someone wants to unmount.
+	if err := os.Chdir("/"); err != nil {
+		return err
+	}
+	log := &daemonLog{path: filepath.Join(request.dataDir, logName), limit: logLimit, fd: unix.Stderr}
+	defer log.release()
+	return request.serve(log, func() error {
+		where := log.path
+		if err := log.open(); err != nil {
+			// Perhaps the disk is full, and the mount is the way to make room.
+			where = fmt.Sprintf("none (%v)", err)
+			if err := redirect(unix.Stderr, os.DevNull); err != nil {
+				return err
+			}
+		}
+		log.release()
+		fmt.Fprintf(os.Stdout, "%s\nlog:     %s\n", request.summary(), where)
+		return redirect(unix.Stdout, os.DevNull)
+	})
+}

@@ -1,0 +1,135 @@
+// Package cli is the topicfs command line: one file a command, each listed in
+// commands.
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"runtime/debug"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+)
+
+const overview = `topicfs mount ~/topics
+mkdir -p ~/topics/orders/0 && cd ~/topics/orders/0
+echo "paid 42" >> log          append one record
+cat @1234                      read from offset 1234 to the end
+cat @ts=2026-12-25T10:00       read from a time
+tail -f log                    follow
+
+The tree (names in brackets open, but are not listed):
+
+MOUNTPOINT/
+  .errors                      the latest refusals and faults, with their causes
+  TOPIC/                       mkdir makes a topic
+    config                     its settings, as key=value
+    N/                         mkdir makes partition N
+      log                      append lines here; read every record here
+      start, end               the first offset, and the next one
+      stats                    offsets, times and sizes, as JSON
+      (ctl)                    write "roll" to start a new segment
+      (@FROM[..TO])            a range: @5..+10, @-100, @ts=-1h..end
+      (log.follow, @N.follow)  a stream that waits for new records
+      (@POINT.offset)          the offset that POINT means now
+
+Flags work before or after the arguments.
+The exit status is 0, 1 for a failure, or 2 for wrong usage.`
+
+// version is set by a release build; see buildVersion.
+var version string
+
+func commands(args []string) []*cli.Command {
+	return []*cli.Command{mountCommand(args), unmountCommand()}
+}
+
+// Run carries out a command line and returns its exit status.
+func Run(args []string, stdout, stderr io.Writer) int {
+	var helpErr error
+	app := &cli.App{
+		Name:                      "topicfs",
+		HelpName:                  "topicfs",
+		Usage:                     "a Kafka-format log that you use as files",
+		UsageText:                 "topicfs COMMAND [flags] ARGUMENTS",
+		Description:               overview,
+		Version:                   buildVersion(),
+		Commands:                  commands(args),
+		Writer:                    stdout,
+		ErrWriter:                 stderr,
+		DisableSliceFlagSeparator: true, // cleanup.policy=compact,delete is one value
+		OnUsageError:              flagError,
+		ExitErrHandler:            func(*cli.Context, error) {}, // only main exits
+		CommandNotFound:           func(c *cli.Context, name string) { helpErr = unknownCommand(c, name) },
+		Action:                    func(c *cli.Context) error { return unknownCommand(c, c.Args().First()) },
+	}
+	for _, command := range app.Commands {
+		command.OnUsageError = flagError
+		command.HideHelpCommand = true // an argument may be called "help"
+	}
+	err := app.Run(flagsFirst(app, args))
+	return report(errors.Join(err, helpErr), stderr)
+}
+
+// usageError is a mistake in the command line itself.
+type usageError struct{ error }
+
+// exitStatus is a failure whose cause has been printed already.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+func report(err error, stderr io.Writer) int {
+	if err == nil {
+		return 0
+	}
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
+	}
+	fmt.Fprintf(stderr, "topicfs: %v\n", err)
+	if _, ok := errors.AsType[usageError](err); ok {
+		return 2
+	}
+	return 1
+}
+
+func usagef(c *cli.Context, format string, args ...any) error {
+	return usageError{fmt.Errorf("%s; see `%s --help`", fmt.Sprintf(format, args...), c.Command.HelpName)}
+}
+
+func flagError(c *cli.Context, err error, _ bool) error {
+	return usagef(c, "%v", err)
+}
+
+func unknownCommand(c *cli.Context, name string) error {
+	var names []string
+	for _, command := range c.App.VisibleCommands() {
+		names = append(names, command.Name)
+	}
+	problem := fmt.Sprintf("%q is not a command", name)
+	if name == "" {
+		problem = "a command is needed"
+	}
+	return usageError{fmt.Errorf("%s (there are %s); see `topicfs --help`", problem, strings.Join(names, ", "))}
+}
+
+// pathArgument resolves the one argument of a command that takes a path.
+func pathArgument(c *cli.Context) (string, error) {
+	if c.NArg() > 1 {
+		return "", usagef(c, "%s takes one %s, not %q", c.Command.Name, c.Command.ArgsUsage, c.Args().Slice())
+	}
+	if c.Args().First() == "" {
+		return "", usagef(c, "%s needs a %s", c.Command.Name, c.Command.ArgsUsage)
+	}
+	return resolve(c.Args().First())
+}
+
+func buildVersion() string {
+	if version != "" {
+		return version
+	}
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}

@@ -1,0 +1,70 @@
+package cli
+
+import (
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	logName  = "topicfs.out"
+	logLimit = 16 << 20
+)
+
+// daemonLog is a background daemon's log. It takes over a descriptor, standard
+// error, so that the runtime's panics land in the file too. Lines are held back
+// until release, because a refused mount must leave no file in the data
+// directory. At limit bytes the file moves to path.1, replacing the one before.
+type daemonLog struct {
+	path  string
+	limit int64
+	fd    int
+
+	mu       sync.Mutex
+	held     []byte
+	released bool
+	opened   bool
+}
+
+func (l *daemonLog) open() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	err := redirect(l.fd, l.path)
+	l.opened = err == nil
+	return err
+}
+
+func (l *daemonLog) release() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	_, _ = unix.Write(l.fd, l.held)
+	l.held, l.released = nil, true
+}
+
+func (l *daemonLog) Write(line []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.released {
+		l.held = append(l.held, line...)
+		return len(line), nil
+	}
+	var stat unix.Stat_t
+	if l.opened && unix.Fstat(l.fd, &stat) == nil && stat.Size >= l.limit {
+		// If either step fails, the old file goes on taking lines.
+		_ = os.Rename(l.path, l.path+".1")
+		_ = redirect(l.fd, l.path)
+	}
+	n, err := unix.Write(l.fd, line)
+	return max(n, 0), err
+}
+
+// redirect makes fd append to the file at path.
+func redirect(fd int, path string) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return unix.Dup3(int(file.Fd()), fd, 0)
+}

@@ -1,0 +1,163 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"topicfs/engine"
+	"topicfs/fs"
+	"topicfs/internal/fault"
+	"topicfs/internal/settings"
+)
+
+// mountCommand needs the whole command line, to repeat it in the background.
+func mountCommand(args []string) *cli.Command {
+	return &cli.Command{
+		Name:      "mount",
+		Usage:     "show a data directory's topics as files",
+		ArgsUsage: "MOUNTPOINT",
+		UsageText: "topicfs mount [flags] MOUNTPOINT",
+		Description: `Makes both directories if they are missing, clears a dead mount left by a
+crash, and returns once the mount works.
+
+topicfs mount ~/topics
+topicfs mount /mnt/topics --data /var/lib/topicfs --set segment.bytes=64MiB`,
+		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "data", Usage: "keep the records in `DIR`", DefaultText: "$XDG_DATA_HOME/topicfs"},
+			&cli.BoolFlag{Name: "foreground", Aliases: []string{"f"}, Usage: "stay attached and log to standard error", DisableDefaultText: true},
+			&cli.StringSliceFlag{Name: "set", Usage: "save `KEY=VALUE` as a default for all topics; KEY= clears it"},
+		},
+		Action: func(c *cli.Context) error {
+			request, err := readMountRequest(c)
+			switch {
+			case err != nil:
+				return err
+			case c.Bool("foreground"):
+				return request.serve(c.App.ErrWriter, func() error {
+					fmt.Fprintln(c.App.Writer, request.summary())
+					return nil
+				})
+			case isBackgroundDaemon():
+				return serveInBackground(request)
+			default:
+				return startBackgroundDaemon(args, c.App.Writer)
+			}
+		},
+	}
+}
+
+// mountRequest is a mount's command line, checked, with its paths resolved.
+type mountRequest struct {
+	mountpoint string
+	dataDir    string
+	defaults   map[string]string
+}
+
+func readMountRequest(c *cli.Context) (*mountRequest, error) {
+	mountpoint, err := pathArgument(c)
+	if err != nil {
+		return nil, err
+	}
+	request := &mountRequest{mountpoint: mountpoint, defaults: map[string]string{}}
+	for _, assignment := range c.StringSlice("set") {
+		key, value, err := settings.Parse(assignment)
+		if err != nil {
+			return nil, usagef(c, "--set %q: %v", assignment, err)
+		}
+		request.defaults[key] = value
+	}
+	dataDir := c.String("data")
+	if dataDir == "" {
+		// An unset shell variable must not lead to the default directory.
+		if c.IsSet("data") {
+			return nil, usagef(c, "--data needs a directory")
+		}
+		if dataDir, err = defaultDataDir(); err != nil {
+			return nil, err
+		}
+	}
+	request.dataDir, err = resolve(dataDir)
+	return request, err
+}
+
+func (r *mountRequest) summary() string {
+	return fmt.Sprintf("mounted: %s\ndata:    %s", r.mountpoint, r.dataDir)
+}
+
+// serve is the daemon's life. It calls ready once the mount works, and returns
+// when the mount is gone and the store is on disk.
+func (r *mountRequest) serve(log io.Writer, ready func() error) (err error) {
+	signal.Ignore(syscall.SIGPIPE) // losing the log's reader must not end the mount
+	logger := slog.New(slog.NewTextHandler(log, nil))
+	crashed, err := r.prepare(logger)
+	if err != nil {
+		return err
+	}
+	journal := fs.NewJournal(logger)
+	store, err := r.openStore(engine.Options{Defaults: r.defaults, Report: journal.Report, Logger: logger}, crashed)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, store.Close()) }()
+
+	// Never undone: a second signal must not cut the last sync short.
+	signals := notifyOfStopSignals()
+	mount, err := fs.Mount(r.mountpoint, store, fs.Options{Journal: journal, Source: r.dataDir})
+	if err != nil {
+		return fault.New(syscall.EIO, "cannot mount on %s: %w; check that the directory is yours and that FUSE mounts are allowed here (%s)",
+			r.mountpoint, err, containerAdvice)
+	}
+	defer func() { err = errors.Join(err, mount.Close()) }()
+	if err := ready(); err != nil {
+		return err
+	}
+	logger.Info("mounted", "mountpoint", r.mountpoint, "data", r.dataDir, "pid", os.Getpid(), "version", buildVersion())
+	select {
+	case <-mount.Done():
+		logger.Info("stopping", "cause", "unmounted")
+	case received := <-signals:
+		logger.Info("stopping", "cause", received.String())
+	}
+	return nil
+}
+
+// openStore is patient after a crash, since a killed daemon can lose its mount
+// a moment before it loses its lock.
+func (r *mountRequest) openStore(options engine.Options, crashed bool) (store *engine.Store, err error) {
+	var patience time.Duration
+	if crashed {
+		patience = 2 * time.Second
+	}
+	err = retryWhileBusy(patience, func() (err error) {
+		store, err = engine.Open(r.dataDir, options)
+		return err
+	})
+	return store, err
+}
+
+func notifyOfStopSignals() <-chan os.Signal {
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT)
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	return signals
+}
+
+func retryWhileBusy(patience time.Duration, try func() error) error {
+	deadline := time.Now().Add(patience)
+	for {
+		if err := try(); !errors.Is(err, syscall.EBUSY) || time.Now().After(deadline) {
+			return err
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
+}

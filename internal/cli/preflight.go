@@ -1,0 +1,99 @@
+package cli
+
+import (
+	"errors"
+	"io"
+	"log/slog"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"topicfs/internal/fault"
+)
+
+const (
+	fuseDevice      = "/dev/fuse"
+	containerAdvice = "a container needs --device /dev/fuse --cap-add SYS_ADMIN"
+)
+
+// prepare refuses a mount that cannot work before the data directory is
+// touched, and leaves an empty mount point. It reports whether it found a dead mount.
+func (r *mountRequest) prepare(logger *slog.Logger) (crashed bool, err error) {
+	if within(r.mountpoint, r.dataDir) {
+		return false, fault.New(syscall.EINVAL, "the data directory %s is inside the mount point %s, which would hide it; name one elsewhere with --data", r.dataDir, r.mountpoint)
+	}
+	if within(r.dataDir, r.mountpoint) {
+		return false, fault.New(syscall.EINVAL, "the mount point %s is inside the data directory %s; mount somewhere else", r.mountpoint, r.dataDir)
+	}
+	if err := checkFUSE(); err != nil {
+		return false, err
+	}
+	if crashed, err = vacate(r.mountpoint); err != nil {
+		return false, err
+	}
+	if crashed {
+		logger.Warn("cleared a dead mount", "mountpoint", r.mountpoint)
+	}
+	return crashed, makeEmptyDir(r.mountpoint)
+}
+
+func checkFUSE() error {
+	device, err := os.OpenFile(fuseDevice, os.O_RDWR, 0)
+	switch {
+	case errors.Is(err, os.ErrNotExist), errors.Is(err, syscall.ENODEV):
+		return fault.New(syscall.ENODEV, "%s is missing; run `modprobe fuse` as root (%s)", fuseDevice, containerAdvice)
+	case err != nil:
+		return fault.New(syscall.EACCES, "cannot use FUSE: %w; run `chmod 666 %s` as root, which is its usual mode (%s)", err, fuseDevice, containerAdvice)
+	}
+	_ = device.Close()
+	if mayMountDirectly() {
+		return nil
+	}
+	_, err = findFusermount()
+	return err
+}
+
+func mayMountDirectly() bool {
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	var sets [2]unix.CapUserData
+	return unix.Capget(&header, &sets[0]) == nil && sets[0].Effective&(1<<unix.CAP_SYS_ADMIN) != 0
+}
+
+// vacate clears a dead mount of ours from mountpoint, and refuses any other.
+func vacate(mountpoint string) (cleared bool, err error) {
+	for {
+		mounted, err := mountAt(mountpoint)
+		switch {
+		case err != nil || mounted == nil:
+			return cleared, err
+		case mounted.FSType != filesystemType:
+			return cleared, fault.New(syscall.EBUSY, "the mount point %s is busy: a %s filesystem is mounted there; unmount it, or name a directory inside it", mountpoint, mounted.FSType)
+		case !isDead(mountpoint):
+			return cleared, fault.New(syscall.EBUSY, "%s is already mounted, from %s; use it as it is, or run `topicfs unmount` on it first", mountpoint, mounted.Source)
+		}
+		if err := detach(mountpoint, lazily); err != nil {
+			return cleared, err
+		}
+		cleared = true
+	}
+}
+
+func makeEmptyDir(mountpoint string) error {
+	if err := os.MkdirAll(mountpoint, 0o777); err != nil {
+		return fault.New(syscall.EINVAL, "cannot make the mount point: %w; name an empty directory that you can write to", err)
+	}
+	var names []string
+	dir, err := os.Open(mountpoint)
+	if err == nil {
+		defer dir.Close()
+		names, err = dir.Readdirnames(1)
+	}
+	switch {
+	case errors.Is(err, io.EOF):
+		return nil
+	case err != nil:
+		return fault.New(syscall.EINVAL, "cannot read the mount point: %w; name an empty directory that you can write to", err)
+	}
+	return fault.New(syscall.ENOTEMPTY, "the mount point %s is not empty, and mounting would hide %q; empty it or name another directory", mountpoint, names[0])
+}

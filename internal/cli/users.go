@@ -1,0 +1,83 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// user is a process that keeps a mount busy.
+type user struct {
+	pid     int
+	name    string
+	path    string // one of the things it holds
+	follows bool   // it reads a .follow stream, so should leave when that ends
+}
+
+// usersOf finds the processes, of those this one may inspect, that use the
+// mount. It reads only /proc, so a slow daemon cannot hold it up.
+func usersOf(mountpoint string) []user {
+	entries, _ := os.ReadDir("/proc")
+	namespace := procLink(os.Getpid(), "ns/mnt")
+	var users []user
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil || procLink(pid, "ns/mnt") != namespace {
+			continue
+		}
+		held := slices.Concat(openFiles(pid), mappedFiles(pid), []string{procLink(pid, "cwd")})
+		held = slices.DeleteFunc(held, func(path string) bool { return !within(mountpoint, path) })
+		if len(held) == 0 {
+			continue
+		}
+		users = append(users, user{
+			pid:     pid,
+			name:    strings.TrimSpace(procFile(pid, "comm")),
+			path:    held[0],
+			follows: slices.ContainsFunc(held, func(path string) bool { return isStream(mountpoint, path) }),
+		})
+	}
+	return users
+}
+
+// isStream checks the depth too, since a topic's name may end in ".follow".
+func isStream(mountpoint, path string) bool {
+	return strings.HasSuffix(path, ".follow") && strings.Count(strings.TrimPrefix(path, mountpoint), "/") == 3
+}
+
+func openFiles(pid int) []string {
+	entries, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
+	var paths []string
+	for _, entry := range entries {
+		paths = append(paths, procLink(pid, "fd/"+entry.Name()))
+	}
+	return paths
+}
+
+func mappedFiles(pid int) []string {
+	var paths []string
+	for line := range strings.Lines(procFile(pid, "maps")) {
+		if _, path, ok := strings.Cut(strings.TrimSuffix(line, "\n"), " /"); ok {
+			paths = append(paths, withoutDeletedMark("/"+path))
+		}
+	}
+	return paths
+}
+
+// procLink and procFile give "" for a process that has gone or is not ours.
+func procLink(pid int, name string) string {
+	target, _ := os.Readlink(fmt.Sprintf("/proc/%d/%s", pid, name))
+	return withoutDeletedMark(target)
+}
+
+func procFile(pid int, name string) string {
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, name))
+	return string(text)
+}
+
+// The kernel marks an open file so once its name has moved on to a new node.
+func withoutDeletedMark(path string) string {
+	return strings.TrimSuffix(path, " (deleted)")
+}
