@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -21,9 +20,6 @@ type viewFile struct {
 	view     *engine.View
 	format   string
 	writable bool
-	// cached is set once the kernel has pages of the file. The last may be padded,
-	// so later openers get a node of their own, and their stat cannot expose it.
-	cached atomic.Bool
 }
 
 var _ interface {
@@ -34,9 +30,12 @@ var _ interface {
 func lookupView(ctx context.Context, p *engine.Partition, n name.Name, from, to int64, old node) (node, error) {
 	f := &viewFile{p: p, format: n.Format, writable: n.Log}
 	if same, ok := old.(*viewFile); ok && same.p == p && same.view.Shows(from, to) {
-		if !same.cached.Load() {
+		if same.writable {
 			return same, nil
 		}
+		// An @ file may be in the page cache, whose last page is padded with NUL
+		// bytes. Another process's stat would raise the size a moment before the
+		// kernel drops that page, so no two look-ups share a node.
 		f.view = same.view
 		return f, nil
 	}
@@ -93,11 +92,8 @@ func (h *viewHandle) release() error {
 }
 
 func (h *viewHandle) read(r readRequest) (fuse.ReadResult, error) {
-	if r.cached {
-		if h.file.writable {
-			return nil, errUncached
-		}
-		h.file.cached.Store(true)
+	if r.cached && h.file.writable {
+		return nil, errUncached
 	}
 	var n int
 	err := r.ctx.patiently(func(ctx context.Context) (err error) {
