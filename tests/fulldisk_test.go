@@ -1,0 +1,54 @@
+package tests
+
+import (
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+const fillDisk = `cat /dev/zero 2>&1 >> "$DISK/spare" | grep -q "No space left"`
+
+// onSmallDisk makes a mounted site whose data directory is on $DISK, a small
+// filesystem of its own.
+func onSmallDisk(t *testing.T) *site {
+	needRoot(t)
+	disk := t.TempDir()
+	s := siteIn(t, disk)
+	check(t, unix.Mount("tmpfs", disk, "tmpfs", 0, "size=8m"))
+	t.Cleanup(func() {
+		s.teardown()
+		check(t, unix.Unmount(disk, unix.MNT_DETACH))
+	})
+	s.env = append(s.env, "DISK="+disk)
+	s.mount()
+	s.sh(`mkdir -p "$P"; head -c 1M /dev/zero > "$DISK/spare"`)
+	return s
+}
+
+func TestFullDiskKeepsWholeLinesAndStillMounts(t *testing.T) {
+	s := onSmallDisk(t)
+	const lines = `seq 2000000`
+	s.sh(lines + ` | cat 2>&1 >> "$P/log" | grep -q "No space left"; grep -q "t/0/log ENOSPC: " "$MNT/.errors"`)
+	stored := readFile(t, s.path("log"))
+	if !strings.HasSuffix(stored, "\n") || !strings.HasPrefix(s.sh(lines), stored) {
+		t.Fatalf("the %d bytes stored are not a prefix of whole lines", len(stored))
+	}
+
+	s.sh(fillDisk)
+	s.unmount()
+	s.checkLog(readFile(t, s.data+"/topicfs.out"))
+	s.sh(`rm "$DATA/topicfs.out"; ` + fillDisk)
+	s.mount()
+	wantFile(t, s.path("log"), stored)
+	s.sh(`echo roll > "$P/ctl"`)
+
+	s.sh(`rm "$DISK/spare"; echo more >> "$P/log"`)
+	wantFile(t, s.path("log"), stored+"more\n")
+}
+
+func TestFullDiskStillTakesSettings(t *testing.T) {
+	s := onSmallDisk(t)
+	s.sh(fillDisk)
+	s.sh(`echo retention.bytes=1MiB > "$MNT/t/config"; grep -x retention.bytes=1048576 "$MNT/t/config" || { cat "$MNT/.errors"; false; }`)
+}
