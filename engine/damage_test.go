@@ -1,0 +1,68 @@
+package engine
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+func TestDamageCostsOnlyItsBatch(t *testing.T) {
+	fields := map[string]int{"offset": 7, "length": 11, "huge length": 9, "magic": 16, "checksum": 18, "value": 80}
+	stops := map[string]func(*rig){
+		"a clean stop": (*rig).stop,
+		"a crash":      (*rig).kill,
+		"losing the indexes": func(r *rig) {
+			r.stop()
+			for _, path := range r.files(offsetsSuffix) {
+				must(r.t, os.Remove(path))
+			}
+		},
+	}
+	for field, at := range fields {
+		for stopName, stop := range stops {
+			for _, bad := range []int64{4, 9, 10, 23, 25} {
+				t.Run(fmt.Sprintf("%s of batch %d after %s", field, bad, stopName), func(t *testing.T) {
+					r := newRig(t, config{"segment.bytes": "1024", "index.interval.bytes": "250"})
+					r.fill(26)
+					must(t, r.p.Sync())
+					stop(r)
+					r.editFile(r.segmentFile(bad/10*10, logSuffix), func(b []byte) []byte {
+						b[int(bad%10)*numberedBatchSize+at] ^= 0x04
+						return b
+					})
+					r.start()
+					r.fill(1)
+					r.wantDamageOnlyAt(bad, 27)
+				})
+			}
+		}
+	}
+}
+
+func (r *rig) wantDamageOnlyAt(bad, end int64) {
+	t := r.t
+	t.Helper()
+	wantEqual(t, "the end", r.p.End(), end)
+	records, err := r.records(0, NoEnd)
+	wantError(t, err, syscall.EIO)
+	wantEqual(t, "records before the damage", int64(len(records)), bad)
+	if advice := fmt.Sprintf("go on from @%d", bad+1); !strings.HasSuffix(err.Error(), advice) {
+		t.Fatalf("%q does not say %q", err, advice)
+	}
+	text, err := r.text(0, NoEnd)
+	wantError(t, err, syscall.EIO)
+	wantEqual(t, "the text before the damage", text, numbered(0, bad))
+	_, err = r.text(bad, bad+1)
+	wantError(t, err, syscall.EIO)
+
+	r.wantText(0, bad, numbered(0, bad))
+	r.wantText(bad+1, NoEnd, numbered(bad+1, end))
+	records, err = r.records(bad+1, NoEnd)
+	must(t, err)
+	wantEqual(t, "records after the damage", int64(len(records)), end-bad-1)
+	stats, err := r.p.Stats(t.Context())
+	must(t, err)
+	wantError(t, stats.Damage, syscall.EIO)
+}

@@ -1,0 +1,198 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"syscall"
+
+	"pgregory.net/rapid"
+)
+
+// probe is a way of reading that stays open while the partition changes.
+type probe interface {
+	// check reads some more, or with all the whole rest, and compares it with the model.
+	check(t *rapid.T, m *model, random *rand.Rand, all bool)
+	Close()
+}
+
+type modelRange struct {
+	format   string
+	from, to int64
+}
+
+func (m *model) openProbes(t *rapid.T) {
+	r := modelRange{
+		format: rapid.SampledFrom(slices.Sorted(maps.Keys(modelFormats))).Draw(t, "format"),
+		from:   m.end - rapid.Int64Range(0, m.end-m.start).Draw(t, "from, back from the end"),
+		to:     NoEnd,
+	}
+	if rapid.Bool().Draw(t, "bounded") {
+		r.to = rapid.Int64Range(r.from, m.end+50).Draw(t, "to")
+	}
+	m.dropProbes(6)
+	m.probe(t, r)
+}
+
+func (m *model) probe(t *rapid.T, r modelRange) {
+	view, err := m.p.View(t.Context(), r.format, r.from, r.to)
+	must(t, err)
+	viewReader, err := view.Open()
+	must(t, err)
+	reader, err := m.p.NewReader(r.from, r.to)
+	must(t, err)
+	stream, err := m.p.NewStream(r.format, r.from, r.to)
+	must(t, err)
+	m.probes = append(m.probes, &viewProbe{viewReader, r, 0}, &readerProbe{reader, r}, &streamProbe{stream, r, 0})
+}
+
+// dropProbes closes all but the newest.
+func (m *model) dropProbes(keep int) {
+	for ; len(m.probes) > keep; m.probes = m.probes[1:] {
+		m.probes[0].Close()
+	}
+}
+
+// check runs after every action. It often reads nothing, since a read builds
+// indexes and would hide the faults of a partition that has not been read.
+func (m *model) check(t *rapid.T) {
+	wantEqual(t, "start and end", [2]int64{m.p.Start(), m.p.End()}, [2]int64{m.start, m.end})
+	for report := range strings.Lines(m.takeReports()) {
+		if !strings.HasPrefix(report, "rebuilding the indexes") {
+			t.Fatalf("unexpected report: %s", report)
+		}
+	}
+	random := drawRandom(t)
+	for _, p := range m.probes {
+		if random.IntN(2) == 0 {
+			p.check(t, m, random, false)
+		}
+	}
+	if random.IntN(3) == 0 {
+		m.checkTimes(t, random, 4)
+	}
+}
+
+func (m *model) checkEverything(t *rapid.T) {
+	random := drawRandom(t)
+	for _, format := range slices.Sorted(maps.Keys(modelFormats)) {
+		from := m.start + random.Int64N(m.end-m.start+1)
+		m.probe(t, modelRange{format, from, from + random.Int64N(m.end-from+1)})
+		m.probe(t, modelRange{format, m.start, NoEnd})
+	}
+	for _, p := range m.probes {
+		p.check(t, m, random, true)
+	}
+	m.dropProbes(0)
+	m.checkTimes(t, random, 30)
+	for _, outside := range []int64{m.start - 1, m.end + 1} {
+		_, err := m.p.NewReader(outside, NoEnd)
+		wantError(t, err, syscall.ERANGE)
+	}
+	stats, err := m.p.Stats(t.Context())
+	must(t, err)
+	must(t, errors.Join(stats.Damage, stats.Failure))
+	wantEqual(t, "segments", stats.Segments, len(m.bases()))
+}
+
+func (m *model) checkTimes(t *rapid.T, random *rand.Rand, count int) {
+	for range count {
+		timestamp := m.clock.Now().UnixMilli()
+		if len(m.log) > 0 {
+			timestamp = max(0, m.log[random.IntN(len(m.log))].Timestamp+random.Int64N(3)-1)
+		}
+		got, err := m.p.OffsetAt(t.Context(), timestamp)
+		must(t, err)
+		wantEqual(t, fmt.Sprintf("the offset at time %d", timestamp), got, m.offsetAt(timestamp))
+	}
+}
+
+func randomReadSize(random *rand.Rand) int { return 1 + random.IntN(1<<random.IntN(16)) }
+
+type viewProbe struct {
+	*ViewReader
+	modelRange
+	position int // where the last read ended
+}
+
+func (p *viewProbe) check(t *rapid.T, m *model, random *rand.Rand, all bool) {
+	want := m.render(p.modelRange.format, p.from, p.to)
+	for range random.IntN(5) {
+		if random.IntN(2) == 0 {
+			p.position = random.IntN(len(want) + 2)
+		}
+		p.read(t, want, randomReadSize(random))
+	}
+	if all {
+		p.position = 0
+		p.read(t, want, len(want)+1)
+	}
+	size, err := p.view.Size(t.Context())
+	must(t, err)
+	wantEqual(t, fmt.Sprintf("the size of %v", p.modelRange), size, int64(len(want)))
+}
+
+func (p *viewProbe) read(t *rapid.T, whole []byte, size int) {
+	what := fmt.Sprintf("%d bytes at %d of %v", size, p.position, p.modelRange)
+	want := whole[min(p.position, len(whole)):min(p.position+size, len(whole))]
+	buf := make([]byte, size)
+	n, err := p.ReadAt(t.Context(), buf, int64(p.position))
+	if len(want) < size {
+		wantError(t, err, io.EOF)
+	} else {
+		must(t, err)
+	}
+	wantEqual(t, what, string(buf[:n]), string(want))
+	p.position += n
+}
+
+type readerProbe struct {
+	*Reader
+	rest modelRange
+}
+
+func (p *readerProbe) check(t *rapid.T, m *model, random *rand.Rand, all bool) {
+	want := m.between(p.rest.from, p.rest.to)
+	if all = all || random.IntN(2) == 0; !all {
+		want = want[:random.IntN(len(want)+1)]
+	}
+	for i := range want {
+		got, err := p.Next(t.Context())
+		must(t, err)
+		wantEqual(t, "the next record", spell(got), spell(&want[i]))
+		p.rest.from = got.Offset + 1
+	}
+	if all {
+		_, err := p.Next(t.Context())
+		wantError(t, err, io.EOF)
+		wantEqual(t, "the offset to go on from", p.Offset(), min(p.rest.to, m.end))
+	}
+}
+
+type streamProbe struct {
+	*Stream
+	modelRange
+	position int
+}
+
+func (p *streamProbe) check(t *rapid.T, m *model, random *rand.Rand, all bool) {
+	whole := m.render(p.modelRange.format, p.from, p.to)
+	for all || random.IntN(4) > 0 {
+		buf := make([]byte, randomReadSize(random))
+		want := whole[p.position:min(p.position+len(buf), len(whole))]
+		n, err := p.Read(t.Context(), buf)
+		if len(want) == 0 && p.to <= m.end {
+			wantError(t, err, io.EOF)
+		} else {
+			must(t, err)
+		}
+		wantEqual(t, fmt.Sprintf("the stream of %v at %d", p.modelRange, p.position), string(buf[:n]), string(want))
+		if p.position += n; n == 0 {
+			return
+		}
+	}
+}

@@ -1,0 +1,260 @@
+package engine
+
+import (
+	"flag"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+)
+
+// TestModel does random things to a partition and to a plain slice, and compares
+// every way of reading them. To search further:
+//
+//	go test ./engine -run Model -rapid.seed=7 -rapid.checks=5000
+func TestModel(t *testing.T) {
+	if flag.Lookup("rapid.seed").Value.String() == "0" {
+		must(t, flag.Set("rapid.seed", "1"))
+	}
+	root := t.TempDir()
+	rapid.Check(t, func(t *rapid.T) {
+		dir, err := os.MkdirTemp(root, "")
+		must(t, err)
+		t.Cleanup(func() { _ = os.RemoveAll(dir) })
+		settings := config{"retention.ms": "-1"}
+		for _, key := range slices.Sorted(maps.Keys(modelSettings)) {
+			settings[key] = rapid.SampledFrom(modelSettings[key]).Draw(t, key)
+		}
+		m := &model{rig: newRigIn(t, dir, settings)}
+		t.Repeat(map[string]func(*rapid.T){
+			"append":        m.appendRecords,
+			"append singly": m.appendSingly,
+			"append lines":  m.appendLines,
+			"roll":          func(t *rapid.T) { must(t, m.p.Roll()) },
+			"sync":          func(t *rapid.T) { must(t, m.p.Sync()) },
+			"configure":     m.configure,
+			"pass time":     m.passTime,
+			"restart":       m.restart,
+			"open":          m.openProbes,
+			"":              m.check,
+		})
+		m.checkEverything(t)
+	})
+}
+
+// modelSettings has the values that each setting is tried with. "" is the default.
+var modelSettings = map[string][]string{
+	"segment.bytes":        {"1024", "5000", "65536", ""},
+	"segment.ms":           {"", "20000"},
+	"segment.index.bytes":  {"", "24", "120"},
+	"index.interval.bytes": {"0", "200", "", "1000000"},
+	"flush.ms":             {"", "0", "1h"},
+	"flush.messages":       {"", "7"},
+}
+
+// modelFormats renders each format independently of the product.
+var modelFormats = map[string]func(dst []byte, r *Record) []byte{
+	"text": func(dst []byte, r *Record) []byte { return append(append(dst, r.Value...), '\n') },
+}
+
+// model is what the partition should hold. Nothing assumes that the offsets in
+// log start at zero or have no gaps.
+type model struct {
+	*rig
+	log        []Record
+	start, end int64
+	// appendTime is that of the last append, and lastStamp the last one given to a record.
+	appendTime, lastStamp int64
+	// stampUnsure means that a recovery may have taken a writer's timestamp for its own.
+	stampUnsure bool
+	latestTime  int64 // of any append or record
+	probes      []probe
+}
+
+func (m *model) between(from, to int64) []Record {
+	find := func(offset int64) int {
+		i, _ := slices.BinarySearchFunc(m.log, offset, func(r Record, offset int64) int { return int(min(r.Offset-offset, 1)) })
+		return i
+	}
+	return m.log[find(from):find(to)]
+}
+
+func (m *model) render(format string, from, to int64) []byte {
+	var text []byte
+	records := m.between(from, to)
+	for i := range records {
+		text = modelFormats[format](text, &records[i])
+	}
+	return text
+}
+
+func (m *model) offsetAt(timestamp int64) int64 {
+	for _, r := range m.log {
+		if r.Timestamp >= timestamp {
+			return r.Offset
+		}
+	}
+	return m.end
+}
+
+// stored notes records that the partition has just taken in one call.
+func (m *model) stored(t *rapid.T, records []Record) {
+	m.appendTime = max(m.appendTime, m.clock.Now().UnixMilli())
+	m.latestTime = max(m.latestTime, m.appendTime)
+	for _, r := range records {
+		if !r.Stamped {
+			r.Timestamp = m.stamp(t)
+		}
+		r.Offset, m.latestTime = m.end, max(m.latestTime, r.Timestamp)
+		m.log = append(m.log, r)
+		m.end++
+	}
+}
+
+// stamp returns the time of the append that stored the record at m.end.
+func (m *model) stamp(t *rapid.T) int64 {
+	if m.stampUnsure {
+		got, err := m.records(m.end, m.end+1)
+		must(t, err)
+		wantEqual(t, "records just appended", len(got), 1)
+		if got[0].Timestamp < m.appendTime {
+			t.Fatalf("the time of append went back from %d to %d", m.appendTime, got[0].Timestamp)
+		}
+		if got[0].Timestamp > m.latestTime {
+			t.Fatalf("the time of append, %d, is later than any the partition has seen", got[0].Timestamp)
+		}
+		m.appendTime, m.stampUnsure = got[0].Timestamp, false
+	}
+	m.lastStamp = m.appendTime
+	return m.lastStamp
+}
+
+// drawRandom stands in for thousands of draws, which would be slow to make and to shrink.
+func drawRandom(t *rapid.T) *rand.Rand {
+	return rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0))
+}
+
+func randomText(random *rand.Rand, longest int) []byte {
+	text := make([]byte, random.IntN(longest+1))
+	next := byte(random.Uint32())
+	for i := range text {
+		if next += 7; next != '\n' {
+			text[i] = next
+		}
+	}
+	return text
+}
+
+func randomField(random *rand.Rand, longest int) []byte {
+	switch random.IntN(8) {
+	case 0:
+		return nil
+	case 1:
+		return append(randomText(random, longest), '\n')
+	}
+	return randomText(random, longest)
+}
+
+func (m *model) drawRecords(t *rapid.T) []Record {
+	shape := rapid.SampledFrom([]struct{ most, longest int }{{3, 3}, {30, 40}, {30, 600}, {2, 20000}}).Draw(t, "shape")
+	records := make([]Record, rapid.IntRange(1, shape.most).Draw(t, "count"))
+	skew := rapid.SampledFrom([]int64{0, 5, 30000}).Draw(t, "skew")
+	random := drawRandom(t)
+	for i := range records {
+		r := &records[i]
+		r.Key, r.Value = randomField(random, 5), randomField(random, shape.longest)
+		for range random.IntN(5) - 2 {
+			r.Headers = append(r.Headers, Header{Key: randomText(random, 4), Value: randomField(random, 4)})
+		}
+		if r.Stamped = skew > 0 && random.IntN(8) > 0; r.Stamped {
+			r.Timestamp = m.clock.Now().UnixMilli() + random.Int64N(2*skew) - skew
+			if random.IntN(30) == 0 {
+				r.Timestamp = -random.Int64N(2) // none, or the epoch itself
+			}
+		}
+	}
+	return records
+}
+
+func (m *model) appendAll(t *rapid.T, records ...Record) {
+	n, err := m.p.Append(records...)
+	must(t, err)
+	wantEqual(t, "records stored", n, len(records))
+	m.stored(t, records)
+}
+
+func (m *model) appendRecords(t *rapid.T) { m.appendAll(t, m.drawRecords(t)...) }
+
+func (m *model) appendSingly(t *rapid.T) {
+	for _, r := range m.drawRecords(t) {
+		m.appendAll(t, r)
+		m.clock.Advance(time.Millisecond)
+	}
+}
+
+func (m *model) appendLines(t *rapid.T) {
+	records := make([]Record, rapid.IntRange(1, 200).Draw(t, "count"))
+	random := drawRandom(t)
+	var lines []byte
+	for i := range records {
+		records[i].Value = randomText(random, 100)
+		lines = append(append(lines, records[i].Value...), '\n')
+	}
+	size, count, err := m.p.AppendLines(append(lines, randomText(random, 2)...))
+	must(t, err)
+	wantEqual(t, "bytes and records stored", [2]int{size, count}, [2]int{len(lines), len(records)})
+	m.stored(t, records)
+}
+
+func (m *model) configure(t *rapid.T) {
+	key := rapid.SampledFrom(slices.Sorted(maps.Keys(modelSettings))).Draw(t, "key")
+	must(t, m.topic.Configure(config{key: rapid.SampledFrom(modelSettings[key]).Draw(t, "value")}))
+}
+
+func (m *model) passTime(t *rapid.T) {
+	d := time.Duration(rapid.SampledFrom([]int{1000, 3, 25000, -4000}).Draw(t, "ms")) * time.Millisecond
+	if d < 0 {
+		m.clock.Step(d)
+	} else {
+		m.clock.Advance(d)
+	}
+}
+
+func (m *model) restart(t *rapid.T) {
+	m.dropProbes(0)
+	settings := m.topic.Config()
+	if rapid.Bool().Draw(t, "crash") {
+		m.kill()
+		m.appendTime, m.stampUnsure = m.lastStamp, true
+	} else {
+		m.stop()
+	}
+
+	if rapid.Bool().Draw(t, "spoil indexes") {
+		m.spoilDerivedFiles(drawRandom(t))
+		m.stampUnsure = true
+	}
+	m.rig.start()
+	if !maps.Equal(m.topic.Config(), settings) {
+		t.Fatalf("the settings went from %v to %v", settings, m.topic.Config())
+	}
+}
+
+func (m *model) spoilDerivedFiles(random *rand.Rand) {
+	for _, suffix := range []string{offsetsSuffix, timesSuffix, gapsSuffix, positionSuffix, summarySuffix} {
+		for _, path := range m.files(suffix) {
+			switch random.IntN(8) {
+			case 0, 1:
+				must(m.t, os.Remove(path))
+			case 2:
+				m.editFile(path, func(b []byte) []byte { return b[:len(b)/2] })
+			case 3:
+				m.editFile(path, func(b []byte) []byte { return make([]byte, len(b)) })
+			}
+		}
+	}
+}
