@@ -115,3 +115,13 @@ func TestRefusalKeepsTheRecordsBeforeIt(t *testing.T) {
 		})
 	}
 }
+
+func TestRollByAgeAfterARecordWithNoTimestamp(t *testing.T) {
+	r := newRig(t, config{"segment.ms": "1m"})
+	_, err := r.p.Append(Record{Timestamp: record.NoTimestamp})
+	must(t, err)
+	r.fill(1)
+	r.clock.Advance(time.Hour)
+	r.fill(1)
+	wantSlice(t, "segments", r.bases(), []int64{0, 2})
+}

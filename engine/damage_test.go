@@ -66,3 +66,29 @@ func (r *rig) wantDamageOnlyAt(bad, end int64) {
 	must(t, err)
 	wantError(t, stats.Damage, syscall.EIO)
 }
+
+func TestMissingSegmentIsDamageUntilItIsPutBack(t *testing.T) {
+	r := newRig(t, config{"segment.bytes": "1024"})
+	r.fill(25)
+	r.stop()
+	path := r.segmentFile(10, logSuffix)
+	must(t, os.Rename(path, path+".away"))
+	r.start()
+	r.wantReport("offsets 10 to 19 are unreadable")
+	for range 2 {
+		for _, from := range []int64{0, 10, 12} {
+			_, err := r.records(from, NoEnd)
+			wantError(t, err, syscall.EIO)
+			_, err = r.text(from, NoEnd)
+			wantError(t, err, syscall.EIO)
+		}
+		r.wantText(0, 10, numbered(0, 10))
+		r.wantText(20, NoEnd, numbered(20, 25))
+		r.stop()
+		r.start()
+	}
+	r.stop()
+	must(t, os.Rename(path+".away", path))
+	r.start()
+	r.wantText(0, NoEnd, numbered(0, 25))
+}

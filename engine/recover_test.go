@@ -87,3 +87,20 @@ func TestCrashRecoveryEndsAtTheFirstLoss(t *testing.T) {
 	r.fill(20)
 	r.wantText(0, NoEnd, numbered(0, 34))
 }
+
+func TestTimeOfAppendHoldsAfterACrashAndAClockStep(t *testing.T) {
+	r := newRig(t, nil)
+	r.fill(1)
+	_, err := r.p.Append(Record{Timestamp: testEpoch.Add(time.Hour).UnixMilli()})
+	must(t, err)
+	r.kill()
+	must(t, os.Chtimes(r.segmentFile(0, logSuffix), testEpoch, testEpoch))
+	r.clock.Step(-time.Minute)
+	r.start()
+	r.fill(1)
+	records, err := r.records(0, NoEnd)
+	must(t, err)
+	if later := records[2].Timestamp - records[0].Timestamp; later < 0 || later > 1000 {
+		t.Errorf("the append after the crash is dated %d ms after the one before it", later)
+	}
+}

@@ -104,7 +104,7 @@ func (s *segment) modTime() time.Time {
 // exactly as Kafka does. The caller holds busy and mu.
 func (s *segment) index(b record.Batch, interval int64) {
 	sum, at, last := &s.sum, s.sum.End, b.LastOffset()
-	if at.Position == 0 {
+	if sum.FirstTime < 0 {
 		sum.FirstTime = b.MaxTimestamp()
 	}
 	if timestamp := b.MaxTimestamp(); timestamp > sum.MaxTime {

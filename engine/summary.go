@@ -20,7 +20,7 @@ type summary struct {
 	Base    int64 `json:"base"`
 	End     place `json:"end"`
 
-	// FirstTime is the largest timestamp of the first batch.
+	// FirstTime is the largest timestamp of the first batch that has one.
 	FirstTime     int64 `json:"first_time"`
 	MaxTime       int64 `json:"max_time"`
 	MaxTimeOffset int64 `json:"max_time_offset"`
