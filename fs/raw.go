@@ -40,19 +40,22 @@ func (s *Server) status(pid uint32, path string, err error) fuse.Status {
 
 func (r *raw) Lookup(cancel <-chan struct{}, h *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
 	dir := r.inodes.get(h.NodeId)
-	if _, err := r.lookup(cancel, dir, name, out); err != nil {
+	if _, err := r.lookup(cancel, h.Pid, dir, name, out); err != nil {
 		return r.status(h.Pid, dir.childPath(name), err)
 	}
 	return fuse.OK
 }
 
-func (s *Server) lookup(req request, dir *inode, name string, out *fuse.EntryOut) (*inode, error) {
+func (s *Server) lookup(req request, thread uint32, dir *inode, name string, out *fuse.EntryOut) (*inode, error) {
 	s.closings.await(dir, name, nil)
 	n := s.inodes.childNode(dir, name)
 	err := req.patiently(func(ctx context.Context) error {
 		found, err := dir.node.(directory).lookup(ctx, name, n)
 		if err != nil {
 			return err
+		}
+		if view, ok := found.(*viewFile); ok {
+			found = view.forThread(thread)
 		}
 		n = found
 		return fillSize(ctx, n, &out.Attr)
@@ -144,7 +147,7 @@ func (r *raw) Mkdir(cancel <-chan struct{}, in *fuse.MkdirIn, name string, out *
 	}
 	err := p.mkdir(name)
 	if err == nil {
-		_, err = r.lookup(cancel, dir, name, out)
+		_, err = r.lookup(cancel, in.Pid, dir, name, out)
 	}
 	return r.status(in.Pid, dir.childPath(name), err)
 }

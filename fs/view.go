@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -20,6 +21,10 @@ type viewFile struct {
 	view     *engine.View
 	format   string
 	writable bool
+
+	// An @ file's node serves one thread and one open; see forThread.
+	thread        uint32
+	opened, spent atomic.Bool
 }
 
 var _ interface {
@@ -30,18 +35,23 @@ var _ interface {
 func lookupView(ctx context.Context, p *engine.Partition, n name.Name, from, to int64, old node) (node, error) {
 	f := &viewFile{p: p, format: n.Format, writable: n.Log}
 	if same, ok := old.(*viewFile); ok && same.p == p && same.view.Shows(from, to) {
-		if same.writable {
-			return same, nil
-		}
-		// An @ file may be in the page cache, whose last page is padded with NUL
-		// bytes. Another process's stat would raise the size a moment before the
-		// kernel drops that page, so no two look-ups share a node.
-		f.view = same.view
-		return f, nil
+		return same, nil
 	}
 	var err error
 	f.view, err = p.View(ctx, n.Format, from, to)
 	return f, err
+}
+
+// forThread keeps users of an @ file from sharing a node. Its last page in the
+// page cache is padded with NUL bytes, and a stat raises the size a moment before
+// the kernel drops that page, which another's sendfile would then deliver.
+// A thread does keep its own node: replacing it marks the open file "(deleted)"
+// in /proc, and uutils tail finds its standard input by that name.
+func (f *viewFile) forThread(thread uint32) node {
+	if f.writable || f.thread == thread && thread != 0 && !f.spent.Load() {
+		return f
+	}
+	return &viewFile{p: f.p, view: f.view, format: f.format, thread: thread}
 }
 
 func (f *viewFile) mode() uint32 {
@@ -61,6 +71,10 @@ func (f *viewFile) sync() error { return f.p.Sync() }
 func (f *viewFile) open(flags openFlags) (handle, error) {
 	if flags.has(syscall.O_TRUNC) || flags.writes() && !flags.has(syscall.O_APPEND) {
 		return nil, errAppendOnly
+	}
+	// Only once, since opening /dev/fd/N comes back to the same node.
+	if !f.writable && f.opened.Swap(true) && !f.spent.Swap(true) {
+		return nil, errLookAgain
 	}
 	var reading *viewHandle
 	if flags.reads() {
@@ -88,12 +102,16 @@ type viewHandle struct {
 
 func (h *viewHandle) release() error {
 	h.reader.Close()
+	h.file.opened.Store(false)
 	return nil
 }
 
 func (h *viewHandle) read(r readRequest) (fuse.ReadResult, error) {
-	if r.cached && h.file.writable {
-		return nil, errUncached
+	if r.cached {
+		if h.file.writable {
+			return nil, errUncached
+		}
+		h.file.spent.Store(true)
 	}
 	var n int
 	err := r.ctx.patiently(func(ctx context.Context) (err error) {
