@@ -130,6 +130,9 @@ func (p *Partition) number(buf []byte, batches []record.Built) {
 // write stores numbered batches with one write for each segment that they
 // reach, and returns how many it stored.
 func (p *Partition) write(buf []byte, batches []record.Built, set *settings.Settings, now time.Time) (int, error) {
+	if err := p.store.reserve.require(); err != nil {
+		return 0, err
+	}
 	stored := 0
 	for stored < len(batches) {
 		seg := p.active()

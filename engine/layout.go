@@ -18,6 +18,7 @@ const (
 	versionFile  = "topicfs.version"
 	defaultsFile = "topicfs.defaults"
 	scratchFile  = "topicfs.tmp"
+	reserveFile  = "topicfs.reserve"
 	topicSuffix  = ".topic"
 	// removedDir is in Kafka's pattern for a partition that awaits deletion.
 	removedDir = "topicfs-0.removed-delete"

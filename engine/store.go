@@ -52,6 +52,7 @@ type Store struct {
 	report   func(path string, err error)
 	logger   *slog.Logger
 	lock     io.Closer
+	reserve  reserve
 	defaults map[string]string
 
 	files, mappings *pool.Pool
@@ -75,6 +76,7 @@ func Open(dir string, opts Options) (*Store, error) {
 	if err := s.loadTopics(); err != nil {
 		return nil, errors.Join(err, s.unlock())
 	}
+	_ = s.reserve.require() // a full disk stops only appends
 	return s, nil
 }
 
@@ -93,6 +95,8 @@ func newStore(dir string, opts Options) *Store {
 	if s.report == nil {
 		s.report = func(path string, err error) { s.logger.Warn(err.Error(), "path", path) }
 	}
+	s.reserve.fs, s.reserve.path = s.fs, s.path(reserveFile)
+	s.reserve.short.Store(true)
 	return s
 }
 
@@ -202,7 +206,9 @@ func (s *Store) save(name string, v any) error {
 
 // replace durably gives a file new content. Callers take turns in each directory.
 func (s *Store) replace(dir, name string, data []byte) error {
-	return vfs.Replace(s.fs, filepath.Join(dir, name), filepath.Join(dir, scratchFile), data)
+	return s.reserve.spend(func() error {
+		return vfs.Replace(s.fs, filepath.Join(dir, name), filepath.Join(dir, scratchFile), data)
+	})
 }
 
 func (s *Store) eachLoadedPartition(f func(*Partition) error) error {
