@@ -92,3 +92,16 @@ func TestMissingSegmentIsDamageUntilItIsPutBack(t *testing.T) {
 	r.start()
 	r.wantText(0, NoEnd, numbered(0, 25))
 }
+
+func TestMissingSegmentIsDamageWithoutASummary(t *testing.T) {
+	r := newRig(t, config{"segment.bytes": "1024"})
+	r.fill(25)
+	r.stop()
+	must(t, os.Remove(r.segmentFile(10, logSuffix)))
+	must(t, os.Remove(r.segmentFile(0, summarySuffix)))
+	r.start()
+	_, err := r.text(0, NoEnd)
+	wantError(t, err, syscall.EIO)
+	r.wantReport("offsets 10 to 19 are unreadable")
+	r.wantText(20, NoEnd, numbered(20, 25))
+}

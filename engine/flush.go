@@ -37,6 +37,12 @@ func (f *flusher) noteUnsaved(s *segment) {
 	f.unsaved[s] = true
 }
 
+func (f *flusher) hasUnsaved() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return len(f.unsaved) > 0
+}
+
 func (f *flusher) takeUnsaved() []*segment {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -141,6 +147,9 @@ func (p *Partition) Sync() error {
 		return err
 	}
 	if p.state.Synced != before {
+		if p.flusher.hasUnsaved() {
+			p.flushWithin(saveDelayMs)
+		}
 		// A lost update only makes recovery check more, so it is not worth a second sync.
 		if err := p.writeState(p.state, false); err != nil {
 			p.report(fmt.Errorf("the recovery point could not be saved; no record is at risk: %w", err))

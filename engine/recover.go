@@ -128,9 +128,8 @@ func (p *Partition) recover(ctx context.Context, synced int64, known bool) error
 			seg.end = place{max(seg.end.Position, seg.sum.End.Position), ceiling}
 			if seg.sum.End.Offset > ceiling {
 				seg.sum = emptySummary(seg.base)
-			} else if seg.sum.End.Position == seg.end.Position && seg.sum.End.Offset < ceiling && !p.sparse.Load() {
-				seg.end.Position++ // the next segment is missing, and reads as a lost byte of this one
-				p.report(fmt.Errorf("offsets %d to %d are unreadable, because %s is missing", seg.sum.End.Offset, ceiling-1, p.path(segmentName(seg.sum.End.Offset)+logSuffix)))
+			} else {
+				seg.noteMissingTail()
 			}
 			continue
 		}
@@ -175,6 +174,7 @@ func (s *segment) recover(ctx context.Context, synced, ceiling int64, known bool
 		return nil, err
 	}
 	s.end = s.sum.End
+	s.prepared.Store(true)
 	// Unsynced records may bear later times than the state does. Those far past
 	// the file's own time came from their writer, and count only up to it.
 	s.p.lastStamp.Store(max(s.p.lastStamp.Load(), min(s.sum.MaxTime, s.modified.Add(time.Second).UnixMilli())))

@@ -104,3 +104,14 @@ func TestTimeOfAppendHoldsAfterACrashAndAClockStep(t *testing.T) {
 		t.Errorf("the append after the crash is dated %d ms after the one before it", later)
 	}
 }
+
+func TestRecoverySkipsWhatWasSyncedByHand(t *testing.T) {
+	r := newRig(t, config{"flush.ms": "1h"})
+	r.fill(3 * checkpointBytes / 100)
+	must(t, r.p.Sync())
+	r.clock.Advance(saveDelayMs * time.Millisecond)
+	r.kill()
+	r.fs.logs()
+	r.start()
+	wantEqual(t, "bytes of log read", r.fs.logs().bytesRead, 0)
+}

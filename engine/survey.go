@@ -42,8 +42,33 @@ func (s *segment) prepareLocked(ctx context.Context) error {
 	}
 	end := s.limit()
 	// Bytes after the last offset that the segment can hold are no records.
-	_, err := s.survey(ctx, end.Offset, func(d *damage) bool { return d.from.Offset >= end.Offset })
-	return err
+	isTail := func(d *damage) bool { return d.from.Offset >= end.Offset }
+	for {
+		if _, err := s.survey(ctx, end.Offset, isTail); err != nil {
+			return err
+		}
+		if !s.noteMissingTail() {
+			s.prepared.Store(true)
+			return nil
+		}
+	}
+}
+
+// noteMissingTail makes records that are gone without a trace, with a lost file
+// or a cut between batches, read as damage: as one lost byte at the log's end.
+func (s *segment) noteMissingTail() bool {
+	s.mu.Lock()
+	have, want := s.sum.End, s.end
+	missing := have.Position == want.Position && have.Offset < want.Offset && !s.p.sparse.Load()
+	if missing {
+		s.end.Position++
+	}
+	s.mu.Unlock()
+	if missing {
+		s.p.report(fmt.Errorf("offsets %d to %d are unreadable, because %s is missing, or the segment before it was cut short",
+			have.Offset, want.Offset-1, s.p.path(segmentName(have.Offset)+logSuffix)))
+	}
+	return missing
 }
 
 // survey indexes the log from where the summary ends. Offsets must be below
@@ -81,9 +106,10 @@ func (s *segment) survey(ctx context.Context, ceiling int64, isTail func(*damage
 			s.p.report(s.p.noteDamage(d))
 		}
 	}
-	s.prepared.Store(true)
 	if s.sum.End != from {
-		s.closeTimeIndex()
+		s.mu.Lock()
+		s.indexTime()
+		s.mu.Unlock()
 		s.flushIndexes()
 		s.p.saveSoon(s)
 	}
