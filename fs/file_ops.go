@@ -22,6 +22,7 @@ type openFile struct {
 
 	mu       sync.Mutex
 	released bool
+	writer   uint64 // the descriptor table that the last write came from
 	reported string // the last error that went to .errors
 }
 
@@ -130,6 +131,7 @@ func (r *raw) Writev(_ <-chan struct{}, in *fuse.WriteIn, data [][]byte) (uint32
 	if !ok || f.released {
 		return 0, fuse.EBADF
 	}
+	f.writer = in.LockOwner
 	p := data[0]
 	if len(data) > 1 {
 		p = bytes.Join(data, nil)
@@ -154,8 +156,11 @@ func (r *raw) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	unfinished, err := h.flush()
-	if f.flushed.Store(true); unfinished {
-		r.closings.add(f)
+	// While the writer has not closed, a close by a forked child cannot be the last.
+	if in.LockOwner == f.writer || f.flushed.Load() {
+		if f.flushed.Store(true); unfinished {
+			r.closings.add(f)
+		}
 	}
 	return r.fileStatus(in.Pid, f, err)
 }
