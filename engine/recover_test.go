@@ -111,7 +111,6 @@ func TestRecoverySkipsWhatWasSyncedByHand(t *testing.T) {
 	must(t, r.p.Sync())
 	r.clock.Advance(saveDelayMs * time.Millisecond)
 	r.kill()
-	r.fs.logs()
 	r.start()
-	wantEqual(t, "bytes of log read", r.fs.logs().bytesRead, 0)
+	wantEqual(t, "bytes of log read", r.disk.logs().bytesRead, 0)
 }
