@@ -19,17 +19,18 @@ import (
 )
 
 const (
-	atLength       = 8
-	atLeaderEpoch  = 12
-	atMagic        = 16
-	atChecksum     = 17
-	atAttributes   = 21
-	atLastDelta    = 23
-	atBaseTime     = 27
-	atMaxTime      = 35
-	atProducerID   = 43
-	atCount        = 57
-	lengthExcludes = 12
+	atLength        = 8
+	atLeaderEpoch   = 12
+	atMagic         = 16
+	atChecksum      = 17
+	atAttributes    = 21
+	atLastDelta     = 23
+	atBaseTime      = 27
+	atMaxTime       = 35
+	atProducerID    = 43
+	atProducerEpoch = 51
+	atCount         = 57
+	lengthExcludes  = 12
 
 	// PrefixSize is how much of a batch Size needs.
 	PrefixSize = 17
@@ -40,7 +41,10 @@ const (
 	// NoTimestamp is the timestamp of a record that has none.
 	NoTimestamp = -1
 
+	codecBits         = 0x07
 	flagLogAppendTime = 0x08
+	flagTransactional = 0x10
+	flagControl       = 0x20
 )
 
 var (
@@ -64,8 +68,16 @@ func Size(prefix []byte) (int, error) {
 
 // Plausible reports whether a batch could start with prefix.
 func Plausible(prefix []byte) bool {
-	size := claimedSize(prefix)
-	return prefix[atMagic] == 2 && size >= HeaderSize && size <= MaxSize
+	size, magic := claimedSize(prefix), int64(prefix[atMagic])
+	return size <= MaxSize && (magic == 2 && size >= HeaderSize || magic < 2 && size >= minLegacySize+8*magic)
+}
+
+// Split returns the batch that data starts with, if all of it is there.
+func Split(data []byte) (Batch, bool) {
+	if len(data) < PrefixSize || !Plausible(data) || claimedSize(data) > int64(len(data)) {
+		return nil, false
+	}
+	return data[:claimedSize(data)], true
 }
 
 func claimedSize(prefix []byte) int64 {
@@ -88,6 +100,9 @@ const ChecksumPrefixSize = atAttributes
 
 // NewChecksum starts the checksum of the batch that starts with prefix.
 func NewChecksum(prefix []byte) Checksum {
+	if prefix[atMagic] < 2 {
+		return Checksum{From: atMagic, table: crc32.IEEETable, want: be.Uint32(prefix[atLegacyChecksum:])}
+	}
 	return Checksum{From: atAttributes, table: castagnoli, want: be.Uint32(prefix[atChecksum:])}
 }
 
@@ -106,17 +121,51 @@ func (b Batch) Check() error {
 	return nil
 }
 
-func (b Batch) attributes() uint16 { return be.Uint16(b[atAttributes:]) }
-func (b Batch) lastDelta() int64   { return int64(int32(be.Uint32(b[atLastDelta:]))) }
+// Magic is the version of the batch's format.
+func (b Batch) Magic() byte { return b[atMagic] }
+
+func (b Batch) attributes() uint16 {
+	if b.Magic() < 2 {
+		return uint16(b[atLegacyAttributes])
+	}
+	return be.Uint16(b[atAttributes:])
+}
+
+// lastDelta is 0 in the old formats, whose offset field is the last offset.
+func (b Batch) lastDelta() int64 {
+	if b.Magic() < 2 {
+		return 0
+	}
+	return int64(int32(be.Uint32(b[atLastDelta:])))
+}
+
+// Codec is how the batch is compressed.
+func (b Batch) Codec() Codec { return Codec(b.attributes() & codecBits) }
+
+// Count is how many records a v2 batch says it has.
+func (b Batch) Count() int32 { return int32(be.Uint32(b[atCount:])) }
 
 // FirstOffset is the lowest offset that the batch covers.
-func (b Batch) FirstOffset() int64 { return StoredOffset(b) }
+func (b Batch) FirstOffset() int64 {
+	if b.Magic() < 2 && b.Codec() != None {
+		return b.firstWrappedOffset()
+	}
+	return StoredOffset(b)
+}
 
 // LastOffset is the highest offset that the batch covers.
 func (b Batch) LastOffset() int64 { return StoredOffset(b) + b.lastDelta() }
 
 // MaxTimestamp is the largest timestamp of the batch's records.
-func (b Batch) MaxTimestamp() int64 { return int64(be.Uint64(b[atMaxTime:])) }
+func (b Batch) MaxTimestamp() int64 {
+	switch b.Magic() {
+	case 0:
+		return NoTimestamp
+	case 1:
+		return int64(be.Uint64(b[atLegacyTime:]))
+	}
+	return int64(be.Uint64(b[atMaxTime:]))
+}
 
 // SetLastOffset moves the batch so that it ends at offset.
 func (b Batch) SetLastOffset(offset int64) { be.PutUint64(b, uint64(offset-b.lastDelta())) }

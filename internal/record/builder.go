@@ -14,6 +14,8 @@ type Limits struct {
 	Target int
 	// Max is the size that no batch passes.
 	Max int
+	// Codec compresses each batch, after it is cut, unless that would not shrink it.
+	Codec Codec
 }
 
 // Built describes one finished batch in a Builder's buffer.
@@ -27,9 +29,10 @@ type Built struct {
 // Builder encodes records into consecutive v2 batches in one reused buffer.
 // The batches have no offsets yet.
 type Builder struct {
-	limits Limits
-	buf    []byte
-	built  []Built
+	limits  Limits
+	buf     []byte
+	built   []Built
+	scratch []byte
 
 	start             int // of the open batch, which exists while tally has records
 	tally             Tally
@@ -39,7 +42,7 @@ type Builder struct {
 // Reset empties the builder and keeps its memory.
 func (b *Builder) Reset(limits Limits) {
 	limits.Target = min(limits.Target, limits.Max)
-	*b = Builder{limits: limits, buf: b.buf[:0], built: b.built[:0]}
+	*b = Builder{limits: limits, buf: b.buf[:0], built: b.built[:0], scratch: b.scratch}
 }
 
 // Add encodes r with the given timestamp.
@@ -126,7 +129,7 @@ func (b *Builder) end() {
 	if b.tally.Records == 0 {
 		return
 	}
-	batch := Batch(b.buf[b.start:])
+	batch := b.compress(b.limits.Codec)
 	be.PutUint32(batch[atLastDelta:], uint32(b.tally.Records-1))
 	be.PutUint64(batch[atBaseTime:], uint64(b.baseTime))
 	be.PutUint64(batch[atMaxTime:], uint64(b.maxTime))
@@ -134,4 +137,15 @@ func (b *Builder) end() {
 	batch.seal()
 	b.built = append(b.built, Built{Size: len(batch), Span: b.tally.Records, Tally: b.tally})
 	b.tally = Tally{}
+}
+
+// compress compresses the open batch in place if that shrinks it, and returns it.
+func (b *Builder) compress(codec Codec) Batch {
+	if records := b.buf[b.start+HeaderSize:]; codec != None {
+		if b.scratch = codec.compress(b.scratch, records); len(b.scratch) < len(records) {
+			b.buf = append(b.buf[:b.start+HeaderSize], b.scratch...)
+			b.buf[b.start+atAttributes+1] |= byte(codec)
+		}
+	}
+	return b.buf[b.start:]
 }

@@ -1,8 +1,15 @@
 package record
 
-import "errors"
+import (
+	"errors"
+	"fmt"
+	"sync"
+)
 
-var errMalformed = errors.New("a record in it is malformed")
+var (
+	errMalformed = errors.New("a record in it is malformed")
+	inflations   = sync.Pool{New: func() any { return new([usualInflated]byte) }}
+)
 
 // Decoder reads the records of one batch after another without allocating.
 // The zero value holds no records.
@@ -15,17 +22,56 @@ type Decoder struct {
 	previous               int64 // offset of the record before
 	baseTime               int64
 	appendTime             bool // every record takes baseTime
+	legacy                 bool
+	inflated               *[usualInflated]byte
 }
 
 // Reset starts on b, whose checksum the caller has verified.
 func (d *Decoder) Reset(b Batch) {
-	d.rest, d.err = b[HeaderSize:], nil
-	d.left = int32(be.Uint32(b[atCount:]))
-	d.baseOffset, d.lastOffset = StoredOffset(b), b.LastOffset()
-	d.previous = d.baseOffset - 1
-	d.baseTime = int64(be.Uint64(b[atBaseTime:]))
-	if d.appendTime = b.attributes()&flagLogAppendTime != 0; d.appendTime {
+	d.lastOffset, d.legacy, d.err = b.LastOffset(), b.Magic() < 2, nil
+	d.appendTime = b.Magic() > 0 && b.attributes()&flagLogAppendTime != 0
+	if d.appendTime {
 		d.baseTime = b.MaxTimestamp()
+	}
+	var err error
+	if d.legacy {
+		err = d.resetLegacy(b)
+	} else {
+		err = d.resetV2(b)
+	}
+	if err != nil {
+		d.fail(err)
+	}
+}
+
+func (d *Decoder) resetV2(b Batch) (err error) {
+	d.rest, d.left, d.baseOffset = b[HeaderSize:], b.Count(), StoredOffset(b)
+	d.previous = d.baseOffset - 1
+	if !d.appendTime {
+		d.baseTime = int64(be.Uint64(b[atBaseTime:]))
+	}
+	if b.Codec() != None && len(d.rest) > 0 {
+		d.rest, err = d.inflate(b, d.rest)
+	}
+	return err
+}
+
+func (d *Decoder) inflate(b Batch, compressed []byte) ([]byte, error) {
+	if d.inflated == nil {
+		d.inflated = inflations.Get().(*[usualInflated]byte)
+	}
+	plain, err := b.Codec().inflate(d.inflated[:0], compressed, b.Magic())
+	if err != nil && !errors.Is(err, ErrInflated) {
+		err = fmt.Errorf("it cannot be decompressed as %v: %s", b.Codec(), err.Error()) // not wrapped: an io.EOF here is no end of the log
+	}
+	return plain, err
+}
+
+// Release gives back the decoder's memory, which ends the life of its records.
+func (d *Decoder) Release() {
+	if d.Stop(); d.inflated != nil {
+		inflations.Put(d.inflated)
+		d.inflated = nil
 	}
 }
 
@@ -42,6 +88,9 @@ func (d *Decoder) Next(r *Record) bool {
 			return d.fail(errors.New("its record count is wrong"))
 		}
 		return false
+	}
+	if d.legacy {
+		return d.nextLegacy(r)
 	}
 	length, i := varint(d.rest, 0)
 	if i < 0 || length < 1 || length > int64(len(d.rest)-i) {

@@ -1,0 +1,213 @@
+package record
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/snappy/xerial"
+	"github.com/klauspost/compress/zstd"
+	"github.com/pierrec/lz4/v4"
+)
+
+// Codec is how a batch's records are compressed, by Kafka's numbers.
+type Codec uint8
+
+// The codecs.
+const (
+	None Codec = iota
+	Gzip
+	Snappy
+	LZ4
+	Zstd
+)
+
+var codecNames = []string{"none", "gzip", "snappy", "lz4", "zstd"}
+
+func (c Codec) String() string {
+	if c > Zstd {
+		return fmt.Sprintf("codec %d", c)
+	}
+	return codecNames[c]
+}
+
+// CodecNamed returns the codec for a compression.type. Any other name is None.
+func CodecNamed(name string) Codec { return Codec(max(0, slices.Index(codecNames, name))) }
+
+const (
+	// usualInflated is the room that a batch gets at first. A larger one is
+	// measured before it gets more, so that a bomb costs no memory.
+	usualInflated = 2 << 20
+	// maxZstdWindow is what zstd's highest level asks for.
+	maxZstdWindow = 128 << 20
+)
+
+// ErrInflated means that a batch is larger than MaxSize once decompressed.
+var ErrInflated = fmt.Errorf("it inflates to more than %d MiB", MaxSize>>20)
+
+var (
+	gzipWriters = sync.Pool{New: func() any { return gzip.NewWriter(nil) }}
+	gzipReaders = sync.Pool{New: func() any { return new(gzip.Reader) }}
+	lz4Readers  = sync.Pool{New: func() any { return lz4.NewReader(nil) }}
+	lz4Writers  = sync.Pool{New: func() any {
+		w := lz4.NewWriter(nil)
+		return must(w, w.Apply(lz4.BlockSizeOption(lz4.Block64Kb), lz4.ChecksumOption(false)))
+	}}
+	// The batch's CRC already covers the compressed bytes.
+	zstdEncoders = sync.Pool{New: func() any {
+		return must(zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false), zstd.WithWindowSize(1<<20)))
+	}}
+	zstdDecoders = sync.Pool{New: func() any { return newZstdDecoder() }}
+)
+
+func newZstdDecoder() *zstd.Decoder {
+	return must(zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderMaxWindow(maxZstdWindow)))
+}
+
+// must is for calls that fail only on wrong options, or on writing to memory.
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+// compress returns src compressed, in dst's memory if it fits.
+func (c Codec) compress(dst, src []byte) []byte {
+	switch c {
+	case Gzip:
+		return compressStream(&gzipWriters, dst, src)
+	case LZ4:
+		return compressStream(&lz4Writers, dst, src)
+	case Snappy:
+		return xerial.Encode(dst[:0], src)
+	default:
+		e := zstdEncoders.Get().(*zstd.Encoder)
+		defer zstdEncoders.Put(e)
+		return e.EncodeAll(src, dst[:0])
+	}
+}
+
+func compressStream(writers *sync.Pool, dst, src []byte) []byte {
+	w := writers.Get().(interface {
+		io.WriteCloser
+		Reset(io.Writer)
+	})
+	defer writers.Put(w)
+	out := bytes.NewBuffer(dst[:0])
+	w.Reset(out)
+	must(w.Write(src))
+	return must(out, w.Close()).Bytes()
+}
+
+// inflate returns src decompressed, in dst's memory if it fits.
+func (c Codec) inflate(dst, src []byte, magic byte) ([]byte, error) {
+	switch c {
+	case Snappy:
+		return inflateSnappy(dst, src)
+	case Gzip:
+		r := gzipReaders.Get().(*gzip.Reader)
+		defer gzipReaders.Put(r)
+		return inflateStream(dst, func() (io.Reader, error) { return r, r.Reset(bytes.NewReader(src)) })
+	case LZ4:
+		return inflateLZ4(dst, src, magic)
+	case Zstd:
+		if magic == 2 {
+			return inflateZstd(dst, src)
+		}
+	}
+	return nil, fmt.Errorf("%v is not valid in format v%d", c, magic)
+}
+
+func inflateStream(dst []byte, open func() (io.Reader, error)) ([]byte, error) {
+	r, err := open()
+	if err != nil {
+		return nil, err
+	}
+	dst = dst[:cap(dst)]
+	n := 0
+	for n < len(dst) && err == nil { // io.ReadFull cannot tell the end from a cut stream
+		var got int
+		got, err = r.Read(dst[n:])
+		n += got
+	}
+	if errors.Is(err, io.EOF) {
+		return dst[:n], nil
+	} else if err != nil {
+		return nil, err
+	}
+	rest, err := io.Copy(io.Discard, io.LimitReader(r, int64(MaxSize+1-n)))
+	if size := n + int(rest); size > MaxSize {
+		return nil, ErrInflated
+	} else if err == nil {
+		return inflateStream(make([]byte, size+1), open)
+	}
+	return nil, err
+}
+
+func inflateSnappy(dst, src []byte) ([]byte, error) {
+	for {
+		out, err := xerial.DecodeCapped(dst[:0], src)
+		if !errors.Is(err, xerial.ErrDstTooSmall) {
+			return out, err
+		}
+		// No snappy tag gives more than 64 bytes for 3, whatever a header claims.
+		if cap(dst) >= min(MaxSize, 22*len(src)) {
+			return nil, ErrInflated
+		}
+		dst = make([]byte, 0, min(MaxSize, 22*len(src)))
+	}
+}
+
+func inflateZstd(dst, src []byte) ([]byte, error) {
+	d := zstdDecoders.Get().(*zstd.Decoder)
+	out, err := d.DecodeAll(src, dst[:0])
+	zstdDecoders.Put(d)
+	if err == nil {
+		return out, nil
+	}
+	d = newZstdDecoder() // a stream's window is too large to keep in the pool
+	defer d.Close()
+	return inflateStream(dst, func() (io.Reader, error) { return d, d.Reset(bytes.NewReader(src)) })
+}
+
+// The start of an LZ4 frame: a magic number, flags, the block size, perhaps the
+// content size, and a checksum of these.
+const (
+	atLZ4Flags     = 4
+	lz4HeaderSize  = 7
+	lz4HasSize     = 0x08
+	lz4Independent = 0x20
+)
+
+func inflateLZ4(dst, src []byte, magic byte) ([]byte, error) {
+	size := lz4HeaderSize
+	if len(src) > atLZ4Flags && src[atLZ4Flags]&lz4HasSize != 0 {
+		size += 8
+	}
+	if len(src) < size {
+		return nil, io.ErrUnexpectedEOF
+	}
+	r := lz4Readers.Get().(*lz4.Reader)
+	defer lz4Readers.Put(r)
+	header := bytes.Clone(src[:size])
+	if magic == 0 {
+		header[size-1] = 0x82 // right for the flags that Kafka writes
+	}
+	// Under v0 the header's checksum is wrong by design. The library cannot be told
+	// to ignore it, so each value is offered in turn.
+	for tries := 1; ; tries++ {
+		out, err := inflateStream(dst, func() (io.Reader, error) {
+			r.Reset(io.MultiReader(bytes.NewReader(header), bytes.NewReader(src[size:])))
+			return r, nil
+		})
+		if magic != 0 || tries == 256 || !errors.Is(err, lz4.ErrInvalidHeaderChecksum) {
+			return out, err
+		}
+		header[size-1]++
+	}
+}

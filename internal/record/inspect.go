@@ -1,0 +1,63 @@
+package record
+
+import (
+	"errors"
+	"math"
+)
+
+// Contents is what decoding a whole batch shows.
+type Contents struct {
+	Built
+	MaxTimestamp int64
+	Keyless      bool // some record has no key
+}
+
+// Inspect checks a batch that comes from outside, down to each record.
+func (d *Decoder) Inspect(b Batch) (Contents, error) {
+	c := Contents{Built: Built{Size: len(b)}, MaxTimestamp: NoTimestamp}
+	if err := b.Check(); err != nil {
+		return c, err
+	}
+	var r Record
+	d.Reset(b)
+	first := d.previous + 1
+	for d.Next(&r) {
+		c.Add(&r)
+		c.MaxTimestamp, c.Keyless = max(c.MaxTimestamp, r.Timestamp), c.Keyless || r.Key == nil
+	}
+	if c.Span = d.lastOffset - first + 1; d.err == nil && (c.Span < 1 || c.Span > math.MaxInt32) {
+		return c, errors.New("its offsets run backwards or too far")
+	}
+	return c, d.err
+}
+
+// Relocatable says why Kafka could not read the batch at any offset, if so.
+func (d *Decoder) Relocatable(b Batch) error {
+	payload := []byte(b[min(HeaderSize, len(b)):])
+	if b.Magic() < 2 {
+		_, payload, _ = b.legacyFields()
+		if b.Codec() != None {
+			if d.Reset(b); d.err == nil && StoredOffset(d.rest) != 0 {
+				return errors.New("the offsets inside a v1 wrapper must count from 0")
+			}
+		}
+	}
+	if b.Codec() == LZ4 && len(payload) > atLZ4Flags && payload[atLZ4Flags]&lz4Independent == 0 {
+		return errors.New("its LZ4 blocks depend on each other, which Kafka cannot read")
+	}
+	return nil
+}
+
+// SetMaxTimestamp corrects a header that some producers fill in wrongly, as
+// Kafka's broker does. Time look-ups and retention go by it.
+func (b Batch) SetMaxTimestamp(timestamp int64) {
+	if b.Magic() == 2 {
+		be.PutUint64(b[atMaxTime:], uint64(timestamp))
+		b.seal()
+		return
+	}
+	be.PutUint64(b[atLegacyTime:], uint64(timestamp))
+	sum := NewChecksum(b)
+	sum.Add(b[sum.From:])
+	be.PutUint32(b[atLegacyChecksum:], sum.sum)
+}

@@ -1,0 +1,53 @@
+package record
+
+// A marker ends a producer's transaction. It is the one record of a control
+// batch, and its key is a version and a type, both i16.
+const (
+	markerAbort  = 0
+	markerCommit = 1
+)
+
+// Producer is who wrote a transactional batch.
+type Producer struct {
+	ID    int64
+	Epoch int16
+}
+
+// Transactional reports whether the batch is part of a transaction, or ends one.
+func (b Batch) Transactional() bool { return b.Magic() == 2 && b.attributes()&flagTransactional != 0 }
+
+// Control reports whether the batch holds Kafka's own records rather than data.
+func (b Batch) Control() bool { return b.Magic() == 2 && b.attributes()&flagControl != 0 }
+
+// Producer returns who wrote a v2 batch.
+func (b Batch) Producer() Producer {
+	return Producer{int64(be.Uint64(b[atProducerID:])), int16(be.Uint16(b[atProducerEpoch:]))}
+}
+
+// Marker reports whether a control batch ends a transaction, and how. One that
+// compaction has emptied ends nothing.
+func (b Batch) Marker() (ends, aborts bool) {
+	var d Decoder
+	defer d.Release()
+	var r Record
+	if d.Reset(b); !d.Next(&r) || len(r.Key) < 4 {
+		return false, false
+	}
+	kind := be.Uint16(r.Key[2:])
+	return kind == markerAbort || kind == markerCommit, kind == markerAbort
+}
+
+// AbortMarker returns a batch, with no offset yet, that aborts p's transaction.
+func AbortMarker(p Producer, timestamp int64) Batch {
+	var builder Builder
+	builder.Reset(Limits{Max: MaxSize})
+	// The value is a version and the coordinator's epoch.
+	must(0, builder.Add(&Record{Key: []byte{0, 0, 0, markerAbort}, Value: make([]byte, 6)}, timestamp))
+	buf, _ := builder.Finish()
+	b := Batch(buf)
+	be.PutUint16(b[atAttributes:], flagTransactional|flagControl)
+	be.PutUint64(b[atProducerID:], uint64(p.ID))
+	be.PutUint16(b[atProducerEpoch:], uint16(p.Epoch))
+	b.seal()
+	return b
+}
