@@ -14,9 +14,21 @@ import (
 	"topicfs/internal/settings"
 )
 
-// plainBatchSize weighs the cost of a batch against that of a seek, which
-// reads and checks a whole one.
-const plainBatchSize = 16 << 10
+// A batch's size weighs its fixed cost, and how well it compresses, against the
+// cost of a seek, which reads and checks a whole one.
+const (
+	plainBatchSize      = 16 << 10
+	compressedBatchSize = 160 << 10
+)
+
+func batchLimits(set *settings.Settings) record.Limits {
+	limits := record.Limits{Target: plainBatchSize, Max: int(set.MaxMessageBytes), Codec: record.CodecNamed(set.Compression)}
+	if limits.Codec != record.None {
+		limits.Target = compressedBatchSize
+	}
+	limits.Target = min(limits.Target, int(set.SegmentBytes))
+	return limits
+}
 
 var (
 	builders = sync.Pool{New: func() any { return new(record.Builder) }}
@@ -83,7 +95,7 @@ func (p *Partition) build(add func(b *record.Builder, set *settings.Settings, st
 	err = p.appendWith(func(set *settings.Settings, now time.Time) error {
 		stamp := max(p.lastStamp.Load(), now.UnixMilli())
 		p.lastStamp.Store(stamp)
-		b.Reset(record.Limits{Target: int(min(plainBatchSize, set.SegmentBytes)), Max: int(set.MaxMessageBytes)})
+		b.Reset(batchLimits(set))
 		refusal := add(b, set, stamp)
 		buf, batches := b.Finish()
 		p.number(buf, batches)
@@ -218,7 +230,12 @@ func (s *segment) append(buf []byte, batches []record.Built, set *settings.Setti
 		from := s.end
 		s.index(buf[:b.Size], set.IndexIntervalBytes)
 		s.end, s.modified = s.sum.End, now
-		s.measureAppended(from, buf[:b.Size], b.Tally)
+		if batch := record.Batch(buf[:b.Size]); batch.Transactional() {
+			track(s.p.open, batch)
+			s.p.publishFirstOpen()
+		} else if !batch.Control() {
+			s.measureAppended(from, b.Tally)
+		}
 		buf, written = buf[b.Size:], written-b.Size
 	}
 	s.p.logEnd.Store(s.end.Offset)

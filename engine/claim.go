@@ -23,32 +23,74 @@ func keepEverything() map[string]string {
 	return map[string]string{"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"}
 }
 
-// claim makes the directory this process's own, and settles the defaults.
-func (s *Store) claim(changes map[string]string) error {
-	if _, err := merged(nil, changes); err != nil {
+func (s *Store) open(opts Options) error {
+	if _, err := merged(nil, opts.Defaults); err != nil {
 		return err
 	}
-	if err := s.makeDir(s.dir); err != nil {
-		return fmt.Errorf("cannot make the data directory: %w", err)
+	if s.readOnly && (opts.Adopt || len(opts.Defaults) > 0) {
+		return fault.New(syscall.EINVAL, "a read-only store can neither be adopted nor have its defaults changed")
 	}
-	ours, err := s.checkVersion()
-	if err != nil {
-		return err
-	}
-	if !ours {
-		if err := s.checkUnused(); err != nil {
-			return err
+	if !s.readOnly {
+		if err := s.makeDir(s.dir); err != nil {
+			return fmt.Errorf("cannot make the data directory: %w", err)
 		}
 	}
+	ours, err := s.checkVersion()
+	if err == nil && !ours {
+		err = s.checkStranger(opts.Adopt)
+	}
+	if err == nil && !s.readOnly {
+		err = s.claim()
+	}
+	if err == nil {
+		err = s.settleDefaults(opts.Defaults, ours)
+	}
+	if err == nil {
+		err = s.loadTopics()
+	}
+	if err != nil || ours || s.readOnly {
+		return err
+	}
+	if s.foreign {
+		if err := s.adopt(); err != nil {
+			return fmt.Errorf("cannot adopt %s: %w", s.dir, err)
+		}
+	}
+	// The version comes last, so that an adoption cut short is simply done again.
+	return s.replace(s.dir, versionFile, []byte(formatVersion+"\n"))
+}
+
+func (s *Store) claim() (err error) {
 	if s.lock, err = s.fs.Lock(s.path(lockFile)); errors.Is(err, syscall.EBUSY) {
 		return fault.New(syscall.EBUSY, "the data directory %s is in use by another topicfs or a Kafka broker; stop that one, or choose another directory with --data", s.dir)
 	} else if err != nil {
 		return fmt.Errorf("cannot lock the data directory: %w", err)
 	}
-	if err := s.settleDefaults(changes, ours); err != nil || ours {
-		return err
+	return nil
+}
+
+func (s *Store) adopt() error {
+	// Without these, a broker that gets the directory back checks every segment.
+	for _, name := range []string{cleanShutdownFile, recoveryCheckpoint} {
+		if err := removeIfPresent(s.fs, s.path(name)); err != nil {
+			return err
+		}
 	}
-	return s.replace(s.dir, versionFile, []byte(formatVersion+"\n"))
+	for _, t := range s.Topics() {
+		if err := t.Configure(nil); err != nil {
+			return err
+		}
+		for _, number := range t.Partitions() {
+			p, err := t.Partition(context.Background(), number)
+			if err != nil {
+				return err
+			}
+			if err := errors.Join(p.abortOpenTransactions(), p.Sync()); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 func (s *Store) makeDir(dir string) error {
@@ -79,15 +121,28 @@ func (s *Store) checkVersion() (bool, error) {
 	return true, nil
 }
 
-func (s *Store) checkUnused() error {
+// checkStranger decides on a directory that topicfs has not used.
+func (s *Store) checkStranger(adopt bool) error {
 	entries, err := s.fs.ReadDir(s.dir)
 	if err != nil {
-		return err
+		return fmt.Errorf("cannot read the data directory: %w", err)
 	}
+	var other string
 	for _, e := range entries {
-		if e.IsDir() && e.Name() != "lost+found" {
-			return fault.New(syscall.EINVAL, "%s is not a topicfs data directory, and holds %q; choose an empty directory with --data", s.dir, e.Name())
+		_, _, isPartition := parsePartitionDirName(e.Name())
+		if _, suffix, _ := parseSegmentName(e.Name()); suffix == logSuffix {
+			return fault.New(syscall.EINVAL, "%s is one partition's directory; give --data its parent", s.dir)
+		} else if isPartition && !e.Type().IsRegular() || e.Name() == brokerIdentityFile {
+			s.foreign = true
+		} else if e.IsDir() && e.Name() != "lost+found" {
+			other = e.Name()
 		}
+	}
+	switch {
+	case s.foreign && !adopt && !s.readOnly:
+		return fault.New(syscall.EINVAL, "%s is not a topicfs data directory, and looks like Kafka's; read it with --read-only, or take it over with --adopt", s.dir)
+	case !s.foreign && other != "":
+		return fault.New(syscall.EINVAL, "%s is not a topicfs data directory, and holds %q; choose an empty directory with --data", s.dir, other)
 	}
 	return nil
 }
@@ -106,7 +161,7 @@ func (s *Store) settleDefaults(changes map[string]string, expected bool) error {
 	if s.defaults, err = merged(saved.Settings, changes); err != nil {
 		return err
 	}
-	if !lost && maps.Equal(s.defaults, saved.Settings) {
+	if s.readOnly || !lost && maps.Equal(s.defaults, saved.Settings) {
 		return nil
 	}
 	return s.save(defaultsFile, topicFile{Settings: s.defaults})
@@ -152,6 +207,9 @@ func (s *Store) loadTopics() error {
 			s.topics[name].partitions[number] = newPartition(s.topics[name], number)
 		}
 	}
+	if s.readOnly { // a broker's partitions take long to load, so each waits for its first use
+		return nil
+	}
 	if err := vfs.RemoveAll(s.fs, s.path(removedDir)); err != nil {
 		s.report("", err)
 	}
@@ -168,7 +226,9 @@ func (s *Store) loadTopics() error {
 func (s *Store) loadTopic(name string) (*Topic, error) {
 	var file topicFile
 	err := readEnvelope(s.fs, s.path(name+topicSuffix), &file)
-	if isLost(err) {
+	if isLost(err) && s.foreign {
+		file.Settings = map[string]string{"retention.ms": "-1"}
+	} else if isLost(err) {
 		file.Settings = keepEverything()
 		s.report(name, fmt.Errorf("the topic's settings are lost (%w); it keeps every record until you write its config", err))
 	} else if err != nil {

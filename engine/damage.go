@@ -28,6 +28,11 @@ func (d *damage) Error() string {
 
 func (d *damage) Unwrap() error { return syscall.EIO }
 
+func isDamage(err error) bool {
+	_, ok := errors.AsType[*damage](err) //nolint:errcheck // only its kind matters
+	return ok
+}
+
 // noteDamage keeps d for Stats, and returns it.
 func (p *Partition) noteDamage(d *damage) error {
 	p.damaged.Store(d)
@@ -41,7 +46,7 @@ func (sc *scanner) skip(flaw error) error {
 		return err
 	}
 	d := &damage{
-		file: sc.seg.path(logSuffix), from: sc.at, to: to, cause: flaw,
+		file: sc.seg.logPath(), from: sc.at, to: to, cause: flaw,
 		incomplete: errors.Is(flaw, errIncomplete) && !whole,
 	}
 	sc.at = to

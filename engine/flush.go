@@ -139,6 +139,9 @@ func (p *Partition) checkpoint() error {
 func (p *Partition) Sync() error {
 	p.syncing.Lock()
 	defer p.syncing.Unlock()
+	if p.store.readOnly {
+		return nil
+	}
 	if err := p.writable(); err != nil {
 		return err
 	}

@@ -1,32 +1,13 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"math"
 	"sort"
 
 	"topicfs/internal/record"
 )
-
-// placeOf returns where the batch that holds offset starts, or the next one.
-func (s *segment) placeOf(ctx context.Context, offset int64) (place, error) {
-	if end := s.limit(); offset >= end.Offset {
-		return end, nil
-	}
-	var w walker
-	defer w.release()
-	if err := w.startNear(ctx, s, offset); err != nil {
-		return place{}, err
-	}
-	_, err := w.nextBatch(offset, math.MaxInt64)
-	if d, ok := errors.AsType[*damage](err); ok {
-		return d.from, nil
-	} else if isEnd(err) {
-		return w.at, nil
-	}
-	return w.batchAt, err
-}
 
 // OffsetAt returns the offset of the first retained record whose timestamp, in
 // epoch milliseconds, is at least the given one, or End if there is none.
@@ -75,6 +56,14 @@ func (l *segmentList) firstReaching(ctx context.Context, timestamp int64) (int, 
 }
 
 func (s *segment) maxTimestamp(ctx context.Context) (int64, error) {
+	s.mu.Lock()
+	unknown := s.sum.End.Position == 0 && s.end.Position > passStepBytes
+	s.mu.Unlock()
+	if unknown {
+		if latest, ok := s.peekMaxTimestamp(); ok {
+			return latest, nil
+		}
+	}
 	sum, err := s.describe(ctx)
 	return sum.MaxTime, err
 }
@@ -114,15 +103,13 @@ func (s *segment) offsetAt(ctx context.Context, timestamp, from, until int64) (o
 			break
 		}
 		if b.MaxTimestamp() >= timestamp {
-			for w.decoder.Reset(b); w.decoder.Next(&w.record); {
+			for err = w.decode(b); w.decoder.Next(&w.record); {
 				if w.record.Timestamp >= timestamp && w.record.Offset >= from {
 					return w.record.Offset, true, nil
 				}
 			}
 		}
-		if err = w.undecodable(); err == nil {
-			err = pass.step(ctx, w.at.Position)
-		}
+		err = cmp.Or(err, w.undecodable(), pass.step(ctx, w.at.Position))
 	}
 	if d, ok := errors.AsType[*damage](err); ok {
 		return max(d.from.Offset, from), true, nil

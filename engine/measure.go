@@ -99,7 +99,7 @@ func (s *segment) measuredSize(f *format.Format, offset int64) (int64, bool) {
 }
 
 // measureAppended extends the measures that need only a tally. The caller holds mu.
-func (s *segment) measureAppended(from place, _ record.Batch, tally record.Tally) {
+func (s *segment) measureAppended(from place, tally record.Tally) {
 	for _, m := range s.measures {
 		if m.format.Size != nil {
 			m.add(from, s.end, m.format.Size(tally))
@@ -115,7 +115,7 @@ func (s *segment) measureEagerFormats(ctx context.Context) error {
 		}
 		m, err := s.measure(ctx, f)
 		if err == nil {
-			_, err = m.extend(ctx, math.MaxInt64)
+			_, err = m.extend(ctx, s.p.End())
 		}
 		if err != nil {
 			return err

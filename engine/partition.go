@@ -25,9 +25,13 @@ type Partition struct {
 
 	loading gate
 	loaded  atomic.Bool
+	// brokerSynced is Kafka's recovery point, for a partition that has no state.
+	brokerSynced int64
 
 	list          atomic.Pointer[segmentList]
 	start, logEnd atomic.Int64
+	// firstOpen is the offset of the first open transaction, if any is open.
+	firstOpen atomic.Int64
 	// revision changes whenever a range of records may have come to look different.
 	revision atomic.Int64
 	// sparse is set before the first gap between batches is written. Until then
@@ -41,6 +45,7 @@ type Partition struct {
 	appending  sync.Mutex
 	lastStamp  atomic.Int64 // the last time given to a record
 	lastWarned time.Time
+	open       map[int64]openTransaction
 
 	saving  sync.Mutex // summaries are being written
 	syncing sync.Mutex
@@ -63,6 +68,7 @@ func newPartition(t *Topic, number int) *Partition {
 		dir:  t.store.path(partitionDirName(t.name, number)),
 	}
 	p.list.Store(&segmentList{})
+	p.flusher.stopped = t.store.readOnly
 	return p
 }
 
@@ -95,8 +101,15 @@ func (p *Partition) report(err error)             { p.store.report(p.name, err) 
 // Start returns the first retained offset.
 func (p *Partition) Start() int64 { return p.start.Load() }
 
-// End returns the offset after the last record that can be read.
-func (p *Partition) End() int64 { return p.logEnd.Load() }
+// End returns the offset that the next record will get or, unless the store
+// reads uncommitted records, that of the first open transaction.
+func (p *Partition) End() int64 {
+	end := p.logEnd.Load()
+	if first := p.firstOpen.Load(); first < end && !p.store.readUncommitted {
+		return max(first, p.Start())
+	}
+	return end
+}
 
 // Modified returns when the partition was last written.
 func (p *Partition) Modified() time.Time { return p.active().modTime() }
@@ -132,6 +145,9 @@ func (p *Partition) writable() error {
 	if err := p.failed.Load(); err != nil {
 		return *err
 	}
+	if p.store.readOnly {
+		return errReadOnly
+	}
 	return p.readable()
 }
 
@@ -164,6 +180,9 @@ func (p *Partition) close() error {
 	p.appending.Lock()
 	defer p.appending.Unlock()
 	defer p.shut(errClosed)
+	if p.store.readOnly {
+		return nil
+	}
 	if active := p.active(); active.closeTimeIndex() {
 		p.flusher.noteUnsaved(active)
 	}

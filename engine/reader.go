@@ -52,7 +52,9 @@ func (r *Reader) Next(ctx context.Context) (*Record, error) {
 		if err != nil {
 			return nil, err
 		}
-		w.decoder.Reset(b)
+		if err := w.decode(b); err != nil {
+			return nil, r.stumble(err)
+		}
 	}
 }
 
@@ -147,10 +149,10 @@ func (s *Stream) Read(ctx context.Context, dst []byte) (int, error) {
 	r := s.reader
 	n := s.drain(dst)
 	for n < len(dst) {
-		rec, err := r.Next(ctx)
+		added, err := s.putNext(ctx, dst[n:])
 		switch {
 		case err == nil:
-			n += s.put(dst[n:], rec)
+			n += added
 		case n > 0:
 			return n, nil // the next call meets any error again
 		case !isEnd(err) || r.next >= r.to:
@@ -161,4 +163,17 @@ func (s *Stream) Read(ctx context.Context, dst []byte) (int, error) {
 		}
 	}
 	return n, nil
+}
+
+func (s *Stream) putNext(ctx context.Context, dst []byte) (int, error) {
+	if s.format.Render == nil {
+		b, err := s.reader.nextBatch(ctx)
+		s.pending = b
+		return s.drain(dst), err
+	}
+	rec, err := s.reader.Next(ctx)
+	if err != nil {
+		return 0, err
+	}
+	return s.put(dst, rec), nil
 }

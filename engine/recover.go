@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -44,6 +45,11 @@ func (p *Partition) load(ctx context.Context) error {
 		return err
 	}
 	known := err == nil
+	if !known {
+		name := filepath.Base(p.dir)
+		saved = state{Start: p.store.starts()[name]}
+		p.brokerSynced = p.store.recoveryPoints()[name]
+	}
 	segments, err := p.findSegments()
 	if err != nil {
 		return err
@@ -51,7 +57,7 @@ func (p *Partition) load(ctx context.Context) error {
 	p.sparse.Store(saved.Sparse || !known)
 	p.lastStamp.Store(saved.LastStamp)
 	if len(segments) == 0 {
-		seg, err := p.createSegment(saved.Synced)
+		seg, err := p.createSegment(max(saved.Synced, saved.Start))
 		if err != nil {
 			return err
 		}
@@ -65,13 +71,23 @@ func (p *Partition) load(ctx context.Context) error {
 
 	end := p.active().end.Offset
 	if saved.Synced > end {
-		p.report(fmt.Errorf("offsets %d to %d were synced, but are no longer in %s; the partition now ends at %d", end, saved.Synced-1, p.dir, end))
+		p.report(loss{fmt.Errorf("offsets %d to %d were synced, but are no longer in %s; the partition now ends at %d", end, saved.Synced-1, p.dir, end), true})
 	}
 	p.logEnd.Store(end)
 	p.start.Store(min(max(saved.Start, segments[0].base), end))
 	p.state = saved
 	p.state.Synced, p.state.Start, p.state.Sparse = min(saved.Synced, end), min(saved.Start, end), p.sparse.Load()
 	p.syncedEnd.Store(p.state.Synced)
+	if err := p.findOpenTransactions(ctx); err != nil || p.store.readOnly {
+		return err
+	}
+	for _, seg := range p.segments() {
+		if seg.prepared.Load() { // it was surveyed just now
+			if err := seg.measureEagerFormats(ctx); err != nil {
+				return err
+			}
+		}
+	}
 	if known && p.state == saved {
 		p.settingsChanged()
 		return nil
@@ -100,7 +116,7 @@ func (p *Partition) findSegments() ([]*segment, error) {
 			continue
 		}
 		seg := p.newSegment(base)
-		info, err := p.store.fs.Stat(seg.path(logSuffix))
+		info, err := p.store.fs.Stat(seg.logPath())
 		if err != nil {
 			return nil, err
 		}
@@ -158,13 +174,13 @@ func (s *segment) recover(ctx context.Context, synced, ceiling int64, known bool
 		s.end = covered
 		return nil, nil
 	}
-	s.end.Offset = max(synced, covered.Offset)
+	s.end.Offset = max(synced, covered.Offset, min(s.p.brokerSynced, ceiling))
 	torn, err := s.survey(ctx, ceiling, func(d *damage) bool {
 		switch atEnd := d.to.Position == size && ceiling == math.MaxInt64; {
 		case d.from.Position < covered.Position:
 			return false
 		case !known:
-			return atEnd
+			return atEnd && (d.incomplete || d.from.Offset >= s.p.brokerSynced)
 		case d.from.Offset < synced:
 			return atEnd && d.incomplete
 		}
@@ -178,7 +194,7 @@ func (s *segment) recover(ctx context.Context, synced, ceiling int64, known bool
 	// Unsynced records may bear later times than the state does. Those far past
 	// the file's own time came from their writer, and count only up to it.
 	s.p.lastStamp.Store(max(s.p.lastStamp.Load(), min(s.sum.MaxTime, s.modified.Add(time.Second).UnixMilli())))
-	return torn, s.measureEagerFormats(ctx)
+	return torn, nil
 }
 
 // indexesLookWhole is the check that a clean stop passes without reading a file.
@@ -201,6 +217,10 @@ func (p *Partition) cutAfter(i int, torn *damage) error {
 	segments := p.segments()
 	last, later := segments[i], segments[i+1:]
 	p.list.Store(&segmentList{segments: slices.Clip(segments[:i+1])})
+	if p.store.readOnly {
+		p.reportUncut(last, torn)
+		return nil
+	}
 	for _, seg := range slices.Backward(later) {
 		if err := seg.setAside(); err != nil {
 			return err
@@ -228,8 +248,25 @@ func (p *Partition) cutAfter(i int, torn *damage) error {
 	if err := f.Truncate(torn.from.Position); err != nil {
 		return err
 	}
-	p.report(fmt.Errorf("cut a torn tail off %s at offset %d, because %w; %s", last.path(logSuffix), torn.from.Offset, torn.cause, outcome))
+	p.report(fmt.Errorf("cut a torn tail off %s at offset %d, because %w; %s", last.logPath(), torn.from.Offset, torn.cause, outcome))
 	return f.Sync()
+}
+
+// loss is the report of bytes that are no longer part of the log. It is certain
+// unless they may just be a write in progress.
+type loss struct {
+	error
+	certain bool
+}
+
+func (p *Partition) reportUncut(last *segment, torn *damage) {
+	if torn == nil {
+		p.report(loss{fmt.Errorf("unsynced records from offset %d on were lost in a crash, so the segments after %s are left out", last.end.Offset, last.logPath()), true})
+		return
+	}
+	info, err := p.store.fs.Stat(last.logPath())
+	growing := err == nil && info.Size() > torn.to.Position && torn.incomplete
+	p.report(loss{fmt.Errorf("%s has a torn tail from byte %d, offset %d, which is left out: %w", last.logPath(), torn.from.Position, torn.from.Offset, torn.cause), !growing})
 }
 
 func (s *segment) setAside() error {
@@ -237,9 +274,9 @@ func (s *segment) setAside() error {
 		return err
 	}
 	if s.end.Position == 0 {
-		return s.p.store.fs.Remove(s.path(logSuffix))
+		return s.p.store.fs.Remove(s.logPath())
 	}
-	return s.p.store.fs.Rename(s.path(logSuffix), s.path(".0"+tornSuffix))
+	return s.p.store.fs.Rename(s.logPath(), s.path(".0"+tornSuffix))
 }
 
 // copyToFile makes a synced file of all that r gives, or no file.

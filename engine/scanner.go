@@ -9,6 +9,7 @@ import (
 
 	"topicfs/index"
 	"topicfs/internal/record"
+	"topicfs/internal/vfs"
 )
 
 // A scanner starts with small reads, for a look-up, and works up to large ones.
@@ -46,6 +47,9 @@ type scanner struct {
 	windowAt int64
 	pooled   *[fullRead]byte
 	readSize int
+	// mapped makes the window a mapping of the file. Use then needs vfs.Guard.
+	mapped  bool
+	mapping vfs.Mapping
 }
 
 // start moves to a place in a prepared segment.
@@ -71,7 +75,10 @@ func (sc *scanner) release() {
 	if sc.pooled != nil {
 		windows.Put(sc.pooled)
 	}
-	sc.window, sc.pooled, sc.readSize = nil, nil, 0
+	if sc.mapping != nil {
+		_ = sc.mapping.Close() // it fails only for a wrong address
+	}
+	sc.window, sc.pooled, sc.mapping, sc.readSize = nil, nil, nil, 0
 }
 
 // scan returns the next batch, which is valid until the next call, or io.EOF.
@@ -177,6 +184,9 @@ func (sc *scanner) read(position int64, size int) ([]byte, error) {
 	if from := position - sc.windowAt; from >= 0 && from+int64(size) <= int64(len(sc.window)) {
 		return sc.window[from : from+int64(size)], nil
 	}
+	if sc.mapped {
+		return sc.readMapped(position, size)
+	}
 	sc.readSize = min(max(firstRead, 2*sc.readSize), fullRead)
 	want := int(min(int64(max(size, sc.readSize)), sc.limit.Position-position))
 	if want <= 0 {
@@ -202,6 +212,23 @@ func (sc *scanner) read(position int64, size int) ([]byte, error) {
 		return nil, err
 	}
 	return sc.window[:min(n, size)], nil
+}
+
+func (sc *scanner) readMapped(position int64, size int) ([]byte, error) {
+	if int64(len(sc.window)) < sc.limit.Position {
+		sc.release()
+		f, err := sc.seg.acquire()
+		if err != nil {
+			return nil, err
+		}
+		defer sc.seg.file.Release()
+		if sc.mapping, err = f.Map(int(sc.limit.Position)); err != nil {
+			return nil, err
+		}
+		sc.window, sc.windowAt = sc.mapping.Bytes(), 0
+	}
+	rest := sc.window[min(position, int64(len(sc.window))):]
+	return rest[:min(size, len(rest))], nil
 }
 
 // feed adds a stretch of the log to a checksum.

@@ -31,9 +31,10 @@ type place struct {
 // segment is one log file and what is derived from it. Its summary is read when
 // the partition loads; its file and indexes are opened when they are needed.
 type segment struct {
-	p    *Partition
-	base int64
-	file pool.Slot[vfs.File]
+	p       *Partition
+	base    int64
+	logName string // empty if a read-only partition has no file at all
+	file    pool.Slot[vfs.File]
 
 	// busy is held to add to the log or to the indexes.
 	busy gate
@@ -50,19 +51,25 @@ type segment struct {
 	measures             []*measure
 	// reshapedAt is the partition's revision at which a rebuild last changed the sizes.
 	reshapedAt int64
+	// outcomes has the fate, as far as it was needed, of transactions that end in later segments.
+	outcomes map[int64]outcome
 }
 
 func byBase(a, b *segment) int { return cmp.Compare(a.base, b.base) }
 
 func (p *Partition) newSegment(base int64) *segment {
-	return &segment{p: p, base: base, busy: newGate(), end: place{0, base}, sum: emptySummary(base)}
+	return &segment{p: p, base: base, logName: segmentName(base) + logSuffix, busy: newGate(), end: place{0, base}, sum: emptySummary(base)}
 }
 
 func (p *Partition) createSegment(base int64) (*segment, error) {
 	s, fsys := p.newSegment(base), p.store.fs
 	s.modified = p.store.clock.Now()
+	if p.store.readOnly {
+		s.logName = ""
+		return s, nil
+	}
 	_, err := s.file.Acquire(p.store.files, func() (vfs.File, error) {
-		return fsys.OpenFile(s.path(logSuffix), os.O_RDWR|os.O_CREATE|os.O_EXCL)
+		return fsys.OpenFile(s.logPath(), os.O_RDWR|os.O_CREATE|os.O_EXCL)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("cannot start a segment: %w", err)
@@ -76,6 +83,8 @@ func (p *Partition) createSegment(base int64) (*segment, error) {
 
 func (s *segment) path(suffix string) string { return s.p.path(segmentName(s.base) + suffix) }
 
+func (s *segment) logPath() string { return s.p.path(s.logName) }
+
 // acquire opens the log. The caller must call s.file.Release.
 func (s *segment) acquire() (vfs.File, error) {
 	if err := s.p.readable(); err != nil {
@@ -85,7 +94,10 @@ func (s *segment) acquire() (vfs.File, error) {
 }
 
 func (s *segment) open() (vfs.File, error) {
-	return s.p.store.fs.OpenFile(s.path(logSuffix), os.O_RDWR)
+	if s.p.store.readOnly {
+		return s.p.store.fs.OpenFile(s.logPath(), os.O_RDONLY)
+	}
+	return s.p.store.fs.OpenFile(s.logPath(), os.O_RDWR)
 }
 
 func (s *segment) limit() place {
@@ -117,6 +129,9 @@ func (s *segment) index(b record.Batch, interval int64) {
 	}
 	if stored := record.StoredOffset(b); stored != at.Offset {
 		s.gaps.Append(index.Entry{at.Position, stored})
+	}
+	if b.Transactional() {
+		s.indexTransaction(b)
 	}
 	sum.Unindexed += int64(len(b))
 	sum.End = place{at.Position + int64(len(b)), last + 1}
@@ -189,7 +204,7 @@ func (s *segment) search(x *index.Index, column int, value int64) (index.Split, 
 		s.distrusted.Store(true)
 		s.prepared.Store(false)
 	}
-	return split, fmt.Errorf("an index of %s failed and is being rebuilt; try again: %w", s.path(logSuffix), err)
+	return split, fmt.Errorf("an index of %s failed and is being rebuilt; try again: %w", s.logPath(), err)
 }
 
 func (s *segment) release() {

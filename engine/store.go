@@ -33,6 +33,14 @@ type Options struct {
 	// Defaults changes the saved settings that hold for every topic which does
 	// not set its own. An empty value clears one.
 	Defaults map[string]string
+	// ReadOnly shows the directory, which may be a broker's, and never writes to
+	// it, not even a lock. Each partition stays as it was at its first use.
+	ReadOnly bool
+	// Adopt takes over a directory that Kafka wrote. Its topics keep their records
+	// for ever, and its open transactions are aborted.
+	Adopt bool
+	// ReadUncommitted shows the records of aborted and open transactions.
+	ReadUncommitted bool
 	// Report is told of faults and warnings that no call returns, such as a
 	// failed background flush. path is a topic, or "topic/partition".
 	Report func(path string, err error)
@@ -55,6 +63,12 @@ type Store struct {
 	reserve  reserve
 	defaults map[string]string
 
+	readOnly, readUncommitted bool
+	// foreign means that the directory is Kafka's, and has none of our files.
+	foreign bool
+	// starts and recoveryPoints are Kafka's checkpoints, for a partition with no state.
+	starts, recoveryPoints func() map[string]int64
+
 	files, mappings *pool.Pool
 	flushes         gate
 
@@ -70,11 +84,8 @@ type Store struct {
 // not closed. It fails with EBUSY while another process has the store open.
 func Open(dir string, opts Options) (*Store, error) {
 	s := newStore(dir, opts)
-	if err := s.claim(opts.Defaults); err != nil {
-		return nil, errors.Join(err, s.unlock())
-	}
-	if err := s.loadTopics(); err != nil {
-		return nil, errors.Join(err, s.unlock())
+	if err := s.open(opts); err != nil {
+		return nil, errors.Join(err, s.Close())
 	}
 	_ = s.reserve.require() // a full disk stops only appends
 	return s, nil
@@ -91,6 +102,11 @@ func newStore(dir string, opts Options) *Store {
 		mappings: pool.New(maxMappings),
 		flushes:  make(gate, maxFlushes),
 		topics:   map[string]*Topic{},
+	}
+	s.starts = sync.OnceValue(func() map[string]int64 { return s.readCheckpoint(startCheckpoint) })
+	s.recoveryPoints = sync.OnceValue(func() map[string]int64 { return s.readCheckpoint(recoveryCheckpoint) })
+	if s.readOnly, s.readUncommitted = opts.ReadOnly, opts.ReadUncommitted; s.readOnly {
+		s.fs = vfs.ReadOnly{FS: s.fs}
 	}
 	if s.report == nil {
 		s.report = func(path string, err error) { s.logger.Warn(err.Error(), "path", path) }
@@ -111,6 +127,9 @@ func descriptorBudget() int {
 
 // Dir returns the data directory.
 func (s *Store) Dir() string { return s.dir }
+
+// ReadOnly reports whether the store refuses all changes.
+func (s *Store) ReadOnly() bool { return s.readOnly }
 
 func (s *Store) path(name string) string { return filepath.Join(s.dir, name) }
 
@@ -150,10 +169,16 @@ func (s *Store) change(f func() error) error {
 	if s.closed {
 		return errClosed
 	}
+	if s.readOnly {
+		return errReadOnly
+	}
 	return f()
 }
 
-var errClosed = fault.New(syscall.EIO, "the store is closed")
+var (
+	errClosed   = fault.New(syscall.EIO, "the store is closed")
+	errReadOnly = fault.New(syscall.EROFS, "the store is read-only")
+)
 
 // CreateTopic durably makes a topic with no partitions.
 func (s *Store) CreateTopic(name string) (*Topic, error) {

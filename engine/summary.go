@@ -28,7 +28,8 @@ type summary struct {
 	// Unindexed counts the bytes since the last entry of the offset index.
 	Unindexed int64 `json:"unindexed"`
 	// DamagedAt is the position of the first damage that a survey met, or -1.
-	DamagedAt int64 `json:"damaged_at"`
+	DamagedAt    int64         `json:"damaged_at"`
+	Transactions *transactions `json:"transactions,omitempty"`
 
 	// Once the indexes are open, they know better than these.
 	Offsets  index.Extent            `json:"index"`
@@ -50,6 +51,9 @@ func (s *segment) loadSummary() error {
 	var sum summary
 	err := readEnvelope(s.p.store.fs, s.path(summarySuffix), &sum)
 	if err == nil && sum.Version == summaryVersion && sum.Base == s.base {
+		if t := sum.Transactions; t != nil && t.Uncommitted != s.p.store.readUncommitted {
+			t.Uncommitted, sum.Measures = s.p.store.readUncommitted, nil
+		}
 		s.sum, s.savedSize = sum, sum.End.Position
 	}
 	if isLost(err) {
@@ -83,6 +87,7 @@ func (s *segment) capture() capture {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c := capture{s.sum, s.indexesLocked(nil)}
+	c.Transactions = c.Transactions.clone()
 	if s.offsets == nil {
 		return c
 	}

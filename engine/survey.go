@@ -148,7 +148,7 @@ func (s *segment) openIndexes() error {
 		return err
 	}
 	if problem != nil {
-		s.p.report(fmt.Errorf("rebuilding the indexes of %s; no record is lost: %w", s.path(logSuffix), problem))
+		s.p.report(fmt.Errorf("rebuilding the indexes of %s; no record is lost: %w", s.logPath(), problem))
 	}
 	s.mu.Lock()
 	if problem != nil && s.reshapedAt == 0 {
@@ -203,7 +203,7 @@ func (s *segment) loadIndexes() error {
 	for _, file := range s.sum.derivedFiles() {
 		x := s.newIndex(file.suffix, file.layout)
 		loaded = append(loaded, x)
-		if err := x.Load(file.extent, true); err != nil {
+		if err := x.Load(file.extent, !s.p.store.readOnly); err != nil {
 			for _, x := range loaded {
 				x.Close()
 			}
@@ -225,6 +225,9 @@ func (s *segment) loadIndexes() error {
 
 // removeDerived removes all of the segment's files but the log, the summary first.
 func (s *segment) removeDerived() error {
+	if s.p.store.readOnly {
+		return nil
+	}
 	err := removeIfPresent(s.p.store.fs, s.path(summarySuffix))
 	for _, file := range new(summary).derivedFiles() {
 		if err == nil {

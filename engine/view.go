@@ -66,6 +66,11 @@ func (p *Partition) View(ctx context.Context, formatName string, from, to int64)
 }
 
 func (v *View) findStart(ctx context.Context, head *segment) error {
+	if v.Verbatim() {
+		start, _, err := head.bounds(ctx, v.from)
+		v.skip = start.Position
+		return err
+	}
 	m, err := head.measure(ctx, v.format)
 	if err != nil {
 		return err
@@ -83,11 +88,11 @@ func (v *View) findStart(ctx context.Context, head *segment) error {
 // would mostly measure records that the view does not show.
 func (v *View) chooseMeasure(ctx context.Context, shared *measure, measured int64) (*measure, error) {
 	head := shared.seg
-	first, err := head.placeOf(ctx, v.from)
+	first, _, err := head.bounds(ctx, v.from)
 	if err != nil {
 		return nil, err
 	}
-	last, err := head.placeOf(ctx, v.to)
+	last, _, err := head.bounds(ctx, v.to)
 	if err != nil || first.Position-measured <= max(passStepBytes, last.Position-first.Position) {
 		return shared, err
 	}
@@ -157,7 +162,9 @@ func (v *View) extend(ctx context.Context, until int64) error {
 				return err
 			}
 		}
-		total += size
+		if total += size; i == 0 {
+			total -= v.skip
+		}
 		ends = append(ends, total)
 	}
 	modified := segments[len(segments)-1].modTime()
@@ -170,21 +177,21 @@ func (v *View) extend(ctx context.Context, until int64) error {
 	return nil
 }
 
+// sizeOf returns how many bytes a segment gives, from its start, below an offset.
 func (v *View) sizeOf(ctx context.Context, s *segment, isHead bool, until int64) (int64, error) {
-	size, known := s.measuredSize(v.format, until)
-	if !known || isHead && v.own != nil {
-		m, err := v.measureOf(ctx, s, isHead)
-		if err != nil {
-			return 0, err
-		}
-		if size, _, err = m.locate(ctx, until, true); err != nil {
-			return 0, err
-		}
+	if v.Verbatim() {
+		_, size, err := s.bounds(ctx, until)
+		return size, err
 	}
-	if isHead {
-		size -= v.skip
+	if size, known := s.measuredSize(v.format, until); known && (!isHead || v.own == nil) {
+		return size, nil
 	}
-	return size, nil
+	m, err := v.measureOf(ctx, s, isHead)
+	if err != nil {
+		return 0, err
+	}
+	size, _, err := m.locate(ctx, until, true)
+	return size, err
 }
 
 func (v *View) measureOf(ctx context.Context, s *segment, isHead bool) (*measure, error) {
@@ -200,7 +207,7 @@ func (v *View) checkShape(s *segment, position int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.reshapedAt > v.revision && position > s.sum.DamagedAt {
-		return fault.New(syscall.EIO, "%s was found damaged after this file was opened; open it again", s.path(logSuffix))
+		return fault.New(syscall.EIO, "%s was found damaged after this file was opened; open it again", s.logPath())
 	}
 	return nil
 }

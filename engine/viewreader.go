@@ -80,20 +80,29 @@ func (r *ViewReader) ReadAt(ctx context.Context, dst []byte, position int64) (n 
 			n += got
 		}
 	}
+	return n, r.conclude(err, unsized)
+}
+
+// conclude returns the error for a read that ended in err, in a view that could
+// not be sized further because of unsized.
+func (r *ViewReader) conclude(err, unsized error) error {
 	if err == nil {
-		return n, nil
+		return nil
 	}
 	r.rest()
 	if d, ok := errors.AsType[*damage](err); ok {
-		return n, r.view.p.noteDamage(d)
+		return r.view.p.noteDamage(d)
 	}
 	if isEnd(err) && unsized != nil {
-		return n, unsized
+		return unsized
 	}
-	return n, err
+	return err
 }
 
 func (r *ViewReader) readPiece(ctx context.Context, p piece, dst []byte) (int, error) {
+	if r.view.Verbatim() {
+		return r.copyPiece(ctx, p, dst)
+	}
 	if r.seg != p.seg || r.rendered != p.rendered {
 		if err := r.seek(ctx, p); err != nil {
 			return 0, r.explainEnd(err, p)
@@ -117,7 +126,7 @@ func (r *ViewReader) readPiece(ctx context.Context, p piece, dst []byte) (int, e
 // for the end of the view.
 func (r *ViewReader) explainEnd(err error, p piece) error {
 	if isEnd(err) {
-		return fault.New(syscall.EIO, "%s is shorter than its index says; run topicfs verify", p.seg.path(logSuffix))
+		return fault.New(syscall.EIO, "%s is shorter than its index says; run topicfs verify", p.seg.logPath())
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"math"
@@ -25,14 +26,19 @@ func (w *walker) start(s *segment, at place) {
 
 // startNear moves to a batch at or shortly before offset.
 func (w *walker) startNear(ctx context.Context, s *segment, offset int64) error {
+	// Strictly below, so that no record is wanted from a batch whose first offset is unknown.
+	return w.startAtEntry(ctx, s, 0, offset-s.base)
+}
+
+// startAtEntry moves to the last entry of the offset index whose column is below value.
+func (w *walker) startAtEntry(ctx context.Context, s *segment, column int, value int64) error {
 	if err := s.prepare(ctx); err != nil {
 		return err
 	}
 	s.mu.Lock()
 	offsets := s.offsets
 	s.mu.Unlock()
-	// Strictly below, so that no record is wanted from a batch whose first offset is unknown.
-	split, err := s.search(offsets, 0, offset-s.base)
+	split, err := s.search(offsets, column, value)
 	if err != nil {
 		return err
 	}
@@ -42,7 +48,7 @@ func (w *walker) startNear(ctx context.Context, s *segment, offset int64) error 
 }
 
 func (w *walker) release() {
-	w.decoder.Stop()
+	w.decoder.Release()
 	w.scanner.release()
 	w.record, w.scratch = Record{}, nil
 }
@@ -77,10 +83,30 @@ func (w *walker) decodeNext(from, until int64) error {
 		return err
 	}
 	b, err := w.nextBatch(from, until)
-	if err == nil {
-		w.decoder.Reset(b)
+	if err != nil {
+		return err
 	}
-	return err
+	return w.decode(b)
+}
+
+// decode starts on the records of the batch just read, unless they are hidden.
+// A transaction that is still open counts as the end.
+func (w *walker) decode(b record.Batch) error {
+	w.decoder.Stop()
+	if b.Control() {
+		return nil
+	}
+	if b.Transactional() && b.Count() > 0 && !w.seg.p.store.readUncommitted {
+		switch fate, err := w.seg.outcomeAt(b.Producer().ID, b.LastOffset()); {
+		case fate == aborted:
+			return nil
+		case err != nil || fate == undecided:
+			w.at = w.batchAt
+			return cmp.Or(err, io.EOF)
+		}
+	}
+	w.decoder.Reset(b)
+	return nil
 }
 
 func (w *walker) undecodable() error {
@@ -89,14 +115,14 @@ func (w *walker) undecodable() error {
 		return nil
 	}
 	w.decoder.Stop()
-	return &damage{file: w.seg.path(logSuffix), from: w.batchAt, to: w.at, cause: cause}
+	return &damage{file: w.seg.logPath(), from: w.batchAt, to: w.at, cause: cause}
 }
 
 // next puts the next record in w.record.
 func (w *walker) next() error {
 	for !w.decoder.Next(&w.record) {
 		err := w.decodeNext(0, math.MaxInt64)
-		if err != nil && !(isEnd(err) && w.extend()) {
+		if err != nil && !(isEnd(err) && w.at.Position >= w.limit.Position && w.extend()) {
 			return err
 		}
 	}

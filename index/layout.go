@@ -1,6 +1,10 @@
 package index
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"topicfs/internal/vfs"
+)
 
 // Entry is one row of an index. Columns that its Layout lacks are zero.
 type Entry [3]int64
@@ -40,4 +44,18 @@ func (l Layout) append(dst []byte, e Entry) []byte {
 		}
 	}
 	return dst
+}
+
+// ReadAll returns the entries of an index file, less the zeros that a broker
+// pads its active indexes with.
+func ReadAll(fsys vfs.FS, path string, layout Layout) ([]Entry, error) {
+	data, err := vfs.ReadFile(fsys, path)
+	var entries []Entry
+	for width := layout.Width(); len(data) >= width; data = data[width:] {
+		entries = append(entries, layout.Decode(data))
+	}
+	for len(entries) > 0 && entries[len(entries)-1] == (Entry{}) {
+		entries = entries[:len(entries)-1]
+	}
+	return entries, err
 }

@@ -13,23 +13,29 @@ import (
 type Format struct {
 	// Name is the file suffix that selects the format.
 	Name string
-	// Render appends r to dst.
+	// Render appends r to dst. Only Batches has none.
 	Render func(dst []byte, r *record.Record) []byte
 	// Size, if set, gives the rendered size of records from their lengths alone.
 	// Such a format is measured as records are appended, any other on first use.
 	Size func(record.Tally) int64
+	// Parse fills the zero record r from a line without its ending. r may point
+	// into line, and into bytes that Parse appends to *memory.
+	Parse func(line []byte, r *record.Record, memory *[]byte) error
+	// IsBlank reports whether a line stands for no record.
+	IsBlank func(line []byte) bool
 }
 
-var all []*Format
+var all, rendered []*Format
 
 func register(f *Format) *Format {
 	all = append(all, f)
 	slices.SortFunc(all, func(a, b *Format) int { return strings.Compare(a.Name, b.Name) })
+	rendered = slices.DeleteFunc(slices.Clone(all), func(f *Format) bool { return f.Render == nil })
 	return f
 }
 
 // Rendered returns the formats that render records. The caller must not change the slice.
-func Rendered() []*Format { return all }
+func Rendered() []*Format { return rendered }
 
 // Named returns the format with that name, or nil. No name means Text.
 func Named(name string) *Format {
