@@ -59,6 +59,8 @@ func (f *ctlFile) run(command, argument string) error {
 	return fault.New(syscall.EINVAL, "%.80q is no command; use roll", strings.TrimSpace(command+" "+argument))
 }
 
+const daemonName = ".daemon"
+
 // daemonFile is how the topicfs commands find and talk to the daemon.
 type daemonFile struct {
 	snapshotFile

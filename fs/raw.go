@@ -94,6 +94,8 @@ func (s *Server) permit(caller *fuse.Caller, in *inode, want uint32) error {
 		mode |= in.node.mode()
 	}
 	switch missing := want &^ (mode >> 6); {
+	case want&fuse.W_OK != 0 && s.store.ReadOnly() && in.name != daemonName:
+		return fault.New(syscall.EROFS, "the mount is read-only")
 	case missing&fuse.W_OK != 0:
 		return fault.New(syscall.EACCES, "the file cannot be written")
 	case missing != 0:

@@ -25,7 +25,7 @@ func (d *rootDir) lookup(_ context.Context, name string, old node) (node, error)
 	switch name {
 	case ".errors":
 		return reuse(old, d.s.journal.snapshot()), nil
-	case ".daemon":
+	case daemonName:
 		return reuse(old, newDaemonFile(d.s)), nil
 	}
 	topic, err := d.s.store.Topic(name)

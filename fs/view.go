@@ -11,6 +11,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/engine"
+	"topicfs/internal/format"
 	"topicfs/internal/ingest"
 	"topicfs/internal/name"
 )
@@ -88,7 +89,7 @@ func (f *viewFile) open(flags openFlags) (handle, error) {
 			return reading, nil
 		}
 	}
-	writing := &appendHandle{ingest.New(f.p), f}
+	writing := &appendHandle{ingest.New(f.p, format.Named(f.format)), f}
 	if reading == nil {
 		return writing, nil
 	}
@@ -112,6 +113,11 @@ func (h *viewHandle) read(r readRequest) (fuse.ReadResult, error) {
 			return nil, errUncached
 		}
 		h.file.spent.Store(true)
+	}
+	if h.file.view.Verbatim() {
+		if result := h.splice(r); result != nil {
+			return result, nil
+		}
 	}
 	var n int
 	err := r.ctx.patiently(func(ctx context.Context) (err error) {

@@ -2,15 +2,6 @@ package ingest
 
 import "bytes"
 
-// Sink is where records go.
-type Sink interface {
-	AppendLines(lines []byte) (size, records int, err error)
-	MaxRecordBytes() int
-}
-
-// New returns a writer of plain lines.
-func New(sink Sink) *Writer { return &Writer{input: plainLines{sink: sink}, forgiving: true} }
-
 // lines is the framing that all text formats share.
 type lines struct{}
 

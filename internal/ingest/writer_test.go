@@ -6,10 +6,15 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"topicfs/internal/format"
 )
 
 // memorySink refuses a line of over ten bytes, and has no room for the line "full".
-type memorySink struct{ stored []byte }
+type memorySink struct {
+	Sink
+	stored []byte
+}
 
 func (s *memorySink) MaxRecordBytes() int { return 10 }
 
@@ -31,7 +36,7 @@ func TestLinesSurviveAnyCut(t *testing.T) {
 	for i := range len(text) + 1 {
 		for j := i; j <= len(text); j++ {
 			var sink memorySink
-			w, written := New(&sink), ""
+			w, written := New(&sink, format.Text), ""
 			for _, piece := range []string{text[:i], text[i:j], text[j:]} {
 				buf := []byte(piece)
 				if n, err := w.Write(buf, false); n != len(piece) || err != nil {
@@ -82,7 +87,7 @@ func TestFailures(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var sink memorySink
-			w, heldBefore := New(&sink), held.Load()
+			w, heldBefore := New(&sink, format.Text), held.Load()
 			for _, want := range c.writes {
 				if n, err := w.Write([]byte(want.data), want.more); n != want.n || !errors.Is(err, want.err) {
 					t.Fatalf("Write(%q) = %d, %v; want %d, %v", want.data, n, err, want.n, want.err)
@@ -102,7 +107,7 @@ func TestFailures(t *testing.T) {
 }
 
 func TestErrorNamesTheLine(t *testing.T) {
-	w := New(&memorySink{})
+	w := New(&memorySink{}, format.Text)
 	if _, err := w.Write([]byte("a\nb\n"), false); err != nil {
 		t.Fatal(err)
 	}

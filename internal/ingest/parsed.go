@@ -1,0 +1,80 @@
+package ingest
+
+import (
+	"bytes"
+	"sync"
+	"syscall"
+
+	"topicfs/internal/fault"
+	"topicfs/internal/format"
+	"topicfs/internal/record"
+)
+
+// parsedLines is a text format in which each line describes a record. It takes
+// files as editors save them: with a BOM, CRLF and blank lines.
+type parsedLines struct {
+	lines
+	sink    Sink
+	format  *format.Format
+	started bool
+}
+
+// parsed is some records, and for each how much input comes before its line.
+type parsed struct {
+	records []record.Record
+	before  []progress
+	memory  []byte
+}
+
+type progress struct{ size, lines int }
+
+// parseStep bounds the records that are held at once.
+const parseStep = 4096
+
+var (
+	parseds = sync.Pool{New: func() any { return new(parsed) }}
+	utf8BOM = []byte("\ufeff")
+)
+
+// limit allows for escapes, which take up to six bytes for one.
+func (l *parsedLines) limit() int { return min(6*l.sink.MaxRecordBytes()+1024, 2*record.MaxSize) }
+
+func (l *parsedLines) store(units []byte) (size, count int, err error) {
+	if !l.started && (bytes.HasPrefix(units, []byte{0xff, 0xfe}) || bytes.HasPrefix(units, []byte{0xfe, 0xff})) {
+		return 0, 0, fault.New(syscall.EINVAL, "the file is UTF-16; save it as UTF-8, or pipe it through iconv -f UTF-16 -t UTF-8")
+	}
+	l.started = true
+	p := parseds.Get().(*parsed)
+	defer parseds.Put(p)
+	var done progress
+	for done.size < len(units) && err == nil {
+		done, err = l.parse(p, units, done)
+		if n, appendErr := l.sink.Append(p.records...); n < len(p.records) {
+			done, err = p.before[n], appendErr
+		} else if appendErr != nil {
+			err = appendErr
+		}
+	}
+	clear(p.records)
+	return done.size, done.lines, err
+}
+
+// parse fills p with the next lines, up to one that is malformed.
+func (l *parsedLines) parse(p *parsed, units []byte, done progress) (progress, error) {
+	p.records, p.before, p.memory = p.records[:0], p.before[:0], p.memory[:0]
+	for line := range bytes.Lines(units[done.size:]) {
+		text := bytes.TrimPrefix(bytes.TrimSuffix(line[:len(line)-1], []byte{'\r'}), utf8BOM)
+		if !l.format.IsBlank(text) {
+			p.records = append(p.records, record.Record{})
+			if err := l.format.Parse(text, &p.records[len(p.records)-1], &p.memory); err != nil {
+				p.records = p.records[:len(p.records)-1]
+				return done, err
+			}
+			p.before = append(p.before, done)
+		}
+		if done = (progress{done.size + len(line), done.lines + 1}); len(p.records) == parseStep {
+			break
+		}
+	}
+	return done, nil
+}
