@@ -7,7 +7,6 @@ import (
 	"math"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -65,11 +64,14 @@ func serveInBackground(request *mountRequest) error {
 	if err := os.Chdir("/"); err != nil {
 		return err
 	}
-	log := &daemonLog{path: filepath.Join(request.dataDir, logName), limit: logLimit, fd: unix.Stderr}
+	log := &daemonLog{limit: logLimit, fd: unix.Stderr}
 	defer log.release()
 	return request.serve(log, func() error {
-		where := log.path
-		if err := log.open(); err != nil {
+		where, err := request.logPath()
+		if err == nil {
+			err = log.open(where)
+		}
+		if err != nil {
 			// Perhaps the disk is full, and the mount is the way to make room.
 			where = fmt.Sprintf("none (%v)", err)
 			if err := redirect(unix.Stderr, os.DevNull); err != nil {

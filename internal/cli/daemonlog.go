@@ -17,21 +17,21 @@ const (
 // until release, because a refused mount must leave no file in the data
 // directory. At limit bytes the file moves to path.1, replacing the one before.
 type daemonLog struct {
-	path  string
 	limit int64
 	fd    int
 
 	mu       sync.Mutex
+	path     string
 	held     []byte
 	released bool
 	opened   bool
 }
 
-func (l *daemonLog) open() error {
+func (l *daemonLog) open(path string) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	err := redirect(l.fd, l.path)
-	l.opened = err == nil
+	err := redirect(l.fd, path)
+	l.path, l.opened = path, err == nil
 	return err
 }
 

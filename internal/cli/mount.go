@@ -29,11 +29,15 @@ func mountCommand(args []string) *cli.Command {
 crash, and returns once the mount works.
 
 topicfs mount ~/topics
-topicfs mount /mnt/topics --data /var/lib/topicfs --set segment.bytes=64MiB`,
+topicfs mount /mnt/topics --data /var/lib/topicfs --set segment.bytes=64MiB
+topicfs mount /mnt/kafka --data /var/lib/kafka/data --read-only`,
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "data", Usage: "keep the records in `DIR`", DefaultText: "$XDG_DATA_HOME/topicfs"},
 			&cli.BoolFlag{Name: "foreground", Aliases: []string{"f"}, Usage: "stay attached and log to standard error", DisableDefaultText: true},
 			&cli.StringSliceFlag{Name: "set", Usage: "save `KEY=VALUE` as a default for all topics; KEY= clears it"},
+			&cli.BoolFlag{Name: "read-only", Usage: "show the directory, which may be a broker's, and never write to it", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "adopt", Usage: "take over a directory that Kafka wrote", DisableDefaultText: true},
+			readUncommittedFlag(),
 		},
 		Action: func(c *cli.Context) error {
 			request, err := readMountRequest(c)
@@ -54,11 +58,15 @@ topicfs mount /mnt/topics --data /var/lib/topicfs --set segment.bytes=64MiB`,
 	}
 }
 
+func readUncommittedFlag() cli.Flag {
+	return &cli.BoolFlag{Name: "read-uncommitted", Usage: "show the records of aborted and open transactions", DisableDefaultText: true}
+}
+
 // mountRequest is a mount's command line, checked, with its paths resolved.
 type mountRequest struct {
 	mountpoint string
 	dataDir    string
-	defaults   map[string]string
+	options    engine.Options
 }
 
 func readMountRequest(c *cli.Context) (*mountRequest, error) {
@@ -66,13 +74,23 @@ func readMountRequest(c *cli.Context) (*mountRequest, error) {
 	if err != nil {
 		return nil, err
 	}
-	request := &mountRequest{mountpoint: mountpoint, defaults: map[string]string{}}
+	request := &mountRequest{mountpoint: mountpoint, options: engine.Options{
+		Defaults:        map[string]string{},
+		ReadOnly:        c.Bool("read-only"),
+		Adopt:           c.Bool("adopt"),
+		ReadUncommitted: c.Bool("read-uncommitted"),
+	}}
+	for _, writing := range []string{"adopt", "set"} {
+		if request.options.ReadOnly && c.IsSet(writing) {
+			return nil, usagef(c, "--%s writes to the data directory, so it cannot go with --read-only", writing)
+		}
+	}
 	for _, assignment := range c.StringSlice("set") {
 		key, value, err := settings.Parse(assignment)
 		if err != nil {
 			return nil, usagef(c, "--set %q: %v", assignment, err)
 		}
-		request.defaults[key] = value
+		request.options.Defaults[key] = value
 	}
 	dataDir := c.String("data")
 	if dataDir == "" {
@@ -102,7 +120,9 @@ func (r *mountRequest) serve(log io.Writer, ready func() error) (err error) {
 		return err
 	}
 	journal := fs.NewJournal(logger)
-	store, err := r.openStore(engine.Options{Defaults: r.defaults, Report: journal.Report, Logger: logger}, crashed)
+	options := r.options
+	options.Report, options.Logger = journal.Report, logger
+	store, err := r.openStore(options, crashed)
 	if err != nil {
 		return err
 	}

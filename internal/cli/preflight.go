@@ -26,6 +26,11 @@ func (r *mountRequest) prepare(logger *slog.Logger) (crashed bool, err error) {
 	if within(r.dataDir, r.mountpoint) {
 		return false, fault.New(syscall.EINVAL, "the mount point %s is inside the data directory %s; mount somewhere else", r.mountpoint, r.dataDir)
 	}
+	if r.options.ReadOnly {
+		if _, err := os.Stat(r.dataDir); err != nil {
+			return false, fault.New(syscall.ENOENT, "--read-only needs a data directory that exists: %w; name one with --data", err)
+		}
+	}
 	if err := checkFUSE(); err != nil {
 		return false, err
 	}

@@ -1,0 +1,53 @@
+package cli
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"topicfs/internal/fault"
+)
+
+// logPath makes a place for a background daemon's log. A read-only mount has
+// one for each mount point, away from the data.
+func (r *mountRequest) logPath() (string, error) {
+	if !r.options.ReadOnly {
+		return filepath.Join(r.dataDir, logName), nil
+	}
+	sum := sha256.Sum256([]byte(r.mountpoint))
+	name := fmt.Sprintf("%.32s-%x", filepath.Base(r.mountpoint), sum[:4])
+	if state, ok := r.elsewhere(stateDir()); ok {
+		if dir := filepath.Join(state, name); os.MkdirAll(dir, 0o700) == nil {
+			return filepath.Join(dir, logName), nil
+		}
+	}
+	temp, ok := r.elsewhere(os.TempDir())
+	if !ok {
+		return "", fault.New(syscall.EROFS, "no place for it outside the data directory; set XDG_STATE_HOME")
+	}
+	dir, err := os.MkdirTemp(temp, "topicfs-")
+	return filepath.Join(dir, logName), err
+}
+
+// elsewhere resolves dir, and reports whether it is clear of the data and the mount.
+func (r *mountRequest) elsewhere(dir string) (string, bool) {
+	if !filepath.IsAbs(dir) || within(r.mountpoint, dir) {
+		return "", false
+	}
+	dir, err := resolve(dir)
+	return dir, err == nil && !within(r.dataDir, dir) && !within(r.mountpoint, dir)
+}
+
+// stateDir follows the XDG rules. It returns "" for a user with no home.
+func stateDir() string {
+	if base := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(base) {
+		return filepath.Join(base, "topicfs")
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return ""
+	}
+	return filepath.Join(home, ".local", "state", "topicfs")
+}
