@@ -1,0 +1,158 @@
+package format
+
+import (
+	"bytes"
+	"encoding/base64"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"topicfs/internal/record"
+)
+
+// fields is a set of the members of a record or a header.
+type fields uint8
+
+const (
+	fieldKey fields = 1 << iota
+	fieldValue
+	fieldOffset
+	fieldTimestamp
+	fieldHeaders
+
+	headerFields = fieldKey | fieldValue
+	recordFields = headerFields | fieldOffset | fieldTimestamp | fieldHeaders
+)
+
+func fieldNamed(name []byte) (f fields, encoded bool) {
+	switch string(name) {
+	case "key":
+		return fieldKey, false
+	case "key_base64":
+		return fieldKey, true
+	case "value":
+		return fieldValue, false
+	case "value_base64":
+		return fieldValue, true
+	case "offset":
+		return fieldOffset, false
+	case "timestamp":
+		return fieldTimestamp, false
+	case "headers":
+		return fieldHeaders, false
+	}
+	return 0, false
+}
+
+func parseJSONL(line []byte, r *record.Record, memory *[]byte) error {
+	if !utf8.Valid(line) {
+		return invalid("it is not UTF-8; save the file as UTF-8, or put binary data in value_base64")
+	}
+	s := scanner{line: line, memory: memory}
+	if s.peek() == '[' {
+		return invalid("it starts a JSON array; give one object a line, as jq -c '.[]' prints them")
+	}
+	s.object(r, recordFields)
+	if s.peek(); s.at < len(line) {
+		return invalid("%.20q follows the object; give one object a line, as jq -c prints them", line[s.at:])
+	}
+	return s.err
+}
+
+// object reads a record, or a header as a record with fewer fields.
+func (s *scanner) object(r *record.Record, allowed fields) {
+	s.expect('{', `an object such as {"value":"hi"}`)
+	var seen, seenEncoded fields
+	for s.more(seen == 0, '}') {
+		name := s.text()
+		s.expect(':', "a colon")
+		f, encoded := fieldNamed(name)
+		switch {
+		case f&allowed == 0 && allowed == headerFields:
+			s.fail(invalid("a header has the unknown field %.40q; it takes key and value", name))
+		case f&allowed == 0:
+			s.fail(invalid("unknown field %.40q; a record takes key, value, key_base64, value_base64, timestamp, headers and offset. To store whole objects, pipe them through jq -c '{value: .}'", name))
+		case f&seen != 0 && encoded != (f&seenEncoded != 0):
+			s.fail(invalid("it has both %[1]s and %[1]s_base64; give one", bytes.TrimSuffix(name, []byte("_base64"))))
+		case f&seen != 0:
+			s.fail(invalid("it has the field %q twice; give it once", name))
+		case f == fieldKey:
+			r.Key = s.data(encoded)
+		case f == fieldValue:
+			r.Value = s.data(encoded)
+		case f == fieldTimestamp:
+			s.timestamp(r)
+		case f == fieldHeaders:
+			s.headers(r)
+		default: // the offset is ignored
+			if _, ok := s.integer(); !ok {
+				s.raw()
+			}
+		}
+		if seen |= f; encoded {
+			seenEncoded |= f
+		}
+	}
+	if seen&fieldValue == 0 {
+		s.fail(invalid(`an object has no value or value_base64; write "value":null if null is meant`))
+	}
+}
+
+// data reads a key or a value.
+func (s *scanner) data(encoded bool) []byte {
+	switch {
+	case s.null():
+		return nil
+	case encoded:
+		return s.base64()
+	case s.peek() == '"':
+		return s.text()
+	}
+	return s.raw()
+}
+
+func (s *scanner) base64() []byte {
+	text := s.text()
+	if len(text) == 0 {
+		return text
+	}
+	start := len(*s.memory)
+	memory, err := base64.StdEncoding.AppendDecode(*s.memory, text)
+	if err != nil {
+		s.fail(invalid("%.40q is not standard, padded base64: %w", text, err))
+		return nil
+	}
+	if *s.memory = memory; len(memory) == start {
+		return text[:0] // empty, not null
+	}
+	return memory[start:]
+}
+
+func (s *scanner) timestamp(r *record.Record) {
+	if r.Timestamp, r.Stamped = s.integer(); r.Stamped || s.null() {
+		return
+	}
+	quoted := s.peek() == '"'
+	text := s.data(false)
+	// RFC 3339 allows lower case, and a space for the T.
+	t, err := time.Parse(time.RFC3339, strings.ToUpper(strings.Replace(string(text), " ", "T", 1)))
+	if err != nil || !quoted {
+		s.fail(invalid(`the timestamp %.40q is neither an unquoted integer of epoch milliseconds nor an RFC 3339 string with a zone, such as "2024-05-01T10:00:00Z"`, text))
+		return
+	}
+	r.Timestamp, r.Stamped = t.UnixMilli(), true
+}
+
+func (s *scanner) headers(r *record.Record) {
+	if s.null() {
+		return
+	}
+	s.expect('[', `a list of headers such as [{"key":"h","value":"x"}]`)
+	for s.more(len(r.Headers) == 0, ']') {
+		var h record.Record
+		if s.object(&h, headerFields); h.Key == nil {
+			s.fail(invalid("a header has no key; give it one"))
+		}
+		r.Headers = append(r.Headers, record.Header{Key: h.Key, Value: h.Value})
+	}
+}
