@@ -32,6 +32,7 @@ MOUNTPOINT/
       (ctl)                    write "roll" to start a new segment
       (@FROM[..TO])            a range: @5..+10, @-100, @ts=-1h..end
       (log.follow, @N.follow)  a stream that waits for new records
+      (log.F, @N.F)            F is kv, jsonl or batches; log.F takes what it prints
       (@POINT.offset)          the offset that POINT means now
 
 Flags work before or after the arguments.
@@ -41,7 +42,7 @@ The exit status is 0, 1 for a failure, or 2 for wrong usage.`
 var version string
 
 func commands(args []string) []*cli.Command {
-	return []*cli.Command{mountCommand(args), unmountCommand()}
+	return []*cli.Command{mountCommand(args), unmountCommand(), dumpCommand(), verifyCommand()}
 }
 
 // Run carries out a command line and returns its exit status.

@@ -1,0 +1,132 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"topicfs/internal/fault"
+	"topicfs/internal/format"
+)
+
+// sendStep is how much is checked before it is sent, and so still in the cache.
+const sendStep = 4 << 20
+
+// sendBatches sends each run of sound batches as a view of its own.
+func (d *dump) sendBatches(ctx context.Context) error {
+	out := &sender{to: d.stdout}
+	for from, more := d.from, true; more && from <= d.partition.End(); {
+		damage, err := d.sendRun(ctx, out, from)
+		if damage == nil {
+			return err
+		}
+		d.skip(damage)
+		from, more = d.pastDamage(ctx, from)
+	}
+	return nil
+}
+
+// pastDamage finds the batch that follows the first damage from an offset on.
+func (d *dump) pastDamage(ctx context.Context, from int64) (int64, bool) {
+	met := false
+	for b, err := range d.partition.Batches(ctx, from, d.to) {
+		if b.Size == 0 {
+			met = true
+			d.skip(err)
+		} else if met && b.FirstOffset > from {
+			return b.FirstOffset, true
+		}
+	}
+	return 0, false
+}
+
+func (d *dump) sendRun(ctx context.Context, out *sender, from int64) (damage, err error) {
+	view, err := d.partition.View(ctx, format.Batches.Name, from, d.to)
+	if err != nil {
+		return nil, err
+	}
+	reader, err := view.Open()
+	if err != nil {
+		return nil, err
+	}
+	defer reader.Close()
+	var size int64
+	if d.progress.wanted {
+		size, _ = view.Size(ctx) // the reading meets any error too
+	}
+	for position := int64(0); ; {
+		extent, err := reader.Extent(ctx, position, sendStep)
+		switch {
+		case errors.Is(err, io.EOF):
+			return nil, nil
+		case errors.Is(err, syscall.EIO):
+			return err, nil
+		case err != nil:
+			return nil, err
+		}
+		err = out.send(int(extent.Fd), extent.Position, extent.Size)
+		extent.Release()
+		if err != nil {
+			return nil, err
+		}
+		position += int64(extent.Size)
+		d.progress.set(position, size)
+	}
+}
+
+// sender moves runs of files to an output, inside the kernel if it can.
+type sender struct {
+	to     io.Writer
+	buffer []byte // set once sendfile has been refused
+}
+
+func (s *sender) send(source int, position int64, size int) error {
+	for end := position + int64(size); position < end; {
+		n, err := s.sendSome(source, position, int(end-position))
+		if err != nil {
+			return err
+		}
+		if n == 0 {
+			return fault.New(syscall.EIO, "a segment was cut short while it was being sent; run the command again")
+		}
+		position += int64(n)
+	}
+	return nil
+}
+
+func (s *sender) sendSome(source int, position int64, size int) (n int, err error) {
+	if file, ok := s.to.(*os.File); ok && s.buffer == nil {
+		err = withDescriptor(file, func(fd int) error {
+			n, err = sendfile(fd, source, position, size)
+			return err
+		})
+		// A file opened with O_APPEND refuses it, as do some devices.
+		if !errors.Is(err, syscall.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
+			return n, writeError(err)
+		}
+	}
+	if s.buffer == nil {
+		s.buffer = make([]byte, outputBufferSize)
+	}
+	if n, err = unix.Pread(source, s.buffer[:min(size, len(s.buffer))], position); err != nil {
+		return 0, fault.New(syscall.EIO, "cannot read a segment: %v; run `topicfs verify` on it", err)
+	}
+	n, err = s.to.Write(s.buffer[:n])
+	return n, writeError(err)
+}
+
+// sendfile waits for room in an output that does not block.
+func sendfile(out, source int, position int64, size int) (int, error) {
+	for {
+		n, err := unix.Sendfile(out, source, &position, size)
+		if errors.Is(err, syscall.EAGAIN) {
+			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(out), Events: unix.POLLOUT}}, -1) // the next try tells any error
+		} else if !errors.Is(err, syscall.EINTR) {
+			return n, err
+		}
+	}
+}

@@ -1,0 +1,68 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"syscall"
+
+	"github.com/urfave/cli/v2"
+
+	"topicfs/engine"
+	"topicfs/internal/fault"
+)
+
+func verifyCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "verify",
+		Usage:     "check every checksum, offset and index entry",
+		ArgsUsage: "PATH",
+		UsageText: "topicfs verify PATH",
+		Description: `PATH is a data directory, a partition's directory or one segment, of topicfs
+or of Kafka. It may be in use, and is not changed. Damage gives exit status 1.
+
+topicfs verify ~/.local/share/topicfs`,
+		Action: verify,
+	}
+}
+
+func verify(c *cli.Context) error {
+	path, err := pathArgument(c)
+	if err != nil {
+		return err
+	}
+	progress := newProgress(c.App.ErrWriter, "verifying")
+	v := engine.Verifier{Progress: progress.set, Found: func(problem error, isDamage bool) {
+		kind := "note"
+		if isDamage {
+			kind = "damage"
+		}
+		progress.say(fmt.Errorf("%s: %w", kind, problem))
+	}}
+	err = v.Verify(c.Context, path)
+	progress.clear()
+	if err != nil {
+		return explainMissing(path, err)
+	}
+	checked := fmt.Sprintf("%s, %s, %s, %s", count(v.Partitions, "partition"), count(v.Segments, "segment"), count(v.Records, "record"), count(v.Bytes, "byte"))
+	if v.Damaged > 0 {
+		fmt.Fprintf(c.App.Writer, "damaged: %s in %s\n", count(v.Damaged, "problem"), checked)
+		return exitStatus(1)
+	}
+	_, err = fmt.Fprintf(c.App.Writer, "ok: %s\n", checked)
+	return err
+}
+
+func count(n int64, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
+
+func explainMissing(path string, err error) error {
+	if missing, ok := errors.AsType[*fs.PathError](err); ok && missing.Path == path && errors.Is(err, fs.ErrNotExist) {
+		return fault.New(syscall.ENOENT, "%s does not exist; name something in the directory given to --data, such as DATA/orders-0", path)
+	}
+	return err
+}
