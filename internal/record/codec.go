@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/snappy"
 	"github.com/klauspost/compress/snappy/xerial"
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
@@ -150,17 +151,43 @@ func inflateStream(dst []byte, open func() (io.Reader, error)) ([]byte, error) {
 }
 
 func inflateSnappy(dst, src []byte) ([]byte, error) {
-	for {
-		out, err := xerial.DecodeCapped(dst[:0], src)
-		if !errors.Is(err, xerial.ErrDstTooSmall) {
-			return out, err
-		}
-		// No snappy tag gives more than 64 bytes for 3, whatever a header claims.
-		if cap(dst) >= min(MaxSize, 22*len(src)) {
-			return nil, ErrInflated
-		}
-		dst = make([]byte, 0, min(MaxSize, 22*len(src)))
+	out, err := xerial.DecodeCapped(dst[:0], src)
+	if !errors.Is(err, xerial.ErrDstTooSmall) {
+		return out, err
 	}
+	size, err := snappySize(src)
+	switch {
+	case err != nil:
+		return nil, err
+	case size > MaxSize:
+		return nil, ErrInflated
+	case size > 22*int64(len(src)): // no tag gives more than 64 bytes for 3
+		return nil, snappy.ErrCorrupt
+	}
+	return xerial.DecodeCapped(make([]byte, 0, size), src)
+}
+
+// snappySize adds up the sizes that the blocks of src claim. It is one bare
+// block or, as Java writes it, a header and then blocks after i32 lengths.
+func snappySize(src []byte) (int64, error) {
+	const magic, headerSize = "\x82SNAPPY\x00", 16
+	if !bytes.HasPrefix(src, []byte(magic)) {
+		n, err := snappy.DecodedLen(src)
+		return int64(n), err
+	}
+	var size int64
+	for i := headerSize; i+4 <= len(src); {
+		var block []byte
+		if block, i = field(src, i+4, int64(be.Uint32(src[i:]))); i < 0 {
+			return 0, snappy.ErrCorrupt
+		}
+		n, err := snappy.DecodedLen(block)
+		if err != nil {
+			return 0, err
+		}
+		size += int64(n)
+	}
+	return size, nil
 }
 
 func inflateZstd(dst, src []byte) ([]byte, error) {
