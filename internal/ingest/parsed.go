@@ -59,6 +59,18 @@ func (l *parsedLines) store(units []byte) (size, count int, err error) {
 	return done.size, done.lines, err
 }
 
+// complete refuses a file whose lines end in CR alone, which could pass for one record.
+func (l *parsedLines) complete(rest []byte) ([]byte, error) {
+	if pieces := bytes.SplitN(bytes.TrimPrefix(rest, utf8BOM), []byte{'\r'}, 3); !l.started && len(pieces) > 1 && l.parses(pieces[0]) && l.parses(pieces[1]) {
+		return nil, fault.New(syscall.EINVAL, `the file's lines end in CR alone; convert it with tr '\r' '\n'`)
+	}
+	return l.lines.complete(rest)
+}
+
+func (l *parsedLines) parses(line []byte) bool {
+	return l.format.Parse(line, new(record.Record), new([]byte)) == nil
+}
+
 // parse fills p with the next lines, up to one that is malformed.
 func (l *parsedLines) parse(p *parsed, units []byte, done progress) (progress, error) {
 	p.records, p.before, p.memory = p.records[:0], p.before[:0], p.memory[:0]

@@ -81,6 +81,10 @@ func (e *Edit) parseLineInto(changes map[string]string) error {
 	if looksLikeUTF16(line) {
 		return fault.New(syscall.EINVAL, "line %d: the text is UTF-16 or binary; convert it to UTF-8, as with iconv -f UTF-16 -t UTF-8", e.lines+1)
 	}
+	// A comment would otherwise swallow the rest of such a file.
+	if strings.Contains(strings.TrimSpace(line), "\r") {
+		return fault.New(syscall.EINVAL, `line %d: it ends in CR alone; convert the file with tr '\r' '\n'`, e.lines+1)
+	}
 	line, _, _ = strings.Cut(strings.TrimPrefix(line, bom), "#")
 	if line = strings.TrimSpace(line); line == "" {
 		return nil

@@ -82,3 +82,10 @@ func TestChangesLeavesTheLastLineOpen(t *testing.T) {
 	writeAll(t, &e, "0s\n")
 	wantChanges(t, &e, "flush.ms=10000\n")
 }
+
+func TestLinesEndedByCRAloneAreRefused(t *testing.T) {
+	var e Edit
+	if err := e.Write([]byte("# note\rretention.ms=1\r")); err == nil || !strings.Contains(err.Error(), "CR alone") {
+		t.Errorf("got %v, want a refusal that names CR", err)
+	}
+}

@@ -1,0 +1,105 @@
+package ingest
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"topicfs/internal/format"
+	"topicfs/internal/record"
+)
+
+// printingSink prints records as kv, and has no room for the value "full".
+type printingSink struct{ stored []byte }
+
+func (*printingSink) MaxRecordBytes() int { return 1 << 20 }
+
+func (s *printingSink) Append(records ...record.Record) (int, error) {
+	for i := range records {
+		if string(records[i].Value) == "full" {
+			return i, syscall.ENOSPC
+		}
+		s.stored = format.KV.Render(s.stored, &records[i])
+	}
+	return len(records), nil
+}
+
+func (s *printingSink) AppendLines(lines []byte) (size, records int, err error) {
+	s.stored = append(s.stored, lines...)
+	return len(lines), bytes.Count(lines, []byte("\n")), nil
+}
+
+func (s *printingSink) AppendBatches(raw []byte) (size, batches int, err error) {
+	for ; size < len(raw); batches++ {
+		b, ok := record.Split(raw[size:])
+		if !ok || len(b) > s.MaxRecordBytes() {
+			return size, batches, syscall.EINVAL
+		}
+		s.stored, size = append(s.stored, b...), size+len(b)
+	}
+	return size, batches, nil
+}
+
+// writeInPieces writes on after a failure, as careless programs do.
+func writeInPieces(f *format.Format, data []byte, size int) (string, error) {
+	var sink printingSink
+	w := New(&sink, f)
+	for piece := range slices.Chunk(data, size) {
+		buf := bytes.Clone(piece)
+		_, _ = w.Write(buf, false) // Close repeats a failure
+		clear(buf)
+	}
+	err := w.Close()
+	return string(sink.stored), err
+}
+
+func TestParsedLines(t *testing.T) {
+	many := strings.Repeat("k\tv\n", parseStep+1)
+	for name, c := range map[string]struct {
+		format               *format.Format
+		input, stored, cause string
+	}{
+		"kv from Windows":    {format.KV, "\ufeffa\t1\r\n\r\n  \r\nb\t2\r", "a\t1\nb\t2\n", ""},
+		"jsonl from Windows": {format.JSONL, "\ufeff{\"value\":\"\\u0031\"}\r\n\t\r\n{\"value\":\"\\u0032\"}", "\t1\n\t2\n", ""},
+		"a CR in a value":    {format.KV, "a\t1\r2", "a\t1\r2\n", ""},
+		"kv with CR alone":   {format.KV, "a\t1\rb\t2\r", "", "CR alone"},
+		"JSON with CR alone": {format.JSONL, "{\"value\":1}\r{\"value\":2}", "", "CR alone"},
+		"UTF-16":             {format.KV, "\xff\xfea\x00\t\x00\n\x00", "", "UTF-16"},
+		"a malformed line":   {format.KV, "a\t1\n\nb\nc\t3\n", "a\t1\n", `line 3: "b" has no TAB`},
+		"a refused record":   {format.KV, "\na\t1\n\nb\tfull\nbad\n", "a\t1\n", "line 4: no space"},
+		"past one step":      {format.KV, many + "b\tfull\n", many, fmt.Sprintf("line %d: no space", parseStep+2)},
+	} {
+		for _, size := range []int{1, 3, len(c.input)} {
+			stored, err := writeInPieces(c.format, []byte(c.input), size)
+			if stored != c.stored || (err == nil) != (c.cause == "") || !strings.Contains(fmt.Sprint(err), c.cause) {
+				t.Errorf("%s in pieces of %d: stored %.50q, %v; want %.50q, %q", name, size, stored, err, c.stored, c.cause)
+			}
+		}
+	}
+}
+
+// FuzzWriter checks that how writes are cut never changes what is stored.
+func FuzzWriter(f *testing.F) {
+	batch := record.AbortMarker(record.Producer{}, 0)
+	f.Add([]byte("\ufeffa\t1\r\n\nb\tfull\nc\t3"), uint8(2))
+	f.Add([]byte("{\"value\":\"\\n\"}\n{\"value_base64\":\"gA==\"}\n{"), uint8(0))
+	f.Add([]byte(slices.Concat(batch, batch, batch[:30])), uint8(16))
+	f.Fuzz(func(t *testing.T, data []byte, cut uint8) {
+		if len(data) > 1<<16 {
+			t.Skip("long enough to meet the size limits")
+		}
+		for _, in := range []*format.Format{format.Text, format.KV, format.JSONL, format.Batches} {
+			want, wantErr := writeInPieces(in, data, len(data)+1)
+			got, err := writeInPieces(in, data, int(cut)+1)
+			if got != want || fmt.Sprint(err) != fmt.Sprint(wantErr) {
+				t.Errorf("%s: in pieces it stores %q, %v; in one write %q, %v", in.Name, got, err, want, wantErr)
+			}
+		}
+		if n := held.Load(); n != 0 {
+			t.Errorf("%d bytes still count as held", n)
+		}
+	})
+}
