@@ -26,7 +26,8 @@ import (
 const patience = 60 * time.Second
 
 // site is one test's directory, with a mount point and a data directory in it.
-// Its teardown unmounts whatever is mounted there and checks the daemons' logs.
+// Its teardown unmounts whatever is mounted there, checks the daemons' logs, and
+// verifies every data directory.
 type site struct {
 	t         testing.TB
 	dir       string
@@ -35,6 +36,8 @@ type site struct {
 	partition string // mnt/t/0
 	env       []string
 	pid       int // of the latest daemon that mount started
+	// damaged is set by a test that leaves damage on purpose, which is not verified.
+	damaged bool
 }
 
 // newSite makes a site with nothing mounted.
@@ -155,8 +158,17 @@ func (s *site) teardown() {
 		if err == nil && entry.Name() == "topicfs.out" {
 			s.checkLog(readFile(s.t, path))
 		}
+		if err == nil && entry.Name() == "topicfs.version" && !s.damaged {
+			s.verify(filepath.Dir(path))
+		}
 		return nil
 	})
+}
+
+func (s *site) verify(data string) {
+	if output, err := s.command(`topicfs verify "$1"`, data).CombinedOutput(); err != nil {
+		s.t.Errorf("verifying %s: %v\n%s", data, err, output)
+	}
 }
 
 var crashMarks = regexp.MustCompile(`(?i)panic|DATA RACE|fatal error|SIGQUIT`)

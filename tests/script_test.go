@@ -20,6 +20,7 @@ import (
 //	golden                  set $GOLDEN to the directory of Kafka's sample logs
 //	mount [FLAG...]         mount $DATA on $MNT
 //	unmount
+//	damaged                 the story leaves damage on purpose, so skip the last verify
 //	enddaemon [SIGNAL]      wait for the daemon to exit, after sending it SIGNAL
 //	[!] sh SCRIPT           run bash -eu
 //	prints SCRIPT [LINE...] SCRIPT must succeed and print exactly these lines
@@ -42,6 +43,7 @@ func TestStories(t *testing.T) {
 			"golden":    positive(0, func(ts *testscript.TestScript, _ []string) { ts.Setenv("GOLDEN", testenv.Golden(siteOf(ts).t)) }),
 			"mount":     positive(0, func(ts *testscript.TestScript, flags []string) { siteOf(ts).mount(flags...) }),
 			"unmount":   positive(0, func(ts *testscript.TestScript, _ []string) { siteOf(ts).unmount() }),
+			"damaged":   positive(0, func(ts *testscript.TestScript, _ []string) { siteOf(ts).damaged = true }),
 			"enddaemon": positive(0, cmdEndDaemon),
 			"sh":        cmdSh,
 			"prints":    positive(1, cmdPrints),

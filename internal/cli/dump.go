@@ -145,10 +145,37 @@ func (d *dump) skip(problem error) {
 	}
 }
 
+// hear sorts the engine's reports into those that cost records and those that do not.
+func (d *dump) hear(_ string, problem error) {
+	switch text := problem.Error(); {
+	case strings.Contains(text, "no record is lost"), strings.HasPrefix(text, "ignoring a checkpoint"):
+		d.progress.say(fmt.Errorf("note: %w", problem))
+	case !errors.Is(problem, syscall.EIO): // a damaged batch counts once the range meets it
+		d.skip(problem)
+	}
+}
+
+// pastDamage finds the first batch after from that follows damage. met says
+// that the damage is at from.
+func (d *dump) pastDamage(ctx context.Context, from int64, met bool) (next int64, found bool) {
+	for b, err := range d.partition.Batches(ctx, from, d.to) {
+		switch {
+		case b.Size == 0:
+			met = true
+			d.skip(err)
+		case met && b.FirstOffset > from:
+			return b.FirstOffset, true
+		case met:
+			d.skip(fmt.Errorf("offsets %d to %d are skipped", from, b.LastOffset))
+		}
+	}
+	return 0, false
+}
+
 func (d *dump) printLog(ctx context.Context) error {
 	p, done, err := engine.Inspect(ctx, d.path, engine.Options{
 		ReadUncommitted: d.readUncommitted,
-		Report:          func(_ string, problem error) { d.skip(problem) },
+		Report:          d.hear,
 	})
 	if err != nil {
 		return err
@@ -205,13 +232,7 @@ func (d *dump) printRecords(ctx context.Context) error {
 			return err
 		}
 		d.skip(damage)
-		more = false
-		for b := range d.partition.Batches(ctx, stop, d.to) {
-			if b.Size > 0 && b.FirstOffset > stop {
-				from, more = b.FirstOffset, true
-				break
-			}
-		}
+		from, more = d.pastDamage(ctx, stop, true)
 	}
 	return nil
 }

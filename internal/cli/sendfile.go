@@ -25,23 +25,9 @@ func (d *dump) sendBatches(ctx context.Context) error {
 			return err
 		}
 		d.skip(damage)
-		from, more = d.pastDamage(ctx, from)
+		from, more = d.pastDamage(ctx, from, false)
 	}
 	return nil
-}
-
-// pastDamage finds the batch that follows the first damage from an offset on.
-func (d *dump) pastDamage(ctx context.Context, from int64) (int64, bool) {
-	met := false
-	for b, err := range d.partition.Batches(ctx, from, d.to) {
-		if b.Size == 0 {
-			met = true
-			d.skip(err)
-		} else if met && b.FirstOffset > from {
-			return b.FirstOffset, true
-		}
-	}
-	return 0, false
 }
 
 func (d *dump) sendRun(ctx context.Context, out *sender, from int64) (damage, err error) {
