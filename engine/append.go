@@ -234,7 +234,7 @@ func (s *segment) append(buf []byte, batches []record.Built, set *settings.Setti
 			track(s.p.open, batch)
 			s.p.publishFirstOpen()
 		} else if !batch.Control() {
-			s.measureAppended(from, b.Tally)
+			s.measureTally(from, s.end, b.Tally)
 		}
 		buf, written = buf[b.Size:], written-b.Size
 	}

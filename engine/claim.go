@@ -55,6 +55,7 @@ func (s *Store) open(opts Options) error {
 		if err := s.adopt(); err != nil {
 			return fmt.Errorf("cannot adopt %s: %w", s.dir, err)
 		}
+		s.foreign = false
 	}
 	// The version comes last, so that an adoption cut short is simply done again.
 	return s.replace(s.dir, versionFile, []byte(formatVersion+"\n"))

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"syscall"
@@ -15,6 +16,8 @@ type damage struct {
 	cause    error
 	// incomplete means that the file ends inside a batch, as it does after a torn write.
 	incomplete bool
+	// padding means that it is only the zeros of a broker's log.preallocate.
+	padding bool
 }
 
 func (d *damage) Error() string {
@@ -101,6 +104,14 @@ func (sc *scanner) findBatch(position int64, end place) (place, error) {
 		if len(prefix) < record.PrefixSize {
 			return end, err
 		}
+		if [record.PrefixSize]byte(prefix) == [record.PrefixSize]byte{} {
+			zerosEnd, err := sc.skipZeros(position)
+			if err != nil {
+				return end, err
+			}
+			position = max(position, zerosEnd-record.PrefixSize)
+			continue
+		}
 		stored := record.StoredOffset(prefix)
 		if stored < sc.at.Offset || stored >= sc.ceiling || stored-sc.seg.base >= 1<<32 || !record.Plausible(prefix) {
 			continue
@@ -112,5 +123,16 @@ func (sc *scanner) findBatch(position int64, end place) (place, error) {
 		if flaw == nil && b.LastOffset() < sc.ceiling {
 			return place{position, max(b.FirstOffset(), sc.at.Offset)}, nil
 		}
+	}
+}
+
+// skipZeros returns where the zeros from position on end. There may be a gigabyte.
+func (sc *scanner) skipZeros(position int64) (int64, error) {
+	for {
+		chunk, err := sc.read(position, 4<<10)
+		if len(chunk) == 0 || bytes.Count(chunk, []byte{0}) < len(chunk) {
+			return position + int64(len(chunk)-len(bytes.TrimLeft(chunk, "\x00"))), err
+		}
+		position += int64(len(chunk))
 	}
 }

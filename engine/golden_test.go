@@ -4,88 +4,271 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
+	"topicfs/internal/clock"
+	"topicfs/internal/record"
 	"topicfs/internal/testenv"
 )
 
-// goldenRig has a copy of a partition that Kafka wrote.
-func goldenRig(t *testing.T, partitionDir string) *rig {
+// brokerRig has a copy of a log directory that Kafka wrote, not yet opened.
+type brokerRig struct {
+	*rig
+	golden    string // the original
+	partition string // the name of its one partition's directory
+}
+
+func newBrokerRig(t *testing.T, name string) brokerRig {
 	t.Helper()
-	r := newRig(t, config{"index.interval.bytes": "512"})
-	r.stop()
-	must(t, os.RemoveAll(r.partitionDir()))
-	must(t, os.CopyFS(r.partitionDir(), os.DirFS(partitionDir)))
-	r.start()
-	return r
+	r := &rig{t: t, root: t.TempDir(), clock: clock.NewFake(testEpoch.AddDate(0, 1, 0))}
+	r.dir = filepath.Join(r.root, "data")
+	b := brokerRig{rig: r, golden: filepath.Join(testenv.Golden(t), name)}
+	must(t, os.CopyFS(r.dir, os.DirFS(b.golden)))
+	logs, err := filepath.Glob(r.dir + "/*/*.log")
+	must(t, err)
+	b.partition = filepath.Base(filepath.Dir(logs[0]))
+	return b
+}
+
+func eachGoldenCase(t *testing.T, test func(*testing.T, brokerRig)) {
+	root, cases := testenv.Golden(t), 0
+	must(t, fs.WalkDir(os.DirFS(root), ".", func(path string, _ fs.DirEntry, err error) error {
+		if name, ok := strings.CutSuffix(path, "/expected.jsonl"); ok {
+			cases++
+			t.Run(name, func(t *testing.T) { test(t, newBrokerRig(t, name)) })
+		}
+		return err
+	}))
+	wantEqual(t, "some case was found", cases > 0, true)
+}
+
+// reopen closes the store, if it is open, and opens it and its partition.
+func (b brokerRig) reopen(opts Options) {
+	b.t.Helper()
+	if b.store != nil {
+		b.stop()
+	}
+	b.openStoreWith(opts)
+	store := b.store
+	b.t.Cleanup(func() { _ = store.Close() })
+	topic, number, _ := parsePartitionDirName(b.partition)
+	var err error
+	b.topic, err = store.Topic(topic)
+	must(b.t, err)
+	b.p, err = b.topic.Partition(b.t.Context(), number)
+	must(b.t, err)
+}
+
+func (b brokerRig) glob(pattern string) []string {
+	paths, err := filepath.Glob(filepath.Join(b.dir, b.partition, pattern))
+	must(b.t, err)
+	return paths
+}
+
+func (b brokerRig) last(pattern string) string { return slices.Max(b.glob(pattern)) }
+
+func (b brokerRig) expected(name string) []Record {
+	var records []Record
+	for line := range bytes.Lines(b.readFile(filepath.Join(b.golden, name))) {
+		var r struct {
+			Record
+			Headers []struct {
+				Key   string
+				Value []byte
+			}
+		}
+		must(b.t, json.Unmarshal(line, &r))
+		for _, h := range r.Headers {
+			r.Record.Headers = append(r.Record.Headers, Header{Key: []byte(h.Key), Value: h.Value})
+		}
+		records = append(records, r.Record)
+	}
+	return records
+}
+
+func (b brokerRig) uncommitted() []Record { return b.expected("expected.jsonl") }
+
+func (b brokerRig) committed() []Record {
+	const name = "expected-read-committed.jsonl"
+	if _, err := os.Stat(filepath.Join(b.golden, name)); err != nil {
+		return b.uncommitted()
+	}
+	return b.expected(name)
+}
+
+// wantRecords reads, in every format, from every step'th offset to the end, and a short range.
+func (b brokerRig) wantRecords(want []Record, step int64) {
+	b.t.Helper()
+	m := &model{rig: b.rig, log: want, start: b.p.Start(), end: b.p.End()}
+	got, err := b.records(m.start, NoEnd)
+	must(b.t, err)
+	wantEqual(b.t, "records", len(got), len(want))
+	for i := range got {
+		wantEqual(b.t, "a record", spell(&got[i]), spell(&want[i]))
+	}
+	m.batches = b.storedBatches(b.p.dir)
+	for _, format := range modelFormatNames {
+		for from := m.start; from <= m.end; from += step {
+			for _, to := range []int64{from + 1 + from%7, NoEnd} {
+				got, err := b.rendered(format, from, to)
+				must(b.t, err)
+				wantEqual(b.t, fmt.Sprintf("%d..%d as %s", from, to, format), got, string(m.render(format, from, to)))
+			}
+		}
+	}
+}
+
+// wantLookups takes the next visible record for one of Kafka's answers that is hidden.
+func (b brokerRig) wantLookups(visible []Record) {
+	table, err := os.ReadFile(filepath.Join(b.golden, "lookups.tsv"))
+	if !isLost(err) { // v0 has no timestamps
+		must(b.t, err)
+	}
+	for line := range strings.Lines(string(table)) {
+		var timestamp, kafkas int64
+		_, err := fmt.Sscan(line, &timestamp, &kafkas)
+		must(b.t, err)
+		want := b.p.End()
+		if i := slices.IndexFunc(visible, func(r Record) bool { return r.Offset >= kafkas }); i >= 0 && kafkas >= 0 {
+			want = visible[i].Offset
+		}
+		got, err := b.p.OffsetAt(b.t.Context(), timestamp)
+		must(b.t, err)
+		wantEqual(b.t, fmt.Sprintf("the offset at time %d", timestamp), got, want)
+	}
+}
+
+// problems returns the damage that a Verifier finds.
+func (r *rig) problems() string {
+	var found string
+	v := Verifier{Found: func(problem error, isDamage bool) {
+		if isDamage {
+			found += problem.Error() + "\n"
+		}
+	}}
+	must(r.t, v.Verify(r.t.Context(), r.dir))
+	return found
+}
+
+func (r *rig) contents() map[string]string {
+	files := map[string]string{}
+	must(r.t, filepath.WalkDir(r.dir, func(path string, e fs.DirEntry, err error) error {
+		if files[path] = ""; err == nil && !e.IsDir() {
+			files[path] = string(r.readFile(path))
+		}
+		return err
+	}))
+	return files
 }
 
 func TestReadsWhatKafkaWrote(t *testing.T) {
-	for _, partition := range []string{
-		"v2-none/events-0",
-		"out-of-order-timestamps/skewed-1",
-	} {
-		t.Run(partition, func(t *testing.T) {
-			dir := filepath.Join(testenv.Golden(t), partition)
-			r := goldenRig(t, dir)
-			for range 2 { // with no summaries, then with them
-				r.wantGoldenRecords(filepath.Join(dir, "..", "expected.jsonl"))
-				r.wantGoldenLookups(filepath.Join(dir, "..", "lookups.tsv"))
-				r.stop()
-				r.start()
+	eachGoldenCase(t, func(t *testing.T, b brokerRig) {
+		before := b.contents()
+		b.reopen(Options{ReadOnly: true})
+		b.wantLookups(b.committed())
+		b.wantRecords(b.committed(), 1)
+		b.reopen(Options{ReadOnly: true, ReadUncommitted: true})
+		b.wantRecords(b.uncommitted(), 13)
+		b.wantLookups(b.uncommitted())
+		b.stop()
+		wantEqual(t, "reports", b.takeReports(), "")
+		wantEqual(t, "damage", b.problems(), "")
+		wantEqual(t, "the files are unchanged", maps.Equal(b.contents(), before), true)
+	})
+}
+
+func TestVerifierFindsEachKindOfGarbledFile(t *testing.T) {
+	garbleEach := func(t *testing.T, b brokerRig, paths []string) {
+		seen := map[string]bool{}
+		for _, path := range paths {
+			kind, sound := strings.TrimLeft(filepath.Base(path), "0123456789"), b.readFile(path)
+			if seen[kind] || len(sound) == 0 {
+				continue
 			}
-			wantEqual(t, "reports", r.takeReports(), "")
-		})
-	}
-}
-
-func (r *rig) wantGoldenRecords(path string) {
-	got, err := r.records(r.p.Start(), NoEnd)
-	must(r.t, err)
-	lines := bytes.Split(bytes.TrimSpace(r.readFile(path)), []byte("\n"))
-	wantEqual(r.t, "records", len(got), len(lines))
-	var text []byte
-	for i, line := range lines {
-		var want Record
-		must(r.t, json.Unmarshal(line, &want))
-		wantEqual(r.t, "a record", spell(&got[i]), spell(&want))
-		r.wantText(want.Offset, want.Offset+1, string(want.Value)+"\n")
-		text = append(append(text, want.Value...), '\n')
-	}
-	r.wantText(r.p.Start(), NoEnd, string(text))
-}
-
-func (r *rig) wantGoldenLookups(path string) {
-	for line := range strings.Lines(string(r.readFile(path))) {
-		var timestamp, want int64
-		_, err := fmt.Sscan(line, &timestamp, &want)
-		must(r.t, err)
-		if want == -1 {
-			want = r.p.End()
+			seen[kind] = true
+			at := 7 // in the first entry
+			if kind == logSuffix {
+				at = len(sound) / 2
+			} else if strings.HasSuffix(kind, "checkpoint") {
+				at = len(sound) - 2 // a digit
+			}
+			b.editFile(path, func(data []byte) []byte { data[at] ^= 0x55; return data })
+			if found := b.problems(); !strings.Contains(found, path) {
+				t.Errorf("%s was garbled, and the verifier found %q", path, found)
+			}
+			b.editFile(path, func([]byte) []byte { return sound })
 		}
-		got, err := r.p.OffsetAt(r.t.Context(), timestamp)
-		must(r.t, err)
-		wantEqual(r.t, fmt.Sprintf("the offset at time %d", timestamp), got, want)
 	}
+	eachGoldenCase(t, func(t *testing.T, b brokerRig) {
+		checkpoints, err := filepath.Glob(b.dir + "/*-checkpoint")
+		must(t, err)
+		garbleEach(t, b, append(b.glob("0*"), checkpoints...))
+		b.reopen(Options{Adopt: true, Defaults: config{"index.interval.bytes": "512"}})
+		b.wantRecords(b.withLaterCommits(b.committed()), 1000)
+		b.stop()
+		garbleEach(t, b, append(b.glob("0*"), b.p.path(stateFile), b.store.path(defaultsFile), b.store.path(b.topic.name+topicSuffix)))
+	})
+}
+
+func (r *rig) wantKafkasFiles(golden, dir string) {
+	for _, suffix := range []string{logSuffix, offsetsSuffix, timesSuffix} {
+		var files [2]map[string]string
+		for i, dir := range []string{golden, dir} {
+			paths, err := filepath.Glob(dir + "/*" + suffix)
+			must(r.t, err)
+			files[i] = map[string]string{}
+			for _, path := range paths {
+				files[i][filepath.Base(path)] = string(r.readFile(path))
+			}
+		}
+		wantSlice(r.t, "names", slices.Sorted(maps.Keys(files[1])), slices.Sorted(maps.Keys(files[0])))
+		for name, want := range files[0] {
+			wantEqual(r.t, name, files[1][name], want)
+		}
+	}
+}
+
+func TestAppendingKafkasBatchesGivesKafkasFiles(t *testing.T) {
+	golden := filepath.Join(testenv.Golden(t), "v2-none", "events-0")
+	r := newRig(t, config{"segment.bytes": "4096", "index.interval.bytes": "512", "segment.index.bytes": "1024"})
+	r.clock.Step(testEpoch.AddDate(0, 0, 1).Sub(testEpoch))
+	for _, batch := range r.storedBatches(golden) {
+		batch.SetLastOffset(12345)
+		size, count, err := r.p.AppendBatches(batch)
+		must(t, err)
+		wantEqual(t, "bytes and batches stored", [2]int{size, count}, [2]int{len(batch), 1})
+	}
+	r.stop()
+	r.wantKafkasFiles(golden, r.partitionDir())
 }
 
 func TestRebuiltIndexesAreKafkasBytes(t *testing.T) {
-	dir := filepath.Join(testenv.Golden(t), "v2-none", "events-0")
-	r := goldenRig(t, dir)
-	r.stop()
-	for _, path := range r.files("index") {
+	b := newBrokerRig(t, "v2-none")
+	for _, path := range b.glob("*index") {
 		must(t, os.Remove(path))
 	}
-	r.start()
-	_, err := r.records(0, NoEnd)
-	must(t, err)
-	r.stop()
-	paths := r.files("index")
-	wantEqual(t, "index files", len(paths), 2*len(r.bases()))
+	b.reopen(Options{Adopt: true, Defaults: config{"index.interval.bytes": "512"}})
+	b.wantRecords(b.committed(), 1000)
+	b.stop()
+	b.wantKafkasFiles(filepath.Join(b.golden, b.partition), b.p.dir)
+}
+
+// storedBatches splits the logs in a partition's directory, up to any tail that is no batch.
+func (r *rig) storedBatches(dir string) []record.Batch {
+	paths, err := filepath.Glob(dir + "/*" + logSuffix)
+	must(r.t, err)
+	var batches []record.Batch
 	for _, path := range paths {
-		wantSlice(t, filepath.Base(path), r.readFile(path), r.readFile(filepath.Join(dir, filepath.Base(path))))
+		data := r.readFile(path)
+		for b, ok := record.Split(data); ok; b, ok = record.Split(data) {
+			batches, data = append(batches, b), data[len(b):]
+		}
 	}
+	return batches
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -93,12 +94,19 @@ func newRigIn(t tester, root string, settings config) *rig {
 
 func (r *rig) openStore() {
 	r.t.Helper()
+	r.openStoreWith(Options{})
+}
+
+func (r *rig) openStoreWith(opts Options) {
+	r.t.Helper()
 	r.disk = &countingFS{}
-	store, err := Open(r.dir, Options{FS: r.disk, Clock: r.clock, Report: func(_ string, err error) {
+	opts.FS, opts.Clock = cmp.Or[vfs.FS](opts.FS, r.disk), r.clock
+	opts.Report = func(_ string, err error) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.reports = append(r.reports, err.Error())
-	}})
+	}
+	store, err := Open(r.dir, opts)
 	must(r.t, err)
 	r.store = store
 }
@@ -203,8 +211,10 @@ func (r *rig) fill(count int) {
 }
 
 // text reads a range through a view, as far as it can be read.
-func (r *rig) text(from, to int64) (string, error) {
-	view, err := r.p.View(r.t.Context(), "text", from, to)
+func (r *rig) text(from, to int64) (string, error) { return r.rendered("text", from, to) }
+
+func (r *rig) rendered(format string, from, to int64) (string, error) {
+	view, err := r.p.View(r.t.Context(), format, from, to)
 	if err != nil {
 		return "", err
 	}

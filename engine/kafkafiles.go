@@ -2,6 +2,7 @@ package engine
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"slices"
@@ -17,6 +18,7 @@ import (
 const (
 	startCheckpoint    = "log-start-offset-checkpoint"
 	recoveryCheckpoint = "recovery-point-offset-checkpoint"
+	cleanerCheckpoint  = "cleaner-offset-checkpoint"
 	cleanShutdownFile  = ".kafka_cleanshutdown"
 	brokerIdentityFile = "meta.properties"
 	snapshotSuffix     = ".snapshot"
@@ -26,9 +28,20 @@ const (
 // readCheckpoint returns the offsets in one of Kafka's checkpoint files, by the
 // name of the partition's directory.
 func (s *Store) readCheckpoint(name string) map[string]int64 {
-	data, err := vfs.ReadFile(s.fs, s.path(name))
+	offsets, err := parseCheckpoint(s.fs, s.path(name))
+	if err != nil {
+		s.report("", fmt.Errorf("ignoring a checkpoint: %w", err))
+	}
+	return offsets
+}
+
+// parseCheckpoint takes a missing or empty file for one with no entries, as Kafka does.
+func parseCheckpoint(fsys vfs.FS, path string) (map[string]int64, error) {
+	data, err := vfs.ReadFile(fsys, path)
 	if isLost(err) {
-		return nil
+		return nil, nil
+	} else if err != nil || len(data) == 0 {
+		return nil, err
 	}
 	offsets := map[string]int64{}
 	words := strings.Fields(string(data))
@@ -38,15 +51,21 @@ func (s *Store) readCheckpoint(name string) map[string]int64 {
 		offsets[words[i]+"-"+words[i+1]], sound = offset, parseErr == nil
 	}
 	if !sound {
-		if err == nil && len(data) > 0 {
-			err = fmt.Errorf("%s is garbled", s.path(name))
-		}
-		if err != nil {
-			s.report("", fmt.Errorf("ignoring a checkpoint: %w", err))
-		}
-		return nil
+		return nil, fmt.Errorf("%s is garbled", path)
 	}
-	return offsets
+	return offsets, nil
+}
+
+// removeSnapshotsAfter removes the snapshots of records that were lost. A later
+// segment with the same base would else inherit their open transactions.
+func (p *Partition) removeSnapshotsAfter(end int64) error {
+	entries, err := p.store.fs.ReadDir(p.dir)
+	for _, e := range entries {
+		if offset, suffix, ok := parseSegmentName(e.Name()); ok && suffix == snapshotSuffix && offset > end {
+			err = errors.Join(err, p.store.fs.Remove(p.path(e.Name())))
+		}
+	}
+	return err
 }
 
 // readProducerSnapshot returns the transactions that were open at a snapshot.

@@ -98,11 +98,11 @@ func (s *segment) measuredSize(f *format.Format, offset int64) (int64, bool) {
 	return end.Rendered, end.Position == s.end.Position && s.end.Offset <= offset
 }
 
-// measureAppended extends the measures that need only a tally. The caller holds mu.
-func (s *segment) measureAppended(from place, tally record.Tally) {
+// measureTally extends the measures that need only a tally. The caller holds mu.
+func (s *segment) measureTally(from, to place, tally record.Tally) {
 	for _, m := range s.measures {
 		if m.format.Size != nil {
-			m.add(from, s.end, m.format.Size(tally))
+			m.add(from, to, m.format.Size(tally))
 		}
 	}
 }
@@ -166,7 +166,7 @@ func (m *measure) extend(ctx context.Context, offset int64) (mark, error) {
 		if err := pass.step(ctx, from.Position); err != nil {
 			return end, err
 		}
-		size, _, err := w.measureBatch(m.format, math.MaxInt64)
+		size, d, err := w.measureBatch(m.format, math.MaxInt64)
 		if isEnd(err) {
 			break
 		} else if err != nil {
@@ -174,6 +174,9 @@ func (m *measure) extend(ctx context.Context, offset int64) (mark, error) {
 		}
 		s.mu.Lock()
 		m.add(from, w.at, size)
+		if d == nil { // which spares the other formats a pass
+			s.measureTally(from, w.at, w.tally)
+		}
 		end = m.end
 		s.mu.Unlock()
 	}

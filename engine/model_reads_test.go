@@ -4,9 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"math/rand/v2"
-	"slices"
 	"strings"
 	"syscall"
 
@@ -27,7 +25,7 @@ type modelRange struct {
 
 func (m *model) openProbes(t *rapid.T) {
 	r := modelRange{
-		format: rapid.SampledFrom(slices.Sorted(maps.Keys(modelFormats))).Draw(t, "format"),
+		format: rapid.SampledFrom(modelFormatNames).Draw(t, "format"),
 		from:   m.end - rapid.Int64Range(0, m.end-m.start).Draw(t, "from, back from the end"),
 		to:     NoEnd,
 	}
@@ -79,7 +77,7 @@ func (m *model) check(t *rapid.T) {
 
 func (m *model) checkEverything(t *rapid.T) {
 	random := drawRandom(t)
-	for _, format := range slices.Sorted(maps.Keys(modelFormats)) {
+	for _, format := range modelFormatNames {
 		from := m.start + random.Int64N(m.end-m.start+1)
 		m.probe(t, modelRange{format, from, from + random.Int64N(m.end-from+1)})
 		m.probe(t, modelRange{format, m.start, NoEnd})
@@ -97,6 +95,12 @@ func (m *model) checkEverything(t *rapid.T) {
 	must(t, err)
 	must(t, errors.Join(stats.Damage, stats.Failure))
 	wantEqual(t, "segments", stats.Segments, len(m.bases()))
+	m.stop()
+	for problem := range strings.Lines(m.problems()) {
+		if !m.spoiled || strings.Contains(problem, logSuffix) {
+			t.Fatalf("the verifier found: %s", problem)
+		}
+	}
 }
 
 func (m *model) checkTimes(t *rapid.T, random *rand.Rand, count int) {

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"topicfs/internal/record"
 )
 
 // TestModel does random things to a partition and to a plain slice, and compares
@@ -31,16 +33,17 @@ func TestModel(t *testing.T) {
 		}
 		m := &model{rig: newRigIn(t, dir, settings)}
 		t.Repeat(map[string]func(*rapid.T){
-			"append":        m.appendRecords,
-			"append singly": m.appendSingly,
-			"append lines":  m.appendLines,
-			"roll":          func(t *rapid.T) { must(t, m.p.Roll()) },
-			"sync":          func(t *rapid.T) { must(t, m.p.Sync()) },
-			"configure":     m.configure,
-			"pass time":     m.passTime,
-			"restart":       m.restart,
-			"open":          m.openProbes,
-			"":              m.check,
+			"append":         m.appendRecords,
+			"append singly":  m.appendSingly,
+			"append lines":   m.appendLines,
+			"append batches": m.appendBatches,
+			"roll":           func(t *rapid.T) { must(t, m.p.Roll()) },
+			"sync":           func(t *rapid.T) { must(t, m.p.Sync()) },
+			"configure":      m.configure,
+			"pass time":      m.passTime,
+			"restart":        m.restart,
+			"open":           m.openProbes,
+			"":               m.check,
 		})
 		m.checkEverything(t)
 	})
@@ -52,13 +55,9 @@ var modelSettings = map[string][]string{
 	"segment.ms":           {"", "20000"},
 	"segment.index.bytes":  {"", "24", "120"},
 	"index.interval.bytes": {"0", "200", "", "1000000"},
+	"compression.type":     {"", "uncompressed", "gzip", "snappy", "lz4", "zstd"},
 	"flush.ms":             {"", "0", "1h"},
 	"flush.messages":       {"", "7"},
-}
-
-// modelFormats renders each format independently of the product.
-var modelFormats = map[string]func(dst []byte, r *Record) []byte{
-	"text": func(dst []byte, r *Record) []byte { return append(append(dst, r.Value...), '\n') },
 }
 
 // model is what the partition should hold. Nothing assumes that the offsets in
@@ -72,7 +71,9 @@ type model struct {
 	// stampUnsure means that a recovery may have taken a writer's timestamp for its own.
 	stampUnsure bool
 	latestTime  int64 // of any append or record
+	spoiled     bool  // some derived file may still be
 	probes      []probe
+	batches     []record.Batch // as last read from the files, or nil
 }
 
 func (m *model) between(from, to int64) []Record {
@@ -81,15 +82,6 @@ func (m *model) between(from, to int64) []Record {
 		return i
 	}
 	return m.log[find(from):find(to)]
-}
-
-func (m *model) render(format string, from, to int64) []byte {
-	var text []byte
-	records := m.between(from, to)
-	for i := range records {
-		text = modelFormats[format](text, &records[i])
-	}
-	return text
 }
 
 func (m *model) offsetAt(timestamp int64) int64 {
@@ -103,6 +95,7 @@ func (m *model) offsetAt(timestamp int64) int64 {
 
 // stored notes records that the partition has just taken in one call.
 func (m *model) stored(t *rapid.T, records []Record) {
+	m.batches = nil
 	m.appendTime = max(m.appendTime, m.clock.Now().UnixMilli())
 	m.latestTime = max(m.latestTime, m.appendTime)
 	for _, r := range records {
@@ -210,6 +203,35 @@ func (m *model) appendLines(t *rapid.T) {
 	m.stored(t, records)
 }
 
+func (m *model) appendBatches(t *rapid.T) {
+	var b record.Builder
+	b.Reset(record.Limits{
+		Target: rapid.SampledFrom([]int{1, 700, 50000}).Draw(t, "batch size"), Max: record.MaxSize,
+		Codec: record.CodecNamed(rapid.SampledFrom(modelSettings["compression.type"]).Draw(t, "codec")),
+	})
+	records := m.drawRecords(t)
+	for i := range records {
+		r := &records[i]
+		if !r.Stamped {
+			r.Timestamp, r.Stamped = m.clock.Now().UnixMilli(), true
+		}
+		must(t, b.Add(r, r.Timestamp))
+	}
+	raw, built := b.Finish()
+	size, count, err := m.p.AppendBatches(raw)
+	must(t, err)
+	wantEqual(t, "bytes and batches stored", [2]int{size, count}, [2]int{len(raw), len(built)})
+	appendTime := m.appendTime // batches take no time of append
+	m.stored(t, records)
+	m.appendTime = appendTime
+
+	stored := m.storedBatches(m.p.dir)
+	for _, batch := range stored[len(stored)-count:] {
+		wantEqual(t, "a batch, but for its offset", string(batch[8:]), string(raw[8:len(batch)]))
+		raw = raw[len(batch):]
+	}
+}
+
 func (m *model) configure(t *rapid.T) {
 	key := rapid.SampledFrom(slices.Sorted(maps.Keys(modelSettings))).Draw(t, "key")
 	must(t, m.topic.Configure(config{key: rapid.SampledFrom(modelSettings[key]).Draw(t, "value")}))
@@ -236,7 +258,7 @@ func (m *model) restart(t *rapid.T) {
 
 	if rapid.Bool().Draw(t, "spoil indexes") {
 		m.spoilDerivedFiles(drawRandom(t))
-		m.stampUnsure = true
+		m.stampUnsure, m.spoiled = true, true
 	}
 	m.rig.start()
 	if !maps.Equal(m.topic.Config(), settings) {

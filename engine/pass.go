@@ -24,8 +24,8 @@ func (p *pass) step(ctx context.Context, position int64) error {
 	if position < p.nextCheck {
 		return nil
 	}
+	p.seg.p.logProgress(p.what, p.seg, position, p.nextCheck == 0)
 	p.nextCheck = position + passStepBytes
-	p.seg.p.logProgress(p.what, p.seg, position)
 	return ctx.Err()
 }
 
@@ -33,10 +33,10 @@ func (p *pass) step(ctx context.Context, position int64) error {
 // segments is as long as one of a large one.
 type progress struct{ began, last time.Time }
 
-func (p *Partition) logProgress(what string, s *segment, position int64) {
+func (p *Partition) logProgress(what string, s *segment, position int64, isFirstStep bool) {
 	now := p.store.clock.Now()
 	p.waking.Lock()
-	if now.Sub(p.progress.last) > progressInterval/2 {
+	if isFirstStep && now.Sub(p.progress.last) > progressInterval/2 {
 		p.progress.began = now
 	}
 	p.progress.last = now

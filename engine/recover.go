@@ -45,7 +45,7 @@ func (p *Partition) load(ctx context.Context) error {
 		return err
 	}
 	known := err == nil
-	if !known {
+	if !known && (p.store.foreign || p.store.readOnly) { // once adopted, the checkpoints are stale
 		name := filepath.Base(p.dir)
 		saved = state{Start: p.store.starts()[name]}
 		p.brokerSynced = p.store.recoveryPoints()[name]
@@ -91,6 +91,9 @@ func (p *Partition) load(ctx context.Context) error {
 	if known && p.state == saved {
 		p.settingsChanged()
 		return nil
+	}
+	if err := p.removeSnapshotsAfter(end); err != nil {
+		return err
 	}
 	return p.establishState()
 }
@@ -189,6 +192,14 @@ func (s *segment) recover(ctx context.Context, synced, ceiling int64, known bool
 	if err != nil {
 		return nil, err
 	}
+	if torn != nil && !known {
+		sc := scanner{seg: s, limit: torn.to}
+		zerosEnd, err := sc.skipZeros(torn.from.Position)
+		if sc.release(); err != nil {
+			return nil, err
+		}
+		torn.padding = zerosEnd == size
+	}
 	s.end = s.sum.End
 	s.prepared.Store(true)
 	// Unsynced records may bear later times than the state does. Those far past
@@ -240,6 +251,9 @@ func (p *Partition) cutAfter(i int, torn *damage) error {
 		return err
 	}
 	defer last.file.Release()
+	if torn.padding {
+		return errors.Join(f.Truncate(torn.from.Position), f.Sync())
+	}
 	kept := last.path(fmt.Sprintf(".%d%s", torn.from.Position, tornSuffix))
 	outcome := "its bytes are kept in " + kept
 	if err := copyToFile(p.store.fs, kept, io.NewSectionReader(f, torn.from.Position, math.MaxInt64/2)); err != nil {
@@ -262,6 +276,9 @@ type loss struct {
 func (p *Partition) reportUncut(last *segment, torn *damage) {
 	if torn == nil {
 		p.report(loss{fmt.Errorf("unsynced records from offset %d on were lost in a crash, so the segments after %s are left out", last.end.Offset, last.logPath()), true})
+		return
+	}
+	if torn.padding {
 		return
 	}
 	info, err := p.store.fs.Stat(last.logPath())

@@ -93,7 +93,7 @@ const (
 
 // outcomeAt returns the fate of a producer's batch at offset in the segment.
 func (s *segment) outcomeAt(producer, offset int64) (outcome, error) {
-	result := committed
+	result, firstOpen := committed, s.p.firstOpen.Load()
 	err := s.withTransactions(context.Background(), func(t *transactions) {
 		ranges := t.Aborted[producer]
 		i := sort.Search(len(ranges), func(i int) bool { return ranges[i][1] > offset })
@@ -106,7 +106,11 @@ func (s *segment) outcomeAt(producer, offset int64) (outcome, error) {
 	if err != nil || result != undecided {
 		return result, err
 	}
-	return s.findOutcome(producer)
+	if result, err = s.findOutcome(producer); err == nil && result == undecided && offset < firstOpen {
+		// It has no marker, yet the broker's snapshot has it closed. Kafka shows it.
+		return committed, nil
+	}
+	return result, err
 }
 
 // findOutcome looks in later segments for the end of a transaction that is open

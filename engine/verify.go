@@ -82,6 +82,8 @@ func (v *Verifier) findPartitions(path string) ([]string, error) {
 			paths = append(paths, name)
 		} else if e.Name() == defaultsFile || strings.HasSuffix(e.Name(), topicSuffix) {
 			v.verifyEnvelope(name)
+		} else if e.Name() == startCheckpoint || e.Name() == recoveryCheckpoint || e.Name() == cleanerCheckpoint {
+			v.verifyCheckpoint(name)
 		}
 	}
 	if len(paths) == 0 && !isStore {
@@ -128,6 +130,7 @@ func (v *Verifier) verifyPartition(ctx context.Context, path string) error {
 	defer done()
 	v.Partitions++
 	v.verifyEnvelope(p.path(stateFile))
+	v.verifySnapshots(p)
 	for i, seg := range p.segments() {
 		v.Segments++
 		if i > 0 && !p.sparse.Load() {
@@ -162,11 +165,16 @@ func (v *Verifier) verifySegment(ctx context.Context, seg *segment) error {
 	}
 	var w walker
 	defer w.release()
-	before := v.Bytes
+	before, damaged, aborts := v.Bytes, v.Damaged, map[int64]int64{}
 	for w.start(seg, place{0, seg.base}); ctx.Err() == nil; {
 		b, err := w.nextBatch(0, NoEnd)
 		if err == nil {
 			check.batch(w.batchAt.Position, b)
+			if b.Control() {
+				if _, isAbort := b.Marker(); isAbort {
+					aborts[b.LastOffset()] = b.Producer().ID
+				}
+			}
 			for w.decoder.Reset(b); w.decoder.Next(&w.record); {
 				if !b.Control() {
 					v.Records++
@@ -185,6 +193,9 @@ func (v *Verifier) verifySegment(ctx context.Context, seg *segment) error {
 		if v.Bytes = before + w.at.Position; v.Progress != nil {
 			v.Progress(v.Bytes, max(v.total, v.Bytes))
 		}
+	}
+	if v.Damaged == damaged && ctx.Err() == nil {
+		v.verifyTxnIndex(seg, aborts)
 	}
 	if problem := check.finish(); problem != nil {
 		v.damage(fmt.Errorf("%w; a mount rebuilds it on first use", problem))

@@ -16,6 +16,7 @@ type walker struct {
 	decoder record.Decoder
 	batchAt place // where the batch being decoded starts
 	record  Record
+	tally   record.Tally // of what measureBatch last measured
 	scratch []byte
 }
 
@@ -132,15 +133,15 @@ func (w *walker) next() error {
 // measureBatch returns the rendered size of the next batch's records below
 // offset. Damage counts as one byte more, so that a reader runs into it.
 func (w *walker) measureBatch(f *format.Format, offset int64) (size int64, _ *damage, err error) {
+	w.tally = record.Tally{}
 	if err = w.decodeNext(0, offset); err == nil {
-		var tally record.Tally
 		for w.decoder.Next(&w.record) && w.record.Offset < offset {
-			if tally.Add(&w.record); f.Size == nil {
+			if w.tally.Add(&w.record); f.Size == nil {
 				size += f.Measure(&w.record, &w.scratch)
 			}
 		}
 		if f.Size != nil {
-			size = f.Size(tally)
+			size = f.Size(w.tally)
 		}
 		err = w.undecodable()
 	}

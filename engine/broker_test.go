@@ -1,0 +1,304 @@
+package engine
+
+import (
+	"bytes"
+	"encoding/binary"
+	"hash/crc32"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"topicfs/internal/record"
+	"topicfs/internal/vfs"
+)
+
+// appendOne appends a record, and returns it as it should read back.
+func (b brokerRig) appendOne() Record {
+	r := Record{Offset: b.p.End(), Timestamp: b.clock.Now().UnixMilli(), Key: []byte("k"), Value: []byte("ours")}
+	_, err := b.p.Append(r)
+	must(b.t, err)
+	return r
+}
+
+func TestAdopt(t *testing.T) {
+	eachGoldenCase(t, func(t *testing.T, b brokerRig) {
+		before := b.contents()
+		_, err := Open(b.dir, Options{})
+		wantError(t, err, syscall.EINVAL)
+		wantEqual(t, "a refused directory is untouched", maps.Equal(b.contents(), before), true)
+
+		b.reopen(Options{Adopt: true})
+		wantEqual(t, "the end, with no transaction open", b.p.End(), b.p.logEnd.Load())
+		ours := b.appendOne()
+		b.kill()
+		for _, opts := range []Options{{}, {ReadUncommitted: true}, {ReadOnly: true}, {}, {Adopt: true}} {
+			want := b.committed()
+			if opts.ReadUncommitted {
+				want = b.uncommitted()
+			}
+			b.reopen(opts)
+			wantEqual(t, "retention.ms", b.topic.Config()["retention.ms"], "-1")
+			b.wantRecords(append(b.withLaterCommits(want), ours), 101)
+		}
+		b.stop()
+		wantEqual(t, "reports", b.takeReports(), "")
+		wantEqual(t, "damage", b.problems(), "")
+	})
+}
+
+// withLaterCommits adds the records outside transactions that an open one held back.
+func (b brokerRig) withLaterCommits(visible []Record) []Record {
+	all := &model{log: b.uncommitted()}
+	for _, batch := range b.storedBatches(filepath.Join(b.golden, b.partition)) {
+		if batch.FirstOffset() > visible[len(visible)-1].Offset && !batch.Transactional() {
+			visible = append(visible, all.between(batch.FirstOffset(), batch.LastOffset()+1)...)
+		}
+	}
+	return visible
+}
+
+func (b brokerRig) removeAll(pattern string) {
+	for _, path := range b.glob(pattern) {
+		must(b.t, os.Remove(path))
+	}
+}
+
+func (b brokerRig) editAll(pattern string, edit func([]byte) []byte) {
+	for _, path := range b.glob(pattern) {
+		b.editFile(path, edit)
+	}
+}
+
+func padded(data []byte) []byte { return append(data, make([]byte, 300_000)...) }
+
+func TestBrokersOddities(t *testing.T) {
+	for name, c := range map[string]struct {
+		spoil  func(brokerRig)
+		report string // and damage, for a verifier
+	}{
+		"torn tail": {func(b brokerRig) {
+			b.editFile(b.last("*.log"), func(data []byte) []byte { return append(data, data[:70]...) })
+		}, "torn tail"},
+		"preallocated log":  {func(b brokerRig) { b.editFile(b.last("*.log"), padded) }, ""},
+		"all logs padded":   {func(b brokerRig) { b.editAll("*.log", padded) }, ""},
+		"padded indexes":    {func(b brokerRig) { b.editAll("*.index", padded); b.editAll("*.timeindex", padded) }, ""},
+		"no indexes":        {func(b brokerRig) { b.removeAll("*index") }, ""},
+		"no snapshots":      {func(b brokerRig) { b.removeAll("*.snapshot") }, ""},
+		"empty snapshots":   {func(b brokerRig) { b.editAll("*.snapshot", func([]byte) []byte { return nil }) }, ""},
+		"empty new segment": {func(b brokerRig) { b.create(b.partition+"/"+segmentName(210)+logSuffix, "") }, ""},
+		"garbled checkpoints": {func(b brokerRig) {
+			b.create(startCheckpoint, "0\n2\npayments 0 100\n")
+			b.create(recoveryCheckpoint, "\x00\x00\x00")
+		}, "garbled"},
+		"leftovers": {func(b brokerRig) {
+			for _, suffix := range []string{".log.deleted", ".log.cleaned", ".snapshot.deleted"} {
+				b.create(b.partition+"/"+segmentName(7)+suffix, "junk")
+			}
+		}, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newBrokerRig(t, "transactional")
+			c.spoil(b)
+			b.reopen(Options{ReadOnly: true})
+			wantEqual(t, "the end", b.p.End(), 206)
+			b.wantLookups(b.committed())
+			b.wantRecords(b.committed(), 41)
+			for _, said := range []string{b.takeReports(), b.problems()} {
+				if !strings.Contains(said, c.report) || c.report == "" && said != "" {
+					t.Errorf("got the reports %q, want %q", said, c.report)
+				}
+			}
+			b.reopen(Options{Adopt: true})
+			ours := b.appendOne()
+			b.reopen(Options{})
+			b.wantRecords(append(b.withLaterCommits(b.committed()), ours), 41)
+			wantEqual(t, "a torn tail is kept", len(b.glob("*"+tornSuffix)) > 0, c.report == "torn tail")
+		})
+	}
+}
+
+func (b brokerRig) create(name, content string) {
+	path := filepath.Join(b.dir, name)
+	must(b.t, os.MkdirAll(filepath.Dir(path), 0o777))
+	must(b.t, os.WriteFile(path, []byte(content), 0o600))
+}
+
+func TestBrokersOtherDirectories(t *testing.T) {
+	b := newBrokerRig(t, "v2-none")
+	for _, dir := range []string{"lost+found", "old-0.3f2a-delete", "events-0.3f2a-future", "lone-1.3f2a-stray"} {
+		b.create(dir+"/"+segmentName(0)+logSuffix, "junk")
+	}
+	leaderChange := rewritten(record.AbortMarker(record.Producer{ID: -1, Epoch: -1}, 1), func(b []byte) []byte {
+		b[22], b[69] = 0x20, 2 // a control batch outside any transaction, of another type
+		return b
+	})
+	b.create("__cluster_metadata-0/"+segmentName(0)+logSuffix, string(leaderChange))
+	b.create("__cluster_metadata-0/"+segmentName(0)+"-0000000000.checkpoint", "junk")
+	must(t, os.Mkdir(b.dir+"/empty-4", 0o777))
+	for _, opts := range []Options{{ReadOnly: true}, {Adopt: true}, {}} {
+		b.reopen(opts)
+		ends := map[string]int64{}
+		for _, topic := range b.store.Topics() {
+			for _, number := range topic.Partitions() {
+				p, err := topic.Partition(t.Context(), number)
+				must(t, err)
+				if ends[p.name] = p.End(); topic != b.topic {
+					other := brokerRig{rig: &rig{t: t, p: p}}
+					other.wantRecords(nil, 1)
+					at, err := p.OffsetAt(t.Context(), 0)
+					must(t, err)
+					wantEqual(t, "the offset at time 0", at, p.End())
+				}
+			}
+		}
+		if want := (map[string]int64{"events/0": 200, "empty/4": 0, "__cluster_metadata/0": 1}); !maps.Equal(ends, want) {
+			t.Fatalf("got the ends %v, want %v", ends, want)
+		}
+		wantEqual(t, "reports and damage", b.takeReports()+b.problems(), "")
+	}
+}
+
+// rewritten edits a copy of a v2 batch, and corrects its length and checksum.
+func rewritten(batch []byte, edit func([]byte) []byte) []byte {
+	batch = edit(slices.Clone(batch))
+	binary.BigEndian.PutUint32(batch[8:], uint32(len(batch)-12))
+	binary.BigEndian.PutUint32(batch[17:], crc32.Checksum(batch[21:], castagnoli))
+	return batch
+}
+
+func TestGapsAndEmptyBatches(t *testing.T) {
+	b := newBrokerRig(t, "v2-zstd")
+	want, count := b.committed(), 0
+	b.removeAll("*index")
+	b.editAll("*.log", func(data []byte) (kept []byte) {
+		for batch, ok := record.Split(data); ok; batch, ok = record.Split(data) {
+			data, count = data[len(batch):], count+1
+			if count%3 == 0 {
+				kept = append(kept, batch...)
+				continue
+			}
+			want = slices.DeleteFunc(want, func(r Record) bool { return r.Offset >= batch.FirstOffset() && r.Offset <= batch.LastOffset() })
+			if count%3 == 2 {
+				kept = append(kept, rewritten(batch, func(b []byte) []byte { b[22] = 0; return append(b[:57], 0, 0, 0, 0) })...)
+			}
+		}
+		return kept
+	})
+	for _, opts := range []Options{{ReadOnly: true}, {Adopt: true}, {}} {
+		b.reopen(opts)
+		b.wantRecords(want, 3)
+		wantEqual(t, "reports and damage", b.takeReports()+b.problems(), "")
+	}
+}
+
+func TestTransactionWithNoMarkerHidesNothingIfTheSnapshotHasItClosed(t *testing.T) {
+	b := newBrokerRig(t, "transactional")
+	noProducers := []byte{0, 0, 0, 0}
+	header := binary.BigEndian.AppendUint32([]byte{0, 1}, crc32.Checksum(noProducers, castagnoli))
+	b.create(b.partition+"/"+segmentName(210)+snapshotSuffix, string(header)+string(noProducers))
+	b.create(b.partition+"/"+segmentName(210)+logSuffix, "")
+	b.reopen(Options{ReadOnly: true})
+	b.wantRecords(append(b.committed(), (&model{log: b.uncommitted()}).between(206, 210)...), 41)
+}
+
+func TestSnapshotOfLostRecordsIsNotBelieved(t *testing.T) {
+	b := newBrokerRig(t, "transactional")
+	b.editFile(b.last("*.log"), func([]byte) []byte { return nil })
+	b.reopen(Options{Adopt: true})
+	for b.p.End() < 210 {
+		b.appendOne()
+	}
+	must(t, b.p.Roll())
+	b.reopen(Options{})
+	wantEqual(t, "the end", b.p.End(), 210)
+}
+
+func TestNewPartitionIgnoresTheBrokersCheckpoint(t *testing.T) {
+	b := newBrokerRig(t, "v2-none")
+	b.create(startCheckpoint, "0\n2\nevents 1 50\nevents 2 50\n")
+	for i, opts := range []Options{{Adopt: true}, {}} {
+		b.reopen(opts)
+		p, err := b.topic.CreatePartition(i + 1)
+		must(t, err)
+		wantEqual(t, "the end", p.End(), 0)
+	}
+}
+
+// largeBrokerRig has sealed segments of 4 MB, with only Kafka's files. Each
+// record's timestamp is its offset after testEpoch.
+func largeBrokerRig(t *testing.T) brokerRig {
+	r := newRig(t, config{"segment.bytes": "4000000"})
+	for i := range int64(900) {
+		_, err := r.p.Append(Record{Timestamp: testEpoch.UnixMilli() + i, Value: make([]byte, 10_000)})
+		must(t, err)
+	}
+	r.stop()
+	b := brokerRig{rig: r, partition: "events-0"}
+	for _, pattern := range []string{"*" + summarySuffix, "*" + positionSuffix, stateFile} {
+		b.removeAll(pattern)
+	}
+	header := binary.BigEndian.AppendUint32([]byte{0, 1}, crc32.Checksum(make([]byte, 4), castagnoli))
+	b.create("events-0/"+segmentName(slices.Max(r.bases()))+snapshotSuffix, string(header)+"\x00\x00\x00\x00")
+	return b
+}
+
+func TestTimeLookupPassesOverABrokersSegments(t *testing.T) {
+	b := largeBrokerRig(t)
+	wantOffset := func(offset int64) {
+		got, err := b.p.OffsetAt(t.Context(), testEpoch.UnixMilli()+offset)
+		must(t, err)
+		wantEqual(t, "the offset", got, offset)
+	}
+	b.reopen(Options{ReadOnly: true})
+	before := b.disk.logs().bytesRead
+	wantOffset(890)
+	if read := b.disk.logs().bytesRead - before; read > 500_000 {
+		t.Fatalf("passing over two segments read %d bytes", read)
+	}
+	wantOffset(300)
+
+	b.editAll("*"+timesSuffix, func(data []byte) []byte { return data[:24] })
+	b.reopen(Options{ReadOnly: true})
+	wantOffset(700)
+	wantOffset(300)
+}
+
+// slowFS makes time pass with every read.
+type slowFS struct {
+	vfs.OS
+	pass func()
+}
+
+type slowFile struct {
+	vfs.File
+	pass func()
+}
+
+func (s slowFS) OpenFile(path string, flag int) (vfs.File, error) {
+	f, err := s.OS.OpenFile(path, flag)
+	return slowFile{f, s.pass}, err
+}
+
+func (f slowFile) ReadAt(p []byte, position int64) (int, error) {
+	f.pass()
+	return f.File.ReadAt(p, position)
+}
+
+func TestLongPassesLogTheirProgress(t *testing.T) {
+	b := largeBrokerRig(t)
+	for delay, want := range map[time.Duration]bool{0: false, 100 * time.Millisecond: true, time.Second: true} {
+		var log bytes.Buffer
+		b.reopen(Options{ReadOnly: true, Logger: slog.New(slog.NewTextHandler(&log, nil)), FS: slowFS{pass: func() { b.clock.Advance(delay) }}})
+		_, err := b.text(0, NoEnd)
+		must(t, err)
+		for _, what := range []string{"indexing", "measuring text"} {
+			wantEqual(t, what+" is logged when reads take "+delay.String(), strings.Contains(log.String(), what), want)
+		}
+	}
+}

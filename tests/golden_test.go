@@ -1,0 +1,170 @@
+package tests
+
+import (
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"topicfs/internal/testenv"
+)
+
+type goldenRecord struct {
+	Offset, Timestamp int64
+	Key, Value        []byte
+	Headers           []struct {
+		Key   string
+		Value []byte
+	}
+}
+
+func readGolden(t *testing.T, path string) (records []goldenRecord) {
+	for line := range strings.Lines(readFile(t, path)) {
+		var r goldenRecord
+		check(t, json.Unmarshal([]byte(line), &r))
+		records = append(records, r)
+	}
+	return records
+}
+
+// shownPair is a key and a value as log.jsonl gives them.
+type shownPair struct {
+	Key, Value  *string
+	KeyBase64   []byte `json:"key_base64"`
+	ValueBase64 []byte `json:"value_base64"`
+}
+
+func (p shownPair) String() string {
+	if p.Key != nil {
+		p.KeyBase64 = []byte(*p.Key)
+	}
+	if p.Value != nil {
+		p.ValueBase64 = []byte(*p.Value)
+	}
+	return spellPair(p.KeyBase64, p.ValueBase64)
+}
+
+func spellPair(key, value []byte) string {
+	return fmt.Sprintf(" %t %q %t %q", key == nil, key, value == nil, value)
+}
+
+func TestKafkasDirectoriesMountedReadOnly(t *testing.T) {
+	root := testenv.Golden(t)
+	var cases []string
+	check(t, fs.WalkDir(os.DirFS(root), ".", func(path string, _ fs.DirEntry, err error) error {
+		if name, ok := strings.CutSuffix(path, "/expected.jsonl"); ok {
+			cases = append(cases, name)
+		}
+		return err
+	}))
+	if len(cases) == 0 {
+		t.Fatalf("%s has no case", root)
+	}
+	for _, name := range cases {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t)
+			check(t, os.CopyFS(s.data, os.DirFS(filepath.Join(root, name))))
+			const fingerprint = `cd "$DATA"; find . -printf '%p %s %T@ %C@\n' | sort; find . -type f | sort | xargs cksum`
+			before := s.sh(fingerprint)
+			committed := s.data + "/expected-read-committed.jsonl"
+			if _, err := os.Stat(committed); err == nil {
+				s.wantGolden(readGolden(t, s.data+"/expected.jsonl"), "--read-only", "--read-uncommitted")
+			} else {
+				committed = s.data + "/expected.jsonl"
+			}
+			s.wantGolden(readGolden(t, committed), "--read-only")
+			s.sh(`topicfs verify "$DATA"`)
+			wantText(t, "the data directory", s.sh(fingerprint), before)
+		})
+	}
+}
+
+func (s *site) wantGolden(records []goldenRecord, flags ...string) {
+	t := s.t
+	s.mount(flags...)
+	logs, err := filepath.Glob(s.mnt + "/*/*/log")
+	if check(t, err); len(logs) != 1 {
+		t.Fatalf("got the logs %q, want one", logs)
+	}
+	s.partition = filepath.Dir(logs[0])
+
+	var text, kv, spelled strings.Builder
+	for _, r := range records {
+		fmt.Fprintf(&text, "%s\n", r.Value)
+		if r.Value == nil {
+			fmt.Fprintf(&kv, "%s\t\\N\n", r.Key)
+		} else {
+			fmt.Fprintf(&kv, "%s\t%s\n", r.Key, r.Value)
+		}
+		fmt.Fprint(&spelled, "\n", r.Offset, r.Timestamp, spellPair(r.Key, r.Value))
+		for _, h := range r.Headers {
+			spelled.WriteString(spellPair([]byte(h.Key), h.Value))
+		}
+	}
+	wantText(t, "log", s.readSized("log"), text.String())
+	wantText(t, "log.kv", s.readSized("log.kv"), kv.String())
+	wantText(t, "log.jsonl", spellLines(t, s.readSized("log.jsonl")), spelled.String())
+
+	batches, stored := s.readSized("log.batches"), s.sh(`cat "$DATA"/*/*.log`)
+	if !strings.Contains(stored, batches) {
+		t.Errorf("log.batches is not a run of the segments' bytes")
+	}
+	check(t, os.WriteFile(s.dir+"/batches", []byte(batches), 0o600))
+	dumped := spellLines(t, s.sh(`topicfs dump --format jsonl batches`))
+	for line := range strings.SplitSeq(spelled.String(), "\n") {
+		if !strings.Contains(dumped, "\n"+line) {
+			t.Fatalf("log.batches lacks the record %s", line)
+		}
+	}
+	s.wantGoldenLookups(records)
+	s.unmount()
+}
+
+// readSized reads a file whose size, taken first, must be right.
+func (s *site) readSized(name string) string {
+	info, err := os.Stat(s.path(name))
+	check(s.t, err)
+	content := readFile(s.t, s.path(name))
+	if info.Size() != int64(len(content)) {
+		s.t.Errorf("%s has the size %d, and gave %d bytes", name, info.Size(), len(content))
+	}
+	return content
+}
+
+func spellLines(t testing.TB, jsonl string) string {
+	var spelled strings.Builder
+	for line := range strings.Lines(jsonl) {
+		var r struct {
+			Offset, Timestamp int64
+			shownPair
+			Headers []shownPair
+		}
+		check(t, json.Unmarshal([]byte(line), &r))
+		fmt.Fprint(&spelled, "\n", r.Offset, r.Timestamp, r.String())
+		for _, h := range r.Headers {
+			spelled.WriteString(h.String())
+		}
+	}
+	return spelled.String()
+}
+
+// wantGoldenLookups takes the next visible record for one of Kafka's answers that is hidden.
+func (s *site) wantGoldenLookups(visible []goldenRecord) {
+	if visible[len(visible)-1].Timestamp == -1 {
+		return // v0 has no timestamps
+	}
+	for line := range strings.Lines(readFile(s.t, s.data+"/lookups.tsv")) {
+		var timestamp, kafkas int64
+		_, err := fmt.Sscan(line, &timestamp, &kafkas)
+		check(s.t, err)
+		want := readFile(s.t, s.path("end"))
+		if i := slices.IndexFunc(visible, func(r goldenRecord) bool { return r.Offset >= kafkas }); i >= 0 && kafkas >= 0 {
+			want = fmt.Sprintln(visible[i].Offset)
+		}
+		wantFile(s.t, s.path(fmt.Sprintf("@ts=%d.%03d.offset", timestamp/1000, timestamp%1000)), want)
+	}
+}
