@@ -3,6 +3,7 @@ package engine
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -104,4 +105,22 @@ func TestMissingSegmentIsDamageWithoutASummary(t *testing.T) {
 	wantError(t, err, syscall.EIO)
 	r.wantReport("offsets 10 to 19 are unreadable")
 	r.wantText(20, NoEnd, numbered(20, 25))
+}
+
+func TestStrayBytesBetweenBatchesCostNoRecord(t *testing.T) {
+	r := newRig(t, nil)
+	r.fill(3)
+	r.stop()
+	r.editFile(r.segmentFile(0, logSuffix), func(log []byte) []byte {
+		return slices.Insert(log, numberedBatchSize, []byte("garbagegarbage\n")...)
+	})
+	must(t, os.Remove(r.segmentFile(0, summarySuffix)))
+	r.start()
+	r.wantReport("is damaged")
+	for from := range int64(3) {
+		r.wantText(from, NoEnd, numbered(from, 3))
+	}
+	v := Verifier{Found: func(error, bool) {}}
+	must(t, v.Verify(t.Context(), r.dir))
+	wantEqual(t, "damage that verify finds", v.Damaged, 1)
 }

@@ -194,6 +194,9 @@ func (v *Verifier) verifySegment(ctx context.Context, seg *segment) error {
 			v.Progress(v.Bytes, max(v.total, v.Bytes))
 		}
 	}
+	if at := seg.sum.DamagedAt; at >= 0 && v.Damaged == damaged {
+		v.damage(fmt.Errorf("%s has stray bytes at byte %d; no record is missing there", seg.logPath(), at))
+	}
 	if v.Damaged == damaged && ctx.Err() == nil {
 		v.verifyTxnIndex(seg, aborts)
 	}

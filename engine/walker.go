@@ -55,12 +55,12 @@ func (w *walker) release() {
 }
 
 // nextBatch returns the next batch that has offsets from from on and starts
-// below until, or io.EOF. Damage that ends by from is passed over.
+// below until, or io.EOF. Damage that costs none of those offsets is passed over.
 func (w *walker) nextBatch(from, until int64) (record.Batch, error) {
 	for w.at.Offset < until {
 		at := w.at
 		b, err := w.scan()
-		if d, ok := err.(*damage); ok && d.to.Offset <= from && d.from.Offset < from { //nolint:errorlint // scan does not wrap it
+		if d, ok := err.(*damage); ok && d.to.Offset <= max(from, d.from.Offset) { //nolint:errorlint // scan does not wrap it
 			continue
 		} else if err != nil {
 			return nil, err
