@@ -32,7 +32,7 @@ func (d *damage) Error() string {
 func (d *damage) Unwrap() error { return syscall.EIO }
 
 func isDamage(err error) bool {
-	_, ok := errors.AsType[*damage](err) //nolint:errcheck // only its kind matters
+	_, ok := errors.AsType[*damage](err)
 	return ok
 }
 

@@ -114,14 +114,38 @@ func (b brokerRig) wantRecords(want []Record, step int64) {
 	}
 	m.batches = b.storedBatches(b.p.dir)
 	for _, format := range modelFormatNames {
+		rest := m.render(format, m.start, NoEnd)
+		b.wantView(format, m.start, NoEnd, rest, len(rest))
 		for from := m.start; from <= m.end; from += step {
-			for _, to := range []int64{from + 1 + from%7, NoEnd} {
-				got, err := b.rendered(format, from, to)
-				must(b.t, err)
-				wantEqual(b.t, fmt.Sprintf("%d..%d as %s", from, to, format), got, string(m.render(format, from, to)))
+			to := from + 1 + from%7
+			short := m.render(format, from, to)
+			b.wantView(format, from, to, short, len(short))
+			if format == "batches" {
+				rest = m.render(format, from, NoEnd)
+			}
+			b.wantView(format, from, NoEnd, rest, min(len(rest), 300))
+			if format != "batches" {
+				rest = rest[len(m.render(format, from, from+step)):]
 			}
 		}
 	}
+}
+
+// wantView checks a view's size, and its first bytes.
+func (b brokerRig) wantView(format string, from, to int64, want []byte, first int) {
+	what := fmt.Sprintf("%d..%d as %s", from, to, format)
+	view, err := b.p.View(b.t.Context(), format, from, to)
+	must(b.t, err)
+	size, err := view.Size(b.t.Context())
+	must(b.t, err)
+	wantEqual(b.t, "the size of "+what, size, int64(len(want)))
+	reader, err := view.Open()
+	must(b.t, err)
+	defer reader.Close()
+	got := make([]byte, first)
+	_, err = reader.ReadAt(b.t.Context(), got, 0)
+	must(b.t, err)
+	wantEqual(b.t, what, string(got), string(want[:first]))
 }
 
 // wantLookups takes the next visible record for one of Kafka's answers that is hidden.

@@ -211,10 +211,8 @@ func (r *rig) fill(count int) {
 }
 
 // text reads a range through a view, as far as it can be read.
-func (r *rig) text(from, to int64) (string, error) { return r.rendered("text", from, to) }
-
-func (r *rig) rendered(format string, from, to int64) (string, error) {
-	view, err := r.p.View(r.t.Context(), format, from, to)
+func (r *rig) text(from, to int64) (string, error) {
+	view, err := r.p.View(r.t.Context(), "text", from, to)
 	if err != nil {
 		return "", err
 	}
