@@ -42,13 +42,20 @@ func (r *ViewReader) Extent(ctx context.Context, position int64, size int) (Exte
 }
 
 func (r *ViewReader) extentOf(ctx context.Context, p piece) (Extent, error) {
+	err := r.view.noteRead(p.seg)
+	if err != nil {
+		return Extent{}, err
+	}
 	var sound int64
-	var err error
 	if fault := vfs.Guard(func() { sound, err = r.checkBatches(ctx, p) }); fault != nil {
 		return Extent{}, fault
 	}
 	if sound <= p.rendered {
 		return Extent{}, r.explainEnd(err, p)
+	}
+	if r.resumeAt = r.walker.at.Offset; r.resumeAt <= r.view.p.expiredBefore.Load() {
+		r.resumeAt--
+		return Extent{}, errRemoved
 	}
 	f, err := p.seg.acquire()
 	if err != nil {

@@ -78,6 +78,7 @@ func (p *Partition) saveSoon(s *segment) {
 }
 
 func (p *Partition) settingsChanged() {
+	p.reap()
 	if p.syncedEnd.Load() < p.logEnd.Load() {
 		p.flushWithin(p.settings().FlushMs)
 	}

@@ -1,16 +1,31 @@
 package engine
 
-import "slices"
+import (
+	"slices"
+	"syscall"
+	"time"
 
-// hold is the run of segments that a view or a reader goes through.
+	"topicfs/internal/fault"
+)
+
+// errRemoved is what a segment gives once the cleaner's delay is over.
+var errRemoved = fault.New(syscall.ESTALE, "the records were removed by the cleaner")
+
+// hold is the run of segments that a view or a reader goes through. While it is
+// open, those that the cleaner removes stay readable for a time.
 type hold struct {
 	p  *Partition
 	to int64
-	// segments is guarded by p.listing. It only ever grows at its end.
+
+	// Guarded by p.listing.
 	segments []*segment
+	// readBase is the segment last read, and readAt when. They are kept only while
+	// the partition has retired segments.
+	readBase int64
+	readAt   time.Time
 }
 
-// take starts the hold at the segment that covers from, and returns the
+// take opens the hold at the segment that covers from, and returns the
 // partition's revision at that moment.
 func (h *hold) take(p *Partition, from, to int64) (revision int64, err error) {
 	p.listing.Lock()
@@ -18,10 +33,39 @@ func (h *hold) take(p *Partition, from, to int64) (revision int64, err error) {
 	if err := p.checkRange(from, to); err != nil {
 		return 0, err
 	}
-	all := p.segments()
 	h.p, h.to = p, to
-	h.segments = slices.Clip(all[holding(all, from) : holding(all, max(from, to-1))+1])
+	h.startAt(from)
+	p.holds[h]++
 	return p.revision.Load(), nil
+}
+
+func (h *hold) startAt(offset int64) {
+	all := h.p.segments()
+	h.segments = slices.Clip(all[holding(all, offset) : holding(all, max(offset, h.to-1))+1])
+}
+
+// reopen opens the hold once more, unless the cleaner has taken something of it
+// while it was closed.
+func (h *hold) reopen(from, revision int64) error {
+	p := h.p
+	p.listing.Lock()
+	defer p.listing.Unlock()
+	if p.holds[h] == 0 && revision != p.revision.Load() &&
+		(from < p.Start() || slices.ContainsFunc(h.segments, func(s *segment) bool { return s.retired.Load() })) {
+		return errRemoved
+	}
+	p.holds[h]++
+	return nil
+}
+
+func (h *hold) close() {
+	p := h.p
+	p.listing.Lock()
+	if p.holds[h]--; p.holds[h] <= 0 {
+		delete(p.holds, h)
+	}
+	p.listing.Unlock()
+	p.reapIfAny()
 }
 
 // current returns the segments, with those that were started since.
@@ -45,4 +89,40 @@ func (h *hold) adopt() {
 			h.segments = append(h.segments, seg)
 		}
 	}
+}
+
+// advanceTo lets go of the segments before offset, and returns the one that covers it.
+// If compaction's delay is over for that one, it goes on in today's segments.
+func (h *hold) advanceTo(offset int64) *segment {
+	defer h.p.reapIfAny()
+	h.p.listing.Lock()
+	defer h.p.listing.Unlock()
+	h.adopt()
+	if h.segments = h.segments[holding(h.segments, offset):]; h.segments[0].freed.Load() && offset >= h.p.Start() {
+		h.startAt(offset)
+	}
+	return h.segments[0]
+}
+
+func (h *hold) has(s *segment) bool { return h.segments[holding(h.segments, s.base)] == s }
+
+// noteRead fails if s is gone, and otherwise keeps what compaction has replaced alive.
+func (h *hold) noteRead(s *segment) error {
+	if p := h.p; p.anyRetired.Load() {
+		p.listing.Lock()
+		defer p.listing.Unlock()
+		h.readBase, h.readAt = s.base, p.store.clock.Now()
+		if s.replaced {
+			s.idleSince = h.readAt
+		}
+	}
+	return s.usable()
+}
+
+// overtaken says where a reader that wanted offset can go on.
+func (p *Partition) overtaken(offset int64) error {
+	if start := p.Start(); offset < start {
+		return fault.New(syscall.ESTALE, "offset %d was deleted while this file was open; go on from @%d", offset, start)
+	}
+	return fault.New(syscall.ESTALE, "the records were compacted while this file was open and idle; go on from @%d", offset)
 }

@@ -36,7 +36,7 @@ func Inspect(ctx context.Context, path string, opts Options) (p *Partition, done
 		p.dir, s.readUncommitted = filepath.Dir(path), true
 		err = p.loadOneSegment(ctx, info)
 	}
-	if err == nil && p.active().logName == "" {
+	if err == nil && p.active().name.Load().log == "" {
 		err = fault.New(syscall.EINVAL, "%s holds no segment; name a partition's directory, such as DATA/orders-0", path)
 	}
 	if err != nil {
@@ -49,7 +49,8 @@ func Inspect(ctx context.Context, path string, opts Options) (p *Partition, done
 func (p *Partition) loadOneSegment(ctx context.Context, info os.FileInfo) error {
 	base, suffix, named := parseSegmentName(info.Name())
 	seg := p.newSegment(base)
-	seg.logName, seg.end.Position, seg.modified = info.Name(), info.Size(), info.ModTime()
+	seg.name.Store(&segmentNames{log: info.Name()})
+	seg.end.Position, seg.modified = info.Size(), info.ModTime()
 	if !named || suffix != logSuffix { // its name does not give its base offset
 		sc := scanner{seg: seg, limit: seg.end}
 		b, flaw, err := sc.batchAt(0)

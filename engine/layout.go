@@ -58,6 +58,15 @@ func parsePartitionDirName(name string) (topic string, number int, ok bool) {
 
 func segmentName(base int64) string { return fmt.Sprintf("%0*d", baseDigits, base) }
 
+// fileName names one of a segment's files. Under an alias, the name is one that
+// does not stand in a live segment's way, and that any start removes.
+func fileName(base, alias int64, suffix string) string {
+	if alias == 0 {
+		return segmentName(base) + suffix
+	}
+	return fmt.Sprintf("%s.%d%s%s", segmentName(base), alias, suffix, deletedSuffix)
+}
+
 // parseSegmentName splits the name of one of a segment's files.
 func parseSegmentName(name string) (base int64, suffix string, ok bool) {
 	if len(name) <= baseDigits {

@@ -12,7 +12,14 @@ import (
 // OffsetAt returns the offset of the first retained record whose timestamp, in
 // epoch milliseconds, is at least the given one, or End if there is none.
 func (p *Partition) OffsetAt(ctx context.Context, timestamp int64) (int64, error) {
-	timestamp = max(timestamp, 0)
+	for {
+		if offset, err := p.offsetAt(ctx, max(timestamp, 0)); !errors.Is(err, errRemoved) {
+			return offset, err
+		}
+	}
+}
+
+func (p *Partition) offsetAt(ctx context.Context, timestamp int64) (int64, error) {
 	start, end, list := p.Start(), p.End(), p.list.Load()
 	first, err := list.firstReaching(ctx, timestamp)
 	if err != nil {

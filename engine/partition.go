@@ -9,14 +9,15 @@ import (
 	"syscall"
 	"time"
 
+	"topicfs/internal/clock"
 	"topicfs/internal/fault"
 	"topicfs/internal/settings"
 )
 
 // Partition is a sequence of records with rising offsets.
 //
-// Its locks, outermost first: saving, appending, syncing, a segment's busy,
-// listing, a segment's mu. Readers take only the last two, never across I/O.
+// Its locks, outermost first: saving, appending, syncing, reaping, a segment's
+// busy, listing, a segment's mu. Readers take only the last two, never across I/O.
 type Partition struct {
 	store *Store
 	topic *Topic
@@ -25,6 +26,7 @@ type Partition struct {
 
 	loading gate
 	loaded  atomic.Bool
+	fresh   bool // it is being made, so no checkpoint speaks of it
 	// brokerSynced is Kafka's recovery point, for a partition that has no state.
 	brokerSynced int64
 
@@ -47,7 +49,7 @@ type Partition struct {
 	lastWarned time.Time
 	open       map[int64]openTransaction
 
-	saving  sync.Mutex // summaries are being written
+	saving  sync.Mutex // summaries are being written, or segments removed
 	syncing sync.Mutex
 	state   state // guarded by syncing
 	// syncedBase is the last segment whose name is known to be on the disk.
@@ -55,7 +57,19 @@ type Partition struct {
 	syncedEnd  atomic.Int64
 	flusher    flusher
 
-	listing  sync.Mutex // the list is being changed
+	listing    sync.Mutex    // the list is being changed, or held
+	holds      map[*hold]int // how often each is open
+	retired    []*segment
+	startMoves []startMove
+	reaper     clock.Timer
+
+	reaping    sync.Mutex
+	anyRetired atomic.Bool
+	// expiredBefore is the start offset as it was file.delete.delay.ms ago.
+	expiredBefore atomic.Int64
+	aliases       atomic.Int64
+	compacted     atomic.Int64
+
 	waking   sync.Mutex
 	grown    chan struct{} // closed by the next append, if anyone waits
 	progress progress      // also guarded by waking
@@ -63,7 +77,7 @@ type Partition struct {
 
 func newPartition(t *Topic, number int) *Partition {
 	p := &Partition{
-		store: t.store, topic: t, loading: newGate(), syncedBase: -1,
+		store: t.store, topic: t, loading: newGate(), syncedBase: -1, holds: map[*hold]int{},
 		name: fmt.Sprintf("%s/%d", t.name, number),
 		dir:  t.store.path(partitionDirName(t.name, number)),
 	}
@@ -97,6 +111,9 @@ func holding(segments []*segment, offset int64) int {
 func (p *Partition) settings() *settings.Settings { return p.topic.settings.Load() }
 func (p *Partition) path(name string) string      { return filepath.Join(p.dir, name) }
 func (p *Partition) report(err error)             { p.store.report(p.name, err) }
+
+// Settings returns the settings in force, for this module's cleaner.
+func (p *Partition) Settings() settings.Settings { return *p.settings() }
 
 // Start returns the first retained offset.
 func (p *Partition) Start() int64 { return p.start.Load() }
@@ -223,6 +240,7 @@ func (p *Partition) shut(reason error) {
 
 func (p *Partition) release() {
 	p.flusher.stop()
+	p.freeRetired()
 	for _, seg := range p.segments() {
 		seg.release()
 	}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"time"
 )
@@ -26,7 +27,7 @@ func (p *pass) step(ctx context.Context, position int64) error {
 	}
 	p.seg.p.logProgress(p.what, p.seg, position, p.nextCheck == 0)
 	p.nextCheck = position + passStepBytes
-	return ctx.Err()
+	return cmp.Or(ctx.Err(), p.seg.usable())
 }
 
 // progress times a partition's passes as one, since a measuring of many small

@@ -16,7 +16,9 @@ type Reader struct {
 	placed bool // the walker is at or shortly before next
 }
 
-// NewReader starts reading the records with offsets in [from, to).
+// NewReader starts reading the records with offsets in [from, to). It
+// carries on through compaction, and fails with ESTALE only if retention overtakes
+// it by more than file.delete.delay.ms.
 func (p *Partition) NewReader(from, to int64) (*Reader, error) {
 	r := &Reader{next: from}
 	if _, err := r.take(p, from, to); err != nil {
@@ -26,7 +28,10 @@ func (p *Partition) NewReader(from, to int64) (*Reader, error) {
 }
 
 // Close ends the reading.
-func (r *Reader) Close() { r.walker.release() }
+func (r *Reader) Close() {
+	r.walker.release()
+	r.close()
+}
 
 // Offset returns where the reader would go on from.
 func (r *Reader) Offset() int64 { return r.next }
@@ -65,15 +70,12 @@ func (r *Reader) nextBatch(ctx context.Context) (record.Batch, error) {
 		r.next = max(r.next, min(w.at.Offset, r.to))
 	}
 	for until := min(r.to, r.p.End()); r.next < until; {
-		if !r.placed {
-			if err := r.place(ctx); err != nil {
-				return nil, err
-			}
-		}
-		b, err := w.nextBatch(r.next, until)
+		b, err := r.tryBatch(ctx, until)
 		switch {
 		case err == nil:
 			return b, nil
+		case errors.Is(err, errRemoved) && r.next >= r.p.Start():
+			r.placed = false
 		case !isEnd(err):
 			return nil, r.stumble(err)
 		case w.at.Position < w.limit.Position || w.at.Offset >= until:
@@ -86,11 +88,20 @@ func (r *Reader) nextBatch(ctx context.Context) (record.Batch, error) {
 	return nil, io.EOF
 }
 
-func (r *Reader) place(ctx context.Context) error {
-	segments := r.current()
-	err := r.walker.startNear(ctx, segments[holding(segments, r.next)], r.next)
-	r.placed = err == nil
-	return err
+func (r *Reader) tryBatch(ctx context.Context, until int64) (record.Batch, error) {
+	if r.next < r.p.expiredBefore.Load() {
+		return nil, errRemoved
+	}
+	if !r.placed {
+		if err := r.walker.startNear(ctx, r.advanceTo(r.next), r.next); err != nil {
+			return nil, err
+		}
+		r.placed = true
+	}
+	if err := r.noteRead(r.walker.seg); err != nil {
+		return nil, err
+	}
+	return r.walker.nextBatch(r.next, until)
 }
 
 // leaveSegment moves on from a segment that has no more offsets below until.
@@ -108,6 +119,8 @@ func (r *Reader) stumble(err error) error {
 	r.walker.release()
 	if d, ok := errors.AsType[*damage](err); ok {
 		return r.p.noteDamage(d)
+	} else if errors.Is(err, errRemoved) {
+		return r.p.overtaken(r.next)
 	}
 	return err
 }

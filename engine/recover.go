@@ -45,16 +45,17 @@ func (p *Partition) load(ctx context.Context) error {
 		return err
 	}
 	known := err == nil
-	if !known && (p.store.foreign || p.store.readOnly) { // once adopted, the checkpoints are stale
-		name := filepath.Base(p.dir)
+	if name := filepath.Base(p.dir); !known && !p.fresh {
 		saved = state{Start: p.store.starts()[name]}
-		p.brokerSynced = p.store.recoveryPoints()[name]
+		if p.store.foreign || p.store.readOnly {
+			p.brokerSynced = p.store.recoveryPoints()[name]
+		}
 	}
-	segments, err := p.findSegments()
+	p.sparse.Store(saved.Sparse || !known)
+	segments, err := p.findSegments(ctx, saved.Start)
 	if err != nil {
 		return err
 	}
-	p.sparse.Store(saved.Sparse || !known)
 	p.lastStamp.Store(saved.LastStamp)
 	if len(segments) == 0 {
 		seg, err := p.createSegment(max(saved.Synced, saved.Start))
@@ -77,6 +78,8 @@ func (p *Partition) load(ctx context.Context) error {
 	p.start.Store(min(max(saved.Start, segments[0].base), end))
 	p.state = saved
 	p.state.Synced, p.state.Start, p.state.Sparse = min(saved.Synced, end), min(saved.Start, end), p.sparse.Load()
+	p.state.Compacted = min(saved.Compacted, end)
+	p.compacted.Store(p.state.Compacted)
 	p.syncedEnd.Store(p.state.Synced)
 	if err := p.findOpenTransactions(ctx); err != nil || p.store.readOnly {
 		return err
@@ -107,7 +110,8 @@ func (p *Partition) establishState() error {
 	return p.store.replace(p.dir, stateFile, envelope(p.state, stateSize))
 }
 
-func (p *Partition) findSegments() ([]*segment, error) {
+// findSegments lists the segments, and finishes what a cleaner left undone.
+func (p *Partition) findSegments(ctx context.Context, start int64) ([]*segment, error) {
 	entries, err := p.store.fs.ReadDir(p.dir)
 	if err != nil {
 		return nil, err
@@ -119,18 +123,25 @@ func (p *Partition) findSegments() ([]*segment, error) {
 			continue
 		}
 		seg := p.newSegment(base)
-		info, err := p.store.fs.Stat(seg.logPath())
-		if err != nil {
+		if err := errors.Join(seg.stat(), seg.loadSummary()); err != nil {
 			return nil, err
 		}
-		if err := seg.loadSummary(); err != nil {
-			return nil, err
-		}
-		seg.end.Position, seg.modified = info.Size(), info.ModTime()
 		segments = append(segments, seg)
 	}
 	slices.SortFunc(segments, byBase)
-	return segments, nil
+	if segments, err = p.finishSwaps(ctx, segments, entries); err != nil {
+		return nil, err
+	}
+	deleted := holding(segments, start)
+	if !p.store.readOnly {
+		p.removeLeftovers(segments, entries)
+		for _, seg := range segments[:deleted] {
+			if err := errors.Join(seg.removeFiles(snapshotSuffix, txnIndexSuffix), seg.free()); err != nil {
+				p.report(fmt.Errorf("a deleted segment stays on the disk: %w", err))
+			}
+		}
+	}
+	return segments[deleted:], nil
 }
 
 // recover finds the true end of the log. Past the recovery point a crash can

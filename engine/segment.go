@@ -31,10 +31,19 @@ type place struct {
 // segment is one log file and what is derived from it. Its summary is read when
 // the partition loads; its file and indexes are opened when they are needed.
 type segment struct {
-	p       *Partition
-	base    int64
-	logName string // empty if a read-only partition has no file at all
-	file    pool.Slot[vfs.File]
+	p    *Partition
+	base int64
+	file pool.Slot[vfs.File]
+
+	// naming is held to rename the log, and shared to open it.
+	naming sync.RWMutex
+	name   atomic.Pointer[segmentNames]
+
+	// retired means that the segment has left the list, and freed that its files are gone.
+	retired, freed atomic.Bool
+	// Guarded by p.listing: compaction retired it, and since when nobody has read it.
+	replaced  bool
+	idleSince time.Time
 
 	// busy is held to add to the log or to the indexes.
 	busy gate
@@ -57,43 +66,81 @@ type segment struct {
 
 func byBase(a, b *segment) int { return cmp.Compare(a.base, b.base) }
 
+type segmentNames struct {
+	log   string // empty if a read-only partition has no file at all
+	alias int64  // of the other files; see fileName
+}
+
 func (p *Partition) newSegment(base int64) *segment {
-	return &segment{p: p, base: base, logName: segmentName(base) + logSuffix, busy: newGate(), end: place{0, base}, sum: emptySummary(base)}
+	s := &segment{p: p, base: base, busy: newGate(), end: place{0, base}, sum: emptySummary(base)}
+	s.name.Store(&segmentNames{log: segmentName(base) + logSuffix})
+	return s
 }
 
 func (p *Partition) createSegment(base int64) (*segment, error) {
-	s, fsys := p.newSegment(base), p.store.fs
+	s := p.newSegment(base)
 	s.modified = p.store.clock.Now()
 	if p.store.readOnly {
-		s.logName = ""
+		s.name.Store(&segmentNames{})
 		return s, nil
 	}
-	_, err := s.file.Acquire(p.store.files, func() (vfs.File, error) {
-		return fsys.OpenFile(s.logPath(), os.O_RDWR|os.O_CREATE|os.O_EXCL)
+	return s, s.create()
+}
+
+func (s *segment) create() error {
+	_, err := s.file.Acquire(s.p.store.files, func() (vfs.File, error) {
+		return s.p.store.fs.OpenFile(s.logPath(), os.O_RDWR|os.O_CREATE|os.O_EXCL)
 	})
 	if err != nil {
-		return nil, fmt.Errorf("cannot start a segment: %w", err)
+		return fmt.Errorf("cannot start a segment: %w", err)
 	}
 	s.file.Release()
 	s.startIndexes()
 	s.createKafkaIndexes()
 	s.prepared.Store(true)
-	return s, nil
+	return nil
 }
 
-func (s *segment) path(suffix string) string { return s.p.path(segmentName(s.base) + suffix) }
+func (s *segment) stat() error {
+	info, err := s.p.store.fs.Stat(s.logPath())
+	if err == nil {
+		s.end.Position, s.modified = info.Size(), info.ModTime()
+	}
+	return err
+}
 
-func (s *segment) logPath() string { return s.p.path(s.logName) }
+func (s *segment) path(suffix string) string {
+	return s.p.path(fileName(s.base, s.name.Load().alias, suffix))
+}
+func (s *segment) logPath() string { return s.p.path(s.name.Load().log) }
+
+func (s *segment) usable() error {
+	if s.freed.Load() {
+		return errRemoved
+	}
+	return s.p.readable()
+}
 
 // acquire opens the log. The caller must call s.file.Release.
 func (s *segment) acquire() (vfs.File, error) {
-	if err := s.p.readable(); err != nil {
+	if err := s.usable(); err != nil {
 		return nil, err
 	}
-	return s.file.Acquire(s.p.store.files, s.open)
+	f, err := s.file.Acquire(s.p.store.files, s.open)
+	// If it was freed meanwhile, its name may be another segment's by now.
+	if gone := s.usable(); gone != nil {
+		if err == nil {
+			s.file.Drop()
+			s.file.Release()
+		}
+		return nil, gone
+	}
+	return f, err
 }
 
 func (s *segment) open() (vfs.File, error) {
+	s.naming.RLock()
+	defer s.naming.RUnlock()
 	if s.p.store.readOnly {
 		return s.p.store.fs.OpenFile(s.logPath(), os.O_RDONLY)
 	}
@@ -132,6 +179,9 @@ func (s *segment) index(b record.Batch, interval int64) {
 	}
 	if b.Transactional() {
 		s.indexTransaction(b)
+	}
+	if horizon := b.DeleteHorizon(); horizon >= 0 && (sum.DeleteHorizon < 0 || horizon < sum.DeleteHorizon) {
+		sum.DeleteHorizon = horizon
 	}
 	sum.Unindexed += int64(len(b))
 	sum.End = place{at.Position + int64(len(b)), last + 1}
@@ -197,7 +247,7 @@ func (s *segment) search(x *index.Index, column int, value int64) (index.Split, 
 	if err == nil {
 		return split, nil
 	}
-	if gone := s.p.readable(); gone != nil {
+	if gone := s.usable(); gone != nil {
 		return split, gone
 	}
 	if !errors.Is(err, os.ErrClosed) {

@@ -14,6 +14,8 @@ type state struct {
 	// Synced is the recovery point: every record below it has been on the disk.
 	Synced int64 `json:"synced"`
 	Start  int64 `json:"start"`
+	// Compacted is the offset below which no key occurs twice.
+	Compacted int64 `json:"compacted"`
 	// LastStamp is the last time that the partition gave to a record.
 	LastStamp int64 `json:"last_stamp"`
 	Sparse    bool  `json:"sparse"`
@@ -43,4 +45,32 @@ func (p *Partition) settleState() error {
 		return nil
 	}
 	return p.writeState(p.state, true)
+}
+
+// changeState durably changes the state. It syncs the records first, so that the
+// state cannot outlive any that it speaks of.
+func (p *Partition) changeState(change func(*state)) error {
+	p.syncing.Lock()
+	defer p.syncing.Unlock()
+	if err := p.writable(); err != nil {
+		return err
+	}
+	if err := p.syncSegments(); err != nil {
+		return err
+	}
+	next := p.state
+	change(&next)
+	return p.store.reserve.spend(func() error { return p.writeState(next, true) })
+}
+
+// makeSparse must come before the first gap between batches is written.
+func (p *Partition) makeSparse() error {
+	if p.sparse.Load() {
+		return nil
+	}
+	err := p.changeState(func(s *state) { s.Sparse = true })
+	if err == nil {
+		p.sparse.Store(true)
+	}
+	return err
 }

@@ -27,6 +27,8 @@ type summary struct {
 	IndexedTime   int64 `json:"indexed_time"`
 	// Unindexed counts the bytes since the last entry of the offset index.
 	Unindexed int64 `json:"unindexed"`
+	// DeleteHorizon is the earliest of any batch, or -1.
+	DeleteHorizon int64 `json:"delete_horizon"`
 	// DamagedAt is the position of the first damage that a survey met, or -1.
 	DamagedAt    int64         `json:"damaged_at"`
 	Transactions *transactions `json:"transactions,omitempty"`
@@ -42,13 +44,13 @@ func emptySummary(base int64) summary {
 	const none = record.NoTimestamp
 	return summary{
 		Version: summaryVersion, Base: base, End: place{0, base},
-		FirstTime: none, MaxTime: none, IndexedTime: none, DamagedAt: -1,
+		FirstTime: none, MaxTime: none, IndexedTime: none, DeleteHorizon: none, DamagedAt: -1,
 	}
 }
 
 // loadSummary takes the summary on disk, if there is a sound one.
 func (s *segment) loadSummary() error {
-	var sum summary
+	sum := emptySummary(-1)
 	err := readEnvelope(s.p.store.fs, s.path(summarySuffix), &sum)
 	if err == nil && sum.Version == summaryVersion && sum.Base == s.base {
 		if t := sum.Transactions; t != nil && t.Uncommitted != s.p.store.readUncommitted {
@@ -103,6 +105,9 @@ func (s *segment) capture() capture {
 // save writes a capture of bytes that are synced. The directory is not synced:
 // an older summary is true too. The caller holds the partition's saving.
 func (s *segment) save(c capture) error {
+	if s.retired.Load() {
+		return nil
+	}
 	for _, x := range c.indexes {
 		if err := x.Sync(); err != nil {
 			return err

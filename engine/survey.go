@@ -37,7 +37,7 @@ func (s *segment) prepareLocked(ctx context.Context) error {
 	if s.prepared.Load() {
 		return nil
 	}
-	if err := s.p.readable(); err != nil {
+	if err := s.usable(); err != nil {
 		return err
 	}
 	end := s.limit()

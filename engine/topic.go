@@ -148,6 +148,7 @@ func (t *Topic) CreatePartition(number int) (*Partition, error) {
 		return nil, fault.New(syscall.ENAMETOOLONG, "the topic's name and the partition's number must fit in a file name of %d bytes", longestFileName)
 	}
 	s, p := t.store, newPartition(t, number)
+	p.fresh = true
 	err := t.change(func() error {
 		if t.find(number) != nil {
 			return fault.New(syscall.EEXIST, "partition %s exists", p.name)
@@ -195,6 +196,6 @@ func (t *Topic) RemovePartition(number int) error {
 		if err := s.fs.SyncDir(s.dir); err != nil {
 			return err
 		}
-		return vfs.RemoveAll(s.fs, removed)
+		return errors.Join(vfs.RemoveAll(s.fs, removed), s.saveStarts())
 	})
 }

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"io"
 	"math"
 	"sort"
@@ -48,6 +49,7 @@ func findFormat(name string) (*format.Format, error) {
 }
 
 // View returns the records with offsets in [from, to), in the named format.
+// It may have to read them to measure them; if ctx ends that, the next call goes on.
 func (p *Partition) View(ctx context.Context, formatName string, from, to int64) (*View, error) {
 	f, err := findFormat(formatName)
 	if err != nil {
@@ -57,12 +59,19 @@ func (p *Partition) View(ctx context.Context, formatName string, from, to int64)
 	if v.revision, err = v.take(p, from, to); err != nil {
 		return nil, err
 	}
-	head := v.segments[0]
+	defer v.close()
+	head := v.current()[0]
 	v.anchor.Offset, v.modified = head.base, head.modTime()
-	if from == head.base {
-		return v, nil
+	if from != head.base {
+		err = v.findStart(ctx, head)
 	}
-	return v, v.findStart(ctx, head)
+	if err == nil {
+		_, err = v.Size(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return v, nil
 }
 
 func (v *View) findStart(ctx context.Context, head *segment) error {
@@ -112,20 +121,27 @@ func (v *View) Modified() time.Time {
 	return v.modified
 }
 
-// Size returns the view's exact size. The first call may have to read the
-// range; if ctx ends it, the next call goes on from there. With an error comes
-// the size as far as it is known.
+// Size returns the view's exact size. With an error comes the size as far as it
+// is known. A view that the cleaner overtook while no reader had it open stops growing.
 func (v *View) Size(ctx context.Context) (int64, error) {
 	until := min(v.to, v.p.End())
 	if size, sizedTo := v.knownSize(); sizedTo >= until {
 		return size, nil
 	}
+	if v.reopen(v.from, v.revision) != nil {
+		size, _ := v.knownSize()
+		return size, nil //nolint:nilerr // see above
+	}
+	defer v.close()
 	err := v.sizing.enter(ctx)
 	if err == nil {
 		err = v.extend(ctx, until)
 		v.sizing.leave()
 	}
-	size, _ := v.knownSize()
+	size, sizedTo := v.knownSize()
+	if errors.Is(err, errRemoved) {
+		err = v.p.overtaken(sizedTo)
+	}
 	return size, err
 }
 

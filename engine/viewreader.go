@@ -52,15 +52,28 @@ type ViewReader struct {
 	// seg and rendered say which byte comes next. A nil seg means none.
 	seg      *segment
 	rendered int64
+	// resumeAt is the first record that the reading so far has not given whole.
+	resumeAt int64
 }
 
-// Open starts reading the view.
+// Open starts reading the view. Records that the cleaner removes from then on
+// stay readable for file.delete.delay.ms. It fails with ESTALE if the cleaner has
+// removed some while the view was not open.
 func (v *View) Open() (*ViewReader, error) {
-	return &ViewReader{view: v, renderer: renderer{format: v.format}}, v.p.readable()
+	if err := v.p.readable(); err != nil {
+		return nil, err
+	}
+	if err := v.reopen(v.from, v.revision); err != nil {
+		return nil, err
+	}
+	return &ViewReader{view: v, renderer: renderer{format: v.format}, resumeAt: v.from}, nil
 }
 
 // Close ends the reading.
-func (r *ViewReader) Close() { r.rest() }
+func (r *ViewReader) Close() {
+	r.rest()
+	r.view.close()
+}
 
 // rest gives back the reader's memory.
 func (r *ViewReader) rest() {
@@ -93,6 +106,9 @@ func (r *ViewReader) conclude(err, unsized error) error {
 	if d, ok := errors.AsType[*damage](err); ok {
 		return r.view.p.noteDamage(d)
 	}
+	if errors.Is(err, errRemoved) {
+		return r.view.p.overtaken(r.resumeAt)
+	}
 	if isEnd(err) && unsized != nil {
 		return unsized
 	}
@@ -103,22 +119,40 @@ func (r *ViewReader) readPiece(ctx context.Context, p piece, dst []byte) (int, e
 	if r.view.Verbatim() {
 		return r.copyPiece(ctx, p, dst)
 	}
+	if err := r.view.noteRead(p.seg); err != nil {
+		return 0, err
+	}
 	if r.seg != p.seg || r.rendered != p.rendered {
 		if err := r.seek(ctx, p); err != nil {
 			return 0, r.explainEnd(err, p)
 		}
 	}
-	w := &r.walker
+	n, err := r.render(dst)
+	if r.rendered += int64(n); n > 0 && len(r.pending) > 0 {
+		r.resumeAt = r.walker.record.Offset
+	}
+	return n, r.explainEnd(err, p)
+}
+
+func (r *ViewReader) render(dst []byte) (int, error) {
+	w, expired := &r.walker, r.view.p.expiredBefore.Load()
+	if len(r.pending) > 0 && w.record.Offset < expired {
+		return 0, errRemoved
+	}
 	n := r.drain(dst)
 	for n < len(dst) {
 		if !w.decoder.Next(&w.record) {
 			if err := w.next(); err != nil {
-				return n, r.explainEnd(err, p)
+				return n, err
 			}
 		}
+		if w.record.Offset < expired {
+			r.resumeAt = w.record.Offset
+			return n, errRemoved
+		}
 		n += r.put(dst[n:], &w.record)
+		r.resumeAt = w.record.Offset + 1
 	}
-	r.rendered += int64(n)
 	return n, nil
 }
 

@@ -18,6 +18,8 @@ type walker struct {
 	record  Record
 	tally   record.Tally // of what measureBatch last measured
 	scratch []byte
+	// committedOnly hides aborted records even in a store that reads uncommitted ones.
+	committedOnly bool
 }
 
 func (w *walker) start(s *segment, at place) {
@@ -97,7 +99,7 @@ func (w *walker) decode(b record.Batch) error {
 	if b.Control() {
 		return nil
 	}
-	if b.Transactional() && b.Count() > 0 && !w.seg.p.store.readUncommitted {
+	if b.Transactional() && b.Count() > 0 && (w.committedOnly || !w.seg.p.store.readUncommitted) {
 		switch fate, err := w.seg.outcomeAt(b.Producer().ID, b.LastOffset()); {
 		case fate == aborted:
 			return nil

@@ -221,6 +221,24 @@ func (x *Index) Sync() error {
 	return err
 }
 
+// Path returns where the index is written.
+func (x *Index) Path() string {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.path
+}
+
+// Move renames the index's file, which need not exist yet.
+func (x *Index) Move(path string) error {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if err := x.fs.Rename(x.path, path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	x.path = path
+	return nil
+}
+
 // Close unmaps the index and drops the waiting entries. Later searches fail.
 func (x *Index) Close() {
 	x.mu.Lock()

@@ -129,14 +129,19 @@ func (b *Builder) end() {
 	if b.tally.Records == 0 {
 		return
 	}
-	batch := b.compress(b.limits.Codec)
-	be.PutUint32(batch[atLastDelta:], uint32(b.tally.Records-1))
+	be.PutUint32(b.buf[b.start+atLastDelta:], uint32(b.tally.Records-1))
+	batch := b.finishBatch(b.limits.Codec)
+	b.built = append(b.built, Built{Size: len(batch), Span: b.tally.Records, Tally: b.tally})
+	b.tally = Tally{}
+}
+
+func (b *Builder) finishBatch(codec Codec) Batch {
+	batch := b.compress(codec)
 	be.PutUint64(batch[atBaseTime:], uint64(b.baseTime))
 	be.PutUint64(batch[atMaxTime:], uint64(b.maxTime))
 	be.PutUint32(batch[atCount:], uint32(b.tally.Records))
 	batch.seal()
-	b.built = append(b.built, Built{Size: len(batch), Span: b.tally.Records, Tally: b.tally})
-	b.tally = Tally{}
+	return batch
 }
 
 // compress compresses the open batch in place if that shrinks it, and returns it.

@@ -1,0 +1,242 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"syscall"
+	"time"
+
+	"topicfs/internal/fault"
+	"topicfs/internal/record"
+)
+
+// Segment is what a cleaning policy needs to know of a segment.
+type Segment struct {
+	// Base and End bound its offsets.
+	Base, End int64
+	Bytes     int64
+	// FirstTime and MaxTime are in epoch milliseconds. Where records do not tell,
+	// because they have no timestamps or are damaged, the file's time does.
+	FirstTime, MaxTime int64
+	// DeleteHorizon is when the first of its tombstones may go, or -1.
+	DeleteHorizon int64
+	// Unstable means that it reaches into an open transaction.
+	Unstable bool
+}
+
+// Segments describes the segments, oldest first. The last is the active one.
+func (p *Partition) Segments(ctx context.Context) ([]Segment, error) {
+	var all []Segment
+	for _, seg := range p.segments() {
+		sum, err := seg.describe(ctx)
+		if errors.Is(err, errRemoved) {
+			return p.Segments(ctx)
+		} else if err != nil {
+			return nil, err
+		}
+		end, modified := seg.limit(), seg.modTime().UnixMilli()
+		if sum.MaxTime < 0 || sum.DamagedAt >= 0 {
+			sum.MaxTime = max(sum.MaxTime, modified)
+		}
+		if sum.FirstTime < 0 {
+			sum.FirstTime = sum.MaxTime
+		}
+		all = append(all, Segment{
+			Base: seg.base, End: end.Offset, Bytes: end.Position, FirstTime: sum.FirstTime, MaxTime: sum.MaxTime,
+			DeleteHorizon: sum.DeleteHorizon, Unstable: end.Offset > p.firstOpen.Load(),
+		})
+	}
+	return all, nil
+}
+
+// Compacted returns the offset below which no key occurs twice.
+func (p *Partition) Compacted() int64 { return p.compacted.Load() }
+
+// Compaction is one pass over a partition's sealed segments. First Scan the
+// records that are new to compaction, then Rewrite the segments in order from
+// the oldest, then Finish.
+type Compaction struct {
+	p *Partition
+	// Until is the offset up to which Keep knows every key. Later records stay.
+	Until int64
+	// Keep says whether a record with a key is that key's last.
+	Keep func(*Record) bool
+
+	now, horizon int64
+	// hasData has the producers whose current transaction has surviving records.
+	hasData map[int64]bool
+	kept    []bool
+	trimmer record.Trimmer
+}
+
+// NewCompaction starts a pass at the given time. A partition takes one at a time.
+func (p *Partition) NewCompaction(now time.Time) *Compaction {
+	ms := now.UnixMilli()
+	return &Compaction{p: p, now: ms, horizon: ms + min(p.settings().DeleteRetentionMs, NoEnd-ms), hasData: map[int64]bool{}}
+}
+
+// Scan visits the committed records with offsets in [from, to), until visit
+// refuses one. It returns the offset that it has reached, also with an error.
+func (c *Compaction) Scan(ctx context.Context, from, to int64, visit func(*Record) bool) (int64, error) {
+	w := walker{committedOnly: true}
+	defer w.release()
+	segments := c.p.segments()
+	for _, seg := range segments[holding(segments, from) : holding(segments, max(from, to-1))+1] {
+		err := w.startNear(ctx, seg, from)
+		for pass := c.p.newPass("reading keys", seg); err == nil; {
+			if err = pass.step(ctx, w.at.Position); err == nil {
+				err = w.decodeNext(from, to)
+			}
+			for w.decoder.Next(&w.record) {
+				if w.record.Offset >= from && !visit(&w.record) {
+					return w.record.Offset, nil
+				}
+			}
+		}
+		if !isEnd(err) {
+			return max(from, seg.base), c.explain(err)
+		}
+	}
+	return to, nil
+}
+
+func (c *Compaction) explain(err error) error {
+	if d, ok := errors.AsType[*damage](err); ok {
+		return fmt.Errorf("compaction stops at damage: %w", c.p.noteDamage(d))
+	}
+	return err
+}
+
+// Rewrite replaces the sealed segments whose bases are in [from, to) by one with
+// only the records that survive. It fails with ESTALE if retention came between.
+func (c *Compaction) Rewrite(ctx context.Context, from, to int64) error {
+	p, segments := c.p, c.p.segments()
+	old := segments[holding(segments, from):holding(segments, to)]
+	if len(old) == 0 || old[0].base != from {
+		return errRemoved
+	}
+	if old[len(old)-1].limit().Offset > p.firstOpen.Load() {
+		return fault.New(syscall.EINVAL, "the segments reach into an open transaction")
+	}
+	out, err := p.newRewriting(from)
+	if err != nil {
+		return err
+	}
+	defer out.abandon()
+	changed := len(old) > 1
+	for _, seg := range old {
+		trimmed, err := c.copySurvivors(ctx, seg, out)
+		if err != nil {
+			return c.explain(err)
+		}
+		changed = changed || trimmed
+	}
+	if !changed {
+		// A broker's snapshot may tell of transactions whose markers this pass drops.
+		return old[0].removeFiles(snapshotSuffix)
+	}
+	return out.commit(ctx, old)
+}
+
+// Finish records that the pass has rewritten every segment below Until.
+func (c *Compaction) Finish() error {
+	if c.Until <= c.p.Compacted() {
+		return nil
+	}
+	err := c.p.changeState(func(s *state) { s.Compacted = c.Until })
+	if err == nil {
+		c.p.compacted.Store(c.Until)
+	}
+	return err
+}
+
+func (c *Compaction) copySurvivors(ctx context.Context, seg *segment, out *rewriting) (changed bool, err error) {
+	if err := seg.prepare(ctx); err != nil {
+		return false, err
+	}
+	w := walker{committedOnly: true}
+	defer w.release()
+	w.start(seg, place{0, seg.base})
+	for pass := c.p.newPass("compacting", seg); ; {
+		if err := pass.step(ctx, w.at.Position); err != nil {
+			return false, err
+		}
+		b, err := w.nextBatch(0, NoEnd)
+		if isEnd(err) {
+			return changed, nil
+		} else if err != nil {
+			return false, err
+		}
+		survivor, tally, trimmed, err := c.trim(&w, b)
+		if err == nil && survivor != nil {
+			err = out.add(survivor, tally)
+		}
+		if isEnd(err) {
+			return false, fault.New(syscall.EIO, "no marker ends the transaction at offset %d", b.FirstOffset())
+		} else if err != nil {
+			return false, err
+		}
+		changed = changed || trimmed
+	}
+}
+
+// trim returns what survives of a batch, if anything, and whether that is a change.
+//
+// A tombstone outlives the values that it deletes by delete.retention.ms, so that
+// readers can learn of it: the first pass over it sets a horizon, and a pass after
+// that time drops it. A marker whose transaction has no records left goes the same way.
+func (c *Compaction) trim(w *walker, b record.Batch) (_ record.Batch, tally record.Tally, changed bool, err error) {
+	spentMarker := false
+	if b.Control() {
+		ends, _ := b.Marker()
+		if spentMarker = ends && !c.hasData[b.Producer().ID]; ends {
+			delete(c.hasData, b.Producer().ID)
+		}
+		w.decoder.Reset(b)
+	} else if err := w.decode(b); err != nil {
+		return nil, tally, false, err
+	}
+
+	settled, horizon := b.LastOffset() < c.Until, b.DeleteHorizon()
+	expired := settled && horizon >= 0 && horizon <= c.now
+	firstRecord, r, lingers := w.decoder, &w.record, false
+	for c.kept = c.kept[:0]; w.decoder.Next(r); {
+		keep := b.Control() || r.Offset >= c.Until || r.Key != nil && r.Offset >= c.p.Start() && c.Keep(r)
+		if spentMarker || r.Value == nil {
+			keep = keep && !expired
+			lingers = lingers || keep
+		}
+		if c.kept = append(c.kept, keep); keep {
+			tally.Add(r)
+		}
+	}
+	if err := w.undecodable(); err != nil || tally.Records == 0 {
+		return nil, tally, b.Magic() < 2 || b.Count() > 0 || horizon >= 0, err
+	}
+	if b.Transactional() && !b.Control() {
+		c.hasData[b.Producer().ID] = true
+	}
+	if !lingers {
+		horizon = record.NoTimestamp
+	} else if settled && horizon < 0 {
+		horizon = c.horizon
+	}
+	if horizon == b.DeleteHorizon() && !slices.Contains(c.kept, false) {
+		return b, tally, false, nil
+	}
+
+	c.trimmer.Begin(b, horizon)
+	w.decoder = firstRecord
+	for i := 0; w.decoder.Next(r); i++ {
+		if c.kept[i] {
+			c.trimmer.Add(r)
+		}
+	}
+	trimmed, fits := c.trimmer.Finish()
+	if !fits {
+		return nil, tally, false, fault.New(syscall.EMSGSIZE, "the batch at offset %d would grow past %d MiB", b.FirstOffset(), record.MaxSize>>20)
+	}
+	return trimmed, tally, true, nil
+}
