@@ -1,0 +1,224 @@
+// Package cleaner decides when and what to remove from a store: whole segments
+// by retention, and displaced records by compaction. The engine does the removing.
+//
+// The policies, in retention.go and plan.go, are pure functions of segment
+// summaries, settings and the time.
+package cleaner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"syscall"
+	"time"
+
+	"topicfs/engine"
+	"topicfs/internal/clock"
+	"topicfs/internal/settings"
+)
+
+const (
+	defaultInterval = 5 * time.Minute
+	// firstDelay leaves a moment to change settings after a start, yet lets a
+	// daemon that is often restarted clean at all.
+	firstDelay         = 30 * time.Second
+	defaultKeyMapBytes = 112 << 20
+)
+
+// Options says how a cleaner runs. The zero value is ready to use.
+type Options struct {
+	// Interval is the time between checks. The default is five minutes.
+	Interval time.Duration
+	// Report is told of each failure. path is "topic/partition".
+	Report func(path string, err error)
+	// KeyMapBytes is compaction's memory; more keys take more passes. The default is 112 MiB.
+	KeyMapBytes int
+	// Clock is for this module's tests.
+	Clock clock.Clock
+}
+
+// Cleaner cleans a store in the background. It is safe for concurrent use.
+type Cleaner struct {
+	store       *engine.Store
+	clock       clock.Clock
+	report      func(string, error)
+	keyMapBytes int
+	keyMapTurn  chan struct{}
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+
+	mu       sync.Mutex
+	timers   [jobs]clock.Timer
+	statuses map[*engine.Partition]status
+}
+
+// Retention and compaction run apart, so that a long compaction delays no retention.
+type job int
+
+const (
+	retention job = iota
+	compaction
+	jobs
+)
+
+type status struct {
+	compacting bool
+	checked    time.Time
+	failures   [jobs]error
+}
+
+// Status is what the cleaner has to say of one partition.
+type Status struct {
+	Compacting bool
+	// Checked is when it was last looked at, or zero.
+	Checked time.Time
+	// Err is why the last attempt failed, or nil. It will be tried again.
+	Err error
+}
+
+// Start starts cleaning store. Close the cleaner before the store.
+func Start(store *engine.Store, opts Options) *Cleaner {
+	c := &Cleaner{
+		store: store, clock: cmp.Or[clock.Clock](opts.Clock, clock.System{}), report: opts.Report,
+		keyMapBytes: cmp.Or(opts.KeyMapBytes, defaultKeyMapBytes), keyMapTurn: make(chan struct{}, 1),
+		statuses: map[*engine.Partition]status{},
+	}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	if interval := cmp.Or(opts.Interval, defaultInterval); !store.ReadOnly() {
+		for j := range jobs {
+			c.schedule(j, min(interval, firstDelay), interval)
+		}
+	}
+	return c
+}
+
+// Close interrupts any work, and returns once it has stopped.
+func (c *Cleaner) Close() {
+	c.mu.Lock()
+	c.cancel()
+	for _, timer := range c.timers {
+		if timer != nil {
+			timer.Stop()
+		}
+	}
+	c.mu.Unlock()
+	c.running.Wait()
+}
+
+// begin counts work that Close must wait for, unless it is too late for any.
+func (c *Cleaner) begin() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ctx.Err() == nil {
+		c.running.Add(1)
+	}
+	return c.ctx.Err() == nil
+}
+
+func (c *Cleaner) schedule(j job, delay, interval time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ctx.Err() != nil {
+		return
+	}
+	c.timers[j] = c.clock.AfterFunc(delay, func() {
+		if c.begin() {
+			defer c.running.Done()
+			c.round(j)
+			c.schedule(j, interval, interval)
+		}
+	})
+}
+
+func (c *Cleaner) round(j job) {
+	c.mu.Lock()
+	gone := maps.Clone(c.statuses)
+	c.mu.Unlock()
+	for _, topic := range c.store.Topics() {
+		for _, number := range topic.Partitions() {
+			// One that cannot be loaded has told its users so.
+			if p, err := topic.Partition(c.ctx, number); err == nil {
+				delete(gone, p)
+				if err := c.run(j, p, false); err != nil && c.report != nil {
+					c.report(fmt.Sprintf("%s/%d", topic.Name(), number), err)
+				}
+			}
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	maps.DeleteFunc(c.statuses, func(p *engine.Partition, _ status) bool { _, ok := gone[p]; return ok })
+}
+
+func (c *Cleaner) run(j job, p *engine.Partition, asked bool) error {
+	var err error
+	if set := p.Settings(); j == retention {
+		if err = c.retain(p, set); err != nil {
+			err = fmt.Errorf("retention failed: %w", err)
+		}
+	} else if err = c.compact(p, set, asked); err != nil {
+		err = fmt.Errorf("compaction failed: %w", err)
+	}
+	if !asked && (c.ctx.Err() != nil || errors.Is(err, syscall.ESTALE)) {
+		return nil // the cleaner or the partition is going away
+	}
+	c.update(p, func(s *status) { s.checked, s.failures[j] = c.clock.Now(), err })
+	return err
+}
+
+func (c *Cleaner) retain(p *engine.Partition, set settings.Settings) error {
+	if !hasRetention(set) {
+		return nil
+	}
+	segments, err := p.Segments(c.ctx)
+	if err != nil {
+		return err
+	}
+	if offset := retainFrom(segments, set, c.clock.Now().UnixMilli()); offset > segments[0].Base {
+		return p.DeleteBefore(offset)
+	}
+	return nil
+}
+
+// Clean runs retention and compaction on p now, whatever its dirty ratio. If ctx
+// ends first, the work goes on in the background.
+func (c *Cleaner) Clean(ctx context.Context, p *engine.Partition) error {
+	if !c.begin() {
+		return errors.New("the cleaner has stopped")
+	}
+	done := make(chan error, 1)
+	go func() {
+		defer c.running.Done()
+		done <- errors.Join(c.run(retention, p, true), c.run(compaction, p, true))
+	}()
+	select {
+	case err := <-done:
+		if errors.Is(err, context.Canceled) {
+			return errors.New("the cleaner was stopped")
+		}
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (c *Cleaner) update(p *engine.Partition, change func(*status)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := c.statuses[p]
+	change(&s)
+	c.statuses[p] = s
+}
+
+// Status returns the cleaner's state for p.
+func (c *Cleaner) Status(p *engine.Partition) Status {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := c.statuses[p]
+	return Status{s.compacting, s.checked, errors.Join(s.failures[:]...)}
+}
