@@ -23,7 +23,7 @@ var _ interface {
 	failable
 } = (*appendHandle)(nil)
 
-func (h *appendHandle) write(p []byte, flags openFlags) (int, error) {
+func (h *appendHandle) write(_ request, p []byte, flags openFlags) (int, error) {
 	if !flags.has(syscall.O_APPEND) { // fcntl has cleared it
 		return 0, errAppendOnly
 	}

@@ -42,7 +42,7 @@ type configHandle struct {
 
 func (h *configHandle) failure() error { return h.err }
 
-func (h *configHandle) write(p []byte, _ openFlags) (int, error) {
+func (h *configHandle) write(_ request, p []byte, _ openFlags) (int, error) {
 	if h.err == nil {
 		h.err = h.edit.Write(p)
 	}

@@ -3,6 +3,7 @@ package fs
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"os"
 	"strings"
 	"syscall"
@@ -10,20 +11,25 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/fault"
+	"topicfs/internal/name"
 )
 
 // commandHandle runs each line written to it, and returns when that is done.
 // The end of a write ends a line too.
 type commandHandle struct {
 	snapshotHandle
-	run func(command, argument string) error
+	run func(ctx context.Context, command, argument string) error
 	err error
 }
 
-func (h *commandHandle) write(p []byte, _ openFlags) (int, error) {
+func (h *commandHandle) write(req request, p []byte, _ openFlags) (int, error) {
 	for line := range strings.Lines(strings.TrimPrefix(string(p), "\ufeff")) {
 		if words := strings.Fields(line); h.err == nil && len(words) > 0 {
-			h.err = h.run(words[0], strings.Join(words[1:], " "))
+			err := req.patiently(func(ctx context.Context) error { return h.run(ctx, words[0], strings.Join(words[1:], " ")) })
+			if errors.Is(err, context.Canceled) {
+				return 0, err // every command can be given again
+			}
+			h.err = err
 		}
 	}
 	if h.err != nil {
@@ -52,11 +58,24 @@ func (f *ctlFile) stat(context.Context) (int64, time.Time, error) { return 0, f.
 
 func (f *ctlFile) open(openFlags) (handle, error) { return &commandHandle{run: f.run}, nil }
 
-func (f *ctlFile) run(command, argument string) error {
-	if command == "roll" && argument == "" {
+func (f *ctlFile) run(ctx context.Context, command, argument string) error {
+	switch {
+	case command == "roll" && argument == "":
 		return f.p.Roll()
+	case command == "clean" && argument == "":
+		return f.s.cleaner.Clean(ctx, f.p)
+	case command == "delete-before" && argument != "":
+		point, err := name.ParsePoint(strings.TrimPrefix(argument, "@"), time.Now())
+		if err != nil {
+			return err
+		}
+		offset, err := point.Resolve(ctx, f.p)
+		if err != nil {
+			return err
+		}
+		return f.p.DeleteBefore(offset)
 	}
-	return fault.New(syscall.EINVAL, "%.80q is no command; use roll", strings.TrimSpace(command+" "+argument))
+	return fault.New(syscall.EINVAL, "%.80q is no command; use roll, clean or delete-before POINT", strings.TrimSpace(command+" "+argument))
 }
 
 const daemonName = ".daemon"
@@ -78,7 +97,7 @@ func (f *daemonFile) open(openFlags) (handle, error) {
 	return &commandHandle{snapshotHandle: snapshotHandle(f.content), run: f.run}, nil
 }
 
-func (f *daemonFile) run(command, _ string) error {
+func (f *daemonFile) run(_ context.Context, command, _ string) error {
 	switch command {
 	case "end-streams":
 		f.s.endStreams()

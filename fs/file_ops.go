@@ -119,8 +119,8 @@ func (r *raw) Read(cancel <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.Re
 	return result, r.fileStatus(in.Pid, f, err)
 }
 
-// Writev never answers EINTR, which would make the caller write the bytes again.
-func (r *raw) Writev(_ <-chan struct{}, in *fuse.WriteIn, data [][]byte) (uint32, fuse.Status) {
+// Writev never answers EINTR for records, which the caller would write again.
+func (r *raw) Writev(cancel <-chan struct{}, in *fuse.WriteIn, data [][]byte) (uint32, fuse.Status) {
 	f := r.files.get(in.Fh)
 	f.flushed.Store(false)
 	r.closings.await(f.inode.parent, f.inode.name, f)
@@ -136,7 +136,7 @@ func (r *raw) Writev(_ <-chan struct{}, in *fuse.WriteIn, data [][]byte) (uint32
 	if len(data) > 1 {
 		p = bytes.Join(data, nil)
 	}
-	n, err := h.write(p, openFlags(in.Flags))
+	n, err := h.write(cancel, p, openFlags(in.Flags))
 	if err == nil {
 		f.reported = ""
 	}

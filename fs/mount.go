@@ -18,6 +18,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"topicfs/cleaner"
 	"topicfs/engine"
 )
 
@@ -28,6 +29,8 @@ const maxRequest = 1 << 20
 type Options struct {
 	// Journal backs the .errors file.
 	Journal *Journal
+	// Cleaner serves the clean command, and the stats files.
+	Cleaner *cleaner.Cleaner
 	// Source is what df and mount show as the device.
 	Source string
 }
@@ -35,6 +38,7 @@ type Options struct {
 // Server is a live mount.
 type Server struct {
 	store      *engine.Store
+	cleaner    *cleaner.Cleaner
 	journal    *Journal
 	mountpoint string
 	device     uint64
@@ -59,7 +63,7 @@ func Mount(mountpoint string, store *engine.Store, opts Options) (*Server, error
 	umask := syscall.Umask(0o077) // there is no call that only reads it
 	syscall.Umask(umask)
 	s := &Server{
-		store: store, journal: opts.Journal, mountpoint: mountpoint, started: time.Now(),
+		store: store, cleaner: opts.Cleaner, journal: opts.Journal, mountpoint: mountpoint, started: time.Now(),
 		owner: fuse.Owner{Uid: uint32(os.Geteuid()), Gid: uint32(os.Getegid())}, umask: uint32(umask),
 		streamsEnd: make(chan struct{}), stopped: make(chan struct{}), unmounted: make(chan struct{}),
 	}

@@ -69,7 +69,7 @@ type readRequest struct {
 }
 
 type writer interface {
-	write(p []byte, flags openFlags) (int, error)
+	write(ctx request, p []byte, flags openFlags) (int, error)
 	// flush comes at every close of a duplicate too, so it ends nothing. It
 	// reports whether release has work that later operations should see.
 	flush() (unfinished bool, err error)

@@ -10,15 +10,23 @@ import (
 
 // statsJSON is the content of a partition's stats file. Scripts rely on its keys.
 type statsJSON struct {
-	Start          int64   `json:"start"`
-	End            int64   `json:"end"`
-	FirstTimestamp *int64  `json:"first_timestamp"`
-	LastTimestamp  *int64  `json:"last_timestamp"`
-	Segments       int     `json:"segments"`
-	DiskBytes      int64   `json:"disk_bytes"`
-	Refusals       int64   `json:"refusals"`
-	Failure        *string `json:"failure"`
-	Damage         *string `json:"damage"`
+	Start          int64       `json:"start"`
+	End            int64       `json:"end"`
+	FirstTimestamp *int64      `json:"first_timestamp"`
+	LastTimestamp  *int64      `json:"last_timestamp"`
+	Segments       int         `json:"segments"`
+	DiskBytes      int64       `json:"disk_bytes"`
+	Refusals       int64       `json:"refusals"`
+	Failure        *string     `json:"failure"`
+	Damage         *string     `json:"damage"`
+	Cleaner        cleanerJSON `json:"cleaner"`
+}
+
+type cleanerJSON struct {
+	Compacting  bool    `json:"compacting"`
+	CompactedTo int64   `json:"compacted_to"`
+	LastCheck   *int64  `json:"last_check"`
+	Error       *string `json:"error"`
 }
 
 func (d *partitionDir) stats(ctx context.Context, p *engine.Partition) (snapshotFile, error) {
@@ -26,12 +34,14 @@ func (d *partitionDir) stats(ctx context.Context, p *engine.Partition) (snapshot
 	if err != nil {
 		return snapshotFile{}, err
 	}
+	cleaning := d.s.cleaner.Status(p)
 	content, err := json.Marshal(statsJSON{
 		Start: st.Start, End: st.End,
 		FirstTimestamp: timestampOrNull(st.FirstTimestamp), LastTimestamp: timestampOrNull(st.LastTimestamp),
 		Segments: st.Segments, DiskBytes: st.DiskBytes,
 		Refusals: d.s.journal.refusalsOf(fmt.Sprintf("%s/%d", d.topic.Name(), d.number)),
 		Failure:  errorOrNull(st.Failure), Damage: errorOrNull(st.Damage),
+		Cleaner: cleanerJSON{cleaning.Compacting, p.Compacted(), timestampOrNull(cleaning.Checked.UnixMilli()), errorOrNull(cleaning.Err)},
 	})
 	return snapshotFile{string(content) + "\n", p.Modified(), modeReadOnly}, err
 }

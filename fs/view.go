@@ -19,7 +19,7 @@ import (
 // viewFile is log, or an @ name: a range of records as a regular file.
 type viewFile struct {
 	p        *engine.Partition
-	view     *engine.View
+	view     atomic.Pointer[engine.View]
 	format   string
 	writable bool
 
@@ -34,12 +34,12 @@ var _ interface {
 } = (*viewFile)(nil)
 
 func lookupView(ctx context.Context, p *engine.Partition, n name.Name, from, to int64, old node) (node, error) {
-	f := &viewFile{p: p, format: n.Format, writable: n.Log}
-	if same, ok := old.(*viewFile); ok && same.p == p && same.view.Shows(from, to) {
+	if same, ok := old.(*viewFile); ok && same.p == p && same.view.Load().Shows(from, to) {
 		return same, nil
 	}
-	var err error
-	f.view, err = p.View(ctx, n.Format, from, to)
+	view, err := p.View(ctx, n.Format, from, to)
+	f := &viewFile{p: p, format: n.Format, writable: n.Log}
+	f.view.Store(view)
 	return f, err
 }
 
@@ -52,7 +52,9 @@ func (f *viewFile) forThread(thread uint32) node {
 	if f.writable || f.thread == thread && thread != 0 && !f.spent.Load() {
 		return f
 	}
-	return &viewFile{p: f.p, view: f.view, format: f.format, thread: thread}
+	own := &viewFile{p: f.p, format: f.format, thread: thread}
+	own.view.Store(f.view.Load())
+	return own
 }
 
 func (f *viewFile) mode() uint32 {
@@ -63,8 +65,9 @@ func (f *viewFile) mode() uint32 {
 }
 
 func (f *viewFile) stat(ctx context.Context) (int64, time.Time, error) {
-	size, err := f.view.Size(ctx)
-	return size, f.view.Modified(), err
+	view := f.view.Load()
+	size, err := view.Size(ctx)
+	return size, view.Modified(), err
 }
 
 func (f *viewFile) sync() error { return f.p.Sync() }
@@ -79,10 +82,8 @@ func (f *viewFile) open(flags openFlags) (handle, error) {
 	}
 	var reading *viewHandle
 	if flags.reads() {
-		r, err := f.view.Open()
-		if errors.Is(err, syscall.ESTALE) {
-			return nil, errLookAgain
-		} else if err != nil {
+		r, err := f.openView()
+		if err != nil {
 			return nil, err
 		}
 		if reading = (&viewHandle{f, r}); !flags.writes() {
@@ -94,6 +95,28 @@ func (f *viewFile) open(flags openFlags) (handle, error) {
 		return writing, nil
 	}
 	return &readAppendHandle{reading, writing}, nil
+}
+
+// openView deals with the cleaner coming between the look-up and the open. The
+// kernel looks again only once, which under fast retention is not enough for log.
+// No reader has that node open and it has no cached pages, so it can take a new view.
+func (f *viewFile) openView() (*engine.ViewReader, error) {
+	for {
+		view := f.view.Load()
+		r, err := view.Open()
+		if !errors.Is(err, syscall.ESTALE) {
+			return r, err
+		} else if !f.writable {
+			return nil, errLookAgain
+		}
+		fresh, err := withRange(context.Background(), f.p, name.Name{From: name.Point{Kind: name.Start}}, func(from, to int64) (*engine.View, error) {
+			return f.p.View(context.Background(), f.format, from, to)
+		})
+		if err != nil {
+			return nil, err
+		}
+		f.view.CompareAndSwap(view, fresh)
+	}
 }
 
 type viewHandle struct {
@@ -114,7 +137,7 @@ func (h *viewHandle) read(r readRequest) (fuse.ReadResult, error) {
 		}
 		h.file.spent.Store(true)
 	}
-	if h.file.view.Verbatim() {
+	if h.file.view.Load().Verbatim() {
 		if result := h.splice(r); result != nil {
 			return result, nil
 		}

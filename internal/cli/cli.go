@@ -29,7 +29,7 @@ MOUNTPOINT/
       log                      append lines here; read every record here
       start, end               the first offset, and the next one
       stats                    offsets, times and sizes, as JSON
-      (ctl)                    write "roll" to start a new segment
+      (ctl)                    takes roll, clean and delete-before POINT
       (@FROM[..TO])            a range: @5..+10, @-100, @ts=-1h..end
       (log.follow, @N.follow)  a stream that waits for new records
       (log.F, @N.F)            F is kv, jsonl or batches; log.F takes what it prints

@@ -12,6 +12,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"topicfs/cleaner"
 	"topicfs/engine"
 	"topicfs/fs"
 	"topicfs/internal/fault"
@@ -35,6 +36,7 @@ topicfs mount /mnt/kafka --data /var/lib/kafka/data --read-only`,
 			&cli.StringFlag{Name: "data", Usage: "keep the records in `DIR`", DefaultText: "$XDG_DATA_HOME/topicfs"},
 			&cli.BoolFlag{Name: "foreground", Aliases: []string{"f"}, Usage: "stay attached and log to standard error", DisableDefaultText: true},
 			&cli.StringSliceFlag{Name: "set", Usage: "save `KEY=VALUE` as a default for all topics; KEY= clears it"},
+			&cli.StringFlag{Name: "check-interval", Usage: "run retention and compaction every `D`", Value: "5m"},
 			&cli.BoolFlag{Name: "read-only", Usage: "show the directory, which may be a broker's, and never write to it", DisableDefaultText: true},
 			&cli.BoolFlag{Name: "adopt", Usage: "take over a directory that Kafka wrote", DisableDefaultText: true},
 			readUncommittedFlag(),
@@ -64,9 +66,10 @@ func readUncommittedFlag() cli.Flag {
 
 // mountRequest is a mount's command line, checked, with its paths resolved.
 type mountRequest struct {
-	mountpoint string
-	dataDir    string
-	options    engine.Options
+	mountpoint    string
+	checkInterval time.Duration
+	dataDir       string
+	options       engine.Options
 }
 
 func readMountRequest(c *cli.Context) (*mountRequest, error) {
@@ -91,6 +94,9 @@ func readMountRequest(c *cli.Context) (*mountRequest, error) {
 			return nil, usagef(c, "--set %q: %v", assignment, err)
 		}
 		request.options.Defaults[key] = value
+	}
+	if request.checkInterval, err = time.ParseDuration(c.String("check-interval")); err != nil || request.checkInterval <= 0 {
+		return nil, usagef(c, "--check-interval %q is no length of time; use one such as 30s or 5m", c.String("check-interval"))
 	}
 	dataDir := c.String("data")
 	if dataDir == "" {
@@ -128,9 +134,12 @@ func (r *mountRequest) serve(log io.Writer, ready func() error) (err error) {
 	}
 	defer func() { err = errors.Join(err, store.Close()) }()
 
+	cleaning := cleaner.Start(store, cleaner.Options{Interval: r.checkInterval, Report: journal.Report})
+	defer cleaning.Close()
+
 	// Never undone: a second signal must not cut the last sync short.
 	signals := notifyOfStopSignals()
-	mount, err := fs.Mount(r.mountpoint, store, fs.Options{Journal: journal, Source: r.dataDir})
+	mount, err := fs.Mount(r.mountpoint, store, fs.Options{Journal: journal, Cleaner: cleaning, Source: r.dataDir})
 	if err != nil {
 		return fault.New(syscall.EIO, "cannot mount on %s: %w; check that the directory is yours and that FUSE mounts are allowed here (%s)",
 			r.mountpoint, err, containerAdvice)
