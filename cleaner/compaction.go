@@ -29,11 +29,11 @@ func (c *Cleaner) compact(p *engine.Partition, set settings.Settings, asked bool
 
 	// A goal that is fixed now keeps a fast writer from prolonging the work for ever.
 	for goal, wanted := p.End(), asked; ; wanted = true {
+		start := p.Start()
 		// Whoever had the turn before may have done the work.
 		if work, err = c.plan(p, set); err != nil || len(work.cleanable) == 0 || !work.due && !wanted {
 			return err
 		}
-		start := p.Start()
 		reached, err := c.pass(c.ctx, p, work, set)
 		if errors.Is(err, syscall.ESTALE) && p.Start() > start && p.Start() < goal {
 			continue // retention has taken segments from under it

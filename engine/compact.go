@@ -90,7 +90,7 @@ func (c *Compaction) Scan(ctx context.Context, from, to int64, visit func(*Recor
 				err = w.decodeNext(from, to)
 			}
 			for w.decoder.Next(&w.record) {
-				if w.record.Offset >= from && !visit(&w.record) {
+				if w.record.Offset >= from && w.record.Offset < to && !visit(&w.record) {
 					return w.record.Offset, nil
 				}
 			}

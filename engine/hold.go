@@ -111,12 +111,27 @@ func (h *hold) noteRead(s *segment) error {
 	if p := h.p; p.anyRetired.Load() {
 		p.listing.Lock()
 		defer p.listing.Unlock()
+		if s.base > h.readBase {
+			// A view's readers share its hold, and the last one may still be on its way.
+			for _, seg := range p.retired {
+				if seg.base >= h.readBase && h.has(seg) {
+					h.keepAlive(seg)
+				}
+			}
+		}
 		h.readBase, h.readAt = s.base, p.store.clock.Now()
 		if s.replaced {
 			s.idleSince = h.readAt
 		}
 	}
 	return s.usable()
+}
+
+// keepAlive counts the hold's last read as one of s, which lay ahead of it.
+func (h *hold) keepAlive(s *segment) {
+	if s.replaced && h.readAt.After(s.idleSince) {
+		s.idleSince = h.readAt
+	}
 }
 
 // overtaken says where a reader that wanted offset can go on.

@@ -76,6 +76,11 @@ func (p *Partition) replaceSegments(old []*segment, with *segment, start int64) 
 		h.adopt() // so that none misses a segment that it had yet to hear of
 	}
 	now, segments := p.store.clock.Now(), p.segments()
+	// The start moves first, so that whoever misses a segment can see why.
+	if start > p.Start() {
+		p.start.Store(start)
+		p.startMoves = append(p.startMoves, startMove{start, now})
+	}
 	if len(old) > 0 {
 		i := holding(segments, old[0].base)
 		var added []*segment
@@ -87,10 +92,6 @@ func (p *Partition) replaceSegments(old []*segment, with *segment, start int64) 
 	for _, seg := range old {
 		seg.retired.Store(true)
 		seg.replaced, seg.idleSince = with != nil, now
-	}
-	if start > p.Start() {
-		p.start.Store(start)
-		p.startMoves = append(p.startMoves, startMove{start, now})
 	}
 	p.revision.Add(1)
 }
@@ -196,8 +197,8 @@ func (p *Partition) takeExpired() (expired []*segment) {
 // idleSince counts a replaced segment as in use while a reader is on its way to it.
 func (p *Partition) idleSince(s *segment) time.Time {
 	for h := range p.holds {
-		if s.replaced && h.readBase <= s.base && h.readAt.After(s.idleSince) && h.has(s) {
-			s.idleSince = h.readAt
+		if h.readBase <= s.base && h.has(s) {
+			h.keepAlive(s)
 		}
 	}
 	return s.idleSince
