@@ -192,7 +192,7 @@ func TestGapsAndEmptyBatches(t *testing.T) {
 	})
 	for _, opts := range []Options{{ReadOnly: true}, {Adopt: true}, {}} {
 		b.reopen(opts)
-		b.wantRecords(want, 3)
+		b.wantRecords(want, sized[int64](3, 97))
 		wantEqual(t, "reports and damage", b.takeReports()+b.problems(), "")
 	}
 }

@@ -113,7 +113,7 @@ func (b brokerRig) wantRecords(want []Record, step int64) {
 		wantEqual(b.t, "a record", spell(&got[i]), spell(&want[i]))
 	}
 	m.batches = b.storedBatches(b.p.dir)
-	for _, format := range modelFormatNames {
+	for _, format := range sized(modelFormatNames, []string{"kv", "batches"}) {
 		rest := m.render(format, m.start, NoEnd)
 		b.wantView(format, m.start, NoEnd, rest, len(rest))
 		for from := m.start; from <= m.end; from += step {
@@ -196,9 +196,9 @@ func TestReadsWhatKafkaWrote(t *testing.T) {
 		before := b.contents()
 		b.reopen(Options{ReadOnly: true})
 		b.wantLookups(b.committed())
-		b.wantRecords(b.committed(), 1)
+		b.wantRecords(b.committed(), sized[int64](1, 23))
 		b.reopen(Options{ReadOnly: true, ReadUncommitted: true})
-		b.wantRecords(b.uncommitted(), 13)
+		b.wantRecords(b.uncommitted(), sized[int64](13, 97))
 		b.wantLookups(b.uncommitted())
 		b.stop()
 		wantEqual(t, "reports", b.takeReports(), "")

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"topicfs/internal/clock"
+	"topicfs/internal/testenv"
 	"topicfs/internal/vfs"
 )
 
@@ -29,6 +30,14 @@ type tester interface {
 type config = map[string]string
 
 var testEpoch = time.UnixMilli(1_700_000_000_000)
+
+// sized chooses a loop's size, since the race detector makes each turn ten times as slow.
+func sized[T any](full, underRace T) T {
+	if testenv.Race {
+		return underRace
+	}
+	return full
+}
 
 func must(t tester, err error) {
 	t.Helper()

@@ -15,6 +15,8 @@ import (
 type probe interface {
 	// check reads some more, or with all the whole rest, and compares it with the model.
 	check(t *rapid.T, m *model, random *rand.Rand, all bool)
+	// freeze notes what is there to read, before the cleaner changes it.
+	freeze(m *model)
 	Close()
 }
 
@@ -22,6 +24,18 @@ type modelRange struct {
 	format   string
 	from, to int64
 }
+
+// modelFile is the bytes that were frozen, and then a range of today's records.
+type modelFile struct {
+	modelRange
+	frozen string
+}
+
+func (f *modelFile) bytes(m *model) []byte {
+	return append([]byte(f.frozen), m.render(f.format, f.from, f.to)...)
+}
+
+func (f *modelFile) freeze(m *model) { f.frozen, f.from = string(f.bytes(m)), min(f.to, m.end) }
 
 func (m *model) openProbes(t *rapid.T) {
 	r := modelRange{
@@ -45,13 +59,19 @@ func (m *model) probe(t *rapid.T, r modelRange) {
 	must(t, err)
 	stream, err := m.p.NewStream(r.format, r.from, r.to)
 	must(t, err)
-	m.probes = append(m.probes, &viewProbe{viewReader, r, 0}, &readerProbe{reader, r}, &streamProbe{stream, r, 0})
+	file := modelFile{modelRange: r}
+	for _, p := range []probe{&viewProbe{viewReader, file, 0}, &readerProbe{Reader: reader, rest: r}, &streamProbe{stream, file, 0}} {
+		m.probes = append(m.probes, &openProbe{probe: p})
+	}
 }
 
 // dropProbes closes all but the newest.
 func (m *model) dropProbes(keep int) {
 	for ; len(m.probes) > keep; m.probes = m.probes[1:] {
 		m.probes[0].Close()
+	}
+	if keep == 0 {
+		wantSlice(m.t, "files that nobody holds", m.files(deletedSuffix), nil)
 	}
 }
 
@@ -119,12 +139,12 @@ func randomReadSize(random *rand.Rand) int { return 1 + random.IntN(1<<random.In
 
 type viewProbe struct {
 	*ViewReader
-	modelRange
+	modelFile
 	position int // where the last read ended
 }
 
 func (p *viewProbe) check(t *rapid.T, m *model, random *rand.Rand, all bool) {
-	want := m.render(p.modelRange.format, p.from, p.to)
+	want := p.bytes(m)
 	for range random.IntN(5) {
 		if random.IntN(2) == 0 {
 			p.position = random.IntN(len(want) + 2)
@@ -156,11 +176,18 @@ func (p *viewProbe) read(t *rapid.T, whole []byte, size int) {
 
 type readerProbe struct {
 	*Reader
-	rest modelRange
+	rest   modelRange
+	frozen []Record // to be read before rest
+}
+
+func (p *readerProbe) freeze(m *model) {
+	p.frozen = append(p.frozen, m.between(p.rest.from, p.rest.to)...)
+	p.rest.from = min(p.rest.to, m.end)
 }
 
 func (p *readerProbe) check(t *rapid.T, m *model, random *rand.Rand, all bool) {
-	want := m.between(p.rest.from, p.rest.to)
+	p.freeze(m)
+	want := p.frozen
 	if all = all || random.IntN(2) == 0; !all {
 		want = want[:random.IntN(len(want)+1)]
 	}
@@ -168,7 +195,7 @@ func (p *readerProbe) check(t *rapid.T, m *model, random *rand.Rand, all bool) {
 		got, err := p.Next(t.Context())
 		must(t, err)
 		wantEqual(t, "the next record", spell(got), spell(&want[i]))
-		p.rest.from = got.Offset + 1
+		p.frozen = p.frozen[1:]
 	}
 	if all {
 		_, err := p.Next(t.Context())
@@ -179,12 +206,12 @@ func (p *readerProbe) check(t *rapid.T, m *model, random *rand.Rand, all bool) {
 
 type streamProbe struct {
 	*Stream
-	modelRange
+	modelFile
 	position int
 }
 
 func (p *streamProbe) check(t *rapid.T, m *model, random *rand.Rand, all bool) {
-	whole := m.render(p.modelRange.format, p.from, p.to)
+	whole := p.bytes(m)
 	for all || random.IntN(4) > 0 {
 		buf := make([]byte, randomReadSize(random))
 		want := whole[p.position:min(p.position+len(buf), len(whole))]

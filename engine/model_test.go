@@ -22,16 +22,19 @@ func TestModel(t *testing.T) {
 	if flag.Lookup("rapid.seed").Value.String() == "0" {
 		must(t, flag.Set("rapid.seed", "1"))
 	}
+	if checks := flag.Lookup("rapid.checks"); checks.Value.String() == checks.DefValue {
+		must(t, checks.Value.Set(sized(checks.DefValue, "20")))
+	}
 	root := t.TempDir()
 	rapid.Check(t, func(t *rapid.T) {
 		dir, err := os.MkdirTemp(root, "")
 		must(t, err)
 		t.Cleanup(func() { _ = os.RemoveAll(dir) })
-		settings := config{"retention.ms": "-1"}
+		settings := config{"retention.ms": "-1", "file.delete.delay.ms": "20s", "delete.retention.ms": "1s"}
 		for _, key := range slices.Sorted(maps.Keys(modelSettings)) {
 			settings[key] = rapid.SampledFrom(modelSettings[key]).Draw(t, key)
 		}
-		m := &model{rig: newRigIn(t, dir, settings)}
+		m := &model{rig: newRigIn(t, dir, settings), horizons: map[int64]int64{}}
 		t.Repeat(map[string]func(*rapid.T){
 			"append":         m.appendRecords,
 			"append singly":  m.appendSingly,
@@ -42,6 +45,8 @@ func TestModel(t *testing.T) {
 			"configure":      m.configure,
 			"pass time":      m.passTime,
 			"restart":        m.restart,
+			"delete":         m.deleteBefore,
+			"compact":        m.compact,
 			"open":           m.openProbes,
 			"":               m.check,
 		})
@@ -72,8 +77,12 @@ type model struct {
 	stampUnsure bool
 	latestTime  int64 // of any append or record
 	spoiled     bool  // some derived file may still be
-	probes      []probe
-	batches     []record.Batch // as last read from the files, or nil
+	probes      []*openProbe
+	history     []Record        // every record, by offset
+	deleted     []Record        // those that DeleteBefore took from log
+	horizons    map[int64]int64 // when the tombstone at an offset may go
+	elapsed     time.Duration   // whatever the wall clock says
+	batches     []record.Batch  // as last read from the files, or nil
 }
 
 func (m *model) between(from, to int64) []Record {
@@ -103,7 +112,7 @@ func (m *model) stored(t *rapid.T, records []Record) {
 			r.Timestamp = m.stamp(t)
 		}
 		r.Offset, m.latestTime = m.end, max(m.latestTime, r.Timestamp)
-		m.log = append(m.log, r)
+		m.log, m.history = append(m.log, r), append(m.history, r)
 		m.end++
 	}
 }
@@ -160,6 +169,9 @@ func (m *model) drawRecords(t *rapid.T) []Record {
 	for i := range records {
 		r := &records[i]
 		r.Key, r.Value = randomField(random, 5), randomField(random, shape.longest)
+		if random.IntN(2) == 0 {
+			r.Key = []byte{'a' + byte(random.IntN(6))}
+		}
 		for range random.IntN(5) - 2 {
 			r.Headers = append(r.Headers, Header{Key: randomText(random, 4), Value: randomField(random, 4)})
 		}
@@ -185,7 +197,7 @@ func (m *model) appendRecords(t *rapid.T) { m.appendAll(t, m.drawRecords(t)...) 
 func (m *model) appendSingly(t *rapid.T) {
 	for _, r := range m.drawRecords(t) {
 		m.appendAll(t, r)
-		m.clock.Advance(time.Millisecond)
+		m.advance(time.Millisecond)
 	}
 }
 
@@ -242,7 +254,7 @@ func (m *model) passTime(t *rapid.T) {
 	if d < 0 {
 		m.clock.Step(d)
 	} else {
-		m.clock.Advance(d)
+		m.advance(d)
 	}
 }
 

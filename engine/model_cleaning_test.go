@@ -1,0 +1,160 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"syscall"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"topicfs/internal/clock"
+)
+
+// openProbe must not notice the cleaner until file.delete.delay.ms is over.
+type openProbe struct {
+	probe
+	lapsesAt time.Duration // zero until the cleaner has run
+}
+
+func (p *openProbe) check(t *rapid.T, m *model, random *rand.Rand, all bool) {
+	if p.lapsesAt == 0 || m.elapsed < p.lapsesAt {
+		p.probe.check(t, m, random, all)
+		return
+	}
+	switch p := p.probe.(type) { // a stream is only a reader that renders
+	case *viewProbe:
+		p.checkLapsed(t, m, random)
+	case *readerProbe:
+		p.checkLapsed(t, m, random, all)
+	}
+}
+
+// checkLapsed allows ESTALE, but no wrong byte and no early end.
+func (p *viewProbe) checkLapsed(t *rapid.T, m *model, random *rand.Rand) {
+	whole := p.bytes(m)
+	position, buf := random.IntN(len(whole)+1), make([]byte, randomReadSize(random))
+	want := whole[position:min(position+len(buf), len(whole))]
+	n, err := p.ReadAt(t.Context(), buf, int64(position))
+	if errors.Is(err, syscall.ESTALE) {
+		want = want[:min(n, len(want))]
+	} else if !isEnd(err) {
+		must(t, err)
+	}
+	wantEqual(t, "a read after the delay", string(buf[:n]), string(want))
+}
+
+// checkLapsed lets a reader miss only what compaction removed, and fail only behind the start.
+func (p *readerProbe) checkLapsed(t *rapid.T, m *model, random *rand.Rand, all bool) {
+	uncompacted := &model{log: slices.Concat(m.deleted, m.log)}
+	for all || random.IntN(20) > 0 {
+		from := p.Offset()
+		got, err := p.Next(t.Context())
+		reached := min(p.rest.to, m.end)
+		switch {
+		case err == nil:
+			reached = got.Offset
+			wantEqual(t, "the reader went back", reached < from, false)
+			wantEqual(t, "the next record", spell(got), spell(&m.history[reached]))
+		case errors.Is(err, syscall.ESTALE) && p.Offset() < m.start:
+			reached = p.Offset()
+		case !isEnd(err):
+			must(t, err)
+		}
+		wantEqual(t, "records skipped", len(uncompacted.between(from, reached)), 0)
+		if err != nil {
+			return
+		}
+	}
+}
+
+func (m *model) advance(d time.Duration) {
+	m.elapsed += d
+	m.clock.Advance(d)
+}
+
+func (m *model) freezeProbes() {
+	for _, p := range m.probes {
+		if p.freeze(m); p.lapsesAt == 0 {
+			p.lapsesAt = m.elapsed + clock.Millis(m.p.settings().FileDeleteDelayMs)
+		}
+	}
+	m.batches = nil
+}
+
+func (m *model) deleteBefore(t *rapid.T) {
+	offset := rapid.Int64Range(m.start-1, m.end).Draw(t, "offset")
+	m.freezeProbes()
+	wantError(t, m.p.DeleteBefore(m.end+1), syscall.ERANGE)
+	must(t, m.p.DeleteBefore(offset))
+	m.start = max(m.start, offset)
+	m.deleted, m.log = append(m.deleted, m.between(0, m.start)...), m.between(m.start, NoEnd)
+}
+
+// compactOnce runs a pass over the sealed segments with room for so many keys,
+// merging so many segments at a time, and returns how far it came.
+func compactOnce(ctx context.Context, p *Partition, now time.Time, keys, merge int) (int64, error) {
+	last, sealed := map[string]int64{}, p.segments()
+	sealed, end := sealed[:len(sealed)-1], p.active().base
+	c := p.NewCompaction(now)
+	until, err := c.Scan(ctx, min(max(p.Compacted(), p.Start()), end), end, func(r *Record) bool {
+		if len(last) == keys {
+			return false
+		} else if r.Key != nil {
+			last[string(r.Key)] = r.Offset
+		}
+		return true
+	})
+	if err != nil {
+		return 0, err
+	}
+	c.Until, c.Keep = until, func(r *Record) bool { return last[string(r.Key)] <= r.Offset }
+	for run := range slices.Chunk(sealed, merge) {
+		if run[0].base >= until {
+			break
+		}
+		if err := c.Rewrite(ctx, run[0].base, run[len(run)-1].limit().Offset); err != nil {
+			return 0, err
+		}
+	}
+	return until, c.Finish()
+}
+
+func (m *model) compact(t *rapid.T) {
+	if rapid.Bool().Draw(t, "roll first") {
+		must(t, m.p.Roll())
+	}
+	m.freezeProbes()
+	batches, now := m.storedBatches(m.p.dir), m.clock.Now().UnixMilli()
+	keys := rapid.SampledFrom([]int{1 << 20, 10, 1}).Draw(t, "keys")
+	until, err := compactOnce(t.Context(), m.p, m.clock.Now(), keys, rapid.IntRange(1, 4).Draw(t, "merge"))
+	must(t, err)
+	wantEqual(t, "compacted", m.p.Compacted() >= until, true)
+
+	last := map[string]int64{}
+	for _, r := range m.between(0, until) {
+		if r.Key != nil {
+			last[string(r.Key)] = r.Offset
+		}
+	}
+	m.log = slices.DeleteFunc(m.log, func(r Record) bool {
+		if r.Offset >= until {
+			return false
+		} else if r.Key == nil || last[string(r.Key)] != r.Offset {
+			return true
+		}
+		for batches[0].LastOffset() < r.Offset {
+			batches = batches[1:]
+		}
+		if r.Value != nil || batches[0].LastOffset() >= until { // a horizon is a whole batch's
+			return false
+		}
+		horizon, known := m.horizons[r.Offset]
+		if !known {
+			m.horizons[r.Offset] = now + m.p.settings().DeleteRetentionMs
+		}
+		return known && horizon <= now
+	})
+}
