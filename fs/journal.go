@@ -3,6 +3,7 @@ package fs
 import (
 	"fmt"
 	"log/slog"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -46,10 +47,14 @@ func (j *Journal) add(pid uint32, path string, err error) {
 		path = "."
 	}
 	now, errno, cause := time.Now(), unix.ErrnoName(fault.Errno(err)), printable(err.Error())
-	line := fmt.Sprintf("%s pid=%d %s %s: %s\n", now.Format(time.RFC3339), pid, strings.ReplaceAll(printable(path), " ", `\x20`), errno, cause)
+	event := fmt.Sprintf(" pid=%d %s %s: %s\n", pid, strings.ReplaceAll(printable(path), " ", `\x20`), errno, cause)
 
 	j.mu.Lock()
-	j.lines, j.modified = append(j.lines[max(0, len(j.lines)+1-journalLines):], line), now
+	if pid == 0 {
+		// Work that is tried again and again must not push out every other line.
+		j.lines = slices.DeleteFunc(j.lines, func(line string) bool { return line[strings.IndexByte(line, ' '):] == event })
+	}
+	j.lines, j.modified = append(j.lines[max(0, len(j.lines)+1-journalLines):], now.Format(time.RFC3339)+event), now
 	if parts := strings.SplitN(path, "/", 3); len(parts) == 3 && pid != 0 {
 		j.refusals[parts[0]+"/"+parts[1]]++
 	}
