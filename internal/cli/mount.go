@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -72,6 +74,16 @@ type mountRequest struct {
 	options       engine.Options
 }
 
+// parseInterval also takes days, as the settings do.
+func parseInterval(text string) (time.Duration, error) {
+	days, ok := strings.CutSuffix(text, "d")
+	if !ok {
+		return time.ParseDuration(text)
+	}
+	count, err := strconv.ParseUint(days, 10, 16) // more would overflow
+	return time.Duration(count) * 24 * time.Hour, err
+}
+
 func readMountRequest(c *cli.Context) (*mountRequest, error) {
 	mountpoint, err := pathArgument(c)
 	if err != nil {
@@ -95,7 +107,7 @@ func readMountRequest(c *cli.Context) (*mountRequest, error) {
 		}
 		request.options.Defaults[key] = value
 	}
-	if request.checkInterval, err = time.ParseDuration(c.String("check-interval")); err != nil || request.checkInterval <= 0 {
+	if request.checkInterval, err = parseInterval(c.String("check-interval")); err != nil || request.checkInterval <= 0 {
 		return nil, usagef(c, "--check-interval %q is no length of time; use one such as 30s or 5m", c.String("check-interval"))
 	}
 	dataDir := c.String("data")
