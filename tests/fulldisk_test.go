@@ -52,3 +52,17 @@ func TestFullDiskStillTakesSettings(t *testing.T) {
 	s.sh(fillDisk)
 	s.sh(`echo retention.bytes=1MiB > "$MNT/t/config"; grep -x retention.bytes=1048576 "$MNT/t/config" || { cat "$MNT/.errors"; false; }`)
 }
+
+func TestFullDiskCanBeEmptiedThroughTheMount(t *testing.T) {
+	for way, script := range map[string]string{
+		"delete-before": `echo delete-before end > "$P/ctl"`,
+		"retention":     `echo retention.bytes=0 > "$MNT/t/config"; echo clean > "$P/ctl"`,
+	} {
+		t.Run(way, func(t *testing.T) {
+			s := onSmallDisk(t)
+			s.sh(`seq 200000 >> "$P/log"; ` + fillDisk)
+			s.sh(script + `; echo more >> "$P/log"`)
+			wantFile(t, s.path("log"), "more\n")
+		})
+	}
+}
