@@ -1,0 +1,208 @@
+package engine
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"runtime"
+	"testing"
+)
+
+const (
+	benchLineSize = 100
+	benchChunk    = 1300 // about the records in one write by cat
+	benchChunks   = 200
+)
+
+var benchFormats = []string{"text", "kv", "jsonl", "batches"}
+
+func benchLines() []byte {
+	random := rand.New(rand.NewPCG(1, 2))
+	var lines []byte
+	for i := range benchChunk {
+		line := fmt.Sprintf(`%06d 10.0.%d.%d "GET /orders/%d" 200 %dms trace=%016x%016x%016x%016x`, i, random.IntN(256), random.IntN(256),
+			random.IntN(1e5), random.IntN(300), random.Uint64(), random.Uint64(), random.Uint64(), random.Uint64())
+		lines = append(append(lines, line[:benchLineSize-1]...), '\n')
+	}
+	return lines
+}
+
+// benchPartition is on the real disk and clock. Its records are dated 1, 2, 3 ms after testEpoch.
+func benchPartition(tb testing.TB, chunks int) *Partition {
+	store, err := Open(tb.TempDir(), Options{})
+	must(tb, err)
+	tb.Cleanup(func() { must(tb, store.Close()) })
+	topic, err := store.CreateTopic("events")
+	must(tb, err)
+	p, err := topic.CreatePartition(0)
+	must(tb, err)
+	records := benchRecords()
+	for chunk := range chunks {
+		for i := range records {
+			records[i].Timestamp = testEpoch.UnixMilli() + int64(chunk*benchChunk+i+1)
+		}
+		_, err = p.Append(records...)
+		must(tb, err)
+	}
+	return p
+}
+
+func benchRecords() (records []Record) {
+	for line := range bytes.Lines(benchLines()) {
+		records = append(records, Record{Value: line[:benchLineSize-1]})
+	}
+	return records
+}
+
+// A workload prepares a step, which says how many records it dealt with.
+type workload func(tb testing.TB, chunks int) (step func() int)
+
+func appendLinesWorkload(tb testing.TB, _ int) func() int {
+	p, lines := benchPartition(tb, 0), benchLines()
+	return func() int {
+		_, records, err := p.AppendLines(lines)
+		must(tb, err)
+		return records
+	}
+}
+
+func appendWorkload(tb testing.TB, _ int) func() int {
+	p, records := benchPartition(tb, 0), benchRecords()
+	return func() int {
+		stored, err := p.Append(records...)
+		must(tb, err)
+		return stored
+	}
+}
+
+func readerWorkload(tb testing.TB, chunks int) func() int {
+	p, ctx := benchPartition(tb, chunks), tb.Context()
+	return func() (records int) {
+		r, err := p.NewReader(0, NoEnd)
+		must(tb, err)
+		defer r.Close()
+		for _, err = r.Next(ctx); err == nil; _, err = r.Next(ctx) {
+			records++
+		}
+		wantError(tb, err, io.EOF)
+		wantEqual(tb, "records", records, chunks*benchChunk)
+		return records
+	}
+}
+
+func openBenchView(tb testing.TB, p *Partition, formatName string) (*ViewReader, int64) {
+	view, err := p.View(tb.Context(), formatName, 0, NoEnd)
+	must(tb, err)
+	size, err := view.Size(tb.Context())
+	must(tb, err)
+	r, err := view.Open()
+	must(tb, err)
+	tb.Cleanup(r.Close)
+	return r, size
+}
+
+func viewWorkload(formatName string) workload {
+	return func(tb testing.TB, chunks int) func() int {
+		r, size := openBenchView(tb, benchPartition(tb, chunks), formatName)
+		buf := make([]byte, 128<<10)
+		return func() int {
+			for position := int64(0); position < size; position += int64(len(buf)) {
+				n, err := r.ReadAt(tb.Context(), buf, position)
+				if !errors.Is(err, io.EOF) {
+					must(tb, err)
+				}
+				wantEqual(tb, "bytes read", int64(n), min(int64(len(buf)), size-position))
+			}
+			return chunks * benchChunk
+		}
+	}
+}
+
+// seekWorkload reads the record at a random offset, which locate finds in its own way.
+func seekWorkload(locate func(tb testing.TB, p *Partition, offset int64) int64) workload {
+	return func(tb testing.TB, chunks int) func() int {
+		p, random := benchPartition(tb, chunks), rand.New(rand.NewPCG(3, 4))
+		return func() int {
+			offset := random.Int64N(p.End())
+			r, err := p.NewReader(locate(tb, p, offset), NoEnd)
+			must(tb, err)
+			defer r.Close()
+			got, err := r.Next(tb.Context())
+			must(tb, err)
+			wantEqual(tb, "offset", got.Offset, offset)
+			return 1
+		}
+	}
+}
+
+func seekByteWorkload(tb testing.TB, chunks int) func() int {
+	r, size := openBenchView(tb, benchPartition(tb, chunks), "text")
+	lines, buf, random := benchLines(), make([]byte, benchLineSize), rand.New(rand.NewPCG(5, 6))
+	return func() int {
+		position := random.Int64N(size/benchLineSize-1) * benchLineSize
+		_, err := r.ReadAt(tb.Context(), buf, position)
+		must(tb, err)
+		wantSlice(tb, "line", buf, lines[position%int64(len(lines)):][:benchLineSize])
+		return 1
+	}
+}
+
+func allocationCount() uint64 {
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return stats.Mallocs
+}
+
+func (w workload) benchmark(b *testing.B) {
+	step := w(b, benchChunks)
+	b.ReportAllocs()
+	records, before := 0, allocationCount()
+	for b.Loop() {
+		records += step()
+	}
+	b.ReportMetric(float64(allocationCount()-before)/float64(records), "allocs/record")
+	b.ReportMetric(float64(records)/b.Elapsed().Seconds(), "records/s")
+}
+
+func BenchmarkAppendLines(b *testing.B) { workload(appendLinesWorkload).benchmark(b) }
+func BenchmarkAppend(b *testing.B)      { workload(appendWorkload).benchmark(b) }
+func BenchmarkReader(b *testing.B)      { workload(readerWorkload).benchmark(b) }
+func BenchmarkSeekByte(b *testing.B)    { workload(seekByteWorkload).benchmark(b) }
+
+func BenchmarkView(b *testing.B) {
+	for _, formatName := range benchFormats {
+		b.Run(formatName, viewWorkload(formatName).benchmark)
+	}
+}
+
+func BenchmarkSeekOffset(b *testing.B) {
+	seekWorkload(func(_ testing.TB, _ *Partition, offset int64) int64 { return offset }).benchmark(b)
+}
+
+func BenchmarkSeekTime(b *testing.B) {
+	seekWorkload(func(tb testing.TB, p *Partition, offset int64) int64 {
+		found, err := p.OffsetAt(tb.Context(), testEpoch.UnixMilli()+offset+1)
+		must(tb, err)
+		return found
+	}).benchmark(b)
+}
+
+func TestNothingIsAllocatedForEachRecord(t *testing.T) {
+	// A call or a batch may allocate, and a batch holds some 150 of these records.
+	const limit = 0.02
+	workloads := map[string]workload{"AppendLines": appendLinesWorkload, "Append": appendWorkload, "Reader": readerWorkload}
+	for _, formatName := range benchFormats {
+		workloads["View/"+formatName] = viewWorkload(formatName)
+	}
+	for name, w := range workloads {
+		t.Run(name, func(t *testing.T) {
+			step, records := w(t, 4), 0
+			allocations := testing.AllocsPerRun(20, func() { records = step() })
+			if allocations >= limit*float64(records) {
+				t.Fatalf("%.0f allocations for %d records", allocations, records)
+			}
+		})
+	}
+}

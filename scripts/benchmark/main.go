@@ -1,0 +1,108 @@
+// Benchmark measures topicfs beside a null mount, a plain file, Redis Streams and
+// NATS JetStream. Run it through scripts/bench. To add a row, see rows.go.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"regexp"
+	"slices"
+	"syscall"
+)
+
+func main() {
+	var o options
+	flag.StringVar(&o.only, "only", "", "run only the rows whose names match `REGEX`")
+	flag.IntVar(&o.rounds, "rounds", 5, "measure `N` rounds after the warm-up")
+	flag.Float64Var(&o.scale, "scale", 1, "multiply every volume by `F`")
+	flag.StringVar(&o.parent, "dir", "/var/tmp", "measure on the disk that holds `DIR`")
+	flag.StringVar(&o.binary, "topicfs", "", "measure the binary at `PATH` instead of building one")
+	flag.StringVar(&o.source, "source", ".", "the checkout is in `DIR`")
+	flag.Parse()
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	defer stop()
+	err := attempt(func() {
+		switch serve := servers[flag.Arg(0)]; {
+		case flag.NArg() == 0:
+			run(ctx, o)
+		case flag.NArg() == 2 && serve != nil:
+			serve(ctx, flag.Arg(1))
+		default:
+			failf("unexpected argument %q; choose rows with -only", flag.Arg(0))
+		}
+	})
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+// servers are what this program runs as its own subprocesses.
+var servers = map[string]func(ctx context.Context, dir string){"serve-null": serveNull, "serve-nats": serveNATS}
+
+type options struct {
+	only, parent, binary, source string
+	rounds                       int
+	scale                        float64
+}
+
+func run(ctx context.Context, o options) {
+	if o.rounds < 1 || o.scale <= 0 {
+		failf("-rounds and -scale must be above 0")
+	}
+	only := must(regexp.Compile(o.only))
+	chosen := slices.DeleteFunc(rows(), func(r row) bool { return !only.MatchString(r.name) })
+	if len(chosen) == 0 {
+		failf("no row matches %q; scripts/benchmark/rows.go has their names", o.only)
+	}
+	l := newLab(ctx, o)
+	defer l.close()
+	l.build()
+
+	printHeader(l)
+	var failures error
+	for _, r := range chosen {
+		err := attempt(func() { printRow(r, r.measure(l)) })
+		l.checkInterrupt()
+		if err != nil {
+			printCells(r.name, "", "", "", "", "**failed**")
+			failures = errors.Join(failures, fmt.Errorf("%s: %w", r.name, err))
+		}
+	}
+	check(failures)
+}
+
+// failure unwinds a measurement: any error spoils it, so none is handled on the way.
+type failure struct{ error }
+
+func attempt(work func()) (err error) {
+	defer func() {
+		switch cause := recover().(type) {
+		case nil:
+		case failure:
+			err = cause.error
+		default:
+			panic(cause)
+		}
+	}()
+	work()
+	return nil
+}
+
+func check(err error) {
+	if err != nil {
+		panic(failure{err})
+	}
+}
+
+func must[T any](v T, err error) T {
+	check(err)
+	return v
+}
+
+func failf(format string, args ...any) { check(fmt.Errorf(format, args...)) }

@@ -1,0 +1,59 @@
+package main
+
+// rows is the table, in order. A new row is an entry here, and a function that
+// prepares its contenders. Rows of the large store come last, as it fills the page cache.
+func rows() []row {
+	return []row{
+		{name: "cat file >> log", unit: perSecond, prepare: bulkAppend,
+			targets: []target{atLeast(0.5, plainFile), atLeast(15, redisName), atLeast(15, natsName)}},
+		{name: "one 100 B write", unit: micros, prepare: singleWrites,
+			targets: []target{atMost(1.2, nullMount), atMost(1, redisName), atMost(1, natsName)}},
+		{name: "echo x >> log", unit: micros, prepare: echoLoop, targets: []target{atMost(1.2, nullMount)}},
+		{name: "cat log", unit: perSecond, prepare: bulkRead,
+			targets: []target{atLeast(0.6, nullMount), atLeast(20, redisName), atLeast(20, natsName)}},
+		{name: "cat log, a batch for each record", unit: perSecond, prepare: smallBatchRead, targets: []target{atLeast(0.3, nullMount)}},
+		{name: "cat log.batches", unit: perSecond, prepare: batchesRead, targets: []target{atLeast(0.8, nullMount)}},
+		{name: "cat log.jsonl", unit: perSecond, prepare: jsonlRead, targets: []target{atLeast(0.2, nullMount)}},
+		{name: "cat file >> log.jsonl", unit: perSecond, prepare: jsonlAppend, targets: []target{atLeast(3, redisName), atLeast(3, natsName)}},
+		{name: "zstd append", unit: perSecond, prepare: zstdAppend, targets: []target{atLeast(0.7, codecAlone)}},
+		{name: "zstd read", unit: perSecond, prepare: zstdRead, targets: []target{atLeast(0.7, codecAlone)}},
+
+		{name: "wake-up of 1 follower, p50", unit: micros, prepare: wakeUp(1, 0.5), targets: []target{atMost(1, redisName)}},
+		{name: "wake-up of 1 follower, p99", unit: micros, prepare: wakeUp(1, 0.99), targets: []target{atMost(1, redisName)}},
+		{name: "wake-up of 100 followers, p50", unit: micros, prepare: wakeUp(100, 0.5), targets: []target{atMost(1, redisName)}},
+		{name: "wake-up of 100 followers, p99", unit: micros, prepare: wakeUp(100, 0.99), targets: []target{atMost(1, redisName)}},
+		{name: "p99.9 of a write during roll, sync and clean", unit: micros, prepare: writesUnderUpkeep, targets: []target{atMost(5, quietLog)}},
+		{name: "compaction", unit: perSecond, prepare: compaction, targets: []target{atLeast(0.25, cpName)}},
+
+		{name: "engine: AppendLines", unit: perSecond, prepare: engineRate("AppendLines")},
+		{name: "engine: Append", unit: perSecond, prepare: engineRate("Append")},
+		{name: "engine: Reader", unit: perSecond, prepare: engineRate("Reader")},
+		{name: "engine: seek and read a record", unit: perSecond, prepare: engineRate("SeekOffset")},
+		{name: "engine: most allocations on append or read", unit: perRecord, once: true, prepare: engineAllocations, targets: []target{ceiling(0.02)}},
+
+		{name: "open a random @N, read a record", unit: micros, prepare: seeks(byOffset, false), targets: []target{atMost(1.5, nullMount)}},
+		{name: "open a random @ts=, read a record", unit: micros, prepare: seeks(byTime, false), targets: []target{atMost(1.5, nullMount)}},
+		{name: "memory at 1,000 partitions", unit: mebibytes, once: true, prepare: memoryOfPartitions, targets: []target{ceiling(128)}},
+
+		{name: "10 GB: memory, written and read", unit: mebibytes, once: true, prepare: memoryOfLargeLog, targets: []target{ceiling(64)}},
+		{name: "10 GB: open a random @N", unit: micros, prepare: seeks(byOffset, true), targets: []target{atMost(1.2, smallLog)}},
+		{name: "10 GB: open a random @ts=", unit: micros, prepare: seeks(byTime, true), targets: []target{atMost(1.2, smallLog)}},
+		{name: "10 GB: memory after a million @N look-ups", unit: mebibytes, once: true, prepare: memoryAfterLookups, targets: []target{ceiling(64)}},
+		{name: "10 GB: mount after a clean stop", unit: millis, prepare: mounting, targets: []target{atMost(2, emptyStore)}},
+		{name: "10 GB: CPU of an idle daemon in 5 s", unit: millis, once: true, prepare: idling, targets: []target{ceiling(0)}},
+	}
+}
+
+// The contenders' names.
+const (
+	topicfs    = "topicfs"
+	nullMount  = "null mount"
+	plainFile  = "plain file"
+	redisName  = "Redis"
+	natsName   = "JetStream"
+	codecAlone = "codec alone"
+	cpName     = "cp"
+	quietLog   = "quiet"
+	smallLog   = "1 M records"
+	emptyStore = "empty store"
+)
