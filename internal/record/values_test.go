@@ -1,0 +1,73 @@
+package record
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"testing"
+)
+
+func TestAddLinesEncodesAsAddDoes(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for _, longest := range []int{2, 70, 9000} {
+		var text []byte
+		var fast, plain Builder
+		limits := Limits{Target: MaxSize, Max: MaxSize}
+		fast.Reset(limits)
+		plain.Reset(limits)
+		for range min(9000, 1<<22/longest) {
+			line := bytes.Repeat([]byte{'x'}, random.IntN(longest))
+			text = append(append(text, line...), '\n')
+			if err := plain.Add(&Record{Value: line}, 7); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if err := fast.AddLines(text, 7); err != nil {
+			t.Fatal(err)
+		}
+		got, gotBuilt := fast.Finish()
+		want, wantBuilt := plain.Finish()
+		if !bytes.Equal(got, want) || gotBuilt[0] != wantBuilt[0] {
+			t.Errorf("lines of up to %d bytes: AddLines gave %+v, Add %+v, or other bytes", longest, gotBuilt, wantBuilt)
+		}
+	}
+}
+
+func FuzzCopyLinesAgreesWithNext(f *testing.F) {
+	var b Builder
+	b.Reset(Limits{Target: MaxSize, Max: MaxSize})
+	for i, r := range []Record{
+		{Value: []byte("plain")}, {Key: []byte("k"), Value: []byte{}}, {Key: []byte("tombstone")},
+		{Value: bytes.Repeat([]byte("long"), 40)}, {Value: []byte("v"), Headers: []Header{{Key: []byte("h")}}}, {Value: []byte("last")},
+	} {
+		if err := b.Add(&r, int64(100*i)); err != nil {
+			f.Fatal(err)
+		}
+	}
+	seed, _ := b.Finish()
+	for i := HeaderSize; i <= len(seed); i++ {
+		flipped := append(bytes.Clone(seed), 0)
+		flipped[i] ^= 2
+		f.Add(flipped, uint8(i))
+	}
+	f.Fuzz(func(t *testing.T, data []byte, room uint8) {
+		batch, ok := Split(data)
+		if !ok {
+			return
+		}
+		read := func(room []byte) (text []byte, sound bool) {
+			var d Decoder
+			defer d.Release()
+			var r Record
+			for d.Reset(batch); ; text = append(append(text, r.Value...), '\n') {
+				n, _ := d.CopyLines(room)
+				if text = append(text, room[:n]...); !d.Next(&r) {
+					return text, d.Err() == nil
+				}
+			}
+		}
+		want, wantSound := read(nil)
+		if got, sound := read(make([]byte, room)); !bytes.Equal(got, want) || sound != wantSound {
+			t.Errorf("CopyLines gave %q, %v; Next alone %q, %v", got, sound, want, wantSound)
+		}
+	})
+}
