@@ -9,6 +9,7 @@ import (
 
 	"github.com/dchest/siphash"
 	"github.com/edsrzf/mmap-go"
+	"golang.org/x/sys/unix"
 
 	"topicfs/engine"
 )
@@ -51,6 +52,7 @@ func newKeyMap(span int64, budget int) (*keyMap, error) {
 	if err != nil {
 		return nil, fmt.Errorf("no memory for the key map: %w", err)
 	}
+	_ = unix.Madvise(memory, unix.MADV_HUGEPAGE) // fewer faults, if the kernel will
 	var secret [16]byte
 	_, _ = rand.Read(secret[:]) // it cannot fail
 	return &keyMap{

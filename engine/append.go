@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"sync"
 	"syscall"
 	"time"
 
@@ -13,104 +12,6 @@ import (
 	"topicfs/internal/record"
 	"topicfs/internal/settings"
 )
-
-// A batch's size weighs its fixed cost, and how well it compresses, against the
-// cost of a seek, which reads and checks a whole one.
-const (
-	plainBatchSize      = 16 << 10
-	compressedBatchSize = 160 << 10
-)
-
-func batchLimits(set *settings.Settings) record.Limits {
-	limits := record.Limits{Target: plainBatchSize, Max: int(set.MaxMessageBytes), Codec: record.CodecNamed(set.Compression)}
-	if limits.Codec != record.None {
-		limits.Target = compressedBatchSize
-	}
-	limits.Target = min(limits.Target, int(set.SegmentBytes))
-	return limits
-}
-
-var (
-	builders = sync.Pool{New: func() any { return new(record.Builder) }}
-	errNoKey = fault.New(syscall.EINVAL, "the record has no key, and the topic is compacted; write to log.kv or log.jsonl")
-)
-
-// Append stores records at the end and returns how many it stored, which are
-// the first ones. A record without a timestamp gets the time of the append,
-// which never goes backwards within a partition.
-func (p *Partition) Append(records ...Record) (int, error) {
-	stored, err := p.build(func(b *record.Builder, set *settings.Settings, stamp int64) error {
-		for i := range records {
-			r, timestamp := &records[i], stamp
-			if r.Key == nil && set.Compact {
-				return errNoKey
-			}
-			if len(r.Headers) > record.MaxHeaders {
-				return fault.New(syscall.EMSGSIZE, "the record has %d headers, and the limit is %d", len(r.Headers), record.MaxHeaders)
-			}
-			if r.Stamped || r.Timestamp != 0 {
-				timestamp = r.Timestamp
-				if err := checkTimestamp(timestamp, stamp, set); err != nil {
-					return err
-				}
-			}
-			if err := b.Add(r, timestamp); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	return int(stored.Records), err
-}
-
-// AppendLines stores each line that ends in a newline as the value of a record.
-// It returns how many bytes of lines it stored, and how many records they made.
-func (p *Partition) AppendLines(lines []byte) (size, records int, err error) {
-	stored, err := p.build(func(b *record.Builder, set *settings.Settings, stamp int64) error {
-		if set.Compact {
-			return errNoKey
-		}
-		return b.AddLines(lines, stamp)
-	})
-	return int(stored.ValueBytes + stored.Records), int(stored.Records), err
-}
-
-// MaxRecordBytes returns max.message.bytes, which no record's size reaches.
-func (p *Partition) MaxRecordBytes() int { return int(p.settings().MaxMessageBytes) }
-
-func checkTimestamp(timestamp, now int64, set *settings.Settings) error {
-	if timestamp < record.NoTimestamp {
-		return fault.New(syscall.EINVAL, "the timestamp %d is before 1970", timestamp)
-	}
-	if timestamp-now > set.TimestampAfterMaxMs {
-		return fault.New(syscall.EINVAL, "the timestamp %d is more than message.timestamp.after.max.ms (%d) in the future; timestamps are in milliseconds", timestamp, set.TimestampAfterMaxMs)
-	}
-	return nil
-}
-
-// build stores the records that add encodes, up to any that it refuses.
-func (p *Partition) build(add func(b *record.Builder, set *settings.Settings, stamp int64) error) (stored record.Tally, err error) {
-	b := builders.Get().(*record.Builder)
-	defer builders.Put(b)
-	err = p.appendWith(func(set *settings.Settings, now time.Time) error {
-		stamp := max(p.lastStamp.Load(), now.UnixMilli())
-		p.lastStamp.Store(stamp)
-		b.Reset(batchLimits(set))
-		refusal := add(b, set, stamp)
-		buf, batches := b.Finish()
-		p.number(buf, batches)
-		n, err := p.write(buf, batches, set, now)
-		for _, batch := range batches[:n] {
-			stored.Records += batch.Records
-			stored.ValueBytes += batch.ValueBytes
-		}
-		if err != nil {
-			return err
-		}
-		return refusal
-	})
-	return stored, err
-}
 
 // appendWith runs write as the only appender, and then syncs as the settings ask.
 func (p *Partition) appendWith(write func(*settings.Settings, time.Time) error) error {

@@ -178,6 +178,7 @@ func (p *Partition) syncSegments() error {
 		}
 		p.syncedBase = last.base
 	}
+	p.stateIsDurable = p.stateIsDurable && p.state.Synced == end
 	p.state.Synced, p.state.LastStamp = end, p.lastStamp.Load()
 	p.syncedEnd.Store(end)
 	return nil

@@ -49,9 +49,10 @@ type Partition struct {
 	lastWarned time.Time
 	open       map[int64]openTransaction
 
-	saving  sync.Mutex // summaries are being written, or segments removed
-	syncing sync.Mutex
-	state   state // guarded by syncing
+	saving         sync.Mutex // summaries are being written, or segments removed
+	syncing        sync.Mutex
+	state          state // guarded by syncing
+	stateIsDurable bool
 	// syncedBase is the last segment whose name is known to be on the disk.
 	syncedBase int64
 	syncedEnd  atomic.Int64
@@ -67,6 +68,7 @@ type Partition struct {
 	anyRetired atomic.Bool
 	// expiredBefore is the start offset as it was file.delete.delay.ms ago.
 	expiredBefore atomic.Int64
+	expiries      atomic.Int64 // how often a delay has run out
 	aliases       atomic.Int64
 	compacted     atomic.Int64
 

@@ -176,12 +176,14 @@ func (p *Partition) takeExpired() (expired []*segment) {
 	for len(p.startMoves) > 0 && (len(p.holds) == 0 || over(p.startMoves[0].at)) {
 		p.expiredBefore.Store(p.startMoves[0].offset)
 		p.startMoves = p.startMoves[1:]
+		p.expiries.Add(1)
 	}
 	p.retired = slices.DeleteFunc(p.retired, func(seg *segment) bool {
 		if p.isHeld(seg) && !over(p.idleSince(seg)) {
 			return false
 		}
 		seg.freed.Store(true)
+		p.expiries.Add(1)
 		expired = append(expired, seg)
 		return true
 	})

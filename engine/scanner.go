@@ -14,8 +14,8 @@ import (
 
 // A scanner starts with small reads, for a look-up, and works up to large ones.
 const (
-	firstRead = 24 << 10
-	fullRead  = 256 << 10
+	firstRead = 13 << 10
+	fullRead  = 128 << 10
 	// largeBatch is the size past which a length field earns no memory until the
 	// checksum has borne it out.
 	largeBatch = 2 << 20

@@ -25,6 +25,7 @@ type state struct {
 
 // writeState saves next and makes it the partition's state. The caller holds syncing.
 func (p *Partition) writeState(next state, durably bool) error {
+	p.stateIsDurable = false
 	f, err := p.store.fs.OpenFile(p.path(stateFile), os.O_WRONLY|os.O_CREATE)
 	if err != nil {
 		return err
@@ -34,7 +35,7 @@ func (p *Partition) writeState(next state, durably bool) error {
 	}
 	if err = errors.Join(err, f.Close()); err == nil {
 		next.unsettled = !durably
-		p.state = next
+		p.state, p.stateIsDurable = next, durably
 	}
 	return err
 }
@@ -55,11 +56,14 @@ func (p *Partition) changeState(change func(*state)) error {
 	if err := p.writable(); err != nil {
 		return err
 	}
+	before := p.state
 	if err := p.syncSegments(); err != nil {
 		return err
 	}
 	next := p.state
-	change(&next)
+	if change(&next); next == before && p.stateIsDurable {
+		return nil
+	}
 	return p.store.reserve.spend(func() error { return p.writeState(next, true) })
 }
 

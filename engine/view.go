@@ -114,6 +114,9 @@ func (v *View) Shows(from, to int64) bool {
 	return v.from == from && v.to == to && v.revision == v.p.revision.Load() && v.p.readable() == nil
 }
 
+// Revision changes whenever bytes that were read from the view may have become stale.
+func (v *View) Revision() int64 { return v.p.revision.Load() + v.p.expiries.Load() }
+
 // Modified returns when the last record that Size has counted was written, or later.
 func (v *View) Modified() time.Time {
 	v.mu.Lock()

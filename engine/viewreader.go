@@ -69,6 +69,9 @@ func (v *View) Open() (*ViewReader, error) {
 	return &ViewReader{view: v, renderer: renderer{format: v.format}, resumeAt: v.from}, nil
 }
 
+// View returns the view being read.
+func (r *ViewReader) View() *View { return r.view }
+
 // Close ends the reading.
 func (r *ViewReader) Close() {
 	r.rest()
@@ -141,10 +144,18 @@ func (r *ViewReader) render(dst []byte) (int, error) {
 	}
 	n := r.drain(dst)
 	for n < len(dst) {
+		if r.format == format.Text && w.batchAt.Offset >= expired {
+			if copied, last := w.decoder.CopyLines(dst[n:]); copied > 0 {
+				if n, r.resumeAt = n+copied, last+1; n == len(dst) {
+					break
+				}
+			}
+		}
 		if !w.decoder.Next(&w.record) {
-			if err := w.next(); err != nil {
+			if err := w.decodeMore(); err != nil {
 				return n, err
 			}
+			continue
 		}
 		if w.record.Offset < expired {
 			r.resumeAt = w.record.Offset

@@ -124,12 +124,20 @@ func (w *walker) undecodable() error {
 // next puts the next record in w.record.
 func (w *walker) next() error {
 	for !w.decoder.Next(&w.record) {
-		err := w.decodeNext(0, math.MaxInt64)
-		if err != nil && !(isEnd(err) && w.at.Position >= w.limit.Position && w.extend()) {
+		if err := w.decodeMore(); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// decodeMore is decodeNext up to the end of the segment, as it is by now.
+func (w *walker) decodeMore() error {
+	err := w.decodeNext(0, math.MaxInt64)
+	if err != nil && isEnd(err) && w.at.Position >= w.limit.Position && w.extend() {
+		return nil
+	}
+	return err
 }
 
 // measureBatch returns the rendered size of the next batch's records below

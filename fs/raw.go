@@ -17,7 +17,10 @@ const (
 	dirEntryTimeout = time.Hour
 	dirAttrTimeout  = time.Second
 
-	blockSize = 128 << 10
+	// cat reads and writes in blocks of the size that a file asks for. Large ones
+	// suit log, and small ones a program that takes one record from an @ name.
+	blockSize    = 128 << 10
+	logBlockSize = 512 << 10
 )
 
 // raw answers the kernel's requests.
@@ -76,6 +79,9 @@ func fillSize(ctx context.Context, n node, attr *fuse.Attr) error {
 	size, modified, err := n.stat(ctx)
 	// With too few blocks, tar takes a file for sparse and archives NUL bytes.
 	attr.Size, attr.Blocks, attr.Blksize = uint64(size), uint64(size+511)/512, blockSize
+	if f, ok := n.(*viewFile); ok && f.writable {
+		attr.Blksize = logBlockSize
+	}
 	attr.SetTimes(&modified, &modified, &modified)
 	return err
 }

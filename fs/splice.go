@@ -18,14 +18,17 @@ const maxSplice = maxRequest - 16<<10
 // spliceResult has the kernel move an extent from the segment's file to the reader.
 type spliceResult struct {
 	fuse.ReadResult
-	extent engine.Extent
+	fd       uintptr
+	position int64
+	done     func()
 }
 
-func (r spliceResult) Seekable() (uintptr, int64, int) {
-	return r.extent.Fd, r.extent.Position, r.extent.Size
+func newSpliceResult(fd uintptr, position int64, size int, done func()) *spliceResult {
+	return &spliceResult{fuse.ReadResultFd(fd, position, size), fd, position, done}
 }
 
-func (r spliceResult) Done() { r.extent.Release() }
+func (r *spliceResult) Seekable() (uintptr, int64, int) { return r.fd, r.position, r.Size() }
+func (r *spliceResult) Done()                           { r.done() }
 
 func (h *viewHandle) extentAt(r readRequest, skip, size int) (e engine.Extent, err error) {
 	err = r.ctx.patiently(func(ctx context.Context) error {
@@ -43,7 +46,7 @@ func (h *viewHandle) splice(r readRequest) fuse.ReadResult {
 	if err != nil {
 		return nil
 	}
-	only := spliceResult{fuse.ReadResultFd(first.Fd, first.Position, first.Size), first}
+	only := newSpliceResult(first.Fd, first.Position, first.Size, first.Release)
 	if first.Size == size {
 		return only
 	}

@@ -86,7 +86,7 @@ func (f *viewFile) open(flags openFlags) (handle, error) {
 		if err != nil {
 			return nil, err
 		}
-		if reading = (&viewHandle{f, r}); !flags.writes() {
+		if reading = (&viewHandle{f, r, readAhead{own: r}}); !flags.writes() {
 			return reading, nil
 		}
 	}
@@ -122,9 +122,11 @@ func (f *viewFile) openView() (*engine.ViewReader, error) {
 type viewHandle struct {
 	file   *viewFile
 	reader *engine.ViewReader
+	ahead  readAhead
 }
 
 func (h *viewHandle) release() error {
+	h.ahead.stop()
 	h.reader.Close()
 	h.file.opened.Store(false)
 	return nil
@@ -137,7 +139,18 @@ func (h *viewHandle) read(r readRequest) (fuse.ReadResult, error) {
 		}
 		h.file.spent.Store(true)
 	}
-	if h.file.view.Load().Verbatim() {
+	if result := h.ahead.serve(r); result != nil {
+		return result, nil
+	}
+	result, err := h.readNow(r)
+	if err == nil {
+		h.ahead.follow(r, result.Size())
+	}
+	return result, err
+}
+
+func (h *viewHandle) readNow(r readRequest) (fuse.ReadResult, error) {
+	if h.reader.View().Verbatim() {
 		if result := h.splice(r); result != nil {
 			return result, nil
 		}

@@ -43,7 +43,7 @@ type nullHandlers struct{ fuse.RawFileSystem }
 const emptyNode = fuse.FUSE_ROOT_ID + 1
 
 func nullAttr(node uint64) fuse.Attr {
-	attr := fuse.Attr{Ino: node, Nlink: 1, Mode: syscall.S_IFDIR | 0o755, Blksize: 128 << 10}
+	attr := fuse.Attr{Ino: node, Nlink: 1, Mode: syscall.S_IFDIR | 0o755, Blksize: 512 << 10}
 	if node >= emptyNode {
 		attr.Mode, attr.Size = syscall.S_IFREG|0o666, node-emptyNode
 		attr.Blocks = (attr.Size + 511) / 512
@@ -77,7 +77,7 @@ func (nullHandlers) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) 
 
 func (nullHandlers) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
 	size := in.NodeId - emptyNode
-	return fuse.ReadResultData(buf[:min(uint64(len(buf)), size-min(size, in.Offset))]), fuse.OK
+	return fuse.ReadResultVector([][]byte{buf[:min(uint64(len(buf)), size-min(size, in.Offset))]}), fuse.OK
 }
 
 func (nullHandlers) Writev(_ <-chan struct{}, in *fuse.WriteIn, _ [][]byte) (uint32, fuse.Status) {

@@ -1,0 +1,158 @@
+package engine
+
+import (
+	"bytes"
+	"cmp"
+	"sync"
+	"syscall"
+	"time"
+
+	"topicfs/internal/fault"
+	"topicfs/internal/record"
+	"topicfs/internal/settings"
+)
+
+// A batch's size weighs its fixed cost, and how well it compresses, against the
+// cost of a seek, which reads and checks a whole one.
+const (
+	plainBatchSize      = 8 << 10
+	compressedBatchSize = 128 << 10
+
+	// A large append is encoded in parts of about this size, side by side, and the
+	// first are written meanwhile.
+	partSize = 104 << 10
+	maxParts = 8
+)
+
+func batchLimits(set *settings.Settings) record.Limits {
+	limits := record.Limits{Target: plainBatchSize, Max: int(set.MaxMessageBytes), Codec: record.CodecNamed(set.Compression)}
+	if limits.Codec != record.None {
+		limits.Target = compressedBatchSize
+	}
+	limits.Target = min(limits.Target, int(set.SegmentBytes))
+	return limits
+}
+
+var (
+	encodings = sync.Pool{New: func() any { return new(encoding) }}
+	errNoKey  = fault.New(syscall.EINVAL, "the record has no key, and the topic is compacted; write to log.kv or log.jsonl")
+)
+
+// Append stores records at the end and returns how many it stored, which are
+// the first ones. A record without a timestamp gets the time of the append,
+// which never goes backwards within a partition.
+func (p *Partition) Append(records ...Record) (int, error) {
+	size := 0
+	for i := range records {
+		size += len(records[i].Key) + len(records[i].Value)
+	}
+	stored, err := p.build(size, func(b *record.Builder, part part, set *settings.Settings, stamp int64) error {
+		from, to := part.of(len(records))
+		for i := from; i < to; i++ {
+			r, timestamp := &records[i], stamp
+			if r.Key == nil && set.Compact {
+				return errNoKey
+			}
+			if len(r.Headers) > record.MaxHeaders {
+				return fault.New(syscall.EMSGSIZE, "the record has %d headers, and the limit is %d", len(r.Headers), record.MaxHeaders)
+			}
+			if r.Stamped || r.Timestamp != 0 {
+				timestamp = r.Timestamp
+				if err := checkTimestamp(timestamp, stamp, set); err != nil {
+					return err
+				}
+			}
+			if err := b.Add(r, timestamp); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return int(stored.Records), err
+}
+
+// AppendLines stores each line that ends in a newline as the value of a record.
+// It returns how many bytes of lines it stored, and how many records they made.
+func (p *Partition) AppendLines(lines []byte) (size, records int, err error) {
+	stored, err := p.build(len(lines), func(b *record.Builder, part part, set *settings.Settings, stamp int64) error {
+		if set.Compact {
+			return errNoKey
+		}
+		// A part has the lines that end in it.
+		from, to := part.of(len(lines))
+		return b.AddLines(lines[bytes.LastIndexByte(lines[:from], '\n')+1:to], stamp)
+	})
+	return int(stored.ValueBytes + stored.Records), int(stored.Records), err
+}
+
+// MaxRecordBytes returns max.message.bytes, which no record's size reaches.
+func (p *Partition) MaxRecordBytes() int { return int(p.settings().MaxMessageBytes) }
+
+func checkTimestamp(timestamp, now int64, set *settings.Settings) error {
+	if timestamp < record.NoTimestamp {
+		return fault.New(syscall.EINVAL, "the timestamp %d is before 1970", timestamp)
+	}
+	if timestamp-now > set.TimestampAfterMaxMs {
+		return fault.New(syscall.EINVAL, "the timestamp %d is more than message.timestamp.after.max.ms (%d) in the future; timestamps are in milliseconds", timestamp, set.TimestampAfterMaxMs)
+	}
+	return nil
+}
+
+// part is one of some equal shares of an append.
+type part struct{ index, count int }
+
+func (p part) of(size int) (from, to int) {
+	return size * p.index / p.count, size * (p.index + 1) / p.count
+}
+
+type encoder func(b *record.Builder, part part, set *settings.Settings, stamp int64) error
+
+// encoding is one part, up to any record that was refused.
+type encoding struct {
+	builder record.Builder
+	refusal error
+	busy    sync.WaitGroup
+}
+
+func (e *encoding) run(encode encoder, part part, set *settings.Settings, stamp int64) {
+	e.builder.Reset(batchLimits(set))
+	e.refusal = encode(&e.builder, part, set, stamp)
+	e.builder.Finish()
+}
+
+// build stores about size bytes of records, up to any that encode refuses.
+func (p *Partition) build(size int, encode encoder) (stored record.Tally, err error) {
+	var all [maxParts]*encoding
+	parts := all[:min(max(1, (size+partSize/2)/partSize), maxParts)]
+	for i := range parts {
+		parts[i] = encodings.Get().(*encoding)
+	}
+	err = p.appendWith(func(set *settings.Settings, now time.Time) error {
+		stamp := max(p.lastStamp.Load(), now.UnixMilli())
+		p.lastStamp.Store(stamp)
+		for i, e := range parts[1:] {
+			share := part{i + 1, len(parts)}
+			e.busy.Go(func() { e.run(encode, share, set, stamp) })
+		}
+		parts[0].run(encode, part{0, len(parts)}, set, stamp)
+		for _, e := range parts {
+			e.busy.Wait()
+			buf, batches := e.builder.Finish()
+			p.number(buf, batches)
+			n, err := p.write(buf, batches, set, now)
+			for _, batch := range batches[:n] {
+				stored.Records += batch.Records
+				stored.ValueBytes += batch.ValueBytes
+			}
+			if err = cmp.Or(err, e.refusal); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	for _, e := range parts {
+		e.busy.Wait()
+		encodings.Put(e)
+	}
+	return stored, err
+}

@@ -1,0 +1,20 @@
+package engine
+
+import (
+	"strings"
+	"syscall"
+	"testing"
+)
+
+func TestLargeAppendStopsAtARefusalInAnyPart(t *testing.T) {
+	const lines = 20_000
+	for _, bad := range []int64{0, lines / 2, lines - 1} {
+		r := newRig(t, config{"max.message.bytes": "4096"})
+		before := numbered(0, bad)
+		size, count, err := r.p.AppendLines([]byte(before + strings.Repeat("x", 3*partSize) + "\n" + numbered(bad, lines)))
+		wantError(t, err, syscall.EMSGSIZE)
+		wantEqual(t, "bytes stored", size, len(before))
+		wantEqual(t, "records stored", int64(count), bad)
+		r.wantText(0, NoEnd, before)
+	}
+}

@@ -1,0 +1,54 @@
+package tests
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+func longText(lines int) []byte {
+	var text bytes.Buffer
+	for i := range lines {
+		fmt.Fprintf(&text, "%d %s\n", i, strings.Repeat("x", i*7%300))
+	}
+	return text.Bytes()
+}
+
+func TestStraightReadsOfAnySizeAgreeWithDump(t *testing.T) {
+	s := mounted(t, "--set", "segment.bytes=5MiB")
+	check(t, os.WriteFile(s.dir+"/in", longText(60_000), 0o666))
+	s.sh(`cat in >> "$P/log"; cmp in "$P/log"`)
+	for _, format := range []string{"jsonl", "batches"} {
+		s.sh(`topicfs dump --format "$1" "$DATA/t-0" > want
+			for size in 65537 512K 1M; do dd if="$P/log.$1" bs=$size status=none | cmp - want; done`, format)
+	}
+}
+
+func TestStaleReadNamesWhatWasDeliveredNotWhatWasReadAhead(t *testing.T) {
+	s := mounted(t, "--set", "cleanup.policy=compact", "--set", "file.delete.delay.ms=0")
+	check(t, os.WriteFile(s.dir+"/in", longText(60_000), 0o666))
+	s.sh(`sed 's/^/k\t/' in >> "$P/log.kv"; echo roll > "$P/ctl"`)
+	f, err := os.Open(s.path("log"))
+	check(t, err)
+	defer f.Close()
+	var got bytes.Buffer
+	_, err = io.CopyN(&got, struct{ io.Reader }{f}, 3<<20)
+	check(t, err)
+
+	s.sh(`echo clean > "$P/ctl"`)
+	if n, err := f.Read(make([]byte, 100)); !errors.Is(err, syscall.ESTALE) {
+		t.Fatalf("read %d bytes with error %v after the delay, want ESTALE", n, err)
+	}
+	var resume int
+	_, err = fmt.Sscanf(regexp.MustCompile(`go on from @\d+`).FindString(readFile(t, s.mnt+"/.errors")), "go on from @%d", &resume)
+	check(t, err)
+	if delivered := bytes.Count(got.Bytes(), []byte{'\n'}); resume > delivered {
+		t.Errorf(".errors says to go on from %d, but only %d records were delivered", resume, delivered)
+	}
+}
