@@ -15,7 +15,7 @@ const (
 	// lanes is how many chunks a file has: one being read, and the rest ahead.
 	lanes = 4
 	// A reader earns read-ahead by going straight through this much.
-	aheadAfter = 1 << 20
+	aheadAfter = 512 << 10
 	// aheadIdle is how long a reader may pause and keep its chunks.
 	aheadIdle = time.Second
 )

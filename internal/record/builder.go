@@ -3,7 +3,6 @@ package record
 import (
 	"bytes"
 	"encoding/binary"
-	"slices"
 	"syscall"
 
 	"topicfs/internal/fault"
@@ -77,46 +76,6 @@ func (b *Builder) AddLines(lines []byte, timestamp int64) error {
 		}
 		lines = lines[n+1:]
 	}
-}
-
-// addShortLines fills the open batch with lines whose varints all take one or two
-// bytes, and returns the rest.
-func (b *Builder) addShortLines(lines []byte) []byte {
-	const (
-		shortLimit = 1<<13 - 16
-		framing    = 10 // at most, before the value and after it
-	)
-	end := b.start + b.limits.Target
-	b.buf = slices.Grow(b.buf, max(0, end-len(b.buf)))
-	buf, at, count, size := b.buf[:max(end, len(b.buf))], len(b.buf), int(b.tally.Records), len(lines)
-	for count < shortLimit {
-		n := bytes.IndexByte(lines, '\n')
-		if uint(n) >= shortLimit || at+n+framing > len(buf) {
-			break
-		}
-		delta, deltaSize := shortEncoding(count)
-		length, lengthSize := shortEncoding(n)
-		body, bodySize := shortEncoding(4 + deltaSize + lengthSize + n)
-		// After the length come attributes and a time delta of 0, the offset delta, a null key, and the value's length.
-		binary.LittleEndian.PutUint16(buf[at:], uint16(body))
-		at += bodySize
-		binary.LittleEndian.PutUint64(buf[at:], (delta|(1|length<<8)<<(8*deltaSize))<<16)
-		at += 3 + deltaSize + lengthSize
-		at += copy(buf[at:], lines[:n+1])
-		buf[at-1] = 0 // the newline's byte becomes the header count
-		lines, count = lines[n+1:], count+1
-	}
-	b.tally.ValueBytes += int64(size-len(lines)) - (int64(count) - b.tally.Records)
-	b.buf, b.tally.Records = buf[:at], int64(count)
-	return lines
-}
-
-// shortEncoding returns the varint of a number below 8192, first byte lowest, and its size.
-func shortEncoding(v int) (uint64, int) {
-	if v < 64 {
-		return uint64(v << 1), 1
-	}
-	return uint64(v<<1&0x7f | 0x80 | v>>6<<8), 2
 }
 
 // Finish returns the batches. They are valid until the next Reset.

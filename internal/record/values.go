@@ -1,52 +1,89 @@
 package record
 
-// CopyLines is Next for a reader that wants only each value and a newline. It
-// copies the records that fit in dst, and returns the bytes used and the offset
-// of the last. It stops early at any record that is not short and plain, which
-// Next then decodes or rejects.
-func (d *Decoder) CopyLines(dst []byte) (n int, last int64) {
-	if d.legacy {
-		return 0, d.previous
+import (
+	"bytes"
+	"encoding/binary"
+	"slices"
+)
+
+// Most records are a short line: no key, no headers, the batch's timestamp and the
+// next offset. All that comes before such a value follows from its length and its
+// place in the batch, so it can be written, or checked, as one word.
+const (
+	shortLimit = 1<<13 - 16 // every varint of such a record takes one or two bytes
+	// lineFraming is more than such a record takes besides its value.
+	lineFraming = 10
+)
+
+// shortVarint returns the varint of a number below 8192, first byte lowest, and its size.
+func shortVarint(v int) (uint64, int) {
+	if v < 64 {
+		return uint64(v << 1), 1
 	}
-	rest, left, previous := d.rest, d.left, d.previous
-	for ; left > 0; left-- {
-		length, i := shortVarint(rest, 0)
-		end := i + length
-		if i < 0 || end > len(rest) {
-			break
-		}
-		body := rest[:end]
-		_, i = shortVarint(body, i+1)
-		delta, i := shortVarint(body, i)
-		if uint(i) < uint(end) && body[i] == 1 { // a null key
-			i++
-		} else if length, i = shortVarint(body, i); i >= 0 {
-			i += length
-		}
-		length, i = shortVarint(body, i)
-		offset := d.baseOffset + int64(delta)
-		// The byte after the value must be a header count of 0, and the record's last.
-		if i < 0 || i+length != end-1 || body[end-1] != 0 || n+length >= len(dst) || offset <= previous || offset > d.lastOffset {
-			break
-		}
-		n += copy(dst[n:], body[i:])
-		dst[n-1] = '\n'
-		rest, previous = rest[end:], offset
-	}
-	d.rest, d.left, d.previous = rest, left, previous
-	return n, previous
+	return uint64(v<<1&0x7f | 0x80 | v>>6<<8), 2
 }
 
-// shortVarint is varint for a number from 0 to 8191, and fails on any other.
-func shortVarint(b []byte, i int) (int, int) {
-	if i < 0 || i+1 >= len(b) || b[i]&1 != 0 {
-		return 0, -1
+// lineFields returns what lies between a short line's length and its value, and the
+// size of that: attributes, time delta, offset delta, null key, the value's length.
+func lineFields(delta uint64, deltaSize int, length uint64, lengthSize int) (uint64, int) {
+	return (delta | (1|length<<8)<<(8*deltaSize&63)) << 16, 3 + deltaSize + lengthSize
+}
+
+// addShortLines fills the open batch with short lines, and returns the rest.
+func (b *Builder) addShortLines(lines []byte) []byte {
+	end := b.start + b.limits.Target
+	b.buf = slices.Grow(b.buf, max(0, min(end-len(b.buf), len(lines)+len(lines)/4+lineFraming)))
+	buf, at, count, size := b.buf[:max(min(end, cap(b.buf)), len(b.buf))], len(b.buf), int(b.tally.Records), len(lines)
+	for count < shortLimit {
+		n := bytes.IndexByte(lines, '\n')
+		if uint(n) >= shortLimit || at+n+lineFraming > len(buf) {
+			break
+		}
+		delta, deltaSize := shortVarint(count)
+		value, valueSize := shortVarint(n)
+		fields, fieldsSize := lineFields(delta, deltaSize, value, valueSize)
+		length, lengthSize := shortVarint(fieldsSize + n + 1)
+		binary.LittleEndian.PutUint16(buf[at:], uint16(length))
+		binary.LittleEndian.PutUint64(buf[at+lengthSize:], fields)
+		at += lengthSize + fieldsSize
+		at += copy(buf[at:], lines[:n+1])
+		buf[at-1] = 0 // the newline's byte becomes the header count
+		lines, count = lines[n+1:], count+1
 	}
-	if b[i] < 0x80 {
-		return int(b[i] >> 1), i + 1
+	b.tally.ValueBytes += int64(size-len(lines)) - (int64(count) - b.tally.Records)
+	b.buf, b.tally.Records = buf[:at], int64(count)
+	return lines
+}
+
+// CopyLines is Next for a reader that wants only each value and a newline. It
+// copies the short lines that come next and fit in dst, and returns the bytes used
+// and the offset of the last. Any other record is for Next to decode or reject.
+func (d *Decoder) CopyLines(dst []byte) (n int, last int64) {
+	first := int(d.previous + 1 - d.baseOffset)
+	if d.legacy || first < 0 {
+		return 0, d.previous
 	}
-	if b[i+1] >= 0x80 {
-		return 0, -1
+	rest, index := d.rest, first
+	for end := int(min(shortLimit, int64(first)+int64(d.left), d.lastOffset+1-d.baseOffset)); index < end && len(rest) >= lineFraming; index++ {
+		length, at := int(rest[0]>>1), 1
+		if rest[0] >= 0x80 {
+			length, at = length&0x3f|int(rest[1])<<6, 2
+		}
+		delta, deltaSize := shortVarint(index)
+		size := length - 5 - deltaSize
+		if size >= 64 {
+			size--
+		}
+		value, valueSize := shortVarint(size)
+		fields, fieldsSize := lineFields(delta, deltaSize, value, valueSize)
+		if rest[0]&1 != 0 || uint(size) >= shortLimit || fieldsSize+size+1 != length || at+length > len(rest) || n+size >= len(dst) ||
+			(binary.LittleEndian.Uint64(rest[at:])^fields)<<((64-8*fieldsSize)&63) != 0 || rest[at+length-1] != 0 {
+			break
+		}
+		n += copy(dst[n:], rest[at+fieldsSize:at+length])
+		dst[n-1] = '\n'
+		rest = rest[at+length:]
 	}
-	return int(b[i]&0x7f>>1) | int(b[i+1])<<6, i + 2
+	d.rest, d.left, d.previous = rest, d.left-int32(index-first), d.previous+int64(index-first)
+	return n, d.previous
 }

@@ -37,9 +37,9 @@ func FuzzCopyLinesAgreesWithNext(f *testing.F) {
 	b.Reset(Limits{Target: MaxSize, Max: MaxSize})
 	for i, r := range []Record{
 		{Value: []byte("plain")}, {Key: []byte("k"), Value: []byte{}}, {Key: []byte("tombstone")},
-		{Value: bytes.Repeat([]byte("long"), 40)}, {Value: []byte("v"), Headers: []Header{{Key: []byte("h")}}}, {Value: []byte("last")},
+		{Value: bytes.Repeat([]byte("long"), 40)}, {Value: []byte("v"), Headers: []Header{{Key: []byte("h")}}}, {Value: []byte("last")}, {Value: []byte("very last")},
 	} {
-		if err := b.Add(&r, int64(100*i)); err != nil {
+		if err := b.Add(&r, int64(100*(i&^1%3))); err != nil {
 			f.Fatal(err)
 		}
 	}
@@ -70,4 +70,23 @@ func FuzzCopyLinesAgreesWithNext(f *testing.F) {
 			t.Errorf("CopyLines gave %q, %v; Next alone %q, %v", got, sound, want, wantSound)
 		}
 	})
+}
+
+func TestCopyLinesTakesEveryShortLine(t *testing.T) {
+	var text []byte
+	for i := range 300 {
+		text = append(append(text, bytes.Repeat([]byte{'x'}, 3+i*7%150)...), '\n')
+	}
+	var b Builder
+	b.Reset(Limits{Target: MaxSize, Max: MaxSize})
+	if err := b.AddLines(text, 7); err != nil {
+		t.Fatal(err)
+	}
+	batch, _ := b.Finish()
+	var d Decoder
+	d.Reset(batch)
+	room := make([]byte, len(text))
+	if n, last := d.CopyLines(room); !bytes.Equal(room[:n], text) || last != 299 {
+		t.Errorf("copied %d of %d bytes, up to offset %d", n, len(text), last)
+	}
 }
