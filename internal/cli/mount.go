@@ -134,11 +134,6 @@ func (r *mountRequest) summary() string {
 func (r *mountRequest) serve(log io.Writer, ready func() error) (err error) {
 	signal.Ignore(syscall.SIGPIPE) // losing the log's reader must not end the mount
 	logger := slog.New(slog.NewTextHandler(log, nil))
-	// With only as many threads as cores, a request would wait for a whole piece of
-	// read-ahead or compaction. With more, the kernel lets it in at once.
-	if os.Getenv("GOMAXPROCS") == "" {
-		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 4)
-	}
 	crashed, err := r.prepare(logger)
 	if err != nil {
 		return err
@@ -163,6 +158,7 @@ func (r *mountRequest) serve(log io.Writer, ready func() error) (err error) {
 			r.mountpoint, err, containerAdvice)
 	}
 	defer func() { err = errors.Join(err, mount.Close()) }()
+	defer runtime.KeepAlive(tuneRuntime())
 	if err := ready(); err != nil {
 		return err
 	}
