@@ -20,13 +20,16 @@ type damage struct {
 	padding bool
 }
 
-func (d *damage) Error() string {
-	offsets := "no offset is"
-	if d.to.Offset > d.from.Offset {
-		offsets = fmt.Sprintf("offsets %d to %d are", d.from.Offset, d.to.Offset-1)
+func (d *damage) offsets() string {
+	if d.to.Offset <= d.from.Offset {
+		return "no offset is"
 	}
+	return fmt.Sprintf("offsets %d to %d are", d.from.Offset, d.to.Offset-1)
+}
+
+func (d *damage) Error() string {
 	return fmt.Sprintf("the batch at byte %d of %s is damaged: %v; %s unreadable; go on from @%d",
-		d.from.Position, d.file, d.cause, offsets, d.to.Offset)
+		d.from.Position, d.file, d.cause, d.offsets(), d.to.Offset)
 }
 
 func (d *damage) Unwrap() error { return syscall.EIO }

@@ -189,6 +189,7 @@ func (s *segment) recover(ctx context.Context, synced, ceiling int64, known bool
 		return nil, nil
 	}
 	s.end.Offset = max(synced, covered.Offset, min(s.p.brokerSynced, ceiling))
+	s.dropCleanPages(covered.Position)
 	torn, err := s.survey(ctx, ceiling, func(d *damage) bool {
 		switch atEnd := d.to.Position == size && ceiling == math.MaxInt64; {
 		case d.from.Position < covered.Position:
@@ -217,6 +218,18 @@ func (s *segment) recover(ctx context.Context, synced, ceiling int64, known bool
 	// the file's own time came from their writer, and count only up to it.
 	s.p.lastStamp.Store(max(s.p.lastStamp.Load(), min(s.sum.MaxTime, s.modified.Add(time.Second).UnixMilli())))
 	return torn, nil
+}
+
+// dropCleanPages has recovery read what the disk holds. After a failed fsync the
+// page cache keeps, as clean, bytes that were never written.
+func (s *segment) dropCleanPages(from int64) {
+	if s.p.store.readOnly || s.p.store.foreign {
+		return
+	}
+	if f, err := s.acquire(); err == nil {
+		vfs.DropCleanPages(f, from)
+		s.file.Release()
+	}
 }
 
 // indexesLookWhole is the check that a clean stop passes without reading a file.

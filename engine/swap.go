@@ -34,6 +34,8 @@ type rewriting struct {
 	*segment
 	buf       []byte
 	committed bool
+	// unmeasured is set once it takes a batch that readers may not be shown.
+	unmeasured bool
 }
 
 func (p *Partition) newRewriting(base int64) (*rewriting, error) {
@@ -66,7 +68,9 @@ func (r *rewriting) add(b record.Batch, tally record.Tally) error {
 	from := r.end
 	r.index(b, r.p.settings().IndexIntervalBytes)
 	r.end = r.sum.End
-	r.measureTally(from, r.end, tally) // every transaction in it is committed
+	if !r.unmeasured {
+		r.measureTally(from, r.end, tally)
+	}
 	return nil
 }
 
