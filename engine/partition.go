@@ -39,6 +39,8 @@ type Partition struct {
 	// sparse is set before the first gap between batches is written. Until then
 	// any gap is damage.
 	sparse atomic.Bool
+	// abutting means that a gap at the end of a segment is damage, even if sparse.
+	abutting bool
 
 	gone    atomic.Pointer[error] // why nothing works any more
 	failed  atomic.Pointer[error] // why writes are refused

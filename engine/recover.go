@@ -52,6 +52,7 @@ func (p *Partition) load(ctx context.Context) error {
 		}
 	}
 	p.sparse.Store(saved.Sparse || !known)
+	p.abutting = saved.Abutting || !p.sparse.Load()
 	segments, err := p.findSegments(ctx, saved.Start)
 	if err != nil {
 		return err
@@ -64,6 +65,7 @@ func (p *Partition) load(ctx context.Context) error {
 		}
 		segments = append(segments, seg)
 		p.sparse.Store(false)
+		p.abutting = true
 	}
 	p.list.Store(&segmentList{segments: segments})
 	if err := p.recover(ctx, saved.Synced, known); err != nil {

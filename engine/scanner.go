@@ -141,6 +141,8 @@ func (sc *scanner) checkOffsets(b record.Batch) (_ record.Batch, flaw, err error
 		fits = stored == want
 	case stored <= sc.at.Offset || !sc.seg.p.sparse.Load():
 		fits = b.FirstOffset() == sc.at.Offset
+	case sc.at.Offset < sc.limit.Offset && last >= sc.limit.Offset:
+		// The log once ended at the recovery point, so no jump leads over it.
 	default:
 		if fits, err = sc.fitsBeforeNext(int64(len(b)), stored, last); err == nil {
 			b, err = sc.read(sc.at.Position, len(b))
@@ -222,6 +224,11 @@ func (sc *scanner) readMapped(position int64, size int) ([]byte, error) {
 			return nil, err
 		}
 		defer sc.seg.file.Release()
+		// Past the end of a file that was cut short a mapping shows zeros, which can pass for the lost bytes.
+		if info, err := sc.seg.p.store.fs.Stat(sc.seg.logPath()); err == nil && info.Size() < sc.limit.Position {
+			sc.mapped = false
+			return sc.read(position, size)
+		}
 		if sc.mapping, err = f.Map(int(sc.limit.Position)); err != nil {
 			return nil, err
 		}

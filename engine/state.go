@@ -19,6 +19,8 @@ type state struct {
 	// LastStamp is the last time that the partition gave to a record.
 	LastStamp int64 `json:"last_stamp"`
 	Sparse    bool  `json:"sparse"`
+	// Abutting means that, though sparse, each segment ends where the next begins.
+	Abutting bool `json:"abutting,omitempty"`
 
 	unsettled bool // written, but not synced
 }
@@ -67,12 +69,13 @@ func (p *Partition) changeState(change func(*state)) error {
 	return p.store.reserve.spend(func() error { return p.writeState(next, true) })
 }
 
-// makeSparse must come before the first gap between batches is written.
+// makeSparse must come before the first gap between batches is written. None may
+// be left at the end of a segment.
 func (p *Partition) makeSparse() error {
 	if p.sparse.Load() {
 		return nil
 	}
-	err := p.changeState(func(s *state) { s.Sparse = true })
+	err := p.changeState(func(s *state) { s.Sparse, s.Abutting = true, true })
 	if err == nil {
 		p.sparse.Store(true)
 	}

@@ -133,7 +133,7 @@ func (v *Verifier) verifyPartition(ctx context.Context, path string) error {
 	v.verifySnapshots(p)
 	for i, seg := range p.segments() {
 		v.Segments++
-		if i > 0 && !p.sparse.Load() {
+		if i > 0 && p.abutting {
 			v.verifyContinuity(p.segments()[i-1], seg)
 		}
 		// A live cleaner may have removed the segment since it was listed.
