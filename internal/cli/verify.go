@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"syscall"
 
 	"github.com/urfave/cli/v2"
@@ -17,11 +18,17 @@ func verifyCommand() *cli.Command {
 		Name:      "verify",
 		Usage:     "check every checksum, offset and index entry",
 		ArgsUsage: "PATH",
-		UsageText: "topicfs verify PATH",
+		UsageText: "topicfs verify [--repair] PATH",
 		Description: `PATH is a data directory, a partition's directory or one segment, of topicfs
 or of Kafka. It may be in use, and is not changed. Damage gives exit status 1.
 
+With --repair, PATH is a topicfs data directory or a partition's, and is not
+mounted. Damaged bytes move to *.damaged files, and the offsets lost are printed.
+
 topicfs verify ~/.local/share/topicfs`,
+		Flags: []cli.Flag{
+			&cli.BoolFlag{Name: "repair", Usage: "first take the damage out, keeping a copy of it", DisableDefaultText: true},
+		},
 		Action: verify,
 	}
 }
@@ -30,6 +37,11 @@ func verify(c *cli.Context) error {
 	path, err := pathArgument(c)
 	if err != nil {
 		return err
+	}
+	if c.Bool("repair") {
+		if err := repair(c, path); err != nil {
+			return err
+		}
 	}
 	progress := newProgress(c.App.ErrWriter, "verifying")
 	v := engine.Verifier{Progress: progress.set, Found: func(problem error, isDamage bool) {
@@ -50,6 +62,18 @@ func verify(c *cli.Context) error {
 		return exitStatus(1)
 	}
 	_, err = fmt.Fprintf(c.App.Writer, "ok: %s\n", checked)
+	return err
+}
+
+func repair(c *cli.Context, path string) error {
+	if _, err := os.Stat(path); err != nil {
+		return explainMissing(path, err)
+	}
+	v := engine.Verifier{Found: func(done error, _ bool) { fmt.Fprintf(c.App.Writer, "repair: %v\n", done) }}
+	err := v.Repair(c.Context, path)
+	if errors.Is(err, syscall.EBUSY) {
+		return fault.New(syscall.EBUSY, "cannot repair %s while it is in use; unmount it first", path)
+	}
 	return err
 }
 
