@@ -1,11 +1,14 @@
 package tests
 
 import (
+	"flag"
 	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
 )
+
+var ext4 = flag.Bool("ext4", false, "fill an ext4 image on a loop device, not a tmpfs")
 
 const fillDisk = `cat /dev/zero 2>&1 >> "$DISK/spare" | grep -q "No space left"`
 
@@ -15,7 +18,11 @@ func onSmallDisk(t *testing.T) *site {
 	needRoot(t)
 	disk := t.TempDir()
 	s := siteIn(t, disk)
-	check(t, unix.Mount("tmpfs", disk, "tmpfs", 0, "size=8m"))
+	if *ext4 {
+		s.sh(`truncate -s 12M "$1"; mkfs.ext4 -q -m 0 "$1"; mount -o loop "$1" "$WORK"`, t.TempDir()+"/image")
+	} else {
+		check(t, unix.Mount("tmpfs", disk, "tmpfs", 0, "size=8m"))
+	}
 	t.Cleanup(func() {
 		s.teardown()
 		check(t, unix.Unmount(disk, unix.MNT_DETACH))

@@ -146,8 +146,11 @@ func TestSignalsNeverRepeatALine(t *testing.T) {
 		}
 	}()
 	var want strings.Builder
-	for i := range 1000 {
+	for i := range scaled(1000, 10_000) {
 		line := fmt.Sprintln(i)
+		if i%250 == 0 { // more than one request
+			line = strings.Repeat(strings.Repeat("x", 999)+line, 1100)
+		}
 		write(t, file, line)
 		want.WriteString(line)
 	}
