@@ -31,7 +31,7 @@ func (s *Store) open(opts Options) error {
 		return fault.New(syscall.EINVAL, "a read-only store can neither be adopted nor have its defaults changed")
 	}
 	if !s.readOnly {
-		if err := s.makeDir(s.dir); err != nil {
+		if err := s.makeDataDir(); err != nil {
 			return fmt.Errorf("cannot make the data directory: %w", err)
 		}
 	}
@@ -67,6 +67,10 @@ func (s *Store) claim() (err error) {
 	} else if err != nil {
 		return fmt.Errorf("cannot lock the data directory: %w", err)
 	}
+	// The last owner may have died between a change and its sync.
+	if err := s.fs.SyncDir(s.dir); err != nil {
+		return fmt.Errorf("cannot sync the data directory; check the disk, or mount with --read-only: %w", err)
+	}
 	return nil
 }
 
@@ -94,11 +98,25 @@ func (s *Store) adopt() error {
 	return nil
 }
 
+func (s *Store) makeDataDir() error {
+	if _, err := s.fs.Stat(s.path(versionFile)); err == nil {
+		return nil
+	}
+	return s.makeDir(filepath.Clean(s.dir))
+}
+
+// makeDir also syncs the name of the last directory that exists, which a start
+// that was cut short may have made. One that cannot be synced is not of our making.
 func (s *Store) makeDir(dir string) error {
-	if _, err := s.fs.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
+	parent := filepath.Dir(dir)
+	if _, err := s.fs.Stat(dir); err == nil {
+		if err = s.fs.SyncDir(parent); errors.Is(err, syscall.EIO) || fault.IsFull(err) {
+			return err
+		}
+		return nil
+	} else if !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	parent := filepath.Dir(dir)
 	if err := s.makeDir(parent); err != nil {
 		return err
 	}
@@ -200,9 +218,11 @@ func (s *Store) loadTopics() error {
 			}
 		}
 		if s.topics[name] == nil {
-			if s.topics[name], err = s.loadTopic(name); err != nil {
+			t, err := s.loadTopic(name)
+			if err != nil {
 				return err
 			}
+			s.topics[name] = t
 		}
 		if isPartition {
 			s.topics[name].partitions[number] = newPartition(s.topics[name], number)

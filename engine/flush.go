@@ -166,7 +166,8 @@ func (p *Partition) syncSegments() error {
 	end := p.logEnd.Load()
 	segments := p.segments()
 	if end > p.state.Synced {
-		for _, seg := range segments[holding(segments, p.state.Synced):] {
+		// The segment that ends at the recovery point may since have had a failed write cut off.
+		for _, seg := range segments[holding(segments, p.state.Synced-1):] {
 			if err := seg.syncLog(); err != nil {
 				return err
 			}

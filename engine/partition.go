@@ -3,6 +3,7 @@ package engine
 import (
 	"fmt"
 	"path/filepath"
+	"slices"
 	"sort"
 	"sync"
 	"sync/atomic"
@@ -51,7 +52,10 @@ type Partition struct {
 	lastWarned time.Time
 	open       map[int64]openTransaction
 
-	saving         sync.Mutex // summaries are being written, or segments removed
+	saving sync.Mutex // summaries are being written, or segments removed
+	// stranded has the segments that a failed swap was to replace. Their files must stay.
+	stranded []*segment // guarded by saving
+
 	syncing        sync.Mutex
 	state          state // guarded by syncing
 	stateIsDurable bool
@@ -245,7 +249,7 @@ func (p *Partition) shut(reason error) {
 func (p *Partition) release() {
 	p.flusher.stop()
 	p.freeRetired()
-	for _, seg := range p.segments() {
+	for _, seg := range slices.Concat(p.segments(), p.stranded) {
 		seg.release()
 	}
 }

@@ -53,10 +53,11 @@ func (p *Partition) load(ctx context.Context) error {
 	}
 	p.sparse.Store(saved.Sparse || !known)
 	p.abutting = saved.Abutting || !p.sparse.Load()
-	segments, err := p.findSegments(ctx, saved.Start)
+	segments, err := p.findSegments(ctx)
 	if err != nil {
 		return err
 	}
+	segments = p.finishDeletion(segments, saved, known)
 	p.lastStamp.Store(saved.LastStamp)
 	if len(segments) == 0 {
 		seg, err := p.createSegment(max(saved.Synced, saved.Start))
@@ -113,7 +114,7 @@ func (p *Partition) establishState() error {
 }
 
 // findSegments lists the segments, and finishes what a cleaner left undone.
-func (p *Partition) findSegments(ctx context.Context, start int64) ([]*segment, error) {
+func (p *Partition) findSegments(ctx context.Context) ([]*segment, error) {
 	entries, err := p.store.fs.ReadDir(p.dir)
 	if err != nil {
 		return nil, err
@@ -134,16 +135,38 @@ func (p *Partition) findSegments(ctx context.Context, start int64) ([]*segment, 
 	if segments, err = p.finishSwaps(ctx, segments, entries); err != nil {
 		return nil, err
 	}
-	deleted := holding(segments, start)
-	if !p.store.readOnly {
-		p.removeLeftovers(segments, entries)
-		for _, seg := range segments[:deleted] {
-			if err := errors.Join(seg.removeFiles(snapshotSuffix, txnIndexSuffix), seg.free()); err != nil {
-				p.report(fmt.Errorf("a deleted segment stays on the disk: %w", err))
-			}
+	if p.store.readOnly {
+		return segments, nil
+	}
+	if err := p.removeUncommittedSwaps(entries); err != nil {
+		for _, seg := range segments {
+			seg.release()
+		}
+		return nil, err
+	}
+	p.removeLeftovers(segments, entries)
+	return segments, nil
+}
+
+// finishDeletion removes the segments below the start, and returns the others.
+func (p *Partition) finishDeletion(segments []*segment, saved state, known bool) []*segment {
+	deleted := holding(segments, saved.Start)
+	if deleted == 0 || p.store.readOnly {
+		return segments[deleted:]
+	}
+	var err error
+	if known { // its writer may have died before the sync
+		err = p.writeState(saved, true)
+	}
+	for _, seg := range segments[:deleted] {
+		if seg.release(); err == nil {
+			err = errors.Join(seg.removeFiles(snapshotSuffix, txnIndexSuffix), seg.free())
 		}
 	}
-	return segments[deleted:], nil
+	if err != nil {
+		p.report(fmt.Errorf("a deleted segment stays on the disk: %w", err))
+	}
+	return segments[deleted:]
 }
 
 // recover finds the true end of the log. Past the recovery point a crash can

@@ -50,14 +50,15 @@ func (p *Partition) rollIfAllBefore(offset int64) error {
 func (p *Partition) moveStart(offset int64) error {
 	p.saving.Lock()
 	defer p.saving.Unlock()
-	if offset = max(offset, p.Start()); offset > p.Start() {
-		if err := p.changeState(func(s *state) { s.Start = offset }); err != nil {
-			return err
-		}
-	} else if holding(p.segments(), offset) == 0 {
-		return nil
+	// Even a start that stays is saved: its writer may have died before the sync.
+	offset = max(offset, p.Start())
+	if err := p.changeState(func(s *state) { s.Start = offset }); err != nil {
+		return err
 	}
 	old := p.segments()[:holding(p.segments(), offset)]
+	if offset == p.Start() && len(old) == 0 {
+		return nil
+	}
 	p.replaceSegments(old, nil, offset)
 	return p.retire(old)
 }

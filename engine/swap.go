@@ -146,6 +146,7 @@ func (r *rewriting) commit(ctx context.Context, old []*segment) error {
 	r.committed = true
 	p.replaceSegments(old, r.segment, p.Start())
 	if err := p.swap(r.segment, func() error { return p.retire(old) }); err != nil {
+		p.stranded = old
 		return p.fail(fmt.Errorf("a compacted segment could not be swapped in: %w", err))
 	}
 	return nil
@@ -226,6 +227,26 @@ func (p *Partition) removeReplaced(base int64, old []*segment) error {
 	return err
 }
 
+// removeUncommittedSwaps comes before removeLeftovers: without its .cleaned, a
+// broker's uncommitted swap would pass for committed. A start that was cut short
+// may have removed one without syncing.
+func (p *Partition) removeUncommittedSwaps(entries []fs.DirEntry) error {
+	uncommitted := false
+	for _, e := range entries {
+		_, suffix, ok := parseSegmentName(e.Name())
+		uncommitted = uncommitted || ok && strings.HasSuffix(suffix, cleanedSuffix)
+		if ok && strings.HasSuffix(suffix, swapSuffix) {
+			if err := removeIfPresent(p.store.fs, p.path(e.Name())); err != nil {
+				return err
+			}
+		}
+	}
+	if !uncommitted {
+		return nil
+	}
+	return p.store.fs.SyncDir(p.dir)
+}
+
 // removeLeftovers removes what a cleaner had no time to: unfinished and deleted
 // files, and indexes whose log is gone. None is needed, so errors only waste room.
 func (p *Partition) removeLeftovers(segments []*segment, entries []fs.DirEntry) {
@@ -233,18 +254,11 @@ func (p *Partition) removeLeftovers(segments []*segment, entries []fs.DirEntry) 
 	for _, file := range new(summary).derivedFiles() {
 		derived = append(derived, file.suffix)
 	}
-	// Swaps first: without its .cleaned, an uncommitted one would pass for committed.
-	for _, ending := range []string{swapSuffix, cleanedSuffix, deletedSuffix, ""} {
-		removed := false
-		for _, e := range entries {
-			base, suffix, ok := parseSegmentName(e.Name())
-			orphan := ending == "" && ok && slices.Contains(derived, suffix) && (len(segments) == 0 || segments[holding(segments, base)].base != base)
-			if orphan || ok && ending != "" && strings.HasSuffix(suffix, ending) {
-				removed = p.store.fs.Remove(p.path(e.Name())) == nil || removed
-			}
-		}
-		if removed && ending == swapSuffix && p.store.fs.SyncDir(p.dir) != nil {
-			return
+	for _, e := range entries {
+		base, suffix, ok := parseSegmentName(e.Name())
+		orphan := slices.Contains(derived, suffix) && (len(segments) == 0 || segments[holding(segments, base)].base != base)
+		if ok && (orphan || strings.HasSuffix(suffix, cleanedSuffix) || strings.HasSuffix(suffix, deletedSuffix)) {
+			_ = p.store.fs.Remove(p.path(e.Name()))
 		}
 	}
 }

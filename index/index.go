@@ -45,6 +45,7 @@ type Index struct {
 	written  int    // entries in the file
 	tail     []byte // entries after those
 	unsynced bool
+	lost     error // why a sync failed
 	closed   bool
 	mapping  pool.Slot[vfs.Mapping]
 }
@@ -197,25 +198,27 @@ func (x *Index) flush(atLeast int) error {
 	return nil
 }
 
-// Sync puts every entry on the disk. It holds up no other method meanwhile.
+// Sync puts every entry on the disk. It holds up no other method meanwhile. Once
+// the disk has refused, it always fails: a second fsync could succeed having written nothing.
 func (x *Index) Sync() error {
 	if err := x.Flush(); err != nil {
 		return err
 	}
 	x.mu.Lock()
-	path, needed := x.path, x.unsynced && !x.closed
+	path, needed, lost := x.path, x.unsynced && !x.closed, x.lost
 	x.unsynced = false
 	x.mu.Unlock()
-	if !needed {
-		return nil
+	if !needed || lost != nil {
+		return lost
 	}
 	f, err := x.fs.OpenFile(path, os.O_WRONLY)
 	if err == nil {
-		err = errors.Join(f.Sync(), f.Close())
+		lost = f.Sync()
+		err = errors.Join(lost, f.Close())
 	}
 	if err != nil {
 		x.mu.Lock()
-		x.unsynced = true
+		x.unsynced, x.lost = true, lost
 		x.mu.Unlock()
 	}
 	return err

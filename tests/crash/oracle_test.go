@@ -1,0 +1,205 @@
+package crash
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"topicfs/engine"
+)
+
+// recover opens the store after a crash, and holds it against the ledger. From
+// then on, the ledger expects what was found.
+func (w *world) recover() {
+	if w.garbled != nil {
+		w.repair()
+		kept := false
+		w.eachFile(events, ".damaged", func(_ string, data []byte) { kept = kept || bytes.Contains(data, w.garbled) })
+		if !kept {
+			w.breaks("the repair has kept no copy of the damage")
+		}
+	}
+	if w.open(); w.store == nil {
+		return
+	}
+	v := engine.Verifier{FS: w.disk, Found: func(problem error, isDamage bool) {
+		if isDamage {
+			w.breaks("verify finds: %w", problem)
+		}
+	}}
+	if !w.failing {
+		w.ok(v.Verify(context.Background(), dataDir))
+	}
+
+	found := w.observe()
+	for fact := range w.facts {
+		found[fact] += ""
+	}
+	for fact, value := range found {
+		if fact == defaultsFact && value == "" {
+			continue // only a topic shows them
+		}
+		if !slices.Contains(w.allowed(fact), value) {
+			w.breaks("%s is %q, not one of %q", fact, value, w.allowed(fact))
+		}
+		if w.facts[fact] = []string{value}; value == "" {
+			delete(w.logs, fact)
+		}
+	}
+	for _, name := range w.partitions() {
+		w.log(name).unchecked = true
+		w.with(name, func(*engine.Partition, *log) error { return nil })
+	}
+}
+
+// adopt checks a recovered partition, whose records the ledger expects from then on.
+func (w *world) adopt(name string, p *engine.Partition, log *log) error {
+	shown, err := w.checkLog(name, p, log)
+	if err == nil {
+		log.entries, log.appended, log.unchecked = log.entries[:p.End()], p.End(), false
+		log.noteGone(p, shown)
+	}
+	return err
+}
+
+// observe returns the value of each fact that is not absent.
+func (w *world) observe() map[string]string {
+	found := map[string]string{}
+	for _, t := range w.store.Topics() {
+		config := t.Config()
+		found[t.Name()], found[defaultsFact] = config["retention.ms"], config["segment.ms"]
+		for _, number := range t.Partitions() {
+			found[fmt.Sprintf("%s/%d", t.Name(), number)] = present
+		}
+	}
+	return found
+}
+
+func (w *world) partitions() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(w.observe())), func(fact string) bool { return !strings.Contains(fact, "/") })
+}
+
+// carryOn does what a user would after a crash: it repeats a deletion that seems
+// to have happened, and appends.
+func (w *world) carryOn() {
+	if w.store == nil {
+		return
+	}
+	for _, name := range w.partitions() {
+		w.write(name, "a z")
+		w.sync(name)
+		w.with(name, func(p *engine.Partition, _ *log) error { w.deleteBefore(name, p.Start()); return nil })
+	}
+}
+
+func readAll(p *engine.Partition, from int64) (map[int64]entry, error) {
+	r, err := p.NewReader(from, engine.NoEnd)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	shown := map[int64]entry{}
+	for {
+		record, err := r.Next(context.Background())
+		if errors.Is(err, io.EOF) {
+			return shown, nil
+		} else if err != nil {
+			return nil, err
+		}
+		shown[record.Offset] = entry{key: string(record.Key), value: string(record.Value)}
+	}
+}
+
+func (l *log) noteGone(p *engine.Partition, shown map[int64]entry) {
+	for offset := p.Start(); offset < p.End(); offset++ {
+		if _, ok := shown[offset]; !ok {
+			l.entries[offset].gone = true
+		}
+	}
+}
+
+var errWrongRecords = errors.New("the records are wrong")
+
+// checkLog reads the partition, and returns its records if the ledger allows them.
+func (w *world) checkLog(name string, p *engine.Partition, log *log) (map[int64]entry, error) {
+	start, end := p.Start(), p.End()
+	shown, err := readAll(p, start)
+	if err != nil {
+		return nil, err
+	}
+	if err := log.allows(start, end, p.Compacted(), shown); err != nil {
+		w.breaks("%s: %w", name, err)
+		return nil, errWrongRecords
+	}
+	// A view from the middle depends on the indexes.
+	middle, want := (start+end)/2, []byte{}
+	for offset := middle; offset < end; offset++ {
+		if e, ok := shown[offset]; ok && e.value != "" {
+			want = append(want, e.value...)
+		}
+	}
+	text, err := readText(p, middle)
+	if err == nil && !bytes.Equal(bytes.ReplaceAll(text, []byte("\n"), nil), want) {
+		w.breaks("%s: the text from offset %d on differs from the records", name, middle)
+	}
+	return shown, err
+}
+
+func readText(p *engine.Partition, from int64) ([]byte, error) {
+	ctx := context.Background()
+	view, err := p.View(ctx, "text", from, p.End())
+	if err != nil {
+		return nil, err
+	}
+	size, err := view.Size(ctx)
+	if err != nil || size == 0 {
+		return nil, err
+	}
+	r, err := view.Open()
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	text := make([]byte, size)
+	n, err := r.ReadAt(ctx, text, 0)
+	return text[:n], err
+}
+
+func (l *log) allows(start, end, compacted int64, shown map[int64]entry) error {
+	if least := max(l.synced, l.appended); end < least || end > int64(len(l.entries)) {
+		return fmt.Errorf("the end is %d, not between %d and %d", end, least, len(l.entries))
+	}
+	if start < l.deleted || start > l.deleting {
+		return fmt.Errorf("the start is %d, not between %d and %d", start, l.deleted, l.deleting)
+	}
+	last := map[string]int64{}
+	for offset := start; offset < end; offset++ {
+		last[l.entries[offset].key] = offset
+	}
+	lastShown := map[string]int64{}
+	for offset := start; offset < end; offset++ {
+		want := l.entries[offset]
+		got, isShown := shown[offset]
+		before, keyIsShown := lastShown[want.key]
+		switch {
+		case isShown && want.gone:
+			return fmt.Errorf("the removed record at offset %d is back", offset)
+		case isShown && got != want:
+			return fmt.Errorf("offset %d holds %s=%.10q, not %s=%.10q", offset, got.key, got.value, want.key, want.value)
+		case isShown && keyIsShown && offset < compacted:
+			return fmt.Errorf("offsets %d and %d have one key, though all below %d count as compacted", before, offset, compacted)
+		case isShown:
+			lastShown[want.key] = offset
+		case l.compacting && want.value == "" && keyIsShown:
+			return fmt.Errorf("the key at offset %d is back, as its tombstone at %d is gone", before, offset)
+		case !want.gone && (!l.compacting || want.value != "" && last[want.key] == offset):
+			return fmt.Errorf("the record at offset %d is missing", offset)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,202 @@
+package crash
+
+import (
+	"path/filepath"
+	"syscall"
+
+	"topicfs/internal/vfs"
+	"topicfs/internal/vfs/crashfs"
+)
+
+// scenario is a story that is crashed, or failed, at each step. A new kind of
+// durable thing needs an action in world, a fact in observe, and a line here.
+type scenario struct {
+	name string
+	// setup runs undisturbed. Afterwards the store is closed and all is on the disk.
+	setup func(*world)
+	// crash, if set, leads from there to the world in which run starts.
+	crash func(*world) *world
+	run   func(*world)
+}
+
+const events = "events/0"
+
+// filled sets up events/0, whose segments hold about four records, with a
+// batch for each string of keys. "|" rolls.
+func filled(settings config, batches ...string) func(*world) {
+	return func(w *world) {
+		w.open()
+		w.createTopic("events")
+		w.configure("events", config{"segment.bytes": "1500", "index.interval.bytes": "100"})
+		w.configure("events", settings)
+		w.createPartition(events)
+		w.writeAll(batches...)
+	}
+}
+
+func (w *world) writeAll(batches ...string) {
+	for _, keys := range batches {
+		if keys == "|" {
+			w.roll(events)
+		} else {
+			w.write(events, keys)
+		}
+	}
+}
+
+var compacted = config{"cleanup.policy": "compact", "delete.retention.ms": "1000", "segment.bytes": "4000"}
+
+// tornBy appends without syncing, and loses power.
+func tornBy(batches ...string) func(*world) *world {
+	return func(w *world) *world {
+		w.open()
+		w.writeAll(batches...)
+		return w.cut(w.random.Uint64(), 0.7)
+	}
+}
+
+// killedDeleting dies when the new start is written, but not synced.
+func killedDeleting(offset int64) func(*world) *world {
+	return func(w *world) *world {
+		return w.killedBefore("sync "+partitionDir(events)+"/topicfs.state", func() { w.open(); w.deleteBefore(events, offset) })
+	}
+}
+
+// uncommittedSwap leaves the files of a broker that died among its renames.
+func uncommittedSwap(w *world) {
+	filled(nil, "a", "|", "b", "|")(w)
+	for _, name := range []string{"/00000000000000000000.log.cleaned", "/00000000000000000001.log.swap"} {
+		w.ok(vfs.WriteFile(w.disk, partitionDir(events)+name, nil))
+	}
+}
+
+func createStore(w *world) {
+	w.openWith(config{"segment.ms": "1000000"})
+	w.createTopic("events")
+	w.createPartition(events)
+	w.write(events, "a")
+	w.sync(events)
+}
+
+var scenarios = []scenario{
+	{name: "store creation", run: createStore},
+	{name: "store creation after a kill", crash: func(w *world) *world {
+		w.ok(w.disk.Mkdir(filepath.Dir(dataDir)))
+		return w
+	}, run: createStore},
+	{name: "append", setup: filled(config{"segment.bytes": "100000"}, "a"), run: func(w *world) {
+		w.open()
+		w.writeAll("a b c", "d")
+		w.sync(events)
+		w.writeAll("e", "f g")
+		w.wait()
+		w.write(events, "h")
+		w.close()
+	}},
+	{name: "synchronous append", setup: filled(config{"flush.messages": "1"}, "a b"), run: func(w *world) {
+		w.open()
+		w.writeAll("c", "d e f")
+	}},
+	{name: "roll and checkpoint", setup: filled(nil, "a"), run: func(w *world) {
+		w.open()
+		w.writeAll("b", "|", "c d e f g h i")
+		w.sync(events)
+		w.writeAll("j", "|")
+		w.wait()
+	}},
+	{name: "delete-before", setup: filled(nil, "a", "|", "b", "|", "c", "|", "d", "e"), run: func(w *world) {
+		w.open()
+		w.write(events, "f")
+		w.deleteBefore(events, 4)
+		w.write(events, "g")
+		w.deleteBefore(events, 7)
+	}},
+	{name: "retention under a reader", setup: filled(config{"retention.ms": "1000"}, "a", "|", "b", "|"), run: func(w *world) {
+		w.open()
+		w.wait()
+		w.write(events, "c")
+		w.holding(events, func() { w.clean(events, 2) })
+	}},
+	{name: "compaction", setup: filled(compacted, "a b", "|", "c -a", "|", "b d", "|"), run: func(w *world) {
+		w.open()
+		w.writeAll("d", "|", "c")
+		w.clean(events, 0)
+		w.wait()
+	}},
+	{name: "tombstones expire under a reader", setup: func(w *world) {
+		filled(compacted, "a b", "|", "-a c", "|")(w)
+		w.clean(events, 0)
+		w.writeAll("b", "|")
+	}, run: func(w *world) {
+		w.open()
+		w.wait()
+		w.holding(events, func() { w.clean(events, 0) })
+	}},
+	{name: "config", setup: filled(nil, "a"), run: func(w *world) {
+		w.openWith(config{"segment.ms": "2000000"})
+		w.configure("events", config{"retention.ms": "5000000"})
+		w.configure("events", config{"retention.ms": "6000000"})
+	}},
+	{name: "removal", setup: filled(nil, "a", "b"), run: func(w *world) {
+		w.open()
+		w.deleteBefore(events, 2)
+		w.removePartition(events)
+		w.removeTopic("events")
+	}},
+	{name: "removal and creation", setup: func(w *world) {
+		filled(nil, "a")(w)
+		w.deleteBefore(events, 1)
+	}, run: func(w *world) {
+		w.open()
+		w.removePartition(events)
+		w.createPartition(events)
+		w.createPartition("events/1")
+		w.removePartition("events/1")
+	}},
+	{name: "repair", setup: func(w *world) {
+		filled(nil, "a", "b", "c", "|", "d")(w)
+		w.close()
+		w.garble(events, 1)
+	}, run: (*world).repair},
+	{name: "recovery of a torn tail", setup: filled(config{"segment.bytes": "100000"}, "a"),
+		crash: tornBy("b", "c", "d", "e", "f", "g", "h", "i"), run: func(w *world) {
+			w.recover()
+			w.writeAll("j", "k")
+			w.sync(events)
+		}},
+	{name: "recovery of torn segments", setup: filled(nil, "a"),
+		crash: tornBy("b", "c", "|", "d", "|", "e", "|", "f"), run: func(w *world) {
+			w.recover()
+			w.writeAll("g", "|", "h")
+			w.sync(events)
+		}},
+	{name: "recovery of a swap", setup: filled(compacted, "a b", "|", "c -a", "|", "b", "|"),
+		crash: func(w *world) *world {
+			return w.killedOnceThere(".log.swap", func() { w.open(); w.clean(events, 0) })
+		}, run: (*world).recover},
+	{name: "recovery of a broker's uncommitted swap", setup: uncommittedSwap, run: (*world).recover},
+	{name: "broker's swap removed twice", setup: uncommittedSwap, crash: func(w *world) *world {
+		return w.killedBefore("syncdir "+partitionDir(events), w.open)
+	}, run: (*world).recover},
+	{name: "recovery of a new partition", setup: func(w *world) { w.open(); w.createTopic("events") },
+		crash: func(w *world) *world {
+			return w.killedOnceThere(".state", func() { w.open(); w.createPartition(events) })
+		}, run: func(w *world) { w.recover(); w.carryOn() }},
+	{name: "recovery of a deletion", setup: filled(nil, "a", "|", "b", "|", "c", "|", "d"),
+		crash: killedDeleting(3), run: (*world).recover},
+	{name: "deletion repeated", setup: filled(nil, "a", "b"), crash: killedDeleting(1), run: func(w *world) {
+		w.recover()
+		w.deleteBefore(events, 1)
+	}},
+	{name: "roll after a short write", setup: filled(nil, "a"), crash: func(w *world) *world {
+		w.open()
+		w.write(events, "b")
+		w.sync(events)
+		w.failOnce(crashfs.Write, syscall.ENOSPC, func() { w.write(events, "c") })
+		return w.killed(w.random.Uint64())
+	}, run: func(w *world) {
+		w.recover()
+		w.writeAll("|", "d")
+		w.sync(events)
+	}},
+}

@@ -1,0 +1,163 @@
+package crash
+
+import (
+	"fmt"
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"maps"
+	"math/rand/v2"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// neededSyncs names, for each place where the product syncs, a scenario that
+// breaks without it. A place is its function, numbered if that syncs more than once.
+var neededSyncs = map[string]string{
+	"engine.makeDir 1":              "store creation after a kill",
+	"engine.makeDir 2":              "store creation",
+	"engine.claim":                  "recovery of a new partition",
+	"engine.CreatePartition":        "store creation",
+	"engine.RemovePartition":        "removal",
+	"engine.RemoveTopic":            "removal",
+	"engine.syncLog":                "synchronous append",
+	"engine.syncDir":                "roll and checkpoint",
+	"engine.writeState":             "delete-before",
+	"engine.finish":                 "compaction",
+	"engine.swap 1":                 "compaction",
+	"engine.swap 2":                 "compaction",
+	"engine.removeUncommittedSwaps": "recovery of a broker's uncommitted swap",
+	"engine.cutAfter 1":             "recovery of torn segments",
+	"engine.cutAfter 3":             "recovery of a torn tail",
+	"engine.copyToFile":             "repair",
+	"engine.repairSegment":          "repair",
+	"index.Sync":                    "roll and checkpoint",
+	"vfs.WriteFile":                 "config",
+	"vfs.Replace":                   "config",
+}
+
+// spareSyncs are those that no scenario needs, and why.
+var spareSyncs = map[string]string{
+	"engine.swap 3":     "if the last rename is lost, the next mount finishes the swap again",
+	"engine.cutAfter 2": "it cuts off only a broker's zeros, which the next mount would cut again",
+}
+
+// syncSites finds the product's syncs, and gives their names by "file:line".
+func syncSites(t *testing.T) map[string]string {
+	t.Helper()
+	paths := []string{"../../internal/vfs/files.go"}
+	for _, dir := range []string{"engine", "index", "cleaner"} {
+		more, _ := filepath.Glob("../../" + dir + "/*.go") // the pattern is sound
+		paths = append(paths, slices.DeleteFunc(more, func(path string) bool { return strings.HasSuffix(path, "_test.go") })...)
+	}
+	sites, files := map[string]string{}, token.NewFileSet()
+	for _, path := range paths {
+		file, err := parser.ParseFile(files, path, nil, parser.SkipObjectResolution)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, decl := range file.Decls {
+			fn, ok := decl.(*ast.FuncDecl)
+			if !ok {
+				continue
+			}
+			calls := slices.DeleteFunc(slices.Collect(ast.Preorder(fn)), func(n ast.Node) bool { return !isSync(n) })
+			for i, call := range calls {
+				name := file.Name.Name + "." + fn.Name.Name
+				if len(calls) > 1 {
+					name += fmt.Sprintf(" %d", i+1)
+				}
+				sites[place(path, files.Position(call.Pos()).Line)] = name
+			}
+		}
+	}
+	return sites
+}
+
+// isSync relies on open files being called f.
+func isSync(n ast.Node) bool {
+	selector, ok := n.(*ast.SelectorExpr)
+	return ok && (selector.Sel.Name == "SyncDir" || selector.Sel.Name == "Sync" && fmt.Sprint(selector.X) == "f")
+}
+
+func place(path string, line int) string {
+	return fmt.Sprintf("%s/%s:%d", filepath.Base(filepath.Dir(path)), filepath.Base(path), line)
+}
+
+// callingSite returns the name of the sync that is being called.
+func callingSite(sites map[string]string) string {
+	var callers [12]uintptr
+	frames := runtime.CallersFrames(callers[:runtime.Callers(2, callers[:])])
+	for more := true; more; {
+		var frame runtime.Frame
+		frame, more = frames.Next()
+		if name := sites[place(frame.File, frame.Line)]; name != "" {
+			return name
+		}
+	}
+	return ""
+}
+
+func TestEverySyncIsAccountedFor(t *testing.T) {
+	found := slices.Sorted(maps.Values(syncSites(t)))
+	listed := slices.AppendSeq(slices.Collect(maps.Keys(neededSyncs)), maps.Keys(spareSyncs))
+	if slices.Sort(listed); !slices.Equal(found, listed) {
+		t.Fatalf("the product syncs in\n%q\nbut neededSyncs and spareSyncs list\n%q", found, listed)
+	}
+}
+
+// lossWithout looks for a power cut that breaks a promise, mostly just after a sync that was left out.
+func lossWithout(sc scenario, seed uint64, skips func() bool) error {
+	moments, err := sc.steps(seed, skips)
+	if err != nil {
+		return err
+	}
+	random := rand.New(rand.NewPCG(seed, 0))
+	for i, m := range moments {
+		if !m.afterSkip {
+			continue
+		}
+		for _, later := range []int{0, 0, 0, random.IntN(4), random.IntN(4), random.IntN(16), random.IntN(16), len(moments)} {
+			m := moments[min(i+later, len(moments)-1)]
+			w := partialLoss.of(m.world, random.Uint64())
+			w.recover()
+			if w.close(); w.verdict() != nil {
+				return fmt.Errorf("-seed %d, before %s: %w", seed, m.before, w.verdict())
+			}
+		}
+	}
+	return nil
+}
+
+// The oracle can fail: it notices the lack of any one needed sync.
+func TestLeavingOutASyncIsNoticed(t *testing.T) {
+	sites := syncSites(t)
+	for site, scenario := range neededSyncs {
+		t.Run(site, func(t *testing.T) {
+			t.Parallel()
+			for seed := range uint64(200) {
+				if err := lossWithout(named(scenario), seed, func() bool { return callingSite(sites) == site }); err != nil {
+					if t.Log(err); lossWithout(named(scenario), seed, nil) != nil {
+						t.Fatal("the scenario fails with all its syncs too")
+					}
+					return
+				}
+			}
+			t.Fatalf("%q survives without this sync", scenario)
+		})
+	}
+}
+
+func TestSpareSyncsAreNotNeeded(t *testing.T) {
+	sites := syncSites(t)
+	for _, sc := range []scenario{named("compaction"), named("recovery of a swap")} {
+		for seed := range max(1, *seeds) {
+			if err := lossWithout(sc, seed, func() bool { return spareSyncs[callingSite(sites)] != "" }); err != nil {
+				t.Fatalf("%s: %v", sc.name, err)
+			}
+		}
+	}
+}
