@@ -227,8 +227,8 @@ func (p *Partition) moveAwayIfEmpty(to string) error {
 	if err := p.readable(); err != nil {
 		return err
 	}
-	if p.Start() < p.logEnd.Load() {
-		return fault.New(syscall.ENOTEMPTY, "%s holds records; `echo delete-before end > ctl` deletes them", p.name)
+	if err := p.checkEmpty(); err != nil {
+		return err
 	}
 	if err := p.store.fs.Rename(p.dir, to); err != nil {
 		return err
@@ -252,4 +252,11 @@ func (p *Partition) release() {
 	for _, seg := range slices.Concat(p.segments(), p.stranded) {
 		seg.release()
 	}
+}
+
+func (p *Partition) checkEmpty() error {
+	if p.Start() < p.logEnd.Load() {
+		return fault.New(syscall.ENOTEMPTY, "%s holds records; `echo delete-before end > ctl` deletes them", p.name)
+	}
+	return nil
 }

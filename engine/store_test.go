@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
+	"time"
 )
 
 func TestOneStoreOwnsADirectory(t *testing.T) {
@@ -53,4 +54,19 @@ func TestOnlyEmptyThingsAreRemoved(t *testing.T) {
 	r.kill()
 	r.start()
 	wantSlice(t, "partitions", r.topic.Partitions(), []int{0})
+}
+
+func TestRefusedRemovalWaitsForNoSync(t *testing.T) {
+	r := newRig(t, nil)
+	r.fill(1)
+	r.p.saving.Lock()
+	defer r.p.saving.Unlock()
+	refusal := make(chan error, 1)
+	go func() { refusal <- r.topic.RemovePartition(0) }()
+	select {
+	case err := <-refusal:
+		wantError(t, err, syscall.ENOTEMPTY)
+	case <-time.After(time.Minute):
+		t.Fatal("the refusal waits for the disk")
+	}
 }

@@ -178,6 +178,10 @@ func (t *Topic) RemovePartition(number int) error {
 	if err != nil {
 		return err
 	}
+	// A refusal must not wait for the partition's syncs, with every other change waiting behind it.
+	if err := p.checkEmpty(); err != nil {
+		return err
+	}
 	s := t.store
 	return t.change(func() error {
 		removed := s.path(removedDir)

@@ -76,7 +76,8 @@ func (s *site) race() (turns *atomic.Int64, stop func()) {
 	}
 }
 
-var raceFlags = []string{"--set", "segment.bytes=1KiB", "--set", "min.cleanable.dirty.ratio=0", "--check-interval", "10ms"}
+// With smaller segments the writers make files faster than a disk syncs them.
+var raceFlags = []string{"--set", "segment.bytes=32KiB", "--set", "min.cleanable.dirty.ratio=0", "--check-interval", "10ms"}
 
 func TestRacesLeakNothing(t *testing.T) {
 	s := mounted(t, raceFlags...)
