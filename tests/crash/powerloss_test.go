@@ -185,7 +185,7 @@ func TestPowerLossAtEveryStep(t *testing.T) {
 		moments, err := sc.steps(seed, nil)
 		for i, m := range moments {
 			for way, c := range crashes {
-				if !sampled(i+way, 1, 7) {
+				if !sampled(i+way, 1, 7) && i < len(moments)-1 {
 					continue
 				}
 				runs++
