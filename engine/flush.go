@@ -96,21 +96,37 @@ func (p *Partition) flush() {
 	}
 	p.loading.leave()
 
-	p.saving.Lock()
-	defer p.saving.Unlock()
 	if p.writable() != nil {
 		return
 	}
-	if err := p.checkpoint(); err != nil && p.writable() == nil {
+	var err error
+	if p.checkpointing.TryLock() {
+		err = p.checkpoint(p.saveUnlessGone)
+		p.checkpointing.Unlock()
+	} else { // records must not wait for a backlog of summaries
+		err = p.Sync()
+		p.flushWithin(saveDelayMs)
+	}
+	if err != nil && p.writable() == nil {
 		p.report(fmt.Errorf("the background flush failed, and will be tried again: %w", err))
 		p.flushWithin(saveDelayMs)
 	}
 }
 
+// saveUnlessGone holds saving for one segment only, so that retention can come between.
+func (p *Partition) saveUnlessGone(s *segment, c capture) error {
+	p.saving.Lock()
+	defer p.saving.Unlock()
+	if p.gone.Load() != nil {
+		return nil
+	}
+	return s.save(c)
+}
+
 // checkpoint syncs, and saves the summaries that are out of date. They are
 // taken first, so that none describes a byte that is not on the disk. The
-// caller holds saving.
-func (p *Partition) checkpoint() error {
+// caller holds checkpointing.
+func (p *Partition) checkpoint(save func(*segment, capture) error) error {
 	segments := p.flusher.takeUnsaved()
 	captures := make([]capture, len(segments))
 	for i, seg := range segments {
@@ -124,7 +140,7 @@ func (p *Partition) checkpoint() error {
 	}
 	var failure error
 	for i, seg := range segments {
-		if err := seg.save(captures[i]); err != nil {
+		if err := save(seg, captures[i]); err != nil {
 			failure = err
 			p.flusher.noteUnsaved(seg)
 		}

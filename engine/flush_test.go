@@ -68,3 +68,12 @@ func TestFailedSyncStopsWritesButNotReads(t *testing.T) {
 	wantError(t, err, syscall.EIO)
 	r.wantText(0, NoEnd, numbered(0, 2))
 }
+
+func TestRecordsAreSyncedWhileSummariesAreBeingSaved(t *testing.T) {
+	r := newRig(t, nil)
+	r.p.checkpointing.Lock()
+	defer r.p.checkpointing.Unlock()
+	r.fill(1)
+	r.clock.Advance(time.Second)
+	wantEqual(t, "synced offset", r.p.syncedEnd.Load(), 1)
+}

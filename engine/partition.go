@@ -17,8 +17,8 @@ import (
 
 // Partition is a sequence of records with rising offsets.
 //
-// Its locks, outermost first: saving, appending, syncing, reaping, a segment's
-// busy, listing, a segment's mu. Readers take only the last two, never across I/O.
+// Its locks, outermost first: checkpointing, saving, appending, syncing, reaping,
+// a segment's busy, listing, a segment's mu. Readers hold the last two only briefly.
 type Partition struct {
 	store *Store
 	topic *Topic
@@ -52,7 +52,8 @@ type Partition struct {
 	lastWarned time.Time
 	open       map[int64]openTransaction
 
-	saving sync.Mutex // summaries are being written, or segments removed
+	checkpointing sync.Mutex
+	saving        sync.Mutex // summaries are being written, or segments removed
 	// stranded has the segments that a failed swap was to replace. Their files must stay.
 	stranded []*segment // guarded by saving
 
@@ -200,6 +201,8 @@ func (p *Partition) checkRange(from, to int64) error {
 }
 
 func (p *Partition) close() error {
+	p.checkpointing.Lock()
+	defer p.checkpointing.Unlock()
 	p.saving.Lock()
 	defer p.saving.Unlock()
 	p.appending.Lock()
@@ -211,7 +214,7 @@ func (p *Partition) close() error {
 	if active := p.active(); active.closeTimeIndex() {
 		p.flusher.noteUnsaved(active)
 	}
-	if err := p.checkpoint(); err != nil {
+	if err := p.checkpoint((*segment).save); err != nil {
 		return err
 	}
 	p.syncing.Lock()

@@ -185,8 +185,10 @@ func (t *Topic) RemovePartition(number int) error {
 	s := t.store
 	return t.change(func() error {
 		removed := s.path(removedDir)
-		if err := vfs.RemoveAll(s.fs, removed); err != nil {
-			return err
+		if _, err := s.fs.Stat(removed); err == nil { // an earlier removal failed half way
+			if err := s.clearRemoved(); err != nil {
+				return err
+			}
 		}
 		if err := p.moveAwayIfEmpty(removed); err != nil {
 			return err
@@ -195,11 +197,15 @@ func (t *Topic) RemovePartition(number int) error {
 		delete(t.partitions, number)
 		s.mu.Unlock()
 		t.touch()
-		// Were the files to go before the rename is durable, a crash could bring
-		// back a partition that has lost its start offset.
-		if err := s.fs.SyncDir(s.dir); err != nil {
-			return err
-		}
-		return errors.Join(vfs.RemoveAll(s.fs, removed), s.saveStarts())
+		return errors.Join(s.clearRemoved(), s.saveStarts())
 	})
+}
+
+// clearRemoved syncs first. Were the files to go before the rename is durable, a
+// crash could bring back a partition that has lost its start offset.
+func (s *Store) clearRemoved() error {
+	if err := s.fs.SyncDir(s.dir); err != nil {
+		return err
+	}
+	return vfs.RemoveAll(s.fs, s.path(removedDir))
 }

@@ -21,7 +21,7 @@ var neededSyncs = map[string]string{
 	"engine.makeDir 2":              "store creation",
 	"engine.claim":                  "recovery of a new partition",
 	"engine.CreatePartition":        "store creation",
-	"engine.RemovePartition":        "removal",
+	"engine.clearRemoved":           "removal",
 	"engine.RemoveTopic":            "removal",
 	"engine.syncLog":                "synchronous append",
 	"engine.syncDir":                "roll and checkpoint",
