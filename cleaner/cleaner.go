@@ -185,6 +185,9 @@ func (c *Cleaner) retain(p *engine.Partition, set settings.Settings) error {
 	return nil
 }
 
+// Retain runs retention on p now.
+func (c *Cleaner) Retain(p *engine.Partition) error { return c.run(retention, p, true) }
+
 // Clean runs retention and compaction on p now, whatever its dirty ratio. If ctx
 // ends first, the work goes on in the background.
 func (c *Cleaner) Clean(ctx context.Context, p *engine.Partition) error {

@@ -2,12 +2,10 @@ package engine
 
 import (
 	"errors"
-	"fmt"
 	"sync"
-	"syscall"
 	"time"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/admit"
 	"topicfs/internal/record"
 	"topicfs/internal/settings"
 )
@@ -28,24 +26,18 @@ type admission func(d *record.Decoder, b record.Batch, c record.Contents) (keep 
 
 // take checks batches up to the first that is refused, and returns how much
 // input that is.
-func (in *incoming) take(raw []byte, admit admission) (consumed [2]int, err error) {
+func (in *incoming) take(raw []byte, decide admission) (consumed [2]int, err error) {
 	in.buf, in.batches, in.consumed = in.buf[:0], in.batches[:0], in.consumed[:0]
 	var d record.Decoder
 	defer d.Release()
 	for len(raw) > 0 {
-		b, ok := record.Split(raw)
-		if !ok {
-			return consumed, fault.New(syscall.EINVAL, "it is not a whole Kafka batch")
-		}
-		contents, err := d.Inspect(b)
-		if errors.Is(err, record.ErrInflated) {
-			return consumed, fault.New(syscall.EMSGSIZE, "%w", err)
-		} else if err != nil {
-			return consumed, fault.New(syscall.EINVAL, "%w", err)
+		b, contents, err := admit.Next(&d, raw)
+		if err != nil {
+			return consumed, err
 		}
 		start := len(in.buf)
 		in.buf = append(in.buf, b...)
-		keep, err := admit(&d, in.buf[start:], contents)
+		keep, err := decide(&d, in.buf[start:], contents)
 		if !keep {
 			in.buf = in.buf[:start]
 		}
@@ -59,11 +51,11 @@ func (in *incoming) take(raw []byte, admit admission) (consumed [2]int, err erro
 	return consumed, nil
 }
 
-// appendChecked stores the batches of raw that admit keeps, by means of store.
-func appendChecked(raw []byte, admit admission, store func([]byte, []record.Built) (int, error)) (size, batches int, err error) {
+// appendChecked stores the batches of raw that decide keeps, by means of store.
+func appendChecked(raw []byte, decide admission, store func([]byte, []record.Built) (int, error)) (size, batches int, err error) {
 	in := incomings.Get().(*incoming)
 	defer incomings.Put(in)
-	consumed, refusal := in.take(raw, admit)
+	consumed, refusal := in.take(raw, decide)
 	n, err := store(in.buf, in.batches)
 	switch {
 	case n == len(in.batches):
@@ -79,35 +71,9 @@ func appendChecked(raw []byte, admit admission, store func([]byte, []record.Buil
 func (p *Partition) AppendBatches(raw []byte) (size, batches int, err error) {
 	set, now := p.settings(), p.store.clock.Now().UnixMilli()
 	return appendChecked(raw, func(d *record.Decoder, b record.Batch, c record.Contents) (bool, error) {
-		if err := checkProduced(d, b, c, set, now); err != nil || c.Records == 0 {
-			return false, err
-		}
-		if b.MaxTimestamp() != c.MaxTimestamp {
-			b.SetMaxTimestamp(c.MaxTimestamp)
-		}
-		return true, nil
+		err := admit.Batch(d, b, c, set, now)
+		return err == nil && c.Records > 0, err
 	}, p.appendNumbering)
-}
-
-func checkProduced(d *record.Decoder, b record.Batch, c record.Contents, set *settings.Settings, now int64) error {
-	const instead = "copy it through log.replica, or its records through log.jsonl"
-	switch {
-	case b.Magic() == 0:
-		return fault.New(syscall.EINVAL, "it is in format v0, whose offsets cannot be changed; %s", instead)
-	case b.Transactional() || b.Control():
-		return fault.New(syscall.EINVAL, "it is a transactional or control batch; %s", instead)
-	case int64(len(b)) > set.MaxMessageBytes:
-		return record.TooLarge(len(b), int(set.MaxMessageBytes))
-	case c.Keyless && set.Compact:
-		return errNoKey
-	}
-	if err := d.Relocatable(b); err != nil {
-		return fault.New(syscall.EINVAL, "%w", err)
-	}
-	if err := checkTimestamp(c.MaxTimestamp, now, set); err != nil {
-		return fmt.Errorf("a record in it is refused: %w", err)
-	}
-	return nil
 }
 
 func (p *Partition) appendNumbering(buf []byte, batches []record.Built) (stored int, err error) {

@@ -43,6 +43,9 @@ func (s *Store) open(opts Options) error {
 		err = s.claim()
 	}
 	if err == nil {
+		err = s.checkOrigin(opts.Replica, ours)
+	}
+	if err == nil {
 		err = s.settleDefaults(opts.Defaults, ours)
 	}
 	if err == nil {
@@ -177,13 +180,14 @@ func (s *Store) settleDefaults(changes map[string]string, expected bool) error {
 		s.report("", fmt.Errorf("the saved defaults are lost (%w); retention is off by default until you mount with --set retention.ms=", err))
 	}
 	lost := err != nil
+	s.access = saved.Access
 	if s.defaults, err = merged(saved.Settings, changes); err != nil {
 		return err
 	}
 	if s.readOnly || !lost && maps.Equal(s.defaults, saved.Settings) {
 		return nil
 	}
-	return s.save(defaultsFile, topicFile{Settings: s.defaults})
+	return s.save(defaultsFile, topicFile{Settings: s.defaults, Access: s.access})
 }
 
 // merged returns base with the changes, of which an empty one removes its key.
@@ -250,7 +254,7 @@ func (s *Store) loadTopic(name string) (*Topic, error) {
 	if isLost(err) && s.foreign {
 		file.Settings = map[string]string{"retention.ms": "-1"}
 	} else if isLost(err) {
-		file.Settings = keepEverything()
+		file = topicFile{Settings: keepEverything(), Access: map[string]Access{"": {Mode: new(uint32(0o700))}}} // nor may it show more
 		s.report(name, fmt.Errorf("the topic's settings are lost (%w); it keeps every record until you write its config", err))
 	} else if err != nil {
 		return nil, err

@@ -4,10 +4,9 @@ import (
 	"bytes"
 	"cmp"
 	"sync"
-	"syscall"
 	"time"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/admit"
 	"topicfs/internal/record"
 	"topicfs/internal/settings"
 )
@@ -33,10 +32,7 @@ func batchLimits(set *settings.Settings) record.Limits {
 	return limits
 }
 
-var (
-	encodings = sync.Pool{New: func() any { return new(encoding) }}
-	errNoKey  = fault.New(syscall.EINVAL, "the record has no key, and the topic is compacted; write to log.kv or log.jsonl")
-)
+var encodings = sync.Pool{New: func() any { return new(encoding) }}
 
 // Append stores records at the end and returns how many it stored, which are
 // the first ones. A record without a timestamp gets the time of the append,
@@ -48,25 +44,7 @@ func (p *Partition) Append(records ...Record) (int, error) {
 	}
 	stored, err := p.build(size, func(b *record.Builder, part part, set *settings.Settings, stamp int64) error {
 		from, to := part.of(len(records))
-		for i := from; i < to; i++ {
-			r, timestamp := &records[i], stamp
-			if r.Key == nil && set.Compact {
-				return errNoKey
-			}
-			if len(r.Headers) > record.MaxHeaders {
-				return fault.New(syscall.EMSGSIZE, "the record has %d headers, and the limit is %d", len(r.Headers), record.MaxHeaders)
-			}
-			if r.Stamped || r.Timestamp != 0 {
-				timestamp = r.Timestamp
-				if err := checkTimestamp(timestamp, stamp, set); err != nil {
-					return err
-				}
-			}
-			if err := b.Add(r, timestamp); err != nil {
-				return err
-			}
-		}
-		return nil
+		return admit.Records(b, records[from:to], set, stamp)
 	})
 	return int(stored.Records), err
 }
@@ -75,28 +53,15 @@ func (p *Partition) Append(records ...Record) (int, error) {
 // It returns how many bytes of lines it stored, and how many records they made.
 func (p *Partition) AppendLines(lines []byte) (size, records int, err error) {
 	stored, err := p.build(len(lines), func(b *record.Builder, part part, set *settings.Settings, stamp int64) error {
-		if set.Compact {
-			return errNoKey
-		}
 		// A part has the lines that end in it.
 		from, to := part.of(len(lines))
-		return b.AddLines(lines[bytes.LastIndexByte(lines[:from], '\n')+1:to], stamp)
+		return admit.Lines(b, lines[bytes.LastIndexByte(lines[:from], '\n')+1:to], set, stamp)
 	})
 	return int(stored.ValueBytes + stored.Records), int(stored.Records), err
 }
 
 // MaxRecordBytes returns max.message.bytes, which no record's size reaches.
 func (p *Partition) MaxRecordBytes() int { return int(p.settings().MaxMessageBytes) }
-
-func checkTimestamp(timestamp, now int64, set *settings.Settings) error {
-	if timestamp < record.NoTimestamp {
-		return fault.New(syscall.EINVAL, "the timestamp %d is before 1970", timestamp)
-	}
-	if timestamp-now > set.TimestampAfterMaxMs {
-		return fault.New(syscall.EINVAL, "the timestamp %d is more than message.timestamp.after.max.ms (%d) in the future; timestamps are in milliseconds", timestamp, set.TimestampAfterMaxMs)
-	}
-	return nil
-}
 
 // part is one of some equal shares of an append.
 type part struct{ index, count int }

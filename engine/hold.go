@@ -16,6 +16,8 @@ var errRemoved = fault.New(syscall.ESTALE, "the records were removed by the clea
 type hold struct {
 	p  *Partition
 	to int64
+	// pinned keeps the segments for as long as the hold is open, whatever the delay.
+	pinned bool
 
 	// Guarded by p.listing.
 	segments []*segment

@@ -83,6 +83,7 @@ type Batch struct {
 	MaxTimestamp            int64
 	Transactional, Control  bool
 	ProducerID              int64 // or -1
+	LeaderEpoch             int32 // or -1
 }
 
 // Batches describes the batches with offsets in [from, to), hidden ones too. It
@@ -112,7 +113,7 @@ func (w *walker) describe(b record.Batch) (Batch, error) {
 	info := Batch{
 		Segment: w.seg.base, Position: w.batchAt.Position, Size: len(b),
 		FirstOffset: b.FirstOffset(), LastOffset: b.LastOffset(), Magic: int(b.Magic()), Codec: b.Codec().String(),
-		MaxTimestamp: b.MaxTimestamp(), Transactional: b.Transactional(), Control: b.Control(), ProducerID: -1,
+		MaxTimestamp: b.MaxTimestamp(), Transactional: b.Transactional(), Control: b.Control(), ProducerID: -1, LeaderEpoch: b.LeaderEpoch(),
 	}
 	if b.Magic() == 2 {
 		info.Records, info.ProducerID = int64(b.Count()), b.Producer().ID

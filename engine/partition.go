@@ -41,7 +41,11 @@ type Partition struct {
 	// any gap is damage.
 	sparse atomic.Bool
 	// abutting means that a gap at the end of a segment is damage, even if sparse.
-	abutting bool
+	abutting atomic.Bool
+	// sparseIsSaved is false at first: whoever wrote the state may have died before the sync.
+	sparseIsSaved atomic.Bool
+
+	cursors atomic.Pointer[map[string]Cursor] // replaced under saving
 
 	gone    atomic.Pointer[error] // why nothing works any more
 	failed  atomic.Pointer[error] // why writes are refused
@@ -91,6 +95,7 @@ func newPartition(t *Topic, number int) *Partition {
 		dir:  t.store.path(partitionDirName(t.name, number)),
 	}
 	p.list.Store(&segmentList{})
+	p.cursors.Store(&map[string]Cursor{})
 	p.flusher.stopped = t.store.readOnly
 	return p
 }
@@ -136,6 +141,9 @@ func (p *Partition) End() int64 {
 	}
 	return end
 }
+
+// LogEnd returns the offset that the next record will get, even past an open transaction.
+func (p *Partition) LogEnd() int64 { return p.logEnd.Load() }
 
 // Modified returns when the partition was last written.
 func (p *Partition) Modified() time.Time { return p.active().modTime() }
@@ -190,6 +198,8 @@ func (p *Partition) fail(cause error) error {
 // checkRange says whether from and to, which may lie ahead, can be read.
 func (p *Partition) checkRange(from, to int64) error {
 	switch start, end := p.Start(), p.End(); {
+	case from < start && p.store.startHint != "":
+		return fault.New(syscall.ERANGE, "offset %d is before the replica's start at @%d; %s", from, start, p.store.startHint)
 	case from < start:
 		return fault.New(syscall.ERANGE, "offset %d was deleted; the oldest is @%d", from, start)
 	case from > end:
@@ -222,7 +232,7 @@ func (p *Partition) close() error {
 	return p.settleState()
 }
 
-func (p *Partition) moveAwayIfEmpty(to string) error {
+func (p *Partition) moveAway(to string, withRecords bool) error {
 	p.saving.Lock()
 	defer p.saving.Unlock()
 	p.appending.Lock()
@@ -230,7 +240,7 @@ func (p *Partition) moveAwayIfEmpty(to string) error {
 	if err := p.readable(); err != nil {
 		return err
 	}
-	if err := p.checkEmpty(); err != nil {
+	if err := p.checkEmpty(); err != nil && !withRecords {
 		return err
 	}
 	if err := p.store.fs.Rename(p.dir, to); err != nil {

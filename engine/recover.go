@@ -52,7 +52,7 @@ func (p *Partition) load(ctx context.Context) error {
 		}
 	}
 	p.sparse.Store(saved.Sparse || !known)
-	p.abutting = saved.Abutting || !p.sparse.Load()
+	p.abutting.Store(saved.Abutting || !p.sparse.Load())
 	segments, err := p.findSegments(ctx)
 	if err != nil {
 		return err
@@ -66,7 +66,7 @@ func (p *Partition) load(ctx context.Context) error {
 		}
 		segments = append(segments, seg)
 		p.sparse.Store(false)
-		p.abutting = true
+		p.abutting.Store(true)
 	}
 	p.list.Store(&segmentList{segments: segments})
 	if err := p.recover(ctx, saved.Synced, known); err != nil {
@@ -84,7 +84,7 @@ func (p *Partition) load(ctx context.Context) error {
 	p.state.Compacted = min(saved.Compacted, end)
 	p.compacted.Store(p.state.Compacted)
 	p.syncedEnd.Store(p.state.Synced)
-	if err := p.findOpenTransactions(ctx); err != nil || p.store.readOnly {
+	if err := errors.Join(p.loadCursors(), p.findOpenTransactions(ctx)); err != nil || p.store.readOnly {
 		return err
 	}
 	for _, seg := range p.segments() {

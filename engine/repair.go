@@ -33,6 +33,8 @@ func (v *Verifier) Repair(ctx context.Context, path string) (err error) {
 	if ours, err := newStore(dir, opts).checkVersion(); !ours {
 		return errors.Join(err, fault.New(syscall.EINVAL, "%s is neither a topicfs data directory nor a partition of one; a broker's must first be mounted with --adopt", path))
 	}
+	_, notReplica := newStore(dir, opts).fs.Stat(filepath.Join(dir, originFile))
+	opts.Replica = notReplica == nil
 	s, err := Open(dir, opts)
 	if err != nil {
 		return err

@@ -29,6 +29,10 @@ func (p *Partition) DeleteBefore(offset int64) error {
 	if end := p.End(); offset > end {
 		return fault.New(syscall.ERANGE, "offset %d is past the end, which is @%d", offset, end)
 	}
+	return p.deleteBefore(offset)
+}
+
+func (p *Partition) deleteBefore(offset int64) error {
 	if err := p.rollIfAllBefore(offset); err != nil {
 		return err
 	}
@@ -142,6 +146,15 @@ func (p *Partition) isHeld(s *segment) bool {
 	return false
 }
 
+func (p *Partition) isPinned(s *segment) bool {
+	for h := range p.holds {
+		if h.pinned && h.has(s) {
+			return true
+		}
+	}
+	return false
+}
+
 func (p *Partition) reapIfAny() {
 	if p.anyRetired.Load() {
 		p.reap()
@@ -180,7 +193,7 @@ func (p *Partition) takeExpired() (expired []*segment) {
 		p.expiries.Add(1)
 	}
 	p.retired = slices.DeleteFunc(p.retired, func(seg *segment) bool {
-		if p.isHeld(seg) && !over(p.idleSince(seg)) {
+		if p.isPinned(seg) || p.isHeld(seg) && !over(p.idleSince(seg)) {
 			return false
 		}
 		seg.freed.Store(true)

@@ -72,12 +72,13 @@ func (p *Partition) changeState(change func(*state)) error {
 // makeSparse must come before the first gap between batches is written. None may
 // be left at the end of a segment.
 func (p *Partition) makeSparse() error {
-	if p.sparse.Load() {
+	if p.sparseIsSaved.Load() {
 		return nil
 	}
-	err := p.changeState(func(s *state) { s.Sparse, s.Abutting = true, true })
+	err := p.changeState(func(s *state) { s.Sparse, s.Abutting = true, p.abutting.Load() })
 	if err == nil {
 		p.sparse.Store(true)
+		p.sparseIsSaved.Store(true)
 	}
 	return err
 }

@@ -41,6 +41,11 @@ type Options struct {
 	Adopt bool
 	// ReadUncommitted shows the records of aborted and open transactions.
 	ReadUncommitted bool
+	// Replica says that the store is a copy of a cluster. It must be so for all
+	// of the store's life, or for none of it.
+	Replica bool
+	// StartHint is added to the error for an offset before a partition's start.
+	StartHint string
 	// Report is told of faults and warnings that no call returns, such as a
 	// failed background flush. path is a topic, or "topic/partition".
 	Report func(path string, err error)
@@ -64,6 +69,7 @@ type Store struct {
 	defaults map[string]string
 
 	readOnly, readUncommitted bool
+	startHint                 string
 	// foreign means that the directory is Kafka's, and has none of our files.
 	foreign bool
 	// starts and recoveryPoints are Kafka's checkpoints, for a partition with no state.
@@ -77,6 +83,8 @@ type Store struct {
 	changing sync.Mutex
 	closed   bool
 	mu       sync.RWMutex
+	access   map[string]Access // of the root
+	origin   string
 	topics   map[string]*Topic
 }
 
@@ -93,15 +101,16 @@ func Open(dir string, opts Options) (*Store, error) {
 
 func newStore(dir string, opts Options) *Store {
 	s := &Store{
-		dir:      dir,
-		fs:       cmp.Or[vfs.FS](opts.FS, vfs.OS{}),
-		clock:    cmp.Or[clock.Clock](opts.Clock, clock.System{}),
-		report:   opts.Report,
-		logger:   cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
-		files:    pool.New(descriptorBudget()),
-		mappings: pool.New(maxMappings),
-		flushes:  make(gate, maxFlushes),
-		topics:   map[string]*Topic{},
+		dir:       dir,
+		fs:        cmp.Or[vfs.FS](opts.FS, vfs.OS{}),
+		clock:     cmp.Or[clock.Clock](opts.Clock, clock.System{}),
+		report:    opts.Report,
+		startHint: opts.StartHint,
+		logger:    cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
+		files:     pool.New(descriptorBudget()),
+		mappings:  pool.New(maxMappings),
+		flushes:   make(gate, maxFlushes),
+		topics:    map[string]*Topic{},
 	}
 	s.starts = sync.OnceValue(func() map[string]int64 { return s.readCheckpoint(startCheckpoint) })
 	s.recoveryPoints = sync.OnceValue(func() map[string]int64 { return s.readCheckpoint(recoveryCheckpoint) })
@@ -182,7 +191,7 @@ var (
 
 // CreateTopic durably makes a topic with no partitions.
 func (s *Store) CreateTopic(name string) (*Topic, error) {
-	if err := checkTopicName(name); err != nil {
+	if err := CheckTopicName(name); err != nil {
 		return nil, err
 	}
 	t := newTopic(s, name, topicFile{})

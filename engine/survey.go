@@ -59,7 +59,7 @@ func (s *segment) prepareLocked(ctx context.Context) error {
 func (s *segment) noteMissingTail() bool {
 	s.mu.Lock()
 	have, want := s.sum.End, s.end
-	missing := have.Position == want.Position && have.Offset < want.Offset && s.p.abutting
+	missing := have.Position == want.Position && have.Offset < want.Offset && s.p.abutting.Load()
 	if missing {
 		s.end.Position++
 	}

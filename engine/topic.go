@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strconv"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -19,6 +20,9 @@ import (
 // topicFile is what a topic keeps on disk.
 type topicFile struct {
 	Settings map[string]string `json:"settings"`
+	// Access is by path within the topic.
+	Access map[string]Access `json:"access,omitempty"`
+	Origin string            `json:"origin,omitempty"`
 }
 
 // Topic is a named set of partitions that share their settings.
@@ -43,6 +47,15 @@ func (t *Topic) apply(file topicFile) {
 	defer t.store.mu.Unlock()
 	t.file = file
 	t.settings.Store(new(settings.Resolve(t.store.defaults, file.Settings)))
+}
+
+// save is called under store.changing.
+func (t *Topic) save(file topicFile) error {
+	err := t.store.save(t.name+topicSuffix, file)
+	if err == nil {
+		t.apply(file)
+	}
+	return err
 }
 
 // Name returns the topic's name.
@@ -153,6 +166,9 @@ func (t *Topic) CreatePartition(number int) (*Partition, error) {
 		if t.find(number) != nil {
 			return fault.New(syscall.EEXIST, "partition %s exists", p.name)
 		}
+		if err := t.forgetAccess(strconv.Itoa(number)); err != nil {
+			return err
+		}
 		if err := s.fs.Mkdir(p.dir); err != nil {
 			return err
 		}
@@ -173,13 +189,18 @@ func (t *Topic) CreatePartition(number int) (*Partition, error) {
 }
 
 // RemovePartition removes a partition that holds no records.
-func (t *Topic) RemovePartition(number int) error {
+func (t *Topic) RemovePartition(number int) error { return t.removePartition(number, false) }
+
+// DropPartition removes a partition with its records.
+func (t *Topic) DropPartition(number int) error { return t.removePartition(number, true) }
+
+func (t *Topic) removePartition(number int, withRecords bool) error {
 	p, err := t.Partition(context.Background(), number)
 	if err != nil {
 		return err
 	}
 	// A refusal must not wait for the partition's syncs, with every other change waiting behind it.
-	if err := p.checkEmpty(); err != nil {
+	if err := p.checkEmpty(); err != nil && !withRecords {
 		return err
 	}
 	s := t.store
@@ -190,7 +211,7 @@ func (t *Topic) RemovePartition(number int) error {
 				return err
 			}
 		}
-		if err := p.moveAwayIfEmpty(removed); err != nil {
+		if err := p.moveAway(removed, withRecords); err != nil {
 			return err
 		}
 		s.mu.Lock()

@@ -130,10 +130,11 @@ func (v *Verifier) verifyPartition(ctx context.Context, path string) error {
 	defer done()
 	v.Partitions++
 	v.verifyEnvelope(p.path(stateFile))
+	v.verifyEnvelope(p.path(cursorsFile))
 	v.verifySnapshots(p)
 	for i, seg := range p.segments() {
 		v.Segments++
-		if i > 0 && p.abutting {
+		if i > 0 && p.abutting.Load() {
 			v.verifyContinuity(p.segments()[i-1], seg)
 		}
 		// A live cleaner may have removed the segment since it was listed.

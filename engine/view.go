@@ -127,6 +127,10 @@ func (v *View) Modified() time.Time {
 // Size returns the view's exact size. With an error comes the size as far as it
 // is known. A view that the cleaner overtook while no reader had it open stops growing.
 func (v *View) Size(ctx context.Context) (int64, error) {
+	if err := v.p.readable(); err != nil { // or tail -f would wait for ever
+		size, _ := v.knownSize()
+		return size, err
+	}
 	until := min(v.to, v.p.End())
 	if size, sizedTo := v.knownSize(); sizedTo >= until {
 		return size, nil

@@ -14,6 +14,13 @@ type Log interface {
 	Start() int64
 	End() int64
 	OffsetAt(ctx context.Context, timestamp int64) (int64, error)
+	Cursor(name string) (SavedOffset, error)
+}
+
+// SavedOffset is a cursor's value.
+type SavedOffset struct {
+	Offset int64     `json:"offset"`
+	Saved  time.Time `json:"saved"`
 }
 
 // Resolve returns the offset that p means now. It may lie outside the log.
@@ -28,7 +35,8 @@ func (p Point) Resolve(ctx context.Context, log Log) (int64, error) {
 	case Back:
 		return max(log.End()-p.N, log.Start()), nil
 	case Cursor:
-		return 0, fault.New(syscall.ENOENT, "there is no cursor %q", p.Cursor)
+		c, err := log.Cursor(p.Cursor)
+		return c.Offset, err
 	default:
 		return p.N, nil
 	}
@@ -57,3 +65,11 @@ func (n Name) Range(ctx context.Context, log Log, now time.Time) (from, to int64
 
 // Moves reports whether p means another offset once the log's start has moved.
 func (p Point) Moves() bool { return p.Kind != Offset && p.Kind != Cursor }
+
+// CheckCursor refuses what is no cursor's name.
+func CheckCursor(s string) error {
+	if !ValidCursor(s) || len(s) > 200 { // @cursor=NAME.jsonl.follow must fit a file name
+		return fault.New(syscall.EINVAL, "%.80q is no cursor name; use 1 to 200 of A-Z a-z 0-9 _ -", s)
+	}
+	return nil
+}

@@ -29,6 +29,7 @@ const (
 	atMaxTime       = 35
 	atProducerID    = 43
 	atProducerEpoch = 51
+	atSequence      = 53
 	atCount         = 57
 	lengthExcludes  = 12
 

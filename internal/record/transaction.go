@@ -46,8 +46,25 @@ func AbortMarker(p Producer, timestamp int64) Batch {
 	buf, _ := builder.Finish()
 	b := Batch(buf)
 	be.PutUint16(b[atAttributes:], flagTransactional|flagControl)
+	b.SetProducer(p, -1)
+	return b
+}
+
+// SetProducer makes a v2 batch an idempotent producer's, with the given first sequence number.
+func (b Batch) SetProducer(p Producer, sequence int32) {
 	be.PutUint64(b[atProducerID:], uint64(p.ID))
 	be.PutUint16(b[atProducerEpoch:], uint16(p.Epoch))
+	be.PutUint32(b[atSequence:], uint32(sequence))
 	b.seal()
-	return b
+}
+
+// AsProduced reports whether the batch is in v2, and bears no mark of a broker's.
+func (b Batch) AsProduced() bool { return b.Magic() == 2 && b.attributes()&^codecBits == 0 }
+
+// LeaderEpoch is that of the broker that stored the batch, or -1.
+func (b Batch) LeaderEpoch() int32 {
+	if b.Magic() < 2 {
+		return -1
+	}
+	return int32(be.Uint32(b[atLeaderEpoch:]))
 }

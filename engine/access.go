@@ -1,0 +1,76 @@
+package engine
+
+import (
+	"maps"
+	"strings"
+)
+
+// Access is the owner, group and mode that a user has given to a name in the
+// mount. The store only keeps it. A nil field was never set.
+type Access struct {
+	UID  *uint32 `json:"uid,omitempty"`
+	GID  *uint32 `json:"gid,omitempty"`
+	Mode *uint32 `json:"mode,omitempty"`
+}
+
+func withAccess(all map[string]Access, path string, change Access) map[string]Access {
+	a := all[path]
+	for _, field := range [][2]**uint32{{&a.UID, &change.UID}, {&a.GID, &change.GID}, {&a.Mode, &change.Mode}} {
+		if *field[1] != nil {
+			*field[0] = *field[1]
+		}
+	}
+	result := map[string]Access{}
+	maps.Copy(result, all)
+	result[path] = a
+	return result
+}
+
+// Access returns what is kept for a path such as "", "topic" or "topic/0/log".
+func (s *Store) Access(path string) Access {
+	topic, rest, _ := strings.Cut(path, "/")
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if t := s.topics[topic]; t != nil {
+		return t.file.Access[rest]
+	}
+	return s.access[path]
+}
+
+// SetAccess durably changes the fields of a path's Access that are set in change.
+func (s *Store) SetAccess(path string, change Access) error {
+	if path == "" {
+		return s.change(func() error {
+			access := withAccess(s.access, path, change)
+			if err := s.save(defaultsFile, topicFile{Settings: s.defaults, Access: access}); err != nil {
+				return err
+			}
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.access = access
+			return nil
+		})
+	}
+	topic, rest, _ := strings.Cut(path, "/")
+	t, err := s.Topic(topic)
+	if err != nil {
+		return err
+	}
+	return t.change(func() error { return t.saveAccess(withAccess(t.file.Access, rest, change)) })
+}
+
+func (t *Topic) saveAccess(access map[string]Access) error {
+	file := t.file
+	file.Access = access
+	return t.save(file)
+}
+
+// forgetAccess keeps a new partition from inheriting the rights of a removed one.
+func (t *Topic) forgetAccess(partition string) error {
+	access := maps.Clone(t.file.Access)
+	maps.DeleteFunc(access, func(path string, _ Access) bool { return strings.HasPrefix(path+"/", partition+"/") })
+	if len(access) == len(t.file.Access) {
+		return nil
+	}
+	return t.saveAccess(access)
+}

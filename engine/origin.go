@@ -1,0 +1,69 @@
+package engine
+
+import (
+	"errors"
+	"io/fs"
+	"strings"
+	"syscall"
+
+	"topicfs/internal/fault"
+	"topicfs/internal/vfs"
+)
+
+// originFile marks a store as a replica, and names what it is a replica of.
+const originFile = "topicfs.replica"
+
+// checkOrigin keeps a replica and a store that owns its records apart. The one
+// would delete the other's records, or add some that its cluster lacks.
+func (s *Store) checkOrigin(wantReplica, used bool) error {
+	data, err := vfs.ReadFile(s.fs, s.path(originFile))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	s.origin = strings.TrimSpace(string(data))
+	switch isReplica := err == nil; {
+	case isReplica == wantReplica || isReplica && s.readOnly:
+		return nil
+	case isReplica:
+		return fault.New(syscall.EINVAL, "%s is a replica of a cluster; mount it with --brokers or --read-only, or choose another directory with --data", s.dir)
+	case used || s.foreign:
+		return fault.New(syscall.EINVAL, "%s holds records of its own, so it cannot be a cluster's replica; choose another directory with --data", s.dir)
+	}
+	return s.replace(s.dir, originFile, nil)
+}
+
+// Origin returns what SetOrigin last named, or "".
+func (s *Store) Origin() string {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.origin
+}
+
+// SetOrigin durably names what a store opened with Options.Replica is a copy of.
+func (s *Store) SetOrigin(origin string) error {
+	return s.change(func() error {
+		if err := s.replace(s.dir, originFile, []byte(origin+"\n")); err != nil {
+			return err
+		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.origin = origin
+		return nil
+	})
+}
+
+// Origin returns what SetOrigin last named, or "".
+func (t *Topic) Origin() string {
+	t.store.mu.RLock()
+	defer t.store.mu.RUnlock()
+	return t.file.Origin
+}
+
+// SetOrigin durably names what a topic of a replica is a copy of.
+func (t *Topic) SetOrigin(origin string) error {
+	return t.change(func() error {
+		file := t.file
+		file.Origin = origin
+		return t.save(file)
+	})
+}

@@ -1,0 +1,97 @@
+// Package admit decides which records and batches a topic takes. The rules are
+// the same for a local store and for a cluster.
+package admit
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+
+	"topicfs/internal/fault"
+	"topicfs/internal/record"
+	"topicfs/internal/settings"
+)
+
+var errNoKey = fault.New(syscall.EINVAL, "the record has no key, and the topic is compacted; write to log.kv or log.jsonl")
+
+// Records adds records to b, up to one that is refused. Those with no timestamp get stamp.
+func Records(b *record.Builder, records []record.Record, set *settings.Settings, stamp int64) error {
+	for i := range records {
+		r, timestamp := &records[i], stamp
+		if r.Key == nil && set.Compact {
+			return errNoKey
+		}
+		if len(r.Headers) > record.MaxHeaders {
+			return fault.New(syscall.EMSGSIZE, "the record has %d headers, and the limit is %d", len(r.Headers), record.MaxHeaders)
+		}
+		if r.Stamped || r.Timestamp != 0 {
+			timestamp = r.Timestamp
+			if err := checkTimestamp(timestamp, stamp, set); err != nil {
+				return err
+			}
+		}
+		if err := b.Add(r, timestamp); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Lines is Records for lines, each of which is a value.
+func Lines(b *record.Builder, lines []byte, set *settings.Settings, stamp int64) error {
+	if set.Compact {
+		return errNoKey
+	}
+	return b.AddLines(lines, stamp)
+}
+
+func checkTimestamp(timestamp, now int64, set *settings.Settings) error {
+	if timestamp < record.NoTimestamp {
+		return fault.New(syscall.EINVAL, "the timestamp %d is before 1970", timestamp)
+	}
+	if timestamp-now > set.TimestampAfterMaxMs {
+		return fault.New(syscall.EINVAL, "the timestamp %d is more than message.timestamp.after.max.ms (%d) in the future; timestamps are in milliseconds", timestamp, set.TimestampAfterMaxMs)
+	}
+	return nil
+}
+
+// Next returns the batch that raw starts with, if it is sound.
+func Next(d *record.Decoder, raw []byte) (record.Batch, record.Contents, error) {
+	b, ok := record.Split(raw)
+	if !ok {
+		return nil, record.Contents{}, fault.New(syscall.EINVAL, "it is not a whole Kafka batch")
+	}
+	contents, err := d.Inspect(b)
+	if errors.Is(err, record.ErrInflated) {
+		err = fault.New(syscall.EMSGSIZE, "%w", err)
+	} else if err != nil {
+		err = fault.New(syscall.EINVAL, "%w", err)
+	}
+	return b, contents, err
+}
+
+// Batch decides on a sound batch that is to get new offsets, and corrects its
+// largest timestamp if that is wrong.
+func Batch(d *record.Decoder, b record.Batch, c record.Contents, set *settings.Settings, now int64) error {
+	const instead = "copy it through log.replica, or its records through log.jsonl"
+	switch {
+	case b.Magic() == 0:
+		return fault.New(syscall.EINVAL, "it is in format v0, whose offsets cannot be changed; %s", instead)
+	case b.Transactional() || b.Control():
+		return fault.New(syscall.EINVAL, "it is a transactional or control batch; %s", instead)
+	case int64(len(b)) > set.MaxMessageBytes:
+		return record.TooLarge(len(b), int(set.MaxMessageBytes))
+	case c.Keyless && set.Compact:
+		return errNoKey
+	}
+	if err := d.Relocatable(b); err != nil {
+		return fault.New(syscall.EINVAL, "%w", err)
+	}
+	if err := checkTimestamp(c.MaxTimestamp, now, set); err != nil {
+		return fmt.Errorf("a record in it is refused: %w", err)
+	}
+	if b.MaxTimestamp() != c.MaxTimestamp {
+		b.SetMaxTimestamp(c.MaxTimestamp)
+	}
+	return nil
+}
