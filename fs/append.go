@@ -11,6 +11,13 @@ import (
 // call. The kernel cuts at a count of pages, and marks no end.
 func mayBeCut(size int) bool { return size > maxRequest-os.Getpagesize() }
 
+func checkAppendOnly(flags openFlags) error {
+	if flags.has(syscall.O_TRUNC) || flags.writes() && !flags.has(syscall.O_APPEND) {
+		return errAppendOnly
+	}
+	return nil
+}
+
 // appendHandle is a file open for appending records.
 type appendHandle struct {
 	writer *ingest.Writer

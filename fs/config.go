@@ -3,15 +3,16 @@ package fs
 import (
 	"errors"
 	"maps"
+	"slices"
 
-	"topicfs/engine"
+	"topicfs/internal/backend"
 	"topicfs/internal/settings"
 )
 
 // configFile shows a topic's settings, and changes them.
 type configFile struct {
 	snapshotFile
-	topic *engine.Topic
+	topic backend.Topic
 }
 
 var _ interface {
@@ -19,14 +20,15 @@ var _ interface {
 	truncatable
 } = (*configFile)(nil)
 
-func newConfigFile(topic *engine.Topic) configFile {
-	return configFile{snapshotFile{string(settings.Format(topic.Config())), topic.Modified(), modeReadWrite}, topic}
+func newConfigFile(topic backend.Topic) (configFile, error) {
+	config, err := topic.Config()
+	return configFile{snapshotFile{string(settings.Format(config)), topic.Modified(), modeReadWrite}, topic}, err
 }
 
 func (*configFile) ignoresTruncation() {}
 
 func (f *configFile) open(openFlags) (handle, error) {
-	return &configHandle{snapshotHandle: snapshotHandle(f.content), topic: f.topic}, nil
+	return &configHandle{snapshotHandle: snapshotHandle(f.content), topic: f.topic, edit: settings.Edit{Check: f.topic.CheckSetting}}, nil
 }
 
 // configHandle gathers changes that take effect together at the last close.
@@ -34,9 +36,10 @@ func (f *configFile) open(openFlags) (handle, error) {
 // should the daemon die first.
 type configHandle struct {
 	snapshotHandle
-	topic  *engine.Topic
+	topic  backend.Topic
 	edit   settings.Edit
 	staged map[string]string
+	undo   []func() error
 	err    error
 }
 
@@ -56,8 +59,19 @@ func (h *configHandle) stage(changes map[string]string) error {
 	if maps.Equal(changes, h.staged) {
 		return nil
 	}
-	h.staged = changes
-	return h.topic.Stage(changes)
+	if h.staged = changes; len(changes) > 0 {
+		undo, err := h.topic.Stage(changes)
+		if undo != nil {
+			h.undo = append(h.undo, undo)
+		}
+		return err
+	}
+	var err error
+	for _, undo := range slices.Backward(h.undo) {
+		err = errors.Join(err, undo())
+	}
+	h.undo = nil
+	return err
 }
 
 func (h *configHandle) flush() (bool, error) {

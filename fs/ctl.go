@@ -2,14 +2,12 @@ package fs
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"os"
 	"strings"
 	"syscall"
 	"time"
 
-	"topicfs/engine"
+	"topicfs/internal/backend"
 	"topicfs/internal/fault"
 	"topicfs/internal/name"
 )
@@ -43,7 +41,7 @@ func (h *commandHandle) flush() (bool, error) { return false, h.err }
 // ctlFile takes commands for one partition.
 type ctlFile struct {
 	s *Server
-	p *engine.Partition
+	p backend.Partition
 }
 
 var _ interface {
@@ -63,48 +61,21 @@ func (f *ctlFile) run(ctx context.Context, command, argument string) error {
 	case command == "roll" && argument == "":
 		return f.p.Roll()
 	case command == "clean" && argument == "":
-		return f.s.cleaner.Clean(ctx, f.p)
+		return f.p.Clean(ctx)
 	case command == "delete-before" && argument != "":
 		point, err := name.ParsePoint(strings.TrimPrefix(argument, "@"), time.Now())
 		if err != nil {
 			return err
 		}
-		offset, err := point.Resolve(ctx, f.p)
+		records, err := recordsOf(ctx, f.p)
+		if err != nil {
+			return err
+		}
+		offset, err := point.Resolve(ctx, records)
 		if err != nil {
 			return err
 		}
 		return f.p.DeleteBefore(offset)
 	}
 	return fault.New(syscall.EINVAL, "%.80q is no command; use roll, clean or delete-before POINT", strings.TrimSpace(command+" "+argument))
-}
-
-const daemonName = ".daemon"
-
-// daemonFile is how the topicfs commands find and talk to the daemon.
-type daemonFile struct {
-	snapshotFile
-	s *Server
-}
-
-func newDaemonFile(s *Server) daemonFile {
-	about, _ := json.Marshal(map[string]any{"pid": os.Getpid(), "data": s.store.Dir()}) // cannot fail
-	return daemonFile{snapshotFile{string(about) + "\n", s.started, modeReadWrite &^ 0o077}, s}
-}
-
-func (*daemonFile) ignoresTruncation() {}
-
-func (f *daemonFile) open(openFlags) (handle, error) {
-	return &commandHandle{snapshotHandle: snapshotHandle(f.content), run: f.run}, nil
-}
-
-func (f *daemonFile) run(_ context.Context, command, _ string) error {
-	switch command {
-	case "end-streams":
-		f.s.endStreams()
-		return f.s.store.Sync()
-	case "stop":
-		f.s.stop()
-		return nil
-	}
-	return fault.New(syscall.EINVAL, "%.80q is no command of the daemon", command)
 }

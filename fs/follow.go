@@ -15,7 +15,7 @@ import (
 // followFile is a stream of records that blocks at the end.
 type followFile struct {
 	s    *Server
-	p    *engine.Partition
+	p    records
 	name string
 }
 
@@ -39,7 +39,7 @@ func (f *followFile) open(openFlags) (handle, error) {
 }
 
 type followHandle struct {
-	p        *engine.Partition
+	p        records
 	stream   *engine.Stream
 	ended    <-chan struct{}
 	released chan struct{}

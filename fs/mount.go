@@ -18,8 +18,8 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"topicfs/cleaner"
 	"topicfs/engine"
+	"topicfs/internal/backend"
 )
 
 // maxRequest is the largest read or write that the kernel is asked to send.
@@ -29,8 +29,10 @@ const maxRequest = 1 << 20
 type Options struct {
 	// Journal backs the .errors file.
 	Journal *Journal
-	// Cleaner serves the clean command, and the stats files.
-	Cleaner *cleaner.Cleaner
+	// Backend owns the records. Those of the store are read, and it keeps owners and modes.
+	Backend backend.Backend
+	// AllowOther lets other users in, under the files' modes.
+	AllowOther bool
 	// Source is what df and mount show as the device.
 	Source string
 }
@@ -38,13 +40,15 @@ type Options struct {
 // Server is a live mount.
 type Server struct {
 	store      *engine.Store
-	cleaner    *cleaner.Cleaner
+	backend    backend.Backend
 	journal    *Journal
 	mountpoint string
 	device     uint64
 	started    time.Time
 	owner      fuse.Owner
 	umask      uint32
+	allowOther bool
+	keyless    sync.Map // by topic, the count of routed records with no key
 
 	inodes   *inodeTable
 	files    fileTable
@@ -63,13 +67,17 @@ func Mount(mountpoint string, store *engine.Store, opts Options) (*Server, error
 	umask := syscall.Umask(0o077) // there is no call that only reads it
 	syscall.Umask(umask)
 	s := &Server{
-		store: store, cleaner: opts.Cleaner, journal: opts.Journal, mountpoint: mountpoint, started: time.Now(),
-		owner: fuse.Owner{Uid: uint32(os.Geteuid()), Gid: uint32(os.Getegid())}, umask: uint32(umask),
+		store: store, backend: opts.Backend, journal: opts.Journal, mountpoint: mountpoint, started: time.Now(),
+		owner: fuse.Owner{Uid: uint32(os.Geteuid()), Gid: uint32(os.Getegid())}, umask: uint32(umask), allowOther: opts.AllowOther,
 		streamsEnd: make(chan struct{}), stopped: make(chan struct{}), unmounted: make(chan struct{}),
 	}
 	s.inodes = newInodeTable(&rootDir{s})
+	var flags []string
+	if opts.AllowOther {
+		flags = []string{"default_permissions"}
+	}
 	server, err := fuse.NewServer(&raw{fuse.NewDefaultRawFileSystem(), s}, mountpoint, &fuse.MountOptions{
-		Name: "topicfs", FsName: opts.Source, DirectMount: true,
+		Name: "topicfs", FsName: opts.Source, DirectMount: true, AllowOther: opts.AllowOther, Options: flags,
 		MaxWrite: maxRequest, MaxBackground: 128, DisableXAttrs: true,
 		// Listing must not look files up, since that can mean measuring them.
 		DisableReadDirPlus: true,

@@ -11,6 +11,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/engine"
+	"topicfs/internal/backend"
 	"topicfs/internal/fault"
 	"topicfs/internal/format"
 	"topicfs/internal/name"
@@ -20,7 +21,7 @@ import (
 // once, and nothing that blocks.
 type partitionDir struct {
 	s      *Server
-	topic  *engine.Topic
+	topic  backend.Topic
 	number int
 }
 
@@ -36,29 +37,30 @@ func (d *partitionDir) stat(context.Context) (int64, time.Time, error) {
 }
 
 func (d *partitionDir) list(context.Context) ([]fuse.DirEntry, error) {
-	return []fuse.DirEntry{fileEntry("log"), fileEntry("start"), fileEntry("end"), fileEntry("stats")}, nil
+	return []fuse.DirEntry{fileEntry("log"), fileEntry("start"), fileEntry("end"), fileEntry("stats"), dirEntry("cursors")}, nil
 }
 
 func (d *partitionDir) lookup(ctx context.Context, entry string, old node) (node, error) {
-	p, err := d.topic.Partition(ctx, d.number)
+	owner, err := d.topic.Partition(ctx, d.number)
 	if err != nil {
 		return nil, err
 	}
 	switch entry {
-	case "start":
-		return reuse(old, offsetFile(p, p.Start())), nil
-	case "end":
-		return reuse(old, offsetFile(p, p.End())), nil
 	case "stats":
-		stats, err := d.stats(ctx, p)
+		stats, err := d.stats(ctx, owner)
 		return reuse(old, stats), err
+	case "cursors":
+		return reuse(old, cursorsDir{d.s, owner}), nil
+	case "log.replica":
+		return reuse(old, replicaFile{d.s, owner}), nil
 	case "ctl":
-		return reuse(old, ctlFile{d.s, p}), nil
+		return reuse(old, ctlFile{d.s, owner}), nil
 	}
-	if entry != "log" && !strings.HasPrefix(entry, "log.") && !strings.HasPrefix(entry, "@") {
-		return nil, errNotFound
+	n, err := parseEntry(entry)
+	if err != nil {
+		return nil, err
 	}
-	n, err := name.Parse(entry, time.Now(), suffixes)
+	p, err := recordsOf(ctx, owner)
 	if err != nil {
 		return nil, err
 	}
@@ -73,8 +75,34 @@ func (d *partitionDir) lookup(ctx context.Context, entry string, old node) (node
 	})
 }
 
+func parseEntry(entry string) (name.Name, error) {
+	if entry == "start" || entry == "end" {
+		entry = "@" + entry + ".offset"
+	} else if entry != "log" && !strings.HasPrefix(entry, "log.") && !strings.HasPrefix(entry, "@") {
+		return name.Name{}, errNotFound
+	}
+	return name.Parse(entry, time.Now(), suffixes)
+}
+
+// records is a partition to read, and its owner, who takes all changes.
+type records struct {
+	*engine.Partition
+	owner backend.Partition
+}
+
+func recordsOf(ctx context.Context, owner backend.Partition) (records, error) {
+	log, err := owner.Records(ctx)
+	return records{log, owner}, err
+}
+
+func (r records) Cursor(name string) (engine.Cursor, error) { return r.owner.Cursor(name) }
+
+func (r records) OffsetAt(ctx context.Context, timestamp int64) (int64, error) {
+	return r.owner.OffsetAt(ctx, timestamp)
+}
+
 // withRange resolves a name and uses the result, again if retention came between.
-func withRange[T any](ctx context.Context, p *engine.Partition, n name.Name, use func(from, to int64) (T, error)) (T, error) {
+func withRange[T any](ctx context.Context, p records, n name.Name, use func(from, to int64) (T, error)) (T, error) {
 	for {
 		start := p.Start()
 		from, to, err := n.Range(ctx, p, time.Now())
@@ -89,7 +117,7 @@ func withRange[T any](ctx context.Context, p *engine.Partition, n name.Name, use
 	}
 }
 
-func checkRange(p *engine.Partition, from, to int64) error {
+func checkRange(p records, from, to int64) error {
 	r, err := p.NewReader(from, to)
 	if err == nil {
 		r.Close()
@@ -97,7 +125,7 @@ func checkRange(p *engine.Partition, from, to int64) error {
 	return err
 }
 
-func offsetFile(p *engine.Partition, offset int64) snapshotFile {
+func offsetFile(p records, offset int64) snapshotFile {
 	return snapshotFile{strconv.FormatInt(offset, 10) + "\n", p.Modified(), modeReadOnly}
 }
 

@@ -12,10 +12,8 @@ import (
 )
 
 const (
-	// Only the mount itself changes which directories exist. A file's name and
-	// size are never cached, since both can change at any moment.
-	dirEntryTimeout = time.Hour
-	dirAttrTimeout  = time.Second
+	// A file's name and size are never cached, since both can change at any moment.
+	dirTimeout = time.Second
 
 	// cat reads and writes in blocks of the size that a file asks for. Large ones
 	// suit log, and small ones a program that takes one record from an @ name.
@@ -69,8 +67,8 @@ func (s *Server) lookup(req request, thread uint32, dir *inode, name string, out
 	in := s.inodes.link(dir, name, n)
 	out.NodeId, out.Generation = in.id, 1
 	if s.fillIdentity(in, &out.Attr); out.IsDir() {
-		out.SetEntryTimeout(dirEntryTimeout)
-		out.SetAttrTimeout(dirAttrTimeout)
+		out.SetEntryTimeout(dirTimeout)
+		out.SetAttrTimeout(dirTimeout)
 	}
 	return in, nil
 }
@@ -88,26 +86,8 @@ func fillSize(ctx context.Context, n node, attr *fuse.Attr) error {
 
 func (s *Server) fillIdentity(in *inode, attr *fuse.Attr) {
 	attr.Ino, attr.Nlink = in.number, 1
-	attr.Owner, attr.Mode = s.ownership(in)
-}
-
-func (s *Server) ownership(in *inode) (fuse.Owner, uint32) { return s.owner, in.node.mode() &^ s.umask }
-
-// permit checks the owner's bits, as only the owner can reach the mount.
-func (s *Server) permit(caller *fuse.Caller, in *inode, want uint32) error {
-	_, mode := s.ownership(in)
-	if caller.Uid == 0 {
-		mode |= in.node.mode()
-	}
-	switch missing := want &^ (mode >> 6); {
-	case want&fuse.W_OK != 0 && s.store.ReadOnly() && in.name != daemonName:
-		return fault.New(syscall.EROFS, "the mount is read-only")
-	case missing&fuse.W_OK != 0:
-		return fault.New(syscall.EACCES, "the file cannot be written")
-	case missing != 0:
-		return fault.New(syscall.EACCES, "the file cannot be read")
-	}
-	return nil
+	r := s.rightsOf(in)
+	attr.Owner, attr.Mode = r.Owner, in.node.mode()&syscall.S_IFMT|r.bits
 }
 
 func (r *raw) Access(_ <-chan struct{}, in *fuse.AccessIn) fuse.Status {
@@ -124,7 +104,7 @@ func (r *raw) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fuse.Attr
 func (s *Server) getAttr(req request, in *inode, out *fuse.AttrOut) error {
 	s.closings.await(in.parent, in.name, nil)
 	if s.fillIdentity(in, &out.Attr); out.IsDir() {
-		out.SetTimeout(dirAttrTimeout)
+		out.SetTimeout(dirTimeout)
 	}
 	return req.patiently(func(ctx context.Context) error { return fillSize(ctx, in.node, &out.Attr) })
 }
@@ -135,13 +115,11 @@ var errAppendOnly = fault.New(syscall.EPERM, "records can only be appended; use 
 func (r *raw) SetAttr(cancel <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
 	target := r.inodes.get(in.NodeId)
 	_, harmless := target.node.(truncatable)
-	var err error
-	switch {
-	case in.Valid&fuse.FATTR_SIZE != 0 && !harmless:
-		err = errAppendOnly
-	case in.Valid&(fuse.FATTR_MODE|fuse.FATTR_UID|fuse.FATTR_GID) != 0:
-		err = fault.New(syscall.EPERM, "owners and modes cannot be changed")
-	default:
+	err := errAppendOnly
+	if in.Valid&fuse.FATTR_SIZE == 0 || harmless {
+		err = r.changeRights(in, target)
+	}
+	if err == nil {
 		err = r.getAttr(cancel, target, out)
 	}
 	return r.status(in.Pid, target.path, err)
@@ -153,7 +131,13 @@ func (r *raw) Mkdir(cancel <-chan struct{}, in *fuse.MkdirIn, name string, out *
 	if !ok {
 		return r.refuse(&in.InHeader, name, "directories are topics and partitions, and go no deeper")
 	}
-	err := p.mkdir(name)
+	err := r.permit(&in.Caller, dir, fuse.W_OK)
+	if err == nil {
+		err = p.mkdir(name)
+	}
+	if err == nil {
+		err = r.narrow(dir.childPath(name), in)
+	}
 	if err == nil {
 		_, err = r.lookup(cancel, in.Pid, dir, name, out)
 	}
@@ -161,13 +145,20 @@ func (r *raw) Mkdir(cancel <-chan struct{}, in *fuse.MkdirIn, name string, out *
 }
 
 func (r *raw) Rmdir(_ <-chan struct{}, h *fuse.InHeader, name string) fuse.Status {
-	dir := r.inodes.get(h.NodeId)
-	p, ok := dir.node.(parent)
+	p, ok := r.inodes.get(h.NodeId).node.(parent)
 	if !ok {
 		return r.refuse(h, name, "only topics and partitions can be removed")
 	}
+	return r.remove(h, name, p.rmdir)
+}
+
+func (r *raw) remove(h *fuse.InHeader, name string, remove func(string) error) fuse.Status {
+	dir := r.inodes.get(h.NodeId)
 	r.closings.await(dir, name, nil)
-	err := p.rmdir(name)
+	err := r.permit(&h.Caller, dir, fuse.W_OK)
+	if err == nil {
+		err = remove(name)
+	}
 	if err == nil {
 		r.inodes.unlink(dir, name)
 	}
@@ -180,8 +171,26 @@ func (r *raw) refuse(h *fuse.InHeader, name, why string) fuse.Status {
 
 const noNewFiles = "files cannot be made here; mkdir -p TOPIC/0 and append to TOPIC/0/log"
 
-func (r *raw) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, _ *fuse.CreateOut) fuse.Status {
-	return r.refuse(&in.InHeader, name, noNewFiles)
+func (r *raw) Create(cancel <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
+	dir := r.inodes.get(in.NodeId)
+	cursors, ok := dir.node.(*cursorsDir)
+	if !ok {
+		return r.refuse(&in.InHeader, name, noNewFiles)
+	}
+	err := r.permit(&in.Caller, dir, fuse.W_OK)
+	if err == nil {
+		err = cursors.create(name)
+	}
+	var made *inode
+	if err == nil {
+		made, err = r.lookup(cancel, in.Pid, dir, name, &out.EntryOut)
+	}
+	if err == nil {
+		if err = r.open(&in.Caller, made, openFlags(in.Flags), &out.OpenOut); err != nil {
+			r.inodes.forget(made.id, 1)
+		}
+	}
+	return r.status(in.Pid, dir.childPath(name), err)
 }
 
 func (r *raw) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, _ *fuse.EntryOut) fuse.Status {
@@ -197,6 +206,9 @@ func (r *raw) Symlink(_ <-chan struct{}, h *fuse.InHeader, _, name string, _ *fu
 }
 
 func (r *raw) Unlink(_ <-chan struct{}, h *fuse.InHeader, name string) fuse.Status {
+	if cursors, ok := r.inodes.get(h.NodeId).node.(*cursorsDir); ok {
+		return r.remove(h, name, cursors.remove)
+	}
 	return r.refuse(h, name, "the file cannot be removed; `echo delete-before end > ctl` deletes a partition's records")
 }
 

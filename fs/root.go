@@ -28,7 +28,7 @@ func (d *rootDir) lookup(_ context.Context, name string, old node) (node, error)
 	case daemonName:
 		return reuse(old, newDaemonFile(d.s)), nil
 	}
-	topic, err := d.s.store.Topic(name)
+	topic, err := d.s.backend.Topic(name)
 	if err != nil {
 		return nil, errNotFound
 	}
@@ -37,15 +37,11 @@ func (d *rootDir) lookup(_ context.Context, name string, old node) (node, error)
 
 func (d *rootDir) list(context.Context) ([]fuse.DirEntry, error) {
 	entries := []fuse.DirEntry{fileEntry(".errors")}
-	for _, topic := range d.s.store.Topics() {
-		entries = append(entries, dirEntry(topic.Name()))
+	for _, topic := range d.s.backend.Topics() {
+		entries = append(entries, dirEntry(topic))
 	}
 	return entries, nil
 }
 
-func (d *rootDir) mkdir(name string) error {
-	_, err := d.s.store.CreateTopic(name)
-	return err
-}
-
-func (d *rootDir) rmdir(name string) error { return d.s.store.RemoveTopic(name) }
+func (d *rootDir) mkdir(name string) error { return d.s.backend.CreateTopic(name) }
+func (d *rootDir) rmdir(name string) error { return d.s.backend.RemoveTopic(name) }

@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 
-	"topicfs/engine"
+	"topicfs/internal/backend"
 )
 
 // statsJSON is the content of a partition's stats file. Scripts rely on its keys.
@@ -20,6 +20,7 @@ type statsJSON struct {
 	Failure        *string     `json:"failure"`
 	Damage         *string     `json:"damage"`
 	Cleaner        cleanerJSON `json:"cleaner"`
+	Stale          *string     `json:"stale"`
 }
 
 type cleanerJSON struct {
@@ -29,21 +30,22 @@ type cleanerJSON struct {
 	Error       *string `json:"error"`
 }
 
-func (d *partitionDir) stats(ctx context.Context, p *engine.Partition) (snapshotFile, error) {
-	st, err := p.Stats(ctx)
+func (d *partitionDir) stats(ctx context.Context, p backend.Partition) (snapshotFile, error) {
+	st, err := p.Status(ctx)
 	if err != nil {
 		return snapshotFile{}, err
 	}
-	cleaning := d.s.cleaner.Status(p)
+	cleaning := st.Cleaner
 	content, err := json.Marshal(statsJSON{
 		Start: st.Start, End: st.End,
 		FirstTimestamp: timestampOrNull(st.FirstTimestamp), LastTimestamp: timestampOrNull(st.LastTimestamp),
 		Segments: st.Segments, DiskBytes: st.DiskBytes,
 		Refusals: d.s.journal.refusalsOf(fmt.Sprintf("%s/%d", d.topic.Name(), d.number)),
 		Failure:  errorOrNull(st.Failure), Damage: errorOrNull(st.Damage),
-		Cleaner: cleanerJSON{cleaning.Compacting, p.Compacted(), timestampOrNull(cleaning.Checked.UnixMilli()), errorOrNull(cleaning.Err)},
+		Stale:   errorOrNull(st.Stale),
+		Cleaner: cleanerJSON{cleaning.Compacting, st.CompactedTo, timestampOrNull(cleaning.Checked.UnixMilli()), errorOrNull(cleaning.Err)},
 	})
-	return snapshotFile{string(content) + "\n", p.Modified(), modeReadOnly}, err
+	return snapshotFile{string(content) + "\n", st.Modified, modeReadOnly}, err
 }
 
 func timestampOrNull(ms int64) *int64 {

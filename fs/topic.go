@@ -5,19 +5,21 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
-	"topicfs/engine"
+	"topicfs/internal/backend"
 	"topicfs/internal/fault"
+	"topicfs/internal/format"
 )
 
 // topicDir lists a topic's partitions.
 type topicDir struct {
 	s     *Server
-	topic *engine.Topic
+	topic backend.Topic
 }
 
 var _ interface {
@@ -41,7 +43,13 @@ func parsePartition(name string) (int, error) {
 
 func (d *topicDir) lookup(_ context.Context, name string, old node) (node, error) {
 	if name == "config" {
-		return reuse(old, newConfigFile(d.topic)), nil
+		config, err := newConfigFile(d.topic)
+		return reuse(old, config), err
+	}
+	if suffix, ok := strings.CutPrefix(name, "log."); ok {
+		if f := format.Named(suffix); f != nil && f.Parse != nil {
+			return reuse(old, routeFile{d.s, d.topic, f}), nil
+		}
 	}
 	number, err := parsePartition(name)
 	if err != nil || !slices.Contains(d.topic.Partitions(), number) {
@@ -60,10 +68,10 @@ func (d *topicDir) list(context.Context) ([]fuse.DirEntry, error) {
 
 func (d *topicDir) mkdir(name string) error {
 	number, err := parsePartition(name)
-	if err == nil {
-		_, err = d.topic.CreatePartition(number)
+	if err != nil {
+		return err
 	}
-	return err
+	return d.topic.CreatePartition(number)
 }
 
 func (d *topicDir) rmdir(name string) error {

@@ -18,7 +18,7 @@ import (
 
 // viewFile is log, or an @ name: a range of records as a regular file.
 type viewFile struct {
-	p        *engine.Partition
+	p        records
 	view     atomic.Pointer[engine.View]
 	format   string
 	writable bool
@@ -33,7 +33,7 @@ var _ interface {
 	syncer
 } = (*viewFile)(nil)
 
-func lookupView(ctx context.Context, p *engine.Partition, n name.Name, from, to int64, old node) (node, error) {
+func lookupView(ctx context.Context, p records, n name.Name, from, to int64, old node) (node, error) {
 	if same, ok := old.(*viewFile); ok && same.p == p && same.view.Load().Shows(from, to) {
 		return same, nil
 	}
@@ -70,11 +70,11 @@ func (f *viewFile) stat(ctx context.Context) (int64, time.Time, error) {
 	return size, view.Modified(), err
 }
 
-func (f *viewFile) sync() error { return f.p.Sync() }
+func (f *viewFile) sync() error { return f.p.owner.Sync() }
 
 func (f *viewFile) open(flags openFlags) (handle, error) {
-	if flags.has(syscall.O_TRUNC) || flags.writes() && !flags.has(syscall.O_APPEND) {
-		return nil, errAppendOnly
+	if err := checkAppendOnly(flags); err != nil {
+		return nil, err
 	}
 	// Only once, since opening /dev/fd/N comes back to the same node.
 	if !f.writable && f.opened.Swap(true) && !f.spent.Swap(true) {
@@ -90,7 +90,7 @@ func (f *viewFile) open(flags openFlags) (handle, error) {
 			return reading, nil
 		}
 	}
-	writing := &appendHandle{ingest.New(f.p, format.Named(f.format)), f}
+	writing := &appendHandle{ingest.New(f.p.owner, format.Named(f.format)), f}
 	if reading == nil {
 		return writing, nil
 	}

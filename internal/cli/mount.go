@@ -18,6 +18,7 @@ import (
 	"topicfs/cleaner"
 	"topicfs/engine"
 	"topicfs/fs"
+	"topicfs/internal/backend"
 	"topicfs/internal/fault"
 	"topicfs/internal/settings"
 )
@@ -152,7 +153,7 @@ func (r *mountRequest) serve(log io.Writer, ready func() error) (err error) {
 
 	// Never undone: a second signal must not cut the last sync short.
 	signals := notifyOfStopSignals()
-	mount, err := fs.Mount(r.mountpoint, store, fs.Options{Journal: journal, Cleaner: cleaning, Source: r.dataDir})
+	mount, err := fs.Mount(r.mountpoint, store, fs.Options{Journal: journal, Backend: backend.Local{Store: store, Cleaner: cleaning}, Source: r.dataDir})
 	if err != nil {
 		return fault.New(syscall.EIO, "cannot mount on %s: %w; check that the directory is yours and that FUSE mounts are allowed here (%s)",
 			r.mountpoint, err, containerAdvice)

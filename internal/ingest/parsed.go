@@ -14,7 +14,7 @@ import (
 // files as editors save them: with a BOM, CRLF and blank lines.
 type parsedLines struct {
 	lines
-	sink    Sink
+	sink    recordSink
 	format  *format.Format
 	started bool
 }

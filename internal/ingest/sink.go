@@ -5,12 +5,16 @@ import (
 	"topicfs/internal/record"
 )
 
+type recordSink interface {
+	Append(records ...record.Record) (int, error)
+	MaxRecordBytes() int
+}
+
 // Sink is where records go.
 type Sink interface {
-	Append(records ...record.Record) (int, error)
+	recordSink
 	AppendLines(lines []byte) (size, records int, err error)
 	AppendBatches(raw []byte) (size, batches int, err error)
-	MaxRecordBytes() int
 }
 
 // New returns a writer that takes what a format prints.
@@ -22,4 +26,9 @@ func New(sink Sink, f *format.Format) *Writer {
 		return &Writer{input: batches{sink.AppendBatches, sink.MaxRecordBytes}}
 	}
 	return &Writer{input: &parsedLines{sink: sink, format: f}}
+}
+
+// NewReplica returns a writer of batches of any size, which it gives to store.
+func NewReplica(store func(raw []byte) (size, batches int, err error)) *Writer {
+	return &Writer{input: batches{store, func() int { return record.MaxSize }}}
 }

@@ -19,6 +19,9 @@ const (
 // Edit gathers what is written to one open config file. The zero value is
 // ready. It is not safe for concurrent use.
 type Edit struct {
+	// Check, if set, takes the place of the package's.
+	Check func(key, value string) (string, error)
+
 	changes    map[string]string
 	unfinished []byte
 	lines      int // finished so far
@@ -89,9 +92,13 @@ func (e *Edit) parseLineInto(changes map[string]string) error {
 	if line = strings.TrimSpace(line); line == "" {
 		return nil
 	}
-	key, value, err := Parse(line)
+	check := e.Check
+	if check == nil {
+		check = Check
+	}
+	key, value, err := parseWith(check, line)
 	if err != nil {
-		return fault.New(syscall.EINVAL, "line %d: %w", e.lines+1, err)
+		return fault.New(fault.Errno(err), "line %d: %w", e.lines+1, err)
 	}
 	changes[key] = value
 	return nil

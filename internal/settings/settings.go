@@ -37,13 +37,15 @@ type Settings struct {
 }
 
 // Parse splits key=value and checks it as Check does.
-func Parse(assignment string) (key, value string, err error) {
+func Parse(assignment string) (key, value string, err error) { return parseWith(Check, assignment) }
+
+func parseWith(check func(key, value string) (string, error), assignment string) (key, value string, err error) {
 	key, value, found := strings.Cut(assignment, "=")
 	if !found {
 		return "", "", fault.New(syscall.EINVAL, "%.80q has no \"=\"; write KEY=VALUE, such as retention.ms=7d, or KEY= for the default", assignment)
 	}
 	key = strings.TrimSpace(key)
-	if value, err = Check(key, value); err != nil {
+	if value, err = check(key, strings.TrimSpace(value)); err != nil {
 		return "", "", err
 	}
 	return key, value, nil

@@ -1,0 +1,72 @@
+// Package backend is what the mount asks of whoever owns the records: a local
+// store, or a cluster. Reading is the same for both, from an engine.Partition.
+package backend
+
+import (
+	"context"
+	"time"
+
+	"topicfs/cleaner"
+	"topicfs/engine"
+	"topicfs/internal/ingest"
+)
+
+// Backend is a set of topics. The topics and partitions that it returns are
+// equal for as long as they are the same one.
+type Backend interface {
+	Topics() []string
+	Topic(name string) (Topic, error)
+	CreateTopic(name string) error
+	RemoveTopic(name string) error
+	SetAccess(path string, change engine.Access) error
+}
+
+// Topic is a set of partitions and their settings.
+type Topic interface {
+	Name() string
+	Modified() time.Time
+	PartitionModified(number int) time.Time
+
+	Partitions() []int
+	Partition(ctx context.Context, number int) (Partition, error)
+	CreatePartition(number int) error
+	RemovePartition(number int) error
+
+	Config() (map[string]string, error)
+	// CheckSetting returns a value as Config would show it.
+	CheckSetting(key, value string) (string, error)
+	// Stage makes changes outlast the daemon, before it is known that Configure will follow.
+	Stage(changes map[string]string) (undo func() error, err error)
+	Configure(changes map[string]string) error
+}
+
+// Partition takes a partition's changes, and gives its records.
+type Partition interface {
+	// Records returns the records, with every one that was there when it was called.
+	Records(ctx context.Context) (*engine.Partition, error)
+	OffsetAt(ctx context.Context, timestamp int64) (int64, error)
+	Status(ctx context.Context) (Status, error)
+
+	ingest.Sink
+	// Replicator returns what stores batches with their own offsets.
+	Replicator() (func(raw []byte) (size, batches int, err error), error)
+	Sync() error
+	Roll() error
+	Clean(ctx context.Context) error
+	DeleteBefore(offset int64) error
+
+	Cursors() ([]string, error)
+	Cursor(name string) (engine.Cursor, error)
+	SetCursor(name string, offset int64) error
+	RemoveCursor(name string) error
+}
+
+// Status is what a partition's stats file shows.
+type Status struct {
+	engine.Stats
+	Modified    time.Time
+	Cleaner     cleaner.Status
+	CompactedTo int64
+	// Stale is why the records may be behind the cluster's, or nil.
+	Stale error
+}

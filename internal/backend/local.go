@@ -1,0 +1,92 @@
+package backend
+
+import (
+	"context"
+
+	"topicfs/cleaner"
+	"topicfs/engine"
+	"topicfs/internal/record"
+	"topicfs/internal/settings"
+)
+
+// Local is a store that owns its records.
+type Local struct {
+	*engine.Store
+	Cleaner *cleaner.Cleaner
+}
+
+var _ Backend = Local{}
+
+func (l Local) Topics() []string {
+	var names []string
+	for _, t := range l.Store.Topics() {
+		names = append(names, t.Name())
+	}
+	return names
+}
+
+func (l Local) Topic(name string) (Topic, error) {
+	t, err := l.Store.Topic(name)
+	return localTopic{t, l.Cleaner}, err
+}
+
+func (l Local) CreateTopic(name string) error {
+	_, err := l.Store.CreateTopic(name)
+	return err
+}
+
+type localTopic struct {
+	*engine.Topic
+	cleaner *cleaner.Cleaner
+}
+
+func (t localTopic) Partition(ctx context.Context, number int) (Partition, error) {
+	p, err := t.Topic.Partition(ctx, number)
+	return localPartition{p, t.cleaner}, err
+}
+
+func (t localTopic) CreatePartition(number int) error {
+	_, err := t.Topic.CreatePartition(number)
+	return err
+}
+
+func (t localTopic) Config() (map[string]string, error)           { return t.Topic.Config(), nil }
+func (localTopic) CheckSetting(key, value string) (string, error) { return settings.Check(key, value) }
+
+func (t localTopic) Stage(changes map[string]string) (func() error, error) {
+	return func() error { return t.Topic.Stage(nil) }, t.Topic.Stage(changes)
+}
+
+type localPartition struct {
+	*engine.Partition
+	cleaner *cleaner.Cleaner
+}
+
+func (p localPartition) Records(context.Context) (*engine.Partition, error) { return p.Partition, nil }
+func (p localPartition) Cursors() ([]string, error)                         { return p.Partition.Cursors(), nil }
+func (p localPartition) Clean(ctx context.Context) error                    { return p.cleaner.Clean(ctx, p.Partition) }
+
+func (p localPartition) Status(ctx context.Context) (Status, error) {
+	return StatusOf(ctx, p.Partition, p.cleaner)
+}
+
+// StatusOf describes a partition of a store.
+func StatusOf(ctx context.Context, p *engine.Partition, c *cleaner.Cleaner) (Status, error) {
+	stats, err := p.Stats(ctx)
+	return Status{Stats: stats, Modified: p.Modified(), Cleaner: c.Status(p), CompactedTo: p.Compacted()}, err
+}
+
+func (p localPartition) Replicator() (func([]byte) (int, int, error), error) { return p.replicate, nil }
+
+// replicate starts an empty partition at the first batch, so that the offsets
+// before it read as deleted and not as a gap.
+func (p localPartition) replicate(raw []byte) (size, batches int, err error) {
+	if b, ok := record.Split(raw); ok && p.Start() == p.LogEnd() && b.Check() == nil {
+		if first := b.FirstOffset(); first > p.LogEnd() && first < engine.NoEnd/2 {
+			if err := p.StartAt(first); err != nil {
+				return 0, 0, err
+			}
+		}
+	}
+	return p.AppendReplica(raw)
+}
