@@ -44,6 +44,7 @@ topicfs mount /mnt/kafka --data /var/lib/kafka/data --read-only`,
 			&cli.BoolFlag{Name: "read-only", Usage: "show the directory, which may be a broker's, and never write to it", DisableDefaultText: true},
 			&cli.BoolFlag{Name: "adopt", Usage: "take over a directory that Kafka wrote", DisableDefaultText: true},
 			readUncommittedFlag(),
+			&cli.BoolFlag{Name: "allow-other", Usage: "let other users in, under the files' modes", DisableDefaultText: true},
 		},
 		Action: func(c *cli.Context) error {
 			request, err := readMountRequest(c)
@@ -73,6 +74,7 @@ type mountRequest struct {
 	mountpoint    string
 	checkInterval time.Duration
 	dataDir       string
+	allowOther    bool
 	options       engine.Options
 }
 
@@ -97,6 +99,7 @@ func readMountRequest(c *cli.Context) (*mountRequest, error) {
 		Adopt:           c.Bool("adopt"),
 		ReadUncommitted: c.Bool("read-uncommitted"),
 	}}
+	request.allowOther = c.Bool("allow-other")
 	for _, writing := range []string{"adopt", "set"} {
 		if request.options.ReadOnly && c.IsSet(writing) {
 			return nil, usagef(c, "--%s writes to the data directory, so it cannot go with --read-only", writing)
@@ -147,13 +150,14 @@ func (r *mountRequest) serve(log io.Writer, ready func() error) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, store.Close()) }()
+	r.makeDataPrivate(logger)
 
 	cleaning := cleaner.Start(store, cleaner.Options{Interval: r.checkInterval, Report: journal.Report})
 	defer cleaning.Close()
 
 	// Never undone: a second signal must not cut the last sync short.
 	signals := notifyOfStopSignals()
-	mount, err := fs.Mount(r.mountpoint, store, fs.Options{Journal: journal, Backend: backend.Local{Store: store, Cleaner: cleaning}, Source: r.dataDir})
+	mount, err := fs.Mount(r.mountpoint, store, fs.Options{Journal: journal, Backend: backend.Local{Store: store, Cleaner: cleaning}, Source: r.dataDir, AllowOther: r.allowOther})
 	if err != nil {
 		return fault.New(syscall.EIO, "cannot mount on %s: %w; check that the directory is yours and that FUSE mounts are allowed here (%s)",
 			r.mountpoint, err, containerAdvice)

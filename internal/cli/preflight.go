@@ -34,6 +34,11 @@ func (r *mountRequest) prepare(logger *slog.Logger) (crashed bool, err error) {
 	if err := checkFUSE(); err != nil {
 		return false, err
 	}
+	if r.allowOther {
+		if err := checkAllowOther(); err != nil {
+			return false, err
+		}
+	}
 	if crashed, err = vacate(r.mountpoint); err != nil {
 		return false, err
 	}
