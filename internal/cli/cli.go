@@ -25,11 +25,14 @@ MOUNTPOINT/
   .errors                      the latest refusals and faults, with their causes
   TOPIC/                       mkdir makes a topic
     config                     its settings, as key=value
+    (log.kv, log.jsonl)        append here, and each record's key picks its partition
     N/                         mkdir makes partition N
       log                      append lines here; read every record here
       start, end               the first offset, and the next one
       stats                    offsets, times and sizes, as JSON
+      cursors/NAME             a consumer's saved offset; @cursor=NAME reads from it
       (ctl)                    takes roll, clean and delete-before POINT
+      (log.replica)            takes batches, and keeps their offsets
       (@FROM[..TO])            a range: @5..+10, @-100, @ts=-1h..end
       (log.follow, @N.follow)  a stream that waits for new records
       (log.F, @N.F)            F is kv, jsonl or batches; log.F takes what it prints
@@ -42,12 +45,14 @@ The exit status is 0, 1 for a failure, or 2 for wrong usage.`
 var version string
 
 func commands(args []string) []*cli.Command {
-	return []*cli.Command{mountCommand(args), unmountCommand(), dumpCommand(), verifyCommand()}
+	return []*cli.Command{mountCommand(args), unmountCommand(), statusCommand(), consumeCommand(), snapshotCommand(), dumpCommand(), verifyCommand()}
 }
 
-// Run carries out a command line and returns its exit status.
-func Run(args []string, stdout, stderr io.Writer) int {
-	var helpErr error
+// Describe returns the commands and their flags, from which packages get their
+// manual page and shell completion.
+func Describe() *cli.App { return newApp(nil) }
+
+func newApp(args []string) *cli.App {
 	app := &cli.App{
 		Name:                      "topicfs",
 		HelpName:                  "topicfs",
@@ -56,18 +61,32 @@ func Run(args []string, stdout, stderr io.Writer) int {
 		Description:               overview,
 		Version:                   buildVersion(),
 		Commands:                  commands(args),
-		Writer:                    stdout,
-		ErrWriter:                 stderr,
 		DisableSliceFlagSeparator: true, // cleanup.policy=compact,delete is one value
 		OnUsageError:              flagError,
 		ExitErrHandler:            func(*cli.Context, error) {}, // only main exits
-		CommandNotFound:           func(c *cli.Context, name string) { helpErr = unknownCommand(c, name) },
 		Action:                    func(c *cli.Context) error { return unknownCommand(c, c.Args().First()) },
 	}
 	for _, command := range app.Commands {
 		command.OnUsageError = flagError
 		command.HideHelpCommand = true // an argument may be called "help"
 	}
+	return app
+}
+
+// Run carries out a command line and returns its exit status.
+func Run(args []string, stdout, stderr io.Writer) int {
+	app := newApp(args)
+	if isMountHelper(app, args) {
+		line, err := mountHelperArgs(args)
+		if err != nil {
+			return report(err, stderr)
+		}
+		ensurePath()
+		return Run(line, io.Discard, stderr) // mount(8) is silent when it works
+	}
+	var helpErr error
+	app.Writer, app.ErrWriter = stdout, stderr
+	app.CommandNotFound = func(c *cli.Context, name string) { helpErr = unknownCommand(c, name) }
 	err := app.Run(flagsFirst(app, args))
 	return report(errors.Join(err, helpErr), stderr)
 }

@@ -1,0 +1,229 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/urfave/cli/v2"
+
+	"topicfs/internal/fault"
+	"topicfs/internal/format"
+	"topicfs/internal/name"
+)
+
+func consumeCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "consume",
+		Usage:     "feed new records to a command, and move a cursor past them",
+		ArgsUsage: "PARTITION_DIR",
+		UsageText: "topicfs consume --cursor NAME [--follow] [--max N] [--format F] [--on-gap fail|start] PARTITION_DIR [-- COMMAND...]",
+		Description: `Feeds the records from the cursor to the end to standard output, or to the
+standard input of COMMAND, which finds their half-open range of offsets in
+TOPICFS_FROM and TOPICFS_TO. With no new records, COMMAND is not run.
+
+The cursor moves only if every byte was read and COMMAND exited 0; otherwise
+consume exits 1, and the next run gets the same records. So each is delivered
+at least once. A missing cursor is made at the start. The cursor is locked: a
+second consume waits up to 2 seconds for it, then exits 1 having done nothing.
+
+Without --follow there is one run. With it, there is another whenever records
+are left or arrive, until a run fails, or with status 0 at SIGINT, SIGTERM or
+unmount. A signal reaches a running COMMAND as SIGTERM.
+
+topicfs consume --cursor billing ~/topics/orders/0 -- ./bill.sh
+topicfs consume --cursor audit --follow --format jsonl ~/topics/orders/0`,
+		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "cursor", Usage: "keep the position in cursors/`NAME` (required)"},
+			&cli.BoolFlag{Name: "follow", Usage: "go on, and wait for new records", DisableDefaultText: true},
+			&cli.Int64Flag{Name: "max", Usage: "feed at most `N` records a run", DefaultText: "all"},
+			&cli.StringFlag{Name: "format", Value: "text", Usage: "feed records as `F`: text, kv, jsonl, or whole batches"},
+			&cli.StringFlag{Name: "on-gap", Value: "fail", Usage: "`WHAT` to do if unread records were deleted: fail, or warn and go on from the start"},
+		},
+		Action: consume,
+	}
+}
+
+// consumer moves one cursor, using nothing but the files of a mount.
+type consumer struct {
+	dir       string
+	cursor    *lockedCursor
+	format    *format.Format
+	max       int64 // 0 for no limit
+	skipsGaps bool
+	feed      func(ctx context.Context, records io.Reader, from, to int64) error
+	warnings  io.Writer
+}
+
+func consume(c *cli.Context) error {
+	k, err := newConsumer(c)
+	if err != nil {
+		return err
+	}
+	ctx, stop := signal.NotifyContext(c.Context, syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop) // a second signal kills
+	if k.cursor, err = lockCursor(ctx, k.dir, c.String("cursor")); err != nil {
+		return err
+	}
+	defer k.cursor.close()
+	if c.Bool("follow") {
+		return k.follow(ctx)
+	}
+	_, err = k.run(ctx)
+	return err
+}
+
+func newConsumer(c *cli.Context) (*consumer, error) {
+	onGap := c.String("on-gap")
+	k := &consumer{format: format.Named(c.String("format")), max: c.Int64("max"), skipsGaps: onGap == "start", warnings: c.App.ErrWriter}
+	switch badName := name.CheckCursor(c.String("cursor")); {
+	case !c.IsSet("cursor"):
+		return nil, usagef(c, "consume needs --cursor NAME")
+	case badName != nil:
+		return nil, usagef(c, "%v", badName)
+	case c.Args().First() == "":
+		return nil, usagef(c, "consume needs a PARTITION_DIR")
+	case k.format == nil:
+		return nil, usagef(c, "%q is no format; use text, %s", c.String("format"), strings.Join(format.Suffixes(), ", "))
+	case c.IsSet("max") && k.max < 1:
+		return nil, usagef(c, "--max must be at least 1")
+	case k.max > 0 && k.format == format.Batches:
+		return nil, usagef(c, "--max counts records, and batches cannot be cut")
+	case onGap != "fail" && !k.skipsGaps:
+		return nil, usagef(c, "--on-gap is fail or start, not %q", onGap)
+	}
+	k.feed = outputFeeder{c.App.Writer}.feed
+	if c.NArg() > 1 {
+		k.feed = commandFeeder{c.Args().Tail(), c.App.Writer, c.App.ErrWriter}.feed
+	}
+	var err error
+	if k.dir, err = resolve(c.Args().First()); err != nil {
+		return nil, err
+	}
+	if _, err := os.Stat(filepath.Join(k.dir, "@end.offset")); err != nil {
+		return nil, fault.New(syscall.ENOENT, "cannot consume %s: %w; name a partition of a mount, such as MOUNTPOINT/orders/0", k.dir, errors.Unwrap(err))
+	}
+	return k, nil
+}
+
+func (k *consumer) follow(ctx context.Context) error {
+	// The watch comes first, so that no record falls between a run and the wait.
+	arrivals, err := watchArrivals(k.dir)
+	if err != nil {
+		return err
+	}
+	for {
+		more, err := k.run(ctx)
+		if err != nil && ctx.Err() != nil {
+			fmt.Fprintf(k.warnings, "topicfs: %v\n", err)
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if goOn, err := arrivals.await(ctx, more); !goOn {
+			return err
+		}
+	}
+}
+
+// run feeds the new records once, and reports whether it left some.
+func (k *consumer) run(ctx context.Context) (more bool, err error) {
+	for {
+		from, err := k.cursor.offset()
+		if err != nil {
+			return false, err
+		}
+		more, err := k.runFrom(ctx, from)
+		if !errors.Is(err, syscall.ERANGE) && !errors.Is(err, syscall.ESTALE) {
+			return more, err
+		}
+		start, startErr := readOffset(filepath.Join(k.dir, "start"))
+		if startErr != nil || start <= from {
+			return false, err
+		}
+		gap := fmt.Sprintf("cursor %s was overtaken: offsets %d to %d were deleted before they were consumed", k.cursor.path(), from, start-1)
+		if !k.skipsGaps {
+			return false, fault.New(syscall.ERANGE, "%s; use --on-gap start to go on without them", gap)
+		}
+		// ERANGE means that the start has moved again.
+		if err := k.cursor.save(start); err == nil {
+			fmt.Fprintf(k.warnings, "topicfs: %s; going on from %d\n", gap, start)
+		} else if !errors.Is(err, syscall.ERANGE) {
+			return false, err
+		}
+	}
+}
+
+func (k *consumer) runFrom(ctx context.Context, from int64) (more bool, err error) {
+	end, err := readOffset(filepath.Join(k.dir, "end"))
+	if err != nil || from == end {
+		return false, err
+	}
+	to, err := k.limit(from, end)
+	if err != nil {
+		return false, err
+	}
+	file, err := k.open(from, to, k.format)
+	if err != nil {
+		return false, err
+	}
+	defer file.Close()
+	records := bufio.NewReaderSize(file, feedBuffer)
+	// Compaction and transactions can leave a range of offsets with no record.
+	if _, err = records.Peek(1); err == nil {
+		err = k.feed(ctx, records, from, to)
+	} else if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	if err != nil {
+		return false, fmt.Errorf("%w; cursor %s stays at %d", err, k.cursor.path(), from)
+	}
+	return to < end, k.cursor.save(to)
+}
+
+// open gives a range as a stream, which never waits for measuring and outlasts compaction.
+func (k *consumer) open(from, to int64, f *format.Format) (*os.File, error) {
+	suffix := ".follow"
+	if f != format.Text {
+		suffix = "." + f.Name + suffix
+	}
+	return os.Open(filepath.Join(k.dir, fmt.Sprintf("@%d..%d%s", from, to, suffix)))
+}
+
+// limit returns the offset of the first record that --max leaves out, or end.
+// It counts records, since offsets may have gaps.
+func (k *consumer) limit(from, end int64) (int64, error) {
+	if k.max == 0 || end-from <= k.max {
+		return end, nil
+	}
+	file, err := k.open(from, end, format.JSONL)
+	if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	lines := bufio.NewReaderSize(file, 64<<10)
+	for left := k.max; left > 0 && (err == nil || errors.Is(err, bufio.ErrBufferFull)); {
+		if _, err = lines.ReadSlice('\n'); err == nil {
+			left--
+		}
+	}
+	var member string
+	if err == nil {
+		member, err = lines.ReadString(',')
+	}
+	if errors.Is(err, io.EOF) {
+		return end, nil
+	} else if err != nil {
+		return 0, err
+	}
+	return strconv.ParseInt(strings.TrimPrefix(strings.TrimSuffix(member, ","), `{"offset":`), 10, 64)
+}

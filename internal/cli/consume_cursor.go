@@ -1,0 +1,90 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"topicfs/internal/fault"
+)
+
+// lockPatience is short, so that runs behind a stuck one do not pile up.
+const lockPatience = 2 * time.Second
+
+// lockedCursor is a cursor that no other consume can use.
+type lockedCursor struct{ file *os.File }
+
+func lockCursor(ctx context.Context, partition, name string) (*lockedCursor, error) {
+	path := filepath.Join(partition, "cursors", name)
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o666)
+	if err != nil {
+		return nil, fmt.Errorf("cannot use cursor %s: %w; it takes the rights to read log and to write in cursors/", path, errors.Unwrap(err))
+	}
+	ctx, cancel := context.WithTimeout(ctx, lockPatience)
+	defer cancel()
+	for {
+		if err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
+			return &lockedCursor{file}, nil
+		}
+		if !errors.Is(err, syscall.EWOULDBLOCK) || !pause(ctx, 20*time.Millisecond) {
+			_ = file.Close()
+			return nil, fault.New(syscall.EBUSY, "cannot lock cursor %s: %w; another consumer has it, so try again when that has finished", path, err)
+		}
+	}
+}
+
+// pause reports whether the time passed before ctx ended.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+func (c *lockedCursor) path() string { return c.file.Name() }
+func (c *lockedCursor) close()       { _ = c.file.Close() }
+
+func (c *lockedCursor) offset() (int64, error) {
+	text, err := io.ReadAll(io.NewSectionReader(c.file, 0, 32))
+	if err != nil {
+		return 0, err
+	}
+	return parseOffset(text)
+}
+
+// save opens the file anew, since a handle keeps failing once it has refused a value.
+// Going through /proc reaches the locked cursor even if its name is another's by now.
+func (c *lockedCursor) save(offset int64) error {
+	file, err := os.OpenFile(fmt.Sprintf("/proc/self/fd/%d", c.file.Fd()), os.O_WRONLY, 0)
+	if err == nil {
+		_, err = fmt.Fprintln(file, offset)
+		_ = file.Close() // the write has made it durable
+	}
+	if err != nil {
+		return fmt.Errorf("cannot move cursor %s to %d: %w; see the mount's .errors", c.path(), offset, errors.Unwrap(err))
+	}
+	return nil
+}
+
+func readOffset(path string) (int64, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return 0, err
+	}
+	return parseOffset(text)
+}
+
+func parseOffset(text []byte) (int64, error) {
+	return strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
+}

@@ -1,0 +1,161 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	feedBuffer = 256 << 10
+	// signalPatience is how long standard output gets to take the rest after a signal.
+	signalPatience = time.Second
+)
+
+var errNotTaken = errors.New("the reader stopped before the last record")
+
+// outputFeeder gives records to standard output.
+type outputFeeder struct{ out io.Writer }
+
+func (f outputFeeder) feed(ctx context.Context, records io.Reader, _, _ int64) error {
+	done := make(chan error, 1)
+	go func() { done <- f.write(records) }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(signalPatience):
+		return errors.New("a signal came before the last record")
+	}
+}
+
+func (f outputFeeder) write(records io.Reader) error {
+	file, _ := f.out.(*os.File)
+	info, statErr := file.Stat()
+	if statErr == nil && info.Mode()&os.ModeNamedPipe != 0 {
+		return fillPipe(context.Background(), file, records)
+	}
+	_, err := io.Copy(f.out, records)
+	if err == nil && statErr == nil && info.Mode().IsRegular() {
+		return file.Sync() // the cursor must not outlive the copy
+	}
+	return err
+}
+
+// commandFeeder gives records to a new process.
+type commandFeeder struct {
+	argv           []string
+	stdout, stderr io.Writer
+}
+
+func (f commandFeeder) feed(ctx context.Context, records io.Reader, from, to int64) error {
+	input, pipe, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer pipe.Close()
+	command := exec.Command(f.argv[0], f.argv[1:]...)
+	command.Stdin, command.Stdout, command.Stderr = input, f.stdout, f.stderr
+	command.Env = append(os.Environ(), fmt.Sprint("TOPICFS_FROM=", from), fmt.Sprint("TOPICFS_TO=", to))
+	// The lock goes with this process, and the command must not work on beside the next run.
+	command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	err = command.Start()
+	_ = input.Close()
+	if err != nil {
+		return fmt.Errorf("cannot run the command: %w", err)
+	}
+	terminate := func() { _ = command.Process.Signal(syscall.SIGTERM) }
+	defer context.AfterFunc(ctx, terminate)()
+
+	running, exited := context.WithCancel(context.Background())
+	filled := make(chan error, 1)
+	go func() {
+		err := fillPipe(running, pipe, records)
+		if err != nil && !errors.Is(err, errNotTaken) {
+			terminate() // it must not take a part for the whole
+		}
+		_ = pipe.Close()
+		filled <- err
+	}()
+	exitErr := command.Wait()
+	exited()
+	_ = pipe.SetWriteDeadline(time.Now()) // a child of the command may keep the pipe open
+	switch err := <-filled; {
+	case err != nil && !errors.Is(err, errNotTaken):
+		return err
+	case exitErr != nil:
+		return fmt.Errorf("%q failed: %w", f.argv[0], exitErr)
+	case err != nil:
+		return fmt.Errorf("%q exited without reading all of its input", f.argv[0])
+	}
+	return nil
+}
+
+// fillPipe returns once the pipe's reader has taken every record. The last byte
+// goes only when the rest is taken: a reader such as head -1 fills its buffer
+// with more than it uses, but does not come back for that byte.
+func fillPipe(ctx context.Context, pipe *os.File, records io.Reader) error {
+	buffer := make([]byte, feedBuffer)
+	for held := 0; ; held = 1 {
+		n, err := io.ReadAtLeast(records, buffer[held:], 1)
+		if errors.Is(err, io.EOF) {
+			if err := awaitEmpty(ctx, pipe); err != nil {
+				return err
+			}
+			if err := writePipe(pipe, buffer[:held]); err != nil {
+				return err
+			}
+			return awaitEmpty(ctx, pipe)
+		} else if err != nil {
+			return err
+		}
+		last := held + n - 1
+		if err := writePipe(pipe, buffer[:last]); err != nil {
+			return err
+		}
+		buffer[0] = buffer[last]
+	}
+}
+
+func writePipe(pipe *os.File, p []byte) error {
+	_, err := pipe.Write(p)
+	if errors.Is(err, syscall.EPIPE) || errors.Is(err, os.ErrDeadlineExceeded) {
+		return errNotTaken
+	}
+	return err
+}
+
+// awaitEmpty has to ask again and again: no event tells that a pipe is empty.
+func awaitEmpty(ctx context.Context, pipe *os.File) error {
+	conn, err := pipe.SyscallConn()
+	if err != nil {
+		return err
+	}
+	for delay := 50 * time.Microsecond; ; delay = min(2*delay, 20*time.Millisecond) {
+		var unread int
+		var askErr error
+		abandoned := ctx.Err() != nil
+		err := conn.Control(func(fd uintptr) {
+			broken, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd)}}, 0)
+			abandoned = abandoned || broken > 0
+			unread, askErr = unix.IoctlGetInt(int(fd), unix.TIOCINQ)
+		})
+		if err := errors.Join(err, askErr); err != nil || unread == 0 {
+			return err
+		} else if abandoned {
+			return errNotTaken
+		}
+		pause(ctx, delay)
+	}
+}

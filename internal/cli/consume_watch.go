@@ -1,0 +1,63 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+// arrivals tells of new records. Its stream stays open until the process ends,
+// which is how unmount knows a follower that it need not refuse for.
+type arrivals struct {
+	stream *os.File
+	some   chan struct{}
+	ended  chan error
+}
+
+func watchArrivals(partition string) (*arrivals, error) {
+	stream, err := os.Open(filepath.Join(partition, "@end.follow"))
+	if err != nil {
+		return nil, err
+	}
+	a := &arrivals{stream, make(chan struct{}, 1), make(chan error, 1)}
+	go func() { a.ended <- a.watch() }()
+	return a, nil
+}
+
+func (a *arrivals) watch() error {
+	for buffer := make([]byte, feedBuffer); ; {
+		_, err := a.stream.Read(buffer)
+		if errors.Is(err, syscall.ESTALE) || errors.Is(err, syscall.EIO) { // a run will meet it and say so
+			old := a.stream
+			a.stream, err = os.Open(old.Name())
+			_ = old.Close()
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		select {
+		case a.some <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// await reports whether to make another run. It waits for a record unless some are left.
+func (a *arrivals) await(ctx context.Context, someLeft bool) (bool, error) {
+	if someLeft && ctx.Err() == nil && len(a.ended) == 0 {
+		return true, nil
+	}
+	select {
+	case <-ctx.Done():
+		return false, nil
+	case err := <-a.ended:
+		return false, err
+	case <-a.some:
+		return ctx.Err() == nil, nil
+	}
+}

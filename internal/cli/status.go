@@ -1,0 +1,174 @@
+package cli
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/urfave/cli/v2"
+)
+
+func statusCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "status",
+		Usage:     "show the partitions, their cursors and their problems",
+		ArgsUsage: "MOUNTPOINT",
+		UsageText: "topicfs status [--json] MOUNTPOINT",
+		Description: `Prints a line for each partition: its offsets, the age of its oldest and newest
+record, its size on disk, and each cursor's lag in offsets. Problems follow, and
+give exit status 1: damage that a read has met, failing writes, a cleaner error,
+a stale copy, an overtaken cursor, or a partition that cannot be read.
+
+--json prints {"ok":true,"partitions":[...]}. A partition has topic, partition,
+the keys of its stats file, cursors (each with name, offset, lag and overtaken)
+and problems, a list of sentences.
+
+topicfs status ~/topics
+topicfs status --json ~/topics | jq '[.partitions[].cursors[].lag] | max'`,
+		Flags: []cli.Flag{
+			&cli.BoolFlag{Name: "json", Usage: "print one JSON object, for monitoring", DisableDefaultText: true},
+		},
+		Action: status,
+	}
+}
+
+// mountStatus is what status --json prints. Scripts rely on its keys.
+type mountStatus struct {
+	OK         bool               `json:"ok"`
+	Partitions []*partitionStatus `json:"partitions"`
+}
+
+type partitionStatus struct {
+	Topic          string  `json:"topic"`
+	Partition      int     `json:"partition"`
+	Start          int64   `json:"start"`
+	End            int64   `json:"end"`
+	FirstTimestamp *int64  `json:"first_timestamp"`
+	LastTimestamp  *int64  `json:"last_timestamp"`
+	Segments       int     `json:"segments"`
+	DiskBytes      int64   `json:"disk_bytes"`
+	Refusals       int64   `json:"refusals"`
+	Failure        *string `json:"failure"`
+	Damage         *string `json:"damage"`
+	Cleaner        struct {
+		Compacting  bool    `json:"compacting"`
+		CompactedTo int64   `json:"compacted_to"`
+		LastCheck   *int64  `json:"last_check"`
+		Error       *string `json:"error"`
+	} `json:"cleaner"`
+	Stale    *string        `json:"stale"`
+	Cursors  []cursorStatus `json:"cursors"`
+	Problems []string       `json:"problems"`
+
+	unreadable bool
+}
+
+type cursorStatus struct {
+	Name      string `json:"name"`
+	Offset    int64  `json:"offset"`
+	Lag       int64  `json:"lag"`
+	Overtaken bool   `json:"overtaken"`
+}
+
+func status(c *cli.Context) error {
+	mountpoint, err := pathArgument(c)
+	if err != nil {
+		return err
+	}
+	if err := checkMounted(mountpoint); err != nil {
+		return err
+	}
+	partitions, err := surveyMount(mountpoint)
+	if err != nil {
+		return err
+	}
+	ok := !slices.ContainsFunc(partitions, func(p *partitionStatus) bool { return len(p.Problems) > 0 })
+	if c.Bool("json") {
+		err = json.NewEncoder(c.App.Writer).Encode(mountStatus{ok, partitions})
+	} else {
+		err = printStatus(c.App.Writer, partitions, time.Now())
+	}
+	if err == nil && !ok {
+		return exitStatus(1)
+	}
+	return err
+}
+
+// surveyMount leaves out what is removed while it looks.
+func surveyMount(mountpoint string) ([]*partitionStatus, error) {
+	topics, err := os.ReadDir(mountpoint)
+	if err != nil {
+		return nil, err
+	}
+	partitions := []*partitionStatus{}
+	for _, topic := range slices.DeleteFunc(topics, func(e fs.DirEntry) bool { return !e.IsDir() }) {
+		entries, err := os.ReadDir(filepath.Join(mountpoint, topic.Name()))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		for _, entry := range entries {
+			number, err := strconv.Atoi(entry.Name())
+			if err != nil {
+				continue
+			}
+			p := &partitionStatus{Topic: topic.Name(), Partition: number, Cursors: []cursorStatus{}, Problems: []string{}}
+			if err := p.read(filepath.Join(mountpoint, topic.Name(), entry.Name())); errors.Is(err, fs.ErrNotExist) {
+				continue
+			} else if err != nil {
+				p.unreadable, p.Problems = true, []string{"unreadable: " + err.Error()}
+			} else {
+				p.judge()
+			}
+			partitions = append(partitions, p)
+		}
+	}
+	slices.SortFunc(partitions, func(a, b *partitionStatus) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+	})
+	return partitions, nil
+}
+
+// read takes the cursors after stats, so that one that keeps up never seems overtaken.
+func (p *partitionStatus) read(dir string) error {
+	stats, err := os.ReadFile(filepath.Join(dir, "stats"))
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(stats, p); err != nil {
+		return err
+	}
+	cursors, err := os.ReadDir(filepath.Join(dir, "cursors"))
+	for _, cursor := range cursors {
+		offset, err := readOffset(filepath.Join(dir, "cursors", cursor.Name()))
+		if err == nil {
+			p.Cursors = append(p.Cursors, cursorStatus{cursor.Name(), offset, max(p.End-offset, 0), offset < p.Start})
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return err
+}
+
+func (p *partitionStatus) judge() {
+	note := func(kind string, cause *string) {
+		if cause != nil {
+			p.Problems = append(p.Problems, kind+": "+*cause)
+		}
+	}
+	note("damage", p.Damage)
+	note("writes fail", p.Failure)
+	note("cleaner error", p.Cleaner.Error)
+	note("stale", p.Stale)
+	for _, c := range p.Cursors {
+		if c.Overtaken {
+			note("overtaken", new(fmt.Sprintf("cursor %s is at %d, before the start at %d; consume with --on-gap start, or remove it", c.Name, c.Offset, p.Start)))
+		}
+	}
+}
