@@ -3,6 +3,7 @@ module topicfs
 go 1.26.0
 
 require (
+	github.com/coreos/go-systemd/v22 v22.8.0 // indirect
 	github.com/cpuguy83/go-md2man/v2 v2.0.7 // indirect
 	github.com/dchest/siphash v1.2.3 // indirect
 	github.com/edsrzf/mmap-go v1.2.0 // indirect

@@ -45,6 +45,7 @@ topicfs mount /mnt/kafka --data /var/lib/kafka/data --read-only`,
 			&cli.BoolFlag{Name: "adopt", Usage: "take over a directory that Kafka wrote", DisableDefaultText: true},
 			readUncommittedFlag(),
 			&cli.BoolFlag{Name: "allow-other", Usage: "let other users in, under the files' modes", DisableDefaultText: true},
+			logFormatFlag(),
 		},
 		Action: func(c *cli.Context) error {
 			request, err := readMountRequest(c)
@@ -52,10 +53,7 @@ topicfs mount /mnt/kafka --data /var/lib/kafka/data --read-only`,
 			case err != nil:
 				return err
 			case c.Bool("foreground"):
-				return request.serve(c.App.ErrWriter, func() error {
-					fmt.Fprintln(c.App.Writer, request.summary())
-					return nil
-				})
+				return serveInForeground(request, c.App.Writer, c.App.ErrWriter)
 			case isBackgroundDaemon():
 				return serveInBackground(request)
 			default:
@@ -75,6 +73,7 @@ type mountRequest struct {
 	checkInterval time.Duration
 	dataDir       string
 	allowOther    bool
+	logFormat     string
 	options       engine.Options
 }
 
@@ -99,7 +98,7 @@ func readMountRequest(c *cli.Context) (*mountRequest, error) {
 		Adopt:           c.Bool("adopt"),
 		ReadUncommitted: c.Bool("read-uncommitted"),
 	}}
-	request.allowOther = c.Bool("allow-other")
+	request.allowOther, request.logFormat = c.Bool("allow-other"), c.String("log-format")
 	for _, writing := range []string{"adopt", "set"} {
 		if request.options.ReadOnly && c.IsSet(writing) {
 			return nil, usagef(c, "--%s writes to the data directory, so it cannot go with --read-only", writing)
@@ -137,7 +136,7 @@ func (r *mountRequest) summary() string {
 // when the mount is gone and the store is on disk.
 func (r *mountRequest) serve(log io.Writer, ready func() error) (err error) {
 	signal.Ignore(syscall.SIGPIPE) // losing the log's reader must not end the mount
-	logger := slog.New(slog.NewTextHandler(log, nil))
+	logger := slog.New(logHandlers[r.logFormat](log))
 	crashed, err := r.prepare(logger)
 	if err != nil {
 		return err

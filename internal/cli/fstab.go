@@ -1,0 +1,73 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+)
+
+// genericOptions are those that mount(8) and systemd act on or add themselves,
+// and those that mean nothing for files that are neither devices nor programs.
+var genericOptions = strings.Fields(`rw defaults auto noauto nofail _netdev comment
+	user users nouser owner group dev nodev suid nosuid exec noexec async
+	atime noatime diratime nodiratime relatime norelatime strictatime lazytime default_permissions`)
+
+// isMountHelper recognises mount.fuse3's call: topicfs DATA MOUNTPOINT -o OPTIONS.
+func isMountHelper(app *cli.App, args []string) bool {
+	return len(args) == 5 && args[3] == "-o" && !strings.HasPrefix(args[1], "-") && app.Command(args[1]) == nil
+}
+
+// mountHelperArgs turns that call into a mount command. Each of the command's
+// flags is an option, with _ or - between its words.
+func mountHelperArgs(args []string) ([]string, error) {
+	command := mountCommand(nil)
+	line := []string{args[0], command.Name, "--data=" + args[1]}
+	inValue := false
+	for option := range strings.SplitSeq(args[4], ",") {
+		name, value, hasValue := strings.Cut(option, "=")
+		flag := strings.ReplaceAll(name, "_", "-")
+		if name == "ro" {
+			flag = "read-only"
+		}
+		switch {
+		case name == "", slices.Contains(genericOptions, name), strings.HasPrefix(strings.ToLower(name), "x-"):
+			inValue = false
+		case slices.Contains(optionFlags(command), flag):
+			if inValue = takesValue(command, flag); inValue && !hasValue {
+				return nil, usageError{fmt.Errorf("the mount option %q needs a value, as in %s=VALUE", option, name)}
+			}
+			if hasValue {
+				flag += "=" + strings.Trim(value, `"`)
+			}
+			line = append(line, "--"+flag)
+		case inValue && !hasValue: // the rest of set=cleanup.policy=compact,delete
+			line[len(line)-1] += "," + strings.TrimSuffix(option, `"`)
+		default:
+			known := strings.ReplaceAll(strings.Join(optionFlags(command), ", "), "-", "_")
+			return nil, usageError{fmt.Errorf("%q is not a mount option (there are ro, %s); see `man topicfs`", option, known)}
+		}
+	}
+	return append(line, "--", args[2]), nil
+}
+
+// optionFlags leaves out --data, which is the source, and --foreground, under
+// which mount(8) would never return.
+func optionFlags(command *cli.Command) []string {
+	var names []string
+	for _, flag := range command.Flags {
+		if name := flag.Names()[0]; name != "data" && name != "foreground" {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// ensurePath lets the daemon find fusermount3 when it is started with no environment.
+func ensurePath() {
+	if os.Getenv("PATH") == "" {
+		_ = os.Setenv("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
+	}
+}
