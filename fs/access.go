@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"slices"
 	"strings"
 	"syscall"
 
@@ -96,6 +97,14 @@ func (s *Server) permit(caller *fuse.Caller, in *inode, want uint32) error {
 	case missing != 0:
 		return fault.New(syscall.EACCES, "its mode does not let it be read")
 	}
+	switch in.node.(type) {
+	case *cursorsDir:
+		if want&fuse.W_OK != 0 {
+			return s.permitReader(caller, in.parent)
+		}
+	case *cursorFile:
+		return s.permitReader(caller, in.parent.parent)
+	}
 	return nil
 }
 
@@ -116,12 +125,19 @@ func (s *Server) changeRights(request *fuse.SetAttrIn, in *inode) error {
 	switch caller := request.Caller; {
 	case change == engine.Access{}:
 		return nil
+	case !changeable && isListed(in):
+		return nil // it goes on following, and chown -R and chmod -R succeed
 	case !changeable:
 		return fault.New(syscall.EPERM, "only directories, log and config have owners and modes of their own; the other files follow them")
 	case caller.Uid != 0 && !s.allowOther && (caller.Uid != old.Uid || change.UID != nil):
 		return fault.New(syscall.EPERM, "only root can give a file away, or change another's")
 	}
 	return s.backend.SetAccess(path, change)
+}
+
+func isListed(in *inode) bool {
+	_, isCursor := in.node.(*cursorFile)
+	return isCursor || slices.Contains([]string{"start", "end", "stats", ".errors"}, in.name)
 }
 
 // narrow stores the mode of mkdir -m, if it is stricter than the caller's umask.

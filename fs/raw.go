@@ -41,7 +41,11 @@ func (s *Server) status(pid uint32, path string, err error) fuse.Status {
 
 func (r *raw) Lookup(cancel <-chan struct{}, h *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
 	dir := r.inodes.get(h.NodeId)
-	if _, err := r.lookup(cancel, h.Pid, dir, name, out); err != nil {
+	err := r.permitLookup(&h.Caller, dir, name)
+	if err == nil {
+		_, err = r.lookup(cancel, h.Pid, dir, name, out)
+	}
+	if err != nil {
 		return r.status(h.Pid, dir.childPath(name), err)
 	}
 	return fuse.OK

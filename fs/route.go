@@ -84,14 +84,17 @@ func (f *routeFile) open(flags openFlags) (handle, error) {
 	granted := f.rights(f.s, nil)
 	routes := ingest.Routes{Keyless: keyless.(*atomic.Uint32), Partitions: func() ([]ingest.Sink, error) {
 		partitions, err := f.partitions()
-		if err == nil && len(partitions) != len(sinks) && f.rights(f.s, nil) != granted {
-			err = fault.New(syscall.EACCES, "the topic has a new partition with another owner or mode; open the file again")
+		if err != nil {
+			return nil, err
+		}
+		if len(partitions) != len(sinks) && f.rights(f.s, nil) != granted {
+			return nil, fault.New(syscall.EACCES, "the topic has a new partition with another owner or mode; open the file again")
 		}
 		sinks = sinks[:0]
 		for _, p := range partitions {
 			sinks = append(sinks, p)
 		}
-		return sinks, err
+		return sinks, nil
 	}}
 	if _, err := routes.Partitions(); err != nil {
 		return nil, err

@@ -73,3 +73,12 @@ func TestFullDiskCanBeEmptiedThroughTheMount(t *testing.T) {
 		})
 	}
 }
+
+func TestFullDiskStillTakesCursors(t *testing.T) {
+	s := onSmallDisk(t)
+	s.sh(`seq 9 >> "$P/log"; ` + fillDisk + `; touch "$P/cursors/gone"; echo 3 > "$P/cursors/c"`)
+	s.sh(fillDisk + `; topicfs consume --cursor c --max 2 "$P"; ` + fillDisk + `; rm "$P/cursors/gone"`)
+	s.endDaemon(unix.SIGKILL)
+	s.mount()
+	wantText(t, "the cursors", s.sh(`ls "$P/cursors"; cat "$P/cursors/c"`), "c\n5\n")
+}
