@@ -177,10 +177,10 @@ func (r *mountRequest) serve(log io.Writer, ready func() error) (err error) {
 }
 
 // openStore is patient after a crash, since a killed daemon can lose its mount
-// a moment before it loses its lock.
+// a moment before it loses its lock. So does one that umount has stopped.
 func (r *mountRequest) openStore(options engine.Options, crashed bool) (store *engine.Store, err error) {
 	var patience time.Duration
-	if crashed {
+	if crashed || !isSourceOfMount(r.dataDir) {
 		patience = 2 * time.Second
 	}
 	err = retryWhileBusy(patience, func() (err error) {

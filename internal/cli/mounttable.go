@@ -20,6 +20,11 @@ func mountAt(path string) (*mountinfo.Info, error) {
 	return lastMount(func(m *mountinfo.Info) bool { return m.Mountpoint == path })
 }
 
+func isSourceOfMount(dataDir string) bool {
+	mounted, _ := lastMount(func(m *mountinfo.Info) bool { return m.FSType == filesystemType && m.Source == dataDir })
+	return mounted != nil
+}
+
 func lastMount(matches func(*mountinfo.Info) bool) (*mountinfo.Info, error) {
 	mounts, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return !matches(m), false })
 	if err != nil {
