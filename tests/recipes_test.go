@@ -1,0 +1,157 @@
+package tests
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"topicfs/internal/testenv"
+)
+
+// These tests are the recipes in docs/recipes.md.
+
+// sharedSite is a mount that other users can reach.
+func sharedSite(t *testing.T, tool string) *site {
+	t.Helper()
+	needRoot(t)
+	testenv.Tool(t, tool)
+	s := mounted(t, "--allow-other")
+	s.sh(`chmod 755 "$WORK" "$WORK/.."`)
+	return s
+}
+
+// startService runs a script that execs a server, until the test ends.
+func (s *site) startService(script string) *os.Process {
+	s.t.Helper()
+	var output strings.Builder
+	server := s.command(script)
+	server.Stdout, server.Stderr = &output, &output
+	check(s.t, server.Start())
+	s.t.Cleanup(func() {
+		_ = server.Process.Signal(syscall.SIGTERM) // Wait says if it had ended
+		if err := server.Wait(); err != nil || s.t.Failed() {
+			s.t.Errorf("the server ended with %v:\n%s", err, &output)
+		}
+	})
+	return server.Process
+}
+
+func (s *site) awaitLog(want string) {
+	s.t.Helper()
+	await(s.t, fmt.Sprintf("%q in the log", want), func() bool { return readFile(s.t, s.path("log")) == want })
+}
+
+const nginxConfig = `
+user www-data;
+daemon off;
+pid nginx.pid;
+error_log error.log notice;
+events {}
+http {
+	client_body_temp_path temp; proxy_temp_path temp; fastcgi_temp_path temp; uwsgi_temp_path temp; scgi_temp_path temp;
+	log_format short $uri;
+	access_log %s short;
+	server { listen %s; return 204; }
+}`
+
+func TestNginxLogsAcrossAReopen(t *testing.T) {
+	s := sharedSite(t, "nginx")
+	free, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	check(t, free.Close())
+	check(t, os.WriteFile(s.dir+"/nginx.conf", fmt.Appendf(nil, nginxConfig, s.path("log"), free.Addr()), 0o644))
+	nginx := s.startService(`exec nginx -p "$WORK" -c nginx.conf -e error.log`)
+
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: patience}
+	get := func(path string) bool {
+		response, err := client.Get("http://" + free.Addr().String() + path)
+		if err != nil {
+			return false
+		}
+		defer response.Body.Close()
+		_, err = io.Copy(io.Discard, response.Body)
+		return err == nil
+	}
+	await(t, "nginx", func() bool { return get("/before") })
+	s.awaitLog("/before\n")
+
+	check(t, nginx.Signal(syscall.SIGUSR1))
+	await(t, "the master's and the worker's reopen", func() bool {
+		return strings.Count(readFile(t, s.dir+"/error.log"), ": reopening logs") == 2
+	})
+	await(t, "nginx", func() bool { return get("/after") })
+	s.awaitLog("/before\n/after\n")
+	if got := s.sh(`stat -c %U "$P/log"; grep -E '\[(error|crit|alert|emerg)\]' error.log || true`); got != "www-data\n" {
+		t.Errorf("the log's owner, and nginx's complaints: %q", got)
+	}
+}
+
+const rsyslogConfig = `
+global(processInternalMessages="on")
+module(load="imuxsock" SysSock.Use="off")
+input(type="imuxsock" Socket="%s/run/socket")
+template(name="short" type="string" string="%%syslogtag%%%%msg%%\n")
+if $programname == "shop" then action(type="omfile" file="%s" template="short")
+`
+
+func TestRsyslogLogsAsItsOwnUser(t *testing.T) {
+	s := sharedSite(t, "rsyslogd")
+	check(t, os.WriteFile(s.dir+"/rsyslog.conf", fmt.Appendf(nil, rsyslogConfig, s.dir, s.path("log")), 0o644))
+	s.sh(`mkdir run; chown 65534 run "$P/log"; chmod 640 "$P/log"`)
+	rsyslog := s.startService(`exec setpriv --reuid 65534 --regid 65534 --clear-groups rsyslogd -n -f "$WORK/rsyslog.conf" -i "$WORK/run/pid"`)
+	await(t, "rsyslog", func() bool { _, err := os.Stat(s.dir + "/run/pid"); return err == nil })
+	await(t, "its socket", func() bool { _, err := os.Stat(s.dir + "/run/socket"); return err == nil })
+
+	s.sh(`logger --socket run/socket --tag shop before`)
+	s.awaitLog("shop: before\n")
+	check(t, rsyslog.Signal(syscall.SIGHUP))
+	s.sh(`logger --socket run/socket --tag shop after`)
+	s.awaitLog("shop: before\nshop: after\n")
+}
+
+func TestPythonLogsButCannotRotate(t *testing.T) {
+	testenv.Tool(t, "python3")
+	s := mounted(t)
+	got := s.sh(`python3 -c "$1" "$P/log" 2> errors; cat "$P/log"; grep -o -m1 PermissionError errors`, `
+import logging, logging.handlers, sys
+logging.basicConfig(handlers=[logging.FileHandler(sys.argv[1])], level=logging.INFO)
+logging.info("paid %d", 42)
+rotating = logging.handlers.RotatingFileHandler(sys.argv[1], maxBytes=1, backupCount=1)
+logging.basicConfig(handlers=[rotating], force=True)
+logging.warning("lost")`)
+	if want := "INFO:root:paid 42\nPermissionError\n"; got != want {
+		t.Errorf("printed %q, want %q", got, want)
+	}
+}
+
+// The inner namespace is the container, and the outer one its host.
+func TestContainerSeesARemount(t *testing.T) {
+	needRoot(t)
+	got := newSite(t).sh(`unshare -m bash -euc "$1" bash "$2"`, `
+mkdir srv parent direct; mkfifo turn done
+mount --bind srv srv; mount --make-shared srv
+trap 'topicfs unmount --force srv/topics' EXIT
+topicfs mount srv/topics --data data > /dev/null
+mkdir -p srv/topics/t/0
+unshare -m --propagation slave bash -euc "$1" &
+read < done
+topicfs unmount srv/topics
+topicfs mount srv/topics --data data > /dev/null
+echo > turn
+wait $!
+cat srv/topics/t/0/log`, `
+mount --rbind srv parent; mount --make-rslave parent
+mount --bind srv/topics direct
+echo before >> parent/topics/t/0/log
+echo > done; read < turn
+echo after >> parent/topics/t/0/log
+cat direct/t/0/log 2>&1 | grep -o 'not connected'`)
+	if want := "not connected\nbefore\nafter\n"; got != want {
+		t.Errorf("printed %q, want %q", got, want)
+	}
+}
