@@ -17,15 +17,29 @@ import (
 
 // cursorsDir lists a partition's cursors, the only files that can be made and removed.
 type cursorsDir struct {
-	s *Server
-	p backend.Partition
+	s         *Server
+	p         backend.Partition
+	partition string // as TOPIC/N
 }
 
 var _ directory = (*cursorsDir)(nil)
 
 func (*cursorsDir) mode() uint32 { return modeDir }
 
-func (d *cursorsDir) stat(context.Context) (int64, time.Time, error) { return 0, d.s.started, nil }
+func (d *cursorsDir) stat(context.Context) (int64, time.Time, error) {
+	if changed, ok := d.s.cursorsChanged.Load(d.partition); ok {
+		return 0, changed.(time.Time), nil
+	}
+	return 0, d.s.started, nil
+}
+
+// changed moves the directory's mtime, unless the change failed.
+func (d *cursorsDir) changed(err error) error {
+	if err == nil {
+		d.s.cursorsChanged.Store(d.partition, time.Now())
+	}
+	return err
+}
 
 func (d *cursorsDir) list(context.Context) ([]fuse.DirEntry, error) {
 	var entries []fuse.DirEntry
@@ -53,10 +67,19 @@ func (d *cursorsDir) create(name string) error {
 	if err != nil {
 		return err
 	}
-	return d.p.SetCursor(name, log.Start())
+	return d.changed(d.p.SetCursor(name, log.Start()))
 }
 
-func (d *cursorsDir) remove(name string) error { return d.p.RemoveCursor(name) }
+// remove cuts off the files open on old, whose locks do not cover a new cursor of that name.
+func (d *cursorsDir) remove(name string, old node) error {
+	err := d.p.RemoveCursor(name)
+	if f, ok := old.(*cursorFile); ok && err == nil {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.removed = true
+	}
+	return d.changed(err)
+}
 
 // cursorFile keeps its node when its offset changes, since flock belongs to the node.
 type cursorFile struct {

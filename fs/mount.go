@@ -50,6 +50,8 @@ type Server struct {
 	allowOther bool
 	keyless    sync.Map // by topic, the count of routed records with no key
 
+	cursorsChanged sync.Map // by partition, when a cursor was last made or removed
+
 	inodes   *inodeTable
 	files    fileTable
 	closings closings

@@ -32,6 +32,8 @@ var (
 
 func (*partitionDir) mode() uint32 { return modeDir }
 
+func (d *partitionDir) path() string { return d.topic.Name() + "/" + strconv.Itoa(d.number) }
+
 func (d *partitionDir) stat(context.Context) (int64, time.Time, error) {
 	return 0, d.topic.PartitionModified(d.number), nil
 }
@@ -50,7 +52,7 @@ func (d *partitionDir) lookup(ctx context.Context, entry string, old node) (node
 		stats, err := d.stats(ctx, owner)
 		return reuse(old, stats), err
 	case "cursors":
-		return reuse(old, cursorsDir{d.s, owner}), nil
+		return reuse(old, cursorsDir{d.s, owner, d.path()}), nil
 	case "log.replica":
 		return reuse(old, replicaFile{d.s, owner}), nil
 	case "ctl":

@@ -210,8 +210,9 @@ func (r *raw) Symlink(_ <-chan struct{}, h *fuse.InHeader, _, name string, _ *fu
 }
 
 func (r *raw) Unlink(_ <-chan struct{}, h *fuse.InHeader, name string) fuse.Status {
-	if cursors, ok := r.inodes.get(h.NodeId).node.(*cursorsDir); ok {
-		return r.remove(h, name, cursors.remove)
+	dir := r.inodes.get(h.NodeId)
+	if cursors, ok := dir.node.(*cursorsDir); ok {
+		return r.remove(h, name, func(name string) error { return cursors.remove(name, r.inodes.childNode(dir, name)) })
 	}
 	return r.refuse(h, name, "the file cannot be removed; `echo delete-before end > ctl` deletes a partition's records")
 }

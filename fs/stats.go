@@ -3,7 +3,6 @@ package fs
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 
 	"topicfs/internal/backend"
 )
@@ -40,7 +39,7 @@ func (d *partitionDir) stats(ctx context.Context, p backend.Partition) (snapshot
 		Start: st.Start, End: st.End,
 		FirstTimestamp: timestampOrNull(st.FirstTimestamp), LastTimestamp: timestampOrNull(st.LastTimestamp),
 		Segments: st.Segments, DiskBytes: st.DiskBytes,
-		Refusals: d.s.journal.refusalsOf(fmt.Sprintf("%s/%d", d.topic.Name(), d.number)),
+		Refusals: d.s.journal.refusalsOf(d.path()),
 		Failure:  errorOrNull(st.Failure), Damage: errorOrNull(st.Damage),
 		Stale:   errorOrNull(st.Stale),
 		Cleaner: cleanerJSON{cleaning.Compacting, st.CompactedTo, timestampOrNull(cleaning.Checked.UnixMilli()), errorOrNull(cleaning.Err)},
