@@ -186,6 +186,8 @@ func (c *Cleaner) retain(p *engine.Partition, set settings.Settings) error {
 }
 
 // Retain runs retention on p now.
+//
+// It is not for use outside this module.
 func (c *Cleaner) Retain(p *engine.Partition) error { return c.run(retention, p, true) }
 
 // Clean runs retention and compaction on p now, whatever its dirty ratio. If ctx

@@ -7,6 +7,8 @@ import (
 
 // Access is the owner, group and mode that a user has given to a name in the
 // mount. The store only keeps it. A nil field was never set.
+//
+// It is not for use outside this module.
 type Access struct {
 	UID  *uint32 `json:"uid,omitempty"`
 	GID  *uint32 `json:"gid,omitempty"`
@@ -27,6 +29,8 @@ func withAccess(all map[string]Access, path string, change Access) map[string]Ac
 }
 
 // Access returns what is kept for a path such as "", "topic" or "topic/0/log".
+//
+// It is not for use outside this module.
 func (s *Store) Access(path string) Access {
 	topic, rest, _ := strings.Cut(path, "/")
 	s.mu.RLock()
@@ -38,6 +42,8 @@ func (s *Store) Access(path string) Access {
 }
 
 // SetAccess durably changes the fields of a path's Access that are set in change.
+//
+// It is not for use outside this module.
 func (s *Store) SetAccess(path string, change Access) error {
 	if path == "" {
 		return s.change(func() error {

@@ -13,6 +13,8 @@ import (
 )
 
 // Segment is what a cleaning policy needs to know of a segment.
+//
+// It is not for use outside this module.
 type Segment struct {
 	// Base and End bound its offsets.
 	Base, End int64
@@ -27,6 +29,8 @@ type Segment struct {
 }
 
 // Segments describes the segments, oldest first. The last is the active one.
+//
+// It is not for use outside this module.
 func (p *Partition) Segments(ctx context.Context) ([]Segment, error) {
 	var all []Segment
 	for _, seg := range p.segments() {
@@ -52,11 +56,15 @@ func (p *Partition) Segments(ctx context.Context) ([]Segment, error) {
 }
 
 // Compacted returns the offset below which no key occurs twice.
+//
+// It is not for use outside this module.
 func (p *Partition) Compacted() int64 { return p.compacted.Load() }
 
 // Compaction is one pass over a partition's sealed segments. First Scan the
 // records that are new to compaction, then Rewrite the segments in order from
 // the oldest, then Finish.
+//
+// It is not for use outside this module.
 type Compaction struct {
 	p *Partition
 	// Until is the offset up to which Keep knows every key. Later records stay.
@@ -72,6 +80,8 @@ type Compaction struct {
 }
 
 // NewCompaction starts a pass at the given time. A partition takes one at a time.
+//
+// It is not for use outside this module.
 func (p *Partition) NewCompaction(now time.Time) *Compaction {
 	ms := now.UnixMilli()
 	return &Compaction{p: p, now: ms, horizon: ms + min(p.settings().DeleteRetentionMs, NoEnd-ms), hasData: map[int64]bool{}}

@@ -108,7 +108,13 @@ func (p *Partition) loadCursors() error {
 			cursors[cursor], changed = Cursor{Offset: end, Saved: c.Saved}, true
 		}
 	}
-	if !changed || p.store.readOnly {
+	if p.store.readOnly {
+		return nil
+	}
+	if !changed { // their writer may have died before the sync
+		if err := p.store.fs.SyncDir(p.dir); err != nil { // which must not stop reads
+			p.report(fmt.Errorf("a power cut may undo the last change to a cursor; check the disk: %w", err))
+		}
 		return nil
 	}
 	if err != nil {

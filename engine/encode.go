@@ -61,6 +61,8 @@ func (p *Partition) AppendLines(lines []byte) (size, records int, err error) {
 }
 
 // MaxRecordBytes returns max.message.bytes, which no record's size reaches.
+//
+// It is not for use outside this module.
 func (p *Partition) MaxRecordBytes() int { return int(p.settings().MaxMessageBytes) }
 
 // part is one of some equal shares of an append.

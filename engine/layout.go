@@ -38,6 +38,8 @@ const (
 var topicName = regexp.MustCompile(`^[a-zA-Z0-9_-][a-zA-Z0-9._-]{0,248}$`)
 
 // CheckTopicName refuses what is no topic's name.
+//
+// It is not for use outside this module.
 func CheckTopicName(name string) error {
 	if !topicName.MatchString(name) {
 		return fault.New(syscall.EINVAL, "%q is no topic name; use 1 to 249 of a-z A-Z 0-9 . _ - and do not start with a dot", name)

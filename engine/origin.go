@@ -20,7 +20,7 @@ func (s *Store) checkOrigin(wantReplica, used bool) error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	s.origin = strings.TrimSpace(string(data))
+	s.origin, s.replica = strings.TrimSpace(string(data)), wantReplica
 	switch isReplica := err == nil; {
 	case isReplica == wantReplica || isReplica && s.readOnly:
 		return nil
@@ -33,6 +33,8 @@ func (s *Store) checkOrigin(wantReplica, used bool) error {
 }
 
 // Origin returns what SetOrigin last named, or "".
+//
+// It is not for use outside this module.
 func (s *Store) Origin() string {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -40,8 +42,13 @@ func (s *Store) Origin() string {
 }
 
 // SetOrigin durably names what a store opened with Options.Replica is a copy of.
+//
+// It is not for use outside this module.
 func (s *Store) SetOrigin(origin string) error {
 	return s.change(func() error {
+		if !s.replica { // the file would make it one
+			return fault.New(syscall.EINVAL, "%s is no replica, so it has no origin", s.dir)
+		}
 		if err := s.replace(s.dir, originFile, []byte(origin+"\n")); err != nil {
 			return err
 		}
@@ -53,6 +60,8 @@ func (s *Store) SetOrigin(origin string) error {
 }
 
 // Origin returns what SetOrigin last named, or "".
+//
+// It is not for use outside this module.
 func (t *Topic) Origin() string {
 	t.store.mu.RLock()
 	defer t.store.mu.RUnlock()
@@ -60,6 +69,8 @@ func (t *Topic) Origin() string {
 }
 
 // SetOrigin durably names what a topic of a replica is a copy of.
+//
+// It is not for use outside this module.
 func (t *Topic) SetOrigin(origin string) error {
 	return t.change(func() error {
 		file := t.file

@@ -16,10 +16,10 @@ import (
 )
 
 // Partition is a sequence of records with rising offsets.
-//
-// Its locks, outermost first: checkpointing, saving, appending, syncing, reaping,
-// a segment's busy, listing, a segment's mu. Readers hold the last two only briefly.
 type Partition struct {
+	// The locks, outermost first: checkpointing, saving, appending, syncing, reaping,
+	// a segment's busy, listing, a segment's mu. Readers hold the last two only briefly.
+
 	store *Store
 	topic *Topic
 	name  string // topic/number
@@ -126,7 +126,9 @@ func (p *Partition) settings() *settings.Settings { return p.topic.settings.Load
 func (p *Partition) path(name string) string      { return filepath.Join(p.dir, name) }
 func (p *Partition) report(err error)             { p.store.report(p.name, err) }
 
-// Settings returns the settings in force, for this module's cleaner.
+// Settings returns the settings in force.
+//
+// It is not for use outside this module.
 func (p *Partition) Settings() settings.Settings { return *p.settings() }
 
 // Start returns the first retained offset.

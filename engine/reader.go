@@ -46,6 +46,9 @@ func (r *Reader) Next(ctx context.Context) (*Record, error) {
 				return nil, io.EOF
 			}
 			if w.record.Offset >= r.next {
+				if r.next < r.p.expiredBefore.Load() {
+					return nil, r.stumble(errRemoved)
+				}
 				r.next = w.record.Offset + 1
 				return &w.record, nil
 			}
@@ -123,70 +126,4 @@ func (r *Reader) stumble(err error) error {
 		return r.p.overtaken(r.next)
 	}
 	return err
-}
-
-// Stream is a range of records in a format, read once from start to end. It
-// needs no sizes, so it never waits for measuring.
-type Stream struct {
-	reader *Reader
-	renderer
-}
-
-// NewStream starts streaming the records with offsets in [from, to).
-func (p *Partition) NewStream(formatName string, from, to int64) (*Stream, error) {
-	f, err := findFormat(formatName)
-	if err != nil {
-		return nil, err
-	}
-	r, err := p.NewReader(from, to)
-	if err != nil {
-		return nil, err
-	}
-	return &Stream{r, renderer{format: f}}, nil
-}
-
-// Close ends the stream.
-func (s *Stream) Close() { s.reader.Close() }
-
-// EndAt ends the range at offset, unless it ends sooner.
-func (s *Stream) EndAt(offset int64) {
-	r := s.reader
-	r.p.listing.Lock()
-	defer r.p.listing.Unlock()
-	r.to = min(r.to, max(offset, r.next))
-}
-
-// Read fills dst with what there is, which may be nothing for now. It returns
-// io.EOF once the range is complete.
-func (s *Stream) Read(ctx context.Context, dst []byte) (int, error) {
-	r := s.reader
-	n := s.drain(dst)
-	for n < len(dst) {
-		added, err := s.putNext(ctx, dst[n:])
-		switch {
-		case err == nil:
-			n += added
-		case n > 0:
-			return n, nil // the next call meets any error again
-		case !isEnd(err) || r.next >= r.to:
-			return 0, err
-		default:
-			s.spill = nil
-			return 0, r.p.readable()
-		}
-	}
-	return n, nil
-}
-
-func (s *Stream) putNext(ctx context.Context, dst []byte) (int, error) {
-	if s.format.Render == nil {
-		b, err := s.reader.nextBatch(ctx)
-		s.pending = b
-		return s.drain(dst), err
-	}
-	rec, err := s.reader.Next(ctx)
-	if err != nil {
-		return 0, err
-	}
-	return s.put(dst, rec), nil
 }

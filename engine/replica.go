@@ -10,12 +10,15 @@ import (
 	"topicfs/internal/settings"
 )
 
+// offsetLimit keeps sums of offsets from overflowing.
+const offsetLimit = NoEnd / 2
+
 // AppendReplica stores another partition's batches, of any kind, with their
 // offsets. It skips those that it has already and allows gaps, so a copy can be
 // resumed and repeated. It returns the size and the count of those it has dealt with.
 func (p *Partition) AppendReplica(raw []byte) (size, batches int, err error) {
 	return appendChecked(raw, func(_ *record.Decoder, b record.Batch, c record.Contents) (bool, error) {
-		if first := b.LastOffset() - c.Span + 1; first < 0 || b.LastOffset() < first || b.LastOffset() >= NoEnd/2 {
+		if first := b.LastOffset() - c.Span + 1; first < 0 || b.LastOffset() < first || b.LastOffset() >= offsetLimit || c.Span-1 > math.MaxInt32 {
 			return false, fault.New(syscall.EINVAL, "its offset, %d, is out of range", record.StoredOffset(b))
 		}
 		return true, nil
@@ -47,7 +50,7 @@ func (p *Partition) replicate(buf []byte, batches []record.Built, set *settings.
 	case first < end:
 		return 0, fault.New(syscall.EINVAL, "it has offsets %d to %d, but this partition ends at %d, inside it; the two have different records", first, last, end)
 	case last-end > math.MaxInt32: // no segment that starts at the end could hold it
-		if err := p.jump(first); err != nil {
+		if err := p.jump(first, false); err != nil {
 			return 0, err
 		}
 	}
@@ -70,8 +73,9 @@ func (p *Partition) replicate(buf []byte, batches []record.Built, set *settings.
 }
 
 // jump starts a segment past the end. Recovery would take that for a sign of lost
-// segments, so unlike a roll it waits for the disk. The caller holds appending.
-func (p *Partition) jump(offset int64) error {
+// segments, so unlike a roll it waits for the disk. With restart, the start moves
+// there in the same step. The caller holds appending.
+func (p *Partition) jump(offset int64, restart bool) error {
 	p.abutting.Store(false)
 	p.sparseIsSaved.Store(false)
 	if err := p.makeSparse(); err != nil {
@@ -81,30 +85,56 @@ func (p *Partition) jump(offset int64) error {
 	if err := p.roll(offset); err != nil {
 		return err
 	}
+	// The lock stays until the end has moved, or a sync would save the old one again.
+	p.syncing.Lock()
+	defer p.syncing.Unlock()
+	err := p.changeStateLocked(func(s *state) {
+		if s.Synced = offset; restart {
+			s.Start = offset
+		}
+	})
+	if err != nil {
+		return p.fail(err)
+	}
+	p.listing.Lock()
+	defer p.listing.Unlock()
 	sealed.mu.Lock()
 	sealed.end.Offset = offset
 	sealed.mu.Unlock()
-	p.logEnd.Store(offset)
-	if err := p.changeState(func(*state) {}); err != nil {
-		return p.fail(err)
+	if restart {
+		p.abandonBefore(offset)
 	}
+	p.logEnd.Store(offset)
+	p.syncedEnd.Store(offset)
 	return nil
 }
 
-// StartAt deletes every record below offset, as DeleteBefore does, and moves the
-// end up to offset if it is lower. A copy of part of a partition begins so.
+// abandonBefore overtakes every reader with no delay. One that went on would miss
+// the skipped records unawares, and see transactions that never ended.
+func (p *Partition) abandonBefore(offset int64) {
+	p.start.Store(offset)
+	p.expiredBefore.Store(offset)
+	p.expiries.Add(1)
+	clear(p.open)
+	p.publishFirstOpen()
+}
+
+// StartAt deletes every record below offset, as DeleteBefore does. A copy of part
+// of a partition begins so. If the end is lower it moves up too, and open readers
+// fail with ESTALE at once.
 func (p *Partition) StartAt(offset int64) error {
+	if offset >= offsetLimit {
+		return fault.New(syscall.EINVAL, "offset %d is out of range; use one below %d", offset, int64(offsetLimit))
+	}
+	defer p.wake()
 	err := p.appendWith(func(*settings.Settings, time.Time) error {
 		if offset <= p.logEnd.Load() {
 			return nil
 		}
-		clear(p.open) // their markers may lie in what is skipped
-		p.publishFirstOpen()
-		return p.jump(offset)
+		return p.jump(offset, true)
 	})
 	if err != nil {
 		return err
 	}
-	defer p.wake()
 	return p.deleteBefore(offset)
 }

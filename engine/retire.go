@@ -56,7 +56,7 @@ func (p *Partition) moveStart(offset int64) error {
 	defer p.saving.Unlock()
 	// Even a start that stays is saved: its writer may have died before the sync.
 	offset = max(offset, p.Start())
-	if err := p.changeState(func(s *state) { s.Start = offset }); err != nil {
+	if err := p.changeState(func(s *state) { s.Start = max(s.Start, offset) }); err != nil {
 		return err
 	}
 	old := p.segments()[:holding(p.segments(), offset)]
@@ -179,16 +179,16 @@ func (p *Partition) takeExpired() (expired []*segment) {
 	p.listing.Lock()
 	defer p.listing.Unlock()
 	now, delay := p.store.clock.Now(), clock.Millis(p.settings().FileDeleteDelayMs)
-	soonest := delay
+	soonest, waiting := delay, false
 	over := func(since time.Time) bool {
 		left := delay - max(0, now.Sub(since))
 		if left > 0 {
-			soonest = min(soonest, left)
+			soonest, waiting = min(soonest, left), true
 		}
 		return left <= 0
 	}
 	for len(p.startMoves) > 0 && (len(p.holds) == 0 || over(p.startMoves[0].at)) {
-		p.expiredBefore.Store(p.startMoves[0].offset)
+		p.expiredBefore.Store(max(p.expiredBefore.Load(), p.startMoves[0].offset))
 		p.startMoves = p.startMoves[1:]
 		p.expiries.Add(1)
 	}
@@ -204,7 +204,7 @@ func (p *Partition) takeExpired() (expired []*segment) {
 	if p.reaper != nil {
 		p.reaper.Stop()
 	}
-	if p.anyRetired.Store(len(p.retired) > 0); len(p.retired) > 0 || len(p.startMoves) > 0 {
+	if p.anyRetired.Store(len(p.retired) > 0); waiting { // what is pinned waits for no timer
 		p.reaper = p.store.clock.AfterFunc(soonest, p.reap)
 	}
 	return expired

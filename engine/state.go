@@ -55,6 +55,10 @@ func (p *Partition) settleState() error {
 func (p *Partition) changeState(change func(*state)) error {
 	p.syncing.Lock()
 	defer p.syncing.Unlock()
+	return p.changeStateLocked(change)
+}
+
+func (p *Partition) changeStateLocked(change func(*state)) error {
 	if err := p.writable(); err != nil {
 		return err
 	}

@@ -42,9 +42,10 @@ type Options struct {
 	// ReadUncommitted shows the records of aborted and open transactions.
 	ReadUncommitted bool
 	// Replica says that the store is a copy of a cluster. It must be so for all
-	// of the store's life, or for none of it.
+	// of the store's life, or for none of it. It is not for use outside this module.
 	Replica bool
 	// StartHint is added to the error for an offset before a partition's start.
+	// It is not for use outside this module.
 	StartHint string
 	// Report is told of faults and warnings that no call returns, such as a
 	// failed background flush. path is a topic, or "topic/partition".
@@ -68,8 +69,8 @@ type Store struct {
 	reserve  reserve
 	defaults map[string]string
 
-	readOnly, readUncommitted bool
-	startHint                 string
+	readOnly, readUncommitted, replica bool
+	startHint                          string
 	// foreign means that the directory is Kafka's, and has none of our files.
 	foreign bool
 	// starts and recoveryPoints are Kafka's checkpoints, for a partition with no state.
@@ -143,6 +144,8 @@ func (s *Store) ReadOnly() bool { return s.readOnly }
 func (s *Store) path(name string) string { return filepath.Join(s.dir, name) }
 
 // Modified returns when the data directory last changed.
+//
+// It is not for use outside this module.
 func (s *Store) Modified() time.Time { return s.modTime("") }
 
 func (s *Store) modTime(name string) time.Time {

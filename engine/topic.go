@@ -34,6 +34,8 @@ type Topic struct {
 	// Guarded by store.mu, and changed only under store.changing.
 	file       topicFile
 	partitions map[int]*Partition
+	// staged, guarded by store.changing, has the saved settings if they are not those in force.
+	staged map[string]string
 }
 
 func newTopic(s *Store, name string, file topicFile) *Topic {
@@ -51,7 +53,11 @@ func (t *Topic) apply(file topicFile) {
 
 // save is called under store.changing.
 func (t *Topic) save(file topicFile) error {
-	err := t.store.save(t.name+topicSuffix, file)
+	saved := file
+	if t.staged != nil {
+		saved.Settings = t.staged
+	}
+	err := t.store.save(t.name+topicSuffix, saved)
 	if err == nil {
 		t.apply(file)
 	}
@@ -65,10 +71,14 @@ func (t *Topic) Name() string { return t.name }
 func (t *Topic) Config() map[string]string { return t.settings.Load().Map() }
 
 // Modified returns when the topic's settings or its set of partitions last changed.
+//
+// It is not for use outside this module.
 func (t *Topic) Modified() time.Time { return t.store.modTime(t.name + topicSuffix) }
 
 // PartitionModified returns when a partition's directory last changed. It does
 // not load the partition.
+//
+// It is not for use outside this module.
 func (t *Topic) PartitionModified(number int) time.Time {
 	return t.store.modTime(partitionDirName(t.name, number))
 }
@@ -95,6 +105,7 @@ func (t *Topic) Configure(changes map[string]string) error {
 		if err != nil {
 			return err
 		}
+		t.staged = nil
 		t.apply(file)
 		for _, p := range t.loadedPartitions() {
 			p.settingsChanged()
@@ -105,9 +116,14 @@ func (t *Topic) Configure(changes map[string]string) error {
 
 // Stage saves changes that take effect only when the store is next opened. The
 // next Configure or Stage replaces them.
+//
+// It is not for use outside this module.
 func (t *Topic) Stage(changes map[string]string) error {
 	return t.change(func() error {
-		_, err := t.saveWith(changes)
+		file, err := t.saveWith(changes)
+		if err == nil {
+			t.staged = file.Settings
+		}
 		return err
 	})
 }

@@ -110,14 +110,20 @@ func (v *View) chooseMeasure(ctx context.Context, shared *measure, measured int6
 }
 
 // Shows reports whether a new view of [from, to) would be the same as this one.
+//
+// It is not for use outside this module.
 func (v *View) Shows(from, to int64) bool {
 	return v.from == from && v.to == to && v.revision == v.p.revision.Load() && v.p.readable() == nil
 }
 
 // Revision changes whenever bytes that were read from the view may have become stale.
+//
+// It is not for use outside this module.
 func (v *View) Revision() int64 { return v.p.revision.Load() + v.p.expiries.Load() }
 
 // Modified returns when the last record that Size has counted was written, or later.
+//
+// It is not for use outside this module.
 func (v *View) Modified() time.Time {
 	v.mu.Lock()
 	defer v.mu.Unlock()

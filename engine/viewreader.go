@@ -70,6 +70,8 @@ func (v *View) Open() (*ViewReader, error) {
 }
 
 // View returns the view being read.
+//
+// It is not for use outside this module.
 func (r *ViewReader) View() *View { return r.view }
 
 // Close ends the reading.

@@ -1,6 +1,6 @@
 // Package index keeps the sparse indexes of a segment: files of fixed-width
 // entries, sorted in every column, that are mapped and binary-searched. It
-// serves the engine, and cannot be used outside this module.
+// serves the engine, and is not for use outside this module.
 //
 // New entries wait in memory and are written with pwrite, because a store into
 // a mapping on a full disk is a SIGBUS. An index that is never flushed, or
@@ -118,9 +118,9 @@ func (x *Index) Search(column int, value int64) (Split, error) {
 	err := x.withWritten(func(written []byte) {
 		at := func(i int) Entry {
 			if i < x.written {
-				return x.layout.Decode(written[i*x.width:])
+				return x.layout.decode(written[i*x.width:])
 			}
-			return x.layout.Decode(x.tail[(i-x.written)*x.width:])
+			return x.layout.decode(x.tail[(i-x.written)*x.width:])
 		}
 		i := sort.Search(x.extent.Entries, func(i int) bool { return at(i)[column] >= value })
 		if s.HasBelow = i > 0; s.HasBelow {

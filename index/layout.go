@@ -21,8 +21,8 @@ func (l Layout) Width() int {
 	return width
 }
 
-// Decode reads the entry at the start of b.
-func (l Layout) Decode(b []byte) Entry {
+// decode reads the entry at the start of b.
+func (l Layout) decode(b []byte) Entry {
 	var e Entry
 	for i, w := range l {
 		if w == 4 {
@@ -52,7 +52,7 @@ func ReadAll(fsys vfs.FS, path string, layout Layout) ([]Entry, error) {
 	data, err := vfs.ReadFile(fsys, path)
 	var entries []Entry
 	for width := layout.Width(); len(data) >= width; data = data[width:] {
-		entries = append(entries, layout.Decode(data))
+		entries = append(entries, layout.decode(data))
 	}
 	for len(entries) > 0 && entries[len(entries)-1] == (Entry{}) {
 		entries = entries[:len(entries)-1]
