@@ -54,7 +54,7 @@ func (f *fault) before(call crashfs.Call) error {
 	} else if !f.forGood || f.first.Op == "" || !f.spreadsTo(call.Op) {
 		return nil
 	}
-	if call.Op == crashfs.Sync && strings.HasSuffix(call.Path, ".log") {
+	if call.Op == crashfs.Sync && strings.HasPrefix(call.Path, dataDir) && strings.HasSuffix(call.Path, ".log") {
 		f.syncFailed, f.inUse = true, f.inUse || f.world.store != nil && f.world.logs[events] != nil && len(f.calls) == f.n
 	}
 	return f.errno
@@ -205,6 +205,10 @@ func TestErrorAtChosenCalls(t *testing.T) {
 		op       crashfs.Op
 		suffix   string
 	}{
+		{"replica with a jump", crashfs.Write, ".state"},
+		{"replica starts anew", crashfs.Write, ".state"},
+		{"recovery of a cursor", crashfs.SyncDir, "events-0"},
+		{"drop and creation", crashfs.Remove, "removed-delete"},
 		{"config", crashfs.Read, "events.topic"},
 		{"synchronous append", crashfs.Sync, ".log"},
 		{"roll and checkpoint", crashfs.Sync, ".index"},

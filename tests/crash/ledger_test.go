@@ -15,11 +15,18 @@ type ledger struct {
 	// garbled is damage that a repair must keep a copy of.
 	garbled []byte
 	serial  int
+	replica bool
+	backup  *backup
 }
 
 // log is a partition's part of the ledger.
 type log struct {
-	entries []entry // by offset
+	entries map[int64]entry // by offset
+	tried   int64           // the end may not lie above it
+	// restart is an offset past the end that the start was to move to. Both move, or neither.
+	restart int64
+	// cursors has the offsets that each cursor may have.
+	cursors map[string][]int64
 	// The end may not lie below synced, nor below appended unless power was lost.
 	appended, synced int64
 	// The start lies between these.
@@ -32,6 +39,7 @@ type log struct {
 type entry struct {
 	key, value string // no value makes a tombstone
 	gone       bool   // it may not be shown
+	kind       kind
 }
 
 func newLedger() *ledger {
@@ -43,7 +51,8 @@ func (l *ledger) clone() *ledger {
 	c.facts, c.logs = maps.Clone(l.facts), map[string]*log{}
 	for name, log := range l.logs {
 		c.logs[name] = new(*log)
-		c.logs[name].entries = slices.Clone(log.entries)
+		c.logs[name].entries = maps.Clone(log.entries)
+		c.logs[name].cursors = maps.Clone(log.cursors)
 	}
 	return &c
 }
@@ -67,9 +76,27 @@ func (l *ledger) change(fact, value string, do func() error) error {
 
 func (l *ledger) log(name string) *log {
 	if l.logs[name] == nil {
-		l.logs[name] = &log{}
+		l.logs[name] = &log{entries: map[int64]entry{}, cursors: map[string][]int64{}}
 	}
 	return l.logs[name]
+}
+
+// endAt forgets what was tried from end on.
+func (l *log) endAt(end int64) {
+	maps.DeleteFunc(l.entries, func(offset int64, _ entry) bool { return offset >= end })
+	if l.tried = end; l.restart > end {
+		l.restart = 0
+	}
+}
+
+func (l *log) offsets(from, to int64) []int64 {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(l.entries)), func(offset int64) bool { return offset < from || offset >= to })
+}
+
+func (l *log) markGone(offset int64) {
+	e := l.entries[offset]
+	e.gone = true
+	l.entries[offset] = e
 }
 
 // forgetUnsynced allows for the loss of all that was not synced.

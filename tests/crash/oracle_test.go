@@ -16,6 +16,7 @@ import (
 // recover opens the store after a crash, and holds it against the ledger. From
 // then on, the ledger expects what was found.
 func (w *world) recover() {
+	w.checkBackup()
 	if w.garbled != nil {
 		w.repair()
 		kept := false
@@ -33,7 +34,7 @@ func (w *world) recover() {
 		}
 	}}
 	if !w.failing {
-		w.ok(v.Verify(context.Background(), dataDir))
+		w.ok(v.Verify(context.Background(), w.dir))
 	}
 
 	found := w.observe()
@@ -61,7 +62,9 @@ func (w *world) recover() {
 func (w *world) adopt(name string, p *engine.Partition, log *log) error {
 	shown, err := w.checkLog(name, p, log)
 	if err == nil {
-		log.entries, log.appended, log.unchecked = log.entries[:p.End()], p.End(), false
+		log.endAt(p.LogEnd())
+		log.appended, log.unchecked = p.LogEnd(), false
+		w.adoptCursors(name, p, log)
 		log.noteGone(p, shown)
 	}
 	return err
@@ -69,9 +72,15 @@ func (w *world) adopt(name string, p *engine.Partition, log *log) error {
 
 // observe returns the value of each fact that is not absent.
 func (w *world) observe() map[string]string {
-	found := map[string]string{}
+	found := map[string]string{originFact: w.store.Origin()}
+	for _, path := range []string{"", "events", events + "/log"} {
+		if mode := w.store.Access(path).Mode; mode != nil {
+			found[modeFact(path)] = fmt.Sprint(*mode)
+		}
+	}
 	for _, t := range w.store.Topics() {
 		config := t.Config()
+		found[originFact+t.Name()] = t.Origin()
 		found[t.Name()], found[defaultsFact] = config["retention.ms"], config["segment.ms"]
 		for _, number := range t.Partitions() {
 			found[fmt.Sprintf("%s/%d", t.Name(), number)] = present
@@ -116,9 +125,9 @@ func readAll(p *engine.Partition, from int64) (map[int64]entry, error) {
 }
 
 func (l *log) noteGone(p *engine.Partition, shown map[int64]entry) {
-	for offset := p.Start(); offset < p.End(); offset++ {
+	for _, offset := range l.offsets(p.Start(), p.End()) {
 		if _, ok := shown[offset]; !ok {
-			l.entries[offset].gone = true
+			l.markGone(offset)
 		}
 	}
 }
@@ -132,13 +141,13 @@ func (w *world) checkLog(name string, p *engine.Partition, log *log) (map[int64]
 	if err != nil {
 		return nil, err
 	}
-	if err := log.allows(start, end, p.Compacted(), shown); err != nil {
+	if err := log.allows(start, end, p.LogEnd(), p.Compacted(), shown); err != nil {
 		w.breaks("%s: %w", name, err)
 		return nil, errWrongRecords
 	}
 	// A view from the middle depends on the indexes.
 	middle, want := (start+end)/2, []byte{}
-	for offset := middle; offset < end; offset++ {
+	for _, offset := range log.offsets(middle, end) {
 		if e, ok := shown[offset]; ok && e.value != "" {
 			want = append(want, e.value...)
 		}
@@ -170,26 +179,38 @@ func readText(p *engine.Partition, from int64) ([]byte, error) {
 	return text[:n], err
 }
 
-func (l *log) allows(start, end, compacted int64, shown map[int64]entry) error {
-	if least := max(l.synced, l.appended); end < least || end > int64(len(l.entries)) {
-		return fmt.Errorf("the end is %d, not between %d and %d", end, least, len(l.entries))
+func (l *log) allows(start, stable, end, compacted int64, shown map[int64]entry) error {
+	if least := max(l.synced, l.appended); end < least || end > l.tried {
+		return fmt.Errorf("the end is %d, not between %d and %d", end, least, l.tried)
 	}
 	if start < l.deleted || start > l.deleting {
 		return fmt.Errorf("the start is %d, not between %d and %d", start, l.deleted, l.deleting)
 	}
+	if end >= l.restart && start < l.restart {
+		return fmt.Errorf("the end has moved to %d, but the start is still %d", end, start)
+	}
+	offsets, firstOpen := l.committed(start, end)
+	if stable != firstOpen {
+		return fmt.Errorf("readers stop at %d, not at %d", stable, firstOpen)
+	}
+	for offset := range shown {
+		if !slices.Contains(offsets, offset) {
+			return fmt.Errorf("offset %d is shown, but no record was committed there", offset)
+		}
+	}
 	last := map[string]int64{}
-	for offset := start; offset < end; offset++ {
+	for _, offset := range offsets {
 		last[l.entries[offset].key] = offset
 	}
 	lastShown := map[string]int64{}
-	for offset := start; offset < end; offset++ {
+	for _, offset := range offsets {
 		want := l.entries[offset]
 		got, isShown := shown[offset]
 		before, keyIsShown := lastShown[want.key]
 		switch {
 		case isShown && want.gone:
 			return fmt.Errorf("the removed record at offset %d is back", offset)
-		case isShown && got != want:
+		case isShown && (got.key != want.key || got.value != want.value):
 			return fmt.Errorf("offset %d holds %s=%.10q, not %s=%.10q", offset, got.key, got.value, want.key, want.value)
 		case isShown && keyIsShown && offset < compacted:
 			return fmt.Errorf("offsets %d and %d have one key, though all below %d count as compacted", before, offset, compacted)

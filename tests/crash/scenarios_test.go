@@ -153,6 +153,61 @@ var scenarios = []scenario{
 		w.createPartition("events/1")
 		w.removePartition("events/1")
 	}},
+	{name: "cursors", setup: filled(nil, "a"), run: func(w *world) {
+		w.open()
+		w.writeAll("b", "c")
+		w.setCursor("one", 3)
+		w.writeAll("|", "d")
+		w.setCursor("two", 4)
+		w.setCursor("one", noCursor)
+	}},
+	{name: "recovery of a cursor", setup: filled(nil, "a"), crash: func(w *world) *world {
+		return w.killedOnceThere(".cursors", func() { w.open(); w.setCursor("one", 1) })
+	}, run: (*world).recover},
+	{name: "replica with gaps and transactions", setup: filled(nil, "a"), run: func(w *world) {
+		w.open()
+		w.replicate(source{1: plain, 4: plain, 5: transactional})
+		w.sync(events)
+		w.replicate(source{4: plain, 5: transactional, 6: plain, 8: commit, 9: transactional, 12: abort, 13: plain})
+		w.wait()
+	}},
+	{name: "replica with a jump", setup: filled(nil, "a"), run: func(w *world) {
+		w.open()
+		w.replicate(source{1: plain, 1 << 32: plain, 1<<32 + 2: plain})
+		w.sync(events)
+	}},
+	{name: "replica starts anew", setup: filled(nil, "a", "b"), run: func(w *world) {
+		w.open()
+		w.startAt(1)
+		w.replicate(source{2: transactional})
+		w.startAt(100)
+		w.replicate(source{100: plain})
+	}},
+	{name: "access and origin", setup: func(w *world) { w.replica = true; filled(nil, "a")(w) }, run: func(w *world) {
+		w.open()
+		w.chmod("", 0o750)
+		w.chmod("events", 0o700)
+		w.setOrigins("cluster")
+	}},
+	{name: "drop and creation", setup: func(w *world) {
+		filled(nil, "a", "|", "b")(w)
+		w.setCursor("one", 2)
+		w.chmod(events+"/log", 0o666)
+	}, run: func(w *world) {
+		w.open()
+		w.dropPartition(events)
+		w.createPartition(events)
+	}},
+	{name: "snapshot", setup: func(w *world) {
+		filled(nil, "a", "b", "|")(w)
+		w.deleteBefore(events, 1)
+		w.setCursor("one", 2)
+		w.chmod("events", 0o700)
+	}, run: func(w *world) {
+		w.open()
+		w.write(events, "c")
+		w.snapshot()
+	}},
 	{name: "repair", setup: func(w *world) {
 		filled(nil, "a", "b", "c", "|", "d")(w)
 		w.close()

@@ -36,6 +36,7 @@ type config = map[string]string
 // user's actions. They note errors and go on, as a user might.
 type world struct {
 	*ledger
+	dir    string
 	disk   *crashfs.Disk
 	clock  *clock.Fake
 	random *rand.Rand
@@ -51,12 +52,12 @@ type world struct {
 
 func newWorld(seed uint64) *world {
 	time := clock.NewFake(time.UnixMilli(1_700_000_000_000))
-	return &world{ledger: newLedger(), disk: crashfs.New(time.Now), clock: time, random: rand.New(rand.NewPCG(seed, 0))}
+	return &world{ledger: newLedger(), dir: dataDir, disk: crashfs.New(time.Now), clock: time, random: rand.New(rand.NewPCG(seed, 0))}
 }
 
 // killed returns the world that kill -9 would leave.
 func (w *world) killed(seed uint64) *world {
-	return &world{ledger: w.clone(), disk: w.disk.Clone(), clock: clock.NewFake(w.clock.Now()), random: rand.New(rand.NewPCG(seed, 0))}
+	return &world{ledger: w.clone(), dir: w.dir, disk: w.disk.Clone(), clock: clock.NewFake(w.clock.Now()), random: rand.New(rand.NewPCG(seed, 0))}
 }
 
 // cut returns a world that a power cut could leave.
@@ -87,8 +88,8 @@ func (w *world) open() { w.openWith(nil) }
 
 func (w *world) openWith(defaults config) {
 	open := func() (err error) {
-		w.store, err = engine.Open(dataDir, engine.Options{FS: w.disk, Clock: w.clock, Defaults: defaults, Report: func(_ string, err error) {
-			if text := err.Error(); strings.Contains(text, "are lost") || strings.Contains(text, "were synced") {
+		w.store, err = engine.Open(w.dir, engine.Options{Replica: w.replica, FS: w.disk, Clock: w.clock, Defaults: defaults, Report: func(_ string, err error) {
+			if text := err.Error(); strings.Contains(text, "are lost") || strings.Contains(text, "were synced") || strings.Contains(text, "is lowered") {
 				w.breaks("the store reports: %w", err)
 			}
 		}})
@@ -165,7 +166,9 @@ func (w *world) configure(topic string, changes config) {
 func (w *world) createPartition(name string) {
 	topic, number := split(name)
 	w.withTopic(topic, func(t *engine.Topic) error {
-		err := w.change(name, present, func() error { _, err := t.CreatePartition(number); return err })
+		err := w.change(name, present, func() error {
+			return w.change(modeFact(name+"/log"), "", func() error { _, err := t.CreatePartition(number); return err })
+		})
 		if err == nil {
 			delete(w.logs, name)
 		}
@@ -173,15 +176,21 @@ func (w *world) createPartition(name string) {
 	})
 }
 
-func (w *world) removePartition(name string) {
+func (w *world) removePartition(name string) { w.remove(name, (*engine.Topic).RemovePartition) }
+func (w *world) dropPartition(name string)   { w.remove(name, (*engine.Topic).DropPartition) }
+
+func (w *world) remove(name string, how func(*engine.Topic, int) error) {
 	topic, number := split(name)
 	w.withTopic(topic, func(t *engine.Topic) error {
-		err := w.change(name, "", func() error { return t.RemovePartition(number) })
+		err := w.change(name, "", func() error { return how(t, number) })
 		if err == nil {
 			delete(w.logs, name)
 		} else if !slices.Contains(t.Partitions(), number) { // it may come back, or give way to a new one
 			log := w.log(name)
 			log.appended, log.synced, log.deleted = 0, 0, 0
+			for cursor := range log.cursors {
+				log.allowCursor(cursor, noCursor)
+			}
 		}
 		return err
 	})
@@ -193,24 +202,25 @@ func (w *world) removePartition(name string) {
 func (w *world) write(partition, keys string) {
 	w.with(partition, func(p *engine.Partition, log *log) error {
 		var records []engine.Record
-		end, tried, hadFailed := p.End(), len(log.entries), failure(p) != nil
+		end, tried, hadFailed := p.LogEnd(), log.tried, failure(p) != nil
 		for key := range strings.FieldsSeq(keys) {
 			key, deletes := strings.CutPrefix(key, "-")
 			r := engine.Record{Key: []byte(key)}
 			if w.serial++; !deletes {
 				r.Value = fmt.Appendf(nil, "<%04d>%s", w.serial, strings.Repeat("x", 300))
 			}
-			records, log.entries = append(records, r), append(log.entries, entry{key: key, value: string(r.Value)})
+			records, log.entries[log.tried] = append(records, r), entry{key: key, value: string(r.Value)}
+			log.tried++
 		}
 		n, err := p.Append(records...)
-		if end += int64(n); p.End() != end {
-			w.breaks("%s ends at %d after an append, not at %d", partition, p.End(), end)
+		if end += int64(n); p.LogEnd() != end {
+			w.breaks("%s ends at %d after an append, not at %d", partition, p.LogEnd(), end)
 		}
 		// What a failed write left behind, and could not take back, may yet be found.
 		if hadFailed {
-			log.entries = log.entries[:tried]
+			log.endAt(tried)
 		} else if failure(p) == nil {
-			log.entries = log.entries[:end]
+			log.endAt(end)
 		}
 		if log.appended = end; err == nil && p.Settings().FlushMessages == 1 {
 			log.synced = end
@@ -229,7 +239,7 @@ func (w *world) sync(partition string) {
 	w.with(partition, func(p *engine.Partition, log *log) error {
 		err := p.Sync()
 		if err == nil {
-			log.synced = p.End()
+			log.synced = p.LogEnd()
 		}
 		return err
 	})
@@ -287,8 +297,9 @@ func (w *world) holding(partition string, do func()) {
 
 // garble damages the record at offset, which is alone in its batch.
 func (w *world) garble(partition string, offset int64) {
-	e := &w.log(partition).entries[offset]
-	e.gone, w.garbled = true, []byte("garbled")
+	e := w.log(partition).entries[offset]
+	w.log(partition).markGone(offset)
+	w.garbled = []byte("garbled")
 	w.eachFile(partition, ".log", func(path string, data []byte) {
 		if at := bytes.Index(data, []byte(e.value)); at >= 0 {
 			if f, err := w.disk.OpenFile(path, os.O_WRONLY); w.ok(err) {
@@ -318,4 +329,12 @@ func (w *world) eachFile(partition, suffix string, visit func(path string, data 
 func (w *world) repair() {
 	v := engine.Verifier{FS: w.disk, Found: func(error, bool) {}}
 	w.ok(v.Repair(context.Background(), dataDir))
+}
+
+func modeFact(path string) string { return "mode of " + strings.ReplaceAll(path, "/", " ") }
+
+func (w *world) chmod(path string, mode uint32) {
+	if w.store != nil {
+		w.ok(w.change(modeFact(path), fmt.Sprint(mode), func() error { return w.store.SetAccess(path, engine.Access{Mode: &mode}) }))
+	}
 }
