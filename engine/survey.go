@@ -148,6 +148,9 @@ func (s *segment) openIndexes() error {
 		return err
 	}
 	if problem != nil {
+		if !s.p.store.readOnly {
+			_ = s.p.syncDir() // so that the old summary stays gone; it reports a failure, and reads go on
+		}
 		s.p.report(fmt.Errorf("rebuilding the indexes of %s; no record is lost: %w", s.logPath(), problem))
 	}
 	s.mu.Lock()

@@ -226,3 +226,15 @@ func TestErrorAtChosenCalls(t *testing.T) {
 		})
 	}
 }
+
+// A summary that came back from before a rebuild would vouch for other indexes.
+func TestPowerCutAfterARebuild(t *testing.T) {
+	for seed := range uint64(60) {
+		_, err := failEverywhere(named("synchronous append"), seed, func(_ int, call crashfs.Call) bool {
+			return call.Op == crashfs.Map && strings.HasSuffix(call.Path, ".timeindex")
+		})
+		if err != nil {
+			t.Fatalf("seed %d: %v", seed, err)
+		}
+	}
+}
