@@ -18,6 +18,15 @@ func checkAppendOnly(flags openFlags) error {
 	return nil
 }
 
+// checkWriteOnly is checkAppendOnly for a file that cannot be read. It lets in the
+// open that sync(1) then falls back on; a write through it is still refused.
+func checkWriteOnly(flags openFlags) error {
+	if flags.has(syscall.O_NONBLOCK) {
+		flags |= syscall.O_APPEND
+	}
+	return checkAppendOnly(flags)
+}
+
 // appendHandle is a file open for appending records.
 type appendHandle struct {
 	writer *ingest.Writer

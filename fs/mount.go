@@ -1,4 +1,5 @@
 // Package fs shows a store as a FUSE filesystem. It has no storage logic.
+// It is not for use outside this module.
 //
 // It speaks go-fuse's raw protocol, because several promises rest on flags that
 // the node API drops. raw.go and file_ops.go turn requests into calls on nodes

@@ -27,5 +27,5 @@ func (f *replicaFile) stat(context.Context) (int64, time.Time, error) { return 0
 
 func (f *replicaFile) open(flags openFlags) (handle, error) {
 	store, err := f.p.Replicator()
-	return &appendHandle{ingest.NewReplica(store), f}, cmp.Or(err, checkAppendOnly(flags))
+	return &appendHandle{ingest.NewReplica(store), f}, cmp.Or(err, checkWriteOnly(flags))
 }

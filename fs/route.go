@@ -76,7 +76,7 @@ func (f *routeFile) sync() error {
 }
 
 func (f *routeFile) open(flags openFlags) (handle, error) {
-	if err := checkAppendOnly(flags); err != nil {
+	if err := checkWriteOnly(flags); err != nil {
 		return nil, err
 	}
 	keyless, _ := f.s.keyless.LoadOrStore(f.topic.Name(), new(atomic.Uint32))
