@@ -1,0 +1,131 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/engine"
+	"topicfs/internal/record"
+)
+
+// check makes sure, under each new leader, that the replica is a prefix of its log,
+// and decides where an empty one starts. The caller holds working.
+func (r *replica) check(ctx context.Context, l leader) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	start, end, err := r.p.bounds(ctx)
+	if err != nil {
+		return err
+	}
+	have := r.log.LogEnd()
+	if why, err := r.contradiction(ctx, l, have, end); err != nil {
+		return err
+	} else if why != "" {
+		return asLocal(r.rebuild(why))
+	}
+	if r.seek = -1; have < start || have == 0 || !r.progress().checked {
+		if start, err = r.firstWanted(ctx, l, start, end); err != nil {
+			return err
+		} else if start > have {
+			r.seek = start
+		}
+	}
+	if r.seek >= end { // no batch will come to say where its own start is
+		if r.seek, err = -1, r.log.StartAt(end); err != nil {
+			return asLocal(err)
+		}
+	}
+	r.update(func(s *progress) { s.checked, s.epoch = true, l.epoch })
+	return nil
+}
+
+// contradiction says why the replica cannot go on from where it is, if so.
+func (r *replica) contradiction(ctx context.Context, l leader, have, end int64) (string, error) {
+	if have > end {
+		return fmt.Sprintf("the cluster's partition ends at %d, before the replica's %d", end, have), nil
+	}
+	var last *engine.Batch
+	for b, err := range r.log.Batches(ctx, have-1, have) {
+		if err == nil && have > r.log.Start() {
+			last = &b
+		}
+	}
+	if last == nil {
+		return "", nil
+	}
+	if set := r.log.Settings(); set.Compact && have < end && r.missedTombstones(set.DeleteRetentionMs) {
+		return "it was away for longer than delete.retention.ms, and may have missed tombstones", nil
+	}
+	if last.LeaderEpoch < 0 || l.epoch < 0 || last.LeaderEpoch == l.epoch {
+		return "", nil
+	}
+	epochEnd, err := r.p.endOfEpoch(ctx, l, last.LeaderEpoch)
+	if err != nil || epochEnd < 0 || epochEnd >= have {
+		return "", err
+	}
+	return fmt.Sprintf("the cluster has truncated the partition to offset %d, and the replica had reached %d", epochEnd, have), nil
+}
+
+// missedTombstones errs toward yes: it goes by when the replica last grew.
+func (r *replica) missedTombstones(deleteRetentionMs int64) bool {
+	return !r.progress().checked && time.Since(r.log.Modified()).Milliseconds() > deleteRetentionMs
+}
+
+// endOfEpoch returns where the leader's log leaves an epoch, or -1 if it cannot tell.
+func (p *partition) endOfEpoch(ctx context.Context, l leader, epoch int32) (int64, error) {
+	request := kmsg.NewPtrOffsetForLeaderEpochRequest()
+	request.ReplicaID = -1
+	request.Topics = []kmsg.OffsetForLeaderEpochRequestTopic{{Topic: p.topic.name, Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{
+		{Partition: int32(p.number), CurrentLeaderEpoch: l.epoch, LeaderEpoch: epoch},
+	}}}
+	response, err := request.RequestWith(ctx, p.c.client.Broker(int(l.broker)))
+	if err != nil {
+		return 0, err
+	} else if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
+		return 0, errNoAnswer
+	}
+	answer := response.Topics[0].Partitions[0]
+	if answer.ErrorCode == 0 && answer.LeaderEpoch >= 0 && answer.LeaderEpoch < epoch {
+		return 0, nil // the leader never had that epoch, so it has none of those records
+	}
+	return answer.EndOffset, kerr.ErrorForCode(answer.ErrorCode)
+}
+
+// firstWanted returns the first offset within the replica's bounds.
+func (r *replica) firstWanted(ctx context.Context, l leader, start, end int64) (int64, error) {
+	opts := r.p.c.opts
+	if opts.ReplicaSince > 0 {
+		offset, err := r.p.listOffset(ctx, max(0, time.Now().Add(-opts.ReplicaSince).UnixMilli()))
+		if err != nil {
+			return 0, err
+		}
+		if start = max(start, offset); offset < 0 {
+			start = end
+		}
+	}
+	if opts.ReplicaBytes == 0 || max(start, r.log.LogEnd()) >= end {
+		return min(start, end), nil
+	}
+	// Kafka cannot look an offset up by size. The latest records give an estimate,
+	// and retention cuts what its margin lets in.
+	const sampleOffsets, margin = 1000, 2
+	from := max(start, end-sampleOffsets)
+	answers, err := r.p.c.fetch(ctx, l.broker, 0, []wanted{{r, l, from}})
+	if err == nil && answers[r] == nil {
+		err = errNoAnswer
+	}
+	if err != nil {
+		return 0, err
+	}
+	whole, last := wholeBatches(answers[r].RecordBatches)
+	if last == nil {
+		return start, kerr.ErrorForCode(answers[r].ErrorCode)
+	}
+	first, _ := record.Split(whole)
+	bytesPerOffset := float64(len(whole)) / float64(max(1, last.LastOffset()+1-first.FirstOffset()))
+	return end - int64(min(float64(end-start), margin*float64(opts.ReplicaBytes)/bytesPerOffset)), nil
+}

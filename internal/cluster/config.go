@@ -1,0 +1,157 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/internal/settings"
+)
+
+// describe returns the topic's settings, and those of them that it sets itself.
+func (t *topic) describe() (all, own map[string]string, err error) {
+	all, own = map[string]string{}, map[string]string{}
+	err = t.c.ask("read the topic's settings", func(ctx context.Context) error {
+		responses, err := t.c.admin.DescribeTopicConfigs(ctx, t.name)
+		for _, response := range responses {
+			err = errors.Join(err, withMessage(response.Err, response.ErrMessage))
+			for _, c := range response.Configs {
+				if all[c.Key] = c.MaybeValue(); c.Source == kmsg.ConfigSourceDynamicTopicConfig {
+					own[c.Key] = c.MaybeValue()
+				}
+			}
+		}
+		return err
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	t.configuring.Lock()
+	t.config, t.configAt = all, time.Now()
+	t.configuring.Unlock()
+	return all, own, t.configureReplicas(all)
+}
+
+// Config gives the last that it heard while the cluster is away.
+func (t *topic) Config() (map[string]string, error) {
+	all, _, err := t.describe()
+	if last, _ := t.lastConfig(); err != nil && last != nil && t.c.unreachable() != nil {
+		return last, nil
+	}
+	return all, err
+}
+
+func (t *topic) lastConfig() (map[string]string, time.Time) {
+	t.configuring.Lock()
+	defer t.configuring.Unlock()
+	return t.config, t.configAt
+}
+
+// currentSettings returns what writing and cleaning go by. With an error come the
+// last that were heard, or the defaults.
+func (t *topic) currentSettings() (settings.Settings, error) {
+	config, at := t.lastConfig()
+	var err error
+	if time.Since(at) > watchInterval/2 {
+		if _, _, err = t.describe(); errors.Is(err, kerr.TopicAuthorizationFailed) {
+			// Many may use a topic who may not see its settings.
+			t.configuring.Lock()
+			t.configAt, err = time.Now(), nil
+			t.configuring.Unlock()
+		}
+		config, _ = t.lastConfig()
+	}
+	return settings.Resolve(config), err
+}
+
+// CheckSetting takes units where topicfs knows the setting, and leaves the verdict to the cluster.
+func (t *topic) CheckSetting(key, value string) (string, error) {
+	canonical, err := settings.Check(key, value)
+	if config, _ := t.lastConfig(); err != nil {
+		if _, theirs := config[key]; !theirs {
+			return "", err
+		}
+		canonical = value
+	}
+	return canonical, t.alter(map[string]string{key: canonical}, t.c.admin.ValidateAlterTopicConfigs)
+}
+
+type alterer func(context.Context, []kadm.AlterConfig, ...string) (kadm.AlterConfigsResponses, error)
+
+func (t *topic) alter(changes map[string]string, send alterer) error {
+	var configs []kadm.AlterConfig
+	for key, value := range changes {
+		if value == "" {
+			configs = append(configs, kadm.AlterConfig{Op: kadm.DeleteConfig, Name: key})
+		} else {
+			configs = append(configs, kadm.AlterConfig{Op: kadm.SetConfig, Name: key, Value: &value})
+		}
+	}
+	return t.c.ask("change the topic's settings", func(ctx context.Context) error {
+		responses, err := send(ctx, configs, t.name)
+		for _, response := range responses {
+			err = errors.Join(err, withMessage(response.Err, response.ErrMessage))
+		}
+		return err
+	})
+}
+
+func (t *topic) Configure(changes map[string]string) error {
+	if err := t.alter(changes, t.c.admin.AlterTopicConfigs); err != nil {
+		return err
+	}
+	_, _, err := t.describe()
+	return err
+}
+
+// Stage applies the changes, since a cluster has no other way to keep them.
+func (t *topic) Stage(changes map[string]string) (func() error, error) {
+	_, own, err := t.describe()
+	if err != nil {
+		return nil, err
+	}
+	before := map[string]string{}
+	for key := range changes {
+		before[key] = own[key]
+	}
+	return func() error { return t.Configure(before) }, t.Configure(changes)
+}
+
+func (t *topic) configureReplicas(config map[string]string) error {
+	local, err := t.c.store.Topic(t.name)
+	if err != nil || local.Origin() != t.origin {
+		return nil //nolint:nilerr // it has no replicas
+	}
+	wanted, have := t.c.replicaSettings(config), local.Config()
+	maps.DeleteFunc(wanted, func(key, value string) bool { return have[key] == value })
+	if len(wanted) == 0 {
+		return nil
+	}
+	return local.Configure(wanted)
+}
+
+// replicaSettings has the cleaner compact a replica as the topic is compacted, and
+// otherwise delete only to keep within the bounds. For the topic's own retention
+// the replica follows the cluster's start offset.
+func (c *Cluster) replicaSettings(config map[string]string) map[string]string {
+	set := settings.Resolve(config)
+	set.Delete, set.RetentionMs, set.RetentionBytes = true, -1, -1
+	if bound := c.opts.ReplicaBytes; bound > 0 {
+		// Retention keeps up to a segment more than it is told, and runs once a segment.
+		set.RetentionBytes, set.SegmentBytes = bound/4*3, max(1024, min(set.SegmentBytes, bound/8))
+	}
+	if since := c.opts.ReplicaSince.Milliseconds(); since > 0 {
+		set.RetentionMs, set.SegmentMs = since, max(1, min(set.SegmentMs, since/4))
+	}
+	result := set.Map()
+	// These are the host's own, as --set gives them.
+	for _, key := range []string{"flush.ms", "flush.messages", "file.delete.delay.ms"} {
+		delete(result, key)
+	}
+	return result
+}

@@ -1,0 +1,237 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/internal/record"
+)
+
+const (
+	// fetchWait is how long a broker may hold a fetch that finds nothing.
+	fetchWait = 500 * time.Millisecond
+	// A broker sends a larger batch all the same, if it comes first.
+	fetchBytes = 4 << 20
+)
+
+// fetcher copies the partitions that one broker leads. A connection's requests are
+// answered in order, so one long poll must serve them all.
+type fetcher struct {
+	// Guarded by c.mu.
+	replicas  map[*replica]leader
+	interrupt context.CancelFunc
+}
+
+// assignFetchers gives each replica to its leader's fetcher. The caller holds mu.
+func (c *Cluster) assignFetchers() {
+	assigned := map[int32]map[*replica]leader{}
+	for _, t := range c.topics {
+		for _, p := range t.partitions {
+			if t.used && p.replica != nil && p.leader.broker >= 0 {
+				if assigned[p.leader.broker] == nil {
+					assigned[p.leader.broker] = map[*replica]leader{}
+				}
+				assigned[p.leader.broker][p.replica] = p.leader
+			}
+		}
+	}
+	for broker := range assigned {
+		if c.fetchers[broker] == nil && c.ctx.Err() == nil {
+			f := &fetcher{interrupt: func() {}}
+			c.fetchers[broker] = f
+			c.running.Go(func() { c.runFetcher(broker, f) })
+		}
+	}
+	for broker, f := range c.fetchers {
+		if !maps.Equal(f.replicas, assigned[broker]) {
+			f.replicas = assigned[broker]
+			f.interrupt()
+		}
+	}
+}
+
+func (c *Cluster) runFetcher(broker int32, f *fetcher) {
+	for {
+		c.mu.Lock()
+		if len(f.replicas) == 0 || c.ctx.Err() != nil {
+			delete(c.fetchers, broker)
+			c.mu.Unlock()
+			return
+		}
+		ctx, cancel := context.WithCancel(c.ctx)
+		replicas := f.replicas
+		f.interrupt = cancel
+		c.mu.Unlock()
+		c.fetchOnce(ctx, broker, replicas)
+		cancel()
+	}
+}
+
+// wanted is one partition of a fetch.
+type wanted struct {
+	replica *replica
+	leader  leader
+	offset  int64
+}
+
+func (c *Cluster) fetchOnce(ctx context.Context, broker int32, replicas map[*replica]leader) {
+	var wants []wanted
+	for r, l := range replicas {
+		if offset, ready := r.prepare(ctx, l); ready {
+			wants = append(wants, wanted{r, l, offset})
+		}
+	}
+	if len(wants) == 0 {
+		_ = sleep(ctx, retryPause/2)
+		return
+	}
+	// The first partitions can use up a response, so none may always be first.
+	rand.Shuffle(len(wants), func(i, j int) { wants[i], wants[j] = wants[j], wants[i] })
+	answers, err := c.fetch(ctx, broker, fetchWait, wants)
+	for _, w := range wants {
+		if answer := answers[w.replica]; answer != nil {
+			w.replica.settle(ctx, w.replica.receive(w, answer))
+		} else if err != nil {
+			w.replica.settle(ctx, err)
+		}
+	}
+}
+
+// prepare returns the offset to fetch, if the replica is ready to.
+func (r *replica) prepare(ctx context.Context, l leader) (int64, bool) {
+	r.working.Lock()
+	defer r.working.Unlock()
+	state := r.progress()
+	if state.dropped || time.Now().Before(state.retryAt) {
+		return 0, false
+	}
+	// After trouble too, since another log can have come in the leader's place meanwhile.
+	if !state.checked || state.epoch != l.epoch || state.trouble != nil {
+		if err := r.check(ctx, l); err != nil || r.progress().dropped {
+			r.settle(ctx, err)
+			return 0, false
+		}
+	}
+	return max(r.seek, r.log.LogEnd()), true
+}
+
+// settle notes how an attempt went, and wakes those who wait.
+func (r *replica) settle(ctx context.Context, err error) {
+	if err != nil && ctx.Err() != nil {
+		return
+	}
+	pause := retryPause
+	refusal, refused := errors.AsType[*kerr.Error](err)
+	lasting := errors.As(err, new(localFault)) || refused && !refusal.Retriable && refusal != kerr.FencedLeaderEpoch && refusal != kerr.OffsetOutOfRange
+	if lasting {
+		pause = time.Second
+		if before := r.progress(); before.trouble == nil && !before.dropped {
+			r.p.c.opts.Report(r.p.path(), fmt.Errorf("the replica is stale: %w", err))
+		}
+	}
+	if err != nil {
+		r.p.c.doubt()
+	}
+	r.update(func(s *progress) {
+		if s.trouble = err; err != nil {
+			s.retryAt = time.Now().Add(pause)
+		}
+	})
+}
+
+// fetch asks for uncommitted records too: the engine hides them by their markers.
+func (c *Cluster) fetch(ctx context.Context, broker int32, wait time.Duration, wants []wanted) (map[*replica]*kmsg.FetchResponseTopicPartition, error) {
+	request := kmsg.NewPtrFetchRequest()
+	request.ReplicaID, request.SessionEpoch = -1, -1
+	request.MaxWaitMillis, request.MinBytes, request.MaxBytes = int32(wait.Milliseconds()), 1, 2*fetchBytes
+	for _, w := range wants {
+		p := w.replica.p
+		part := kmsg.NewFetchRequestTopicPartition()
+		part.Partition, part.CurrentLeaderEpoch, part.FetchOffset, part.PartitionMaxBytes = int32(p.number), w.leader.epoch, w.offset, fetchBytes
+		i := slices.IndexFunc(request.Topics, func(t kmsg.FetchRequestTopic) bool { return t.Topic == p.topic.name })
+		if _, id := p.currentLeader(); i < 0 {
+			i, request.Topics = len(request.Topics), append(request.Topics, kmsg.FetchRequestTopic{Topic: p.topic.name, TopicID: id})
+		}
+		request.Topics[i].Partitions = append(request.Topics[i].Partitions, part)
+	}
+	response, err := request.RequestWith(ctx, c.client.Broker(int(broker)))
+	if err == nil {
+		err = kerr.ErrorForCode(response.ErrorCode)
+	}
+	if err != nil {
+		return nil, err
+	}
+	answers := map[*replica]*kmsg.FetchResponseTopicPartition{}
+	for _, w := range wants {
+		p := w.replica.p
+		_, id := p.currentLeader()
+		for _, t := range response.Topics {
+			if t.Topic != p.topic.name && (t.Topic != "" || t.TopicID != id) { // from v13 on, only the id comes back
+				continue
+			}
+			if i := slices.IndexFunc(t.Partitions, func(a kmsg.FetchResponseTopicPartition) bool { return int(a.Partition) == p.number }); i >= 0 {
+				answers[w.replica] = &t.Partitions[i]
+			}
+		}
+	}
+	return answers, nil
+}
+
+// wholeBatches drops the batch that a broker has cut at the size limit.
+func wholeBatches(data []byte) (whole []byte, last record.Batch) {
+	size := 0
+	for b, ok := record.Split(data); ok; b, ok = record.Split(data[size:]) {
+		size, last = size+len(b), b
+	}
+	return data[:size], last
+}
+
+func (r *replica) receive(w wanted, answer *kmsg.FetchResponseTopicPartition) error {
+	r.working.Lock()
+	defer r.working.Unlock()
+	if err := kerr.ErrorForCode(answer.ErrorCode); err != nil || r.progress().dropped {
+		return err // for an offset out of range, the check that follows trouble finds out why
+	}
+	whole, last := wholeBatches(answer.RecordBatches)
+	if last == nil && len(answer.RecordBatches) >= record.PrefixSize {
+		if _, err := record.Size(answer.RecordBatches); err != nil {
+			return asLocal(fmt.Errorf("the batch at offset %d is not one that topicfs can keep: %w", w.offset, err))
+		}
+	}
+	if last != nil {
+		if err := r.store(whole); err != nil {
+			return asLocal(err)
+		}
+	}
+	return r.followStart(answer.LogStartOffset)
+}
+
+func (r *replica) store(batches []byte) error {
+	if first, _ := record.Split(batches); r.seek >= 0 { // it can lie inside that batch
+		if err := r.log.StartAt(min(r.seek, first.FirstOffset())); err != nil {
+			return err
+		}
+	}
+	if _, _, err := r.log.AppendReplica(batches); err != nil {
+		return err
+	}
+	if r.seek >= 0 && r.seek <= r.log.LogEnd() {
+		if err := r.log.StartAt(r.seek); err != nil {
+			return err
+		}
+		r.seek = -1
+	}
+	if r.untrimmed += int64(len(batches)); r.p.c.opts.ReplicaBytes == 0 || r.untrimmed < r.log.Settings().SegmentBytes {
+		return nil
+	}
+	r.untrimmed = 0
+	return r.p.c.cleaner.Retain(r.log)
+}

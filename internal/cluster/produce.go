@@ -1,0 +1,115 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"net"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/internal/fault"
+	"topicfs/internal/record"
+)
+
+// producer is a partition's idempotent producer. It has one batch under way at a
+// time, and sends it again under the same sequence number until it has an answer.
+// franz-go's own producer takes only records, and would compress batches anew.
+type producer struct {
+	mu        sync.Mutex
+	identity  *record.Producer
+	sequence  int32
+	lastStamp int64
+}
+
+// produce returns once the cluster has the batch, with the offset after it if that
+// is known. The caller holds p.producer.mu.
+func (p *partition) produce(batch record.Batch) (end int64, err error) {
+	timeout := cmp.Or(p.c.opts.WriteTimeout, defaultWriteTimeout)
+	ctx, cancel := context.WithTimeout(p.c.ctx, timeout)
+	defer cancel()
+	pr, mayBeStored := &p.producer, false
+	for {
+		var base int64
+		var sent bool
+		base, sent, err = p.offer(ctx, batch)
+		refusal, refused := errors.AsType[*kerr.Error](err)
+		if err == nil || refusal == kerr.DuplicateSequenceNumber {
+			pr.sequence = (pr.sequence + batch.Count()) & math.MaxInt32
+			return base + int64(batch.Count()), nil
+		}
+		// These can come after the leader has appended, while it waits for its followers.
+		mayBeStored = mayBeStored || sent && (!refused || refusal == kerr.RequestTimedOut || refusal == kerr.NotLeaderForPartition ||
+			refusal == kerr.NotEnoughReplicasAfterAppend || refusal == kerr.KafkaStorageError || refusal == kerr.UnknownServerError)
+		forgotten := refusal == kerr.UnknownProducerID || refusal == kerr.OutOfOrderSequenceNumber || refusal == kerr.InvalidProducerEpoch
+		if forgotten && !mayBeStored {
+			pr.identity = nil
+		} else if refused && (!refusal.Retriable || refusal == kerr.CorruptMessage) || errors.Is(err, syscall.ESTALE) {
+			break
+		}
+		if sleep(ctx, retryPause/4) != nil {
+			break
+		}
+		if p.c.refresh(ctx, p.topic.name) != nil {
+			_ = sleep(ctx, retryPause)
+		}
+	}
+	if mayBeStored {
+		pr.identity = nil // or the next batch could pass for a repeat of this one
+		return 0, fault.New(syscall.EIO, "the outcome is unknown: the cluster may or may not have stored the %d records from here on; look before you write them again: %s", batch.Count(), err.Error())
+	} else if errors.Is(err, syscall.ESTALE) {
+		return 0, err
+	} else if ctx.Err() != nil {
+		return 0, fault.New(syscall.EIO, "it was not stored; the cluster did not take it within %v: %s", timeout, err.Error())
+	}
+	return 0, fault.New(errnoOf(err), "it was not stored; the cluster refused it: %w", err)
+}
+
+// offer makes one attempt. sent says that the batch may have reached a broker.
+func (p *partition) offer(ctx context.Context, batch record.Batch) (base int64, sent bool, err error) {
+	pr := &p.producer
+	if err := p.topic.present(); err != nil {
+		return 0, false, err
+	}
+	l, id := p.currentLeader()
+	if down := p.c.unreachable(); down != nil || l.broker < 0 {
+		return 0, false, cmp.Or(down, errNoLeader)
+	}
+	if pr.identity == nil {
+		request := kmsg.NewPtrInitProducerIDRequest()
+		request.ProducerID, request.ProducerEpoch = -1, -1
+		response, err := request.RequestWith(ctx, p.c.client)
+		if err == nil {
+			err = kerr.ErrorForCode(response.ErrorCode)
+		}
+		if err != nil {
+			return 0, false, err
+		}
+		pr.identity, pr.sequence = &record.Producer{ID: response.ProducerID, Epoch: response.ProducerEpoch}, 0
+	}
+	batch.SetProducer(*pr.identity, pr.sequence)
+
+	request := kmsg.NewPtrProduceRequest()
+	request.Acks, request.TimeoutMillis = -1, int32(requestTimeout/time.Millisecond)
+	request.Topics = []kmsg.ProduceRequestTopic{{Topic: p.topic.name, TopicID: id, Partitions: []kmsg.ProduceRequestTopicPartition{
+		{Partition: int32(p.number), Records: batch},
+	}}}
+	response, err := request.RequestWith(ctx, p.c.client.Broker(int(l.broker)))
+	if err != nil {
+		dial, ok := errors.AsType[*net.OpError](err)
+		return 0, !ok || dial.Op != "dial", err
+	} else if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
+		return 0, true, errNoAnswer
+	}
+	answer := response.Topics[0].Partitions[0]
+	err = kerr.ErrorForCode(answer.ErrorCode)
+	if answer.ErrorMessage != nil {
+		err = withMessage(err, *answer.ErrorMessage)
+	}
+	return answer.BaseOffset, true, err
+}

@@ -1,0 +1,152 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/engine"
+	"topicfs/internal/backend"
+	"topicfs/internal/fault"
+)
+
+// topic is one of the cluster's topics. One that is made again is another.
+type topic struct {
+	c            *Cluster
+	name, origin string
+	known        time.Time
+
+	// Guarded by c.mu.
+	id         [16]byte
+	seenAt     time.Time
+	partitions map[int]*partition
+	used, gone bool
+
+	configuring sync.Mutex
+	config      map[string]string
+	configAt    time.Time
+}
+
+func (c *Cluster) newTopic(name, origin string) *topic {
+	return &topic{c: c, name: name, origin: origin, known: time.Now(), partitions: map[int]*partition{}}
+}
+
+// learn is called under c.mu.
+func (t *topic) learn(m kmsg.MetadataResponseTopic, asked time.Time) {
+	t.id, t.seenAt = m.TopicID, asked
+	for _, mp := range m.Partitions {
+		number := int(mp.Partition)
+		if t.partitions[number] == nil {
+			t.partitions[number] = t.newPartition(number)
+		}
+		// A broker that lags can still name an earlier leader.
+		if p := t.partitions[number]; mp.LeaderEpoch >= p.leader.epoch || mp.LeaderEpoch < 0 || t.id == [16]byte{} {
+			p.leader = leader{mp.Leader, mp.LeaderEpoch}
+		}
+	}
+}
+
+// discard drops the replicas of a topic that is gone.
+func (t *topic) discard() {
+	for _, number := range t.Partitions() {
+		t.find(number).forgetReplica()
+	}
+	if local, err := t.c.store.Topic(t.name); err == nil && local.Origin() == t.origin {
+		t.c.opts.Report(t.name, fault.New(syscall.ESTALE, "the topic was deleted or made again, or the replica's bounds have changed, so its replica is dropped"))
+		if err := dropTopic(t.c.store, local); err != nil {
+			t.c.opts.Report(t.name, err)
+		}
+	}
+}
+
+func dropTopic(store *engine.Store, local *engine.Topic) error {
+	for _, number := range local.Partitions() {
+		if err := local.DropPartition(number); err != nil {
+			return err
+		}
+	}
+	return store.RemoveTopic(local.Name())
+}
+
+// local returns the topic in the store that holds the replicas, making it if need be.
+func (t *topic) local() (*engine.Topic, error) {
+	t.c.learning.Lock()
+	defer t.c.learning.Unlock()
+	if err := t.present(); err != nil {
+		return nil, err
+	}
+	local, err := t.c.store.Topic(t.name)
+	if err == nil && local.Origin() == t.origin {
+		return local, nil
+	} else if err == nil {
+		if err := dropTopic(t.c.store, local); err != nil {
+			return nil, err
+		}
+	}
+	if local, err = t.c.store.CreateTopic(t.name); err != nil {
+		return nil, err
+	}
+	return local, errors.Join(local.Configure(t.c.replicaSettings(nil)), local.SetOrigin(t.origin))
+}
+
+func (t *topic) present() error {
+	t.c.mu.Lock()
+	defer t.c.mu.Unlock()
+	if t.gone {
+		return fault.New(syscall.ESTALE, "topic %s was deleted or made again; open the file anew", t.name)
+	}
+	return nil
+}
+
+func (t *topic) Name() string                    { return t.name }
+func (t *topic) Modified() time.Time             { return t.known }
+func (t *topic) PartitionModified(int) time.Time { return t.known }
+
+func (t *topic) Partitions() []int {
+	t.c.mu.Lock()
+	defer t.c.mu.Unlock()
+	return slices.Sorted(maps.Keys(t.partitions))
+}
+
+func (t *topic) find(number int) *partition {
+	t.c.mu.Lock()
+	defer t.c.mu.Unlock()
+	return t.partitions[number]
+}
+
+func (t *topic) Partition(_ context.Context, number int) (backend.Partition, error) {
+	if p := t.find(number); p != nil {
+		return p, t.present()
+	}
+	return nil, fault.New(syscall.ENOENT, "topic %s has no partition %d", t.name, number)
+}
+
+func (t *topic) CreatePartition(number int) error {
+	t.c.refreshIfUp(t.name)
+	if next := len(t.Partitions()); number < next {
+		return fault.New(syscall.EEXIST, "partition %d exists", number)
+	} else if number > next {
+		return fault.New(syscall.EINVAL, "Kafka numbers partitions without gaps; the next is %d", next)
+	}
+	err := t.c.ask("add the partition", func(ctx context.Context) error {
+		responses, err := t.c.admin.UpdatePartitions(ctx, number+1, t.name)
+		return errors.Join(err, withMessage(responses[t.name].Err, responses[t.name].ErrMessage))
+	})
+	if err != nil {
+		return err
+	}
+	return t.c.awaitMetadata(t.name, func(*topic) bool { return t.find(number) != nil })
+}
+
+func (t *topic) RemovePartition(int) error {
+	return fault.New(syscall.EPERM, "Kafka cannot remove a partition; rmdir removes the whole topic, once it has no records")
+}
+
+func (t *topic) path(number int) string { return fmt.Sprintf("%s/%d", t.name, number) }
