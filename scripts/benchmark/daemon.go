@@ -13,16 +13,19 @@ type daemon struct {
 	process
 	lab              *lab
 	mountpoint, data string
+	flags            []string
 }
 
-func (l *lab) newDaemon() *daemon {
-	d := &daemon{lab: l, mountpoint: l.mkdir("mount"), data: l.mkdir("data")}
+func (l *lab) newDaemon() *daemon { return l.newDaemonWith() }
+
+func (l *lab) newDaemonWith(flags ...string) *daemon {
+	d := &daemon{lab: l, flags: flags, mountpoint: l.mkdir("mount"), data: l.mkdir("data")}
 	d.start()
 	return d
 }
 
 func (d *daemon) start() {
-	d.process = d.lab.start("mounted:", d.lab.binary, "mount", "--foreground", "--data", d.data, d.mountpoint)
+	d.process = d.lab.start("mounted:", d.lab.binary, append([]string{"mount", "--foreground", "--data", d.data, d.mountpoint}, d.flags...)...)
 }
 
 func (d *daemon) anonymousMemory() float64 {

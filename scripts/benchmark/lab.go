@@ -32,6 +32,7 @@ type lab struct {
 	null        func() nullFS
 	redis       func() *redisPeer
 	nats        func() *natsPeer
+	kafka       func() kafkaPeer
 	engineTests func() string
 }
 
@@ -45,6 +46,7 @@ func newLab(ctx context.Context, o options) *lab {
 	l.null = sync.OnceValue(l.startNull)
 	l.redis = sync.OnceValue(l.startRedis)
 	l.nats = sync.OnceValue(l.startNATS)
+	l.kafka = sync.OnceValue(l.startKafka)
 	l.engineTests = sync.OnceValue(l.buildEngineTests)
 	return l
 }

@@ -25,6 +25,9 @@ func rows() []row {
 		{name: "p99.9 of a write during roll, sync and clean", unit: micros, prepare: writesUnderUpkeep, targets: []target{atMost(5, quietLog)}},
 		{name: "compaction", unit: perSecond, prepare: compaction, targets: []target{atLeast(0.25, cpName)}},
 
+		{name: "cluster: cat file >> log", unit: perSecond, prepare: clusterAppend, targets: []target{atLeast(0.7, kcatName)}},
+		{name: "cluster: first cat log", unit: perSecond, prepare: clusterRead, targets: []target{atLeast(0.7, kcatName)}},
+
 		{name: "engine: AppendLines", unit: perSecond, prepare: engineRate("AppendLines")},
 		{name: "engine: Append", unit: perSecond, prepare: engineRate("Append")},
 		{name: "engine: Reader", unit: perSecond, prepare: engineRate("Reader")},
@@ -52,6 +55,7 @@ const (
 	redisName  = "Redis"
 	natsName   = "JetStream"
 	codecAlone = "codec alone"
+	kcatName   = "kcat"
 	cpName     = "cp"
 	quietLog   = "quiet"
 	smallLog   = "1 M records"
