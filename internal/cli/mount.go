@@ -18,7 +18,6 @@ import (
 	"topicfs/cleaner"
 	"topicfs/engine"
 	"topicfs/fs"
-	"topicfs/internal/backend"
 	"topicfs/internal/fault"
 	"topicfs/internal/settings"
 )
@@ -36,7 +35,7 @@ crash, and returns once the mount works.
 topicfs mount ~/topics
 topicfs mount /mnt/topics --data /var/lib/topicfs --set segment.bytes=64MiB
 topicfs mount /mnt/kafka --data /var/lib/kafka/data --read-only`,
-		Flags: []cli.Flag{
+		Flags: append([]cli.Flag{
 			&cli.StringFlag{Name: "data", Usage: "keep the records in `DIR`", DefaultText: "$XDG_DATA_HOME/topicfs"},
 			&cli.BoolFlag{Name: "foreground", Aliases: []string{"f"}, Usage: "stay attached and log to standard error", DisableDefaultText: true},
 			&cli.StringSliceFlag{Name: "set", Usage: "save `KEY=VALUE` as a default for all topics; KEY= clears it"},
@@ -46,7 +45,7 @@ topicfs mount /mnt/kafka --data /var/lib/kafka/data --read-only`,
 			readUncommittedFlag(),
 			&cli.BoolFlag{Name: "allow-other", Usage: "let other users in, under the files' modes", DisableDefaultText: true},
 			logFormatFlag(),
-		},
+		}, clusterFlags()...),
 		Action: func(c *cli.Context) error {
 			request, err := readMountRequest(c)
 			switch {
@@ -75,6 +74,7 @@ type mountRequest struct {
 	allowOther    bool
 	logFormat     string
 	options       engine.Options
+	cluster       *clusterRequest
 }
 
 // parseInterval also takes days, as the settings do.
@@ -113,6 +113,9 @@ func readMountRequest(c *cli.Context) (*mountRequest, error) {
 	}
 	if request.checkInterval, err = parseInterval(c.String("check-interval")); err != nil || request.checkInterval <= 0 {
 		return nil, usagef(c, "--check-interval %q is no length of time; use one such as 30s or 5m", c.String("check-interval"))
+	}
+	if err := request.readClusterFlags(c); err != nil {
+		return nil, err
 	}
 	dataDir := c.String("data")
 	if dataDir == "" {
@@ -153,10 +156,15 @@ func (r *mountRequest) serve(log io.Writer, ready func() error) (err error) {
 
 	cleaning := cleaner.Start(store, cleaner.Options{Interval: r.checkInterval, Report: journal.Report})
 	defer cleaning.Close()
+	owner, closeOwner, err := r.openBackend(store, cleaning, journal, logger)
+	if err != nil {
+		return err
+	}
+	defer closeOwner()
 
 	// Never undone: a second signal must not cut the last sync short.
 	signals := notifyOfStopSignals()
-	mount, err := fs.Mount(r.mountpoint, store, fs.Options{Journal: journal, Backend: backend.Local{Store: store, Cleaner: cleaning}, Source: r.dataDir, AllowOther: r.allowOther})
+	mount, err := fs.Mount(r.mountpoint, store, fs.Options{Journal: journal, Backend: owner, Source: r.dataDir, AllowOther: r.allowOther})
 	if err != nil {
 		return fault.New(syscall.EIO, "cannot mount on %s: %w; check that the directory is yours and that FUSE mounts are allowed here (%s)",
 			r.mountpoint, err, containerAdvice)

@@ -149,9 +149,11 @@ func (c *Cluster) replicaSettings(config map[string]string) map[string]string {
 		set.RetentionMs, set.SegmentMs = since, max(1, min(set.SegmentMs, since/4))
 	}
 	result := set.Map()
-	// These are the host's own, as --set gives them.
-	for _, key := range []string{"flush.ms", "flush.messages", "file.delete.delay.ms"} {
-		delete(result, key)
-	}
+	maps.DeleteFunc(result, func(key, _ string) bool { return IsHostSetting(key) })
 	return result
+}
+
+// IsHostSetting reports whether a replica takes a setting from --set, and not from its topic.
+func IsHostSetting(key string) bool {
+	return key == "flush.ms" || key == "flush.messages" || key == "file.delete.delay.ms"
 }

@@ -137,7 +137,7 @@ func (c *Cluster) setDown(err error) error {
 		err = fmt.Errorf("the cluster is unreachable: %w", err)
 	}
 	c.mu.Lock()
-	began := err != nil && c.down == nil
+	began := err != nil && c.down == nil && c.store.Origin() != "" // else Open fails
 	c.down = err
 	c.mu.Unlock()
 	if began {

@@ -1,0 +1,148 @@
+package cli
+
+import (
+	"errors"
+	"log/slog"
+	"net"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/urfave/cli/v2"
+
+	"topicfs/cleaner"
+	"topicfs/engine"
+	"topicfs/fs"
+	"topicfs/internal/backend"
+	"topicfs/internal/cluster"
+	"topicfs/internal/fault"
+	"topicfs/internal/unit"
+)
+
+func clusterFlags() []cli.Flag {
+	return []cli.Flag{
+		&cli.StringFlag{Name: "brokers", Usage: "show the Kafka cluster at `HOST:PORT[,...]`; the data directory holds its replicas"},
+		&cli.StringFlag{Name: "topics", Usage: "with --brokers, show only the topics that match `PATTERN[,...]`"},
+		&cli.StringFlag{Name: "replica-bytes", Usage: "with --brokers, keep about `SIZE` of each partition"},
+		&cli.StringFlag{Name: "replica-since", Usage: "with --brokers, keep the last `D` of each partition"},
+		&cli.StringFlag{Name: "client-config", Aliases: []string{"F"}, Usage: "with --brokers, take TLS and SASL settings from `FILE`, as kcat -F does"},
+	}
+}
+
+// clusterRequest is the part of a mount's command line that is about a cluster.
+type clusterRequest struct {
+	options cluster.Options
+	ignored []string // lines of the client's properties
+}
+
+// readClusterFlags leaves r.cluster nil for a local mount.
+func (r *mountRequest) readClusterFlags(c *cli.Context) (err error) {
+	if !c.IsSet("brokers") {
+		for _, flag := range clusterFlags() {
+			if name := flag.Names()[0]; c.IsSet(name) {
+				return usagef(c, "--%s needs --brokers", name)
+			}
+		}
+		return nil
+	}
+	for _, local := range []string{"read-only", "adopt"} {
+		if c.Bool(local) {
+			return usagef(c, "--%s is for a directory's own records, so it cannot go with --brokers", local)
+		}
+	}
+	for key := range r.options.Defaults {
+		if !cluster.IsHostSetting(key) {
+			return usagef(c, "with --brokers, %s is the cluster's to set; write it to a topic's config instead of --set", key)
+		}
+	}
+	r.cluster = new(clusterRequest)
+	options := &r.cluster.options
+	brokers := splitList(c.String("brokers"))
+	for _, broker := range brokers {
+		host, port, _ := net.SplitHostPort(broker)
+		if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 || host == "" || strings.ContainsAny(host, "/@") {
+			return usagef(c, "--brokers takes HOST:PORT, or several with commas between them")
+		}
+	}
+	options.Client = []kgo.Opt{kgo.SeedBrokers(brokers...)}
+	if c.IsSet("topics") {
+		options.Topics = splitList(c.String("topics"))
+	}
+	for _, pattern := range options.Topics {
+		if _, err := path.Match(pattern, ""); err != nil || pattern == "" {
+			return usagef(c, "--topics %q is no pattern; use one such as orders or 'logs.*'", pattern)
+		}
+	}
+	if options.ReplicaBytes, options.ReplicaSince, err = readBounds(c); err != nil {
+		return err
+	}
+	r.options.Replica, r.options.StartHint = true, options.StartHint()
+	if c.IsSet("client-config") {
+		return r.cluster.readProperties(c)
+	}
+	return nil
+}
+
+func splitList(list string) []string {
+	items := strings.Split(list, ",")
+	for i := range items {
+		items[i] = strings.TrimSpace(items[i])
+	}
+	return items
+}
+
+func readBounds(c *cli.Context) (int64, time.Duration, error) {
+	text := c.String("replica-bytes")
+	size, ok := unit.Bytes(text)
+	if !ok {
+		size, _ = unit.Bytes(text + "b")
+	}
+	if c.IsSet("replica-bytes") && size < 1024 {
+		return 0, 0, usagef(c, "--replica-bytes %q is no size of 1KiB or more; use one such as 512MiB", text)
+	}
+	ms, _ := unit.Millis(c.String("replica-since"))
+	since := time.Duration(ms) * time.Millisecond
+	if c.IsSet("replica-since") && (ms == 0 || since.Milliseconds() != ms) {
+		return 0, 0, usagef(c, "--replica-since %q is no length of time; use one such as 12h or 7d", c.String("replica-since"))
+	}
+	return size, since, nil
+}
+
+func (r *clusterRequest) readProperties(c *cli.Context) error {
+	file := c.String("client-config")
+	// The daemon reads it again, and must not take a drained pipe for no security.
+	if info, err := os.Stat(file); err == nil && !info.Mode().IsRegular() && !c.Bool("foreground") {
+		return usagef(c, "--client-config needs a regular file, or else --foreground")
+	}
+	text, err := os.ReadFile(file)
+	if err == nil {
+		r.ignored, err = r.options.ApplyProperties(string(text))
+	}
+	if err != nil {
+		return fault.New(syscall.EINVAL, "--client-config %q: %w", file, err)
+	}
+	return nil
+}
+
+// openBackend returns the owner of the records, and what ends its work.
+func (r *mountRequest) openBackend(store *engine.Store, cleaning *cleaner.Cleaner, journal *fs.Journal, logger *slog.Logger) (backend.Backend, func(), error) {
+	if r.cluster == nil {
+		return backend.Local{Store: store, Cleaner: cleaning}, func() {}, nil
+	}
+	for _, line := range r.cluster.ignored {
+		logger.Info("ignoring a client property that topicfs does not use", "where", line)
+	}
+	options := r.cluster.options
+	options.Report = journal.Report
+	opened, err := cluster.Open(store, cleaning, options)
+	if errors.Is(err, syscall.EINVAL) {
+		return nil, nil, err
+	} else if err != nil {
+		return nil, nil, fault.New(syscall.EIO, "%w; check --brokers, and the TLS and SASL settings in --client-config", err)
+	}
+	return opened, opened.Close, nil
+}

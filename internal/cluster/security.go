@@ -1,0 +1,134 @@
+package cluster
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+)
+
+// takeSecurity leaves the keys that security.protocol gives no effect.
+func (ps properties) takeSecurity() (opts []kgo.Opt, err error) {
+	given := ps.take("security.protocol")
+	protocol, err := given.choice("plaintext", "ssl", "sasl_plaintext", "sasl_ssl")
+	if err != nil {
+		return nil, err
+	}
+	if strings.HasSuffix(protocol, "ssl") {
+		config, err := ps.takeTLS()
+		if err != nil {
+			return nil, err
+		}
+		opts = append(opts, kgo.DialTLSConfig(config))
+	}
+	if strings.HasPrefix(protocol, "sasl") {
+		mechanism, err := ps.takeSASL(given)
+		if err != nil {
+			return nil, err
+		}
+		opts = append(opts, kgo.SASL(mechanism))
+	}
+	return opts, nil
+}
+
+func (ps properties) takeSASL(protocol property) (sasl.Mechanism, error) {
+	given, user, password := ps.take("sasl.mechanism"), ps.take("sasl.username").value, ps.take("sasl.password").value
+	mechanism, err := given.choice("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+	switch {
+	case err != nil:
+		return nil, err
+	case given.line == 0 || user == "" || password == "":
+		return nil, protocol.refuse("SASL needs sasl.mechanism, sasl.username and sasl.password")
+	case mechanism == "PLAIN":
+		return plain.Auth{User: user, Pass: password}.AsMechanism(), nil
+	case mechanism == "SCRAM-SHA-256":
+		return scram.Auth{User: user, Pass: password}.AsSha256Mechanism(), nil
+	}
+	return scram.Auth{User: user, Pass: password}.AsSha512Mechanism(), nil
+}
+
+func (ps properties) takeTLS() (*tls.Config, error) {
+	roots, rootsErr := readRoots(ps.take("ssl.ca.location"))
+	own, ownErr := readCertificate(ps.take("ssl.certificate.location"), ps.take("ssl.key.location"))
+	verify, verifyErr := ps.take("enable.ssl.certificate.verification").choice("true", "t", "1", "false", "f", "0")
+	identify, identifyErr := ps.take("ssl.endpoint.identification.algorithm").choice("https", "none")
+	config := &tls.Config{RootCAs: roots, Certificates: own}
+	if verify == "false" || verify == "f" || verify == "0" {
+		config.InsecureSkipVerify = true
+	} else if identify == "none" {
+		// crypto/tls checks the chain and the name, or neither.
+		config.InsecureSkipVerify = true
+		config.VerifyConnection = func(state tls.ConnectionState) error { return verifyChain(state.PeerCertificates, roots) }
+	}
+	return config, errors.Join(rootsErr, ownErr, verifyErr, identifyErr)
+}
+
+func verifyChain(chain []*x509.Certificate, roots *x509.CertPool) error {
+	opts := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool()}
+	for _, certificate := range chain[1:] {
+		opts.Intermediates.AddCert(certificate)
+	}
+	if _, err := chain[0].Verify(opts); err != nil {
+		return &tls.CertificateVerificationError{UnverifiedCertificates: chain, Err: err}
+	}
+	return nil
+}
+
+// readRoots takes a file or a directory of them. It returns nil for the system's.
+func readRoots(location property) (*x509.CertPool, error) {
+	if location.value == "" || location.value == "probe" {
+		return nil, nil
+	}
+	roots := x509.NewCertPool()
+	if entries, err := os.ReadDir(location.value); err == nil {
+		for _, entry := range entries {
+			pem, _ := os.ReadFile(filepath.Join(location.value, entry.Name())) // not every entry is a certificate
+			roots.AppendCertsFromPEM(pem)
+		}
+	} else if pem, err := location.readFile(); err != nil {
+		return nil, err
+	} else {
+		roots.AppendCertsFromPEM(pem)
+	}
+	if roots.Equal(x509.NewCertPool()) {
+		return nil, location.refuse("it holds no certificate in PEM form")
+	}
+	return roots, nil
+}
+
+func readCertificate(certificate, key property) ([]tls.Certificate, error) {
+	switch {
+	case certificate.line == 0 && key.line == 0:
+		return nil, nil
+	case key.line == 0:
+		return nil, certificate.refuse("it needs ssl.key.location too")
+	case certificate.line == 0:
+		return nil, key.refuse("it needs ssl.certificate.location too")
+	}
+	certificatePEM, certificateErr := certificate.readFile()
+	keyPEM, keyErr := key.readFile()
+	if err := errors.Join(certificateErr, keyErr); err != nil {
+		return nil, err
+	}
+	pair, err := tls.X509KeyPair(certificatePEM, keyPEM)
+	if err != nil {
+		return nil, key.refuse("it must be the certificate's key, in PEM form and not encrypted: %v", err)
+	}
+	return []tls.Certificate{pair}, nil
+}
+
+func (p property) readFile() ([]byte, error) {
+	content, err := os.ReadFile(p.value)
+	if failure, ok := errors.AsType[*fs.PathError](err); ok {
+		return nil, p.refuse("cannot read the file: %v", failure.Err)
+	}
+	return content, err
+}
