@@ -137,7 +137,7 @@ func (r *mountRequest) openBackend(store *engine.Store, cleaning *cleaner.Cleane
 		logger.Info("ignoring a client property that topicfs does not use", "where", line)
 	}
 	options := r.cluster.options
-	options.Report = journal.Report
+	options.Report, options.ReadUncommitted = journal.Report, r.options.ReadUncommitted
 	opened, err := cluster.Open(store, cleaning, options)
 	if errors.Is(err, syscall.EINVAL) {
 		return nil, nil, err

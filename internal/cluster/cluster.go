@@ -40,6 +40,8 @@ type Options struct {
 	// ReplicaBytes and ReplicaSince, unless zero, bound each partition's replica.
 	ReplicaBytes int64
 	ReplicaSince time.Duration
+	// ReadUncommitted must be as in the store's options.
+	ReadUncommitted bool
 	// WriteTimeout is how long a write is tried. The default is 30 seconds.
 	WriteTimeout time.Duration
 	// Report is told of faults that no call returns.
@@ -123,9 +125,14 @@ func (c *Cluster) Close() {
 
 // ask runs a request that must reach the cluster.
 func (c *Cluster) ask(what string, request func(context.Context) error) error {
+	return c.askWithin(c.ctx, what, request)
+}
+
+// askWithin is ask for a caller who can be interrupted.
+func (c *Cluster) askWithin(ctx context.Context, what string, request func(context.Context) error) error {
 	err := c.unreachable()
 	if err == nil {
-		ctx, cancel := context.WithTimeout(c.ctx, requestTimeout)
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
 		if err = request(ctx); err == nil {
 			return nil

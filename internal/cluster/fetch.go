@@ -123,15 +123,19 @@ func (r *replica) prepare(ctx context.Context, l leader) (int64, bool) {
 	return max(r.seek, r.log.LogEnd()), true
 }
 
+// isLasting tells a fault that someone must mend, and that fails an open, from an outage.
+func isLasting(err error) bool {
+	refusal, refused := errors.AsType[*kerr.Error](err)
+	return errors.As(err, new(localFault)) || refused && !refusal.Retriable && refusal != kerr.FencedLeaderEpoch && refusal != kerr.OffsetOutOfRange
+}
+
 // settle notes how an attempt went, and wakes those who wait.
 func (r *replica) settle(ctx context.Context, err error) {
 	if err != nil && ctx.Err() != nil {
 		return
 	}
 	pause := retryPause
-	refusal, refused := errors.AsType[*kerr.Error](err)
-	lasting := errors.As(err, new(localFault)) || refused && !refusal.Retriable && refusal != kerr.FencedLeaderEpoch && refusal != kerr.OffsetOutOfRange
-	if lasting {
+	if isLasting(err) {
 		pause = time.Second
 		if before := r.progress(); before.trouble == nil && !before.dropped {
 			r.p.c.opts.Report(r.p.path(), fmt.Errorf("the replica is stale: %w", err))

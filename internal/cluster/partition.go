@@ -23,6 +23,12 @@ const (
 	earliest = -2
 )
 
+// Kafka's isolation levels.
+const (
+	readUncommitted = 0
+	readCommitted   = 1
+)
+
 var errNoLeader = errors.New("the partition has no leader")
 
 type leader struct{ broker, epoch int32 }
@@ -79,12 +85,16 @@ func (p *partition) askLeader(ctx context.Context, request func(leader) error) e
 }
 
 // listOffset returns the first offset at a time or later, or -1 if there is none.
-func (p *partition) listOffset(ctx context.Context, timestamp int64) (offset int64, err error) {
+func (p *partition) listOffset(ctx context.Context, timestamp int64) (int64, error) {
+	return p.listOffsetAs(ctx, timestamp, readUncommitted)
+}
+
+func (p *partition) listOffsetAs(ctx context.Context, timestamp int64, isolation int8) (offset int64, err error) {
 	err = p.askLeader(ctx, func(l leader) error {
 		part := kmsg.NewListOffsetsRequestTopicPartition()
 		part.Partition, part.Timestamp, part.CurrentLeaderEpoch = int32(p.number), timestamp, l.epoch
 		request := kmsg.NewPtrListOffsetsRequest()
-		request.ReplicaID = -1
+		request.ReplicaID, request.IsolationLevel = -1, isolation
 		request.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: p.topic.name, Partitions: []kmsg.ListOffsetsRequestTopicPartition{part}}}
 		response, err := request.RequestWith(ctx, p.c.client.Broker(int(l.broker)))
 		if err != nil {
@@ -138,7 +148,13 @@ func (p *partition) Status(ctx context.Context) (backend.Status, error) {
 	status.FirstTimestamp, status.LastTimestamp = -1, -1
 	var start, end int64
 	stale := p.c.ask("reach the partition", func(ctx context.Context) (err error) {
-		start, end, err = p.bounds(ctx)
+		isolation := int8(readCommitted)
+		if p.c.opts.ReadUncommitted {
+			isolation = readUncommitted
+		}
+		if start, err = p.listOffset(ctx, earliest); err == nil {
+			end, err = p.listOffsetAs(ctx, latest, isolation)
+		}
 		return err
 	})
 	var err error

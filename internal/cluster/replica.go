@@ -8,8 +8,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-
 	"topicfs/engine"
 	"topicfs/internal/fault"
 )
@@ -95,6 +93,10 @@ func (p *partition) openReplica() (*replica, error) {
 	r = &replica{p: p, log: log, seek: -1, changed: make(chan struct{})}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if p.topic.gone { // since the caller looked, so nothing would fetch for it
+		r.state.dropped = true
+		return r, nil
+	}
 	p.replica, p.topic.used = r, true
 	c.assignFetchers()
 	return r, nil
@@ -135,7 +137,10 @@ func (r *replica) rebuild(why string) error {
 // cannot be reached, it says so and gives what there is.
 func (p *partition) Records(ctx context.Context) (*engine.Partition, error) {
 	for {
-		p.c.refreshIfUp(p.topic.name) // offsets alone do not tell a topic that was made again
+		// Offsets alone do not tell a topic that was made again.
+		if p.c.unreachable() == nil && p.c.refresh(ctx, p.topic.name) != nil && ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
 		if err := p.topic.present(); err != nil {
 			return nil, err
 		}
@@ -144,15 +149,17 @@ func (p *partition) Records(ctx context.Context) (*engine.Partition, error) {
 			return nil, err
 		}
 		err = r.catchUp(ctx)
-		switch refusal, refused := errors.AsType[*kerr.Error](err); {
+		switch {
 		case ctx.Err() != nil && err != nil:
 			return nil, ctx.Err()
 		case r.progress().dropped:
 			continue
 		case err == nil:
 			return r.log, nil
-		case errors.As(err, new(localFault)) || refused && !refusal.Retriable:
+		case errors.As(err, new(localFault)):
 			return nil, err
+		case isLasting(err):
+			return nil, fault.New(errnoOf(err), "the replica cannot catch up: %w", err)
 		case r.log.LogEnd() == 0 && !r.progress().checked:
 			return nil, fault.New(syscall.EIO, "%w, and this host has no replica of %s yet", err, p.path())
 		}
@@ -181,7 +188,7 @@ func (p *partition) warnStale(cause error) {
 func (r *replica) catchUp(ctx context.Context) error {
 	p, had := r.p, r.log.LogEnd()
 	var start, end int64
-	err := p.c.ask("learn where the partition ends", func(limited context.Context) (err error) {
+	err := p.c.askWithin(ctx, "learn where the partition ends", func(limited context.Context) (err error) {
 		start, end, err = p.bounds(limited)
 		return err
 	})
@@ -216,7 +223,7 @@ func (r *replica) await(ctx context.Context, offset int64, epoch int32) error {
 		}
 		select {
 		case <-changed:
-			if trouble := r.progress().trouble; errors.As(trouble, new(localFault)) {
+			if trouble := r.progress().trouble; isLasting(trouble) {
 				return trouble
 			}
 		case <-ctx.Done():
