@@ -26,9 +26,11 @@ import (
 //	prints SCRIPT [LINE...] SCRIPT must succeed and print exactly these lines
 //	refused SCRIPT PATTERN  SCRIPT must fail, with PATTERN on standard error
 //	await SCRIPT            repeat SCRIPT until it succeeds
-func TestStories(t *testing.T) {
+func TestStories(t *testing.T) { testscript.Run(t, storyParams(t)) }
+
+func storyParams(t *testing.T) testscript.Params {
 	binary(t)
-	testscript.Run(t, testscript.Params{
+	return testscript.Params{
 		Dir:      "testdata",
 		Deadline: time.Now().Add(5 * patience),
 		Setup: func(env *testscript.Env) error {
@@ -38,6 +40,7 @@ func TestStories(t *testing.T) {
 			env.Defer(s.teardown)
 			return nil
 		},
+		Condition: clusterCondition(false),
 		Cmds: map[string]storyCommand{
 			"need":      positive(0, cmdNeed),
 			"golden":    positive(0, func(ts *testscript.TestScript, _ []string) { ts.Setenv("GOLDEN", testenv.Golden(siteOf(ts).t)) }),
@@ -50,7 +53,7 @@ func TestStories(t *testing.T) {
 			"refused":   positive(2, cmdRefused),
 			"await":     positive(1, cmdAwait),
 		},
-	})
+	}
 }
 
 type (

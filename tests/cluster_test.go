@@ -1,0 +1,324 @@
+package tests
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rogpeppe/go-internal/testscript"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/internal/settings"
+	"topicfs/internal/testenv"
+)
+
+// TestClusterStories runs, with --brokers, the stories that do not depend on owning
+// the segments. What they give to --set becomes the settings of topic t.
+func TestClusterStories(t *testing.T) {
+	t.Parallel()
+	type kafkaKey struct{}
+	params := storyParams(t)
+	params.Dir = ""
+	for _, name := range strings.Fields("append batches compression delete_before follow jsonl kv offsets tail times tools") {
+		params.Files = append(params.Files, "testdata/"+name+".txtar")
+	}
+	setup := params.Setup
+	params.Setup = func(env *testscript.Env) error {
+		k := startKafka(env.T().(testing.TB))
+		env.Values[kafkaKey{}] = k
+		env.Setenv("BROKERS", k.brokers)
+		return setup(env)
+	}
+	params.Condition = clusterCondition(true)
+	params.Cmds["mount"] = positive(0, func(ts *testscript.TestScript, flags []string) {
+		k, configs := ts.Value(kafkaKey{}).(*kafka), map[string]string{}
+		for ; len(flags) > 1 && flags[0] == "--set"; flags = flags[2:] {
+			key, value, err := settings.Parse(flags[1])
+			ts.Check(err)
+			configs[key] = value
+		}
+		if len(configs) > 0 && k.TopicInfo("t") == nil {
+			ts.Check(k.CreateTopic("t", 1, configs))
+		}
+		k.mount(siteOf(ts), flags...)
+	})
+	testscript.Run(t, params)
+}
+
+// clusterCondition lets a story mark a line with [cluster] or [!cluster].
+func clusterCondition(holds bool) func(string) (bool, error) {
+	return func(condition string) (bool, error) {
+		if condition != "cluster" {
+			return false, fmt.Errorf("unknown condition %q", condition)
+		}
+		return holds, nil
+	}
+}
+
+func TestClusterIsSharedByMountsAndKcatInEveryCodec(t *testing.T) {
+	t.Parallel()
+	k := kafkaWithTopic(t)
+	a, b := k.mounted(), k.mounted()
+	tailed := b.follow(`tail -n +1 -s 0.02 -f $P/log`)
+	want := ""
+	for number, codec := range []string{"none", "gzip", "snappy", "lz4", "zstd"} {
+		line := codec + strings.Repeat(" compresses", 50) + "\n"
+		a.sh(`echo compression.type=${1/none/uncompressed} > $MNT/t/config; printf %s "$2" >> $P/log`, codec, line)
+		want += line
+		tailed(want)
+		a.sh(`printf %s "$2" | `+kcatWrites+`-z $1`, codec, line)
+		want += line
+		for _, s := range []*site{a, b} {
+			wantFile(t, s.path("log"), want)
+			for offset := 2 * number; offset < 2*number+2; offset++ {
+				if got := readFile(t, s.path(fmt.Sprintf("@%d.batches", offset)))[22] & 7; int(got) != number {
+					t.Errorf("offset %d has codec %d, want %s", offset, got, codec)
+				}
+			}
+		}
+	}
+	tailed(want)
+	b.wantOutput(`jq -r '"\(.offset) \(.timestamp) \(.value)"' $P/log.jsonl`, a.sh(kcatReads+`-X check.crcs=true -f '%o %T %s\n'`))
+}
+
+func TestClusterIsListedWithoutFetching(t *testing.T) {
+	t.Parallel()
+	k := kafkaWithTopic(t, kfake.SeedTopics(2, "logs.a", "other"))
+	check(t, k.CreateTopic("logs.internal", 1, map[string]string{"kfake.is_internal": "true"}))
+	k.produce("a\nb\n")
+	fetches := k.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Observe: true, Count: -1})
+	s := k.mounted("--topics", "t,logs.*")
+	s.wantOutput(`cd $MNT; echo *; echo logs.a/[0-9]*; ls -R > /dev/null; jq -c '[.start, .end, .stale]' $P/stats`, "logs.a t\nlogs.a/0 logs.a/1\n[0,2,null]\n")
+	s.wantFailure(`ls $MNT/other`, 2, "No such file")
+	s.wantFailure(`mkdir $MNT/another`, 1, "Invalid argument")
+	s.wantReported("--topics")
+	s.sh(`ls -l $MNT $MNT/t; topicfs status $MNT`)
+	if fetches.Hits() > 0 {
+		t.Errorf("listing made %d fetches", fetches.Hits())
+	}
+	wantFile(t, s.path("log"), "a\nb\n")
+
+	s.unmount()
+	k.produce("c\n")
+	repeats := k.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Observe: true, Count: -1, When: func(r kmsg.Request) bool {
+		return r.(*kmsg.FetchRequest).Topics[0].Partitions[0].FetchOffset < 2
+	}})
+	k.mount(s)
+	wantFile(t, s.path("log"), "a\nb\nc\n")
+	if repeats.Hits() > 0 || fetches.Hits() == 0 {
+		t.Errorf("%d of %d fetches were for what the replica had", repeats.Hits(), fetches.Hits())
+	}
+}
+
+func TestClusterIsAdministeredThroughTheTree(t *testing.T) {
+	t.Parallel()
+	k := startKafka(t)
+	s := k.mounted()
+	s.wantOutput(`mkdir $MNT/t $MNT/t/1; kcat -b $BROKERS -L -J -t t | jq '.topics[0].partitions | length'`, "2\n")
+	s.sh(`printf '%s\n' retention.ms=2d min.insync.replicas=2 > $MNT/t/config; seq 0 9 >> $P/log`)
+	configs, err := kadm.NewClient(k.client()).DescribeTopicConfigs(t.Context(), "t")
+	check(t, err)
+	for _, c := range configs[0].Configs {
+		if c.Key == "retention.ms" {
+			wantText(t, c.Key, c.MaybeValue(), "172800000")
+		}
+	}
+	k.mounted().wantOutput(`grep -E '^(retention.ms|min.insync)' $MNT/t/config`, "min.insync.replicas=2\nretention.ms=172800000\n")
+
+	for _, refusal := range [][3]string{
+		{`mkdir $MNT/t/5`, "Invalid argument", "the next is 2"},
+		{`rmdir $MNT/t/1`, "not permitted", "cannot remove a partition"},
+		{`rmdir $MNT/t`, "not empty", "t/0 holds records"},
+		{`echo roll > $P/ctl`, "not permitted", "rolls its segments"},
+		{`cat $P/log.batches >> $P/log.replica`, "not permitted", "gives the offsets itself"},
+		{`echo retention.mss=1 > $MNT/t/config`, "Invalid argument", "did you mean"},
+		{`echo delete-before 11 > $P/ctl`, "out of range", "t/0/ctl ERANGE"},
+	} {
+		s.wantFailure(refusal[0], 1, refusal[1])
+		s.wantReported(refusal[2])
+	}
+
+	s.wantOutput(`echo delete-before 7 > $P/ctl; cat $P/start $P/log; `+kcatReads, "7\n7\n8\n9\n7\n8\n9\n")
+	check(t, k.DeleteRecords("t", 0, 9))
+	s.wantOutput(`cat $P/start $P/log`, "9\n9\n")
+	s.wantFailure(`cat $P/@8`, 1, "out of range")
+	s.wantOutput(`echo delete-before end > $P/ctl; rmdir $MNT/t; ls $MNT`, "")
+	if k.TopicInfo("t") != nil {
+		t.Error("the cluster still has the topic")
+	}
+}
+
+func TestClusterRoutesKeysAsKcatDoes(t *testing.T) {
+	t.Parallel()
+	s := startKafka(t, kfake.SeedTopics(3, "ours", "theirs")).mounted()
+	s.sh(`seq 30 | sed 's/.*/key&\t&/' > in; cat in >> $MNT/ours/log.kv
+		kcat -b $BROKERS -P -t theirs -K $'\t' -X partitioner=murmur2 < in
+		for p in 0 1 2; do test -s $MNT/ours/$p/log; cmp $MNT/{ours,theirs}/$p/log.kv; done`)
+}
+
+func TestClusterReplicaIsCompactedWithItsTopic(t *testing.T) {
+	t.Parallel()
+	k := startKafka(t)
+	check(t, k.CreateTopic("t", 1, map[string]string{"cleanup.policy": "compact", "segment.bytes": "1024"}))
+	s := k.mounted()
+	s.sh(`cat $P/log; for i in 1 2 3 4; do printf 'k\t%0700d\n' $i >> $P/log.kv; done; printf 'last\t%0700d\n' 5 >> $P/log.kv`)
+	const offsets = `jq .offset $P/log.jsonl`
+	s.wantOutput(`echo clean > $P/ctl; `+offsets, "3\n4\n")
+	k.Compact()
+	k.mounted().wantOutput(offsets, "3\n4\n")
+}
+
+func TestClusterHidesAbortedAndOpenTransactions(t *testing.T) {
+	t.Parallel()
+	k := kafkaWithTopic(t)
+	s, client := k.mounted(), k.client(kgo.TransactionalID("tx"))
+	followed := s.follow(`cat $P/log.follow`)
+	for _, line := range []string{"aborted\n", "committed\n", "open\n"} {
+		check(t, client.BeginTransaction())
+		k.produceWith(client, line)
+		if line != "open\n" {
+			check(t, client.EndTransaction(t.Context(), line == "committed\n"))
+		}
+	}
+	s.wantOutput(`echo later >> $P/log; cat $P/log $P/end`, "committed\n4\n")
+	k.mounted().wantOutput(`jq .end $P/stats; cat $P/end`, "4\n4\n")
+	k.mounted("--read-uncommitted").wantOutput(`jq .end $P/stats; cat $P/end $P/log`, "6\n6\naborted\ncommitted\nopen\nlater\n")
+	check(t, client.EndTransaction(t.Context(), kgo.TryAbort))
+	s.wantOutput(`cat $P/log; `+kcatReads, "committed\nlater\ncommitted\nlater\n")
+	followed("committed\nlater\n")
+}
+
+func TestClusterReplicaKeepsWithinItsBytes(t *testing.T) {
+	t.Parallel()
+	const batches, lines, bound = 100, 4096 / numberedSize, 64 << 10
+	k := kafkaWithTopic(t)
+	s, client := k.mounted("--replica-bytes", "64KiB"), k.client(kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerLinger(time.Millisecond))
+	for end := 0; end < 2*batches*lines; {
+		for range batches {
+			k.produceWith(client, numbered(end, end+lines))
+			end += lines
+		}
+		text, start := readFile(t, s.path("log")), s.start()
+		wantText(t, "log", text, numbered(start, end))
+		if size := s.logsOnDisk("*.log"); size > bound || size < bound/2 {
+			t.Errorf("the replica takes %d bytes, want up to %d", size, bound)
+		}
+	}
+	s.wantFailure(`cat $P/@0`, 1, "out of range")
+	s.wantFailure(`cat $P/@ts=0`, 1, "out of range")
+	s.wantReported("larger --replica-bytes")
+	s.unmount()
+	k.mount(s, "--replica-bytes", "1GiB")
+	wantFile(t, s.path("@0"), numbered(0, 2*batches*lines))
+}
+
+func TestClusterReplicaStartsAtItsTime(t *testing.T) {
+	t.Parallel()
+	k := kafkaWithTopic(t)
+	client := k.client()
+	for _, age := range []time.Duration{3 * time.Hour, 2 * time.Hour, time.Minute} {
+		check(t, client.ProduceSync(t.Context(), &kgo.Record{Value: []byte(age.String()), Timestamp: time.Now().Add(-age)}).FirstErr())
+	}
+	s := k.mounted("--replica-since", "1h")
+	s.wantOutput(`cat $P/start $P/log $P/@ts=-90m`, "2\n1m0s\n1m0s\n")
+	s.wantFailure(`cat $P/@1`, 1, "out of range")
+	s.wantFailure(`cat $P/@ts=-150m`, 1, "out of range")
+	s.wantReported("larger --replica-since")
+	k.mounted("--replica-since", "30s").wantOutput(`cat $P/start $P/log; echo new >> $P/log; cat $P/log`, "3\nnew\n")
+}
+
+func TestClusterCursorsAreGroupOffsets(t *testing.T) {
+	t.Parallel()
+	k := kafkaWithTopic(t)
+	s, admin := k.mounted(), kadm.NewClient(k.client())
+	s.wantOutput(`seq 0 5 >> $P/log; touch $P/cursors/g; cat $P/cursors/g; echo 2 > $P/cursors/g`, "0\n")
+	offsets, err := admin.FetchOffsets(t.Context(), "g")
+	check(t, err)
+	if offset, _ := offsets.Lookup("t", 0); offset.At != 2 {
+		t.Errorf("the group is at %d, want 2", offset.At)
+	}
+	s.wantOutput(kcatReads+`-X group.id=g -o stored -c 2`, "2\n3\n")
+	k.mounted().wantOutput(`ls $P/cursors; cat $P/@cursor=g`, "g\n4\n5\n")
+	s.wantFailure(`echo 7 > $P/cursors/g`, 1, "out of range")
+	s.wantOutput(`topicfs status --json $MNT | jq '.partitions[0].cursors[0].lag'; topicfs consume --cursor g $P; cat $P/cursors/g`, "2\n4\n5\n6\n")
+	consumed := s.follow(`topicfs consume --follow --cursor g $P`)
+	k.produce("6\n")
+	consumed("6\n")
+	s.wantOutput(`topicfs consume --cursor h $P | wc -l; rm $P/cursors/h; ls $P/cursors`, "7\ng\n")
+
+	k.client(kgo.ConsumerGroup("live"), kgo.ConsumeTopics("t"))
+	_, err = k.WaitGroupStable(t.Context(), "live", 1)
+	check(t, err)
+	s.wantFailure(`echo 1 > $P/cursors/live`, 1, "busy")
+	s.wantReported("has live members")
+}
+
+func TestClusterAndLocalDirectoriesDoNotMix(t *testing.T) {
+	t.Parallel()
+	const mount = `topicfs mount $MNT --data $DATA `
+	k := kafkaWithTopic(t)
+	local, replica := k.site(), k.site()
+	k.setAway(true)
+	for _, s := range []*site{local, replica} {
+		s.wantFailure(mount+`--brokers $BROKERS`, 1, "the cluster is unreachable")
+	}
+	k.setAway(false)
+
+	local.mount()
+	local.sh(`mkdir -p $P; echo own >> $P/log`)
+	local.unmount()
+	local.wantFailure(mount+`--brokers $BROKERS`, 1, "records of its own")
+
+	k.mount(replica)
+	replica.wantOutput(`echo theirs >> $P/log; cat $P/log`, "theirs\n")
+	replica.unmount()
+	replica.wantFailure(mount, 1, "is a replica of a cluster")
+	replica.wantFailure(mount+`--brokers `+startKafka(t, kfake.ClusterID("other")).brokers, 1, "replica of another cluster")
+	replica.mount("--read-only")
+	wantFile(t, replica.path("log"), "theirs\n")
+}
+
+func TestClusterFlagsAreChecked(t *testing.T) {
+	t.Parallel()
+	s := startKafka(t).site()
+	for flags, cause := range map[string]string{
+		"--topics t":                               "--topics needs --brokers",
+		"--replica-bytes 1G":                       "--replica-bytes needs --brokers",
+		"--replica-since 1h":                       "--replica-since needs --brokers",
+		"-F file":                                  "--client-config needs --brokers",
+		"--brokers ''":                             "HOST:PORT",
+		"--brokers $BROKERS,":                      "HOST:PORT",
+		"--brokers $BROKERS --read-only":           "cannot go with --brokers",
+		"--brokers $BROKERS --adopt":               "cannot go with --brokers",
+		"--brokers $BROKERS --set retention.ms=1d": "the cluster's to set",
+		"--brokers $BROKERS --topics 't,['":        "no pattern",
+		"--brokers $BROKERS --replica-bytes 0":     "no size",
+		"--brokers $BROKERS --replica-since 5":     "no length of time",
+		"--brokers $BROKERS -F <(echo)":            "regular file",
+	} {
+		s.wantFailure(`topicfs mount $MNT --data $DATA `+flags, 2, cause)
+	}
+	if _, err := os.Stat(s.data); err == nil {
+		t.Error("wrong usage made the data directory")
+	}
+}
+
+func TestClusterIsTheOnlyCauseOfNetworkSockets(t *testing.T) {
+	t.Parallel()
+	testenv.Tool(t, "strace")
+	s := kafkaWithTopic(t).site()
+	const traced = `strace -f --seccomp-bpf -e trace=socket -o trace topicfs mount $MNT --data "$@" > /dev/null &
+		until test -e $MNT/.errors; do kill -0 $!; sleep 0.02; done
+		mkdir -p $P; echo a >> $P/log; cat $P/log $P/stats > /dev/null; topicfs unmount $MNT; wait; cat trace`
+	if trace := s.sh(traced, "local"); strings.Contains(trace, "AF_INET") {
+		t.Errorf("a local mount opened a network socket:\n%s", trace)
+	}
+	if trace := s.sh(`set -- replica --brokers $BROKERS; ` + traced); !strings.Contains(trace, "AF_INET") {
+		t.Errorf("the trace misses a cluster mount's sockets:\n%s", trace)
+	}
+}
