@@ -10,6 +10,10 @@ import (
 // releaseWait is how long an operation waits to learn whether a close was the last.
 const releaseWait = 100 * time.Millisecond
 
+// storeWait is how long it waits for the line, which a cluster that is away can
+// hold up for much longer. Reads, .errors and unmount must go on meanwhile.
+const storeWait = 3 * time.Second
+
 // closings keeps operations in the order that their callers see.
 //
 // An unfinished line is stored at the last close, but the kernel sends that
@@ -41,7 +45,7 @@ func (c *closings) add(f *openFile) {
 	}
 }
 
-// releasing notes that the last close has come, and so is worth any wait.
+// releasing notes that the last close has come, and so is worth a longer wait.
 func (c *closings) releasing(f *openFile) {
 	if !f.flushed.Load() {
 		return
@@ -90,7 +94,11 @@ func (c *closings) await(dir *inode, name string, own *openFile) {
 			if !marked.releasing.Load() {
 				c.remove(marked.file)
 			}
-			<-marked.over
+			select {
+			case <-marked.over:
+			case <-time.After(time.Until(deadline.Add(storeWait))):
+				c.remove(marked.file)
+			}
 		}
 	}
 }

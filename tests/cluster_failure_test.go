@@ -203,12 +203,13 @@ func TestClusterWriteThatWaitsDoesNotHoldTheDaemon(t *testing.T) {
 		writer := s.command(`printf %s "$1" >> $P/log`, text)
 		check(t, writer.Start())
 		await(t, "a second attempt", func() bool { return fault.Hits() > 1 })
-		s.sh(`topicfs unmount --force $MNT`)
+		s.sh(`cat $P/log $P/stats $MNT/.errors; topicfs unmount --force $MNT`)
 		s.endDaemon(0)
-		if writer.Wait() == nil && text == "whole\n" {
+		if err := writer.Wait(); text == "unfinished" { // its writer has gone, so only the log can tell
+			s.sh(`grep 'it was not stored\|outcome is unknown' $DATA/topicfs.out`)
+		} else if err == nil {
 			t.Error("the write succeeded")
 		}
-		s.sh(`grep 'it was not stored\|outcome is unknown' $DATA/topicfs.out`)
 		fault.Remove()
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 
 	"topicfs/internal/settings"
 	"topicfs/internal/testenv"
@@ -24,7 +25,7 @@ func TestClusterStories(t *testing.T) {
 	type kafkaKey struct{}
 	params := storyParams(t)
 	params.Dir = ""
-	for _, name := range strings.Fields("append batches compression delete_before follow jsonl kv offsets tail times tools") {
+	for _, name := range strings.Fields("append batches compression consume consume_follow cursors delete_before follow jsonl kv offsets tail times tools") {
 		params.Files = append(params.Files, "testdata/"+name+".txtar")
 	}
 	setup := params.Setup
@@ -151,6 +152,24 @@ func TestClusterIsAdministeredThroughTheTree(t *testing.T) {
 	if k.TopicInfo("t") != nil {
 		t.Error("the cluster still has the topic")
 	}
+}
+
+func TestClusterTakesMoreThanFitsARequest(t *testing.T) {
+	t.Parallel()
+	k := kafkaWithTopic(t)
+	k.mounted().sh(`echo max.message.bytes=6MiB > $MNT/t/config
+		{ seq -f %0999g 5000; printf '%05000000d\n' 0; echo last; } > $WORK/in; cat $WORK/in >> $P/log; cmp $WORK/in $P/log`)
+	want := k.mounted().sh(`sha256sum < $P/log`)
+	k.site().wantOutput(kcatReads+`| sha256sum`, want)
+}
+
+func TestClusterMayBeTooOldForTopicIDs(t *testing.T) {
+	t.Parallel()
+	k := startKafka(t, kfake.MaxVersions(kversion.V2_4_0()))
+	s := k.mounted()
+	s.wantOutput(`mkdir -p $P; echo retention.ms=1d > $MNT/t/config; seq 3 >> $P/log; echo delete-before 1 > $P/ctl; cat $P/log`, "2\n3\n")
+	k.moveLeader()
+	s.wantOutput(`echo 4 >> $P/log; echo 2 > $P/cursors/g; cat $P/@cursor=g; rm $P/cursors/g`, "3\n4\n")
 }
 
 func TestClusterRoutesKeysAsKcatDoes(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"path"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -22,6 +23,9 @@ import (
 	"topicfs/internal/fault"
 	"topicfs/internal/unit"
 )
+
+// stopPatience is how long a daemon that is stopping tries to hand a cluster its last lines.
+const stopPatience = 5 * time.Second
 
 func clusterFlags() []cli.Flag {
 	return []cli.Flag{
@@ -128,7 +132,7 @@ func (r *clusterRequest) readProperties(c *cli.Context) error {
 	return nil
 }
 
-// openBackend returns the owner of the records, and what ends its work.
+// openBackend returns the owner of the records, and what ends its work, which may be called twice.
 func (r *mountRequest) openBackend(store *engine.Store, cleaning *cleaner.Cleaner, journal *fs.Journal, logger *slog.Logger) (backend.Backend, func(), error) {
 	if r.cluster == nil {
 		return backend.Local{Store: store, Cleaner: cleaning}, func() {}, nil
@@ -144,5 +148,5 @@ func (r *mountRequest) openBackend(store *engine.Store, cleaning *cleaner.Cleane
 	} else if err != nil {
 		return nil, nil, fault.New(syscall.EIO, "%w; check --brokers, and the TLS and SASL settings in --client-config", err)
 	}
-	return opened, opened.Close, nil
+	return opened, sync.OnceFunc(opened.Close), nil
 }

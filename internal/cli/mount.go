@@ -181,6 +181,7 @@ func (r *mountRequest) serve(log io.Writer, ready func() error) (err error) {
 	case received := <-signals:
 		logger.Info("stopping", "cause", received.String())
 	}
+	time.AfterFunc(stopPatience, closeOwner)
 	return nil
 }
 

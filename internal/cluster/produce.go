@@ -64,6 +64,8 @@ func (p *partition) produce(batch record.Batch) (end int64, err error) {
 		return 0, fault.New(syscall.EIO, "the outcome is unknown: the cluster may or may not have stored the %d records from here on; look before you write them again: %s", batch.Count(), err.Error())
 	} else if errors.Is(err, syscall.ESTALE) {
 		return 0, err
+	} else if p.c.ctx.Err() != nil {
+		return 0, fault.New(syscall.EIO, "it was not stored; the daemon stopped before the cluster took it: %s", err.Error())
 	} else if ctx.Err() != nil {
 		return 0, fault.New(syscall.EIO, "it was not stored; the cluster did not take it within %v: %s", timeout, err.Error())
 	}
