@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
@@ -85,6 +86,14 @@ func TestClusterWriteThatFailsSaysWhetherItWasStored(t *testing.T) {
 		s.sh(`echo next >> $P/log`)
 	}
 	wantFile(t, s.path("log"), "next\nunsure\nnext\nnext\nnext\n")
+
+	// An answer that comes just after the time-out still counts.
+	k.ControlKey(int16(kmsg.Produce), func(kmsg.Request) (kmsg.Response, error, bool) {
+		k.DropControl()
+		k.SleepControl(func() { time.Sleep(1100 * time.Millisecond) })
+		return nil, nil, false
+	})
+	s.wantOutput(`echo slow >> $P/log; cat $P/@5`, "slow\n")
 }
 
 func TestClusterFetchMayCutItsLastBatch(t *testing.T) {

@@ -17,6 +17,10 @@ import (
 	"topicfs/internal/record"
 )
 
+// answerGrace lets the attempt that is under way at the time-out get its answer,
+// without which the write's outcome would be unknown.
+const answerGrace = 2 * time.Second
+
 // producer is a partition's idempotent producer. It has one batch under way at a
 // time, and sends it again under the same sequence number until it has an answer.
 // franz-go's own producer takes only records, and would compress batches anew.
@@ -33,11 +37,13 @@ func (p *partition) produce(batch record.Batch) (end int64, err error) {
 	timeout := cmp.Or(p.c.opts.WriteTimeout, defaultWriteTimeout)
 	ctx, cancel := context.WithTimeout(p.c.ctx, timeout)
 	defer cancel()
+	attempts, cancelAttempts := context.WithTimeout(p.c.ctx, min(timeout, math.MaxInt64-answerGrace)+answerGrace)
+	defer cancelAttempts()
 	pr, mayBeStored := &p.producer, false
 	for {
 		var base int64
 		var sent bool
-		base, sent, err = p.offer(ctx, batch)
+		base, sent, err = p.offer(attempts, batch)
 		refusal, refused := errors.AsType[*kerr.Error](err)
 		if err == nil || refusal == kerr.DuplicateSequenceNumber {
 			pr.sequence = (pr.sequence + batch.Count()) & math.MaxInt32
