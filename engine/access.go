@@ -73,6 +73,9 @@ func (t *Topic) saveAccess(access map[string]Access) error {
 
 // forgetAccess keeps a new partition from inheriting the rights of a removed one.
 func (t *Topic) forgetAccess(partition string) error {
+	if t.Origin() != "" { // a copy that is made again is of the same partition
+		return nil
+	}
 	access := maps.Clone(t.file.Access)
 	maps.DeleteFunc(access, func(path string, _ Access) bool { return strings.HasPrefix(path+"/", partition+"/") })
 	if len(access) == len(t.file.Access) {

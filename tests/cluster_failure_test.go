@@ -2,6 +2,7 @@ package tests
 
 import (
 	"fmt"
+	"net/netip"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -287,4 +288,36 @@ func TestClusterPartitionThatIsTruncatedIsRebuilt(t *testing.T) {
 			s.wantOutput(`echo next >> $P/log; cat $P/log`, "kept\n"+since+"next\n")
 		})
 	}
+}
+
+func TestClusterBrokerThatDeniesATopicCostsNoOpenFile(t *testing.T) {
+	t.Parallel()
+	k := kafkaWithTopic(t)
+	s := k.mounted()
+	writer := open(t, s.path("log"), appending)
+	defer writer.Close()
+	k.ControlKey(int16(kmsg.Metadata), func(r kmsg.Request) (kmsg.Response, error, bool) {
+		response := r.ResponseKind().(*kmsg.MetadataResponse)
+		response.ClusterID = new(strings.TrimSpace(readFile(t, s.data+"/topicfs.replica")))
+		response.Topics = []kmsg.MetadataResponseTopic{{Topic: new("t"), ErrorCode: kerr.UnknownTopicOrPartition.Code}}
+		for id, address := range k.ListenAddrs() {
+			at := netip.MustParseAddrPort(address)
+			response.Brokers = append(response.Brokers, kmsg.MetadataResponseBroker{NodeID: int32(id), Host: at.Addr().String(), Port: int32(at.Port())})
+		}
+		return response, nil, true
+	})
+	wantFile(t, s.path("log"), "")
+	_, err := writeOnce(writer, "kept\n")
+	check(t, err)
+	wantFile(t, s.path("log"), "kept\n")
+}
+
+func TestClusterModesOutliveARebuiltReplica(t *testing.T) {
+	t.Parallel()
+	k := kafkaWithTopic(t)
+	s := k.mounted()
+	s.sh(`chmod 750 "$P"; echo a >> "$P/log"; chmod 600 "$P/log"`)
+	s.unmount()
+	k.mount(s, "--replica-bytes", "1MiB")
+	s.wantOutput(`cat "$P/log"; stat -c %a "$P" "$P/log"`, "a\n750\n600\n")
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -38,7 +39,7 @@ func (c *Cluster) shows(name string) bool {
 // recallTopics starts from what the store has replicas of, in case the cluster is away.
 func (c *Cluster) recallTopics() {
 	for _, local := range c.store.Topics() {
-		if c.shows(local.Name()) {
+		if local.Origin() != "" && c.shows(local.Name()) {
 			t := c.newTopic(local.Name(), local.Origin())
 			for _, number := range local.Partitions() {
 				t.partitions[number] = t.newPartition(number)
@@ -110,19 +111,15 @@ func (c *Cluster) refreshIfUp(names ...string) {
 
 // refresh learns the named topics anew, or all.
 func (c *Cluster) refresh(ctx context.Context, names ...string) error {
-	request := kmsg.NewPtrMetadataRequest()
-	request.AllowAutoTopicCreation = false
-	for _, name := range names {
-		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &name})
-	}
 	asked := time.Now()
 	limited, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	response, err := request.RequestWith(limited, c.client)
+	response, err := metadataRequest(names...).RequestWith(limited, c.client)
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
 	if err == nil {
+		c.confirmLosses(limited, response, names)
 		c.learning.Lock()
 		defer c.learning.Unlock()
 		if err = c.checkIdentity(response); err == nil {
@@ -130,6 +127,42 @@ func (c *Cluster) refresh(ctx context.Context, names ...string) error {
 		}
 	}
 	return c.setDown(err)
+}
+
+func metadataRequest(names ...string) *kmsg.MetadataRequest {
+	request := kmsg.NewPtrMetadataRequest()
+	request.AllowAutoTopicCreation = false
+	for _, name := range names {
+		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &name})
+	}
+	return request
+}
+
+// confirmLosses asks a topic's own leader before believing that it is gone. A broker
+// that lags denies a new topic, and that must cost no replica and no open file.
+func (c *Cluster) confirmLosses(ctx context.Context, response *kmsg.MetadataResponse, names []string) {
+	present := map[string]bool{}
+	for _, m := range response.Topics {
+		if m.Topic != nil && m.ErrorCode != kerr.UnknownTopicOrPartition.Code {
+			present[*m.Topic] = true
+		}
+	}
+	c.mu.Lock()
+	known := slices.Collect(maps.Values(c.topics))
+	c.mu.Unlock()
+	for _, t := range known {
+		if present[t.name] || len(t.Partitions()) == 0 || len(names) > 0 && !slices.Contains(names, t.name) {
+			continue
+		}
+		l, _ := t.find(t.Partitions()[0]).currentLeader()
+		if l.broker < 0 {
+			continue
+		}
+		if second, err := metadataRequest(t.name).RequestWith(ctx, c.client.Broker(int(l.broker))); err == nil {
+			denied := func(m kmsg.MetadataResponseTopic) bool { return m.Topic != nil && *m.Topic == t.name }
+			response.Topics = append(slices.DeleteFunc(response.Topics, denied), second.Topics...)
+		}
+	}
 }
 
 func (c *Cluster) setDown(err error) error {

@@ -60,19 +60,20 @@ func (t *topic) discard() {
 	}
 	if local, err := t.c.store.Topic(t.name); err == nil && local.Origin() == t.origin {
 		t.c.opts.Report(t.name, fault.New(syscall.ESTALE, "the topic was deleted or made again, or the replica's bounds have changed, so its replica is dropped"))
-		if err := dropTopic(t.c.store, local); err != nil {
+		if err := dropReplicas(local); err != nil {
 			t.c.opts.Report(t.name, err)
 		}
 	}
 }
 
-func dropTopic(store *engine.Store, local *engine.Topic) error {
+// dropReplicas leaves the local topic, since the owners and modes that it keeps must not lapse.
+func dropReplicas(local *engine.Topic) error {
 	for _, number := range local.Partitions() {
 		if err := local.DropPartition(number); err != nil {
 			return err
 		}
 	}
-	return store.RemoveTopic(local.Name())
+	return local.SetOrigin("")
 }
 
 // local returns the topic in the store that holds the replicas, making it if need be.
@@ -86,11 +87,11 @@ func (t *topic) local() (*engine.Topic, error) {
 	if err == nil && local.Origin() == t.origin {
 		return local, nil
 	} else if err == nil {
-		if err := dropTopic(t.c.store, local); err != nil {
-			return nil, err
-		}
+		err = dropReplicas(local)
+	} else {
+		local, err = t.c.store.CreateTopic(t.name)
 	}
-	if local, err = t.c.store.CreateTopic(t.name); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	return local, errors.Join(local.Configure(t.c.replicaSettings(nil)), local.SetOrigin(t.origin))
