@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/urfave/cli/v2"
+
+	"topicfs/internal/backend"
 )
 
 func statusCommand() *cli.Command {
@@ -46,24 +48,9 @@ type mountStatus struct {
 }
 
 type partitionStatus struct {
-	Topic          string  `json:"topic"`
-	Partition      int     `json:"partition"`
-	Start          int64   `json:"start"`
-	End            int64   `json:"end"`
-	FirstTimestamp *int64  `json:"first_timestamp"`
-	LastTimestamp  *int64  `json:"last_timestamp"`
-	Segments       int     `json:"segments"`
-	DiskBytes      int64   `json:"disk_bytes"`
-	Refusals       int64   `json:"refusals"`
-	Failure        *string `json:"failure"`
-	Damage         *string `json:"damage"`
-	Cleaner        struct {
-		Compacting  bool    `json:"compacting"`
-		CompactedTo int64   `json:"compacted_to"`
-		LastCheck   *int64  `json:"last_check"`
-		Error       *string `json:"error"`
-	} `json:"cleaner"`
-	Stale    *string        `json:"stale"`
+	Topic     string `json:"topic"`
+	Partition int    `json:"partition"`
+	backend.StatsFile
 	Cursors  []cursorStatus `json:"cursors"`
 	Problems []string       `json:"problems"`
 
