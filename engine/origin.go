@@ -25,10 +25,7 @@ func (s *Store) checkOrigin(wantReplica, used bool) error {
 	case isReplica == wantReplica || isReplica && s.readOnly:
 		return nil
 	case isReplica && s.origin == "": // it never reached a cluster, so it holds nothing
-		if err := s.fs.Remove(s.path(originFile)); err != nil {
-			return err
-		}
-		return s.fs.SyncDir(s.dir)
+		return s.fs.Remove(s.path(originFile)) // the first topic's creation syncs this
 	case isReplica:
 		return fault.New(syscall.EINVAL, "%s is a replica of a cluster; mount it with --brokers or --read-only, or choose another directory with --data", s.dir)
 	case used || s.foreign:
