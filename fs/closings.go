@@ -71,17 +71,19 @@ func (c *closings) remove(f *openFile) {
 }
 
 // await waits for the marked files, other than own, that can change what the
-// named file shows.
+// named file shows or appends to.
 func (c *closings) await(dir *inode, name string, own *openFile) {
 	if c.count.Load() == 0 || dir == nil {
 		return
 	}
 	path := dir.childPath(name) + "/"
+	_, inTopic := dir.node.(*topicDir)
+	routes := inTopic && strings.HasPrefix(name, "log.") // to any of the topic's partitions
 	var nearby []*closing
 	c.mu.Lock()
 	for f, marked := range c.files {
 		scope := f.inode.parent.path + "/"
-		if f != own && (strings.HasPrefix(path, scope) || dir.parent == nil && name[0] == '.') {
+		if f != own && (strings.HasPrefix(path, scope) || routes && f.inode.parent.parent == dir || dir.parent == nil && name[0] == '.') {
 			nearby = append(nearby, marked)
 		}
 	}

@@ -79,6 +79,17 @@ func TestUnfinishedLinesKeepTheirOrder(t *testing.T) {
 	wantFile(t, s.path("log"), want.String())
 }
 
+func TestRoutedLinesWaitForAnUnfinishedOne(t *testing.T) {
+	s := mounted(t)
+	routed := open(t, s.mnt+"/t/log.kv", appending)
+	const rounds = 1500
+	for range rounds {
+		appendTo(t, s.path("log"), "a")
+		write(t, routed, "key\tb\n")
+	}
+	wantFile(t, s.path("log"), strings.Repeat("a\nb\n", rounds))
+}
+
 func TestOneWriteLargerThanARequest(t *testing.T) {
 	s := mounted(t, "--set", "segment.bytes=1MiB")
 	text := strings.Repeat(strings.Repeat("x", 700_000)+"\nshort\n", 5)
