@@ -52,7 +52,7 @@ func accessPath(in *inode) (path string, changeable bool) {
 		if in.name == "ctl" {
 			return dir.parent.childPath("config"), false
 		}
-		return dir.childPath("log"), strings.HasPrefix(in.name, "log") && in.node.mode()&0o222 != 0
+		return dir.childPath("log"), strings.HasPrefix(in.name, "log") && in.node.mode() == modeReadWrite
 	}
 	return in.path, false
 }
