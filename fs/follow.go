@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -23,9 +24,11 @@ var _ file = (*followFile)(nil)
 
 func (*followFile) mode() uint32 { return modeReadOnly }
 
-// stat gives a size of 1, since sendfile takes a file of size 0 for empty
-// without asking to read it.
-func (f *followFile) stat(context.Context) (int64, time.Time, error) { return 1, f.p.Modified(), nil }
+// stat gives a size of one page, as sysfs does, which GNU wc knows not to believe.
+// sendfile would take a file of size 0 for empty without asking to read it.
+func (f *followFile) stat(context.Context) (int64, time.Time, error) {
+	return int64(os.Getpagesize()), f.p.Modified(), nil
+}
 
 func (f *followFile) open(openFlags) (handle, error) {
 	n, err := name.Parse(f.name, time.Now(), suffixes)
