@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"maps"
 	"strings"
 )
@@ -16,15 +17,10 @@ type Access struct {
 }
 
 func withAccess(all map[string]Access, path string, change Access) map[string]Access {
-	a := all[path]
-	for _, field := range [][2]**uint32{{&a.UID, &change.UID}, {&a.GID, &change.GID}, {&a.Mode, &change.Mode}} {
-		if *field[1] != nil {
-			*field[0] = *field[1]
-		}
-	}
+	old := all[path]
 	result := map[string]Access{}
 	maps.Copy(result, all)
-	result[path] = a
+	result[path] = Access{UID: cmp.Or(change.UID, old.UID), GID: cmp.Or(change.GID, old.GID), Mode: cmp.Or(change.Mode, old.Mode)}
 	return result
 }
 
