@@ -32,7 +32,7 @@ func (t *topic) describe() (all, own map[string]string, err error) {
 		return nil, nil, err
 	}
 	t.configuring.Lock()
-	t.config, t.configAt = all, time.Now()
+	t.config, t.resolved, t.configAt = all, settings.Resolve(all), time.Now()
 	t.configuring.Unlock()
 	return all, own, t.configureReplicas(all)
 }
@@ -55,7 +55,7 @@ func (t *topic) lastConfig() (map[string]string, time.Time) {
 // currentSettings returns what writing and cleaning go by. With an error come the
 // last that were heard, or the defaults.
 func (t *topic) currentSettings() (settings.Settings, error) {
-	config, at := t.lastConfig()
+	_, at := t.lastConfig()
 	var err error
 	if time.Since(at) > watchInterval/2 {
 		if _, _, err = t.describe(); errors.Is(err, kerr.TopicAuthorizationFailed) {
@@ -64,9 +64,10 @@ func (t *topic) currentSettings() (settings.Settings, error) {
 			t.configAt, err = time.Now(), nil
 			t.configuring.Unlock()
 		}
-		config, _ = t.lastConfig()
 	}
-	return settings.Resolve(config), err
+	t.configuring.Lock()
+	defer t.configuring.Unlock()
+	return t.resolved, err
 }
 
 // CheckSetting takes units where topicfs knows the setting, and leaves the verdict to the cluster.

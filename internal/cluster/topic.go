@@ -15,6 +15,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/backend"
 	"topicfs/internal/fault"
+	"topicfs/internal/settings"
 )
 
 // topic is one of the cluster's topics. One that is made again is another.
@@ -31,11 +32,12 @@ type topic struct {
 
 	configuring sync.Mutex
 	config      map[string]string
+	resolved    settings.Settings // config, parsed once rather than at every write
 	configAt    time.Time
 }
 
 func (c *Cluster) newTopic(name, origin string) *topic {
-	return &topic{c: c, name: name, origin: origin, known: time.Now(), partitions: map[int]*partition{}}
+	return &topic{c: c, name: name, origin: origin, known: time.Now(), partitions: map[int]*partition{}, resolved: settings.Resolve()}
 }
 
 // learn is called under c.mu.
