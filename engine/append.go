@@ -42,22 +42,18 @@ func (p *Partition) number(buf []byte, batches []record.Built) {
 
 // write stores numbered batches with one write for each segment that they
 // reach, and returns how many it stored.
-func (p *Partition) write(buf []byte, batches []record.Built, set *settings.Settings, now time.Time) (int, error) {
+func (p *Partition) write(buf []byte, batches []record.Built, set *settings.Settings, now time.Time) (stored int, err error) {
+	if len(batches) == 0 {
+		return 0, nil
+	}
+	defer func() { p.noteWrite(len(buf), err) }()
 	if err := p.store.reserve.require(); err != nil {
 		return 0, err
 	}
-	stored := 0
 	for stored < len(batches) {
-		seg := p.active()
-		if err := seg.prepare(context.Background()); err != nil {
+		seg, count, size, err := p.segmentWithRoom(buf, batches[stored:], set)
+		if err != nil {
 			return stored, err
-		}
-		count, size := seg.room(buf, batches[stored:], set)
-		if count == 0 {
-			if err := p.roll(p.logEnd.Load()); err != nil {
-				return stored, err
-			}
-			continue
 		}
 		p.warnIfExpired(buf[:batches[stored].Size], set, now)
 		n, err := seg.append(buf[:size], batches[stored:stored+count], set, now)
@@ -71,6 +67,22 @@ func (p *Partition) write(buf []byte, batches []record.Built, set *settings.Sett
 		buf = buf[size:]
 	}
 	return stored, nil
+}
+
+// segmentWithRoom returns the active segment, after a roll if that is due, and
+// how many of the batches and of their bytes it can take.
+func (p *Partition) segmentWithRoom(buf []byte, batches []record.Built, set *settings.Settings) (seg *segment, count, size int, err error) {
+	for err == nil {
+		seg = p.active()
+		if err = seg.prepare(context.Background()); err != nil {
+			break
+		}
+		if count, size = seg.room(buf, batches, set); count > 0 {
+			break
+		}
+		err = p.roll(p.logEnd.Load())
+	}
+	return seg, count, size, err
 }
 
 func (p *Partition) warnIfExpired(b record.Batch, set *settings.Settings, now time.Time) {

@@ -73,14 +73,14 @@ func (p *Partition) AppendBatches(raw []byte) (size, batches int, err error) {
 	return appendChecked(raw, func(d *record.Decoder, b record.Batch, c record.Contents) (bool, error) {
 		err := admit.Batch(d, b, c, set, now)
 		return err == nil && c.Records > 0, err
-	}, p.appendNumbering)
-}
-
-func (p *Partition) appendNumbering(buf []byte, batches []record.Built) (stored int, err error) {
-	err = p.appendWith(func(set *settings.Settings, now time.Time) (err error) {
-		p.number(buf, batches)
-		stored, err = p.write(buf, batches, set, now)
-		return err
+	}, func(buf []byte, batches []record.Built) (stored int, err error) {
+		err = p.appendWith(func(set *settings.Settings, now time.Time) (err error) {
+			if err = p.checkVisible(); err == nil {
+				p.number(buf, batches)
+				stored, err = p.write(buf, batches, set, now)
+			}
+			return err
+		})
+		return stored, err
 	})
-	return stored, err
 }

@@ -93,7 +93,7 @@ func (s *Store) adopt() error {
 			if err != nil {
 				return err
 			}
-			if err := errors.Join(p.abortOpenTransactions(), p.Sync()); err != nil {
+			if err := p.AbortTransactions(); err != nil {
 				return err
 			}
 		}

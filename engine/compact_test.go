@@ -23,9 +23,8 @@ func (r *rig) transact(producer uint64, control bool, key, value string) {
 	}
 	binary.BigEndian.PutUint64(b[atProducer:], producer)
 	binary.BigEndian.PutUint32(b[atCRC:], crc32.Checksum(b[atAttributes:], castagnoli))
-	must(r.t, r.p.makeSparse())
-	_, err := r.p.appendNumbering(b, []record.Built{{Size: len(b), Span: 1}})
-	must(r.t, err)
+	record.Batch(b).SetLastOffset(r.p.LogEnd())
+	r.replicate(b)
 }
 
 func TestOnlyCommittedRecordsDisplaceAndSurvive(t *testing.T) {

@@ -95,6 +95,9 @@ func (p *Partition) build(size int, encode encoder) (stored record.Tally, err er
 		parts[i] = encodings.Get().(*encoding)
 	}
 	err = p.appendWith(func(set *settings.Settings, now time.Time) error {
+		if err := p.checkVisible(); err != nil {
+			return err
+		}
 		stamp := max(p.lastStamp.Load(), now.UnixMilli())
 		p.lastStamp.Store(stamp)
 		for i, e := range parts[1:] {

@@ -47,9 +47,10 @@ type Partition struct {
 
 	cursors atomic.Pointer[map[string]Cursor] // replaced under saving
 
-	gone    atomic.Pointer[error] // why nothing works any more
-	failed  atomic.Pointer[error] // why writes are refused
-	damaged atomic.Pointer[damage]
+	gone      atomic.Pointer[error] // why nothing works any more
+	failed    atomic.Pointer[error] // why writes are refused
+	damaged   atomic.Pointer[damage]
+	lastFault atomic.Pointer[writeFault]
 
 	appending  sync.Mutex
 	lastStamp  atomic.Int64 // the last time given to a record

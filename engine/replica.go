@@ -1,6 +1,9 @@
 package engine
 
 import (
+	"bytes"
+	"context"
+	"errors"
 	"math"
 	"syscall"
 	"time"
@@ -15,15 +18,35 @@ const offsetLimit = NoEnd / 2
 
 // AppendReplica stores another partition's batches, of any kind, with their
 // offsets. It skips those that it has already and allows gaps, so a copy can be
-// resumed and repeated. It returns the size and the count of those it has dealt with.
+// resumed and repeated. It refuses a batch if it has other records at those
+// offsets. It returns the size and the count of those it has dealt with.
 func (p *Partition) AppendReplica(raw []byte) (size, batches int, err error) {
+	return p.appendReplica(raw, false)
+}
+
+// AppendCopy is AppendReplica, except that a partition with no records starts at
+// the first batch. The offsets before that then read as deleted, not as a gap.
+func (p *Partition) AppendCopy(raw []byte) (size, batches int, err error) {
+	return p.appendReplica(raw, true)
+}
+
+func (p *Partition) appendReplica(raw []byte, movesStart bool) (size, batches int, err error) {
 	return appendChecked(raw, func(_ *record.Decoder, b record.Batch, c record.Contents) (bool, error) {
 		if first := b.LastOffset() - c.Span + 1; first < 0 || b.LastOffset() < first || b.LastOffset() >= offsetLimit || c.Span-1 > math.MaxInt32 {
 			return false, fault.New(syscall.EINVAL, "its offset, %d, is out of range", record.StoredOffset(b))
 		}
 		return true, nil
 	}, func(buf []byte, batches []record.Built) (done int, err error) {
+		var newStart int64
 		err = p.appendWith(func(set *settings.Settings, now time.Time) error {
+			if end := p.logEnd.Load(); movesStart && len(batches) > 0 && p.Start() == end {
+				if first := record.Batch(buf[:batches[0].Size]).LastOffset() - batches[0].Span + 1; first > end {
+					if err := p.jump(first, true); err != nil {
+						return err
+					}
+					newStart = first
+				}
+			}
 			for done < len(batches) {
 				n, err := p.replicate(buf, batches[done:], set, now)
 				for _, b := range batches[done : done+n] {
@@ -35,6 +58,10 @@ func (p *Partition) AppendReplica(raw []byte) (size, batches int, err error) {
 			}
 			return nil
 		})
+		if newStart > 0 {
+			p.wake()
+			err = errors.Join(err, p.deleteBefore(newStart))
+		}
 		return done, err
 	})
 }
@@ -46,6 +73,9 @@ func (p *Partition) replicate(buf []byte, batches []record.Built, set *settings.
 	last := record.Batch(buf[:batches[0].Size]).LastOffset()
 	switch first := last - batches[0].Span + 1; {
 	case last < end:
+		if err := p.checkSameRecords(buf[:batches[0].Size], first); err != nil {
+			return 0, err
+		}
 		return 1, nil
 	case first < end:
 		return 0, fault.New(syscall.EINVAL, "it has offsets %d to %d, but this partition ends at %d, inside it; the two have different records", first, last, end)
@@ -70,6 +100,31 @@ func (p *Partition) replicate(buf []byte, batches []record.Built, set *settings.
 		}
 	}
 	return p.write(buf[:size], batches[:count], set, now)
+}
+
+// checkSameRecords refuses to skip a batch whose offsets hold other records here.
+// Compaction and retention may have thinned either side, so it compares the offsets
+// that both have. Records that cannot be read here prove nothing.
+func (p *Partition) checkSameRecords(b record.Batch, first int64) error {
+	own, err := p.NewReader(max(first, p.Start()), b.LastOffset()+1)
+	if err != nil {
+		return nil //nolint:nilerr // see above
+	}
+	defer own.Close()
+	var decoder record.Decoder
+	defer decoder.Release()
+	decoder.Reset(b)
+	for theirs := (Record{Offset: -1}); ; {
+		ours, err := own.Next(context.Background())
+		if err != nil {
+			return nil //nolint:nilerr // see above
+		}
+		for theirs.Offset < ours.Offset && decoder.Next(&theirs) {
+		}
+		if theirs.Offset == ours.Offset && (theirs.Timestamp != ours.Timestamp || !bytes.Equal(theirs.Key, ours.Key) || !bytes.Equal(theirs.Value, ours.Value)) {
+			return fault.New(syscall.EINVAL, "offset %d holds another record here; the two partitions have different records", ours.Offset)
+		}
+	}
 }
 
 // jump starts a segment past the end. Recovery would take that for a sign of lost

@@ -2,8 +2,10 @@ package engine
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"path/filepath"
+	"runtime"
 	"syscall"
 	"testing"
 
@@ -166,4 +168,51 @@ func TestReplicasAndOtherStoresDoNotMix(t *testing.T) {
 		wantEqual(t, "the origin", r.store.Origin(), "cluster")
 		r.stop()
 	}
+}
+
+func TestReplicaSkipsOnlyRecordsThatItHas(t *testing.T) {
+	r := newRig(t, nil)
+	r.fill(5)
+	_, _, err := r.p.AppendLines([]byte("mine\nmine\nmine\n"))
+	must(t, err)
+	_, count, err := r.p.AppendReplica(threeBatches(t).batches(0))
+	wantError(t, err, syscall.EINVAL)
+	wantEqual(t, "batches dealt with", count, 1)
+	r.wantBounds(0, 8)
+}
+
+func TestCopyNeverDeletesAnAppendThatRacesIt(t *testing.T) {
+	later := threeBatches(t).batches(8)
+	r := newRig(t, nil)
+	for number := 1; number < sized(200, 50); number++ {
+		var err error
+		r.p, err = r.topic.CreatePartition(number)
+		must(t, err)
+		appended := make(chan error)
+		go func() { _, err := r.p.Append(Record{Value: []byte("mine")}); appended <- err }()
+		if number%2 == 0 {
+			runtime.Gosched()
+		}
+		_, _, err = r.p.AppendCopy(later)
+		must(t, errors.Join(err, <-appended))
+		if r.p.Start() == 0 {
+			r.wantText(0, NoEnd, "mine\n"+numbered(8, 12))
+		} else {
+			r.wantText(8, NoEnd, numbered(8, 12)+"mine\n")
+		}
+	}
+}
+
+func TestOpenTransactionRefusesTheAppendsThatItWouldHide(t *testing.T) {
+	r := newRig(t, nil)
+	r.transact(7, false, "never", "committed")
+	_, appendErr := r.p.Append(Record{})
+	_, _, linesErr := r.p.AppendLines([]byte("mine\n"))
+	_, _, batchesErr := r.p.AppendBatches(threeBatches(t).batches(0))
+	for _, err := range []error{appendErr, linesErr, batchesErr, r.p.CheckAppend(Record{})} {
+		wantError(t, err, syscall.EBUSY)
+	}
+	must(t, r.p.AbortTransactions())
+	r.fill(1)
+	r.nowAndAfterRestarts(func() { r.wantText(0, NoEnd, numbered(2, 3)) })
 }

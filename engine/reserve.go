@@ -14,6 +14,8 @@ import (
 
 const reserveSize = 256 << 10
 
+var errDiskFull = fault.New(syscall.ENOSPC, "the disk is full; make room, or delete records with retention.bytes or delete-before")
+
 // reserve is disk space set aside in a file, so that on a full disk the user
 // can still change what makes room. Records never get any of it.
 type reserve struct {
@@ -47,7 +49,7 @@ func (r *reserve) require() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if err := r.refill(); fault.IsFull(err) {
-		return fault.New(syscall.ENOSPC, "the disk is full; make room, or delete records with retention.bytes or delete-before")
+		return errDiskFull
 	}
 	return nil
 }

@@ -19,6 +19,9 @@ type Stats struct {
 	// Failure is why the partition refuses writes, and Damage the last that was
 	// met. Either may be nil.
 	Failure, Damage error
+	// WriteFault is a passing reason for appends to fail, or nil: the disk is
+	// full, or it refused the last one.
+	WriteFault error
 }
 
 // Stats describes the partition. It fails only if ctx ends: a fault just leaves
@@ -27,7 +30,7 @@ func (p *Partition) Stats(ctx context.Context) (Stats, error) {
 	segments := p.segments()
 	st := Stats{
 		Start: p.Start(), End: p.End(), Segments: len(segments),
-		FirstTimestamp: record.NoTimestamp, LastTimestamp: record.NoTimestamp,
+		FirstTimestamp: record.NoTimestamp, LastTimestamp: record.NoTimestamp, WriteFault: p.currentWriteFault(),
 	}
 	for _, seg := range segments {
 		st.DiskBytes += seg.limit().Position

@@ -143,6 +143,16 @@ func (t *Topic) Partitions() []int {
 	return slices.Sorted(maps.Keys(t.partitions))
 }
 
+// PartitionCount returns how many partitions the topic has.
+func (t *Topic) PartitionCount() int {
+	t.store.mu.RLock()
+	defer t.store.mu.RUnlock()
+	return len(t.partitions)
+}
+
+// HasPartition reports whether there is a partition with that number. It loads none.
+func (t *Topic) HasPartition(number int) bool { return t.find(number) != nil }
+
 func (t *Topic) loadedPartitions() []*Partition {
 	t.store.mu.RLock()
 	defer t.store.mu.RUnlock()

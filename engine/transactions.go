@@ -2,12 +2,17 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"math"
 	"slices"
 	"sort"
+	"syscall"
+	"time"
 
+	"topicfs/internal/fault"
 	"topicfs/internal/record"
+	"topicfs/internal/settings"
 )
 
 // transactions is what one segment says of transactions, by producer id. It is
@@ -185,14 +190,28 @@ func (p *Partition) publishFirstOpen() {
 	p.firstOpen.Store(first)
 }
 
-// abortOpenTransactions ends the transactions whose producers will never come back.
-func (p *Partition) abortOpenTransactions() error {
-	var buf []byte
-	var batches []record.Built
-	for _, id := range slices.Sorted(maps.Keys(p.open)) {
-		marker := record.AbortMarker(record.Producer{ID: id, Epoch: p.open[id].Epoch}, p.store.clock.Now().UnixMilli())
-		buf, batches = append(buf, marker...), append(batches, record.Built{Size: len(marker), Span: 1})
+// checkVisible refuses an append that an open transaction would hide from every
+// reader. The caller holds appending.
+func (p *Partition) checkVisible() error {
+	if end := p.End(); end < p.logEnd.Load() {
+		return fault.New(syscall.EBUSY, "a transaction is open from offset %d and would hide the record; copy the rest of it to log.replica, or give it up with `echo abort-transactions > ctl`", end)
 	}
-	_, err := p.appendNumbering(buf, batches)
-	return err
+	return nil
+}
+
+// AbortTransactions durably ends every open transaction, for when its marker will
+// never come. Its records stay hidden, and those after it become visible.
+func (p *Partition) AbortTransactions() error {
+	err := p.appendWith(func(set *settings.Settings, now time.Time) error {
+		var buf []byte
+		var batches []record.Built
+		for _, id := range slices.Sorted(maps.Keys(p.open)) {
+			marker := record.AbortMarker(record.Producer{ID: id, Epoch: p.open[id].Epoch}, now.UnixMilli())
+			buf, batches = append(buf, marker...), append(batches, record.Built{Size: len(marker), Span: 1})
+		}
+		p.number(buf, batches)
+		_, err := p.write(buf, batches, set, now)
+		return err
+	})
+	return errors.Join(err, p.Sync())
 }

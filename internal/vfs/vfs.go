@@ -24,6 +24,8 @@ type FS interface {
 	Chtimes(path string, mtime time.Time) error
 	// SyncDir makes the directory's entries survive power loss.
 	SyncDir(path string) error
+	// FreeBytes returns how much this process may still write to the path's filesystem.
+	FreeBytes(path string) (int64, error)
 	// Lock creates the file if need be and locks it until Close. If the lock
 	// is held elsewhere, even in this process, the error matches syscall.EBUSY.
 	Lock(path string) (io.Closer, error)
@@ -36,6 +38,8 @@ type File interface {
 	io.WriterAt
 	io.Closer
 	Truncate(size int64) error
+	// Allocate sets disk space aside for a later write, and leaves the size as it is.
+	Allocate(position, size int64) error
 	// Sync makes the data and the size survive power loss.
 	Sync() error
 	// Map maps the first size bytes, read-only. The mapping sees later writes

@@ -68,6 +68,9 @@ func (w *world) replicate(batches source) {
 		for _, offset := range slices.Sorted(maps.Keys(batches)) {
 			w.serial++
 			e := entry{key: fmt.Sprint(offset), value: fmt.Sprintf("<%04d>%s", w.serial, strings.Repeat("x", 300)), kind: batches[offset]}
+			if had, ok := log.entries[offset]; ok && offset < p.LogEnd() {
+				e = had
+			}
 			if raw = append(raw, e.batch(offset, w.clock.Now().UnixMilli())...); offset >= p.LogEnd() {
 				log.entries[offset], log.tried = e, offset+1
 			}
@@ -75,6 +78,18 @@ func (w *world) replicate(batches source) {
 		_, _, err := p.AppendReplica(raw)
 		if err == nil && p.LogEnd() != log.tried {
 			w.breaks("the replica ends at %d, not at %d", p.LogEnd(), log.tried)
+		}
+		return err
+	})
+}
+
+// abortTransaction ends the producer's open transaction, which would refuse any append.
+func (w *world) abortTransaction() {
+	w.copying(func(p *engine.Partition, log *log) error {
+		log.entries[p.LogEnd()], log.tried = entry{kind: abort}, p.LogEnd()+1
+		err := p.AbortTransactions()
+		if err == nil {
+			log.synced = p.LogEnd()
 		}
 		return err
 	})

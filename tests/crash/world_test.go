@@ -201,6 +201,9 @@ func (w *world) remove(name string, how func(*engine.Topic, int) error) {
 // behind a new one.
 func (w *world) write(partition, keys string) {
 	w.with(partition, func(p *engine.Partition, log *log) error {
+		if p.End() < p.LogEnd() && failure(p) == nil {
+			w.abortTransaction()
+		}
 		var records []engine.Record
 		end, tried, hadFailed := p.LogEnd(), log.tried, failure(p) != nil
 		for key := range strings.FieldsSeq(keys) {

@@ -12,6 +12,7 @@ import (
 	"io"
 	"io/fs"
 	"maps"
+	"math"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -278,3 +279,6 @@ func (d *Disk) Lock(path string) (held io.Closer, err error) {
 	})
 	return held, err
 }
+
+// FreeBytes implements vfs.FS. The disk is full only when Before says so.
+func (d *Disk) FreeBytes(string) (int64, error) { return math.MaxInt64, nil }

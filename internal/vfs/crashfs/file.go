@@ -111,6 +111,11 @@ func (f *file) Truncate(size int64) error {
 	})
 }
 
+// Allocate fails as a write would, but sets nothing aside.
+func (f *file) Allocate(_, _ int64) error {
+	return f.call(Write, func(*node, error) error { return nil })
+}
+
 func (f *file) Sync() error {
 	return f.call(Sync, func(n *node, fault error) error {
 		if fault == nil {
