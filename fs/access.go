@@ -132,7 +132,7 @@ func (s *Server) changeRights(request *fuse.SetAttrIn, in *inode) error {
 	case caller.Uid != 0 && !s.allowOther && (caller.Uid != old.Uid || change.UID != nil):
 		return fault.New(syscall.EPERM, "only root can give a file away, or change another's")
 	}
-	return s.backend.SetAccess(path, change)
+	return s.setAccess(path, change)
 }
 
 func isListed(in *inode) bool {
@@ -145,5 +145,10 @@ func (s *Server) narrow(path string, request *fuse.MkdirIn) error {
 	if 0o777&^request.Umask&^request.Mode == 0 {
 		return nil
 	}
-	return s.backend.SetAccess(path, engine.Access{Mode: new(request.Mode & 0o777)})
+	return s.setAccess(path, engine.Access{Mode: new(request.Mode & 0o777)})
+}
+
+func (s *Server) setAccess(path string, change engine.Access) error {
+	defer s.layoutChanges.Add(1)
+	return s.backend.SetAccess(path, change)
 }

@@ -54,6 +54,7 @@ func (h *appendHandle) write(_ request, p []byte, flags openFlags) (int, error) 
 	return n, err
 }
 
-func (h *appendHandle) failure() error       { return h.writer.Err() }
-func (h *appendHandle) flush() (bool, error) { return h.writer.Unfinished(), h.writer.Err() }
-func (h *appendHandle) release() error       { return h.writer.Close() }
+func (h *appendHandle) appender() *ingest.Writer { return h.writer }
+func (h *appendHandle) failure() error           { return h.writer.Err() }
+func (h *appendHandle) flush() (bool, error)     { return h.writer.Unfinished(), h.writer.Err() }
+func (h *appendHandle) release() error           { return h.writer.Close() }

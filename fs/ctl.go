@@ -62,6 +62,8 @@ func (f *ctlFile) run(ctx context.Context, command, argument string) error {
 		return f.p.Roll()
 	case command == "clean" && argument == "":
 		return f.p.Clean(ctx)
+	case command == "abort-transactions" && argument == "":
+		return f.p.AbortTransactions()
 	case command == "delete-before" && argument != "":
 		point, err := name.ParsePoint(strings.TrimPrefix(argument, "@"), time.Now())
 		if err != nil {
@@ -77,5 +79,5 @@ func (f *ctlFile) run(ctx context.Context, command, argument string) error {
 		}
 		return f.p.DeleteBefore(offset)
 	}
-	return fault.New(syscall.EINVAL, "%.80q is no command; use roll, clean or delete-before POINT", strings.TrimSpace(command+" "+argument))
+	return fault.New(syscall.EINVAL, "%.80q is no command; use roll, clean, delete-before POINT or abort-transactions", strings.TrimSpace(command+" "+argument))
 }

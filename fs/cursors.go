@@ -56,7 +56,7 @@ func (d *cursorsDir) lookup(_ context.Context, name string, old node) (node, err
 	} else if err != nil {
 		return nil, err
 	}
-	if same, ok := old.(*cursorFile); ok && same.p == d.p {
+	if same, ok := old.(*cursorFile); ok && same.p == d.p && !same.isRemoved() {
 		return same, nil
 	}
 	return &cursorFile{p: d.p, name: name}, nil
@@ -88,7 +88,9 @@ type cursorFile struct {
 
 	mu      sync.Mutex
 	removed bool
-	last    engine.Cursor
+	// saved means that some open file has set it.
+	saved bool
+	last  engine.Cursor
 }
 
 var _ interface {
@@ -98,6 +100,25 @@ var _ interface {
 
 func (*cursorFile) mode() uint32       { return modeReadWrite }
 func (*cursorFile) ignoresTruncation() {}
+
+func (f *cursorFile) isRemoved() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.removed
+}
+
+// undoCreation removes a cursor that was made only to take an offset, which was
+// refused. Left at the start, it would have its consumer replay everything.
+func (f *cursorFile) undoCreation() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.saved || f.removed {
+		return nil
+	}
+	err := f.p.RemoveCursor(f.name)
+	f.removed = err == nil
+	return err
+}
 
 // current returns the last that was known of a cursor that is gone.
 func (f *cursorFile) current() (content string, saved time.Time, err error) {
@@ -119,7 +140,7 @@ func (f *cursorFile) stat(context.Context) (int64, time.Time, error) {
 
 func (f *cursorFile) open(openFlags) (handle, error) {
 	content, _, err := f.current()
-	return &cursorHandle{commandHandle{snapshotHandle: snapshotHandle(content), run: f.save}, f}, err
+	return &cursorHandle{commandHandle{snapshotHandle: snapshotHandle(content), run: f.save}, f, false}, err
 }
 
 func (f *cursorFile) save(_ context.Context, number, rest string) error {
@@ -131,17 +152,29 @@ func (f *cursorFile) save(_ context.Context, number, rest string) error {
 		return err
 	}
 	f.mu.Lock()
-	removed := f.removed
-	f.mu.Unlock()
-	if removed {
+	defer f.mu.Unlock()
+	if f.removed {
 		return fault.New(syscall.ESTALE, "the cursor was removed while this file was open")
 	}
-	return f.p.SetCursor(f.name, int64(offset))
+	err = f.p.SetCursor(f.name, int64(offset))
+	f.saved = f.saved || err == nil
+	return err
 }
 
 type cursorHandle struct {
 	commandHandle
 	file *cursorFile
+	// created means that this open made the cursor.
+	created bool
+}
+
+func (h *cursorHandle) write(req request, p []byte, flags openFlags) (int, error) {
+	n, err := h.commandHandle.write(req, p, flags)
+	if h.err != nil && h.created {
+		h.created = false
+		err = errors.Join(err, h.file.undoCreation())
+	}
+	return n, err
 }
 
 // read takes its snapshot at the first byte, not at the open, so that whoever

@@ -3,6 +3,7 @@ package fs
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -29,11 +30,19 @@ func newDaemonFile(s *Server) daemonFile {
 func (*daemonFile) ignoresTruncation() {}
 
 func (f *daemonFile) open(openFlags) (handle, error) {
-	return &daemonHandle{commandHandle{snapshotHandle: snapshotHandle(f.content), run: f.run}}, nil
+	return &daemonHandle{commandHandle{snapshotHandle: snapshotHandle(f.content), run: f.run}, make(chan struct{})}, nil
 }
 
 // daemonHandle reads as the cause, once a command has failed.
-type daemonHandle struct{ commandHandle }
+type daemonHandle struct {
+	commandHandle
+	released chan struct{}
+}
+
+func (h *daemonHandle) release() error {
+	close(h.released)
+	return nil
+}
 
 func (h *daemonHandle) read(r readRequest) (fuse.ReadResult, error) {
 	if h.err != nil {
@@ -55,7 +64,7 @@ func (f *daemonFile) run(ctx context.Context, command, argument string) error {
 		return f.s.store.Snapshot(ctx, dest)
 	case "stop":
 		f.s.stop()
-		return nil
+		return errors.Join(f.s.endWrites(), f.s.store.Sync())
 	}
 	return fault.New(syscall.EINVAL, "%.80q is no command of the daemon", command)
 }

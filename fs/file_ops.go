@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"topicfs/internal/fault"
+
 	"github.com/hanwen/go-fuse/v2/fuse"
 )
 
@@ -16,14 +18,17 @@ import (
 type openFile struct {
 	inode  *inode
 	handle handle
-	pid    uint32 // who opened it
+	pid    uint32 // the thread that opened it
+	// opener is that thread's process, if a close has to know it, or else 0.
+	opener uint32
 	// flushed means that a close has come, and no write since.
 	flushed atomic.Bool
 
 	mu       sync.Mutex
 	released bool
-	writer   uint64 // the descriptor table that the last write came from
-	reported string // the last error that went to .errors
+	outcome  fuse.Status // of the release, for a close that comes after the daemon has forced one
+	writer   uint64      // the descriptor table that the last write came from
+	reported string      // the last error that went to .errors
 }
 
 type fileTable struct {
@@ -55,10 +60,15 @@ func (t *fileTable) remove(id uint64) {
 	delete(t.byID, id)
 }
 
+// all returns the files in the order of their opening.
 func (t *fileTable) all() []*openFile {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	return slices.Collect(maps.Values(t.byID))
+	var files []*openFile
+	for _, id := range slices.Sorted(maps.Keys(t.byID)) {
+		files = append(files, t.byID[id])
+	}
+	return files
 }
 
 // fileStatus is status, but reports only once an error that a file keeps giving.
@@ -102,7 +112,11 @@ func (s *Server) open(caller *fuse.Caller, in *inode, flags openFlags, out *fuse
 	if _, isStream := h.(*followHandle); isStream {
 		out.OpenFlags |= fuse.FOPEN_NONSEEKABLE | fuse.FOPEN_STREAM
 	}
-	out.Fh = s.files.add(&openFile{inode: in, handle: h, pid: caller.Pid})
+	f := &openFile{inode: in, handle: h, pid: caller.Pid}
+	if _, ok := h.(appending); ok && in.name != "log" { // any unfinished line is fit for plain log
+		f.opener = processOf(caller.Pid)
+	}
+	out.Fh = s.files.add(f)
 	return nil
 }
 
@@ -127,6 +141,9 @@ func (r *raw) Writev(cancel <-chan struct{}, in *fuse.WriteIn, data [][]byte) (u
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	defer r.closings.remove(f)
+	if _, ok := f.handle.(appending); ok && r.writesEnded.Load() {
+		return 0, fuse.Status(syscall.ENOTCONN)
+	}
 	h, ok := f.handle.(writer)
 	if !ok || f.released {
 		return 0, fuse.EBADF
@@ -155,12 +172,21 @@ func (r *raw) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if f.released {
+		return f.outcome
+	}
 	unfinished, err := h.flush()
 	// While the writer has not closed, a close by a forked child cannot be the last.
 	if in.LockOwner == f.writer || f.flushed.Load() {
 		if f.flushed.Store(true); unfinished {
 			r.closings.add(f)
 		}
+	}
+	if a, ok := h.(appending); ok && err == nil && unfinished && in.LockOwner == f.writer {
+		// Nobody hears how the last close goes, so the line's writer is told now. Only
+		// the file's opener is taken to have finished: any other may have siblings that
+		// write on. The last close reports the cause, if the line is then lost.
+		return fuse.Status(fault.Errno(a.appender().Verdict(f.opener != 0 && f.opener == processOf(in.Pid))))
 	}
 	return r.fileStatus(in.Pid, f, err)
 }
@@ -188,13 +214,44 @@ func (r *raw) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 	r.inodes.closed(f.inode)
 }
 
-func (s *Server) release(f *openFile) {
+// release is the last close. It reports whether that lost an unfinished line.
+func (s *Server) release(f *openFile) (dropped bool) {
 	s.closings.releasing(f)
 	defer s.closings.remove(f)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if !f.released {
-		f.released = true
-		s.fileStatus(f.pid, f, f.handle.release())
+	if f.released {
+		return false
 	}
+	a, isAppending := f.handle.(appending)
+	unfinished := isAppending && a.appender().Unfinished()
+	f.released, f.outcome = true, s.fileStatus(f.pid, f, f.handle.release())
+	if dropped = unfinished && !f.outcome.Ok(); dropped {
+		s.journal.noteDropped(countingPartition(f.inode))
+	}
+	return dropped
+}
+
+// countingPartition returns the partition whose stats count what a file drops.
+func countingPartition(in *inode) string {
+	if _, routes := in.node.(*routeFile); routes {
+		return in.parent.childPath("0")
+	}
+	return in.parent.path
+}
+
+// storeOpenLines refuses further records, and stores the unfinished lines of the files
+// that are open, as their last close would.
+func (s *Server) storeOpenLines() error {
+	s.writesEnded.Store(true)
+	dropped := 0
+	for _, f := range s.files.all() {
+		if _, ok := f.handle.(appending); ok && s.release(f) {
+			dropped++
+		}
+	}
+	if dropped > 0 {
+		return fault.New(syscall.EIO, "the unfinished lines of %d open file(s) could not be stored", dropped)
+	}
+	return nil
 }

@@ -4,11 +4,9 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
-	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
 
@@ -17,7 +15,6 @@ import (
 
 const (
 	journalLines = 200
-	maxCause     = 1000
 	// loggedPerMinute keeps a writer that fails in a loop from filling the disk.
 	loggedPerMinute = 200
 )
@@ -29,14 +26,17 @@ type Journal struct {
 	mu       sync.Mutex
 	lines    []string
 	modified time.Time
-	refusals map[string]int64 // by topic/partition
+	counts   map[string]counts // by topic/partition
 	minute   time.Time
 	logged   int
 }
 
+// counts is what has gone wrong in one partition since the mount.
+type counts struct{ refusals, dropped int64 }
+
 // NewJournal returns an empty journal that also writes to logger.
 func NewJournal(logger *slog.Logger) *Journal {
-	return &Journal{logger: logger, modified: time.Now(), refusals: map[string]int64{}}
+	return &Journal{logger: logger, modified: time.Now(), counts: map[string]counts{}}
 }
 
 // Report records a fault that no process was waiting for.
@@ -46,8 +46,8 @@ func (j *Journal) add(pid uint32, path string, err error) {
 	if path == "" {
 		path = "."
 	}
-	now, errno, cause := time.Now(), unix.ErrnoName(fault.Errno(err)), printable(err.Error())
-	event := fmt.Sprintf(" pid=%d %s %s: %s\n", pid, strings.ReplaceAll(printable(path), " ", `\x20`), errno, cause)
+	now, errno, cause := time.Now(), unix.ErrnoName(fault.Errno(err)), fault.Printable(err.Error())
+	event := fmt.Sprintf(" pid=%d %s %s: %s\n", pid, strings.ReplaceAll(fault.Printable(path), " ", `\x20`), errno, cause)
 
 	j.mu.Lock()
 	if pid == 0 {
@@ -56,7 +56,9 @@ func (j *Journal) add(pid uint32, path string, err error) {
 	}
 	j.lines, j.modified = append(j.lines[max(0, len(j.lines)+1-journalLines):], now.Format(time.RFC3339)+event), now
 	if parts := strings.SplitN(path, "/", 3); len(parts) == 3 && pid != 0 {
-		j.refusals[parts[0]+"/"+parts[1]]++
+		c := j.counts[parts[0]+"/"+parts[1]]
+		c.refusals++
+		j.counts[parts[0]+"/"+parts[1]] = c
 	}
 	if now.Sub(j.minute) >= time.Minute {
 		j.minute, j.logged = now, 0
@@ -72,24 +74,6 @@ func (j *Journal) add(pid uint32, path string, err error) {
 	}
 }
 
-// printable escapes what could forge a line or drive a terminal.
-func printable(text string) string {
-	var b strings.Builder
-	for len(text) > 0 {
-		if b.Len() >= maxCause {
-			return b.String() + "..."
-		}
-		r, size := utf8.DecodeRuneInString(text)
-		if r != utf8.RuneError && strconv.IsPrint(r) {
-			b.WriteRune(r)
-		} else {
-			b.WriteString(strings.Trim(strconv.QuoteToASCII(text[:size]), `"`))
-		}
-		text = text[size:]
-	}
-	return b.String()
-}
-
 func (j *Journal) snapshot() snapshotFile {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -97,8 +81,17 @@ func (j *Journal) snapshot() snapshotFile {
 	return snapshotFile{strings.Join(j.lines, ""), j.modified, modeReadOnly &^ 0o077}
 }
 
-func (j *Journal) refusalsOf(partition string) int64 {
+// noteDropped counts an unfinished line or batch that could not be stored.
+func (j *Journal) noteDropped(partition string) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return j.refusals[partition]
+	c := j.counts[partition]
+	c.dropped++
+	j.counts[partition] = c
+}
+
+func (j *Journal) countsOf(partition string) counts {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.counts[partition]
 }

@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -49,13 +50,18 @@ type Server struct {
 	owner      fuse.Owner
 	umask      uint32
 	allowOther bool
-	keyless    sync.Map // by topic, the count of routed records with no key
+
+	routing sync.Map // by topic, its *routing
+	// layoutChanges counts the changes to partitions, owners and modes.
+	layoutChanges atomic.Int64
 
 	cursorsChanged sync.Map // by partition, when a cursor was last made or removed
 
-	inodes   *inodeTable
-	files    fileTable
-	closings closings
+	inodes      *inodeTable
+	files       fileTable
+	closings    closings
+	writesEnded atomic.Bool
+	endWrites   func() error // storeOpenLines, once
 
 	streamsMu  sync.Mutex
 	streamsEnd chan struct{}
@@ -74,7 +80,7 @@ func Mount(mountpoint string, store *engine.Store, opts Options) (*Server, error
 		owner: fuse.Owner{Uid: uint32(os.Geteuid()), Gid: uint32(os.Getegid())}, umask: uint32(umask), allowOther: opts.AllowOther,
 		streamsEnd: make(chan struct{}), stopped: make(chan struct{}), unmounted: make(chan struct{}),
 	}
-	s.inodes = newInodeTable(&rootDir{s})
+	s.inodes, s.endWrites = newInodeTable(&rootDir{s}), sync.OnceValue(s.storeOpenLines)
 	var flags []string
 	if opts.AllowOther {
 		flags = []string{"default_permissions"}
@@ -134,12 +140,13 @@ func (s *Server) nextStreamsEnd() <-chan struct{} {
 	return s.streamsEnd
 }
 
-// Close ends the streams and detaches the mount, even if files are open. The
-// caller closes the store.
+// Close ends the streams and detaches the mount, even if files are open, and
+// stores their unfinished lines. The caller closes the store.
 func (s *Server) Close() error {
 	s.endStreams()
 	err := s.detach()
-	s.awaitStreams()
+	_ = s.endWrites() // the journal has each cause
+	s.awaitLastReads()
 	// An unmount drops the RELEASE requests that were still on their way.
 	for _, f := range s.files.all() {
 		if f.flushed.Load() {
@@ -149,18 +156,26 @@ func (s *Server) Close() error {
 	return err
 }
 
-// awaitStreams gives readers of ended streams a moment to see the end of the
-// file, and so not the error that a vanished daemon leaves.
-func (s *Server) awaitStreams() {
+// awaitLastReads gives a moment to those who are owed an answer: readers of ended
+// streams, and whoever asked the daemon to stop. They would else get the error
+// that a vanished daemon leaves.
+func (s *Server) awaitLastReads() {
 	deadline := time.After(time.Second)
 	for _, f := range s.files.all() {
-		if stream, ok := f.handle.(*followHandle); ok {
-			select {
-			case <-stream.released:
-			case <-s.unmounted:
-			case <-deadline:
-				return
-			}
+		var released chan struct{}
+		switch h := f.handle.(type) {
+		case *followHandle:
+			released = h.released
+		case *daemonHandle:
+			released = h.released
+		default:
+			continue
+		}
+		select {
+		case <-released:
+		case <-s.unmounted:
+		case <-deadline:
+			return
 		}
 	}
 }

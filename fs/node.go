@@ -8,6 +8,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/internal/fault"
+	"topicfs/internal/ingest"
 )
 
 // Modes, before the umask.
@@ -74,6 +75,9 @@ type writer interface {
 	// reports whether release has work that later operations should see.
 	flush() (unfinished bool, err error)
 }
+
+// appending is a handle that takes records.
+type appending interface{ appender() *ingest.Writer }
 
 // failable is a handle that can be stuck with a failure.
 type failable interface{ failure() error }

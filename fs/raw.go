@@ -192,6 +192,9 @@ func (r *raw) Create(cancel <-chan struct{}, in *fuse.CreateIn, name string, out
 	if err == nil {
 		if err = r.open(&in.Caller, made, openFlags(in.Flags), &out.OpenOut); err != nil {
 			r.inodes.forget(made.id, 1)
+			err = errors.Join(err, made.node.(*cursorFile).undoCreation())
+		} else {
+			r.files.get(out.Fh).handle.(*cursorHandle).created = true
 		}
 	}
 	return r.status(in.Pid, dir.childPath(name), err)

@@ -1,8 +1,6 @@
 package fs
 
 import (
-	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -46,8 +44,5 @@ func inGroup(caller *fuse.Caller, gid uint32) bool {
 	if caller.Gid == gid {
 		return true
 	}
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", caller.Pid)) // unknown is none
-	_, rest, _ := strings.Cut(string(status), "\nGroups:")
-	groups, _, _ := strings.Cut(rest, "\n")
-	return slices.Contains(strings.Fields(groups), strconv.FormatUint(uint64(gid), 10))
+	return slices.Contains(strings.Fields(procStatus(caller.Pid, "Groups")), strconv.FormatUint(uint64(gid), 10))
 }

@@ -27,5 +27,5 @@ func (f *replicaFile) stat(context.Context) (int64, time.Time, error) { return 0
 
 func (f *replicaFile) open(flags openFlags) (handle, error) {
 	store, err := f.p.Replicator()
-	return &appendHandle{ingest.NewReplica(store), f}, cmp.Or(err, checkWriteOnly(flags))
+	return &appendHandle{writer: ingest.NewReplica(store), target: f}, cmp.Or(err, checkWriteOnly(flags))
 }

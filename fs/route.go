@@ -33,15 +33,54 @@ func (f *routeFile) stat(context.Context) (int64, time.Time, error) {
 	return 0, f.topic.Modified(), nil
 }
 
-// rights lets only those write who may write to every partition's log.
-func (f *routeFile) rights(s *Server, _ *inode) rights {
-	var common rights
+// routing is what the open files that route into one topic share.
+type routing struct {
+	keyless atomic.Uint32
+	table   atomic.Pointer[routeTable]
+}
+
+// routeTable is what takes a look at every partition, and so is kept until they change.
+type routeTable struct {
+	topic         backend.Topic
+	layoutChanges int64
+	count         int
+	// rights lets only those write who may write to every partition's log.
+	rights rights
+	// missing is the refusal to route, if the partitions are not numbered 0 to N-1.
+	missing error
+}
+
+func (f *routeFile) routing() *routing {
+	shared, ok := f.s.routing.Load(f.topic.Name())
+	if !ok {
+		shared, _ = f.s.routing.LoadOrStore(f.topic.Name(), new(routing))
+	}
+	return shared.(*routing)
+}
+
+func (f *routeFile) table() *routeTable {
+	shared, changes := f.routing(), f.s.layoutChanges.Load()
+	// A cluster's partitions can also be added from elsewhere.
+	if t := shared.table.Load(); t != nil && t.topic == f.topic && t.layoutChanges == changes && t.count == f.topic.PartitionCount() {
+		return t
+	}
 	numbers := f.topic.Partitions()
+	t := &routeTable{topic: f.topic, layoutChanges: changes, count: len(numbers), rights: f.commonRights(numbers)}
+	if len(numbers) == 0 || numbers[len(numbers)-1] != len(numbers)-1 {
+		t.missing = fault.New(syscall.EINVAL, "routing needs the partitions 0 to N-1, and the topic has %v; mkdir the missing ones", numbers[:min(len(numbers), 20)])
+	}
+	shared.table.Store(t)
+	return t
+}
+
+func (f *routeFile) rights(*Server, *inode) rights { return f.table().rights }
+
+func (f *routeFile) commonRights(numbers []int) (common rights) {
 	if len(numbers) == 0 {
-		return s.stored(f.topic.Name()+"/log", modeWriteOnly)
+		return f.s.stored(f.topic.Name()+"/log", modeWriteOnly)
 	}
 	for i, number := range numbers {
-		r := s.stored(fmt.Sprintf("%s/%d/log", f.topic.Name(), number), modeReadWrite)
+		r := f.s.stored(fmt.Sprintf("%s/%d/log", f.topic.Name(), number), modeReadWrite)
 		if i == 0 {
 			common = r
 		} else if r.Owner != common.Owner && r.bits&0o222 != 0o222 {
@@ -52,52 +91,65 @@ func (f *routeFile) rights(s *Server, _ *inode) rights {
 	return common
 }
 
-func (f *routeFile) partitions() ([]backend.Partition, error) {
-	numbers := f.topic.Partitions()
-	if len(numbers) == 0 || numbers[len(numbers)-1] != len(numbers)-1 {
-		return nil, fault.New(syscall.EINVAL, "routing needs the partitions 0 to N-1, and the topic has %v; mkdir the missing ones", numbers[:min(len(numbers), 20)])
-	}
-	partitions := make([]backend.Partition, len(numbers))
-	for i := range partitions {
-		var err error
-		if partitions[i], err = f.topic.Partition(context.Background(), i); err != nil {
-			return nil, err
-		}
-	}
-	return partitions, nil
-}
-
 func (f *routeFile) sync() error {
-	partitions, err := f.partitions()
-	for _, p := range partitions {
-		err = errors.Join(err, p.Sync())
+	table := f.table()
+	if table.missing != nil {
+		return table.missing
 	}
-	return err
+	var failure error
+	for number := range table.count {
+		p, err := f.topic.Partition(context.Background(), number)
+		if err == nil {
+			err = p.Sync()
+		}
+		failure = errors.Join(failure, err)
+	}
+	return failure
 }
 
 func (f *routeFile) open(flags openFlags) (handle, error) {
 	if err := checkWriteOnly(flags); err != nil {
 		return nil, err
 	}
-	keyless, _ := f.s.keyless.LoadOrStore(f.topic.Name(), new(atomic.Uint32))
-	var sinks []ingest.Sink
-	granted := f.rights(f.s, nil)
-	routes := ingest.Routes{Keyless: keyless.(*atomic.Uint32), Partitions: func() ([]ingest.Sink, error) {
-		partitions, err := f.partitions()
-		if err != nil {
-			return nil, err
-		}
-		if len(partitions) != len(sinks) && f.rights(f.s, nil) != granted {
-			return nil, fault.New(syscall.EACCES, "the topic has a new partition with another owner or mode; open the file again")
-		}
-		sinks = sinks[:0]
-		for _, p := range partitions {
-			sinks = append(sinks, p)
-		}
-		return sinks, nil
-	}}
-	if _, err := routes.Partitions(); err != nil {
-		return nil, err
+	r := &openRoutes{file: f, granted: f.table(), unsynced: map[backend.Partition]bool{}}
+	if r.granted.missing != nil {
+		return nil, r.granted.missing
 	}
-	return &appendHandle{ingest.NewRouter(routes, f.format), f}, nil
+	routes := ingest.Routes{Count: r.count, Partition: r.partition, Keyless: &f.routing().keyless}
+	return &appendHandle{writer: ingest.NewRouter(routes, f.format), target: r}, nil
+}
+
+// openRoutes is the partitions as one open file may use them.
+type openRoutes struct {
+	file     *routeFile
+	granted  *routeTable // as it was at the open, or when a partition was last added
+	unsynced map[backend.Partition]bool
+}
+
+func (r *openRoutes) count() (int, error) {
+	table := r.file.table()
+	if table.missing == nil && table.count != r.granted.count {
+		if table.rights != r.granted.rights {
+			return 0, fault.New(syscall.EACCES, "the topic has a new partition with another owner or mode; open the file again")
+		}
+		r.granted = table
+	}
+	return table.count, table.missing
+}
+
+func (r *openRoutes) partition(number int) (ingest.Sink, error) {
+	p, err := r.file.topic.Partition(context.Background(), number)
+	if err == nil {
+		r.unsynced[p] = true
+	}
+	return p, err
+}
+
+// sync covers only the partitions that this file has used since its last sync.
+func (r *openRoutes) sync() (err error) {
+	for p := range r.unsynced {
+		err = errors.Join(err, p.Sync())
+	}
+	clear(r.unsynced)
+	return err
 }

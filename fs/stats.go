@@ -1,10 +1,12 @@
 package fs
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 
 	"topicfs/internal/backend"
+	"topicfs/internal/fault"
 )
 
 func (d *partitionDir) stats(ctx context.Context, p backend.Partition) (snapshotFile, error) {
@@ -12,13 +14,13 @@ func (d *partitionDir) stats(ctx context.Context, p backend.Partition) (snapshot
 	if err != nil {
 		return snapshotFile{}, err
 	}
-	cleaning := st.Cleaner
+	cleaning, counts := st.Cleaner, d.s.journal.countsOf(d.path())
 	content, err := json.Marshal(backend.StatsFile{
 		Start: st.Start, End: st.End,
 		FirstTimestamp: timestampOrNull(st.FirstTimestamp), LastTimestamp: timestampOrNull(st.LastTimestamp),
 		Segments: st.Segments, DiskBytes: st.DiskBytes,
-		Refusals: d.s.journal.refusalsOf(d.path()),
-		Failure:  errorOrNull(st.Failure), Damage: errorOrNull(st.Damage),
+		Refusals: counts.refusals, Dropped: counts.dropped,
+		Failure: errorOrNull(cmp.Or(st.Failure, st.WriteFault)), Damage: errorOrNull(st.Damage),
 		Stale: errorOrNull(st.Stale),
 		Cleaner: backend.CleanerStats{
 			Compacting: cleaning.Compacting, CompactedTo: st.CompactedTo,
@@ -39,5 +41,5 @@ func errorOrNull(err error) *string {
 	if err == nil {
 		return nil
 	}
-	return new(printable(err.Error()))
+	return new(fault.Printable(err.Error()))
 }

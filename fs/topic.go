@@ -3,7 +3,6 @@ package fs
 import (
 	"context"
 	"math"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -52,7 +51,7 @@ func (d *topicDir) lookup(_ context.Context, name string, old node) (node, error
 		}
 	}
 	number, err := parsePartition(name)
-	if err != nil || !slices.Contains(d.topic.Partitions(), number) {
+	if err != nil || !d.topic.HasPartition(number) {
 		return nil, errNotFound
 	}
 	return reuse(old, partitionDir{d.s, d.topic, number}), nil
@@ -71,6 +70,7 @@ func (d *topicDir) mkdir(name string) error {
 	if err != nil {
 		return err
 	}
+	defer d.s.layoutChanges.Add(1)
 	return d.topic.CreatePartition(number)
 }
 
@@ -79,5 +79,6 @@ func (d *topicDir) rmdir(name string) error {
 	if err != nil {
 		return err
 	}
+	defer d.s.layoutChanges.Add(1)
 	return d.topic.RemovePartition(number)
 }

@@ -90,7 +90,7 @@ func (f *viewFile) open(flags openFlags) (handle, error) {
 			return reading, nil
 		}
 	}
-	writing := &appendHandle{ingest.New(f.p.owner, format.Named(f.format)), f}
+	writing := &appendHandle{writer: ingest.New(f.p.owner, format.Named(f.format)), target: f}
 	if reading == nil {
 		return writing, nil
 	}

@@ -82,3 +82,28 @@ func TestFullDiskStillTakesCursors(t *testing.T) {
 	s.mount()
 	wantText(t, "the cursors", s.sh(`ls "$P/cursors"; cat "$P/cursors/c"`), "c\n5\n")
 }
+
+func TestFullDiskFailsTheCloseOfAnUnfinishedLine(t *testing.T) {
+	s := onSmallDisk(t)
+	s.sh(`echo first >> "$P/log"; sync "$P/log"; ` + fillDisk)
+	s.wantFailure(`head -c 20000 /dev/zero | cat >> "$P/log"`, 1, "No space left")
+	s.wantFailure(`{ printf 'k\t'; head -c 20000 /dev/zero; } | cat >> "$P/../log.kv"`, 1, "No space left")
+	s.sh(`printf fits | cat >> "$P/log"`) // in the segment's last block
+	wantFile(t, s.path("log"), "first\nfits\n")
+}
+
+func TestFullDiskIsAProblemUntilThereIsRoom(t *testing.T) {
+	s := onSmallDisk(t)
+	wantProblem := func() {
+		t.Helper()
+		s.sh(`! topicfs status "$MNT" > /dev/null || exit; topicfs status "$MNT" | grep "^t/0: writes fail: .*disk is full"`)
+	}
+	s.sh(`topicfs status "$MNT"; ` + fillDisk)
+	wantProblem() // before any write has met it
+
+	// A little room is left, but not enough for this line.
+	s.sh(`truncate -s -64K "$DISK/spare"; topicfs status "$MNT"`)
+	s.wantFailure(`{ head -c 500000 /dev/zero; echo; } | cat >> "$P/log"`, 1, "No space left")
+	wantProblem()
+	s.sh(`rm "$DISK/spare"; topicfs status "$MNT"`)
+}

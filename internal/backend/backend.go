@@ -28,6 +28,8 @@ type Topic interface {
 	PartitionModified(number int) time.Time
 
 	Partitions() []int
+	PartitionCount() int
+	HasPartition(number int) bool
 	Partition(ctx context.Context, number int) (Partition, error)
 	CreatePartition(number int) error
 	RemovePartition(number int) error
@@ -52,6 +54,7 @@ type Partition interface {
 	Replicator() (func(raw []byte) (size, batches int, err error), error)
 	Sync() error
 	Roll() error
+	AbortTransactions() error
 	Clean(ctx context.Context) error
 	DeleteBefore(offset int64) error
 

@@ -5,7 +5,6 @@ import (
 
 	"topicfs/cleaner"
 	"topicfs/engine"
-	"topicfs/internal/record"
 	"topicfs/internal/settings"
 )
 
@@ -76,17 +75,6 @@ func StatusOf(ctx context.Context, p *engine.Partition, c *cleaner.Cleaner) (Sta
 	return Status{Stats: stats, Modified: p.Modified(), Cleaner: c.Status(p), CompactedTo: p.Compacted()}, err
 }
 
-func (p localPartition) Replicator() (func([]byte) (int, int, error), error) { return p.replicate, nil }
-
-// replicate starts an empty partition at the first batch, so that the offsets
-// before it read as deleted and not as a gap.
-func (p localPartition) replicate(raw []byte) (size, batches int, err error) {
-	if b, ok := record.Split(raw); ok && p.Start() == p.LogEnd() && b.Check() == nil {
-		if first := b.FirstOffset(); first > p.LogEnd() && first < engine.NoEnd/2 {
-			if err := p.StartAt(first); err != nil {
-				return 0, 0, err
-			}
-		}
-	}
-	return p.AppendReplica(raw)
+func (p localPartition) Replicator() (func([]byte) (int, int, error), error) {
+	return p.AppendCopy, nil
 }

@@ -13,6 +13,7 @@ type StatsFile struct {
 	Damage         *string      `json:"damage"`
 	Cleaner        CleanerStats `json:"cleaner"`
 	Stale          *string      `json:"stale"`
+	Dropped        int64        `json:"dropped"`
 }
 
 // CleanerStats is the cleaner's part of a StatsFile.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"os/signal"
 	"path/filepath"
 	"strconv"
@@ -103,6 +104,9 @@ func newConsumer(c *cli.Context) (*consumer, error) {
 	}
 	k.feed = outputFeeder{c.App.Writer}.feed
 	if c.NArg() > 1 {
+		if isDirectory(c.Args().Get(1)) {
+			return nil, usagef(c, "the COMMAND %q is a directory; consume takes one PARTITION_DIR, so run it once for each", c.Args().Get(1))
+		}
 		k.feed = commandFeeder{c.Args().Tail(), c.App.Writer, c.App.ErrWriter}.feed
 	}
 	var err error
@@ -113,6 +117,14 @@ func newConsumer(c *cli.Context) (*consumer, error) {
 		return nil, fault.New(syscall.ENOENT, "cannot consume %s: %w; name a partition of a mount, such as MOUNTPOINT/orders/0", k.dir, errors.Unwrap(err))
 	}
 	return k, nil
+}
+
+// isDirectory reports whether a command names no program, but a directory, as the
+// second word of a pattern such as orders/* does.
+func isDirectory(command string) bool {
+	_, noProgram := exec.LookPath(command)
+	info, err := os.Stat(command)
+	return noProgram != nil && err == nil && info.IsDir()
 }
 
 func (k *consumer) follow(ctx context.Context) error {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -53,13 +54,24 @@ func (d *daemon) release() {
 	}
 }
 
+// refusal is a command's failure, in the daemon's own words.
+type refusal string
+
+func (r refusal) Error() string { return string(r) }
+
+// tell has the daemon carry out a command. If that fails, the error is a refusal,
+// unless the daemon did not live to give one.
 func (d *daemon) tell(command string) error {
-	control, err := os.OpenFile(filepath.Join(d.mountpoint, controlName), os.O_WRONLY, 0)
+	control, err := os.OpenFile(filepath.Join(d.mountpoint, controlName), os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}
 	defer control.Close()
-	_, err = fmt.Fprintln(control, command)
+	if _, err = fmt.Fprintln(control, command); err != nil {
+		if cause, readErr := io.ReadAll(io.NewSectionReader(control, 0, 64<<10)); readErr == nil {
+			return refusal(cause)
+		}
+	}
 	return err
 }
 

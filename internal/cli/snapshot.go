@@ -2,11 +2,9 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
-	"io"
 	"net/url"
-	"os"
-	"path/filepath"
 	"syscall"
 
 	"github.com/urfave/cli/v2"
@@ -56,15 +54,10 @@ func snapshot(c *cli.Context) error {
 			return fault.New(syscall.EINVAL, "%s is inside %s; name a DEST outside the mount and its data directory", dest, dir)
 		}
 	}
-	control, err := os.OpenFile(filepath.Join(mountpoint, controlName), os.O_RDWR, 0)
-	if err != nil {
-		return err
-	}
-	defer control.Close()
-	if _, err := fmt.Fprintln(control, "snapshot", url.PathEscape(dest)); err != nil {
-		if cause, readErr := io.ReadAll(io.NewSectionReader(control, 0, 64<<10)); readErr == nil {
-			return fmt.Errorf("no snapshot was made: %s", cause)
-		}
+	err = d.tell("snapshot " + url.PathEscape(dest))
+	if _, refused := errors.AsType[refusal](err); refused {
+		return fmt.Errorf("no snapshot was made: %w", err)
+	} else if err != nil {
 		return fmt.Errorf("the snapshot in %s is unfinished: %w", dest, err)
 	}
 	return nil

@@ -90,9 +90,11 @@ func unmountIfIdle(daemon *daemon) error {
 
 func unmountByForce(daemon *daemon) error {
 	syncErr := daemon.tell("end-streams")
+	stopErr := daemon.tell("stop")
+	_, lost := errors.AsType[refusal](stopErr)
 	// The daemon may be gone before it has answered.
-	if err := daemon.tell("stop"); err != nil && !isDisconnected(err) {
-		return fault.New(syscall.EIO, "cannot stop the daemon: %w; send SIGTERM to process %d", err, daemon.PID)
+	if stopErr != nil && !lost && !isDisconnected(stopErr) {
+		return fault.New(syscall.EIO, "cannot stop the daemon: %w; send SIGTERM to process %d", stopErr, daemon.PID)
 	}
 	daemon.wait(forever)
 	if _, err := vacate(daemon.mountpoint); err != nil && !errors.Is(err, syscall.EBUSY) {
@@ -100,6 +102,9 @@ func unmountByForce(daemon *daemon) error {
 	}
 	if syncErr != nil {
 		return fault.New(syscall.EIO, "%s is unmounted, but could not be synced first: %w; see %s in %s", daemon.mountpoint, syncErr, logName, daemon.Data)
+	}
+	if lost {
+		return fault.New(syscall.EIO, "%s is unmounted, but %w; see %s in %s", daemon.mountpoint, stopErr, logName, daemon.Data)
 	}
 	return nil
 }
@@ -125,7 +130,7 @@ func awaitExit(daemon *daemon, detached *mountinfo.Info) error {
 func busyError(mountpoint string, users []user) error {
 	var list strings.Builder
 	for _, u := range users {
-		fmt.Fprintf(&list, "\n  pid %d (%s): %q", u.pid, u.name, u.path)
+		fmt.Fprintf(&list, "\n  pid %d (%s): %q", u.pid, fault.Printable(u.name), u.path)
 	}
 	if len(users) == 0 {
 		list.WriteString("\n  another user's process, or a mount inside it")

@@ -5,9 +5,11 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"syscall"
 	"time"
 
 	"topicfs/internal/admit"
+	"topicfs/internal/fault"
 	"topicfs/internal/record"
 	"topicfs/internal/settings"
 )
@@ -36,6 +38,21 @@ func (p *partition) AppendLines(lines []byte) (size, records int, err error) {
 		return admit.Lines(b, lines, set, stamp)
 	})
 	return int(stored.ValueBytes + stored.Records), int(stored.Records), err
+}
+
+// CheckAppend foresees the topic's rules and an outage. Only sending the records
+// would tell the rest.
+func (p *partition) CheckAppend(records ...record.Record) error {
+	set, b := p.settings(), builders.Get().(*record.Builder)
+	defer builders.Put(b)
+	b.Reset(record.Limits{Max: int(set.MaxMessageBytes)})
+	if err := cmp.Or(p.topic.present(), admit.Records(b, records, &set, time.Now().UnixMilli())); err != nil {
+		return err
+	}
+	if down := p.c.unreachable(); down != nil {
+		return fault.New(syscall.EIO, "it cannot be stored now: %w", down)
+	}
+	return nil
 }
 
 // send produces what encode adds, up to any record that it refuses.

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -166,6 +167,9 @@ func (p *partition) Status(ctx context.Context) (backend.Status, error) {
 	if stale == nil && r != nil {
 		stale = r.progress().trouble
 	}
+	if last := p.producer.fault.Load(); last != nil {
+		status.WriteFault = cmp.Or(*last, status.WriteFault)
+	}
 	status.Stale = stale
 	return status, err
 }
@@ -189,6 +193,10 @@ func (p *partition) Sync() error { return nil }
 
 func (p *partition) Roll() error {
 	return fault.New(syscall.EPERM, "Kafka rolls its segments by itself; set segment.bytes or segment.ms in the topic's config")
+}
+
+func (p *partition) AbortTransactions() error {
+	return fault.New(syscall.EPERM, "Kafka ends its transactions by itself")
 }
 
 // Clean cleans the replica. Kafka's own cleaner cannot be told to run.

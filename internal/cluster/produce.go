@@ -7,6 +7,7 @@ import (
 	"math"
 	"net"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -29,11 +30,18 @@ type producer struct {
 	identity  *record.Producer
 	sequence  int32
 	lastStamp int64
+	// fault is why the last batch failed, unless that was the batch's own doing.
+	fault atomic.Pointer[error]
 }
 
 // produce returns once the cluster has the batch, with the offset after it if that
 // is known. The caller holds p.producer.mu.
 func (p *partition) produce(batch record.Batch) (end int64, err error) {
+	defer func() {
+		if errno := fault.Errno(err); errno != syscall.EINVAL && errno != syscall.EMSGSIZE {
+			p.producer.fault.Store(new(err))
+		}
+	}()
 	timeout := cmp.Or(p.c.opts.WriteTimeout, defaultWriteTimeout)
 	ctx, cancel := context.WithTimeout(p.c.ctx, timeout)
 	defer cancel()

@@ -118,6 +118,14 @@ func (t *topic) Partitions() []int {
 	return slices.Sorted(maps.Keys(t.partitions))
 }
 
+func (t *topic) PartitionCount() int {
+	t.c.mu.Lock()
+	defer t.c.mu.Unlock()
+	return len(t.partitions)
+}
+
+func (t *topic) HasPartition(number int) bool { return t.find(number) != nil }
+
 func (t *topic) find(number int) *partition {
 	t.c.mu.Lock()
 	defer t.c.mu.Unlock()
@@ -133,7 +141,7 @@ func (t *topic) Partition(_ context.Context, number int) (backend.Partition, err
 
 func (t *topic) CreatePartition(number int) error {
 	t.c.refreshIfUp(t.name)
-	if next := len(t.Partitions()); number < next {
+	if next := t.PartitionCount(); number < next {
 		return fault.New(syscall.EEXIST, "partition %d exists", number)
 	} else if number > next {
 		return fault.New(syscall.EINVAL, "Kafka numbers partitions without gaps; the next is %d", next)

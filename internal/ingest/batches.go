@@ -46,3 +46,8 @@ func (batches) unit() string { return "batch" }
 func (batches) complete(rest []byte) ([]byte, error) {
 	return nil, fault.New(syscall.EINVAL, "the file was closed %d bytes into it, so it was dropped", len(rest))
 }
+
+func (b batches) check(rest []byte) (bool, error) {
+	_, err := b.complete(rest)
+	return true, err
+}

@@ -1,6 +1,10 @@
 package ingest
 
-import "bytes"
+import (
+	"bytes"
+
+	"topicfs/internal/record"
+)
 
 // lines is the framing that all text formats share.
 type lines struct{}
@@ -24,4 +28,9 @@ type plainLines struct {
 func (l plainLines) store(units []byte) (size, count int, err error) {
 	return l.sink.AppendLines(units)
 }
+
+func (l plainLines) check(rest []byte) (bool, error) {
+	return false, l.sink.CheckAppend(record.Record{Value: rest})
+}
+
 func (l plainLines) limit() int { return l.sink.MaxRecordBytes() }

@@ -2,6 +2,7 @@ package ingest
 
 import (
 	"bytes"
+	"math"
 	"sync"
 	"syscall"
 
@@ -40,15 +41,15 @@ var (
 func (l *parsedLines) limit() int { return min(6*l.sink.MaxRecordBytes()+1024, 2*record.MaxSize) }
 
 func (l *parsedLines) store(units []byte) (size, count int, err error) {
-	if !l.started && (bytes.HasPrefix(units, []byte{0xff, 0xfe}) || bytes.HasPrefix(units, []byte{0xfe, 0xff})) {
-		return 0, 0, fault.New(syscall.EINVAL, "the file is UTF-16; save it as UTF-8, or pipe it through iconv -f UTF-16 -t UTF-8")
+	if err := l.checkEncoding(units); err != nil {
+		return 0, 0, err
 	}
 	l.started = true
 	p := parseds.Get().(*parsed)
 	defer parseds.Put(p)
 	var done progress
 	for done.size < len(units) && err == nil {
-		done, err = l.parse(p, units, done)
+		done, err = l.parse(p, units, done, parseStep)
 		if n, appendErr := l.sink.Append(p.records...); n < len(p.records) {
 			done, err = p.before[n], appendErr
 		} else if appendErr != nil {
@@ -59,20 +60,40 @@ func (l *parsedLines) store(units []byte) (size, count int, err error) {
 	return done.size, done.lines, err
 }
 
-// complete refuses a file whose lines end in CR alone, which could pass for one record.
+func (l *parsedLines) checkEncoding(units []byte) error {
+	if !l.started && (bytes.HasPrefix(units, []byte{0xff, 0xfe}) || bytes.HasPrefix(units, []byte{0xfe, 0xff})) {
+		return fault.New(syscall.EINVAL, "the file is UTF-16; save it as UTF-8, or pipe it through iconv -f UTF-16 -t UTF-8")
+	}
+	return nil
+}
+
+// complete also takes a file whose lines end in CR alone. Only its end tells that
+// from one line with a CR in it: it has no LF, and starts with two good lines.
 func (l *parsedLines) complete(rest []byte) ([]byte, error) {
 	if pieces := bytes.SplitN(bytes.TrimPrefix(rest, utf8BOM), []byte{'\r'}, 3); !l.started && len(pieces) > 1 && l.parses(pieces[0]) && l.parses(pieces[1]) {
-		return nil, fault.New(syscall.EINVAL, `the file's lines end in CR alone; convert it with tr '\r' '\n'`)
+		rest = bytes.ReplaceAll(rest, []byte{'\r'}, []byte{'\n'})
 	}
 	return l.lines.complete(rest)
+}
+
+func (l *parsedLines) check(rest []byte) (unfinished bool, err error) {
+	units, _ := l.complete(rest) // it cannot fail
+	if err := l.checkEncoding(units); err != nil {
+		return false, err
+	}
+	var p parsed
+	if _, err := l.parse(&p, units, progress{}, math.MaxInt); err != nil {
+		return true, err
+	}
+	return false, l.sink.CheckAppend(p.records...)
 }
 
 func (l *parsedLines) parses(line []byte) bool {
 	return l.format.Parse(line, new(record.Record), new([]byte)) == nil
 }
 
-// parse fills p with the next lines, up to one that is malformed.
-func (l *parsedLines) parse(p *parsed, units []byte, done progress) (progress, error) {
+// parse fills p with the next records, at most so many, and up to a line that is malformed.
+func (l *parsedLines) parse(p *parsed, units []byte, done progress, most int) (progress, error) {
 	p.records, p.before, p.memory = p.records[:0], p.before[:0], p.memory[:0]
 	for line := range bytes.Lines(units[done.size:]) {
 		text := bytes.TrimPrefix(bytes.TrimSuffix(line[:len(line)-1], []byte{'\r'}), utf8BOM)
@@ -84,7 +105,7 @@ func (l *parsedLines) parse(p *parsed, units []byte, done progress) (progress, e
 			}
 			p.before = append(p.before, done)
 		}
-		if done = (progress{done.size + len(line), done.lines + 1}); len(p.records) == parseStep {
+		if done = (progress{done.size + len(line), done.lines + 1}); len(p.records) == most {
 			break
 		}
 	}

@@ -2,6 +2,7 @@ package ingest
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -25,6 +26,11 @@ func (s *printingSink) Append(records ...record.Record) (int, error) {
 		s.stored = format.KV.Render(s.stored, &records[i])
 	}
 	return len(records), nil
+}
+
+func (*printingSink) CheckAppend(records ...record.Record) error {
+	_, err := new(printingSink).Append(records...)
+	return err
 }
 
 func (s *printingSink) AppendLines(lines []byte) (size, records int, err error) {
@@ -62,15 +68,17 @@ func TestParsedLines(t *testing.T) {
 		format               *format.Format
 		input, stored, cause string
 	}{
-		"kv from Windows":    {format.KV, "\ufeffa\t1\r\n\r\n  \r\nb\t2\r", "a\t1\nb\t2\n", ""},
-		"jsonl from Windows": {format.JSONL, "\ufeff{\"value\":\"\\u0031\"}\r\n\t\r\n{\"value\":\"\\u0032\"}", "\t1\n\t2\n", ""},
-		"a CR in a value":    {format.KV, "a\t1\r2", "a\t1\r2\n", ""},
-		"kv with CR alone":   {format.KV, "a\t1\rb\t2\r", "", "CR alone"},
-		"JSON with CR alone": {format.JSONL, "{\"value\":1}\r{\"value\":2}", "", "CR alone"},
-		"UTF-16":             {format.KV, "\xff\xfea\x00\t\x00\n\x00", "", "UTF-16"},
-		"a malformed line":   {format.KV, "a\t1\n\nb\nc\t3\n", "a\t1\n", `line 3: "b" has no TAB`},
-		"a refused record":   {format.KV, "\na\t1\n\nb\tfull\nbad\n", "a\t1\n", "line 4: no space"},
-		"past one step":      {format.KV, many + "b\tfull\n", many, fmt.Sprintf("line %d: no space", parseStep+2)},
+		"kv from Windows":      {format.KV, "\ufeffa\t1\r\n\r\n  \r\nb\t2\r", "a\t1\nb\t2\n", ""},
+		"jsonl from Windows":   {format.JSONL, "\ufeff{\"value\":\"\\u0031\"}\r\n\t\r\n{\"value\":\"\\u0032\"}", "\t1\n\t2\n", ""},
+		"a CR in a value":      {format.KV, "a\t1\r2", "a\t1\r2\n", ""},
+		"kv with CR alone":     {format.KV, "a\t1\rb\t2\r", "a\t1\nb\t2\n", ""},
+		"JSON with CR alone":   {format.JSONL, "{\"value\":1}\r{\"value\":2}", "\t1\n\t2\n", ""},
+		"a bad line among CRs": {format.KV, "a\t1\rb\t2\r\rc\rd\t4", "a\t1\nb\t2\n", `line 4: "c" has no TAB`},
+		"a CR beside an LF":    {format.KV, "a\t1\rb\t2\n", "a\t1\rb\t2\n", ""},
+		"UTF-16":               {format.KV, "\xff\xfea\x00\t\x00\n\x00", "", "UTF-16"},
+		"a malformed line":     {format.KV, "a\t1\n\nb\nc\t3\n", "a\t1\n", `line 3: "b" has no TAB`},
+		"a refused record":     {format.KV, "\na\t1\n\nb\tfull\nbad\n", "a\t1\n", "line 4: no space"},
+		"past one step":        {format.KV, many + "b\tfull\n", many, fmt.Sprintf("line %d: no space", parseStep+2)},
 	} {
 		for _, size := range []int{1, 3, len(c.input)} {
 			stored, err := writeInPieces(c.format, []byte(c.input), size)
@@ -102,4 +110,35 @@ func FuzzWriter(f *testing.F) {
 			t.Errorf("%d bytes still count as held", n)
 		}
 	})
+}
+
+func TestVerdictForetellsCloseAndChangesNothing(t *testing.T) {
+	for _, c := range []struct {
+		format            *format.Format
+		input             string
+		midLine, endsHere error
+	}{
+		{format.KV, "a\t1\nb\t2", nil, nil},
+		{format.KV, "a\t1\n ", nil, nil},
+		{format.KV, "a\t1\nb", nil, syscall.EINVAL},
+		{format.KV, "a\tfull", syscall.ENOSPC, syscall.ENOSPC},
+		{format.KV, "a\t1\rb\t2\rc", nil, syscall.EINVAL},
+		{format.KV, "\xff\xfea\x00\t\x00", syscall.EINVAL, syscall.EINVAL},
+		{format.JSONL, `{"value":"y`, nil, syscall.EINVAL},
+		{format.Batches, "\x00\x00", nil, syscall.EINVAL},
+	} {
+		var sink printingSink
+		w := New(&sink, c.format)
+		if _, err := w.Write([]byte(c.input), false); err != nil {
+			t.Fatal(err)
+		}
+		before := string(sink.stored)
+		midLine, endsHere := w.Verdict(false), w.Verdict(true)
+		if !errors.Is(midLine, c.midLine) || !errors.Is(endsHere, c.endsHere) || w.Err() != nil || string(sink.stored) != before {
+			t.Errorf("%q gives %v, or at its end %v, and leaves %q and %v", c.input, midLine, endsHere, sink.stored, w.Err())
+		}
+		if err := w.Close(); !errors.Is(err, c.endsHere) {
+			t.Errorf("%q closes with %v, want %v", c.input, err, c.endsHere)
+		}
+	}
 }

@@ -3,6 +3,7 @@ package ingest
 import (
 	"encoding/binary"
 	"math"
+	"slices"
 	"sync/atomic"
 
 	"topicfs/internal/format"
@@ -11,8 +12,9 @@ import (
 
 // Routes is a topic's partitions.
 type Routes struct {
-	// Partitions returns those numbered 0 to N-1, of which there is at least one.
-	Partitions func() ([]Sink, error)
+	// Count says how many there are. They are numbered from 0, and there is at least one.
+	Count     func() (int, error)
+	Partition func(number int) (Sink, error)
 	// Keyless counts the topic's records that have no key, which take turns.
 	Keyless *atomic.Uint32
 }
@@ -23,56 +25,108 @@ func NewRouter(routes Routes, f *format.Format) *Writer {
 	return &Writer{input: &parsedLines{sink: &router{Routes: routes}, format: f}}
 }
 
+// router's work follows the records, however many partitions there are.
 type router struct {
 	Routes
-	records [][]record.Record
-	places  [][]int // of each record among those given
+	shares  []share
+	indexOf map[int]int // in shares, by the partition's number
+}
+
+// share is the records that go to one partition.
+type share struct {
+	number  int
+	records []record.Record
+	places  []int // of each record among those given
 }
 
 func (r *router) MaxRecordBytes() int {
-	partitions, err := r.Partitions()
+	first, err := r.Partition(0)
 	if err != nil {
 		return record.MaxSize // Append says why not
 	}
-	return partitions[0].MaxRecordBytes()
+	return first.MaxRecordBytes()
+}
+
+// divide fills shares. nextTurn gives the turn of each record that has no key.
+func (r *router) divide(records []record.Record, nextTurn func() uint32) error {
+	count, err := r.Count()
+	if err != nil {
+		return err
+	}
+	if r.indexOf == nil {
+		r.indexOf = map[int]int{}
+	}
+	for place, rec := range records {
+		var number int
+		if rec.Key == nil {
+			number = int(nextTurn() % uint32(count))
+		} else {
+			number = int(murmur2(rec.Key)&math.MaxInt32) % count
+		}
+		i, known := r.indexOf[number]
+		if !known {
+			i = len(r.shares)
+			r.indexOf[number], r.shares = i, slices.Grow(r.shares, 1)[:i+1]
+		}
+		s := &r.shares[i]
+		s.number, s.records, s.places = number, append(s.records, rec), append(s.places, place)
+	}
+	return nil
+}
+
+// reset keeps the shares' memory, but none of the caller's.
+func (r *router) reset() {
+	for i, s := range r.shares {
+		clear(s.records)
+		delete(r.indexOf, s.number)
+		r.shares[i] = share{records: s.records[:0], places: s.places[:0]}
+	}
+	r.shares = r.shares[:0]
 }
 
 // Append returns the place of the first record that was not stored. Partitions
 // that had their turn before that failure may have stored later ones.
-func (r *router) Append(records ...record.Record) (int, error) {
-	partitions, err := r.Partitions()
-	if err != nil {
+func (r *router) Append(records ...record.Record) (stored int, err error) {
+	defer r.reset()
+	if err := r.divide(records, func() uint32 { return r.Keyless.Add(1) - 1 }); err != nil {
 		return 0, err
 	}
-	if len(r.records) != len(partitions) {
-		r.records, r.places = make([][]record.Record, len(partitions)), make([][]int, len(partitions))
-	}
-	for i, rec := range records {
-		var n int
-		if rec.Key == nil {
-			n = int((r.Keyless.Add(1) - 1) % uint32(len(partitions)))
-		} else {
-			n = int(murmur2(rec.Key)&math.MaxInt32) % len(partitions)
+	stored = len(records)
+	for _, s := range r.shares {
+		wanted, _ := slices.BinarySearch(s.places, stored)
+		if wanted == 0 {
+			continue
 		}
-		r.records[n], r.places[n] = append(r.records[n], rec), append(r.places[n], i)
-	}
-	stored := len(records)
-	for n, p := range partitions {
-		places := r.places[n]
-		for len(places) > 0 && places[len(places)-1] > stored {
-			places = places[:len(places)-1]
+		count := 0
+		p, failure := r.Partition(s.number)
+		if failure == nil {
+			count, failure = p.Append(s.records[:wanted]...)
 		}
-		if len(places) > 0 {
-			if count, failure := p.Append(r.records[n][:len(places)]...); count < len(places) {
-				stored, err = places[count], failure
-			} else if err == nil {
-				err = failure
-			}
+		if count < wanted {
+			stored, err = s.places[count], failure
+		} else if err == nil {
+			err = failure
 		}
-		clear(r.records[n])
-		r.records[n], r.places[n] = r.records[n][:0], r.places[n][:0]
 	}
 	return stored, err
+}
+
+func (r *router) CheckAppend(records ...record.Record) error {
+	defer r.reset()
+	turn := r.Keyless.Load()
+	if err := r.divide(records, func() uint32 { turn++; return turn - 1 }); err != nil {
+		return err
+	}
+	for _, s := range r.shares {
+		p, err := r.Partition(s.number)
+		if err == nil {
+			err = p.CheckAppend(s.records...)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // murmur2 is MurmurHash2 with Kafka's seed.

@@ -7,6 +7,8 @@ import (
 
 type recordSink interface {
 	Append(records ...record.Record) (int, error)
+	// CheckAppend returns the error that Append would give, and stores nothing.
+	CheckAppend(records ...record.Record) error
 	MaxRecordBytes() int
 }
 

@@ -39,6 +39,9 @@ type input interface {
 	limit() int
 	// complete makes a unit of what is left at the last close, if it can.
 	complete(rest []byte) ([]byte, error)
+	// check says why rest could not be stored if the file ended there. unfinished
+	// means that more bytes could put it right.
+	check(rest []byte) (unfinished bool, err error)
 	unit() string
 }
 
@@ -164,6 +167,20 @@ func (w *Writer) Err() error {
 	return w.err
 }
 
+// Verdict returns the error that Close would give now, and changes nothing.
+// Unless the input is known to end here, it leaves out an error that more bytes
+// could put right.
+func (w *Writer) Verdict(endsHere bool) error {
+	if len(w.pending) == 0 {
+		return nil
+	}
+	unfinished, err := w.input.check(w.pending)
+	if err == nil || unfinished && !endsHere {
+		return nil
+	}
+	return w.explain(err)
+}
+
 // Fail makes the file refuse everything from now on.
 func (w *Writer) Fail(err error) {
 	w.keep(nil)
@@ -178,7 +195,9 @@ func (w *Writer) Close() error {
 	}
 	last, err := w.input.complete(w.pending)
 	if err == nil {
-		_, _, err = w.input.store(last)
+		var count int
+		_, count, err = w.input.store(last)
+		w.count += count
 	}
 	if err != nil {
 		return w.explain(err)
