@@ -93,7 +93,6 @@ func readMountRequest(c *cli.Context) (*mountRequest, error) {
 		return nil, err
 	}
 	request := &mountRequest{mountpoint: mountpoint, options: engine.Options{
-		Defaults:        map[string]string{},
 		ReadOnly:        c.Bool("read-only"),
 		Adopt:           c.Bool("adopt"),
 		ReadUncommitted: c.Bool("read-uncommitted"),
@@ -104,13 +103,13 @@ func readMountRequest(c *cli.Context) (*mountRequest, error) {
 			return nil, usagef(c, "--%s writes to the data directory, so it cannot go with --read-only", writing)
 		}
 	}
+	defaults := settings.Assignments{}
 	for _, assignment := range c.StringSlice("set") {
-		key, value, err := settings.Parse(assignment)
-		if err != nil {
+		if err := defaults.Add(assignment); err != nil {
 			return nil, usagef(c, "--set %q: %v", assignment, err)
 		}
-		request.options.Defaults[key] = value
 	}
+	request.options.Defaults = defaults.Changes()
 	if request.checkInterval, err = parseInterval(c.String("check-interval")); err != nil || request.checkInterval <= 0 {
 		return nil, usagef(c, "--check-interval %q is no length of time; use one such as 30s or 5m", c.String("check-interval"))
 	}

@@ -22,7 +22,7 @@ type Edit struct {
 	// Check, if set, takes the place of the package's.
 	Check func(key, value string) (string, error)
 
-	changes    map[string]string
+	changes    Assignments
 	unfinished []byte
 	lines      int // finished so far
 	size       int
@@ -50,7 +50,7 @@ func (e *Edit) write(p []byte) error {
 			break
 		}
 		if e.changes == nil {
-			e.changes = map[string]string{}
+			e.changes = Assignments{}
 		}
 		if err := e.parseLineInto(e.changes); err != nil {
 			return err
@@ -61,7 +61,7 @@ func (e *Edit) write(p []byte) error {
 	if len(p) == 1 || len(p)%bufferBlock == 0 || beginsKey(string(e.unfinished)) {
 		return nil
 	}
-	return e.parseLineInto(map[string]string{})
+	return e.parseLineInto(Assignments{})
 }
 
 // Changes returns the keys written so far with their canonical values, "" for
@@ -71,15 +71,15 @@ func (e *Edit) Changes() (map[string]string, error) {
 	if e.err != nil {
 		return nil, e.err
 	}
-	changes := make(map[string]string, len(e.changes)+1)
+	changes := make(Assignments, len(e.changes)+1)
 	maps.Copy(changes, e.changes)
 	if err := e.parseLineInto(changes); err != nil {
 		return nil, err
 	}
-	return changes, nil
+	return changes.Changes(), nil
 }
 
-func (e *Edit) parseLineInto(changes map[string]string) error {
+func (e *Edit) parseLineInto(changes Assignments) error {
 	line := string(e.unfinished)
 	if looksLikeUTF16(line) {
 		return fault.New(syscall.EINVAL, "line %d: the text is UTF-16 or binary; convert it to UTF-8, as with iconv -f UTF-16 -t UTF-8", e.lines+1)
@@ -96,11 +96,9 @@ func (e *Edit) parseLineInto(changes map[string]string) error {
 	if check == nil {
 		check = Check
 	}
-	key, value, err := parseWith(check, line)
-	if err != nil {
+	if err := changes.add(check, line); err != nil {
 		return fault.New(fault.Errno(err), "line %d: %w", e.lines+1, err)
 	}
-	changes[key] = value
 	return nil
 }
 
@@ -113,8 +111,8 @@ func beginsKey(line string) bool {
 	if strings.HasPrefix(bom, line) {
 		return true
 	}
-	line = strings.TrimLeft(strings.TrimPrefix(line, bom), " \t")
-	return slices.ContainsFunc(keys, func(key string) bool {
+	line = strings.ToLower(strings.TrimLeft(strings.TrimPrefix(line, bom), " \t"))
+	return slices.ContainsFunc(spellings, func(key string) bool {
 		return strings.HasPrefix(key, line) || key == strings.TrimRight(line, " \t")
 	})
 }

@@ -33,13 +33,15 @@ func TestEdit(t *testing.T) {
 		writes []string
 		want   string
 	}{
-		"nothing":          {[]string{""}, ""},
-		"messy":            {[]string{messy}, tidy},
-		"a byte at a time": {bytewise, tidy},
-		"the last wins":    {[]string{"flush.ms=1\n", "flush.ms=2\n"}, "flush.ms=2\n"},
-		"in pieces":        {[]string{"\xef\xbb", "\xbf flu", "sh.ms ", "= ", "12", "34\r", "\n# n", "ote"}, "flush.ms=1234\n"},
-		"cut by a buffer":  {[]string{strings.Repeat("\n", 497) + "segment.bytes=6", "4MiB\n"}, "segment.bytes=67108864\n"},
-		"64 KiB":           {[]string{strings.Repeat("\n", 64<<10)}, ""},
+		"nothing":                   {[]string{""}, ""},
+		"messy":                     {[]string{messy}, tidy},
+		"a byte at a time":          {bytewise, tidy},
+		"the last wins":             {[]string{"flush.ms=1\n", "flush.ms=2\n"}, "flush.ms=2\n"},
+		"the finer unit wins":       {[]string{"log.retention.ms=-1\nlog.retention.hours=1\nlog.roll.hours=1\nlog.roll.ms=5"}, "retention.ms=-1\nsegment.ms=5\n"},
+		"a broker's name in pieces": {[]string{"LOG.ret", "ention.hours=2\n"}, "retention.ms=7200000\n"},
+		"in pieces":                 {[]string{"\xef\xbb", "\xbf flu", "sh.ms ", "= ", "12", "34\r", "\n# n", "ote"}, "flush.ms=1234\n"},
+		"cut by a buffer":           {[]string{strings.Repeat("\n", 497) + "segment.bytes=6", "4MiB\n"}, "segment.bytes=67108864\n"},
+		"64 KiB":                    {[]string{strings.Repeat("\n", 64<<10)}, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var e Edit

@@ -37,18 +37,9 @@ type Settings struct {
 }
 
 // Parse splits key=value and checks it as Check does.
-func Parse(assignment string) (key, value string, err error) { return parseWith(Check, assignment) }
-
-func parseWith(check func(key, value string) (string, error), assignment string) (key, value string, err error) {
-	key, value, found := strings.Cut(assignment, "=")
-	if !found {
-		return "", "", fault.New(syscall.EINVAL, "%.80q has no \"=\"; write KEY=VALUE, such as retention.ms=7d, or KEY= for the default", assignment)
-	}
-	key = strings.TrimSpace(key)
-	if value, err = check(key, strings.TrimSpace(value)); err != nil {
-		return "", "", err
-	}
-	return key, value, nil
+func Parse(text string) (key, value string, err error) {
+	a, err := parseAssignment(Check, text)
+	return a.key, a.value, err
 }
 
 // Check returns value as `config` prints it, or fails with EINVAL. An empty
@@ -73,7 +64,7 @@ func suggest(unknown string) string {
 	const longest = 80 // bounds the cost of comparing
 	unknown = strings.ToLower(unknown[:min(len(unknown), longest)])
 	distance := func(key string) int { return smetrics.WagnerFischer(unknown, key, 1, 1, 1) }
-	nearest := slices.MinFunc(keys, func(a, b string) int { return distance(a) - distance(b) })
+	nearest := slices.MinFunc(spellings, func(a, b string) int { return distance(a) - distance(b) })
 	if distance(nearest) <= max(len(nearest), len(unknown))/2 {
 		return "did you mean " + nearest + "?"
 	}

@@ -68,6 +68,13 @@ func TestLaterLayersWin(t *testing.T) {
 func TestParse(t *testing.T) {
 	for assignment, want := range map[string]string{
 		" retention.ms = 7d ":            "retention.ms=604800000",
+		"RETENTION.MS=1d":                "retention.ms=86400000",
+		`retention.ms="1d"`:              "retention.ms=86400000",
+		"cleanup.policy='Compact'":       "cleanup.policy=compact",
+		"log.retention.hours=168":        "retention.ms=604800000",
+		"log.retention.minutes=-1":       "retention.ms=-1",
+		"log.roll.hours=":                "segment.ms=",
+		"message.max.bytes=2MiB":         "max.message.bytes=2097152",
 		"retention.ms=-1":                "retention.ms=-1",
 		"retention.ms= ":                 "retention.ms=",
 		"segment.bytes=1KiB":             "segment.bytes=1024",
@@ -90,7 +97,9 @@ func TestParseRefuses(t *testing.T) {
 		"retention.ms":                   "KEY=VALUE",
 		"retension.ms=1":                 "did you mean retention.ms?",
 		"RETENTION_BYTES=":               "did you mean retention.bytes?",
-		"log.retention.ms=1":             "did you mean retention.ms?",
+		"log.retention.hour=1":           "did you mean log.retention.hours?",
+		"log.retention.hours=1d":         "it takes a whole number",
+		`retention.ms="1d`:               "it takes milliseconds",
 		"=1":                             "the settings are cleanup.policy, ",
 		"retention.ms=abc":               `retention.ms to "abc": it takes milliseconds`,
 		"retention.ms=-2":                "-1 means no limit",
@@ -110,5 +119,13 @@ func TestParseRefuses(t *testing.T) {
 	} {
 		_, _, err := Parse(assignment)
 		wantRefusal(t, assignment, err, words)
+	}
+}
+
+func TestEveryBrokerNameIsForASetting(t *testing.T) {
+	for name, meant := range brokerNames {
+		if key, _, err := Parse(name + "="); err != nil || key != meant.key {
+			t.Errorf("%s gave %s, %v", name, key, err)
+		}
 	}
 }

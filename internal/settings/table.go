@@ -63,7 +63,11 @@ var table = map[string]setting{
 	"cleanup.policy":                 {`"delete", "compact" or "compact,delete"`, setPolicy, getPolicy},
 }
 
-var keys = slices.Sorted(maps.Keys(table))
+var (
+	keys = slices.Sorted(maps.Keys(table))
+	// spellings is every name that a setting goes by.
+	spellings = slices.Concat(keys, slices.Sorted(maps.Keys(brokerNames)))
+)
 
 // quantity is a kind of whole number.
 type quantity struct {
@@ -118,7 +122,7 @@ func getRatio(s *Settings) string { return strconv.FormatFloat(s.MinCleanableDir
 var compressions = []string{"producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"}
 
 func setCompression(s *Settings, value string) bool {
-	if !slices.Contains(compressions, value) {
+	if value = strings.ToLower(value); !slices.Contains(compressions, value) {
 		return false
 	}
 	s.Compression = value
@@ -129,7 +133,7 @@ func getCompression(s *Settings) string { return s.Compression }
 
 func setPolicy(s *Settings, value string) bool {
 	var compacts, deletes bool
-	for policy := range strings.SplitSeq(value, ",") {
+	for policy := range strings.SplitSeq(strings.ToLower(value), ",") {
 		switch strings.TrimSpace(policy) {
 		case "compact":
 			compacts = true
