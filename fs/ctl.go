@@ -65,7 +65,7 @@ func (f *ctlFile) run(ctx context.Context, command, argument string) error {
 	case command == "abort-transactions" && argument == "":
 		return f.p.AbortTransactions()
 	case command == "delete-before" && argument != "":
-		point, err := name.ParsePoint(strings.TrimPrefix(argument, "@"), time.Now())
+		point, err := name.ParseDeletion(strings.TrimPrefix(argument, "@"), time.Now())
 		if err != nil {
 			return err
 		}

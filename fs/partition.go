@@ -67,6 +67,11 @@ func (d *partitionDir) lookup(ctx context.Context, entry string, old node) (node
 		return nil, err
 	}
 	return withRange(ctx, p, n, func(from, to int64) (node, error) {
+		if since, until, ok := n.Period(p); ok && !n.OffsetOnly {
+			if why := explainPeriod(p.Partition, since, until, from, to); why != nil {
+				d.s.journal.Report(d.path()+"/"+entry, why)
+			}
+		}
 		switch {
 		case n.OffsetOnly:
 			return reuse(old, offsetFile(p, from)), checkRange(p, from, to)

@@ -121,7 +121,7 @@ func readDumpRequest(c *cli.Context) (*dump, error) {
 		if err != nil {
 			return nil, usagef(c, "--to: %v", err)
 		}
-		d.span.To = &to
+		d.span.To, d.span.ToAsTime = &to, name.ToAsTime(c.String("from"), c.String("to"), now)
 	}
 	return d, nil
 }

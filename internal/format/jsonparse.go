@@ -3,8 +3,6 @@ package format
 import (
 	"bytes"
 	"encoding/base64"
-	"strings"
-	"time"
 	"unicode/utf8"
 
 	"topicfs/internal/record"
@@ -63,6 +61,7 @@ func parseJSONL(line []byte, r *record.Record, memory *[]byte) error {
 func (s *scanner) object(r *record.Record, allowed fields) {
 	s.expect('{', `an object such as {"value":"hi"}`)
 	var seen, seenEncoded fields
+	var number []byte // the timestamp, if it is one
 	for s.more(seen == 0, '}') {
 		name := s.text()
 		s.expect(':', "a colon")
@@ -71,7 +70,7 @@ func (s *scanner) object(r *record.Record, allowed fields) {
 		case f&allowed == 0 && allowed == headerFields:
 			s.fail(invalid("a header has the unknown field %.40q; it takes key and value", name))
 		case f&allowed == 0:
-			s.fail(invalid("unknown field %.40q; a record takes key, value, key_base64, value_base64, timestamp, headers and offset. To store whole objects, pipe them through jq -c '{value: .}'", name))
+			s.fail(invalid("unknown field %.40q; a record takes key, value, key_base64, value_base64, timestamp, headers and offset. To store whole objects, pipe them through jq -Rc '{value: .}'", name))
 		case f&seen != 0 && encoded != (f&seenEncoded != 0):
 			s.fail(invalid("it has both %[1]s and %[1]s_base64; give one", bytes.TrimSuffix(name, []byte("_base64"))))
 		case f&seen != 0:
@@ -81,7 +80,7 @@ func (s *scanner) object(r *record.Record, allowed fields) {
 		case f == fieldValue:
 			r.Value = s.data(encoded)
 		case f == fieldTimestamp:
-			s.timestamp(r)
+			number = s.timestamp(r)
 		case f == fieldHeaders:
 			s.headers(r)
 		default: // the offset is ignored
@@ -92,6 +91,9 @@ func (s *scanner) object(r *record.Record, allowed fields) {
 		if seen |= f; encoded {
 			seenEncoded |= f
 		}
+	}
+	if number != nil {
+		s.settleNumericTimestamp(r, number, seen&fieldOffset != 0)
 	}
 	if seen&fieldValue == 0 {
 		s.fail(invalid(`an object has no value or value_base64; write "value":null if null is meant`))
@@ -126,21 +128,6 @@ func (s *scanner) base64() []byte {
 		return text[:0] // empty, not null
 	}
 	return memory[start:]
-}
-
-func (s *scanner) timestamp(r *record.Record) {
-	if r.Timestamp, r.Stamped = s.integer(); r.Stamped || s.null() {
-		return
-	}
-	quoted := s.peek() == '"'
-	text := s.data(false)
-	// RFC 3339 allows lower case, and a space for the T.
-	t, err := time.Parse(time.RFC3339, strings.ToUpper(strings.Replace(string(text), " ", "T", 1)))
-	if err != nil || !quoted {
-		s.fail(invalid(`the timestamp %.40q is neither an unquoted integer of epoch milliseconds nor an RFC 3339 string with a zone, such as "2024-05-01T10:00:00Z"`, text))
-		return
-	}
-	r.Timestamp, r.Stamped = t.UnixMilli(), true
 }
 
 func (s *scanner) headers(r *record.Record) {

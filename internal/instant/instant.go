@@ -1,4 +1,5 @@
-package name
+// Package instant parses the times that people and programs write.
+package instant
 
 import (
 	"fmt"
@@ -15,45 +16,93 @@ const (
 	maxMillisDigits  = 14
 )
 
-var calendarTime = regexp.MustCompile(`^(\d{4})-(\d\d)-(\d\d)` +
-	`(?:[Tt ](\d\d)(?::(\d\d)(?::(\d\d)(?:[.,](\d+))?)?)?)?` +
-	`(?: ?([Zz]|[+-](?:[01]\d|2[0-3])(?::?[0-5]\d)?))?$`)
+// Form is the way in which a time was written.
+type Form int
 
-// parseTime returns milliseconds since the epoch. A finer fraction is rounded
-// up, so that no record from before the time is at or after the result.
-func parseTime(s string, now time.Time) (int64, error) {
+// The forms.
+const (
+	Age   Form = iota // -10m
+	Epoch             // 1798192800
+	Local             // 2026-12-25T10:00 or 202612251000
+	Zoned             // 2026-12-25T10:00Z
+)
+
+// Time is a parsed time.
+type Time struct {
+	// Millis counts from the epoch, and is rounded down.
+	Millis int64
+	Form   Form
+	finer  bool // the rounding dropped something
+}
+
+// Ceil is Millis rounded up, so that no record from before the time is at or after it.
+func (t Time) Ceil() int64 {
+	if t.finer {
+		return t.Millis + 1
+	}
+	return t.Millis
+}
+
+// Each of these has the submatches year, month, day, hour, minute, second, fraction and zone.
+var (
+	extendedForm = regexp.MustCompile(`^(\d{4})-(\d\d)-(\d\d)(?:[Tt ](\d\d?)(?::(\d\d)(?::(\d\d)(?:[.,](\d+))?)?)?)?` + zone + `$`)
+	// Digits alone may also be an epoch, so these years are the ones in which no
+	// such epoch is in earnest use: as one, they lie in the 1970s or after 2600.
+	compactForm = regexp.MustCompile(`^(199\d|20\d\d)(\d\d)(\d\d)(?:[Tt]?(\d\d)(\d\d)(?:(\d\d)(?:[.,](\d+))?)?)?` + zone + `$`)
+	epochForm   = regexp.MustCompile(`^(\d+)(?:[.,](\d+))?$`)
+)
+
+const zone = `(?: ?([Zz]|[+-](?:[01]\d|2[0-3])(?::?[0-5]\d)?))?`
+
+// Parse parses a time in any form. Ages and the local zone go by now.
+func Parse(s string, now time.Time) (Time, error) {
 	if age, ok := strings.CutPrefix(s, "-"); ok {
 		// Now is rounded down, as records' times are, or -0s would be in the future.
 		ms, ok := unit.Millis(age)
 		if !ok || now.UnixMilli() < math.MinInt64+ms {
-			return 0, fmt.Errorf("%q is not an age such as -10m, -2h30m or -7d (units: ms, s, m, h, d, w)", s)
+			return Time{}, fmt.Errorf("%q is not an age such as -10m, -2h30m or -7d (units: ms, s, m, h, d, w)", s)
 		}
-		return now.UnixMilli() - ms, nil
+		return Time{Millis: now.UnixMilli() - ms, Form: Age}, nil
 	}
-	whole, fraction, fractional := strings.Cut(strings.Replace(s, ",", ".", 1), ".")
-	if allDigits(whole) && (!fractional || allDigits(fraction)) {
-		return parseEpoch(s, whole, fraction)
+	// An import has a time on every line, and this is ten times as fast as a pattern.
+	if t, err := time.Parse(time.RFC3339, s); err == nil {
+		return Time{t.UnixMilli(), Zoned, t.Nanosecond()%1e6 != 0}, nil
 	}
-	if fields := calendarTime.FindStringSubmatch(s); fields != nil {
+	if fields := extendedForm.FindStringSubmatch(s); fields != nil {
 		return parseCalendar(fields, now.Location())
 	}
-	return 0, fmt.Errorf("%q is not a time such as 2026-12-25, 2026-12-25T10:00:00+01:00, 1798192800 or -10m", s)
+	epoch := epochForm.FindStringSubmatch(s)
+	if fields := compactForm.FindStringSubmatch(s); fields != nil {
+		if t, err := parseCalendar(fields, now.Location()); err == nil || epoch == nil {
+			return t, err
+		}
+	}
+	if epoch != nil {
+		return parseEpoch(s, epoch[1], epoch[2])
+	}
+	return Time{}, fmt.Errorf("%q is not a time such as 2026-12-25, 2026-12-25T10:00:00+01:00, 1798192800 or -10m", s)
 }
 
-func parseEpoch(s, whole, fraction string) (int64, error) {
+// IsMistypedDate reports whether s begins like a compact date and time but is
+// none, such as 20261131081047. As an epoch it lies centuries ahead.
+func IsMistypedDate(s string) bool {
+	t, err := Parse(s, time.Time{})
+	return err == nil && t.Form == Epoch && len(s) == maxMillisDigits && compactForm.MatchString(s)
+}
+
+func parseEpoch(s, whole, fraction string) (Time, error) {
 	switch {
 	case len(whole) <= maxSecondsDigits:
-		return number[int64](whole)*1000 + fractionMillis(fraction), nil
+		return withFraction(number[int64](whole), fraction, Epoch), nil
 	case len(whole) > maxMillisDigits:
-		return 0, fmt.Errorf("%q looks like microseconds or nanoseconds; give seconds (up to 11 digits) or milliseconds (12 to 14)", s)
+		return Time{}, fmt.Errorf("%q looks like microseconds or nanoseconds; give seconds (up to 11 digits) or milliseconds (12 to 14)", s)
 	case fraction != "":
-		return 0, fmt.Errorf("%q is in milliseconds, which take no fraction", s)
+		return Time{}, fmt.Errorf("%q is in milliseconds, which take no fraction", s)
 	}
-	return number[int64](whole), nil
+	return Time{Millis: number[int64](whole), Form: Epoch}, nil
 }
 
-// parseCalendar takes the submatches of calendarTime.
-func parseCalendar(fields []string, local *time.Location) (int64, error) {
+func parseCalendar(fields []string, local *time.Location) (Time, error) {
 	year, month, day := number[int](fields[1]), number[time.Month](fields[2]), number[int](fields[3])
 	hour, minute, second := number[int](fields[4]), number[int](fields[5]), number[int](fields[6])
 	fraction, zone := fields[7], fields[8]
@@ -61,14 +110,13 @@ func parseCalendar(fields []string, local *time.Location) (int64, error) {
 	date := time.Date(year, month, day, 0, 0, 0, 0, time.UTC)
 	leapSecond := minute == 59 && second == 60
 	if date.Month() != month || date.Day() != day || hour > 23 || minute > 59 || second > 59 && !leapSecond {
-		return 0, fmt.Errorf("%q is not a date and time that exists", fields[0])
+		return Time{}, fmt.Errorf("%q is not a date and time that exists", fields[0])
 	}
 	wall := date.Unix() + int64(hour*3600+minute*60+second)
-	offset := zoneOffset(zone)
 	if zone == "" {
-		offset = localOffset(wall, local)
+		return withFraction(wall-localOffset(wall, local), fraction, Local), nil
 	}
-	return (wall-offset)*1000 + fractionMillis(fraction), nil
+	return withFraction(wall-zoneOffset(zone), fraction, Zoned), nil
 }
 
 // zoneOffset converts Z, +01, +0130 or +01:30 to seconds east of UTC.
@@ -99,13 +147,9 @@ func localOffset(wall int64, local *time.Location) int64 {
 	return before
 }
 
-// fractionMillis converts the digits after a second's decimal point, rounding up.
-func fractionMillis(digits string) int64 {
-	ms := number[int64]((digits + "000")[:3])
-	if len(strings.TrimRight(digits, "0")) > 3 {
-		ms++
-	}
-	return ms
+// withFraction adds the digits after a second's decimal point.
+func withFraction(seconds int64, digits string, form Form) Time {
+	return Time{seconds*1000 + number[int64]((digits + "000")[:3]), form, len(strings.TrimRight(digits, "0")) > 3}
 }
 
 // number converts digits that are known to fit. None make 0.

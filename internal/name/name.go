@@ -18,9 +18,11 @@ const grammar = "names are log[.FORMAT][.follow], @FROM[..TO][.FORMAT][.follow] 
 
 // Name says which records to show, and how.
 type Name struct {
-	Log        bool   // log[...] rather than @...
-	From       Point  // Start for log
-	To         *Point // nil if the range is open
+	Log  bool   // log[...] rather than @...
+	From Point  // Start for log
+	To   *Point // nil if the range is open
+	// ToAsTime takes the place of To where no such offset is in sight; see Range.
+	ToAsTime   *Point
 	Format     string // "" for plain text
 	Follow     bool
 	OffsetOnly bool // @POINT.offset
@@ -63,7 +65,7 @@ func parse(s string, now time.Time, formats []string) (n Name, err error) {
 		return n, err
 	}
 	end, err := parseTo(to, now)
-	n.To = &end
+	n.To, n.ToAsTime = &end, ToAsTime(from, to, now)
 	return n, err
 }
 

@@ -115,10 +115,16 @@ func FuzzParse(f *testing.F) {
 			}
 			return
 		}
-		if again, err := Parse(spell(n), now, formats); err != nil || !reflect.DeepEqual(again, n) {
+		if again, err := Parse(spell(n), now, formats); err != nil || !reflect.DeepEqual(withoutToAsTime(again), withoutToAsTime(n)) {
 			t.Fatalf("%q gave %+v, but %q gave %+v, %v", s, n, spell(n), again, err)
 		}
 	})
+}
+
+// withoutToAsTime leaves out what depends on how the points were spelled.
+func withoutToAsTime(n Name) Name {
+	n.ToAsTime = nil
+	return n
 }
 
 func spell(n Name) string {
@@ -148,7 +154,7 @@ func spellPoint(p Point) string {
 		return map[Kind]string{Offset: n, Start: "start", End: "end", Back: "-" + n, Ahead: "+" + n, Cursor: "cursor=" + p.Cursor}[p.Kind]
 	case p.N <= tenUTC:
 		return "ts=-" + strconv.FormatInt(tenUTC-p.N, 10) + "ms"
-	case p.N < 1e14:
+	case p.N < 1e13: // a longer number may spell a date
 		return "ts=" + n
 	case time.UnixMilli(p.N).UTC().Year() <= 9999:
 		return "ts=" + time.UnixMilli(p.N).UTC().Format(time.RFC3339Nano)

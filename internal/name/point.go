@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"topicfs/internal/fault"
+	"topicfs/internal/instant"
 )
 
 const pointForms = "an offset, start, end, -COUNT, ts=TIME or cursor=NAME"
@@ -40,7 +41,17 @@ type Point struct {
 // now. It fails with EINVAL.
 func ParsePoint(s string, now time.Time) (Point, error) { return orInvalid(parsePoint(s, now)) }
 
-// ParseTo is ParsePoint for the end of a range, which may also be Ahead.
+// ParseDeletion is ParsePoint for the place before which all is to be deleted. It
+// refuses a slip of the finger that would mean a time after every record.
+func ParseDeletion(s string, now time.Time) (Point, error) {
+	if when, ok := strings.CutPrefix(s, "ts="); ok && instant.IsMistypedDate(when) {
+		return Point{}, fault.New(syscall.EINVAL, "%q is not a date and time that exists; to delete every record, use the point end", when)
+	}
+	return ParsePoint(s, now)
+}
+
+// ParseTo is ParsePoint for the end of a range, which may also be Ahead, or a
+// time with no "ts=".
 func ParseTo(s string, now time.Time) (Point, error) { return orInvalid(parseTo(s, now)) }
 
 func orInvalid(p Point, err error) (Point, error) {
@@ -54,13 +65,35 @@ func parseTo(s string, now time.Time) (Point, error) {
 	if count, ok := strings.CutPrefix(s, "+"); ok {
 		return parseNumber(Ahead, count, s)
 	}
-	return parsePoint(s, now)
+	p, err := parsePoint(s, now)
+	if err != nil {
+		if t, timeErr := instant.Parse(s, now); timeErr == nil {
+			return Point{Kind: Time, N: t.Ceil()}, nil
+		}
+	}
+	return p, err
+}
+
+// ToAsTime returns the time that an offset may stand for when it ends a range, as
+// in ts=1798180000..1798183600: both are written alike, and it is not the earlier.
+// Short numbers are left alone, since ts=0..5 is a fair way to ask for five records.
+func ToAsTime(from, to string, now time.Time) *Point {
+	from, isTime := strings.CutPrefix(from, "ts=")
+	if whole, _, _ := strings.Cut(from, "."); !isTime || !allDigits(whole) || !allDigits(to) || len(whole) != len(to) {
+		return nil
+	}
+	first, fromErr := instant.Parse(from, now)
+	last, toErr := instant.Parse(to, now)
+	if fromErr != nil || toErr != nil || first.Form != last.Form || last.Millis < first.Millis || last.Form == instant.Epoch && len(to) < len("1000000000") {
+		return nil
+	}
+	return &Point{Kind: Time, N: last.Ceil()}
 }
 
 func parsePoint(s string, now time.Time) (Point, error) {
 	if when, ok := strings.CutPrefix(s, "ts="); ok {
-		ms, err := parseTime(when, now)
-		return Point{Kind: Time, N: ms}, err
+		t, err := instant.Parse(when, now)
+		return Point{Kind: Time, N: t.Ceil()}, err
 	}
 	if cursor, ok := strings.CutPrefix(s, "cursor="); ok {
 		if !ValidCursor(cursor) {
@@ -85,7 +118,7 @@ func parsePoint(s string, now time.Time) (Point, error) {
 	}
 	p, err := parseNumber(kind, digits, s)
 	if err != nil {
-		if _, timeErr := parseTime(s, now); timeErr == nil {
+		if _, timeErr := instant.Parse(s, now); timeErr == nil {
 			err = fmt.Errorf("%w (for a time, write %q)", err, "ts="+s)
 		}
 	}

@@ -42,8 +42,27 @@ func (p Point) Resolve(ctx context.Context, log Log) (int64, error) {
 	}
 }
 
+// to reads digits as a time while the log's offsets are too small to be mistaken for one.
+func (n Name) to(log Log) *Point {
+	const smallestEpoch = 1e9
+	if n.ToAsTime != nil && log.End() < min(smallestEpoch, n.To.N) {
+		return n.ToAsTime
+	}
+	return n.To
+}
+
+// Period returns the times that bound n, if it starts at a time. Where no time
+// ends it, until is math.MaxInt64.
+func (n Name) Period(log Log) (since, until int64, ok bool) {
+	if to := n.to(log); to != nil && to.Kind == Time {
+		return n.From.N, to.N, n.From.Kind == Time
+	}
+	return n.From.N, math.MaxInt64, n.From.Kind == Time
+}
+
 // Range returns the offsets that n means now. An open range ends at math.MaxInt64.
 func (n Name) Range(ctx context.Context, log Log, now time.Time) (from, to int64, err error) {
+	n.To = n.to(log)
 	for _, p := range []*Point{&n.From, n.To} {
 		if n.Follow && p != nil && p.Kind == Time && p.N > now.UnixMilli() {
 			return 0, 0, fault.New(syscall.ERANGE, "%s is in the future, so it has no offset to follow from or to yet", time.UnixMilli(p.N).Format(time.RFC3339))

@@ -1,6 +1,7 @@
 package name
 
 import (
+	"context"
 	"errors"
 	"strings"
 	"syscall"
@@ -35,6 +36,17 @@ func TestTimes(t *testing.T) {
 		"2016-12-31T23:59:60Z":                1483228800000,
 		"2024-02-29Z":                         1709164800000,
 		"1969-12-31T23:59:59.9981Z":           -1,
+		"20261225":                            tenUTC - 12*hour,
+		"202612251200":                        tenUTC,
+		"20261225120001":                      tenUTC + 1000,
+		"20261225120001.5":                    tenUTC + 1500,
+		"20261225T100000Z":                    tenUTC,
+		"19900101Z":                           631152000000,
+		"19891231":                            19891231000,
+		"21000101":                            21000101000,
+		"20261325":                            20261325000,
+		"2026122510":                          2026122510000,
+		"20000000000000":                      20000000000000,
 		"-0s":                                 tenUTC,
 		"-2h30m":                              tenUTC - 5*hour/2,
 		"-7d":                                 tenUTC - 7*24*hour,
@@ -78,6 +90,56 @@ func TestLocalTimeAroundAChangeOfClocks(t *testing.T) {
 		got, err := ParsePoint("ts="+c.local, now.In(zone))
 		if want, _ := ParsePoint("ts="+c.local+c.offset, now); err != nil || got != want {
 			t.Errorf("%v gave %+v, %v; want %+v", c, got, err, want)
+		}
+	}
+}
+
+func TestDeletionRefusesAMistypedDate(t *testing.T) {
+	if _, err := ParseDeletion("ts=20261131081047", now); !errors.Is(err, syscall.EINVAL) {
+		t.Errorf("the 31st of November gave %v", err)
+	}
+	if got, err := ParseDeletion("ts=20261225120000", now); err != nil || got != at(Time, tenUTC) {
+		t.Errorf("a true date gave %+v, %v", got, err)
+	}
+}
+
+// clockLog has a record for each millisecond, so that a time is its own offset.
+type clockLog struct {
+	Log
+	end int64
+}
+
+func (l clockLog) End() int64                                        { return l.end }
+func (clockLog) OffsetAt(_ context.Context, ms int64) (int64, error) { return ms, nil }
+
+func TestToIsATimeWhereItCanBeNoOffset(t *testing.T) {
+	for _, c := range []struct {
+		name      string
+		end, want int64
+	}{
+		{"@ts=1798180000..1798192800", 5, tenUTC},
+		{"@ts=1798180000.5..1798192800", 5, tenUTC},
+		{"@ts=1798180000..1798192800.5", 5, tenUTC + 500},
+		{"@ts=1798180000000..1798192800000", 999_999_999, tenUTC},
+		{"@ts=202612251100..202612251200", 5, tenUTC},
+		{"@ts=20261224..20261225", 5, tenUTC - 12*3600_000},
+		{"@ts=2026-12-25T11:00..2026-12-25T12:00", 5, tenUTC},
+		{"@3..2026-12-25T12:00", 5, tenUTC},
+		{"@ts=-1h..-5m", 5, tenUTC - 300_000},
+
+		{"@ts=1798180000..1798192800", 1e9, 1798192800},
+		{"@ts=1798180000..1798179999", 5, 1798179999},
+		{"@ts=1798180000..17981928000", 5, 17981928000},
+		{"@ts=20261224..20261225", 30_000_000, 20261225},
+		{"@ts=0..5", 3, 5},
+		{"@1798180000..1798192800", 5, 1798192800},
+	} {
+		n, err := Parse(c.name, now, formats)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _, to, err := n.Range(t.Context(), clockLog{end: c.end}, now); err != nil || to != c.want {
+			t.Errorf("%s, with the end at %d, ends at %d, %v; want %d", c.name, c.end, to, err, c.want)
 		}
 	}
 }
