@@ -15,6 +15,10 @@ type Format struct {
 	Name string
 	// Render appends r to dst. Only Batches has none.
 	Render func(dst []byte, r *record.Record) []byte
+	// Joint is Render for a record that is too large to do at once. It appends what
+	// comes before a field, or at the end if field is past the last, and returns how
+	// that field's bytes are shown, or nil if they are not.
+	Joint func(dst []byte, r *record.Record, field int) ([]byte, Encoding)
 	// Size, if set, gives the rendered size of records from their lengths alone.
 	// Such a format is measured as records are appended, any other on first use.
 	Size func(record.Tally) int64
@@ -68,6 +72,14 @@ func (f *Format) Measure(r *record.Record, scratch *[]byte) int64 {
 		t.Add(r)
 		return f.Size(t)
 	}
-	*scratch = f.Render((*scratch)[:0], r)
-	return int64(len(*scratch))
+	if Bulk(r) <= PartSize {
+		*scratch = f.Render((*scratch)[:0], r)
+		return int64(len(*scratch))
+	}
+	var at Progress
+	var size int64
+	for more := true; more; size += int64(len(*scratch)) {
+		*scratch, more = f.RenderPart((*scratch)[:0], r, &at)
+	}
+	return size
 }

@@ -13,14 +13,13 @@ import (
 var JSONL = register(&Format{
 	Name:    "jsonl",
 	Render:  renderJSONL,
+	Joint:   jsonlJoint,
 	Parse:   parseJSONL,
 	IsBlank: func(line []byte) bool { return len(bytes.TrimLeft(line, jsonSpace)) == 0 },
 })
 
 func renderJSONL(dst []byte, r *record.Record) []byte {
-	dst = strconv.AppendInt(append(dst, `{"offset":`...), r.Offset, 10)
-	dst = strconv.AppendInt(append(dst, `,"timestamp":`...), r.Timestamp, 10)
-	dst = appendMember(append(dst, `,"key`...), r.Key)
+	dst = appendMember(appendOpening(dst, r), r.Key)
 	dst = appendMember(append(dst, `,"value`...), r.Value)
 	if len(r.Headers) > 0 {
 		dst = append(dst, `,"headers":[`...)
@@ -32,6 +31,40 @@ func renderJSONL(dst []byte, r *record.Record) []byte {
 		dst[len(dst)-1] = ']'
 	}
 	return append(dst, "}\n"...)
+}
+
+// appendOpening appends an object up to the end of the name "key".
+func appendOpening(dst []byte, r *record.Record) []byte {
+	dst = strconv.AppendInt(append(dst, `{"offset":`...), r.Offset, 10)
+	dst = strconv.AppendInt(append(dst, `,"timestamp":`...), r.Timestamp, 10)
+	return append(dst, `,"key`...)
+}
+
+func jsonlJoint(dst []byte, r *record.Record, field int) ([]byte, Encoding) {
+	if field > keyField && fieldData(r, field-1) != nil {
+		dst = append(dst, '"')
+	}
+	switch {
+	case field == fieldCount(r) && len(r.Headers) > 0:
+		return append(dst, "}]}\n"...), nil
+	case field == fieldCount(r):
+		return append(dst, "}\n"...), nil
+	case field == keyField:
+		dst = appendOpening(dst, r)
+	case field%2 == valueField:
+		dst = append(dst, `,"value`...)
+	case field == firstHeaderField:
+		dst = append(dst, `,"headers":[{"key`...)
+	default:
+		dst = append(dst, `},{"key`...)
+	}
+	switch data := fieldData(r, field); {
+	case data == nil:
+		return append(dst, `":null`...), nil
+	case utf8.Valid(data):
+		return append(dst, `":"`...), appendEscaped
+	}
+	return append(dst, `_base64":"`...), base64.StdEncoding.AppendEncode
 }
 
 // appendMember ends the member name that dst ends with, and gives it its value.

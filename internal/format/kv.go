@@ -15,6 +15,7 @@ const kvNull = `\N`
 var KV = register(&Format{
 	Name:   "kv",
 	Render: renderKV,
+	Joint:  kvJoint,
 	Size: func(t record.Tally) int64 {
 		return t.KeyBytes + t.ValueBytes + 2*t.Records + int64(len(kvNull))*t.NullValues
 	},
@@ -29,6 +30,18 @@ func renderKV(dst []byte, r *record.Record) []byte {
 		return append(dst, kvNull+"\n"...)
 	}
 	return append(append(dst, r.Value...), '\n')
+}
+
+func kvJoint(dst []byte, r *record.Record, field int) ([]byte, Encoding) {
+	switch {
+	case field == keyField:
+		return dst, verbatim
+	case field == valueField && r.Value == nil:
+		return append(dst, "\t"+kvNull...), nil
+	case field == valueField:
+		return append(dst, '\t'), verbatim
+	}
+	return textJoint(dst, r, field)
 }
 
 func parseKV(line []byte, r *record.Record, _ *[]byte) error {
