@@ -30,8 +30,8 @@ func (p *Partition) appendWith(write func(*settings.Settings, time.Time) error) 
 	return err
 }
 
-// number gives batches the offsets that come next.
-func (p *Partition) number(buf []byte, batches []record.Built) {
+// assignOffsets gives batches the offsets that come next.
+func (p *Partition) assignOffsets(buf []byte, batches []record.Built) {
 	next := p.logEnd.Load()
 	for _, b := range batches {
 		next += b.Span

@@ -76,7 +76,7 @@ func (p *Partition) AppendBatches(raw []byte) (size, batches int, err error) {
 	}, func(buf []byte, batches []record.Built) (stored int, err error) {
 		err = p.appendWith(func(set *settings.Settings, now time.Time) (err error) {
 			if err = p.checkVisible(); err == nil {
-				p.number(buf, batches)
+				p.assignOffsets(buf, batches)
 				stored, err = p.write(buf, batches, set, now)
 			}
 			return err

@@ -204,7 +204,7 @@ func (c *Compaction) trim(w *walker, b record.Batch) (_ record.Batch, tally reco
 		if spentMarker = ends && !c.hasData[b.Producer().ID]; ends {
 			delete(c.hasData, b.Producer().ID)
 		}
-		w.decoder.Reset(b)
+		w.open(b)
 	} else if err := w.decode(b); err != nil {
 		return nil, tally, false, err
 	}

@@ -108,7 +108,7 @@ func (p *Partition) build(size int, encode encoder) (stored record.Tally, err er
 		for _, e := range parts {
 			e.busy.Wait()
 			buf, batches := e.builder.Finish()
-			p.number(buf, batches)
+			p.assignOffsets(buf, batches)
 			n, err := p.write(buf, batches, set, now)
 			for _, batch := range batches[:n] {
 				stored.Records += batch.Records

@@ -38,6 +38,10 @@ func (v *View) Verbatim() bool { return v.format.Render == nil }
 //
 // It is not for use outside this module.
 func (r *ViewReader) Extent(ctx context.Context, position int64, size int) (Extent, error) {
+	if err := r.enter(); err != nil {
+		return Extent{}, err
+	}
+	defer r.leave()
 	unsized := r.view.reach(ctx, position+int64(size))
 	p, err := r.view.pieceAt(position, int64(size))
 	var e Extent

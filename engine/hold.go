@@ -21,6 +21,12 @@ type hold struct {
 
 	// Guarded by p.listing.
 	segments []*segment
+	// retired has those of them that have left the partition, in order. Each counts
+	// this hold among its holders.
+	retired []*segment
+	// needed is a segment that stays even if compaction's delay runs out. Only the
+	// hold's own goroutine changes it.
+	needed *segment
 	// readBase is the segment last read, and readAt when. They are kept only while
 	// the partition has retired segments.
 	readBase int64
@@ -62,12 +68,54 @@ func (h *hold) reopen(from, revision int64) error {
 
 func (h *hold) close() {
 	p := h.p
+	var unheld []*segment
 	p.listing.Lock()
 	if p.holds[h]--; p.holds[h] <= 0 {
 		delete(p.holds, h)
+		unheld = h.letGoBefore(NoEnd)
 	}
+	keptPastDelay := h.pinned || h.needed != nil
 	p.listing.Unlock()
-	p.reapIfAny()
+	p.freeUnheld(unheld)
+	if keptPastDelay {
+		p.reapIfAny()
+	}
+}
+
+// noteRetired counts the hold among the holders of those of the segments that it has.
+func (h *hold) noteRetired(segments []*segment) {
+	for _, seg := range segments {
+		if h.has(seg) {
+			seg.holders++
+			i, _ := slices.BinarySearchFunc(h.retired, seg, byBase)
+			h.retired = slices.Insert(h.retired, i, seg)
+		}
+	}
+}
+
+// letGoBefore gives up the retired segments that start below offset, and returns
+// those that nobody holds any more.
+func (h *hold) letGoBefore(offset int64) (unheld []*segment) {
+	for ; len(h.retired) > 0 && h.retired[0].base < offset; h.retired = h.retired[1:] {
+		if h.retired[0].holders--; h.retired[0].holders == 0 {
+			unheld = append(unheld, h.retired[0])
+		}
+	}
+	return unheld
+}
+
+// keepThroughCompaction makes s, which may be nil, the needed segment. It reports
+// false if s is gone already.
+func (h *hold) keepThroughCompaction(s *segment) bool {
+	if old := h.needed; s != old {
+		h.p.listing.Lock()
+		h.needed = s
+		h.p.listing.Unlock()
+		if old != nil && old.retired.Load() {
+			h.p.reap()
+		}
+	}
+	return s == nil || !s.freed.Load()
 }
 
 // current returns the segments, with those that were started since.
@@ -96,14 +144,18 @@ func (h *hold) adopt() {
 // advanceTo lets go of the segments before offset, and returns the one that covers it.
 // If compaction's delay is over for that one, it goes on in today's segments.
 func (h *hold) advanceTo(offset int64) *segment {
-	defer h.p.reapIfAny()
 	h.p.listing.Lock()
-	defer h.p.listing.Unlock()
 	h.adopt()
-	if h.segments = h.segments[holding(h.segments, offset):]; h.segments[0].freed.Load() && offset >= h.p.Start() {
+	h.segments = h.segments[holding(h.segments, offset):]
+	unheld := h.letGoBefore(h.segments[0].base)
+	if h.segments[0].freed.Load() && offset >= h.p.Start() {
+		unheld = append(unheld, h.letGoBefore(NoEnd)...)
 		h.startAt(offset)
 	}
-	return h.segments[0]
+	first := h.segments[0]
+	h.p.listing.Unlock()
+	h.p.freeUnheld(unheld)
+	return first
 }
 
 func (h *hold) has(s *segment) bool { return h.segments[holding(h.segments, s.base)] == s }
@@ -115,8 +167,8 @@ func (h *hold) noteRead(s *segment) error {
 		defer p.listing.Unlock()
 		if s.base > h.readBase {
 			// A view's readers share its hold, and the last one may still be on its way.
-			for _, seg := range p.retired {
-				if seg.base >= h.readBase && h.has(seg) {
+			for _, seg := range h.retired[holding(h.retired, h.readBase):] {
+				if seg.base >= h.readBase {
 					h.keepAlive(seg)
 				}
 			}

@@ -125,7 +125,7 @@ func (w *walker) describe(b record.Batch) (Batch, error) {
 		info.Records, info.ProducerID = int64(b.Count()), b.Producer().ID
 		return info, nil
 	}
-	for w.decoder.Reset(b); w.decoder.Next(&w.record); {
+	for w.open(b); w.decoder.Next(&w.record); {
 		info.Records++
 	}
 	return info, w.undecodable()

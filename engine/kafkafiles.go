@@ -68,30 +68,6 @@ func (p *Partition) removeSnapshotsAfter(end int64) error {
 	return err
 }
 
-// saveStarts repeats in Kafka's checkpoint the start offsets that lie inside a
-// segment, for a broker and for a partition that loses its state. The caller
-// holds changing.
-func (s *Store) saveStarts() error {
-	var lines []string
-	for _, t := range s.Topics() {
-		for _, number := range t.Partitions() {
-			p := t.find(number)
-			start := s.starts()[partitionDirName(t.name, number)]
-			if p.loaded.Load() {
-				if start = p.Start(); start == p.segments()[0].base {
-					continue
-				}
-			}
-			lines = append(lines, fmt.Sprintf("%s %d %d\n", t.name, number, start))
-		}
-	}
-	content := fmt.Sprintf("0\n%d\n%s", len(lines), strings.Join(lines, ""))
-	if old, err := vfs.ReadFile(s.fs, s.path(startCheckpoint)); string(old) == content || isLost(err) && len(lines) == 0 {
-		return nil
-	}
-	return s.replace(s.dir, startCheckpoint, []byte(content))
-}
-
 // readProducerSnapshot returns the transactions that were open at a snapshot.
 //
 //	version i16 = 1, CRC-32C of the rest, count i32, then for each producer:

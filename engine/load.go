@@ -19,6 +19,9 @@ func (p *Partition) ensureLoaded(ctx context.Context) error {
 	if p.loaded.Load() {
 		return nil
 	}
+	if p.store.closed.Load() {
+		return errClosed
+	}
 	err := p.load(ctx)
 	if err != nil {
 		for _, seg := range p.segments() {

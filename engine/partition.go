@@ -20,10 +20,11 @@ type Partition struct {
 	// The locks, outermost first: checkpointing, saving, appending, syncing, reaping,
 	// a segment's busy, listing, a segment's mu. Readers hold the last two only briefly.
 
-	store *Store
-	topic *Topic
-	name  string // topic/number
-	dir   string
+	store  *Store
+	topic  *Topic
+	number int
+	name   string // topic/number
+	dir    string
 
 	loading gate
 	loaded  atomic.Bool
@@ -72,7 +73,7 @@ type Partition struct {
 
 	listing    sync.Mutex    // the list is being changed, or held
 	holds      map[*hold]int // how often each is open
-	retired    []*segment
+	retired    map[*segment]bool
 	startMoves []startMove
 	reaper     clock.Timer
 
@@ -91,7 +92,7 @@ type Partition struct {
 
 func newPartition(t *Topic, number int) *Partition {
 	p := &Partition{
-		store: t.store, topic: t, loading: newGate(), syncedBase: -1, holds: map[*hold]int{},
+		store: t.store, topic: t, number: number, loading: newGate(), syncedBase: -1, holds: map[*hold]int{}, retired: map[*segment]bool{},
 		name: fmt.Sprintf("%s/%d", t.name, number),
 		dir:  t.store.path(partitionDirName(t.name, number)),
 	}
@@ -156,6 +157,11 @@ func (p *Partition) Modified() time.Time { return p.active().modTime() }
 func (p *Partition) Changed() <-chan struct{} {
 	p.waking.Lock()
 	defer p.waking.Unlock()
+	if p.readable() != nil {
+		ended := make(chan struct{})
+		close(ended)
+		return ended
+	}
 	if p.grown == nil {
 		p.grown = make(chan struct{})
 	}

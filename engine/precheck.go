@@ -23,7 +23,7 @@ func (p *Partition) CheckAppend(records ...Record) error {
 			return err
 		}
 		buf, batches := e.builder.Finish()
-		p.number(buf, batches)
+		p.assignOffsets(buf, batches)
 		return p.allocate(buf, batches, set)
 	})
 }

@@ -4,9 +4,14 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
+	"syscall"
 
+	"topicfs/internal/fault"
 	"topicfs/internal/record"
 )
+
+var errReaderClosed = fault.New(syscall.EBADF, "the reader is closed: %w", fs.ErrClosed)
 
 // Reader reads a range of records by offset.
 type Reader struct {
@@ -14,6 +19,7 @@ type Reader struct {
 	next   int64
 	walker walker
 	placed bool // the walker is at or shortly before next
+	closed bool
 }
 
 // NewReader starts reading the records with offsets in [from, to). It
@@ -27,17 +33,31 @@ func (p *Partition) NewReader(from, to int64) (*Reader, error) {
 	return r, nil
 }
 
-// Close ends the reading.
+// Close ends the reading. A second call does nothing.
 func (r *Reader) Close() {
-	r.walker.release()
-	r.close()
+	if !r.closed {
+		r.closed = true
+		r.walker.release()
+		r.close()
+	}
+}
+
+func (r *Reader) usable() error {
+	if r.closed {
+		return errReaderClosed
+	}
+	return r.p.readable()
 }
 
 // Offset returns where the reader would go on from.
 func (r *Reader) Offset() int64 { return r.next }
 
-// Next returns the next record, or io.EOF if there is none for now.
+// Next returns the next record, or io.EOF if there is none for now. Once the
+// store is closed or the partition removed, it fails with another error.
 func (r *Reader) Next(ctx context.Context) (*Record, error) {
+	if err := r.usable(); err != nil {
+		return nil, err
+	}
 	w := &r.walker
 	for {
 		for w.decoder.Next(&w.record) {

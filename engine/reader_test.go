@@ -33,3 +33,47 @@ func TestOvertakenReadersStopInsideABatch(t *testing.T) {
 	wantAll(syscall.ESTALE)
 	wantAll(syscall.ESTALE)
 }
+
+func TestNothingReadsOrWaitsAfterTheStoreHasClosed(t *testing.T) {
+	r := newRig(t, nil)
+	r.fill(1)
+	_, err := r.topic.CreatePartition(1)
+	must(t, err)
+	r.stop()
+	for _, opts := range []Options{{}, {ReadOnly: true}} {
+		r.startWith(opts)
+		follower, err := r.p.NewReader(1, NoEnd)
+		must(t, err)
+		r.stop()
+		select {
+		case <-r.p.Changed():
+		default:
+			t.Error("a follower would wait for ever")
+		}
+		_, err = follower.Next(t.Context())
+		wantError(t, err, syscall.EIO)
+		if p, err := r.topic.Partition(t.Context(), 1); err == nil {
+			_, err = p.NewReader(0, NoEnd)
+			wantError(t, err, syscall.EIO)
+		}
+	}
+}
+
+func TestASecondCloseLeavesOtherReadersAlone(t *testing.T) {
+	r := newRig(t, nil)
+	r.fill(2)
+	view, err := r.p.View(t.Context(), "text", 0, NoEnd)
+	must(t, err)
+	first, err := view.Open()
+	must(t, err)
+	second, err := view.Open()
+	must(t, err)
+	defer second.Close()
+	first.Close()
+	first.Close()
+	must(t, r.p.DeleteBefore(2))
+	_, err = second.ReadAt(t.Context(), make([]byte, 1), 0)
+	must(t, err)
+	_, err = first.ReadAt(t.Context(), make([]byte, 1), 0)
+	wantError(t, err, syscall.EBADF)
+}

@@ -119,7 +119,7 @@ func (s *segment) sift(ctx context.Context, keep func(record.Batch, record.Tally
 		w.batchAt = w.at
 		b, err := w.scan()
 		if err == nil {
-			for w.decoder.Reset(b); w.decoder.Next(&w.record); {
+			for w.open(b); w.decoder.Next(&w.record); {
 				tally.Add(&w.record)
 			}
 			err = w.undecodable()

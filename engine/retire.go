@@ -39,7 +39,7 @@ func (p *Partition) deleteBefore(offset int64) error {
 	if err := p.moveStart(offset); err != nil {
 		return err
 	}
-	return p.store.change(p.store.saveStarts)
+	return p.store.change(func() error { return p.store.saveStartOf(p) })
 }
 
 func (p *Partition) rollIfAllBefore(offset int64) error {
@@ -79,6 +79,7 @@ func (p *Partition) replaceSegments(old []*segment, with *segment, start int64) 
 	defer p.listing.Unlock()
 	for h := range p.holds {
 		h.adopt() // so that none misses a segment that it had yet to hear of
+		h.noteRetired(old)
 	}
 	now, segments := p.store.clock.Now(), p.segments()
 	// The start moves first, so that whoever misses a segment can see why.
@@ -120,7 +121,7 @@ func (p *Partition) retire(old []*segment) error {
 	var failure error
 	for _, seg := range old {
 		p.listing.Lock()
-		held := p.isHeld(seg)
+		held := seg.holders > 0
 		p.listing.Unlock()
 		err := seg.removeFiles(summarySuffix, snapshotSuffix, txnIndexSuffix)
 		if !held {
@@ -130,25 +131,16 @@ func (p *Partition) retire(old []*segment) error {
 		alias := p.aliases.Add(1)
 		failure = errors.Join(failure, err, seg.rename(fileName(seg.base, alias, logSuffix), alias))
 		p.listing.Lock()
-		p.retired = append(p.retired, seg)
+		p.retired[seg] = true
 		p.listing.Unlock()
 	}
 	p.reap()
 	return failure
 }
 
-func (p *Partition) isHeld(s *segment) bool {
-	for h := range p.holds {
-		if h.has(s) {
-			return true
-		}
-	}
-	return false
-}
-
 func (p *Partition) isPinned(s *segment) bool {
 	for h := range p.holds {
-		if h.pinned && h.has(s) {
+		if h.pinned && h.has(s) || h.needed == s && s.replaced {
 			return true
 		}
 	}
@@ -162,17 +154,44 @@ func (p *Partition) reapIfAny() {
 }
 
 // reap frees what is no longer held or whose delay is over, and sets a timer for the rest.
-func (p *Partition) reap() {
+func (p *Partition) reap() { p.free(p.takeExpired) }
+
+// freeUnheld frees segments whose last holder has gone. One that retire has yet to
+// put among the retired is left to the reap that follows there.
+func (p *Partition) freeUnheld(segments []*segment) {
+	if len(segments) == 0 {
+		return
+	}
+	p.free(func() []*segment {
+		p.listing.Lock()
+		defer p.listing.Unlock()
+		segments = slices.DeleteFunc(segments, func(seg *segment) bool { return !p.retired[seg] })
+		p.forget(segments)
+		return segments
+	})
+}
+
+func (p *Partition) free(take func() []*segment) {
 	p.reaping.Lock()
 	defer p.reaping.Unlock()
 	if p.readable() != nil {
 		return
 	}
-	for _, seg := range p.takeExpired() {
+	for _, seg := range take() {
 		if err := seg.free(); err != nil {
 			p.report(fmt.Errorf("a deleted segment stays on the disk until the next mount: %w", err))
 		}
 	}
+}
+
+// forget takes segments from among the retired. The caller holds listing.
+func (p *Partition) forget(segments []*segment) {
+	for _, seg := range segments {
+		delete(p.retired, seg)
+		seg.freed.Store(true)
+		p.expiries.Add(1)
+	}
+	p.anyRetired.Store(len(p.retired) > 0)
 }
 
 func (p *Partition) takeExpired() (expired []*segment) {
@@ -192,19 +211,18 @@ func (p *Partition) takeExpired() (expired []*segment) {
 		p.startMoves = p.startMoves[1:]
 		p.expiries.Add(1)
 	}
-	p.retired = slices.DeleteFunc(p.retired, func(seg *segment) bool {
-		if p.isPinned(seg) || p.isHeld(seg) && !over(p.idleSince(seg)) {
-			return false
+	for seg := range p.retired {
+		// The last two checks go through every hold, so they come only once the delay is over.
+		if seg.holders == 0 || over(seg.idleSince) && over(p.idleSince(seg)) && !p.isPinned(seg) {
+			expired = append(expired, seg)
 		}
-		seg.freed.Store(true)
-		p.expiries.Add(1)
-		expired = append(expired, seg)
-		return true
-	})
+	}
+	slices.SortFunc(expired, byBase)
+	p.forget(expired)
 	if p.reaper != nil {
 		p.reaper.Stop()
 	}
-	if p.anyRetired.Store(len(p.retired) > 0); waiting { // what is pinned waits for no timer
+	if waiting { // what is pinned waits for no timer
 		p.reaper = p.store.clock.AfterFunc(soonest, p.reap)
 	}
 	return expired
@@ -224,8 +242,8 @@ func (p *Partition) freeRetired() {
 	p.reaping.Lock()
 	defer p.reaping.Unlock()
 	p.listing.Lock()
-	retired := p.retired
-	if p.retired = nil; p.reaper != nil {
+	retired := slices.SortedFunc(maps.Keys(p.retired), byBase)
+	if clear(p.retired); p.reaper != nil {
 		p.reaper.Stop()
 	}
 	p.listing.Unlock()

@@ -16,9 +16,9 @@ import (
 const (
 	firstRead = 13 << 10
 	fullRead  = 128 << 10
-	// largeBatch is the size past which a length field earns no memory until the
-	// checksum has borne it out.
-	largeBatch = 2 << 20
+	// mappingWeight is what a mapping counts as in the readers' budget. It takes no
+	// memory, but a process can have only so many.
+	mappingWeight = 64 << 10
 )
 
 var (
@@ -50,6 +50,14 @@ type scanner struct {
 	// mapped makes the window a mapping of the file. Use then needs vfs.Guard.
 	mapped  bool
 	mapping vfs.Mapping
+
+	// shared is the batch last scanned, if it is too large to have alone. Its lease
+	// is kept until the scanner moves on.
+	shared *sharedBatch
+	lease  *lease
+	// jumpy means that the reader goes back and forth, which makes it worth sharing
+	// smaller batches too, for the sake of their waypoints.
+	jumpy bool
 }
 
 // start moves to a place in a prepared segment.
@@ -70,20 +78,61 @@ func (sc *scanner) extend() bool {
 	return sc.at.Position < sc.limit.Position
 }
 
-// release gives back the scanner's memory. It can still go on.
+// release gives back the scanner's memory and its lease. It can still go on.
 func (sc *scanner) release() {
+	sc.share(nil)
+	sc.dropMemory()
+}
+
+func (sc *scanner) dropMemory() {
 	if sc.pooled != nil {
 		windows.Put(sc.pooled)
 	}
 	if sc.mapping != nil {
 		_ = sc.mapping.Close() // it fails only for a wrong address
 	}
-	sc.window, sc.pooled, sc.mapping, sc.readSize = nil, nil, nil, 0
+	sc.window, sc.pooled, sc.mapping, sc.shared, sc.readSize = nil, nil, nil, nil, 0
+}
+
+// held returns how much memory dropMemory would give back.
+func (sc *scanner) held() (size int) {
+	if sc.pooled != nil {
+		size = fullRead
+	}
+	if sc.mapping != nil {
+		return size + mappingWeight
+	} else if cap(sc.window) > fullRead {
+		size += cap(sc.window)
+	}
+	return size
+}
+
+// ownRoom is the size of the largest batch that the scanner keeps in memory of its own.
+func (sc *scanner) ownRoom() int {
+	if sc.jumpy {
+		return record.SmallRoom
+	}
+	return record.UsualRoom
+}
+
+// share makes b, which may be nil, the shared batch in use.
+func (sc *scanner) share(b *sharedBatch) {
+	old := sc.lease
+	if sc.shared, sc.lease = b, nil; b != nil {
+		sc.lease = b.lease
+		sc.lease.users.Add(1)
+	}
+	if old != nil {
+		old.users.Add(-1)
+	}
 }
 
 // scan returns the next batch, which is valid until the next call, or io.EOF.
 // If the error is a *damage, the scanner has moved past it.
 func (sc *scanner) scan() (record.Batch, error) {
+	if sc.shared = nil; sc.lease != nil && sc.lease.position != sc.at.Position {
+		sc.share(nil)
+	}
 	if sc.at.Position >= sc.limit.Position {
 		return nil, io.EOF
 	}
@@ -115,16 +164,42 @@ func (sc *scanner) batchAt(position int64) (b record.Batch, flaw, err error) {
 	if position+int64(size) > sc.limit.Position {
 		return nil, errIncomplete, nil
 	}
-	if size > largeBatch {
-		sum := record.NewChecksum(prefix)
-		if err := sc.feed(&sum, position+int64(sum.From), position+int64(size)); err != nil || !sum.Matches() {
-			return nil, record.ErrChecksum, err
+	if size > fullRead && !sc.mapped {
+		key := batchKey{sc.seg, position, [record.ChecksumPrefixSize]byte(prefix)}
+		if known := sc.seg.p.store.batches.find(key); known != nil {
+			sc.share(known)
+			return known.stored, nil, nil
+		} else if size > sc.ownRoom() {
+			return sc.loadShared(key, size)
 		}
 	}
 	if b, err = sc.read(position, size); len(b) < size {
 		return nil, errIncomplete, err
 	}
 	return b, b.Check(), nil
+}
+
+// loadShared is batchAt for a large batch. Its length field earns no memory until
+// the checksum has borne it out.
+func (sc *scanner) loadShared(key batchKey, size int) (b record.Batch, flaw, err error) {
+	sum := record.NewChecksum(key.prefix[:])
+	if err := sc.feed(&sum, key.position+int64(sum.From), key.position+int64(size)); err != nil || !sum.Matches() {
+		return nil, record.ErrChecksum, err
+	}
+	sc.release()
+	sc.share(sc.seg.p.store.batches.load(key, func() record.Batch {
+		defer sc.dropMemory() // which leaves the window to the batch
+		if b, err = sc.read(key.position, size); len(b) < size {
+			flaw = errIncomplete
+		} else if flaw = b.Check(); flaw == nil {
+			return b
+		}
+		return nil
+	}))
+	if sc.shared == nil {
+		return nil, flaw, err
+	}
+	return sc.shared.stored, nil, nil
 }
 
 // checkOffsets makes up for the checksum, which leaves out a batch's offset.
@@ -144,7 +219,7 @@ func (sc *scanner) checkOffsets(b record.Batch) (_ record.Batch, flaw, err error
 	case sc.at.Offset < sc.limit.Offset && last >= sc.limit.Offset:
 		// The log once ended at the recovery point, so no jump leads over it.
 	default:
-		if fits, err = sc.fitsBeforeNext(int64(len(b)), stored, last); err == nil {
+		if fits, err = sc.fitsBeforeNext(int64(len(b)), stored, last); err == nil && sc.shared == nil {
 			b, err = sc.read(sc.at.Position, len(b))
 		}
 	}
@@ -218,7 +293,7 @@ func (sc *scanner) read(position int64, size int) ([]byte, error) {
 
 func (sc *scanner) readMapped(position int64, size int) ([]byte, error) {
 	if int64(len(sc.window)) < sc.limit.Position {
-		sc.release()
+		sc.dropMemory()
 		f, err := sc.seg.acquire()
 		if err != nil {
 			return nil, err

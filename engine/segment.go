@@ -41,7 +41,9 @@ type segment struct {
 
 	// retired means that the segment has left the list, and freed that its files are gone.
 	retired, freed atomic.Bool
-	// Guarded by p.listing: compaction retired it, and since when nobody has read it.
+	// Guarded by p.listing, once it is retired: how many holds have it, whether
+	// compaction retired it, and since when nobody has read it.
+	holders   int
 	replaced  bool
 	idleSince time.Time
 

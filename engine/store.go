@@ -9,11 +9,13 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"topicfs/internal/budget"
 	"topicfs/internal/clock"
 	"topicfs/internal/fault"
 	"topicfs/internal/pool"
@@ -25,7 +27,8 @@ const (
 	maxMappings     = 4096
 	// maxFlushes bounds the background flushes under way, each of which holds
 	// a descriptor and a thread.
-	maxFlushes = 16
+	maxFlushes    = 16
+	readersBudget = 32 << 20
 )
 
 // Options says how to open a store. The zero value is ready to use.
@@ -78,15 +81,20 @@ type Store struct {
 
 	files, mappings *pool.Pool
 	flushes         gate
+	// readers has the memory that open readers keep between their calls.
+	readers *budget.Budget
+	batches *batchCache
 
 	// changing serialises changes to topics, partitions and settings, which wait
 	// for the disk. mu is held only to read or publish the result.
 	changing sync.Mutex
-	closed   bool
-	mu       sync.RWMutex
-	access   map[string]Access // of the root
-	origin   string
-	topics   map[string]*Topic
+	// savedStarts is what the checkpoint of start offsets holds, or nil if that is not known.
+	savedStarts []startLine
+	closed      atomic.Bool
+	mu          sync.RWMutex
+	access      map[string]Access // of the root
+	origin      string
+	topics      map[string]*Topic
 }
 
 // Open opens the store in dir, making it if need be, and recovers it if it was
@@ -113,6 +121,7 @@ func newStore(dir string, opts Options) *Store {
 		flushes:   make(gate, maxFlushes),
 		topics:    map[string]*Topic{},
 	}
+	s.readers, s.batches = budget.New(readersBudget, s.clock), newBatchCache(s.clock)
 	s.starts = sync.OnceValue(func() map[string]int64 { return s.readCheckpoint(startCheckpoint) })
 	s.recoveryPoints = sync.OnceValue(func() map[string]int64 { return s.readCheckpoint(recoveryCheckpoint) })
 	if s.readOnly, s.readUncommitted = opts.ReadOnly, opts.ReadUncommitted; s.readOnly {
@@ -178,7 +187,7 @@ func (s *Store) Topic(name string) (*Topic, error) {
 func (s *Store) change(f func() error) error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
-	if s.closed {
+	if s.closed.Load() {
 		return errClosed
 	}
 	if s.readOnly {
@@ -266,10 +275,18 @@ func (s *Store) Sync() error { return s.eachLoadedPartition((*Partition).Sync) }
 func (s *Store) Close() error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
-	if s.closed {
+	if s.closed.Swap(true) {
 		return nil
 	}
-	s.closed = true
+	defer s.readers.Clear()
+	defer s.batches.budget.Clear()
+	for _, t := range s.Topics() {
+		for _, number := range t.Partitions() {
+			p := t.find(number)
+			p.loading.wait() // so that none finishes loading behind our back
+			p.loading.leave()
+		}
+	}
 	return errors.Join(s.eachLoadedPartition((*Partition).close), s.unlock())
 }
 

@@ -244,7 +244,7 @@ func (t *Topic) removePartition(number int, withRecords bool) error {
 		delete(t.partitions, number)
 		s.mu.Unlock()
 		t.touch()
-		return errors.Join(s.clearRemoved(), s.saveStarts())
+		return errors.Join(s.clearRemoved(), s.saveStartOf(p))
 	})
 }
 

@@ -209,7 +209,7 @@ func (p *Partition) AbortTransactions() error {
 			marker := record.AbortMarker(record.Producer{ID: id, Epoch: p.open[id].Epoch}, now.UnixMilli())
 			buf, batches = append(buf, marker...), append(batches, record.Built{Size: len(marker), Span: 1})
 		}
-		p.number(buf, batches)
+		p.assignOffsets(buf, batches)
 		_, err := p.write(buf, batches, set, now)
 		return err
 	})

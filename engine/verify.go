@@ -176,7 +176,7 @@ func (v *Verifier) verifySegment(ctx context.Context, seg *segment) error {
 					aborts[b.LastOffset()] = b.Producer().ID
 				}
 			}
-			for w.decoder.Reset(b); w.decoder.Next(&w.record); {
+			for w.open(b); w.decoder.Next(&w.record); {
 				if !b.Control() {
 					v.Records++
 				}

@@ -5,43 +5,10 @@ import (
 	"errors"
 	"syscall"
 
+	"topicfs/internal/budget"
 	"topicfs/internal/fault"
 	"topicfs/internal/format"
 )
-
-// renderer writes records into a caller's buffer, and keeps what does not fit.
-type renderer struct {
-	format  *format.Format
-	spill   []byte
-	pending []byte
-}
-
-func (r *renderer) drain(dst []byte) int {
-	n := copy(dst, r.pending)
-	r.pending = r.pending[n:]
-	return n
-}
-
-// put renders rec straight into dst, unless it might not fit.
-func (r *renderer) put(dst []byte, rec *Record) int {
-	const worstExpansion, fixedFields = 6, 128
-	if len(dst) >= worstExpansion*(len(rec.Key)+len(rec.Value))+fixedFields {
-		if r.pending = r.format.Render(dst[:0:len(dst)], rec); len(r.pending) <= len(dst) {
-			n := len(r.pending)
-			r.pending = nil
-			return n
-		}
-		return r.drain(dst)
-	}
-	r.hold(rec, 0)
-	return r.drain(dst)
-}
-
-// hold renders rec, less its first skip bytes, for a later drain.
-func (r *renderer) hold(rec *Record, skip int64) {
-	r.spill = r.format.Render(r.spill[:0], rec)
-	r.pending = r.spill[skip:]
-}
 
 // ViewReader reads a view. It remembers where its last read ended, so reading
 // straight through never searches or decodes twice.
@@ -54,6 +21,14 @@ type ViewReader struct {
 	rendered int64
 	// resumeAt is the first record that the reading so far has not given whole.
 	resumeAt int64
+	// lastShared is where the last shared batch starts, in sharedIn. Reading goes on
+	// from there, since the index may point to a large batch before it.
+	lastShared mark
+	sharedIn   *segment
+	lastRead   int64 // the position at which the last read began
+
+	memory budget.Item
+	closed bool
 }
 
 // Open starts reading the view. Records that the cleaner removes from then on
@@ -66,7 +41,9 @@ func (v *View) Open() (*ViewReader, error) {
 	if err := v.reopen(v.from, v.revision); err != nil {
 		return nil, err
 	}
-	return &ViewReader{view: v, renderer: renderer{format: v.format}, resumeAt: v.from}, nil
+	r := &ViewReader{view: v, renderer: renderer{format: v.format}, resumeAt: v.from}
+	r.memory.Drop = r.rest
+	return r, nil
 }
 
 // View returns the view being read.
@@ -74,21 +51,51 @@ func (v *View) Open() (*ViewReader, error) {
 // It is not for use outside this module.
 func (r *ViewReader) View() *View { return r.view }
 
-// Close ends the reading.
+// Close ends the reading. A second call does nothing.
 func (r *ViewReader) Close() {
-	r.rest()
-	r.view.close()
+	if r.enter() == nil {
+		r.closed = true
+		r.rest()
+		r.walker.release()
+		r.view.close()
+	}
 }
 
-// rest gives back the reader's memory.
+// enter begins a call, during which the budget leaves the reader's memory alone.
+func (r *ViewReader) enter() error {
+	if r.closed {
+		return errReaderClosed
+	}
+	r.view.p.store.readers.Withdraw(&r.memory)
+	return nil
+}
+
+// leave ends a call. The memory stays for the next one, while the budget allows.
+func (r *ViewReader) leave() {
+	if r.walker.shared != nil {
+		r.rest()
+	} else if size := r.walker.held() + cap(r.spill); size > 0 {
+		r.view.p.store.readers.Keep(&r.memory, size)
+	}
+}
+
+// rest gives back the reader's memory. The next read finds its place anew, except
+// in a verbatim view, where checking a batch again would be all the work.
 func (r *ViewReader) rest() {
-	r.walker.release()
-	r.seg, r.spill, r.pending = nil, nil, nil
+	r.walker.dropMemory()
+	if r.renderer = (renderer{format: r.format}); !r.view.Verbatim() {
+		r.seg = nil
+	}
 }
 
 // ReadAt is io.ReaderAt's, with a context for any measuring that it needs. It
 // stops short of damage, and fails with EIO there.
 func (r *ViewReader) ReadAt(ctx context.Context, dst []byte, position int64) (n int, err error) {
+	if err := r.enter(); err != nil {
+		return 0, err
+	}
+	defer r.leave()
+	r.walker.jumpy, r.lastRead = r.walker.jumpy || position < r.lastRead, position
 	unsized := r.view.reach(ctx, position+int64(len(dst)))
 	for n < len(dst) && err == nil {
 		var p piece
@@ -108,6 +115,8 @@ func (r *ViewReader) conclude(err, unsized error) error {
 		return nil
 	}
 	r.rest()
+	r.walker.release()
+	r.seg = nil
 	if d, ok := errors.AsType[*damage](err); ok {
 		return r.view.p.noteDamage(d)
 	}
@@ -133,7 +142,7 @@ func (r *ViewReader) readPiece(ctx context.Context, p piece, dst []byte) (int, e
 		}
 	}
 	n, err := r.render(dst)
-	if r.rendered += int64(n); n > 0 && len(r.pending) > 0 {
+	if r.rendered += int64(n); n > 0 && r.owes() {
 		r.resumeAt = r.walker.record.Offset
 	}
 	return n, r.explainEnd(err, p)
@@ -141,10 +150,10 @@ func (r *ViewReader) readPiece(ctx context.Context, p piece, dst []byte) (int, e
 
 func (r *ViewReader) render(dst []byte) (int, error) {
 	w, expired := &r.walker, r.view.p.expiredBefore.Load()
-	if len(r.pending) > 0 && w.record.Offset < expired {
+	if r.owes() && w.record.Offset < expired {
 		return 0, errRemoved
 	}
-	n := r.drain(dst)
+	n := r.drain(dst, &w.record)
 	for n < len(dst) {
 		if r.format == format.Text && w.batchAt.Offset >= expired {
 			if copied, last := w.decoder.CopyLines(dst[n:]); copied > 0 {
@@ -157,6 +166,7 @@ func (r *ViewReader) render(dst []byte) (int, error) {
 			if err := w.decodeMore(); err != nil {
 				return n, err
 			}
+			r.noteShared(r.rendered + int64(n))
 			continue
 		}
 		if w.record.Offset < expired {
@@ -167,6 +177,13 @@ func (r *ViewReader) render(dst []byte) (int, error) {
 		r.resumeAt = w.record.Offset + 1
 	}
 	return n, nil
+}
+
+// noteShared remembers where the batch just begun starts, if it is a shared one.
+func (r *ViewReader) noteShared(rendered int64) {
+	if w := &r.walker; w.shared != nil {
+		r.sharedIn, r.lastShared = w.seg, mark{w.batchAt, rendered}
+	}
 }
 
 // explainEnd keeps a segment that ends before its measured size from passing
@@ -180,7 +197,7 @@ func (r *ViewReader) explainEnd(err error, p piece) error {
 
 func (r *ViewReader) seek(ctx context.Context, p piece) error {
 	v := r.view
-	r.seg, r.pending = nil, nil
+	r.seg, r.pending, r.inParts = nil, nil, false
 	m, err := v.measureOf(ctx, p.seg, p.isHead)
 	if err != nil {
 		return err
@@ -197,6 +214,9 @@ func (r *ViewReader) seek(ctx context.Context, p piece) error {
 	if p.isHead && from.Position < v.anchor.Position {
 		from = v.anchor
 	}
+	if last := r.lastShared; r.sharedIn == p.seg && last.Position > from.Position && last.Rendered <= p.rendered {
+		from = last
+	}
 	r.walker.start(p.seg, from.place)
 	if err := r.advance(m, from.Rendered, p.rendered); err != nil {
 		return err
@@ -210,27 +230,53 @@ func (r *ViewReader) advance(m *measure, at, target int64) error {
 	w := &r.walker
 	var doubt error // the damage that leaves at uncertain, if any
 	for at < target || doubt != nil {
-		err := w.next()
-		if d, ok := errors.AsType[*damage](err); ok {
-			var exact bool
-			if at, exact, err = m.renderedAfter(d); err != nil {
-				return err
-			} else if at > target {
-				return d
+		switch {
+		case r.inParts:
+			r.nextPart(&w.record)
+		case w.decoder.Next(&w.record):
+			if format.Bulk(&w.record) <= format.PartSize {
+				if size := r.format.Measure(&w.record, &w.scratch); at+size <= target {
+					at += size
+					continue
+				}
 			}
-			if doubt = d; exact {
-				doubt = nil
+			r.begin(&w.record)
+		default:
+			err := w.decodeMore()
+			if d, ok := errors.AsType[*damage](err); ok {
+				var exact bool
+				if at, exact, err = m.renderedAfter(d); err != nil {
+					return err
+				} else if at > target {
+					return d
+				}
+				if doubt = d; exact {
+					doubt = nil
+				}
+			} else if err != nil {
+				return err
+			} else if w.shared != nil && doubt == nil {
+				r.noteShared(at)
+				at += r.skipWithinShared(target - at)
 			}
 			continue
-		} else if err != nil {
-			return err
 		}
-		size := r.format.Measure(&w.record, &w.scratch)
-		if at+size > target {
-			r.hold(&w.record, target-at)
+		if at+int64(len(r.pending)) > target {
+			r.pending = r.pending[target-at:]
 			return doubt
 		}
-		at += size
+		at, r.pending = at+int64(len(r.pending)), nil
 	}
 	return nil
+}
+
+// skipWithinShared passes over up to size bytes from the start of a shared batch,
+// without decoding them, and returns how many.
+func (r *ViewReader) skipWithinShared(size int64) int64 {
+	w := &r.walker
+	point := w.shared.waypointBefore(r.format, size, r.view.p.store.clock)
+	if w.decoder.Skip(point.record); point.inParts {
+		r.inParts, r.progress = w.decoder.Next(&w.record), point.progress
+	}
+	return point.rendered
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"math"
+	"slices"
 
 	"topicfs/internal/format"
 	"topicfs/internal/record"
@@ -20,10 +21,13 @@ type walker struct {
 	scratch []byte
 	// committedOnly hides aborted records even in a store that reads uncommitted ones.
 	committedOnly bool
+	// resumeAt, if set, is where to go on when the batch at batchAt is read again.
+	resumeAt *record.Bookmark
 }
 
 func (w *walker) start(s *segment, at place) {
 	w.decoder.Stop()
+	w.resumeAt = nil
 	w.scanner.start(s, at)
 }
 
@@ -51,10 +55,24 @@ func (w *walker) startAtEntry(ctx context.Context, s *segment, column int, value
 }
 
 func (w *walker) release() {
+	w.share(nil)
+	w.dropMemory()
+}
+
+func (w *walker) dropMemory() {
 	w.decoder.Release()
-	w.scanner.release()
+	w.scanner.dropMemory()
 	w.record, w.scratch = Record{}, nil
 }
+
+// held returns how much memory dropMemory would give back.
+func (w *walker) held() int {
+	const headerSize = 48
+	return w.scanner.held() + w.decoder.Held() + cap(w.scratch) + headerSize*cap(w.record.Headers)
+}
+
+// rewind makes the batch last read the next one again.
+func (w *walker) rewind() { w.at, w.gapKnown = w.batchAt, false }
 
 // nextBatch returns the next batch that has offsets from from on and starts
 // below until, or io.EOF. Damage that costs none of those offsets is passed over.
@@ -72,6 +90,9 @@ func (w *walker) nextBatch(from, until int64) (record.Batch, error) {
 			break
 		}
 		if b.LastOffset() >= from {
+			if at != w.batchAt {
+				w.resumeAt = nil
+			}
 			w.batchAt = at
 			return b, nil
 		}
@@ -96,20 +117,50 @@ func (w *walker) decodeNext(from, until int64) error {
 // A transaction that is still open counts as the end.
 func (w *walker) decode(b record.Batch) error {
 	w.decoder.Stop()
-	if b.Control() {
-		return nil
+	fate, err := committed, error(nil)
+	if b.Transactional() && !b.Control() && b.Count() > 0 && (w.committedOnly || !w.seg.p.store.readUncommitted) {
+		fate, err = w.seg.outcomeAt(b.Producer().ID, b.LastOffset())
 	}
-	if b.Transactional() && b.Count() > 0 && (w.committedOnly || !w.seg.p.store.readUncommitted) {
-		switch fate, err := w.seg.outcomeAt(b.Producer().ID, b.LastOffset()); {
-		case fate == aborted:
-			return nil
-		case err != nil || fate == undecided:
-			w.at = w.batchAt
-			return cmp.Or(err, io.EOF)
-		}
+	switch {
+	case b.Control() || fate == aborted:
+		w.share(nil)
+	case err != nil || fate == undecided:
+		w.rewind()
+		return cmp.Or(err, io.EOF)
+	default:
+		w.open(b)
 	}
-	w.decoder.Reset(b)
 	return nil
+}
+
+// open starts on the records of the batch just read, even hidden ones.
+func (w *walker) open(b record.Batch) {
+	if w.shared == nil {
+		w.openAloneOrShare(b)
+	}
+	if w.shared != nil {
+		w.decoder.Borrow(&w.shared.decoder)
+	}
+	if w.resumeAt != nil {
+		w.decoder.Skip(*w.resumeAt)
+		w.resumeAt = nil
+	}
+}
+
+// openAloneOrShare shares a batch that turns out large once it is decompressed.
+func (w *walker) openAloneOrShare(b record.Batch) {
+	if b.Codec() == record.None {
+		w.decoder.Reset(b)
+		return
+	}
+	cache, key := w.seg.p.store.batches, batchKey{w.seg, w.batchAt.Position, [record.ChecksumPrefixSize]byte(b)}
+	if known := cache.find(key); known != nil {
+		w.share(known)
+	} else if !w.decoder.ResetWithin(b, w.ownRoom()) {
+		w.decoder.Release()
+		w.share(nil)
+		w.share(cache.load(key, func() record.Batch { return slices.Clone(b) }))
+	}
 }
 
 func (w *walker) undecodable() error {
@@ -119,16 +170,6 @@ func (w *walker) undecodable() error {
 	}
 	w.decoder.Stop()
 	return &damage{file: w.seg.logPath(), from: w.batchAt, to: w.at, cause: cause}
-}
-
-// next puts the next record in w.record.
-func (w *walker) next() error {
-	for !w.decoder.Next(&w.record) {
-		if err := w.decodeMore(); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // decodeMore is decodeNext up to the end of the segment, as it is by now.

@@ -40,15 +40,15 @@ func (c Codec) String() string {
 func CodecNamed(name string) Codec { return Codec(max(0, slices.Index(codecNames, name))) }
 
 const (
-	// usualInflated is the room that a batch gets at first. A larger one is
-	// measured before it gets more, so that a bomb costs no memory.
-	usualInflated = 2 << 20
 	// maxZstdWindow is what zstd's highest level asks for.
 	maxZstdWindow = 128 << 20
 )
 
 // ErrInflated means that a batch is larger than MaxSize once decompressed.
 var ErrInflated = fmt.Errorf("it inflates to more than %d MiB", MaxSize>>20)
+
+// errNoRoom means that a batch does not inflate into the memory that it was given.
+var errNoRoom = errors.New("it needs more room")
 
 var (
 	gzipWriters = sync.Pool{New: func() any { return gzip.NewWriter(nil) }}
@@ -105,26 +105,28 @@ func compressStream(writers *sync.Pool, dst, src []byte) []byte {
 	return must(out, w.Close()).Bytes()
 }
 
-// inflate returns src decompressed, in dst's memory if it fits.
-func (c Codec) inflate(dst, src []byte, magic byte) ([]byte, error) {
+// inflate returns src decompressed, in dst's memory if it fits. If not, it fails
+// with errNoRoom unless it may grow. It then measures the result before it takes
+// memory for it, so that a bomb costs none.
+func (c Codec) inflate(dst, src []byte, magic byte, grow bool) ([]byte, error) {
 	switch c {
 	case Snappy:
-		return inflateSnappy(dst, src)
+		return inflateSnappy(dst, src, grow)
 	case Gzip:
 		r := gzipReaders.Get().(*gzip.Reader)
 		defer gzipReaders.Put(r)
-		return inflateStream(dst, func() (io.Reader, error) { return r, r.Reset(bytes.NewReader(src)) })
+		return inflateStream(dst, grow, func() (io.Reader, error) { return r, r.Reset(bytes.NewReader(src)) })
 	case LZ4:
-		return inflateLZ4(dst, src, magic)
+		return inflateLZ4(dst, src, magic, grow)
 	case Zstd:
 		if magic == 2 {
-			return inflateZstd(dst, src)
+			return inflateZstd(dst, src, grow)
 		}
 	}
 	return nil, fmt.Errorf("%v is not valid in format v%d", c, magic)
 }
 
-func inflateStream(dst []byte, open func() (io.Reader, error)) ([]byte, error) {
+func inflateStream(dst []byte, grow bool, open func() (io.Reader, error)) ([]byte, error) {
 	r, err := open()
 	if err != nil {
 		return nil, err
@@ -140,20 +142,24 @@ func inflateStream(dst []byte, open func() (io.Reader, error)) ([]byte, error) {
 		return dst[:n], nil
 	} else if err != nil {
 		return nil, err
+	} else if !grow {
+		return nil, errNoRoom
 	}
 	rest, err := io.Copy(io.Discard, io.LimitReader(r, int64(MaxSize+1-n)))
 	if size := n + int(rest); size > MaxSize {
 		return nil, ErrInflated
 	} else if err == nil {
-		return inflateStream(make([]byte, size+1), open)
+		return inflateStream(make([]byte, size+1), grow, open)
 	}
 	return nil, err
 }
 
-func inflateSnappy(dst, src []byte) ([]byte, error) {
+func inflateSnappy(dst, src []byte, grow bool) ([]byte, error) {
 	out, err := xerial.DecodeCapped(dst[:0], src)
 	if !errors.Is(err, xerial.ErrDstTooSmall) {
 		return out, err
+	} else if !grow {
+		return nil, errNoRoom
 	}
 	size, err := snappySize(src)
 	switch {
@@ -190,16 +196,18 @@ func snappySize(src []byte) (int64, error) {
 	return size, nil
 }
 
-func inflateZstd(dst, src []byte) ([]byte, error) {
+func inflateZstd(dst, src []byte, grow bool) ([]byte, error) {
 	d := zstdDecoders.Get().(*zstd.Decoder)
 	out, err := d.DecodeAll(src, dst[:0])
 	zstdDecoders.Put(d)
 	if err == nil {
 		return out, nil
+	} else if !grow {
+		return nil, errNoRoom
 	}
 	d = newZstdDecoder() // a stream's window is too large to keep in the pool
 	defer d.Close()
-	return inflateStream(dst, func() (io.Reader, error) { return d, d.Reset(bytes.NewReader(src)) })
+	return inflateStream(dst, grow, func() (io.Reader, error) { return d, d.Reset(bytes.NewReader(src)) })
 }
 
 // The start of an LZ4 frame: a magic number, flags, the block size, perhaps the
@@ -211,7 +219,7 @@ const (
 	lz4Independent = 0x20
 )
 
-func inflateLZ4(dst, src []byte, magic byte) ([]byte, error) {
+func inflateLZ4(dst, src []byte, magic byte, grow bool) ([]byte, error) {
 	size := lz4HeaderSize
 	if len(src) > atLZ4Flags && src[atLZ4Flags]&lz4HasSize != 0 {
 		size += 8
@@ -228,7 +236,7 @@ func inflateLZ4(dst, src []byte, magic byte) ([]byte, error) {
 	// Under v0 the header's checksum is wrong by design. The library cannot be told
 	// to ignore it, so each value is offered in turn.
 	for tries := 1; ; tries++ {
-		out, err := inflateStream(dst, func() (io.Reader, error) {
+		out, err := inflateStream(dst, grow, func() (io.Reader, error) {
 			r.Reset(io.MultiReader(bytes.NewReader(header), bytes.NewReader(src[size:])))
 			return r, nil
 		})

@@ -44,7 +44,7 @@ func sizedRecords(size int) []Record {
 	return records
 }
 
-var sizes = []int{1000, 100_000, usualInflated + 1000}
+var sizes = []int{1000, 100_000, SmallRoom + 1000, UsualRoom + 1000}
 
 func TestFranzGoReadsEveryCodec(t *testing.T) {
 	for codec := range codecs {
@@ -164,14 +164,14 @@ func fuzzCodec(f *testing.F, codec Codec) {
 	room := make([]byte, 0, 256) // small, so that the path for large batches is taken too
 	f.Fuzz(func(t *testing.T, data []byte) {
 		for _, magic := range []byte{0, 2} {
-			if out, err := codec.inflate(room, data, magic); err == nil && len(out) > MaxSize {
+			if out, err := codec.inflate(room, data, magic, true); err == nil && len(out) > MaxSize {
 				t.Fatalf("inflated to %d bytes", len(out))
 			}
 		}
 		if len(data) == 0 {
 			return
 		}
-		if out, err := codec.inflate(room, codec.compress(nil, data), 2); err != nil || !bytes.Equal(out, data) {
+		if out, err := codec.inflate(room, codec.compress(nil, data), 2, true); err != nil || !bytes.Equal(out, data) {
 			t.Fatalf("%x comes back as %x, %v", data, out, err)
 		}
 	})

@@ -2,14 +2,9 @@ package record
 
 import (
 	"errors"
-	"fmt"
-	"sync"
 )
 
-var (
-	errMalformed = errors.New("a record in it is malformed")
-	inflations   = sync.Pool{New: func() any { return new([usualInflated]byte) }}
-)
+var errMalformed = errors.New("a record in it is malformed")
 
 // Decoder reads the records of one batch after another without allocating.
 // The zero value holds no records.
@@ -23,11 +18,19 @@ type Decoder struct {
 	baseTime               int64
 	appendTime             bool // every record takes baseTime
 	legacy                 bool
-	inflated               *[usualInflated]byte
+	before                 int // len(rest) before the last Next
+
+	room  *[]byte // from a pool, to inflate into
+	grown int     // the size of a batch that needed more than that
 }
 
 // Reset starts on b, whose checksum the caller has verified.
-func (d *Decoder) Reset(b Batch) {
+func (d *Decoder) Reset(b Batch) { d.ResetWithin(b, MaxSize) }
+
+// ResetWithin is Reset, unless b inflates to more than most, which is SmallRoom,
+// UsualRoom or MaxSize. It then reports false, and holds no records.
+func (d *Decoder) ResetWithin(b Batch, most int) bool {
+	d.grown = 0
 	d.lastOffset, d.legacy, d.err = b.LastOffset(), b.Magic() < 2, nil
 	d.appendTime = b.Magic() > 0 && b.attributes()&flagLogAppendTime != 0
 	if d.appendTime {
@@ -35,44 +38,29 @@ func (d *Decoder) Reset(b Batch) {
 	}
 	var err error
 	if d.legacy {
-		err = d.resetLegacy(b)
+		err = d.resetLegacy(b, most)
 	} else {
-		err = d.resetV2(b)
+		err = d.resetV2(b, most)
 	}
-	if err != nil {
+	if errors.Is(err, errNoRoom) {
+		d.Stop()
+		return false
+	} else if err != nil {
 		d.fail(err)
 	}
+	return true
 }
 
-func (d *Decoder) resetV2(b Batch) (err error) {
+func (d *Decoder) resetV2(b Batch, most int) (err error) {
 	d.rest, d.left, d.baseOffset = b[HeaderSize:], b.Count(), StoredOffset(b)
 	d.previous = d.baseOffset - 1
 	if !d.appendTime {
 		d.baseTime = int64(be.Uint64(b[atBaseTime:]))
 	}
 	if b.Codec() != None && len(d.rest) > 0 {
-		d.rest, err = d.inflate(b, d.rest)
+		d.rest, err = d.inflate(b, d.rest, most)
 	}
 	return err
-}
-
-func (d *Decoder) inflate(b Batch, compressed []byte) ([]byte, error) {
-	if d.inflated == nil {
-		d.inflated = inflations.Get().(*[usualInflated]byte)
-	}
-	plain, err := b.Codec().inflate(d.inflated[:0], compressed, b.Magic())
-	if err != nil && !errors.Is(err, ErrInflated) {
-		err = fmt.Errorf("it cannot be decompressed as %v: %s", b.Codec(), err.Error()) // not wrapped: an io.EOF here is no end of the log
-	}
-	return plain, err
-}
-
-// Release gives back the decoder's memory, which ends the life of its records.
-func (d *Decoder) Release() {
-	if d.Stop(); d.inflated != nil {
-		inflations.Put(d.inflated)
-		d.inflated = nil
-	}
 }
 
 // Stop drops the rest of the batch, and any error.
@@ -89,7 +77,7 @@ func (d *Decoder) Next(r *Record) bool {
 		}
 		return false
 	}
-	if d.legacy {
+	if d.before = len(d.rest); d.legacy {
 		return d.nextLegacy(r)
 	}
 	length, i := varint(d.rest, 0)

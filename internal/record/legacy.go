@@ -29,7 +29,7 @@ func (b Batch) legacyFields() (key, value []byte, ok bool) {
 	return fields[0], fields[1], i == len(b)
 }
 
-func (d *Decoder) resetLegacy(b Batch) error {
+func (d *Decoder) resetLegacy(b Batch, most int) error {
 	d.rest, d.baseOffset = b, 0
 	d.left, d.previous = 1, d.lastOffset-1
 	if b.Codec() == None {
@@ -39,7 +39,7 @@ func (d *Decoder) resetLegacy(b Batch) error {
 	if !ok {
 		return errMalformed
 	}
-	set, err := d.inflate(b, value)
+	set, err := d.inflate(b, value, most)
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,54 @@
+package engine
+
+import "topicfs/internal/format"
+
+// renderer writes records into a caller's buffer, and keeps what does not fit. A
+// large record is rendered a part at a time, as the buffers come.
+type renderer struct {
+	format  *format.Format
+	spill   []byte
+	pending []byte // rendered, and not yet given
+	// inParts means that the current record has parts left, from progress on.
+	inParts  bool
+	progress format.Progress
+}
+
+// owes reports whether some of the current record is yet to be given.
+func (r *renderer) owes() bool { return len(r.pending) > 0 || r.inParts }
+
+// put starts on rec, straight in dst if it is sure to fit.
+func (r *renderer) put(dst []byte, rec *Record) int {
+	const worstExpansion = 6
+	if len(dst) >= worstExpansion*format.Bulk(rec) {
+		return len(r.format.Render(dst[:0:len(dst)], rec))
+	}
+	r.begin(rec)
+	return r.drain(dst, rec)
+}
+
+// begin makes rec, or its first part, what is pending.
+func (r *renderer) begin(rec *Record) {
+	if format.Bulk(rec) <= format.PartSize {
+		r.spill = r.format.Render(r.spill[:0], rec)
+		r.pending = r.spill
+		return
+	}
+	r.progress = format.Progress{}
+	r.nextPart(rec)
+}
+
+func (r *renderer) nextPart(rec *Record) {
+	r.spill, r.inParts = r.format.RenderPart(r.spill[:0], rec, &r.progress)
+	r.pending = r.spill
+}
+
+// drain gives as much as fits of the current record, which is rec.
+func (r *renderer) drain(dst []byte, rec *Record) (n int) {
+	for {
+		copied := copy(dst[n:], r.pending)
+		if n, r.pending = n+copied, r.pending[copied:]; n == len(dst) || !r.inParts {
+			return n
+		}
+		r.nextPart(rec)
+	}
+}
