@@ -1,0 +1,188 @@
+package tests
+
+import (
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/rogpeppe/go-internal/txtar"
+
+	"topicfs/internal/testenv"
+)
+
+// forEachRelease runs test on each directory that scripts/pin-release has written.
+func forEachRelease(t *testing.T, test func(t *testing.T, s *site, release string)) {
+	releases, err := filepath.Glob(filepath.Join(testenv.Root(t), "tests/testdata/releases/*"))
+	check(t, err)
+	if len(releases) == 0 {
+		t.Fatal("no release is pinned")
+	}
+	for _, release := range releases {
+		t.Run(filepath.Base(release), func(t *testing.T) {
+			// go test reuses a result until a file that the test itself read changes.
+			readFile(t, release+"/data.tar.gz")
+			readFile(t, viewsScript(t))
+			test(t, newSite(t), release)
+		})
+	}
+}
+
+func viewsScript(t *testing.T) string {
+	return filepath.Join(testenv.Root(t), "scripts/release-views")
+}
+
+func TestReleasesShowTheSameViews(t *testing.T) {
+	forEachRelease(t, func(t *testing.T, s *site, release string) {
+		shown := map[string]string{}
+		for _, view := range txtar.Parse([]byte(s.sh(`"$@"`, viewsScript(t), release))).Files {
+			shown[view.Name] = string(view.Data)
+		}
+		pinned := txtar.Parse([]byte(readFile(t, release+"/views.txtar"))).Files
+		if len(pinned) == 0 {
+			t.Fatal("no view is pinned")
+		}
+		for _, view := range pinned {
+			rule, title, _ := strings.Cut(view.Name, " ")
+			if now, found := shown[view.Name]; !found {
+				t.Errorf("%s is gone", title)
+			} else if diff := viewChanges(t, rule, string(view.Data), now); diff != "" {
+				t.Errorf("%s has changed (-pinned +now):\n%s", title, diff)
+			}
+		}
+	})
+}
+
+// viewChanges describes how now differs from pinned, but for the additions that rule allows.
+func viewChanges(t *testing.T, rule, pinned, now string) string {
+	t.Helper()
+	want, got := strings.SplitAfter(pinned, "\n"), strings.SplitAfter(now, "\n")
+	switch rule {
+	case "exact":
+		return cmp.Diff(want, got)
+	case "lines":
+		if !slices.ContainsFunc(want, func(line string) bool { return !slices.Contains(got, line) }) {
+			return ""
+		}
+		return cmp.Diff(want, got)
+	case "json":
+		if len(got) != len(want) { // scripts take an object for a line
+			return cmp.Diff(want, got)
+		}
+		old := decodeExactly(t, pinned)
+		return cmp.Diff(old, withoutNewKeys(old, decodeExactly(t, now)))
+	}
+	t.Fatalf("%q is no rule for a view", rule)
+	return ""
+}
+
+// decodeExactly keeps numbers as they are spelled.
+func decodeExactly(t *testing.T, text string) (value any) {
+	t.Helper()
+	decoder := json.NewDecoder(strings.NewReader(text))
+	decoder.UseNumber()
+	if err := decoder.Decode(&value); err != nil {
+		t.Fatalf("%v in %q", err, text)
+	}
+	return value
+}
+
+// withoutNewKeys removes from now, at any depth, the keys that old lacks.
+func withoutNewKeys(old, now any) any {
+	switch now := now.(type) {
+	case map[string]any:
+		old, _ := old.(map[string]any)
+		for key, value := range now {
+			if oldValue, known := old[key]; known {
+				now[key] = withoutNewKeys(oldValue, value)
+			} else {
+				delete(now, key)
+			}
+		}
+	case []any:
+		old, _ := old.([]any)
+		for i := range min(len(old), len(now)) {
+			now[i] = withoutNewKeys(old[i], now[i])
+		}
+	}
+	return now
+}
+
+func TestReleaseViewsAllowOnlyAdditions(t *testing.T) {
+	const object = `{"a":[{"b":9007199254740993,"c":null}]}`
+	for _, c := range []struct {
+		rule, pinned, now string
+		allowed           bool
+	}{
+		{"exact", "a\n", "a\n", true},
+		{"exact", "a\n", "a\nb\n", false},
+		{"lines", "a=1\nc=1\n", "a=1\nb=1\nc=1\n", true},
+		{"lines", "a=1\nc=1\n", "a=1\n", false},
+		{"lines", "a=1\n", "a=10\n", false},
+		{"json", object, `{"new":1,"a":[{"b":9007199254740993,"new":{},"c":null}]}`, true},
+		{"json", object, `{"a":[{"b":9007199254740993}]}`, false},
+		{"json", object, `{"a":[{"b":9007199254740992,"c":null}]}`, false},
+		{"json", object, `{"a":[{"b":"9007199254740993","c":null}]}`, false},
+		{"json", object, `{"a":[{"b":9007199254740993,"c":{"new":1}}]}`, false},
+		{"json", object, `{"a":[{"b":9007199254740993,"c":null},{}]}`, false},
+		{"json", object, strings.ReplaceAll(object, ",", ",\n"), false},
+	} {
+		if allowed := viewChanges(t, c.rule, c.pinned, c.now) == ""; allowed != c.allowed {
+			t.Errorf("%s: from %q to %q is allowed: %t, want %t", c.rule, c.pinned, c.now, allowed, c.allowed)
+		}
+	}
+}
+
+func TestReleasesTakeAppendsAndCompact(t *testing.T) {
+	forEachRelease(t, func(t *testing.T, s *site, release string) {
+		s.sh(`mkdir "$DATA"; tar -xzf "$1/data.tar.gz" --no-same-owner -C "$DATA"`, release)
+		s.mount()
+		logs := map[string]string{} // what each partition should hold, as jsonl
+		for _, dir := range strings.Fields(s.sh(`cd "$MNT"; echo */*/`)) {
+			dir = filepath.Join(s.mnt, dir)
+			logs[dir] = readFile(t, dir+"/log.jsonl")
+			end, err := strconv.Atoi(strings.TrimSpace(readFile(t, dir+"/end")))
+			check(t, err)
+			for i := range 2 { // under a key that the release used too
+				record := fmt.Sprintf(`"timestamp":1700001000000,"key":"k0","value":"new %d"}`+"\n", i)
+				appendTo(t, dir+"/log.jsonl", "{"+record)
+				logs[dir] += fmt.Sprintf(`{"offset":%d,%s`, end+i, record)
+			}
+		}
+		wantLogsAcrossRemount := func() {
+			for dir, want := range logs {
+				wantFile(t, dir+"/log.jsonl", want)
+			}
+			s.unmount()
+			s.verify(s.data)
+			s.mount()
+			for dir, want := range logs {
+				wantFile(t, dir+"/log.jsonl", want)
+			}
+		}
+		wantLogsAcrossRemount()
+
+		for dir, log := range logs {
+			s.sh(`cd "$1"; echo cleanup.policy=compact > ../config; echo roll > ctl; echo clean > ctl`, dir)
+			logs[dir] = lastOfEachKey(t, log)
+		}
+		wantLogsAcrossRemount()
+	})
+}
+
+// lastOfEachKey returns the lines of a jsonl log that compaction keeps.
+func lastOfEachKey(t *testing.T, log string) (kept string) {
+	seen := map[[2]any]bool{{nil, nil}: true} // records with no key go
+	for _, line := range slices.Backward(slices.Collect(strings.Lines(log))) {
+		var record map[string]any
+		check(t, json.Unmarshal([]byte(line), &record))
+		if key := [2]any{record["key"], record["key_base64"]}; !seen[key] {
+			seen[key], kept = true, line+kept
+		}
+	}
+	return kept
+}
