@@ -1,12 +1,15 @@
 package tests
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"os"
 	"regexp"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -18,92 +21,232 @@ import (
 )
 
 // race has readers, writers, mkdir, rmdir, ctl and config get in each other's
-// way until stop is called. Their calls may fail, but must return, and what they
-// read must be lines that were written.
-func (s *site) race() (turns *atomic.Int64, stop func()) {
-	line := numbered(7, 8)
-	put := func(name, text string) {
-		if fd, err := syscall.Open(s.path(name), appending|syscall.O_CLOEXEC, 0); err == nil {
-			_, _ = syscall.Write(fd, []byte(text))
-			_ = syscall.Close(fd)
-		}
+// way. Their calls must return, and fail only as the others' doings explain.
+// What they read must be lines that were written.
+type race struct {
+	*site
+	moves  []*move
+	turns  atomic.Int64
+	actors sync.WaitGroup
+	done   chan struct{}
+	// lull holds back the writers of records, which rarely leave rmdir an empty partition.
+	lull sync.RWMutex
+	// unmounting is set before the daemon is told to stop.
+	unmounting atomic.Bool
+}
+
+// move is one thing that an actor does, over and over.
+type move struct {
+	name      string
+	do        func() error
+	excuses   []error
+	succeeded atomic.Bool
+}
+
+var (
+	racedLine = numbered(7, 8)
+	errEmpty  = errors.New("there was nothing to read")
+	// The partition can be removed before an open, or under an open file.
+	removed = []error{syscall.ENOENT, syscall.ESTALE}
+	// The mount can be gone, its connection cut, or its store closed.
+	unmounted = []error{syscall.ENOENT, syscall.ENOTCONN, syscall.ECONNABORTED, syscall.EIO}
+)
+
+func (s *site) startRace() *race {
+	r := &race{site: s, done: make(chan struct{})}
+	put := func(name, text string, excuses ...error) *move {
+		return &move{name: fmt.Sprintf("writing %.24q to %s", text, name), do: func() error { return r.put(name, text) }, excuses: excuses}
 	}
-	get := func(name string) string {
-		fd, err := syscall.Open(s.path(name), syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
-		if err != nil {
-			return ""
-		}
-		file := os.NewFile(uintptr(fd), name)
-		defer file.Close()
-		text, _ := io.ReadAll(file)
-		return string(text)
+	get := func(name string) *move {
+		return &move{name: "reading " + name, do: func() error { return r.get(name) }, excuses: append([]error{errEmpty}, removed...)}
 	}
-	getLines := func(name string) {
-		if text := get(name); !strings.HasPrefix(strings.Repeat(line, len(text)/len(line)+1), text) {
-			s.t.Errorf("%s gave %.300q", name, text)
-		}
-	}
-	var actors sync.WaitGroup
-	turns, done := new(atomic.Int64), make(chan struct{})
-	for _, act := range []func(){
-		func() { put("log.kv", strings.Repeat("key\t"+line, 12)) },
-		func() { put("log.kv", "other\t"+line) },
-		func() { getLines("log"); getLines("@-5") },
-		func() { get("@start.jsonl"); get("log.batches"); get("stats") },
-		func() { getLines("@end..+1.follow") },
-		func() { put("ctl", "roll\n"); put("ctl", "clean\n") },
-		func() { put("../config", "cleanup.policy=compact,delete\n"); put("../config", "cleanup.policy=\n") },
-		func() {
-			put("ctl", "delete-before end\n")
-			_, _ = syscall.Rmdir(s.partition), syscall.Mkdir(s.partition, 0o777)
-		},
-		func() { _, _ = syscall.Rmdir(s.partition), syscall.Mkdir(s.partition, 0o777) },
+	rmdir := &move{name: "rmdir", do: func() error { return syscall.Rmdir(s.partition) }, excuses: append([]error{syscall.ENOTEMPTY}, removed...)}
+	mkdir := &move{name: "mkdir", do: func() error { return syscall.Mkdir(s.partition, 0o777) }, excuses: []error{syscall.EEXIST, syscall.ENOENT}}
+	deleteAll := put("ctl", "delete-before end\n", removed...)
+	removeInALull := &move{name: "a lull", do: func() error {
+		r.lull.Lock()
+		defer r.lull.Unlock()
+		r.try(deleteAll)
+		r.try(rmdir)
+		return nil
+	}}
+	for _, actor := range [][]*move{
+		{put("log.kv", strings.Repeat("key\t"+racedLine, 12), removed...)},
+		{put("log.kv", "other\t"+racedLine, removed...)},
+		{get("log"), get("@-5")},
+		{get("@start.jsonl"), get("log.batches"), get("stats")},
+		{get("@end..+1.follow")},
+		{put("ctl", "roll\n", removed...), put("ctl", "clean\n", removed...)},
+		{put("../config", "cleanup.policy=compact,delete\n"), put("../config", "cleanup.policy=\n")},
+		{deleteAll, rmdir, mkdir, deleteAll, rmdir, mkdir, removeInALull, mkdir},
+		{rmdir, mkdir},
 	} {
-		actors.Go(func() {
-			for ; !isClosed(done); turns.Add(1) {
-				act()
+		r.moves = append(r.moves, actor...)
+		r.actors.Go(func() {
+			for ; !isClosed(r.done); r.turns.Add(1) {
+				for _, m := range actor {
+					r.try(m)
+				}
 			}
 		})
 	}
-	return turns, func() {
-		close(done)
-		stopped := make(chan struct{})
-		go func() { actors.Wait(); close(stopped) }()
-		await(s.t, "the racers to return", func() bool {
-			put("log.kv", "last\t"+line) // for the follower
-			return isClosed(stopped)
-		})
+	s.t.Cleanup(r.stop)
+	return r
+}
+
+func (r *race) try(m *move) {
+	err := m.do()
+	is := func(excuse error) bool { return errors.Is(err, excuse) }
+	switch {
+	case err == nil:
+		m.succeeded.Store(true)
+	case is(syscall.EINTR): // the Go runtime signals its own threads
+	case slices.ContainsFunc(m.excuses, is):
+	case r.unmounting.Load() && slices.ContainsFunc(unmounted, is):
+	case !r.t.Failed():
+		causes, _ := os.ReadFile(r.mnt + "/.errors") // the daemon may be gone
+		r.t.Errorf("%s: %v\n%s", m.name, err, causes)
 	}
+}
+
+// open gives a blocking file that the caller closes.
+func (r *race) open(name string, flags int) (*os.File, error) {
+	fd, err := syscall.Open(r.path(name), flags|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), name), nil
+}
+
+func (r *race) put(name, text string) error {
+	file, err := r.open(name, appending)
+	if err != nil {
+		return err
+	}
+	if name == "log.kv" {
+		r.lull.RLock()
+		defer r.lull.RUnlock()
+	}
+	_, err = file.WriteString(text)
+	return cmp.Or(err, file.Close())
+}
+
+func (r *race) get(name string) error {
+	file, err := r.open(name, os.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(file)
+	if name == "log" || name == "@-5" || strings.HasSuffix(name, ".follow") {
+		want := strings.Repeat(racedLine, (len(text)+len(racedLine)-1)/len(racedLine))
+		if !strings.HasPrefix(want, string(text)) || err == nil && len(text) < len(want) {
+			return fmt.Errorf("it gave %.300q", text)
+		}
+	}
+	if err == nil && len(text) == 0 {
+		return errEmpty
+	}
+	return err
+}
+
+func (r *race) awaitTurns(count int64) {
+	goal := r.turns.Load() + count
+	await(r.t, "the racers", func() bool { return r.turns.Load() > goal })
+}
+
+// awaitSuccesses keeps a daemon that refuses everything from passing.
+func (r *race) awaitSuccesses() {
+	for _, m := range r.moves {
+		await(r.t, "a success in "+m.name, func() bool { return m.succeeded.Load() || r.t.Failed() })
+	}
+}
+
+func (r *race) stop() {
+	if isClosed(r.done) {
+		return
+	}
+	close(r.done)
+	stopped := make(chan struct{})
+	go func() { r.actors.Wait(); close(stopped) }()
+	await(r.t, "the racers to return", func() bool {
+		_ = r.put("log.kv", "last\t"+racedLine) // it wakes the follower, if there is one
+		return isClosed(stopped)
+	})
 }
 
 // With smaller segments the writers make files faster than a disk syncs them.
 var raceFlags = []string{"--set", "segment.bytes=32KiB", "--set", "min.cleanable.dirty.ratio=0", "--check-interval", "10ms"}
 
-func TestRacesLeakNothing(t *testing.T) {
-	s := mounted(t, raceFlags...)
-	turns, stop := s.race()
-	for i := range int64(scaled(1, 30)) {
-		await(t, "the racers", func() bool { return turns.Load() > 250*(i+1) })
-	}
-	stop()
-	s.sh(`mkdir -p "$P"; echo delete-before end > "$P/ctl"; rmdir "$P" "$MNT/t"`)
-	await(t, "the daemon to let go of the partition's descriptors and mappings", func() bool {
-		held := s.sh(`ls -l /proc/$1/fd 2>&1 || true; cat /proc/$1/maps`, fmt.Sprint(s.pid))
-		return !strings.Contains(held, s.data+"/t-0") && !strings.Contains(held, "removed-delete")
-	})
+// heldFiles lists what the daemon has open or mapped in its data directory.
+func (s *site) heldFiles() []string {
+	// ls fails if a descriptor is closed under it.
+	held := s.sh(`ls -l /proc/$1/fd 2>&1 || true; cat /proc/$1/maps`, fmt.Sprint(s.pid))
+	return regexp.MustCompile(regexp.QuoteMeta(s.data)+`.*`).FindAllString(held, -1)
+}
 
-	// The runtime lists every goroutine as it quits.
-	s.checkLog(readFile(t, s.data+"/topicfs.out"))
-	s.endDaemon(syscall.SIGQUIT)
-	dump := readFile(t, s.data+"/topicfs.out")
-	check(t, os.Remove(s.data+"/topicfs.out"))
-	if !strings.Contains(dump, "evictOld") {
-		t.Fatalf("the log lists no goroutines:\n%s", dump)
+// useAndRemoveTopic returns once the daemon has let go of topic t's files.
+func (s *site) useAndRemoveTopic(heldWhenIdle []string) {
+	holdsMore := func() bool {
+		return slices.ContainsFunc(s.heldFiles(), func(path string) bool { return !slices.Contains(heldWhenIdle, path) })
 	}
-	ours := regexp.MustCompile(`(?m)^topicfs/(engine|fs\.\(\*raw\)|cleaner)`)
+	s.sh(`mkdir -p "$P"; printf 'k\tv\n' >> "$P/log.kv"`)
+	if !holdsMore() {
+		s.t.Fatal("the files of a partition in use do not show as held")
+	}
+	s.sh(`echo delete-before end > "$P/ctl"; rmdir "$P" "$MNT/t"`)
+	await(s.t, "the daemon to let go of the partition's descriptors and mappings", func() bool { return !holdsMore() })
+}
+
+// quitForGoroutines has the runtime list the daemon's goroutines as it quits. It
+// groups their stacks by this module's calls in them, and leaves out those with none.
+func (s *site) quitForGoroutines() map[string][]string {
+	log := s.data + "/topicfs.out"
+	s.checkLog(readFile(s.t, log))
+	s.endDaemon(syscall.SIGQUIT)
+	dump := readFile(s.t, log)
+	check(s.t, os.Remove(log))
+
+	build, _ := debug.ReadBuildInfo()
+	ownCall := regexp.MustCompile(`(?m)^((?:created by )?` + regexp.QuoteMeta(build.Main.Path) + `/\S+)(?:\(.*\)| in goroutine \d+)$`)
+	stacks := map[string][]string{}
 	for stack := range strings.SplitSeq(dump, "\n\n") {
-		if header, _, _ := strings.Cut(stack, "\n"); ours.MatchString(stack) && !strings.Contains(header, "[runn") {
-			t.Errorf("a goroutine is left waiting:\n%s", stack)
+		var calls string
+		for _, match := range ownCall.FindAllStringSubmatch(stack, -1) {
+			calls += match[1] + "\n"
+		}
+		if calls != "" {
+			stacks[calls] = append(stacks[calls], stack)
+		}
+	}
+	if len(stacks) == 0 {
+		s.t.Fatalf("the log lists none of the daemon's goroutines:\n%s", dump)
+	}
+	return stacks
+}
+
+// isRunning is true of the cleaner, should the daemon quit during one of its checks.
+var isRunning = regexp.MustCompile(`^.*\[(running|runnable)`).MatchString
+
+func TestRacesLeakNothing(t *testing.T) {
+	s := newSite(t)
+	s.mount(raceFlags...)
+	heldWhenIdle := s.heldFiles()
+	s.useAndRemoveTopic(heldWhenIdle) // whatever starts at first use belongs to the idle daemon too
+	idle := s.quitForGoroutines()
+
+	s.mount(raceFlags...)
+	check(t, os.MkdirAll(s.partition, 0o777))
+	r := s.startRace()
+	for range scaled(1, 30) {
+		r.awaitTurns(250)
+	}
+	r.awaitSuccesses()
+	r.stop()
+	s.useAndRemoveTopic(heldWhenIdle)
+	for calls, stacks := range s.quitForGoroutines() {
+		if waiting := slices.DeleteFunc(stacks, isRunning); len(waiting) > len(idle[calls]) {
+			t.Errorf("%d goroutines are left waiting where an idle daemon has %d:\n%s", len(waiting), len(idle[calls]), waiting[0])
 		}
 	}
 	s.mount()
@@ -114,12 +257,13 @@ func TestUnmountInTheMidstOfRaces(t *testing.T) {
 	for range scaled(2, 20) {
 		s.mount(raceFlags...)
 		check(t, os.MkdirAll(s.partition, 0o777))
-		turns, stop := s.race()
-		moment := random.Int64N(400)
-		await(t, "the racers", func() bool { return turns.Load() > moment })
+		r := s.startRace()
+		r.awaitSuccesses()
+		r.awaitTurns(random.Int64N(400))
+		r.unmounting.Store(true)
 		check(t, syscall.Kill(s.pid, syscall.SIGTERM))
 		s.endDaemon(0)
-		stop()
+		r.stop()
 		s.verify(s.data)
 	}
 }
@@ -149,6 +293,7 @@ func TestUsersBytesForgeNoLine(t *testing.T) {
 		}
 	}
 	s.wantReported(`FORGED`)
+	s.sh(`grep -q FORGED "$DATA/topicfs.out"`)
 	for path, start := range map[string]string{s.mnt + "/.errors": "2", s.data + "/topicfs.out": "time=", s.path("stats"): "{"} {
 		for line := range strings.Lines(readFile(t, path)) {
 			line = strings.TrimSuffix(line, "\n")
