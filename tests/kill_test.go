@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"encoding/json"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -35,7 +36,7 @@ func ledgerLine(writer, n int) string {
 }
 
 // writeUntilFailure appends a few lines at a time.
-func (l *ledger) writeUntilFailure(file *os.File, writer int, writes *atomic.Int64) {
+func (l *ledger) writeUntilFailure(file *os.File, writer int, writes *atomic.Int64) error {
 	for {
 		var lines string
 		for range 1 + l.sent%3 {
@@ -43,7 +44,7 @@ func (l *ledger) writeUntilFailure(file *os.File, writer int, writes *atomic.Int
 			l.sent++
 		}
 		if _, err := file.WriteString(lines); err != nil {
-			return
+			return err
 		}
 		l.acknowledged = l.sent
 		writes.Add(1)
@@ -79,6 +80,16 @@ func settle(t *testing.T, stored string, ledgers []ledger, compacted bool) {
 	}
 }
 
+func (s *site) stats(topic string) (stats struct {
+	Start   int64
+	Cleaner struct {
+		CompactedTo int64 `json:"compacted_to"`
+	}
+}) {
+	check(s.t, json.Unmarshal([]byte(readFile(s.t, s.mnt+"/"+topic+"/0/stats")), &stats))
+	return stats
+}
+
 func TestKillsUnderWritersAndTheCleaner(t *testing.T) {
 	random := rand.New(rand.NewPCG(*seed, 0))
 	for range scaled(1, 10) { // starting afresh keeps the check of every line short
@@ -94,20 +105,29 @@ func killRepeatedly(t *testing.T, random *rand.Rand, kills int) {
 		printf '%s\n' cleanup.policy=compact min.cleanable.dirty.ratio=0 > compacted/config
 		echo retention.bytes=16KiB > trimmed/config`)
 	ledgers := map[string][]ledger{"kept": make([]ledger, 3), "compacted": make([]ledger, 2), "trimmed": make([]ledger, 1)}
-	for range kills {
+	for kill := range kills {
 		var writers sync.WaitGroup
 		var writes atomic.Int64
+		var killed atomic.Bool
 		for topic, group := range ledgers {
 			for writer := range group {
 				file := open(t, s.mnt+"/"+topic+"/0/log.kv", appending)
 				writers.Go(func() {
-					group[writer].writeUntilFailure(file, writer, &writes)
+					if err := group[writer].writeUntilFailure(file, writer, &writes); !killed.Load() {
+						t.Errorf("a write to %s failed before the kill: %v", topic, err)
+					}
 					_ = file.Close()
 				})
 			}
 		}
 		moment := 50 + random.Int64N(400)
-		await(t, "the writers", func() bool { return writes.Load() > moment })
+		await(t, "the writers", func() bool { return writes.Load() > moment || t.Failed() })
+		if kill == kills-1 { // an idle cleaner would pass every other check
+			await(t, "retention and compaction", func() bool {
+				return s.stats("trimmed").Start > 0 && s.stats("compacted").Cleaner.CompactedTo > 0 || t.Failed()
+			})
+		}
+		killed.Store(true)
 		s.endDaemon(syscall.SIGKILL)
 		writers.Wait()
 		s.mount(flags...)
