@@ -296,7 +296,9 @@ func TestClusterBrokerThatDeniesATopicCostsNoOpenFile(t *testing.T) {
 	s := k.mounted()
 	writer := open(t, s.path("log"), appending)
 	defer writer.Close()
+	var denied atomic.Bool
 	k.ControlKey(int16(kmsg.Metadata), func(r kmsg.Request) (kmsg.Response, error, bool) {
+		denied.Store(true)
 		response := r.ResponseKind().(*kmsg.MetadataResponse)
 		response.ClusterID = new(strings.TrimSpace(readFile(t, s.data+"/topicfs.replica")))
 		response.Topics = []kmsg.MetadataResponseTopic{{Topic: new("t"), ErrorCode: kerr.UnknownTopicOrPartition.Code}}
@@ -307,6 +309,9 @@ func TestClusterBrokerThatDeniesATopicCostsNoOpenFile(t *testing.T) {
 		return response, nil, true
 	})
 	wantFile(t, s.path("log"), "")
+	if !denied.Load() {
+		t.Fatal("the open asked for no metadata, so the topic was not denied")
+	}
 	_, err := writeOnce(writer, "kept\n")
 	check(t, err)
 	wantFile(t, s.path("log"), "kept\n")

@@ -41,7 +41,7 @@ func TestEveryFormatHasExactSizesAndFollows(t *testing.T) {
 					bounded = name + "..end"
 				}
 				want := readFile(t, s.path(bounded+suffix+".follow"))
-				if got := readFile(t, s.path(name+suffix)); got != want || info.Size() != int64(len(want)) {
+				if got := readFile(t, s.path(name+suffix)); got != want || (want == "") != (name == "@end") || info.Size() != int64(len(want)) {
 					t.Errorf("%s: %s%s has size %d and gives %d bytes; its stream gives %d", codec, name, suffix, info.Size(), len(got), len(want))
 				}
 			}

@@ -71,7 +71,11 @@ func TestLargePartition(t *testing.T) {
 			t.Errorf("%s made the daemon read %d bytes", script, read)
 		}
 	}
+	read := s.bytesRead()
 	s.sh(compare)
+	if read = s.bytesRead() - read; read < int64(*largeMiB)<<20 {
+		t.Errorf("reading everything counts as %d bytes, so the budgets above bound nothing", read)
+	}
 	s.sh(`test "$(ls "$DATA"/t-0/*.log | wc -l)" -ge "$1"`, strconv.Itoa(*largeMiB/4))
 
 	// The heap is largest as a collection ends, which is the trace's middle figure.

@@ -95,13 +95,13 @@ func TestSendfileBesideStatsOfTheSameName(t *testing.T) {
 				}
 			}
 		}()
-		var err error
+		err := sendAll(out, sender)
 		for err == nil && !isClosed(grown) {
 			err = sendAll(out, sender)
 		}
 		<-grown
 		check(t, errors.Join(err, sender.Close(), watcher.Close(), out.Close()))
-		if got := readFile(t, out.Name()); strings.ReplaceAll(got, "line\n", "") != "" {
+		if got := readFile(t, out.Name()); got == "" || strings.ReplaceAll(got, "line\n", "") != "" {
 			t.Fatalf("round %d sent %q", round, got)
 		}
 	}

@@ -25,7 +25,7 @@ func TestStraightReadsOfAnySizeAgreeWithDump(t *testing.T) {
 	check(t, os.WriteFile(s.dir+"/in", longText(60_000), 0o666))
 	s.sh(`cat in >> "$P/log"; cmp in "$P/log"`)
 	for _, format := range []string{"jsonl", "batches"} {
-		s.sh(`topicfs dump --format "$1" "$DATA/t-0" > want
+		s.sh(`set -o pipefail; topicfs dump --format "$1" "$DATA/t-0" > want; test $(wc -c < want) -gt $(wc -c < in)
 			for size in 65537 512K 1M; do dd if="$P/log.$1" bs=$size status=none | cmp - want; done`, format)
 	}
 }

@@ -186,14 +186,21 @@ func TestOpensNeverFailUnderFastRetention(t *testing.T) {
 	s := mounted(t, "--check-interval", "1ms")
 	s.configure("segment.bytes=1KiB", "retention.bytes=2KiB")
 	log := open(t, s.path("log"), appending)
-	for end := 10; end <= 1000 && !t.Failed(); end += 10 {
-		write(t, log, numbered(end-10, end))
+	const burst = 10 // less than retention keeps
+	end := 0
+	appendAndRead := func() {
+		write(t, log, numbered(end, end+burst))
+		end += burst
 		for _, name := range []string{"log", "@start"} {
 			start := s.start()
 			got := readFile(t, s.path(name))
-			wantText(t, name, got, numbered(max(start, end-len(got)/numberedSize), end))
+			wantText(t, name, got, numbered(max(start, end-max(burst, len(got)/numberedSize)), end))
 		}
 	}
+	for end < 1000 && !t.Failed() {
+		appendAndRead()
+	}
+	await(t, "a deletion", func() bool { appendAndRead(); return s.start() > 0 || t.Failed() })
 }
 
 func TestOvertakenReadersGetESTALE(t *testing.T) {
