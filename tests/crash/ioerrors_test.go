@@ -230,11 +230,11 @@ func TestErrorAtChosenCalls(t *testing.T) {
 // A summary that came back from before a rebuild would vouch for other indexes.
 func TestPowerCutAfterARebuild(t *testing.T) {
 	for seed := range uint64(60) {
-		_, err := failEverywhere(named("synchronous append"), seed, func(_ int, call crashfs.Call) bool {
+		runs, err := failEverywhere(named("synchronous append"), seed, func(_ int, call crashfs.Call) bool {
 			return call.Op == crashfs.Map && strings.HasSuffix(call.Path, ".timeindex")
 		})
-		if err != nil {
-			t.Fatalf("seed %d: %v", seed, err)
+		if err != nil || runs == 0 {
+			t.Fatalf("seed %d, after %d runs: %v", seed, runs, err)
 		}
 	}
 }

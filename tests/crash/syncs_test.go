@@ -9,9 +9,12 @@ import (
 	"math/rand/v2"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
+
+	"topicfs/internal/vfs"
 )
 
 // neededSyncs names, for each place where the product syncs, a scenario that
@@ -112,6 +115,22 @@ func TestEverySyncIsAccountedFor(t *testing.T) {
 	}
 }
 
+// syncSites goes by directories and a variable's name, so it can overlook a sync.
+func TestEverySyncThatRunsIsFoundInTheSource(t *testing.T) {
+	sites := syncSites(t)
+	for _, sc := range scenarios {
+		_, err := sc.steps(*firstSeed, func() bool {
+			if callingSite(sites) == "" && !t.Failed() {
+				t.Errorf("%q syncs in an unknown place:\n%s", sc.name, debug.Stack())
+			}
+			return false
+		})
+		if err != nil {
+			t.Fatalf("%s: %v", sc.name, err)
+		}
+	}
+}
+
 // lossWithout looks for a power cut that breaks a promise, mostly just after a sync that was left out.
 func lossWithout(sc scenario, seed uint64, skips func() bool) error {
 	moments, err := sc.steps(seed, skips)
@@ -154,13 +173,34 @@ func TestLeavingOutASyncIsNoticed(t *testing.T) {
 	}
 }
 
+// Without its state file, the partition passes for a broker's.
+var recoveryOfABrokersZeros = scenario{name: "recovery of a broker's zeros", setup: func(w *world) {
+	filled(nil, "a")(w)
+	w.close()
+	w.ok(w.disk.Remove(partitionDir(events) + "/topicfs.state"))
+	w.eachFile(events, ".log", func(path string, data []byte) {
+		w.ok(vfs.WriteFile(w.disk, path, append(data, make([]byte, 1000)...)))
+	})
+}, run: (*world).recover}
+
 func TestSpareSyncsAreNotNeeded(t *testing.T) {
 	sites := syncSites(t)
-	for _, sc := range []scenario{named("compaction"), named("recovery of a swap")} {
+	leftOut := map[string]bool{}
+	skips := func() bool {
+		site := callingSite(sites)
+		leftOut[site] = spareSyncs[site] != ""
+		return leftOut[site]
+	}
+	for _, sc := range []scenario{named("compaction"), named("recovery of a swap"), recoveryOfABrokersZeros} {
 		for seed := range max(1, *seeds) {
-			if err := lossWithout(sc, seed, func() bool { return spareSyncs[callingSite(sites)] != "" }); err != nil {
+			if err := lossWithout(sc, seed, skips); err != nil {
 				t.Fatalf("%s: %v", sc.name, err)
 			}
+		}
+	}
+	for site := range spareSyncs {
+		if !leftOut[site] {
+			t.Errorf("no scenario here comes to the sync in %s", site)
 		}
 	}
 }

@@ -266,7 +266,7 @@ func (w *world) deleteBefore(partition string, offset int64) {
 	})
 }
 
-// clean runs the cleaner, whose retention may delete what lies below offset.
+// clean runs the cleaner, whose retention is to delete what lies below offset.
 func (w *world) clean(partition string, offset int64) {
 	w.with(partition, func(p *engine.Partition, log *log) error {
 		c := cleaner.Start(w.store, cleaner.Options{Clock: w.clock})
@@ -277,6 +277,9 @@ func (w *world) clean(partition string, offset int64) {
 		}
 		if offset > 0 {
 			log.deleted = p.Start()
+		}
+		if p.Start() < offset && !w.failing {
+			w.breaks("retention has moved the start of %s to %d, not to %d", partition, p.Start(), offset)
 		}
 		shown, err := readAll(p, p.Start())
 		if err == nil {
