@@ -150,11 +150,10 @@ func (b brokerRig) wantView(format string, from, to int64, want []byte, first in
 
 // wantLookups takes the next visible record for one of Kafka's answers that is hidden.
 func (b brokerRig) wantLookups(visible []Record) {
-	table, err := os.ReadFile(filepath.Join(b.golden, "lookups.tsv"))
-	if !isLost(err) { // v0 has no timestamps
-		must(b.t, err)
+	if visible[len(visible)-1].Timestamp == record.NoTimestamp {
+		return // v0 has no timestamps
 	}
-	for line := range strings.Lines(string(table)) {
+	for line := range strings.Lines(string(b.readFile(filepath.Join(b.golden, "lookups.tsv")))) {
 		var timestamp, kafkas int64
 		_, err := fmt.Sscan(line, &timestamp, &kafkas)
 		must(b.t, err)

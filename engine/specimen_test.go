@@ -92,6 +92,7 @@ func newSpecimen(t *testing.T, compacted bool, interval string, padding int) *sp
 		for _, way := range ways {
 			shown, err := r.readBy(way, b.FirstOffset, b.LastOffset+1)
 			must(t, err)
+			wantEqual(t, way+" hides a batch's records", shown == "" && b.Records > 0, false)
 			s.shown[way] = append(s.shown[way], shown)
 		}
 	}
