@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -20,6 +21,14 @@ func generated(t *testing.T) string {
 	return dir
 }
 
+// about narrows the reference to a command's own section, since commands share flags.
+func about(command, path, text string) string {
+	if filepath.Ext(path) != ".md" {
+		return text
+	}
+	return regexp.MustCompile("(?s)\n### `topicfs " + command + " .*?(\n### |$)").FindString(text)
+}
+
 func TestEveryCommandAndFlagIsDocumented(t *testing.T) {
 	dir := generated(t)
 	paths := []string{filepath.Join(testenv.Root(t), "docs/reference.md")}
@@ -31,14 +40,15 @@ func TestEveryCommandAndFlagIsDocumented(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		text := strings.NewReplacer(`\-`, "-", " -l ", " --").Replace(string(data))
+		text := strings.NewReplacer(`\-`, "-", `\fB`, " ", " -l ", " --").Replace(string(data))
 		for _, command := range commandline.Describe().VisibleCommands() {
 			words := []string{command.Name}
 			for _, flag := range command.VisibleFlags() {
 				words = append(words, spellings(flag)[0])
 			}
 			for _, word := range words {
-				if !strings.Contains(text, word) {
+				// A whole word, since --topics contains --to.
+				if !regexp.MustCompile(`[^\w-]` + word + `[^\w-]`).MatchString(about(command.Name, path, text)) {
 					t.Errorf("%s lacks %q, of topicfs %s", filepath.Base(path), word, command.Name)
 				}
 			}
