@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -14,6 +15,59 @@ import (
 )
 
 // These tests are the recipes in docs/recipes.md.
+
+// recipe returns the shell blocks under a heading, with the site's mount for /srv/topics.
+func (s *site) recipe(heading string, count int) (blocks []string) {
+	s.t.Helper()
+	_, section, _ := strings.Cut(readFile(s.t, testenv.Root(s.t)+"/docs/recipes.md"), "\n## "+heading+"\n")
+	section, _, _ = strings.Cut(section, "\n## ")
+	for _, match := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(section, -1) {
+		blocks = append(blocks, "cd $MNT\n"+strings.ReplaceAll(match[1], "/srv/topics", s.mnt))
+	}
+	if len(blocks) != count {
+		s.t.Fatalf("the recipe %q has %d shell blocks, want %d", heading, len(blocks), count)
+	}
+	return blocks
+}
+
+func TestCompactedTableKeepsBinaryKeysAndValues(t *testing.T) {
+	testenv.Tool(t, "jq")
+	s := mounted(t)
+	blocks := s.recipe("A compacted table", 2)
+	fill, read := blocks[0], blocks[1]
+	s.sh(fill)
+	_, promised, _ := strings.Cut(read, "\n# ")
+	s.wantOutput(read, promised)
+
+	appendTo(t, s.mnt+"/users/log.kv", "photo\told\nphoto\t\xff\nempty\t\n"+
+		"\xfe\tbinary\n/g==\tlookalike\n\xfd\tdeleted\n\xfd\t\\N\n")
+	const table = `{"key":"/g==","value":"lookalike"}
+{"key":"alice","value":"Rome"}
+{"key":"empty","value":""}
+{"key":"photo","value_base64":"/w=="}
+{"key_base64":"/g==","value":"binary"}
+`
+	s.wantOutput("{ "+read+"} | sort", table)
+	s.sh(`for p in $MNT/users/[01]; do printf 'roll\nclean\n' > $p/ctl; done`)
+	s.wantOutput("{ "+read+"} | sort", table)
+}
+
+func TestCopyOnAnotherMachineHasTheSettingsAndTheRecords(t *testing.T) {
+	a, b := mounted(t), mounted(t)
+	// The other machine is a second mount, at which this ssh aims each path.
+	script := `copy=$1; ssh() { shift; bash -c "${*//$MNT/$copy}"; }; ` + a.recipe("A copy on another machine", 1)[0]
+	a.sh(`cd $MNT; mkdir -p orders/0; echo retention.ms=-1 > orders/config
+		echo '{"key":"old","value":"1","timestamp":1000}' >> orders/0/log.jsonl`)
+	for _, next := range []string{`echo cleanup.policy=compact > config; printf 'new\t2\n' >> log.kv`, `:`, `:`} {
+		a.sh(script, b.mnt)
+		b.sh(`echo clean > $MNT/orders/0/ctl`)
+		for _, name := range []string{"/orders/config", "/orders/0/log.jsonl"} {
+			wantFile(t, b.mnt+name, readFile(t, a.mnt+name))
+		}
+		a.sh(`cd $MNT/orders; ` + next)
+	}
+	wantFile(t, b.mnt+"/orders/0/log.kv", "old\t1\nnew\t2\n")
+}
 
 // sharedSite is a mount that other users can reach.
 func sharedSite(t *testing.T, tool string) *site {
