@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"cmp"
-	"maps"
 	"strings"
 )
 
@@ -16,14 +14,6 @@ type Access struct {
 	Mode *uint32 `json:"mode,omitempty"`
 }
 
-func withAccess(all map[string]Access, path string, change Access) map[string]Access {
-	old := all[path]
-	result := map[string]Access{}
-	maps.Copy(result, all)
-	result[path] = Access{UID: cmp.Or(change.UID, old.UID), GID: cmp.Or(change.GID, old.GID), Mode: cmp.Or(change.Mode, old.Mode)}
-	return result
-}
-
 // Access returns what is kept for a path such as "", "topic" or "topic/0/log".
 //
 // It is not for use outside this module.
@@ -32,9 +22,9 @@ func (s *Store) Access(path string) Access {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	if t := s.topics[topic]; t != nil {
-		return t.file.Access[rest]
+		return t.file.Access.get(rest)
 	}
-	return s.access[path]
+	return s.access.get(path)
 }
 
 // SetAccess durably changes the fields of a path's Access that are set in change.
@@ -43,7 +33,7 @@ func (s *Store) Access(path string) Access {
 func (s *Store) SetAccess(path string, change Access) error {
 	if path == "" {
 		return s.change(func() error {
-			access := withAccess(s.access, path, change)
+			access := s.access.with(path, change)
 			if err := s.save(defaultsFile, topicFile{Settings: s.defaults, Access: access}); err != nil {
 				return err
 			}
@@ -58,10 +48,10 @@ func (s *Store) SetAccess(path string, change Access) error {
 	if err != nil {
 		return err
 	}
-	return t.change(func() error { return t.saveAccess(withAccess(t.file.Access, rest, change)) })
+	return t.change(func() error { return t.saveAccess(t.file.Access.with(rest, change)) })
 }
 
-func (t *Topic) saveAccess(access map[string]Access) error {
+func (t *Topic) saveAccess(access accessTable) error {
 	file := t.file
 	file.Access = access
 	return t.save(file)
@@ -72,8 +62,7 @@ func (t *Topic) forgetAccess(partition string) error {
 	if t.Origin() != "" { // a copy that is made again is of the same partition
 		return nil
 	}
-	access := maps.Clone(t.file.Access)
-	maps.DeleteFunc(access, func(path string, _ Access) bool { return strings.HasPrefix(path+"/", partition+"/") })
+	access := t.file.Access.withoutPartition(partition)
 	if len(access) == len(t.file.Access) {
 		return nil
 	}

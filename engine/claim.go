@@ -254,7 +254,7 @@ func (s *Store) loadTopic(name string) (*Topic, error) {
 	if isLost(err) && s.foreign {
 		file.Settings = map[string]string{"retention.ms": "-1"}
 	} else if isLost(err) {
-		file = topicFile{Settings: keepEverything(), Access: map[string]Access{"": {Mode: new(uint32(0o700))}}} // nor may it show more
+		file = topicFile{Settings: keepEverything(), Access: accessTable{}.with("", Access{Mode: new(uint32(0o700))})} // nor may it show more
 		s.report(name, fmt.Errorf("the topic's settings are lost (%w); it keeps every record until you write its config", err))
 	} else if err != nil {
 		return nil, err

@@ -92,7 +92,7 @@ func (p *Partition) saveCursors(cursors map[string]Cursor) error {
 func (p *Partition) loadCursors() error {
 	cursors := map[string]Cursor{}
 	p.cursors.Store(&cursors)
-	err := readEnvelope(p.store.fs, p.path(cursorsFile), &cursors)
+	err := readEnvelope(p.fs, p.path(cursorsFile), &cursors)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if !isLost(err) && err != nil {
@@ -112,13 +112,13 @@ func (p *Partition) loadCursors() error {
 		return nil
 	}
 	if !changed { // their writer may have died before the sync
-		if err := p.store.fs.SyncDir(p.dir); err != nil { // which must not stop reads
+		if err := p.fs.SyncDir(p.dir); err != nil { // which must not stop reads
 			p.report(fmt.Errorf("a power cut may undo the last change to a cursor; check the disk: %w", err))
 		}
 		return nil
 	}
 	if err != nil {
-		_ = p.store.fs.Link(p.path(cursorsFile), p.path(cursorsFile+damagedSuffix)) // only to look at
+		_ = p.fs.Link(p.path(cursorsFile), p.path(cursorsFile+damagedSuffix)) // only to look at
 	}
 	return p.saveCursors(cursors)
 }

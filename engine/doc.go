@@ -41,7 +41,8 @@
 // removed, and EIO for damage.
 //
 // Names marked as not for use outside this module serve its filesystem, cleaner
-// and commands, and may change at any time.
+// and commands. They are kept from release to release like the others, but are
+// not designed for other callers.
 package engine
 
 import "topicfs/internal/record"

@@ -202,7 +202,7 @@ func (p *Partition) syncSegments() error {
 }
 
 func (p *Partition) syncDir() error {
-	err := p.store.fs.SyncDir(p.dir)
+	err := p.fs.SyncDir(p.dir)
 	if err != nil && !errors.Is(err, syscall.EMFILE) {
 		return p.fail(fmt.Errorf("a sync failed: %w", err))
 	}

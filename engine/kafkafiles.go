@@ -59,10 +59,10 @@ func parseCheckpoint(fsys vfs.FS, path string) (map[string]int64, error) {
 // removeSnapshotsAfter removes the snapshots of records that were lost. A later
 // segment with the same base would else inherit their open transactions.
 func (p *Partition) removeSnapshotsAfter(end int64) error {
-	entries, err := p.store.fs.ReadDir(p.dir)
+	entries, err := p.fs.ReadDir(p.dir)
 	for _, e := range entries {
 		if offset, suffix, ok := parseSegmentName(e.Name()); ok && suffix == snapshotSuffix && offset > end {
-			err = errors.Join(err, p.store.fs.Remove(p.path(e.Name())))
+			err = errors.Join(err, p.fs.Remove(p.path(e.Name())))
 		}
 	}
 	return err
@@ -94,7 +94,7 @@ func readProducerSnapshot(fsys vfs.FS, path string) (map[int64]openTransaction, 
 // it only passes over. It believes the last entry of Kafka's time index if the
 // log, from the batch that the entry names to the end, bears it out.
 func (s *segment) peekMaxTimestamp() (int64, bool) {
-	fsys := s.p.store.fs
+	fsys := s.p.fs
 	times, err := index.ReadAll(fsys, s.path(timesSuffix), timeLayout)
 	if err != nil || len(times) == 0 {
 		return 0, false

@@ -37,7 +37,7 @@ func (p *Partition) ensureLoaded(ctx context.Context) error {
 // all; otherwise it checks the bytes that no summary covers.
 func (p *Partition) load(ctx context.Context) error {
 	var saved state
-	err := readEnvelope(p.store.fs, p.path(stateFile), &saved)
+	err := readEnvelope(p.fs, p.path(stateFile), &saved)
 	if err != nil && !isLost(err) {
 		return err
 	}
@@ -112,7 +112,7 @@ func (p *Partition) establishState() error {
 
 // findSegments lists the segments, and finishes what a cleaner left undone.
 func (p *Partition) findSegments(ctx context.Context) ([]*segment, error) {
-	entries, err := p.store.fs.ReadDir(p.dir)
+	entries, err := p.fs.ReadDir(p.dir)
 	if err != nil {
 		return nil, err
 	}

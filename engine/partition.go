@@ -13,6 +13,7 @@ import (
 	"topicfs/internal/clock"
 	"topicfs/internal/fault"
 	"topicfs/internal/settings"
+	"topicfs/internal/vfs"
 )
 
 // Partition is a sequence of records with rising offsets.
@@ -24,6 +25,7 @@ type Partition struct {
 	topic  *Topic
 	number int
 	name   string // topic/number
+	fs     *vfs.Fence
 	dir    string
 
 	loading gate
@@ -92,7 +94,7 @@ type Partition struct {
 
 func newPartition(t *Topic, number int) *Partition {
 	p := &Partition{
-		store: t.store, topic: t, number: number, loading: newGate(), syncedBase: -1, holds: map[*hold]int{}, retired: map[*segment]bool{},
+		store: t.store, fs: &vfs.Fence{FS: t.store.fs}, topic: t, number: number, loading: newGate(), syncedBase: -1, holds: map[*hold]int{}, retired: map[*segment]bool{},
 		name: fmt.Sprintf("%s/%d", t.name, number),
 		dir:  t.store.path(partitionDirName(t.name, number)),
 	}
@@ -197,6 +199,9 @@ func (p *Partition) writable() error {
 // fail makes the partition refuse writes, because what the disk holds is no
 // longer known. A second fsync could succeed without having written anything.
 func (p *Partition) fail(cause error) error {
+	if gone := p.readable(); gone != nil {
+		return gone
+	}
 	err := fault.New(syscall.EIO, "%s refuses writes since %w; check the disk, then mount again", p.name, cause)
 	if p.failed.CompareAndSwap(nil, &err) {
 		p.report(err)
@@ -252,10 +257,11 @@ func (p *Partition) moveAway(to string, withRecords bool) error {
 	if err := p.checkEmpty(); err != nil && !withRecords {
 		return err
 	}
-	if err := p.store.fs.Rename(p.dir, to); err != nil {
+	removed := fault.New(syscall.ESTALE, "partition %s was removed", p.name)
+	if err := p.fs.MoveAway(p.dir, to, removed, func() { p.gone.Store(&removed) }); err != nil {
 		return err
 	}
-	p.shut(fault.New(syscall.ESTALE, "partition %s was removed", p.name))
+	p.shut(removed)
 	return nil
 }
 

@@ -105,7 +105,7 @@ func (s *segment) dropCleanPages(from int64) {
 func (s *segment) indexesLookWhole() bool {
 	for _, file := range s.sum.derivedFiles() {
 		var size int64
-		if info, err := s.p.store.fs.Stat(s.path(file.suffix)); err == nil {
+		if info, err := s.p.fs.Stat(s.path(file.suffix)); err == nil {
 			size = info.Size()
 		}
 		if size != int64(file.extent.Entries*file.layout.Width()) {
@@ -131,7 +131,7 @@ func (p *Partition) cutAfter(i int, torn *damage) error {
 		}
 	}
 	if len(later) > 0 {
-		if err := p.store.fs.SyncDir(p.dir); err != nil {
+		if err := p.fs.SyncDir(p.dir); err != nil {
 			return err
 		}
 		p.report(fmt.Errorf("unsynced records from offset %d on were lost in a crash; %d later segments are kept as *%s in %s", last.end.Offset, len(later), tornSuffix, p.dir))
@@ -149,7 +149,7 @@ func (p *Partition) cutAfter(i int, torn *damage) error {
 	}
 	kept := last.path(fmt.Sprintf(".%d%s", torn.from.Position, tornSuffix))
 	outcome := "its bytes are kept in " + kept
-	if err := copyToFile(p.store.fs, kept, io.NewSectionReader(f, torn.from.Position, math.MaxInt64/2)); err != nil {
+	if err := copyToFile(p.fs, kept, io.NewSectionReader(f, torn.from.Position, math.MaxInt64/2)); err != nil {
 		outcome = fmt.Sprintf("its bytes could not be kept (%v)", err)
 	}
 	if err := f.Truncate(torn.from.Position); err != nil {
@@ -174,7 +174,7 @@ func (p *Partition) reportUncut(last *segment, torn *damage) {
 	if torn.padding {
 		return
 	}
-	info, err := p.store.fs.Stat(last.logPath())
+	info, err := p.fs.Stat(last.logPath())
 	growing := err == nil && info.Size() > torn.to.Position && torn.incomplete
 	p.report(loss{fmt.Errorf("%s has a torn tail from byte %d, offset %d, which is left out: %w", last.logPath(), torn.from.Position, torn.from.Offset, torn.cause), !growing})
 }
@@ -184,9 +184,9 @@ func (s *segment) setAside() error {
 		return err
 	}
 	if s.end.Position == 0 {
-		return s.p.store.fs.Remove(s.logPath())
+		return s.p.fs.Remove(s.logPath())
 	}
-	return s.p.store.fs.Rename(s.logPath(), s.path(".0"+tornSuffix))
+	return s.p.fs.Rename(s.logPath(), s.path(".0"+tornSuffix))
 }
 
 // copyToFile makes a synced file of all that r gives, or no file.

@@ -88,7 +88,7 @@ func (v *Verifier) repairPartition(ctx context.Context, t *Topic, number int) er
 		if found {
 			damaged = append(damaged, seg)
 		}
-		if _, ok := readProducerSnapshot(p.store.fs, seg.path(snapshotSuffix)); !ok {
+		if _, ok := readProducerSnapshot(p.fs, seg.path(snapshotSuffix)); !ok {
 			if err := seg.removeFiles(snapshotSuffix); err != nil {
 				return err
 			}
@@ -158,10 +158,10 @@ func (v *Verifier) repairSegment(ctx context.Context, seg *segment) error {
 		// The offset makes the name unique, as no other damage can lose it again.
 		kept := seg.path(fmt.Sprintf(".%d.%d%s", d.from.Offset, d.from.Position, damagedSuffix))
 		losses = append(losses, fmt.Errorf("removed damage from %s: %s lost; its bytes are kept in %s", seg.logPath(), d.offsets(), kept))
-		return copyToFile(p.store.fs, kept, io.NewSectionReader(f, d.from.Position, d.to.Position-d.from.Position))
+		return copyToFile(p.fs, kept, io.NewSectionReader(f, d.from.Position, d.to.Position-d.from.Position))
 	})
 	if err == nil {
-		err = p.store.fs.SyncDir(p.dir) // the copies must outlast what they copy
+		err = p.fs.SyncDir(p.dir) // the copies must outlast what they copy
 	}
 	if err == nil {
 		err = out.commit(ctx, []*segment{seg})

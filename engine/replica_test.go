@@ -64,8 +64,13 @@ func TestReplicaOfEachGoldenCase(t *testing.T) {
 		must(t, r.p.StartAt(min(start, first.FirstOffset())))
 
 		cut := all[:len(all)/2]
+		whole := 0
+		for b, ok := record.Split(cut); ok; b, ok = record.Split(cut[whole:]) {
+			whole += len(b)
+		}
 		size, _, err := r.p.AppendReplica(cut)
-		wantEqual(t, "a cut inside a batch is refused", err != nil, size < len(cut))
+		wantEqual(t, "bytes dealt with", size, whole)
+		wantEqual(t, "a cut inside a batch is refused", errors.Is(err, syscall.EINVAL), whole < len(cut))
 		r.kill()
 		r.start()
 		r.replicate(b.batches(max(start, r.p.LogEnd())))

@@ -257,13 +257,13 @@ func (s *segment) free() error {
 	s.busy.wait() // a survey notices, and stops
 	defer s.busy.leave()
 	s.release()
-	return errors.Join(s.removeDerived(), removeIfPresent(s.p.store.fs, s.logPath()))
+	return errors.Join(s.removeDerived(), removeIfPresent(s.p.fs, s.logPath()))
 }
 
 func (s *segment) removeFiles(suffixes ...string) error {
 	var failure error
 	for _, suffix := range suffixes {
-		failure = errors.Join(failure, removeIfPresent(s.p.store.fs, s.path(suffix)))
+		failure = errors.Join(failure, removeIfPresent(s.p.fs, s.path(suffix)))
 	}
 	return failure
 }
@@ -273,7 +273,7 @@ func (s *segment) removeFiles(suffixes ...string) error {
 func (s *segment) rename(logName string, alias int64) error {
 	s.busy.wait()
 	defer s.busy.leave()
-	fsys, open := s.p.store.fs, s.indexes(nil)
+	fsys, open := s.p.fs, s.indexes(nil)
 	s.naming.Lock()
 	defer s.naming.Unlock()
 	old := s.name.Load()

@@ -300,7 +300,7 @@ func (sc *scanner) readMapped(position int64, size int) ([]byte, error) {
 		}
 		defer sc.seg.file.Release()
 		// Past the end of a file that was cut short a mapping shows zeros, which can pass for the lost bytes.
-		if info, err := sc.seg.p.store.fs.Stat(sc.seg.logPath()); err == nil && info.Size() < sc.limit.Position {
+		if info, err := sc.seg.p.fs.Stat(sc.seg.logPath()); err == nil && info.Size() < sc.limit.Position {
 			sc.mapped = false
 			return sc.read(position, size)
 		}

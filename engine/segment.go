@@ -91,7 +91,7 @@ func (p *Partition) createSegment(base int64) (*segment, error) {
 
 func (s *segment) create() error {
 	_, err := s.file.Acquire(s.p.store.files, func() (vfs.File, error) {
-		return s.p.store.fs.OpenFile(s.logPath(), os.O_RDWR|os.O_CREATE|os.O_EXCL)
+		return s.p.fs.OpenFile(s.logPath(), os.O_RDWR|os.O_CREATE|os.O_EXCL)
 	})
 	if err != nil {
 		return fmt.Errorf("cannot start a segment: %w", err)
@@ -104,7 +104,7 @@ func (s *segment) create() error {
 }
 
 func (s *segment) stat() error {
-	info, err := s.p.store.fs.Stat(s.logPath())
+	info, err := s.p.fs.Stat(s.logPath())
 	if err == nil {
 		s.end.Position, s.modified = info.Size(), info.ModTime()
 	}
@@ -144,9 +144,9 @@ func (s *segment) open() (vfs.File, error) {
 	s.naming.RLock()
 	defer s.naming.RUnlock()
 	if s.p.store.readOnly {
-		return s.p.store.fs.OpenFile(s.logPath(), os.O_RDONLY)
+		return s.p.fs.OpenFile(s.logPath(), os.O_RDONLY)
 	}
-	return s.p.store.fs.OpenFile(s.logPath(), os.O_RDWR)
+	return s.p.fs.OpenFile(s.logPath(), os.O_RDWR)
 }
 
 func (s *segment) limit() place {

@@ -83,7 +83,7 @@ func (s *Store) copyStore(ctx context.Context, dest string) error {
 		}
 	}
 	for name, file := range files {
-		if err := vfs.WriteFile(s.fs, filepath.Join(dest, name), envelope(file, 0)); err != nil {
+		if err := vfs.WriteFile(s.fs, filepath.Join(dest, name), file.envelope()); err != nil {
 			return err
 		}
 	}
@@ -124,7 +124,7 @@ func (p *Partition) freeze(dest string) (*frozen, error) {
 	// Recovery could cut a sealed segment that is not synced, and with it the copy.
 	synced := p.changeState(func(*state) {}) == nil
 	for i, seg := range f.segments {
-		f.linked = append(f.linked, synced && i < len(f.segments)-1 && p.store.fs.Link(seg.logPath(), filepath.Join(dest, fileName(seg.base, 0, logSuffix))) == nil)
+		f.linked = append(f.linked, synced && i < len(f.segments)-1 && p.fs.Link(seg.logPath(), filepath.Join(dest, fileName(seg.base, 0, logSuffix))) == nil)
 	}
 	return f, nil
 }
@@ -175,7 +175,7 @@ func (s *segment) copyLog(dest string, size int64) error {
 
 // copyProducers keeps a broker's word that a transaction with no marker is closed.
 func (s *segment) copyProducers(dest string) error {
-	data, err := vfs.ReadFile(s.p.store.fs, s.path(snapshotSuffix))
+	data, err := vfs.ReadFile(s.p.fs, s.path(snapshotSuffix))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
@@ -187,14 +187,13 @@ func (s *segment) copyProducers(dest string) error {
 // copyDerived spares the copy a rebuild. The summary is read first, since the
 // indexes can only have grown since it was written.
 func (s *segment) copyDerived(dest string) error {
-	fsys := s.p.store.fs
 	suffixes := []string{summarySuffix}
 	for _, file := range new(summary).derivedFiles() {
 		suffixes = append(suffixes, file.suffix)
 	}
 	contents := map[string][]byte{}
 	for _, suffix := range suffixes {
-		data, err := vfs.ReadFile(fsys, s.path(suffix))
+		data, err := vfs.ReadFile(s.p.fs, s.path(suffix))
 		if err == nil {
 			contents[suffix] = data
 		} else if suffix == summarySuffix || !errors.Is(err, fs.ErrNotExist) {
@@ -205,7 +204,7 @@ func (s *segment) copyDerived(dest string) error {
 		return nil
 	}
 	for suffix, data := range contents {
-		if err := vfs.WriteFile(fsys, filepath.Join(dest, fileName(s.base, 0, suffix)), data); err != nil {
+		if err := vfs.WriteFile(s.p.store.fs, filepath.Join(dest, fileName(s.base, 0, suffix)), data); err != nil {
 			return err
 		}
 	}

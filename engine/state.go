@@ -28,7 +28,7 @@ type state struct {
 // writeState saves next and makes it the partition's state. The caller holds syncing.
 func (p *Partition) writeState(next state, durably bool) error {
 	p.stateIsDurable = false
-	f, err := p.store.fs.OpenFile(p.path(stateFile), os.O_WRONLY|os.O_CREATE)
+	f, err := p.fs.OpenFile(p.path(stateFile), os.O_WRONLY|os.O_CREATE)
 	if err != nil {
 		return err
 	}

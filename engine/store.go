@@ -28,7 +28,7 @@ const (
 	// maxFlushes bounds the background flushes under way, each of which holds
 	// a descriptor and a thread.
 	maxFlushes    = 16
-	readersBudget = 32 << 20
+	readersBudget = 24 << 20
 )
 
 // Options says how to open a store. The zero value is ready to use.
@@ -92,7 +92,7 @@ type Store struct {
 	savedStarts []startLine
 	closed      atomic.Bool
 	mu          sync.RWMutex
-	access      map[string]Access // of the root
+	access      accessTable // of the root
 	origin      string
 	topics      map[string]*Topic
 }
@@ -246,8 +246,8 @@ func (s *Store) RemoveTopic(name string) error {
 }
 
 // save durably replaces one of the store's own files.
-func (s *Store) save(name string, v any) error {
-	return s.replace(s.dir, name, envelope(v, 0))
+func (s *Store) save(name string, file topicFile) error {
+	return s.replace(s.dir, name, file.envelope())
 }
 
 // replace durably gives a file new content. Callers take turns in each directory.

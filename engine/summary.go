@@ -51,7 +51,7 @@ func emptySummary(base int64) summary {
 // loadSummary takes the summary on disk, if there is a sound one.
 func (s *segment) loadSummary() error {
 	sum := emptySummary(-1)
-	err := readEnvelope(s.p.store.fs, s.path(summarySuffix), &sum)
+	err := readEnvelope(s.p.fs, s.path(summarySuffix), &sum)
 	if err == nil && sum.Version == summaryVersion && sum.Base == s.base {
 		if t := sum.Transactions; t != nil && t.Uncommitted != s.p.store.readUncommitted {
 			t.Uncommitted, sum.Measures = s.p.store.readUncommitted, nil
@@ -113,7 +113,7 @@ func (s *segment) save(c capture) error {
 			return err
 		}
 	}
-	fsys, scratch := s.p.store.fs, s.p.path(scratchFile)
+	fsys, scratch := s.p.fs, s.p.path(scratchFile)
 	err := vfs.WriteFile(fsys, scratch, envelope(c.summary, 0))
 	if err == nil {
 		err = fsys.Rename(scratch, s.path(summarySuffix))

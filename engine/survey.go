@@ -165,7 +165,7 @@ func (s *segment) openIndexes() error {
 }
 
 func (s *segment) newIndex(suffix string, layout index.Layout) *index.Index {
-	return index.New(s.p.store.fs, s.p.store.mappings, s.path(suffix), layout)
+	return index.New(s.p.fs, s.p.store.mappings, s.path(suffix), layout)
 }
 
 // startIndexes makes empty indexes. The caller holds mu, or has not shared s.
@@ -231,10 +231,10 @@ func (s *segment) removeDerived() error {
 	if s.p.store.readOnly {
 		return nil
 	}
-	err := removeIfPresent(s.p.store.fs, s.path(summarySuffix))
+	err := removeIfPresent(s.p.fs, s.path(summarySuffix))
 	for _, file := range new(summary).derivedFiles() {
 		if err == nil {
-			err = removeIfPresent(s.p.store.fs, s.path(file.suffix))
+			err = removeIfPresent(s.p.fs, s.path(file.suffix))
 		}
 	}
 	return err

@@ -44,7 +44,7 @@ func (p *Partition) newRewriting(base int64) (*rewriting, error) {
 	}
 	seg := p.newSegment(base)
 	seg.name.Store(&segmentNames{segmentName(base) + logSuffix + cleanedSuffix, p.aliases.Add(1)})
-	if err := removeIfPresent(p.store.fs, seg.logPath()); err != nil {
+	if err := removeIfPresent(p.fs, seg.logPath()); err != nil {
 		return nil, err
 	}
 	if err := seg.create(); err != nil {
@@ -111,7 +111,7 @@ func (r *rewriting) finish(ctx context.Context, last *segment) error {
 	}
 	// Records with no timestamps are as old as their file.
 	r.end.Offset, r.modified = last.limit().Offset, last.modTime()
-	if err := r.p.store.fs.Chtimes(r.logPath(), r.modified); err != nil {
+	if err := r.p.fs.Chtimes(r.logPath(), r.modified); err != nil {
 		return err
 	}
 	r.closeTimeIndex()
@@ -154,7 +154,7 @@ func (r *rewriting) commit(ctx context.Context, old []*segment) error {
 
 // swap takes a committed segment through the last steps.
 func (p *Partition) swap(seg *segment, removeOld func() error) error {
-	fsys := p.store.fs
+	fsys := p.fs
 	if err := fsys.SyncDir(p.dir); err != nil {
 		return err
 	}
@@ -236,7 +236,7 @@ func (p *Partition) removeUncommittedSwaps(entries []fs.DirEntry) error {
 		_, suffix, ok := parseSegmentName(e.Name())
 		uncommitted = uncommitted || ok && strings.HasSuffix(suffix, cleanedSuffix)
 		if ok && strings.HasSuffix(suffix, swapSuffix) {
-			if err := removeIfPresent(p.store.fs, p.path(e.Name())); err != nil {
+			if err := removeIfPresent(p.fs, p.path(e.Name())); err != nil {
 				return err
 			}
 		}
@@ -244,7 +244,7 @@ func (p *Partition) removeUncommittedSwaps(entries []fs.DirEntry) error {
 	if !uncommitted {
 		return nil
 	}
-	return p.store.fs.SyncDir(p.dir)
+	return p.fs.SyncDir(p.dir)
 }
 
 // removeLeftovers removes what a cleaner had no time to: unfinished and deleted
@@ -258,7 +258,7 @@ func (p *Partition) removeLeftovers(segments []*segment, entries []fs.DirEntry) 
 		base, suffix, ok := parseSegmentName(e.Name())
 		orphan := slices.Contains(derived, suffix) && (len(segments) == 0 || segments[holding(segments, base)].base != base)
 		if ok && (orphan || strings.HasSuffix(suffix, cleanedSuffix) || strings.HasSuffix(suffix, deletedSuffix)) {
-			_ = p.store.fs.Remove(p.path(e.Name()))
+			_ = p.fs.Remove(p.path(e.Name()))
 		}
 	}
 }

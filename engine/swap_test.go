@@ -195,3 +195,23 @@ func TestDeletedRecordsGoAfterTheDelayHoweverOftenRead(t *testing.T) {
 		must(t, err)
 	}
 }
+
+func TestCompactionOfARemovedPartitionLeavesItsSuccessorAlone(t *testing.T) {
+	r := newRig(t, nil)
+	r.segment("a=1 a=2")
+	pass := r.p.NewCompaction(r.clock.Now())
+	var before []string
+	pass.Until, pass.Keep = 2, func(*Record) bool {
+		if before == nil {
+			must(t, r.topic.DropPartition(0))
+			_, err := r.topic.CreatePartition(0)
+			must(t, err)
+			// The successor's own first compaction would have a file of this name.
+			must(t, os.WriteFile(r.segmentFile(0, ".log.cleaned"), nil, 0o600))
+			before = r.files("")
+		}
+		return false
+	}
+	wantError(t, pass.Rewrite(t.Context(), 0, 2), syscall.ESTALE)
+	wantSlice(t, "the new partition's files", r.files(""), before)
+}

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -21,8 +22,20 @@ import (
 type topicFile struct {
 	Settings map[string]string `json:"settings"`
 	// Access is by path within the topic.
-	Access map[string]Access `json:"access,omitempty"`
-	Origin string            `json:"origin,omitempty"`
+	Access accessTable `json:"access,omitempty"`
+	Origin string      `json:"origin,omitempty"`
+}
+
+// envelope is envelope(f, 0), with the table spliced in as it is encoded already.
+func (f topicFile) envelope() []byte {
+	access := f.Access
+	f.Access = nil
+	body, _ := json.Marshal(f) // it cannot fail
+	if len(access) > 0 {
+		body = append(body[:len(body)-1], `,"access":`...)
+		body = append(access.appendJSON(body), '}')
+	}
+	return append(body, checksumLine(body)...)
 }
 
 // Topic is a named set of partitions that share their settings.

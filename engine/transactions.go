@@ -159,7 +159,7 @@ func (p *Partition) findOpenTransactions(ctx context.Context) error {
 	}
 	segments := p.segments()
 	for i, seg := range slices.Backward(segments) {
-		if open, ok := readProducerSnapshot(p.store.fs, seg.path(snapshotSuffix)); ok {
+		if open, ok := readProducerSnapshot(p.fs, seg.path(snapshotSuffix)); ok {
 			p.open, segments = open, segments[i:]
 			break
 		}

@@ -275,7 +275,7 @@ func (c *indexCheck) finish() error {
 		return nil
 	}
 	// A live broker's active segment has grown since it was listed.
-	if info, err := c.seg.p.store.fs.Stat(c.seg.logPath()); err == nil && info.Size() <= c.seg.end.Position {
+	if info, err := c.seg.p.fs.Stat(c.seg.logPath()); err == nil && info.Size() <= c.seg.end.Position {
 		if len(c.offsets) > 0 {
 			c.fail(offsetsSuffix, c.offsets[0])
 		}

@@ -73,8 +73,11 @@ func (r *ViewReader) enter() error {
 // leave ends a call. The memory stays for the next one, while the budget allows.
 func (r *ViewReader) leave() {
 	if r.walker.shared != nil {
+		spill := r.spill
 		r.rest()
-	} else if size := r.walker.held() + cap(r.spill); size > 0 {
+		r.spill = spill // which refers to no batch, and spares the collector
+	}
+	if size := r.walker.held() + cap(r.spill); size > 0 {
 		r.view.p.store.readers.Keep(&r.memory, size)
 	}
 }

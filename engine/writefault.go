@@ -16,7 +16,7 @@ func (p *Partition) noteWrite(size int, err error) {
 		p.lastFault.Store(nil)
 		return
 	}
-	free, _ := p.store.fs.FreeBytes(p.store.dir) // if it is unknown, any room will do
+	free, _ := p.fs.FreeBytes(p.store.dir) // if it is unknown, any room will do
 	p.lastFault.Store(&writeFault{err, min(free, NoEnd-int64(size)) + int64(size)})
 }
 
@@ -29,7 +29,7 @@ func (p *Partition) currentWriteFault() error {
 	if p.store.readOnly {
 		return nil
 	}
-	if free, err := p.store.fs.FreeBytes(p.store.dir); err == nil && (free == 0 || last != nil && free < last.clearsAt) {
+	if free, err := p.fs.FreeBytes(p.store.dir); err == nil && (free == 0 || last != nil && free < last.clearsAt) {
 		return errDiskFull
 	}
 	return nil

@@ -3,6 +3,7 @@ package record
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"sync"
 )
 
@@ -17,6 +18,8 @@ var (
 		SmallRoom: {New: func() any { return new(make([]byte, 0, SmallRoom)) }},
 		UsualRoom: {New: func() any { return new(make([]byte, 0, UsualRoom)) }},
 	}
+	// trying keeps a crowd that meets one huge batch from each taking UsualRoom to find that out.
+	trying = make(chan struct{}, runtime.NumCPU())
 	// growing lets one batch at a time inflate past UsualRoom, since each can take
 	// MaxSize and a zstd window besides.
 	growing sync.Mutex
@@ -28,8 +31,12 @@ func (d *Decoder) inflate(b Batch, compressed []byte, most int) ([]byte, error) 
 	}
 	plain, err := b.Codec().inflate(*d.room, compressed, b.Magic(), false)
 	if errors.Is(err, errNoRoom) && cap(*d.room) < UsualRoom && most >= UsualRoom {
+		trying <- struct{}{}
 		d.takeRoom(UsualRoom)
-		plain, err = b.Codec().inflate(*d.room, compressed, b.Magic(), false)
+		if plain, err = b.Codec().inflate(*d.room, compressed, b.Magic(), false); errors.Is(err, errNoRoom) {
+			d.takeRoom(SmallRoom)
+		}
+		<-trying
 	}
 	if errors.Is(err, errNoRoom) && most > UsualRoom {
 		growing.Lock()
