@@ -60,9 +60,9 @@ func TestEachLimitIsRefusedInLittleMemory(t *testing.T) {
 		{"log.jsonl", `{"value":"","headers":[` + strings.Repeat(`{"key":"","value":""},`, 65_536) + `{"key":"","value":""}]}` + "\n", syscall.EMSGSIZE, "65536"},
 		{"log.batches", "\x00\x00\x00\x00\x00\x00\x00\x00\x03\x00\x00\x00\x00\x00\x00\x00\x02" + endless, syscall.EMSGSIZE, "max.message.bytes"},
 		{"log.batches", gzipBomb(t), syscall.EMSGSIZE, "64 MiB"},
-		{"../config", endless, syscall.EINVAL, "config"},
+		{"../config", endless, syscall.EINVAL, "over 64 KiB"},
 		{"../config", "max.message.bytes=65MiB\n", syscall.EINVAL, "67108864"},
-		{"ctl", endless, syscall.EINVAL, "ctl"},
+		{"ctl", endless, syscall.EINVAL, "is no command"},
 	} {
 		before := readFile(t, s.mnt+"/.errors")
 		file := open(t, s.path(test.file), appending)
@@ -174,5 +174,40 @@ func TestOffsetsPast32Bits(t *testing.T) {
 		s.sh(`grep -q "\"offset\":$1," "$P/@-2.jsonl"`, fmt.Sprint(edge+1))
 		s.control(fmt.Sprint("delete-before ", edge+1))
 		wantFile(t, s.path("log"), numbered(edge+1, edge+3))
+	}
+}
+
+func TestIdleReadersOfLargeRecordsGiveTheirMemoryBack(t *testing.T) {
+	s := mounted(t)
+	line := strings.Repeat("x", 1_000_000) + "\n"
+	appendTo(t, s.path("log"), line)
+	for i := range scaled(200, 500) {
+		name := []string{"log", "log.jsonl", "log.follow", "log.batches.follow"}[i%4]
+		readExactly(t, open(t, s.path(name), os.O_RDONLY), 100)
+	}
+	s.wantPeakMemory(128)
+}
+
+func TestReadersOfOneLargeBatchShareIt(t *testing.T) {
+	s := mounted(t)
+	s.configure("max.message.bytes=64MiB", "compression.type=zstd")
+	appendTo(t, s.path("log"), strings.Repeat("x", 30<<20)+"\n")
+	s.unmount() // the writer's memory is not the readers'
+	s.mount()
+	for i := range 20 {
+		readExactly(t, open(t, s.path([]string{"log", "log.follow"}[i%2]), os.O_RDONLY), 100)
+	}
+	s.wantPeakMemory(128)
+}
+
+func TestOpenBatchesFilesTakeFewMappings(t *testing.T) {
+	s := mounted(t)
+	appendTo(t, s.path("log"), "a\n")
+	const files = 900
+	for range files {
+		readExactly(t, open(t, s.path("log.batches"), os.O_RDONLY), 10)
+	}
+	if mappings := strings.Count(readFile(t, s.procPath("maps")), s.data+"/t-0/"); mappings > files/2 {
+		t.Errorf("%d open files take %d mappings", files, mappings)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"runtime"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -151,9 +152,12 @@ func TestSignalsNeverRepeatALine(t *testing.T) {
 	defer runtime.UnlockOSThread()
 	thread, done := unix.Gettid(), make(chan struct{})
 	defer close(done)
+	var signals atomic.Int64
 	go func() {
 		for pause := unix.NsecToTimespec(50_000); !isClosed(done); _ = unix.Nanosleep(&pause, nil) {
-			_ = unix.Tgkill(os.Getpid(), thread, unix.SIGURG)
+			if unix.Tgkill(os.Getpid(), thread, unix.SIGURG) == nil {
+				signals.Add(1)
+			}
 		}
 	}()
 	var want strings.Builder
@@ -164,6 +168,9 @@ func TestSignalsNeverRepeatALine(t *testing.T) {
 		}
 		write(t, file, line)
 		want.WriteString(line)
+	}
+	if signals.Load() == 0 {
+		t.Fatal("no signal was sent during the writes")
 	}
 	wantFile(t, s.path("log"), want.String())
 }
