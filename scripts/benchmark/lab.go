@@ -34,11 +34,13 @@ type lab struct {
 	nats        func() *natsPeer
 	kafka       func() kafkaPeer
 	engineTests func() string
+	crowded     map[int]*daemon // by the count of partitions
 }
 
 func newLab(ctx context.Context, o options) *lab {
 	l := &lab{options: o, ctx: ctx, dir: must(os.MkdirTemp(must(filepath.Abs(o.parent)), "topicfs-bench-"))}
 	l.atClose(func() { check(os.RemoveAll(l.dir)) })
+	l.crowded = map[int]*daemon{}
 	l.corpus = sync.OnceValue(l.newCorpus)
 	l.mount = sync.OnceValue(l.newDaemon)
 	l.loaded = sync.OnceValue(func() partition { return l.mount().load(l.corpus().path) })

@@ -43,7 +43,7 @@ func main() {
 }
 
 // servers are what this program runs as its own subprocesses.
-var servers = map[string]func(ctx context.Context, dir string){"serve-null": serveNull, "serve-nats": serveNATS, "serve-kafka": serveKafka}
+var servers = map[string]func(ctx context.Context, dir string){"serve-null": serveNull, "serve-nats": serveNATS, "serve-kafka": serveKafka, "hold-files": holdFiles}
 
 type options struct {
 	only, parent, binary, source string

@@ -3,6 +3,7 @@ package main
 // rows is the table, in order. A new row is an entry here, and a function that
 // prepares its contenders. Rows of the large store come last, as it fills the page cache.
 func rows() []row {
+	aboutTenfold := []target{atMost(13, aTenth)}
 	return []row{
 		{name: "cat file >> log", unit: perSecond, prepare: bulkAppend,
 			targets: []target{atLeast(0.5, plainFile), atLeast(15, redisName), atLeast(15, natsName)}},
@@ -38,6 +39,16 @@ func rows() []row {
 		{name: "open a random @ts=, read a record", unit: micros, prepare: seeks(byTime, false), targets: []target{atMost(1.5, nullMount)}},
 		{name: "memory at 1,000 partitions", unit: mebibytes, once: true, prepare: memoryOfPartitions, targets: []target{ceiling(128)}},
 
+		{name: "memory of 500 idle readers of 1 MB records", unit: mebibytes, once: true, prepare: memoryOfIdleReaders, targets: []target{ceiling(128)}},
+		{name: "memory of 20 readers of a batch that inflates to 60 MB", unit: mebibytes, prepare: memoryOfInflatingReaders, targets: []target{atMost(1.5, aTenth)}},
+		{name: "scaling: tail -n1 of a 20 MB record", unit: millis, prepare: lastLine, targets: aboutTenfold},
+		{name: "scaling: make 10,000 partitions", unit: millis, prepare: makingPartitions(0o777), targets: aboutTenfold},
+		{name: "scaling: make 10,000 partitions with modes of their own", unit: millis, prepare: makingPartitions(0o700), targets: aboutTenfold},
+		{name: "scaling: status of 10,000 partitions", unit: millis, prepare: statusOfPartitions, targets: aboutTenfold},
+		{name: "scaling: echo >> TOPIC/log.kv with 10,000 partitions", unit: micros, prepare: routedEcho, targets: []target{atMost(1.5, fewerPartitions)}},
+		{name: "scaling: a roll under 1,000 followers", unit: millis, prepare: rollsUnderFollowers, targets: aboutTenfold},
+		{name: "scaling: open and read 70,000 .batches files", unit: millis, prepare: openBatchesFiles, targets: aboutTenfold},
+
 		{name: "10 GB: memory, written and read", unit: mebibytes, once: true, prepare: memoryOfLargeLog, targets: []target{ceiling(64)}},
 		{name: "10 GB: open a random @N", unit: micros, prepare: seeks(byOffset, true), targets: []target{atMost(1.2, smallLog)}},
 		{name: "10 GB: open a random @ts=", unit: micros, prepare: seeks(byTime, true), targets: []target{atMost(1.2, smallLog)}},
@@ -49,15 +60,17 @@ func rows() []row {
 
 // The contenders' names.
 const (
-	topicfs    = "topicfs"
-	nullMount  = "null mount"
-	plainFile  = "plain file"
-	redisName  = "Redis"
-	natsName   = "JetStream"
-	codecAlone = "codec alone"
-	kcatName   = "kcat"
-	cpName     = "cp"
-	quietLog   = "quiet"
-	smallLog   = "1 M records"
-	emptyStore = "empty store"
+	topicfs         = "topicfs"
+	nullMount       = "null mount"
+	plainFile       = "plain file"
+	redisName       = "Redis"
+	natsName        = "JetStream"
+	codecAlone      = "codec alone"
+	kcatName        = "kcat"
+	cpName          = "cp"
+	quietLog        = "quiet"
+	smallLog        = "1 M records"
+	aTenth          = "a tenth as much"
+	fewerPartitions = "1,000 partitions"
+	emptyStore      = "empty store"
 )
