@@ -31,7 +31,7 @@ MOUNTPOINT/
       start, end               the first offset, and the next one
       stats                    offsets, times and sizes, as JSON
       cursors/NAME             a consumer's saved offset; @cursor=NAME reads from it
-      (ctl)                    takes roll, clean and delete-before POINT
+      (ctl)                    takes commands such as roll, clean and delete-before POINT
       (log.replica)            takes batches, and keeps their offsets
       (@FROM[..TO])            a range: @5..+10, @-100, @ts=-1h..end
       (log.follow, @N.follow)  a stream that waits for new records
