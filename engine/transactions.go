@@ -194,7 +194,9 @@ func (p *Partition) publishFirstOpen() {
 // reader. The caller holds appending.
 func (p *Partition) checkVisible() error {
 	if end := p.End(); end < p.logEnd.Load() {
-		return fault.New(syscall.EBUSY, "a transaction is open from offset %d and would hide the record; copy the rest of it to log.replica, or give it up with `echo abort-transactions > ctl`", end)
+		err := fault.New(syscall.EBUSY, "a transaction is open from offset %d and would hide the record; copy the rest of it to log.replica, or give it up with `echo abort-transactions > ctl`", end)
+		p.noteWrite(0, err)
+		return err
 	}
 	return nil
 }

@@ -2,7 +2,7 @@ package engine
 
 import "topicfs/internal/fault"
 
-// writeFault is a disk error that the partition's last append met. Unlike a
+// writeFault is a disk error or an open transaction that the last append met. Unlike a
 // failed sync it leaves the partition usable, and the next append tries again.
 type writeFault struct {
 	cause error

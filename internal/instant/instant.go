@@ -49,6 +49,7 @@ var (
 	// Digits alone may also be an epoch, so these years are the ones in which no
 	// such epoch is in earnest use: as one, they lie in the 1970s or after 2600.
 	compactForm = regexp.MustCompile(`^(199\d|20\d\d)(\d\d)(\d\d)(?:[Tt]?(\d\d)(\d\d)(?:(\d\d)(?:[.,](\d+))?)?)?` + zone + `$`)
+	dateLike    = regexp.MustCompile(`^(199\d|20\d\d)(0[1-9]|[1-9]\d)`)
 	epochForm   = regexp.MustCompile(`^(\d+)(?:[.,](\d+))?$`)
 )
 
@@ -83,11 +84,11 @@ func Parse(s string, now time.Time) (Time, error) {
 	return Time{}, fmt.Errorf("%q is not a time such as 2026-12-25, 2026-12-25T10:00:00+01:00, 1798192800 or -10m", s)
 }
 
-// IsMistypedDate reports whether s begins like a compact date and time but is
-// none, such as 20261131081047. As an epoch it lies centuries ahead.
-func IsMistypedDate(s string) bool {
-	t, err := Parse(s, time.Time{})
-	return err == nil && t.Form == Epoch && len(s) == maxMillisDigits && compactForm.MatchString(s)
+// IsMistypedDate reports whether s begins like a compact date but is none, and as
+// an epoch lies in the future: 20261131081047, or 2026112508 with no minutes.
+func IsMistypedDate(s string, now time.Time) bool {
+	t, err := Parse(s, now)
+	return err == nil && t.Form == Epoch && t.Millis > now.UnixMilli() && dateLike.MatchString(s)
 }
 
 func parseEpoch(s, whole, fraction string) (Time, error) {

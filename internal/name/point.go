@@ -44,8 +44,8 @@ func ParsePoint(s string, now time.Time) (Point, error) { return orInvalid(parse
 // ParseDeletion is ParsePoint for the place before which all is to be deleted. It
 // refuses a slip of the finger that would mean a time after every record.
 func ParseDeletion(s string, now time.Time) (Point, error) {
-	if when, ok := strings.CutPrefix(s, "ts="); ok && instant.IsMistypedDate(when) {
-		return Point{}, fault.New(syscall.EINVAL, "%q is not a date and time that exists; to delete every record, use the point end", when)
+	if when, ok := strings.CutPrefix(s, "ts="); ok && instant.IsMistypedDate(when, now) {
+		return Point{}, fault.New(syscall.EINVAL, "%q begins like a date, but is no YYYYMMDD[hhmm[ss]] that exists; to delete every record, use the point end", when)
 	}
 	return ParsePoint(s, now)
 }
@@ -79,7 +79,7 @@ func parseTo(s string, now time.Time) (Point, error) {
 // Short numbers are left alone, since ts=0..5 is a fair way to ask for five records.
 func ToAsTime(from, to string, now time.Time) *Point {
 	from, isTime := strings.CutPrefix(from, "ts=")
-	if whole, _, _ := strings.Cut(from, "."); !isTime || !allDigits(whole) || !allDigits(to) || len(whole) != len(to) {
+	if whole, _, _ := strings.Cut(strings.Replace(from, ",", ".", 1), "."); !isTime || !allDigits(whole) || !allDigits(to) || len(whole) != len(to) {
 		return nil
 	}
 	first, fromErr := instant.Parse(from, now)

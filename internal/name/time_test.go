@@ -95,8 +95,10 @@ func TestLocalTimeAroundAChangeOfClocks(t *testing.T) {
 }
 
 func TestDeletionRefusesAMistypedDate(t *testing.T) {
-	if _, err := ParseDeletion("ts=20261131081047", now); !errors.Is(err, syscall.EINVAL) {
-		t.Errorf("the 31st of November gave %v", err)
+	for _, s := range []string{"20261131081047", "20261325081047", "2026112508", "2026112508104"} {
+		if _, err := ParseDeletion("ts="+s, now); !errors.Is(err, syscall.EINVAL) {
+			t.Errorf("%s gave %v", s, err)
+		}
 	}
 	if got, err := ParseDeletion("ts=20261225120000", now); err != nil || got != at(Time, tenUTC) {
 		t.Errorf("a true date gave %+v, %v", got, err)
@@ -118,6 +120,7 @@ func TestToIsATimeWhereItCanBeNoOffset(t *testing.T) {
 		end, want int64
 	}{
 		{"@ts=1798180000..1798192800", 5, tenUTC},
+		{"@ts=1798180000,5..1798192800", 5, tenUTC},
 		{"@ts=1798180000.5..1798192800", 5, tenUTC},
 		{"@ts=1798180000..1798192800.5", 5, tenUTC + 500},
 		{"@ts=1798180000000..1798192800000", 999_999_999, tenUTC},
