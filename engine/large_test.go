@@ -134,3 +134,30 @@ func TestIdleStreamFinishesALargeRecordThatCompactionRemoved(t *testing.T) {
 	wantEqual(t, "the stream", string(buf[:10+n]), string(large)+"\n2\n")
 	wantEqual(t, "segments kept for it", len(r.files(".log.deleted")), 0)
 }
+
+func TestFilesReadInTurnAreNotDecodedAgainAndAgain(t *testing.T) {
+	for _, size := range []int{record.UsualRoom - 1000, 6 << 20} {
+		r := newRig(t, config{"max.message.bytes": "64MiB"})
+		var streams []*Stream
+		for offset := range int64(sharedBatchBudget/size + 2) {
+			r.appendLine(size)
+			stream, err := r.p.NewStream("text", offset, offset+1)
+			must(t, err)
+			defer stream.Close()
+			streams = append(streams, stream)
+		}
+		var settled int
+		for round := range 6 {
+			for _, stream := range streams {
+				_, err := stream.Read(t.Context(), make([]byte, 4096))
+				must(t, err)
+			}
+			if round == 2 {
+				settled = r.disk.logs().bytesRead
+			}
+		}
+		if more := r.disk.logs().bytesRead - settled; more > size {
+			t.Errorf("three more rounds over batches of %d bytes read %d from the disk", size, more)
+		}
+	}
+}

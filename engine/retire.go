@@ -140,7 +140,7 @@ func (p *Partition) retire(old []*segment) error {
 
 func (p *Partition) isPinned(s *segment) bool {
 	for h := range p.holds {
-		if h.pinned && h.has(s) || h.needed == s && s.replaced {
+		if h.pinned && h.has(s) || h.needed == s && s.replaced && p.expiredBefore.Load() < s.limit().Offset {
 			return true
 		}
 	}

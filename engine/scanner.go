@@ -123,14 +123,14 @@ func (sc *scanner) share(b *sharedBatch) {
 		sc.lease.users.Add(1)
 	}
 	if old != nil {
-		old.users.Add(-1)
+		old.key.seg.p.store.batches.leave(old)
 	}
 }
 
 // scan returns the next batch, which is valid until the next call, or io.EOF.
 // If the error is a *damage, the scanner has moved past it.
 func (sc *scanner) scan() (record.Batch, error) {
-	if sc.shared = nil; sc.lease != nil && sc.lease.position != sc.at.Position {
+	if sc.shared = nil; sc.lease != nil && sc.lease.key.position != sc.at.Position {
 		sc.share(nil)
 	}
 	if sc.at.Position >= sc.limit.Position {
@@ -186,8 +186,8 @@ func (sc *scanner) loadShared(key batchKey, size int) (b record.Batch, flaw, err
 	if err := sc.feed(&sum, key.position+int64(sum.From), key.position+int64(size)); err != nil || !sum.Matches() {
 		return nil, record.ErrChecksum, err
 	}
-	sc.release()
-	sc.share(sc.seg.p.store.batches.load(key, func() record.Batch {
+	sc.dropMemory()
+	sc.share(sc.seg.p.store.batches.load(key, sc.lease, func() record.Batch {
 		defer sc.dropMemory() // which leaves the window to the batch
 		if b, err = sc.read(key.position, size); len(b) < size {
 			flaw = errIncomplete

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"slices"
 	"sort"
 	"sync"
 	"sync/atomic"
@@ -17,8 +16,8 @@ import (
 // reference to it between their calls. So memory does not grow with their number.
 const (
 	sharedBatchBudget = 32 << 20
-	// A batch in use stays for this many times as long as it took to prepare, so
-	// that readers who compete for the budget spend most of their time reading.
+	// When even inUseBudget is too small, readers take turns. A turn lasts this many
+	// times as long as the batch took to prepare, so most of the time goes to reading.
 	leaseFactor = 4
 )
 
@@ -35,18 +34,19 @@ type sharedBatch struct {
 	stored  record.Batch
 	decoder record.Decoder // at the first record; readers borrow it
 	lease   *lease
-	item    budget.Item
 
 	mu       sync.Mutex
 	outlines map[*format.Format][]waypoint
 }
 
-// lease keeps other batches from taking a batch's room while it has users, for a time.
+// lease is a batch's place in the budget. Readers keep it between their calls, as
+// it refers to none of the batch's memory and tells the budget who has come back.
 type lease struct {
-	position int64
-	size     int
-	users    atomic.Int32
-	until    atomic.Int64 // Unix nanoseconds
+	key   batchKey
+	size  int
+	item  budget.Item
+	users atomic.Int32
+	until atomic.Int64 // the end of its turn, in Unix nanoseconds
 }
 
 func (l *lease) extend(began, now time.Time) {
@@ -60,13 +60,14 @@ type batchCache struct {
 	batches sync.Map // by batchKey
 
 	// loading admits one load at a time, which bounds the memory beyond the budget.
-	// Its holder waits only for the disk and the clock.
 	loading sync.Mutex
-	leases  []*lease
+
+	mu    sync.Mutex
+	turns map[*lease]bool // of the batches that were loaded again
 }
 
 func newBatchCache(c clock.Clock) *batchCache {
-	return &batchCache{clock: c, budget: budget.New(sharedBatchBudget, c)}
+	return &batchCache{clock: c, budget: budget.New(sharedBatchBudget, inUseBudget, c), turns: map[*lease]bool{}}
 }
 
 func (c *batchCache) find(key batchKey) *sharedBatch {
@@ -75,53 +76,75 @@ func (c *batchCache) find(key batchKey) *sharedBatch {
 		return nil
 	}
 	b := found.(*sharedBatch)
-	c.budget.Touch(&b.item)
+	c.budget.Touch(&b.lease.item)
 	return b
 }
 
-// load returns the batch, from read if nobody has it yet. It returns nil if read does.
-func (c *batchCache) load(key batchKey, read func() record.Batch) *sharedBatch {
+// load returns the batch, from read if nobody has it yet. It returns nil if read
+// does. held is the caller's last lease, if it has one.
+func (c *batchCache) load(key batchKey, held *lease, read func() record.Batch) *sharedBatch {
+	if held != nil && held.key == key {
+		c.awaitTurn(held)
+	} else {
+		held = nil
+	}
 	c.loading.Lock()
 	defer c.loading.Unlock()
 	if b := c.find(key); b != nil {
 		return b
 	}
 	began := c.clock.Now()
-	b := &sharedBatch{stored: read(), outlines: map[*format.Format][]waypoint{}}
+	b := &sharedBatch{stored: read(), lease: held, outlines: map[*format.Format][]waypoint{}}
 	if b.stored == nil {
 		return nil
 	}
-	b.decoder.Reset(b.stored)
-	b.lease = &lease{position: key.position, size: len(b.stored) + b.decoder.Held()}
-	b.item.Drop = func() { c.batches.Delete(key) }
-	took := c.clock.Now().Sub(began)
-
-	c.awaitRoom(b.lease.size)
-	now := c.clock.Now()
-	b.lease.extend(now.Add(-took), now)
-	c.leases = append(c.leases, b.lease)
+	if b.decoder.Reset(b.stored); held == nil {
+		b.lease = &lease{key: key, size: len(b.stored) + b.decoder.Held(), item: budget.Item{Drop: func() { c.batches.Delete(key) }}}
+	}
+	b.lease.until.Store(0)
+	b.lease.extend(began, c.clock.Now())
 	c.batches.Store(key, b)
-	c.budget.Keep(&b.item, b.lease.size)
+	c.budget.Keep(&b.lease.item, b.lease.size)
 	return b
 }
 
-// awaitRoom waits until size bytes fit beside the batches that are still leased.
-func (c *batchCache) awaitRoom(size int) {
-	// The clock may be stepped back meanwhile, and no lease is worth more than this.
-	const longestWait, pause = 10 * time.Second, time.Millisecond
+// leave ends one reader's use of a batch.
+func (c *batchCache) leave(l *lease) {
+	if l.users.Add(-1) == 0 {
+		c.budget.Finish(&l.item)
+	}
+}
+
+// awaitTurn waits until l's batch fits beside those whose turn is not over.
+func (c *batchCache) awaitTurn(l *lease) {
+	// The wait is counted in pauses, since the clock may be stepped meanwhile.
+	const longestWait, pause = 10 * time.Second, 2 * time.Millisecond
 	for range longestWait / pause {
-		now, leased := c.clock.Now().UnixNano(), 0
-		c.leases = slices.DeleteFunc(c.leases, func(l *lease) bool { return l.until.Load() <= now })
-		for _, l := range c.leases {
-			if l.users.Load() > 0 {
-				leased += l.size
-			}
-		}
-		if leased == 0 || leased+size <= sharedBatchBudget {
+		if c.startTurn(l) {
 			return
 		}
 		time.Sleep(pause)
 	}
+}
+
+func (c *batchCache) startTurn(l *lease) bool {
+	const untilLoaded = time.Second // after which load sets the true end
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now, taken := c.clock.Now(), l.size
+	for other := range c.turns {
+		if other.until.Load() <= now.UnixNano() || other.users.Load() == 0 {
+			delete(c.turns, other)
+		} else if other != l {
+			taken += other.size
+		}
+	}
+	if taken > inUseBudget {
+		return false
+	}
+	c.turns[l] = true
+	l.until.Store(now.Add(untilLoaded).UnixNano())
+	return true
 }
 
 // waypoint is a place in a batch's rendering from which it can go on.

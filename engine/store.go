@@ -29,6 +29,8 @@ const (
 	// a descriptor and a thread.
 	maxFlushes    = 16
 	readersBudget = 24 << 20
+	// inUseBudget is for readers, and again for shared batches, that are read in turn.
+	inUseBudget = 512 << 20
 )
 
 // Options says how to open a store. The zero value is ready to use.
@@ -121,7 +123,7 @@ func newStore(dir string, opts Options) *Store {
 		flushes:   make(gate, maxFlushes),
 		topics:    map[string]*Topic{},
 	}
-	s.readers, s.batches = budget.New(readersBudget, s.clock), newBatchCache(s.clock)
+	s.readers, s.batches = budget.New(readersBudget, inUseBudget, s.clock), newBatchCache(s.clock)
 	s.starts = sync.OnceValue(func() map[string]int64 { return s.readCheckpoint(startCheckpoint) })
 	s.recoveryPoints = sync.OnceValue(func() map[string]int64 { return s.readCheckpoint(recoveryCheckpoint) })
 	if s.readOnly, s.readUncommitted = opts.ReadOnly, opts.ReadUncommitted; s.readOnly {

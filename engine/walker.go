@@ -85,14 +85,15 @@ func (w *walker) nextBatch(from, until int64) (record.Batch, error) {
 		} else if err != nil {
 			return nil, err
 		}
-		if b.LastOffset() >= until && b.FirstOffset() >= until {
+		if at != w.batchAt {
+			w.resumeAt = nil
+		}
+		// In the old formats FirstOffset decompresses the batch, so one that is resumed is not asked again.
+		if b.LastOffset() >= until && w.resumeAt == nil && b.FirstOffset() >= until {
 			w.at = at
 			break
 		}
 		if b.LastOffset() >= from {
-			if at != w.batchAt {
-				w.resumeAt = nil
-			}
 			w.batchAt = at
 			return b, nil
 		}
@@ -158,8 +159,7 @@ func (w *walker) openAloneOrShare(b record.Batch) {
 		w.share(known)
 	} else if !w.decoder.ResetWithin(b, w.ownRoom()) {
 		w.decoder.Release()
-		w.share(nil)
-		w.share(cache.load(key, func() record.Batch { return slices.Clone(b) }))
+		w.share(cache.load(key, w.lease, func() record.Batch { return slices.Clone(b) }))
 	}
 }
 

@@ -19,34 +19,58 @@ type Item struct {
 
 	prev, next *Item // nil unless it is kept
 	size       int
-	period     int64 // in which it was last kept
+	period     int64 // in which it was last used
+	// crowdedOut means that it has been dropped for lack of room, and has not been idle since.
+	crowdedOut bool
 }
 
-// Budget drops the least recently used items when together they pass its limit,
-// and any that has gone idle. It is safe for concurrent use.
+// Budget drops the least recently used items when together they pass a limit, and
+// any item that has gone idle. It is safe for concurrent use.
+//
+// Most items are never used again, so the ordinary limit is small. An item that
+// comes back soon after it was crowded out is in real use, and counts against a
+// larger limit from then on. Without that, a program that reads many files in turn
+// would lose each one's memory just before it needs it.
 type Budget struct {
 	clock clock.Clock
-	limit int
 
-	mu     sync.Mutex
-	kept   Item // a ring; kept.next is the least recently used
-	used   int
-	period int64
-	timer  clock.Timer // nil while nothing is kept
+	mu              sync.Mutex
+	ordinary, inUse queue
+	period          int64
+	timer           clock.Timer // nil while nothing is kept
 }
 
-// New returns a budget of limit bytes. The newest item stays even if it is larger.
-func New(limit int, c clock.Clock) *Budget {
-	b := &Budget{clock: c, limit: limit}
-	b.kept.prev, b.kept.next = &b.kept, &b.kept
+// queue is the items under one limit. The newest stays even if it is larger than that.
+type queue struct {
+	limit, used int
+	ring        Item // ring.next is the least recently used
+}
+
+// New returns a budget with the two limits, in bytes.
+func New(ordinary, inUse int, c clock.Clock) *Budget {
+	b := &Budget{clock: c, ordinary: queue{limit: ordinary}, inUse: queue{limit: inUse}}
+	for _, q := range b.queues() {
+		q.ring.prev, q.ring.next = &q.ring, &q.ring
+	}
 	return b
 }
+
+func (b *Budget) queues() [2]*queue { return [2]*queue{&b.ordinary, &b.inUse} }
+
+func (b *Budget) queueOf(item *Item) *queue {
+	if item.crowdedOut {
+		return &b.inUse
+	}
+	return &b.ordinary
+}
+
+func (b *Budget) isIdle(item *Item) bool { return item.period < b.period-1 }
 
 // Keep counts item as just used, and as taking size bytes.
 func (b *Budget) Keep(item *Item, size int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.keep(item, size)
+	b.keep(item, size, item.crowdedOut && !b.isIdle(item))
 }
 
 // Touch counts item as just used, if it is still kept.
@@ -54,16 +78,27 @@ func (b *Budget) Touch(item *Item) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if item.next != nil {
-		b.keep(item, item.size)
+		b.keep(item, item.size, item.crowdedOut)
 	}
 }
 
-func (b *Budget) keep(item *Item, size int) {
-	b.unlink(item)
-	b.dropWhile(func(*Item) bool { return b.used+size > b.limit })
-	item.prev, item.next, item.size, item.period = b.kept.prev, &b.kept, size, b.period
-	item.prev.next, b.kept.prev = item, item
-	if b.used += size; b.timer == nil {
+// Finish says that item is no longer in use. It stays only if the ordinary limit allows.
+func (b *Budget) Finish(item *Item) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if item.next != nil && item.crowdedOut {
+		b.keep(item, item.size, false)
+	}
+}
+
+func (b *Budget) keep(item *Item, size int, inUse bool) {
+	b.queueOf(item).unlink(item)
+	item.size, item.period, item.crowdedOut = size, b.period, inUse
+	q := b.queueOf(item)
+	q.dropWhile(func(*Item) bool { return q.used+size > q.limit })
+	item.prev, item.next = q.ring.prev, &q.ring
+	item.prev.next, q.ring.prev = item, item
+	if q.used += size; b.timer == nil {
 		b.timer = b.clock.AfterFunc(idlePeriod, b.dropIdle)
 	}
 }
@@ -72,14 +107,16 @@ func (b *Budget) keep(item *Item, size int) {
 func (b *Budget) Withdraw(item *Item) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.unlink(item)
+	b.queueOf(item).unlink(item)
 }
 
 // Clear drops every item.
 func (b *Budget) Clear() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.dropWhile(func(*Item) bool { return true })
+	for _, q := range b.queues() {
+		q.dropWhile(func(*Item) bool { return true })
+	}
 	if b.timer != nil {
 		b.timer.Stop()
 		b.timer = nil
@@ -89,23 +126,26 @@ func (b *Budget) Clear() {
 func (b *Budget) dropIdle() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.dropWhile(func(item *Item) bool { return item.period < b.period })
 	b.period++
-	if b.timer = nil; b.kept.next != &b.kept {
-		b.timer = b.clock.AfterFunc(idlePeriod, b.dropIdle)
+	b.timer = nil
+	for _, q := range b.queues() {
+		if q.dropWhile(b.isIdle); b.timer == nil && q.ring.next != &q.ring {
+			b.timer = b.clock.AfterFunc(idlePeriod, b.dropIdle)
+		}
 	}
 }
 
-func (b *Budget) dropWhile(due func(oldest *Item) bool) {
-	for oldest := b.kept.next; oldest != &b.kept && due(oldest); oldest = b.kept.next {
-		b.unlink(oldest)
+func (q *queue) dropWhile(due func(oldest *Item) bool) {
+	for oldest := q.ring.next; oldest != &q.ring && due(oldest); oldest = q.ring.next {
+		q.unlink(oldest)
+		oldest.crowdedOut = true // Keep undoes this for one that was idle
 		oldest.Drop()
 	}
 }
 
-func (b *Budget) unlink(item *Item) {
+func (q *queue) unlink(item *Item) {
 	if item.next != nil {
 		item.prev.next, item.next.prev = item.next, item.prev
-		item.prev, item.next, b.used = nil, nil, b.used-item.size
+		item.prev, item.next, q.used = nil, nil, q.used-item.size
 	}
 }

@@ -46,6 +46,7 @@ func rows() []row {
 		{name: "scaling: make 10,000 partitions with modes of their own", unit: millis, prepare: makingPartitions(0o700), targets: aboutTenfold},
 		{name: "scaling: status of 10,000 partitions", unit: millis, prepare: statusOfPartitions, targets: aboutTenfold},
 		{name: "scaling: echo >> TOPIC/log.kv with 10,000 partitions", unit: micros, prepare: routedEcho, targets: []target{atMost(1.5, fewerPartitions)}},
+		{name: "scaling: paste of 20 logs of one 4 MB batch each", unit: millis, prepare: readingInTurn, targets: aboutTenfold},
 		{name: "scaling: a roll under 1,000 followers", unit: millis, prepare: rollsUnderFollowers, targets: aboutTenfold},
 		{name: "scaling: open and read 70,000 .batches files", unit: millis, prepare: openBatchesFiles, targets: aboutTenfold},
 

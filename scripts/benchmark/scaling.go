@@ -3,10 +3,15 @@ package main
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"fmt"
+	"hash/crc32"
 	"os"
 	"strings"
 	"syscall"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // These rows do some work, and beside it a tenth as much.
@@ -29,6 +34,44 @@ func lastLine(l *lab) contenders {
 			return seconds
 		}
 	})
+}
+
+// readingInTurn has one process take a line from each of several logs in turn.
+func readingInTurn(l *lab) contenders {
+	lines := l.corpus().first(l.scaled(40_000))
+	return tenfold(20, func(count int) func() float64 {
+		var logs []string
+		for range count {
+			p := l.mount().newTopic("max.message.bytes=64MiB")
+			appendTo(p.file("log.batches"), oneBatch(lines))
+			logs = append(logs, p.log())
+		}
+		return func() float64 {
+			var output string
+			seconds := timed(func() { output = l.run("paste", logs...) })
+			if len(output) != count*len(lines) {
+				failf("paste printed %d bytes, not %d", len(output), count*len(lines))
+			}
+			return seconds
+		}
+	})
+}
+
+// oneBatch encodes lines as a single batch, as a Kafka producer with a large batch.size would.
+func oneBatch(lines []byte) []byte {
+	const lengthEnds, checksumAt, checksumEnds = 12, 17, 21
+	now := time.Now().UnixMilli()
+	batch := kmsg.RecordBatch{Magic: 2, FirstTimestamp: now, MaxTimestamp: now, ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1}
+	for line := range bytes.Lines(lines) {
+		r := kmsg.Record{OffsetDelta: batch.NumRecords, Value: line[:len(line)-1]}
+		r.Length = int32(len(r.AppendTo(nil)) - 1)
+		batch.Records, batch.LastOffsetDelta = r.AppendTo(batch.Records), batch.NumRecords
+		batch.NumRecords++
+	}
+	batch.Length = int32(len(batch.AppendTo(nil)) - lengthEnds)
+	raw := batch.AppendTo(nil)
+	binary.BigEndian.PutUint32(raw[checksumAt:], crc32.Checksum(raw[checksumEnds:], crc32.MakeTable(crc32.Castagnoli)))
+	return raw
 }
 
 // newDaemonInMemory keeps its store on a tmpfs. On a disk, making partitions
