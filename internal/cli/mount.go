@@ -8,8 +8,6 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
-	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
@@ -20,6 +18,7 @@ import (
 	"topicfs/fs"
 	"topicfs/internal/fault"
 	"topicfs/internal/settings"
+	"topicfs/internal/unit"
 )
 
 // mountCommand needs the whole command line, to repeat it in the background.
@@ -77,16 +76,6 @@ type mountRequest struct {
 	cluster       *clusterRequest
 }
 
-// parseInterval also takes days, as the settings do.
-func parseInterval(text string) (time.Duration, error) {
-	days, ok := strings.CutSuffix(text, "d")
-	if !ok {
-		return time.ParseDuration(text)
-	}
-	count, err := strconv.ParseUint(days, 10, 16) // more would overflow
-	return time.Duration(count) * 24 * time.Hour, err
-}
-
 func readMountRequest(c *cli.Context) (*mountRequest, error) {
 	mountpoint, err := pathArgument(c)
 	if err != nil {
@@ -110,7 +99,8 @@ func readMountRequest(c *cli.Context) (*mountRequest, error) {
 		}
 	}
 	request.options.Defaults = defaults.Changes()
-	if request.checkInterval, err = parseInterval(c.String("check-interval")); err != nil || request.checkInterval <= 0 {
+	var ok bool
+	if request.checkInterval, ok = unit.Interval(c.String("check-interval")); !ok || request.checkInterval <= 0 {
 		return nil, usagef(c, "--check-interval %q is no length of time; use one such as 30s or 5m", c.String("check-interval"))
 	}
 	if err := request.readClusterFlags(c); err != nil {

@@ -4,7 +4,9 @@ package unit
 import (
 	"math/big"
 	"regexp"
+	"strconv"
 	"strings"
+	"time"
 )
 
 // maxLength keeps the arithmetic cheap; no int64 needs more characters.
@@ -32,6 +34,17 @@ func Millis(s string) (int64, bool) { return sum(s, millisIn) }
 
 // Bytes parses a size such as 64MiB or 1.5G, under the same rules as Millis.
 func Bytes(s string) (int64, bool) { return sum(strings.ToLower(s), bytesIn) }
+
+// Interval parses what time.ParseDuration does, or a whole number of days such as
+// 7d. Unlike Millis it takes a sign, and lengths below a millisecond.
+func Interval(s string) (time.Duration, bool) {
+	if days, ok := strings.CutSuffix(s, "d"); ok {
+		count, err := strconv.ParseUint(days, 10, 16) // 17 bits of days can overflow a Duration
+		return time.Duration(count) * 24 * time.Hour, err == nil
+	}
+	d, err := time.ParseDuration(s)
+	return d, err == nil
+}
 
 func sum(s string, units map[string]int64) (int64, bool) {
 	if s == "" || len(s) > maxLength {

@@ -4,6 +4,7 @@ import (
 	"math"
 	"strings"
 	"testing"
+	"time"
 )
 
 func TestMillis(t *testing.T) {
@@ -21,7 +22,16 @@ func TestBytes(t *testing.T) {
 		"", "5", "MiB", "-1k", "5d", "8388608TiB")
 }
 
-func check(t *testing.T, parse func(string) (int64, bool), good map[string]int64, bad ...string) {
+func TestInterval(t *testing.T) {
+	check(t, Interval,
+		map[string]time.Duration{
+			"500us": 500 * time.Microsecond, "+5m": 5 * time.Minute, "-1s": -time.Second, ".5h": 30 * time.Minute, "0": 0,
+			"2h30m": 150 * time.Minute, "7d": 7 * 24 * time.Hour, "65535d": 65535 * 24 * time.Hour,
+		},
+		"", "5", "d", "-1d", "65536d", "1y")
+}
+
+func check[T ~int64](t *testing.T, parse func(string) (T, bool), good map[string]T, bad ...string) {
 	t.Helper()
 	for s, want := range good {
 		if got, ok := parse(s); !ok || got != want {
