@@ -9,9 +9,9 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"topicfs/internal/fault"
-
 	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"topicfs/internal/fault"
 )
 
 // openFile is a handle as the kernel knows it.

@@ -1,31 +1,22 @@
 package cli
 
 import (
-	"errors"
-	"log/slog"
 	"net"
 	"os"
 	"path"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/urfave/cli/v2"
 
-	"topicfs/cleaner"
-	"topicfs/engine"
-	"topicfs/fs"
-	"topicfs/internal/backend"
 	"topicfs/internal/cluster"
+	"topicfs/internal/daemon"
 	"topicfs/internal/fault"
 	"topicfs/internal/unit"
 )
-
-// stopPatience is how long a daemon that is stopping tries to hand a cluster its last lines.
-const stopPatience = 5 * time.Second
 
 func clusterFlags() []cli.Flag {
 	return []cli.Flag{
@@ -37,14 +28,8 @@ func clusterFlags() []cli.Flag {
 	}
 }
 
-// clusterRequest is the part of a mount's command line that is about a cluster.
-type clusterRequest struct {
-	options cluster.Options
-	ignored []string // lines of the client's properties
-}
-
-// readClusterFlags leaves r.cluster nil for a local mount.
-func (r *mountRequest) readClusterFlags(c *cli.Context) (err error) {
+// readClusterFlags leaves config.Cluster nil for a local mount.
+func readClusterFlags(c *cli.Context, config *daemon.Config) (err error) {
 	if !c.IsSet("brokers") {
 		for _, flag := range clusterFlags() {
 			if name := flag.Names()[0]; c.IsSet(name) {
@@ -58,13 +43,13 @@ func (r *mountRequest) readClusterFlags(c *cli.Context) (err error) {
 			return usagef(c, "--%s is for a directory's own records, so it cannot go with --brokers", local)
 		}
 	}
-	for key := range r.options.Defaults {
+	for key := range config.Store.Defaults {
 		if !cluster.IsHostSetting(key) {
 			return usagef(c, "with --brokers, %s is the cluster's to set; write it to a topic's config instead of --set", key)
 		}
 	}
-	r.cluster = new(clusterRequest)
-	options := &r.cluster.options
+	options := new(cluster.Options)
+	config.Cluster = options
 	brokers := splitList(c.String("brokers"))
 	for _, broker := range brokers {
 		host, port, _ := net.SplitHostPort(broker)
@@ -84,9 +69,9 @@ func (r *mountRequest) readClusterFlags(c *cli.Context) (err error) {
 	if options.ReplicaBytes, options.ReplicaSince, err = readBounds(c); err != nil {
 		return err
 	}
-	r.options.Replica, r.options.StartHint = true, options.StartHint()
+	config.Store.Replica, config.Store.StartHint = true, options.StartHint()
 	if c.IsSet("client-config") {
-		return r.cluster.readProperties(c)
+		return readProperties(c, config)
 	}
 	return nil
 }
@@ -116,7 +101,7 @@ func readBounds(c *cli.Context) (int64, time.Duration, error) {
 	return size, since, nil
 }
 
-func (r *clusterRequest) readProperties(c *cli.Context) error {
+func readProperties(c *cli.Context, config *daemon.Config) error {
 	file := c.String("client-config")
 	// The daemon reads it again, and must not take a drained pipe for no security.
 	if info, err := os.Stat(file); err == nil && !info.Mode().IsRegular() && !c.Bool("foreground") {
@@ -124,29 +109,10 @@ func (r *clusterRequest) readProperties(c *cli.Context) error {
 	}
 	text, err := os.ReadFile(file)
 	if err == nil {
-		r.ignored, err = r.options.ApplyProperties(string(text))
+		config.IgnoredProperties, err = config.Cluster.ApplyProperties(string(text))
 	}
 	if err != nil {
 		return fault.New(syscall.EINVAL, "--client-config %q: %w", file, err)
 	}
 	return nil
-}
-
-// openBackend returns the owner of the records, and what ends its work, which may be called twice.
-func (r *mountRequest) openBackend(store *engine.Store, cleaning *cleaner.Cleaner, journal *fs.Journal, logger *slog.Logger) (backend.Backend, func(), error) {
-	if r.cluster == nil {
-		return backend.Local{Store: store, Cleaner: cleaning}, func() {}, nil
-	}
-	for _, line := range r.cluster.ignored {
-		logger.Info("ignoring a client property that topicfs does not use", "where", line)
-	}
-	options := r.cluster.options
-	options.Report, options.ReadUncommitted = journal.Report, r.options.ReadUncommitted
-	opened, err := cluster.Open(store, cleaning, options)
-	if errors.Is(err, syscall.EINVAL) {
-		return nil, nil, err
-	} else if err != nil {
-		return nil, nil, fault.New(syscall.EIO, "%w; check --brokers, and the TLS and SASL settings in --client-config", err)
-	}
-	return opened, sync.OnceFunc(opened.Close), nil
 }

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/urfave/cli/v2"
+
+	"topicfs/internal/daemon"
 )
 
 const overview = `topicfs mount ~/topics
@@ -141,7 +143,7 @@ func pathArgument(c *cli.Context) (string, error) {
 	if c.Args().First() == "" {
 		return "", usagef(c, "%s needs a %s", c.Command.Name, c.Command.ArgsUsage)
 	}
-	return resolve(c.Args().First())
+	return daemon.Resolve(c.Args().First())
 }
 
 func buildVersion() string {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"topicfs/internal/daemon"
 	"topicfs/internal/fault"
 	"topicfs/internal/format"
 	"topicfs/internal/name"
@@ -110,7 +111,7 @@ func newConsumer(c *cli.Context) (*consumer, error) {
 		k.feed = commandFeeder{c.Args().Tail(), c.App.Writer, c.App.ErrWriter}.feed
 	}
 	var err error
-	if k.dir, err = resolve(c.Args().First()); err != nil {
+	if k.dir, err = daemon.Resolve(c.Args().First()); err != nil {
 		return nil, err
 	}
 	if _, err := os.Stat(filepath.Join(k.dir, "@end.offset")); err != nil {

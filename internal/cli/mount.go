@@ -2,20 +2,14 @@ package cli
 
 import (
 	"errors"
-	"fmt"
-	"io"
-	"log/slog"
 	"os"
-	"os/signal"
-	"runtime"
+	"path/filepath"
 	"syscall"
-	"time"
 
 	"github.com/urfave/cli/v2"
 
-	"topicfs/cleaner"
 	"topicfs/engine"
-	"topicfs/fs"
+	"topicfs/internal/daemon"
 	"topicfs/internal/fault"
 	"topicfs/internal/settings"
 	"topicfs/internal/unit"
@@ -46,17 +40,19 @@ topicfs mount /mnt/kafka --data /var/lib/kafka/data --read-only`,
 			logFormatFlag(),
 		}, clusterFlags()...),
 		Action: func(c *cli.Context) error {
-			request, err := readMountRequest(c)
+			config, err := readMountFlags(c)
 			switch {
 			case err != nil:
 				return err
 			case c.Bool("foreground"):
-				return serveInForeground(request, c.App.Writer, c.App.ErrWriter)
-			case isBackgroundDaemon():
-				return serveInBackground(request)
-			default:
-				return startBackgroundDaemon(args, c.App.Writer)
+				return daemon.ServeInForeground(config, c.App.Writer, c.App.ErrWriter)
+			case daemon.InBackground():
+				return daemon.ServeInBackground(config)
 			}
+			if err = daemon.StartInBackground(args, c.App.Writer); errors.Is(err, daemon.ErrExplained) {
+				return exitStatus(1)
+			}
+			return err
 		},
 	}
 }
@@ -65,30 +61,19 @@ func readUncommittedFlag() cli.Flag {
 	return &cli.BoolFlag{Name: "read-uncommitted", Usage: "show the records of aborted and open transactions", DisableDefaultText: true}
 }
 
-// mountRequest is a mount's command line, checked, with its paths resolved.
-type mountRequest struct {
-	mountpoint    string
-	checkInterval time.Duration
-	dataDir       string
-	allowOther    bool
-	logFormat     string
-	options       engine.Options
-	cluster       *clusterRequest
-}
-
-func readMountRequest(c *cli.Context) (*mountRequest, error) {
+func readMountFlags(c *cli.Context) (*daemon.Config, error) {
 	mountpoint, err := pathArgument(c)
 	if err != nil {
 		return nil, err
 	}
-	request := &mountRequest{mountpoint: mountpoint, options: engine.Options{
+	config := &daemon.Config{Mountpoint: mountpoint, Version: buildVersion(), Store: engine.Options{
 		ReadOnly:        c.Bool("read-only"),
 		Adopt:           c.Bool("adopt"),
 		ReadUncommitted: c.Bool("read-uncommitted"),
 	}}
-	request.allowOther, request.logFormat = c.Bool("allow-other"), c.String("log-format")
+	config.AllowOther, config.LogFormat = c.Bool("allow-other"), c.String("log-format")
 	for _, writing := range []string{"adopt", "set"} {
-		if request.options.ReadOnly && c.IsSet(writing) {
+		if config.Store.ReadOnly && c.IsSet(writing) {
 			return nil, usagef(c, "--%s writes to the data directory, so it cannot go with --read-only", writing)
 		}
 	}
@@ -98,12 +83,12 @@ func readMountRequest(c *cli.Context) (*mountRequest, error) {
 			return nil, usagef(c, "--set %q: %v", assignment, err)
 		}
 	}
-	request.options.Defaults = defaults.Changes()
+	config.Store.Defaults = defaults.Changes()
 	var ok bool
-	if request.checkInterval, ok = unit.Interval(c.String("check-interval")); !ok || request.checkInterval <= 0 {
+	if config.CheckInterval, ok = unit.Interval(c.String("check-interval")); !ok || config.CheckInterval <= 0 {
 		return nil, usagef(c, "--check-interval %q is no length of time; use one such as 30s or 5m", c.String("check-interval"))
 	}
-	if err := request.readClusterFlags(c); err != nil {
+	if err := readClusterFlags(c, config); err != nil {
 		return nil, err
 	}
 	dataDir := c.String("data")
@@ -116,93 +101,30 @@ func readMountRequest(c *cli.Context) (*mountRequest, error) {
 			return nil, err
 		}
 	}
-	request.dataDir, err = resolve(dataDir)
-	return request, err
+	config.DataDir, err = daemon.Resolve(dataDir)
+	return config, err
 }
 
-func (r *mountRequest) summary() string {
-	return fmt.Sprintf("mounted: %s\ndata:    %s", r.mountpoint, r.dataDir)
+func logFormatFlag() cli.Flag {
+	return &cli.StringFlag{
+		Name: "log-format", Usage: "write the daemon's log as `F`, text or json", Value: "text",
+		Action: func(c *cli.Context, format string) error {
+			if !daemon.IsLogFormat(format) {
+				return usagef(c, "--log-format %q is neither text nor json", format)
+			}
+			return nil
+		},
+	}
 }
 
-// serve is the daemon's life. It calls ready once the mount works, and returns
-// when the mount is gone and the store is on disk.
-func (r *mountRequest) serve(log io.Writer, ready func() error) (err error) {
-	signal.Ignore(syscall.SIGPIPE) // losing the log's reader must not end the mount
-	logger := slog.New(logHandlers[r.logFormat](log))
-	crashed, err := r.prepare(logger)
+// defaultDataDir follows the XDG rules, under which a relative path is ignored.
+func defaultDataDir() (string, error) {
+	if base := os.Getenv("XDG_DATA_HOME"); filepath.IsAbs(base) {
+		return filepath.Join(base, "topicfs"), nil
+	}
+	home, err := os.UserHomeDir()
 	if err != nil {
-		return err
+		return "", fault.New(syscall.ENOENT, "there is no default data directory, as %w; name one with --data", err)
 	}
-	journal := fs.NewJournal(logger)
-	options := r.options
-	options.Report, options.Logger = journal.Report, logger
-	store, err := r.openStore(options, crashed)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, store.Close()) }()
-	r.makeDataPrivate(logger)
-
-	cleaning := cleaner.Start(store, cleaner.Options{Interval: r.checkInterval, Report: journal.Report})
-	defer cleaning.Close()
-	owner, closeOwner, err := r.openBackend(store, cleaning, journal, logger)
-	if err != nil {
-		return err
-	}
-	defer closeOwner()
-
-	// Never undone: a second signal must not cut the last sync short.
-	signals := notifyOfStopSignals()
-	mount, err := fs.Mount(r.mountpoint, store, fs.Options{Journal: journal, Backend: owner, Source: r.dataDir, AllowOther: r.allowOther})
-	if err != nil {
-		return fault.New(syscall.EIO, "cannot mount on %s: %w; check that the directory is yours and that FUSE mounts are allowed here (%s)",
-			r.mountpoint, err, containerAdvice)
-	}
-	defer func() { err = errors.Join(err, mount.Close()) }()
-	defer runtime.KeepAlive(tuneRuntime())
-	if err := ready(); err != nil {
-		return err
-	}
-	logger.Info("mounted", "mountpoint", r.mountpoint, "data", r.dataDir, "pid", os.Getpid(), "version", buildVersion())
-	select {
-	case <-mount.Done():
-		logger.Info("stopping", "cause", "unmounted")
-	case received := <-signals:
-		logger.Info("stopping", "cause", received.String())
-	}
-	time.AfterFunc(stopPatience, closeOwner)
-	return nil
-}
-
-// openStore is patient after a crash, since a killed daemon can lose its mount
-// a moment before it loses its lock. So does one that umount has stopped.
-func (r *mountRequest) openStore(options engine.Options, crashed bool) (store *engine.Store, err error) {
-	var patience time.Duration
-	if crashed || !isSourceOfMount(r.dataDir) {
-		patience = 2 * time.Second
-	}
-	err = retryWhileBusy(patience, func() (err error) {
-		store, err = engine.Open(r.dataDir, options)
-		return err
-	})
-	return store, err
-}
-
-func notifyOfStopSignals() <-chan os.Signal {
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT)
-	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
-		signal.Notify(signals, syscall.SIGHUP)
-	}
-	return signals
-}
-
-func retryWhileBusy(patience time.Duration, try func() error) error {
-	deadline := time.Now().Add(patience)
-	for {
-		if err := try(); !errors.Is(err, syscall.EBUSY) || time.Now().After(deadline) {
-			return err
-		}
-		time.Sleep(20 * time.Millisecond)
-	}
+	return filepath.Join(home, ".local", "share", "topicfs"), nil
 }

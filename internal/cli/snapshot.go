@@ -2,14 +2,10 @@ package cli
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
-	"net/url"
-	"syscall"
 
 	"github.com/urfave/cli/v2"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/daemon"
 )
 
 func snapshotCommand() *cli.Command {
@@ -36,41 +32,10 @@ func snapshot(c *cli.Context) error {
 	if c.NArg() != 2 || c.Args().Get(0) == "" || c.Args().Get(1) == "" {
 		return usagef(c, "snapshot needs a MOUNTPOINT and a DEST")
 	}
-	mountpoint, err := resolve(c.Args().Get(0))
-	dest, destErr := resolve(c.Args().Get(1))
+	mountpoint, err := daemon.Resolve(c.Args().Get(0))
+	dest, destErr := daemon.Resolve(c.Args().Get(1))
 	if err := cmp.Or(err, destErr); err != nil {
 		return err
 	}
-	if err := checkMounted(mountpoint); err != nil {
-		return err
-	}
-	d, err := findDaemon(mountpoint)
-	if err != nil {
-		return err
-	}
-	defer d.release()
-	for _, dir := range []string{mountpoint, d.Data} {
-		if within(dir, dest) {
-			return fault.New(syscall.EINVAL, "%s is inside %s; name a DEST outside the mount and its data directory", dest, dir)
-		}
-	}
-	err = d.tell("snapshot " + url.PathEscape(dest))
-	if _, refused := errors.AsType[refusal](err); refused {
-		return fmt.Errorf("no snapshot was made: %w", err)
-	} else if err != nil {
-		return fmt.Errorf("the snapshot in %s is unfinished: %w", dest, err)
-	}
-	return nil
-}
-
-func checkMounted(mountpoint string) error {
-	switch mounted, err := mountAt(mountpoint); {
-	case err != nil:
-		return err
-	case mounted == nil || mounted.FSType != filesystemType:
-		return fault.New(syscall.EINVAL, "%s is no topicfs mount point; `findmnt -t %s` lists them", mountpoint, filesystemType)
-	case isDead(mountpoint):
-		return fault.New(syscall.ENOTCONN, "the daemon of %s has died; mount it again", mountpoint)
-	}
-	return nil
+	return daemon.Snapshot(mountpoint, dest)
 }

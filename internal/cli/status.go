@@ -15,6 +15,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"topicfs/internal/backend"
+	"topicfs/internal/daemon"
 )
 
 func statusCommand() *cli.Command {
@@ -69,7 +70,7 @@ func status(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := checkMounted(mountpoint); err != nil {
+	if err := daemon.CheckMounted(mountpoint); err != nil {
 		return err
 	}
 	partitions, err := surveyMount(mountpoint)

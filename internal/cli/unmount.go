@@ -1,22 +1,10 @@
 package cli
 
 import (
-	"errors"
-	"fmt"
-	"os"
-	"slices"
-	"strings"
-	"syscall"
-	"time"
-
-	"github.com/moby/sys/mountinfo"
 	"github.com/urfave/cli/v2"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/daemon"
 )
-
-// followerPatience is how long readers get to close their ended streams.
-const followerPatience = 2 * time.Second
 
 func unmountCommand() *cli.Command {
 	return &cli.Command{
@@ -37,103 +25,7 @@ topicfs unmount ~/topics`,
 			if err != nil {
 				return err
 			}
-			return unmount(mountpoint, c.Bool("force"))
+			return daemon.Unmount(mountpoint, c.Bool("force"))
 		},
 	}
-}
-
-func unmount(mountpoint string, force bool) error {
-	// This process must not be what keeps the mount busy.
-	if err := os.Chdir("/"); err != nil {
-		return err
-	}
-	mounted, err := mountAt(mountpoint)
-	switch {
-	case err != nil:
-		return err
-	case mounted == nil:
-		return fault.New(syscall.EINVAL, "%s is not mounted; `findmnt -t %s` lists the mount points", mountpoint, filesystemType)
-	case mounted.FSType != filesystemType:
-		return fault.New(syscall.EINVAL, "%s is a %s mount, not topicfs; use umount", mountpoint, mounted.FSType)
-	case isDead(mountpoint):
-		return detach(mountpoint, lazily)
-	}
-	daemon, err := findDaemon(mountpoint)
-	if err != nil {
-		return err
-	}
-	defer daemon.release()
-	if force {
-		return unmountByForce(daemon)
-	}
-	if err := unmountIfIdle(daemon); err != nil {
-		return err
-	}
-	return awaitExit(daemon, mounted)
-}
-
-func unmountIfIdle(daemon *daemon) error {
-	// Nobody's stream is ended for an unmount that is bound to fail.
-	blockers := slices.DeleteFunc(usersOf(daemon.mountpoint), func(u user) bool { return u.follows })
-	if len(blockers) > 0 {
-		return busyError(daemon.mountpoint, blockers)
-	}
-	if err := daemon.tell("end-streams"); err != nil {
-		return fault.New(syscall.EIO, "cannot sync %s: %w; see its .errors, or use --force", daemon.mountpoint, err)
-	}
-	err := retryWhileBusy(followerPatience, func() error { return detach(daemon.mountpoint, ifIdle) })
-	if errors.Is(err, syscall.EBUSY) {
-		return busyError(daemon.mountpoint, usersOf(daemon.mountpoint))
-	}
-	return err
-}
-
-func unmountByForce(daemon *daemon) error {
-	syncErr := daemon.tell("end-streams")
-	stopErr := daemon.tell("stop")
-	_, lost := errors.AsType[refusal](stopErr)
-	// The daemon may be gone before it has answered.
-	if stopErr != nil && !lost && !isDisconnected(stopErr) {
-		return fault.New(syscall.EIO, "cannot stop the daemon: %w; send SIGTERM to process %d", stopErr, daemon.PID)
-	}
-	daemon.wait(forever)
-	if _, err := vacate(daemon.mountpoint); err != nil && !errors.Is(err, syscall.EBUSY) {
-		return err
-	}
-	if syncErr != nil {
-		return fault.New(syscall.EIO, "%s is unmounted, but could not be synced first: %w; see %s in %s", daemon.mountpoint, syncErr, logName, daemon.Data)
-	}
-	if lost {
-		return fault.New(syscall.EIO, "%s is unmounted, but %w; see %s in %s", daemon.mountpoint, stopErr, logName, daemon.Data)
-	}
-	return nil
-}
-
-// awaitExit follows a detach. The kernel tells the daemon only when the last
-// copy of the mount goes, and a bind mount or another namespace may hold one.
-func awaitExit(daemon *daemon, detached *mountinfo.Info) error {
-	if daemon.wait(time.Second) {
-		return nil
-	}
-	other, err := lastMount(func(m *mountinfo.Info) bool {
-		return m.Major == detached.Major && m.Minor == detached.Minor && m.Source == detached.Source
-	})
-	if err != nil {
-		return err
-	}
-	if other != nil {
-		return fault.New(syscall.EBUSY, "%s is unmounted, but its daemon still serves %s; unmount that too", daemon.mountpoint, other.Mountpoint)
-	}
-	return daemon.terminate()
-}
-
-func busyError(mountpoint string, users []user) error {
-	var list strings.Builder
-	for _, u := range users {
-		fmt.Fprintf(&list, "\n  pid %d (%s): %q", u.pid, fault.Printable(u.name), u.path)
-	}
-	if len(users) == 0 {
-		list.WriteString("\n  another user's process, or a mount inside it")
-	}
-	return fault.New(syscall.EBUSY, "%s stays mounted, as it is in use by:%s\nclose these files and leave these directories, or use --force", mountpoint, list.String())
 }

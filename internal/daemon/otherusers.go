@@ -1,4 +1,4 @@
-package cli
+package daemon
 
 import (
 	"log/slog"
@@ -31,17 +31,17 @@ func checkAllowOther() error {
 
 // makeDataPrivate keeps other users from getting round the mount's modes by
 // reading the segments. A sticky directory, such as /tmp, is shared on purpose.
-func (r *mountRequest) makeDataPrivate(logger *slog.Logger) {
-	info, err := os.Stat(r.dataDir)
+func (c *Config) makeDataPrivate(logger *slog.Logger) {
+	info, err := os.Stat(c.DataDir)
 	switch {
-	case r.options.ReadOnly, err == nil && info.Mode()&0o077 == 0:
+	case c.Store.ReadOnly, err == nil && info.Mode()&0o077 == 0:
 		return
 	case err == nil && info.Mode()&os.ModeSticky != 0:
 		err = fault.New(syscall.EPERM, "it is a shared directory")
 	case err == nil:
-		err = os.Chmod(r.dataDir, 0o700)
+		err = os.Chmod(c.DataDir, 0o700)
 	}
 	if err != nil {
-		logger.Warn("cannot make the data directory private, so other users may read its records; use one of your own", "data", r.dataDir, "cause", err)
+		logger.Warn("cannot make the data directory private, so other users may read its records; use one of your own", "data", c.DataDir, "cause", err)
 	}
 }

@@ -1,6 +1,8 @@
-package cli
+package daemon
 
 import (
+	"io"
+	"log/slog"
 	"os"
 	"sync"
 
@@ -11,6 +13,14 @@ const (
 	logName  = "topicfs.out"
 	logLimit = 16 << 20
 )
+
+var logHandlers = map[string]func(io.Writer) slog.Handler{
+	"text": func(w io.Writer) slog.Handler { return slog.NewTextHandler(w, nil) },
+	"json": func(w io.Writer) slog.Handler { return slog.NewJSONHandler(w, nil) },
+}
+
+// IsLogFormat reports whether Config.LogFormat can be name.
+func IsLogFormat(name string) bool { return logHandlers[name] != nil }
 
 // daemonLog is a background daemon's log. It takes over a descriptor, standard
 // error, so that the runtime's panics land in the file too. Lines are held back

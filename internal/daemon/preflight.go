@@ -1,4 +1,4 @@
-package cli
+package daemon
 
 import (
 	"errors"
@@ -19,33 +19,33 @@ const (
 
 // prepare refuses a mount that cannot work before the data directory is
 // touched, and leaves an empty mount point. It reports whether it found a dead mount.
-func (r *mountRequest) prepare(logger *slog.Logger) (crashed bool, err error) {
-	if within(r.mountpoint, r.dataDir) {
-		return false, fault.New(syscall.EINVAL, "the data directory %s is inside the mount point %s, which would hide it; name one elsewhere with --data", r.dataDir, r.mountpoint)
+func (c *Config) prepare(logger *slog.Logger) (crashed bool, err error) {
+	if within(c.Mountpoint, c.DataDir) {
+		return false, fault.New(syscall.EINVAL, "the data directory %s is inside the mount point %s, which would hide it; name one elsewhere with --data", c.DataDir, c.Mountpoint)
 	}
-	if within(r.dataDir, r.mountpoint) {
-		return false, fault.New(syscall.EINVAL, "the mount point %s is inside the data directory %s; mount somewhere else", r.mountpoint, r.dataDir)
+	if within(c.DataDir, c.Mountpoint) {
+		return false, fault.New(syscall.EINVAL, "the mount point %s is inside the data directory %s; mount somewhere else", c.Mountpoint, c.DataDir)
 	}
-	if r.options.ReadOnly {
-		if _, err := os.Stat(r.dataDir); err != nil {
+	if c.Store.ReadOnly {
+		if _, err := os.Stat(c.DataDir); err != nil {
 			return false, fault.New(syscall.ENOENT, "--read-only needs a data directory that exists: %w; name one with --data", err)
 		}
 	}
 	if err := checkFUSE(); err != nil {
 		return false, err
 	}
-	if r.allowOther {
+	if c.AllowOther {
 		if err := checkAllowOther(); err != nil {
 			return false, err
 		}
 	}
-	if crashed, err = vacate(r.mountpoint); err != nil {
+	if crashed, err = vacate(c.Mountpoint); err != nil {
 		return false, err
 	}
 	if crashed {
-		logger.Warn("cleared a dead mount", "mountpoint", r.mountpoint)
+		logger.Warn("cleared a dead mount", "mountpoint", c.Mountpoint)
 	}
-	return crashed, makeEmptyDir(r.mountpoint)
+	return crashed, makeEmptyDir(c.Mountpoint)
 }
 
 func checkFUSE() error {

@@ -1,4 +1,4 @@
-package cli
+package daemon
 
 import (
 	"os"
@@ -11,10 +11,10 @@ import (
 
 const maxSymlinks = 40
 
-// resolve makes path absolute and free of symbolic links, as the kernel's mount
+// Resolve makes path absolute and free of symbolic links, as the kernel's mount
 // table spells it. Unlike filepath.EvalSymlinks it accepts a path that does not
 // exist yet, and a dead mount, which cannot be stat'ed.
-func resolve(path string) (string, error) {
+func Resolve(path string) (string, error) {
 	resolved := "/"
 	if !filepath.IsAbs(path) {
 		var err error
@@ -45,16 +45,4 @@ func resolve(path string) (string, error) {
 // within reports whether path is dir or lies under it. Both must be resolved.
 func within(dir, path string) bool {
 	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
-}
-
-// defaultDataDir follows the XDG rules, under which a relative path is ignored.
-func defaultDataDir() (string, error) {
-	if base := os.Getenv("XDG_DATA_HOME"); filepath.IsAbs(base) {
-		return filepath.Join(base, "topicfs"), nil
-	}
-	home, err := os.UserHomeDir()
-	if err != nil {
-		return "", fault.New(syscall.ENOENT, "there is no default data directory, as %w; name one with --data", err)
-	}
-	return filepath.Join(home, ".local", "share", "topicfs"), nil
 }

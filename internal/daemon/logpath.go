@@ -1,4 +1,4 @@
-package cli
+package daemon
 
 import (
 	"crypto/sha256"
@@ -12,18 +12,18 @@ import (
 
 // logPath makes a place for a background daemon's log. A read-only mount has
 // one for each mount point, away from the data.
-func (r *mountRequest) logPath() (string, error) {
-	if !r.options.ReadOnly {
-		return filepath.Join(r.dataDir, logName), nil
+func (c *Config) logPath() (string, error) {
+	if !c.Store.ReadOnly {
+		return filepath.Join(c.DataDir, logName), nil
 	}
-	sum := sha256.Sum256([]byte(r.mountpoint))
-	name := fmt.Sprintf("%.32s-%x", filepath.Base(r.mountpoint), sum[:4])
-	if state, ok := r.elsewhere(stateDir()); ok {
+	sum := sha256.Sum256([]byte(c.Mountpoint))
+	name := fmt.Sprintf("%.32s-%x", filepath.Base(c.Mountpoint), sum[:4])
+	if state, ok := c.elsewhere(stateDir()); ok {
 		if dir := filepath.Join(state, name); os.MkdirAll(dir, 0o700) == nil {
 			return filepath.Join(dir, logName), nil
 		}
 	}
-	temp, ok := r.elsewhere(os.TempDir())
+	temp, ok := c.elsewhere(os.TempDir())
 	if !ok {
 		return "", fault.New(syscall.EROFS, "no place for it outside the data directory; set XDG_STATE_HOME")
 	}
@@ -32,12 +32,12 @@ func (r *mountRequest) logPath() (string, error) {
 }
 
 // elsewhere resolves dir, and reports whether it is clear of the data and the mount.
-func (r *mountRequest) elsewhere(dir string) (string, bool) {
-	if !filepath.IsAbs(dir) || within(r.mountpoint, dir) {
+func (c *Config) elsewhere(dir string) (string, bool) {
+	if !filepath.IsAbs(dir) || within(c.Mountpoint, dir) {
 		return "", false
 	}
-	dir, err := resolve(dir)
-	return dir, err == nil && !within(r.dataDir, dir) && !within(r.mountpoint, dir)
+	dir, err := Resolve(dir)
+	return dir, err == nil && !within(c.DataDir, dir) && !within(c.Mountpoint, dir)
 }
 
 // stateDir follows the XDG rules. It returns "" for a user with no home.

@@ -1,4 +1,4 @@
-package cli
+package daemon
 
 import (
 	"errors"
@@ -20,9 +20,15 @@ import (
 // starter, on which any text means success.
 const daemonVariable = "_TOPICFS_DAEMON"
 
-func isBackgroundDaemon() bool { return os.Getenv(daemonVariable) != "" }
+// ErrExplained means that a background daemon failed, and has itself printed why.
+var ErrExplained = errors.New("the daemon failed")
 
-func startBackgroundDaemon(args []string, stdout io.Writer) error {
+// InBackground reports whether StartInBackground started this process.
+func InBackground() bool { return os.Getenv(daemonVariable) != "" }
+
+// StartInBackground runs the command line args again as a daemon, and returns once its
+// mount works. That process must call ServeInBackground.
+func StartInBackground(args []string, stdout io.Writer) error {
 	// The daemon would hold the shell's locks and pipes for as long as it lives.
 	_ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
 	signals := notifyOfStopSignals()
@@ -38,7 +44,7 @@ func startBackgroundDaemon(args []string, stdout io.Writer) error {
 	}
 	err = daemon.Wait()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.Exited() {
-		return exitStatus(1)
+		return ErrExplained
 	}
 	return fault.New(syscall.EIO, "the daemon ended before the mount worked (%v); try --foreground to see its log", daemon.ProcessState)
 }
@@ -59,15 +65,17 @@ func spawn(args []string) (*exec.Cmd, io.Reader, error) {
 	return daemon, pipe, daemon.Start()
 }
 
-func serveInBackground(request *mountRequest) error {
+// ServeInBackground serves until the mount is gone. Once the mount works, it tells the
+// process that started it, and logs to a file from then on.
+func ServeInBackground(c *Config) error {
 	// The starter's directory may be on a filesystem that someone wants to unmount.
 	if err := os.Chdir("/"); err != nil {
 		return err
 	}
 	log := &daemonLog{limit: logLimit, fd: unix.Stderr}
 	defer log.release()
-	return request.serve(log, func() error {
-		where, err := request.logPath()
+	return c.serve(log, func() error {
+		where, err := c.logPath()
 		if err == nil {
 			err = log.open(where)
 		}
@@ -79,7 +87,7 @@ func serveInBackground(request *mountRequest) error {
 			}
 		}
 		log.release()
-		fmt.Fprintf(os.Stdout, "%s\nlog:     %s\n", request.summary(), where)
+		fmt.Fprintf(os.Stdout, "%s\nlog:     %s\n", c.summary(), where)
 		return redirect(unix.Stdout, os.DevNull)
 	})
 }

@@ -1,4 +1,4 @@
-package cli
+package daemon
 
 import (
 	"bytes"
@@ -94,4 +94,17 @@ func findFusermount() (string, error) {
 		}
 	}
 	return "", fault.New(syscall.ENOENT, "fusermount3 is missing, and only root can mount without it; install the fuse3 package (%s)", containerAdvice)
+}
+
+// CheckMounted returns an error unless a live daemon serves mountpoint.
+func CheckMounted(mountpoint string) error {
+	switch mounted, err := mountAt(mountpoint); {
+	case err != nil:
+		return err
+	case mounted == nil || mounted.FSType != filesystemType:
+		return fault.New(syscall.EINVAL, "%s is no topicfs mount point; `findmnt -t %s` lists them", mountpoint, filesystemType)
+	case isDead(mountpoint):
+		return fault.New(syscall.ENOTCONN, "the daemon of %s has died; mount it again", mountpoint)
+	}
+	return nil
 }

@@ -1,4 +1,4 @@
-package cli
+package daemon
 
 import (
 	"encoding/json"
@@ -21,8 +21,8 @@ const (
 	forever     = -time.Millisecond // poll's "no timeout"
 )
 
-// daemon is the process that serves a mount, as another command sees it.
-type daemon struct {
+// process is a running daemon, as another command sees it.
+type process struct {
 	PID  int    `json:"pid"`
 	Data string `json:"data"`
 
@@ -30,27 +30,27 @@ type daemon struct {
 	pidfd      int // -1 if the process cannot be watched from here
 }
 
-func findDaemon(mountpoint string) (*daemon, error) {
-	d := &daemon{mountpoint: mountpoint, pidfd: -1}
+func findDaemon(mountpoint string) (*process, error) {
+	p := &process{mountpoint: mountpoint, pidfd: -1}
 	text, err := os.ReadFile(filepath.Join(mountpoint, controlName))
 	if err == nil {
-		err = json.Unmarshal(text, d)
+		err = json.Unmarshal(text, p)
 	}
 	if err != nil {
 		return nil, fault.New(syscall.EIO, "cannot reach the daemon of %s: %w; run this as the user who mounted it, or use umount", mountpoint, err)
 	}
 	// Across PID namespaces the number names some other process, or none.
-	if slices.Contains(openFiles(d.PID), fuseDevice) {
-		if pidfd, err := unix.PidfdOpen(d.PID, 0); err == nil {
-			d.pidfd = pidfd
+	if slices.Contains(openFiles(p.PID), fuseDevice) {
+		if pidfd, err := unix.PidfdOpen(p.PID, 0); err == nil {
+			p.pidfd = pidfd
 		}
 	}
-	return d, nil
+	return p, nil
 }
 
-func (d *daemon) release() {
-	if d.pidfd >= 0 {
-		_ = unix.Close(d.pidfd)
+func (p *process) release() {
+	if p.pidfd >= 0 {
+		_ = unix.Close(p.pidfd)
 	}
 }
 
@@ -61,8 +61,8 @@ func (r refusal) Error() string { return string(r) }
 
 // tell has the daemon carry out a command. If that fails, the error is a refusal,
 // unless the daemon did not live to give one.
-func (d *daemon) tell(command string) error {
-	control, err := os.OpenFile(filepath.Join(d.mountpoint, controlName), os.O_RDWR, 0)
+func (p *process) tell(command string) error {
+	control, err := os.OpenFile(filepath.Join(p.mountpoint, controlName), os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}
@@ -76,12 +76,12 @@ func (d *daemon) tell(command string) error {
 }
 
 // wait reports whether the daemon exited in time. A zombie has exited.
-func (d *daemon) wait(timeout time.Duration) bool {
-	if d.pidfd < 0 {
+func (p *process) wait(timeout time.Duration) bool {
+	if p.pidfd < 0 {
 		return true
 	}
 	for {
-		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(d.pidfd), Events: unix.POLLIN}}, int(timeout.Milliseconds()))
+		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(p.pidfd), Events: unix.POLLIN}}, int(timeout.Milliseconds()))
 		if !errors.Is(err, syscall.EINTR) {
 			return ready > 0
 		}
@@ -89,10 +89,10 @@ func (d *daemon) wait(timeout time.Duration) bool {
 }
 
 // terminate asks the daemon to sync and exit, and waits until it has.
-func (d *daemon) terminate() error {
-	if err := unix.PidfdSendSignal(d.pidfd, unix.SIGTERM, nil, 0); err != nil && !errors.Is(err, syscall.ESRCH) {
-		return fault.New(syscall.EPERM, "cannot stop the daemon: %w; send SIGTERM to process %d", err, d.PID)
+func (p *process) terminate() error {
+	if err := unix.PidfdSendSignal(p.pidfd, unix.SIGTERM, nil, 0); err != nil && !errors.Is(err, syscall.ESRCH) {
+		return fault.New(syscall.EPERM, "cannot stop the daemon: %w; send SIGTERM to process %d", err, p.PID)
 	}
-	d.wait(forever)
+	p.wait(forever)
 	return nil
 }
