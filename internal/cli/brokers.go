@@ -28,7 +28,7 @@ func clusterFlags() []cli.Flag {
 	}
 }
 
-// readClusterFlags leaves config.Cluster nil for a local mount.
+// readClusterFlags sets config.Cluster, unless the mount is a local one.
 func readClusterFlags(c *cli.Context, config *daemon.Config) (err error) {
 	if !c.IsSet("brokers") {
 		for _, flag := range clusterFlags() {
@@ -103,7 +103,8 @@ func readBounds(c *cli.Context) (int64, time.Duration, error) {
 
 func readProperties(c *cli.Context, config *daemon.Config) error {
 	file := c.String("client-config")
-	// The daemon reads it again, and must not take a drained pipe for no security.
+	// A background daemon reads the file again. A pipe would be empty by then, and the
+	// daemon would connect without TLS or SASL.
 	if info, err := os.Stat(file); err == nil && !info.Mode().IsRegular() && !c.Bool("foreground") {
 		return usagef(c, "--client-config needs a regular file, or else --foreground")
 	}

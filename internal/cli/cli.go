@@ -1,5 +1,14 @@
-// Package cli is the topicfs command line: one file a command, each listed in
-// commands.
+// Package cli is the topicfs command line: flags, usage errors and exit statuses.
+// Each command has a file of its name, and is listed in commands. The manual page and
+// the shell completions are generated from that list.
+//
+// The commands are of three kinds:
+//
+//   - mount, unmount and snapshot check their arguments, and call internal/daemon.
+//   - status and consume use only the files of a mount, as a script would.
+//   - dump and verify need no mount, and read a data directory through engine.
+//
+// A command returns an error and never exits. Run prints the error, and picks the status.
 package cli
 
 import (

@@ -120,8 +120,8 @@ func newConsumer(c *cli.Context) (*consumer, error) {
 	return k, nil
 }
 
-// isDirectory reports whether a command names no program, but a directory, as the
-// second word of a pattern such as orders/* does.
+// isDirectory reports whether COMMAND names a directory and no program. That happens when
+// the shell expands a PARTITION_DIR such as orders/* to several words.
 func isDirectory(command string) bool {
 	_, noProgram := exec.LookPath(command)
 	info, err := os.Stat(command)
@@ -129,7 +129,8 @@ func isDirectory(command string) bool {
 }
 
 func (k *consumer) follow(ctx context.Context) error {
-	// The watch comes first, so that no record falls between a run and the wait.
+	// Start watching before the first run, so that a record which arrives between a run
+	// and the wait is not missed.
 	arrivals, err := watchArrivals(k.dir)
 	if err != nil {
 		return err
@@ -203,7 +204,8 @@ func (k *consumer) runFrom(ctx context.Context, from int64) (more bool, err erro
 	return to < end, k.cursor.save(to)
 }
 
-// open gives a range as a stream, which never waits for measuring and outlasts compaction.
+// open opens a range as a .follow stream. Unlike a regular file, a stream need not have
+// its size worked out first, and stays readable when compaction rewrites its records.
 func (k *consumer) open(from, to int64, f *format.Format) (*os.File, error) {
 	suffix := ".follow"
 	if f != format.Text {

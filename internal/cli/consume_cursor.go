@@ -17,7 +17,8 @@ import (
 	"topicfs/internal/fault"
 )
 
-// lockPatience is short, so that runs behind a stuck one do not pile up.
+// lockPatience is how long consume waits for a cursor's lock. It is short, so that runs
+// behind a stuck one do not pile up.
 const lockPatience = 2 * time.Second
 
 // lockedCursor is a cursor that no other consume can use.
@@ -63,8 +64,9 @@ func (c *lockedCursor) offset() (int64, error) {
 	return parseOffset(text)
 }
 
-// save opens the file anew, since a handle keeps failing once it has refused a value.
-// Going through /proc reaches the locked cursor even if its name is another's by now.
+// save moves the cursor. It opens the file anew, since an open file keeps failing once it
+// has refused a value. Going through /proc reaches the cursor that is locked, even if it
+// was removed and another was made under its name.
 func (c *lockedCursor) save(offset int64) error {
 	file, err := os.OpenFile(fmt.Sprintf("/proc/self/fd/%d", c.file.Fd()), os.O_WRONLY, 0)
 	if err == nil {

@@ -48,7 +48,7 @@ func (f outputFeeder) write(records io.Reader) error {
 	}
 	_, err := io.Copy(f.out, records)
 	if err == nil && statErr == nil && info.Mode().IsRegular() {
-		return file.Sync() // the cursor must not outlive the copy
+		return file.Sync() // after a power cut, the cursor must not be ahead of the output
 	}
 	return err
 }
@@ -68,7 +68,8 @@ func (f commandFeeder) feed(ctx context.Context, records io.Reader, from, to int
 	command := exec.Command(f.argv[0], f.argv[1:]...)
 	command.Stdin, command.Stdout, command.Stderr = input, f.stdout, f.stderr
 	command.Env = append(os.Environ(), fmt.Sprint("TOPICFS_FROM=", from), fmt.Sprint("TOPICFS_TO=", to))
-	// The lock goes with this process, and the command must not work on beside the next run.
+	// If this process dies, the cursor's lock is free. The command must die too, or it
+	// would work on the same records as the next consume.
 	command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	err = command.Start()
 	_ = input.Close()
@@ -83,7 +84,7 @@ func (f commandFeeder) feed(ctx context.Context, records io.Reader, from, to int
 	go func() {
 		err := fillPipe(running, pipe, records)
 		if err != nil && !errors.Is(err, errNotTaken) {
-			terminate() // it must not take a part for the whole
+			terminate() // or the command would take the end of its input for the end of the records
 		}
 		_ = pipe.Close()
 		filled <- err
@@ -102,9 +103,9 @@ func (f commandFeeder) feed(ctx context.Context, records io.Reader, from, to int
 	return nil
 }
 
-// fillPipe returns once the pipe's reader has taken every record. The last byte
-// goes only when the rest is taken: a reader such as head -1 fills its buffer
-// with more than it uses, but does not come back for that byte.
+// fillPipe returns once the pipe's reader has taken every record. It holds the last byte
+// back until the pipe is empty. A reader such as head -1 reads more than it uses, so an
+// empty pipe proves nothing, but it will not come back for that byte.
 func fillPipe(ctx context.Context, pipe *os.File, records io.Reader) error {
 	buffer := make([]byte, feedBuffer)
 	for held := 0; ; held = 1 {
@@ -136,7 +137,7 @@ func writePipe(pipe *os.File, p []byte) error {
 	return err
 }
 
-// awaitEmpty has to ask again and again: no event tells that a pipe is empty.
+// awaitEmpty waits until the reader has emptied the pipe. It polls, as there is no event for that.
 func awaitEmpty(ctx context.Context, pipe *os.File) error {
 	conn, err := pipe.SyscallConn()
 	if err != nil {

@@ -9,10 +9,10 @@ import (
 	"syscall"
 )
 
-// arrivals tells of new records. Its stream stays open until the process ends,
-// which is how unmount knows a follower that it need not refuse for.
+// arrivals tells of new records. Its stream stays open until the process ends: unmount
+// takes a process with an open stream for one that will exit when the stream ends.
 type arrivals struct {
-	stream *os.File
+	stream *os.File // used only by the goroutine that runs watch
 	some   chan struct{}
 	ended  chan error
 }
@@ -30,7 +30,8 @@ func watchArrivals(partition string) (*arrivals, error) {
 func (a *arrivals) watch() error {
 	for buffer := make([]byte, feedBuffer); ; {
 		_, err := a.stream.Read(buffer)
-		if errors.Is(err, syscall.ESTALE) || errors.Is(err, syscall.EIO) { // a run will meet it and say so
+		if errors.Is(err, syscall.ESTALE) || errors.Is(err, syscall.EIO) {
+			// Keep watching. The next run meets the same error, and reports it.
 			old := a.stream
 			a.stream, err = os.Open(old.Name())
 			_ = old.Close()

@@ -136,27 +136,28 @@ func (d *dump) printIndex(columns []string, entries [][]int64) {
 	}
 }
 
-// skip tells of something that is left out, once however often it is met.
+// skip reports something that the output leaves out. It prints each problem only once.
 func (d *dump) skip(problem error) {
 	if !d.skipped[problem.Error()] {
 		d.skipped[problem.Error()] = true
 		_ = d.out.Flush() // keeps the order on a terminal; the next write repeats any error
-		d.progress.say(problem)
+		d.progress.print(problem)
 	}
 }
 
-// hear sorts the engine's reports into those that cost records and those that do not.
-func (d *dump) hear(_ string, problem error) {
+// sortReport takes the engine's reports. Those that cost no record are printed as notes,
+// and the others fail the dump.
+func (d *dump) sortReport(_ string, problem error) {
 	switch text := problem.Error(); {
 	case strings.Contains(text, "no record is lost"), strings.HasPrefix(text, "ignoring a checkpoint"):
-		d.progress.say(fmt.Errorf("note: %w", problem))
-	case !errors.Is(problem, syscall.EIO): // a damaged batch counts once the range meets it
+		d.progress.print(fmt.Errorf("note: %w", problem))
+	case !errors.Is(problem, syscall.EIO): // damage is reported only if the range includes it
 		d.skip(problem)
 	}
 }
 
-// pastDamage finds the first batch after from that follows damage. met says
-// that the damage is at from.
+// pastDamage finds the first batch after from that follows damage. met says that the
+// damage is at from itself; otherwise it is somewhere after it.
 func (d *dump) pastDamage(ctx context.Context, from int64, met bool) (next int64, found bool) {
 	for b, err := range d.partition.Batches(ctx, from, d.to) {
 		switch {
@@ -175,7 +176,7 @@ func (d *dump) pastDamage(ctx context.Context, from int64, met bool) (next int64
 func (d *dump) printLog(ctx context.Context) error {
 	p, done, err := engine.Inspect(ctx, d.path, engine.Options{
 		ReadUncommitted: d.readUncommitted,
-		Report:          d.hear,
+		Report:          d.sortReport,
 	})
 	if err != nil {
 		return err
@@ -200,7 +201,7 @@ func (d *dump) printLog(ctx context.Context) error {
 	}
 }
 
-func (d *dump) reached(offset int64) {
+func (d *dump) showProgress(offset int64) {
 	d.progress.set(offset-d.from, min(d.to, d.partition.End())-d.from)
 }
 
@@ -219,12 +220,13 @@ func (d *dump) describeBatches(ctx context.Context) error {
 			b.FirstOffset, b.LastOffset, b.Records, b.Segment, b.Position, b.Size, b.Magic, b.Codec, b.MaxTimestamp, b.ProducerID, b.Transactional, b.Control); err != nil {
 			return writeError(err)
 		}
-		d.reached(b.LastOffset)
+		d.showProgress(b.LastOffset)
 	}
 	return nil
 }
 
-// printRecords uses a Reader, since a Stream cannot say where damage stopped it.
+// printRecords prints the range in a line format. It uses a Reader, since
+// a Stream cannot say where damage stopped it.
 func (d *dump) printRecords(ctx context.Context) error {
 	for from, more := d.from, true; more; {
 		stop, damage, err := d.printRun(ctx, from)
@@ -263,7 +265,7 @@ func (d *dump) printRun(ctx context.Context, from int64) (stop int64, damage, er
 			return 0, nil, writeError(err)
 		}
 		if n%recordsPerUpdate == 0 {
-			d.reached(record.Offset)
+			d.showProgress(record.Offset)
 		}
 	}
 }

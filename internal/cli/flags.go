@@ -23,7 +23,7 @@ func flagsFirst(app *cli.App, args []string) []string {
 		case arg == "-" || !strings.HasPrefix(arg, "-"):
 			operands = append(operands, arg)
 		case arg == "-h" || arg == "--help":
-			return append(flags[:2], arg) // with an argument it would be help on that
+			return append(flags[:2], arg) // urfave/cli would take an argument for a help topic
 		case !takesValue(command, strings.TrimLeft(arg, "-")):
 			flags = append(flags, arg)
 		case len(rest) == 1:

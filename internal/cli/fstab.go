@@ -20,7 +20,7 @@ func isMountHelper(app *cli.App, args []string) bool {
 	return len(args) == 5 && args[3] == "-o" && !strings.HasPrefix(args[1], "-") && app.Command(args[1]) == nil
 }
 
-// mountHelperArgs turns that call into a mount command. Each of the command's
+// mountHelperArgs turns mount.fuse3's call into a mount command. Each of the command's
 // flags is an option, with _ or - between its words.
 func mountHelperArgs(args []string) ([]string, error) {
 	command := mountCommand(nil)
@@ -53,8 +53,8 @@ func mountHelperArgs(args []string) ([]string, error) {
 	return append(line, "--", args[2]), nil
 }
 
-// optionFlags leaves out --data, which is the source, and --foreground, under
-// which mount(8) would never return.
+// optionFlags returns the flags that can be mount options. It leaves out --data, which is
+// the source, and --foreground, under which mount(8) would never return.
 func optionFlags(command *cli.Command) []string {
 	var names []string
 	for _, flag := range command.Flags {

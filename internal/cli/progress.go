@@ -39,7 +39,8 @@ func isTerminal(w io.Writer) bool {
 	return terminal
 }
 
-// withDescriptor avoids File.Fd, which may switch a shared file to blocking.
+// withDescriptor calls use with the descriptor of file. It avoids File.Fd, which
+// may switch a shared file to blocking.
 func withDescriptor(file *os.File, use func(fd int) error) (err error) {
 	conn, err := file.SyscallConn()
 	if err != nil {
@@ -76,7 +77,7 @@ func (p *progress) clear() {
 	}
 }
 
-func (p *progress) say(problem error) {
+func (p *progress) print(problem error) {
 	p.clear()
 	fmt.Fprintf(p.stderr, "topicfs: %v\n", problem)
 }

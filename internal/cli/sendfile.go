@@ -13,7 +13,8 @@ import (
 	"topicfs/internal/format"
 )
 
-// sendStep is how much is checked before it is sent, and so still in the cache.
+// sendStep is how many bytes have their CRCs checked at a time. It is small enough that
+// they are still cached when they are sent.
 const sendStep = 4 << 20
 
 // sendBatches sends each run of sound batches as a view of its own.
@@ -42,7 +43,7 @@ func (d *dump) sendRun(ctx context.Context, out *sender, from int64) (damage, er
 	defer reader.Close()
 	var size int64
 	if d.progress.wanted {
-		size, _ = view.Size(ctx) // the reading meets any error too
+		size, _ = view.Size(ctx) // the reads below report any error
 	}
 	for position := int64(0); ; {
 		extent, err := reader.Extent(ctx, position, sendStep)
@@ -64,7 +65,7 @@ func (d *dump) sendRun(ctx context.Context, out *sender, from int64) (damage, er
 	}
 }
 
-// sender moves runs of files to an output, inside the kernel if it can.
+// sender moves extents to an output, inside the kernel if it can.
 type sender struct {
 	to     io.Writer
 	buffer []byte // set once sendfile has been refused
@@ -105,12 +106,12 @@ func (s *sender) sendSome(source int, position int64, size int) (n int, err erro
 	return n, writeError(err)
 }
 
-// sendfile waits for room in an output that does not block.
+// sendfile is the system call, but waits for room if the output is non-blocking.
 func sendfile(out, source int, position int64, size int) (int, error) {
 	for {
 		n, err := unix.Sendfile(out, source, &position, size)
 		if errors.Is(err, syscall.EAGAIN) {
-			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(out), Events: unix.POLLOUT}}, -1) // the next try tells any error
+			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(out), Events: unix.POLLOUT}}, -1) // the next Sendfile reports any error
 		} else if !errors.Is(err, syscall.EINTR) {
 			return n, err
 		}

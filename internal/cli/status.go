@@ -27,7 +27,7 @@ func statusCommand() *cli.Command {
 		Description: `Prints a line for each partition: its offsets, the age of its oldest and newest
 record, its size on disk, and each cursor's lag in offsets. Problems follow, and
 give exit status 1: damage that a read has met, failing writes, a cleaner error,
-a stale copy, an overtaken cursor, or a partition that cannot be read.
+a stale replica, an overtaken cursor, or a partition that cannot be read.
 
 --json prints {"ok":true,"partitions":[...]}. A partition has topic, partition,
 the keys of its stats file, cursors (each with name, offset, lag and overtaken)
@@ -73,7 +73,7 @@ func status(c *cli.Context) error {
 	if err := daemon.CheckMounted(mountpoint); err != nil {
 		return err
 	}
-	partitions, err := surveyMount(mountpoint)
+	partitions, err := readPartitions(mountpoint)
 	if err != nil {
 		return err
 	}
@@ -89,8 +89,8 @@ func status(c *cli.Context) error {
 	return err
 }
 
-// surveyMount leaves out what is removed while it looks.
-func surveyMount(mountpoint string) ([]*partitionStatus, error) {
+// readPartitions reads the status of every partition. It leaves out any that is removed meanwhile.
+func readPartitions(mountpoint string) ([]*partitionStatus, error) {
 	topics, err := os.ReadDir(mountpoint)
 	if err != nil {
 		return nil, err
@@ -112,7 +112,7 @@ func surveyMount(mountpoint string) ([]*partitionStatus, error) {
 			} else if err != nil {
 				p.unreadable, p.Problems = true, []string{"unreadable: " + err.Error()}
 			} else {
-				p.judge()
+				p.findProblems()
 			}
 			partitions = append(partitions, p)
 		}
@@ -123,7 +123,8 @@ func surveyMount(mountpoint string) ([]*partitionStatus, error) {
 	return partitions, nil
 }
 
-// read takes the cursors after stats, so that one that keeps up never seems overtaken.
+// read reads stats before the cursors. In the other order, retention could come between
+// them and make a cursor that keeps up seem overtaken.
 func (p *partitionStatus) read(dir string) error {
 	stats, err := os.ReadFile(filepath.Join(dir, "stats"))
 	if err != nil {
@@ -144,7 +145,7 @@ func (p *partitionStatus) read(dir string) error {
 	return err
 }
 
-func (p *partitionStatus) judge() {
+func (p *partitionStatus) findProblems() {
 	note := func(kind string, cause *string) {
 		if cause != nil {
 			p.Problems = append(p.Problems, kind+": "+*cause)

@@ -49,7 +49,7 @@ func verify(c *cli.Context) error {
 		if isDamage {
 			kind = "damage"
 		}
-		progress.say(fmt.Errorf("%s: %w", kind, problem))
+		progress.print(fmt.Errorf("%s: %w", kind, problem))
 	}}
 	err = v.Verify(c.Context, path)
 	progress.clear()

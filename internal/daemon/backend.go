@@ -14,7 +14,8 @@ import (
 	"topicfs/internal/fault"
 )
 
-// openBackend returns the owner of the records, and what ends its work, which may be called twice.
+// openBackend returns the owner of the records, and a function that closes it. That
+// function may be called more than once.
 func (c *Config) openBackend(store *engine.Store, cleaning *cleaner.Cleaner, journal *fs.Journal, logger *slog.Logger) (backend.Backend, func(), error) {
 	if c.Cluster == nil {
 		return backend.Local{Store: store, Cleaner: cleaning}, func() {}, nil

@@ -14,9 +14,9 @@ import (
 	"topicfs/internal/fault"
 )
 
-// A background mount runs the same command line again, in a session of its
-// own. That daemon shares its starter's standard error until the mount works,
-// so it explains its own failures. Its standard output is a pipe to the
+// daemonVariable marks a background daemon, which is the same command line run again
+// and detached from the terminal. Until the mount works, the daemon shares its starter's
+// standard error, so it explains its own failures. Its standard output is a pipe to the
 // starter, on which any text means success.
 const daemonVariable = "_TOPICFS_DAEMON"
 
@@ -29,7 +29,8 @@ func InBackground() bool { return os.Getenv(daemonVariable) != "" }
 // StartInBackground runs the command line args again as a daemon, and returns once its
 // mount works. That process must call ServeInBackground.
 func StartInBackground(args []string, stdout io.Writer) error {
-	// The daemon would hold the shell's locks and pipes for as long as it lives.
+	// If the daemon inherited the shell's descriptors, it would hold their locks and
+	// pipes for as long as it lives.
 	_ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
 	signals := notifyOfStopSignals()
 	daemon, pipe, err := spawn(args)
@@ -72,7 +73,7 @@ func ServeInBackground(c *Config) error {
 	if err := os.Chdir("/"); err != nil {
 		return err
 	}
-	log := &daemonLog{limit: logLimit, fd: unix.Stderr}
+	log := &logFile{limit: logLimit, fd: unix.Stderr}
 	defer log.release()
 	return c.serve(log, func() error {
 		where, err := c.logPath()
@@ -80,7 +81,7 @@ func ServeInBackground(c *Config) error {
 			err = log.open(where)
 		}
 		if err != nil {
-			// Perhaps the disk is full, and the mount is the way to make room.
+			// Mount without a log: the disk may be full, and the user needs the mount to make room.
 			where = fmt.Sprintf("none (%v)", err)
 			if err := redirect(unix.Stderr, os.DevNull); err != nil {
 				return err

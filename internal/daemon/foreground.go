@@ -10,8 +10,9 @@ import (
 	"topicfs/internal/fault"
 )
 
-// ServeInForeground tells a service manager when the mount works. A background
-// daemon does not: its NOTIFY_SOCKET is that of whichever service ran the command.
+// ServeInForeground serves until the mount is gone, and tells a service manager when it
+// works. A background daemon must not do that, because the NOTIFY_SOCKET that it
+// inherits belongs to whichever service happened to run the command.
 func ServeInForeground(c *Config, stdout, stderr io.Writer) error {
 	return c.serve(stderr, func() error {
 		fmt.Fprintln(stdout, c.summary())

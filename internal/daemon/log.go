@@ -22,22 +22,22 @@ var logHandlers = map[string]func(io.Writer) slog.Handler{
 // IsLogFormat reports whether Config.LogFormat can be name.
 func IsLogFormat(name string) bool { return logHandlers[name] != nil }
 
-// daemonLog is a background daemon's log. It takes over a descriptor, standard
+// logFile is a background daemon's log. It takes over a descriptor, standard
 // error, so that the runtime's panics land in the file too. Lines are held back
 // until release, because a refused mount must leave no file in the data
 // directory. At limit bytes the file moves to path.1, replacing the one before.
-type daemonLog struct {
+type logFile struct {
 	limit int64
 	fd    int
 
-	mu       sync.Mutex
+	mu       sync.Mutex // guards the fields below
 	path     string
-	held     []byte
+	held     []byte // the lines written before release
 	released bool
 	opened   bool
 }
 
-func (l *daemonLog) open(path string) error {
+func (l *logFile) open(path string) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	err := redirect(l.fd, path)
@@ -45,14 +45,15 @@ func (l *daemonLog) open(path string) error {
 	return err
 }
 
-func (l *daemonLog) release() {
+// release writes the lines that were held back, and lets later ones through.
+func (l *logFile) release() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	_, _ = unix.Write(l.fd, l.held)
 	l.held, l.released = nil, true
 }
 
-func (l *daemonLog) Write(line []byte) (int, error) {
+func (l *logFile) Write(line []byte) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !l.released {

@@ -8,14 +8,14 @@ import (
 	"testing"
 )
 
-func TestDaemonLogHoldsLinesBackAndStaysBounded(t *testing.T) {
+func TestLogFileHoldsLinesBackAndStaysBounded(t *testing.T) {
 	descriptor, err := os.Open(os.DevNull)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer descriptor.Close()
 	path := filepath.Join(t.TempDir(), logName)
-	log := &daemonLog{limit: 4, fd: int(descriptor.Fd())}
+	log := &logFile{limit: 4, fd: int(descriptor.Fd())}
 	fmt.Fprint(log, "a\n")
 	if _, err := os.Stat(path); !errors.Is(err, os.ErrNotExist) {
 		t.Fatalf("before open, the file gave %v", err)

@@ -10,20 +10,20 @@ import (
 	"topicfs/internal/fault"
 )
 
-// logPath makes a place for a background daemon's log. A read-only mount has
-// one for each mount point, away from the data.
+// logPath makes a place for a background daemon's log. A read-only mount may not
+// write to the data directory, so it gets a directory elsewhere for each mount point.
 func (c *Config) logPath() (string, error) {
 	if !c.Store.ReadOnly {
 		return filepath.Join(c.DataDir, logName), nil
 	}
 	sum := sha256.Sum256([]byte(c.Mountpoint))
 	name := fmt.Sprintf("%.32s-%x", filepath.Base(c.Mountpoint), sum[:4])
-	if state, ok := c.elsewhere(stateDir()); ok {
+	if state, ok := c.resolveOutside(stateDir()); ok {
 		if dir := filepath.Join(state, name); os.MkdirAll(dir, 0o700) == nil {
 			return filepath.Join(dir, logName), nil
 		}
 	}
-	temp, ok := c.elsewhere(os.TempDir())
+	temp, ok := c.resolveOutside(os.TempDir())
 	if !ok {
 		return "", fault.New(syscall.EROFS, "no place for it outside the data directory; set XDG_STATE_HOME")
 	}
@@ -31,8 +31,9 @@ func (c *Config) logPath() (string, error) {
 	return filepath.Join(dir, logName), err
 }
 
-// elsewhere resolves dir, and reports whether it is clear of the data and the mount.
-func (c *Config) elsewhere(dir string) (string, bool) {
+// resolveOutside resolves dir, and reports whether it is outside both the data directory
+// and the mount.
+func (c *Config) resolveOutside(dir string) (string, bool) {
 	if !filepath.IsAbs(dir) || within(c.Mountpoint, dir) {
 		return "", false
 	}

@@ -36,7 +36,8 @@ func lastMount(matches func(*mountinfo.Info) bool) (*mountinfo.Info, error) {
 	return mounts[len(mounts)-1], nil
 }
 
-// isDead asks with statfs, which the kernel never answers from a cache.
+// isDead reports whether a mount's daemon has gone. It uses statfs because the kernel
+// never answers that from a cache.
 func isDead(mountpoint string) bool {
 	return isDisconnected(unix.Statfs(mountpoint, new(unix.Statfs_t)))
 }
@@ -86,7 +87,7 @@ func detachAsUser(mountpoint string, mode detachMode) error {
 	return fault.New(errno, "cannot unmount %s: %s (%w)", mountpoint, output, err)
 }
 
-// findFusermount looks where go-fuse does.
+// findFusermount looks in the same places as go-fuse, which runs it to mount.
 func findFusermount() (string, error) {
 	for _, name := range []string{"fusermount3", "/bin/fusermount3", "fusermount", "/bin/fusermount"} {
 		if path, err := exec.LookPath(name); err == nil {

@@ -11,8 +11,8 @@ import (
 
 const fuseConfig = "/etc/fuse.conf"
 
-// checkAllowOther foresees fusermount3's refusal, which would come only after
-// the data directory had been opened, and as a bare exit status.
+// checkAllowOther refuses --allow-other if fusermount3 would. Its own refusal is a bare
+// exit status, and comes only after the data directory has been opened.
 func checkAllowOther() error {
 	if mayMountDirectly() || os.Getuid() == 0 {
 		return nil

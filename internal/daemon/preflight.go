@@ -17,9 +17,9 @@ const (
 	containerAdvice = "a container needs --device /dev/fuse --cap-add SYS_ADMIN"
 )
 
-// prepare refuses a mount that cannot work before the data directory is
+// preflight refuses a mount that cannot work before the data directory is
 // touched, and leaves an empty mount point. It reports whether it found a dead mount.
-func (c *Config) prepare(logger *slog.Logger) (crashed bool, err error) {
+func (c *Config) preflight(logger *slog.Logger) (crashed bool, err error) {
 	if within(c.Mountpoint, c.DataDir) {
 		return false, fault.New(syscall.EINVAL, "the data directory %s is inside the mount point %s, which would hide it; name one elsewhere with --data", c.DataDir, c.Mountpoint)
 	}
@@ -39,7 +39,7 @@ func (c *Config) prepare(logger *slog.Logger) (crashed bool, err error) {
 			return false, err
 		}
 	}
-	if crashed, err = vacate(c.Mountpoint); err != nil {
+	if crashed, err = clearDeadMount(c.Mountpoint); err != nil {
 		return false, err
 	}
 	if crashed {
@@ -70,8 +70,8 @@ func mayMountDirectly() bool {
 	return unix.Capget(&header, &sets[0]) == nil && sets[0].Effective&(1<<unix.CAP_SYS_ADMIN) != 0
 }
 
-// vacate clears a dead mount of ours from mountpoint, and refuses any other.
-func vacate(mountpoint string) (cleared bool, err error) {
+// clearDeadMount clears a dead mount of ours from mountpoint, and refuses any other.
+func clearDeadMount(mountpoint string) (cleared bool, err error) {
 	for {
 		mounted, err := mountAt(mountpoint)
 		switch {

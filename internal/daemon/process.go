@@ -30,6 +30,7 @@ type process struct {
 	pidfd      int // -1 if the process cannot be watched from here
 }
 
+// findDaemon asks a mount who serves it. The caller closes the result.
 func findDaemon(mountpoint string) (*process, error) {
 	p := &process{mountpoint: mountpoint, pidfd: -1}
 	text, err := os.ReadFile(filepath.Join(mountpoint, controlName))
@@ -39,7 +40,8 @@ func findDaemon(mountpoint string) (*process, error) {
 	if err != nil {
 		return nil, fault.New(syscall.EIO, "cannot reach the daemon of %s: %w; run this as the user who mounted it, or use umount", mountpoint, err)
 	}
-	// Across PID namespaces the number names some other process, or none.
+	// If the daemon is in another PID namespace, its pid names some other process here,
+	// or none. So the pid is trusted only if that process has the FUSE device open.
 	if slices.Contains(openFiles(p.PID), fuseDevice) {
 		if pidfd, err := unix.PidfdOpen(p.PID, 0); err == nil {
 			p.pidfd = pidfd
@@ -48,7 +50,7 @@ func findDaemon(mountpoint string) (*process, error) {
 	return p, nil
 }
 
-func (p *process) release() {
+func (p *process) close() {
 	if p.pidfd >= 0 {
 		_ = unix.Close(p.pidfd)
 	}
@@ -75,7 +77,8 @@ func (p *process) tell(command string) error {
 	return err
 }
 
-// wait reports whether the daemon exited in time. A zombie has exited.
+// wait reports whether the daemon exited in time. A zombie counts as exited, and so does
+// a daemon that cannot be watched.
 func (p *process) wait(timeout time.Duration) bool {
 	if p.pidfd < 0 {
 		return true

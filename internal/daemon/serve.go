@@ -51,7 +51,7 @@ func (c *Config) summary() string {
 func (c *Config) serve(log io.Writer, ready func() error) (err error) {
 	signal.Ignore(syscall.SIGPIPE) // losing the log's reader must not end the mount
 	logger := slog.New(logHandlers[c.LogFormat](log))
-	crashed, err := c.prepare(logger)
+	crashed, err := c.preflight(logger)
 	if err != nil {
 		return err
 	}
@@ -67,13 +67,14 @@ func (c *Config) serve(log io.Writer, ready func() error) (err error) {
 
 	cleaning := cleaner.Start(store, cleaner.Options{Interval: c.CheckInterval, Report: journal.Report})
 	defer cleaning.Close()
-	owner, closeOwner, err := c.openBackend(store, cleaning, journal, logger)
+	owner, closeBackend, err := c.openBackend(store, cleaning, journal, logger)
 	if err != nil {
 		return err
 	}
-	defer closeOwner()
+	defer closeBackend()
 
-	// Never undone: a second signal must not cut the last sync short.
+	// The signals stay caught until the process exits, so that a second one cannot cut
+	// the last sync short.
 	signals := notifyOfStopSignals()
 	mount, err := fs.Mount(c.Mountpoint, store, fs.Options{Journal: journal, Backend: owner, Source: c.DataDir, AllowOther: c.AllowOther})
 	if err != nil {
@@ -92,12 +93,15 @@ func (c *Config) serve(log io.Writer, ready func() error) (err error) {
 	case received := <-signals:
 		logger.Info("stopping", "cause", received.String())
 	}
-	time.AfterFunc(stopPatience, closeOwner)
+	// Closing the mount stores the unfinished lines. If a cluster is unreachable, that
+	// blocks until the backend is closed.
+	time.AfterFunc(stopPatience, closeBackend)
 	return nil
 }
 
-// openStore is patient after a crash, since a killed daemon can lose its mount
-// a moment before it loses its lock. So does one that umount has stopped.
+// openStore waits briefly for the data directory's lock, unless a live mount is using
+// the directory. A daemon that was killed, or stopped by umount, loses its mount a
+// moment before it lets go of the lock.
 func (c *Config) openStore(options engine.Options, crashed bool) (store *engine.Store, err error) {
 	var patience time.Duration
 	if crashed || !isSourceOfMount(c.DataDir) {
@@ -113,7 +117,7 @@ func (c *Config) openStore(options engine.Options, crashed bool) (store *engine.
 func notifyOfStopSignals() <-chan os.Signal {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT)
-	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+	if !signal.Ignored(syscall.SIGHUP) { // nohup ignores it, and that must hold
 		signal.Notify(signals, syscall.SIGHUP)
 	}
 	return signals

@@ -18,7 +18,7 @@ func Snapshot(mountpoint, dest string) error {
 	if err != nil {
 		return err
 	}
-	defer d.release()
+	defer d.close()
 	for _, dir := range []string{mountpoint, d.Data} {
 		if within(dir, dest) {
 			return fault.New(syscall.EINVAL, "%s is inside %s; name a DEST outside the mount and its data directory", dest, dir)

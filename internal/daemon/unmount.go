@@ -39,7 +39,7 @@ func Unmount(mountpoint string, force bool) error {
 	if err != nil {
 		return err
 	}
-	defer daemon.release()
+	defer daemon.close()
 	if force {
 		return unmountByForce(daemon)
 	}
@@ -50,7 +50,7 @@ func Unmount(mountpoint string, force bool) error {
 }
 
 func unmountIfIdle(daemon *process) error {
-	// Nobody's stream is ended for an unmount that is bound to fail.
+	// Look for other users first, so that no stream is ended for an unmount that must fail.
 	blockers := slices.DeleteFunc(usersOf(daemon.mountpoint), func(u user) bool { return u.follows })
 	if len(blockers) > 0 {
 		return busyError(daemon.mountpoint, blockers)
@@ -74,7 +74,7 @@ func unmountByForce(daemon *process) error {
 		return fault.New(syscall.EIO, "cannot stop the daemon: %w; send SIGTERM to process %d", stopErr, daemon.PID)
 	}
 	daemon.wait(forever)
-	if _, err := vacate(daemon.mountpoint); err != nil && !errors.Is(err, syscall.EBUSY) {
+	if _, err := clearDeadMount(daemon.mountpoint); err != nil && !errors.Is(err, syscall.EBUSY) {
 		return err
 	}
 	if syncErr != nil {
@@ -86,8 +86,9 @@ func unmountByForce(daemon *process) error {
 	return nil
 }
 
-// awaitExit follows a detach. The kernel tells the daemon only when the last
-// copy of the mount goes, and a bind mount or another namespace may hold one.
+// awaitExit waits for the daemon of a detached mount to exit. The kernel tells the daemon
+// only when its filesystem is mounted nowhere. If a bind mount remains here, that is an
+// error; if only another namespace still has the mount, the daemon is told to stop.
 func awaitExit(daemon *process, detached *mountinfo.Info) error {
 	if daemon.wait(time.Second) {
 		return nil

@@ -13,7 +13,7 @@ type user struct {
 	pid     int
 	name    string
 	path    string // one of the things it holds
-	follows bool   // it reads a .follow stream, so should leave when that ends
+	follows bool   // it reads a .follow stream, and is expected to exit when that ends
 }
 
 // usersOf finds the processes, of those this one may inspect, that use the
@@ -42,7 +42,8 @@ func usersOf(mountpoint string) []user {
 	return users
 }
 
-// isStream checks the depth too, since a topic's name may end in ".follow".
+// isStream reports whether path is a .follow file. It checks the depth too,
+// since a topic's name may end in ".follow".
 func isStream(mountpoint, path string) bool {
 	return strings.HasSuffix(path, ".follow") && strings.Count(strings.TrimPrefix(path, mountpoint), "/") == 3
 }
@@ -77,7 +78,8 @@ func procFile(pid int, name string) string {
 	return string(text)
 }
 
-// The kernel marks an open file so once its name has moved on to a new node.
+// withoutDeletedMark removes the mark that /proc adds to an open file's path once that
+// name stands for a newer node, as log does after retention.
 func withoutDeletedMark(path string) string {
 	return strings.TrimSuffix(path, " (deleted)")
 }
