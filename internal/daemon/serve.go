@@ -8,12 +8,14 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"sync"
 	"syscall"
 	"time"
 
 	"topicfs/cleaner"
 	"topicfs/engine"
 	"topicfs/fs"
+	"topicfs/internal/backend"
 	"topicfs/internal/cluster"
 	"topicfs/internal/fault"
 )
@@ -23,23 +25,14 @@ const stopPatience = 5 * time.Second
 
 // Config says what a daemon serves, and how. It does not change once serving begins.
 type Config struct {
-	// Mountpoint and DataDir must have been through Resolve.
-	Mountpoint, DataDir string
-	// Store is how the data directory is opened. The daemon sets Report and Logger.
-	Store engine.Options
-	// CheckInterval is the time between the cleaner's checks.
-	CheckInterval time.Duration
-	// AllowOther lets other users in, under the files' modes.
-	AllowOther bool
-	// Cluster is the Kafka cluster that owns the records, or nil if the store does.
-	Cluster *cluster.Options
-	// IgnoredProperties names the lines of the cluster's client settings that have no
-	// effect, so that the log can mention them.
-	IgnoredProperties []string
-	// LogFormat must satisfy IsLogFormat.
-	LogFormat string
-	// Version is the program's version, for the log.
-	Version string
+	Mountpoint, DataDir string         // as Resolve returns them
+	Store               engine.Options // the daemon adds Report and Logger
+	CheckInterval       time.Duration  // the time between the cleaner's checks
+	AllowOther          bool
+	Cluster             *cluster.Options // nil if the store owns the records
+	IgnoredProperties   []string         // the cluster's client settings that have no effect, for the log
+	LogFormat           string           // one that IsLogFormat takes
+	Version             string           // for the log
 }
 
 func (c *Config) summary() string {
@@ -131,4 +124,24 @@ func retryWhileBusy(patience time.Duration, try func() error) error {
 		}
 		time.Sleep(20 * time.Millisecond)
 	}
+}
+
+// openBackend returns the owner of the records, and a function that closes it. That
+// function may be called more than once.
+func (c *Config) openBackend(store *engine.Store, cleaning *cleaner.Cleaner, journal *fs.Journal, logger *slog.Logger) (backend.Backend, func(), error) {
+	if c.Cluster == nil {
+		return backend.Local{Store: store, Cleaner: cleaning}, func() {}, nil
+	}
+	for _, line := range c.IgnoredProperties {
+		logger.Info("ignoring a client property that topicfs does not use", "where", line)
+	}
+	options := *c.Cluster
+	options.Report, options.ReadUncommitted = journal.Report, c.Store.ReadUncommitted
+	opened, err := cluster.Open(store, cleaning, options)
+	if errors.Is(err, syscall.EINVAL) {
+		return nil, nil, err
+	} else if err != nil {
+		return nil, nil, fault.New(syscall.EIO, "%w; check --brokers, and the TLS and SASL settings in --client-config", err)
+	}
+	return opened, sync.OnceFunc(opened.Close), nil
 }
