@@ -1,10 +1,10 @@
-// Package fs shows a store as a FUSE filesystem. It has no storage logic.
+// Package tree shows a store as a FUSE filesystem. It has no storage logic.
 // It is not for use outside this module.
 //
 // It speaks go-fuse's raw protocol, because several promises rest on flags that
 // the node API drops. raw.go and file_ops.go turn requests into calls on nodes
 // and handles, and errors into errno. Each kind of node has its own file.
-package fs
+package tree
 
 import (
 	"errors"
