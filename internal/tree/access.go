@@ -2,34 +2,32 @@ package tree
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 
-	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
 
 	"topicfs/engine"
 	"topicfs/internal/fault"
 )
 
+type owner struct{ uid, gid uint32 }
+
 // rights is a name's owner and permission bits.
 type rights struct {
-	fuse.Owner
+	owner
 	bits uint32
 }
 
-// governed is a node whose rights are not those stored under its own path.
-type governed interface {
-	rights(s *Server, in *inode) rights
-}
-
-// stored returns the rights that chown and chmod have given to a path.
-func (s *Server) stored(path string, mode uint32) rights {
-	r, a := rights{s.owner, mode & 0o777 &^ s.umask}, s.store.Access(path)
+// stored returns the rights that chown and chmod have given to a path, or else the defaults.
+func (t *Tree) stored(path string, mode uint32) rights {
+	r, a := rights{t.owner, mode & 0o777 &^ t.umask}, t.store.Access(path)
 	if a.UID != nil {
-		r.Uid = *a.UID
+		r.uid = *a.UID
 	}
 	if a.GID != nil {
-		r.Gid = *a.GID
+		r.gid = *a.GID
 	}
 	if a.Mode != nil {
 		r.bits = *a.Mode
@@ -38,117 +36,159 @@ func (s *Server) stored(path string, mode uint32) rights {
 }
 
 // accessPath returns the path whose stored rights a name obeys, and whether chown
-// and chmod of the name change them. All that shows a partition obeys its log.
-func accessPath(in *inode) (path string, changeable bool) {
-	if _, isDir := in.node.(directory); isDir {
-		return in.path, true
+// and chmod of the name change them. Every file that shows a partition obeys its log.
+func accessPath(e *Entry) (path string, changeable bool) {
+	if _, isDir := e.node.(directory); isDir {
+		return e.path, true
 	}
-	switch dir := in.parent; dir.node.(type) {
+	switch dir := e.parent; dir.node.(type) {
 	case *topicDir:
-		return in.path, in.name == "config"
+		return e.path, e.Name == "config"
 	case *cursorsDir:
 		return dir.path, false
 	case *partitionDir:
-		if in.name == "ctl" {
+		if e.Name == "ctl" {
 			return dir.parent.childPath("config"), false
 		}
-		return dir.childPath("log"), strings.HasPrefix(in.name, "log") && in.node.mode() == modeReadWrite
+		return dir.childPath("log"), strings.HasPrefix(e.Name, "log") && e.node.mode() == modeReadWrite
 	}
-	return in.path, false
+	return e.path, false
 }
 
-func (s *Server) rightsOf(in *inode) rights {
-	if g, ok := in.node.(governed); ok {
-		return g.rights(s, in)
+func (t *Tree) rightsOf(e *Entry) rights {
+	if route, ok := e.node.(*routeFile); ok {
+		return route.table().rights
 	}
-	path, changeable := accessPath(in)
-	mode := in.node.mode()
-	if _, isCursor := in.node.(*cursorFile); isCursor || mode&syscall.S_IFDIR != 0 {
+	path, changeable := accessPath(e)
+	mode := e.node.mode()
+	if _, isCursor := e.node.(*cursorFile); isCursor || mode&syscall.S_IFDIR != 0 {
 		mode = modeDir
-	} else if path != in.path {
+	} else if path != e.path {
 		mode = modeReadWrite
 	}
-	r := s.stored(path, mode)
-	if !changeable || path != in.path {
-		r.bits &= in.node.mode() & 0o777
+	r := t.stored(path, mode)
+	if !changeable || path != e.path {
+		r.bits &= e.node.mode() & 0o777
 	}
 	return r
 }
 
-// permit checks what the kernel does not. With other users let in, it checks the
-// modes itself, at the price of one more request for each open.
-func (s *Server) permit(caller *fuse.Caller, in *inode, want uint32) error {
-	allowed := in.node.mode() >> 6
-	if !s.allowOther && caller.Uid != 0 {
-		switch r := s.rightsOf(in); {
-		case r.Uid == caller.Uid:
+// Access is access(2). A refusal stays out of .errors, since the caller only asked.
+func (t *Tree) Access(caller Caller, e *Entry, want uint32) syscall.Errno {
+	return fault.Errno(t.permit(caller, e, want))
+}
+
+// permit checks the rights that the kernel does not. The kernel checks owners and modes
+// only if other users are let in, since that costs one more request for each open.
+func (t *Tree) permit(caller Caller, e *Entry, want uint32) error {
+	allowed := e.node.mode() >> 6
+	if !t.allowOther && caller.UID != 0 {
+		switch r := t.rightsOf(e); {
+		case r.uid == caller.UID:
 			allowed &= r.bits >> 6
-		case r.Gid == caller.Gid:
+		case r.gid == caller.GID:
 			allowed &= r.bits >> 3
 		default:
 			allowed &= r.bits
 		}
 	}
 	switch missing := want &^ allowed; {
-	case want&fuse.W_OK != 0 && s.store.ReadOnly() && in.name != daemonName:
+	case want&unix.W_OK != 0 && t.store.ReadOnly() && e.Name != daemonName:
 		return fault.New(syscall.EROFS, "the mount is read-only")
-	case missing&fuse.W_OK != 0:
+	case missing&unix.W_OK != 0:
 		return fault.New(syscall.EACCES, "its mode does not let it be written")
 	case missing != 0:
 		return fault.New(syscall.EACCES, "its mode does not let it be read")
 	}
-	switch in.node.(type) {
+	switch e.node.(type) {
 	case *cursorsDir:
-		if want&fuse.W_OK != 0 {
-			return s.permitReader(caller, in.parent)
+		if want&unix.W_OK != 0 {
+			return t.permitReader(caller, e.parent)
 		}
 	case *cursorFile:
-		return s.permitReader(caller, in.parent.parent)
+		return t.permitReader(caller, e.parent.parent)
 	}
 	return nil
 }
 
 // changeRights is chown and chmod.
-func (s *Server) changeRights(request *fuse.SetAttrIn, in *inode) error {
-	old := s.rightsOf(in)
+func (t *Tree) changeRights(caller Caller, e *Entry, asked engine.Access) error {
+	old := t.rightsOf(e)
 	var change engine.Access
-	if uid, ok := request.GetUID(); ok && uid != old.Uid {
-		change.UID = &uid
+	if asked.UID != nil && *asked.UID != old.uid {
+		change.UID = asked.UID
 	}
-	if gid, ok := request.GetGID(); ok && gid != old.Gid {
-		change.GID = &gid
+	if asked.GID != nil && *asked.GID != old.gid {
+		change.GID = asked.GID
 	}
-	if mode, ok := request.GetMode(); ok {
-		change.Mode = new(mode & (syscall.S_ISVTX | 0o777))
+	if asked.Mode != nil {
+		change.Mode = new(*asked.Mode & (syscall.S_ISVTX | 0o777))
 	}
-	path, changeable := accessPath(in)
-	switch caller := request.Caller; {
+	path, changeable := accessPath(e)
+	switch {
 	case change == engine.Access{}:
 		return nil
-	case !changeable && isListed(in):
-		return nil // it goes on following, and chown -R and chmod -R succeed
+	case !changeable && isListed(e):
+		return nil // nothing changes, but chown -R and chmod -R must not fail on it
 	case !changeable:
 		return fault.New(syscall.EPERM, "only directories, log and config have owners and modes of their own; the other files follow them")
-	case caller.Uid != 0 && !s.allowOther && (caller.Uid != old.Uid || change.UID != nil):
+	case caller.UID != 0 && !t.allowOther && (caller.UID != old.uid || change.UID != nil):
 		return fault.New(syscall.EPERM, "only root can give a file away, or change another's")
 	}
-	return s.setAccess(path, change)
+	return t.setAccess(path, change)
 }
 
-func isListed(in *inode) bool {
-	_, isCursor := in.node.(*cursorFile)
-	return isCursor || slices.Contains([]string{"start", "end", "stats", ".errors"}, in.name)
+func isListed(e *Entry) bool {
+	_, isCursor := e.node.(*cursorFile)
+	return isCursor || slices.Contains([]string{"start", "end", "stats", ".errors"}, e.Name)
 }
 
-// narrow stores the mode of mkdir -m, if it is stricter than the caller's umask.
-func (s *Server) narrow(path string, request *fuse.MkdirIn) error {
-	if 0o777&^request.Umask&^request.Mode == 0 {
+// storeStricterMode stores the mode of mkdir -m, if it is stricter than the caller's umask.
+func (t *Tree) storeStricterMode(path string, mode, umask uint32) error {
+	if 0o777&^umask&^mode == 0 {
 		return nil
 	}
-	return s.setAccess(path, engine.Access{Mode: new(request.Mode & 0o777)})
+	return t.setAccess(path, engine.Access{Mode: new(mode & 0o777)})
 }
 
-func (s *Server) setAccess(path string, change engine.Access) error {
-	defer s.layoutChanges.Add(1)
-	return s.backend.SetAccess(path, change)
+func (t *Tree) setAccess(path string, change engine.Access) error {
+	defer t.layoutChanges.Add(1)
+	return t.backend.SetAccess(path, change)
+}
+
+// permitLookup keeps @ names for the log's readers. Even without an open, their
+// sizes would tell each record's length and time.
+func (t *Tree) permitLookup(caller Caller, dir *Entry, name string) error {
+	if _, isPartition := dir.node.(*partitionDir); isPartition && strings.HasPrefix(name, "@") {
+		return t.permitReader(caller, dir)
+	}
+	return nil
+}
+
+// permitReader refuses a caller who may not read a partition's log. The kernel cannot
+// check this for a cursor, whose one mode already stands for the rights to cursors/.
+func (t *Tree) permitReader(caller Caller, partition *Entry) error {
+	if !t.allowOther || caller.UID == 0 {
+		return nil
+	}
+	log := t.stored(partition.childPath("log"), modeReadWrite)
+	bit := uint32(syscall.S_IROTH)
+	if caller.UID == log.uid {
+		bit = syscall.S_IRUSR
+	} else if groupDiffers := (log.bits>>3^log.bits)&bit != 0; groupDiffers && inGroup(caller, log.gid) {
+		bit = syscall.S_IRGRP
+	}
+	if log.bits&bit == 0 {
+		return fault.New(syscall.EACCES, "it is only for those who may read %s", partition.childPath("log"))
+	}
+	return nil
+}
+
+// inGroup reports whether the caller is in a group. It asks /proc, since
+// a request carries no supplementary groups.
+func inGroup(caller Caller, gid uint32) bool {
+	if caller.GID == gid {
+		return true
+	}
+	return slices.Contains(strings.Fields(procStatus(caller.Thread, "Groups")), strconv.FormatUint(uint64(gid), 10))
 }

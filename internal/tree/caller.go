@@ -1,11 +1,21 @@
 package tree
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strconv"
 	"strings"
+	"time"
 )
+
+// Caller is who asks for an operation.
+type Caller struct {
+	UID, GID uint32
+	// Thread is 0 if the caller cannot be seen from the daemon's PID namespace.
+	Thread uint32
+}
 
 // processOf returns the process that a thread belongs to, or 0 if that cannot be
 // seen from here. Requests name only the thread.
@@ -20,4 +30,21 @@ func procStatus(thread uint32, field string) string {
 	_, rest, _ := strings.Cut(string(status), "\n"+field+":")
 	value, _, _ := strings.Cut(rest, "\n")
 	return strings.TrimSpace(value)
+}
+
+// interruptGrace is how long work goes on after a signal. Programs do not expect
+// EINTR from a regular file, so only work that is truly long gives it.
+const interruptGrace = 200 * time.Millisecond
+
+// withGrace runs work. If a signal to the caller cancels that, it runs work again, and
+// allows it interruptGrace. So work must be safe to run twice.
+func withGrace(ctx context.Context, work func(context.Context) error) error {
+	err := work(ctx)
+	if !errors.Is(err, context.Canceled) {
+		return err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	defer time.AfterFunc(interruptGrace, cancel).Stop()
+	return work(ctx)
 }

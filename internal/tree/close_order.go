@@ -10,43 +10,42 @@ import (
 // releaseWait is how long an operation waits to learn whether a close was the last.
 const releaseWait = 100 * time.Millisecond
 
-// storeWait is how long it waits for the line, which a cluster that is away can
-// hold up for much longer. Reads, .errors and unmount must go on meanwhile.
+// storeWait is how much longer it waits once a last close has begun. An unreachable cluster
+// can hold that close up for much longer, and reads, .errors and unmount must go on.
 const storeWait = 3 * time.Second
 
-// closings keeps operations in the order that their callers see.
+// closeOrder keeps operations in the order that their callers see.
 //
-// An unfinished line is stored at the last close, but the kernel sends that
-// RELEASE after close has returned, so the next writer could get ahead of it.
-// The FLUSH that close does wait for cannot end the line, since it also comes
-// when a duplicate is closed. So a FLUSH only marks the file, and operations
-// nearby wait, briefly and once, for its RELEASE or its next write.
-type closings struct {
-	count atomic.Int32
-	mu    sync.Mutex
-	files map[*openFile]*closing
+// Release stores an unfinished line, but comes after close(2) has returned, so the next
+// writer could get ahead of it. Flush comes in time, but cannot end the line, since it
+// also comes when a duplicate is closed. So Flush marks the file, and operations that
+// it could affect wait, briefly and once, for its Release or its next write.
+type closeOrder struct {
+	count atomic.Int32 // len(files), so that operations need no lock while it is 0
+	mu    sync.Mutex   // guards files
+	files map[*OpenFile]*pendingClose
 }
 
-type closing struct {
-	file      *openFile
+type pendingClose struct {
+	file      *OpenFile
 	releasing atomic.Bool
-	over      chan struct{}
+	over      chan struct{} // closed when the file is unmarked
 }
 
-func (c *closings) add(f *openFile) {
+func (c *closeOrder) mark(f *OpenFile) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.files == nil {
-		c.files = map[*openFile]*closing{}
+		c.files = map[*OpenFile]*pendingClose{}
 	}
 	if c.files[f] == nil {
-		c.files[f] = &closing{file: f, over: make(chan struct{})}
+		c.files[f] = &pendingClose{file: f, over: make(chan struct{})}
 		c.count.Add(1)
 	}
 }
 
-// releasing notes that the last close has come, and so is worth a longer wait.
-func (c *closings) releasing(f *openFile) {
+// releasing notes that the last close has begun, so that others wait for it to end.
+func (c *closeOrder) releasing(f *OpenFile) {
 	if !f.flushed.Load() {
 		return
 	}
@@ -57,7 +56,7 @@ func (c *closings) releasing(f *openFile) {
 	}
 }
 
-func (c *closings) remove(f *openFile) {
+func (c *closeOrder) unmark(f *OpenFile) {
 	if c.count.Load() == 0 {
 		return
 	}
@@ -71,19 +70,19 @@ func (c *closings) remove(f *openFile) {
 }
 
 // await waits for the marked files, other than own, that can change what the
-// named file shows or appends to.
-func (c *closings) await(dir *inode, name string, own *openFile) {
+// named file shows or appends to. Any of them can change .errors, or matter to .daemon.
+func (c *closeOrder) await(dir *Entry, name string, own *OpenFile) {
 	if c.count.Load() == 0 || dir == nil {
 		return
 	}
 	path := dir.childPath(name) + "/"
 	_, inTopic := dir.node.(*topicDir)
-	routes := inTopic && strings.HasPrefix(name, "log.") // to any of the topic's partitions
-	var nearby []*closing
+	routes := inTopic && strings.HasPrefix(name, "log.") // it can write to any of the topic's partitions
+	var nearby []*pendingClose
 	c.mu.Lock()
 	for f, marked := range c.files {
-		scope := f.inode.parent.path + "/"
-		if f != own && (strings.HasPrefix(path, scope) || routes && f.inode.parent.parent == dir || dir.parent == nil && name[0] == '.') {
+		scope := f.entry.parent.path + "/"
+		if f != own && (strings.HasPrefix(path, scope) || routes && f.entry.parent.parent == dir || dir.parent == nil && name[0] == '.') {
 			nearby = append(nearby, marked)
 		}
 	}
@@ -94,12 +93,12 @@ func (c *closings) await(dir *inode, name string, own *openFile) {
 		case <-marked.over:
 		case <-time.After(time.Until(deadline)):
 			if !marked.releasing.Load() {
-				c.remove(marked.file)
+				c.unmark(marked.file)
 			}
 			select {
 			case <-marked.over:
 			case <-time.After(time.Until(deadline.Add(storeWait))):
-				c.remove(marked.file)
+				c.unmark(marked.file)
 			}
 		}
 	}

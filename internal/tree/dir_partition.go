@@ -8,19 +8,16 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/hanwen/go-fuse/v2/fuse"
-
 	"topicfs/engine"
 	"topicfs/internal/backend"
-	"topicfs/internal/fault"
 	"topicfs/internal/format"
 	"topicfs/internal/name"
 )
 
-// partitionDir holds the names that show one partition. It lists each record
-// once, and nothing that blocks.
+// partitionDir holds the names that show one partition. Its listing leaves out the names
+// that would make grep -r see a record twice, or block.
 type partitionDir struct {
-	s      *Server
+	t      *Tree
 	topic  backend.Topic
 	number int
 }
@@ -38,8 +35,8 @@ func (d *partitionDir) stat(context.Context) (int64, time.Time, error) {
 	return 0, d.topic.PartitionModified(d.number), nil
 }
 
-func (d *partitionDir) list(context.Context) ([]fuse.DirEntry, error) {
-	return []fuse.DirEntry{fileEntry("log"), fileEntry("start"), fileEntry("end"), fileEntry("stats"), dirEntry("cursors")}, nil
+func (d *partitionDir) list(context.Context) ([]DirEntry, error) {
+	return []DirEntry{fileEntry("log"), fileEntry("start"), fileEntry("end"), fileEntry("stats"), dirEntry("cursors")}, nil
 }
 
 func (d *partitionDir) lookup(ctx context.Context, entry string, old node) (node, error) {
@@ -52,11 +49,11 @@ func (d *partitionDir) lookup(ctx context.Context, entry string, old node) (node
 		stats, err := d.stats(ctx, owner)
 		return reuse(old, stats), err
 	case "cursors":
-		return reuse(old, cursorsDir{d.s, owner, d.path()}), nil
+		return reuse(old, cursorsDir{d.t, owner, d.path()}), nil
 	case "log.replica":
-		return reuse(old, replicaFile{d.s, owner}), nil
+		return reuse(old, copyFile{d.t, owner}), nil
 	case "ctl":
-		return reuse(old, ctlFile{d.s, owner}), nil
+		return reuse(old, ctlFile{d.t, owner}), nil
 	}
 	n, err := parseEntry(entry)
 	if err != nil {
@@ -69,14 +66,14 @@ func (d *partitionDir) lookup(ctx context.Context, entry string, old node) (node
 	return withRange(ctx, p, n, func(from, to int64) (node, error) {
 		if since, until, ok := n.Period(p); ok && !n.OffsetOnly {
 			if why := explainPeriod(p.Partition, since, until, from, to); why != nil {
-				d.s.journal.Report(d.path()+"/"+entry, why)
+				d.t.journal.Report(d.path()+"/"+entry, why)
 			}
 		}
 		switch {
 		case n.OffsetOnly:
 			return reuse(old, offsetFile(p, from)), checkRange(p, from, to)
 		case n.Follow:
-			return reuse(old, followFile{d.s, p, entry}), checkRange(p, from, to)
+			return reuse(old, followFile{d.t, p, entry}), checkRange(p, from, to)
 		}
 		return lookupView(ctx, p, n, from, to, old)
 	})
@@ -89,6 +86,10 @@ func parseEntry(entry string) (name.Name, error) {
 		return name.Name{}, errNotFound
 	}
 	return name.Parse(entry, time.Now(), suffixes)
+}
+
+func offsetFile(p records, offset int64) textFile {
+	return textFile{strconv.FormatInt(offset, 10) + "\n", p.Modified(), modeReadOnly}
 }
 
 // records is a partition to read, and its owner, who takes all changes.
@@ -108,7 +109,8 @@ func (r records) OffsetAt(ctx context.Context, timestamp int64) (int64, error) {
 	return r.owner.OffsetAt(ctx, timestamp)
 }
 
-// withRange resolves a name and uses the result, again if retention came between.
+// withRange resolves a name to offsets, and calls use with them. If retention deletes
+// those offsets in between, and the name moves with the start, it tries again.
 func withRange[T any](ctx context.Context, p records, n name.Name, use func(from, to int64) (T, error)) (T, error) {
 	for {
 		start := p.Start()
@@ -131,10 +133,3 @@ func checkRange(p records, from, to int64) error {
 	}
 	return err
 }
-
-func offsetFile(p records, offset int64) snapshotFile {
-	return snapshotFile{strconv.FormatInt(offset, 10) + "\n", p.Modified(), modeReadOnly}
-}
-
-// errLookAgain makes the kernel look the name up once more and open that.
-var errLookAgain = routine{fault.New(syscall.ESTALE, "the name shows other records now; open it again")}

@@ -3,45 +3,40 @@ package tree
 import (
 	"context"
 	"time"
-
-	"github.com/hanwen/go-fuse/v2/fuse"
 )
 
 // rootDir lists the topics.
-type rootDir struct{ s *Server }
+type rootDir struct{ t *Tree }
 
-var _ interface {
-	directory
-	parent
-} = (*rootDir)(nil)
+var _ parent = (*rootDir)(nil)
 
 func (*rootDir) mode() uint32 { return modeDir }
 
 func (d *rootDir) stat(context.Context) (int64, time.Time, error) {
-	return 0, d.s.store.Modified(), nil
+	return 0, d.t.store.Modified(), nil
 }
 
 func (d *rootDir) lookup(_ context.Context, name string, old node) (node, error) {
 	switch name {
 	case ".errors":
-		return reuse(old, d.s.journal.snapshot()), nil
+		return reuse(old, d.t.journal.errorsFile()), nil
 	case daemonName:
-		return reuse(old, newDaemonFile(d.s)), nil
+		return reuse(old, newDaemonFile(d.t)), nil
 	}
-	topic, err := d.s.backend.Topic(name)
+	topic, err := d.t.backend.Topic(name)
 	if err != nil {
 		return nil, errNotFound
 	}
-	return reuse(old, topicDir{d.s, topic}), nil
+	return reuse(old, topicDir{d.t, topic}), nil
 }
 
-func (d *rootDir) list(context.Context) ([]fuse.DirEntry, error) {
-	entries := []fuse.DirEntry{fileEntry(".errors")}
-	for _, topic := range d.s.backend.Topics() {
+func (d *rootDir) list(context.Context) ([]DirEntry, error) {
+	entries := []DirEntry{fileEntry(".errors")}
+	for _, topic := range d.t.backend.Topics() {
 		entries = append(entries, dirEntry(topic))
 	}
 	return entries, nil
 }
 
-func (d *rootDir) mkdir(name string) error { return d.s.backend.CreateTopic(name) }
-func (d *rootDir) rmdir(name string) error { return d.s.backend.RemoveTopic(name) }
+func (d *rootDir) mkdir(name string) error { return d.t.backend.CreateTopic(name) }
+func (d *rootDir) rmdir(name string) error { return d.t.backend.RemoveTopic(name) }

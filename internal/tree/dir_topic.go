@@ -8,8 +8,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/hanwen/go-fuse/v2/fuse"
-
 	"topicfs/internal/backend"
 	"topicfs/internal/fault"
 	"topicfs/internal/format"
@@ -17,14 +15,11 @@ import (
 
 // topicDir lists a topic's partitions.
 type topicDir struct {
-	s     *Server
+	t     *Tree
 	topic backend.Topic
 }
 
-var _ interface {
-	directory
-	parent
-} = (*topicDir)(nil)
+var _ parent = (*topicDir)(nil)
 
 func (*topicDir) mode() uint32 { return modeDir }
 
@@ -47,18 +42,18 @@ func (d *topicDir) lookup(_ context.Context, name string, old node) (node, error
 	}
 	if suffix, ok := strings.CutPrefix(name, "log."); ok {
 		if f := format.Named(suffix); f != nil && f.Parse != nil {
-			return reuse(old, routeFile{d.s, d.topic, f}), nil
+			return reuse(old, routeFile{d.t, d.topic, f}), nil
 		}
 	}
 	number, err := parsePartition(name)
 	if err != nil || !d.topic.HasPartition(number) {
 		return nil, errNotFound
 	}
-	return reuse(old, partitionDir{d.s, d.topic, number}), nil
+	return reuse(old, partitionDir{d.t, d.topic, number}), nil
 }
 
-func (d *topicDir) list(context.Context) ([]fuse.DirEntry, error) {
-	entries := []fuse.DirEntry{fileEntry("config")}
+func (d *topicDir) list(context.Context) ([]DirEntry, error) {
+	entries := []DirEntry{fileEntry("config")}
 	for _, number := range d.topic.Partitions() {
 		entries = append(entries, dirEntry(strconv.Itoa(number)))
 	}
@@ -70,7 +65,7 @@ func (d *topicDir) mkdir(name string) error {
 	if err != nil {
 		return err
 	}
-	defer d.s.layoutChanges.Add(1)
+	defer d.t.layoutChanges.Add(1)
 	return d.topic.CreatePartition(number)
 }
 
@@ -79,6 +74,6 @@ func (d *topicDir) rmdir(name string) error {
 	if err != nil {
 		return err
 	}
-	defer d.s.layoutChanges.Add(1)
+	defer d.t.layoutChanges.Add(1)
 	return d.topic.RemovePartition(number)
 }

@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"slices"
@@ -11,31 +12,28 @@ import (
 
 // configFile shows a topic's settings, and changes them.
 type configFile struct {
-	snapshotFile
+	textFile
 	topic backend.Topic
 }
 
-var _ interface {
-	file
-	truncatable
-} = (*configFile)(nil)
+var _ controlFile = (*configFile)(nil)
 
 func newConfigFile(topic backend.Topic) (configFile, error) {
 	config, err := topic.Config()
-	return configFile{snapshotFile{string(settings.Format(config)), topic.Modified(), modeReadWrite}, topic}, err
+	return configFile{textFile{string(settings.Format(config)), topic.Modified(), modeReadWrite}, topic}, err
 }
 
 func (*configFile) ignoresTruncation() {}
 
-func (f *configFile) open(openFlags) (handle, error) {
-	return &configHandle{snapshotHandle: snapshotHandle(f.content), topic: f.topic, edit: settings.Edit{Check: f.topic.CheckSetting}}, nil
+func (f *configFile) open(Flags) (handle, error) {
+	return &configHandle{textHandle: textHandle(f.content), topic: f.topic, edit: settings.Edit{Check: f.topic.CheckSetting}}, nil
 }
 
 // configHandle gathers changes that take effect together at the last close.
-// Nobody waits for that one, so each close before it saves them, to take effect
-// should the daemon die first.
+// close(2) returns before that, so each flush stages them on disk, where they take
+// effect even if the daemon dies before the last close.
 type configHandle struct {
-	snapshotHandle
+	textHandle
 	topic  backend.Topic
 	edit   settings.Edit
 	staged map[string]string
@@ -45,16 +43,17 @@ type configHandle struct {
 
 func (h *configHandle) failure() error { return h.err }
 
-func (h *configHandle) write(_ request, p []byte, _ openFlags) (int, error) {
+func (h *configHandle) write(_ context.Context, w Write) (int, error) {
 	if h.err == nil {
-		h.err = h.edit.Write(p)
+		h.err = h.edit.Write(w.Data)
 	}
 	if h.err != nil {
 		return 0, errors.Join(h.err, h.stage(nil))
 	}
-	return len(p), nil
+	return len(w.Data), nil
 }
 
+// stage saves changes to outlast the daemon. Given none, it undoes what was staged.
 func (h *configHandle) stage(changes map[string]string) error {
 	if maps.Equal(changes, h.staged) {
 		return nil

@@ -9,23 +9,20 @@ import (
 	"topicfs/internal/ingest"
 )
 
-// replicaFile takes batches that keep their offsets.
-type replicaFile struct {
-	s *Server
+// copyFile is log.replica. It fills a copy of another partition, with batches that keep their offsets.
+type copyFile struct {
+	t *Tree
 	p backend.Partition
 }
 
-var _ interface {
-	file
-	syncer
-} = (*replicaFile)(nil)
+var _ recordFile = (*copyFile)(nil)
 
-func (*replicaFile) mode() uint32  { return modeWriteOnly }
-func (f *replicaFile) sync() error { return f.p.Sync() }
+func (*copyFile) mode() uint32  { return modeWriteOnly }
+func (f *copyFile) sync() error { return f.p.Sync() }
 
-func (f *replicaFile) stat(context.Context) (int64, time.Time, error) { return 0, f.s.started, nil }
+func (f *copyFile) stat(context.Context) (int64, time.Time, error) { return 0, f.t.started, nil }
 
-func (f *replicaFile) open(flags openFlags) (handle, error) {
+func (f *copyFile) open(flags Flags) (handle, error) {
 	store, err := f.p.Replicator()
 	return &appendHandle{writer: ingest.NewReplica(store), target: f}, cmp.Or(err, checkWriteOnly(flags))
 }

@@ -12,49 +12,20 @@ import (
 	"topicfs/internal/name"
 )
 
-// commandHandle runs each line written to it, and returns when that is done.
-// The end of a write ends a line too.
-type commandHandle struct {
-	snapshotHandle
-	run func(ctx context.Context, command, argument string) error
-	err error
-}
-
-func (h *commandHandle) write(req request, p []byte, _ openFlags) (int, error) {
-	for line := range strings.Lines(strings.TrimPrefix(string(p), "\ufeff")) {
-		if words := strings.Fields(line); h.err == nil && len(words) > 0 {
-			err := req.patiently(func(ctx context.Context) error { return h.run(ctx, words[0], strings.Join(words[1:], " ")) })
-			if errors.Is(err, context.Canceled) {
-				return 0, err // every command can be given again
-			}
-			h.err = err
-		}
-	}
-	if h.err != nil {
-		return 0, h.err
-	}
-	return len(p), nil
-}
-
-func (h *commandHandle) flush() (bool, error) { return false, h.err }
-
 // ctlFile takes commands for one partition.
 type ctlFile struct {
-	s *Server
+	t *Tree
 	p backend.Partition
 }
 
-var _ interface {
-	file
-	truncatable
-} = (*ctlFile)(nil)
+var _ controlFile = (*ctlFile)(nil)
 
 func (*ctlFile) mode() uint32       { return modeWriteOnly }
 func (*ctlFile) ignoresTruncation() {}
 
-func (f *ctlFile) stat(context.Context) (int64, time.Time, error) { return 0, f.s.started, nil }
+func (f *ctlFile) stat(context.Context) (int64, time.Time, error) { return 0, f.t.started, nil }
 
-func (f *ctlFile) open(openFlags) (handle, error) { return &commandHandle{run: f.run}, nil }
+func (f *ctlFile) open(Flags) (handle, error) { return &commandHandle{run: f.run}, nil }
 
 func (f *ctlFile) run(ctx context.Context, command, argument string) error {
 	switch {
@@ -81,3 +52,29 @@ func (f *ctlFile) run(ctx context.Context, command, argument string) error {
 	}
 	return fault.New(syscall.EINVAL, "%.80q is no command; use roll, clean, delete-before POINT or abort-transactions", strings.TrimSpace(command+" "+argument))
 }
+
+// commandHandle runs each line written to it, and returns when that is done.
+// The end of a write ends a line too.
+type commandHandle struct {
+	textHandle
+	run func(ctx context.Context, command, argument string) error
+	err error
+}
+
+func (h *commandHandle) write(ctx context.Context, w Write) (int, error) {
+	for line := range strings.Lines(strings.TrimPrefix(string(w.Data), "\ufeff")) {
+		if words := strings.Fields(line); h.err == nil && len(words) > 0 {
+			err := withGrace(ctx, func(ctx context.Context) error { return h.run(ctx, words[0], strings.Join(words[1:], " ")) })
+			if errors.Is(err, context.Canceled) {
+				return 0, err // the file does not fail, since every command is safe to repeat
+			}
+			h.err = err
+		}
+	}
+	if h.err != nil {
+		return 0, h.err
+	}
+	return len(w.Data), nil
+}
+
+func (h *commandHandle) flush() (bool, error) { return false, h.err }

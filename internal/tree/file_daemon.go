@@ -9,8 +9,6 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/hanwen/go-fuse/v2/fuse"
-
 	"topicfs/internal/fault"
 )
 
@@ -18,53 +16,59 @@ const daemonName = ".daemon"
 
 // daemonFile is how the topicfs commands find and talk to the daemon.
 type daemonFile struct {
-	snapshotFile
-	s *Server
+	textFile
+	t *Tree
 }
 
-func newDaemonFile(s *Server) daemonFile {
-	about, _ := json.Marshal(map[string]any{"pid": os.Getpid(), "data": s.store.Dir()}) // cannot fail
-	return daemonFile{snapshotFile{string(about) + "\n", s.started, modeReadWrite &^ 0o077}, s}
+var _ controlFile = (*daemonFile)(nil)
+
+func newDaemonFile(t *Tree) daemonFile {
+	about, _ := json.Marshal(map[string]any{"pid": os.Getpid(), "data": t.store.Dir()}) // cannot fail
+	return daemonFile{textFile{string(about) + "\n", t.started, modeReadWrite &^ 0o077}, t}
 }
 
 func (*daemonFile) ignoresTruncation() {}
 
-func (f *daemonFile) open(openFlags) (handle, error) {
-	return &daemonHandle{commandHandle{snapshotHandle: snapshotHandle(f.content), run: f.run}, make(chan struct{})}, nil
+func (f *daemonFile) open(Flags) (handle, error) {
+	return &daemonHandle{commandHandle{textHandle: textHandle(f.content), run: f.run}, make(chan struct{})}, nil
 }
 
-// daemonHandle reads as the cause, once a command has failed.
+// daemonHandle takes the daemon's commands. After one has failed, a read gives the cause.
 type daemonHandle struct {
 	commandHandle
 	released chan struct{}
 }
+
+var _ lingering = (*daemonHandle)(nil)
+
+func (h *daemonHandle) lastClose() <-chan struct{} { return h.released }
 
 func (h *daemonHandle) release() error {
 	close(h.released)
 	return nil
 }
 
-func (h *daemonHandle) read(r readRequest) (fuse.ReadResult, error) {
+func (h *daemonHandle) read(ctx context.Context, r Read) (Reply, error) {
 	if h.err != nil {
-		return snapshotHandle(h.err.Error()).read(r)
+		return textHandle(errorText(h.err)).read(ctx, r)
 	}
-	return h.snapshotHandle.read(r)
+	return h.textHandle.read(ctx, r)
 }
 
 func (f *daemonFile) run(ctx context.Context, command, argument string) error {
 	switch command {
 	case "end-streams":
-		f.s.endStreams()
-		return f.s.store.Sync()
+		f.t.EndStreams()
+		return f.t.store.Sync()
 	case "snapshot": // the path is escaped as in a URL, so that it is one word
 		dest, err := url.PathUnescape(argument)
 		if err != nil || !filepath.IsAbs(dest) {
 			return fault.New(syscall.EINVAL, "%q is no absolute path", argument)
 		}
-		return f.s.store.Snapshot(ctx, dest)
+		return f.t.store.Snapshot(ctx, dest)
 	case "stop":
-		f.s.stop()
-		return errors.Join(f.s.endWrites(), f.s.store.Sync())
+		f.t.Stop()
+		return errors.Join(f.t.endWrites(), f.t.store.Sync())
 	}
 	return fault.New(syscall.EINVAL, "%.80q is no command of the daemon", command)
 }

@@ -7,15 +7,13 @@ import (
 	"os"
 	"time"
 
-	"github.com/hanwen/go-fuse/v2/fuse"
-
 	"topicfs/engine"
 	"topicfs/internal/name"
 )
 
 // followFile is a stream of records that blocks at the end.
 type followFile struct {
-	s    *Server
+	t    *Tree
 	p    records
 	name string
 }
@@ -24,20 +22,20 @@ var _ file = (*followFile)(nil)
 
 func (*followFile) mode() uint32 { return modeReadOnly }
 
-// stat gives a size of one page, as sysfs does, which GNU wc knows not to believe.
-// sendfile would take a file of size 0 for empty without asking to read it.
+// stat gives a size of one page, because sendfile takes a file of size 0 for empty without
+// reading it. sysfs does the same, so GNU wc knows not to believe that size.
 func (f *followFile) stat(context.Context) (int64, time.Time, error) {
 	return int64(os.Getpagesize()), f.p.Modified(), nil
 }
 
-func (f *followFile) open(openFlags) (handle, error) {
+func (f *followFile) open(Flags) (handle, error) {
 	n, err := name.Parse(f.name, time.Now(), suffixes)
 	if err != nil {
 		return nil, err
 	}
 	return withRange(context.Background(), f.p, n, func(from, to int64) (handle, error) {
 		stream, err := f.p.NewStream(n.Format, from, to)
-		return &followHandle{p: f.p, stream: stream, ended: f.s.nextStreamsEnd(), released: make(chan struct{})}, err
+		return &followHandle{p: f.p, stream: stream, ended: f.t.nextStreamsEnd(), released: make(chan struct{})}, err
 	})
 }
 
@@ -48,21 +46,25 @@ type followHandle struct {
 	released chan struct{}
 }
 
+var _ lingering = (*followHandle)(nil)
+
+func (h *followHandle) lastClose() <-chan struct{} { return h.released }
+
 func (h *followHandle) release() error {
 	h.stream.Close()
 	close(h.released)
 	return nil
 }
 
-// read blocks even under O_NONBLOCK: there is no poll to say when to try again.
-func (h *followHandle) read(r readRequest) (fuse.ReadResult, error) {
-	if r.cached {
-		return nil, errUncached
+// read waits for records even under O_NONBLOCK, since the mount cannot answer poll.
+func (h *followHandle) read(ctx context.Context, r Read) (Reply, error) {
+	if r.Cached {
+		return Reply{}, errUncached
 	}
-	if mayBeCut(len(r.dst)) {
-		// After a full answer the kernel would ask for more, and hold these bytes
-		// back from the caller while that request blocks.
-		r.dst = r.dst[:len(r.dst)-1]
+	if r.MayBeCut {
+		// Answer one byte short. After a full answer the kernel would ask for more, and
+		// hold these bytes back from the caller while that request blocks.
+		r.Dst = r.Dst[:len(r.Dst)-1]
 	}
 	var changed <-chan struct{}
 	for {
@@ -72,14 +74,14 @@ func (h *followHandle) read(r readRequest) (fuse.ReadResult, error) {
 		default:
 		}
 		var n int
-		err := r.ctx.patiently(func(ctx context.Context) (err error) {
-			n, err = h.stream.Read(ctx, r.dst)
+		err := withGrace(ctx, func(ctx context.Context) (err error) {
+			n, err = h.stream.Read(ctx, r.Dst)
 			return err
 		})
 		if n > 0 || errors.Is(err, io.EOF) {
-			return bytesResult(r.dst[:n]), nil
+			return bytesReply(r.Dst[:n]), nil
 		} else if err != nil {
-			return nil, err
+			return Reply{}, err
 		}
 		if changed == nil {
 			changed = h.p.Changed()
@@ -89,8 +91,8 @@ func (h *followHandle) read(r readRequest) (fuse.ReadResult, error) {
 		case <-changed:
 			changed = nil
 		case <-h.ended:
-		case <-r.ctx.Done():
-			return nil, r.ctx.Err()
+		case <-ctx.Done():
+			return Reply{}, ctx.Err()
 		}
 	}
 }

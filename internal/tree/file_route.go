@@ -16,16 +16,12 @@ import (
 
 // routeFile is a topic's log.kv or log.jsonl, which spreads records over the partitions.
 type routeFile struct {
-	s      *Server
+	t      *Tree
 	topic  backend.Topic
 	format *format.Format
 }
 
-var _ interface {
-	file
-	syncer
-	governed
-} = (*routeFile)(nil)
+var _ recordFile = (*routeFile)(nil)
 
 func (*routeFile) mode() uint32 { return modeWriteOnly }
 
@@ -35,11 +31,12 @@ func (f *routeFile) stat(context.Context) (int64, time.Time, error) {
 
 // routing is what the open files that route into one topic share.
 type routing struct {
-	keyless atomic.Uint32
+	keyless atomic.Uint32 // whose turn it is to get a record with no key
 	table   atomic.Pointer[routeTable]
 }
 
-// routeTable is what takes a look at every partition, and so is kept until they change.
+// routeTable is what routing must know of all of a topic's partitions. That is costly to
+// find, so it is kept until they change. A table itself never changes.
 type routeTable struct {
 	topic         backend.Topic
 	layoutChanges int64
@@ -51,15 +48,15 @@ type routeTable struct {
 }
 
 func (f *routeFile) routing() *routing {
-	shared, ok := f.s.routing.Load(f.topic.Name())
+	shared, ok := f.t.routing.Load(f.topic.Name())
 	if !ok {
-		shared, _ = f.s.routing.LoadOrStore(f.topic.Name(), new(routing))
+		shared, _ = f.t.routing.LoadOrStore(f.topic.Name(), new(routing))
 	}
 	return shared.(*routing)
 }
 
 func (f *routeFile) table() *routeTable {
-	shared, changes := f.routing(), f.s.layoutChanges.Load()
+	shared, changes := f.routing(), f.t.layoutChanges.Load()
 	// A cluster's partitions can also be added from elsewhere.
 	if t := shared.table.Load(); t != nil && t.topic == f.topic && t.layoutChanges == changes && t.count == f.topic.PartitionCount() {
 		return t
@@ -73,17 +70,15 @@ func (f *routeFile) table() *routeTable {
 	return t
 }
 
-func (f *routeFile) rights(*Server, *inode) rights { return f.table().rights }
-
 func (f *routeFile) commonRights(numbers []int) (common rights) {
 	if len(numbers) == 0 {
-		return f.s.stored(f.topic.Name()+"/log", modeWriteOnly)
+		return f.t.stored(f.topic.Name()+"/log", modeWriteOnly)
 	}
 	for i, number := range numbers {
-		r := f.s.stored(fmt.Sprintf("%s/%d/log", f.topic.Name(), number), modeReadWrite)
+		r := f.t.stored(fmt.Sprintf("%s/%d/log", f.topic.Name(), number), modeReadWrite)
 		if i == 0 {
 			common = r
-		} else if r.Owner != common.Owner && r.bits&0o222 != 0o222 {
+		} else if r.owner != common.owner && r.bits&0o222 != 0o222 {
 			r.bits = 0
 		}
 		common.bits &= r.bits & 0o222
@@ -107,7 +102,7 @@ func (f *routeFile) sync() error {
 	return failure
 }
 
-func (f *routeFile) open(flags openFlags) (handle, error) {
+func (f *routeFile) open(flags Flags) (handle, error) {
 	if err := checkWriteOnly(flags); err != nil {
 		return nil, err
 	}
@@ -119,7 +114,7 @@ func (f *routeFile) open(flags openFlags) (handle, error) {
 	return &appendHandle{writer: ingest.NewRouter(routes, f.format), target: r}, nil
 }
 
-// openRoutes is the partitions as one open file may use them.
+// openRoutes is the partitions as one open file may use them. OpenFile.mu guards it.
 type openRoutes struct {
 	file     *routeFile
 	granted  *routeTable // as it was at the open, or when a partition was last added

@@ -9,12 +9,12 @@ import (
 	"topicfs/internal/fault"
 )
 
-func (d *partitionDir) stats(ctx context.Context, p backend.Partition) (snapshotFile, error) {
+func (d *partitionDir) stats(ctx context.Context, p backend.Partition) (textFile, error) {
 	st, err := p.Status(ctx)
 	if err != nil {
-		return snapshotFile{}, err
+		return textFile{}, err
 	}
-	cleaning, counts := st.Cleaner, d.s.journal.countsOf(d.path())
+	cleaning, counts := st.Cleaner, d.t.journal.countsOf(d.path())
 	content, err := json.Marshal(backend.StatsFile{
 		Start: st.Start, End: st.End,
 		FirstTimestamp: timestampOrNull(st.FirstTimestamp), LastTimestamp: timestampOrNull(st.LastTimestamp),
@@ -27,7 +27,7 @@ func (d *partitionDir) stats(ctx context.Context, p backend.Partition) (snapshot
 			LastCheck: timestampOrNull(cleaning.Checked.UnixMilli()), Error: errorOrNull(cleaning.Err),
 		},
 	})
-	return snapshotFile{string(content) + "\n", st.Modified, modeReadOnly}, err
+	return textFile{string(content) + "\n", st.Modified, modeReadOnly}, err
 }
 
 func timestampOrNull(ms int64) *int64 {
@@ -41,5 +41,5 @@ func errorOrNull(err error) *string {
 	if err == nil {
 		return nil
 	}
-	return new(fault.Printable(err.Error()))
+	return new(fault.Printable(errorText(err)))
 }

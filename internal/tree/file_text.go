@@ -3,35 +3,33 @@ package tree
 import (
 	"context"
 	"time"
-
-	"github.com/hanwen/go-fuse/v2/fuse"
 )
 
-// snapshotFile is a small file as it was when its name was looked up. Other
-// content gets another node, so fstat and read always agree.
-type snapshotFile struct {
+// textFile is a small file as it was when its name was looked up. When its
+// content changes, the name gets another node, so fstat and read always agree.
+type textFile struct {
 	content  string
 	modified time.Time
 	bits     uint32
 }
 
-var _ file = (*snapshotFile)(nil)
+var _ file = (*textFile)(nil)
 
-func (f *snapshotFile) mode() uint32 { return f.bits }
+func (f *textFile) mode() uint32 { return f.bits }
 
-func (f *snapshotFile) stat(context.Context) (int64, time.Time, error) {
+func (f *textFile) stat(context.Context) (int64, time.Time, error) {
 	return int64(len(f.content)), f.modified, nil
 }
 
-func (f *snapshotFile) open(openFlags) (handle, error) { return snapshotHandle(f.content), nil }
+func (f *textFile) open(Flags) (handle, error) { return textHandle(f.content), nil }
 
-type snapshotHandle string
+type textHandle string
 
-func (snapshotHandle) release() error { return nil }
+func (textHandle) release() error { return nil }
 
-func (h snapshotHandle) read(r readRequest) (fuse.ReadResult, error) {
-	if r.cached {
-		return nil, errUncached
+func (h textHandle) read(_ context.Context, r Read) (Reply, error) {
+	if r.Cached {
+		return Reply{}, errUncached
 	}
-	return bytesResult(r.dst[:copy(r.dst, h[min(r.position, int64(len(h))):])]), nil
+	return bytesReply(r.Dst[:copy(r.Dst, h[min(r.Position, int64(len(h))):])]), nil
 }

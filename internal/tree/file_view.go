@@ -3,12 +3,9 @@ package tree
 import (
 	"context"
 	"errors"
-	"io"
 	"sync/atomic"
 	"syscall"
 	"time"
-
-	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/engine"
 	"topicfs/internal/format"
@@ -19,19 +16,17 @@ import (
 // viewFile is log, or an @ name: a range of records as a regular file.
 type viewFile struct {
 	p        records
-	view     atomic.Pointer[engine.View]
+	view     atomic.Pointer[engine.View] // only openView replaces it
 	format   string
-	writable bool
+	writable bool // it is log or log.FORMAT
 
-	// An @ file's node serves one thread and one open; see forThread.
-	thread        uint32
-	opened, spent atomic.Bool
+	// An @ file's node serves one thread and one open at a time; see forThread.
+	thread uint32
+	opened atomic.Bool // a file is open on it
+	spent  atomic.Bool // it has cached pages, or was opened twice, so the next look-up replaces it
 }
 
-var _ interface {
-	file
-	syncer
-} = (*viewFile)(nil)
+var _ recordFile = (*viewFile)(nil)
 
 func lookupView(ctx context.Context, p records, n name.Name, from, to int64, old node) (node, error) {
 	if same, ok := old.(*viewFile); ok && same.p == p && same.view.Load().Shows(from, to) {
@@ -43,10 +38,10 @@ func lookupView(ctx context.Context, p records, n name.Name, from, to int64, old
 	return f, err
 }
 
-// forThread keeps users of an @ file from sharing a node. Its last page in the
-// page cache is padded with NUL bytes, and a stat raises the size a moment before
-// the kernel drops that page, which another's sendfile would then deliver.
-// A thread does keep its own node: replacing it marks the open file "(deleted)"
+// forThread keeps users of an @ file from sharing a node. The node's last page in the
+// page cache is padded with NUL bytes. One user's stat raises the size a moment before the
+// kernel drops that page, and another's sendfile would then deliver the padding.
+// A thread does keep its own node, because replacing it marks the open file "(deleted)"
 // in /proc, and uutils tail finds its standard input by that name.
 func (f *viewFile) forThread(thread uint32) node {
 	if f.writable || f.thread == thread && thread != 0 && !f.spent.Load() {
@@ -72,11 +67,12 @@ func (f *viewFile) stat(ctx context.Context) (int64, time.Time, error) {
 
 func (f *viewFile) sync() error { return f.p.owner.Sync() }
 
-func (f *viewFile) open(flags openFlags) (handle, error) {
+func (f *viewFile) open(flags Flags) (handle, error) {
 	if err := checkAppendOnly(flags); err != nil {
 		return nil, err
 	}
-	// Only once, since opening /dev/fd/N comes back to the same node.
+	// A second open of an @ file is sent back to get a node of its own. That is done only
+	// once, since an open of /dev/fd/N would come back to this node every time.
 	if !f.writable && f.opened.Swap(true) && !f.spent.Swap(true) {
 		return nil, errLookAgain
 	}
@@ -97,9 +93,9 @@ func (f *viewFile) open(flags openFlags) (handle, error) {
 	return &readAppendHandle{reading, writing}, nil
 }
 
-// openView deals with the cleaner coming between the look-up and the open. The
-// kernel looks again only once, which under fast retention is not enough for log.
-// No reader has that node open and it has no cached pages, so it can take a new view.
+// openView opens the view, which the cleaner may have made stale since the look-up. An @ name
+// is then looked up again. The kernel does that only once, which fast retention can outrun,
+// so log takes a new view instead. That is safe, as its node has no reader and no cached page.
 func (f *viewFile) openView() (*engine.ViewReader, error) {
 	for {
 		view := f.view.Load()
@@ -117,62 +113,4 @@ func (f *viewFile) openView() (*engine.ViewReader, error) {
 		}
 		f.view.CompareAndSwap(view, fresh)
 	}
-}
-
-type viewHandle struct {
-	file   *viewFile
-	reader *engine.ViewReader
-	ahead  readAhead
-}
-
-func (h *viewHandle) release() error {
-	h.ahead.stop()
-	h.reader.Close()
-	h.file.opened.Store(false)
-	return nil
-}
-
-func (h *viewHandle) read(r readRequest) (fuse.ReadResult, error) {
-	if r.cached {
-		if h.file.writable {
-			return nil, errUncached
-		}
-		h.file.spent.Store(true)
-	}
-	if result := h.ahead.serve(r); result != nil {
-		return result, nil
-	}
-	result, err := h.readNow(r)
-	if err == nil {
-		h.ahead.follow(r, result.Size())
-	}
-	return result, err
-}
-
-func (h *viewHandle) readNow(r readRequest) (fuse.ReadResult, error) {
-	if h.reader.View().Verbatim() {
-		if result := h.splice(r); result != nil {
-			return result, nil
-		}
-	}
-	var n int
-	err := r.ctx.patiently(func(ctx context.Context) (err error) {
-		n, err = h.reader.ReadAt(ctx, r.dst, r.position)
-		return err
-	})
-	// A short read leaves its error to the next, but the page cache would take it
-	// for the end of the file.
-	if err != nil && !errors.Is(err, io.EOF) && (n == 0 || r.cached) {
-		return nil, err
-	}
-	return bytesResult(r.dst[:n]), nil
-}
-
-type readAppendHandle struct {
-	*viewHandle
-	*appendHandle
-}
-
-func (h *readAppendHandle) release() error {
-	return errors.Join(h.viewHandle.release(), h.appendHandle.release())
 }

@@ -1,26 +1,22 @@
 package tree
 
 import (
-	"os"
+	"context"
 	"syscall"
 
 	"topicfs/internal/ingest"
 )
 
-// mayBeCut reports whether a request could be only the first part of its system
-// call. The kernel cuts at a count of pages, and marks no end.
-func mayBeCut(size int) bool { return size > maxRequest-os.Getpagesize() }
-
-func checkAppendOnly(flags openFlags) error {
+func checkAppendOnly(flags Flags) error {
 	if flags.has(syscall.O_TRUNC) || flags.writes() && !flags.has(syscall.O_APPEND) {
 		return errAppendOnly
 	}
 	return nil
 }
 
-// checkWriteOnly is checkAppendOnly for a file that cannot be read. It lets in the
-// open that sync(1) then falls back on; a write through it is still refused.
-func checkWriteOnly(flags openFlags) error {
+// checkWriteOnly is checkAppendOnly for a file that cannot be read. sync(1) opens such a file
+// with O_WRONLY|O_NONBLOCK, so that open is let in. A write through it is still refused.
+func checkWriteOnly(flags Flags) error {
 	if flags.has(syscall.O_NONBLOCK) {
 		flags |= syscall.O_APPEND
 	}
@@ -33,19 +29,15 @@ type appendHandle struct {
 	target syncer
 }
 
-var _ interface {
-	handle
-	writer
-	failable
-} = (*appendHandle)(nil)
+var _ writer = (*appendHandle)(nil)
 
-func (h *appendHandle) write(_ request, p []byte, flags openFlags) (int, error) {
-	if !flags.has(syscall.O_APPEND) { // fcntl has cleared it
+func (h *appendHandle) write(_ context.Context, w Write) (int, error) {
+	if !w.Flags.has(syscall.O_APPEND) { // fcntl can clear it after the open
 		return 0, errAppendOnly
 	}
-	n, err := h.writer.Write(p, mayBeCut(len(p)))
-	// The kernel sends no FSYNC for these writes, only this flag, which O_SYNC includes.
-	if n > 0 && flags.has(syscall.O_DSYNC) {
+	n, err := h.writer.Write(w.Data, w.MayBeCut)
+	// The kernel sends no fsync for a write under O_DSYNC, or O_SYNC, which includes that bit.
+	if n > 0 && w.Flags.has(syscall.O_DSYNC) {
 		if err := h.target.sync(); err != nil {
 			h.writer.Fail(err)
 			return 0, err

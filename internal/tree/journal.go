@@ -23,12 +23,12 @@ const (
 type Journal struct {
 	logger *slog.Logger
 
-	mu       sync.Mutex
+	mu       sync.Mutex // guards the fields below
 	lines    []string
 	modified time.Time
 	counts   map[string]counts // by topic/partition
-	minute   time.Time
-	logged   int
+	minute   time.Time         // when the log's current minute began
+	logged   int               // events in that minute
 }
 
 // counts is what has gone wrong in one partition since the mount.
@@ -46,12 +46,12 @@ func (j *Journal) add(pid uint32, path string, err error) {
 	if path == "" {
 		path = "."
 	}
-	now, errno, cause := time.Now(), unix.ErrnoName(fault.Errno(err)), fault.Printable(err.Error())
+	now, errno, cause := time.Now(), unix.ErrnoName(fault.Errno(err)), fault.Printable(errorText(err))
 	event := fmt.Sprintf(" pid=%d %s %s: %s\n", pid, strings.ReplaceAll(fault.Printable(path), " ", `\x20`), errno, cause)
 
 	j.mu.Lock()
 	if pid == 0 {
-		// Work that is tried again and again must not push out every other line.
+		// Keep only the latest of a repeated fault, or retries would push out every other line.
 		j.lines = slices.DeleteFunc(j.lines, func(line string) bool { return line[strings.IndexByte(line, ' '):] == event })
 	}
 	j.lines, j.modified = append(j.lines[max(0, len(j.lines)+1-journalLines):], now.Format(time.RFC3339)+event), now
@@ -74,11 +74,11 @@ func (j *Journal) add(pid uint32, path string, err error) {
 	}
 }
 
-func (j *Journal) snapshot() snapshotFile {
+func (j *Journal) errorsFile() textFile {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	// It tells of every partition, so it is the mounting user's alone.
-	return snapshotFile{strings.Join(j.lines, ""), j.modified, modeReadOnly &^ 0o077}
+	// It tells of every partition, so only the mounting user may read it.
+	return textFile{strings.Join(j.lines, ""), j.modified, modeReadOnly &^ 0o077}
 }
 
 // noteDropped counts an unfinished line or batch that could not be stored.

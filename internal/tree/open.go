@@ -1,174 +1,168 @@
 package tree
 
 import (
-	"bytes"
+	"context"
 	"errors"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
 
-	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
 
 	"topicfs/internal/fault"
 )
 
-// openFile is a handle as the kernel knows it.
-type openFile struct {
-	inode  *inode
+// Flags are the flags of open(2).
+type Flags uint32
+
+func (f Flags) has(flag uint32) bool { return uint32(f)&flag != 0 }
+func (f Flags) reads() bool          { return f&syscall.O_ACCMODE != syscall.O_WRONLY }
+func (f Flags) writes() bool         { return f&syscall.O_ACCMODE != syscall.O_RDONLY }
+
+// OpenFile is an open file or directory. It is safe for concurrent use.
+type OpenFile struct {
+	// These do not change once the file is in the table.
+	t      *Tree
+	ID     uint64 // what Tree.OpenFile finds it by
+	entry  *Entry
 	handle handle
-	pid    uint32 // the thread that opened it
-	// opener is that thread's process, if a close has to know it, or else 0.
-	opener uint32
-	// flushed means that a close has come, and no write since.
+	thread uint32 // the thread that opened it
+	opener uint32 // that thread's process, if the verdict at close depends on it, or else 0
+
+	// flushed means that a close has come, and no write since. It is atomic because
+	// it is used by those who must not wait for mu.
 	flushed atomic.Bool
 
-	mu       sync.Mutex
-	released bool
-	outcome  fuse.Status // of the release, for a close that comes after the daemon has forced one
-	writer   uint64      // the descriptor table that the last write came from
-	reported string      // the last error that went to .errors
+	mu         sync.Mutex // guards the fields below, and all of the handle's state
+	released   bool
+	outcome    syscall.Errno // of the release, for a close that comes after a stop has forced it
+	lastWriter uint64        // the descriptor table that the last write came from
+	reported   string        // the last error that went to .errors
 }
 
-type fileTable struct {
-	mu     sync.RWMutex
-	byID   map[uint64]*openFile
-	lastID uint64
+// IsStream reports whether the file has no positions, like a pipe.
+func (f *OpenFile) IsStream() bool {
+	_, ok := f.entry.node.(*followFile)
+	return ok
 }
 
-func (t *fileTable) add(f *openFile) uint64 {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.byID == nil {
-		t.byID = map[uint64]*openFile{}
+// Open opens a regular file.
+func (t *Tree) Open(caller Caller, e *Entry, flags Flags) (*OpenFile, syscall.Errno) {
+	f, err := t.open(caller, e, flags)
+	return f, t.errno(caller.Thread, e.path, err)
+}
+
+func (t *Tree) open(caller Caller, e *Entry, flags Flags) (*OpenFile, error) {
+	var want uint32
+	if flags.reads() {
+		want |= unix.R_OK
 	}
-	t.lastID++
-	t.byID[t.lastID] = f
-	return t.lastID
-}
-
-func (t *fileTable) get(id uint64) *openFile {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	return t.byID[id]
-}
-
-func (t *fileTable) remove(id uint64) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	delete(t.byID, id)
-}
-
-// all returns the files in the order of their opening.
-func (t *fileTable) all() []*openFile {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	var files []*openFile
-	for _, id := range slices.Sorted(maps.Keys(t.byID)) {
-		files = append(files, t.byID[id])
+	if flags.writes() || flags.has(syscall.O_TRUNC) {
+		want |= unix.W_OK
 	}
-	return files
+	if err := t.permit(caller, e, want); err != nil {
+		return nil, err
+	}
+	h, err := e.node.(file).open(flags)
+	if err != nil {
+		return nil, err
+	}
+	f := &OpenFile{t: t, entry: e, handle: h, thread: caller.Thread}
+	// Finding the process is slow, and plain log has no use for it: no line is malformed there.
+	if _, ok := h.(appending); ok && e.Name != "log" {
+		f.opener = processOf(caller.Thread)
+	}
+	t.files.add(f)
+	return f, nil
 }
 
-// fileStatus is status, but reports only once an error that a file keeps giving.
+// errno is Tree.errno, but an error that the file keeps giving goes to .errors only once.
 // The caller holds f.mu.
-func (s *Server) fileStatus(pid uint32, f *openFile, err error) fuse.Status {
+func (f *OpenFile) errno(thread uint32, err error) syscall.Errno {
 	if err != nil {
 		if text := err.Error(); text == f.reported {
-			err = routine{err}
+			err = unlogged{err}
 		} else {
 			f.reported = text
 		}
 	}
-	return s.status(pid, f.inode.path, err)
+	return f.t.errno(thread, f.entry.path, err)
 }
 
-func (r *raw) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
-	target := r.inodes.get(in.NodeId)
-	return r.status(in.Pid, target.path, r.open(&in.Caller, target, openFlags(in.Flags), out))
-}
+// awaitCloses waits for the last closes of other files that this one should see.
+func (f *OpenFile) awaitCloses() { f.t.closeOrder.await(f.entry.parent, f.entry.Name, f) }
 
-func (s *Server) open(caller *fuse.Caller, in *inode, flags openFlags, out *fuse.OpenOut) error {
-	var want uint32
-	if flags.reads() {
-		want |= fuse.R_OK
-	}
-	if flags.writes() || flags.has(syscall.O_TRUNC) {
-		want |= fuse.W_OK
-	}
-	if err := s.permit(caller, in, want); err != nil {
-		return err
-	}
-	h, err := in.node.(file).open(flags)
-	if err != nil {
-		return err
-	}
-	// The page cache pads the end of a growing file with NUL bytes.
-	out.OpenFlags = fuse.FOPEN_DIRECT_IO
-	if !flags.writes() {
-		out.OpenFlags |= fuse.FOPEN_NOFLUSH
-	}
-	if _, isStream := h.(*followHandle); isStream {
-		out.OpenFlags |= fuse.FOPEN_NONSEEKABLE | fuse.FOPEN_STREAM
-	}
-	f := &openFile{inode: in, handle: h, pid: caller.Pid}
-	if _, ok := h.(appending); ok && in.name != "log" { // any unfinished line is fit for plain log
-		f.opener = processOf(caller.Pid)
-	}
-	out.Fh = s.files.add(f)
-	return nil
-}
-
-func (r *raw) Read(cancel <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
-	f := r.files.get(in.Fh)
-	r.closings.await(f.inode.parent, f.inode.name, f)
+// Read reads from the file.
+func (f *OpenFile) Read(ctx context.Context, caller Caller, r Read) (Reply, syscall.Errno) {
+	f.awaitCloses()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	h, ok := f.handle.(reader)
 	if !ok || f.released {
-		return nil, fuse.EBADF
+		return Reply{}, syscall.EBADF
 	}
-	result, err := h.read(readRequest{cancel, buf, int64(in.Offset), in.ReadFlags&fuse.READ_LOCKOWNER == 0})
-	return result, r.fileStatus(in.Pid, f, err)
+	reply, err := h.read(ctx, r)
+	return reply, f.errno(caller.Thread, err)
 }
 
-// Writev never answers EINTR for records, which the caller would write again.
-func (r *raw) Writev(cancel <-chan struct{}, in *fuse.WriteIn, data [][]byte) (uint32, fuse.Status) {
-	f := r.files.get(in.Fh)
+// Write is one write request.
+type Write struct {
+	Data     []byte
+	Flags    Flags  // the file's flags as they are now, and any of this call alone
+	Table    uint64 // identifies the writer's descriptor table, which its threads share
+	MayBeCut bool   // Data may be only the first part of the caller's write
+}
+
+// Write writes to the file. A write of records never gives EINTR, because the caller
+// would write them again.
+func (f *OpenFile) Write(ctx context.Context, caller Caller, w Write) (int, syscall.Errno) {
 	f.flushed.Store(false)
-	r.closings.await(f.inode.parent, f.inode.name, f)
+	f.awaitCloses()
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	defer r.closings.remove(f)
-	if _, ok := f.handle.(appending); ok && r.writesEnded.Load() {
-		return 0, fuse.Status(syscall.ENOTCONN)
+	defer f.t.closeOrder.unmark(f)
+	if _, ok := f.handle.(appending); ok && f.t.writesEnded.Load() {
+		return 0, syscall.ENOTCONN
 	}
 	h, ok := f.handle.(writer)
 	if !ok || f.released {
-		return 0, fuse.EBADF
+		return 0, syscall.EBADF
 	}
-	f.writer = in.LockOwner
-	p := data[0]
-	if len(data) > 1 {
-		p = bytes.Join(data, nil)
-	}
-	n, err := h.write(cancel, p, openFlags(in.Flags))
+	f.lastWriter = w.Table
+	n, err := h.write(ctx, w)
 	if err == nil {
 		f.reported = ""
 	}
-	status := r.fileStatus(in.Pid, f, err)
-	if n > 0 && (err == nil || n < len(p)) {
-		return uint32(n), fuse.OK // a short write: the error comes with the next
+	errno := f.errno(caller.Thread, err)
+	if n > 0 && (err == nil || n < len(w.Data)) {
+		return n, 0 // after a short write, the caller gets the error from its next one
 	}
-	return 0, status
+	return 0, errno
 }
 
-func (r *raw) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
-	f := r.files.get(in.Fh)
+// Sync is fsync.
+func (f *OpenFile) Sync(caller Caller) syscall.Errno {
+	f.awaitCloses()
+	var err error
+	if n, ok := f.entry.node.(syncer); ok {
+		err = n.sync()
+	}
+	h, ok := f.handle.(failable)
+	if !ok {
+		return f.t.errno(caller.Thread, f.entry.path, err)
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.errno(caller.Thread, errors.Join(h.failure(), err))
+}
+
+// Flush is the close of one descriptor of the file, from the descriptor table that is
+// given. It ends nothing, since other descriptors may remain. Its result is what the
+// caller's close returns.
+func (f *OpenFile) Flush(caller Caller, table uint64) syscall.Errno {
 	h, ok := f.handle.(writer)
 	if !ok {
-		return fuse.OK
+		return 0
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -176,48 +170,32 @@ func (r *raw) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 		return f.outcome
 	}
 	unfinished, err := h.flush()
-	// While the writer has not closed, a close by a forked child cannot be the last.
-	if in.LockOwner == f.writer || f.flushed.Load() {
+	// Until the writer has closed its descriptor, a close by a forked child cannot be the last.
+	if table == f.lastWriter || f.flushed.Load() {
 		if f.flushed.Store(true); unfinished {
-			r.closings.add(f)
+			f.t.closeOrder.mark(f)
 		}
 	}
-	if a, ok := h.(appending); ok && err == nil && unfinished && in.LockOwner == f.writer {
-		// Nobody hears how the last close goes, so the line's writer is told now. Only
-		// the file's opener is taken to have finished: any other may have siblings that
-		// write on. The last close reports the cause, if the line is then lost.
-		return fuse.Status(fault.Errno(a.appender().Verdict(f.opener != 0 && f.opener == processOf(in.Pid))))
+	if a, ok := h.(appending); ok && err == nil && unfinished && table == f.lastWriter {
+		// Nobody gets the result of the last close, so the writer of an unfinished line gets
+		// a verdict now. The line counts as ended only if that writer also opened the file.
+		// Any other may be one of several commands under a shell's redirection, and the
+		// next may finish the line. If the line is lost, the last close tells .errors why.
+		return fault.Errno(a.appender().Verdict(f.opener != 0 && f.opener == processOf(caller.Thread)))
 	}
-	return r.fileStatus(in.Pid, f, err)
+	return f.errno(caller.Thread, err)
 }
 
-func (r *raw) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
-	f := r.files.get(in.Fh)
-	r.closings.await(f.inode.parent, f.inode.name, f)
-	var err error
-	if n, ok := f.inode.node.(syncer); ok {
-		err = n.sync()
-	}
-	h, ok := f.handle.(failable)
-	if !ok {
-		return r.status(in.Pid, f.inode.path, err)
-	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return r.fileStatus(in.Pid, f, errors.Join(h.failure(), err))
+// Release is the last close. It stores an unfinished line, or applies the changes to a config.
+func (f *OpenFile) Release() {
+	f.release()
+	f.t.files.remove(f.ID)
 }
 
-func (r *raw) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
-	f := r.files.get(in.Fh)
-	r.release(f)
-	r.files.remove(in.Fh)
-	r.inodes.closed(f.inode)
-}
-
-// release is the last close. It reports whether that lost an unfinished line.
-func (s *Server) release(f *openFile) (dropped bool) {
-	s.closings.releasing(f)
-	defer s.closings.remove(f)
+// release does the work of the last close, once. It reports whether an unfinished line was lost.
+func (f *OpenFile) release() (dropped bool) {
+	f.t.closeOrder.releasing(f)
+	defer f.t.closeOrder.unmark(f)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.released {
@@ -225,33 +203,17 @@ func (s *Server) release(f *openFile) (dropped bool) {
 	}
 	a, isAppending := f.handle.(appending)
 	unfinished := isAppending && a.appender().Unfinished()
-	f.released, f.outcome = true, s.fileStatus(f.pid, f, f.handle.release())
-	if dropped = unfinished && !f.outcome.Ok(); dropped {
-		s.journal.noteDropped(countingPartition(f.inode))
+	f.released, f.outcome = true, f.errno(f.thread, f.handle.release())
+	if dropped = unfinished && f.outcome != 0; dropped {
+		f.t.journal.noteDropped(countingPartition(f.entry))
 	}
 	return dropped
 }
 
-// countingPartition returns the partition whose stats count what a file drops.
-func countingPartition(in *inode) string {
-	if _, routes := in.node.(*routeFile); routes {
-		return in.parent.childPath("0")
+// countingPartition returns the partition whose stats count the lines that a file drops.
+func countingPartition(e *Entry) string {
+	if _, routes := e.node.(*routeFile); routes {
+		return e.parent.childPath("0")
 	}
-	return in.parent.path
-}
-
-// storeOpenLines refuses further records, and stores the unfinished lines of the files
-// that are open, as their last close would.
-func (s *Server) storeOpenLines() error {
-	s.writesEnded.Store(true)
-	dropped := 0
-	for _, f := range s.files.all() {
-		if _, ok := f.handle.(appending); ok && s.release(f) {
-			dropped++
-		}
-	}
-	if dropped > 0 {
-		return fault.New(syscall.EIO, "the unfinished lines of %d open file(s) could not be stored", dropped)
-	}
-	return nil
+	return e.parent.path
 }

@@ -5,16 +5,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hanwen/go-fuse/v2/fuse"
-
 	"topicfs/engine"
 )
 
 const (
-	chunkSize = maxRequest
+	chunkSize = 1 << 20
 	// lanes is how many chunks a file has: one being read, and the rest ahead.
 	lanes = 4
-	// A reader earns read-ahead by going straight through this much.
+	// aheadAfter is how much a reader must read in sequence before read-ahead starts.
 	aheadAfter = 512 << 10
 	// aheadIdle is how long a reader may pause and keep its chunks.
 	aheadIdle = time.Second
@@ -22,10 +20,11 @@ const (
 
 var (
 	chunkMemory = sync.Pool{New: func() any { return new([chunkSize]byte) }}
-	// aheadTurns bounds the files that read ahead, and so the memory for it.
+	// aheadTurns has a slot for each file that may read ahead at once, to bound the memory.
 	aheadTurns = make(chan struct{}, 4)
-	// noMeasuring has ended, so that long work is left to a read that can be interrupted.
-	noMeasuring = func() context.Context {
+	// cancelled is a context that has already ended. With it, the engine refuses slow work,
+	// such as indexing a segment, and leaves that to an ordinary read that a signal can stop.
+	cancelled = func() context.Context {
 		ctx, cancel := context.WithCancel(context.Background())
 		cancel()
 		return ctx
@@ -33,11 +32,12 @@ var (
 )
 
 // chunk is a run of a view that is rendered, or checked, before it is asked for.
+// While filling is not done, its goroutine owns the chunk. Otherwise readAhead.mu guards it.
 type chunk struct {
 	reader   *engine.ViewReader
 	position int64
 	filling  sync.WaitGroup
-	replies  sync.WaitGroup // that the kernel has yet to copy from it
+	replies  sync.WaitGroup // the replies that still point into it
 
 	size   int
 	memory *[chunkSize]byte
@@ -50,8 +50,8 @@ func (c *chunk) fill(position int64) {
 		c.empty()
 		if !c.reader.View().Verbatim() {
 			c.memory = chunkMemory.Get().(*[chunkSize]byte)
-			c.size, _ = c.reader.ReadAt(noMeasuring, c.memory[:], position)
-		} else if e, err := c.reader.Extent(noMeasuring, position, chunkSize); err == nil {
+			c.size, _ = c.reader.ReadAt(cancelled, c.memory[:], position)
+		} else if e, err := c.reader.Extent(cancelled, position, chunkSize); err == nil {
 			c.extent, c.size = &e, e.Size
 		}
 	})
@@ -67,75 +67,74 @@ func (c *chunk) empty() {
 	c.size, c.memory, c.extent = 0, nil, nil
 }
 
-// readAhead prepares a straight reader's next chunks on the other cores, while the
-// kernel and the reader deal with this one. It reports no error: it just stops,
-// and the ordinary read meets it.
+// readAhead prepares a sequential reader's next chunks on the other cores, while the
+// kernel and the reader deal with this one. At an error it just stops, and the ordinary
+// read that follows meets the same error.
 type readAhead struct {
-	own *engine.ViewReader // the file's, which is free for use whenever serve gives nothing
+	own *engine.ViewReader // the file's own reader, used only by stopLocked while there are chunks
 
-	mu             sync.Mutex
-	runFrom, runTo int64    // of the reads that have followed one another
-	chunks         []*chunk // in order; none while it is stopped
-	revision       int64
+	mu             sync.Mutex // guards the fields below, which the idle timer uses too
+	runFrom, runTo int64      // the positions that the latest reads have covered in sequence
+	chunks         []*chunk   // in order; none while it is stopped
+	revision       int64      // of the view, when the chunks were started
 	idle           *time.Timer
 }
 
 // serve answers a read from the chunks, if it can.
-func (a *readAhead) serve(r readRequest) fuse.ReadResult {
+func (a *readAhead) serve(r Read) (Reply, bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.chunks == nil {
-		return nil
+		return Reply{}, false
 	}
 	// The cleaner may have made the chunks stale, which only the engine can tell.
-	if !r.cached && r.position == a.runTo && a.own.View().Revision() == a.revision {
-		if result := a.reply(r); result != nil {
+	if !r.Cached && r.Position == a.runTo && a.own.View().Revision() == a.revision {
+		if reply, ok := a.reply(r); ok {
 			a.idle.Reset(aheadIdle)
-			a.runTo += int64(result.Size())
-			return result
+			a.runTo += int64(reply.Size)
+			return reply, true
 		}
 	}
 	a.stopLocked()
-	return nil
+	return Reply{}, false
 }
 
-// reply never answers short, as some programs take that for the end of the file.
-func (a *readAhead) reply(r readRequest) fuse.ReadResult {
-	if first := a.chunks[0]; r.position >= first.position+chunkSize {
+// reply answers in full or not at all, as some programs take a short read for the end of the file.
+func (a *readAhead) reply(r Read) (Reply, bool) {
+	if first := a.chunks[0]; r.Position >= first.position+chunkSize {
 		first.fill(first.position + lanes*chunkSize)
 		copy(a.chunks, a.chunks[1:])
 		a.chunks[lanes-1] = first
 	}
-	c, next, size := a.chunks[0], a.chunks[1], len(r.dst)
+	c, next, size := a.chunks[0], a.chunks[1], len(r.Dst)
 	if c.filling.Wait(); c.extent != nil {
-		size = min(size, maxSplice)
+		size = min(size, r.MaxSplice)
 	}
-	skip := int(r.position - c.position)
+	skip := int(r.Position - c.position)
 	if more := skip + size - c.size; more > 0 {
 		if next.filling.Wait(); c.size < chunkSize || next.size < more || c.extent != nil && next.extent.Fd != c.extent.Fd {
-			return nil
+			return Reply{}, false
 		}
 		if c.extent == nil {
-			copy(r.dst[copy(r.dst, c.memory[skip:]):], next.memory[:])
-			return bytesResult(r.dst)
+			copy(r.Dst[copy(r.Dst, c.memory[skip:]):], next.memory[:])
+			return bytesReply(r.Dst), true
 		}
 	}
 	c.replies.Add(1)
 	if c.extent != nil {
-		return newSpliceResult(c.extent.Fd, c.extent.Position+int64(skip), size, c.replies.Done)
+		return extentReply(c.extent.Fd, c.extent.Position+int64(skip), size, c.replies.Done), true
 	}
-	lent := c.memory[skip : skip+size]
-	return &chunkResult{fuse.ReadResultData(lent), lent, c}
+	return Reply{Size: size, Bytes: c.memory[skip : skip+size], Done: c.replies.Done}, true
 }
 
-// follow notes an ordinary read, and starts reading ahead of a straight run.
-func (a *readAhead) follow(r readRequest, size int) {
+// noteRead notes an ordinary read, and starts reading ahead once enough was read in sequence.
+func (a *readAhead) noteRead(r Read, size int) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if r.position != a.runTo {
-		a.runFrom = r.position
+	if r.Position != a.runTo {
+		a.runFrom = r.Position
 	}
-	if a.runTo = r.position + int64(size); a.runTo-a.runFrom < aheadAfter || size < min(len(r.dst), maxSplice) || r.cached {
+	if a.runTo = r.Position + int64(size); a.runTo-a.runFrom < aheadAfter || size < min(len(r.Dst), r.MaxSplice) || r.Cached {
 		return
 	}
 	select {
@@ -171,22 +170,13 @@ func (a *readAhead) stopLocked() {
 		c.empty()
 		c.reader.Close()
 	}
-	// The file's reader catches up, so that an ESTALE names the right offset to go on from.
+	// Move the file's own reader to where the chunks left off. If a later read gives ESTALE,
+	// its message then names the right offset to go on from.
 	if !a.own.View().Verbatim() {
-		_, _ = a.own.ReadAt(noMeasuring, make([]byte, 1), a.runTo-1)
-	} else if e, err := a.own.Extent(noMeasuring, a.runTo-1, 1); err == nil {
+		_, _ = a.own.ReadAt(cancelled, make([]byte, 1), a.runTo-1)
+	} else if e, err := a.own.Extent(cancelled, a.runTo-1, 1); err == nil {
 		e.Release()
 	}
 	a.chunks, a.runFrom = nil, a.runTo
 	<-aheadTurns
 }
-
-// chunkResult lends the kernel a chunk's memory.
-type chunkResult struct {
-	fuse.ReadResult
-	bytes []byte
-	chunk *chunk
-}
-
-func (r *chunkResult) Slices() ([][]byte, fuse.Status) { return [][]byte{r.bytes}, fuse.OK }
-func (r *chunkResult) Done()                           { r.chunk.replies.Done() }

@@ -1,0 +1,146 @@
+package fs
+
+import (
+	"context"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"topicfs/engine"
+	"topicfs/internal/tree"
+)
+
+// dirTimeout is how long the kernel may cache a directory's name and attributes. A file's
+// are never cached, since its node and its size can change at any moment.
+const dirTimeout = time.Second
+
+// raw answers the kernel's requests. Its fields never change.
+type raw struct {
+	fuse.RawFileSystem
+	tree   *tree.Tree
+	inodes *inodeTable
+}
+
+func callerOf(h *fuse.InHeader) tree.Caller {
+	return tree.Caller{UID: h.Uid, GID: h.Gid, Thread: h.Pid}
+}
+
+func (r *raw) entry(id uint64) *tree.Entry { return r.inodes.get(id).entry }
+
+func fillAttr(out *fuse.Attr, attr tree.Attr) {
+	out.Ino, out.Nlink, out.Mode, out.Owner = attr.Ino, 1, attr.Mode, fuse.Owner{Uid: attr.UID, Gid: attr.GID}
+	// With too few blocks, tar takes a file for sparse and archives NUL bytes.
+	out.Size, out.Blocks, out.Blksize = uint64(attr.Size), uint64(attr.Size+511)/512, attr.BlockSize
+	out.SetTimes(&attr.Modified, &attr.Modified, &attr.Modified)
+}
+
+// link answers a request that finds or makes an entry. If it succeeded, the entry gets an id.
+func (r *raw) link(dir *inode, e *tree.Entry, attr tree.Attr, errno syscall.Errno, out *fuse.EntryOut) fuse.Status {
+	if errno != 0 {
+		return fuse.Status(errno)
+	}
+	out.NodeId, out.Generation = r.inodes.link(dir, e).id, 1
+	if fillAttr(&out.Attr, attr); out.IsDir() {
+		out.SetEntryTimeout(dirTimeout)
+		out.SetAttrTimeout(dirTimeout)
+	}
+	return fuse.OK
+}
+
+func (r *raw) Lookup(cancel <-chan struct{}, h *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
+	dir := r.inodes.get(h.NodeId)
+	e, attr, errno := r.tree.Lookup(request(cancel), callerOf(h), dir, name)
+	return r.link(dir, e, attr, errno, out)
+}
+
+func (r *raw) Forget(id, lookups uint64) { r.inodes.forget(id, lookups) }
+
+func (r *raw) Access(_ <-chan struct{}, in *fuse.AccessIn) fuse.Status {
+	return fuse.Status(r.tree.Access(callerOf(&in.InHeader), r.entry(in.NodeId), in.Mask))
+}
+
+func (r *raw) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
+	attr, errno := r.tree.Stat(request(cancel), callerOf(&in.InHeader), r.entry(in.NodeId))
+	if fillAttr(&out.Attr, attr); out.IsDir() {
+		out.SetTimeout(dirTimeout)
+	}
+	return fuse.Status(errno)
+}
+
+func (r *raw) SetAttr(cancel <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
+	access := engine.Access{UID: ifSet(in.GetUID()), GID: ifSet(in.GetGID()), Mode: ifSet(in.GetMode())}
+	if errno := r.tree.Change(callerOf(&in.InHeader), r.entry(in.NodeId), access, in.Valid&fuse.FATTR_SIZE != 0); errno != 0 {
+		return fuse.Status(errno)
+	}
+	return r.GetAttr(cancel, &fuse.GetAttrIn{InHeader: in.InHeader}, out)
+}
+
+func ifSet(value uint32, set bool) *uint32 {
+	if !set {
+		return nil
+	}
+	return new(value)
+}
+
+func (r *raw) Mkdir(cancel <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
+	dir := r.inodes.get(in.NodeId)
+	e, attr, errno := r.tree.Mkdir(request(cancel), callerOf(&in.InHeader), dir, name, in.Mode, in.Umask)
+	return r.link(dir, e, attr, errno, out)
+}
+
+func (r *raw) Rmdir(_ <-chan struct{}, h *fuse.InHeader, name string) fuse.Status {
+	return r.remove(h, name, r.tree.Rmdir)
+}
+
+func (r *raw) Unlink(_ <-chan struct{}, h *fuse.InHeader, name string) fuse.Status {
+	return r.remove(h, name, r.tree.Unlink)
+}
+
+func (r *raw) remove(h *fuse.InHeader, name string, remove func(tree.Caller, tree.Dir, string) syscall.Errno) fuse.Status {
+	dir := r.inodes.get(h.NodeId)
+	errno := remove(callerOf(h), dir, name)
+	if errno == 0 {
+		r.inodes.unlink(dir, name)
+	}
+	return fuse.Status(errno)
+}
+
+func (r *raw) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, _ *fuse.EntryOut) fuse.Status {
+	return fuse.Status(r.tree.RefuseNewFile(callerOf(&in.InHeader), r.inodes.get(in.NodeId), name))
+}
+
+func (r *raw) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, _ *fuse.EntryOut) fuse.Status {
+	return fuse.Status(r.tree.RefuseNewFile(callerOf(&in.InHeader), r.inodes.get(in.NodeId), name))
+}
+
+func (r *raw) Symlink(_ <-chan struct{}, h *fuse.InHeader, _, name string, _ *fuse.EntryOut) fuse.Status {
+	return fuse.Status(r.tree.RefuseNewFile(callerOf(h), r.inodes.get(h.NodeId), name))
+}
+
+func (r *raw) Rename(_ <-chan struct{}, in *fuse.RenameIn, name, _ string) fuse.Status {
+	return fuse.Status(r.tree.RefuseRename(callerOf(&in.InHeader), r.inodes.get(in.NodeId), name))
+}
+
+func (r *raw) StatFs(_ <-chan struct{}, h *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
+	var st syscall.Statfs_t
+	errno := r.tree.Statfs(callerOf(h), &st)
+	out.FromStatfsT(&st)
+	return fuse.Status(errno)
+}
+
+// request is the context of one FUSE request. Any signal to the caller ends it.
+type request <-chan struct{}
+
+func (r request) Deadline() (time.Time, bool) { return time.Time{}, false }
+func (r request) Done() <-chan struct{}       { return r }
+func (r request) Value(any) any               { return nil }
+
+func (r request) Err() error {
+	select {
+	case <-r:
+		return context.Canceled
+	default:
+		return nil
+	}
+}

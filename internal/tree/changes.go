@@ -1,0 +1,110 @@
+package tree
+
+import (
+	"context"
+	"errors"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"topicfs/engine"
+	"topicfs/internal/fault"
+)
+
+// Change is chown and chmod, and truncate if that is set. A change of times is not among
+// them: touch succeeds, and the times stay true.
+func (t *Tree) Change(caller Caller, e *Entry, access engine.Access, truncate bool) syscall.Errno {
+	if _, harmless := e.node.(controlFile); truncate && !harmless {
+		return t.RefuseResize(caller, e)
+	}
+	return t.errno(caller.Thread, e.path, t.changeRights(caller, e, access))
+}
+
+// Mkdir makes a topic or a partition, and looks it up.
+func (t *Tree) Mkdir(ctx context.Context, caller Caller, dir Dir, name string, mode, umask uint32) (e *Entry, attr Attr, errno syscall.Errno) {
+	p, ok := dir.Entry().node.(parent)
+	if !ok {
+		return nil, Attr{}, t.refuse(caller, dir, name, "directories are topics and partitions, and go no deeper")
+	}
+	err := t.permit(caller, dir.Entry(), unix.W_OK)
+	if err == nil {
+		err = p.mkdir(name)
+	}
+	if err == nil {
+		err = t.storeStricterMode(dir.Entry().childPath(name), mode, umask)
+	}
+	if err == nil {
+		e, attr, err = t.lookup(ctx, caller, dir, name)
+	}
+	return e, attr, t.errno(caller.Thread, dir.Entry().childPath(name), err)
+}
+
+// Rmdir removes a topic or a partition.
+func (t *Tree) Rmdir(caller Caller, dir Dir, name string) syscall.Errno {
+	p, ok := dir.Entry().node.(parent)
+	if !ok {
+		return t.refuse(caller, dir, name, "only topics and partitions can be removed")
+	}
+	return t.remove(caller, dir, name, p.rmdir)
+}
+
+// Create makes a cursor, and opens it. No other file can be made.
+func (t *Tree) Create(ctx context.Context, caller Caller, dir Dir, name string, flags Flags) (f *OpenFile, e *Entry, attr Attr, errno syscall.Errno) {
+	cursors, ok := dir.Entry().node.(*cursorsDir)
+	if !ok {
+		return nil, nil, Attr{}, t.RefuseNewFile(caller, dir, name)
+	}
+	err := t.permit(caller, dir.Entry(), unix.W_OK)
+	if err == nil {
+		err = cursors.create(name)
+	}
+	if err == nil {
+		e, attr, err = t.lookup(ctx, caller, dir, name)
+	}
+	if err == nil {
+		if f, err = t.open(caller, e, flags); err != nil {
+			err = errors.Join(err, e.node.(*cursorFile).undoCreation())
+		} else {
+			f.handle.(*cursorHandle).created = true // without f.mu, as no caller has the file yet
+		}
+	}
+	return f, e, attr, t.errno(caller.Thread, dir.Entry().childPath(name), err)
+}
+
+// Unlink removes a cursor. No other file can be removed.
+func (t *Tree) Unlink(caller Caller, dir Dir, name string) syscall.Errno {
+	cursors, ok := dir.Entry().node.(*cursorsDir)
+	if !ok {
+		return t.refuse(caller, dir, name, "the file cannot be removed; `echo delete-before end > ctl` deletes a partition's records")
+	}
+	return t.remove(caller, dir, name, func(name string) error { return cursors.remove(name, dir.Known(name).nodeOrNil()) })
+}
+
+func (t *Tree) remove(caller Caller, dir Dir, name string, remove func(name string) error) syscall.Errno {
+	t.closeOrder.await(dir.Entry(), name, nil)
+	err := t.permit(caller, dir.Entry(), unix.W_OK)
+	if err == nil {
+		err = remove(name)
+	}
+	return t.errno(caller.Thread, dir.Entry().childPath(name), err)
+}
+
+// RefuseNewFile answers mknod, link and symlink.
+func (t *Tree) RefuseNewFile(caller Caller, dir Dir, name string) syscall.Errno {
+	return t.refuse(caller, dir, name, "files cannot be made here; mkdir -p TOPIC/0 and append to TOPIC/0/log")
+}
+
+// RefuseRename answers rename.
+func (t *Tree) RefuseRename(caller Caller, dir Dir, name string) syscall.Errno {
+	return t.refuse(caller, dir, name, "nothing can be renamed; a log needs no rotation, as retention bounds it")
+}
+
+// RefuseResize answers truncate and fallocate. It gives EPERM, because if fallocate were
+// "not supported", glibc would write NUL bytes to the file instead.
+func (t *Tree) RefuseResize(caller Caller, e *Entry) syscall.Errno {
+	return t.errno(caller.Thread, e.path, errAppendOnly)
+}
+
+func (t *Tree) refuse(caller Caller, dir Dir, name string, why string) syscall.Errno {
+	return t.errno(caller.Thread, dir.Entry().childPath(name), fault.New(syscall.EPERM, "%s", why))
+}

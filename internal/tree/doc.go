@@ -1,0 +1,33 @@
+// Package tree says what each path of a mount is, and what it does. It knows no FUSE.
+// A front end turns each request into one call on a Tree or an OpenFile, and gets back
+// an errno, whose cause is by then in .errors.
+//
+//	/                       rootDir
+//	  .errors, .daemon      textFile, daemonFile
+//	  TOPIC/                topicDir
+//	    config, log.FORMAT  configFile, routeFile
+//	    N/                  partitionDir
+//	      log, @RANGE       viewFile, or followFile with .follow
+//	      start, end, stats textFile
+//	      ctl, log.replica  ctlFile, copyFile
+//	      cursors/NAME      cursorsDir, cursorFile
+//
+// A node is what a name stands for, and a handle is the state of one open of a node.
+// node.go has the interfaces of both, and each kind is in a dir_, file_ or handle_ file.
+// An Entry ties a name to a node, and an OpenFile ties an Entry to a handle. The tree does
+// not remember entries. The front end does, and offers the old one at each look-up.
+//
+// Closing comes in two steps. Flush is the close of any descriptor: the caller gets its
+// result, but it ends nothing. Release is the last close: it stores the unfinished line,
+// but comes late, and nobody gets its result. close_order.go keeps others from overtaking it.
+//
+// Locks are taken in this order:
+//
+//  1. OpenFile.mu of an open .daemon file, whose stop command releases other files.
+//  2. OpenFile.mu of one other file. It guards the file's handle.
+//  3. readAhead.mu or cursorFile.mu.
+//  4. The locks of the backend and the engine.
+//  5. One of Journal.mu, fileTable.mu, closeOrder.mu and Tree.streamsMu.
+//
+// Waiting for another file's last close is done with no lock held.
+package tree

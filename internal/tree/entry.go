@@ -1,0 +1,132 @@
+package tree
+
+import (
+	"context"
+	"hash/fnv"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// Entry is a name together with the node that it stood for when it was looked up. It
+// never changes. When the name comes to show something else, Lookup gives another Entry,
+// and the files that are open keep the old one.
+type Entry struct {
+	parent *Entry // nil for the root
+	Name   string
+	path   string // from the root, which is ""
+	number uint64
+	node   node
+}
+
+// Transient reports whether the entry is an @ name. There is no end to those, so a front
+// end must not remember every one that was looked up.
+func (e *Entry) Transient() bool { return strings.HasPrefix(e.Name, "@") }
+
+func (e *Entry) nodeOrNil() node {
+	if e == nil {
+		return nil
+	}
+	return e.node
+}
+
+func (e *Entry) childPath(name string) string {
+	if e.path == "" {
+		return name
+	}
+	return e.path + "/" + name
+}
+
+// inodeNumber depends on the path alone, so that tail -F takes a name's new
+// node for the same file. It is never 0 or 1, which have meanings of their own.
+func inodeNumber(path string) uint64 {
+	h := fnv.New64a()
+	_, _ = h.Write([]byte(path))
+	return h.Sum64()>>1 | 2
+}
+
+// Dir is a directory as the front end remembers it.
+type Dir interface {
+	Entry() *Entry
+	// Known returns the entry that a name in it was last found to be, or nil. The tree asks
+	// only after any wait for a close, since the answer may change meanwhile.
+	Known(name string) *Entry
+}
+
+// Attr is what stat shows.
+type Attr struct {
+	Ino       uint64
+	Mode      uint32 // the type and the permission bits
+	UID, GID  uint32
+	Size      int64
+	BlockSize uint32
+	Modified  time.Time
+}
+
+// cat reads and writes in blocks of the size that a file asks for. Large ones
+// suit log, and small ones a program that takes one record from an @ name.
+const (
+	defaultBlockSize = 128 << 10
+	logBlockSize     = 512 << 10
+)
+
+// Lookup finds a name. It returns the known entry if that is still right, and else a new one.
+func (t *Tree) Lookup(ctx context.Context, caller Caller, dir Dir, name string) (e *Entry, attr Attr, errno syscall.Errno) {
+	err := t.permitLookup(caller, dir.Entry(), name)
+	if err == nil {
+		e, attr, err = t.lookup(ctx, caller, dir, name)
+	}
+	if err != nil {
+		errno = t.errno(caller.Thread, dir.Entry().childPath(name), err)
+	}
+	return e, attr, errno
+}
+
+func (t *Tree) lookup(ctx context.Context, caller Caller, dir Dir, name string) (*Entry, Attr, error) {
+	t.closeOrder.await(dir.Entry(), name, nil)
+	e := dir.Known(name)
+	n := e.nodeOrNil()
+	var attr Attr
+	err := withGrace(ctx, func(ctx context.Context) error {
+		found, err := dir.Entry().node.(directory).lookup(ctx, name, n)
+		if err != nil {
+			return err
+		}
+		if view, ok := found.(*viewFile); ok {
+			found = view.forThread(caller.Thread)
+		}
+		n = found
+		return fillSize(ctx, n, &attr)
+	})
+	if err != nil {
+		return nil, Attr{}, err
+	}
+	if e == nil || e.node != n {
+		path := dir.Entry().childPath(name)
+		e = &Entry{parent: dir.Entry(), Name: name, path: path, number: inodeNumber(path), node: n}
+	}
+	t.fillIdentity(e, &attr)
+	return e, attr, nil
+}
+
+// Stat returns an entry's attributes.
+func (t *Tree) Stat(ctx context.Context, caller Caller, e *Entry) (attr Attr, errno syscall.Errno) {
+	t.closeOrder.await(e.parent, e.Name, nil)
+	t.fillIdentity(e, &attr)
+	err := withGrace(ctx, func(ctx context.Context) error { return fillSize(ctx, e.node, &attr) })
+	return attr, t.errno(caller.Thread, e.path, err)
+}
+
+func fillSize(ctx context.Context, n node, attr *Attr) (err error) {
+	attr.Size, attr.Modified, err = n.stat(ctx)
+	attr.BlockSize = defaultBlockSize
+	if view, ok := n.(*viewFile); ok && view.writable {
+		attr.BlockSize = logBlockSize
+	}
+	return err
+}
+
+func (t *Tree) fillIdentity(e *Entry, attr *Attr) {
+	r := t.rightsOf(e)
+	attr.Ino, attr.UID, attr.GID, attr.Mode = e.number, r.uid, r.gid, e.node.mode()&syscall.S_IFMT|r.bits
+}

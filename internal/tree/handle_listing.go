@@ -1,0 +1,54 @@
+package tree
+
+import (
+	"cmp"
+	"context"
+	"syscall"
+)
+
+// DirEntry is one name in a listing.
+type DirEntry struct {
+	Name string
+	Mode uint32 // only the type
+	Ino  uint64
+}
+
+func fileEntry(name string) DirEntry { return DirEntry{Name: name, Mode: syscall.S_IFREG} }
+func dirEntry(name string) DirEntry  { return DirEntry{Name: name, Mode: syscall.S_IFDIR} }
+
+// listingHandle is an open directory. It keeps its listing, so that a reader who takes it
+// in parts misses no name and sees none twice.
+type listingHandle struct{ entries []DirEntry }
+
+func (*listingHandle) release() error { return nil }
+
+// OpenDir opens a directory.
+func (t *Tree) OpenDir(e *Entry) *OpenFile {
+	f := &OpenFile{t: t, entry: e, handle: &listingHandle{}}
+	t.files.add(f)
+	return f
+}
+
+// List returns an open directory's names, but for the first skip of them. The directory is
+// listed afresh when skip is 0. The caller must not change the result.
+func (f *OpenFile) List(ctx context.Context, caller Caller, skip uint64) ([]DirEntry, syscall.Errno) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	dir, h := f.entry, f.handle.(*listingHandle)
+	if skip == 0 || h.entries == nil {
+		err := withGrace(ctx, func(ctx context.Context) error {
+			entries, err := dir.node.(directory).list(ctx)
+			for i := range entries {
+				entries[i].Ino = inodeNumber(dir.childPath(entries[i].Name))
+			}
+			self, up := dirEntry("."), dirEntry("..")
+			self.Ino, up.Ino = dir.number, cmp.Or(dir.parent, dir).number
+			h.entries = append([]DirEntry{self, up}, entries...)
+			return err
+		})
+		if err != nil {
+			return nil, f.t.errno(caller.Thread, dir.path, err)
+		}
+	}
+	return h.entries[min(skip, uint64(len(h.entries))):], 0
+}
