@@ -105,6 +105,6 @@ func (t *Tree) RefuseResize(caller Caller, e *Entry) syscall.Errno {
 	return t.errno(caller.Thread, e.path, errAppendOnly)
 }
 
-func (t *Tree) refuse(caller Caller, dir Dir, name string, why string) syscall.Errno {
+func (t *Tree) refuse(caller Caller, dir Dir, name, why string) syscall.Errno {
 	return t.errno(caller.Thread, dir.Entry().childPath(name), fault.New(syscall.EPERM, "%s", why))
 }

@@ -24,6 +24,7 @@
 // Locks are taken in this order:
 //
 //  1. OpenFile.mu of an open .daemon file, whose stop command releases other files.
+//     It then takes the sync.Once of Tree.endWrites.
 //  2. OpenFile.mu of one other file. It guards the file's handle.
 //  3. readAhead.mu or cursorFile.mu.
 //  4. The locks of the backend and the engine.

@@ -29,7 +29,7 @@ type appendHandle struct {
 	target syncer
 }
 
-var _ writer = (*appendHandle)(nil)
+var _ appending = (*appendHandle)(nil)
 
 func (h *appendHandle) write(_ context.Context, w Write) (int, error) {
 	if !w.Flags.has(syscall.O_APPEND) { // fcntl can clear it after the open

@@ -75,7 +75,11 @@ type writer interface {
 }
 
 // appending is a handle that takes records.
-type appending interface{ appender() *ingest.Writer }
+type appending interface {
+	writer
+	failable
+	appender() *ingest.Writer
+}
 
 // failable is a handle that keeps a failure, which fsync then reports.
 type failable interface{ failure() error }
