@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"topicfs/internal/datadir"
 	"topicfs/internal/record"
 )
 
@@ -15,11 +16,11 @@ func TestRollBySize(t *testing.T) {
 	r := newRig(t, config{"segment.bytes": "1100"})
 	r.fill(23)
 	wantSlice(t, "segments", r.bases(), []int64{0, 11, 22})
-	wantEqual(t, "a full segment's size", len(r.readFile(r.segmentFile(0, logSuffix))), 11*numberedBatchSize)
+	wantEqual(t, "a full segment's size", len(r.readFile(r.segmentFile(0, datadir.LogSuffix))), 11*numberedBatchSize)
 
 	_, _, err := r.p.AppendLines([]byte(numbered(23, 1000)))
 	must(t, err)
-	for _, path := range r.files(logSuffix) {
+	for _, path := range r.files(datadir.LogSuffix) {
 		if size := len(r.readFile(path)); size > 1100 {
 			t.Errorf("one large append made %s %d bytes long", path, size)
 		}
@@ -73,9 +74,9 @@ func TestRollBeforeARelativeOffsetOverflows(t *testing.T) {
 	r.fill(1)
 	r.stop()
 	// Without its state and summary, the partition passes for one that Kafka compacted.
-	must(t, os.Remove(r.p.path(stateFile)))
-	must(t, os.Remove(r.segmentFile(0, summarySuffix)))
-	r.editFile(r.segmentFile(0, logSuffix), func(b []byte) []byte {
+	must(t, os.Remove(r.p.path(datadir.StateFile)))
+	must(t, os.Remove(r.segmentFile(0, datadir.SummarySuffix)))
+	r.editFile(r.segmentFile(0, datadir.LogSuffix), func(b []byte) []byte {
 		record.Batch(b).SetLastOffset(last - 1)
 		return b
 	})

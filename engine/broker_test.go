@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"topicfs/internal/datadir"
 	"topicfs/internal/record"
 	"topicfs/internal/vfs"
 )
@@ -34,7 +35,7 @@ func TestAdopt(t *testing.T) {
 		wantEqual(t, "a refused directory is untouched", maps.Equal(b.contents(), before), true)
 
 		b.reopen(Options{Adopt: true})
-		wantEqual(t, "the end, with no transaction open", b.p.End(), b.p.logEnd.Load())
+		wantEqual(t, "the end, with no transaction open", b.p.End(), b.p.LogEnd())
 		ours := b.appendOne()
 		b.kill()
 		for _, opts := range []Options{{}, {ReadUncommitted: true}, {ReadOnly: true}, {}, {Adopt: true}} {
@@ -91,14 +92,14 @@ func TestBrokersOddities(t *testing.T) {
 		"no indexes":        {func(b brokerRig) { b.removeAll("*index") }, ""},
 		"no snapshots":      {func(b brokerRig) { b.removeAll("*.snapshot") }, ""},
 		"empty snapshots":   {func(b brokerRig) { b.editAll("*.snapshot", func([]byte) []byte { return nil }) }, ""},
-		"empty new segment": {func(b brokerRig) { b.create(b.partition+"/"+segmentName(210)+logSuffix, "") }, ""},
+		"empty new segment": {func(b brokerRig) { b.create(b.partition+"/"+datadir.SegmentName(210)+datadir.LogSuffix, "") }, ""},
 		"garbled checkpoints": {func(b brokerRig) {
-			b.create(startCheckpoint, "0\n2\npayments 0 100\n")
-			b.create(recoveryCheckpoint, "\x00\x00\x00")
+			b.create(datadir.StartCheckpoint, "0\n2\npayments 0 100\n")
+			b.create(datadir.RecoveryCheckpoint, "\x00\x00\x00")
 		}, "garbled"},
 		"leftovers": {func(b brokerRig) {
 			for _, suffix := range []string{".log.deleted", ".log.cleaned", ".snapshot.deleted"} {
-				b.create(b.partition+"/"+segmentName(7)+suffix, "junk")
+				b.create(b.partition+"/"+datadir.SegmentName(7)+suffix, "junk")
 			}
 		}, ""},
 	} {
@@ -118,7 +119,7 @@ func TestBrokersOddities(t *testing.T) {
 			ours := b.appendOne()
 			b.reopen(Options{})
 			b.wantRecords(append(b.withLaterCommits(b.committed()), ours), 41)
-			wantEqual(t, "a torn tail is kept", len(b.glob("*"+tornSuffix)) > 0, c.report == "torn tail")
+			wantEqual(t, "a torn tail is kept", len(b.glob("*"+datadir.TornSuffix)) > 0, c.report == "torn tail")
 		})
 	}
 }
@@ -132,14 +133,14 @@ func (b brokerRig) create(name, content string) {
 func TestBrokersOtherDirectories(t *testing.T) {
 	b := newBrokerRig(t, "v2-none")
 	for _, dir := range []string{"lost+found", "old-0.3f2a-delete", "events-0.3f2a-future", "lone-1.3f2a-stray"} {
-		b.create(dir+"/"+segmentName(0)+logSuffix, "junk")
+		b.create(dir+"/"+datadir.SegmentName(0)+datadir.LogSuffix, "junk")
 	}
 	leaderChange := rewritten(record.AbortMarker(record.Producer{ID: -1, Epoch: -1}, 1), func(b []byte) []byte {
 		b[22], b[69] = 0x20, 2 // a control batch outside any transaction, of another type
 		return b
 	})
-	b.create("__cluster_metadata-0/"+segmentName(0)+logSuffix, string(leaderChange))
-	b.create("__cluster_metadata-0/"+segmentName(0)+"-0000000000.checkpoint", "junk")
+	b.create("__cluster_metadata-0/"+datadir.SegmentName(0)+datadir.LogSuffix, string(leaderChange))
+	b.create("__cluster_metadata-0/"+datadir.SegmentName(0)+"-0000000000.checkpoint", "junk")
 	must(t, os.Mkdir(b.dir+"/empty-4", 0o777))
 	for _, opts := range []Options{{ReadOnly: true}, {Adopt: true}, {}} {
 		b.reopen(opts)
@@ -168,7 +169,7 @@ func TestBrokersOtherDirectories(t *testing.T) {
 func rewritten(batch []byte, edit func([]byte) []byte) []byte {
 	batch = edit(slices.Clone(batch))
 	binary.BigEndian.PutUint32(batch[8:], uint32(len(batch)-12))
-	binary.BigEndian.PutUint32(batch[17:], crc32.Checksum(batch[21:], castagnoli))
+	binary.BigEndian.PutUint32(batch[17:], crc32.Checksum(batch[21:], crc32.MakeTable(crc32.Castagnoli)))
 	return batch
 }
 
@@ -200,9 +201,9 @@ func TestGapsAndEmptyBatches(t *testing.T) {
 func TestTransactionWithNoMarkerHidesNothingIfTheSnapshotHasItClosed(t *testing.T) {
 	b := newBrokerRig(t, "transactional")
 	noProducers := []byte{0, 0, 0, 0}
-	header := binary.BigEndian.AppendUint32([]byte{0, 1}, crc32.Checksum(noProducers, castagnoli))
-	b.create(b.partition+"/"+segmentName(210)+snapshotSuffix, string(header)+string(noProducers))
-	b.create(b.partition+"/"+segmentName(210)+logSuffix, "")
+	header := binary.BigEndian.AppendUint32([]byte{0, 1}, crc32.Checksum(noProducers, crc32.MakeTable(crc32.Castagnoli)))
+	b.create(b.partition+"/"+datadir.SegmentName(210)+datadir.ProducerStateSuffix, string(header)+string(noProducers))
+	b.create(b.partition+"/"+datadir.SegmentName(210)+datadir.LogSuffix, "")
 	b.reopen(Options{ReadOnly: true})
 	b.wantRecords(append(b.committed(), (&model{log: b.uncommitted()}).between(206, 210)...), 41)
 }
@@ -221,7 +222,7 @@ func TestSnapshotOfLostRecordsIsNotBelieved(t *testing.T) {
 
 func TestNewPartitionIgnoresTheBrokersCheckpoint(t *testing.T) {
 	b := newBrokerRig(t, "v2-none")
-	b.create(startCheckpoint, "0\n2\nevents 1 50\nevents 2 50\n")
+	b.create(datadir.StartCheckpoint, "0\n2\nevents 1 50\nevents 2 50\n")
 	for i, opts := range []Options{{Adopt: true}, {}} {
 		b.reopen(opts)
 		p, err := b.topic.CreatePartition(i + 1)
@@ -240,11 +241,11 @@ func largeBrokerRig(t *testing.T) brokerRig {
 	}
 	r.stop()
 	b := brokerRig{rig: r, partition: "events-0"}
-	for _, pattern := range []string{"*" + summarySuffix, "*" + positionSuffix, stateFile} {
+	for _, pattern := range []string{"*" + datadir.SummarySuffix, "*" + datadir.PositionSuffix, datadir.StateFile} {
 		b.removeAll(pattern)
 	}
-	header := binary.BigEndian.AppendUint32([]byte{0, 1}, crc32.Checksum(make([]byte, 4), castagnoli))
-	b.create("events-0/"+segmentName(slices.Max(r.bases()))+snapshotSuffix, string(header)+"\x00\x00\x00\x00")
+	header := binary.BigEndian.AppendUint32([]byte{0, 1}, crc32.Checksum(make([]byte, 4), crc32.MakeTable(crc32.Castagnoli)))
+	b.create("events-0/"+datadir.SegmentName(slices.Max(r.bases()))+datadir.ProducerStateSuffix, string(header)+"\x00\x00\x00\x00")
 	return b
 }
 
@@ -263,7 +264,7 @@ func TestTimeLookupPassesOverABrokersSegments(t *testing.T) {
 	}
 	wantOffset(300)
 
-	b.editAll("*"+timesSuffix, func(data []byte) []byte { return data[:24] })
+	b.editAll("*"+datadir.TimesSuffix, func(data []byte) []byte { return data[:24] })
 	b.reopen(Options{ReadOnly: true})
 	wantOffset(700)
 	wantOffset(300)

@@ -15,7 +15,7 @@ func TestClockStepsMisorderNothing(t *testing.T) {
 		r.fill(2)
 		r.clock.Advance(time.Second)
 		if round%10 == 0 {
-			for deadline := time.Now().Add(time.Minute); r.p.syncedEnd.Load() < r.p.End(); time.Sleep(time.Millisecond) {
+			for deadline := time.Now().Add(time.Minute); r.p.durability.syncedEnd.Load() < r.p.End(); time.Sleep(time.Millisecond) {
 				if time.Now().After(deadline) {
 					t.Fatal("a step of the clock put off flush.ms")
 				}

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"syscall"
 	"time"
 
+	"topicfs/internal/datadir"
 	"topicfs/internal/fault"
 	"topicfs/internal/record"
 )
@@ -33,9 +33,9 @@ type Segment struct {
 // It is not for use outside this module.
 func (p *Partition) Segments(ctx context.Context) ([]Segment, error) {
 	var all []Segment
-	for _, seg := range p.segments() {
+	for _, seg := range p.segments.all() {
 		sum, err := seg.describe(ctx)
-		if errors.Is(err, errRemoved) {
+		if errors.Is(err, errSegmentGone) {
 			return p.Segments(ctx)
 		} else if err != nil {
 			return nil, err
@@ -49,7 +49,7 @@ func (p *Partition) Segments(ctx context.Context) ([]Segment, error) {
 		}
 		all = append(all, Segment{
 			Base: seg.base, End: end.Offset, Bytes: end.Position, FirstTime: sum.FirstTime, MaxTime: sum.MaxTime,
-			DeleteHorizon: sum.DeleteHorizon, Unstable: end.Offset > p.firstOpen.Load(),
+			DeleteHorizon: sum.DeleteHorizon, Unstable: end.Offset > p.bounds.firstOpen.Load(),
 		})
 	}
 	return all, nil
@@ -58,7 +58,7 @@ func (p *Partition) Segments(ctx context.Context) ([]Segment, error) {
 // Compacted returns the offset below which no key occurs twice.
 //
 // It is not for use outside this module.
-func (p *Partition) Compacted() int64 { return p.compacted.Load() }
+func (p *Partition) Compacted() int64 { return p.durability.compacted.Load() }
 
 // Compaction is one pass over a partition's sealed segments. First Scan the
 // records that are new to compaction, then Rewrite the segments in order from
@@ -92,10 +92,10 @@ func (p *Partition) NewCompaction(now time.Time) *Compaction {
 func (c *Compaction) Scan(ctx context.Context, from, to int64, visit func(*Record) bool) (int64, error) {
 	w := walker{committedOnly: true}
 	defer w.release()
-	segments := c.p.segments()
+	segments := c.p.segments.all()
 	for _, seg := range segments[holding(segments, from) : holding(segments, max(from, to-1))+1] {
 		err := w.startNear(ctx, seg, from)
-		for pass := c.p.newPass("reading keys", seg); err == nil; {
+		for pass := seg.newLongRead("reading keys"); err == nil; {
 			if err = pass.step(ctx, w.at.Position); err == nil {
 				err = w.decodeNext(from, to)
 			}
@@ -113,7 +113,7 @@ func (c *Compaction) Scan(ctx context.Context, from, to int64, visit func(*Recor
 }
 
 func (c *Compaction) explain(err error) error {
-	if d, ok := errors.AsType[*damage](err); ok {
+	if d, ok := errors.AsType[*DamageError](err); ok {
 		return fmt.Errorf("compaction stops at damage: %w", c.p.noteDamage(d))
 	}
 	return err
@@ -122,13 +122,13 @@ func (c *Compaction) explain(err error) error {
 // Rewrite replaces the sealed segments whose bases are in [from, to) by one with
 // only the records that survive. It fails with ESTALE if retention came between.
 func (c *Compaction) Rewrite(ctx context.Context, from, to int64) error {
-	p, segments := c.p, c.p.segments()
+	p, segments := c.p, c.p.segments.all()
 	old := segments[holding(segments, from):holding(segments, to)]
 	if len(old) == 0 || old[0].base != from {
-		return errRemoved
+		return errSegmentGone
 	}
-	if old[len(old)-1].limit().Offset > p.firstOpen.Load() {
-		return fault.New(syscall.EINVAL, "the segments reach into an open transaction")
+	if old[len(old)-1].limit().Offset > p.bounds.firstOpen.Load() {
+		return invalid("the segments reach into an open transaction")
 	}
 	out, err := p.newRewriting(from)
 	if err != nil {
@@ -144,10 +144,10 @@ func (c *Compaction) Rewrite(ctx context.Context, from, to int64) error {
 		changed = changed || trimmed
 	}
 	if !changed {
-		// A broker's snapshot may tell of transactions whose markers this pass drops.
-		return old[0].removeFiles(snapshotSuffix)
+		// A broker's producer state may tell of transactions whose markers this pass drops.
+		return old[0].removeFiles(datadir.ProducerStateSuffix)
 	}
-	return out.commit(ctx, old)
+	return p.upkeep.swapIn(ctx, out, old)
 }
 
 // Finish records that the pass has rewritten every segment below Until.
@@ -155,11 +155,7 @@ func (c *Compaction) Finish() error {
 	if c.Until <= c.p.Compacted() {
 		return nil
 	}
-	err := c.p.changeState(func(s *state) { s.Compacted = c.Until })
-	if err == nil {
-		c.p.compacted.Store(c.Until)
-	}
-	return err
+	return c.p.durability.change(func(s *state) { s.Compacted = c.Until })
 }
 
 func (c *Compaction) copySurvivors(ctx context.Context, seg *segment, out *rewriting) (changed bool, err error) {
@@ -169,7 +165,7 @@ func (c *Compaction) copySurvivors(ctx context.Context, seg *segment, out *rewri
 	w := walker{committedOnly: true}
 	defer w.release()
 	w.start(seg, place{0, seg.base})
-	for pass := c.p.newPass("compacting", seg); ; {
+	for pass := seg.newLongRead("compacting"); ; {
 		if err := pass.step(ctx, w.at.Position); err != nil {
 			return false, err
 		}
@@ -184,7 +180,7 @@ func (c *Compaction) copySurvivors(ctx context.Context, seg *segment, out *rewri
 			err = out.add(survivor, tally)
 		}
 		if isEnd(err) {
-			return false, fault.New(syscall.EIO, "no marker ends the transaction at offset %d", b.FirstOffset())
+			return false, fault.Of(errInconsistent, "no marker ends the transaction at offset %d", b.FirstOffset())
 		} else if err != nil {
 			return false, err
 		}
@@ -246,7 +242,7 @@ func (c *Compaction) trim(w *walker, b record.Batch) (_ record.Batch, tally reco
 	}
 	trimmed, fits := c.trimmer.Finish()
 	if !fits {
-		return nil, tally, false, fault.New(syscall.EMSGSIZE, "the batch at offset %d would grow past %d MiB", b.FirstOffset(), record.MaxSize>>20)
+		return nil, tally, false, tooLarge("the batch at offset %d would grow past %d MiB", b.FirstOffset(), record.MaxSize>>20)
 	}
 	return trimmed, tally, true, nil
 }

@@ -22,7 +22,7 @@ func (r *rig) transact(producer uint64, control bool, key, value string) {
 		b[atAttributes+1] |= controlFlag
 	}
 	binary.BigEndian.PutUint64(b[atProducer:], producer)
-	binary.BigEndian.PutUint32(b[atCRC:], crc32.Checksum(b[atAttributes:], castagnoli))
+	binary.BigEndian.PutUint32(b[atCRC:], crc32.Checksum(b[atAttributes:], crc32.MakeTable(crc32.Castagnoli)))
 	record.Batch(b).SetLastOffset(r.p.LogEnd())
 	r.replicate(b)
 }

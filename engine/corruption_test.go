@@ -11,11 +11,12 @@ import (
 	"syscall"
 	"testing"
 
+	"topicfs/internal/datadir"
 	"topicfs/internal/record"
 )
 
 func TestLastBatchCutAtEveryByte(t *testing.T) {
-	eachShape(t, func(t *testing.T, s *specimen, _, summaries bool) {
+	eachShape(t, func(t *testing.T, s *sampleStore, _, summaries bool) {
 		for _, bad := range []int{s.firstOf(20) - 1, len(s.batches) - 1} {
 			b := s.batches[bad]
 			for kept := range b.Size {
@@ -23,7 +24,7 @@ func TestLastBatchCutAtEveryByte(t *testing.T) {
 					continue
 				}
 				s.try(t, fmt.Sprintf("batch=%d,kept=%d", bad, kept), func(r *rig) {
-					must(r.t, os.Truncate(r.segmentFile(b.Segment, logSuffix), b.Position+int64(kept)))
+					must(r.t, os.Truncate(r.segmentFile(b.Segment, datadir.LogSuffix), b.Position+int64(kept)))
 					if !summaries {
 						r.removeSummaries()
 					}
@@ -32,7 +33,7 @@ func TestLastBatchCutAtEveryByte(t *testing.T) {
 					if b.Segment == 20 {
 						r.wantReport("were synced, but are no longer")
 						wantEqual(r.t, "the end", r.p.End(), b.FirstOffset)
-						wantEqual(r.t, "torn files", len(r.files(tornSuffix)), min(kept, 1))
+						wantEqual(r.t, "torn files", len(r.files(datadir.TornSuffix)), min(kept, 1))
 					} else {
 						s.wantOnlyLost(r, bad)
 					}
@@ -44,7 +45,7 @@ func TestLastBatchCutAtEveryByte(t *testing.T) {
 	})
 }
 
-func (s *specimen) wantRepaired(r *rig, bad int) (said string) {
+func (s *sampleStore) wantRepaired(r *rig, bad int) (said string) {
 	r.t.Helper()
 	said = r.repair()
 	r.start()
@@ -61,7 +62,7 @@ func (s *specimen) wantRepaired(r *rig, bad int) (said string) {
 
 func TestFlippedBits(t *testing.T) {
 	const offsetAndLength, epochEnd = 12, 16
-	eachShape(t, func(t *testing.T, s *specimen, compacted, summaries bool) {
+	eachShape(t, func(t *testing.T, s *sampleStore, compacted, summaries bool) {
 		n := 0
 		for bad, b := range s.batches {
 			for bit := range 8 * b.Size {
@@ -77,7 +78,7 @@ func TestFlippedBits(t *testing.T) {
 				}
 				s.try(t, fmt.Sprintf("batch=%d,byte=%d,bit=%d", bad, at, bit%8), func(r *rig) {
 					var flipped []byte
-					r.editFile(r.segmentFile(b.Segment, logSuffix), func(log []byte) []byte {
+					r.editFile(r.segmentFile(b.Segment, datadir.LogSuffix), func(log []byte) []byte {
 						flipped = log[b.Position:][:b.Size]
 						flipped[at] ^= 1 << (bit % 8)
 						return log
@@ -98,7 +99,7 @@ func TestFlippedBits(t *testing.T) {
 						r.t.Fatalf("the repair said %q", said)
 					}
 					wantEqual(r.t, "the end after the repair and an append", r.p.End(), s.end+1)
-					wantSlice(r.t, "the bytes kept", r.readFile(r.files(damagedSuffix)[0]), flipped)
+					wantSlice(r.t, "the bytes kept", r.readFile(r.files(datadir.DamagedSuffix)[0]), flipped)
 				})
 			}
 		}
@@ -106,7 +107,7 @@ func TestFlippedBits(t *testing.T) {
 }
 
 // wantOtherSegments repairs, and checks all but the middle segment.
-func (s *specimen) wantOtherSegments(r *rig) {
+func (s *sampleStore) wantOtherSegments(r *rig) {
 	r.t.Helper()
 	r.repair()
 	r.start()
@@ -115,7 +116,7 @@ func (s *specimen) wantOtherSegments(r *rig) {
 	s.wantRange(r, to, len(s.batches))
 }
 
-func (s *specimen) firstOf(segment int64) int {
+func (s *sampleStore) firstOf(segment int64) int {
 	return slices.IndexFunc(s.batches, func(b Batch) bool { return b.Segment == segment })
 }
 
@@ -133,14 +134,14 @@ func TestRuinedSideFilesCostNoRecord(t *testing.T) {
 	}
 	n := 0
 	for _, compacted := range []bool{false, true} {
-		s := newSpecimen(t, compacted, "4096", 1500)
-		must(t, os.WriteFile(filepath.Join(s.dir, startCheckpoint), []byte("0\n1\nevents 0 0\n"), 0o600))
+		s := newSampleStore(t, compacted, "4096", 1500)
+		must(t, os.WriteFile(filepath.Join(s.dir, datadir.StartCheckpoint), []byte("0\n1\nevents 0 0\n"), 0o600))
 		paths, _ := filepath.Glob(s.dir + "/events-0/*")
-		for _, path := range append(paths, s.dir+"/events"+topicSuffix, s.dir+"/"+defaultsFile, s.dir+"/"+startCheckpoint, s.dir+"/"+reserveFile) {
+		for _, path := range append(paths, s.dir+"/events"+datadir.TopicSuffix, s.dir+"/"+datadir.DefaultsFile, s.dir+"/"+datadir.StartCheckpoint, s.dir+"/"+datadir.ReserveFile) {
 			name := strings.TrimPrefix(path, s.dir+"/")
 			for _, ruin := range slices.Sorted(maps.Keys(ruins)) {
 				for _, mountFirst := range []bool{true, false} {
-					if n++; strings.HasSuffix(name, logSuffix) || !sampled(n, 9) {
+					if n++; strings.HasSuffix(name, datadir.LogSuffix) || !sampled(n, 9) {
 						continue
 					}
 					s.try(t, fmt.Sprintf("compacted=%t,%s,%s,mount=%t", compacted, filepath.Base(name), ruin, mountFirst), func(r *rig) {
@@ -164,7 +165,7 @@ func TestRuinedSideFilesCostNoRecord(t *testing.T) {
 						}
 						r.stop()
 						r.repair()
-						wantEqual(r.t, "files of removed records", len(r.files(damagedSuffix))+len(r.files(tornSuffix)), 0)
+						wantEqual(r.t, "files of removed records", len(r.files(datadir.DamagedSuffix))+len(r.files(datadir.TornSuffix)), 0)
 					})
 				}
 			}
@@ -173,14 +174,14 @@ func TestRuinedSideFilesCostNoRecord(t *testing.T) {
 }
 
 func TestRepairOfWholeSegments(t *testing.T) {
-	eachShape(t, func(t *testing.T, s *specimen, _, summaries bool) {
+	eachShape(t, func(t *testing.T, s *sampleStore, _, summaries bool) {
 		for name, ruin := range map[string]func(*rig, string){
 			"deleted": func(r *rig, path string) { must(r.t, os.Remove(path)) },
 			"emptied": func(r *rig, path string) { must(r.t, os.Truncate(path, 0)) },
 			"zeroed":  func(r *rig, path string) { r.editFile(path, func(b []byte) []byte { return make([]byte, len(b)) }) },
 		} {
 			s.try(t, name, func(r *rig) {
-				if ruin(r, r.segmentFile(10, logSuffix)); !summaries {
+				if ruin(r, r.segmentFile(10, datadir.LogSuffix)); !summaries {
 					r.removeSummaries()
 				}
 				before, after := s.want("view text", 0, s.firstOf(10)), s.want("view text", s.firstOf(20), len(s.batches))
@@ -204,6 +205,6 @@ func TestRepairOfWholeSegments(t *testing.T) {
 func TestRepairOfAnEmptySegmentsSummary(t *testing.T) {
 	r := newRig(t, nil)
 	r.stop()
-	must(t, os.WriteFile(r.segmentFile(0, summarySuffix), []byte("garbled"), 0o600))
+	must(t, os.WriteFile(r.segmentFile(0, datadir.SummarySuffix), []byte("garbled"), 0o600))
 	r.repair()
 }

@@ -4,6 +4,8 @@ import (
 	"os"
 	"syscall"
 	"testing"
+
+	"topicfs/internal/datadir"
 )
 
 func (r *rig) wantCursor(name string, want int64) {
@@ -19,7 +21,7 @@ func TestCursorAboveTheEndIsLoweredForGood(t *testing.T) {
 	must(t, r.p.SetCursor("ahead", 5))
 	must(t, r.p.SetCursor("behind", 1))
 	r.stop()
-	must(t, os.Truncate(r.segmentFile(0, logSuffix), 3*numberedBatchSize))
+	must(t, os.Truncate(r.segmentFile(0, datadir.LogSuffix), 3*numberedBatchSize))
 	r.start()
 	r.wantReport("cursor ahead was at 5, past the end, and is lowered to 3")
 	r.fill(4)
@@ -34,14 +36,14 @@ func TestGarbledCursorsAreReportedAndKept(t *testing.T) {
 	r.fill(2)
 	must(t, r.p.SetCursor("job", 2))
 	r.stop()
-	path := r.p.path(cursorsFile)
+	path := r.p.path(datadir.CursorsFile)
 	r.editFile(path, func(data []byte) []byte { data[3] ^= 1; return data })
 	garbled := string(r.readFile(path))
 	r.start()
 	r.wantReport("the cursors are lost")
 	wantSlice(t, "cursors", r.p.Cursors(), nil)
 	must(t, r.p.SetCursor("job", 1))
-	wantEqual(t, "the kept file", string(r.readFile(path+damagedSuffix)), garbled)
+	wantEqual(t, "the kept file", string(r.readFile(path+datadir.DamagedSuffix)), garbled)
 	r.stop()
 	r.start()
 	r.wantCursor("job", 1)

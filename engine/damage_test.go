@@ -7,6 +7,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"topicfs/internal/datadir"
 )
 
 func TestDamageCostsOnlyItsBatch(t *testing.T) {
@@ -16,7 +18,7 @@ func TestDamageCostsOnlyItsBatch(t *testing.T) {
 		"a crash":      (*rig).kill,
 		"losing the indexes": func(r *rig) {
 			r.stop()
-			for _, path := range r.files(offsetsSuffix) {
+			for _, path := range r.files(datadir.OffsetsSuffix) {
 				must(r.t, os.Remove(path))
 			}
 		},
@@ -29,7 +31,7 @@ func TestDamageCostsOnlyItsBatch(t *testing.T) {
 					r.fill(26)
 					must(t, r.p.Sync())
 					stop(r)
-					r.editFile(r.segmentFile(bad/10*10, logSuffix), func(b []byte) []byte {
+					r.editFile(r.segmentFile(bad/10*10, datadir.LogSuffix), func(b []byte) []byte {
 						b[int(bad%10)*numberedBatchSize+at] ^= 0x04
 						return b
 					})
@@ -72,7 +74,7 @@ func TestMissingSegmentIsDamageUntilItIsPutBack(t *testing.T) {
 	r := newRig(t, config{"segment.bytes": "1024"})
 	r.fill(25)
 	r.stop()
-	path := r.segmentFile(10, logSuffix)
+	path := r.segmentFile(10, datadir.LogSuffix)
 	must(t, os.Rename(path, path+".away"))
 	r.start()
 	r.wantReport("offsets 10 to 19 are unreadable")
@@ -98,8 +100,8 @@ func TestMissingSegmentIsDamageWithoutASummary(t *testing.T) {
 	r := newRig(t, config{"segment.bytes": "1024"})
 	r.fill(25)
 	r.stop()
-	must(t, os.Remove(r.segmentFile(10, logSuffix)))
-	must(t, os.Remove(r.segmentFile(0, summarySuffix)))
+	must(t, os.Remove(r.segmentFile(10, datadir.LogSuffix)))
+	must(t, os.Remove(r.segmentFile(0, datadir.SummarySuffix)))
 	r.start()
 	_, err := r.text(0, NoEnd)
 	wantError(t, err, syscall.EIO)
@@ -111,10 +113,10 @@ func TestStrayBytesBetweenBatchesCostNoRecord(t *testing.T) {
 	r := newRig(t, nil)
 	r.fill(3)
 	r.stop()
-	r.editFile(r.segmentFile(0, logSuffix), func(log []byte) []byte {
+	r.editFile(r.segmentFile(0, datadir.LogSuffix), func(log []byte) []byte {
 		return slices.Insert(log, numberedBatchSize, []byte("garbagegarbage\n")...)
 	})
-	must(t, os.Remove(r.segmentFile(0, summarySuffix)))
+	must(t, os.Remove(r.segmentFile(0, datadir.SummarySuffix)))
 	r.start()
 	r.wantReport("is damaged")
 	for from := range int64(3) {

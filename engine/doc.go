@@ -35,10 +35,9 @@
 // belongs to one goroutine at a time, and a record that it returns is valid
 // until its next call.
 //
-// Errors match a syscall.Errno under errors.Is: ENOENT, EEXIST and ENOTEMPTY for
-// topics and partitions, EINVAL and EMSGSIZE for refused input, ERANGE for an
-// offset outside the partition, ESTALE for records that have since been
-// removed, and EIO for damage.
+// Errors match the sentinels, such as [ErrNoTopic], under errors.Is. [RangeError],
+// [OvertakenError] and [DamageError] say under errors.As where a reader can go on.
+// Each also matches a syscall.Errno.
 //
 // Names marked as not for use outside this module serve its filesystem, cleaner
 // and commands. They are kept from release to release like the others, but are

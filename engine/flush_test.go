@@ -71,9 +71,9 @@ func TestFailedSyncStopsWritesButNotReads(t *testing.T) {
 
 func TestRecordsAreSyncedWhileSummariesAreBeingSaved(t *testing.T) {
 	r := newRig(t, nil)
-	r.p.checkpointing.Lock()
-	defer r.p.checkpointing.Unlock()
+	r.p.upkeep.summarizing.Lock()
+	defer r.p.upkeep.summarizing.Unlock()
 	r.fill(1)
 	r.clock.Advance(time.Second)
-	wantEqual(t, "synced offset", r.p.syncedEnd.Load(), 1)
+	wantEqual(t, "synced offset", r.p.durability.syncedEnd.Load(), 1)
 }

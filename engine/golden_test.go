@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"topicfs/internal/clock"
+	"topicfs/internal/datadir"
 	"topicfs/internal/record"
 	"topicfs/internal/testenv"
 )
@@ -57,7 +58,7 @@ func (b brokerRig) reopen(opts Options) {
 	b.openStoreWith(opts)
 	store := b.store
 	b.t.Cleanup(func() { _ = store.Close() })
-	topic, number, _ := parsePartitionDirName(b.partition)
+	topic, number, _ := datadir.ParsePartitionDirName(b.partition)
 	var err error
 	b.topic, err = store.Topic(topic)
 	must(b.t, err)
@@ -216,7 +217,7 @@ func TestVerifierFindsEachKindOfGarbledFile(t *testing.T) {
 			}
 			seen[kind] = true
 			at := 7 // in the first entry
-			if kind == logSuffix {
+			if kind == datadir.LogSuffix {
 				at = len(sound) / 2
 			} else if strings.HasSuffix(kind, "checkpoint") {
 				at = len(sound) - 2 // a digit
@@ -235,12 +236,12 @@ func TestVerifierFindsEachKindOfGarbledFile(t *testing.T) {
 		b.reopen(Options{Adopt: true, Defaults: config{"index.interval.bytes": "512"}})
 		b.wantRecords(b.withLaterCommits(b.committed()), 1000)
 		b.stop()
-		garbleEach(t, b, append(b.glob("0*"), b.p.path(stateFile), b.store.path(defaultsFile), b.store.path(b.topic.name+topicSuffix)))
+		garbleEach(t, b, append(b.glob("0*"), b.p.path(datadir.StateFile), b.store.path(datadir.DefaultsFile), b.store.path(b.topic.name+datadir.TopicSuffix)))
 	})
 }
 
 func (r *rig) wantKafkasFiles(golden, dir string) {
-	for _, suffix := range []string{logSuffix, offsetsSuffix, timesSuffix} {
+	for _, suffix := range []string{datadir.LogSuffix, datadir.OffsetsSuffix, datadir.TimesSuffix} {
 		var files [2]map[string]string
 		for i, dir := range []string{golden, dir} {
 			paths, err := filepath.Glob(dir + "/*" + suffix)
@@ -284,7 +285,7 @@ func TestRebuiltIndexesAreKafkasBytes(t *testing.T) {
 
 // storedBatches splits the logs in a partition's directory, up to any tail that is no batch.
 func (r *rig) storedBatches(dir string) []record.Batch {
-	paths, err := filepath.Glob(dir + "/*" + logSuffix)
+	paths, err := filepath.Glob(dir + "/*" + datadir.LogSuffix)
 	must(r.t, err)
 	var batches []record.Batch
 	for _, path := range paths {

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"topicfs/internal/clock"
+	"topicfs/internal/datadir"
 	"topicfs/internal/testenv"
 	"topicfs/internal/vfs"
 )
@@ -166,7 +167,7 @@ func (r *rig) wantReport(part string) {
 func (r *rig) partitionDir() string { return filepath.Join(r.dir, "events-0") }
 
 func (r *rig) segmentFile(base int64, suffix string) string {
-	return filepath.Join(r.partitionDir(), segmentName(base)+suffix)
+	return filepath.Join(r.partitionDir(), datadir.SegmentName(base)+suffix)
 }
 
 func (r *rig) files(suffix string) []string {
@@ -179,8 +180,8 @@ func (r *rig) files(suffix string) []string {
 // bases lists the segments that are on disk.
 func (r *rig) bases() []int64 {
 	var bases []int64
-	for _, path := range r.files(logSuffix) {
-		base, _, _ := parseSegmentName(filepath.Base(path))
+	for _, path := range r.files(datadir.LogSuffix) {
+		base, _, _ := datadir.ParseSegmentName(filepath.Base(path))
 		bases = append(bases, base)
 	}
 	return bases
@@ -318,7 +319,7 @@ func (c *countingFS) OpenFile(path string, flag int) (vfs.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if strings.HasSuffix(path, logSuffix) {
+	if strings.HasSuffix(path, datadir.LogSuffix) {
 		return countedFile{f, c}, nil
 	}
 	return countedFile{f, &countingFS{}}, nil

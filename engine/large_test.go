@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"topicfs/internal/datadir"
 	"topicfs/internal/format"
 	"topicfs/internal/record"
 )
@@ -37,7 +38,7 @@ func largeRig(t *testing.T) *rig {
 
 func (r *rig) rendering(f *format.Format) (all []byte) {
 	if f.Render == nil {
-		return r.readFile(r.segmentFile(0, logSuffix))
+		return r.readFile(r.segmentFile(0, datadir.LogSuffix))
 	}
 	records, err := r.records(0, NoEnd)
 	must(r.t, err)

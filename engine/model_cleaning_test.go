@@ -96,8 +96,8 @@ func (m *model) deleteBefore(t *rapid.T) {
 // compactOnce runs a pass over the sealed segments with room for so many keys,
 // merging so many segments at a time, and returns how far it came.
 func compactOnce(ctx context.Context, p *Partition, now time.Time, keys, merge int) (int64, error) {
-	last, sealed := map[string]int64{}, p.segments()
-	sealed, end := sealed[:len(sealed)-1], p.active().base
+	last, sealed := map[string]int64{}, p.segments.all()
+	sealed, end := sealed[:len(sealed)-1], p.segments.active().base
 	c := p.NewCompaction(now)
 	until, err := c.Scan(ctx, min(max(p.Compacted(), p.Start()), end), end, func(r *Record) bool {
 		if len(last) == keys {

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"syscall"
 
+	"topicfs/internal/datadir"
+
 	"pgregory.net/rapid"
 )
 
@@ -71,7 +73,7 @@ func (m *model) dropProbes(keep int) {
 		m.probes[0].Close()
 	}
 	if keep == 0 {
-		wantSlice(m.t, "files that nobody holds", m.files(deletedSuffix), nil)
+		wantSlice(m.t, "files that nobody holds", m.files(datadir.DeletedSuffix), nil)
 	}
 }
 
@@ -117,7 +119,7 @@ func (m *model) checkEverything(t *rapid.T) {
 	wantEqual(t, "segments", stats.Segments, len(m.bases()))
 	m.stop()
 	for problem := range strings.Lines(m.problems()) {
-		if !m.spoiled || strings.Contains(problem, logSuffix) {
+		if !m.spoiled || strings.Contains(problem, datadir.LogSuffix) {
 			t.Fatalf("the verifier found: %s", problem)
 		}
 	}

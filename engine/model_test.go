@@ -11,6 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"topicfs/internal/datadir"
 	"topicfs/internal/record"
 )
 
@@ -279,7 +280,7 @@ func (m *model) restart(t *rapid.T) {
 }
 
 func (m *model) spoilDerivedFiles(random *rand.Rand) {
-	for _, suffix := range []string{offsetsSuffix, timesSuffix, gapsSuffix, positionSuffix, summarySuffix} {
+	for _, suffix := range []string{datadir.OffsetsSuffix, datadir.TimesSuffix, datadir.GapsSuffix, datadir.PositionSuffix, datadir.SummarySuffix} {
 		for _, path := range m.files(suffix) {
 			switch random.IntN(8) {
 			case 0, 1:

@@ -1,16 +1,10 @@
 package engine
 
 import (
-	"fmt"
-	"path/filepath"
 	"slices"
-	"sort"
-	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
-	"topicfs/internal/clock"
 	"topicfs/internal/fault"
 	"topicfs/internal/settings"
 	"topicfs/internal/vfs"
@@ -18,117 +12,41 @@ import (
 
 // Partition is a sequence of records with rising offsets.
 type Partition struct {
-	// The locks, outermost first: checkpointing, saving, appending, syncing, reaping,
-	// a segment's busy, listing, a segment's mu. Readers hold the last two only briefly.
+	// A partition is made of parts, each with its own file, fields and lock. A part
+	// uses only those listed before it, and never the Partition. None is ever replaced.
+	*home
+	bounds     *bounds
+	waker      *waker
+	segments   *segmentSet
+	durability *durability
+	appender   *appender
+	cursors    *cursors
+	upkeep     *upkeep
 
-	store  *Store
-	topic  *Topic
-	number int
-	name   string // topic/number
-	fs     *vfs.Fence
-	dir    string
+	// These two are set before the partition is shared. startMoved has the store
+	// bring Kafka's checkpoint up to date. isNew means that the partition is being
+	// created, so a line in a checkpoint would be about an earlier one of its name.
+	startMoved func() error
+	isNew      bool
 
-	loading gate
-	loaded  atomic.Bool
-	fresh   bool // it is being made, so no checkpoint speaks of it
-	// brokerSynced is Kafka's recovery point, for a partition that has no state.
-	brokerSynced int64
-
-	list          atomic.Pointer[segmentList]
-	start, logEnd atomic.Int64
-	// firstOpen is the offset of the first open transaction, if any is open.
-	firstOpen atomic.Int64
-	// revision changes whenever a range of records may have come to look different.
-	revision atomic.Int64
-	// sparse is set before the first gap between batches is written. Until then
-	// any gap is damage.
-	sparse atomic.Bool
-	// abutting means that a gap at the end of a segment is damage, even if sparse.
-	abutting atomic.Bool
-	// sparseIsSaved is false at first: whoever wrote the state may have died before the sync.
-	sparseIsSaved atomic.Bool
-
-	cursors atomic.Pointer[map[string]Cursor] // replaced under saving
-
-	gone      atomic.Pointer[error] // why nothing works any more
-	failed    atomic.Pointer[error] // why writes are refused
-	damaged   atomic.Pointer[damage]
-	lastFault atomic.Pointer[writeFault]
-
-	appending  sync.Mutex
-	lastStamp  atomic.Int64 // the last time given to a record
-	lastWarned time.Time
-	open       map[int64]openTransaction
-
-	checkpointing sync.Mutex
-	saving        sync.Mutex // summaries are being written, or segments removed
-	// stranded has the segments that a failed swap was to replace. Their files must stay.
-	stranded []*segment // guarded by saving
-
-	syncing        sync.Mutex
-	state          state // guarded by syncing
-	stateIsDurable bool
-	// syncedBase is the last segment whose name is known to be on the disk.
-	syncedBase int64
-	syncedEnd  atomic.Int64
-	flusher    flusher
-
-	listing    sync.Mutex    // the list is being changed, or held
-	holds      map[*hold]int // how often each is open
-	retired    map[*segment]bool
-	startMoves []startMove
-	reaper     clock.Timer
-
-	reaping    sync.Mutex
-	anyRetired atomic.Bool
-	// expiredBefore is the start offset as it was file.delete.delay.ms ago.
-	expiredBefore atomic.Int64
-	expiries      atomic.Int64 // how often a delay has run out
-	aliases       atomic.Int64
-	compacted     atomic.Int64
-
-	waking   sync.Mutex
-	grown    chan struct{} // closed by the next append, if anyone waits
-	progress progress      // also guarded by waking
+	loading semaphore   // held while the partition loads
+	loaded  atomic.Bool // set under loading, and never cleared
 }
 
-func newPartition(t *Topic, number int) *Partition {
-	p := &Partition{
-		store: t.store, fs: &vfs.Fence{FS: t.store.fs}, topic: t, number: number, loading: newGate(), syncedBase: -1, holds: map[*hold]int{}, retired: map[*segment]bool{},
-		name: fmt.Sprintf("%s/%d", t.name, number),
-		dir:  t.store.path(partitionDirName(t.name, number)),
-	}
-	p.list.Store(&segmentList{})
-	p.cursors.Store(&map[string]Cursor{})
-	p.flusher.stopped = t.store.readOnly
+func newPartition(shared *resources, name, dir string, inForce *atomic.Pointer[settings.Settings]) *Partition {
+	h := &home{resources: shared, name: name, dir: dir, fs: &vfs.Fence{FS: shared.disk}, inForce: inForce}
+	p := &Partition{home: h, bounds: &bounds{home: h}, waker: new(waker), loading: newMutex()}
+	p.segments = newSegmentSet(h, p.bounds)
+	p.durability = &durability{home: h, bounds: p.bounds, segments: p.segments, syncedBase: -1}
+	p.appender = &appender{home: h, bounds: p.bounds, waker: p.waker, segments: p.segments, durability: p.durability}
+	p.cursors = newCursors(h)
+	p.upkeep = &upkeep{home: h, bounds: p.bounds, segments: p.segments, durability: p.durability}
+
+	h.flusher = &flusher{clock: h.clock, flush: p.flush, stopped: h.readOnly}
+	h.progress = &progressLog{end: p.bounds.end}
+	h.outcomeOf = p.segments.outcomeOf
 	return p
 }
-
-// segmentList is the partition's segments at one moment, oldest first.
-type segmentList struct {
-	segments []*segment
-
-	// ceilings[i] is the largest timestamp up to and including sealed segment i.
-	// It is filled in as far as look-ups need.
-	mu       sync.Mutex
-	ceilings []int64
-}
-
-func (p *Partition) segments() []*segment { return p.list.Load().segments }
-
-func (p *Partition) active() *segment {
-	segments := p.segments()
-	return segments[len(segments)-1]
-}
-
-// holding returns the index of the segment that covers offset, or 0 if all are later.
-func holding(segments []*segment, offset int64) int {
-	return max(0, sort.Search(len(segments), func(i int) bool { return segments[i].base > offset })-1)
-}
-
-func (p *Partition) settings() *settings.Settings { return p.topic.settings.Load() }
-func (p *Partition) path(name string) string      { return filepath.Join(p.dir, name) }
-func (p *Partition) report(err error)             { p.store.report(p.name, err) }
 
 // Settings returns the settings in force.
 //
@@ -136,155 +54,129 @@ func (p *Partition) report(err error)             { p.store.report(p.name, err) 
 func (p *Partition) Settings() settings.Settings { return *p.settings() }
 
 // Start returns the first retained offset.
-func (p *Partition) Start() int64 { return p.start.Load() }
+func (p *Partition) Start() int64 { return p.bounds.start.Load() }
 
 // End returns the offset that the next record will get or, unless the store
 // reads uncommitted records, that of the first open transaction.
-func (p *Partition) End() int64 {
-	end := p.logEnd.Load()
-	if first := p.firstOpen.Load(); first < end && !p.store.readUncommitted {
-		return max(first, p.Start())
-	}
-	return end
-}
+func (p *Partition) End() int64 { return p.bounds.end() }
 
 // LogEnd returns the offset that the next record will get, even past an open transaction.
-func (p *Partition) LogEnd() int64 { return p.logEnd.Load() }
+func (p *Partition) LogEnd() int64 { return p.bounds.logEnd.Load() }
 
 // Modified returns when the partition was last written.
-func (p *Partition) Modified() time.Time { return p.active().modTime() }
+func (p *Partition) Modified() time.Time { return p.segments.active().modTime() }
 
 // Changed returns a channel that the next append closes, as does the end of the
 // partition. Take it before the read that finds nothing, then wait on it.
-func (p *Partition) Changed() <-chan struct{} {
-	p.waking.Lock()
-	defer p.waking.Unlock()
-	if p.readable() != nil {
-		ended := make(chan struct{})
-		close(ended)
-		return ended
+func (p *Partition) Changed() <-chan struct{} { return p.waker.next() }
+
+// Sync puts every record appended so far on the disk. Appends go on meanwhile.
+// Once it has failed, the partition refuses writes until it is opened again.
+func (p *Partition) Sync() error { return p.durability.sync() }
+
+// DeleteBefore durably moves the start offset up to offset, and removes the
+// segments that this leaves without records.
+func (p *Partition) DeleteBefore(offset int64) error {
+	if end := p.End(); offset > end {
+		return pastTheEnd(offset, p.Start(), end)
 	}
-	if p.grown == nil {
-		p.grown = make(chan struct{})
-	}
-	return p.grown
+	return p.deleteBefore(offset)
 }
 
-func (p *Partition) wake() {
-	p.waking.Lock()
-	defer p.waking.Unlock()
-	if p.grown != nil {
-		close(p.grown)
-		p.grown = nil
+func (p *Partition) deleteBefore(offset int64) error {
+	if err := p.appender.rollIfAllBefore(offset); err != nil {
+		return err
+	}
+	if err := p.upkeep.moveStart(offset); err != nil {
+		return err
+	}
+	return p.startMoved()
+}
+
+// settingsChanged sets the timers anew, since their delays are settings.
+func (p *Partition) settingsChanged() {
+	p.segments.reap()
+	if p.durability.unsynced() > 0 {
+		p.flusher.flushWithin(p.settings().FlushMs)
 	}
 }
 
-func (p *Partition) readable() error {
-	if err := p.gone.Load(); err != nil {
-		return *err
+// flush is what the flusher's timer runs.
+func (p *Partition) flush() {
+	p.flushes.lock()
+	defer p.flushes.unlock()
+	p.flusher.started()
+	if p.awaitLoad() && p.writable() == nil { // recovery can set the timer, and then fail
+		p.upkeep.flush()
 	}
-	return nil
 }
 
-func (p *Partition) writable() error {
-	if err := p.failed.Load(); err != nil {
-		return *err
-	}
-	if p.store.readOnly {
-		return errReadOnly
-	}
-	return p.readable()
-}
-
-// fail makes the partition refuse writes, because what the disk holds is no
-// longer known. A second fsync could succeed without having written anything.
-func (p *Partition) fail(cause error) error {
-	if gone := p.readable(); gone != nil {
-		return gone
-	}
-	err := fault.New(syscall.EIO, "%s refuses writes since %w; check the disk, then mount again", p.name, cause)
-	if p.failed.CompareAndSwap(nil, &err) {
-		p.report(err)
-	}
-	return *p.failed.Load()
-}
-
-// checkRange says whether from and to, which may lie ahead, can be read.
-func (p *Partition) checkRange(from, to int64) error {
-	switch start, end := p.Start(), p.End(); {
-	case from < start && p.store.startHint != "":
-		return fault.New(syscall.ERANGE, "offset %d is before the replica's start at @%d; %s", from, start, p.store.startHint)
-	case from < start:
-		return fault.New(syscall.ERANGE, "offset %d was deleted; the oldest is @%d", from, start)
-	case from > end:
-		return fault.New(syscall.ERANGE, "offset %d is past the end, which is @%d", from, end)
-	case to < from:
-		return fault.New(syscall.ERANGE, "the range ends at offset %d, before it starts at %d", to, from)
-	}
-	return p.readable()
+// whileUnchanging runs f while no segment, cursor or record can be added or removed.
+func (p *Partition) whileUnchanging(f func() error) error {
+	p.upkeep.mu.Lock()
+	defer p.upkeep.mu.Unlock()
+	p.cursors.mu.Lock()
+	defer p.cursors.mu.Unlock()
+	return p.appender.whileIdle(f)
 }
 
 func (p *Partition) close() error {
-	p.checkpointing.Lock()
-	defer p.checkpointing.Unlock()
-	p.saving.Lock()
-	defer p.saving.Unlock()
-	p.appending.Lock()
-	defer p.appending.Unlock()
-	defer p.shut(errClosed)
-	if p.store.readOnly {
-		return nil
-	}
-	if active := p.active(); active.closeTimeIndex() {
-		p.flusher.noteUnsaved(active)
-	}
-	if err := p.checkpoint((*segment).save); err != nil {
-		return err
-	}
-	p.syncing.Lock()
-	defer p.syncing.Unlock()
-	return p.settleState()
+	p.upkeep.summarizing.Lock()
+	defer p.upkeep.summarizing.Unlock()
+	return p.whileUnchanging(func() error {
+		defer p.shut(ErrClosed)
+		if p.readOnly {
+			return nil
+		}
+		if active := p.segments.active(); active.closeTimeIndex() {
+			p.flusher.saveLater(active)
+		}
+		if err := p.upkeep.saveSummaries((*segment).saveSummary); err != nil {
+			return err
+		}
+		return p.durability.syncState()
+	})
 }
 
+// moveAway renames the partition's directory, which ends all use of it.
 func (p *Partition) moveAway(to string, withRecords bool) error {
-	p.saving.Lock()
-	defer p.saving.Unlock()
-	p.appending.Lock()
-	defer p.appending.Unlock()
-	if err := p.readable(); err != nil {
-		return err
-	}
-	if err := p.checkEmpty(); err != nil && !withRecords {
-		return err
-	}
-	removed := fault.New(syscall.ESTALE, "partition %s was removed", p.name)
-	if err := p.fs.MoveAway(p.dir, to, removed, func() { p.gone.Store(&removed) }); err != nil {
-		return err
-	}
-	p.shut(removed)
-	return nil
+	return p.whileUnchanging(func() error {
+		if err := p.readable(); err != nil {
+			return err
+		}
+		if err := p.checkEmpty(); err != nil && !withRecords {
+			return err
+		}
+		removed := fault.Of(ErrRemoved, "partition %s was removed", p.name)
+		if err := p.fs.MoveAway(p.dir, to, removed, func() { p.gone.Store(&removed) }); err != nil {
+			return err
+		}
+		p.shut(removed)
+		return nil
+	})
 }
 
-// shut ends all use of the partition. The caller holds saving and appending.
+// shut makes every later call fail with reason. It is called within whileUnchanging.
 func (p *Partition) shut(reason error) {
-	p.syncing.Lock()
-	defer p.syncing.Unlock()
-	p.gone.Store(&reason)
-	p.release()
-	p.wake()
+	p.durability.whileIdle(func() {
+		p.gone.Store(&reason)
+		p.release()
+		p.waker.end()
+	})
 }
 
+// release stops the timers, and closes every file and mapping.
 func (p *Partition) release() {
 	p.flusher.stop()
-	p.freeRetired()
-	for _, seg := range slices.Concat(p.segments(), p.stranded) {
+	p.segments.freeAllRetired()
+	for _, seg := range slices.Concat(p.segments.all(), p.upkeep.stranded) {
 		seg.release()
 	}
 }
 
 func (p *Partition) checkEmpty() error {
-	if p.Start() < p.logEnd.Load() {
-		return fault.New(syscall.ENOTEMPTY, "%s holds records; `echo delete-before end > ctl` deletes them", p.name)
+	if p.Start() < p.LogEnd() {
+		return fault.Of(ErrHasRecords, "%s holds records", p.name)
 	}
 	return nil
 }

@@ -5,6 +5,8 @@ import (
 	"os"
 	"testing"
 	"time"
+
+	"topicfs/internal/datadir"
 )
 
 func TestCleanRestartReadsNoLog(t *testing.T) {
@@ -24,7 +26,7 @@ func TestCleanRestartReadsNoLog(t *testing.T) {
 }
 
 func TestCrashRecoveryReadsOnlyTheUnsyncedTail(t *testing.T) {
-	const synced, unsynced = 80_000, 10 // the last segment passes checkpointBytes
+	const synced, unsynced = 80_000, 10 // the last segment passes summaryInterval
 	r := newRig(t, config{"segment.bytes": "1600000"})
 	_, _, err := r.p.AppendLines([]byte(numbered(0, synced)))
 	must(t, err)
@@ -60,14 +62,14 @@ func TestCrashRecoveryCutsATornTail(t *testing.T) {
 			must(t, r.p.Sync())
 			r.fill(5)
 			r.kill()
-			log := r.segmentFile(0, logSuffix)
+			log := r.segmentFile(0, datadir.LogSuffix)
 			r.editFile(log, tear)
 			torn := string(r.readFile(log)[at:])
 			r.start()
 			r.wantReport("cut a torn tail")
 			wantEqual(t, "the end", r.p.End(), 7)
 			wantEqual(t, "the log's size", len(r.readFile(log)), at)
-			wantEqual(t, "the bytes kept", string(r.readFile(r.segmentFile(0, ".700"+tornSuffix))), torn)
+			wantEqual(t, "the bytes kept", string(r.readFile(r.segmentFile(0, ".700"+datadir.TornSuffix))), torn)
 			r.fill(2)
 			r.stop()
 			r.start()
@@ -80,7 +82,7 @@ func TestCrashRecoveryEndsAtTheFirstLoss(t *testing.T) {
 	r := newRig(t, config{"segment.bytes": "1024"})
 	r.fill(25)
 	r.kill()
-	must(t, os.Truncate(r.segmentFile(10, logSuffix), 4*numberedBatchSize))
+	must(t, os.Truncate(r.segmentFile(10, datadir.LogSuffix), 4*numberedBatchSize))
 	r.start()
 	r.wantReport("from offset 14 on were lost")
 	wantSlice(t, "segments", r.bases(), []int64{0, 10})
@@ -94,7 +96,7 @@ func TestTimeOfAppendHoldsAfterACrashAndAClockStep(t *testing.T) {
 	_, err := r.p.Append(Record{Timestamp: testEpoch.Add(time.Hour).UnixMilli()})
 	must(t, err)
 	r.kill()
-	must(t, os.Chtimes(r.segmentFile(0, logSuffix), testEpoch, testEpoch))
+	must(t, os.Chtimes(r.segmentFile(0, datadir.LogSuffix), testEpoch, testEpoch))
 	r.clock.Step(-time.Minute)
 	r.start()
 	r.fill(1)
@@ -107,7 +109,7 @@ func TestTimeOfAppendHoldsAfterACrashAndAClockStep(t *testing.T) {
 
 func TestRecoverySkipsWhatWasSyncedByHand(t *testing.T) {
 	r := newRig(t, config{"flush.ms": "1h"})
-	r.fill(3 * checkpointBytes / 100)
+	r.fill(3 * summaryInterval / 100)
 	must(t, r.p.Sync())
 	r.clock.Advance(saveDelayMs * time.Millisecond)
 	r.kill()

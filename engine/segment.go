@@ -4,14 +4,15 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"topicfs/index"
+	"topicfs/internal/datadir"
 	"topicfs/internal/pool"
-	"topicfs/internal/record"
 	"topicfs/internal/vfs"
 )
 
@@ -28,41 +29,48 @@ type place struct {
 	Offset   int64 `json:"offset"`
 }
 
-// segment is one log file and what is derived from it. Its summary is read when
-// the partition loads; its file and indexes are opened when they are needed.
+// segment is one log file and what is derived from it. Its summary is read when the
+// partition loads, and its file and indexes are opened when they are needed.
 type segment struct {
-	p    *Partition
+	// These never change once the segment is in a set. file is safe for concurrent use.
+	home *home
 	base int64
 	file pool.Slot[vfs.File]
 
-	// naming is held to rename the log, and shared to open it.
+	// naming is held to rename the log, and shared to open it. name is set under it.
 	naming sync.RWMutex
 	name   atomic.Pointer[segmentNames]
 
-	// retired means that the segment has left the list, and freed that its files are gone.
-	retired, freed atomic.Bool
-	// Guarded by p.listing, once it is retired: how many holds have it, whether
-	// compaction retired it, and since when nobody has read it.
-	holders   int
-	replaced  bool
-	idleSince time.Time
+	// The segment set raises these, in this order, and nothing lowers them: a later
+	// segment has been started; it has left the set; its files are gone.
+	sealed, retired, freed atomic.Bool
+	// retirement belongs to the segment set, and is guarded by its mu.
+	retirement struct {
+		holders   int       // how many holds have it
+		compacted bool      // compaction replaced it, rather than retention deleting it
+		idleSince time.Time // when its delay began
+	}
 
-	// busy is held to add to the log or to the indexes.
-	busy gate
-	// prepared means that the indexes are loaded and cover the whole log.
-	prepared   atomic.Bool
-	distrusted atomic.Bool // an index has failed since it was loaded
+	// busy is held to add to the log or to the indexes, which can take long.
+	busy semaphore
+	// prepared means that the indexes are loaded and cover the whole log. It is set
+	// under busy. A search that fails clears it and sets distrusted, which has the
+	// next prepare build the indexes anew.
+	prepared, distrusted atomic.Bool
 
+	// mu is held only briefly, and guards the rest. end, sum and the three indexes are
+	// changed under busy too, so its holder may read them without mu.
 	mu                   sync.Mutex
 	end                  place // of the log
 	modified             time.Time
 	sum                  summary
 	savedSize            int64 // how much of the log the summary on disk covers
 	offsets, times, gaps *index.Index
-	measures             []*measure
-	// reshapedAt is the partition's revision at which a rebuild last changed the sizes.
+	positions            []*positionIndex
+	// reshapedAt is the revision at which a rebuild last met damage, and so changed
+	// the sizes that views go by. It is -1 after a rebuild that has met none, and 0 before any.
 	reshapedAt int64
-	// outcomes has the fate, as far as it was needed, of transactions that end in later segments.
+	// outcomes has the fate of transactions that end in later segments, as far as it was needed.
 	outcomes map[int64]outcome
 }
 
@@ -70,19 +78,20 @@ func byBase(a, b *segment) int { return cmp.Compare(a.base, b.base) }
 
 type segmentNames struct {
 	log   string // empty if a read-only partition has no file at all
-	alias int64  // of the other files; see fileName
+	alias int64  // of the other files; see datadir.FileName
 }
 
-func (p *Partition) newSegment(base int64) *segment {
-	s := &segment{p: p, base: base, busy: newGate(), end: place{0, base}, sum: emptySummary(base)}
-	s.name.Store(&segmentNames{log: segmentName(base) + logSuffix})
+func newSegment(h *home, base int64) *segment {
+	s := &segment{home: h, base: base, busy: newMutex(), end: place{0, base}, sum: emptySummary(base)}
+	s.name.Store(&segmentNames{log: datadir.SegmentName(base) + datadir.LogSuffix})
 	return s
 }
 
-func (p *Partition) createSegment(base int64) (*segment, error) {
-	s := p.newSegment(base)
-	s.modified = p.store.clock.Now()
-	if p.store.readOnly {
+// createSegment makes an empty segment. In a read-only store it has no file.
+func createSegment(h *home, base int64) (*segment, error) {
+	s := newSegment(h, base)
+	s.modified = h.clock.Now()
+	if h.readOnly {
 		s.name.Store(&segmentNames{})
 		return s, nil
 	}
@@ -90,8 +99,8 @@ func (p *Partition) createSegment(base int64) (*segment, error) {
 }
 
 func (s *segment) create() error {
-	_, err := s.file.Acquire(s.p.store.files, func() (vfs.File, error) {
-		return s.p.fs.OpenFile(s.logPath(), os.O_RDWR|os.O_CREATE|os.O_EXCL)
+	_, err := s.file.Acquire(s.home.files, func() (vfs.File, error) {
+		return s.home.fs.OpenFile(s.logPath(), os.O_RDWR|os.O_CREATE|os.O_EXCL)
 	})
 	if err != nil {
 		return fmt.Errorf("cannot start a segment: %w", err)
@@ -104,7 +113,7 @@ func (s *segment) create() error {
 }
 
 func (s *segment) stat() error {
-	info, err := s.p.fs.Stat(s.logPath())
+	info, err := s.home.fs.Stat(s.logPath())
 	if err == nil {
 		s.end.Position, s.modified = info.Size(), info.ModTime()
 	}
@@ -112,15 +121,15 @@ func (s *segment) stat() error {
 }
 
 func (s *segment) path(suffix string) string {
-	return s.p.path(fileName(s.base, s.name.Load().alias, suffix))
+	return s.home.path(datadir.FileName(s.base, s.name.Load().alias, suffix))
 }
-func (s *segment) logPath() string { return s.p.path(s.name.Load().log) }
+func (s *segment) logPath() string { return s.home.path(s.name.Load().log) }
 
 func (s *segment) usable() error {
 	if s.freed.Load() {
-		return errRemoved
+		return errSegmentGone
 	}
-	return s.p.readable()
+	return s.home.readable()
 }
 
 // acquire opens the log. The caller must call s.file.Release.
@@ -128,7 +137,7 @@ func (s *segment) acquire() (vfs.File, error) {
 	if err := s.usable(); err != nil {
 		return nil, err
 	}
-	f, err := s.file.Acquire(s.p.store.files, s.open)
+	f, err := s.file.Acquire(s.home.files, s.open)
 	// If it was freed meanwhile, its name may be another segment's by now.
 	if gone := s.usable(); gone != nil {
 		if err == nil {
@@ -143,10 +152,10 @@ func (s *segment) acquire() (vfs.File, error) {
 func (s *segment) open() (vfs.File, error) {
 	s.naming.RLock()
 	defer s.naming.RUnlock()
-	if s.p.store.readOnly {
-		return s.p.fs.OpenFile(s.logPath(), os.O_RDONLY)
+	if s.home.readOnly {
+		return s.home.fs.OpenFile(s.logPath(), os.O_RDONLY)
 	}
-	return s.p.fs.OpenFile(s.logPath(), os.O_RDWR)
+	return s.home.fs.OpenFile(s.logPath(), os.O_RDWR)
 }
 
 func (s *segment) limit() place {
@@ -161,107 +170,58 @@ func (s *segment) modTime() time.Time {
 	return s.modified
 }
 
-// index takes in the batch that follows what the summary covers, adding entries
-// exactly as Kafka does. The caller holds busy and mu.
-func (s *segment) index(b record.Batch, interval int64) {
-	sum, at, last := &s.sum, s.sum.End, b.LastOffset()
-	if sum.FirstTime < 0 {
-		sum.FirstTime = b.MaxTimestamp()
-	}
-	if timestamp := b.MaxTimestamp(); timestamp > sum.MaxTime {
-		sum.MaxTime, sum.MaxTimeOffset = timestamp, last
-	}
-	if sum.Unindexed > interval {
-		s.offsets.Append(index.Entry{last - s.base, at.Position})
-		s.indexTime()
-		sum.Unindexed = 0
-	}
-	if stored := record.StoredOffset(b); stored != at.Offset {
-		s.gaps.Append(index.Entry{at.Position, stored})
-	}
-	if b.Transactional() {
-		s.indexTransaction(b)
-	}
-	if horizon := b.DeleteHorizon(); horizon >= 0 && (sum.DeleteHorizon < 0 || horizon < sum.DeleteHorizon) {
-		sum.DeleteHorizon = horizon
-	}
-	sum.Unindexed += int64(len(b))
-	sum.End = place{at.Position + int64(len(b)), last + 1}
-}
-
-func (s *segment) indexTime() {
-	if s.sum.MaxTime > s.sum.IndexedTime {
-		s.times.Append(index.Entry{s.sum.MaxTime, s.sum.MaxTimeOffset - s.base})
-		s.sum.IndexedTime = s.sum.MaxTime
-	}
-}
-
-// closeTimeIndex adds the entry that Kafka expects at the end of a closed time
-// index, and reports whether the segment was in use.
-func (s *segment) closeTimeIndex() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.prepared.Load() {
-		return false
-	}
-	changed := s.sum.MaxTime > s.sum.IndexedTime || s.savedSize != s.end.Position
-	s.indexTime()
-	return changed
-}
-
-// indexes appends every open index to dst.
-func (s *segment) indexes(dst []*index.Index) []*index.Index {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.indexesLocked(dst)
-}
-
-func (s *segment) indexesLocked(dst []*index.Index) []*index.Index {
-	if s.offsets != nil {
-		dst = append(dst, s.offsets, s.times, s.gaps)
-	}
-	for _, m := range s.measures {
-		dst = append(dst, m.index)
-	}
-	return dst
-}
-
-// spillIndexes, flushIndexes and createKafkaIndexes drop their errors: entries
-// that cannot be written stay in memory, and the next checkpoint reports why.
-
-func (s *segment) spillIndexes() {
-	for _, x := range s.indexes(make([]*index.Index, 0, 8)) {
-		_ = x.Spill()
-	}
-}
-
-func (s *segment) flushIndexes() {
-	for _, x := range s.indexes(nil) {
-		_ = x.Flush()
-	}
-}
-
-func (s *segment) createKafkaIndexes() { _ = errors.Join(s.offsets.Create(), s.times.Create()) }
-
-// search looks in one of the segment's indexes, and has all rebuilt if that fails.
-func (s *segment) search(x *index.Index, column int, value int64) (index.Split, error) {
-	split, err := x.Search(column, value)
-	if err == nil {
-		return split, nil
-	}
-	if gone := s.usable(); gone != nil {
-		return split, gone
-	}
-	if !errors.Is(err, os.ErrClosed) {
-		s.distrusted.Store(true)
-		s.prepared.Store(false)
-	}
-	return split, fmt.Errorf("an index of %s failed and is being rebuilt; try again: %w", s.logPath(), err)
-}
-
 func (s *segment) release() {
 	for _, x := range s.indexes(nil) {
 		x.Close()
 	}
 	s.file.Drop()
+}
+
+// free closes the segment and removes its files.
+func (s *segment) free() error {
+	s.freed.Store(true)
+	s.busy.lock() // any long read that holds it sees freed, and stops
+	defer s.busy.unlock()
+	s.release()
+	return errors.Join(s.removeDerived(), datadir.RemoveIfPresent(s.home.fs, s.logPath()))
+}
+
+func (s *segment) removeFiles(suffixes ...string) error {
+	var failure error
+	for _, suffix := range suffixes {
+		failure = errors.Join(failure, datadir.RemoveIfPresent(s.home.fs, s.path(suffix)))
+	}
+	return failure
+}
+
+// rename moves the log to logName and the indexes to their names under alias,
+// without disturbing readers.
+func (s *segment) rename(logName string, alias int64) error {
+	s.busy.lock()
+	defer s.busy.unlock()
+	fsys, open := s.home.fs, s.indexes(nil)
+	s.naming.Lock()
+	defer s.naming.Unlock()
+	old := s.name.Load()
+	if err := fsys.Rename(s.home.path(old.log), s.home.path(logName)); err != nil {
+		return err
+	}
+	s.name.Store(&segmentNames{logName, alias})
+	if alias == old.alias {
+		return nil
+	}
+	var failure error
+	for _, file := range new(summary).derivedFiles() {
+		from, to := s.home.path(datadir.FileName(s.base, old.alias, file.suffix)), s.path(file.suffix)
+		move := func() error { return fsys.Rename(from, to) }
+		for _, x := range open {
+			if x.Path() == from {
+				move = func() error { return x.Move(to) }
+			}
+		}
+		if err := move(); !errors.Is(err, fs.ErrNotExist) {
+			failure = errors.Join(failure, err)
+		}
+	}
+	return failure
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"topicfs/internal/datadir"
 	"topicfs/internal/vfs"
 )
 
@@ -69,15 +70,15 @@ func TestSnapshotUnderTheCleaner(t *testing.T) {
 				must(t, r.p.DeleteBefore(1))
 				must(t, r.p.SetCursor("job", 3))
 				want := string(r.batches(1))
-				sealed, err := os.Stat(r.segmentFile(2, logSuffix))
+				sealed, err := os.Stat(r.segmentFile(2, datadir.LogSuffix))
 				must(t, err)
 				disk.meanwhile = func() { meanwhile(r); r.clock.Advance(time.Hour) }
 				must(t, r.store.Snapshot(t.Context(), disk.dest))
 				wantEqual(t, "it was disturbed", disk.meanwhile == nil, true)
-				wantSlice(t, "segments still held", r.files(deletedSuffix), nil)
+				wantSlice(t, "segments still held", r.files(datadir.DeletedSuffix), nil)
 
 				c := r.restore(disk.dest)
-				copied, err := os.Stat(c.segmentFile(2, logSuffix))
+				copied, err := os.Stat(c.segmentFile(2, datadir.LogSuffix))
 				must(t, err)
 				wantEqual(t, "a sealed segment is linked", os.SameFile(sealed, copied), !noLinks)
 				before := r.contents()

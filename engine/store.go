@@ -9,28 +9,14 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
-	"sync/atomic"
-	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"topicfs/internal/budget"
 	"topicfs/internal/clock"
+	"topicfs/internal/datadir"
 	"topicfs/internal/fault"
-	"topicfs/internal/pool"
 	"topicfs/internal/vfs"
-)
-
-const (
-	maxOpenSegments = 2048
-	maxMappings     = 4096
-	// maxFlushes bounds the background flushes under way, each of which holds
-	// a descriptor and a thread.
-	maxFlushes    = 16
-	readersBudget = 24 << 20
-	// inUseBudget is for readers, and again for shared batches, that are read in turn.
-	inUseBudget = 512 << 20
 )
 
 // Options says how to open a store. The zero value is ready to use.
@@ -65,94 +51,50 @@ type Options struct {
 
 // Store is an open data directory.
 type Store struct {
-	dir      string
-	fs       vfs.FS
-	clock    clock.Clock
-	report   func(path string, err error)
-	logger   *slog.Logger
-	lock     io.Closer
-	reserve  reserve
-	defaults map[string]string
+	*resources
 
-	readOnly, readUncommitted, replica bool
-	startHint                          string
-	// foreign means that the directory is Kafka's, and has none of our files.
-	foreign bool
-	// starts and recoveryPoints are Kafka's checkpoints, for a partition with no state.
-	starts, recoveryPoints func() map[string]int64
+	// These are set by Open, and never change afterwards.
+	lock      io.Closer
+	defaults  map[string]string
+	isReplica bool
 
-	files, mappings *pool.Pool
-	flushes         gate
-	// readers has the memory that open readers keep between their calls.
-	readers *budget.Budget
-	batches *batchCache
-
-	// changing serialises changes to topics, partitions and settings, which wait
-	// for the disk. mu is held only to read or publish the result.
+	// changing is held for each change to topics, partitions, settings and owners.
+	// Those wait for the disk, so readers take only mu.
 	changing sync.Mutex
-	// savedStarts is what the checkpoint of start offsets holds, or nil if that is not known.
+	// savedStarts, guarded by changing, is what Kafka's checkpoint of start offsets
+	// holds, or nil if that is not known.
 	savedStarts []startLine
-	closed      atomic.Bool
-	mu          sync.RWMutex
-	access      accessTable // of the root
-	origin      string
-	topics      map[string]*Topic
+
+	// mu guards what follows, and each Topic's file and partitions. Whoever changes
+	// them holds changing too.
+	mu     sync.RWMutex
+	access datadir.AccessTable // of the root
+	origin string
+	topics map[string]*Topic
 }
 
 // Open opens the store in dir, making it if need be, and recovers it if it was
-// not closed. It fails with EBUSY while another process has the store open.
+// not closed. It fails with ErrLocked while another process has the store open.
 func Open(dir string, opts Options) (*Store, error) {
 	s := newStore(dir, opts)
 	if err := s.open(opts); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
-	_ = s.reserve.require() // a full disk stops only appends
+	_ = s.reserve.Require() // a full disk stops only appends
 	return s, nil
 }
 
 func newStore(dir string, opts Options) *Store {
-	s := &Store{
-		dir:       dir,
-		fs:        cmp.Or[vfs.FS](opts.FS, vfs.OS{}),
-		clock:     cmp.Or[clock.Clock](opts.Clock, clock.System{}),
-		report:    opts.Report,
-		startHint: opts.StartHint,
-		logger:    cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
-		files:     pool.New(descriptorBudget()),
-		mappings:  pool.New(maxMappings),
-		flushes:   make(gate, maxFlushes),
-		topics:    map[string]*Topic{},
-	}
-	s.readers, s.batches = budget.New(readersBudget, inUseBudget, s.clock), newBatchCache(s.clock)
-	s.starts = sync.OnceValue(func() map[string]int64 { return s.readCheckpoint(startCheckpoint) })
-	s.recoveryPoints = sync.OnceValue(func() map[string]int64 { return s.readCheckpoint(recoveryCheckpoint) })
-	if s.readOnly, s.readUncommitted = opts.ReadOnly, opts.ReadUncommitted; s.readOnly {
-		s.fs = vfs.ReadOnly{FS: s.fs}
-	}
-	if s.report == nil {
-		s.report = func(path string, err error) { s.logger.Warn(err.Error(), "path", path) }
-	}
-	s.reserve.fs, s.reserve.path = s.fs, s.path(reserveFile)
-	s.reserve.short.Store(true)
-	return s
-}
-
-// descriptorBudget leaves half of the process's descriptors for other uses.
-func descriptorBudget() int {
-	var limit syscall.Rlimit
-	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
-		return maxOpenSegments
-	}
-	return int(min(limit.Cur/2, maxOpenSegments))
+	return &Store{resources: newResources(dir, opts), topics: map[string]*Topic{}}
 }
 
 // Dir returns the data directory.
-func (s *Store) Dir() string { return s.dir }
+func (s *Store) Dir() string { return s.dataDir }
 
 // ReadOnly reports whether the store refuses all changes.
 func (s *Store) ReadOnly() bool { return s.readOnly }
 
-func (s *Store) path(name string) string { return filepath.Join(s.dir, name) }
+func (s *Store) path(name string) string { return filepath.Join(s.dataDir, name) }
 
 // Modified returns when the data directory last changed.
 //
@@ -160,8 +102,8 @@ func (s *Store) path(name string) string { return filepath.Join(s.dir, name) }
 func (s *Store) Modified() time.Time { return s.modTime("") }
 
 func (s *Store) modTime(name string) time.Time {
-	for _, path := range []string{s.path(name), s.dir} {
-		if info, err := s.fs.Stat(path); err == nil {
+	for _, path := range []string{s.path(name), s.dataDir} {
+		if info, err := s.disk.Stat(path); err == nil {
 			return info.ModTime()
 		}
 	}
@@ -182,7 +124,7 @@ func (s *Store) Topic(name string) (*Topic, error) {
 	if t := s.topics[name]; t != nil {
 		return t, nil
 	}
-	return nil, fault.New(syscall.ENOENT, "there is no topic %q", name)
+	return nil, fault.Of(ErrNoTopic, "there is no topic %q", name)
 }
 
 // change runs f as the only change to the store's structure.
@@ -190,30 +132,25 @@ func (s *Store) change(f func() error) error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
 	if s.closed.Load() {
-		return errClosed
+		return ErrClosed
 	}
 	if s.readOnly {
-		return errReadOnly
+		return ErrReadOnly
 	}
 	return f()
 }
-
-var (
-	errClosed   = fault.New(syscall.EIO, "the store is closed")
-	errReadOnly = fault.New(syscall.EROFS, "the store is read-only")
-)
 
 // CreateTopic durably makes a topic with no partitions.
 func (s *Store) CreateTopic(name string) (*Topic, error) {
 	if err := CheckTopicName(name); err != nil {
 		return nil, err
 	}
-	t := newTopic(s, name, topicFile{})
+	t := newTopic(s, name, datadir.TopicFile{})
 	err := s.change(func() error {
 		if _, err := s.Topic(name); err == nil {
-			return fault.New(syscall.EEXIST, "topic %s exists", name)
+			return fault.Of(ErrExists, "topic %s exists", name)
 		}
-		if err := s.save(name+topicSuffix, t.file); err != nil {
+		if err := s.save(name+datadir.TopicSuffix, t.file); err != nil {
 			return err
 		}
 		s.mu.Lock()
@@ -235,28 +172,27 @@ func (s *Store) RemoveTopic(name string) error {
 	}
 	return t.change(func() error {
 		if len(t.Partitions()) > 0 {
-			return fault.New(syscall.ENOTEMPTY, "topic %s has partitions; remove them first", name)
+			return fault.Of(ErrHasPartitions, "topic %s has partitions; remove them first", name)
 		}
-		if err := removeIfPresent(s.fs, s.path(name+topicSuffix)); err != nil {
+		if err := datadir.RemoveIfPresent(s.disk, s.path(name+datadir.TopicSuffix)); err != nil {
 			return err
 		}
 		s.mu.Lock()
 		delete(s.topics, name)
 		s.mu.Unlock()
-		return s.fs.SyncDir(s.dir)
+		return s.disk.SyncDir(s.dataDir)
 	})
 }
 
 // save durably replaces one of the store's own files.
-func (s *Store) save(name string, file topicFile) error {
-	return s.replace(s.dir, name, file.envelope())
+func (s *Store) save(name string, file datadir.TopicFile) error {
+	return s.replace(name, file.Envelope())
 }
 
-// replace durably gives a file new content. Callers take turns in each directory.
-func (s *Store) replace(dir, name string, data []byte) error {
-	return s.reserve.spend(func() error {
-		return vfs.Replace(s.fs, filepath.Join(dir, name), filepath.Join(dir, scratchFile), data)
-	})
+// replace durably gives one of the data directory's own files new content. The
+// caller holds changing, or is Open.
+func (s *Store) replace(name string, data []byte) error {
+	return s.reserve.Replace(s.disk, s.dataDir, name, data)
 }
 
 func (s *Store) eachLoadedPartition(f func(*Partition) error) error {
@@ -284,15 +220,13 @@ func (s *Store) Close() error {
 	defer s.batches.budget.Clear()
 	for _, t := range s.Topics() {
 		for _, number := range t.Partitions() {
-			p := t.find(number)
-			p.loading.wait() // so that none finishes loading behind our back
-			p.loading.leave()
+			t.find(number).awaitLoad() // one that was loading already must be closed too
 		}
 	}
-	return errors.Join(s.eachLoadedPartition((*Partition).close), s.unlock())
+	return errors.Join(s.eachLoadedPartition((*Partition).close), s.unlockDirectory())
 }
 
-func (s *Store) unlock() error {
+func (s *Store) unlockDirectory() error {
 	if s.lock == nil {
 		return nil
 	}

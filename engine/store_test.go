@@ -6,6 +6,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"topicfs/internal/datadir"
 )
 
 func TestOneStoreOwnsADirectory(t *testing.T) {
@@ -23,7 +25,7 @@ func TestOneStoreOwnsADirectory(t *testing.T) {
 func TestUnknownFormatVersionIsRefused(t *testing.T) {
 	r := newRig(t, nil)
 	r.stop()
-	path := filepath.Join(r.dir, versionFile)
+	path := filepath.Join(r.dir, datadir.VersionFile)
 	wantEqual(t, "the version", string(r.readFile(path)), "1\n")
 	must(t, os.WriteFile(path, []byte("2\n"), 0o600))
 	_, err := Open(r.dir, Options{})
@@ -59,8 +61,8 @@ func TestOnlyEmptyThingsAreRemoved(t *testing.T) {
 func TestRefusedRemovalWaitsForNoSync(t *testing.T) {
 	r := newRig(t, nil)
 	r.fill(1)
-	r.p.saving.Lock()
-	defer r.p.saving.Unlock()
+	r.p.upkeep.mu.Lock()
+	defer r.p.upkeep.mu.Unlock()
 	refusal := make(chan error, 1)
 	go func() { refusal <- r.topic.RemovePartition(0) }()
 	select {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"topicfs/internal/clock"
+	"topicfs/internal/datadir"
 	"topicfs/internal/vfs"
 )
 
@@ -110,7 +111,7 @@ func TestSwapSurvivesAKillAtEachStep(t *testing.T) {
 			disk.step()
 			disk.step = func() {}
 			r.wantText(0, NoEnd, "1\n2\n")
-			wantEqual(t, "some copy is in mid-swap", slices.ContainsFunc(copies, func(c *rig) bool { return c.files(swapSuffix) != nil }), true)
+			wantEqual(t, "some copy is in mid-swap", slices.ContainsFunc(copies, func(c *rig) bool { return c.files(datadir.SwapSuffix) != nil }), true)
 
 			for i, c := range copies {
 				what := fmt.Sprintf("step %d, with %q", i, c.files(""))
@@ -119,7 +120,7 @@ func TestSwapSurvivesAKillAtEachStep(t *testing.T) {
 				c.stop()
 				c.start()
 				wantEqual(t, what, c.table(), want)
-				wantSlice(t, what+": leftovers", slices.Concat(c.files(swapSuffix), c.files(cleanedSuffix), c.files(deletedSuffix)), nil)
+				wantSlice(t, what+": leftovers", slices.Concat(c.files(datadir.SwapSuffix), c.files(datadir.CleanedSuffix), c.files(datadir.DeletedSuffix)), nil)
 				c.compactAll(5)
 				wantEqual(t, what+", compacted again", c.table(), want)
 				c.stop()
@@ -173,7 +174,7 @@ func TestSlowReaderOutlastsTheDelayBesideATail(t *testing.T) {
 	r.clock.Advance(10 * time.Second)
 	_, err := readers[0].ReadAt(t.Context(), got, 0)
 	wantError(t, err, syscall.ESTALE)
-	wantSlice(t, "files after the delay", r.files(deletedSuffix), nil)
+	wantSlice(t, "files after the delay", r.files(datadir.DeletedSuffix), nil)
 }
 
 func TestDeletedRecordsGoAfterTheDelayHoweverOftenRead(t *testing.T) {

@@ -6,12 +6,11 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strings"
-	"syscall"
 
-	"topicfs/index"
+	"topicfs/internal/datadir"
 	"topicfs/internal/fault"
-	"topicfs/internal/record"
 	"topicfs/internal/vfs"
 )
 
@@ -77,17 +76,17 @@ func (v *Verifier) findPartitions(path string) ([]string, error) {
 	isStore := false
 	for _, e := range entries {
 		name := filepath.Join(path, e.Name())
-		isStore = isStore || e.Name() == versionFile || e.Name() == brokerIdentityFile
-		if _, _, ok := parsePartitionDirName(e.Name()); ok && !e.Type().IsRegular() && v.countLogs(name) > 0 {
+		isStore = isStore || e.Name() == datadir.VersionFile || e.Name() == datadir.BrokerIdentityFile
+		if _, _, ok := datadir.ParsePartitionDirName(e.Name()); ok && !e.Type().IsRegular() && v.countLogs(name) > 0 {
 			paths = append(paths, name)
-		} else if e.Name() == defaultsFile || strings.HasSuffix(e.Name(), topicSuffix) {
+		} else if e.Name() == datadir.DefaultsFile || strings.HasSuffix(e.Name(), datadir.TopicSuffix) {
 			v.verifyEnvelope(name)
-		} else if e.Name() == startCheckpoint || e.Name() == recoveryCheckpoint || e.Name() == cleanerCheckpoint {
+		} else if slices.Contains(datadir.Checkpoints, e.Name()) {
 			v.verifyCheckpoint(name)
 		}
 	}
 	if len(paths) == 0 && !isStore {
-		return nil, fault.New(syscall.EINVAL, "%s is neither a data directory nor a partition's; name the directory given to --data, not the mount point", path)
+		return nil, fault.Of(datadir.ErrNoLogs, "%s is neither a data directory nor a partition's", path)
 	}
 	return paths, nil
 }
@@ -100,7 +99,7 @@ func (v *Verifier) countLogs(dir string) int {
 	}
 	count := 0
 	for _, e := range entries {
-		if _, suffix, ok := parseSegmentName(e.Name()); ok && suffix == logSuffix {
+		if _, suffix, ok := datadir.ParseSegmentName(e.Name()); ok && suffix == datadir.LogSuffix {
 			count++
 			if info, err := e.Info(); err == nil {
 				v.total += info.Size()
@@ -111,14 +110,14 @@ func (v *Verifier) countLogs(dir string) int {
 }
 
 func (v *Verifier) verifyEnvelope(path string) {
-	if err := readEnvelope(v.FS, path, new(any)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := datadir.ReadEnvelope(v.FS, path, new(any)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		v.damage(err)
 	}
 }
 
 func (v *Verifier) verifyPartition(ctx context.Context, path string) error {
 	p, done, err := Inspect(ctx, path, Options{FS: v.FS, ReadUncommitted: true, Report: func(_ string, err error) {
-		if lost, ok := errors.AsType[loss](err); ok && lost.certain {
+		if lost, ok := errors.AsType[lossReport](err); ok && lost.certain {
 			v.damage(err)
 		} else if ok {
 			v.Found(err, false)
@@ -129,19 +128,19 @@ func (v *Verifier) verifyPartition(ctx context.Context, path string) error {
 	}
 	defer done()
 	v.Partitions++
-	v.verifyEnvelope(p.path(stateFile))
-	v.verifyEnvelope(p.path(cursorsFile))
-	v.verifySnapshots(p)
-	for i, seg := range p.segments() {
+	v.verifyEnvelope(p.path(datadir.StateFile))
+	v.verifyEnvelope(p.path(datadir.CursorsFile))
+	v.verifyProducerStates(p)
+	for i, seg := range p.segments.all() {
 		v.Segments++
 		if i > 0 && p.abutting.Load() {
-			v.verifyContinuity(p.segments()[i-1], seg)
+			v.verifyContinuity(p.segments.all()[i-1], seg)
 		}
 		// A live cleaner may have removed the segment since it was listed.
 		if err := v.verifySegment(ctx, seg); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
-		if seg != p.active() {
+		if seg != p.segments.active() {
 			seg.release()
 		}
 	}
@@ -155,7 +154,7 @@ func (v *Verifier) verifyContinuity(before, seg *segment) {
 }
 
 func (v *Verifier) verifySegment(ctx context.Context, seg *segment) error {
-	v.verifyEnvelope(seg.path(summarySuffix))
+	v.verifyEnvelope(seg.path(datadir.SummarySuffix))
 	check := v.newIndexCheck(seg)
 	size := seg.end.Position
 	if err := seg.prepare(ctx); err != nil {
@@ -205,83 +204,4 @@ func (v *Verifier) verifySegment(ctx context.Context, seg *segment) error {
 		v.damage(fmt.Errorf("%w; a mount rebuilds it on first use", problem))
 	}
 	return ctx.Err()
-}
-
-// indexCheck follows Kafka's two indexes along the log. In a broker's files an
-// offset entry can name a later batch than the one at its position.
-type indexCheck struct {
-	seg            *segment
-	offsets, times []index.Entry
-	latest         int64
-	problem        error
-}
-
-func (v *Verifier) newIndexCheck(seg *segment) indexCheck {
-	c := indexCheck{seg: seg, latest: record.NoTimestamp}
-	var saved summary
-	ours := readEnvelope(v.FS, seg.path(summarySuffix), &saved) == nil && saved.Version == summaryVersion
-	for _, file := range saved.derivedFiles() {
-		x := seg.newIndex(file.suffix, file.layout)
-		err := x.Load(file.extent, false)
-		x.Close()
-		if _, absent := v.FS.Stat(seg.path(file.suffix)); err != nil && absent != nil {
-			v.Found(fmt.Errorf("%s is missing; a mount rebuilds it on first use", seg.path(file.suffix)), false)
-		} else if err != nil {
-			c.problem = err
-		}
-	}
-	// Our own index files count only as far as a summary vouches for them.
-	_, notOurs := v.FS.Stat(seg.p.path(stateFile))
-	read := func(suffix string, layout index.Layout, vouched index.Extent) []index.Entry {
-		entries, _ := index.ReadAll(v.FS, seg.path(suffix), layout)
-		if ours || notOurs == nil && seg == seg.p.active() {
-			return entries[:min(len(entries), vouched.Entries)]
-		}
-		return entries
-	}
-	c.offsets, c.times = read(offsetsSuffix, offsetLayout, saved.Offsets), read(timesSuffix, timeLayout, saved.Times)
-	return c
-}
-
-func (c *indexCheck) batch(position int64, b record.Batch) {
-	if c.seg == nil {
-		return
-	}
-	last := b.LastOffset() - c.seg.base
-	if len(c.offsets) > 0 && c.offsets[0][1] <= position {
-		e := c.offsets[0]
-		c.offsets = c.offsets[1:]
-		if e[1] != position || e[0] < b.FirstOffset()-c.seg.base || c.seg.base+e[0] >= c.seg.end.Offset && c.seg != c.seg.p.active() ||
-			len(c.offsets) > 0 && c.offsets[0][0] <= e[0] {
-			c.fail(offsetsSuffix, e)
-		}
-	}
-	c.latest = max(c.latest, b.MaxTimestamp())
-	for ; len(c.times) > 0 && c.times[0][1] <= last; c.times = c.times[1:] {
-		if c.times[0][0] != c.latest {
-			c.fail(timesSuffix, c.times[0])
-		}
-	}
-}
-
-func (c *indexCheck) fail(suffix string, e index.Entry) {
-	if c.problem == nil {
-		c.problem = fmt.Errorf("%s has the entry (%d, %d), which does not fit the log", c.seg.path(suffix), e[0], e[1])
-	}
-}
-
-func (c *indexCheck) finish() error {
-	if c.seg == nil {
-		return nil
-	}
-	// A live broker's active segment has grown since it was listed.
-	if info, err := c.seg.p.fs.Stat(c.seg.logPath()); err == nil && info.Size() <= c.seg.end.Position {
-		if len(c.offsets) > 0 {
-			c.fail(offsetsSuffix, c.offsets[0])
-		}
-		if len(c.times) > 0 {
-			c.fail(timesSuffix, c.times[0])
-		}
-	}
-	return c.problem
 }

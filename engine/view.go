@@ -7,7 +7,6 @@ import (
 	"math"
 	"sort"
 	"sync"
-	"syscall"
 	"time"
 
 	"topicfs/internal/fault"
@@ -29,9 +28,9 @@ type View struct {
 	// can start at anchor, and own is its measure of that segment, if it has one.
 	skip   int64
 	anchor mark
-	own    *measure
+	own    *positionIndex
 
-	sizing gate
+	sizing semaphore
 	mu     sync.Mutex
 	// ends has the view's size up to and including each segment sized so far.
 	// Only the last can still grow.
@@ -45,7 +44,7 @@ func findFormat(name string) (*format.Format, error) {
 	if f := format.Named(name); f != nil {
 		return f, nil
 	}
-	return nil, fault.New(syscall.EINVAL, "%q is no format; use text or one of %q", name, format.Suffixes())
+	return nil, invalid("%q is no format; use text or one of %q", name, format.Suffixes())
 }
 
 // View returns the records with offsets in [from, to), in the named format.
@@ -55,8 +54,8 @@ func (p *Partition) View(ctx context.Context, formatName string, from, to int64)
 	if err != nil {
 		return nil, err
 	}
-	v := &View{format: f, from: from, sizedTo: from, sizing: newGate()}
-	if v.revision, err = v.take(p, from, to); err != nil {
+	v := &View{format: f, from: from, sizedTo: from, sizing: newMutex()}
+	if v.revision, err = v.take(p.segments, from, to); err != nil {
 		return nil, err
 	}
 	defer v.close()
@@ -80,12 +79,12 @@ func (v *View) findStart(ctx context.Context, head *segment) error {
 		v.skip = start.Position
 		return err
 	}
-	m, err := head.measure(ctx, v.format)
+	m, err := head.positionIndex(ctx, v.format)
 	if err != nil {
 		return err
 	}
 	if end, _ := m.progress(); end.Offset < v.from {
-		if m, err = v.chooseMeasure(ctx, m, end.Position); err != nil {
+		if m, err = v.choosePositionIndex(ctx, m, end.Position); err != nil {
 			return err
 		}
 	}
@@ -93,19 +92,19 @@ func (v *View) findStart(ctx context.Context, head *segment) error {
 	return err
 }
 
-// chooseMeasure gives the view a measure of its own if extending the segment's
+// choosePositionIndex gives the view a measure of its own if extending the segment's
 // would mostly measure records that the view does not show.
-func (v *View) chooseMeasure(ctx context.Context, shared *measure, measured int64) (*measure, error) {
+func (v *View) choosePositionIndex(ctx context.Context, shared *positionIndex, measured int64) (*positionIndex, error) {
 	head := shared.seg
 	first, _, err := head.bounds(ctx, v.from)
 	if err != nil {
 		return nil, err
 	}
 	last, _, err := head.bounds(ctx, v.to)
-	if err != nil || first.Position-measured <= max(passStepBytes, last.Position-first.Position) {
+	if err != nil || first.Position-measured <= max(longReadStep, last.Position-first.Position) {
 		return shared, err
 	}
-	v.own = head.newMeasure(v.format, first)
+	v.own = head.newPositionIndex(v.format, first)
 	return v.own, nil
 }
 
@@ -113,13 +112,13 @@ func (v *View) chooseMeasure(ctx context.Context, shared *measure, measured int6
 //
 // It is not for use outside this module.
 func (v *View) Shows(from, to int64) bool {
-	return v.from == from && v.to == to && v.revision == v.p.revision.Load() && v.p.readable() == nil
+	return v.from == from && v.to == to && v.revision == v.set.revision.Load() && v.set.readable() == nil
 }
 
 // Revision changes whenever bytes that were read from the view may have become stale.
 //
 // It is not for use outside this module.
-func (v *View) Revision() int64 { return v.p.revision.Load() + v.p.expiries.Load() }
+func (v *View) Revision() int64 { return v.set.revision.Load() + v.set.expiries.Load() }
 
 // Modified returns when the last record that Size has counted was written, or later.
 //
@@ -133,11 +132,11 @@ func (v *View) Modified() time.Time {
 // Size returns the view's exact size. With an error comes the size as far as it
 // is known. A view that the cleaner overtook while no reader had it open stops growing.
 func (v *View) Size(ctx context.Context) (int64, error) {
-	if err := v.p.readable(); err != nil { // or tail -f would wait for ever
+	if err := v.set.readable(); err != nil { // or tail -f would wait for ever
 		size, _ := v.knownSize()
 		return size, err
 	}
-	until := min(v.to, v.p.End())
+	until := min(v.to, v.set.bounds.end())
 	if size, sizedTo := v.knownSize(); sizedTo >= until {
 		return size, nil
 	}
@@ -146,14 +145,14 @@ func (v *View) Size(ctx context.Context) (int64, error) {
 		return size, nil //nolint:nilerr // see above
 	}
 	defer v.close()
-	err := v.sizing.enter(ctx)
+	err := v.sizing.acquire(ctx)
 	if err == nil {
 		err = v.extend(ctx, until)
-		v.sizing.leave()
+		v.sizing.unlock()
 	}
 	size, sizedTo := v.knownSize()
-	if errors.Is(err, errRemoved) {
-		err = v.p.overtaken(sizedTo)
+	if errors.Is(err, errSegmentGone) {
+		err = v.set.overtaken(sizedTo)
 	}
 	return size, err
 }
@@ -215,7 +214,7 @@ func (v *View) sizeOf(ctx context.Context, s *segment, isHead bool, until int64)
 	if size, known := s.measuredSize(v.format, until); known && (!isHead || v.own == nil) {
 		return size, nil
 	}
-	m, err := v.measureOf(ctx, s, isHead)
+	m, err := v.positionIndexOf(ctx, s, isHead)
 	if err != nil {
 		return 0, err
 	}
@@ -223,11 +222,11 @@ func (v *View) sizeOf(ctx context.Context, s *segment, isHead bool, until int64)
 	return size, err
 }
 
-func (v *View) measureOf(ctx context.Context, s *segment, isHead bool) (*measure, error) {
+func (v *View) positionIndexOf(ctx context.Context, s *segment, isHead bool) (*positionIndex, error) {
 	if isHead && v.own != nil {
 		return v.own, s.prepare(ctx)
 	}
-	return s.measure(ctx, v.format)
+	return s.positionIndex(ctx, v.format)
 }
 
 // checkShape refuses a position in a segment whose sizes have changed there
@@ -236,7 +235,7 @@ func (v *View) checkShape(s *segment, position int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.reshapedAt > v.revision && position > s.sum.DamagedAt {
-		return fault.New(syscall.EIO, "%s was found damaged after this file was opened; open it again", s.logPath())
+		return fault.Of(errInconsistent, "%s was found damaged after this file was opened; open it again", s.logPath())
 	}
 	return nil
 }

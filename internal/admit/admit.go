@@ -12,14 +12,19 @@ import (
 	"topicfs/internal/settings"
 )
 
-var errNoKey = fault.New(syscall.EINVAL, "the record has no key, and the topic is compacted; write to log.kv or log.jsonl")
+var (
+	// ErrNoKey refuses a record that compaction would drop.
+	ErrNoKey = fault.New(syscall.EINVAL, "the record has no key, and the topic is compacted")
+	// ErrKeepsOffsets refuses a batch that can be stored only under the offsets that it has.
+	ErrKeepsOffsets = fault.New(syscall.EINVAL, "the batch cannot be given new offsets")
+)
 
 // Records adds records to b, up to one that is refused. Those with no timestamp get stamp.
 func Records(b *record.Builder, records []record.Record, set *settings.Settings, stamp int64) error {
 	for i := range records {
 		r, timestamp := &records[i], stamp
 		if r.Key == nil && set.Compact {
-			return errNoKey
+			return ErrNoKey
 		}
 		if len(r.Headers) > record.MaxHeaders {
 			return fault.New(syscall.EMSGSIZE, "the record has %d headers, and the limit is %d", len(r.Headers), record.MaxHeaders)
@@ -40,7 +45,7 @@ func Records(b *record.Builder, records []record.Record, set *settings.Settings,
 // Lines is Records for lines, each of which is a value.
 func Lines(b *record.Builder, lines []byte, set *settings.Settings, stamp int64) error {
 	if set.Compact {
-		return errNoKey
+		return ErrNoKey
 	}
 	return b.AddLines(lines, stamp)
 }
@@ -73,16 +78,15 @@ func Next(d *record.Decoder, raw []byte) (record.Batch, record.Contents, error) 
 // Batch decides on a sound batch that is to get new offsets, and corrects its
 // largest timestamp if that is wrong.
 func Batch(d *record.Decoder, b record.Batch, c record.Contents, set *settings.Settings, now int64) error {
-	const instead = "copy it through log.replica, or its records through log.jsonl"
 	switch {
 	case b.Magic() == 0:
-		return fault.New(syscall.EINVAL, "it is in format v0, whose offsets cannot be changed; %s", instead)
+		return fault.Of(ErrKeepsOffsets, "it is in format v0, whose offsets cannot be changed")
 	case b.Transactional() || b.Control():
-		return fault.New(syscall.EINVAL, "it is a transactional or control batch; %s", instead)
+		return fault.Of(ErrKeepsOffsets, "it is a transactional or control batch")
 	case int64(len(b)) > set.MaxMessageBytes:
 		return record.TooLarge(len(b), int(set.MaxMessageBytes))
 	case c.Keyless && set.Compact:
-		return errNoKey
+		return ErrNoKey
 	}
 	if err := d.Relocatable(b); err != nil {
 		return fault.New(syscall.EINVAL, "%w", err)

@@ -21,6 +21,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"topicfs/internal/daemon"
+	"topicfs/internal/tree"
 )
 
 const overview = `topicfs mount ~/topics
@@ -117,7 +118,7 @@ func report(err error, stderr io.Writer) int {
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)
 	}
-	fmt.Fprintf(stderr, "topicfs: %v\n", err)
+	fmt.Fprintf(stderr, "topicfs: %s\n", tree.ErrorText(err))
 	if _, ok := errors.AsType[usageError](err); ok {
 		return 2
 	}

@@ -6,6 +6,8 @@ import (
 	"os"
 	"time"
 
+	"topicfs/internal/tree"
+
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 )
@@ -79,5 +81,5 @@ func (p *progress) clear() {
 
 func (p *progress) print(problem error) {
 	p.clear()
-	fmt.Fprintf(p.stderr, "topicfs: %v\n", problem)
+	fmt.Fprintf(p.stderr, "topicfs: %s\n", tree.ErrorText(problem))
 }

@@ -11,6 +11,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/fault"
+	"topicfs/internal/tree"
 )
 
 func verifyCommand() *cli.Command {
@@ -69,7 +70,7 @@ func repair(c *cli.Context, path string) error {
 	if _, err := os.Stat(path); err != nil {
 		return explainMissing(path, err)
 	}
-	v := engine.Verifier{Found: func(done error, _ bool) { fmt.Fprintf(c.App.Writer, "repair: %v\n", done) }}
+	v := engine.Verifier{Found: func(done error, _ bool) { fmt.Fprintf(c.App.Writer, "repair: %s\n", tree.ErrorText(done)) }}
 	err := v.Repair(c.Context, path)
 	if errors.Is(err, syscall.EBUSY) {
 		return fault.New(syscall.EBUSY, "cannot repair %s while it is in use; unmount it first", path)

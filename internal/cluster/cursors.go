@@ -61,7 +61,7 @@ func (p *partition) Cursor(cursor string) (engine.Cursor, error) {
 		}
 	}
 	if !found {
-		return engine.Cursor{}, fault.New(syscall.ENOENT, "there is no cursor %q; `touch cursors/NAME` makes one", cursor)
+		return engine.Cursor{}, fault.Of(engine.ErrNoCursor, "there is no cursor %q", cursor)
 	}
 	return engine.Cursor{Offset: offset, Saved: p.topic.known}, nil
 }

@@ -11,15 +11,22 @@ import (
 
 type fault struct {
 	errno syscall.Errno
+	kind  error // the errno, or a sentinel that has it
 	cause error
 }
 
 func (f *fault) Error() string   { return f.cause.Error() }
-func (f *fault) Unwrap() []error { return []error{f.errno, f.cause} }
+func (f *fault) Unwrap() []error { return []error{f.kind, f.cause} }
 
 // New formats an error as fmt.Errorf does. errors.Is matches it with errno.
 func New(errno syscall.Errno, format string, args ...any) error {
-	return &fault{errno, fmt.Errorf(format, args...)}
+	return &fault{errno, errno, fmt.Errorf(format, args...)}
+}
+
+// Of is New for one case of a sentinel that New has made. errors.Is matches it with
+// the sentinel, and with the sentinel's errno.
+func Of(sentinel error, format string, args ...any) error {
+	return &fault{Errno(sentinel), sentinel, fmt.Errorf(format, args...)}
 }
 
 // Errno is what the user of a file should get for err. The disk's own errors

@@ -20,9 +20,6 @@ func (t *Tree) errno(thread uint32, path string, err error) syscall.Errno {
 	return errno
 }
 
-// errorText is how an error reads to a user, in .errors and the log, in stats, and from .daemon.
-func errorText(err error) string { return err.Error() }
-
 // unlogged is an error that stays out of .errors, because it is part of normal use or is
 // there already.
 type unlogged struct{ error }

@@ -50,7 +50,7 @@ func (h *daemonHandle) release() error {
 
 func (h *daemonHandle) read(ctx context.Context, r Read) (Reply, error) {
 	if h.err != nil {
-		return textHandle(errorText(h.err)).read(ctx, r)
+		return textHandle(ErrorText(h.err)).read(ctx, r)
 	}
 	return h.textHandle.read(ctx, r)
 }

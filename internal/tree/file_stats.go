@@ -41,5 +41,5 @@ func errorOrNull(err error) *string {
 	if err == nil {
 		return nil
 	}
-	return new(fault.Printable(errorText(err)))
+	return new(fault.Printable(ErrorText(err)))
 }

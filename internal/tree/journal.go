@@ -46,7 +46,7 @@ func (j *Journal) add(pid uint32, path string, err error) {
 	if path == "" {
 		path = "."
 	}
-	now, errno, cause := time.Now(), unix.ErrnoName(fault.Errno(err)), fault.Printable(errorText(err))
+	now, errno, cause := time.Now(), unix.ErrnoName(fault.Errno(err)), fault.Printable(ErrorText(err))
 	event := fmt.Sprintf(" pid=%d %s %s: %s\n", pid, strings.ReplaceAll(fault.Printable(path), " ", `\x20`), errno, cause)
 
 	j.mu.Lock()

@@ -20,9 +20,9 @@ import (
 // neededSyncs names, for each place where the product syncs, a scenario that
 // breaks without it. A place is its function, numbered if that syncs more than once.
 var neededSyncs = map[string]string{
-	"engine.makeDir 1":              "store creation after a kill",
-	"engine.makeDir 2":              "store creation",
-	"engine.claim":                  "recovery of a new partition",
+	"datadir.MakeDir 1":             "store creation after a kill",
+	"datadir.MakeDir 2":             "store creation",
+	"engine.lockDirectory":          "recovery of a new partition",
 	"engine.CreatePartition":        "store creation",
 	"engine.clearRemoved":           "removal",
 	"engine.RemoveTopic":            "removal",
@@ -35,9 +35,9 @@ var neededSyncs = map[string]string{
 	"engine.removeUncommittedSwaps": "recovery of a broker's uncommitted swap",
 	"engine.cutAfter 1":             "recovery of torn segments",
 	"engine.cutAfter 3":             "recovery of a torn tail",
-	"engine.copyToFile":             "repair",
+	"datadir.CopyToFile":            "repair",
 	"engine.repairSegment":          "repair",
-	"engine.loadCursors":            "recovery of a cursor",
+	"engine.load":                   "recovery of a cursor",
 	"engine.copyStore":              "snapshot",
 	"engine.copyPartition":          "snapshot",
 	"index.Sync":                    "roll and checkpoint",
@@ -55,7 +55,7 @@ var spareSyncs = map[string]string{
 func syncSites(t *testing.T) map[string]string {
 	t.Helper()
 	paths := []string{"../../internal/vfs/files.go"}
-	for _, dir := range []string{"engine", "index", "cleaner"} {
+	for _, dir := range []string{"engine", "index", "cleaner", "internal/datadir"} {
 		more, _ := filepath.Glob("../../" + dir + "/*.go") // the pattern is sound
 		paths = append(paths, slices.DeleteFunc(more, func(path string) bool { return strings.HasSuffix(path, "_test.go") })...)
 	}

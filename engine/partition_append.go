@@ -1,0 +1,171 @@
+package engine
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"topicfs/internal/datadir"
+	"topicfs/internal/fault"
+	"topicfs/internal/record"
+	"topicfs/internal/settings"
+)
+
+// appender adds batches at the end of a partition, and starts new segments.
+//
+// Its invariant: one append runs at a time, and what it stores is a prefix of whole
+// batches. It waits for the disk only where the settings or a gap in the offsets ask
+// for a sync.
+type appender struct {
+	*home
+	bounds     *bounds
+	waker      *waker
+	segments   *segmentSet
+	durability *durability
+
+	// mu is held for each append, and guards the two fields below it. Unless they say
+	// otherwise, the appender's methods are called with it held, through run.
+	mu         sync.Mutex
+	open       map[int64]datadir.OpenTransaction // by producer id
+	lastWarned time.Time                         // of records that had expired on arrival
+
+	// lastFault is set under mu, and read without it.
+	lastFault atomic.Pointer[writeFault]
+}
+
+// run takes mu for write, and afterwards syncs if the settings ask for that.
+func (a *appender) run(write func(*settings.Settings, time.Time) error) error {
+	set := a.settings()
+	a.mu.Lock()
+	err := a.writable()
+	if err == nil {
+		err = write(set, a.clock.Now())
+	}
+	a.mu.Unlock()
+	if unsynced := a.durability.unsynced(); unsynced >= set.FlushMessages || unsynced > 0 && set.FlushMs == 0 {
+		if syncErr := a.durability.sync(); err == nil {
+			return syncErr
+		}
+	}
+	return err
+}
+
+// whileIdle takes mu for f.
+func (a *appender) whileIdle(f func() error) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return f()
+}
+
+// assignOffsets gives batches the offsets that come next.
+func (a *appender) assignOffsets(buf []byte, batches []record.Built) {
+	next := a.bounds.logEnd.Load()
+	for _, b := range batches {
+		next += b.Span
+		record.Batch(buf[:b.Size]).SetLastOffset(next - 1)
+		buf = buf[b.Size:]
+	}
+}
+
+// write stores batches that have their offsets, with one write for each segment that they
+// reach, and returns how many it stored.
+func (a *appender) write(buf []byte, batches []record.Built, set *settings.Settings, now time.Time) (stored int, err error) {
+	if len(batches) == 0 {
+		return 0, nil
+	}
+	defer func() { a.noteWrite(len(buf), err) }()
+	if err := a.reserve.Require(); err != nil {
+		return 0, err
+	}
+	for stored < len(batches) {
+		seg, count, size, err := a.segmentWithRoom(buf, batches[stored:], set)
+		if err != nil {
+			return stored, err
+		}
+		a.warnIfExpired(buf[:batches[stored].Size], set, now)
+		n, err := seg.append(buf[:size], batches[stored:stored+count], set, now, a.publish)
+		if n > 0 {
+			a.waker.wake()
+			a.flusher.flushWithin(set.FlushMs)
+		}
+		if stored += n; err != nil {
+			return stored, err
+		}
+		buf = buf[size:]
+	}
+	return stored, nil
+}
+
+// publish lets readers see a batch that the active segment has just taken.
+func (a *appender) publish(b record.Batch) {
+	if b.Transactional() {
+		track(a.open, b)
+		a.publishFirstOpen()
+	}
+	a.bounds.logEnd.Store(b.LastOffset() + 1)
+}
+
+// segmentWithRoom returns the active segment, after a roll if that is due, and
+// how many of the batches and of their bytes it can take.
+func (a *appender) segmentWithRoom(buf []byte, batches []record.Built, set *settings.Settings) (seg *segment, count, size int, err error) {
+	for err == nil {
+		seg = a.segments.active()
+		if err = seg.prepare(context.Background()); err != nil {
+			break
+		}
+		if count, size = seg.room(buf, batches, set); count > 0 {
+			break
+		}
+		err = a.roll(a.bounds.logEnd.Load())
+	}
+	return seg, count, size, err
+}
+
+func (a *appender) warnIfExpired(b record.Batch, set *settings.Settings, now time.Time) {
+	timestamp := b.MaxTimestamp()
+	if !set.Delete || set.RetentionMs < 0 || timestamp < 0 || now.UnixMilli()-timestamp <= set.RetentionMs || now.Sub(a.lastWarned).Abs() < time.Minute {
+		return
+	}
+	a.lastWarned = now
+	a.report(fault.Of(errExpiredOnArrival, "records dated %s were stored, but are expired on arrival and retention may delete them; raise retention.ms (%d) to keep them",
+		time.UnixMilli(timestamp).UTC().Format(time.RFC3339), set.RetentionMs))
+}
+
+// Roll seals the active segment, unless it is empty, and starts a new one.
+func (p *Partition) Roll() error {
+	return p.appender.run(func(*settings.Settings, time.Time) error {
+		if p.segments.active().limit().Position == 0 {
+			return nil
+		}
+		return p.appender.roll(p.LogEnd())
+	})
+}
+
+// rollIfAllBefore takes mu, and starts a segment at offset if every record lies below
+// that. Only then can the last segment be deleted, which must work on a full disk too.
+func (a *appender) rollIfAllBefore(offset int64) error {
+	return a.whileIdle(func() error {
+		if err := a.writable(); err != nil || offset < a.bounds.logEnd.Load() || a.segments.active().base >= offset {
+			return err
+		}
+		return a.reserve.Spend(func() error { return a.roll(offset) })
+	})
+}
+
+// roll starts a segment at base. It leaves all syncing to the flusher.
+func (a *appender) roll(base int64) error {
+	sealed := a.segments.active()
+	if err := sealed.prepare(context.Background()); err != nil {
+		return err
+	}
+	seg, err := createSegment(a.home, base)
+	if err != nil {
+		return err
+	}
+	a.segments.add(seg)
+	sealed.closeTimeIndex()
+	sealed.flushIndexes()
+	a.flusher.saveSoon(sealed)
+	return nil
+}

@@ -1,0 +1,86 @@
+package engine
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"topicfs/internal/admit"
+	"topicfs/internal/record"
+	"topicfs/internal/settings"
+)
+
+// incoming is batches from outside that have been checked, in a buffer of our own.
+type incoming struct {
+	buf     []byte
+	batches []record.Built
+	// consumed[i] is how much input there is up to the end of batch i, as a size
+	// and as a count of batches. Some input is skipped.
+	consumed [][2]int
+}
+
+var incomings = sync.Pool{New: func() any { return new(incoming) }}
+
+// admission decides on a checked batch, and may correct it.
+type admission func(d *record.Decoder, b record.Batch, c record.Contents) (keep bool, err error)
+
+// take checks batches up to the first that is refused, and returns how much
+// input that is.
+func (in *incoming) take(raw []byte, decide admission) (consumed [2]int, err error) {
+	in.buf, in.batches, in.consumed = in.buf[:0], in.batches[:0], in.consumed[:0]
+	var d record.Decoder
+	defer d.Release()
+	for len(raw) > 0 {
+		b, contents, err := admit.Next(&d, raw)
+		if err != nil {
+			return consumed, err
+		}
+		start := len(in.buf)
+		in.buf = append(in.buf, b...)
+		keep, err := decide(&d, in.buf[start:], contents)
+		if !keep {
+			in.buf = in.buf[:start]
+		}
+		if err != nil {
+			return consumed, err
+		}
+		if raw, consumed = raw[len(b):], [2]int{consumed[0] + len(b), consumed[1] + 1}; keep {
+			in.batches, in.consumed = append(in.batches, contents.Built), append(in.consumed, consumed)
+		}
+	}
+	return consumed, nil
+}
+
+// appendChecked stores the batches of raw that decide keeps, by means of store.
+func appendChecked(raw []byte, decide admission, store func([]byte, []record.Built) (int, error)) (size, batches int, err error) {
+	in := incomings.Get().(*incoming)
+	defer incomings.Put(in)
+	consumed, refusal := in.take(raw, decide)
+	n, err := store(in.buf, in.batches)
+	switch {
+	case n == len(in.batches):
+		return consumed[0], consumed[1], errors.Join(err, refusal)
+	case n == 0:
+		return 0, 0, err
+	}
+	return in.consumed[n-1][0], in.consumed[n-1][1], err
+}
+
+// AppendBatches stores Kafka batches in format v2 or v1 as they are, but for
+// their offsets. It returns the size and the count of those it has dealt with.
+func (p *Partition) AppendBatches(raw []byte) (size, batches int, err error) {
+	set, now := p.settings(), p.clock.Now().UnixMilli()
+	return appendChecked(raw, func(d *record.Decoder, b record.Batch, c record.Contents) (bool, error) {
+		err := admit.Batch(d, b, c, set, now)
+		return err == nil && c.Records > 0, err
+	}, func(buf []byte, batches []record.Built) (stored int, err error) {
+		err = p.appender.run(func(set *settings.Settings, now time.Time) (err error) {
+			if err = p.appender.checkVisible(); err == nil {
+				p.appender.assignOffsets(buf, batches)
+				stored, err = p.appender.write(buf, batches, set, now)
+			}
+			return err
+		})
+		return stored, err
+	})
+}

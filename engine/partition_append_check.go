@@ -1,0 +1,82 @@
+package engine
+
+import (
+	"math"
+	"time"
+
+	"topicfs/internal/admit"
+	"topicfs/internal/datadir"
+	"topicfs/internal/fault"
+	"topicfs/internal/record"
+	"topicfs/internal/settings"
+)
+
+// CheckAppend returns the error that Append would give now, and stores nothing.
+// It sets disk space aside for the records, so that an Append which follows at
+// once does not find the disk full.
+func (p *Partition) CheckAppend(records ...Record) error {
+	a, e := p.appender, encodings.Get().(*encoding)
+	defer encodings.Put(e)
+	return a.run(func(set *settings.Settings, now time.Time) error {
+		if err := a.checkVisible(); err != nil {
+			return err
+		}
+		e.builder.Reset(batchLimits(set))
+		if err := admit.Records(&e.builder, records, set, a.stampAt(now)); err != nil || len(records) == 0 {
+			return err
+		}
+		buf, batches := e.builder.Finish()
+		a.assignOffsets(buf, batches)
+		return a.allocate(buf, batches, set)
+	})
+}
+
+// allocate sets space aside in the segment that the batches will start in.
+func (a *appender) allocate(buf []byte, batches []record.Built, set *settings.Settings) error {
+	if err := a.reserve.Require(); err != nil {
+		return err
+	}
+	seg, _, _, err := a.segmentWithRoom(buf, batches, set)
+	if err != nil {
+		return err
+	}
+	f, err := seg.acquire()
+	if err != nil {
+		return err
+	}
+	defer seg.file.Release()
+	return f.Allocate(seg.limit().Position, int64(len(buf)))
+}
+
+// writeFault is a disk error or an open transaction that the last append met. Unlike
+// a failed sync it leaves the partition usable, and the next append tries again.
+type writeFault struct {
+	cause error
+	// clearsAt is the free space at which a full disk has room for that append.
+	clearsAt int64
+}
+
+// noteWrite remembers how an append of size bytes went.
+func (a *appender) noteWrite(size int, err error) {
+	if err == nil {
+		a.lastFault.Store(nil)
+		return
+	}
+	free, _ := a.disk.FreeBytes(a.dataDir) // 0 if it is unknown
+	a.lastFault.Store(&writeFault{err, min(free, math.MaxInt64-int64(size)) + int64(size)})
+}
+
+// currentFault says why an append is likely to fail now, or returns nil. It needs no lock.
+func (a *appender) currentFault() error {
+	last := a.lastFault.Load()
+	if last != nil && !fault.IsFull(last.cause) {
+		return last.cause
+	}
+	if a.readOnly {
+		return nil
+	}
+	if free, err := a.disk.FreeBytes(a.dataDir); err == nil && (free == 0 || last != nil && free < last.clearsAt) {
+		return datadir.ErrDiskFull
+	}
+	return nil
+}

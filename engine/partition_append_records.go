@@ -1,0 +1,133 @@
+package engine
+
+import (
+	"bytes"
+	"cmp"
+	"sync"
+	"time"
+
+	"topicfs/internal/admit"
+	"topicfs/internal/record"
+	"topicfs/internal/settings"
+)
+
+// A batch's size weighs its fixed cost, and how well it compresses, against the
+// cost of a seek, which reads and checks a whole one.
+const (
+	plainBatchSize      = 8 << 10
+	compressedBatchSize = 128 << 10
+
+	// A large append is encoded in parts of about this size, side by side, and the
+	// first are written meanwhile.
+	partSize = 104 << 10
+	maxParts = 8
+)
+
+func batchLimits(set *settings.Settings) record.Limits {
+	limits := record.Limits{Target: plainBatchSize, Max: int(set.MaxMessageBytes), Codec: record.CodecNamed(set.Compression)}
+	if limits.Codec != record.None {
+		limits.Target = compressedBatchSize
+	}
+	limits.Target = min(limits.Target, int(set.SegmentBytes))
+	return limits
+}
+
+var encodings = sync.Pool{New: func() any { return new(encoding) }}
+
+// Append stores records at the end and returns how many it stored, which are
+// the first ones. A record without a timestamp gets the time of the append,
+// which never goes backwards within a partition.
+func (p *Partition) Append(records ...Record) (int, error) {
+	size := 0
+	for i := range records {
+		size += len(records[i].Key) + len(records[i].Value)
+	}
+	stored, err := p.appender.build(size, func(b *record.Builder, part part, set *settings.Settings, stamp int64) error {
+		from, to := part.of(len(records))
+		return admit.Records(b, records[from:to], set, stamp)
+	})
+	return int(stored.Records), err
+}
+
+// AppendLines stores each line that ends in a newline as the value of a record.
+// It returns how many bytes of lines it stored, and how many records they made.
+func (p *Partition) AppendLines(lines []byte) (size, records int, err error) {
+	stored, err := p.appender.build(len(lines), func(b *record.Builder, part part, set *settings.Settings, stamp int64) error {
+		// A part has the lines that end in it.
+		from, to := part.of(len(lines))
+		return admit.Lines(b, lines[bytes.LastIndexByte(lines[:from], '\n')+1:to], set, stamp)
+	})
+	return int(stored.ValueBytes + stored.Records), int(stored.Records), err
+}
+
+// MaxRecordBytes returns max.message.bytes, which no record's size reaches.
+//
+// It is not for use outside this module.
+func (p *Partition) MaxRecordBytes() int { return int(p.settings().MaxMessageBytes) }
+
+// part is one of some equal shares of an append.
+type part struct{ index, count int }
+
+func (p part) of(size int) (from, to int) {
+	return size * p.index / p.count, size * (p.index + 1) / p.count
+}
+
+type encoder func(b *record.Builder, part part, set *settings.Settings, stamp int64) error
+
+// encoding is one part, up to any record that was refused.
+type encoding struct {
+	builder record.Builder
+	refusal error
+	busy    sync.WaitGroup
+}
+
+func (e *encoding) run(encode encoder, part part, set *settings.Settings, stamp int64) {
+	e.builder.Reset(batchLimits(set))
+	e.refusal = encode(&e.builder, part, set, stamp)
+	e.builder.Finish()
+}
+
+// stampAt returns the time to give to records, which never goes backwards.
+func (a *appender) stampAt(now time.Time) int64 {
+	return max(a.bounds.lastStamp.Load(), now.UnixMilli())
+}
+
+// build takes mu, and stores about size bytes of records, up to any that encode refuses.
+func (a *appender) build(size int, encode encoder) (stored record.Tally, err error) {
+	var all [maxParts]*encoding
+	parts := all[:min(max(1, (size+partSize/2)/partSize), maxParts)]
+	for i := range parts {
+		parts[i] = encodings.Get().(*encoding)
+	}
+	err = a.run(func(set *settings.Settings, now time.Time) error {
+		if err := a.checkVisible(); err != nil {
+			return err
+		}
+		stamp := a.stampAt(now)
+		a.bounds.lastStamp.Store(stamp)
+		for i, e := range parts[1:] {
+			share := part{i + 1, len(parts)}
+			e.busy.Go(func() { e.run(encode, share, set, stamp) })
+		}
+		parts[0].run(encode, part{0, len(parts)}, set, stamp)
+		for _, e := range parts {
+			e.busy.Wait()
+			buf, batches := e.builder.Finish()
+			a.assignOffsets(buf, batches)
+			n, err := a.write(buf, batches, set, now)
+			for _, batch := range batches[:n] {
+				stored.Records += batch.Records
+				stored.ValueBytes += batch.ValueBytes
+			}
+			if err = cmp.Or(err, e.refusal); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	for _, e := range parts {
+		e.busy.Wait()
+		encodings.Put(e)
+	}
+	return stored, err
+}

@@ -1,0 +1,140 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"topicfs/internal/datadir"
+	"topicfs/internal/fault"
+	"topicfs/internal/name"
+)
+
+// All of a partition's cursors are in one file, which each change writes anew.
+const maxCursors = 1000
+
+// Cursor is a consumer's saved Offset, and when it was Saved.
+type Cursor = name.SavedOffset
+
+// cursors is a partition's saved offsets.
+//
+// Its invariant: readers see only what is on the disk, and no cursor lies past the
+// synced records.
+type cursors struct {
+	*home
+	mu    sync.Mutex                        // held for each change
+	saved atomic.Pointer[map[string]Cursor] // replaced whole under mu, and read without it
+}
+
+func newCursors(h *home) *cursors {
+	c := &cursors{home: h}
+	c.saved.Store(&map[string]Cursor{})
+	return c
+}
+
+func (c *cursors) all() map[string]Cursor { return *c.saved.Load() }
+
+// Cursors returns the names of the partition's cursors, in order.
+func (p *Partition) Cursors() []string { return slices.Sorted(maps.Keys(p.cursors.all())) }
+
+// Cursor returns the named cursor. Retention may have overtaken it.
+func (p *Partition) Cursor(cursor string) (Cursor, error) {
+	c, ok := p.cursors.all()[cursor]
+	if !ok {
+		return c, fault.Of(ErrNoCursor, "there is no cursor %q", cursor)
+	}
+	return c, nil
+}
+
+// SetCursor durably saves an offset from Start to End under a name. It first
+// syncs the records below it, so that the cursor cannot outlive them.
+func (p *Partition) SetCursor(cursor string, offset int64) error {
+	if err := name.CheckCursor(cursor); err != nil {
+		return err
+	}
+	if err := p.bounds.checkRange(offset, NoEnd); err != nil {
+		return err
+	}
+	if offset > p.durability.syncedEnd.Load() {
+		if err := p.Sync(); err != nil {
+			return err
+		}
+	}
+	return p.cursors.change(func(cursors map[string]Cursor) error {
+		if cursors[cursor] = (Cursor{Offset: offset, Saved: p.clock.Now().UTC()}); len(cursors) > maxCursors {
+			return fault.Of(ErrTooManyCursors, "a partition has at most %d cursors; remove one", maxCursors)
+		}
+		return nil
+	})
+}
+
+// RemoveCursor durably removes a cursor.
+func (p *Partition) RemoveCursor(cursor string) error {
+	return p.cursors.change(func(cursors map[string]Cursor) error {
+		_, err := p.Cursor(cursor)
+		delete(cursors, cursor)
+		return err
+	})
+}
+
+func (c *cursors) change(edit func(map[string]Cursor) error) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.readOnly {
+		return ErrReadOnly
+	}
+	cursors := maps.Clone(c.all())
+	if err := errors.Join(c.readable(), edit(cursors)); err != nil {
+		return err
+	}
+	return c.save(cursors)
+}
+
+func (c *cursors) save(cursors map[string]Cursor) error {
+	err := c.replaceFile(datadir.CursorsFile, datadir.Envelope(cursors, 0))
+	if err == nil {
+		c.saved.Store(&cursors)
+	}
+	return err
+}
+
+// load reads the cursors of a log that ends at end. It lowers any that lies past
+// that, or its consumer would skip the records that come to have those offsets.
+func (c *cursors) load(end int64) error {
+	cursors := map[string]Cursor{}
+	c.saved.Store(&cursors)
+	err := datadir.ReadEnvelope(c.fs, c.path(datadir.CursorsFile), &cursors)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if !datadir.IsLost(err) && err != nil {
+		return err
+	}
+	changed := err != nil
+	if changed {
+		c.report(fmt.Errorf("the cursors are lost (%w); consumers will start again from the start", err))
+	}
+	for cursor, found := range cursors {
+		if found.Offset > end {
+			c.report(fmt.Errorf("cursor %s was at %d, past the end, and is lowered to %d", cursor, found.Offset, end))
+			cursors[cursor], changed = Cursor{Offset: end, Saved: found.Saved}, true
+		}
+	}
+	if c.readOnly {
+		return nil
+	}
+	if !changed {
+		// The process that saved them may have died before its sync. A failure here must not stop reads.
+		if err := c.fs.SyncDir(c.dir); err != nil {
+			c.report(fmt.Errorf("a power cut may undo the last change to a cursor; check the disk: %w", err))
+		}
+		return nil
+	}
+	if err != nil {
+		_ = c.fs.Link(c.path(datadir.CursorsFile), c.path(datadir.CursorsFile+datadir.DamagedSuffix)) // a copy for the user to look at
+	}
+	return c.save(cursors)
+}

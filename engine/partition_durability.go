@@ -1,0 +1,248 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"topicfs/internal/datadir"
+)
+
+// durability gets a partition's records and its state file onto the disk.
+//
+// Its invariant: the state on disk never speaks of a record that is not synced. So
+// every change of the state syncs the records first.
+type durability struct {
+	*home
+	bounds   *bounds
+	segments *segmentSet
+
+	// mu is held for each sync, and guards the three fields below it.
+	mu     sync.Mutex
+	state  state
+	onDisk stateOnDisk
+	// syncedBase is the base of the last segment whose name is known to be on the disk.
+	syncedBase int64
+
+	// These repeat parts of the state, for those who must not wait for a sync. They
+	// are set as the state is.
+	syncedEnd, compacted atomic.Int64
+	// sparseIsSaved is false after loading even if the state says sparse, since the
+	// process that wrote that may have died before its sync.
+	sparseIsSaved atomic.Bool
+}
+
+// stateSize is one sector, which disks write whole or not at all. Overwriting it in
+// place needs no free space.
+const stateSize = 512
+
+// state is what a partition knows that its segments cannot tell it.
+type state struct {
+	// Synced is the recovery point: every record below it has been on the disk.
+	Synced int64 `json:"synced"`
+	Start  int64 `json:"start"`
+	// Compacted is the offset below which no key occurs twice.
+	Compacted int64 `json:"compacted"`
+	// LastStamp is the last time that the partition gave to a record.
+	LastStamp int64 `json:"last_stamp"`
+	// Sparse and Abutting are as in home.
+	Sparse   bool `json:"sparse"`
+	Abutting bool `json:"abutting,omitempty"`
+}
+
+// stateOnDisk is how far the state file can be trusted to survive a power cut.
+type stateOnDisk int
+
+const (
+	stateUnknown stateOnDisk = iota // it may differ from the state in memory
+	stateWritten                    // the last write has not been synced
+	stateSynced
+)
+
+// restore takes the state that loading has worked out.
+func (d *durability) restore(s state) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.state = s
+	d.syncedEnd.Store(s.Synced)
+	d.compacted.Store(s.Compacted)
+}
+
+// establish replaces a state file that is missing or untrue. It must come before the
+// first append, since without a true one a crash could not be told from damage.
+func (d *durability) establish() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if err := d.syncSegments(); err != nil {
+		return err
+	}
+	return d.replaceFile(datadir.StateFile, datadir.Envelope(d.state, stateSize))
+}
+
+// rewrite syncs a state that was just read, whose writer may have died before its sync.
+func (d *durability) rewrite(s state) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.writeState(s, true)
+}
+
+// unsynced returns how many offsets a power cut could lose.
+func (d *durability) unsynced() int64 { return d.bounds.logEnd.Load() - d.syncedEnd.Load() }
+
+// whileIdle runs f while no sync is under way.
+func (d *durability) whileIdle(f func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	f()
+}
+
+func (d *durability) sync() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.readOnly {
+		return nil
+	}
+	if err := d.writable(); err != nil {
+		return err
+	}
+	before := d.state.Synced
+	if err := d.syncSegments(); err != nil || d.state.Synced == before {
+		return err
+	}
+	if d.flusher.hasUnsaved() {
+		d.flusher.flushWithin(saveDelayMs)
+	}
+	// If this write is lost, recovery only checks more. That is not worth a second sync.
+	if err := d.writeState(d.state, false); err != nil {
+		d.report(fmt.Errorf("the recovery point could not be saved; no record is at risk: %w", err))
+	}
+	return nil
+}
+
+// syncSegments moves the recovery point to the end, in memory only. The caller holds mu.
+func (d *durability) syncSegments() error {
+	end := d.bounds.logEnd.Load()
+	segments := d.segments.all()
+	if end > d.state.Synced {
+		// The segment that ends at the recovery point is synced too, since a failed
+		// write may have been cut off it meanwhile.
+		for _, seg := range segments[holding(segments, d.state.Synced-1):] {
+			if err := seg.syncLog(); err != nil {
+				return err
+			}
+		}
+	}
+	if last := segments[len(segments)-1]; last.base != d.syncedBase {
+		if err := d.syncDir(); err != nil {
+			return err
+		}
+		d.syncedBase = last.base
+	}
+	if d.state.Synced != end {
+		d.outdate()
+	}
+	d.state.Synced, d.state.LastStamp = end, d.bounds.lastStamp.Load()
+	d.syncedEnd.Store(end)
+	return nil
+}
+
+// outdate notes that the state file no longer matches the state. The caller holds mu.
+func (d *durability) outdate() {
+	if d.onDisk == stateSynced {
+		d.onDisk = stateUnknown
+	}
+}
+
+// writeState saves next and makes it the state. The caller holds mu.
+func (d *durability) writeState(next state, durably bool) error {
+	d.outdate()
+	f, err := d.fs.OpenFile(d.path(datadir.StateFile), os.O_WRONLY|os.O_CREATE)
+	if err != nil {
+		return err
+	}
+	if _, err = f.WriteAt(datadir.Envelope(next, stateSize), 0); err == nil && durably {
+		err = f.Sync()
+	}
+	if err = errors.Join(err, f.Close()); err != nil {
+		return err
+	}
+	if d.state, d.onDisk = next, stateWritten; durably {
+		d.onDisk = stateSynced
+	}
+	return nil
+}
+
+// syncState syncs the state file, if its last write was not.
+func (d *durability) syncState() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.onDisk != stateWritten {
+		return nil
+	}
+	return d.writeState(d.state, true)
+}
+
+// change syncs the records, and then durably changes the state.
+func (d *durability) change(edit func(*state)) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.changeLocked(edit)
+}
+
+func (d *durability) changeLocked(edit func(*state)) error {
+	if err := d.writable(); err != nil {
+		return err
+	}
+	before := d.state
+	if err := d.syncSegments(); err != nil {
+		return err
+	}
+	next := d.state
+	if edit(&next); next == before && d.onDisk == stateSynced {
+		return nil
+	}
+	err := d.reserve.Spend(func() error { return d.writeState(next, true) })
+	d.compacted.Store(d.state.Compacted)
+	return err
+}
+
+// allowGaps must come before the first batch is written whose offset does not follow
+// the last one's. Such a gap must not lie at the end of a segment.
+func (d *durability) allowGaps() error {
+	if d.sparseIsSaved.Load() {
+		return nil
+	}
+	err := d.change(func(s *state) { s.Sparse, s.Abutting = true, d.abutting.Load() })
+	if err == nil {
+		d.sparse.Store(true)
+		d.sparseIsSaved.Store(true)
+	}
+	return err
+}
+
+// allowGapsBetweenSegments is allowGaps for a gap at the end of a segment.
+func (d *durability) allowGapsBetweenSegments() error {
+	d.abutting.Store(false)
+	d.sparseIsSaved.Store(false)
+	return d.allowGaps()
+}
+
+// skipTo durably moves the recovery point past the end, and with restart the start
+// too. It runs moveEnd before any other sync can start, as that would save the old end again.
+func (d *durability) skipTo(offset int64, restart bool, moveEnd func()) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	err := d.changeLocked(func(s *state) {
+		if s.Synced = offset; restart {
+			s.Start = offset
+		}
+	})
+	if err != nil {
+		return d.fail(err)
+	}
+	moveEnd()
+	d.syncedEnd.Store(offset)
+	return nil
+}

@@ -1,0 +1,87 @@
+package engine
+
+import (
+	"maps"
+	"math"
+	"slices"
+	"sync"
+
+	"topicfs/internal/clock"
+)
+
+const (
+	// summaryInterval is how far the active segment grows between summaries, and so
+	// how much synced data a recovery may have to read again.
+	summaryInterval = 1 << 20
+	saveDelayMs     = 1000
+)
+
+// flusher is a partition's list of background work, and the timer that starts it.
+// An idle partition has no timer.
+type flusher struct {
+	clock clock.Clock
+	flush func() // syncs the records, and saves the summaries of what takeUnsaved gives
+
+	mu      sync.Mutex // guards the rest
+	timer   clock.Timer
+	delayMs int64 // that the timer was set for
+	stopped bool
+	unsaved map[*segment]bool // segments whose summaries on disk are out of date
+}
+
+// flushWithin makes sure that a flush starts within the given time.
+func (f *flusher) flushWithin(ms int64) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.stopped || ms == math.MaxInt64 || f.timer != nil && f.delayMs <= ms {
+		return
+	}
+	// The timer with the longer delay is not stopped, since it may be due sooner.
+	f.timer, f.delayMs = f.clock.AfterFunc(clock.Millis(ms), f.flush), ms
+}
+
+// started says that a flush has begun, so that later work needs a new timer.
+func (f *flusher) started() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.timer = nil
+}
+
+// saveLater has the next flush save a segment's summary, whenever that comes.
+func (f *flusher) saveLater(s *segment) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.unsaved == nil {
+		f.unsaved = map[*segment]bool{}
+	}
+	f.unsaved[s] = true
+}
+
+// saveSoon is saveLater, and makes sure that a flush comes.
+func (f *flusher) saveSoon(s *segment) {
+	f.saveLater(s)
+	f.flushWithin(saveDelayMs)
+}
+
+func (f *flusher) hasUnsaved() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return len(f.unsaved) > 0
+}
+
+func (f *flusher) takeUnsaved() []*segment {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	segments := slices.SortedFunc(maps.Keys(f.unsaved), byBase)
+	f.unsaved = nil
+	return segments
+}
+
+func (f *flusher) stop() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.stopped = true
+	if f.timer != nil {
+		f.timer.Stop()
+	}
+}

@@ -1,0 +1,123 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"time"
+
+	"topicfs/internal/datadir"
+)
+
+// recovery is what is known, before any segment is read, of how much was synced.
+type recovery struct {
+	hasState bool  // the state file could be read
+	synced   int64 // its recovery point
+	// brokerSynced is Kafka's recovery point, for a partition with no state.
+	brokerSynced int64
+}
+
+// recover finds the true end of the log. Past the recovery point a crash can
+// have lost any block and any file, so the log ends at the first thing missing.
+func (p *Partition) recover(ctx context.Context, r recovery) error {
+	segments := p.segments.all()
+	for i, seg := range segments {
+		last, ceiling := i == len(segments)-1, int64(math.MaxInt64)
+		if !last {
+			ceiling = segments[i+1].base
+		}
+		if !last && (!r.hasState || ceiling <= r.synced) {
+			// A file shorter than its summary has lost bytes, which must read as damage.
+			seg.end = place{max(seg.end.Position, seg.sum.End.Position), ceiling}
+			if seg.sum.End.Offset > ceiling {
+				seg.sum = emptySummary(seg.base)
+			} else {
+				seg.noteMissingTail()
+			}
+			continue
+		}
+		torn, err := seg.recover(ctx, r, ceiling)
+		if err != nil {
+			return err
+		}
+		if seg.prepared.Load() {
+			// Unsynced records may bear later times than the state does. A time far past
+			// the file's own came from a writer, not from us, and counts only up to that.
+			p.bounds.lastStamp.Store(max(p.bounds.lastStamp.Load(), min(seg.sum.MaxTime, seg.modified.Add(time.Second).UnixMilli())))
+		}
+		if torn != nil || !last && seg.end.Offset != ceiling {
+			if err := p.cutAfter(i, torn); err != nil {
+				return err
+			}
+			break
+		}
+	}
+	return nil
+}
+
+// cutAfter makes segment i the last and cuts off its torn tail. The later segments go
+// first: after a crash in between, the torn tail still shows that they must.
+func (p *Partition) cutAfter(i int, torn *DamageError) error {
+	segments := p.segments.all()
+	last, later := segments[i], segments[i+1:]
+	p.segments.restore(segments[:i+1])
+	if p.readOnly {
+		p.reportUncut(last, torn)
+		return nil
+	}
+	for _, seg := range slices.Backward(later) {
+		if err := seg.setAside(); err != nil {
+			return err
+		}
+	}
+	if len(later) > 0 {
+		if err := p.fs.SyncDir(p.dir); err != nil {
+			return err
+		}
+		p.report(fmt.Errorf("unsynced records from offset %d on were lost in a crash; %d later segments are kept as *%s in %s", last.end.Offset, len(later), datadir.TornSuffix, p.dir))
+	}
+	if torn == nil {
+		return nil
+	}
+	f, err := last.acquire()
+	if err != nil {
+		return err
+	}
+	defer last.file.Release()
+	if torn.padding {
+		return errors.Join(f.Truncate(torn.from.Position), f.Sync())
+	}
+	kept := last.path(fmt.Sprintf(".%d%s", torn.from.Position, datadir.TornSuffix))
+	outcome := "its bytes are kept in " + kept
+	if err := datadir.CopyToFile(p.fs, kept, io.NewSectionReader(f, torn.from.Position, math.MaxInt64/2)); err != nil {
+		outcome = fmt.Sprintf("its bytes could not be kept (%v)", err)
+	}
+	if err := f.Truncate(torn.from.Position); err != nil {
+		return err
+	}
+	p.report(fmt.Errorf("cut a torn tail off %s at offset %d, because %w; %s", last.logPath(), torn.from.Offset, torn.cause, outcome))
+	return f.Sync()
+}
+
+// lossReport is the report of bytes that are no longer part of the log. It is certain
+// unless they may just be a write in progress.
+type lossReport struct {
+	error
+	certain bool
+}
+
+func (p *Partition) reportUncut(last *segment, torn *DamageError) {
+	if torn == nil {
+		p.report(lossReport{fmt.Errorf("unsynced records from offset %d on were lost in a crash, so the segments after %s are left out", last.end.Offset, last.logPath()), true})
+		return
+	}
+	if torn.padding {
+		return
+	}
+	info, err := p.fs.Stat(last.logPath())
+	growing := err == nil && info.Size() > torn.to.Position && torn.incomplete
+	p.report(lossReport{fmt.Errorf("%s has a torn tail from byte %d, offset %d, which is left out: %w", last.logPath(), torn.from.Position, torn.from.Offset, torn.cause), !growing})
+}

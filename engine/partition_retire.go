@@ -1,0 +1,163 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"topicfs/internal/clock"
+	"topicfs/internal/datadir"
+)
+
+// A segment that leaves the set is retired: its files move to names that the next
+// Open removes, and the holds that have it can still read it. It is freed when no
+// hold has it any more, or when file.delete.delay.ms is over.
+
+// startMove is a move of the start offset whose delay is not over.
+type startMove struct {
+	offset int64
+	at     time.Time
+}
+
+// retire takes away the file names of segments that replace has taken out, oldest
+// first. The caller holds upkeep.mu.
+func (set *segmentSet) retire(old []*segment) error {
+	var failure error
+	for _, seg := range old {
+		set.mu.Lock()
+		held := seg.retirement.holders > 0
+		set.mu.Unlock()
+		err := seg.removeFiles(datadir.SummarySuffix, datadir.ProducerStateSuffix, datadir.TxnIndexSuffix)
+		if !held {
+			failure = errors.Join(failure, err, seg.free())
+			continue
+		}
+		alias := set.newAlias()
+		failure = errors.Join(failure, err, seg.rename(datadir.FileName(seg.base, alias, datadir.LogSuffix), alias))
+		set.mu.Lock()
+		set.retired[seg] = true
+		set.mu.Unlock()
+	}
+	set.reap()
+	return failure
+}
+
+// isPinned reports whether some hold keeps s past the delay. The caller holds mu.
+func (set *segmentSet) isPinned(s *segment) bool {
+	for h := range set.holds {
+		if h.pinned && h.has(s) || h.needed == s && s.retirement.compacted && set.expiredBefore.Load() < s.limit().Offset {
+			return true
+		}
+	}
+	return false
+}
+
+func (set *segmentSet) reapIfAny() {
+	if set.anyRetired.Load() {
+		set.reap()
+	}
+}
+
+// reap frees what is no longer held or whose delay is over, and sets a timer for the rest.
+func (set *segmentSet) reap() { set.free(set.takeExpired) }
+
+// freeUnheld frees segments whose last holder has gone. It skips one that retire is
+// still renaming, which the reap at the end of retire then frees.
+func (set *segmentSet) freeUnheld(segments []*segment) {
+	if len(segments) == 0 {
+		return
+	}
+	set.free(func() []*segment {
+		set.mu.Lock()
+		defer set.mu.Unlock()
+		segments = slices.DeleteFunc(segments, func(seg *segment) bool { return !set.retired[seg] })
+		set.forget(segments)
+		return segments
+	})
+}
+
+// free removes the files of the segments that take returns.
+func (set *segmentSet) free(take func() []*segment) {
+	set.reaping.Lock()
+	defer set.reaping.Unlock()
+	if set.readable() != nil {
+		return
+	}
+	for _, seg := range take() {
+		if err := seg.free(); err != nil {
+			set.report(fmt.Errorf("a deleted segment stays on the disk until the next mount: %w", err))
+		}
+	}
+}
+
+// forget takes segments from among the retired. The caller holds mu.
+func (set *segmentSet) forget(segments []*segment) {
+	for _, seg := range segments {
+		delete(set.retired, seg)
+		seg.freed.Store(true)
+		set.expiries.Add(1)
+	}
+	set.anyRetired.Store(len(set.retired) > 0)
+}
+
+// takeExpired also ends the delays of the start's moves, and sets the timer.
+func (set *segmentSet) takeExpired() (expired []*segment) {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	now, delay := set.clock.Now(), clock.Millis(set.settings().FileDeleteDelayMs)
+	soonest, waiting := delay, false
+	over := func(since time.Time) bool {
+		left := delay - max(0, now.Sub(since))
+		if left > 0 {
+			soonest, waiting = min(soonest, left), true
+		}
+		return left <= 0
+	}
+	for len(set.startMoves) > 0 && (len(set.holds) == 0 || over(set.startMoves[0].at)) {
+		set.expiredBefore.Store(max(set.expiredBefore.Load(), set.startMoves[0].offset))
+		set.startMoves = set.startMoves[1:]
+		set.expiries.Add(1)
+	}
+	for seg := range set.retired {
+		// The last two checks go through every hold, so they come only once the delay is over.
+		if seg.retirement.holders == 0 || over(seg.retirement.idleSince) && over(set.idleSince(seg)) && !set.isPinned(seg) {
+			expired = append(expired, seg)
+		}
+	}
+	slices.SortFunc(expired, byBase)
+	set.forget(expired)
+	if set.reaper != nil {
+		set.reaper.Stop()
+	}
+	if waiting { // a pinned segment needs no timer, as closing its hold reaps
+		set.reaper = set.clock.AfterFunc(soonest, set.reap)
+	}
+	return expired
+}
+
+// idleSince returns when a retired segment was last in use. One that compaction has
+// replaced counts as in use while a reader is still reading towards it. The caller holds mu.
+func (set *segmentSet) idleSince(s *segment) time.Time {
+	for h := range set.holds {
+		if h.readBase <= s.base && h.has(s) {
+			h.keepAlive(s)
+		}
+	}
+	return s.retirement.idleSince
+}
+
+func (set *segmentSet) freeAllRetired() {
+	set.reaping.Lock()
+	defer set.reaping.Unlock()
+	set.mu.Lock()
+	retired := slices.SortedFunc(maps.Keys(set.retired), byBase)
+	if clear(set.retired); set.reaper != nil {
+		set.reaper.Stop()
+	}
+	set.mu.Unlock()
+	for _, seg := range retired {
+		_ = seg.free() // the next Open removes what is left
+	}
+}

@@ -1,0 +1,44 @@
+package engine
+
+import "sync"
+
+// waker tells followers that a partition has changed. It costs an append nothing
+// but its lock while nobody waits.
+type waker struct {
+	mu      sync.Mutex
+	changed chan struct{} // guarded by mu; nil unless someone has asked for it
+	ended   bool          // guarded by mu; changed then stays closed
+}
+
+// next returns a channel that the next wake closes.
+func (w *waker) next() <-chan struct{} {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.changed == nil {
+		if w.changed = make(chan struct{}); w.ended {
+			close(w.changed)
+		}
+	}
+	return w.changed
+}
+
+func (w *waker) wake() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.wakeLocked()
+}
+
+// end wakes those who wait, and keeps anyone from waiting again.
+func (w *waker) end() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.wakeLocked()
+	w.ended = true
+}
+
+func (w *waker) wakeLocked() {
+	if w.changed != nil && !w.ended {
+		close(w.changed)
+		w.changed = nil
+	}
+}

@@ -1,0 +1,58 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+)
+
+const (
+	longReadStep     = 1 << 20
+	progressInterval = 2 * time.Second
+)
+
+// longRead is a read through a segment that may take long: it can be interrupted,
+// and it logs how far it has come.
+type longRead struct {
+	what      string
+	seg       *segment
+	nextCheck int64
+}
+
+func (s *segment) newLongRead(what string) longRead { return longRead{what: what, seg: s} }
+
+// step is called for each batch, and returns an error if the read should stop.
+func (r *longRead) step(ctx context.Context, position int64) error {
+	if position < r.nextCheck {
+		return nil
+	}
+	if h := r.seg.home; h.progress.isDue(h.clock.Now(), r.nextCheck == 0) {
+		h.logger.Info(r.what, "partition", h.name, "segment", r.seg.base, "position", position, "segment_bytes", r.seg.limit().Position, "end", h.progress.end())
+	}
+	r.nextCheck = position + longReadStep
+	return cmp.Or(ctx.Err(), r.seg.usable())
+}
+
+// progressLog says when a partition's long reads should log a line. Reads that follow
+// one another count as one, since many small segments take as long as a large one.
+type progressLog struct {
+	end func() int64 // the partition's, for the log to show
+
+	mu          sync.Mutex // guards the rest
+	began, last time.Time  // of the current interval, and of the latest step
+}
+
+func (l *progressLog) isDue(now time.Time, isFirstStep bool) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if isFirstStep && now.Sub(l.last) > progressInterval/2 {
+		l.began = now
+	}
+	l.last = now
+	due := now.Sub(l.began) >= progressInterval
+	if due {
+		l.began = now
+	}
+	return due
+}

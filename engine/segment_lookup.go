@@ -1,0 +1,105 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"topicfs/index"
+	"topicfs/internal/datadir"
+	"topicfs/internal/record"
+)
+
+func (s *segment) maxTimestamp(ctx context.Context) (int64, error) {
+	s.mu.Lock()
+	unknown := s.sum.End.Position == 0 && s.end.Position > longReadStep
+	s.mu.Unlock()
+	if unknown {
+		if latest, ok := s.peekMaxTimestamp(); ok {
+			return latest, nil
+		}
+	}
+	sum, err := s.describe(ctx)
+	return sum.MaxTime, err
+}
+
+// offsetAt looks among the offsets in [from, until). If damage could hide the
+// answer, it answers with the damage, so that a reader learns of it.
+func (s *segment) offsetAt(ctx context.Context, timestamp, from, until int64) (offset int64, found bool, err error) {
+	if latest, err := s.maxTimestamp(ctx); err != nil || latest < timestamp || s.limit().Offset <= from {
+		return 0, false, err
+	}
+	if err := s.prepare(ctx); err != nil {
+		return 0, false, err
+	}
+	s.mu.Lock()
+	times, reached := s.times, s.sum.MaxTimeOffset
+	s.mu.Unlock()
+	split, err := s.search(times, 0, timestamp)
+	if err != nil {
+		return 0, false, err
+	}
+	if split.HasFrom {
+		reached = s.base + split.From[1]
+	}
+	// The time index gets its entries when the offset index does. So up to the
+	// last offset entry before reached, every timestamp is too small.
+	var w walker
+	defer w.release()
+	if err := w.startNear(ctx, s, max(reached, from)); err != nil {
+		return 0, false, err
+	}
+	if w.fromIndex {
+		from = max(from, w.at.Offset+1)
+	}
+	for pass := s.newLongRead("searching"); err == nil; {
+		var b record.Batch
+		if b, err = w.nextBatch(from, until); err != nil {
+			break
+		}
+		if b.MaxTimestamp() >= timestamp {
+			for err = w.decode(b); w.decoder.Next(&w.record); {
+				if w.record.Timestamp >= timestamp && w.record.Offset >= from {
+					return w.record.Offset, true, nil
+				}
+			}
+		}
+		err = cmp.Or(err, w.undecodable(), pass.step(ctx, w.at.Position))
+	}
+	if d, ok := errors.AsType[*DamageError](err); ok {
+		return max(d.from.Offset, from), true, nil
+	} else if isEnd(err) {
+		err = nil
+	}
+	return 0, false, err
+}
+
+// peekMaxTimestamp finds the largest timestamp of a broker's segment without indexing
+// it, for a look-up that only passes over it. It believes the last entry of Kafka's time index if the
+// log, from the batch that the entry names to the end, bears it out.
+func (s *segment) peekMaxTimestamp() (int64, bool) {
+	fsys := s.home.fs
+	times, err := index.ReadAll(fsys, s.path(datadir.TimesSuffix), timeLayout)
+	if err != nil || len(times) == 0 {
+		return 0, false
+	}
+	lastEntry := times[len(times)-1]
+	offsets, _ := index.ReadAll(fsys, s.path(datadir.OffsetsSuffix), offsetLayout)
+	sc := scanner{seg: s, limit: s.limit()}
+	defer sc.release()
+	var position int64
+	for _, e := range offsets {
+		if e[0] <= lastEntry[1] {
+			position = e[1]
+		}
+	}
+	latest := int64(record.NoTimestamp)
+	for position < sc.limit.Position {
+		b, flaw, err := sc.batchAt(position)
+		if flaw != nil || err != nil {
+			return 0, false
+		}
+		latest, position = max(latest, b.MaxTimestamp()), position+int64(len(b))
+	}
+	return latest, latest == lastEntry[0]
+}

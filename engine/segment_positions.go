@@ -1,0 +1,274 @@
+package engine
+
+import (
+	"context"
+	"math"
+
+	"topicfs/index"
+	"topicfs/internal/datadir"
+	"topicfs/internal/format"
+	"topicfs/internal/record"
+)
+
+// positionInterval is how many bytes of log may lie between entries.
+const positionInterval = 4096
+
+// The columns of a position index.
+const (
+	byOffset = iota // less the segment's base
+	byPosition
+	byRendered
+)
+
+var positionLayout = index.Layout{4, 4, 8}
+
+// mark is a place, and how many bytes a format renders before it.
+type mark struct {
+	place
+	Rendered int64 `json:"rendered"`
+}
+
+// measure is a position index: it ties a format's bytes to a segment's batches.
+// It knows how far it has measured, and is extended from there, by the appender
+// if the format is cheap and else by whoever needs it.
+//
+// The segment's own measures start at its first byte and are saved. A view that
+// starts far past what is measured gets one of its own, kept in memory.
+type positionIndex struct {
+	seg    *segment
+	format *format.Format
+	origin place
+	index  *index.Index
+	busy   semaphore
+
+	// Guarded by seg.mu.
+	end       mark
+	lastEntry int64 // its position
+}
+
+type savedPositions struct {
+	End       mark         `json:"end"`
+	LastEntry int64        `json:"last_entry"`
+	Index     index.Extent `json:"index"`
+}
+
+func positionsSuffix(f *format.Format) string { return "." + f.Name + datadir.PositionSuffix }
+
+func (s *segment) newPositionIndex(f *format.Format, origin place) *positionIndex {
+	return &positionIndex{
+		seg: s, format: f, origin: origin, busy: newMutex(), end: mark{place: origin}, lastEntry: origin.Position,
+		index: s.newIndex(positionsSuffix(f), positionLayout),
+	}
+}
+
+// measure returns the segment's own measure of a format.
+func (s *segment) positionIndex(ctx context.Context, f *format.Format) (*positionIndex, error) {
+	if err := s.prepare(ctx); err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	m := s.findPositionIndex(f)
+	if m == nil {
+		m = s.newPositionIndex(f, place{0, s.base})
+		s.positions = append(s.positions, m)
+	}
+	return m, nil
+}
+
+func (s *segment) findPositionIndex(f *format.Format) *positionIndex {
+	for _, m := range s.positions {
+		if m.format == f {
+			return m
+		}
+	}
+	return nil
+}
+
+// measuredSize returns the rendered size of the whole segment, if that is known
+// without opening a file and the segment ends by offset.
+func (s *segment) measuredSize(f *format.Format, offset int64) (int64, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var end mark
+	if m := s.findPositionIndex(f); m != nil {
+		end = m.end
+	} else {
+		end = s.sum.Positions[f.Name].End
+	}
+	return end.Rendered, end.Position == s.end.Position && s.end.Offset <= offset
+}
+
+// measureTally extends the measures that need only a tally. The caller holds mu.
+func (s *segment) measureTally(from, to place, tally record.Tally) {
+	for _, m := range s.positions {
+		if m.format.Size != nil {
+			m.add(from, to, m.format.Size(tally))
+		}
+	}
+}
+
+// measureEagerFormats catches up the measures that appends keep up from then on.
+func (s *segment) measureEagerFormats(ctx context.Context, end int64) error {
+	for _, f := range format.Rendered() {
+		if f.Size == nil {
+			continue
+		}
+		m, err := s.positionIndex(ctx, f)
+		if err == nil {
+			_, err = m.extend(ctx, end)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// add takes in a stretch of log, if it is the next one. The caller holds seg.mu.
+func (m *positionIndex) add(from, to place, size int64) {
+	if m.end.Position != from.Position {
+		return
+	}
+	if from.Position-m.lastEntry >= positionInterval {
+		m.index.Append(index.Entry{m.end.Offset - m.seg.base, m.end.Position, m.end.Rendered})
+		m.lastEntry = from.Position
+	}
+	m.end = mark{to, m.end.Rendered + size}
+}
+
+func (m *positionIndex) progress() (end mark, segmentEnd place) {
+	m.seg.mu.Lock()
+	defer m.seg.mu.Unlock()
+	return m.end, m.seg.end
+}
+
+// extend measures every batch that starts below offset, and returns the new end.
+func (m *positionIndex) extend(ctx context.Context, offset int64) (mark, error) {
+	s := m.seg
+	end, limit := m.progress()
+	if end.Offset >= offset || end.Position >= limit.Position {
+		return end, nil
+	}
+	if err := s.prepare(ctx); err != nil {
+		return end, err
+	}
+	if err := m.busy.acquire(ctx); err != nil {
+		return end, err
+	}
+	defer m.busy.unlock()
+	end, _ = m.progress()
+	var w walker
+	defer w.release()
+	w.start(s, end.place)
+	defer m.keep(end)
+	for pass := s.newLongRead("measuring " + m.format.Name); w.at.Offset < offset; {
+		from := w.at
+		if err := pass.step(ctx, from.Position); err != nil {
+			return end, err
+		}
+		size, d, err := w.measureBatch(m.format, math.MaxInt64)
+		if isEnd(err) {
+			break
+		} else if err != nil {
+			return end, err
+		}
+		s.mu.Lock()
+		m.add(from, w.at, size)
+		if d == nil { // which spares the other formats a pass
+			s.measureTally(from, w.at, w.tally)
+		}
+		end = m.end
+		s.mu.Unlock()
+	}
+	return end, nil
+}
+
+// keep has the segment's own measure saved if it has grown enough since before.
+func (m *positionIndex) keep(before mark) {
+	s := m.seg
+	end, limit := m.progress()
+	if m.origin.Position != 0 || end == before {
+		return
+	}
+	if s.sealed.Load() && end.Position == limit.Position || end.Position-before.Position >= summaryInterval {
+		s.home.flusher.saveSoon(s)
+	} else {
+		s.home.flusher.saveLater(s) // small enough to wait for the next flush
+	}
+}
+
+func (m *positionIndex) entryMark(e index.Entry) mark {
+	return mark{place{e[byPosition], m.seg.base + e[byOffset]}, e[byRendered]}
+}
+
+// floor returns the last known mark whose column is at most value.
+func (m *positionIndex) floor(column int, value int64) (mark, error) {
+	split, err := m.seg.search(m.index, column, value+1)
+	if err != nil || !split.HasBelow {
+		return mark{place: m.origin}, err
+	}
+	return m.entryMark(split.Below), nil
+}
+
+// locate returns how many bytes are rendered before the record at offset, and a
+// mark to read on from. An offset inside damage lies before it if it starts a
+// range, and after it if it ends one, so that either range runs into the damage.
+func (m *positionIndex) locate(ctx context.Context, offset int64, endsRange bool) (rendered int64, from mark, err error) {
+	end, err := m.extend(ctx, offset)
+	if err != nil || end.Offset <= offset {
+		return end.Rendered, end, err
+	}
+	if from, err = m.floor(byOffset, offset-m.seg.base); err != nil {
+		return 0, from, err
+	}
+	var w walker
+	defer w.release()
+	for w.start(m.seg, from.place); ; {
+		size, d, err := w.measureBatch(m.format, offset)
+		if isEnd(err) {
+			return from.Rendered, from, nil
+		} else if err != nil {
+			return 0, from, err
+		}
+		next := mark{w.at, from.Rendered + size}
+		if d != nil {
+			if w.at.Offset > offset && !endsRange {
+				return next.Rendered - 1, from, nil
+			}
+			if next.Rendered, _, err = m.renderedAfter(d); err != nil {
+				return 0, from, err
+			}
+		}
+		if w.at.Offset > offset {
+			return next.Rendered, from, nil
+		}
+		from = next
+	}
+}
+
+// renderedAfter returns how many bytes are rendered up to the end of damage. It
+// may be newer than the measure, so this counts back from the next mark. The
+// count is exact unless more damage lies on the way.
+func (m *positionIndex) renderedAfter(d *DamageError) (rendered int64, exact bool, err error) {
+	next, _ := m.progress()
+	split, err := m.seg.search(m.index, byPosition, d.to.Position)
+	if err != nil {
+		return 0, false, err
+	}
+	if split.HasFrom {
+		next = m.entryMark(split.From)
+	}
+	var w walker
+	defer w.release()
+	w.start(m.seg, d.to)
+	rendered, exact = next.Rendered, d.to.Position <= next.Position
+	for w.at.Position < next.Position {
+		size, more, err := w.measureBatch(m.format, math.MaxInt64)
+		if err != nil {
+			return 0, false, err
+		}
+		rendered, exact = rendered-size, exact && more == nil
+	}
+	return rendered, exact, nil
+}

@@ -1,0 +1,163 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"topicfs/internal/datadir"
+)
+
+// prepare makes the indexes usable: it checks them against the summary on first
+// use, and builds whatever is missing or wrong. An interrupted call keeps its progress.
+func (s *segment) prepare(ctx context.Context) error {
+	if s.prepared.Load() {
+		return nil
+	}
+	if err := s.busy.acquire(ctx); err != nil {
+		return err
+	}
+	defer s.busy.unlock()
+	return s.prepareLocked(ctx)
+}
+
+// lockPrepared takes busy, on a segment that is prepared.
+func (s *segment) lockPrepared() error {
+	s.busy.lock()
+	err := s.prepareLocked(context.Background())
+	if err != nil {
+		s.busy.unlock()
+	}
+	return err
+}
+
+func (s *segment) prepareLocked(ctx context.Context) error {
+	if s.prepared.Load() {
+		return nil
+	}
+	if err := s.usable(); err != nil {
+		return err
+	}
+	end := s.limit()
+	// Bytes after the last offset that the segment can hold are no records.
+	isTail := func(d *DamageError) bool { return d.from.Offset >= end.Offset }
+	for {
+		if _, err := s.buildIndexes(ctx, end.Offset, isTail); err != nil {
+			return err
+		}
+		if !s.noteMissingTail() {
+			s.prepared.Store(true)
+			return nil
+		}
+	}
+}
+
+// noteMissingTail makes records that are gone without a trace, with a lost file
+// or a cut between batches, read as damage: as one lost byte at the log's end.
+func (s *segment) noteMissingTail() bool {
+	s.mu.Lock()
+	have, want := s.sum.End, s.end
+	missing := have.Position == want.Position && have.Offset < want.Offset && s.home.abutting.Load()
+	if missing {
+		s.end.Position++
+	}
+	s.mu.Unlock()
+	if missing {
+		s.home.report(fmt.Errorf("offsets %d to %d are unreadable, because %s is missing, or the segment before it was cut short",
+			have.Offset, want.Offset-1, s.home.path(datadir.SegmentName(have.Offset)+datadir.LogSuffix)))
+	}
+	return missing
+}
+
+// buildIndexes indexes the log from where the summary ends. Offsets must be below
+// ceiling. The segment ends early at the first damage for which isTail holds,
+// which is returned. The caller holds busy.
+func (s *segment) buildIndexes(ctx context.Context, ceiling int64, isTail func(*DamageError) bool) (*DamageError, error) {
+	if err := s.openIndexes(); err != nil {
+		return nil, err
+	}
+	from, pass := s.sum.End, s.newLongRead("indexing")
+	sc := scanner{seg: s, at: from, limit: s.limit(), ceiling: ceiling, indexing: true}
+	defer sc.release()
+	interval := s.home.settings().IndexIntervalBytes
+	var tail *DamageError
+	for tail == nil && sc.at.Position < sc.limit.Position {
+		if err := pass.step(ctx, sc.at.Position); err != nil {
+			return nil, err
+		}
+		b, err := sc.scan()
+		d, damaged := errors.AsType[*DamageError](err)
+		if err != nil && !damaged {
+			return nil, err
+		}
+		s.mu.Lock()
+		switch {
+		case !damaged:
+			s.indexBatch(b, interval)
+		case isTail(d):
+			tail, s.end.Position = d, d.from.Position
+		default:
+			s.skipDamage(d)
+		}
+		s.mu.Unlock()
+		if damaged && tail == nil {
+			s.home.report(s.home.noteDamage(d))
+		}
+	}
+	if s.sum.End != from {
+		s.mu.Lock()
+		s.indexTime()
+		s.mu.Unlock()
+		s.flushIndexes()
+		s.home.flusher.saveSoon(s)
+	}
+	return tail, nil
+}
+
+// skipDamage makes the summary cover bytes that are no batch. The caller holds mu.
+func (s *segment) skipDamage(d *DamageError) {
+	if s.sum.DamagedAt < 0 {
+		s.sum.DamagedAt = d.from.Position
+	}
+	s.sum.End = d.to
+	if s.reshapedAt != 0 {
+		s.reshapedAt = s.home.revision.Add(1)
+	}
+}
+
+// openIndexes loads the indexes that the summary vouches for. If it cannot, it
+// starts over with empty ones and an empty summary.
+func (s *segment) openIndexes() error {
+	var problem error
+	if s.distrusted.Swap(false) {
+		problem = errors.New("one failed while in use")
+	} else if s.offsets != nil {
+		return nil
+	} else if s.sum.End.Position > 0 {
+		if problem = s.loadIndexes(); problem == nil {
+			return nil
+		}
+	}
+	for _, x := range s.indexes(nil) {
+		x.Close()
+	}
+	if err := s.removeDerived(); err != nil {
+		s.distrusted.Store(true)
+		return err
+	}
+	if problem != nil {
+		if !s.home.readOnly {
+			_ = s.home.syncDir() // so that the old summary stays gone; it reports a failure, and reads go on
+		}
+		s.home.report(fmt.Errorf("rebuilding the indexes of %s; no record is lost: %w", s.logPath(), problem))
+	}
+	s.mu.Lock()
+	if problem != nil && s.reshapedAt == 0 {
+		s.reshapedAt = -1 // views have used the old sizes, and damage would change them
+	}
+	s.sum, s.savedSize = emptySummary(s.base), 0
+	s.startIndexes()
+	s.mu.Unlock()
+	s.createKafkaIndexes()
+	return nil
+}

@@ -1,0 +1,131 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"maps"
+
+	"topicfs/index"
+	"topicfs/internal/datadir"
+	"topicfs/internal/record"
+	"topicfs/internal/vfs"
+)
+
+const summaryVersion = 1
+
+// summary describes a segment's log up to End, and vouches for its indexes. The
+// one on disk covers only synced bytes, so it is true after any crash, and a
+// buildIndexes can go on from it.
+type summary struct {
+	Version int   `json:"version"`
+	Base    int64 `json:"base"`
+	End     place `json:"end"`
+
+	// FirstTime is the largest timestamp of the first batch that has one.
+	FirstTime     int64 `json:"first_time"`
+	MaxTime       int64 `json:"max_time"`
+	MaxTimeOffset int64 `json:"max_time_offset"`
+	IndexedTime   int64 `json:"indexed_time"`
+	// Unindexed counts the bytes since the last entry of the offset index.
+	Unindexed int64 `json:"unindexed"`
+	// DeleteHorizon is the earliest of any batch, or -1.
+	DeleteHorizon int64 `json:"delete_horizon"`
+	// DamagedAt is the position of the first damage that a buildIndexes met, or -1.
+	DamagedAt    int64         `json:"damaged_at"`
+	Transactions *transactions `json:"transactions,omitempty"`
+
+	// Once the indexes are open, they know better than these.
+	Offsets   index.Extent              `json:"index"`
+	Times     index.Extent              `json:"timeindex"`
+	Gaps      index.Extent              `json:"gaps"`
+	Positions map[string]savedPositions `json:"positions"`
+}
+
+func emptySummary(base int64) summary {
+	const none = record.NoTimestamp
+	return summary{
+		Version: summaryVersion, Base: base, End: place{0, base},
+		FirstTime: none, MaxTime: none, IndexedTime: none, DeleteHorizon: none, DamagedAt: -1,
+	}
+}
+
+// loadSummary takes the summary on disk, if there is a sound one.
+func (s *segment) loadSummary() error {
+	sum := emptySummary(-1)
+	err := datadir.ReadEnvelope(s.home.fs, s.path(datadir.SummarySuffix), &sum)
+	if err == nil && sum.Version == summaryVersion && sum.Base == s.base {
+		if t := sum.Transactions; t != nil && t.Uncommitted != s.home.readUncommitted {
+			t.Uncommitted, sum.Positions = s.home.readUncommitted, nil
+		}
+		s.sum, s.savedSize = sum, sum.End.Position
+	}
+	if datadir.IsLost(err) {
+		return nil
+	}
+	return err
+}
+
+// describe returns a summary of the whole log, indexing it if there is none.
+func (s *segment) describe(ctx context.Context) (summary, error) {
+	for {
+		s.mu.Lock()
+		sum, whole := s.sum, s.sum.End.Position == s.end.Position
+		s.mu.Unlock()
+		if whole {
+			return sum, nil
+		}
+		if err := s.prepare(ctx); err != nil {
+			return sum, err
+		}
+	}
+}
+
+// summaryDraft is a summary that is yet to be saved, together with the indexes that it speaks of.
+type summaryDraft struct {
+	summary
+	indexes []*index.Index
+}
+
+func (s *segment) draftSummary() summaryDraft {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := summaryDraft{s.sum, s.indexesLocked(nil)}
+	c.Transactions = c.Transactions.clone()
+	if s.offsets == nil {
+		return c
+	}
+	c.Offsets, c.Times, c.Gaps = s.offsets.Extent(), s.times.Extent(), s.gaps.Extent()
+	c.Positions = map[string]savedPositions{}
+	maps.Copy(c.Positions, s.sum.Positions)
+	for _, m := range s.positions {
+		c.Positions[m.format.Name] = savedPositions{m.end, m.lastEntry, m.index.Extent()}
+	}
+	return c
+}
+
+// saveSummary writes a draft whose bytes of log are synced by now. The directory needs
+// no sync, since an older summary is true too. The caller holds upkeep.mu.
+func (s *segment) saveSummary(c summaryDraft) error {
+	if s.retired.Load() {
+		return nil
+	}
+	for _, x := range c.indexes {
+		if err := x.Sync(); err != nil {
+			return err
+		}
+	}
+	s.home.scratch.Lock()
+	defer s.home.scratch.Unlock()
+	fsys, scratch := s.home.fs, s.home.path(datadir.ScratchFile)
+	err := vfs.WriteFile(fsys, scratch, datadir.Envelope(c.summary, 0))
+	if err == nil {
+		err = fsys.Rename(scratch, s.path(datadir.SummarySuffix))
+	}
+	if err != nil {
+		return errors.Join(err, datadir.RemoveIfPresent(fsys, scratch))
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.savedSize = c.End.Position
+	return nil
+}

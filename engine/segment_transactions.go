@@ -1,0 +1,105 @@
+package engine
+
+import (
+	"context"
+	"maps"
+
+	"topicfs/internal/datadir"
+	"topicfs/internal/record"
+)
+
+// transactions is what one segment says of transactions, by producer id. It is
+// derived from the log alone, so Kafka's .txnindex need not be there, or be right.
+type transactions struct {
+	// Open has those that no marker in the segment ends.
+	Open map[int64]datadir.OpenTransaction `json:"open"`
+	// FirstAborts says how each producer's first marker ends its transaction,
+	// which may have begun in an earlier segment.
+	FirstAborts map[int64]bool `json:"first_aborts"`
+	// Aborted has the first offset in the segment, and the marker's, of each abort.
+	Aborted map[int64][][2]int64 `json:"aborted"`
+	// Uncommitted says that the segment was measured with nothing hidden.
+	Uncommitted bool `json:"uncommitted"`
+}
+
+func (t *transactions) clone() *transactions {
+	if t == nil {
+		return nil
+	}
+	return &transactions{maps.Clone(t.Open), maps.Clone(t.FirstAborts), maps.Clone(t.Aborted), t.Uncommitted}
+}
+
+// track brings a set of open transactions up to date with a transactional batch.
+// For a marker it returns the transaction that was ended, if that was open.
+func track(open map[int64]datadir.OpenTransaction, b record.Batch) (ended *datadir.OpenTransaction, ends, aborts bool) {
+	producer := b.Producer()
+	txn, isOpen := open[producer.ID]
+	if !b.Control() {
+		if !isOpen && b.Count() > 0 {
+			open[producer.ID] = datadir.OpenTransaction{First: b.FirstOffset(), Epoch: producer.Epoch}
+		}
+		return nil, false, false
+	}
+	if ends, aborts = b.Marker(); ends && isOpen {
+		delete(open, producer.ID)
+		ended = &txn
+	}
+	return ended, ends, aborts
+}
+
+// indexTransaction takes in a transactional batch. The caller holds mu.
+func (s *segment) indexTransaction(b record.Batch) {
+	if s.sum.Transactions == nil {
+		s.sum.Transactions = &transactions{map[int64]datadir.OpenTransaction{}, map[int64]bool{}, map[int64][][2]int64{}, s.home.readUncommitted}
+	}
+	t, id := s.sum.Transactions, b.Producer().ID
+	ended, ends, aborts := track(t.Open, b)
+	if _, seen := t.FirstAborts[id]; ends && !seen {
+		t.FirstAborts[id] = aborts
+	}
+	if ended != nil && aborts {
+		t.Aborted[id] = append(t.Aborted[id], [2]int64{ended.First, b.LastOffset()})
+	}
+}
+
+// withTransactions calls use, under mu, if the segment has any.
+func (s *segment) withTransactions(ctx context.Context, use func(*transactions)) error {
+	if _, err := s.describe(ctx); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.sum.Transactions != nil {
+		use(s.sum.Transactions)
+	}
+	return nil
+}
+
+// outcome is the fate of a transaction.
+type outcome int
+
+const (
+	undecided outcome = iota
+	committed
+	aborted
+)
+
+// rememberOutcome keeps the fate of a transaction that the segment leaves open.
+func (s *segment) rememberOutcome(producer int64, result outcome) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.outcomes == nil {
+		s.outcomes = map[int64]outcome{}
+	}
+	s.outcomes[producer] = result
+}
+
+// leftOpen returns the transactions that no marker in the segment ends, by producer id.
+func (s *segment) leftOpen() map[int64]datadir.OpenTransaction {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.sum.Transactions == nil {
+		return nil
+	}
+	return maps.Clone(s.sum.Transactions.Open)
+}

@@ -1,0 +1,203 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"math"
+	"slices"
+
+	"topicfs/internal/format"
+	"topicfs/internal/record"
+)
+
+// walker reads the records of one segment in order.
+type walker struct {
+	scanner
+	decoder record.Decoder
+	batchAt place // where the batch being decoded starts
+	record  Record
+	tally   record.Tally // of what measureBatch last measured
+	scratch []byte
+	// committedOnly hides aborted records even in a store that reads uncommitted ones.
+	committedOnly bool
+	// resumeAt, if set, is where to go on when the batch at batchAt is read again.
+	resumeAt *record.Bookmark
+}
+
+func (w *walker) start(s *segment, at place) {
+	w.decoder.Stop()
+	w.resumeAt = nil
+	w.scanner.start(s, at)
+}
+
+// startNear moves to a batch at or shortly before offset.
+func (w *walker) startNear(ctx context.Context, s *segment, offset int64) error {
+	// Strictly below, so that no record is wanted from a batch whose first offset is unknown.
+	return w.startAtEntry(ctx, s, 0, offset-s.base)
+}
+
+// startAtEntry moves to the last entry of the offset index whose column is below value.
+func (w *walker) startAtEntry(ctx context.Context, s *segment, column int, value int64) error {
+	if err := s.prepare(ctx); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	offsets := s.offsets
+	s.mu.Unlock()
+	split, err := s.search(offsets, column, value)
+	if err != nil {
+		return err
+	}
+	w.start(s, place{split.Below[1], s.base + split.Below[0]})
+	w.fromIndex = split.HasBelow
+	return nil
+}
+
+func (w *walker) release() {
+	w.share(nil)
+	w.dropMemory()
+}
+
+func (w *walker) dropMemory() {
+	w.decoder.Release()
+	w.scanner.dropMemory()
+	w.record, w.scratch = Record{}, nil
+}
+
+// held returns how much memory dropMemory would give back.
+func (w *walker) held() int {
+	const headerSize = 48
+	return w.scanner.held() + w.decoder.Held() + cap(w.scratch) + headerSize*cap(w.record.Headers)
+}
+
+// rewind makes the batch last read the next one again.
+func (w *walker) rewind() { w.at, w.gapKnown = w.batchAt, false }
+
+// nextBatch returns the next batch that has offsets from from on and starts
+// below until, or io.EOF. Damage that costs none of those offsets is passed over.
+func (w *walker) nextBatch(from, until int64) (record.Batch, error) {
+	for w.at.Offset < until {
+		at := w.at
+		b, err := w.scan()
+		if d, ok := err.(*DamageError); ok && d.to.Offset <= max(from, d.from.Offset) { //nolint:errorlint // scan does not wrap it
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		if at != w.batchAt {
+			w.resumeAt = nil
+		}
+		// In the old formats FirstOffset decompresses the batch, so one that is resumed is not asked again.
+		if b.LastOffset() >= until && w.resumeAt == nil && b.FirstOffset() >= until {
+			w.at = at
+			break
+		}
+		if b.LastOffset() >= from {
+			w.batchAt = at
+			return b, nil
+		}
+	}
+	return nil, io.EOF
+}
+
+// decodeNext starts on the records of the next batch. It is called when the
+// decoder has run out, and first reports if that was because of damage.
+func (w *walker) decodeNext(from, until int64) error {
+	if err := w.undecodable(); err != nil {
+		return err
+	}
+	b, err := w.nextBatch(from, until)
+	if err != nil {
+		return err
+	}
+	return w.decode(b)
+}
+
+// decode starts on the records of the batch just read, unless they are hidden.
+// A transaction that is still open counts as the end.
+func (w *walker) decode(b record.Batch) error {
+	w.decoder.Stop()
+	fate, err := committed, error(nil)
+	if b.Transactional() && !b.Control() && b.Count() > 0 && (w.committedOnly || !w.seg.home.readUncommitted) {
+		fate, err = w.seg.home.outcomeOf(w.seg, b.Producer().ID, b.LastOffset())
+	}
+	switch {
+	case b.Control() || fate == aborted:
+		w.share(nil)
+	case err != nil || fate == undecided:
+		w.rewind()
+		return cmp.Or(err, io.EOF)
+	default:
+		w.open(b)
+	}
+	return nil
+}
+
+// open starts on the records of the batch just read, even hidden ones.
+func (w *walker) open(b record.Batch) {
+	if w.shared == nil {
+		w.openAloneOrShare(b)
+	}
+	if w.shared != nil {
+		w.decoder.Borrow(&w.shared.decoder)
+	}
+	if w.resumeAt != nil {
+		w.decoder.Skip(*w.resumeAt)
+		w.resumeAt = nil
+	}
+}
+
+// openAloneOrShare shares a batch that turns out large once it is decompressed.
+func (w *walker) openAloneOrShare(b record.Batch) {
+	if b.Codec() == record.None {
+		w.decoder.Reset(b)
+		return
+	}
+	cache, key := w.seg.home.batches, batchKey{w.seg, w.batchAt.Position, [record.ChecksumPrefixSize]byte(b)}
+	if known := cache.find(key); known != nil {
+		w.share(known)
+	} else if !w.decoder.ResetWithin(b, w.ownRoom()) {
+		w.decoder.Release()
+		w.share(cache.load(key, w.lease, func() record.Batch { return slices.Clone(b) }))
+	}
+}
+
+func (w *walker) undecodable() error {
+	cause := w.decoder.Err()
+	if cause == nil {
+		return nil
+	}
+	w.decoder.Stop()
+	return &DamageError{File: w.seg.logPath(), from: w.batchAt, to: w.at, cause: cause}
+}
+
+// decodeMore is decodeNext up to the end of the segment, as it is by now.
+func (w *walker) decodeMore() error {
+	err := w.decodeNext(0, math.MaxInt64)
+	if err != nil && isEnd(err) && w.at.Position >= w.limit.Position && w.extend() {
+		return nil
+	}
+	return err
+}
+
+// measureBatch returns the rendered size of the next batch's records below
+// offset. Damage counts as one byte more, so that a reader runs into it.
+func (w *walker) measureBatch(f *format.Format, offset int64) (size int64, _ *DamageError, err error) {
+	w.tally = record.Tally{}
+	if err = w.decodeNext(0, offset); err == nil {
+		for w.decoder.Next(&w.record) && w.record.Offset < offset {
+			if w.tally.Add(&w.record); f.Size == nil {
+				size += f.Measure(&w.record, &w.scratch)
+			}
+		}
+		if f.Size != nil {
+			size = f.Size(w.tally)
+		}
+		err = w.undecodable()
+	}
+	if d, ok := err.(*DamageError); ok { //nolint:errorlint // it is not wrapped
+		return size + 1, d, nil
+	}
+	return size, nil, err
+}

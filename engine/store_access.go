@@ -1,0 +1,68 @@
+package engine
+
+import (
+	"strings"
+
+	"topicfs/internal/datadir"
+)
+
+// Access is the owner, group and mode that a user has given to a name in the
+// mount. The store only keeps it. A nil field was never set.
+//
+// It is not for use outside this module.
+type Access = datadir.Access
+
+// Access returns what is kept for a path such as "", "topic" or "topic/0/log".
+//
+// It is not for use outside this module.
+func (s *Store) Access(path string) Access {
+	topic, rest, _ := strings.Cut(path, "/")
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if t := s.topics[topic]; t != nil {
+		return t.file.Access.Get(rest)
+	}
+	return s.access.Get(path)
+}
+
+// SetAccess durably changes the fields of a path's Access that are set in change.
+//
+// It is not for use outside this module.
+func (s *Store) SetAccess(path string, change Access) error {
+	if path == "" {
+		return s.change(func() error {
+			access := s.access.With(path, change)
+			if err := s.save(datadir.DefaultsFile, datadir.TopicFile{Settings: s.defaults, Access: access}); err != nil {
+				return err
+			}
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.access = access
+			return nil
+		})
+	}
+	topic, rest, _ := strings.Cut(path, "/")
+	t, err := s.Topic(topic)
+	if err != nil {
+		return err
+	}
+	return t.change(func() error { return t.saveAccess(t.file.Access.With(rest, change)) })
+}
+
+func (t *Topic) saveAccess(access datadir.AccessTable) error {
+	file := t.file
+	file.Access = access
+	return t.save(file)
+}
+
+// forgetAccess keeps a new partition from inheriting the rights of a removed one.
+func (t *Topic) forgetAccess(partition string) error {
+	if t.Origin() != "" { // a copy that is made again is of the same partition
+		return nil
+	}
+	access := t.file.Access.WithoutPartition(partition)
+	if len(access) == len(t.file.Access) {
+		return nil
+	}
+	return t.saveAccess(access)
+}

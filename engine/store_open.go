@@ -1,0 +1,196 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"topicfs/internal/datadir"
+	"topicfs/internal/fault"
+	"topicfs/internal/settings"
+	"topicfs/internal/vfs"
+)
+
+// keepEverything stands in for settings that are lost, since the ordinary
+// defaults could delete what the lost ones kept.
+func keepEverything() map[string]string {
+	return map[string]string{"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"}
+}
+
+func (s *Store) open(opts Options) error {
+	if _, err := merged(nil, opts.Defaults); err != nil {
+		return err
+	}
+	if s.readOnly && (opts.Adopt || len(opts.Defaults) > 0) {
+		return invalid("a read-only store can neither be adopted nor have its defaults changed")
+	}
+	if _, missing := s.disk.Stat(s.path(datadir.VersionFile)); missing != nil && !s.readOnly {
+		if err := datadir.MakeDir(s.disk, filepath.Clean(s.dataDir)); err != nil {
+			return fmt.Errorf("cannot make the data directory: %w", err)
+		}
+	}
+	ours, err := datadir.IsOurs(s.disk, s.dataDir)
+	if err == nil && !ours {
+		s.fromBroker, err = datadir.BelongsToBroker(s.disk, s.dataDir)
+	}
+	if err == nil && s.fromBroker && !opts.Adopt && !s.readOnly {
+		err = fault.Of(datadir.ErrBrokerDir, "%s is not a topicfs data directory, and looks like Kafka's", s.dataDir)
+	}
+	if err == nil && !s.readOnly {
+		err = s.lockDirectory()
+	}
+	if err == nil {
+		err = s.checkOrigin(opts.Replica, ours)
+	}
+	if err == nil {
+		err = s.settleDefaults(opts.Defaults, ours)
+	}
+	if err == nil {
+		err = s.loadTopics()
+	}
+	if err != nil || ours || s.readOnly {
+		return err
+	}
+	if s.fromBroker {
+		if err := s.adopt(); err != nil {
+			return fmt.Errorf("cannot adopt %s: %w", s.dataDir, err)
+		}
+		s.fromBroker = false
+	}
+	// The version comes last, so that an adoption cut short is simply done again.
+	return s.replace(datadir.VersionFile, []byte(datadir.Version))
+}
+
+func (s *Store) lockDirectory() (err error) {
+	if s.lock, err = s.disk.Lock(s.path(datadir.LockFile)); errors.Is(err, syscall.EBUSY) {
+		return fault.Of(ErrLocked, "the data directory %s is in use by another topicfs or a Kafka broker", s.dataDir)
+	} else if err != nil {
+		return fmt.Errorf("cannot lock the data directory: %w", err)
+	}
+	// The last owner may have died between a change and its sync.
+	if err := s.disk.SyncDir(s.dataDir); err != nil {
+		return fault.Of(datadir.ErrUnsyncable, "cannot sync the data directory: %w", err)
+	}
+	return nil
+}
+
+func (s *Store) adopt() error {
+	// Without these, a broker that gets the directory back checks every segment.
+	for _, name := range []string{datadir.CleanShutdownFile, datadir.RecoveryCheckpoint} {
+		if err := datadir.RemoveIfPresent(s.disk, s.path(name)); err != nil {
+			return err
+		}
+	}
+	for _, t := range s.Topics() {
+		if err := t.Configure(nil); err != nil {
+			return err
+		}
+		for _, number := range t.Partitions() {
+			p, err := t.Partition(context.Background(), number)
+			if err != nil {
+				return err
+			}
+			if err := p.AbortTransactions(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *Store) settleDefaults(changes map[string]string, expected bool) error {
+	var saved datadir.TopicFile
+	err := datadir.ReadEnvelope(s.disk, s.path(datadir.DefaultsFile), &saved)
+	if err != nil && !datadir.IsLost(err) {
+		return err
+	}
+	if err != nil && expected {
+		saved.Settings = keepEverything()
+		s.reportAt("", fault.Of(datadir.ErrDefaultsLost, "the saved defaults are lost (%w), so retention is off by default", err))
+	}
+	lost := err != nil
+	s.access = saved.Access
+	if s.defaults, err = merged(saved.Settings, changes); err != nil {
+		return err
+	}
+	if s.readOnly || !lost && maps.Equal(s.defaults, saved.Settings) {
+		return nil
+	}
+	return s.save(datadir.DefaultsFile, datadir.TopicFile{Settings: s.defaults, Access: s.access})
+}
+
+// merged returns base with the changes, of which an empty one removes its key.
+func merged(base, changes map[string]string) (map[string]string, error) {
+	result := map[string]string{}
+	maps.Copy(result, base)
+	for key, value := range changes {
+		value, err := settings.Check(key, value)
+		if err != nil {
+			return nil, err
+		}
+		if result[key] = value; value == "" {
+			delete(result, key)
+		}
+	}
+	return result, nil
+}
+
+// loadTopics finds the topics and recovers their partitions. One that fails is
+// tried again on each use, and stops no other.
+func (s *Store) loadTopics() error {
+	entries, err := s.disk.ReadDir(s.dataDir)
+	if err != nil {
+		return err
+	}
+	for _, e := range entries {
+		name, number, isPartition := datadir.ParsePartitionDirName(e.Name())
+		if isPartition = isPartition && !e.Type().IsRegular(); !isPartition {
+			var isTopic bool
+			if name, isTopic = strings.CutSuffix(e.Name(), datadir.TopicSuffix); !isTopic || !datadir.IsTopicName(name) {
+				continue
+			}
+		}
+		if s.topics[name] == nil {
+			t, err := s.loadTopic(name)
+			if err != nil {
+				return err
+			}
+			s.topics[name] = t
+		}
+		if isPartition {
+			s.topics[name].partitions[number] = s.topics[name].newPartition(number)
+		}
+	}
+	if s.readOnly { // a broker's partitions take long to load, so each waits for its first use
+		return nil
+	}
+	if err := vfs.RemoveAll(s.disk, s.path(datadir.RemovedDir)); err != nil {
+		s.reportAt("", err)
+	}
+	for _, t := range s.Topics() {
+		for _, number := range t.Partitions() {
+			if _, err := t.Partition(context.Background(), number); err != nil {
+				s.reportAt(t.partitions[number].name, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (s *Store) loadTopic(name string) (*Topic, error) {
+	var file datadir.TopicFile
+	err := datadir.ReadEnvelope(s.disk, s.path(name+datadir.TopicSuffix), &file)
+	if datadir.IsLost(err) && s.fromBroker {
+		file.Settings = map[string]string{"retention.ms": "-1"}
+	} else if datadir.IsLost(err) {
+		file = datadir.TopicFile{Settings: keepEverything(), Access: datadir.AccessTable{}.With("", Access{Mode: new(uint32(0o700))})} // nor may it show more
+		s.reportAt(name, fault.Of(datadir.ErrSettingsLost, "the topic's settings are lost (%w), so it keeps every record", err))
+	} else if err != nil {
+		return nil, err
+	}
+	return newTopic(s, name, file), nil
+}

@@ -1,0 +1,99 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"topicfs/internal/budget"
+	"topicfs/internal/clock"
+	"topicfs/internal/datadir"
+	"topicfs/internal/pool"
+	"topicfs/internal/vfs"
+)
+
+const (
+	maxOpenSegments = 2048
+	maxMappings     = 4096
+	// maxFlushes bounds the background flushes under way, each of which holds a
+	// descriptor and a thread.
+	maxFlushes = 16
+	// readersBudget bounds the memory that readers keep between their calls.
+	readersBudget = 24 << 20
+	// inUseBudget is the larger limit of package budget, for readers and for shared batches each.
+	inUseBudget = 512 << 20
+)
+
+// resources is what all the partitions of a store share. No field changes once Open
+// has returned, except for the atomic one, and each is safe for concurrent use.
+type resources struct {
+	dataDir  string
+	disk     vfs.FS
+	clock    clock.Clock
+	logger   *slog.Logger
+	reportAt func(path string, err error)
+
+	readOnly, readUncommitted bool
+	startHint                 string
+	// fromBroker means that the directory is Kafka's, and has not been adopted.
+	fromBroker bool
+	// closed is set by Store.Close, so that no partition loads afterwards.
+	closed atomic.Bool
+
+	// These give the offsets in Kafka's checkpoints, as they were when first asked
+	// for. They stand in for the state of a partition that has none.
+	checkpointedStarts, recoveryPoints func() map[string]int64
+
+	reserve         *datadir.Reserve
+	files, mappings *pool.Pool
+	flushes         semaphore
+	readers         *budget.Budget
+	batches         *batchCache
+}
+
+func newResources(dir string, opts Options) *resources {
+	r := &resources{
+		dataDir:  dir,
+		disk:     cmp.Or[vfs.FS](opts.FS, vfs.OS{}),
+		clock:    cmp.Or[clock.Clock](opts.Clock, clock.System{}),
+		logger:   cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
+		reportAt: opts.Report,
+
+		readOnly: opts.ReadOnly, readUncommitted: opts.ReadUncommitted, startHint: opts.StartHint,
+		files: pool.New(descriptorBudget()), mappings: pool.New(maxMappings), flushes: make(semaphore, maxFlushes),
+	}
+	if r.readOnly {
+		r.disk = vfs.ReadOnly{FS: r.disk}
+	}
+	if r.reportAt == nil {
+		r.reportAt = func(path string, err error) { r.logger.Warn(err.Error(), "path", path) }
+	}
+	r.checkpointedStarts, r.recoveryPoints = r.checkpoint(datadir.StartCheckpoint), r.checkpoint(datadir.RecoveryCheckpoint)
+	r.reserve = datadir.NewReserve(r.disk, dir)
+	r.readers, r.batches = budget.New(readersBudget, inUseBudget, r.clock), newBatchCache(r.clock)
+	return r
+}
+
+// checkpoint returns a function that reads one of Kafka's checkpoints at its first call.
+func (r *resources) checkpoint(name string) func() map[string]int64 {
+	return sync.OnceValue(func() map[string]int64 {
+		offsets, err := datadir.ReadCheckpoint(r.disk, filepath.Join(r.dataDir, name))
+		if err != nil {
+			r.reportAt("", fmt.Errorf("ignoring a checkpoint: %w", err))
+		}
+		return offsets
+	})
+}
+
+// descriptorBudget leaves half of the process's descriptors for other uses.
+func descriptorBudget() int {
+	var limit syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
+		return maxOpenSegments
+	}
+	return int(min(limit.Cur/2, maxOpenSegments))
+}

@@ -1,0 +1,94 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"topicfs/internal/datadir"
+	"topicfs/internal/fault"
+	"topicfs/internal/vfs"
+)
+
+// Snapshot makes dest, which must be missing or empty, a store with each
+// partition as it is at some moment during the call. Appends and cleaning go on.
+// Sealed segments are hard links where they can be. A replica's copy is an ordinary store.
+func (s *Store) Snapshot(ctx context.Context, dest string) error {
+	if s.readOnly {
+		return fault.Of(ErrReadOnly, "a read-only mount makes no snapshot; copy its data directory")
+	}
+	dest, err := filepath.Abs(dest)
+	if err != nil {
+		return err
+	}
+	if s.contains(dest) {
+		return invalid("%s is in the data directory; name a directory outside it", dest)
+	}
+	if err := datadir.MakeDir(s.disk, dest); err != nil {
+		return err
+	}
+	if entries, err := s.disk.ReadDir(dest); err != nil {
+		return err
+	} else if len(entries) > 0 {
+		return fault.Of(errDestinationInUse, "%s is not empty; name a new directory", dest)
+	}
+	if err = s.copyStore(ctx, dest); err == nil {
+		return nil
+	}
+	// A copy that has its version is whole, and half removed it would still pass for that.
+	if _, missing := s.disk.Stat(filepath.Join(dest, datadir.VersionFile)); errors.Is(missing, fs.ErrNotExist) {
+		entries, _ := s.disk.ReadDir(dest)
+		for _, e := range entries {
+			err = errors.Join(err, vfs.RemoveAll(s.disk, filepath.Join(dest, e.Name())))
+		}
+	}
+	return err
+}
+
+// contains reports whether an absolute path is the data directory or lies in it.
+func (s *Store) contains(path string) bool {
+	data, err := s.disk.Stat(s.dataDir)
+	for ; err == nil && path != "/"; path = filepath.Dir(path) {
+		if info, err := s.disk.Stat(path); err == nil && os.SameFile(info, data) {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *Store) copyStore(ctx context.Context, dest string) error {
+	s.mu.RLock()
+	files := map[string]datadir.TopicFile{datadir.DefaultsFile: {Settings: s.defaults, Access: s.access}}
+	s.mu.RUnlock()
+	for _, t := range s.Topics() {
+		s.mu.RLock()
+		files[t.name+datadir.TopicSuffix] = t.file
+		s.mu.RUnlock()
+		for _, number := range t.Partitions() {
+			dir := filepath.Join(dest, datadir.PartitionDirName(t.name, number))
+			p, err := t.Partition(ctx, number)
+			if err == nil {
+				err = p.copyPartition(ctx, dir)
+			}
+			if now := t.find(number); err != nil && (now == nil || p != nil && now != p) { // it was removed meanwhile
+				err = vfs.RemoveAll(s.disk, dir)
+			}
+			if err != nil {
+				return fmt.Errorf("cannot copy %s/%d: %w", t.name, number, err)
+			}
+		}
+	}
+	for name, file := range files {
+		if err := vfs.WriteFile(s.disk, filepath.Join(dest, name), file.Envelope()); err != nil {
+			return err
+		}
+	}
+	// The version comes last, so that an unfinished copy is not taken for a store.
+	if err := s.disk.SyncDir(dest); err != nil {
+		return err
+	}
+	return vfs.Replace(s.disk, filepath.Join(dest, datadir.VersionFile), filepath.Join(dest, datadir.ScratchFile), []byte(datadir.Version))
+}

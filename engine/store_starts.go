@@ -1,0 +1,89 @@
+package engine
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"topicfs/internal/datadir"
+	"topicfs/internal/vfs"
+)
+
+// Kafka's checkpoint repeats the start offsets that lie inside a segment, for a
+// broker and for a partition that loses its state. All here is under store.changing.
+
+// startLine is one partition's line in the checkpoint.
+type startLine struct {
+	topic  string
+	number int
+	text   string // empty if the partition needs none
+}
+
+func compareStartLines(a, b startLine) int {
+	return cmp.Or(cmp.Compare(a.topic, b.topic), cmp.Compare(a.number, b.number))
+}
+
+func (s *Store) startLineOf(t *Topic, number int, p *Partition) startLine {
+	line := startLine{topic: t.name, number: number}
+	start := s.checkpointedStarts()[filepath.Base(p.dir)]
+	if p.loaded.Load() {
+		if start = p.Start(); start == p.segments.all()[0].base || p.readable() != nil {
+			return line
+		}
+	}
+	line.text = fmt.Sprintf("%s %d %d\n", line.topic, line.number, start)
+	return line
+}
+
+// saveStarts looks at every partition, and writes the checkpoint if it differs.
+func (s *Store) saveStarts() error {
+	lines := []startLine{}
+	for _, t := range s.Topics() {
+		for _, number := range t.Partitions() {
+			if line := s.startLineOf(t, number, t.find(number)); line.text != "" {
+				lines = append(lines, line)
+			}
+		}
+	}
+	if old, err := vfs.ReadFile(s.disk, s.path(datadir.StartCheckpoint)); bytes.Equal(old, formatStarts(lines)) || datadir.IsLost(err) && len(lines) == 0 {
+		s.savedStarts = lines
+		return nil
+	}
+	return s.writeStarts(lines)
+}
+
+// saveStartOf is saveStarts when only one partition has changed.
+func (s *Store) saveStartOf(t *Topic, number int, p *Partition) error {
+	if current := t.find(number); s.savedStarts == nil || current != nil && current != p {
+		return s.saveStarts()
+	}
+	line := s.startLineOf(t, number, p)
+	switch i, listed := slices.BinarySearchFunc(s.savedStarts, line, compareStartLines); {
+	case listed && line.text == "":
+		return s.writeStarts(slices.Delete(s.savedStarts, i, i+1))
+	case listed && s.savedStarts[i] != line:
+		return s.writeStarts(slices.Replace(s.savedStarts, i, i+1, line))
+	case !listed && line.text != "":
+		return s.writeStarts(slices.Insert(s.savedStarts, i, line))
+	}
+	return nil
+}
+
+func (s *Store) writeStarts(lines []startLine) error {
+	s.savedStarts = nil
+	err := s.replace(datadir.StartCheckpoint, formatStarts(lines))
+	if err == nil {
+		s.savedStarts = lines
+	}
+	return err
+}
+
+func formatStarts(lines []startLine) []byte {
+	content := fmt.Appendf(nil, "0\n%d\n", len(lines))
+	for _, line := range lines {
+		content = append(content, line.text...)
+	}
+	return content
+}

@@ -1,0 +1,60 @@
+package engine
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"topicfs/internal/datadir"
+	"topicfs/internal/vfs"
+)
+
+// No record depends on the files checked here, but a broker's view of them does.
+
+func (v *Verifier) verifyCheckpoint(path string) {
+	if _, err := datadir.ReadCheckpoint(v.FS, path); err != nil {
+		v.damage(fmt.Errorf("%w; a mount ignores it", err))
+	}
+}
+
+func (v *Verifier) verifyProducerStates(p *Partition) {
+	entries, _ := v.FS.ReadDir(p.dir) // a segment alone can be checked without
+	for _, e := range entries {
+		if _, suffix, ok := datadir.ParseSegmentName(e.Name()); !ok || suffix != datadir.ProducerStateSuffix {
+			continue
+		}
+		// An empty one is being written, or a crash kept it from being.
+		if info, err := e.Info(); err != nil || info.Size() == 0 {
+			continue
+		}
+		if _, ok := datadir.ReadProducerState(v.FS, p.path(e.Name())); !ok {
+			v.damage(fmt.Errorf("%s is garbled; a mount ignores it", p.path(e.Name())))
+		}
+	}
+}
+
+// verifyTxnIndex checks that each entry names an abort marker. aborts has the
+// producer of each, by its offset.
+//
+//	0 version i16 = 0   2 producer id   10 first offset   18 the marker's   26 last stable offset
+func (v *Verifier) verifyTxnIndex(seg *segment, aborts map[int64]int64) {
+	const entrySize = 34
+	path := seg.path(datadir.TxnIndexSuffix)
+	data, err := vfs.ReadFile(v.FS, path)
+	if err != nil && !datadir.IsLost(err) {
+		v.damage(err)
+	}
+	for entry := range slices.Chunk(data, entrySize) {
+		sound := len(entry) == entrySize && binary.BigEndian.Uint16(entry) == 0
+		if sound {
+			field := func(at int) int64 { return int64(binary.BigEndian.Uint64(entry[at:])) }
+			producer, found := aborts[field(18)]
+			newer := !seg.sealed.Load() && field(18) >= seg.end.Offset
+			sound = field(10) <= field(18) && (newer || found && producer == field(2))
+		}
+		if !sound {
+			v.damage(fmt.Errorf("%s does not fit the log; a mount ignores it", path))
+			return
+		}
+	}
+}

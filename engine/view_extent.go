@@ -1,0 +1,144 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"math"
+
+	"topicfs/internal/vfs"
+)
+
+// In the batches format a view's bytes are the segments' own. The kernel can
+// move them, so they are never copied here: each batch's checksum and offset
+// are checked in place, through a read-only mapping.
+
+// Extent is a run of a view's bytes, in a segment's file.
+//
+// It is not for use outside this module.
+type Extent struct {
+	// Fd is a descriptor of the file, valid until Release.
+	Fd       uintptr
+	Position int64
+	Size     int
+
+	seg  *segment
+	file vfs.File
+}
+
+// Release gives the descriptor back. It may be called from any goroutine.
+func (e Extent) Release() { e.seg.file.Release() }
+
+// Verbatim reports whether the view is in the batches format, and so has extents.
+//
+// It is not for use outside this module.
+func (v *View) Verbatim() bool { return v.format.Render == nil }
+
+// Extent returns where up to size bytes of a verbatim view are stored, for
+// splice or sendfile. It stops short of damage and at the end of a segment.
+//
+// It is not for use outside this module.
+func (r *ViewReader) Extent(ctx context.Context, position int64, size int) (Extent, error) {
+	if err := r.enter(); err != nil {
+		return Extent{}, err
+	}
+	defer r.leave()
+	unsized := r.view.reach(ctx, position+int64(size))
+	p, err := r.view.pieceAt(position, int64(size))
+	var e Extent
+	if err == nil {
+		e, err = r.extentOf(ctx, p)
+	}
+	return e, r.explainError(err, unsized)
+}
+
+func (r *ViewReader) extentOf(ctx context.Context, p piece) (Extent, error) {
+	err := r.view.noteRead(p.seg)
+	if err != nil {
+		return Extent{}, err
+	}
+	var sound int64
+	if fault := vfs.Guard(func() { sound, err = r.checkBatches(ctx, p) }); fault != nil {
+		return Extent{}, fault
+	}
+	if sound <= p.rendered {
+		return Extent{}, r.explainEnd(err, p)
+	}
+	if r.resumeAt = r.walker.at.Offset; r.resumeAt <= r.view.set.expiredBefore.Load() {
+		r.resumeAt--
+		return Extent{}, errSegmentGone
+	}
+	f, err := p.seg.acquire()
+	if err != nil {
+		return Extent{}, err
+	}
+	return Extent{f.Fd(), p.rendered, int(min(p.size, sound-p.rendered)), p.seg, f}, nil
+}
+
+// checkBatches returns the position up to which a piece is sound, and why no further.
+func (r *ViewReader) checkBatches(ctx context.Context, p piece) (int64, error) {
+	w := &r.walker
+	if r.seg != p.seg || p.rendered < r.rendered || p.rendered > w.at.Position {
+		w.mapped = true
+		if err := w.startAtEntry(ctx, p.seg, 1, p.rendered+1); err != nil {
+			return 0, err
+		}
+		r.seg, r.rendered = p.seg, w.at.Position // sound from here to the walker
+	}
+	for w.at.Position < p.rendered+p.size {
+		_, err := w.scan()
+		d, damaged := errors.AsType[*DamageError](err)
+		switch {
+		case err == nil, isEnd(err) && w.extend():
+		case damaged && d.to.Position <= p.rendered:
+			r.rendered = d.to.Position
+		case damaged:
+			r.seg = nil
+			return d.from.Position, err
+		default:
+			return w.at.Position, err
+		}
+	}
+	return w.at.Position, nil
+}
+
+// copyPiece is readPiece for a verbatim view.
+func (r *ViewReader) copyPiece(ctx context.Context, p piece, dst []byte) (int, error) {
+	e, err := r.extentOf(ctx, p)
+	if err != nil {
+		return 0, err
+	}
+	defer e.Release()
+	n, err := e.file.ReadAt(dst[:e.Size], e.Position)
+	return n, r.explainEnd(err, p)
+}
+
+// bounds returns where the batch that holds offset starts, or else the next
+// one, and where the batches that hold lower offsets end.
+func (s *segment) bounds(ctx context.Context, offset int64) (start place, lowerEnd int64, err error) {
+	if _, err := s.describe(ctx); err != nil {
+		return start, 0, err
+	}
+	if end := s.limit(); offset >= end.Offset {
+		return end, end.Position, nil
+	}
+	w := walker{scanner: scanner{mapped: true}}
+	defer w.release()
+	if err := w.startNear(ctx, s, offset); err != nil {
+		return start, 0, err
+	}
+	fault := vfs.Guard(func() {
+		b, flaw := w.nextBatch(offset, math.MaxInt64)
+		first := offset
+		if d, ok := errors.AsType[*DamageError](flaw); ok {
+			start, first = d.from, d.from.Offset
+		} else if flaw == nil {
+			start, first = w.batchAt, b.FirstOffset()
+		} else if start = w.at; !isEnd(flaw) {
+			err = flaw
+		}
+		if lowerEnd = start.Position; first < offset {
+			lowerEnd = w.at.Position
+		}
+	})
+	return start, lowerEnd, errors.Join(err, fault)
+}

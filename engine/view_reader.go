@@ -1,0 +1,285 @@
+package engine
+
+import (
+	"context"
+	"errors"
+
+	"topicfs/internal/budget"
+	"topicfs/internal/datadir"
+	"topicfs/internal/fault"
+	"topicfs/internal/format"
+)
+
+// ViewReader reads a view. It remembers where its last read ended, so reading
+// straight through never searches or decodes twice.
+type ViewReader struct {
+	view *View
+	renderer
+	walker walker
+	// seg and rendered say which byte comes next. A nil seg means none.
+	seg      *segment
+	rendered int64
+	// resumeAt is the first record that the reading so far has not given whole.
+	resumeAt int64
+	// lastShared is where the last shared batch starts, in sharedIn. Reading goes on
+	// from there, since the index may point to a large batch before it.
+	lastShared mark
+	sharedIn   *segment
+	lastRead   int64 // the position at which the last read began
+
+	memory budget.Item
+	closed bool
+}
+
+// Open starts reading the view. Records that the cleaner removes from then on
+// stay readable for file.delete.delay.ms. It fails with ESTALE if the cleaner has
+// removed some while the view was not open.
+func (v *View) Open() (*ViewReader, error) {
+	if err := v.set.readable(); err != nil {
+		return nil, err
+	}
+	if err := v.reopen(v.from, v.revision); err != nil {
+		return nil, err
+	}
+	r := &ViewReader{view: v, renderer: renderer{format: v.format}, resumeAt: v.from}
+	r.memory.Drop = r.dropMemory
+	return r, nil
+}
+
+// View returns the view being read.
+//
+// It is not for use outside this module.
+func (r *ViewReader) View() *View { return r.view }
+
+// Close ends the reading. A second call does nothing.
+func (r *ViewReader) Close() {
+	if r.enter() == nil {
+		r.closed = true
+		r.dropMemory()
+		r.walker.release()
+		r.view.close()
+	}
+}
+
+// enter begins a call, during which the budget leaves the reader's memory alone.
+func (r *ViewReader) enter() error {
+	if r.closed {
+		return errReaderClosed
+	}
+	r.view.set.readers.Withdraw(&r.memory)
+	return nil
+}
+
+// leave ends a call. The memory stays for the next one, while the budget allows.
+func (r *ViewReader) leave() {
+	if r.walker.shared != nil {
+		spill := r.spill
+		r.dropMemory()
+		r.spill = spill // which refers to no batch, and spares the collector
+	}
+	if size := r.walker.held() + cap(r.spill); size > 0 {
+		r.view.set.readers.Keep(&r.memory, size)
+	}
+}
+
+// dropMemory gives back the reader's memory. The next read finds its place anew, except
+// in a verbatim view, where checking a batch again would be all the work.
+func (r *ViewReader) dropMemory() {
+	r.walker.dropMemory()
+	if r.renderer = (renderer{format: r.format}); !r.view.Verbatim() {
+		r.seg = nil
+	}
+}
+
+// ReadAt is io.ReaderAt's, with a context for any measuring that it needs. It
+// stops short of damage, and fails with EIO there.
+func (r *ViewReader) ReadAt(ctx context.Context, dst []byte, position int64) (n int, err error) {
+	if err := r.enter(); err != nil {
+		return 0, err
+	}
+	defer r.leave()
+	r.walker.seeksBackward, r.lastRead = r.walker.seeksBackward || position < r.lastRead, position
+	unsized := r.view.reach(ctx, position+int64(len(dst)))
+	for n < len(dst) && err == nil {
+		var p piece
+		if p, err = r.view.pieceAt(position+int64(n), int64(len(dst)-n)); err == nil {
+			var got int
+			got, err = r.readPiece(ctx, p, dst[n:n+int(p.size)])
+			n += got
+		}
+	}
+	return n, r.explainError(err, unsized)
+}
+
+// explainError returns the error for a read that ended in err, in a view that could
+// not be sized further because of unsized.
+func (r *ViewReader) explainError(err, unsized error) error {
+	if err == nil {
+		return nil
+	}
+	r.dropMemory()
+	r.walker.release()
+	r.seg = nil
+	if d, ok := errors.AsType[*DamageError](err); ok {
+		return r.view.set.noteDamage(d)
+	}
+	if errors.Is(err, errSegmentGone) {
+		return r.view.set.overtaken(r.resumeAt)
+	}
+	if isEnd(err) && unsized != nil {
+		return unsized
+	}
+	return err
+}
+
+func (r *ViewReader) readPiece(ctx context.Context, p piece, dst []byte) (int, error) {
+	if r.view.Verbatim() {
+		return r.copyPiece(ctx, p, dst)
+	}
+	if err := r.view.noteRead(p.seg); err != nil {
+		return 0, err
+	}
+	if r.seg != p.seg || r.rendered != p.rendered {
+		if err := r.seek(ctx, p); err != nil {
+			return 0, r.explainEnd(err, p)
+		}
+	}
+	n, err := r.render(dst)
+	if r.rendered += int64(n); n > 0 && r.owes() {
+		r.resumeAt = r.walker.record.Offset
+	}
+	return n, r.explainEnd(err, p)
+}
+
+func (r *ViewReader) render(dst []byte) (int, error) {
+	w, expired := &r.walker, r.view.set.expiredBefore.Load()
+	if r.owes() && w.record.Offset < expired {
+		return 0, errSegmentGone
+	}
+	n := r.drain(dst, &w.record)
+	for n < len(dst) {
+		if r.format == format.Text && w.batchAt.Offset >= expired {
+			if copied, last := w.decoder.CopyLines(dst[n:]); copied > 0 {
+				if n, r.resumeAt = n+copied, last+1; n == len(dst) {
+					break
+				}
+			}
+		}
+		if !w.decoder.Next(&w.record) {
+			if err := w.decodeMore(); err != nil {
+				return n, err
+			}
+			r.noteShared(r.rendered + int64(n))
+			continue
+		}
+		if w.record.Offset < expired {
+			r.resumeAt = w.record.Offset
+			return n, errSegmentGone
+		}
+		n += r.put(dst[n:], &w.record)
+		r.resumeAt = w.record.Offset + 1
+	}
+	return n, nil
+}
+
+// noteShared remembers where the batch just begun starts, if it is a shared one.
+func (r *ViewReader) noteShared(rendered int64) {
+	if w := &r.walker; w.shared != nil {
+		r.sharedIn, r.lastShared = w.seg, mark{w.batchAt, rendered}
+	}
+}
+
+// explainEnd keeps a segment that ends before its measured size from passing
+// for the end of the view.
+func (r *ViewReader) explainEnd(err error, p piece) error {
+	if isEnd(err) {
+		return fault.Of(datadir.ErrShortSegment, "%s is shorter than its index says", p.seg.logPath())
+	}
+	return err
+}
+
+func (r *ViewReader) seek(ctx context.Context, p piece) error {
+	v := r.view
+	r.seg, r.pending, r.inParts = nil, nil, false
+	m, err := v.positionIndexOf(ctx, p.seg, p.isHead)
+	if err != nil {
+		return err
+	}
+	// A rebuild may have dropped the measure that sized the view.
+	_, sizedTo := v.knownSize()
+	if _, err = m.extend(ctx, sizedTo); err != nil {
+		return err
+	}
+	from, err := m.floor(byRendered, p.rendered)
+	if err != nil {
+		return err
+	}
+	if p.isHead && from.Position < v.anchor.Position {
+		from = v.anchor
+	}
+	if last := r.lastShared; r.sharedIn == p.seg && last.Position > from.Position && last.Rendered <= p.rendered {
+		from = last
+	}
+	r.walker.start(p.seg, from.place)
+	if err := r.advance(m, from.Rendered, p.rendered); err != nil {
+		return err
+	}
+	r.seg, r.rendered = p.seg, p.rendered
+	return v.checkShape(p.seg, r.walker.at.Position)
+}
+
+// advance passes over the rendered bytes from at to target.
+func (r *ViewReader) advance(m *positionIndex, at, target int64) error {
+	w := &r.walker
+	var doubt error // the damage that leaves at uncertain, if any
+	for at < target || doubt != nil {
+		switch {
+		case r.inParts:
+			r.nextPart(&w.record)
+		case w.decoder.Next(&w.record):
+			if format.Bulk(&w.record) <= format.PartSize {
+				if size := r.format.Measure(&w.record, &w.scratch); at+size <= target {
+					at += size
+					continue
+				}
+			}
+			r.begin(&w.record)
+		default:
+			err := w.decodeMore()
+			if d, ok := errors.AsType[*DamageError](err); ok {
+				var exact bool
+				if at, exact, err = m.renderedAfter(d); err != nil {
+					return err
+				} else if at > target {
+					return d
+				}
+				if doubt = d; exact {
+					doubt = nil
+				}
+			} else if err != nil {
+				return err
+			} else if w.shared != nil && doubt == nil {
+				r.noteShared(at)
+				at += r.skipWithinShared(target - at)
+			}
+			continue
+		}
+		if at+int64(len(r.pending)) > target {
+			r.pending = r.pending[target-at:]
+			return doubt
+		}
+		at, r.pending = at+int64(len(r.pending)), nil
+	}
+	return nil
+}
+
+// skipWithinShared passes over up to size bytes from the start of a shared batch,
+// without decoding them, and returns how many.
+func (r *ViewReader) skipWithinShared(size int64) int64 {
+	w := &r.walker
+	point := w.shared.waypointBefore(r.format, size, r.view.set.clock)
+	if w.decoder.Skip(point.record); point.inParts {
+		r.inParts, r.progress = w.decoder.Next(&w.record), point.progress
+	}
+	return point.rendered
+}

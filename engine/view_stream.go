@@ -1,0 +1,169 @@
+package engine
+
+import (
+	"context"
+	"errors"
+
+	"topicfs/internal/budget"
+)
+
+// Stream is a range of records in a format, read once from start to end. It
+// needs no sizes, so it never waits for measuring.
+type Stream struct {
+	reader *Reader
+	renderer
+	pendingAt int64 // the last offset in what is pending
+
+	memory budget.Item
+	// interrupted means that the memory went in the middle of a large record, or of
+	// a verbatim batch with batchLeft bytes to go. It must then be read again.
+	interrupted bool
+	batchLeft   int
+}
+
+// NewStream starts streaming the records with offsets in [from, to).
+func (p *Partition) NewStream(formatName string, from, to int64) (*Stream, error) {
+	f, err := findFormat(formatName)
+	if err != nil {
+		return nil, err
+	}
+	r, err := p.NewReader(from, to)
+	if err != nil {
+		return nil, err
+	}
+	s := &Stream{reader: r, renderer: renderer{format: f}}
+	s.memory.Drop = s.dropMemory
+	return s, nil
+}
+
+// Close ends the stream. A second call does nothing.
+func (s *Stream) Close() {
+	s.reader.set.readers.Withdraw(&s.memory)
+	s.reader.Close()
+}
+
+// EndAt ends the range at offset, unless it ends sooner.
+//
+// It is not for use outside this module.
+func (s *Stream) EndAt(offset int64) {
+	r := s.reader
+	r.set.mu.Lock()
+	defer r.set.mu.Unlock()
+	r.to = min(r.to, max(offset, r.next))
+}
+
+// Read fills dst with what there is, which may be nothing for now. It returns
+// io.EOF once the range is complete.
+func (s *Stream) Read(ctx context.Context, dst []byte) (int, error) {
+	r := s.reader
+	r.set.readers.Withdraw(&s.memory)
+	if err := r.usable(); err != nil {
+		return 0, err
+	}
+	defer s.leave()
+	if (s.owes() || s.interrupted) && s.pendingAt < r.set.expiredBefore.Load() {
+		return 0, r.set.overtaken(s.pendingAt)
+	}
+	if err := s.readAgain(); err != nil {
+		return 0, err
+	}
+	n := s.drain(dst, &r.walker.record)
+	for n < len(dst) {
+		added, err := s.putNext(ctx, dst[n:])
+		switch {
+		case err == nil:
+			n += added
+		case n > 0:
+			return n, nil // the next call meets any error again
+		case !isEnd(err) || r.next >= r.to:
+			return 0, err
+		default:
+			s.spill, s.pending = nil, nil
+			return 0, r.set.readable()
+		}
+	}
+	return n, nil
+}
+
+func (s *Stream) putNext(ctx context.Context, dst []byte) (int, error) {
+	if s.format.Render == nil {
+		b, err := s.reader.nextBatch(ctx)
+		if s.pending = b; err == nil {
+			s.pendingAt = b.LastOffset()
+		}
+		return s.drain(dst, nil), err
+	}
+	rec, err := s.reader.Next(ctx)
+	if err != nil {
+		return 0, err
+	}
+	s.pendingAt = rec.Offset
+	return s.put(dst, rec), nil
+}
+
+// needsBatch reports whether what is yet to be given of the current record lies in its batch.
+func (s *Stream) needsBatch() bool {
+	return s.interrupted || s.inParts || s.format.Render == nil && len(s.pending) > 0
+}
+
+// leave ends a call. The memory stays for the next one, while the budget allows.
+func (s *Stream) leave() {
+	r, w := s.reader, &s.reader.walker
+	var needed *segment
+	if s.needsBatch() {
+		needed = w.seg
+	}
+	if !r.keepThroughCompaction(needed) {
+		return // the memory is all that is left of the batch
+	}
+	if w.shared != nil {
+		s.dropMemory()
+	} else if w.held() > 0 {
+		r.set.readers.Keep(&s.memory, w.held()+cap(s.spill))
+	}
+}
+
+// dropMemory gives back the stream's memory, and arranges for the current batch to be read again.
+func (s *Stream) dropMemory() {
+	w := &s.reader.walker
+	switch next := w.decoder.Bookmark(); {
+	case s.interrupted:
+	case s.format.Render == nil && len(s.pending) > 0:
+		s.interrupted, s.batchLeft, s.pending = true, len(s.pending), nil
+		w.rewind()
+	case s.inParts:
+		s.interrupted, w.resumeAt = true, new(w.decoder.BookmarkBefore())
+		w.rewind()
+	case !next.AtEnd():
+		w.resumeAt = &next
+		w.rewind()
+	}
+	s.spill, s.pending = nil, append([]byte(nil), s.pending...)
+	w.dropMemory()
+}
+
+// readAgain fetches the record or batch that dropMemory interrupted.
+func (s *Stream) readAgain() error {
+	if !s.interrupted {
+		return nil
+	}
+	w := &s.reader.walker
+	resumeAt, at := w.resumeAt, w.at
+	b, err := w.scan()
+	if err == nil && s.inParts {
+		if w.open(b); !w.decoder.Next(&w.record) {
+			err = w.undecodable()
+		}
+	} else if err == nil {
+		s.pending = b[len(b)-s.batchLeft:]
+	}
+	if s.interrupted = err != nil; s.interrupted { // the next call meets the same error
+		w.at, w.resumeAt = at, resumeAt
+	}
+	if d, ok := errors.AsType[*DamageError](err); ok {
+		return s.reader.set.noteDamage(d)
+	} else if errors.Is(err, errSegmentGone) {
+		return s.reader.set.overtaken(s.pendingAt)
+	}
+	return err
+}

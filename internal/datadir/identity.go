@@ -1,0 +1,71 @@
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"topicfs/internal/fault"
+	"topicfs/internal/vfs"
+)
+
+// Version is the content of VersionFile in the format that this topicfs writes.
+const Version = "1\n"
+
+// These say why a directory is not fit for the use that was asked, or what it has lost.
+var (
+	ErrBrokerDir    = fault.New(syscall.EINVAL, "it is a broker's directory")
+	ErrPartitionDir = fault.New(syscall.EINVAL, "it is one partition's directory")
+	ErrOtherContent = fault.New(syscall.EINVAL, "it holds something else")
+	ErrReplica      = fault.New(syscall.EINVAL, "it is a replica of a cluster")
+	ErrNoReplica    = fault.New(syscall.EINVAL, "it holds records of its own")
+	ErrNoLogs       = fault.New(syscall.EINVAL, "it holds no logs")
+	ErrNotAdopted   = fault.New(syscall.EINVAL, "it is not topicfs's to change")
+	ErrUnsyncable   = fault.New(syscall.EIO, "it cannot be synced")
+	ErrDefaultsLost = fault.New(syscall.EIO, "its defaults are lost")
+	ErrSettingsLost = fault.New(syscall.EIO, "a topic's settings are lost")
+	ErrShortSegment = fault.New(syscall.EIO, "a segment is shorter than its index says")
+)
+
+// IsOurs reports whether topicfs has used the directory. It fails if that was a
+// topicfs with another format.
+func IsOurs(fsys vfs.FS, dir string) (bool, error) {
+	path := filepath.Join(dir, VersionFile)
+	data, err := vfs.ReadFile(fsys, path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	if found, want := strings.TrimSpace(string(data)), strings.TrimSpace(Version); found != want {
+		return false, fault.New(syscall.EINVAL, "%s gives the format version %.20q, and this topicfs reads version %s; use a newer topicfs", path, found, want)
+	}
+	return true, nil
+}
+
+// BelongsToBroker reports whether a directory that topicfs has not used is a Kafka
+// broker's. It fails if the directory is neither that nor free for use.
+func BelongsToBroker(fsys vfs.FS, dir string) (bool, error) {
+	entries, err := fsys.ReadDir(dir)
+	if err != nil {
+		return false, fmt.Errorf("cannot read the data directory: %w", err)
+	}
+	fromBroker, other := false, ""
+	for _, e := range entries {
+		_, _, isPartition := ParsePartitionDirName(e.Name())
+		if _, suffix, _ := ParseSegmentName(e.Name()); suffix == LogSuffix {
+			return false, fault.Of(ErrPartitionDir, "%s is one partition's directory", dir)
+		} else if isPartition && !e.Type().IsRegular() || e.Name() == BrokerIdentityFile {
+			fromBroker = true
+		} else if e.IsDir() && e.Name() != "lost+found" {
+			other = e.Name()
+		}
+	}
+	if !fromBroker && other != "" {
+		return false, fault.Of(ErrOtherContent, "%s is not a topicfs data directory, and holds %q", dir, other)
+	}
+	return fromBroker, nil
+}
