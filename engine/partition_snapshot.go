@@ -27,7 +27,7 @@ type frozen struct {
 func (p *Partition) freeze(dest string) (*frozen, error) {
 	p.upkeep.mu.Lock()
 	defer p.upkeep.mu.Unlock()
-	f := &frozen{hold: hold{pinned: true}, cursors: p.cursors.all()}
+	f := &frozen{hold: hold{pinned: true}}
 	if err := p.appender.whileIdle(func() error { return f.note(p) }); err != nil {
 		return nil, err
 	}
@@ -43,7 +43,7 @@ func (f *frozen) note(p *Partition) error {
 	if _, err := f.take(p.segments, p.Start(), NoEnd); err != nil {
 		return err
 	}
-	f.segments, f.firstOpen = f.current(), p.bounds.firstOpen.Load()
+	f.segments, f.firstOpen, f.cursors = f.current(), p.bounds.firstOpen.Load(), p.cursors.all()
 	for _, seg := range f.segments {
 		f.sizes = append(f.sizes, seg.limit().Position)
 	}

@@ -104,6 +104,21 @@ func TestSnapshotLeavesOutAPartitionDroppedMeanwhile(t *testing.T) {
 	wantError(t, err, syscall.ENOENT)
 }
 
+func TestSnapshotHasTheCursorsOfTheMomentOfItsRecords(t *testing.T) {
+	r, disk := newSnapshotRig(t, false)
+	done := make(chan error)
+	must(t, r.p.appender.whileIdle(func() error { // stands for a slow append
+		go func() { done <- r.store.Snapshot(t.Context(), disk.dest) }()
+		for r.p.upkeep.mu.TryLock() { // until the snapshot has begun, and waits for the append
+			r.p.upkeep.mu.Unlock()
+			time.Sleep(time.Millisecond)
+		}
+		return r.p.SetCursor("job", 3)
+	}))
+	must(t, <-done)
+	r.restore(disk.dest).wantCursor("job", 3)
+}
+
 func TestSnapshotRefusesABadDestination(t *testing.T) {
 	r := newRig(t, nil)
 	link := filepath.Join(r.root, "link")
