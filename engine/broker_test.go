@@ -198,7 +198,7 @@ func TestGapsAndEmptyBatches(t *testing.T) {
 	}
 }
 
-func TestTransactionWithNoMarkerHidesNothingIfTheSnapshotHasItClosed(t *testing.T) {
+func TestTransactionWithNoMarkerHidesNothingIfTheProducerStateHasItClosed(t *testing.T) {
 	b := newBrokerRig(t, "transactional")
 	noProducers := []byte{0, 0, 0, 0}
 	header := binary.BigEndian.AppendUint32([]byte{0, 1}, crc32.Checksum(noProducers, crc32.MakeTable(crc32.Castagnoli)))
@@ -208,7 +208,7 @@ func TestTransactionWithNoMarkerHidesNothingIfTheSnapshotHasItClosed(t *testing.
 	b.wantRecords(append(b.committed(), (&model{log: b.uncommitted()}).between(206, 210)...), 41)
 }
 
-func TestSnapshotOfLostRecordsIsNotBelieved(t *testing.T) {
+func TestProducerStateOfLostRecordsIsNotBelieved(t *testing.T) {
 	b := newBrokerRig(t, "transactional")
 	b.editFile(b.last("*.log"), func([]byte) []byte { return nil })
 	b.reopen(Options{Adopt: true})
@@ -291,7 +291,7 @@ func (f slowFile) ReadAt(p []byte, position int64) (int, error) {
 	return f.File.ReadAt(p, position)
 }
 
-func TestLongPassesLogTheirProgress(t *testing.T) {
+func TestLongReadsLogTheirProgress(t *testing.T) {
 	b := largeBrokerRig(t)
 	for delay, want := range map[time.Duration]bool{0: false, 100 * time.Millisecond: true, time.Second: true} {
 		var log bytes.Buffer

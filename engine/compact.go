@@ -93,10 +93,10 @@ func (c *Compaction) Scan(ctx context.Context, from, to int64, visit func(*Recor
 	w := walker{committedOnly: true}
 	defer w.release()
 	segments := c.p.segments.all()
-	for _, seg := range segments[holding(segments, from) : holding(segments, max(from, to-1))+1] {
+	for _, seg := range segments[covering(segments, from) : covering(segments, max(from, to-1))+1] {
 		err := w.startNear(ctx, seg, from)
-		for pass := seg.newLongRead("reading keys"); err == nil; {
-			if err = pass.step(ctx, w.at.Position); err == nil {
+		for long := seg.newLongRead("reading keys"); err == nil; {
+			if err = long.step(ctx, w.at.Position); err == nil {
 				err = w.decodeNext(from, to)
 			}
 			for w.decoder.Next(&w.record) {
@@ -123,7 +123,7 @@ func (c *Compaction) explain(err error) error {
 // only the records that survive. It fails with ESTALE if retention came between.
 func (c *Compaction) Rewrite(ctx context.Context, from, to int64) error {
 	p, segments := c.p, c.p.segments.all()
-	old := segments[holding(segments, from):holding(segments, to)]
+	old := segments[covering(segments, from):covering(segments, to)]
 	if len(old) == 0 || old[0].base != from {
 		return errSegmentGone
 	}
@@ -165,8 +165,8 @@ func (c *Compaction) copySurvivors(ctx context.Context, seg *segment, out *rewri
 	w := walker{committedOnly: true}
 	defer w.release()
 	w.start(seg, place{0, seg.base})
-	for pass := seg.newLongRead("compacting"); ; {
-		if err := pass.step(ctx, w.at.Position); err != nil {
+	for long := seg.newLongRead("compacting"); ; {
+		if err := long.step(ctx, w.at.Position); err != nil {
 			return false, err
 		}
 		b, err := w.nextBatch(0, NoEnd)
@@ -205,14 +205,14 @@ func (c *Compaction) trim(w *walker, b record.Batch) (_ record.Batch, tally reco
 		return nil, tally, false, err
 	}
 
-	settled, horizon := b.LastOffset() < c.Until, b.DeleteHorizon()
-	expired := settled && horizon >= 0 && horizon <= c.now
-	firstRecord, r, lingers := w.decoder, &w.record, false
+	belowUntil, horizon := b.LastOffset() < c.Until, b.DeleteHorizon()
+	expired := belowUntil && horizon >= 0 && horizon <= c.now
+	firstRecord, r, needsHorizon := w.decoder, &w.record, false
 	for c.kept = c.kept[:0]; w.decoder.Next(r); {
 		keep := b.Control() || r.Offset >= c.Until || r.Key != nil && r.Offset >= c.p.Start() && c.Keep(r)
 		if spentMarker || r.Value == nil {
 			keep = keep && !expired
-			lingers = lingers || keep
+			needsHorizon = needsHorizon || keep
 		}
 		if c.kept = append(c.kept, keep); keep {
 			tally.Add(r)
@@ -224,9 +224,9 @@ func (c *Compaction) trim(w *walker, b record.Batch) (_ record.Batch, tally reco
 	if b.Transactional() && !b.Control() {
 		c.hasData[b.Producer().ID] = true
 	}
-	if !lingers {
+	if !needsHorizon {
 		horizon = record.NoTimestamp
-	} else if settled && horizon < 0 {
+	} else if belowUntil && horizon < 0 {
 		horizon = c.horizon
 	}
 	if horizon == b.DeleteHorizon() && !slices.Contains(c.kept, false) {

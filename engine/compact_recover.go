@@ -25,7 +25,7 @@ func (p *Partition) finishSwaps(ctx context.Context, segments []*segment, entrie
 		if !ok || suffix != datadir.LogSuffix+datadir.SwapSuffix || base >= uncommitted {
 			continue
 		}
-		seg, err := p.indexSwap(ctx, base, e.Name())
+		seg, err := p.indexSwapFile(ctx, base, e.Name())
 		if err != nil {
 			return nil, err
 		}
@@ -45,7 +45,7 @@ func (p *Partition) finishSwaps(ctx context.Context, segments []*segment, entrie
 	return segments, nil
 }
 
-func (p *Partition) indexSwap(ctx context.Context, base int64, name string) (*segment, error) {
+func (p *Partition) indexSwapFile(ctx context.Context, base int64, name string) (*segment, error) {
 	seg := newSegment(p.home, base)
 	seg.name.Store(&segmentNames{name, p.newAlias()})
 	if err := seg.stat(); err != nil {
@@ -96,7 +96,7 @@ func (p *Partition) removeLeftovers(segments []*segment, entries []fs.DirEntry) 
 	}
 	for _, e := range entries {
 		base, suffix, ok := datadir.ParseSegmentName(e.Name())
-		orphan := slices.Contains(derived, suffix) && (len(segments) == 0 || segments[holding(segments, base)].base != base)
+		orphan := slices.Contains(derived, suffix) && (len(segments) == 0 || segments[covering(segments, base)].base != base)
 		if ok && (orphan || strings.HasSuffix(suffix, datadir.CleanedSuffix) || strings.HasSuffix(suffix, datadir.DeletedSuffix)) {
 			_ = p.fs.Remove(p.path(e.Name()))
 		}

@@ -24,7 +24,7 @@ func (r *rig) transact(producer uint64, control bool, key, value string) {
 	binary.BigEndian.PutUint64(b[atProducer:], producer)
 	binary.BigEndian.PutUint32(b[atCRC:], crc32.Checksum(b[atAttributes:], crc32.MakeTable(crc32.Castagnoli)))
 	record.Batch(b).SetLastOffset(r.p.LogEnd())
-	r.replicate(b)
+	r.copyIn(b)
 }
 
 func TestOnlyCommittedRecordsDisplaceAndSurvive(t *testing.T) {

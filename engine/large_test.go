@@ -79,7 +79,7 @@ func TestReadersThatLoseTheirMemoryGiveTheSameBytes(t *testing.T) {
 			wantRead("jumping", other, buf, n, err)
 			if at += len(buf); random.IntN(sized(3, 10)) == 0 {
 				r.goIdle()
-				wantEqual(t, "memory held when idle", straight.walker.held()+jumping.walker.held()+stream.reader.walker.held(), 0)
+				wantEqual(t, "memory held when idle", straight.walker.memoryUsed()+jumping.walker.memoryUsed()+stream.reader.walker.memoryUsed(), 0)
 			}
 		}
 		straight.Close()

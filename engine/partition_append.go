@@ -100,7 +100,7 @@ func (a *appender) write(buf []byte, batches []record.Built, set *settings.Setti
 // publish lets readers see a batch that the active segment has just taken.
 func (a *appender) publish(b record.Batch) {
 	if b.Transactional() {
-		track(a.open, b)
+		trackTransaction(a.open, b)
 		a.publishFirstOpen()
 	}
 	a.bounds.logEnd.Store(b.LastOffset() + 1)

@@ -10,8 +10,8 @@ import (
 	"topicfs/internal/settings"
 )
 
-// incoming is batches from outside that have been checked, in a buffer of our own.
-type incoming struct {
+// checkedBatches is batches from outside that have been checked, in a buffer of our own.
+type checkedBatches struct {
 	buf     []byte
 	batches []record.Built
 	// consumed[i] is how much input there is up to the end of batch i, as a size
@@ -19,14 +19,14 @@ type incoming struct {
 	consumed [][2]int
 }
 
-var incomings = sync.Pool{New: func() any { return new(incoming) }}
+var checkedPool = sync.Pool{New: func() any { return new(checkedBatches) }}
 
 // admission decides on a checked batch, and may correct it.
 type admission func(d *record.Decoder, b record.Batch, c record.Contents) (keep bool, err error)
 
 // take checks batches up to the first that is refused, and returns how much
 // input that is.
-func (in *incoming) take(raw []byte, decide admission) (consumed [2]int, err error) {
+func (in *checkedBatches) take(raw []byte, decide admission) (consumed [2]int, err error) {
 	in.buf, in.batches, in.consumed = in.buf[:0], in.batches[:0], in.consumed[:0]
 	var d record.Decoder
 	defer d.Release()
@@ -53,8 +53,8 @@ func (in *incoming) take(raw []byte, decide admission) (consumed [2]int, err err
 
 // appendChecked stores the batches of raw that decide keeps, by means of store.
 func appendChecked(raw []byte, decide admission, store func([]byte, []record.Built) (int, error)) (size, batches int, err error) {
-	in := incomings.Get().(*incoming)
-	defer incomings.Put(in)
+	in := checkedPool.Get().(*checkedBatches)
+	defer checkedPool.Put(in)
 	consumed, refusal := in.take(raw, decide)
 	n, err := store(in.buf, in.batches)
 	switch {

@@ -17,10 +17,10 @@ const (
 	plainBatchSize      = 8 << 10
 	compressedBatchSize = 128 << 10
 
-	// A large append is encoded in parts of about this size, side by side, and the
+	// A large append is encoded in chunks of about this size, side by side, and the
 	// first are written meanwhile.
-	partSize = 104 << 10
-	maxParts = 8
+	chunkSize = 104 << 10
+	maxChunks = 8
 )
 
 func batchLimits(set *settings.Settings) record.Limits {
@@ -42,8 +42,8 @@ func (p *Partition) Append(records ...Record) (int, error) {
 	for i := range records {
 		size += len(records[i].Key) + len(records[i].Value)
 	}
-	stored, err := p.appender.build(size, func(b *record.Builder, part part, set *settings.Settings, stamp int64) error {
-		from, to := part.of(len(records))
+	stored, err := p.appender.build(size, func(b *record.Builder, chunk chunk, set *settings.Settings, stamp int64) error {
+		from, to := chunk.of(len(records))
 		return admit.Records(b, records[from:to], set, stamp)
 	})
 	return int(stored.Records), err
@@ -52,9 +52,9 @@ func (p *Partition) Append(records ...Record) (int, error) {
 // AppendLines stores each line that ends in a newline as the value of a record.
 // It returns how many bytes of lines it stored, and how many records they made.
 func (p *Partition) AppendLines(lines []byte) (size, records int, err error) {
-	stored, err := p.appender.build(len(lines), func(b *record.Builder, part part, set *settings.Settings, stamp int64) error {
-		// A part has the lines that end in it.
-		from, to := part.of(len(lines))
+	stored, err := p.appender.build(len(lines), func(b *record.Builder, chunk chunk, set *settings.Settings, stamp int64) error {
+		// A chunk has the lines that end in it.
+		from, to := chunk.of(len(lines))
 		return admit.Lines(b, lines[bytes.LastIndexByte(lines[:from], '\n')+1:to], set, stamp)
 	})
 	return int(stored.ValueBytes + stored.Records), int(stored.Records), err
@@ -65,25 +65,25 @@ func (p *Partition) AppendLines(lines []byte) (size, records int, err error) {
 // It is not for use outside this module.
 func (p *Partition) MaxRecordBytes() int { return int(p.settings().MaxMessageBytes) }
 
-// part is one of some equal shares of an append.
-type part struct{ index, count int }
+// chunk is one of some equal shares of an append.
+type chunk struct{ index, count int }
 
-func (p part) of(size int) (from, to int) {
-	return size * p.index / p.count, size * (p.index + 1) / p.count
+func (c chunk) of(size int) (from, to int) {
+	return size * c.index / c.count, size * (c.index + 1) / c.count
 }
 
-type encoder func(b *record.Builder, part part, set *settings.Settings, stamp int64) error
+type encoder func(b *record.Builder, chunk chunk, set *settings.Settings, stamp int64) error
 
-// encoding is one part, up to any record that was refused.
+// encoding is one chunk, up to any record that was refused.
 type encoding struct {
 	builder record.Builder
 	refusal error
 	busy    sync.WaitGroup
 }
 
-func (e *encoding) run(encode encoder, part part, set *settings.Settings, stamp int64) {
+func (e *encoding) run(encode encoder, chunk chunk, set *settings.Settings, stamp int64) {
 	e.builder.Reset(batchLimits(set))
-	e.refusal = encode(&e.builder, part, set, stamp)
+	e.refusal = encode(&e.builder, chunk, set, stamp)
 	e.builder.Finish()
 }
 
@@ -94,10 +94,10 @@ func (a *appender) stampAt(now time.Time) int64 {
 
 // build takes mu, and stores about size bytes of records, up to any that encode refuses.
 func (a *appender) build(size int, encode encoder) (stored record.Tally, err error) {
-	var all [maxParts]*encoding
-	parts := all[:min(max(1, (size+partSize/2)/partSize), maxParts)]
-	for i := range parts {
-		parts[i] = encodings.Get().(*encoding)
+	var all [maxChunks]*encoding
+	chunks := all[:min(max(1, (size+chunkSize/2)/chunkSize), maxChunks)]
+	for i := range chunks {
+		chunks[i] = encodings.Get().(*encoding)
 	}
 	err = a.run(func(set *settings.Settings, now time.Time) error {
 		if err := a.checkVisible(); err != nil {
@@ -105,12 +105,12 @@ func (a *appender) build(size int, encode encoder) (stored record.Tally, err err
 		}
 		stamp := a.stampAt(now)
 		a.bounds.lastStamp.Store(stamp)
-		for i, e := range parts[1:] {
-			share := part{i + 1, len(parts)}
-			e.busy.Go(func() { e.run(encode, share, set, stamp) })
+		for i, e := range chunks[1:] {
+			own := chunk{i + 1, len(chunks)}
+			e.busy.Go(func() { e.run(encode, own, set, stamp) })
 		}
-		parts[0].run(encode, part{0, len(parts)}, set, stamp)
-		for _, e := range parts {
+		chunks[0].run(encode, chunk{0, len(chunks)}, set, stamp)
+		for _, e := range chunks {
 			e.busy.Wait()
 			buf, batches := e.builder.Finish()
 			a.assignOffsets(buf, batches)
@@ -125,7 +125,7 @@ func (a *appender) build(size int, encode encoder) (stored record.Tally, err err
 		}
 		return nil
 	})
-	for _, e := range parts {
+	for _, e := range chunks {
 		e.busy.Wait()
 		encodings.Put(e)
 	}

@@ -70,9 +70,9 @@ func (d *durability) restore(s state) {
 	d.compacted.Store(s.Compacted)
 }
 
-// establish replaces a state file that is missing or untrue. It must come before the
+// replaceState replaces a state file that is missing or untrue. It must come before the
 // first append, since without a true one a crash could not be told from damage.
-func (d *durability) establish() error {
+func (d *durability) replaceState() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if err := d.syncSegments(); err != nil {
@@ -81,8 +81,8 @@ func (d *durability) establish() error {
 	return d.replaceFile(datadir.StateFile, datadir.Envelope(d.state, stateSize))
 }
 
-// rewrite syncs a state that was just read, whose writer may have died before its sync.
-func (d *durability) rewrite(s state) error {
+// resyncState syncs a state that was just read, whose writer may have died before its sync.
+func (d *durability) resyncState(s state) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.writeState(s, true)
@@ -128,7 +128,7 @@ func (d *durability) syncSegments() error {
 	if end > d.state.Synced {
 		// The segment that ends at the recovery point is synced too, since a failed
 		// write may have been cut off it meanwhile.
-		for _, seg := range segments[holding(segments, d.state.Synced-1):] {
+		for _, seg := range segments[covering(segments, d.state.Synced-1):] {
 			if err := seg.syncLog(); err != nil {
 				return err
 			}
@@ -141,15 +141,15 @@ func (d *durability) syncSegments() error {
 		d.syncedBase = last.base
 	}
 	if d.state.Synced != end {
-		d.outdate()
+		d.markOutdated()
 	}
 	d.state.Synced, d.state.LastStamp = end, d.bounds.lastStamp.Load()
 	d.syncedEnd.Store(end)
 	return nil
 }
 
-// outdate notes that the state file no longer matches the state. The caller holds mu.
-func (d *durability) outdate() {
+// markOutdated notes that the state file no longer matches the state. The caller holds mu.
+func (d *durability) markOutdated() {
 	if d.onDisk == stateSynced {
 		d.onDisk = stateUnknown
 	}
@@ -157,7 +157,7 @@ func (d *durability) outdate() {
 
 // writeState saves next and makes it the state. The caller holds mu.
 func (d *durability) writeState(next state, durably bool) error {
-	d.outdate()
+	d.markOutdated()
 	f, err := d.fs.OpenFile(d.path(datadir.StateFile), os.O_WRONLY|os.O_CREATE)
 	if err != nil {
 		return err

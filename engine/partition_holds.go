@@ -44,7 +44,7 @@ func (h *hold) take(set *segmentSet, from, to int64) (revision int64, err error)
 
 func (h *hold) startAt(offset int64) {
 	all := h.set.all()
-	h.segments = slices.Clip(all[holding(all, offset) : holding(all, max(offset, h.to-1))+1])
+	h.segments = slices.Clip(all[covering(all, offset) : covering(all, max(offset, h.to-1))+1])
 }
 
 // reopen opens the hold once more, unless the cleaner has taken something of it
@@ -127,7 +127,7 @@ func (h *hold) catchUp() {
 	if last == all[len(all)-1] {
 		return
 	}
-	for _, seg := range all[holding(all, last.base):] {
+	for _, seg := range all[covering(all, last.base):] {
 		if seg.base >= h.to {
 			break
 		}
@@ -142,7 +142,7 @@ func (h *hold) catchUp() {
 func (h *hold) advanceTo(offset int64) *segment {
 	h.set.mu.Lock()
 	h.catchUp()
-	h.segments = h.segments[holding(h.segments, offset):]
+	h.segments = h.segments[covering(h.segments, offset):]
 	unheld := h.letGoBefore(h.segments[0].base)
 	if h.segments[0].freed.Load() && offset >= h.set.bounds.start.Load() {
 		unheld = append(unheld, h.letGoBefore(NoEnd)...)
@@ -154,7 +154,7 @@ func (h *hold) advanceTo(offset int64) *segment {
 	return first
 }
 
-func (h *hold) has(s *segment) bool { return h.segments[holding(h.segments, s.base)] == s }
+func (h *hold) has(s *segment) bool { return h.segments[covering(h.segments, s.base)] == s }
 
 // noteRead fails if s is gone. Otherwise it restarts the delay of the segments that
 // compaction has replaced and that this reader still needs.
@@ -164,7 +164,7 @@ func (h *hold) noteRead(s *segment) error {
 		defer set.mu.Unlock()
 		if s.base > h.readBase {
 			// Several readers can share a view's hold, and a slower one may need what this one has passed.
-			for _, seg := range h.retired[holding(h.retired, h.readBase):] {
+			for _, seg := range h.retired[covering(h.retired, h.readBase):] {
 				if seg.base >= h.readBase {
 					h.keepAlive(seg)
 				}

@@ -89,7 +89,7 @@ func (p *Partition) load(ctx context.Context) error {
 	if err := datadir.RemoveProducerStatesAfter(p.fs, p.dir, end); err != nil {
 		return err
 	}
-	return p.durability.establish()
+	return p.durability.replaceState()
 }
 
 // loadSegments fills the segment set, with one empty segment if there is none.
@@ -152,13 +152,13 @@ func (p *Partition) findSegments(ctx context.Context) ([]*segment, error) {
 
 // finishDeletion removes the segments below the start, and returns the others.
 func (p *Partition) finishDeletion(segments []*segment, saved state, hasState bool) []*segment {
-	deleted := holding(segments, saved.Start)
+	deleted := covering(segments, saved.Start)
 	if deleted == 0 || p.readOnly {
 		return segments[deleted:]
 	}
 	var err error
 	if hasState { // the start must be on the disk before its segments go
-		err = p.durability.rewrite(saved)
+		err = p.durability.resyncState(saved)
 	}
 	for _, seg := range segments[:deleted] {
 		if seg.release(); err == nil {

@@ -38,25 +38,25 @@ func (p *Partition) offsetAt(ctx context.Context, timestamp int64) (int64, error
 // the given one, or else the active one.
 func (l *segmentList) firstReaching(ctx context.Context, timestamp int64) (int, error) {
 	l.mu.Lock()
-	ceilings := l.ceilings
+	maxTimes := l.maxTimes
 	l.mu.Unlock()
 	highest := int64(record.NoTimestamp)
-	if len(ceilings) > 0 {
-		highest = ceilings[len(ceilings)-1]
+	if len(maxTimes) > 0 {
+		highest = maxTimes[len(maxTimes)-1]
 	}
-	if highest < timestamp && len(ceilings) < len(l.segments)-1 {
-		ceilings = append([]int64(nil), ceilings...)
-		for highest < timestamp && len(ceilings) < len(l.segments)-1 {
-			latest, err := l.segments[len(ceilings)].maxTimestamp(ctx)
+	if highest < timestamp && len(maxTimes) < len(l.segments)-1 {
+		maxTimes = append([]int64(nil), maxTimes...)
+		for highest < timestamp && len(maxTimes) < len(l.segments)-1 {
+			latest, err := l.segments[len(maxTimes)].maxTimestamp(ctx)
 			if err != nil {
 				return 0, err
 			}
 			highest = max(highest, latest)
-			ceilings = append(ceilings, highest)
+			maxTimes = append(maxTimes, highest)
 		}
 		l.mu.Lock()
-		l.ceilings = ceilings
+		l.maxTimes = maxTimes
 		l.mu.Unlock()
 	}
-	return sort.Search(len(ceilings), func(i int) bool { return ceilings[i] >= timestamp }), nil
+	return sort.Search(len(maxTimes), func(i int) bool { return maxTimes[i] >= timestamp }), nil
 }

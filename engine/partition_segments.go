@@ -44,10 +44,10 @@ type segmentSet struct {
 type segmentList struct {
 	segments []*segment
 
-	// ceilings[i] is the largest timestamp up to and including sealed segment i. It is
+	// maxTimes[i] is the largest timestamp up to and including sealed segment i. It is
 	// a cache, guarded by mu, that look-ups fill as far as they need.
 	mu       sync.Mutex
-	ceilings []int64
+	maxTimes []int64
 }
 
 func newSegmentSet(h *home, b *bounds) *segmentSet {
@@ -64,8 +64,8 @@ func (set *segmentSet) active() *segment {
 	return segments[len(segments)-1]
 }
 
-// holding returns the index of the segment that covers offset, or 0 if all are later.
-func holding(segments []*segment, offset int64) int {
+// covering returns the index of the segment that covers offset, or 0 if all are later.
+func covering(segments []*segment, offset int64) int {
 	return max(0, sort.Search(len(segments), func(i int) bool { return segments[i].base > offset })-1)
 }
 
@@ -102,7 +102,7 @@ func (set *segmentSet) replace(old []*segment, with *segment, start int64) {
 		set.startMoves = append(set.startMoves, startMove{start, now})
 	}
 	if len(old) > 0 {
-		i := holding(segments, old[0].base)
+		i := covering(segments, old[0].base)
 		var added []*segment
 		if with != nil {
 			with.sealed.Store(true)

@@ -3,8 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"io"
-	"io/fs"
 	"path/filepath"
 
 	"topicfs/internal/datadir"
@@ -16,7 +14,7 @@ type frozen struct {
 	hold
 	state     state
 	cursors   map[string]Cursor
-	segments  []*segment
+	noted     []*segment
 	sizes     []int64 // of each segment's log
 	linked    []bool  // whether each is in the snapshot already, as a hard link
 	firstOpen int64
@@ -33,8 +31,8 @@ func (p *Partition) freeze(dest string) (*frozen, error) {
 	}
 	// Recovery could cut a sealed segment that is not synced, and with it the link.
 	synced := p.durability.change(func(*state) {}) == nil
-	for i, seg := range f.segments {
-		f.linked = append(f.linked, synced && i < len(f.segments)-1 && p.fs.Link(seg.logPath(), filepath.Join(dest, datadir.FileName(seg.base, 0, datadir.LogSuffix))) == nil)
+	for i, seg := range f.noted {
+		f.linked = append(f.linked, synced && i < len(f.noted)-1 && p.fs.Link(seg.logPath(), filepath.Join(dest, datadir.FileName(seg.base, 0, datadir.LogSuffix))) == nil)
 	}
 	return f, nil
 }
@@ -43,8 +41,8 @@ func (f *frozen) note(p *Partition) error {
 	if _, err := f.take(p.segments, p.Start(), NoEnd); err != nil {
 		return err
 	}
-	f.segments, f.firstOpen, f.cursors = f.current(), p.bounds.firstOpen.Load(), p.cursors.all()
-	for _, seg := range f.segments {
+	f.noted, f.firstOpen, f.cursors = f.current(), p.bounds.firstOpen.Load(), p.cursors.all()
+	for _, seg := range f.noted {
 		f.sizes = append(f.sizes, seg.limit().Position)
 	}
 	f.state = state{
@@ -65,7 +63,7 @@ func (p *Partition) copyPartition(ctx context.Context, dest string) error {
 		return err
 	}
 	defer f.close()
-	for i, seg := range f.segments {
+	for i, seg := range f.noted {
 		if err = ctx.Err(); err == nil && !f.linked[i] {
 			err = seg.copyLog(dest, f.sizes[i])
 		}
@@ -73,7 +71,7 @@ func (p *Partition) copyPartition(ctx context.Context, dest string) error {
 			err = seg.copyProducerState(dest)
 		}
 		// Sizes past an open transaction may come to count an outcome that the copy lacks.
-		if err == nil && i < len(f.segments)-1 && f.segments[i+1].base <= f.firstOpen {
+		if err == nil && i < len(f.noted)-1 && f.noted[i+1].base <= f.firstOpen {
 			err = seg.copyDerived(dest)
 		}
 		if err != nil {
@@ -84,55 +82,4 @@ func (p *Partition) copyPartition(ctx context.Context, dest string) error {
 		vfs.WriteFile(fsys, filepath.Join(dest, datadir.StateFile), datadir.Envelope(f.state, stateSize)),
 		vfs.WriteFile(fsys, filepath.Join(dest, datadir.CursorsFile), datadir.Envelope(f.cursors, 0)),
 		fsys.SyncDir(dest))
-}
-
-func (s *segment) copyLog(dest string, size int64) error {
-	f, err := s.acquire()
-	if err != nil {
-		return err
-	}
-	defer s.file.Release()
-	path := filepath.Join(dest, datadir.FileName(s.base, 0, datadir.LogSuffix))
-	if err := datadir.CopyToFile(s.home.disk, path, io.NewSectionReader(f, 0, size)); err != nil {
-		return err
-	}
-	return s.home.disk.Chtimes(path, s.modTime())
-}
-
-// copyProducerState keeps a broker's word that a transaction with no marker is closed.
-func (s *segment) copyProducerState(dest string) error {
-	data, err := vfs.ReadFile(s.home.fs, s.path(datadir.ProducerStateSuffix))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	return vfs.WriteFile(s.home.disk, filepath.Join(dest, datadir.FileName(s.base, 0, datadir.ProducerStateSuffix)), data)
-}
-
-// copyDerived spares the copy a rebuild. The summary is read first, since the
-// indexes can only have grown since it was written.
-func (s *segment) copyDerived(dest string) error {
-	suffixes := []string{datadir.SummarySuffix}
-	for _, file := range new(summary).derivedFiles() {
-		suffixes = append(suffixes, file.suffix)
-	}
-	contents := map[string][]byte{}
-	for _, suffix := range suffixes {
-		data, err := vfs.ReadFile(s.home.fs, s.path(suffix))
-		if err == nil {
-			contents[suffix] = data
-		} else if suffix == datadir.SummarySuffix || !errors.Is(err, fs.ErrNotExist) {
-			return nil
-		}
-	}
-	if s.retired.Load() { // the names may have been another segment's
-		return nil
-	}
-	for suffix, data := range contents {
-		if err := vfs.WriteFile(s.home.disk, filepath.Join(dest, datadir.FileName(s.base, 0, suffix)), data); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -41,7 +41,7 @@ func (set *segmentSet) outcomeOf(s *segment, producer, offset int64) (outcome, e
 // at the end of s.
 func (set *segmentSet) findOutcome(s *segment, producer int64) (outcome, error) {
 	result, segments := undecided, set.all()
-	for _, later := range segments[holding(segments, s.base):] {
+	for _, later := range segments[covering(segments, s.base):] {
 		if later.base < s.limit().Offset {
 			continue
 		}
@@ -63,9 +63,9 @@ func (set *segmentSet) findOutcome(s *segment, producer int64) (outcome, error) 
 	return result, nil
 }
 
-// settleOutcomes has s remember how its transactions end, before it leaves the set and
+// rememberOutcomes has s remember how its transactions end, before it leaves the set and
 // the later segments with their markers can go. An error is left for readers to meet.
-func (set *segmentSet) settleOutcomes(s *segment) {
+func (set *segmentSet) rememberOutcomes(s *segment) {
 	for producer, txn := range s.leftOpen() {
 		_, _ = set.outcomeOf(s, producer, txn.First)
 	}

@@ -91,7 +91,7 @@ func (u *upkeep) moveStart(offset int64) error {
 		return err
 	}
 	segments := u.segments.all()
-	old := segments[:holding(segments, offset)]
+	old := segments[:covering(segments, offset)]
 	if offset == u.bounds.start.Load() && len(old) == 0 {
 		return nil
 	}
@@ -103,7 +103,7 @@ func (u *upkeep) moveStart(offset int64) error {
 // The caller holds mu.
 func (u *upkeep) takeOut(old []*segment, with *segment, start int64) {
 	for _, seg := range old {
-		u.segments.settleOutcomes(seg)
+		u.segments.rememberOutcomes(seg)
 	}
 	u.durability.whileIdle(func() { u.segments.replace(old, with, start) })
 }

@@ -28,7 +28,7 @@ func (r *rig) batches(from int64) []byte {
 	}
 }
 
-func (r *rig) replicate(raw []byte) {
+func (r *rig) copyIn(raw []byte) {
 	r.t.Helper()
 	size, _, err := r.p.AppendReplica(raw)
 	must(r.t, err)
@@ -54,7 +54,7 @@ func (r *rig) wantBounds(start, end int64) {
 	wantEqual(r.t, "start and end", [2]int64{r.p.Start(), r.p.End()}, [2]int64{start, end})
 }
 
-func TestReplicaOfEachGoldenCase(t *testing.T) {
+func TestCopyOfEachGoldenCase(t *testing.T) {
 	eachGoldenCase(t, func(t *testing.T, b brokerRig) {
 		b.reopen(Options{ReadOnly: true})
 		start, end := b.p.Start(), b.p.End()
@@ -73,8 +73,8 @@ func TestReplicaOfEachGoldenCase(t *testing.T) {
 		wantEqual(t, "a cut inside a batch is refused", errors.Is(err, syscall.EINVAL), whole < len(cut))
 		r.kill()
 		r.start()
-		r.replicate(b.batches(max(start, r.p.LogEnd())))
-		r.replicate(all)
+		r.copyIn(b.batches(max(start, r.p.LogEnd())))
+		r.copyIn(all)
 		must(t, r.p.StartAt(start))
 		r.nowAndAfterRestarts(func() {
 			r.wantBounds(start, end)
@@ -96,7 +96,7 @@ func threeBatches(t *testing.T) *rig {
 	return r
 }
 
-func TestReplicaRefusesToDiverge(t *testing.T) {
+func TestCopyRefusesToDiverge(t *testing.T) {
 	r := newRig(t, nil)
 	r.fill(6)
 	_, count, err := r.p.AppendReplica(threeBatches(t).batches(0))
@@ -108,7 +108,7 @@ func TestReplicaRefusesToDiverge(t *testing.T) {
 func TestStartAtInsideABatch(t *testing.T) {
 	r := newRig(t, nil)
 	must(t, r.p.StartAt(4))
-	r.replicate(threeBatches(t).batches(6))
+	r.copyIn(threeBatches(t).batches(6))
 	must(t, r.p.StartAt(6))
 	r.nowAndAfterRestarts(func() {
 		r.wantBounds(6, 12)
@@ -175,7 +175,7 @@ func TestReplicasAndOtherStoresDoNotMix(t *testing.T) {
 	}
 }
 
-func TestReplicaSkipsOnlyRecordsThatItHas(t *testing.T) {
+func TestCopySkipsOnlyRecordsThatItHas(t *testing.T) {
 	r := newRig(t, nil)
 	r.fill(5)
 	_, _, err := r.p.AppendLines([]byte("mine\nmine\nmine\n"))

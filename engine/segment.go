@@ -16,12 +16,6 @@ import (
 	"topicfs/internal/vfs"
 )
 
-var (
-	offsetLayout = index.Layout{4, 4} // a batch's last offset less the base, its position
-	timeLayout   = index.Layout{8, 4} // the largest timestamp so far, an offset less the base
-	gapLayout    = index.Layout{4, 8} // a batch's position, its offset field
-)
-
 // place is a boundary between batches: a position in the segment's file, and
 // the lowest offset that can come next.
 type place struct {
@@ -67,9 +61,9 @@ type segment struct {
 	savedSize            int64 // how much of the log the summary on disk covers
 	offsets, times, gaps *index.Index
 	positions            []*positionIndex
-	// reshapedAt is the revision at which a rebuild last met damage, and so changed
+	// resizedAt is the revision at which a rebuild last met damage, and so changed
 	// the sizes that views go by. It is -1 after a rebuild that has met none, and 0 before any.
-	reshapedAt int64
+	resizedAt int64
 	// outcomes has the fate of transactions that end in later segments, as far as it was needed.
 	outcomes map[int64]outcome
 }

@@ -43,7 +43,7 @@ func (sc *scanner) findResumption() (to place, whole bool, err error) {
 	for position := start + 1; ; {
 		next, err := sc.findBatch(position, end)
 		if err == nil {
-			err = sc.feed(&sum, summed, next.Position)
+			err = sc.addToChecksum(&sum, summed, next.Position)
 		}
 		if err != nil {
 			return end, false, err

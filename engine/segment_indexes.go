@@ -11,6 +11,12 @@ import (
 	"topicfs/internal/record"
 )
 
+var (
+	offsetLayout = index.Layout{4, 4} // a batch's last offset less the base, its position
+	timeLayout   = index.Layout{8, 4} // the largest timestamp so far, an offset less the base
+	gapLayout    = index.Layout{4, 8} // a batch's position, its offset field
+)
+
 func (s *segment) newIndex(suffix string, layout index.Layout) *index.Index {
 	return index.New(s.home.fs, s.home.mappings, s.path(suffix), layout)
 }
@@ -32,7 +38,7 @@ func (s *segment) startIndexes() {
 type derivedFile struct {
 	suffix string
 	layout index.Layout
-	extent index.Extent
+	digest index.Extent
 }
 
 // derivedFiles lists the offset, time and gap indexes, then one for each rendered format.
@@ -53,7 +59,7 @@ func (s *segment) loadIndexes() error {
 	for _, file := range s.sum.derivedFiles() {
 		x := s.newIndex(file.suffix, file.layout)
 		loaded = append(loaded, x)
-		if err := x.Load(file.extent, !s.home.readOnly); err != nil {
+		if err := x.Load(file.digest, !s.home.readOnly); err != nil {
 			for _, x := range loaded {
 				x.Close()
 			}
@@ -64,11 +70,11 @@ func (s *segment) loadIndexes() error {
 	defer s.mu.Unlock()
 	s.offsets, s.times, s.gaps = loaded[0], loaded[1], loaded[2]
 	for i, f := range format.Rendered() {
-		m := s.newPositionIndex(f, place{0, s.base})
+		px := s.newPositionIndex(f, place{0, s.base})
 		if saved, ok := s.sum.Positions[f.Name]; ok {
-			m.end, m.lastEntry, m.index = saved.End, saved.LastEntry, loaded[3+i]
+			px.end, px.lastEntry, px.index = saved.End, saved.LastEntry, loaded[3+i]
 		}
-		s.positions = append(s.positions, m)
+		s.positions = append(s.positions, px)
 	}
 	return nil
 }
@@ -146,8 +152,8 @@ func (s *segment) indexesLocked(dst []*index.Index) []*index.Index {
 	if s.offsets != nil {
 		dst = append(dst, s.offsets, s.times, s.gaps)
 	}
-	for _, m := range s.positions {
-		dst = append(dst, m.index)
+	for _, px := range s.positions {
+		dst = append(dst, px.index)
 	}
 	return dst
 }

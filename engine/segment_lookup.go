@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 
 	"topicfs/index"
 	"topicfs/internal/datadir"
 	"topicfs/internal/record"
+	"topicfs/internal/vfs"
 )
 
 func (s *segment) maxTimestamp(ctx context.Context) (int64, error) {
@@ -52,7 +54,7 @@ func (s *segment) offsetAt(ctx context.Context, timestamp, from, until int64) (o
 	if w.fromIndex {
 		from = max(from, w.at.Offset+1)
 	}
-	for pass := s.newLongRead("searching"); err == nil; {
+	for long := s.newLongRead("searching"); err == nil; {
 		var b record.Batch
 		if b, err = w.nextBatch(from, until); err != nil {
 			break
@@ -64,7 +66,7 @@ func (s *segment) offsetAt(ctx context.Context, timestamp, from, until int64) (o
 				}
 			}
 		}
-		err = cmp.Or(err, w.undecodable(), pass.step(ctx, w.at.Position))
+		err = cmp.Or(err, w.undecodable(), long.step(ctx, w.at.Position))
 	}
 	if d, ok := errors.AsType[*DamageError](err); ok {
 		return max(d.from.Offset, from), true, nil
@@ -102,4 +104,35 @@ func (s *segment) peekMaxTimestamp() (int64, bool) {
 		latest, position = max(latest, b.MaxTimestamp()), position+int64(len(b))
 	}
 	return latest, latest == lastEntry[0]
+}
+
+// locateBatch returns where the batch that holds offset starts, or else the next
+// one, and where the batches that hold lower offsets end.
+func (s *segment) locateBatch(ctx context.Context, offset int64) (start place, lowerEnd int64, err error) {
+	if _, err := s.describe(ctx); err != nil {
+		return start, 0, err
+	}
+	if end := s.limit(); offset >= end.Offset {
+		return end, end.Position, nil
+	}
+	w := walker{scanner: scanner{mapped: true}}
+	defer w.release()
+	if err := w.startNear(ctx, s, offset); err != nil {
+		return start, 0, err
+	}
+	fault := vfs.Guard(func() {
+		b, flaw := w.nextBatch(offset, math.MaxInt64)
+		first := offset
+		if d, ok := errors.AsType[*DamageError](flaw); ok {
+			start, first = d.from, d.from.Offset
+		} else if flaw == nil {
+			start, first = w.batchAt, b.FirstOffset()
+		} else if start = w.at; !isEnd(flaw) {
+			err = flaw
+		}
+		if lowerEnd = start.Position; first < offset {
+			lowerEnd = w.at.Position
+		}
+	})
+	return start, lowerEnd, errors.Join(err, fault)
 }

@@ -68,18 +68,18 @@ func (s *segment) positionIndex(ctx context.Context, f *format.Format) (*positio
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	m := s.findPositionIndex(f)
-	if m == nil {
-		m = s.newPositionIndex(f, place{0, s.base})
-		s.positions = append(s.positions, m)
+	px := s.findPositionIndex(f)
+	if px == nil {
+		px = s.newPositionIndex(f, place{0, s.base})
+		s.positions = append(s.positions, px)
 	}
-	return m, nil
+	return px, nil
 }
 
 func (s *segment) findPositionIndex(f *format.Format) *positionIndex {
-	for _, m := range s.positions {
-		if m.format == f {
-			return m
+	for _, px := range s.positions {
+		if px.format == f {
+			return px
 		}
 	}
 	return nil
@@ -91,8 +91,8 @@ func (s *segment) measuredSize(f *format.Format, offset int64) (int64, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var end mark
-	if m := s.findPositionIndex(f); m != nil {
-		end = m.end
+	if px := s.findPositionIndex(f); px != nil {
+		end = px.end
 	} else {
 		end = s.sum.Positions[f.Name].End
 	}
@@ -101,9 +101,9 @@ func (s *segment) measuredSize(f *format.Format, offset int64) (int64, bool) {
 
 // measureTally extends the measures that need only a tally. The caller holds mu.
 func (s *segment) measureTally(from, to place, tally record.Tally) {
-	for _, m := range s.positions {
-		if m.format.Size != nil {
-			m.add(from, to, m.format.Size(tally))
+	for _, px := range s.positions {
+		if px.format.Size != nil {
+			px.add(from, to, px.format.Size(tally))
 		}
 	}
 }
@@ -114,9 +114,9 @@ func (s *segment) measureEagerFormats(ctx context.Context, end int64) error {
 		if f.Size == nil {
 			continue
 		}
-		m, err := s.positionIndex(ctx, f)
+		px, err := s.positionIndex(ctx, f)
 		if err == nil {
-			_, err = m.extend(ctx, end)
+			_, err = px.extend(ctx, end)
 		}
 		if err != nil {
 			return err
@@ -126,69 +126,69 @@ func (s *segment) measureEagerFormats(ctx context.Context, end int64) error {
 }
 
 // add takes in a stretch of log, if it is the next one. The caller holds seg.mu.
-func (m *positionIndex) add(from, to place, size int64) {
-	if m.end.Position != from.Position {
+func (px *positionIndex) add(from, to place, size int64) {
+	if px.end.Position != from.Position {
 		return
 	}
-	if from.Position-m.lastEntry >= positionInterval {
-		m.index.Append(index.Entry{m.end.Offset - m.seg.base, m.end.Position, m.end.Rendered})
-		m.lastEntry = from.Position
+	if from.Position-px.lastEntry >= positionInterval {
+		px.index.Append(index.Entry{px.end.Offset - px.seg.base, px.end.Position, px.end.Rendered})
+		px.lastEntry = from.Position
 	}
-	m.end = mark{to, m.end.Rendered + size}
+	px.end = mark{to, px.end.Rendered + size}
 }
 
-func (m *positionIndex) progress() (end mark, segmentEnd place) {
-	m.seg.mu.Lock()
-	defer m.seg.mu.Unlock()
-	return m.end, m.seg.end
+func (px *positionIndex) progress() (end mark, segmentEnd place) {
+	px.seg.mu.Lock()
+	defer px.seg.mu.Unlock()
+	return px.end, px.seg.end
 }
 
 // extend measures every batch that starts below offset, and returns the new end.
-func (m *positionIndex) extend(ctx context.Context, offset int64) (mark, error) {
-	s := m.seg
-	end, limit := m.progress()
+func (px *positionIndex) extend(ctx context.Context, offset int64) (mark, error) {
+	s := px.seg
+	end, limit := px.progress()
 	if end.Offset >= offset || end.Position >= limit.Position {
 		return end, nil
 	}
 	if err := s.prepare(ctx); err != nil {
 		return end, err
 	}
-	if err := m.busy.acquire(ctx); err != nil {
+	if err := px.busy.acquire(ctx); err != nil {
 		return end, err
 	}
-	defer m.busy.unlock()
-	end, _ = m.progress()
+	defer px.busy.unlock()
+	end, _ = px.progress()
 	var w walker
 	defer w.release()
 	w.start(s, end.place)
-	defer m.keep(end)
-	for pass := s.newLongRead("measuring " + m.format.Name); w.at.Offset < offset; {
+	defer px.scheduleSave(end)
+	for long := s.newLongRead("measuring " + px.format.Name); w.at.Offset < offset; {
 		from := w.at
-		if err := pass.step(ctx, from.Position); err != nil {
+		if err := long.step(ctx, from.Position); err != nil {
 			return end, err
 		}
-		size, d, err := w.measureBatch(m.format, math.MaxInt64)
+		size, d, err := w.measureBatch(px.format, math.MaxInt64)
 		if isEnd(err) {
 			break
 		} else if err != nil {
 			return end, err
 		}
 		s.mu.Lock()
-		m.add(from, w.at, size)
+		px.add(from, w.at, size)
 		if d == nil { // which spares the other formats a pass
 			s.measureTally(from, w.at, w.tally)
 		}
-		end = m.end
+		end = px.end
 		s.mu.Unlock()
 	}
 	return end, nil
 }
 
-// keep has the segment's own measure saved if it has grown enough since before.
-func (m *positionIndex) keep(before mark) {
-	s := m.seg
-	end, limit := m.progress()
-	if m.origin.Position != 0 || end == before {
+// scheduleSave has the segment's own measure saved if it has grown enough since before.
+func (px *positionIndex) scheduleSave(before mark) {
+	s := px.seg
+	end, limit := px.progress()
+	if px.origin.Position != 0 || end == before {
 		return
 	}
 	if s.sealed.Load() && end.Position == limit.Position || end.Position-before.Position >= summaryInterval {
@@ -198,34 +198,34 @@ func (m *positionIndex) keep(before mark) {
 	}
 }
 
-func (m *positionIndex) entryMark(e index.Entry) mark {
-	return mark{place{e[byPosition], m.seg.base + e[byOffset]}, e[byRendered]}
+func (px *positionIndex) entryMark(e index.Entry) mark {
+	return mark{place{e[byPosition], px.seg.base + e[byOffset]}, e[byRendered]}
 }
 
 // floor returns the last known mark whose column is at most value.
-func (m *positionIndex) floor(column int, value int64) (mark, error) {
-	split, err := m.seg.search(m.index, column, value+1)
+func (px *positionIndex) floor(column int, value int64) (mark, error) {
+	split, err := px.seg.search(px.index, column, value+1)
 	if err != nil || !split.HasBelow {
-		return mark{place: m.origin}, err
+		return mark{place: px.origin}, err
 	}
-	return m.entryMark(split.Below), nil
+	return px.entryMark(split.Below), nil
 }
 
 // locate returns how many bytes are rendered before the record at offset, and a
 // mark to read on from. An offset inside damage lies before it if it starts a
 // range, and after it if it ends one, so that either range runs into the damage.
-func (m *positionIndex) locate(ctx context.Context, offset int64, endsRange bool) (rendered int64, from mark, err error) {
-	end, err := m.extend(ctx, offset)
+func (px *positionIndex) locate(ctx context.Context, offset int64, endsRange bool) (rendered int64, from mark, err error) {
+	end, err := px.extend(ctx, offset)
 	if err != nil || end.Offset <= offset {
 		return end.Rendered, end, err
 	}
-	if from, err = m.floor(byOffset, offset-m.seg.base); err != nil {
+	if from, err = px.floor(byOffset, offset-px.seg.base); err != nil {
 		return 0, from, err
 	}
 	var w walker
 	defer w.release()
-	for w.start(m.seg, from.place); ; {
-		size, d, err := w.measureBatch(m.format, offset)
+	for w.start(px.seg, from.place); ; {
+		size, d, err := w.measureBatch(px.format, offset)
 		if isEnd(err) {
 			return from.Rendered, from, nil
 		} else if err != nil {
@@ -236,7 +236,7 @@ func (m *positionIndex) locate(ctx context.Context, offset int64, endsRange bool
 			if w.at.Offset > offset && !endsRange {
 				return next.Rendered - 1, from, nil
 			}
-			if next.Rendered, _, err = m.renderedAfter(d); err != nil {
+			if next.Rendered, _, err = px.renderedAfter(d); err != nil {
 				return 0, from, err
 			}
 		}
@@ -250,21 +250,21 @@ func (m *positionIndex) locate(ctx context.Context, offset int64, endsRange bool
 // renderedAfter returns how many bytes are rendered up to the end of damage. It
 // may be newer than the measure, so this counts back from the next mark. The
 // count is exact unless more damage lies on the way.
-func (m *positionIndex) renderedAfter(d *DamageError) (rendered int64, exact bool, err error) {
-	next, _ := m.progress()
-	split, err := m.seg.search(m.index, byPosition, d.to.Position)
+func (px *positionIndex) renderedAfter(d *DamageError) (rendered int64, exact bool, err error) {
+	next, _ := px.progress()
+	split, err := px.seg.search(px.index, byPosition, d.to.Position)
 	if err != nil {
 		return 0, false, err
 	}
 	if split.HasFrom {
-		next = m.entryMark(split.From)
+		next = px.entryMark(split.From)
 	}
 	var w walker
 	defer w.release()
-	w.start(m.seg, d.to)
+	w.start(px.seg, d.to)
 	rendered, exact = next.Rendered, d.to.Position <= next.Position
 	for w.at.Position < next.Position {
-		size, more, err := w.measureBatch(m.format, math.MaxInt64)
+		size, more, err := w.measureBatch(px.format, math.MaxInt64)
 		if err != nil {
 			return 0, false, err
 		}

@@ -76,13 +76,13 @@ func (s *segment) buildIndexes(ctx context.Context, ceiling int64, isTail func(*
 	if err := s.openIndexes(); err != nil {
 		return nil, err
 	}
-	from, pass := s.sum.End, s.newLongRead("indexing")
+	from, long := s.sum.End, s.newLongRead("indexing")
 	sc := scanner{seg: s, at: from, limit: s.limit(), ceiling: ceiling, indexing: true}
 	defer sc.release()
 	interval := s.home.settings().IndexIntervalBytes
 	var tail *DamageError
 	for tail == nil && sc.at.Position < sc.limit.Position {
-		if err := pass.step(ctx, sc.at.Position); err != nil {
+		if err := long.step(ctx, sc.at.Position); err != nil {
 			return nil, err
 		}
 		b, err := sc.scan()
@@ -120,8 +120,8 @@ func (s *segment) skipDamage(d *DamageError) {
 		s.sum.DamagedAt = d.from.Position
 	}
 	s.sum.End = d.to
-	if s.reshapedAt != 0 {
-		s.reshapedAt = s.home.revision.Add(1)
+	if s.resizedAt != 0 {
+		s.resizedAt = s.home.revision.Add(1)
 	}
 }
 
@@ -152,8 +152,8 @@ func (s *segment) openIndexes() error {
 		s.home.report(fmt.Errorf("rebuilding the indexes of %s; no record is lost: %w", s.logPath(), problem))
 	}
 	s.mu.Lock()
-	if problem != nil && s.reshapedAt == 0 {
-		s.reshapedAt = -1 // views have used the old sizes, and damage would change them
+	if problem != nil && s.resizedAt == 0 {
+		s.resizedAt = -1 // views have used the old sizes, and damage would change them
 	}
 	s.sum, s.savedSize = emptySummary(s.base), 0
 	s.startIndexes()

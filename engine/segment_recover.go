@@ -68,7 +68,7 @@ func (s *segment) indexesLookWhole() bool {
 		if info, err := s.home.fs.Stat(s.path(file.suffix)); err == nil {
 			size = info.Size()
 		}
-		if size != int64(file.extent.Entries*file.layout.Width()) {
+		if size != int64(file.digest.Entries*file.layout.Width()) {
 			return false
 		}
 	}

@@ -66,11 +66,11 @@ func (sc *scanner) start(s *segment, at place) {
 		sc.window = nil
 	}
 	sc.seg, sc.at, sc.fromIndex, sc.readSize = s, at, false, 0
-	sc.extend()
+	sc.extendLimit()
 }
 
-// extend takes in what was appended, and reports whether there is more to read.
-func (sc *scanner) extend() bool {
+// extendLimit takes in what was appended, and reports whether there is more to read.
+func (sc *scanner) extendLimit() bool {
 	s := sc.seg
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -94,8 +94,8 @@ func (sc *scanner) dropMemory() {
 	sc.window, sc.pooled, sc.mapping, sc.shared, sc.readSize = nil, nil, nil, nil, 0
 }
 
-// held returns how much memory dropMemory would give back.
-func (sc *scanner) held() (size int) {
+// memoryUsed returns how much memory dropMemory would give back.
+func (sc *scanner) memoryUsed() (size int) {
 	if sc.pooled != nil {
 		size = fullRead
 	}
@@ -107,8 +107,8 @@ func (sc *scanner) held() (size int) {
 	return size
 }
 
-// ownRoom is the size of the largest batch that the scanner keeps in memory of its own.
-func (sc *scanner) ownRoom() int {
+// maxUnshared is the size of the largest batch that the scanner keeps in memory of its own.
+func (sc *scanner) maxUnshared() int {
 	if sc.seeksBackward {
 		return record.SmallRoom
 	}
@@ -123,7 +123,7 @@ func (sc *scanner) share(b *sharedBatch) {
 		sc.lease.users.Add(1)
 	}
 	if old != nil {
-		old.key.seg.home.batches.leave(old)
+		old.key.seg.home.batches.endUse(old)
 	}
 }
 
@@ -169,7 +169,7 @@ func (sc *scanner) batchAt(position int64) (b record.Batch, flaw, err error) {
 		if known := sc.seg.home.batches.find(key); known != nil {
 			sc.share(known)
 			return known.stored, nil, nil
-		} else if size > sc.ownRoom() {
+		} else if size > sc.maxUnshared() {
 			return sc.loadShared(key, size)
 		}
 	}
@@ -183,7 +183,7 @@ func (sc *scanner) batchAt(position int64) (b record.Batch, flaw, err error) {
 // the checksum has borne it out.
 func (sc *scanner) loadShared(key batchKey, size int) (b record.Batch, flaw, err error) {
 	sum := record.NewChecksum(key.prefix[:])
-	if err := sc.feed(&sum, key.position+int64(sum.From), key.position+int64(size)); err != nil || !sum.Matches() {
+	if err := sc.addToChecksum(&sum, key.position+int64(sum.From), key.position+int64(size)); err != nil || !sum.Matches() {
 		return nil, record.ErrChecksum, err
 	}
 	sc.dropMemory()
@@ -313,8 +313,8 @@ func (sc *scanner) readMapped(position int64, size int) ([]byte, error) {
 	return rest[:min(size, len(rest))], nil
 }
 
-// feed adds a stretch of the log to a checksum.
-func (sc *scanner) feed(sum *record.Checksum, from, to int64) error {
+// addToChecksum adds a stretch of the log to a checksum.
+func (sc *scanner) addToChecksum(sum *record.Checksum, from, to int64) error {
 	for from < to {
 		chunk, err := sc.read(from, int(min(to-from, fullRead)))
 		if len(chunk) == 0 {

@@ -35,8 +35,8 @@ type sharedBatch struct {
 	decoder record.Decoder // at the first record; readers borrow it
 	lease   *lease
 
-	mu       sync.Mutex
-	outlines map[*format.Format][]waypoint
+	mu        sync.Mutex
+	waypoints map[*format.Format][]waypoint
 }
 
 // lease is a batch's place in the budget. Readers keep it between their calls, as
@@ -81,12 +81,12 @@ func (c *batchCache) find(key batchKey) *sharedBatch {
 }
 
 // load returns the batch, from read if nobody has it yet. It returns nil if read
-// does. held is the caller's last lease, if it has one.
-func (c *batchCache) load(key batchKey, held *lease, read func() record.Batch) *sharedBatch {
-	if held != nil && held.key == key {
-		c.awaitTurn(held)
+// does. previous is the caller's last lease, if it has one.
+func (c *batchCache) load(key batchKey, previous *lease, read func() record.Batch) *sharedBatch {
+	if previous != nil && previous.key == key {
+		c.awaitTurn(previous)
 	} else {
-		held = nil
+		previous = nil
 	}
 	c.loading.Lock()
 	defer c.loading.Unlock()
@@ -94,11 +94,11 @@ func (c *batchCache) load(key batchKey, held *lease, read func() record.Batch) *
 		return b
 	}
 	began := c.clock.Now()
-	b := &sharedBatch{stored: read(), lease: held, outlines: map[*format.Format][]waypoint{}}
+	b := &sharedBatch{stored: read(), lease: previous, waypoints: map[*format.Format][]waypoint{}}
 	if b.stored == nil {
 		return nil
 	}
-	if b.decoder.Reset(b.stored); held == nil {
+	if b.decoder.Reset(b.stored); previous == nil {
 		b.lease = &lease{key: key, size: len(b.stored) + b.decoder.Held(), item: budget.Item{Drop: func() { c.batches.Delete(key) }}}
 	}
 	b.lease.until.Store(0)
@@ -108,8 +108,8 @@ func (c *batchCache) load(key batchKey, held *lease, read func() record.Batch) *
 	return b
 }
 
-// leave ends one reader's use of a batch.
-func (c *batchCache) leave(l *lease) {
+// endUse ends one reader's use of a batch.
+func (c *batchCache) endUse(l *lease) {
 	if l.users.Add(-1) == 0 {
 		c.budget.Finish(&l.item)
 	}
@@ -161,17 +161,17 @@ type waypoint struct {
 func (b *sharedBatch) waypointBefore(f *format.Format, rendered int64, c clock.Clock) waypoint {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.outlines[f] == nil {
+	if b.waypoints[f] == nil {
 		began := c.Now()
-		b.outlines[f] = b.outline(f)
+		b.waypoints[f] = b.findWaypoints(f)
 		b.lease.extend(began, c.Now())
 	}
-	points := b.outlines[f]
+	points := b.waypoints[f]
 	return points[sort.Search(len(points), func(i int) bool { return points[i].rendered > rendered })-1]
 }
 
-// outline sets a waypoint about every format.PartSize bytes, up to any record that is malformed.
-func (b *sharedBatch) outline(f *format.Format) []waypoint {
+// findWaypoints sets a waypoint about every format.PartSize bytes, up to any record that is malformed.
+func (b *sharedBatch) findWaypoints(f *format.Format) []waypoint {
 	var decoder record.Decoder
 	var rec Record
 	decoder.Borrow(&b.decoder)

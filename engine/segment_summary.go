@@ -89,27 +89,27 @@ type summaryDraft struct {
 func (s *segment) draftSummary() summaryDraft {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	c := summaryDraft{s.sum, s.indexesLocked(nil)}
-	c.Transactions = c.Transactions.clone()
+	draft := summaryDraft{s.sum, s.indexesLocked(nil)}
+	draft.Transactions = draft.Transactions.clone()
 	if s.offsets == nil {
-		return c
+		return draft
 	}
-	c.Offsets, c.Times, c.Gaps = s.offsets.Extent(), s.times.Extent(), s.gaps.Extent()
-	c.Positions = map[string]savedPositions{}
-	maps.Copy(c.Positions, s.sum.Positions)
-	for _, m := range s.positions {
-		c.Positions[m.format.Name] = savedPositions{m.end, m.lastEntry, m.index.Extent()}
+	draft.Offsets, draft.Times, draft.Gaps = s.offsets.Extent(), s.times.Extent(), s.gaps.Extent()
+	draft.Positions = map[string]savedPositions{}
+	maps.Copy(draft.Positions, s.sum.Positions)
+	for _, px := range s.positions {
+		draft.Positions[px.format.Name] = savedPositions{px.end, px.lastEntry, px.index.Extent()}
 	}
-	return c
+	return draft
 }
 
 // saveSummary writes a draft whose bytes of log are synced by now. The directory needs
 // no sync, since an older summary is true too. The caller holds upkeep.mu.
-func (s *segment) saveSummary(c summaryDraft) error {
+func (s *segment) saveSummary(draft summaryDraft) error {
 	if s.retired.Load() {
 		return nil
 	}
-	for _, x := range c.indexes {
+	for _, x := range draft.indexes {
 		if err := x.Sync(); err != nil {
 			return err
 		}
@@ -117,7 +117,7 @@ func (s *segment) saveSummary(c summaryDraft) error {
 	s.home.scratch.Lock()
 	defer s.home.scratch.Unlock()
 	fsys, scratch := s.home.fs, s.home.path(datadir.ScratchFile)
-	err := vfs.WriteFile(fsys, scratch, datadir.Envelope(c.summary, 0))
+	err := vfs.WriteFile(fsys, scratch, datadir.Envelope(draft.summary, 0))
 	if err == nil {
 		err = fsys.Rename(scratch, s.path(datadir.SummarySuffix))
 	}
@@ -126,6 +126,6 @@ func (s *segment) saveSummary(c summaryDraft) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.savedSize = c.End.Position
+	s.savedSize = draft.End.Position
 	return nil
 }

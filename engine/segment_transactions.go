@@ -29,9 +29,9 @@ func (t *transactions) clone() *transactions {
 	return &transactions{maps.Clone(t.Open), maps.Clone(t.FirstAborts), maps.Clone(t.Aborted), t.Uncommitted}
 }
 
-// track brings a set of open transactions up to date with a transactional batch.
+// trackTransaction brings a set of open transactions up to date with a transactional batch.
 // For a marker it returns the transaction that was ended, if that was open.
-func track(open map[int64]datadir.OpenTransaction, b record.Batch) (ended *datadir.OpenTransaction, ends, aborts bool) {
+func trackTransaction(open map[int64]datadir.OpenTransaction, b record.Batch) (ended *datadir.OpenTransaction, ends, aborts bool) {
 	producer := b.Producer()
 	txn, isOpen := open[producer.ID]
 	if !b.Control() {
@@ -53,7 +53,7 @@ func (s *segment) indexTransaction(b record.Batch) {
 		s.sum.Transactions = &transactions{map[int64]datadir.OpenTransaction{}, map[int64]bool{}, map[int64][][2]int64{}, s.home.readUncommitted}
 	}
 	t, id := s.sum.Transactions, b.Producer().ID
-	ended, ends, aborts := track(t.Open, b)
+	ended, ends, aborts := trackTransaction(t.Open, b)
 	if _, seen := t.FirstAborts[id]; ends && !seen {
 		t.FirstAborts[id] = aborts
 	}

@@ -65,10 +65,10 @@ func (w *walker) dropMemory() {
 	w.record, w.scratch = Record{}, nil
 }
 
-// held returns how much memory dropMemory would give back.
-func (w *walker) held() int {
+// memoryUsed returns how much memory dropMemory would give back.
+func (w *walker) memoryUsed() int {
 	const headerSize = 48
-	return w.scanner.held() + w.decoder.Held() + cap(w.scratch) + headerSize*cap(w.record.Headers)
+	return w.scanner.memoryUsed() + w.decoder.Held() + cap(w.scratch) + headerSize*cap(w.record.Headers)
 }
 
 // rewind makes the batch last read the next one again.
@@ -157,7 +157,7 @@ func (w *walker) openAloneOrShare(b record.Batch) {
 	cache, key := w.seg.home.batches, batchKey{w.seg, w.batchAt.Position, [record.ChecksumPrefixSize]byte(b)}
 	if known := cache.find(key); known != nil {
 		w.share(known)
-	} else if !w.decoder.ResetWithin(b, w.ownRoom()) {
+	} else if !w.decoder.ResetWithin(b, w.maxUnshared()) {
 		w.decoder.Release()
 		w.share(cache.load(key, w.lease, func() record.Batch { return slices.Clone(b) }))
 	}
@@ -175,7 +175,7 @@ func (w *walker) undecodable() error {
 // decodeMore is decodeNext up to the end of the segment, as it is by now.
 func (w *walker) decodeMore() error {
 	err := w.decodeNext(0, math.MaxInt64)
-	if err != nil && isEnd(err) && w.at.Position >= w.limit.Position && w.extend() {
+	if err != nil && isEnd(err) && w.at.Position >= w.limit.Position && w.extendLimit() {
 		return nil
 	}
 	return err

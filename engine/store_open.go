@@ -22,7 +22,7 @@ func keepEverything() map[string]string {
 }
 
 func (s *Store) open(opts Options) error {
-	if _, err := merged(nil, opts.Defaults); err != nil {
+	if _, err := mergeSettings(nil, opts.Defaults); err != nil {
 		return err
 	}
 	if s.readOnly && (opts.Adopt || len(opts.Defaults) > 0) {
@@ -47,7 +47,7 @@ func (s *Store) open(opts Options) error {
 		err = s.checkOrigin(opts.Replica, ours)
 	}
 	if err == nil {
-		err = s.settleDefaults(opts.Defaults, ours)
+		err = s.loadDefaults(opts.Defaults, ours)
 	}
 	if err == nil {
 		err = s.loadTopics()
@@ -102,19 +102,19 @@ func (s *Store) adopt() error {
 	return nil
 }
 
-func (s *Store) settleDefaults(changes map[string]string, expected bool) error {
+func (s *Store) loadDefaults(changes map[string]string, shouldExist bool) error {
 	var saved datadir.TopicFile
 	err := datadir.ReadEnvelope(s.disk, s.path(datadir.DefaultsFile), &saved)
 	if err != nil && !datadir.IsLost(err) {
 		return err
 	}
-	if err != nil && expected {
+	if err != nil && shouldExist {
 		saved.Settings = keepEverything()
 		s.reportAt("", fault.Of(datadir.ErrDefaultsLost, "the saved defaults are lost (%w), so retention is off by default", err))
 	}
 	lost := err != nil
 	s.access = saved.Access
-	if s.defaults, err = merged(saved.Settings, changes); err != nil {
+	if s.defaults, err = mergeSettings(saved.Settings, changes); err != nil {
 		return err
 	}
 	if s.readOnly || !lost && maps.Equal(s.defaults, saved.Settings) {
@@ -123,8 +123,8 @@ func (s *Store) settleDefaults(changes map[string]string, expected bool) error {
 	return s.save(datadir.DefaultsFile, datadir.TopicFile{Settings: s.defaults, Access: s.access})
 }
 
-// merged returns base with the changes, of which an empty one removes its key.
-func merged(base, changes map[string]string) (map[string]string, error) {
+// mergeSettings returns base with the changes, of which an empty one removes its key.
+func mergeSettings(base, changes map[string]string) (map[string]string, error) {
 	result := map[string]string{}
 	maps.Copy(result, base)
 	for key, value := range changes {

@@ -129,7 +129,7 @@ func (t *Topic) Stage(changes map[string]string) error {
 
 func (t *Topic) saveWith(changes map[string]string) (file datadir.TopicFile, err error) {
 	file = t.file
-	if file.Settings, err = merged(file.Settings, changes); err != nil {
+	if file.Settings, err = mergeSettings(file.Settings, changes); err != nil {
 		return file, err
 	}
 	return file, t.store.save(t.name+datadir.TopicSuffix, file)

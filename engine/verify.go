@@ -31,7 +31,7 @@ type Verifier struct {
 	total int64
 }
 
-func (v *Verifier) damage(problem error) {
+func (v *Verifier) reportDamage(problem error) {
 	v.Damaged++
 	v.Found(problem, true)
 }
@@ -49,7 +49,7 @@ func (v *Verifier) Verify(ctx context.Context, path string) error {
 		if err := v.verifyPartition(ctx, path); ctx.Err() != nil {
 			return ctx.Err()
 		} else if err != nil {
-			v.damage(fmt.Errorf("%s cannot be checked: %w", path, err))
+			v.reportDamage(fmt.Errorf("%s cannot be checked: %w", path, err))
 		}
 	}
 	return nil
@@ -111,14 +111,14 @@ func (v *Verifier) countLogs(dir string) int {
 
 func (v *Verifier) verifyEnvelope(path string) {
 	if err := datadir.ReadEnvelope(v.FS, path, new(any)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		v.damage(err)
+		v.reportDamage(err)
 	}
 }
 
 func (v *Verifier) verifyPartition(ctx context.Context, path string) error {
 	p, done, err := Inspect(ctx, path, Options{FS: v.FS, ReadUncommitted: true, Report: func(_ string, err error) {
 		if lost, ok := errors.AsType[lossReport](err); ok && lost.certain {
-			v.damage(err)
+			v.reportDamage(err)
 		} else if ok {
 			v.Found(err, false)
 		}
@@ -149,7 +149,7 @@ func (v *Verifier) verifyPartition(ctx context.Context, path string) error {
 
 func (v *Verifier) verifyContinuity(before, seg *segment) {
 	if end := before.sum.End.Offset; end < seg.base && before.sum.End.Position == before.end.Position {
-		v.damage(fmt.Errorf("offsets %d to %d are missing before %s", end, seg.base-1, seg.logPath()))
+		v.reportDamage(fmt.Errorf("offsets %d to %d are missing before %s", end, seg.base-1, seg.logPath()))
 	}
 }
 
@@ -183,7 +183,7 @@ func (v *Verifier) verifySegment(ctx context.Context, seg *segment) error {
 			err = w.undecodable()
 		}
 		if isDamage(err) {
-			v.damage(err)
+			v.reportDamage(err)
 			check = indexCheck{} // entries may name what is lost
 		} else if isEnd(err) {
 			break
@@ -195,13 +195,13 @@ func (v *Verifier) verifySegment(ctx context.Context, seg *segment) error {
 		}
 	}
 	if at := seg.sum.DamagedAt; at >= 0 && v.Damaged == damaged {
-		v.damage(fmt.Errorf("%s has stray bytes at byte %d; no record is missing there", seg.logPath(), at))
+		v.reportDamage(fmt.Errorf("%s has stray bytes at byte %d; no record is missing there", seg.logPath(), at))
 	}
 	if v.Damaged == damaged && ctx.Err() == nil {
 		v.verifyTxnIndex(seg, aborts)
 	}
 	if problem := check.finish(); problem != nil {
-		v.damage(fmt.Errorf("%w; a mount rebuilds it on first use", problem))
+		v.reportDamage(fmt.Errorf("%w; a mount rebuilds it on first use", problem))
 	}
 	return ctx.Err()
 }

@@ -23,7 +23,7 @@ func (v *Verifier) newIndexCheck(seg *segment) indexCheck {
 	ours := datadir.ReadEnvelope(v.FS, seg.path(datadir.SummarySuffix), &saved) == nil && saved.Version == summaryVersion
 	for _, file := range saved.derivedFiles() {
 		x := seg.newIndex(file.suffix, file.layout)
-		err := x.Load(file.extent, false)
+		err := x.Load(file.digest, false)
 		x.Close()
 		if _, absent := v.FS.Stat(seg.path(file.suffix)); err != nil && absent != nil {
 			v.Found(fmt.Errorf("%s is missing; a mount rebuilds it on first use", seg.path(file.suffix)), false)

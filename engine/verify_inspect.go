@@ -104,7 +104,7 @@ func (p *Partition) Batches(ctx context.Context, from, to int64) iter.Seq2[Batch
 		var w walker
 		defer w.release()
 		segments := p.segments.all()
-		for _, seg := range segments[holding(segments, from) : holding(segments, max(from, to-1))+1] {
+		for _, seg := range segments[covering(segments, from) : covering(segments, max(from, to-1))+1] {
 			err := w.startNear(ctx, seg, from)
 			for err == nil || isDamage(err) {
 				var b record.Batch

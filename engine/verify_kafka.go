@@ -13,7 +13,7 @@ import (
 
 func (v *Verifier) verifyCheckpoint(path string) {
 	if _, err := datadir.ReadCheckpoint(v.FS, path); err != nil {
-		v.damage(fmt.Errorf("%w; a mount ignores it", err))
+		v.reportDamage(fmt.Errorf("%w; a mount ignores it", err))
 	}
 }
 
@@ -28,7 +28,7 @@ func (v *Verifier) verifyProducerStates(p *Partition) {
 			continue
 		}
 		if _, ok := datadir.ReadProducerState(v.FS, p.path(e.Name())); !ok {
-			v.damage(fmt.Errorf("%s is garbled; a mount ignores it", p.path(e.Name())))
+			v.reportDamage(fmt.Errorf("%s is garbled; a mount ignores it", p.path(e.Name())))
 		}
 	}
 }
@@ -42,7 +42,7 @@ func (v *Verifier) verifyTxnIndex(seg *segment, aborts map[int64]int64) {
 	path := seg.path(datadir.TxnIndexSuffix)
 	data, err := vfs.ReadFile(v.FS, path)
 	if err != nil && !datadir.IsLost(err) {
-		v.damage(err)
+		v.reportDamage(err)
 	}
 	for entry := range slices.Chunk(data, entrySize) {
 		sound := len(entry) == entrySize && binary.BigEndian.Uint16(entry) == 0
@@ -53,7 +53,7 @@ func (v *Verifier) verifyTxnIndex(seg *segment, aborts map[int64]int64) {
 			sound = field(10) <= field(18) && (newer || found && producer == field(2))
 		}
 		if !sound {
-			v.damage(fmt.Errorf("%s does not fit the log; a mount ignores it", path))
+			v.reportDamage(fmt.Errorf("%s does not fit the log; a mount ignores it", path))
 			return
 		}
 	}

@@ -75,20 +75,20 @@ func (p *Partition) View(ctx context.Context, formatName string, from, to int64)
 
 func (v *View) findStart(ctx context.Context, head *segment) error {
 	if v.Verbatim() {
-		start, _, err := head.bounds(ctx, v.from)
+		start, _, err := head.locateBatch(ctx, v.from)
 		v.skip = start.Position
 		return err
 	}
-	m, err := head.positionIndex(ctx, v.format)
+	px, err := head.positionIndex(ctx, v.format)
 	if err != nil {
 		return err
 	}
-	if end, _ := m.progress(); end.Offset < v.from {
-		if m, err = v.choosePositionIndex(ctx, m, end.Position); err != nil {
+	if end, _ := px.progress(); end.Offset < v.from {
+		if px, err = v.choosePositionIndex(ctx, px, end.Position); err != nil {
 			return err
 		}
 	}
-	v.skip, v.anchor, err = m.locate(ctx, v.from, false)
+	v.skip, v.anchor, err = px.locate(ctx, v.from, false)
 	return err
 }
 
@@ -96,11 +96,11 @@ func (v *View) findStart(ctx context.Context, head *segment) error {
 // would mostly measure records that the view does not show.
 func (v *View) choosePositionIndex(ctx context.Context, shared *positionIndex, measured int64) (*positionIndex, error) {
 	head := shared.seg
-	first, _, err := head.bounds(ctx, v.from)
+	first, _, err := head.locateBatch(ctx, v.from)
 	if err != nil {
 		return nil, err
 	}
-	last, _, err := head.bounds(ctx, v.to)
+	last, _, err := head.locateBatch(ctx, v.to)
 	if err != nil || first.Position-measured <= max(longReadStep, last.Position-first.Position) {
 		return shared, err
 	}
@@ -176,7 +176,7 @@ func (v *View) extend(ctx context.Context, until int64) error {
 		return nil
 	}
 	segments := v.current()
-	segments = segments[:holding(segments, until-1)+1]
+	segments = segments[:covering(segments, until-1)+1]
 	from := max(0, len(v.ends)-1)
 	ends := make([]int64, 0, len(segments)-from)
 	total := v.startOf(from)
@@ -186,7 +186,7 @@ func (v *View) extend(ctx context.Context, until int64) error {
 			return err
 		}
 		if i < len(v.ends) {
-			if err := v.checkShape(segments[i], math.MaxInt64); err != nil {
+			if err := v.checkSizesUnchanged(segments[i], math.MaxInt64); err != nil {
 				return err
 			}
 		}
@@ -208,17 +208,17 @@ func (v *View) extend(ctx context.Context, until int64) error {
 // sizeOf returns how many bytes a segment gives, from its start, below an offset.
 func (v *View) sizeOf(ctx context.Context, s *segment, isHead bool, until int64) (int64, error) {
 	if v.Verbatim() {
-		_, size, err := s.bounds(ctx, until)
+		_, size, err := s.locateBatch(ctx, until)
 		return size, err
 	}
 	if size, known := s.measuredSize(v.format, until); known && (!isHead || v.own == nil) {
 		return size, nil
 	}
-	m, err := v.positionIndexOf(ctx, s, isHead)
+	px, err := v.positionIndexOf(ctx, s, isHead)
 	if err != nil {
 		return 0, err
 	}
-	size, _, err := m.locate(ctx, until, true)
+	size, _, err := px.locate(ctx, until, true)
 	return size, err
 }
 
@@ -229,12 +229,12 @@ func (v *View) positionIndexOf(ctx context.Context, s *segment, isHead bool) (*p
 	return s.positionIndex(ctx, v.format)
 }
 
-// checkShape refuses a position in a segment whose sizes have changed there
+// checkSizesUnchanged refuses a position in a segment whose sizes have changed there
 // since the view was made, because a rebuild of its indexes met damage.
-func (v *View) checkShape(s *segment, position int64) error {
+func (v *View) checkSizesUnchanged(s *segment, position int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.reshapedAt > v.revision && position > s.sum.DamagedAt {
+	if s.resizedAt > v.revision && position > s.sum.DamagedAt {
 		return fault.Of(errInconsistent, "%s was found damaged after this file was opened; open it again", s.logPath())
 	}
 	return nil
@@ -263,8 +263,8 @@ func (v *View) pieceAt(position, size int64) (piece, error) {
 	return p, nil
 }
 
-// reach sizes the view as far as a position, if it goes that far.
-func (v *View) reach(ctx context.Context, position int64) error {
+// sizeUpTo sizes the view as far as a position, if it goes that far.
+func (v *View) sizeUpTo(ctx context.Context, position int64) error {
 	if size, _ := v.knownSize(); size >= position {
 		return nil
 	}

@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"math"
 
 	"topicfs/internal/vfs"
 )
@@ -38,17 +37,17 @@ func (v *View) Verbatim() bool { return v.format.Render == nil }
 //
 // It is not for use outside this module.
 func (r *ViewReader) Extent(ctx context.Context, position int64, size int) (Extent, error) {
-	if err := r.enter(); err != nil {
+	if err := r.beginCall(); err != nil {
 		return Extent{}, err
 	}
-	defer r.leave()
-	unsized := r.view.reach(ctx, position+int64(size))
+	defer r.endCall()
+	sizingErr := r.view.sizeUpTo(ctx, position+int64(size))
 	p, err := r.view.pieceAt(position, int64(size))
 	var e Extent
 	if err == nil {
 		e, err = r.extentOf(ctx, p)
 	}
-	return e, r.explainError(err, unsized)
+	return e, r.explainError(err, sizingErr)
 }
 
 func (r *ViewReader) extentOf(ctx context.Context, p piece) (Extent, error) {
@@ -88,7 +87,7 @@ func (r *ViewReader) checkBatches(ctx context.Context, p piece) (int64, error) {
 		_, err := w.scan()
 		d, damaged := errors.AsType[*DamageError](err)
 		switch {
-		case err == nil, isEnd(err) && w.extend():
+		case err == nil, isEnd(err) && w.extendLimit():
 		case damaged && d.to.Position <= p.rendered:
 			r.rendered = d.to.Position
 		case damaged:
@@ -110,35 +109,4 @@ func (r *ViewReader) copyPiece(ctx context.Context, p piece, dst []byte) (int, e
 	defer e.Release()
 	n, err := e.file.ReadAt(dst[:e.Size], e.Position)
 	return n, r.explainEnd(err, p)
-}
-
-// bounds returns where the batch that holds offset starts, or else the next
-// one, and where the batches that hold lower offsets end.
-func (s *segment) bounds(ctx context.Context, offset int64) (start place, lowerEnd int64, err error) {
-	if _, err := s.describe(ctx); err != nil {
-		return start, 0, err
-	}
-	if end := s.limit(); offset >= end.Offset {
-		return end, end.Position, nil
-	}
-	w := walker{scanner: scanner{mapped: true}}
-	defer w.release()
-	if err := w.startNear(ctx, s, offset); err != nil {
-		return start, 0, err
-	}
-	fault := vfs.Guard(func() {
-		b, flaw := w.nextBatch(offset, math.MaxInt64)
-		first := offset
-		if d, ok := errors.AsType[*DamageError](flaw); ok {
-			start, first = d.from, d.from.Offset
-		} else if flaw == nil {
-			start, first = w.batchAt, b.FirstOffset()
-		} else if start = w.at; !isEnd(flaw) {
-			err = flaw
-		}
-		if lowerEnd = start.Position; first < offset {
-			lowerEnd = w.at.Position
-		}
-	})
-	return start, lowerEnd, errors.Join(err, fault)
 }

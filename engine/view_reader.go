@@ -53,7 +53,7 @@ func (r *ViewReader) View() *View { return r.view }
 
 // Close ends the reading. A second call does nothing.
 func (r *ViewReader) Close() {
-	if r.enter() == nil {
+	if r.beginCall() == nil {
 		r.closed = true
 		r.dropMemory()
 		r.walker.release()
@@ -61,8 +61,8 @@ func (r *ViewReader) Close() {
 	}
 }
 
-// enter begins a call, during which the budget leaves the reader's memory alone.
-func (r *ViewReader) enter() error {
+// beginCall begins a call, during which the budget leaves the reader's memory alone.
+func (r *ViewReader) beginCall() error {
 	if r.closed {
 		return errReaderClosed
 	}
@@ -70,14 +70,14 @@ func (r *ViewReader) enter() error {
 	return nil
 }
 
-// leave ends a call. The memory stays for the next one, while the budget allows.
-func (r *ViewReader) leave() {
+// endCall ends a call. The memory stays for the next one, while the budget allows.
+func (r *ViewReader) endCall() {
 	if r.walker.shared != nil {
-		spill := r.spill
+		buf := r.buf
 		r.dropMemory()
-		r.spill = spill // which refers to no batch, and spares the collector
+		r.buf = buf // which refers to no batch, and spares the collector
 	}
-	if size := r.walker.held() + cap(r.spill); size > 0 {
+	if size := r.walker.memoryUsed() + cap(r.buf); size > 0 {
 		r.view.set.readers.Keep(&r.memory, size)
 	}
 }
@@ -94,12 +94,12 @@ func (r *ViewReader) dropMemory() {
 // ReadAt is io.ReaderAt's, with a context for any measuring that it needs. It
 // stops short of damage, and fails with EIO there.
 func (r *ViewReader) ReadAt(ctx context.Context, dst []byte, position int64) (n int, err error) {
-	if err := r.enter(); err != nil {
+	if err := r.beginCall(); err != nil {
 		return 0, err
 	}
-	defer r.leave()
+	defer r.endCall()
 	r.walker.seeksBackward, r.lastRead = r.walker.seeksBackward || position < r.lastRead, position
-	unsized := r.view.reach(ctx, position+int64(len(dst)))
+	sizingErr := r.view.sizeUpTo(ctx, position+int64(len(dst)))
 	for n < len(dst) && err == nil {
 		var p piece
 		if p, err = r.view.pieceAt(position+int64(n), int64(len(dst)-n)); err == nil {
@@ -108,12 +108,12 @@ func (r *ViewReader) ReadAt(ctx context.Context, dst []byte, position int64) (n 
 			n += got
 		}
 	}
-	return n, r.explainError(err, unsized)
+	return n, r.explainError(err, sizingErr)
 }
 
 // explainError returns the error for a read that ended in err, in a view that could
-// not be sized further because of unsized.
-func (r *ViewReader) explainError(err, unsized error) error {
+// not be sized further because of sizingErr.
+func (r *ViewReader) explainError(err, sizingErr error) error {
 	if err == nil {
 		return nil
 	}
@@ -126,8 +126,8 @@ func (r *ViewReader) explainError(err, unsized error) error {
 	if errors.Is(err, errSegmentGone) {
 		return r.view.set.overtaken(r.resumeAt)
 	}
-	if isEnd(err) && unsized != nil {
-		return unsized
+	if isEnd(err) && sizingErr != nil {
+		return sizingErr
 	}
 	return err
 }
@@ -145,7 +145,7 @@ func (r *ViewReader) readPiece(ctx context.Context, p piece, dst []byte) (int, e
 		}
 	}
 	n, err := r.render(dst)
-	if r.rendered += int64(n); n > 0 && r.owes() {
+	if r.rendered += int64(n); n > 0 && r.isMidRecord() {
 		r.resumeAt = r.walker.record.Offset
 	}
 	return n, r.explainEnd(err, p)
@@ -153,7 +153,7 @@ func (r *ViewReader) readPiece(ctx context.Context, p piece, dst []byte) (int, e
 
 func (r *ViewReader) render(dst []byte) (int, error) {
 	w, expired := &r.walker, r.view.set.expiredBefore.Load()
-	if r.owes() && w.record.Offset < expired {
+	if r.isMidRecord() && w.record.Offset < expired {
 		return 0, errSegmentGone
 	}
 	n := r.drain(dst, &w.record)
@@ -201,16 +201,16 @@ func (r *ViewReader) explainEnd(err error, p piece) error {
 func (r *ViewReader) seek(ctx context.Context, p piece) error {
 	v := r.view
 	r.seg, r.pending, r.inParts = nil, nil, false
-	m, err := v.positionIndexOf(ctx, p.seg, p.isHead)
+	px, err := v.positionIndexOf(ctx, p.seg, p.isHead)
 	if err != nil {
 		return err
 	}
 	// A rebuild may have dropped the measure that sized the view.
 	_, sizedTo := v.knownSize()
-	if _, err = m.extend(ctx, sizedTo); err != nil {
+	if _, err = px.extend(ctx, sizedTo); err != nil {
 		return err
 	}
-	from, err := m.floor(byRendered, p.rendered)
+	from, err := px.floor(byRendered, p.rendered)
 	if err != nil {
 		return err
 	}
@@ -221,15 +221,15 @@ func (r *ViewReader) seek(ctx context.Context, p piece) error {
 		from = last
 	}
 	r.walker.start(p.seg, from.place)
-	if err := r.advance(m, from.Rendered, p.rendered); err != nil {
+	if err := r.advance(px, from.Rendered, p.rendered); err != nil {
 		return err
 	}
 	r.seg, r.rendered = p.seg, p.rendered
-	return v.checkShape(p.seg, r.walker.at.Position)
+	return v.checkSizesUnchanged(p.seg, r.walker.at.Position)
 }
 
 // advance passes over the rendered bytes from at to target.
-func (r *ViewReader) advance(m *positionIndex, at, target int64) error {
+func (r *ViewReader) advance(px *positionIndex, at, target int64) error {
 	w := &r.walker
 	var doubt error // the damage that leaves at uncertain, if any
 	for at < target || doubt != nil {
@@ -248,7 +248,7 @@ func (r *ViewReader) advance(m *positionIndex, at, target int64) error {
 			err := w.decodeMore()
 			if d, ok := errors.AsType[*DamageError](err); ok {
 				var exact bool
-				if at, exact, err = m.renderedAfter(d); err != nil {
+				if at, exact, err = px.renderedAfter(d); err != nil {
 					return err
 				} else if at > target {
 					return d

@@ -100,7 +100,7 @@ func (r *Reader) nextBatch(ctx context.Context) (record.Batch, error) {
 			return nil, r.stopAt(err)
 		case w.at.Position < w.limit.Position || w.at.Offset >= until:
 			r.next = until
-		case !w.extend():
+		case !w.extendLimit():
 			r.leaveSegment(until)
 		}
 	}
@@ -127,7 +127,7 @@ func (r *Reader) tryBatch(ctx context.Context, until int64) (record.Batch, error
 // leaveSegment moves on from a segment that has no more offsets below until.
 func (r *Reader) leaveSegment(until int64) {
 	segments := r.current()
-	if i := holding(segments, r.walker.seg.base) + 1; i < len(segments) {
+	if i := covering(segments, r.walker.seg.base) + 1; i < len(segments) {
 		until = min(until, segments[i].base)
 	}
 	r.next, r.placed = max(r.next, until), false

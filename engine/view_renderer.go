@@ -6,15 +6,15 @@ import "topicfs/internal/format"
 // large record is rendered a part at a time, as the buffers come.
 type renderer struct {
 	format  *format.Format
-	spill   []byte
+	buf     []byte
 	pending []byte // rendered, and not yet given
 	// inParts means that the current record has parts left, from progress on.
 	inParts  bool
 	progress format.Progress
 }
 
-// owes reports whether some of the current record is yet to be given.
-func (r *renderer) owes() bool { return len(r.pending) > 0 || r.inParts }
+// isMidRecord reports whether some of the current record is yet to be given.
+func (r *renderer) isMidRecord() bool { return len(r.pending) > 0 || r.inParts }
 
 // put starts on rec, straight in dst if it is sure to fit.
 func (r *renderer) put(dst []byte, rec *Record) int {
@@ -29,8 +29,8 @@ func (r *renderer) put(dst []byte, rec *Record) int {
 // begin makes rec, or its first part, what is pending.
 func (r *renderer) begin(rec *Record) {
 	if format.Bulk(rec) <= format.PartSize {
-		r.spill = r.format.Render(r.spill[:0], rec)
-		r.pending = r.spill
+		r.buf = r.format.Render(r.buf[:0], rec)
+		r.pending = r.buf
 		return
 	}
 	r.progress = format.Progress{}
@@ -38,8 +38,8 @@ func (r *renderer) begin(rec *Record) {
 }
 
 func (r *renderer) nextPart(rec *Record) {
-	r.spill, r.inParts = r.format.RenderPart(r.spill[:0], rec, &r.progress)
-	r.pending = r.spill
+	r.buf, r.inParts = r.format.RenderPart(r.buf[:0], rec, &r.progress)
+	r.pending = r.buf
 }
 
 // drain gives as much as fits of the current record, which is rec.

@@ -60,8 +60,8 @@ func (s *Stream) Read(ctx context.Context, dst []byte) (int, error) {
 	if err := r.usable(); err != nil {
 		return 0, err
 	}
-	defer s.leave()
-	if (s.owes() || s.interrupted) && s.pendingAt < r.set.expiredBefore.Load() {
+	defer s.endCall()
+	if (s.isMidRecord() || s.interrupted) && s.pendingAt < r.set.expiredBefore.Load() {
 		return 0, r.set.overtaken(s.pendingAt)
 	}
 	if err := s.readAgain(); err != nil {
@@ -78,7 +78,7 @@ func (s *Stream) Read(ctx context.Context, dst []byte) (int, error) {
 		case !isEnd(err) || r.next >= r.to:
 			return 0, err
 		default:
-			s.spill, s.pending = nil, nil
+			s.buf, s.pending = nil, nil
 			return 0, r.set.readable()
 		}
 	}
@@ -106,8 +106,8 @@ func (s *Stream) needsBatch() bool {
 	return s.interrupted || s.inParts || s.format.Render == nil && len(s.pending) > 0
 }
 
-// leave ends a call. The memory stays for the next one, while the budget allows.
-func (s *Stream) leave() {
+// endCall ends a call. The memory stays for the next one, while the budget allows.
+func (s *Stream) endCall() {
 	r, w := s.reader, &s.reader.walker
 	var needed *segment
 	if s.needsBatch() {
@@ -118,8 +118,8 @@ func (s *Stream) leave() {
 	}
 	if w.shared != nil {
 		s.dropMemory()
-	} else if w.held() > 0 {
-		r.set.readers.Keep(&s.memory, w.held()+cap(s.spill))
+	} else if w.memoryUsed() > 0 {
+		r.set.readers.Keep(&s.memory, w.memoryUsed()+cap(s.buf))
 	}
 }
 
@@ -138,7 +138,7 @@ func (s *Stream) dropMemory() {
 		w.resumeAt = &next
 		w.rewind()
 	}
-	s.spill, s.pending = nil, append([]byte(nil), s.pending...)
+	s.buf, s.pending = nil, append([]byte(nil), s.pending...)
 	w.dropMemory()
 }
 

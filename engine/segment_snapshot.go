@@ -1,0 +1,62 @@
+package engine
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"path/filepath"
+
+	"topicfs/internal/datadir"
+	"topicfs/internal/vfs"
+)
+
+func (s *segment) copyLog(dest string, size int64) error {
+	f, err := s.acquire()
+	if err != nil {
+		return err
+	}
+	defer s.file.Release()
+	path := filepath.Join(dest, datadir.FileName(s.base, 0, datadir.LogSuffix))
+	if err := datadir.CopyToFile(s.home.disk, path, io.NewSectionReader(f, 0, size)); err != nil {
+		return err
+	}
+	return s.home.disk.Chtimes(path, s.modTime())
+}
+
+// copyProducerState keeps a broker's word that a transaction with no marker is closed.
+func (s *segment) copyProducerState(dest string) error {
+	data, err := vfs.ReadFile(s.home.fs, s.path(datadir.ProducerStateSuffix))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return vfs.WriteFile(s.home.disk, filepath.Join(dest, datadir.FileName(s.base, 0, datadir.ProducerStateSuffix)), data)
+}
+
+// copyDerived spares the copy a rebuild. The summary is read first, since the
+// indexes can only have grown since it was written.
+func (s *segment) copyDerived(dest string) error {
+	suffixes := []string{datadir.SummarySuffix}
+	for _, file := range new(summary).derivedFiles() {
+		suffixes = append(suffixes, file.suffix)
+	}
+	contents := map[string][]byte{}
+	for _, suffix := range suffixes {
+		data, err := vfs.ReadFile(s.home.fs, s.path(suffix))
+		if err == nil {
+			contents[suffix] = data
+		} else if suffix == datadir.SummarySuffix || !errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+	}
+	if s.retired.Load() { // the names may have been another segment's
+		return nil
+	}
+	for suffix, data := range contents {
+		if err := vfs.WriteFile(s.home.disk, filepath.Join(dest, datadir.FileName(s.base, 0, suffix)), data); err != nil {
+			return err
+		}
+	}
+	return nil
+}
