@@ -62,7 +62,7 @@ func (p *Partition) Compacted() int64 { return p.durability.compacted.Load() }
 
 // Compaction is one pass over a partition's sealed segments. First Scan the
 // records that are new to compaction, then Rewrite the segments in order from
-// the oldest, then Finish.
+// the oldest, then Finish. It belongs to one goroutine.
 //
 // It is not for use outside this module.
 type Compaction struct {

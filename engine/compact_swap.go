@@ -20,7 +20,8 @@ import (
 
 const rewriteBuffer = 1 << 20
 
-// rewriting is a new segment that is not in the partition yet.
+// rewriting is a new segment that compaction or a repair is writing. It belongs to one
+// goroutine until swapIn puts the segment into the partition.
 type rewriting struct {
 	*segment
 	buf       []byte

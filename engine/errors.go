@@ -101,7 +101,8 @@ func overtaken(offset, start int64) error {
 // DamageError is a stretch of a segment that gives no records. It matches syscall.EIO.
 type DamageError struct {
 	// File is the path of the segment's log.
-	File     string
+	File string
+	// No field changes once the error has left the engine.
 	from, to place
 	cause    error
 	// incomplete means that the file ends inside a batch, as it does after a torn write.

@@ -12,8 +12,9 @@ import (
 
 // Partition is a sequence of records with rising offsets.
 type Partition struct {
-	// A partition is made of parts, each with its own file, fields and lock. A part
-	// uses only those listed before it, and never the Partition. None is ever replaced.
+	// A partition is made of parts, each with its own file, fields and lock. A part uses only
+	// those listed before it, apart from the three callbacks that newPartition gives to home.
+	// None is ever replaced. docs/architecture.md gives the order in which locks are taken.
 	*home
 	bounds     *bounds
 	waker      *waker
@@ -23,9 +24,9 @@ type Partition struct {
 	cursors    *cursors
 	upkeep     *upkeep
 
-	// These two are set before the partition is shared. startMoved has the store
-	// bring Kafka's checkpoint up to date. isNew means that the partition is being
-	// created, so a line in a checkpoint would be about an earlier one of its name.
+	// These two are set before the partition is shared. startMoved has the store update
+	// Kafka's checkpoint of start offsets. isNew marks a partition made by CreatePartition,
+	// which ignores Kafka's checkpoints: a line there is about a removed one of its name.
 	startMoved func() error
 	isNew      bool
 

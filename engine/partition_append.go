@@ -12,11 +12,12 @@ import (
 	"topicfs/internal/settings"
 )
 
-// appender adds batches at the end of a partition, and starts new segments.
+// appender owns the end of a partition: it adds batches, starts new segments, and keeps
+// track of the open transactions.
 //
-// Its invariant: one append runs at a time, and what it stores is a prefix of whole
-// batches. It waits for the disk only where the settings or a gap in the offsets ask
-// for a sync.
+// Its invariant: one append runs at a time, and one that fails has stored only whole
+// batches, from the first on. Syncing is left to the flusher, except where the settings
+// ask for it, or a copied batch needs a change to the state file first.
 type appender struct {
 	*home
 	bounds     *bounds
@@ -24,8 +25,8 @@ type appender struct {
 	segments   *segmentSet
 	durability *durability
 
-	// mu is held for each append, and guards the two fields below it. Unless they say
-	// otherwise, the appender's methods are called with it held, through run.
+	// mu is held for each append, and guards the two fields below it. The appender's
+	// methods are called with it held, unless they say otherwise.
 	mu         sync.Mutex
 	open       map[int64]datadir.OpenTransaction // by producer id
 	lastWarned time.Time                         // of records that had expired on arrival

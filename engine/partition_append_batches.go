@@ -10,7 +10,8 @@ import (
 	"topicfs/internal/settings"
 )
 
-// checkedBatches is batches from outside that have been checked, in a buffer of our own.
+// checkedBatches is a copy of a caller's batches, which can be given their offsets in
+// place. It belongs to the one append that has taken it from checkedPool.
 type checkedBatches struct {
 	buf     []byte
 	batches []record.Built

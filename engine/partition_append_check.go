@@ -48,8 +48,8 @@ func (a *appender) allocate(buf []byte, batches []record.Built, set *settings.Se
 	return f.Allocate(seg.limit().Position, int64(len(buf)))
 }
 
-// writeFault is a disk error or an open transaction that the last append met. Unlike
-// a failed sync it leaves the partition usable, and the next append tries again.
+// writeFault is why the last append failed: a disk error or an open transaction. Unlike
+// a failed sync, it does not stop the next append from trying. It never changes.
 type writeFault struct {
 	cause error
 	// clearsAt is the free space at which a full disk has room for that append.

@@ -74,7 +74,8 @@ func (c chunk) of(size int) (from, to int) {
 
 type encoder func(b *record.Builder, chunk chunk, set *settings.Settings, stamp int64) error
 
-// encoding is one chunk, up to any record that was refused.
+// encoding is one chunk as batches, up to the first record that was refused. It belongs
+// to the goroutine that encodes it until busy is done, and then to the append.
 type encoding struct {
 	builder record.Builder
 	refusal error

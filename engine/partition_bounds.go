@@ -2,9 +2,11 @@ package engine
 
 import "sync/atomic"
 
-// bounds is the offsets that everyone reads without a lock. A record is in its
-// segment, and any transaction of its own in firstOpen, before logEnd takes it in.
-// Loading sets them first, and from then on each has the one writer named here.
+// bounds owns a partition's start and end, which everyone reads without a lock. Loading
+// sets the fields, and after that each has the one writer named here.
+//
+// Its invariant: logEnd passes a record only once the record is in its segment, and
+// firstOpen takes account of its transaction.
 type bounds struct {
 	// start is the first retained offset. The segment set moves it, under its mu.
 	start atomic.Int64
@@ -14,7 +16,7 @@ type bounds struct {
 	firstOpen atomic.Int64 // where the first open transaction starts, or NoEnd
 	lastStamp atomic.Int64 // the last time given to a record
 
-	home *home
+	home *home // never changes
 }
 
 // end returns the offset at which readers stop.

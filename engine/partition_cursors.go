@@ -20,10 +20,10 @@ const maxCursors = 1000
 // Cursor is a consumer's saved Offset, and when it was Saved.
 type Cursor = name.SavedOffset
 
-// cursors is a partition's saved offsets.
+// cursors owns the offsets that a partition's consumers have saved, and their file.
 //
-// Its invariant: readers see only what is on the disk, and no cursor lies past the
-// synced records.
+// Its invariant: a change is seen only once it is on the disk, and no cursor lies past
+// the synced records.
 type cursors struct {
 	*home
 	mu    sync.Mutex                        // held for each change

@@ -10,10 +10,10 @@ import (
 	"topicfs/internal/datadir"
 )
 
-// durability gets a partition's records and its state file onto the disk.
+// durability owns a partition's state file, and syncs its records.
 //
-// Its invariant: the state on disk never speaks of a record that is not synced. So
-// every change of the state syncs the records first.
+// Its invariant: the state file never counts a record that is not synced. So every
+// change of the state syncs the records first.
 type durability struct {
 	*home
 	bounds   *bounds
@@ -26,11 +26,12 @@ type durability struct {
 	// syncedBase is the base of the last segment whose name is known to be on the disk.
 	syncedBase int64
 
-	// These repeat parts of the state, for those who must not wait for a sync. They
-	// are set as the state is.
+	// These repeat state.Synced and state.Compacted. They are set under mu and read
+	// without it, so that nobody waits for a sync to learn them.
 	syncedEnd, compacted atomic.Int64
-	// sparseIsSaved is false after loading even if the state says sparse, since the
-	// process that wrote that may have died before its sync.
+	// sparseIsSaved means that this process has synced a state that allows gaps. Loading
+	// does not set it, since the last process may have died before its sync. Only the two
+	// allowGaps methods write it.
 	sparseIsSaved atomic.Bool
 }
 

@@ -16,8 +16,10 @@ const (
 	saveDelayMs     = 1000
 )
 
-// flusher is a partition's list of background work, and the timer that starts it.
-// An idle partition has no timer.
+// flusher owns the timer of a partition's background flush, and the list of summaries
+// that the flush must save. clock and flush never change.
+//
+// Its invariant: a timer is set only on request, so an idle partition has none.
 type flusher struct {
 	clock clock.Clock
 	flush func() // syncs the records, and saves the summaries of what takeUnsaved gives

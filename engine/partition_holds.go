@@ -5,17 +5,18 @@ import (
 	"time"
 )
 
-// hold is the run of segments that a view or a reader goes through. While it is
-// open, those that the cleaner removes stay readable for a time.
+// hold is a reader's claim on the run of segments that it goes through. While it is open,
+// those that the cleaner removes stay readable for file.delete.delay.ms. A view's hold is
+// opened once for each of its readers.
 type hold struct {
-	// set and pinned never change once take has returned. pinned keeps the segments
-	// for as long as the hold is open, whatever the delay.
+	// set and pinned never change once take has returned. A pinned hold keeps its
+	// segments for as long as it is open, even past the delay.
 	set    *segmentSet
 	pinned bool
 
-	// The hold's owner changes these two under set.mu, and may read them without it.
+	// After take, only a Stream changes these two. It does so under set.mu, and reads them without it.
 	to     int64    // the end of its range of offsets
-	needed *segment // one that stays even if compaction's delay runs out
+	needed *segment // see keepThroughCompaction
 
 	// The rest is guarded by set.mu.
 	segments []*segment

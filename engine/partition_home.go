@@ -13,18 +13,17 @@ import (
 	"topicfs/internal/vfs"
 )
 
-// home is the ground that a partition's parts and segments stand on: the directory,
-// the settings, and whether the partition still works. It is all that a segment
-// knows of its partition.
+// home owns what all of a partition's parts and segments share: the directory, the
+// settings, and whether the partition still works. A segment knows its partition only
+// through it. The plain fields never change, and each atomic one says who writes it.
 //
-// The plain fields never change. The atomic ones may be read at any time, and each
-// says who writes it.
+// Its invariant: once gone or failed is set, it stays set.
 type home struct {
 	*resources
 	name    string // topic/number
 	dir     string
-	fs      *vfs.Fence // for every path in dir
-	inForce *atomic.Pointer[settings.Settings]
+	fs      *vfs.Fence                         // for every path in dir
+	inForce *atomic.Pointer[settings.Settings] // the topic's, which Topic.apply sets
 
 	flusher  *flusher
 	progress *progressLog
@@ -38,15 +37,14 @@ type home struct {
 	sparse, abutting atomic.Bool
 	// revision goes up whenever a range of records may have come to look different.
 	// The segment set raises it, and so does a segment that finds new damage.
-	revision atomic.Int64
-	// lastAlias is the counter behind newAlias.
-	lastAlias atomic.Int64
+	revision  atomic.Int64
+	lastAlias atomic.Int64 // raised by newAlias
 
 	gone    atomic.Pointer[error]       // why nothing works any more; set at close or removal
 	failed  atomic.Pointer[error]       // why writes are refused; set once, by fail
 	damaged atomic.Pointer[DamageError] // the last damage met; set by noteDamage
 
-	// scratch is held to use the directory's one scratch file.
+	// scratch is held from writing the directory's one scratch file until it is renamed.
 	scratch sync.Mutex
 }
 

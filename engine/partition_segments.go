@@ -9,7 +9,7 @@ import (
 	"topicfs/internal/clock"
 )
 
-// segmentSet is a partition's segments, and the holds that readers have on them.
+// segmentSet owns a partition's list of segments, and the holds that readers have on them.
 //
 // Its invariant: the list is never empty once loaded, and is in order of base. A
 // segment that leaves it keeps its files while a hold needs them, within
@@ -22,7 +22,7 @@ type segmentSet struct {
 	// can wait for that.
 	reaping sync.Mutex
 
-	// mu is held only briefly. It guards the four fields below it, the lists in each
+	// mu is held only briefly. It guards the four fields below it, most of each
 	// hold, and each segment's retirement.
 	mu         sync.Mutex
 	holds      map[*hold]int // how many times each is open
@@ -30,7 +30,7 @@ type segmentSet struct {
 	startMoves []startMove
 	reaper     clock.Timer
 
-	// These are changed under mu, and read without it.
+	// Once the partition is loaded, these are changed under mu. They are read without it.
 	list       atomic.Pointer[segmentList]
 	anyRetired atomic.Bool
 	// expiredBefore is the start offset as it was file.delete.delay.ms ago. No reader
@@ -40,7 +40,7 @@ type segmentSet struct {
 	expiries atomic.Int64
 }
 
-// segmentList is the segments at one moment, oldest first. It is never changed.
+// segmentList is the segments at one moment, oldest first. A change makes a new list.
 type segmentList struct {
 	segments []*segment
 

@@ -9,7 +9,8 @@ import (
 	"topicfs/internal/vfs"
 )
 
-// frozen is a partition at one moment. Its hold keeps the segments until they are copied.
+// frozen is a partition as it was at one moment, for a snapshot. Its hold keeps the
+// segments until they are copied. It belongs to the goroutine that makes the snapshot.
 type frozen struct {
 	hold
 	state     state

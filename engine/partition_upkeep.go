@@ -5,11 +5,11 @@ import (
 	"sync"
 )
 
-// upkeep is the work on a partition's files that goes on beside appends and reads:
+// upkeep owns the changes to a partition's files that go on beside appends and reads:
 // saving summaries, deleting segments, and swapping compacted ones in.
 //
-// Its invariant: a summary on disk describes only bytes that are synced, and belongs
-// to the segment that has its name.
+// Its invariant: a summary on disk describes only bytes that are synced, and is never
+// that of an earlier segment with the same base.
 type upkeep struct {
 	*home
 	bounds     *bounds

@@ -2,8 +2,10 @@ package engine
 
 import "sync"
 
-// waker tells followers that a partition has changed. It costs an append nothing
-// but its lock while nobody waits.
+// waker owns the channel on which followers wait for a partition to change.
+//
+// Its invariant: every channel that it gives out is closed by the next wake or end.
+// A channel is made only when someone asks, so an append allocates none.
 type waker struct {
 	mu      sync.Mutex
 	changed chan struct{} // guarded by mu; nil unless someone has asked for it

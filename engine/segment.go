@@ -31,12 +31,14 @@ type segment struct {
 	base int64
 	file pool.Slot[vfs.File]
 
-	// naming is held to rename the log, and shared to open it. name is set under it.
+	// naming is held to rename the log, and shared to open it. Once the segment is shared,
+	// name is set only under it.
 	naming sync.RWMutex
 	name   atomic.Pointer[segmentNames]
 
-	// The segment set raises these, in this order, and nothing lowers them: a later
-	// segment has been started; it has left the set; its files are gone.
+	// sealed means that a later segment exists, retired that this one has left the set,
+	// and freed that its files are gone or going. The segment set raises them under its
+	// mu, and free raises freed too. Once the partition is loaded, none is ever lowered.
 	sealed, retired, freed atomic.Bool
 	// retirement belongs to the segment set, and is guarded by its mu.
 	retirement struct {
@@ -47,13 +49,14 @@ type segment struct {
 
 	// busy is held to add to the log or to the indexes, which can take long.
 	busy semaphore
-	// prepared means that the indexes are loaded and cover the whole log. It is set
-	// under busy. A search that fails clears it and sets distrusted, which has the
-	// next prepare build the indexes anew.
+	// prepared means that the indexes are loaded and cover the whole log. It is set under
+	// busy, or before the segment is shared. A search that fails clears it and sets
+	// distrusted, with no lock. The next prepare takes that back, and rebuilds the indexes.
 	prepared, distrusted atomic.Bool
 
-	// mu is held only briefly, and guards the rest. end, sum and the three indexes are
-	// changed under busy too, so its holder may read them without mu.
+	// mu is held only briefly, and guards the rest once the segment is shared. The holder
+	// of busy may read end.Position, the three index pointers and all of sum but
+	// IndexedTime without mu, since nobody else changes those.
 	mu                   sync.Mutex
 	end                  place // of the log
 	modified             time.Time
@@ -70,6 +73,7 @@ type segment struct {
 
 func byBase(a, b *segment) int { return cmp.Compare(a.base, b.base) }
 
+// segmentNames is what a segment's files are called. A rename makes a new one.
 type segmentNames struct {
 	log   string // empty if a read-only partition has no file at all
 	alias int64  // of the other files; see datadir.FileName

@@ -13,7 +13,7 @@ const (
 )
 
 // longRead is a read through a segment that may take long: it can be interrupted,
-// and it logs how far it has come.
+// and it logs how far it has come. It belongs to one goroutine.
 type longRead struct {
 	what      string
 	seg       *segment
@@ -37,7 +37,7 @@ func (r *longRead) step(ctx context.Context, position int64) error {
 // progressLog says when a partition's long reads should log a line. Reads that follow
 // one another count as one, since many small segments take as long as a large one.
 type progressLog struct {
-	end func() int64 // the partition's, for the log to show
+	end func() int64 // gives the partition's end, for the line; never changes
 
 	mu          sync.Mutex // guards the rest
 	began, last time.Time  // of the current interval, and of the latest step

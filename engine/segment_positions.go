@@ -28,22 +28,23 @@ type mark struct {
 	Rendered int64 `json:"rendered"`
 }
 
-// measure is a position index: it ties a format's bytes to a segment's batches.
-// It knows how far it has measured, and is extended from there, by the appender
-// if the format is cheap and else by whoever needs it.
+// positionIndex says how many bytes a format renders before each batch of a segment.
+// It covers the log from origin to end. Appends extend it if the format can size records
+// from their lengths, and otherwise the first reader that needs more does.
 //
-// The segment's own measures start at its first byte and are saved. A view that
-// starts far past what is measured gets one of its own, kept in memory.
+// A segment's own position indexes start at its first byte, and are saved. A view that
+// starts far past the end of one gets a private one, which is kept in memory.
 type positionIndex struct {
+	// These never change once it is shared.
 	seg    *segment
 	format *format.Format
 	origin place
 	index  *index.Index
-	busy   semaphore
+	busy   semaphore // held by a reader that extends it
 
 	// Guarded by seg.mu.
 	end       mark
-	lastEntry int64 // its position
+	lastEntry int64 // the position in the last entry, or of origin
 }
 
 type savedPositions struct {

@@ -26,7 +26,8 @@ var (
 	errIncomplete = errors.New("the file ends in the middle of it")
 )
 
-// scanner reads the batches of one segment in order, and checks each one.
+// scanner reads the batches of one segment in order, and checks each one. It belongs to
+// one goroutine at a time.
 type scanner struct {
 	seg   *segment
 	at    place

@@ -29,31 +29,33 @@ type batchKey struct {
 	prefix   [record.ChecksumPrefixSize]byte
 }
 
-// sharedBatch is a large batch whose checksum is right. Its bytes never change.
+// sharedBatch is a large batch whose checksum is right. Only its waypoints change once
+// it is in the cache.
 type sharedBatch struct {
 	stored  record.Batch
 	decoder record.Decoder // at the first record; readers borrow it
 	lease   *lease
 
-	mu        sync.Mutex
+	mu        sync.Mutex // guards waypoints
 	waypoints map[*format.Format][]waypoint
 }
 
-// lease is a batch's place in the budget. Readers keep it between their calls, as
-// it refers to none of the batch's memory and tells the budget who has come back.
+// lease stands for a shared batch in the memory budget. A reader keeps it between calls:
+// it keeps none of the batch's memory alive, and shows the budget that a dropped batch
+// is wanted again. key and size never change.
 type lease struct {
 	key   batchKey
 	size  int
-	item  budget.Item
-	users atomic.Int32
-	until atomic.Int64 // the end of its turn, in Unix nanoseconds
+	item  budget.Item  // guarded by the budget
+	users atomic.Int32 // the scanners that have it; raised by share, lowered by endUse
+	until atomic.Int64 // the end of its turn, in Unix nanoseconds; any of its readers may move it
 }
 
 func (l *lease) extend(began, now time.Time) {
 	l.until.Store(max(l.until.Load(), now.UnixNano()) + leaseFactor*int64(now.Sub(began)))
 }
 
-// batchCache is a store's shared batches.
+// batchCache is a store's shared batches. The first three fields are safe for concurrent use.
 type batchCache struct {
 	clock   clock.Clock
 	budget  *budget.Budget
@@ -62,8 +64,8 @@ type batchCache struct {
 	// loading admits one load at a time, which bounds the memory beyond the budget.
 	loading sync.Mutex
 
-	mu    sync.Mutex
-	turns map[*lease]bool // of the batches that were loaded again
+	mu    sync.Mutex      // guards turns
+	turns map[*lease]bool // the dropped batches that have been given a turn to load again
 }
 
 func newBatchCache(c clock.Clock) *batchCache {

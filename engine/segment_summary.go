@@ -13,9 +13,9 @@ import (
 
 const summaryVersion = 1
 
-// summary describes a segment's log up to End, and vouches for its indexes. The
-// one on disk covers only synced bytes, so it is true after any crash, and a
-// buildIndexes can go on from it.
+// summary describes a segment's log up to End, and has the digests that its indexes are
+// checked against. The one on disk covers only synced bytes, so it is true after any
+// crash, and indexing can go on from its End. The one in memory is under the segment's mu.
 type summary struct {
 	Version int   `json:"version"`
 	Base    int64 `json:"base"`
@@ -65,7 +65,8 @@ func (s *segment) loadSummary() error {
 	return err
 }
 
-// describe returns a summary of the whole log, indexing it if there is none.
+// describe returns a summary of the whole log, indexing the log first if need be. The
+// copy shares Transactions and Positions with the segment, so those still need mu.
 func (s *segment) describe(ctx context.Context) (summary, error) {
 	for {
 		s.mu.Lock()

@@ -8,8 +8,8 @@ import (
 	"topicfs/internal/record"
 )
 
-// transactions is what one segment says of transactions, by producer id. It is
-// derived from the log alone, so Kafka's .txnindex need not be there, or be right.
+// transactions is what one segment says of transactions, by producer id. It is derived
+// from the log alone, so Kafka's .txnindex is not needed. The segment's mu guards it.
 type transactions struct {
 	// Open has those that no marker in the segment ends.
 	Open map[int64]datadir.OpenTransaction `json:"open"`

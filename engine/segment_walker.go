@@ -11,7 +11,7 @@ import (
 	"topicfs/internal/record"
 )
 
-// walker reads the records of one segment in order.
+// walker reads the records of one segment in order. It belongs to one goroutine at a time.
 type walker struct {
 	scanner
 	decoder record.Decoder

@@ -39,7 +39,8 @@ type Options struct {
 	// It is not for use outside this module.
 	StartHint string
 	// Report is told of faults and warnings that no call returns, such as a
-	// failed background flush. path is a topic, or "topic/partition".
+	// failed background flush. path is a topic, or "topic/partition". It may be
+	// called with the store's locks held, so it must not use the store.
 	Report func(path string, err error)
 	// Logger is told the progress of long passes.
 	Logger *slog.Logger
@@ -65,8 +66,8 @@ type Store struct {
 	// holds, or nil if that is not known.
 	savedStarts []startLine
 
-	// mu guards what follows, and each Topic's file and partitions. Whoever changes
-	// them holds changing too.
+	// mu guards what follows, and each Topic's file and partitions. Once Open has returned,
+	// whoever changes them holds changing too, so its holder may read them without mu.
 	mu     sync.RWMutex
 	access datadir.AccessTable // of the root
 	origin string

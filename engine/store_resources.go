@@ -28,8 +28,8 @@ const (
 	inUseBudget = 512 << 20
 )
 
-// resources is what all the partitions of a store share. No field changes once Open
-// has returned, except for the atomic one, and each is safe for concurrent use.
+// resources is what all the partitions of a store share. Only closed changes once Open
+// has returned, and everything here is safe for concurrent use.
 type resources struct {
 	dataDir  string
 	disk     vfs.FS

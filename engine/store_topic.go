@@ -19,9 +19,9 @@ import (
 
 // Topic is a named set of partitions that share their settings.
 type Topic struct {
-	store    *Store
-	name     string
-	settings atomic.Pointer[settings.Settings] // those in force; set with file
+	store    *Store                            // never changes
+	name     string                            // never changes
+	settings atomic.Pointer[settings.Settings] // those in force; set by apply, under store.mu
 
 	// Guarded by store.mu, and changed only under store.changing.
 	file       datadir.TopicFile

@@ -15,7 +15,7 @@ import (
 )
 
 // Verifier checks every checksum, offset, record and index entry under a path.
-// It needs no lock and changes nothing.
+// Verify needs no lock and changes nothing. A Verifier belongs to one goroutine.
 type Verifier struct {
 	// Found is told of each problem. One that is no damage is put right by the
 	// next mount, and has lost nothing that was synced.

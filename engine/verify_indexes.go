@@ -8,8 +8,9 @@ import (
 	"topicfs/internal/record"
 )
 
-// indexCheck follows Kafka's two indexes along the log. In a broker's files an
-// offset entry can name a later batch than the one at its position.
+// indexCheck compares the entries of Kafka's two indexes with the batches, as one goroutine
+// reads through the log. The zero value checks nothing. In a broker's files, the offset in
+// an entry can belong to a later batch than the one at its position.
 type indexCheck struct {
 	seg            *segment
 	offsets, times []index.Entry

@@ -20,16 +20,19 @@ const NoEnd = math.MaxInt64
 // in it, keeps its value and its position. It grows until the range is complete.
 type View struct {
 	hold
+	// The fields down to own never change once Partition.View has returned.
 	format   *format.Format
 	from     int64
-	revision int64
+	revision int64 // the partition's, when the view was made
 
-	// The view starts skip bytes into the rendering of its first segment. Reading
-	// can start at anchor, and own is its measure of that segment, if it has one.
+	// The view starts skip bytes into the rendering of its first segment, and no read need
+	// begin before anchor. own is its private position index of that segment, or nil.
 	skip   int64
 	anchor mark
 	own    *positionIndex
 
+	// sizing is held to work out a new size, which can take long. mu guards the rest.
+	// Whoever changes that holds both, so the holder of sizing may read it without mu.
 	sizing semaphore
 	mu     sync.Mutex
 	// ends has the view's size up to and including each segment sized so far.

@@ -11,7 +11,7 @@ import (
 )
 
 // ViewReader reads a view. It remembers where its last read ended, so reading
-// straight through never searches or decodes twice.
+// straight through never searches or decodes twice. It belongs to one goroutine at a time.
 type ViewReader struct {
 	view *View
 	renderer
@@ -27,6 +27,7 @@ type ViewReader struct {
 	sharedIn   *segment
 	lastRead   int64 // the position at which the last read began
 
+	// Between calls, the budget may run dropMemory from any goroutine, under its own lock.
 	memory budget.Item
 	closed bool
 }

@@ -8,7 +8,7 @@ import (
 	"topicfs/internal/record"
 )
 
-// Reader reads a range of records by offset.
+// Reader reads a range of records by offset. It belongs to one goroutine at a time.
 type Reader struct {
 	hold
 	next   int64

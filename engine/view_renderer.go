@@ -3,7 +3,7 @@ package engine
 import "topicfs/internal/format"
 
 // renderer writes records into a caller's buffer, and keeps what does not fit. A
-// large record is rendered a part at a time, as the buffers come.
+// large record is rendered a part at a time, as the buffers come. It belongs to one goroutine.
 type renderer struct {
 	format  *format.Format
 	buf     []byte

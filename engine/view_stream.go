@@ -8,12 +8,13 @@ import (
 )
 
 // Stream is a range of records in a format, read once from start to end. It
-// needs no sizes, so it never waits for measuring.
+// needs no sizes, so it never waits for measuring. It belongs to one goroutine at a time.
 type Stream struct {
 	reader *Reader
 	renderer
 	pendingAt int64 // the last offset in what is pending
 
+	// Between calls, the budget may run dropMemory from any goroutine, under its own lock.
 	memory budget.Item
 	// interrupted means that the memory went in the middle of a large record, or of
 	// a verbatim batch with batchLeft bytes to go. It must then be read again.

@@ -16,9 +16,9 @@ type Access struct {
 	Mode *uint32 `json:"mode,omitempty"`
 }
 
-// AccessTable is the owners and modes of some paths, in order of path. A change
-// makes a new table. Each change saves the whole table, so entries keep their JSON:
-// chown -R of many partitions would else spend its time encoding them again.
+// AccessTable is the owners and modes of some paths, in order of path. A change makes a
+// new table, so one can be shared freely. Entries keep their JSON, since each change saves
+// the whole table, and chown -R of many partitions would otherwise encode them again and again.
 type AccessTable []*accessEntry
 
 type accessEntry struct {

@@ -21,8 +21,8 @@ var ErrDiskFull = fault.New(syscall.ENOSPC, "the disk is full")
 // Reserve is disk space set aside in a file, so that on a full disk the user
 // can still change what makes room. Records never get any of it.
 type Reserve struct {
-	fs   vfs.FS
-	path string
+	fs   vfs.FS // never changes
+	path string // never changes
 
 	mu    sync.Mutex  // held to change the file
 	short atomic.Bool // the file may not be whole; set under mu
