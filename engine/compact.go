@@ -72,10 +72,10 @@ type Compaction struct {
 	// Keep says whether a record with a key is that key's last.
 	Keep func(*Record) bool
 
-	now, horizon int64
-	// hasData has the producers whose current transaction has surviving records.
+	now, horizon int64 // in epoch milliseconds; horizon is for tombstones that have none yet
+	// hasData has the producers whose transaction under way has kept a record in this pass.
 	hasData map[int64]bool
-	kept    []bool
+	kept    []bool // for each record of the batch being trimmed
 	trimmer record.Trimmer
 }
 
@@ -120,7 +120,7 @@ func (c *Compaction) explain(err error) error {
 }
 
 // Rewrite replaces the sealed segments whose bases are in [from, to) by one with
-// only the records that survive. It fails with ESTALE if retention came between.
+// only the records that survive. It fails with ESTALE if retention removes them first.
 func (c *Compaction) Rewrite(ctx context.Context, from, to int64) error {
 	p, segments := c.p, c.p.segments.all()
 	old := segments[covering(segments, from):covering(segments, to)]
@@ -144,7 +144,8 @@ func (c *Compaction) Rewrite(ctx context.Context, from, to int64) error {
 		changed = changed || trimmed
 	}
 	if !changed {
-		// A broker's producer state may tell of transactions whose markers this pass drops.
+		// The segment stays, but a broker's producer state beside it must go: it may list
+		// a transaction as open whose marker this pass drops from a later segment.
 		return old[0].removeFiles(datadir.ProducerStateSuffix)
 	}
 	return p.upkeep.swapIn(ctx, out, old)
@@ -192,7 +193,7 @@ func (c *Compaction) copySurvivors(ctx context.Context, seg *segment, out *rewri
 //
 // A tombstone outlives the values that it deletes by delete.retention.ms, so that
 // readers can learn of it: the first pass over it sets a horizon, and a pass after
-// that time drops it. A marker whose transaction has no records left goes the same way.
+// that time drops it. So it is with a marker whose transaction has no records left.
 func (c *Compaction) trim(w *walker, b record.Batch) (_ record.Batch, tally record.Tally, changed bool, err error) {
 	spentMarker := false
 	if b.Control() {

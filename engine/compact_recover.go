@@ -11,10 +11,11 @@ import (
 	"topicfs/internal/datadir"
 )
 
-// finishSwaps completes the swaps that a crash cut short after their commit. A
-// read-only store only acts as if it had.
+// finishSwaps completes the swaps that a crash cut short after their commit, and returns
+// the segments as they are then. A read-only store changes the list, but no file.
 func (p *Partition) finishSwaps(ctx context.Context, segments []*segment, entries []fs.DirEntry) ([]*segment, error) {
-	uncommitted := int64(math.MaxInt64) // a broker can be writing several at once
+	// A broker commits several segments together. From the first that is still .cleaned, none counts.
+	uncommitted := int64(math.MaxInt64)
 	for _, e := range entries {
 		if base, suffix, ok := datadir.ParseSegmentName(e.Name()); ok && strings.HasSuffix(suffix, datadir.CleanedSuffix) {
 			uncommitted = min(uncommitted, base)
@@ -58,7 +59,8 @@ func (p *Partition) indexSwapFile(ctx context.Context, base int64, name string) 
 	return seg, err
 }
 
-// removeReplaced also clears the way for base's indexes, which may have outlived their log.
+// removeReplaced removes the segments that a swap replaces. It also removes any indexes
+// at base, since a crash may have left those of a segment whose log is gone.
 func (p *Partition) removeReplaced(base int64, old []*segment) error {
 	err := newSegment(p.home, base).removeDerived()
 	for _, seg := range old {
@@ -67,9 +69,9 @@ func (p *Partition) removeReplaced(base int64, old []*segment) error {
 	return err
 }
 
-// removeUncommittedSwaps comes before removeLeftovers: without its .cleaned, a
-// broker's uncommitted swap would pass for committed. A start that was cut short
-// may have removed one without syncing.
+// removeUncommittedSwaps removes the .swap files that finishSwaps has left. That must be
+// on the disk before any .cleaned file goes, or they would pass for committed. So it syncs
+// even if it finds none, as an earlier Open may have died between the removal and its sync.
 func (p *Partition) removeUncommittedSwaps(entries []fs.DirEntry) error {
 	uncommitted := false
 	for _, e := range entries {
@@ -87,8 +89,8 @@ func (p *Partition) removeUncommittedSwaps(entries []fs.DirEntry) error {
 	return p.fs.SyncDir(p.dir)
 }
 
-// removeLeftovers removes what a cleaner had no time to: unfinished and deleted
-// files, and indexes whose log is gone. None is needed, so errors only waste room.
+// removeLeftovers removes unfinished and deleted segments' files, and indexes whose log
+// is gone. It ignores errors, since a file that stays only wastes room.
 func (p *Partition) removeLeftovers(segments []*segment, entries []fs.DirEntry) {
 	derived := []string{datadir.SummarySuffix}
 	for _, file := range new(summary).derivedFiles() {

@@ -8,10 +8,11 @@ import (
 	"topicfs/internal/record"
 )
 
-// The swap, in Kafka's names. The directory is synced after each step but the first.
+// A new segment replaces old ones in four steps, with Kafka's file names. The directory
+// is synced after each step but the first.
 //
-//  1. Write and sync BASE.log.cleaned. A start removes such a file.
-//  2. Rename it to BASE.log.swap. This commits: a start finishes the swap.
+//  1. Write and sync BASE.log.cleaned. After a crash, Open removes such a file.
+//  2. Rename it to BASE.log.swap. This commits: after a crash, Open finishes the swap.
 //  3. Take the old segments away.
 //  4. Rename it to BASE.log.
 //
@@ -26,7 +27,8 @@ type rewriting struct {
 	*segment
 	buf       []byte
 	committed bool
-	// unmeasured is set once it takes a batch that readers may not be shown.
+	// unmeasured stops add from extending the position indexes. It is set from the first
+	// batch that may be hidden from readers, whose rendered size add cannot know.
 	unmeasured bool
 }
 
@@ -83,11 +85,11 @@ func (r *rewriting) flush() error {
 
 func (r *rewriting) abandon() {
 	if !r.committed {
-		_ = r.free() // a start removes what is left
+		_ = r.free() // the next Open removes what is left
 	}
 }
 
-// finish completes the file, as the replacement of segments that end with last.
+// finish completes and syncs the file. last is the last of the segments that it replaces.
 func (r *rewriting) finish(ctx context.Context, last *segment) error {
 	sum, err := last.describe(ctx)
 	if err != nil {
@@ -101,7 +103,7 @@ func (r *rewriting) finish(ctx context.Context, last *segment) error {
 	if err := r.flush(); err != nil {
 		return err
 	}
-	// Records with no timestamps are as old as their file.
+	// Retention dates records with no timestamps by their file, so the old file's time is kept.
 	r.end.Offset, r.modified = last.limit().Offset, last.modTime()
 	if err := r.home.fs.Chtimes(r.logPath(), r.modified); err != nil {
 		return err
@@ -116,8 +118,7 @@ func (r *rewriting) finish(ctx context.Context, last *segment) error {
 	return f.Sync()
 }
 
-// swapIn finishes r and puts it in the place of old. It fails with errSegmentGone if
-// retention has removed those meanwhile.
+// swapIn finishes r and puts it in the place of old, unless retention has removed those.
 func (u *upkeep) swapIn(ctx context.Context, r *rewriting, old []*segment) error {
 	if err := r.finish(ctx, old[len(old)-1]); err != nil {
 		return err

@@ -47,7 +47,7 @@ var (
 	ErrFailed = fault.New(syscall.EIO, "the partition refuses writes")
 )
 
-// Callers can tell these only by their errno.
+// These are not exported, so callers can match only their errno.
 var (
 	errDestinationInUse = fault.New(syscall.ENOTEMPTY, "the snapshot's directory is not empty")
 	errExpiredOnArrival = fault.New(syscall.ETIME, "the records have expired")
@@ -98,17 +98,15 @@ func overtaken(offset, start int64) error {
 	return &OvertakenError{offset, fault.New(syscall.ESTALE, "the records were compacted while this file was open and idle; go on from @%d", offset)}
 }
 
-// DamageError is a stretch of a segment that gives no records. It matches syscall.EIO.
+// DamageError is a stretch of a segment that gives no records. It matches syscall.EIO,
+// and never changes once it is returned.
 type DamageError struct {
 	// File is the path of the segment's log.
-	File string
-	// No field changes once the error has left the engine.
-	from, to place
-	cause    error
-	// incomplete means that the file ends inside a batch, as it does after a torn write.
-	incomplete bool
-	// padding means that the stretch is only the zeros of a broker's log.preallocate.
-	padding bool
+	File       string
+	from, to   place
+	cause      error
+	incomplete bool // the file ends inside a batch, as it does after a torn write
+	padding    bool // the stretch is only the zeros of a broker's log.preallocate
 }
 
 // Offsets returns the range [from, to) that cannot be read. A new reader can go on at to.

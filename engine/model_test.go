@@ -77,7 +77,7 @@ type model struct {
 	// stampUnsure means that a recovery may have taken a writer's timestamp for its own.
 	stampUnsure bool
 	latestTime  int64 // of any append or record
-	spoiled     bool  // some derived file may still be
+	spoiled     bool  // a restart has spoiled derived files, and some may still be wrong
 	probes      []*openProbe
 	history     []Record        // every record, by offset
 	deleted     []Record        // those that DeleteBefore took from log

@@ -94,7 +94,7 @@ func (p *Partition) deleteBefore(offset int64) error {
 	return p.startMoved()
 }
 
-// settingsChanged sets the timers anew, since their delays are settings.
+// settingsChanged sets the timers again, since flush.ms and file.delete.delay.ms may have changed.
 func (p *Partition) settingsChanged() {
 	p.segments.reap()
 	if p.durability.unsynced() > 0 {
@@ -107,7 +107,7 @@ func (p *Partition) flush() {
 	p.flushes.lock()
 	defer p.flushes.unlock()
 	p.flusher.started()
-	if p.awaitLoad() && p.writable() == nil { // recovery can set the timer, and then fail
+	if p.awaitLoad() && p.writable() == nil { // a load that fails may have set the timer
 		p.upkeep.flush()
 	}
 }

@@ -35,7 +35,7 @@ type appender struct {
 	lastFault atomic.Pointer[writeFault]
 }
 
-// run takes mu for write, and afterwards syncs if the settings ask for that.
+// run calls write with mu held. Afterwards it syncs, if flush.messages or flush.ms asks for that.
 func (a *appender) run(write func(*settings.Settings, time.Time) error) error {
 	set := a.settings()
 	a.mu.Lock()
@@ -52,7 +52,7 @@ func (a *appender) run(write func(*settings.Settings, time.Time) error) error {
 	return err
 }
 
-// whileIdle takes mu for f.
+// whileIdle takes mu, and so runs f while no append is under way.
 func (a *appender) whileIdle(f func() error) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -144,7 +144,8 @@ func (p *Partition) Roll() error {
 }
 
 // rollIfAllBefore takes mu, and starts a segment at offset if every record lies below
-// that. Only then can the last segment be deleted, which must work on a full disk too.
+// that, since the active segment cannot be deleted. It may use the reserve, as deleting
+// must work on a full disk.
 func (a *appender) rollIfAllBefore(offset int64) error {
 	return a.whileIdle(func() error {
 		if err := a.writable(); err != nil || offset < a.bounds.logEnd.Load() || a.segments.active().base >= offset {

@@ -15,18 +15,18 @@ import (
 type checkedBatches struct {
 	buf     []byte
 	batches []record.Built
-	// consumed[i] is how much input there is up to the end of batch i, as a size
-	// and as a count of batches. Some input is skipped.
+	// consumed[i] is how much of the input there is up to the end of batches[i], in bytes
+	// and in batches. It also counts the batches that were not kept.
 	consumed [][2]int
 }
 
 var checkedPool = sync.Pool{New: func() any { return new(checkedBatches) }}
 
-// admission decides on a checked batch, and may correct it.
+// admission says whether to keep a sound batch, or refuses it. It may change the batch.
 type admission func(d *record.Decoder, b record.Batch, c record.Contents) (keep bool, err error)
 
-// take checks batches up to the first that is refused, and returns how much
-// input that is.
+// take checks and copies the batches of raw, up to the first that is refused. It returns
+// how much of raw it got through, in bytes and in batches.
 func (in *checkedBatches) take(raw []byte, decide admission) (consumed [2]int, err error) {
 	in.buf, in.batches, in.consumed = in.buf[:0], in.batches[:0], in.consumed[:0]
 	var d record.Decoder
@@ -52,7 +52,8 @@ func (in *checkedBatches) take(raw []byte, decide admission) (consumed [2]int, e
 	return consumed, nil
 }
 
-// appendChecked stores the batches of raw that decide keeps, by means of store.
+// appendChecked passes the batches of raw that decide keeps to store, which says how many
+// it stored. It returns how much of raw has been stored or skipped.
 func appendChecked(raw []byte, decide admission, store func([]byte, []record.Built) (int, error)) (size, batches int, err error) {
 	in := checkedPool.Get().(*checkedBatches)
 	defer checkedPool.Put(in)

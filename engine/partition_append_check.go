@@ -51,9 +51,8 @@ func (a *appender) allocate(buf []byte, batches []record.Built, set *settings.Se
 // writeFault is why the last append failed: a disk error or an open transaction. Unlike
 // a failed sync, it does not stop the next append from trying. It never changes.
 type writeFault struct {
-	cause error
-	// clearsAt is the free space at which a full disk has room for that append.
-	clearsAt int64
+	cause    error
+	clearsAt int64 // the free bytes at which that append would fit, if the disk was full
 }
 
 // noteWrite remembers how an append of size bytes went.

@@ -64,8 +64,8 @@ func (p *Partition) appendWithOffsets(raw []byte, movesStart bool) (size, batche
 	})
 }
 
-// copyRun skips or stores the first batch, together with as many of the next as one
-// write can take. It returns how many batches that was.
+// copyRun deals with the next batches of a copy, and returns how many. It skips the first
+// if the partition has its offsets already. Otherwise it stores it, and those that follow in order.
 func (a *appender) copyRun(buf []byte, batches []record.Built, set *settings.Settings, now time.Time) (int, error) {
 	end := a.bounds.logEnd.Load()
 	last := record.Batch(buf[:batches[0].Size]).LastOffset()
@@ -77,7 +77,7 @@ func (a *appender) copyRun(buf []byte, batches []record.Built, set *settings.Set
 		return 1, nil
 	case first < end:
 		return 0, invalid("it has offsets %d to %d, but this partition ends at %d, inside it; the two have different records", first, last, end)
-	case last-end > math.MaxInt32: // no segment that starts at the end could hold it
+	case last-end > math.MaxInt32: // a segment's offsets must lie within 31 bits of its base
 		if err := a.skipTo(first, false); err != nil {
 			return 0, err
 		}
@@ -92,7 +92,7 @@ func (a *appender) copyRun(buf []byte, batches []record.Built, set *settings.Set
 		irregular = irregular || first > next || b.Transactional()
 		count, size, next = count+1, size+built.Size, b.LastOffset()+1
 	}
-	if irregular {
+	if irregular { // only a sparse partition may have gaps or transactions
 		if err := a.durability.allowGaps(); err != nil {
 			return 0, err
 		}
@@ -106,7 +106,7 @@ func (a *appender) copyRun(buf []byte, batches []record.Built, set *settings.Set
 func (a *appender) checkSameRecords(b record.Batch, first int64) error {
 	own, err := a.segments.newReader(max(first, a.bounds.start.Load()), b.LastOffset()+1)
 	if err != nil {
-		return nil //nolint:nilerr // see above
+		return nil //nolint:nilerr // there is nothing to compare
 	}
 	defer own.Close()
 	var decoder record.Decoder
@@ -115,7 +115,7 @@ func (a *appender) checkSameRecords(b record.Batch, first int64) error {
 	for theirs := (Record{Offset: -1}); ; {
 		ours, err := own.Next(context.Background())
 		if err != nil {
-			return nil //nolint:nilerr // see above
+			return nil //nolint:nilerr // there is nothing more to compare
 		}
 		for theirs.Offset < ours.Offset && decoder.Next(&theirs) {
 		}
@@ -138,15 +138,15 @@ func (a *appender) skipTo(offset int64, restart bool) error {
 	}
 	return a.durability.skipTo(offset, restart, func() {
 		if a.segments.skipTo(sealed, offset, restart); restart {
-			clear(a.open) // their markers were among the skipped records
+			clear(a.open) // they lie below the new start, and their markers may never come
 			a.publishFirstOpen()
 		}
 	})
 }
 
-// StartAt deletes every record below offset, as DeleteBefore does. A copy of part
-// of a partition begins so. If the end is lower it moves up too, and open readers
-// fail with an OvertakenError at once.
+// StartAt deletes every record below offset, as DeleteBefore does. If the end is lower
+// it moves up too, and open readers fail with an OvertakenError at once. Use it to begin
+// a copy of part of a partition.
 func (p *Partition) StartAt(offset int64) error {
 	if offset >= offsetLimit {
 		return invalid("offset %d is out of range; use one below %d", offset, int64(offsetLimit))

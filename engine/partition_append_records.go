@@ -11,8 +11,8 @@ import (
 	"topicfs/internal/settings"
 )
 
-// A batch's size weighs its fixed cost, and how well it compresses, against the
-// cost of a seek, which reads and checks a whole one.
+// The sizes that batches are cut to. A larger batch has less overhead and compresses
+// better, but slows a seek, which reads and checks a whole one.
 const (
 	plainBatchSize      = 8 << 10
 	compressedBatchSize = 128 << 10
@@ -53,7 +53,7 @@ func (p *Partition) Append(records ...Record) (int, error) {
 // It returns how many bytes of lines it stored, and how many records they made.
 func (p *Partition) AppendLines(lines []byte) (size, records int, err error) {
 	stored, err := p.appender.build(len(lines), func(b *record.Builder, chunk chunk, set *settings.Settings, stamp int64) error {
-		// A chunk has the lines that end in it.
+		// Each line goes to the chunk that has its newline.
 		from, to := chunk.of(len(lines))
 		return admit.Lines(b, lines[bytes.LastIndexByte(lines[:from], '\n')+1:to], set, stamp)
 	})
@@ -65,7 +65,7 @@ func (p *Partition) AppendLines(lines []byte) (size, records int, err error) {
 // It is not for use outside this module.
 func (p *Partition) MaxRecordBytes() int { return int(p.settings().MaxMessageBytes) }
 
-// chunk is one of some equal shares of an append.
+// chunk says which of count equal pieces of an append is meant.
 type chunk struct{ index, count int }
 
 func (c chunk) of(size int) (from, to int) {
@@ -93,7 +93,8 @@ func (a *appender) stampAt(now time.Time) int64 {
 	return max(a.bounds.lastStamp.Load(), now.UnixMilli())
 }
 
-// build takes mu, and stores about size bytes of records, up to any that encode refuses.
+// build takes mu, and stores the records that encode gives, up to the first that it refuses.
+// size, their total in bytes, decides how many chunks are encoded side by side.
 func (a *appender) build(size int, encode encoder) (stored record.Tally, err error) {
 	var all [maxChunks]*encoding
 	chunks := all[:min(max(1, (size+chunkSize/2)/chunkSize), maxChunks)]

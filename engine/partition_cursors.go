@@ -14,7 +14,7 @@ import (
 	"topicfs/internal/name"
 )
 
-// All of a partition's cursors are in one file, which each change writes anew.
+// maxCursors bounds the cost of a change, which writes all of a partition's cursors again.
 const maxCursors = 1000
 
 // Cursor is a consumer's saved Offset, and when it was Saved.

@@ -20,11 +20,10 @@ type durability struct {
 	segments *segmentSet
 
 	// mu is held for each sync, and guards the three fields below it.
-	mu     sync.Mutex
-	state  state
-	onDisk stateOnDisk
-	// syncedBase is the base of the last segment whose name is known to be on the disk.
-	syncedBase int64
+	mu         sync.Mutex
+	state      state
+	onDisk     stateOnDisk
+	syncedBase int64 // of the last segment whose file name is known to be on the disk
 
 	// These repeat state.Synced and state.Compacted. They are set under mu and read
 	// without it, so that nobody waits for a sync to learn them.
@@ -48,7 +47,7 @@ type state struct {
 	Compacted int64 `json:"compacted"`
 	// LastStamp is the last time that the partition gave to a record.
 	LastStamp int64 `json:"last_stamp"`
-	// Sparse and Abutting are as in home.
+	// Sparse allows gaps in the offsets. Abutting rules them out at the ends of segments.
 	Sparse   bool `json:"sparse"`
 	Abutting bool `json:"abutting,omitempty"`
 }
@@ -71,8 +70,8 @@ func (d *durability) restore(s state) {
 	d.compacted.Store(s.Compacted)
 }
 
-// replaceState replaces a state file that is missing or untrue. It must come before the
-// first append, since without a true one a crash could not be told from damage.
+// replaceState syncs the records, and replaces a state file that is missing or wrong. It
+// must come before the first append, as recovery needs the file to tell a crash from damage.
 func (d *durability) replaceState() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -82,7 +81,8 @@ func (d *durability) replaceState() error {
 	return d.replaceFile(datadir.StateFile, datadir.Envelope(d.state, stateSize))
 }
 
-// resyncState syncs a state that was just read, whose writer may have died before its sync.
+// resyncState durably writes a state that was just read, since the process that wrote it
+// may have died before its sync.
 func (d *durability) resyncState(s state) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -122,7 +122,8 @@ func (d *durability) sync() error {
 	return nil
 }
 
-// syncSegments moves the recovery point to the end, in memory only. The caller holds mu.
+// syncSegments syncs the records, and moves the recovery point up to them. It does not
+// write the state file. The caller holds mu.
 func (d *durability) syncSegments() error {
 	end := d.bounds.logEnd.Load()
 	segments := d.segments.all()
@@ -209,8 +210,8 @@ func (d *durability) changeLocked(edit func(*state)) error {
 	return err
 }
 
-// allowGaps must come before the first batch is written whose offset does not follow
-// the last one's. Such a gap must not lie at the end of a segment.
+// allowGaps durably marks the partition as sparse. It must come before the first gap in
+// the offsets is written, or that would read as damage. It allows none at a segment's end.
 func (d *durability) allowGaps() error {
 	if d.sparseIsSaved.Load() {
 		return nil
@@ -230,8 +231,8 @@ func (d *durability) allowGapsBetweenSegments() error {
 	return d.allowGaps()
 }
 
-// skipTo durably moves the recovery point past the end, and with restart the start
-// too. It runs moveEnd before any other sync can start, as that would save the old end again.
+// skipTo durably moves the recovery point to an offset past the end, and with restart the
+// start too. It runs moveEnd before it lets go of mu, or a sync could save the old end again.
 func (d *durability) skipTo(offset int64, restart bool, moveEnd func()) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -22,11 +22,11 @@ const (
 // Its invariant: a timer is set only on request, so an idle partition has none.
 type flusher struct {
 	clock clock.Clock
-	flush func() // syncs the records, and saves the summaries of what takeUnsaved gives
+	flush func() // what the timer runs
 
 	mu      sync.Mutex // guards the rest
 	timer   clock.Timer
-	delayMs int64 // that the timer was set for
+	delayMs int64 // the delay that timer was set with
 	stopped bool
 	unsaved map[*segment]bool // segments whose summaries on disk are out of date
 }
@@ -59,7 +59,7 @@ func (f *flusher) saveLater(s *segment) {
 	f.unsaved[s] = true
 }
 
-// saveSoon is saveLater, and makes sure that a flush comes.
+// saveSoon is saveLater, and also sets the timer for a flush.
 func (f *flusher) saveSoon(s *segment) {
 	f.saveLater(s)
 	f.flushWithin(saveDelayMs)

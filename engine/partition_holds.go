@@ -48,8 +48,8 @@ func (h *hold) startAt(offset int64) {
 	h.segments = slices.Clip(all[covering(all, offset) : covering(all, max(offset, h.to-1))+1])
 }
 
-// reopen opens the hold once more, unless the cleaner has taken something of it
-// while it was closed.
+// reopen opens the hold once more. It fails if the cleaner has removed or replaced any of
+// its records, from offset from on, while it was closed. revision is what take returned.
 func (h *hold) reopen(from, revision int64) error {
 	set := h.set
 	set.mu.Lock()
@@ -78,7 +78,8 @@ func (h *hold) close() {
 	}
 }
 
-// noteRetired counts the hold among the holders of those of the segments that it has.
+// noteRetired is told of segments that are leaving the set, and becomes a holder of those
+// that it has. The caller holds set.mu.
 func (h *hold) noteRetired(segments []*segment) {
 	for _, seg := range segments {
 		if h.has(seg) {
@@ -90,7 +91,7 @@ func (h *hold) noteRetired(segments []*segment) {
 }
 
 // letGoBefore gives up the retired segments that start below offset, and returns
-// those that nobody holds any more.
+// those that nobody holds any more. The caller holds set.mu.
 func (h *hold) letGoBefore(offset int64) (unheld []*segment) {
 	for ; len(h.retired) > 0 && h.retired[0].base < offset; h.retired = h.retired[1:] {
 		if h.retired[0].retirement.holders--; h.retired[0].retirement.holders == 0 {
@@ -100,8 +101,8 @@ func (h *hold) letGoBefore(offset int64) (unheld []*segment) {
 	return unheld
 }
 
-// keepThroughCompaction makes s, which may be nil, the needed segment. It reports
-// false if s is gone already.
+// keepThroughCompaction keeps s past the delay if compaction replaces it, since a stream
+// is in the middle of one of its records. nil ends that. It reports false if s is freed already.
 func (h *hold) keepThroughCompaction(s *segment) bool {
 	if old := h.needed; s != old {
 		h.set.mu.Lock()
@@ -114,7 +115,7 @@ func (h *hold) keepThroughCompaction(s *segment) bool {
 	return s == nil || !s.freed.Load()
 }
 
-// current returns the segments, with those that were started since.
+// current returns the hold's segments, including any that have been started in its range.
 func (h *hold) current() []*segment {
 	h.set.mu.Lock()
 	defer h.set.mu.Unlock()
@@ -164,7 +165,8 @@ func (h *hold) noteRead(s *segment) error {
 		set.mu.Lock()
 		defer set.mu.Unlock()
 		if s.base > h.readBase {
-			// Several readers can share a view's hold, and a slower one may need what this one has passed.
+			// A view's readers share its hold. This one is about to overwrite readBase, so the
+			// last read, which may be a slower reader's, is first credited to what lay ahead of it.
 			for _, seg := range h.retired[covering(h.retired, h.readBase):] {
 				if seg.base >= h.readBase {
 					h.keepAlive(seg)

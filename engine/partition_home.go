@@ -52,7 +52,7 @@ func (h *home) settings() *settings.Settings { return h.inForce.Load() }
 func (h *home) path(name string) string      { return filepath.Join(h.dir, name) }
 func (h *home) report(err error)             { h.reportAt(h.name, err) }
 
-// newAlias returns a number for datadir.FileName that no other segment has.
+// newAlias returns an unused number, which keeps a segment's file names apart from others'.
 func (h *home) newAlias() int64 { return h.lastAlias.Add(1) }
 
 func (h *home) readable() error {

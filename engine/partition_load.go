@@ -115,7 +115,7 @@ func (p *Partition) loadSegments(ctx context.Context, saved state, r recovery) e
 	return p.recover(ctx, r)
 }
 
-// findSegments lists the segments, and finishes what a cleaner left undone.
+// findSegments lists the segments, and finishes any swap or clean-up that a crash cut short.
 func (p *Partition) findSegments(ctx context.Context) ([]*segment, error) {
 	entries, err := p.fs.ReadDir(p.dir)
 	if err != nil {

@@ -24,7 +24,7 @@ func (p *Partition) offsetAt(ctx context.Context, timestamp int64) (int64, error
 	if err != nil {
 		return 0, err
 	}
-	// The first segment can disappoint, if its latest records are deleted or hidden.
+	// The answer can lie in a later segment, if the matches in the first are deleted or hidden.
 	for _, seg := range list.segments[first:] {
 		offset, found, err := seg.offsetAt(ctx, timestamp, start, end)
 		if err != nil || found {
@@ -34,8 +34,8 @@ func (p *Partition) offsetAt(ctx context.Context, timestamp int64) (int64, error
 	return end, p.readable()
 }
 
-// firstReaching returns the first segment whose largest timestamp is at least
-// the given one, or else the active one.
+// firstReaching returns the index of the first segment whose largest timestamp is at
+// least the given one, or else that of the active segment.
 func (l *segmentList) firstReaching(ctx context.Context, timestamp int64) (int, error) {
 	l.mu.Lock()
 	maxTimes := l.maxTimes

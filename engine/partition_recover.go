@@ -14,10 +14,9 @@ import (
 
 // recovery is what is known, before any segment is read, of how much was synced.
 type recovery struct {
-	hasState bool  // the state file could be read
-	synced   int64 // its recovery point
-	// brokerSynced is Kafka's recovery point, for a partition with no state.
-	brokerSynced int64
+	hasState     bool  // the state file could be read
+	synced       int64 // its recovery point
+	brokerSynced int64 // Kafka's recovery point, for a partition with no state
 }
 
 // recover finds the true end of the log. Past the recovery point a crash can
@@ -44,8 +43,8 @@ func (p *Partition) recover(ctx context.Context, r recovery) error {
 			return err
 		}
 		if seg.prepared.Load() {
-			// Unsynced records may bear later times than the state does. A time far past
-			// the file's own came from a writer, not from us, and counts only up to that.
+			// Appends after the last sync may have used later times than the state knows. A
+			// writer's own timestamp can be far ahead, so the file's time is the limit.
 			p.bounds.lastStamp.Store(max(p.bounds.lastStamp.Load(), min(seg.sum.MaxTime, seg.modified.Add(time.Second).UnixMilli())))
 		}
 		if torn != nil || !last && seg.end.Offset != ceiling {
@@ -58,8 +57,8 @@ func (p *Partition) recover(ctx context.Context, r recovery) error {
 	return nil
 }
 
-// cutAfter makes segment i the last and cuts off its torn tail. The later segments go
-// first: after a crash in between, the torn tail still shows that they must.
+// cutAfter makes segment i the last, and cuts off its torn tail. The later segments go
+// first, so that after a crash in between, recovery meets the same tail and goes on.
 func (p *Partition) cutAfter(i int, torn *DamageError) error {
 	segments := p.segments.all()
 	last, later := segments[i], segments[i+1:]
@@ -102,8 +101,8 @@ func (p *Partition) cutAfter(i int, torn *DamageError) error {
 	return f.Sync()
 }
 
-// lossReport is the report of bytes that are no longer part of the log. It is certain
-// unless they may just be a write in progress.
+// lossReport tells of bytes that recovery has left out of the log. certain is false if
+// they may be a write that another process has yet to finish.
 type lossReport struct {
 	error
 	certain bool

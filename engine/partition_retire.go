@@ -15,14 +15,15 @@ import (
 // Open removes, and the holds that have it can still read it. It is freed when no
 // hold has it any more, or when file.delete.delay.ms is over.
 
-// startMove is a move of the start offset whose delay is not over.
+// startMove is a move of the start offset. Open readers can still read the records below
+// offset until file.delete.delay.ms after it.
 type startMove struct {
 	offset int64
 	at     time.Time
 }
 
-// retire takes away the file names of segments that replace has taken out, oldest
-// first. The caller holds upkeep.mu.
+// retire clears the file names of segments that replace has taken out, oldest first. It
+// frees those that no hold has, and renames the others. The caller holds upkeep.mu.
 func (set *segmentSet) retire(old []*segment) error {
 	var failure error
 	for _, seg := range old {
@@ -92,7 +93,7 @@ func (set *segmentSet) free(take func() []*segment) {
 	}
 }
 
-// forget takes segments from among the retired. The caller holds mu.
+// forget marks retired segments as freed, and drops them from the set. The caller holds mu.
 func (set *segmentSet) forget(segments []*segment) {
 	for _, seg := range segments {
 		delete(set.retired, seg)
@@ -102,7 +103,8 @@ func (set *segmentSet) forget(segments []*segment) {
 	set.anyRetired.Store(len(set.retired) > 0)
 }
 
-// takeExpired also ends the delays of the start's moves, and sets the timer.
+// takeExpired returns the retired segments that can be freed, and forgets them. It also moves
+// expiredBefore past the start's moves whose delay is over, and sets the timer for the rest.
 func (set *segmentSet) takeExpired() (expired []*segment) {
 	set.mu.Lock()
 	defer set.mu.Unlock()

@@ -92,7 +92,7 @@ func (set *segmentSet) replace(old []*segment, with *segment, start int64) {
 	set.mu.Lock()
 	defer set.mu.Unlock()
 	for h := range set.holds {
-		h.catchUp() // or it could miss a segment that came and went since its last look
+		h.catchUp() // it may not know yet of a segment that is about to leave
 		h.noteRetired(old)
 	}
 	now, segments := set.clock.Now(), set.all()
@@ -117,9 +117,9 @@ func (set *segmentSet) replace(old []*segment, with *segment, start int64) {
 	set.revision.Add(1)
 }
 
-// skipTo moves the end up to offset, where the appender has just started a segment
-// after sealed. With restart the start moves there too, and every reader is overtaken
-// at once: one that went on would miss the skipped records without noticing.
+// skipTo moves the end up to offset, where the appender has just started a segment after
+// sealed. With restart the start moves there too, and open readers fail with no delay: one
+// that went on would miss the skipped offsets without noticing.
 func (set *segmentSet) skipTo(sealed *segment, offset int64, restart bool) {
 	set.mu.Lock()
 	defer set.mu.Unlock()

@@ -22,7 +22,7 @@ type frozen struct {
 }
 
 // freeze notes the partition as it is, and links its sealed segments into dest while
-// nothing can rename them. Appends wait only for the noting.
+// nothing can rename them. Appends wait only until it is noted.
 func (p *Partition) freeze(dest string) (*frozen, error) {
 	p.upkeep.mu.Lock()
 	defer p.upkeep.mu.Unlock()
@@ -30,7 +30,7 @@ func (p *Partition) freeze(dest string) (*frozen, error) {
 	if err := p.appender.whileIdle(func() error { return f.note(p) }); err != nil {
 		return nil, err
 	}
-	// Recovery could cut a sealed segment that is not synced, and with it the link.
+	// Only synced segments are linked. Recovery may cut others short, and a link with them.
 	synced := p.durability.change(func(*state) {}) == nil
 	for i, seg := range f.noted {
 		f.linked = append(f.linked, synced && i < len(f.noted)-1 && p.fs.Link(seg.logPath(), filepath.Join(dest, datadir.FileName(seg.base, 0, datadir.LogSuffix))) == nil)
@@ -71,7 +71,8 @@ func (p *Partition) copyPartition(ctx context.Context, dest string) error {
 		if err == nil {
 			err = seg.copyProducerState(dest)
 		}
-		// Sizes past an open transaction may come to count an outcome that the copy lacks.
+		// From an open transaction on, the indexes are not copied. It may have ended since,
+		// and they would then count records that the snapshot must hide.
 		if err == nil && i < len(f.noted)-1 && f.noted[i+1].base <= f.firstOpen {
 			err = seg.copyDerived(dest)
 		}

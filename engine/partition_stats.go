@@ -16,11 +16,11 @@ type Stats struct {
 	Segments                      int
 	// DiskBytes is the size of the segments' logs.
 	DiskBytes int64
-	// Failure is why the partition refuses writes, and Damage the last that was
-	// met. Either may be nil.
+	// Failure is why the partition refuses writes, and Damage is the damage that was
+	// met last. Either may be nil.
 	Failure, Damage error
-	// WriteFault is a passing reason for appends to fail, or nil: the disk is
-	// full, or it refused the last one.
+	// WriteFault is why appends are likely to fail for now, or nil: the disk is full,
+	// or the last append met a disk error or an open transaction.
 	WriteFault error
 }
 

@@ -15,7 +15,7 @@ import (
 	"topicfs/internal/settings"
 )
 
-// outcomeOf returns the fate of a producer's batch at an offset in s.
+// outcomeOf says how the transaction of a producer's batch, at an offset in s, has ended.
 func (set *segmentSet) outcomeOf(s *segment, producer, offset int64) (outcome, error) {
 	result, firstOpen := committed, set.bounds.firstOpen.Load()
 	err := s.withTransactions(context.Background(), func(t *transactions) {
@@ -31,7 +31,8 @@ func (set *segmentSet) outcomeOf(s *segment, producer, offset int64) (outcome, e
 		return result, err
 	}
 	if result, err = set.findOutcome(s, producer); err == nil && result == undecided && offset < firstOpen {
-		// It has no marker, but the broker's producer state has it as ended, so Kafka would show it.
+		// It has no marker, yet it is not open: a broker's producer state says that it has
+		// ended. Kafka shows such records.
 		return committed, nil
 	}
 	return result, err
@@ -63,8 +64,8 @@ func (set *segmentSet) findOutcome(s *segment, producer int64) (outcome, error) 
 	return result, nil
 }
 
-// rememberOutcomes has s remember how its transactions end, before it leaves the set and
-// the later segments with their markers can go. An error is left for readers to meet.
+// rememberOutcomes has s note how its transactions end, before it leaves the set. Its readers
+// may outlast the later segments that have the markers. They will meet any error themselves.
 func (set *segmentSet) rememberOutcomes(s *segment) {
 	for producer, txn := range s.leftOpen() {
 		_, _ = set.outcomeOf(s, producer, txn.First)

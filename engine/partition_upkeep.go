@@ -43,7 +43,8 @@ func (u *upkeep) flush() {
 	}
 }
 
-// saveUnlessGone holds mu for one summary only, so that retention need not wait for them all.
+// saveUnlessGone saves a summary, unless the partition is closed or removed. It holds mu
+// for that one only, so that retention need not wait for a whole round.
 func (u *upkeep) saveUnlessGone(s *segment, d summaryDraft) error {
 	u.mu.Lock()
 	defer u.mu.Unlock()

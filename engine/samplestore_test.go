@@ -109,7 +109,7 @@ func newSampleStore(t *testing.T, compacted bool, interval string, padding int) 
 	return s
 }
 
-// try runs a case on a copy of the sampleStore.
+// try runs a case on a copy of the store.
 func (s *sampleStore) try(t *testing.T, name string, run func(*rig)) {
 	t.Run(name, func(t *testing.T) {
 		r := &rig{t: t, dir: t.TempDir(), clock: clock.NewFake(testEpoch)}
@@ -198,5 +198,5 @@ func eachShape(t *testing.T, run func(t *testing.T, s *sampleStore, compacted, s
 	}
 }
 
-// sampled says whether case n is among the one in every so many that a quick run tries.
+// sampled says whether to run case n. A quick run tries one in every so many, and -long all.
 func sampled(n, every int) bool { return *long || n%sized(every, 4*every+1) == 0 }

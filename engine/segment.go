@@ -64,11 +64,10 @@ type segment struct {
 	savedSize            int64 // how much of the log the summary on disk covers
 	offsets, times, gaps *index.Index
 	positions            []*positionIndex
-	// resizedAt is the revision at which a rebuild last met damage, and so changed
-	// the sizes that views go by. It is -1 after a rebuild that has met none, and 0 before any.
+	// resizedAt is the revision at which a rebuild of the indexes last met damage, which
+	// changes the rendered sizes. It is 0 before any rebuild, and -1 until one meets damage.
 	resizedAt int64
-	// outcomes has the fate of transactions that end in later segments, as far as it was needed.
-	outcomes map[int64]outcome
+	outcomes  map[int64]outcome // a cache, by producer, for the transactions that it leaves open
 }
 
 func byBase(a, b *segment) int { return cmp.Compare(a.base, b.base) }
@@ -76,7 +75,7 @@ func byBase(a, b *segment) int { return cmp.Compare(a.base, b.base) }
 // segmentNames is what a segment's files are called. A rename makes a new one.
 type segmentNames struct {
 	log   string // empty if a read-only partition has no file at all
-	alias int64  // of the other files; see datadir.FileName
+	alias int64  // in the names of the other files; 0 gives the ordinary names
 }
 
 func newSegment(h *home, base int64) *segment {
@@ -156,6 +155,7 @@ func (s *segment) open() (vfs.File, error) {
 	return s.home.fs.OpenFile(s.logPath(), os.O_RDWR)
 }
 
+// limit returns where the log ends.
 func (s *segment) limit() place {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -168,6 +168,7 @@ func (s *segment) modTime() time.Time {
 	return s.modified
 }
 
+// release closes the segment's file and indexes.
 func (s *segment) release() {
 	for _, x := range s.indexes(nil) {
 		x.Close()

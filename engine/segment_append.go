@@ -11,7 +11,7 @@ import (
 )
 
 // room returns how many of the batches, and how many bytes of them, the segment is
-// sure to take within its limits. None means that it must roll.
+// sure to take within its limits. A count of 0 means that a new segment is due.
 func (s *segment) room(buf []byte, batches []record.Built, set *settings.Settings) (count, size int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -38,8 +38,8 @@ func (s *segment) room(buf []byte, batches []record.Built, set *settings.Setting
 }
 
 // append writes and indexes batches. If the write is cut short it keeps those that
-// are whole, and returns how many. It calls publish for each with mu held, so that no
-// summary can describe a batch that a sync would not yet cover.
+// are whole, and returns how many. It calls publish for each with mu held. Otherwise a
+// summary could be drafted with a batch that the sync after it does not know of.
 func (s *segment) append(buf []byte, batches []record.Built, set *settings.Settings, now time.Time, publish func(record.Batch)) (int, error) {
 	if err := s.lockPrepared(); err != nil {
 		return 0, err

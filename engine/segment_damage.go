@@ -7,7 +7,7 @@ import (
 	"topicfs/internal/record"
 )
 
-// skip moves past the flawed batch that is next, and describes it.
+// skip moves past the next batch, which has the given flaw, and returns a DamageError for it.
 func (sc *scanner) skip(flaw error) error {
 	to, whole, err := sc.findResumption()
 	if err != nil {
@@ -21,11 +21,10 @@ func (sc *scanner) skip(flaw error) error {
 	return d
 }
 
-// findResumption finds where sound batches start again. Neither the length
-// field nor the first thing that looks like a batch can be trusted alone: the
-// one may be what is damaged, and the other may be inside a record's value. So
-// it prefers a batch that the length or the checksum points to; whole says that
-// one of them did.
+// findResumption finds where sound batches start again after a flawed one. Its length
+// field may be what is damaged, and the next thing that looks like a batch may lie inside
+// a record's value. So it prefers a batch at which the flawed one ends by its length or by
+// its checksum. whole says that it found one.
 func (sc *scanner) findResumption() (to place, whole bool, err error) {
 	start, end := sc.at.Position, place{sc.limit.Position, max(sc.limit.Offset, sc.at.Offset)}
 	prefix, err := sc.read(start, record.ChecksumPrefixSize)
@@ -91,7 +90,7 @@ func (sc *scanner) findBatch(position int64, end place) (place, error) {
 	}
 }
 
-// skipZeros returns where the zeros from position on end. There may be a gigabyte.
+// skipZeros returns where the zeros from position on end. A broker may preallocate a gigabyte.
 func (sc *scanner) skipZeros(position int64) (int64, error) {
 	for {
 		chunk, err := sc.read(position, 4<<10)

@@ -34,7 +34,7 @@ func (s *segment) startIndexes() {
 	}
 }
 
-// derivedFile is an index as a summary knows it.
+// derivedFile is one of a segment's index files, with the digest that a summary has for it.
 type derivedFile struct {
 	suffix string
 	layout index.Layout
@@ -93,8 +93,8 @@ func (s *segment) removeDerived() error {
 	return err
 }
 
-// indexBatch takes in the batch that follows what the summary covers, adding entries
-// exactly as Kafka does. The caller holds busy and mu.
+// indexBatch adds the next batch to the summary and the indexes, with the same entries
+// as Kafka would. The caller holds mu, and busy too if the segment is shared.
 func (s *segment) indexBatch(b record.Batch, interval int64) {
 	sum, at, last := &s.sum, s.sum.End, b.LastOffset()
 	if sum.FirstTime < 0 {
@@ -129,7 +129,7 @@ func (s *segment) indexTime() {
 }
 
 // closeTimeIndex adds the entry that Kafka expects at the end of a closed time
-// index, and reports whether the segment was in use.
+// index, and reports whether the summary on disk is then out of date.
 func (s *segment) closeTimeIndex() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -175,7 +175,7 @@ func (s *segment) flushIndexes() {
 
 func (s *segment) createKafkaIndexes() { _ = errors.Join(s.offsets.Create(), s.times.Create()) }
 
-// search looks in one of the segment's indexes, and has all rebuilt if that fails.
+// search looks in one of the segment's indexes. If that fails, the next prepare rebuilds them all.
 func (s *segment) search(x *index.Index, column int, value int64) (index.Split, error) {
 	split, err := x.Search(column, value)
 	if err == nil {

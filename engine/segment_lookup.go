@@ -25,8 +25,8 @@ func (s *segment) maxTimestamp(ctx context.Context) (int64, error) {
 	return sum.MaxTime, err
 }
 
-// offsetAt looks among the offsets in [from, until). If damage could hide the
-// answer, it answers with the damage, so that a reader learns of it.
+// offsetAt finds the first offset in [from, until) whose timestamp is at least the given one.
+// If damage could hide it, it returns where the damage starts, so that a reader runs into that.
 func (s *segment) offsetAt(ctx context.Context, timestamp, from, until int64) (offset int64, found bool, err error) {
 	if latest, err := s.maxTimestamp(ctx); err != nil || latest < timestamp || s.limit().Offset <= from {
 		return 0, false, err
@@ -76,9 +76,9 @@ func (s *segment) offsetAt(ctx context.Context, timestamp, from, until int64) (o
 	return 0, false, err
 }
 
-// peekMaxTimestamp finds the largest timestamp of a broker's segment without indexing
-// it, for a look-up that only passes over it. It believes the last entry of Kafka's time index if the
-// log, from the batch that the entry names to the end, bears it out.
+// peekMaxTimestamp finds the largest timestamp of a segment that has no summary, such as
+// a broker's, without indexing it. It takes the last entry of Kafka's time index, and
+// reports whether the log, from about that entry to the end, agrees.
 func (s *segment) peekMaxTimestamp() (int64, bool) {
 	fsys := s.home.fs
 	times, err := index.ReadAll(fsys, s.path(datadir.TimesSuffix), timeLayout)
@@ -106,8 +106,8 @@ func (s *segment) peekMaxTimestamp() (int64, bool) {
 	return latest, latest == lastEntry[0]
 }
 
-// locateBatch returns where the batch that holds offset starts, or else the next
-// one, and where the batches that hold lower offsets end.
+// locateBatch returns where the batch that covers offset starts, or else the next one.
+// lowerEnd is the position after the last batch that has a lower offset.
 func (s *segment) locateBatch(ctx context.Context, offset int64) (start place, lowerEnd int64, err error) {
 	if _, err := s.describe(ctx); err != nil {
 		return start, 0, err

@@ -10,7 +10,7 @@ import (
 	"topicfs/internal/record"
 )
 
-// positionInterval is how many bytes of log may lie between entries.
+// positionInterval is the least number of bytes of log between a position index's entries.
 const positionInterval = 4096
 
 // The columns of a position index.
@@ -62,7 +62,7 @@ func (s *segment) newPositionIndex(f *format.Format, origin place) *positionInde
 	}
 }
 
-// measure returns the segment's own measure of a format.
+// positionIndex returns the segment's own position index for a format.
 func (s *segment) positionIndex(ctx context.Context, f *format.Format) (*positionIndex, error) {
 	if err := s.prepare(ctx); err != nil {
 		return nil, err
@@ -86,8 +86,8 @@ func (s *segment) findPositionIndex(f *format.Format) *positionIndex {
 	return nil
 }
 
-// measuredSize returns the rendered size of the whole segment, if that is known
-// without opening a file and the segment ends by offset.
+// measuredSize returns the rendered size of the whole segment, without opening a file. It
+// reports false if some of it is unmeasured, or if it reaches past offset.
 func (s *segment) measuredSize(f *format.Format, offset int64) (int64, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -100,7 +100,8 @@ func (s *segment) measuredSize(f *format.Format, offset int64) (int64, bool) {
 	return end.Rendered, end.Position == s.end.Position && s.end.Offset <= offset
 }
 
-// measureTally extends the measures that need only a tally. The caller holds mu.
+// measureTally adds a batch to the position indexes of the formats that can size records
+// from their lengths. The caller holds mu.
 func (s *segment) measureTally(from, to place, tally record.Tally) {
 	for _, px := range s.positions {
 		if px.format.Size != nil {
@@ -109,7 +110,8 @@ func (s *segment) measureTally(from, to place, tally record.Tally) {
 	}
 }
 
-// measureEagerFormats catches up the measures that appends keep up from then on.
+// measureEagerFormats extends to offset end the position indexes that appends keep up to
+// date. An append can extend only one that reaches the end of the log.
 func (s *segment) measureEagerFormats(ctx context.Context, end int64) error {
 	for _, f := range format.Rendered() {
 		if f.Size == nil {
@@ -126,7 +128,8 @@ func (s *segment) measureEagerFormats(ctx context.Context, end int64) error {
 	return nil
 }
 
-// add takes in a stretch of log, if it is the next one. The caller holds seg.mu.
+// add counts size rendered bytes for the log between two places. It does nothing unless
+// the index ends at from. The caller holds seg.mu.
 func (px *positionIndex) add(from, to place, size int64) {
 	if px.end.Position != from.Position {
 		return
@@ -176,7 +179,7 @@ func (px *positionIndex) extend(ctx context.Context, offset int64) (mark, error)
 		}
 		s.mu.Lock()
 		px.add(from, w.at, size)
-		if d == nil { // which spares the other formats a pass
+		if d == nil { // the tally serves other formats too, which then need not read the batch
 			s.measureTally(from, w.at, w.tally)
 		}
 		end = px.end
@@ -185,7 +188,8 @@ func (px *positionIndex) extend(ctx context.Context, offset int64) (mark, error)
 	return end, nil
 }
 
-// scheduleSave has the segment's own measure saved if it has grown enough since before.
+// scheduleSave has the segment's summary saved, if the index has grown since before. A
+// view's private index is never saved.
 func (px *positionIndex) scheduleSave(before mark) {
 	s := px.seg
 	end, limit := px.progress()
@@ -212,9 +216,9 @@ func (px *positionIndex) floor(column int, value int64) (mark, error) {
 	return px.entryMark(split.Below), nil
 }
 
-// locate returns how many bytes are rendered before the record at offset, and a
-// mark to read on from. An offset inside damage lies before it if it starts a
-// range, and after it if it ends one, so that either range runs into the damage.
+// locate returns how many bytes are rendered before the record at offset, and a mark to
+// read on from. If offset lies in damage, a range that starts there begins before the
+// damage and one that ends there ends after it, so that its reader gets the error.
 func (px *positionIndex) locate(ctx context.Context, offset int64, endsRange bool) (rendered int64, from mark, err error) {
 	end, err := px.extend(ctx, offset)
 	if err != nil || end.Offset <= offset {
@@ -248,8 +252,8 @@ func (px *positionIndex) locate(ctx context.Context, offset int64, endsRange boo
 	}
 }
 
-// renderedAfter returns how many bytes are rendered up to the end of damage. It
-// may be newer than the measure, so this counts back from the next mark. The
+// renderedAfter returns how many bytes are rendered up to the end of d. The index may have
+// been made while those bytes were sound, so this counts back from the next mark. The
 // count is exact unless more damage lies on the way.
 func (px *positionIndex) renderedAfter(d *DamageError) (rendered int64, exact bool, err error) {
 	next, _ := px.progress()

@@ -21,7 +21,7 @@ func (s *segment) prepare(ctx context.Context) error {
 	return s.prepareLocked(ctx)
 }
 
-// lockPrepared takes busy, on a segment that is prepared.
+// lockPrepared takes busy and prepares the segment. If that fails, it lets busy go.
 func (s *segment) lockPrepared() error {
 	s.busy.lock()
 	err := s.prepareLocked(context.Background())
@@ -39,7 +39,7 @@ func (s *segment) prepareLocked(ctx context.Context) error {
 		return err
 	}
 	end := s.limit()
-	// Bytes after the last offset that the segment can hold are no records.
+	// Damage after the segment's last offset has cost no record, so the log just ends there.
 	isTail := func(d *DamageError) bool { return d.from.Offset >= end.Offset }
 	for {
 		if _, err := s.buildIndexes(ctx, end.Offset, isTail); err != nil {
@@ -52,8 +52,9 @@ func (s *segment) prepareLocked(ctx context.Context) error {
 	}
 }
 
-// noteMissingTail makes records that are gone without a trace, with a lost file
-// or a cut between batches, read as damage: as one lost byte at the log's end.
+// noteMissingTail reports whether offsets are missing at the segment's end, because the next
+// file is lost or this one was cut between batches. It then makes the log seem one byte
+// longer than its file, so that a reader meets damage there and does not skip them.
 func (s *segment) noteMissingTail() bool {
 	s.mu.Lock()
 	have, want := s.sum.End, s.end
@@ -70,8 +71,8 @@ func (s *segment) noteMissingTail() bool {
 }
 
 // buildIndexes indexes the log from where the summary ends. Offsets must be below
-// ceiling. The segment ends early at the first damage for which isTail holds,
-// which is returned. The caller holds busy.
+// ceiling. If isTail is true of some damage, the segment ends there, and that damage
+// is returned. The caller holds busy, or is loading the partition.
 func (s *segment) buildIndexes(ctx context.Context, ceiling int64, isTail func(*DamageError) bool) (*DamageError, error) {
 	if err := s.openIndexes(); err != nil {
 		return nil, err
@@ -114,7 +115,7 @@ func (s *segment) buildIndexes(ctx context.Context, ceiling int64, isTail func(*
 	return tail, nil
 }
 
-// skipDamage makes the summary cover bytes that are no batch. The caller holds mu.
+// skipDamage moves the summary's end past damage. The caller holds mu.
 func (s *segment) skipDamage(d *DamageError) {
 	if s.sum.DamagedAt < 0 {
 		s.sum.DamagedAt = d.from.Position
@@ -125,7 +126,7 @@ func (s *segment) skipDamage(d *DamageError) {
 	}
 }
 
-// openIndexes loads the indexes that the summary vouches for. If it cannot, it
+// openIndexes loads the indexes, if they match the summary's digests. If not, it
 // starts over with empty ones and an empty summary.
 func (s *segment) openIndexes() error {
 	var problem error
@@ -147,13 +148,13 @@ func (s *segment) openIndexes() error {
 	}
 	if problem != nil {
 		if !s.home.readOnly {
-			_ = s.home.syncDir() // so that the old summary stays gone; it reports a failure, and reads go on
+			_ = s.home.syncDir() // a crash must not bring the old summary back, but reads can go on
 		}
 		s.home.report(fmt.Errorf("rebuilding the indexes of %s; no record is lost: %w", s.logPath(), problem))
 	}
 	s.mu.Lock()
 	if problem != nil && s.resizedAt == 0 {
-		s.resizedAt = -1 // views have used the old sizes, and damage would change them
+		s.resizedAt = -1 // views may rely on the old sizes, so skipDamage must tell them of a change
 	}
 	s.sum, s.savedSize = emptySummary(s.base), 0
 	s.startIndexes()

@@ -61,7 +61,8 @@ func (s *segment) dropCleanPages(from int64) {
 	}
 }
 
-// indexesLookWhole is the check that a clean stop passes without reading a file.
+// indexesLookWhole reports whether each index file has the size that the summary gives
+// it, as after a clean stop. It reads none of them.
 func (s *segment) indexesLookWhole() bool {
 	for _, file := range s.sum.derivedFiles() {
 		var size int64
@@ -75,6 +76,7 @@ func (s *segment) indexesLookWhole() bool {
 	return true
 }
 
+// setAside takes a segment out of the log, and keeps any bytes of it in a .torn file.
 func (s *segment) setAside() error {
 	if err := s.removeDerived(); err != nil {
 		return err

@@ -12,7 +12,7 @@ import (
 	"topicfs/internal/vfs"
 )
 
-// A scanner starts with small reads, for a look-up, and works up to large ones.
+// A scanner's first read is small, as a look-up needs little. Each next one doubles, up to fullRead.
 const (
 	firstRead = 13 << 10
 	fullRead  = 128 << 10
@@ -29,11 +29,10 @@ var (
 // scanner reads the batches of one segment in order, and checks each one. It belongs to
 // one goroutine at a time.
 type scanner struct {
-	seg   *segment
-	at    place
-	limit place
-	// ceiling is above every offset in the segment.
-	ceiling int64
+	seg     *segment
+	at      place
+	limit   place
+	ceiling int64 // above every offset in the segment
 	// indexing means that there is no gap index to check offsets against yet.
 	indexing bool
 	// fromIndex means that at.Offset is the last offset of the next batch, which
@@ -48,16 +47,16 @@ type scanner struct {
 	windowAt int64
 	pooled   *[fullRead]byte
 	readSize int
-	// mapped makes the window a mapping of the file. Use then needs vfs.Guard.
+	// mapped makes the window a mapping of the file, which must be read within vfs.Guard.
 	mapped  bool
 	mapping vfs.Mapping
 
-	// shared is the batch last scanned, if it is too large to have alone. Its lease
-	// is kept until the scanner moves on.
+	// shared is the batch last scanned, if it is so large that its readers share one copy.
+	// lease outlasts it through dropMemory, until the scanner moves on.
 	shared *sharedBatch
 	lease  *lease
-	// seeksBackward means that the reader goes back and forth, which makes it worth sharing
-	// smaller batches too, for the sake of their waypoints.
+	// seeksBackward means that the reader has gone back. Smaller batches are then shared
+	// too, since a shared batch has waypoints, which make seeks within it fast.
 	seeksBackward bool
 }
 
@@ -70,7 +69,7 @@ func (sc *scanner) start(s *segment, at place) {
 	sc.extendLimit()
 }
 
-// extendLimit takes in what was appended, and reports whether there is more to read.
+// extendLimit takes in what has been appended, and reports whether there is more to read.
 func (sc *scanner) extendLimit() bool {
 	s := sc.seg
 	s.mu.Lock()
@@ -152,7 +151,8 @@ func (sc *scanner) scan() (record.Batch, error) {
 	return b, nil
 }
 
-// batchAt returns the batch at position, or the flaw that makes it none.
+// batchAt returns the batch at position. flaw says why the bytes there are no sound batch,
+// and err why they could not be read.
 func (sc *scanner) batchAt(position int64) (b record.Batch, flaw, err error) {
 	prefix, err := sc.read(position, record.ChecksumPrefixSize)
 	if len(prefix) < record.ChecksumPrefixSize {
@@ -180,8 +180,8 @@ func (sc *scanner) batchAt(position int64) (b record.Batch, flaw, err error) {
 	return b, b.Check(), nil
 }
 
-// loadShared is batchAt for a large batch. Its length field earns no memory until
-// the checksum has borne it out.
+// loadShared is batchAt for a large batch. It first checks the checksum in small reads, so
+// that a damaged length field cannot cause a large allocation.
 func (sc *scanner) loadShared(key batchKey, size int) (b record.Batch, flaw, err error) {
 	sum := record.NewChecksum(key.prefix[:])
 	if err := sc.addToChecksum(&sum, key.position+int64(sum.From), key.position+int64(size)); err != nil || !sum.Matches() {
@@ -189,7 +189,7 @@ func (sc *scanner) loadShared(key batchKey, size int) (b record.Batch, flaw, err
 	}
 	sc.dropMemory()
 	sc.share(sc.seg.home.batches.load(key, sc.lease, func() record.Batch {
-		defer sc.dropMemory() // which leaves the window to the batch
+		defer sc.dropMemory() // the shared batch keeps the window, so the scanner must not reuse it
 		if b, err = sc.read(key.position, size); len(b) < size {
 			flaw = errIncomplete
 		} else if flaw = b.Check(); flaw == nil {
@@ -203,7 +203,7 @@ func (sc *scanner) loadShared(key batchKey, size int) (b record.Batch, flaw, err
 	return sc.shared.stored, nil, nil
 }
 
-// checkOffsets makes up for the checksum, which leaves out a batch's offset.
+// checkOffsets checks that b's offset fits its place in the log. The checksum does not cover it.
 func (sc *scanner) checkOffsets(b record.Batch) (_ record.Batch, flaw, err error) {
 	stored, last := record.StoredOffset(b), b.LastOffset()
 	var fits bool
@@ -218,7 +218,7 @@ func (sc *scanner) checkOffsets(b record.Batch) (_ record.Batch, flaw, err error
 	case stored <= sc.at.Offset || !sc.seg.home.sparse.Load():
 		fits = b.FirstOffset() == sc.at.Offset
 	case sc.at.Offset < sc.limit.Offset && last >= sc.limit.Offset:
-		// The log once ended at the recovery point, so no jump leads over it.
+		// In recovery, limit.Offset is where the log once ended, so no gap can lead past it.
 	default:
 		if fits, err = sc.fitsBeforeNext(int64(len(b)), stored, last); err == nil && sc.shared == nil {
 			b, err = sc.read(sc.at.Position, len(b))
@@ -246,8 +246,8 @@ func (sc *scanner) expectedOffset() (int64, error) {
 	return sc.at.Offset, nil
 }
 
-// fitsBeforeNext judges a gap before a batch. It is damage if the batch then
-// overlaps the next one, and would not without it.
+// fitsBeforeNext reports whether a gap before a batch is believable. It is not if the
+// batch overlaps the next one with the gap, and would not without it.
 func (sc *scanner) fitsBeforeNext(size, stored, last int64) (bool, error) {
 	prefix, err := sc.read(sc.at.Position+size, record.PrefixSize)
 	if len(prefix) < record.PrefixSize {
@@ -300,7 +300,7 @@ func (sc *scanner) readMapped(position int64, size int) ([]byte, error) {
 			return nil, err
 		}
 		defer sc.seg.file.Release()
-		// Past the end of a file that was cut short a mapping shows zeros, which can pass for the lost bytes.
+		// A file that was cut short is not mapped: zeros past its end could pass for the lost bytes.
 		if info, err := sc.seg.home.fs.Stat(sc.seg.logPath()); err == nil && info.Size() < sc.limit.Position {
 			sc.mapped = false
 			return sc.read(position, size)

@@ -16,13 +16,13 @@ import (
 // reference to it between their calls. So memory does not grow with their number.
 const (
 	sharedBatchBudget = 32 << 20
-	// When even inUseBudget is too small, readers take turns. A turn lasts this many
-	// times as long as the batch took to prepare, so most of the time goes to reading.
+	// When the batches in use exceed inUseBudget, their readers take turns. A turn lasts this
+	// many times as long as the batch took to load, so most of the time goes to reading.
 	leaseFactor = 4
 )
 
-// batchKey has the start of the batch too, since recovery may cut one off and
-// an append put another in its place.
+// batchKey identifies a batch. It includes the first bytes, since recovery may cut a batch
+// off, and an append then put another at its position.
 type batchKey struct {
 	seg      *segment
 	position int64
@@ -82,8 +82,8 @@ func (c *batchCache) find(key batchKey) *sharedBatch {
 	return b
 }
 
-// load returns the batch, from read if nobody has it yet. It returns nil if read
-// does. previous is the caller's last lease, if it has one.
+// load returns the cached batch, calling read if there is none. It returns nil if read does.
+// previous is the caller's last lease, or nil. To load the same batch again, it waits its turn.
 func (c *batchCache) load(key batchKey, previous *lease, read func() record.Batch) *sharedBatch {
 	if previous != nil && previous.key == key {
 		c.awaitTurn(previous)
@@ -117,7 +117,7 @@ func (c *batchCache) endUse(l *lease) {
 	}
 }
 
-// awaitTurn waits until l's batch fits beside those whose turn is not over.
+// awaitTurn waits until l's batch fits in inUseBudget beside those whose turn is not over.
 func (c *batchCache) awaitTurn(l *lease) {
 	// The wait is counted in pauses, since the clock may be stepped meanwhile.
 	const longestWait, pause = 10 * time.Second, 2 * time.Millisecond
@@ -130,7 +130,7 @@ func (c *batchCache) awaitTurn(l *lease) {
 }
 
 func (c *batchCache) startTurn(l *lease) bool {
-	const untilLoaded = time.Second // after which load sets the true end
+	const untilLoaded = time.Second // a stand-in, until load sets the turn's true end
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now, taken := c.clock.Now(), l.size
@@ -149,12 +149,11 @@ func (c *batchCache) startTurn(l *lease) bool {
 	return true
 }
 
-// waypoint is a place in a batch's rendering from which it can go on.
+// waypoint is a point in a batch's rendering from which rendering can resume.
 type waypoint struct {
 	rendered int64 // bytes before it, from the start of the batch
 	record   record.Bookmark
-	// inParts means that it lies inside that record, at progress.
-	inParts  bool
+	inParts  bool // it lies inside that record, at progress
 	progress format.Progress
 }
 
@@ -172,7 +171,7 @@ func (b *sharedBatch) waypointBefore(f *format.Format, rendered int64, c clock.C
 	return points[sort.Search(len(points), func(i int) bool { return points[i].rendered > rendered })-1]
 }
 
-// findWaypoints sets a waypoint about every format.PartSize bytes, up to any record that is malformed.
+// findWaypoints sets a waypoint about every format.PartSize bytes, up to any malformed record.
 func (b *sharedBatch) findWaypoints(f *format.Format) []waypoint {
 	var decoder record.Decoder
 	var rec Record

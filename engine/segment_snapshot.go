@@ -23,7 +23,8 @@ func (s *segment) copyLog(dest string, size int64) error {
 	return s.home.disk.Chtimes(path, s.modTime())
 }
 
-// copyProducerState keeps a broker's word that a transaction with no marker is closed.
+// copyProducerState copies a broker's producer state file, if the segment has one. It may
+// be all that shows that a transaction with no marker has ended.
 func (s *segment) copyProducerState(dest string) error {
 	data, err := vfs.ReadFile(s.home.fs, s.path(datadir.ProducerStateSuffix))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -34,8 +35,8 @@ func (s *segment) copyProducerState(dest string) error {
 	return vfs.WriteFile(s.home.disk, filepath.Join(dest, datadir.FileName(s.base, 0, datadir.ProducerStateSuffix)), data)
 }
 
-// copyDerived spares the copy a rebuild. The summary is read first, since the
-// indexes can only have grown since it was written.
+// copyDerived copies the summary and indexes if it can, which spares the snapshot a rebuild.
+// The summary is read first, since indexes that have grown since then still match it.
 func (s *segment) copyDerived(dest string) error {
 	suffixes := []string{datadir.SummarySuffix}
 	for _, file := range new(summary).derivedFiles() {
@@ -50,7 +51,7 @@ func (s *segment) copyDerived(dest string) error {
 			return nil
 		}
 	}
-	if s.retired.Load() { // the names may have been another segment's
+	if s.retired.Load() { // the files just read may be those of the segment that replaced it
 		return nil
 	}
 	for suffix, data := range contents {

@@ -25,16 +25,16 @@ type summary struct {
 	FirstTime     int64 `json:"first_time"`
 	MaxTime       int64 `json:"max_time"`
 	MaxTimeOffset int64 `json:"max_time_offset"`
-	IndexedTime   int64 `json:"indexed_time"`
+	IndexedTime   int64 `json:"indexed_time"` // that of the time index's last entry
 	// Unindexed counts the bytes since the last entry of the offset index.
 	Unindexed int64 `json:"unindexed"`
 	// DeleteHorizon is the earliest of any batch, or -1.
 	DeleteHorizon int64 `json:"delete_horizon"`
-	// DamagedAt is the position of the first damage that a buildIndexes met, or -1.
+	// DamagedAt is the position of the first damage that indexing met, or -1.
 	DamagedAt    int64         `json:"damaged_at"`
 	Transactions *transactions `json:"transactions,omitempty"`
 
-	// Once the indexes are open, they know better than these.
+	// The indexes' digests, as they were loaded. draftSummary takes fresh ones from the indexes.
 	Offsets   index.Extent              `json:"index"`
 	Times     index.Extent              `json:"timeindex"`
 	Gaps      index.Extent              `json:"gaps"`
@@ -81,7 +81,7 @@ func (s *segment) describe(ctx context.Context) (summary, error) {
 	}
 }
 
-// summaryDraft is a summary that is yet to be saved, together with the indexes that it speaks of.
+// summaryDraft is a summary that is yet to be saved, with the indexes that must be synced first.
 type summaryDraft struct {
 	summary
 	indexes []*index.Index

@@ -11,14 +11,14 @@ import (
 // transactions is what one segment says of transactions, by producer id. It is derived
 // from the log alone, so Kafka's .txnindex is not needed. The segment's mu guards it.
 type transactions struct {
-	// Open has those that no marker in the segment ends.
+	// Open has the transactions that no marker in the segment ends.
 	Open map[int64]datadir.OpenTransaction `json:"open"`
-	// FirstAborts says how each producer's first marker ends its transaction,
-	// which may have begun in an earlier segment.
+	// FirstAborts says whether each producer's first marker in the segment is an abort.
+	// That marker may end a transaction that began in an earlier segment.
 	FirstAborts map[int64]bool `json:"first_aborts"`
-	// Aborted has the first offset in the segment, and the marker's, of each abort.
+	// Aborted has, for each aborted transaction, its first offset in the segment and its marker's.
 	Aborted map[int64][][2]int64 `json:"aborted"`
-	// Uncommitted says that the segment was measured with nothing hidden.
+	// Uncommitted means that the position indexes count aborted and open transactions too.
 	Uncommitted bool `json:"uncommitted"`
 }
 
@@ -62,7 +62,7 @@ func (s *segment) indexTransaction(b record.Batch) {
 	}
 }
 
-// withTransactions calls use, under mu, if the segment has any.
+// withTransactions calls use with mu held, unless the segment has no transactions.
 func (s *segment) withTransactions(ctx context.Context, use func(*transactions)) error {
 	if _, err := s.describe(ctx); err != nil {
 		return err
@@ -75,7 +75,6 @@ func (s *segment) withTransactions(ctx context.Context, use func(*transactions))
 	return nil
 }
 
-// outcome is the fate of a transaction.
 type outcome int
 
 const (
@@ -84,7 +83,7 @@ const (
 	aborted
 )
 
-// rememberOutcome keeps the fate of a transaction that the segment leaves open.
+// rememberOutcome caches how a transaction that the segment leaves open has ended.
 func (s *segment) rememberOutcome(producer int64, result outcome) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

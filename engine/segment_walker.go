@@ -33,7 +33,8 @@ func (w *walker) start(s *segment, at place) {
 
 // startNear moves to a batch at or shortly before offset.
 func (w *walker) startNear(ctx context.Context, s *segment, offset int64) error {
-	// Strictly below, so that no record is wanted from a batch whose first offset is unknown.
+	// An entry gives only its batch's last offset. One strictly below offset names a batch
+	// that is not wanted, so its first offset need not be known.
 	return w.startAtEntry(ctx, s, 0, offset-s.base)
 }
 
@@ -74,8 +75,8 @@ func (w *walker) memoryUsed() int {
 // rewind makes the batch last read the next one again.
 func (w *walker) rewind() { w.at, w.gapKnown = w.batchAt, false }
 
-// nextBatch returns the next batch that has offsets from from on and starts
-// below until, or io.EOF. Damage that costs none of those offsets is passed over.
+// nextBatch returns the next batch that overlaps the offsets [from, until), or io.EOF.
+// It passes over damage that covers no offset, or only offsets below from.
 func (w *walker) nextBatch(from, until int64) (record.Batch, error) {
 	for w.at.Offset < until {
 		at := w.at
@@ -88,7 +89,7 @@ func (w *walker) nextBatch(from, until int64) (record.Batch, error) {
 		if at != w.batchAt {
 			w.resumeAt = nil
 		}
-		// In the old formats FirstOffset decompresses the batch, so one that is resumed is not asked again.
+		// FirstOffset comes last, and not for a resumed batch, as in v0 and v1 it decompresses.
 		if b.LastOffset() >= until && w.resumeAt == nil && b.FirstOffset() >= until {
 			w.at = at
 			break

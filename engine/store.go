@@ -32,7 +32,7 @@ type Options struct {
 	Adopt bool
 	// ReadUncommitted shows the records of aborted and open transactions.
 	ReadUncommitted bool
-	// Replica says that the store is a copy of a cluster. It must be so for all
+	// Replica says that the store is a cluster's local copy. It must be so for all
 	// of the store's life, or for none of it. It is not for use outside this module.
 	Replica bool
 	// StartHint is added to the error for an offset before a partition's start.
@@ -42,7 +42,7 @@ type Options struct {
 	// failed background flush. path is a topic, or "topic/partition". It may be
 	// called with the store's locks held, so it must not use the store.
 	Report func(path string, err error)
-	// Logger is told the progress of long passes.
+	// Logger is told the progress of long reads, such as indexing and compaction.
 	Logger *slog.Logger
 
 	// FS and Clock are for this module's tests.
@@ -81,7 +81,7 @@ func Open(dir string, opts Options) (*Store, error) {
 	if err := s.open(opts); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
-	_ = s.reserve.Require() // a full disk stops only appends
+	_ = s.reserve.Require() // this makes the reserve's file; a full disk must not stop Open
 	return s, nil
 }
 
@@ -185,7 +185,7 @@ func (s *Store) RemoveTopic(name string) error {
 	})
 }
 
-// save durably replaces one of the store's own files.
+// save durably replaces a topic's file, or that of the defaults.
 func (s *Store) save(name string, file datadir.TopicFile) error {
 	return s.replace(name, file.Envelope())
 }
@@ -221,7 +221,7 @@ func (s *Store) Close() error {
 	defer s.batches.budget.Clear()
 	for _, t := range s.Topics() {
 		for _, number := range t.Partitions() {
-			t.find(number).awaitLoad() // one that was loading already must be closed too
+			t.find(number).awaitLoad() // a partition that is loading now must be closed too
 		}
 	}
 	return errors.Join(s.eachLoadedPartition((*Partition).close), s.unlockDirectory())

@@ -57,7 +57,7 @@ func (t *Topic) saveAccess(access datadir.AccessTable) error {
 
 // forgetAccess keeps a new partition from inheriting the rights of a removed one.
 func (t *Topic) forgetAccess(partition string) error {
-	if t.Origin() != "" { // a copy that is made again is of the same partition
+	if t.Origin() != "" { // a replica remakes a partition to fetch it again, and it keeps its rights
 		return nil
 	}
 	access := t.file.Access.WithoutPartition(partition)

@@ -15,8 +15,8 @@ import (
 	"topicfs/internal/vfs"
 )
 
-// keepEverything stands in for settings that are lost, since the ordinary
-// defaults could delete what the lost ones kept.
+// keepEverything returns the settings that stand in for lost ones. The ordinary
+// defaults could delete records that the lost settings kept.
 func keepEverything() map[string]string {
 	return map[string]string{"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"}
 }
@@ -71,7 +71,7 @@ func (s *Store) lockDirectory() (err error) {
 	} else if err != nil {
 		return fmt.Errorf("cannot lock the data directory: %w", err)
 	}
-	// The last owner may have died between a change and its sync.
+	// The last process to use the directory may have died between a change and its sync.
 	if err := s.disk.SyncDir(s.dataDir); err != nil {
 		return fault.Of(datadir.ErrUnsyncable, "cannot sync the data directory: %w", err)
 	}
@@ -123,7 +123,7 @@ func (s *Store) loadDefaults(changes map[string]string, shouldExist bool) error 
 	return s.save(datadir.DefaultsFile, datadir.TopicFile{Settings: s.defaults, Access: s.access})
 }
 
-// mergeSettings returns base with the changes, of which an empty one removes its key.
+// mergeSettings returns base with the changes, which it checks. An empty value removes its key.
 func mergeSettings(base, changes map[string]string) (map[string]string, error) {
 	result := map[string]string{}
 	maps.Copy(result, base)
@@ -139,8 +139,8 @@ func mergeSettings(base, changes map[string]string) (map[string]string, error) {
 	return result, nil
 }
 
-// loadTopics finds the topics and recovers their partitions. One that fails is
-// tried again on each use, and stops no other.
+// loadTopics finds the topics and loads their partitions. A partition that fails to load
+// stops no other, and is tried again at each use.
 func (s *Store) loadTopics() error {
 	entries, err := s.disk.ReadDir(s.dataDir)
 	if err != nil {
@@ -187,7 +187,8 @@ func (s *Store) loadTopic(name string) (*Topic, error) {
 	if datadir.IsLost(err) && s.fromBroker {
 		file.Settings = map[string]string{"retention.ms": "-1"}
 	} else if datadir.IsLost(err) {
-		file = datadir.TopicFile{Settings: keepEverything(), Access: datadir.AccessTable{}.With("", Access{Mode: new(uint32(0o700))})} // nor may it show more
+		// The topic's owners and modes are lost too, so it is closed to other users.
+		file = datadir.TopicFile{Settings: keepEverything(), Access: datadir.AccessTable{}.With("", Access{Mode: new(uint32(0o700))})}
 		s.reportAt(name, fault.Of(datadir.ErrSettingsLost, "the topic's settings are lost (%w), so it keeps every record", err))
 	} else if err != nil {
 		return nil, err

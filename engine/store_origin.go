@@ -10,8 +10,8 @@ import (
 	"topicfs/internal/vfs"
 )
 
-// checkOrigin keeps a replica and a store that owns its records apart. The one
-// would delete the other's records, or add some that its cluster lacks.
+// checkOrigin refuses to open a replica as an ordinary store, or the reverse. The first
+// could add records that the cluster lacks, and the second could delete a store's only ones.
 func (s *Store) checkOrigin(wantReplica, used bool) error {
 	data, err := vfs.ReadFile(s.disk, s.path(datadir.OriginFile))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -45,7 +45,7 @@ func (s *Store) Origin() string {
 // It is not for use outside this module.
 func (s *Store) SetOrigin(origin string) error {
 	return s.change(func() error {
-		if !s.isReplica { // the file would make it one
+		if !s.isReplica { // writing the file would mark it as a replica
 			return invalid("%s is no replica, so it has no origin", s.dataDir)
 		}
 		if err := s.replace(datadir.OriginFile, []byte(origin+"\n")); err != nil {

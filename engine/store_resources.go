@@ -24,7 +24,8 @@ const (
 	maxFlushes = 16
 	// readersBudget bounds the memory that readers keep between their calls.
 	readersBudget = 24 << 20
-	// inUseBudget is the larger limit of package budget, for readers and for shared batches each.
+	// inUseBudget bounds the memory that was dropped and soon wanted again, which shows that
+	// it is in use. Readers and shared batches each get this much.
 	inUseBudget = 512 << 20
 )
 

@@ -15,7 +15,7 @@ import (
 
 // Snapshot makes dest, which must be missing or empty, a store with each
 // partition as it is at some moment during the call. Appends and cleaning go on.
-// Sealed segments are hard links where they can be. A replica's copy is an ordinary store.
+// Sealed segments are hard links where they can be. A replica's snapshot is an ordinary store.
 func (s *Store) Snapshot(ctx context.Context, dest string) error {
 	if s.readOnly {
 		return fault.Of(ErrReadOnly, "a read-only mount makes no snapshot; copy its data directory")
@@ -38,7 +38,8 @@ func (s *Store) Snapshot(ctx context.Context, dest string) error {
 	if err = s.copyStore(ctx, dest); err == nil {
 		return nil
 	}
-	// A copy that has its version is whole, and half removed it would still pass for that.
+	// Clear away the failed snapshot, unless it has its version file. It is whole then, and
+	// if it were half removed it would still pass for a store.
 	if _, missing := s.disk.Stat(filepath.Join(dest, datadir.VersionFile)); errors.Is(missing, fs.ErrNotExist) {
 		entries, _ := s.disk.ReadDir(dest)
 		for _, e := range entries {
@@ -86,7 +87,7 @@ func (s *Store) copyStore(ctx context.Context, dest string) error {
 			return err
 		}
 	}
-	// The version comes last, so that an unfinished copy is not taken for a store.
+	// The version comes last, so that an unfinished snapshot is not taken for a store.
 	if err := s.disk.SyncDir(dest); err != nil {
 		return err
 	}

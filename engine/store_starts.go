@@ -11,8 +11,9 @@ import (
 	"topicfs/internal/vfs"
 )
 
-// Kafka's checkpoint repeats the start offsets that lie inside a segment, for a
-// broker and for a partition that loses its state. All here is under store.changing.
+// Kafka's checkpoint of start offsets lists each partition whose start lies inside a
+// segment. A broker reads it, and so does a partition that has lost its state file.
+// Everything in this file runs under Store.changing.
 
 // startLine is one partition's line in the checkpoint.
 type startLine struct {

@@ -50,7 +50,8 @@ func (t *Topic) apply(file datadir.TopicFile) {
 	t.settings.Store(new(settings.Resolve(t.store.defaults, file.Settings)))
 }
 
-// save is called under store.changing.
+// save writes the topic's file, with any staged settings, and puts file in force. The
+// caller holds store.changing.
 func (t *Topic) save(file datadir.TopicFile) error {
 	saved := file
 	if t.staged != nil {
@@ -82,7 +83,7 @@ func (t *Topic) PartitionModified(number int) time.Time {
 	return t.store.modTime(datadir.PartitionDirName(t.name, number))
 }
 
-// touch is best effort, since only Modified depends on it.
+// touch updates the time that Modified gives. Nothing else needs it, so errors are ignored.
 func (t *Topic) touch() {
 	_ = t.store.disk.Chtimes(t.store.path(t.name+datadir.TopicSuffix), t.store.clock.Now())
 }
@@ -224,7 +225,7 @@ func (t *Topic) removePartition(number int, withRecords bool) error {
 	if err != nil {
 		return err
 	}
-	// A refusal must not wait for the partition's syncs, with every other change waiting behind it.
+	// moveAway checks this again, but may first wait for a sync while it blocks all other changes.
 	if err := p.checkEmpty(); err != nil && !withRecords {
 		return err
 	}
@@ -247,8 +248,8 @@ func (t *Topic) removePartition(number int, withRecords bool) error {
 	})
 }
 
-// clearRemoved syncs first. Were the files to go before the rename is durable, a
-// crash could bring back a partition that has lost its start offset.
+// clearRemoved deletes a partition that was moved away. It syncs the move first, or a
+// crash could bring the partition back with some of its files gone.
 func (s *Store) clearRemoved() error {
 	if err := s.disk.SyncDir(s.dataDir); err != nil {
 		return err
@@ -256,7 +257,7 @@ func (s *Store) clearRemoved() error {
 	return vfs.RemoveAll(s.disk, s.path(datadir.RemovedDir))
 }
 
-// CheckTopicName refuses what is no topic's name.
+// CheckTopicName returns an error unless a topic may have that name.
 //
 // It is not for use outside this module.
 func CheckTopicName(name string) error {

@@ -17,8 +17,8 @@ import (
 // Verifier checks every checksum, offset, record and index entry under a path.
 // Verify needs no lock and changes nothing. A Verifier belongs to one goroutine.
 type Verifier struct {
-	// Found is told of each problem. One that is no damage is put right by the
-	// next mount, and has lost nothing that was synced.
+	// Found is told of each problem. If isDamage is false, nothing that was synced is
+	// lost, and the next mount puts it right.
 	Found func(problem error, isDamage bool)
 	// Progress, if set, is told how many bytes of log are checked, of how many.
 	Progress func(done, total int64)
@@ -55,7 +55,8 @@ func (v *Verifier) Verify(ctx context.Context, path string) error {
 	return nil
 }
 
-// findPartitions also checks the store's own files, and adds up the work.
+// findPartitions returns the paths to check under path. On the way it checks the store's
+// own files, and adds the logs' sizes to total.
 func (v *Verifier) findPartitions(path string) ([]string, error) {
 	info, err := v.FS.Stat(path)
 	if err != nil {
@@ -91,7 +92,8 @@ func (v *Verifier) findPartitions(path string) ([]string, error) {
 	return paths, nil
 }
 
-// countLogs counts a directory that cannot be read as one log, so that it is tried.
+// countLogs counts the logs in dir, and adds their sizes to total. It gives 1 for a
+// directory that cannot be read, so that checking it reports the error.
 func (v *Verifier) countLogs(dir string) int {
 	entries, err := v.FS.ReadDir(dir)
 	if err != nil {
@@ -184,7 +186,7 @@ func (v *Verifier) verifySegment(ctx context.Context, seg *segment) error {
 		}
 		if isDamage(err) {
 			v.reportDamage(err)
-			check = indexCheck{} // entries may name what is lost
+			check = indexCheck{} // stop checking the indexes, whose entries may point into the damage
 		} else if isEnd(err) {
 			break
 		} else if err != nil {

@@ -32,7 +32,7 @@ func (v *Verifier) newIndexCheck(seg *segment) indexCheck {
 			c.problem = err
 		}
 	}
-	// Our own index files count only as far as a summary vouches for them.
+	// In an index that topicfs wrote, entries past the summary's count are never used.
 	_, notOurs := v.FS.Stat(seg.home.path(datadir.StateFile))
 	read := func(suffix string, layout index.Layout, vouched index.Extent) []index.Entry {
 		entries, _ := index.ReadAll(v.FS, seg.path(suffix), layout)
@@ -76,7 +76,7 @@ func (c *indexCheck) finish() error {
 	if c.seg == nil {
 		return nil
 	}
-	// A live broker's active segment has grown since it was listed.
+	// Entries that are left over are wrong, unless a live broker has appended to the log since.
 	if info, err := c.seg.home.fs.Stat(c.seg.logPath()); err == nil && info.Size() <= c.seg.end.Position {
 		if len(c.offsets) > 0 {
 			c.fail(datadir.OffsetsSuffix, c.offsets[0])

@@ -9,7 +9,7 @@ import (
 	"topicfs/internal/vfs"
 )
 
-// No record depends on the files checked here, but a broker's view of them does.
+// The files checked here are a broker's. They hold no records, but a broker relies on them.
 
 func (v *Verifier) verifyCheckpoint(path string) {
 	if _, err := datadir.ReadCheckpoint(v.FS, path); err != nil {
@@ -18,12 +18,12 @@ func (v *Verifier) verifyCheckpoint(path string) {
 }
 
 func (v *Verifier) verifyProducerStates(p *Partition) {
-	entries, _ := v.FS.ReadDir(p.dir) // a segment alone can be checked without
+	entries, _ := v.FS.ReadDir(p.dir) // a single segment can be checked even if its directory cannot be listed
 	for _, e := range entries {
 		if _, suffix, ok := datadir.ParseSegmentName(e.Name()); !ok || suffix != datadir.ProducerStateSuffix {
 			continue
 		}
-		// An empty one is being written, or a crash kept it from being.
+		// An empty file is no damage: a broker is about to write it, or died before it could.
 		if info, err := e.Info(); err != nil || info.Size() == 0 {
 			continue
 		}
@@ -34,7 +34,7 @@ func (v *Verifier) verifyProducerStates(p *Partition) {
 }
 
 // verifyTxnIndex checks that each entry names an abort marker. aborts has the
-// producer of each, by its offset.
+// producer of each such marker in the segment, by offset. An entry is laid out so:
 //
 //	0 version i16 = 0   2 producer id   10 first offset   18 the marker's   26 last stable offset
 func (v *Verifier) verifyTxnIndex(seg *segment, aborts map[int64]int64) {

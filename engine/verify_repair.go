@@ -16,13 +16,13 @@ import (
 
 // Repair takes the damage out of a data directory, or of one partition in it.
 // It keeps a copy of what it removes, and tells Found of each thing it does,
-// with the offsets lost. It needs the store's lock.
+// with the offsets lost. It opens the store, so that must not be in use.
 func (v *Verifier) Repair(ctx context.Context, path string) (err error) {
 	if path, err = filepath.Abs(path); err != nil {
 		return err
 	}
 	opts := Options{FS: v.FS, Report: func(_ string, err error) {
-		if !isDamage(err) { // that is told when it is removed
+		if !isDamage(err) { // repairSegment reports damage as it removes it
 			v.Found(err, false)
 		}
 	}}
@@ -77,7 +77,8 @@ func (v *Verifier) repairPartition(ctx context.Context, t *Topic, number int) er
 	if err != nil {
 		return err
 	}
-	// All are examined first, as the first repair makes gaps legal.
+	// Find all the damage first. A repair makes the partition sparse, and after that a
+	// wrong offset could pass for a gap.
 	var damaged []*segment
 	for _, seg := range p.segments.all() {
 		found := false
@@ -146,7 +147,7 @@ func (v *Verifier) repairSegment(ctx context.Context, p *Partition, seg *segment
 	defer out.abandon()
 	var losses []error
 	err = seg.eachBatchOrDamage(ctx, func(b record.Batch, tally record.Tally) error {
-		out.unmeasured = out.unmeasured || b.Transactional() // it may be aborted
+		out.unmeasured = out.unmeasured || b.Transactional() // readers do not see it if it was aborted
 		return out.add(b, tally)
 	}, func(d *DamageError) error {
 		f, err := seg.acquire()
@@ -154,13 +155,13 @@ func (v *Verifier) repairSegment(ctx context.Context, p *Partition, seg *segment
 			return err
 		}
 		defer seg.file.Release()
-		// The offset makes the name unique, as no other damage can lose it again.
+		// A later repair may meet damage at the same position, so the name has the offset too.
 		kept := seg.path(fmt.Sprintf(".%d.%d%s", d.from.Offset, d.from.Position, datadir.DamagedSuffix))
 		losses = append(losses, fmt.Errorf("removed damage from %s: %s lost; its bytes are kept in %s", seg.logPath(), d.offsetsInWords(), kept))
 		return datadir.CopyToFile(p.fs, kept, io.NewSectionReader(f, d.from.Position, d.to.Position-d.from.Position))
 	})
 	if err == nil {
-		err = p.fs.SyncDir(p.dir) // the copies must outlast what they copy
+		err = p.fs.SyncDir(p.dir) // the kept bytes must be on the disk before the swap removes them
 	}
 	if err == nil {
 		err = p.upkeep.swapIn(ctx, out, []*segment{seg})

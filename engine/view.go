@@ -95,7 +95,7 @@ func (v *View) findStart(ctx context.Context, head *segment) error {
 	return err
 }
 
-// choosePositionIndex gives the view a measure of its own if extending the segment's
+// choosePositionIndex gives the view a private position index, if extending the segment's
 // would mostly measure records that the view does not show.
 func (v *View) choosePositionIndex(ctx context.Context, shared *positionIndex, measured int64) (*positionIndex, error) {
 	head := shared.seg
@@ -135,7 +135,7 @@ func (v *View) Modified() time.Time {
 // Size returns the view's exact size. With an error comes the size as far as it
 // is known. A view that the cleaner overtook while no reader had it open stops growing.
 func (v *View) Size(ctx context.Context) (int64, error) {
-	if err := v.set.readable(); err != nil { // or tail -f would wait for ever
+	if err := v.set.readable(); err != nil { // without the error, tail -f would wait for ever
 		size, _ := v.knownSize()
 		return size, err
 	}
@@ -145,7 +145,7 @@ func (v *View) Size(ctx context.Context) (int64, error) {
 	}
 	if v.reopen(v.from, v.revision) != nil {
 		size, _ := v.knownSize()
-		return size, nil //nolint:nilerr // see above
+		return size, nil //nolint:nilerr // an overtaken view just stops growing
 	}
 	defer v.close()
 	err := v.sizing.acquire(ctx)
@@ -208,7 +208,7 @@ func (v *View) extend(ctx context.Context, until int64) error {
 	return nil
 }
 
-// sizeOf returns how many bytes a segment gives, from its start, below an offset.
+// sizeOf returns the rendered size of a segment's records below offset until.
 func (v *View) sizeOf(ctx context.Context, s *segment, isHead bool, until int64) (int64, error) {
 	if v.Verbatim() {
 		_, size, err := s.locateBatch(ctx, until)
@@ -232,8 +232,8 @@ func (v *View) positionIndexOf(ctx context.Context, s *segment, isHead bool) (*p
 	return s.positionIndex(ctx, v.format)
 }
 
-// checkSizesUnchanged refuses a position in a segment whose sizes have changed there
-// since the view was made, because a rebuild of its indexes met damage.
+// checkSizesUnchanged fails if position in s lies past damage that a rebuild of the indexes
+// has met since the view was made. The view's sizes are wrong from there on.
 func (v *View) checkSizesUnchanged(s *segment, position int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()

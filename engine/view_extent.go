@@ -73,7 +73,8 @@ func (r *ViewReader) extentOf(ctx context.Context, p piece) (Extent, error) {
 	return Extent{f.Fd(), p.rendered, int(min(p.size, sound-p.rendered)), p.seg, f}, nil
 }
 
-// checkBatches returns the position up to which a piece is sound, and why no further.
+// checkBatches checks the batches under a piece. It returns the position up to which they
+// are sound, with the error that stopped it there, if any.
 func (r *ViewReader) checkBatches(ctx context.Context, p piece) (int64, error) {
 	w := &r.walker
 	if r.seg != p.seg || p.rendered < r.rendered || p.rendered > w.at.Position {
@@ -81,7 +82,7 @@ func (r *ViewReader) checkBatches(ctx context.Context, p piece) (int64, error) {
 		if err := w.startAtEntry(ctx, p.seg, 1, p.rendered+1); err != nil {
 			return 0, err
 		}
-		r.seg, r.rendered = p.seg, w.at.Position // sound from here to the walker
+		r.seg, r.rendered = p.seg, w.at.Position // the log is checked from r.rendered up to w.at
 	}
 	for w.at.Position < p.rendered+p.size {
 		_, err := w.scan()
@@ -100,7 +101,7 @@ func (r *ViewReader) checkBatches(ctx context.Context, p piece) (int64, error) {
 	return w.at.Position, nil
 }
 
-// copyPiece is readPiece for a verbatim view.
+// copyPiece is readPiece for the batches format, whose bytes need no rendering.
 func (r *ViewReader) copyPiece(ctx context.Context, p piece, dst []byte) (int, error) {
 	e, err := r.extentOf(ctx, p)
 	if err != nil {

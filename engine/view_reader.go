@@ -16,13 +16,13 @@ type ViewReader struct {
 	view *View
 	renderer
 	walker walker
-	// seg and rendered say which byte comes next. A nil seg means none.
+	// The next byte is at position rendered in seg's rendering. If seg is nil, a read must seek.
 	seg      *segment
 	rendered int64
-	// resumeAt is the first record that the reading so far has not given whole.
+	// resumeAt is the offset of the first record not yet given whole, for an OvertakenError.
 	resumeAt int64
-	// lastShared is where the last shared batch starts, in sharedIn. Reading goes on
-	// from there, since the index may point to a large batch before it.
+	// lastShared is where the last shared batch that was read starts, in segment sharedIn. A seek
+	// starts there if it can, as the index's entry could mean decoding an earlier large batch.
 	lastShared mark
 	sharedIn   *segment
 	lastRead   int64 // the position at which the last read began
@@ -62,7 +62,7 @@ func (r *ViewReader) Close() {
 	}
 }
 
-// beginCall begins a call, during which the budget leaves the reader's memory alone.
+// beginCall keeps the budget from dropping the reader's memory until endCall.
 func (r *ViewReader) beginCall() error {
 	if r.closed {
 		return errReaderClosed
@@ -71,20 +71,20 @@ func (r *ViewReader) beginCall() error {
 	return nil
 }
 
-// endCall ends a call. The memory stays for the next one, while the budget allows.
+// endCall keeps the reader's memory for the next call, for as long as the budget allows.
 func (r *ViewReader) endCall() {
 	if r.walker.shared != nil {
 		buf := r.buf
 		r.dropMemory()
-		r.buf = buf // which refers to no batch, and spares the collector
+		r.buf = buf // it does not point into the batch, and keeping it saves an allocation
 	}
 	if size := r.walker.memoryUsed() + cap(r.buf); size > 0 {
 		r.view.set.readers.Keep(&r.memory, size)
 	}
 }
 
-// dropMemory gives back the reader's memory. The next read finds its place anew, except
-// in a verbatim view, where checking a batch again would be all the work.
+// dropMemory gives back the reader's memory. The next read must seek, except in a
+// verbatim view, which remembers what it has checked so as not to check it again.
 func (r *ViewReader) dropMemory() {
 	r.walker.dropMemory()
 	if r.renderer = (renderer{format: r.format}); !r.view.Verbatim() {
@@ -112,8 +112,8 @@ func (r *ViewReader) ReadAt(ctx context.Context, dst []byte, position int64) (n 
 	return n, r.explainError(err, sizingErr)
 }
 
-// explainError returns the error for a read that ended in err, in a view that could
-// not be sized further because of sizingErr.
+// explainError resets the reader after a read that ended in err, and returns the error for
+// the caller. sizingErr, if set, is why the view stops short, and takes the place of io.EOF.
 func (r *ViewReader) explainError(err, sizingErr error) error {
 	if err == nil {
 		return nil
@@ -190,8 +190,8 @@ func (r *ViewReader) noteShared(rendered int64) {
 	}
 }
 
-// explainEnd keeps a segment that ends before its measured size from passing
-// for the end of the view.
+// explainEnd turns io.EOF inside a piece into an error. The segment is then shorter than
+// it was measured to be, which must not pass for the end of the view.
 func (r *ViewReader) explainEnd(err error, p piece) error {
 	if isEnd(err) {
 		return fault.Of(datadir.ErrShortSegment, "%s is shorter than its index says", p.seg.logPath())
@@ -206,7 +206,7 @@ func (r *ViewReader) seek(ctx context.Context, p piece) error {
 	if err != nil {
 		return err
 	}
-	// A rebuild may have dropped the measure that sized the view.
+	// The position index may have been rebuilt since it sized the view, and be shorter now.
 	_, sizedTo := v.knownSize()
 	if _, err = px.extend(ctx, sizedTo); err != nil {
 		return err
@@ -232,7 +232,7 @@ func (r *ViewReader) seek(ctx context.Context, p piece) error {
 // advance passes over the rendered bytes from at to target.
 func (r *ViewReader) advance(px *positionIndex, at, target int64) error {
 	w := &r.walker
-	var doubt error // the damage that leaves at uncertain, if any
+	var doubt error // damage that was passed without learning the exact position after it
 	for at < target || doubt != nil {
 		switch {
 		case r.inParts:

@@ -17,9 +17,9 @@ type Reader struct {
 	closed bool
 }
 
-// NewReader starts reading the records with offsets in [from, to). It
-// carries on through compaction, and fails with an OvertakenError only if retention overtakes
-// it by more than file.delete.delay.ms.
+// NewReader starts reading the records with offsets in [from, to). The reader carries on
+// through compaction, and fails with an OvertakenError only if retention overtakes it
+// by more than file.delete.delay.ms.
 func (p *Partition) NewReader(from, to int64) (*Reader, error) { return p.segments.newReader(from, to) }
 
 func (set *segmentSet) newReader(from, to int64) (*Reader, error) {
@@ -133,7 +133,8 @@ func (r *Reader) leaveSegment(until int64) {
 	r.next, r.placed = max(r.next, until), false
 }
 
-// stopAt makes the next call meet the same error, rather than skip records.
+// stopAt returns the caller's error for err. It makes the next call seek again, and so
+// meet the same error rather than skip records.
 func (r *Reader) stopAt(err error) error {
 	r.placed = false
 	r.walker.release()

@@ -5,18 +5,17 @@ import "topicfs/internal/format"
 // renderer writes records into a caller's buffer, and keeps what does not fit. A
 // large record is rendered a part at a time, as the buffers come. It belongs to one goroutine.
 type renderer struct {
-	format  *format.Format
-	buf     []byte
-	pending []byte // rendered, and not yet given
-	// inParts means that the current record has parts left, from progress on.
-	inParts  bool
+	format   *format.Format
+	buf      []byte
+	pending  []byte // rendered, and not yet given
+	inParts  bool   // the current record has parts left, from progress on
 	progress format.Progress
 }
 
 // isMidRecord reports whether some of the current record is yet to be given.
 func (r *renderer) isMidRecord() bool { return len(r.pending) > 0 || r.inParts }
 
-// put starts on rec, straight in dst if it is sure to fit.
+// put renders as much of rec as fits into dst. If all is sure to fit, it skips buf.
 func (r *renderer) put(dst []byte, rec *Record) int {
 	const worstExpansion = 6
 	if len(dst) >= worstExpansion*format.Bulk(rec) {

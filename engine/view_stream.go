@@ -16,8 +16,8 @@ type Stream struct {
 
 	// Between calls, the budget may run dropMemory from any goroutine, under its own lock.
 	memory budget.Item
-	// interrupted means that the memory went in the middle of a large record, or of
-	// a verbatim batch with batchLeft bytes to go. It must then be read again.
+	// interrupted means that dropMemory ran in the middle of a large record, or of a
+	// verbatim batch with batchLeft bytes to go. The batch must then be read again.
 	interrupted bool
 	batchLeft   int
 }
@@ -107,7 +107,7 @@ func (s *Stream) needsBatch() bool {
 	return s.interrupted || s.inParts || s.format.Render == nil && len(s.pending) > 0
 }
 
-// endCall ends a call. The memory stays for the next one, while the budget allows.
+// endCall keeps the stream's memory for the next call, for as long as the budget allows.
 func (s *Stream) endCall() {
 	r, w := s.reader, &s.reader.walker
 	var needed *segment
@@ -115,7 +115,7 @@ func (s *Stream) endCall() {
 		needed = w.seg
 	}
 	if !r.keepThroughCompaction(needed) {
-		return // the memory is all that is left of the batch
+		return // the segment is freed, so the batch could not be read again; keep its memory
 	}
 	if w.shared != nil {
 		s.dropMemory()

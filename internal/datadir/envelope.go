@@ -46,5 +46,6 @@ func ReadEnvelope(fsys vfs.FS, path string, v any) error {
 	return nil
 }
 
-// IsLost tells a file whose content is gone from one that cannot be read just now.
+// IsLost reports whether err means that a file is missing or garbled. After any other
+// error, a later read may still succeed.
 func IsLost(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, errGarbled) }

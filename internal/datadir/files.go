@@ -20,7 +20,7 @@ func RemoveIfPresent(fsys vfs.FS, path string) error {
 	return nil
 }
 
-// CopyToFile makes a synced file of all that r gives, or no file.
+// CopyToFile writes all that r gives to a file, and syncs it. On failure it removes the file.
 func CopyToFile(fsys vfs.FS, path string, r io.Reader) error {
 	f, err := fsys.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
 	if err != nil {

@@ -81,7 +81,7 @@ func ReadProducerState(fsys vfs.FS, path string) (map[int64]OpenTransaction, boo
 }
 
 // RemoveProducerStatesAfter removes those of a partition's producer state files that
-// lie past its end. A later segment with that base would else inherit their open transactions.
+// lie past its end. Otherwise a later segment with that base would inherit their open transactions.
 func RemoveProducerStatesAfter(fsys vfs.FS, dir string, end int64) error {
 	entries, err := fsys.ReadDir(dir)
 	for _, e := range entries {

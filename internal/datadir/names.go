@@ -21,7 +21,7 @@ const (
 	OriginFile  = "topicfs.replica"
 	ReserveFile = "topicfs.reserve"
 	TopicSuffix = ".topic"
-	// RemovedDir is where a partition goes to be deleted. Kafka deletes such a name too.
+	// RemovedDir is where a partition goes to be deleted. Kafka too deletes a directory so named.
 	RemovedDir = "topicfs-0.removed-delete"
 	// ScratchFile is written and then renamed, here and in a partition's directory.
 	ScratchFile = "topicfs.tmp"

@@ -19,7 +19,7 @@ const reserveSize = 256 << 10
 var ErrDiskFull = fault.New(syscall.ENOSPC, "the disk is full")
 
 // Reserve is disk space set aside in a file, so that on a full disk the user
-// can still change what makes room. Records never get any of it.
+// can still change settings and delete records. Records never get any of it.
 type Reserve struct {
 	fs   vfs.FS // never changes
 	path string // never changes

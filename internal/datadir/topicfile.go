@@ -10,7 +10,7 @@ type TopicFile struct {
 	Origin string      `json:"origin,omitempty"`
 }
 
-// Envelope encodes the file. The table is spliced in, as its entries are encoded already.
+// Envelope encodes the file. Access is added by hand, as its entries are encoded already.
 func (f TopicFile) Envelope() []byte {
 	access := f.Access
 	f.Access = nil
