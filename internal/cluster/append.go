@@ -14,13 +14,13 @@ import (
 	"topicfs/internal/settings"
 )
 
-// batchSize is as large as Kafka takes by default, since each batch costs a round trip.
+// batchSize is near the largest batch that Kafka takes by default, because each batch costs a round trip.
 const batchSize = 1_000_000
 
 var builders = sync.Pool{New: func() any { return new(record.Builder) }}
 
 func (p *partition) settings() settings.Settings {
-	set, _ := p.topic.currentSettings() // a write that follows meets the same error
+	set, _ := p.topic.currentSettings() // on an error these are the last known, or the defaults
 	return set
 }
 
@@ -40,13 +40,13 @@ func (p *partition) AppendLines(lines []byte) (size, records int, err error) {
 	return int(stored.ValueBytes + stored.Records), int(stored.Records), err
 }
 
-// CheckAppend foresees the topic's rules and an outage. Only sending the records
-// would tell the rest.
+// CheckAppend returns the error that the topic's settings or a known outage would give Append. The cluster
+// may still refuse the records for other reasons.
 func (p *partition) CheckAppend(records ...record.Record) error {
 	set, b := p.settings(), builders.Get().(*record.Builder)
 	defer builders.Put(b)
 	b.Reset(record.Limits{Max: int(set.MaxMessageBytes)})
-	if err := cmp.Or(p.topic.present(), admit.Records(b, records, &set, time.Now().UnixMilli())); err != nil {
+	if err := cmp.Or(p.topic.checkExists(), admit.Records(b, records, &set, time.Now().UnixMilli())); err != nil {
 		return err
 	}
 	if down := p.c.unreachable(); down != nil {
@@ -55,12 +55,13 @@ func (p *partition) CheckAppend(records ...record.Record) error {
 	return nil
 }
 
-// send produces what encode adds, up to any record that it refuses.
+// send produces the records that encode adds to the builder. If encode refuses one, send still produces
+// those before it, and then returns the refusal.
 func (p *partition) send(encode func(*record.Builder, *settings.Settings, int64) error) (stored record.Tally, err error) {
 	set, b := p.settings(), builders.Get().(*record.Builder)
 	defer builders.Put(b)
 	var end int64
-	defer func() { p.awaitOwn(end) }()
+	defer func() { p.awaitWritten(end) }()
 	p.producer.mu.Lock()
 	defer p.producer.mu.Unlock()
 	p.producer.lastStamp = max(p.producer.lastStamp, time.Now().UnixMilli())
@@ -79,8 +80,8 @@ func (p *partition) send(encode func(*record.Builder, *settings.Settings, int64)
 	return stored, refusal
 }
 
-// AppendBatches sends a batch still compressed, unless it is one that a broker
-// takes only as records: in format v1, or marked by a broker's own work.
+// AppendBatches sends each batch as it is, still compressed. It encodes the records anew if the batch is
+// in format v1, has gaps in its offsets, or has flags that only a broker sets.
 func (p *partition) AppendBatches(raw []byte) (size, count int, err error) {
 	set := p.settings()
 	var d record.Decoder
@@ -117,13 +118,13 @@ func (p *partition) sendBatch(d *record.Decoder, b record.Batch, contents record
 	p.producer.mu.Lock()
 	end, err := p.produce(b)
 	p.producer.mu.Unlock()
-	p.awaitOwn(end)
+	p.awaitWritten(end)
 	return err
 }
 
-// awaitOwn lets a writer read its records through files that are open already.
-// The records are safe, so a replica that lags is no failure of the write.
-func (p *partition) awaitOwn(end int64) {
+// awaitWritten waits for the replica to reach end, so that a writer can read its own records through files
+// that are already open. The cluster has the records, so a replica that lags does not fail the write.
+func (p *partition) awaitWritten(end int64) {
 	p.c.mu.Lock()
 	r := p.replica
 	p.c.mu.Unlock()

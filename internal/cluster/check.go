@@ -12,8 +12,8 @@ import (
 	"topicfs/internal/record"
 )
 
-// check makes sure, under each new leader, that the replica is a prefix of its log,
-// and decides where an empty one starts. The caller holds working.
+// check makes sure that the replica is a prefix of the leader's log, and rebuilds it if not. It sets seek
+// if the first offset that is wanted lies beyond the replica's end. The caller holds logMu.
 func (r *replica) check(ctx context.Context, l leader) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -34,7 +34,7 @@ func (r *replica) check(ctx context.Context, l leader) error {
 			r.seek = start
 		}
 	}
-	if r.seek >= end { // no batch will come to say where its own start is
+	if r.seek >= end { // there is no batch to fetch, so store would never move the start
 		if r.seek, err = -1, r.log.StartAt(end); err != nil {
 			return asLocal(err)
 		}
@@ -43,7 +43,8 @@ func (r *replica) check(ctx context.Context, l leader) error {
 	return nil
 }
 
-// contradiction says why the replica cannot go on from where it is, if so.
+// contradiction returns why the replica, which ends at have, cannot be continued from the leader's log,
+// which ends at end. It returns "" if it can.
 func (r *replica) contradiction(ctx context.Context, l leader, have, end int64) (string, error) {
 	if have > end {
 		return fmt.Sprintf("the cluster's partition ends at %d, before the replica's %d", end, have), nil
@@ -70,7 +71,8 @@ func (r *replica) contradiction(ctx context.Context, l leader, have, end int64) 
 	return fmt.Sprintf("the cluster has truncated the partition to offset %d, and the replica had reached %d", epochEnd, have), nil
 }
 
-// missedTombstones errs toward yes: it goes by when the replica last grew.
+// missedTombstones reports whether the cluster may have removed tombstones before this replica fetched
+// them. It goes by the replica's last write, so it can say yes for a partition that was only idle.
 func (r *replica) missedTombstones(deleteRetentionMs int64) bool {
 	return !r.progress().checked && time.Since(r.log.Modified()).Milliseconds() > deleteRetentionMs
 }
@@ -110,11 +112,11 @@ func (r *replica) firstWanted(ctx context.Context, l leader, start, end int64) (
 	if opts.ReplicaBytes == 0 || max(start, r.log.LogEnd()) >= end {
 		return min(start, end), nil
 	}
-	// Kafka cannot look an offset up by size. The latest records give an estimate,
-	// and retention cuts what its margin lets in.
+	// Kafka cannot look an offset up by size, so estimate it from the latest records. The margin fetches
+	// more than is needed, and retention deletes the excess.
 	const sampleOffsets, margin = 1000, 2
 	from := max(start, end-sampleOffsets)
-	answers, err := r.p.c.fetch(ctx, l.broker, 0, []wanted{{r, l, from}})
+	answers, err := r.p.c.fetch(ctx, l.broker, 0, []fetchPart{{r, l, from}})
 	if err == nil && answers[r] == nil {
 		err = errNoAnswer
 	}

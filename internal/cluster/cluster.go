@@ -1,6 +1,17 @@
-// Package cluster shows a Kafka cluster as a backend. The cluster orders and
-// keeps the records. Writes go to it, and each partition in use is fetched,
-// batch for batch, into a local store, from which all reading is done.
+// Package cluster shows a Kafka cluster as a backend. Writes go to the cluster, which orders and keeps the
+// records. Each partition in use is fetched, batch for batch, into a local store, and all reads come from
+// that copy, its replica. One fetcher goroutine for each leading broker fills the replicas, and one
+// watcher goroutine keeps leaders and settings up to date.
+//
+// Locks are taken in this order, and never two from one line at once:
+//
+//	producer.mu, replica.logMu
+//	partition.openMu
+//	Cluster.metadataMu
+//	Cluster.mu, topic.configMu, replica.mu
+//
+// Only the first two lines may be held during a request to the cluster. The locks of the engine, the
+// cleaner and Options.Report come after all of these, since none of them calls back into this package.
 package cluster
 
 import (
@@ -26,7 +37,7 @@ import (
 
 const (
 	defaultWriteTimeout = 30 * time.Second
-	// requestTimeout bounds a question to the cluster, with its retries.
+	// requestTimeout bounds one request to the cluster, with its retries.
 	requestTimeout = 5 * time.Second
 	retryPause     = 100 * time.Millisecond
 )
@@ -40,7 +51,7 @@ type Options struct {
 	// ReplicaBytes and ReplicaSince, unless zero, bound each partition's replica.
 	ReplicaBytes int64
 	ReplicaSince time.Duration
-	// ReadUncommitted must be as in the store's options.
+	// ReadUncommitted must have the same value as in the store's options.
 	ReadUncommitted bool
 	// WriteTimeout is how long a write is tried. The default is 30 seconds.
 	WriteTimeout time.Duration
@@ -48,7 +59,8 @@ type Options struct {
 	Report func(path string, err error)
 }
 
-// StartHint is what to tell someone who asks for records from before a replica.
+// StartHint returns advice for someone who asks for records older than a replica's start. It is empty if
+// replicas have no bounds.
 func (o Options) StartHint() string {
 	var flags []string
 	if o.ReplicaBytes > 0 {
@@ -63,7 +75,8 @@ func (o Options) StartHint() string {
 	return "if the cluster still has it, mount again with a larger " + strings.Join(flags, " and ")
 }
 
-// Cluster is a connection to a cluster, and the store that holds its replicas.
+// Cluster is a connection to a cluster, and the store that holds its replicas. It is safe for concurrent
+// use. The fields above metadataMu are set once, by Open.
 type Cluster struct {
 	opts    Options
 	store   *engine.Store
@@ -71,26 +84,27 @@ type Cluster struct {
 	client  *kgo.Client
 	admin   *kadm.Client
 
-	ctx     context.Context
-	cancel  context.CancelFunc
-	running sync.WaitGroup
-	unsure  chan struct{} // asks the watcher to look at the cluster again
+	ctx         context.Context
+	cancel      context.CancelFunc
+	running     sync.WaitGroup
+	watcherWake chan struct{} // holds at most one request for the watcher to refresh the metadata
 
-	// learning serialises the taking in of metadata, which can mean disk work.
-	learning sync.Mutex
+	// metadataMu keeps ensureLocal from making a topic in the store while refresh applies metadata, and
+	// lets only one refresh do that at a time. It guards no field.
+	metadataMu sync.Mutex
 
-	// mu guards what follows, and the changing fields of topics and partitions.
+	// mu guards the fields below, all of fetcher's, and those that topic and partition mark.
 	mu       sync.Mutex
 	topics   map[string]*topic
-	listedAt time.Time
-	down     error // why the cluster is unreachable, or nil
-	fetchers map[int32]*fetcher
+	listedAt time.Time          // when all topics were last listed
+	down     error              // why the cluster is unreachable, or nil
+	fetchers map[int32]*fetcher // by broker id
 }
 
 var _ backend.Backend = (*Cluster)(nil)
 
-// Open connects to the cluster. store must have been opened as a replica. If it
-// holds one already, the cluster need not be reachable.
+// Open connects to the cluster. store must have been opened with engine.Options.Replica. If the store has
+// been used with this cluster before, Open succeeds even while the cluster is unreachable.
 func Open(store *engine.Store, cleaning *cleaner.Cleaner, opts Options) (*Cluster, error) {
 	client, err := kgo.NewClient(slices.Concat([]kgo.Opt{
 		kgo.ClientID("topicfs"), kgo.RequiredAcks(kgo.AllISRAcks()), kgo.DialTimeout(requestTimeout / 2),
@@ -102,10 +116,10 @@ func Open(store *engine.Store, cleaning *cleaner.Cleaner, opts Options) (*Cluste
 	}
 	c := &Cluster{
 		opts: opts, store: store, cleaner: cleaning, client: client, admin: kadm.NewClient(client),
-		unsure: make(chan struct{}, 1), topics: map[string]*topic{}, fetchers: map[int32]*fetcher{},
+		watcherWake: make(chan struct{}, 1), topics: map[string]*topic{}, fetchers: map[int32]*fetcher{},
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
-	c.recallTopics()
+	c.loadStoredTopics()
 	if err := c.refresh(c.ctx); err != nil && (store.Origin() == "" || isMisconfigured(err)) {
 		c.Close()
 		return nil, err
@@ -123,7 +137,8 @@ func (c *Cluster) Close() {
 	c.client.Close()
 }
 
-// ask runs a request that must reach the cluster.
+// ask runs request with a time limit, or fails at once if the cluster is known to be unreachable. what
+// completes the error's "cannot ...".
 func (c *Cluster) ask(what string, request func(context.Context) error) error {
 	return c.askWithin(c.ctx, what, request)
 }
@@ -137,7 +152,7 @@ func (c *Cluster) askWithin(ctx context.Context, what string, request func(conte
 		if err = request(ctx); err == nil {
 			return nil
 		}
-		c.doubt()
+		c.wakeWatcher()
 	}
 	return fault.New(errnoOf(err), "cannot %s: %w", what, err)
 }
@@ -176,7 +191,7 @@ func withMessage(err error, message string) error {
 	return fmt.Errorf("%w (%s)", err, message)
 }
 
-func (c *Cluster) known(name string) *topic {
+func (c *Cluster) findTopic(name string) *topic {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.topics[name]
@@ -196,7 +211,7 @@ func (c *Cluster) Topic(name string) (backend.Topic, error) {
 	c.mu.Unlock()
 	if c.shows(name) && (t == nil || !justListed) {
 		c.refreshIfUp(name)
-		t = c.known(name)
+		t = c.findTopic(name)
 	}
 	if t == nil {
 		return nil, fault.New(syscall.ENOENT, "there is no topic %q", name)
@@ -204,7 +219,7 @@ func (c *Cluster) Topic(name string) (backend.Topic, error) {
 	return t, nil
 }
 
-// CreateTopic makes partition 0 too, as Kafka has no topics without one.
+// CreateTopic makes partition 0 too, because every Kafka topic has at least one partition.
 func (c *Cluster) CreateTopic(name string) error {
 	if err := engine.CheckTopicName(name); err != nil {
 		return err
@@ -222,10 +237,11 @@ func (c *Cluster) CreateTopic(name string) error {
 	return c.awaitMetadata(name, func(t *topic) bool { return t != nil && t.find(0) != nil })
 }
 
-// RemoveTopic deletes a topic with no records, as its partitions cannot go first.
+// RemoveTopic deletes a topic with its partitions, provided that they hold no records. Kafka cannot remove
+// the partitions one by one beforehand.
 func (c *Cluster) RemoveTopic(name string) error {
 	c.refreshIfUp(name)
-	t := c.known(name)
+	t := c.findTopic(name)
 	if t == nil {
 		return fault.New(syscall.ENOENT, "there is no topic %q", name)
 	}
@@ -251,11 +267,11 @@ func (c *Cluster) RemoveTopic(name string) error {
 	return c.awaitMetadata(name, func(now *topic) bool { return now != t })
 }
 
-// SetAccess keeps owners and modes on this host. They are no rights in the cluster.
+// SetAccess saves owners and modes in the local store. They grant no rights in the cluster.
 func (c *Cluster) SetAccess(path string, change engine.Access) error {
 	name, _, _ := strings.Cut(path, "/")
-	if t := c.known(name); t != nil {
-		if _, err := t.local(); err != nil {
+	if t := c.findTopic(name); t != nil {
+		if _, err := t.ensureLocal(); err != nil {
 			return err
 		}
 	}

@@ -13,7 +13,8 @@ import (
 	"topicfs/internal/settings"
 )
 
-// describe returns the topic's settings, and those of them that it sets itself.
+// describe reads all of the topic's settings from the cluster, keeps them, and applies them to the
+// replicas. own is those that are set on the topic itself, not inherited from the broker.
 func (t *topic) describe() (all, own map[string]string, err error) {
 	all, own = map[string]string{}, map[string]string{}
 	err = t.c.ask("read the topic's settings", func(ctx context.Context) error {
@@ -31,13 +32,13 @@ func (t *topic) describe() (all, own map[string]string, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	t.configuring.Lock()
+	t.configMu.Lock()
 	t.config, t.resolved, t.configAt = all, settings.Resolve(all), time.Now()
-	t.configuring.Unlock()
+	t.configMu.Unlock()
 	return all, own, t.configureReplicas(all)
 }
 
-// Config gives the last that it heard while the cluster is away.
+// Config reads the settings from the cluster. In an outage it returns the last that were read.
 func (t *topic) Config() (map[string]string, error) {
 	all, _, err := t.describe()
 	if last, _ := t.lastConfig(); err != nil && last != nil && t.c.unreachable() != nil {
@@ -47,30 +48,31 @@ func (t *topic) Config() (map[string]string, error) {
 }
 
 func (t *topic) lastConfig() (map[string]string, time.Time) {
-	t.configuring.Lock()
-	defer t.configuring.Unlock()
+	t.configMu.Lock()
+	defer t.configMu.Unlock()
 	return t.config, t.configAt
 }
 
-// currentSettings returns what writing and cleaning go by. With an error come the
-// last that were heard, or the defaults.
+// currentSettings returns the settings, and first reads them again if they are old. If that fails, it
+// returns the last known ones, or the defaults, with the error.
 func (t *topic) currentSettings() (settings.Settings, error) {
 	_, at := t.lastConfig()
 	var err error
 	if time.Since(at) > watchInterval/2 {
 		if _, _, err = t.describe(); errors.Is(err, kerr.TopicAuthorizationFailed) {
-			// Many may use a topic who may not see its settings.
-			t.configuring.Lock()
+			// A user may be allowed to use a topic but not to see its settings, so this is no error.
+			t.configMu.Lock()
 			t.configAt, err = time.Now(), nil
-			t.configuring.Unlock()
+			t.configMu.Unlock()
 		}
 	}
-	t.configuring.Lock()
-	defer t.configuring.Unlock()
+	t.configMu.Lock()
+	defer t.configMu.Unlock()
 	return t.resolved, err
 }
 
-// CheckSetting takes units where topicfs knows the setting, and leaves the verdict to the cluster.
+// CheckSetting converts units, such as 7d, if topicfs knows the setting, and then has the cluster validate
+// the value. What topicfs refuses is sent unchanged if the cluster has a setting of that name.
 func (t *topic) CheckSetting(key, value string) (string, error) {
 	canonical, err := settings.Check(key, value)
 	if config, _ := t.lastConfig(); err != nil {
@@ -110,7 +112,8 @@ func (t *topic) Configure(changes map[string]string) error {
 	return err
 }
 
-// Stage applies the changes, since a cluster has no other way to keep them.
+// Stage applies the changes at once, because a cluster cannot save them for later. The function that it
+// returns restores the old values.
 func (t *topic) Stage(changes map[string]string) (func() error, error) {
 	_, own, err := t.describe()
 	if err != nil {
@@ -136,14 +139,15 @@ func (t *topic) configureReplicas(config map[string]string) error {
 	return local.Configure(wanted)
 }
 
-// replicaSettings has the cleaner compact a replica as the topic is compacted, and
-// otherwise delete only to keep within the bounds. For the topic's own retention
-// the replica follows the cluster's start offset.
+// replicaSettings returns the local settings for the replicas of a topic with this config. They are
+// compacted like the topic, but local retention only enforces ReplicaBytes and ReplicaSince. The topic's
+// own retention reaches them through followStart.
 func (c *Cluster) replicaSettings(config map[string]string) map[string]string {
 	set := settings.Resolve(config)
 	set.Delete, set.RetentionMs, set.RetentionBytes = true, -1, -1
 	if bound := c.opts.ReplicaBytes; bound > 0 {
-		// Retention keeps up to a segment more than it is told, and runs once a segment.
+		// Retention keeps up to one segment too many, and another is written between its runs. So leave
+		// room for two segments of an eighth of the bound each.
 		set.RetentionBytes, set.SegmentBytes = bound/4*3, max(1024, min(set.SegmentBytes, bound/8))
 	}
 	if since := c.opts.ReplicaSince.Milliseconds(); since > 0 {

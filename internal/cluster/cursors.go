@@ -21,7 +21,7 @@ func (p *partition) committed(offsets kadm.OffsetResponses) (int64, bool, error)
 	return offset.At, ok && offset.Err == nil && offset.At >= 0, offset.Err
 }
 
-// Cursors lists none while the cluster is away, so that the rest can still be walked.
+// Cursors returns no names and no error in an outage, so that a walk of the mount does not fail here.
 func (p *partition) Cursors() (cursors []string, err error) {
 	err = p.c.ask("list the consumer groups", func(ctx context.Context) error {
 		listed, err := p.c.admin.ListGroups(ctx)
@@ -63,7 +63,7 @@ func (p *partition) Cursor(cursor string) (engine.Cursor, error) {
 	if !found {
 		return engine.Cursor{}, fault.Of(engine.ErrNoCursor, "there is no cursor %q", cursor)
 	}
-	return engine.Cursor{Offset: offset, Saved: p.topic.known}, nil
+	return engine.Cursor{Offset: offset, Saved: p.topic.firstSeen}, nil
 }
 
 func (p *partition) SetCursor(cursor string, offset int64) error {

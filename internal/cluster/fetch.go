@@ -18,16 +18,15 @@ import (
 const (
 	// fetchWait is how long a broker may hold a fetch that finds nothing.
 	fetchWait = 500 * time.Millisecond
-	// A broker sends a larger batch all the same, if it comes first.
+	// fetchBytes limits one partition's share of a fetch, except that a larger first batch comes whole.
 	fetchBytes = 4 << 20
 )
 
-// fetcher copies the partitions that one broker leads. A connection's requests are
-// answered in order, so one long poll must serve them all.
+// fetcher copies the partitions that one broker leads. A connection's requests are answered in order, so
+// one long poll must serve them all. Cluster.mu guards both fields.
 type fetcher struct {
-	// Guarded by c.mu.
-	replicas  map[*replica]leader
-	interrupt context.CancelFunc
+	replicas  map[*replica]leader // replaced whole and never edited, so a fetch reads it unlocked
+	interrupt context.CancelFunc  // ends the fetch that is under way
 }
 
 // assignFetchers gives each replica to its leader's fetcher. The caller holds mu.
@@ -75,84 +74,87 @@ func (c *Cluster) runFetcher(broker int32, f *fetcher) {
 	}
 }
 
-// wanted is one partition of a fetch.
-type wanted struct {
+// fetchPart is one partition of a fetch request.
+type fetchPart struct {
 	replica *replica
 	leader  leader
 	offset  int64
 }
 
 func (c *Cluster) fetchOnce(ctx context.Context, broker int32, replicas map[*replica]leader) {
-	var wants []wanted
+	var wants []fetchPart
 	for r, l := range replicas {
 		if offset, ready := r.prepare(ctx, l); ready {
-			wants = append(wants, wanted{r, l, offset})
+			wants = append(wants, fetchPart{r, l, offset})
 		}
 	}
 	if len(wants) == 0 {
 		_ = sleep(ctx, retryPause/2)
 		return
 	}
-	// The first partitions can use up a response, so none may always be first.
+	// The first partitions can fill the whole response, so a fixed order could starve the others.
 	rand.Shuffle(len(wants), func(i, j int) { wants[i], wants[j] = wants[j], wants[i] })
 	answers, err := c.fetch(ctx, broker, fetchWait, wants)
 	for _, w := range wants {
 		if answer := answers[w.replica]; answer != nil {
-			w.replica.settle(ctx, w.replica.receive(w, answer))
+			w.replica.noteOutcome(ctx, w.replica.receive(w, answer))
 		} else if err != nil {
-			w.replica.settle(ctx, err)
+			w.replica.noteOutcome(ctx, err)
 		}
 	}
 }
 
-// prepare returns the offset to fetch, if the replica is ready to.
+// prepare checks the replica against the leader if that is due, and returns the offset to fetch. It
+// returns false if the replica must sit this fetch out.
 func (r *replica) prepare(ctx context.Context, l leader) (int64, bool) {
-	r.working.Lock()
-	defer r.working.Unlock()
+	r.logMu.Lock()
+	defer r.logMu.Unlock()
 	state := r.progress()
 	if state.dropped || time.Now().Before(state.retryAt) {
 		return 0, false
 	}
-	// After trouble too, since another log can have come in the leader's place meanwhile.
-	if !state.checked || state.epoch != l.epoch || state.trouble != nil {
+	// Check after any error too, because the leader's log may have been replaced meanwhile.
+	if !state.checked || state.epoch != l.epoch || state.lastErr != nil {
 		if err := r.check(ctx, l); err != nil || r.progress().dropped {
-			r.settle(ctx, err)
+			r.noteOutcome(ctx, err)
 			return 0, false
 		}
 	}
 	return max(r.seek, r.log.LogEnd()), true
 }
 
-// isLasting tells a fault that someone must mend, and that fails an open, from an outage.
+// isLasting reports whether err will last until someone mends it, unlike an outage or a change of leader.
 func isLasting(err error) bool {
 	refusal, refused := errors.AsType[*kerr.Error](err)
 	return errors.As(err, new(localFault)) || refused && !refusal.Retriable && refusal != kerr.FencedLeaderEpoch && refusal != kerr.OffsetOutOfRange
 }
 
-// settle notes how an attempt went, and wakes those who wait.
-func (r *replica) settle(ctx context.Context, err error) {
+// noteOutcome saves the result of a fetch or a check, delays the next one after a failure, and wakes those
+// who wait. It ignores a failure once ctx has ended.
+func (r *replica) noteOutcome(ctx context.Context, err error) {
 	if err != nil && ctx.Err() != nil {
 		return
 	}
 	pause := retryPause
 	if isLasting(err) {
 		pause = time.Second
-		if before := r.progress(); before.trouble == nil && !before.dropped {
+		if before := r.progress(); before.lastErr == nil && !before.dropped {
 			r.p.c.opts.Report(r.p.path(), fmt.Errorf("the replica is stale: %w", err))
 		}
 	}
 	if err != nil {
-		r.p.c.doubt()
+		r.p.c.wakeWatcher()
 	}
 	r.update(func(s *progress) {
-		if s.trouble = err; err != nil {
+		if s.lastErr = err; err != nil {
 			s.retryAt = time.Now().Add(pause)
 		}
 	})
 }
 
-// fetch asks for uncommitted records too: the engine hides them by their markers.
-func (c *Cluster) fetch(ctx context.Context, broker int32, wait time.Duration, wants []wanted) (map[*replica]*kmsg.FetchResponseTopicPartition, error) {
+// fetch sends one fetch request. It asks for uncommitted records too, because the engine itself hides open
+// and aborted transactions.
+func (c *Cluster) fetch(ctx context.Context, broker int32, wait time.Duration, wants []fetchPart) (map[*replica]*kmsg.FetchResponseTopicPartition, error) {
 	request := kmsg.NewPtrFetchRequest()
 	request.ReplicaID, request.SessionEpoch = -1, -1
 	request.MaxWaitMillis, request.MinBytes, request.MaxBytes = int32(wait.Milliseconds()), 1, 2*fetchBytes
@@ -189,7 +191,7 @@ func (c *Cluster) fetch(ctx context.Context, broker int32, wait time.Duration, w
 	return answers, nil
 }
 
-// wholeBatches drops the batch that a broker has cut at the size limit.
+// wholeBatches returns data without a final batch that the broker cut short, and the last whole batch.
 func wholeBatches(data []byte) (whole []byte, last record.Batch) {
 	size := 0
 	for b, ok := record.Split(data); ok; b, ok = record.Split(data[size:]) {
@@ -198,11 +200,11 @@ func wholeBatches(data []byte) (whole []byte, last record.Batch) {
 	return data[:size], last
 }
 
-func (r *replica) receive(w wanted, answer *kmsg.FetchResponseTopicPartition) error {
-	r.working.Lock()
-	defer r.working.Unlock()
+func (r *replica) receive(w fetchPart, answer *kmsg.FetchResponseTopicPartition) error {
+	r.logMu.Lock()
+	defer r.logMu.Unlock()
 	if err := kerr.ErrorForCode(answer.ErrorCode); err != nil || r.progress().dropped {
-		return err // for an offset out of range, the check that follows trouble finds out why
+		return err // prepare checks after any error, and so finds out why an offset is out of range
 	}
 	whole, last := wholeBatches(answer.RecordBatches)
 	if last == nil && len(answer.RecordBatches) >= record.PrefixSize {
@@ -218,8 +220,9 @@ func (r *replica) receive(w wanted, answer *kmsg.FetchResponseTopicPartition) er
 	return r.followStart(answer.LogStartOffset)
 }
 
+// store appends fetched batches, and runs retention when it is due. The caller holds logMu.
 func (r *replica) store(batches []byte) error {
-	if first, _ := record.Split(batches); r.seek >= 0 { // it can lie inside that batch
+	if first, _ := record.Split(batches); r.seek >= 0 { // seek may lie inside the first batch
 		if err := r.log.StartAt(min(r.seek, first.FirstOffset())); err != nil {
 			return err
 		}

@@ -26,7 +26,7 @@ const (
 
 var errOtherCluster = errors.New("the data directory is a replica of another cluster")
 
-// isMisconfigured tells what waiting will not mend.
+// isMisconfigured reports whether err is due to a wrong data directory or login, which no retry mends.
 func isMisconfigured(err error) bool {
 	return errors.Is(err, errOtherCluster) || errors.Is(err, kerr.SaslAuthenticationFailed) || errors.Is(err, kerr.UnsupportedSaslMechanism)
 }
@@ -36,8 +36,9 @@ func (c *Cluster) shows(name string) bool {
 	return engine.CheckTopicName(name) == nil && (len(c.opts.Topics) == 0 || slices.ContainsFunc(c.opts.Topics, matches))
 }
 
-// recallTopics starts from what the store has replicas of, in case the cluster is away.
-func (c *Cluster) recallTopics() {
+// loadStoredTopics adds the topics that the store has replicas of, so that they can be read even if the
+// cluster is unreachable. It runs before c is shared, and so takes no lock.
+func (c *Cluster) loadStoredTopics() {
 	for _, local := range c.store.Topics() {
 		if local.Origin() != "" && c.shows(local.Name()) {
 			t := c.newTopic(local.Name(), local.Origin())
@@ -55,15 +56,16 @@ func (c *Cluster) unreachable() error {
 	return c.down
 }
 
-// doubt has the watcher look at the cluster soon.
-func (c *Cluster) doubt() {
+// wakeWatcher has the watcher refresh the metadata soon. It never blocks.
+func (c *Cluster) wakeWatcher() {
 	select {
-	case c.unsure <- struct{}{}:
+	case c.watcherWake <- struct{}{}:
 	default:
 	}
 }
 
-// watch follows leaders and settings, and finds the cluster again after an outage.
+// watch is the watcher goroutine. It refreshes the leaders and settings of the topics in use, and during
+// an outage it probes for the cluster's return.
 func (c *Cluster) watch() {
 	for sleep(c.ctx, retryPause) == nil {
 		wait := watchInterval
@@ -73,7 +75,7 @@ func (c *Cluster) watch() {
 		select {
 		case <-c.ctx.Done():
 			return
-		case <-c.unsure:
+		case <-c.watcherWake:
 		case <-time.After(wait):
 		}
 		var names []string
@@ -85,7 +87,7 @@ func (c *Cluster) watch() {
 			continue
 		}
 		for _, t := range inUse {
-			_, _ = t.currentSettings() // the old ones hold until the next try
+			_, _ = t.currentSettings() // if this fails, the old settings apply until the next try
 		}
 	}
 }
@@ -102,14 +104,15 @@ func (c *Cluster) topicsInUse() []*topic {
 	return inUse
 }
 
-// refreshIfUp does not make a user wait for a cluster that is known to be away.
+// refreshIfUp is refresh, but spares the caller the wait for a cluster that is known to be unreachable.
 func (c *Cluster) refreshIfUp(names ...string) {
 	if c.unreachable() == nil {
-		_ = c.refresh(c.ctx, names...) // it has reported why
+		_ = c.refresh(c.ctx, names...) // refresh reports an outage itself
 	}
 }
 
-// refresh learns the named topics anew, or all.
+// refresh fetches and applies the metadata of the named topics, or of all if none is named. It also notes
+// whether the cluster is reachable.
 func (c *Cluster) refresh(ctx context.Context, names ...string) error {
 	asked := time.Now()
 	limited, cancel := context.WithTimeout(ctx, requestTimeout)
@@ -119,11 +122,11 @@ func (c *Cluster) refresh(ctx context.Context, names ...string) error {
 		return ctx.Err()
 	}
 	if err == nil {
-		c.confirmLosses(limited, response, names)
-		c.learning.Lock()
-		defer c.learning.Unlock()
+		c.confirmDeletions(limited, response, names)
+		c.metadataMu.Lock()
+		defer c.metadataMu.Unlock()
 		if err = c.checkIdentity(response); err == nil {
-			c.learn(response, len(names) == 0, asked)
+			c.applyMetadata(response, len(names) == 0, asked)
 		}
 	}
 	return c.setDown(err)
@@ -138,9 +141,9 @@ func metadataRequest(names ...string) *kmsg.MetadataRequest {
 	return request
 }
 
-// confirmLosses asks a topic's own leader before believing that it is gone. A broker
-// that lags denies a new topic, and that must cost no replica and no open file.
-func (c *Cluster) confirmLosses(ctx context.Context, response *kmsg.MetadataResponse, names []string) {
+// confirmDeletions asks a partition leader about each known topic that response lacks, and puts its answer
+// in response. A broker that lags denies a new topic, and believing it would drop the topic's replicas.
+func (c *Cluster) confirmDeletions(ctx context.Context, response *kmsg.MetadataResponse, names []string) {
 	present := map[string]bool{}
 	for _, m := range response.Topics {
 		if m.Topic != nil && m.ErrorCode != kerr.UnknownTopicOrPartition.Code {
@@ -170,11 +173,11 @@ func (c *Cluster) setDown(err error) error {
 		err = fmt.Errorf("the cluster is unreachable: %w", err)
 	}
 	c.mu.Lock()
-	began := err != nil && c.down == nil && c.store.Origin() != "" // else Open fails
+	began := err != nil && c.down == nil && c.store.Origin() != "" // with no origin yet, Open returns the error instead
 	c.down = err
 	c.mu.Unlock()
 	if began {
-		c.doubt()
+		c.wakeWatcher()
 		c.opts.Report("", fmt.Errorf("%w; reads are served from the replica, which is stale until the cluster is back", err))
 	}
 	return err
@@ -195,8 +198,9 @@ func (c *Cluster) checkIdentity(response *kmsg.MetadataResponse) error {
 	}
 }
 
-// learn takes in metadata that was asked for at the given time.
-func (c *Cluster) learn(response *kmsg.MetadataResponse, complete bool, asked time.Time) {
+// applyMetadata updates the topics from a response that was asked for at the given time. complete means
+// that it lists every topic. The caller holds metadataMu.
+func (c *Cluster) applyMetadata(response *kmsg.MetadataResponse, complete bool, asked time.Time) {
 	var gone []*topic
 	listed := map[string]bool{}
 	c.mu.Lock()
@@ -206,8 +210,8 @@ func (c *Cluster) learn(response *kmsg.MetadataResponse, complete bool, asked ti
 		}
 		name, err := *m.Topic, kerr.ErrorForCode(m.ErrorCode)
 		t, unknown := c.topics[name], errors.Is(err, kerr.UnknownTopicOrPartition)
-		if listed[name] = true; t != nil && t.seenAt.After(asked) || err != nil && !unknown {
-			continue // a later answer has come first, or this one says nothing
+		if listed[name] = true; t != nil && t.askedAt.After(asked) || err != nil && !unknown {
+			continue // a newer response has been applied already, or this one has only an error
 		}
 		origin := c.originOf(m.TopicID)
 		if t != nil && (unknown || t.origin != origin) {
@@ -221,10 +225,10 @@ func (c *Cluster) learn(response *kmsg.MetadataResponse, complete bool, asked ti
 			t = c.newTopic(name, origin)
 			c.topics[name] = t
 		}
-		t.learn(m, asked)
+		t.applyMetadata(m, asked)
 	}
 	for name, t := range c.topics {
-		if complete && !listed[name] && !t.seenAt.After(asked) {
+		if complete && !listed[name] && !t.askedAt.After(asked) {
 			gone = append(gone, t)
 			delete(c.topics, name)
 		}
@@ -242,8 +246,8 @@ func (c *Cluster) learn(response *kmsg.MetadataResponse, complete bool, asked ti
 	}
 }
 
-// originOf names what a topic's replicas are copies of. Other bounds make them
-// start elsewhere, and a replica cannot grow backwards.
+// originOf returns the label that is stored with a topic's replicas; those with another label are dropped.
+// It includes the bounds, because wider ones need older records, and a replica cannot grow backwards.
 func (c *Cluster) originOf(id [16]byte) string {
 	return strings.Join([]string{hex.EncodeToString(id[:]), fmt.Sprint(c.opts.ReplicaBytes), c.opts.ReplicaSince.String()}, " ")
 }
@@ -252,7 +256,7 @@ func (c *Cluster) originOf(id [16]byte) string {
 func (c *Cluster) awaitMetadata(name string, shows func(*topic) bool) error {
 	return c.ask("see the change, though it was made", func(ctx context.Context) error {
 		for {
-			if err := c.refresh(ctx, name); err != nil || shows(c.known(name)) {
+			if err := c.refresh(ctx, name); err != nil || shows(c.findTopic(name)) {
 				return err
 			}
 			if err := sleep(ctx, retryPause/5); err != nil {

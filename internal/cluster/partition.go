@@ -34,18 +34,18 @@ var errNoLeader = errors.New("the partition has no leader")
 
 type leader struct{ broker, epoch int32 }
 
-// partition is one of the cluster's partitions.
+// partition is one of the cluster's partitions. c, topic and number never change.
 type partition struct {
 	c      *Cluster
 	topic  *topic
 	number int
 
 	// Guarded by c.mu.
-	leader   leader
-	replica  *replica // nil until its first use
-	warnedAt time.Time
+	leader   leader    // its broker is -1 while there is none
+	replica  *replica  // nil until its first use
+	warnedAt time.Time // when the replica was last reported as stale
 
-	opening  sync.Mutex
+	openMu   sync.Mutex // held while a replica is opened or rebuilt, so that only one exists
 	producer producer
 }
 
@@ -61,10 +61,11 @@ func (p *partition) currentLeader() (leader, [16]byte) {
 	return p.leader, p.topic.id
 }
 
-// askLeader runs a request against the leader, through changes of leader, until ctx ends.
+// askLeader runs request against the leader. After a retriable error it refreshes the metadata and tries
+// again, until ctx ends.
 func (p *partition) askLeader(ctx context.Context, request func(leader) error) error {
 	for {
-		err := p.topic.present()
+		err := p.topic.checkExists()
 		if err != nil {
 			return err
 		}
@@ -118,7 +119,8 @@ func (p *partition) bounds(ctx context.Context) (start, end int64, err error) {
 	return start, end, err
 }
 
-// OffsetAt refuses a time whose first record the cluster has and the replica has not.
+// OffsetAt looks a time up in the replica. It fails with ERANGE if the cluster's first record from that
+// time is older than the replica's start.
 func (p *partition) OffsetAt(ctx context.Context, timestamp int64) (int64, error) {
 	r, err := p.openReplica()
 	if err != nil {
@@ -140,12 +142,12 @@ func (p *partition) OffsetAt(ctx context.Context, timestamp int64) (int64, error
 	return offset, nil
 }
 
-// Status starts no replica, so that watching a cluster does not copy it.
+// Status opens no replica, so that asking for every partition's status does not copy the whole cluster.
 func (p *partition) Status(ctx context.Context) (backend.Status, error) {
 	p.c.mu.Lock()
 	r := p.replica
 	p.c.mu.Unlock()
-	status := backend.Status{Modified: p.topic.known}
+	status := backend.Status{Modified: p.topic.firstSeen}
 	status.FirstTimestamp, status.LastTimestamp = -1, -1
 	var start, end int64
 	stale := p.c.ask("reach the partition", func(ctx context.Context) (err error) {
@@ -165,7 +167,7 @@ func (p *partition) Status(ctx context.Context) (backend.Status, error) {
 		status.Start, status.End = start, end
 	}
 	if stale == nil && r != nil {
-		stale = r.progress().trouble
+		stale = r.progress().lastErr
 	}
 	if last := p.producer.fault.Load(); last != nil {
 		status.WriteFault = cmp.Or(*last, status.WriteFault)
@@ -174,7 +176,7 @@ func (p *partition) Status(ctx context.Context) (backend.Status, error) {
 	return status, err
 }
 
-// storedLog returns what the store has of the partition, or nil.
+// storedLog returns the partition's log in the local store, or nil if it has none from this topic.
 func (p *partition) storedLog() *engine.Partition {
 	if local, err := p.c.store.Topic(p.topic.name); err == nil && local.Origin() == p.topic.origin {
 		if log, err := local.Partition(p.c.ctx, p.number); err == nil {
@@ -188,7 +190,7 @@ func (p *partition) Replicator() (func([]byte) (int, int, error), error) {
 	return nil, fault.New(syscall.EPERM, "Kafka gives the offsets itself; write to log.batches instead")
 }
 
-// Sync has nothing to do: a write returns only once the in-sync replicas have it.
+// Sync has nothing to do: a write returns only once Kafka's in-sync replicas have it.
 func (p *partition) Sync() error { return nil }
 
 func (p *partition) Roll() error {
@@ -205,7 +207,7 @@ func (p *partition) Clean(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	_, _, _ = p.topic.describe() // else the last settings hold
+	_, _, _ = p.topic.describe() // if this fails, the last known settings apply
 	return p.c.cleaner.Clean(ctx, log)
 }
 

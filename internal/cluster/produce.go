@@ -18,24 +18,25 @@ import (
 	"topicfs/internal/record"
 )
 
-// answerGrace lets the attempt that is under way at the time-out get its answer,
-// without which the write's outcome would be unknown.
+// answerGrace is extra time, after a write's time-out, for the attempt under way to get its answer.
+// Without the answer, the write's outcome would be unknown.
 const answerGrace = 2 * time.Second
 
 // producer is a partition's idempotent producer. It has one batch under way at a
 // time, and sends it again under the same sequence number until it has an answer.
 // franz-go's own producer takes only records, and would compress batches anew.
 type producer struct {
-	mu        sync.Mutex
-	identity  *record.Producer
+	mu        sync.Mutex       // guards the next three fields, and is held until the batch is answered
+	identity  *record.Producer // nil when the next attempt must ask for a new producer id
 	sequence  int32
-	lastStamp int64
-	// fault is why the last batch failed, unless that was the batch's own doing.
+	lastStamp int64 // keeps the timestamps that send gives from going backwards
+	// fault is the result of the last batch that was not refused for its content or size. Only produce
+	// writes it, and Status reads it without mu.
 	fault atomic.Pointer[error]
 }
 
-// produce returns once the cluster has the batch, with the offset after it if that
-// is known. The caller holds p.producer.mu.
+// produce returns once the cluster has the batch, with the offset after it if the broker tells that. The
+// caller holds p.producer.mu.
 func (p *partition) produce(batch record.Batch) (end int64, err error) {
 	defer func() {
 		if errno := fault.Errno(err); errno != syscall.EINVAL && errno != syscall.EMSGSIZE {
@@ -51,13 +52,13 @@ func (p *partition) produce(batch record.Batch) (end int64, err error) {
 	for {
 		var base int64
 		var sent bool
-		base, sent, err = p.offer(attempts, batch)
+		base, sent, err = p.produceOnce(attempts, batch)
 		refusal, refused := errors.AsType[*kerr.Error](err)
 		if err == nil || refusal == kerr.DuplicateSequenceNumber {
 			pr.sequence = (pr.sequence + batch.Count()) & math.MaxInt32
 			return base + int64(batch.Count()), nil
 		}
-		// These can come after the leader has appended, while it waits for its followers.
+		// A lost answer, or one of these errors, can come after the leader has appended the batch.
 		mayBeStored = mayBeStored || sent && (!refused || refusal == kerr.RequestTimedOut || refusal == kerr.NotLeaderForPartition ||
 			refusal == kerr.NotEnoughReplicasAfterAppend || refusal == kerr.KafkaStorageError || refusal == kerr.UnknownServerError)
 		forgotten := refusal == kerr.UnknownProducerID || refusal == kerr.OutOfOrderSequenceNumber || refusal == kerr.InvalidProducerEpoch
@@ -74,7 +75,7 @@ func (p *partition) produce(batch record.Batch) (end int64, err error) {
 		}
 	}
 	if mayBeStored {
-		pr.identity = nil // or the next batch could pass for a repeat of this one
+		pr.identity = nil // or the broker could take the next batch for a repeat of this one
 		return 0, fault.New(syscall.EIO, "the outcome is unknown: the cluster may or may not have stored the %d records from here on; look before you write them again: %s", batch.Count(), err.Error())
 	} else if errors.Is(err, syscall.ESTALE) {
 		return 0, err
@@ -86,10 +87,10 @@ func (p *partition) produce(batch record.Batch) (end int64, err error) {
 	return 0, fault.New(errnoOf(err), "it was not stored; the cluster refused it: %w", err)
 }
 
-// offer makes one attempt. sent says that the batch may have reached a broker.
-func (p *partition) offer(ctx context.Context, batch record.Batch) (base int64, sent bool, err error) {
+// produceOnce makes one attempt. sent says that the batch may have reached a broker.
+func (p *partition) produceOnce(ctx context.Context, batch record.Batch) (base int64, sent bool, err error) {
 	pr := &p.producer
-	if err := p.topic.present(); err != nil {
+	if err := p.topic.checkExists(); err != nil {
 		return 0, false, err
 	}
 	l, id := p.currentLeader()

@@ -18,14 +18,15 @@ import (
 )
 
 var (
-	// plainKey tells a key from a secret that has strayed onto a line of its own.
+	// plainKey matches keys that are safe to print. Anything else may be a secret on a stray line.
 	plainKey    = regexp.MustCompile(`^[a-z]+(\.[a-z0-9_]+)+$`)
 	securityKey = regexp.MustCompile(`(?i)(^|[._])(security|ssl|sasl)([._]|$)`)
 
 	aliases = map[string]string{"sasl.mechanisms": "sasl.mechanism", "delivery.timeout.ms": "message.timeout.ms"}
 )
 
-// property is a line of a client's properties. No message may hold its value.
+// property is one line of a client's properties file; line is 0 if the key is absent. The value may be a
+// secret, so no message may show it.
 type property struct {
 	key, value string
 	line       int
@@ -42,7 +43,7 @@ func (p property) refuse(format string, args ...any) error {
 	return fault.New(syscall.EINVAL, "%s: %s", p, fmt.Sprintf(format, args...))
 }
 
-// choice returns which of the choices the value is, in any case. The first is the default.
+// choice returns the choice that equals the value, ignoring case, or the first if the key is absent.
 func (p property) choice(choices ...string) (string, error) {
 	for _, choice := range choices {
 		if p.line == 0 || strings.EqualFold(p.value, choice) {
@@ -52,7 +53,7 @@ func (p property) choice(choices ...string) (string, error) {
 	return "", p.refuse("the value must be one of %s", strings.Join(choices, ", "))
 }
 
-// properties holds the keys that nothing has taken yet.
+// properties holds the lines that take has not yet removed, by key.
 type properties map[string]property
 
 func (ps properties) take(key string) property {

@@ -12,33 +12,33 @@ import (
 	"topicfs/internal/fault"
 )
 
-// stallTimeout is how long an open waits for a replica that is getting nowhere.
+// stallTimeout is how long await waits for a replica that is not growing.
 const stallTimeout = 10 * time.Second
 
-// replica is the local copy of a partition. One that is rebuilt is another.
+// replica is the local copy of a partition. A rebuild makes a new one. p and log never change.
 type replica struct {
 	p   *partition
 	log *engine.Partition
 
-	// working is held by the fetcher that is changing the log.
-	working sync.Mutex
-	// seek, unless negative, is where the log must start again.
+	// logMu guards seek and untrimmed, and is held around the log's AppendReplica and StartAt.
+	logMu sync.Mutex
+	// seek, unless negative, is the offset to fetch next, where the log will then start.
 	seek      int64
-	untrimmed int64 // bytes taken since retention last ran
+	untrimmed int64 // bytes stored since store last ran retention
 
-	mu      sync.Mutex
+	mu      sync.Mutex // guards state and changed
 	state   progress
-	changed chan struct{}
+	changed chan struct{} // closed and replaced at each update
 }
 
-// progress is what those who wait for a replica need to know.
+// progress is the state of a replica's fetching. The replica's mu guards it, and readers get copies.
 type progress struct {
-	// checked means that the log is known to be a prefix of that of the leader with this epoch.
+	// checked means that the log was found to be a prefix of the leader's log, under leader epoch epoch.
 	checked bool
 	epoch   int32
-	trouble error
-	retryAt time.Time
-	dropped bool
+	lastErr error     // why the last fetch or check failed, or nil
+	retryAt time.Time // no fetch starts before this
+	dropped bool      // the replica is out of use for good
 }
 
 func (r *replica) progress() progress {
@@ -60,10 +60,10 @@ func (r *replica) update(change func(*progress)) {
 	r.changed = make(chan struct{})
 }
 
-// openReplica starts replicating, if that has not begun.
+// openReplica returns the replica. On first use it opens or makes the log, and starts the fetching.
 func (p *partition) openReplica() (*replica, error) {
-	p.opening.Lock()
-	defer p.opening.Unlock()
+	p.openMu.Lock()
+	defer p.openMu.Unlock()
 	c := p.c
 	c.mu.Lock()
 	r, down := p.replica, c.down
@@ -76,7 +76,7 @@ func (p *partition) openReplica() (*replica, error) {
 		if down != nil {
 			return nil, fault.New(syscall.EIO, "%w, and this host has no replica of %s yet", down, p.path())
 		}
-		local, err := p.topic.local()
+		local, err := p.topic.ensureLocal()
 		if err != nil {
 			return nil, err
 		}
@@ -89,11 +89,11 @@ func (p *partition) openReplica() (*replica, error) {
 			return nil, err
 		}
 	}
-	_, _ = p.topic.currentSettings() // the watcher tries again
+	_, _ = p.topic.currentSettings() // if this fails, the watcher tries again
 	r = &replica{p: p, log: log, seek: -1, changed: make(chan struct{})}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if p.topic.gone { // since the caller looked, so nothing would fetch for it
+	if p.topic.gone { // deleted meanwhile, so no fetcher would serve this replica
 		r.state.dropped = true
 		return r, nil
 	}
@@ -102,7 +102,7 @@ func (p *partition) openReplica() (*replica, error) {
 	return r, nil
 }
 
-// forgetReplica stops the replicating, and sends those who wait for it to start again.
+// forgetReplica marks the replica as dropped, which stops its fetching and wakes those who wait for it.
 func (p *partition) forgetReplica() {
 	p.c.mu.Lock()
 	r := p.replica
@@ -113,11 +113,12 @@ func (p *partition) forgetReplica() {
 	}
 }
 
-// rebuild drops a replica that the cluster contradicts. Open files get ESTALE.
+// rebuild deletes a replica that disagrees with the cluster, so that the partition's next use fetches it
+// afresh. Files that are open on it get ESTALE.
 func (r *replica) rebuild(why string) error {
 	p := r.p
-	p.opening.Lock()
-	defer p.opening.Unlock()
+	p.openMu.Lock()
+	defer p.openMu.Unlock()
 	if r.progress().dropped {
 		return nil
 	}
@@ -133,15 +134,15 @@ func (r *replica) rebuild(why string) error {
 	return nil
 }
 
-// Records waits until the replica has all that the cluster has now. If the cluster
-// cannot be reached, it says so and gives what there is.
+// Records waits until the replica has every record that the cluster has now. If the cluster cannot be
+// reached, it reports that the replica is stale, and returns it as it is.
 func (p *partition) Records(ctx context.Context) (*engine.Partition, error) {
 	for {
-		// Offsets alone do not tell a topic that was made again.
+		// Only the metadata shows that a topic was deleted and made again; its offsets may look the same.
 		if p.c.unreachable() == nil && p.c.refresh(ctx, p.topic.name) != nil && ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
-		if err := p.topic.present(); err != nil {
+		if err := p.topic.checkExists(); err != nil {
 			return nil, err
 		}
 		r, err := p.openReplica()
@@ -168,7 +169,8 @@ func (p *partition) Records(ctx context.Context) (*engine.Partition, error) {
 	}
 }
 
-// localFault is a failure of this host's disk, which unlike an outage fails an open.
+// localFault is a failure to write the replica. Records fails on it, whereas in an outage it serves the
+// stale replica.
 type localFault struct{ error }
 
 func (f localFault) Unwrap() error { return f.error }
@@ -202,12 +204,13 @@ func (r *replica) catchUp(ctx context.Context) error {
 	if err := r.await(ctx, end, l.epoch); err != nil {
 		return err
 	}
-	r.working.Lock()
-	defer r.working.Unlock()
+	r.logMu.Lock()
+	defer r.logMu.Unlock()
 	return r.followStart(start)
 }
 
-// await returns once the replica is sound under an epoch and reaches an offset.
+// await waits until the replica reaches offset and has been checked under epoch or a later one. It also
+// returns nil if the replica is dropped.
 func (r *replica) await(ctx context.Context, offset int64, epoch int32) error {
 	stalled := time.NewTimer(stallTimeout)
 	defer stalled.Stop()
@@ -223,22 +226,22 @@ func (r *replica) await(ctx context.Context, offset int64, epoch int32) error {
 		}
 		select {
 		case <-changed:
-			if trouble := r.progress().trouble; isLasting(trouble) {
-				return trouble
+			if err := r.progress().lastErr; isLasting(err) {
+				return err
 			}
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-r.p.c.ctx.Done():
 			return errStopped
 		case <-stalled.C:
-			return errors.Join(fmt.Errorf("the replica is stuck at offset %d of %d", reached, offset), state.trouble)
+			return errors.Join(fmt.Errorf("the replica is stuck at offset %d of %d", reached, offset), state.lastErr)
 		}
 	}
 }
 
 var errStopped = fault.New(syscall.EIO, "the daemon is stopping")
 
-// followStart deletes what the cluster has. The caller holds working.
+// followStart deletes the records below start, which the cluster has deleted. The caller holds logMu.
 func (r *replica) followStart(start int64) error {
 	if start = min(start, r.log.LogEnd()); start <= r.log.Start() {
 		return nil

@@ -15,7 +15,8 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
 
-// takeSecurity leaves the keys that security.protocol gives no effect.
+// takeSecurity takes the keys that security.protocol uses, and returns the client's options. It leaves the
+// other security keys, which ApplyProperties then refuses.
 func (ps properties) takeSecurity() (opts []kgo.Opt, err error) {
 	given := ps.take("security.protocol")
 	protocol, err := given.choice("plaintext", "ssl", "sasl_plaintext", "sasl_ssl")
@@ -64,7 +65,7 @@ func (ps properties) takeTLS() (*tls.Config, error) {
 	if verify == "false" || verify == "f" || verify == "0" {
 		config.InsecureSkipVerify = true
 	} else if identify == "none" {
-		// crypto/tls checks the chain and the name, or neither.
+		// crypto/tls cannot skip only the host name, so skip all its checks and verify the chain here.
 		config.InsecureSkipVerify = true
 		config.VerifyConnection = func(state tls.ConnectionState) error { return verifyChain(state.PeerCertificates, roots) }
 	}
@@ -82,7 +83,7 @@ func verifyChain(chain []*x509.Certificate, roots *x509.CertPool) error {
 	return nil
 }
 
-// readRoots takes a file or a directory of them. It returns nil for the system's.
+// readRoots reads CA certificates from a file or a directory. It returns nil to mean the system's own.
 func readRoots(location property) (*x509.CertPool, error) {
 	if location.value == "" || location.value == "probe" {
 		return nil, nil

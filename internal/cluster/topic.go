@@ -18,31 +18,32 @@ import (
 	"topicfs/internal/settings"
 )
 
-// topic is one of the cluster's topics. One that is made again is another.
+// topic is one of the cluster's topics. One that is deleted and made again gets a new struct. c, name,
+// origin and firstSeen never change.
 type topic struct {
 	c            *Cluster
 	name, origin string
-	known        time.Time
+	firstSeen    time.Time
 
 	// Guarded by c.mu.
 	id         [16]byte
-	seenAt     time.Time
+	askedAt    time.Time // when the metadata that was last applied was asked for
 	partitions map[int]*partition
-	used, gone bool
+	used, gone bool // a replica has been opened; the topic was deleted or made again
 
-	configuring sync.Mutex
-	config      map[string]string
-	resolved    settings.Settings // config, parsed once rather than at every write
-	configAt    time.Time
+	configMu sync.Mutex        // guards the fields below
+	config   map[string]string // nil until first read; replaced whole and never edited
+	resolved settings.Settings // config, parsed once rather than at every write
+	configAt time.Time         // when the cluster last gave config, or denied access to it
 }
 
 func (c *Cluster) newTopic(name, origin string) *topic {
-	return &topic{c: c, name: name, origin: origin, known: time.Now(), partitions: map[int]*partition{}, resolved: settings.Resolve()}
+	return &topic{c: c, name: name, origin: origin, firstSeen: time.Now(), partitions: map[int]*partition{}, resolved: settings.Resolve()}
 }
 
-// learn is called under c.mu.
-func (t *topic) learn(m kmsg.MetadataResponseTopic, asked time.Time) {
-	t.id, t.seenAt = m.TopicID, asked
+// applyMetadata notes the topic's partitions and their leaders. The caller holds c.mu.
+func (t *topic) applyMetadata(m kmsg.MetadataResponseTopic, asked time.Time) {
+	t.id, t.askedAt = m.TopicID, asked
 	for _, mp := range m.Partitions {
 		number := int(mp.Partition)
 		if t.partitions[number] == nil {
@@ -68,7 +69,7 @@ func (t *topic) discard() {
 	}
 }
 
-// dropReplicas leaves the local topic, since the owners and modes that it keeps must not lapse.
+// dropReplicas removes the partitions but not the local topic, which keeps the owners and modes.
 func dropReplicas(local *engine.Topic) error {
 	for _, number := range local.Partitions() {
 		if err := local.DropPartition(number); err != nil {
@@ -78,11 +79,12 @@ func dropReplicas(local *engine.Topic) error {
 	return local.SetOrigin("")
 }
 
-// local returns the topic in the store that holds the replicas, making it if need be.
-func (t *topic) local() (*engine.Topic, error) {
-	t.c.learning.Lock()
-	defer t.c.learning.Unlock()
-	if err := t.present(); err != nil {
+// ensureLocal returns the store's topic for t's replicas, making it if need be. It drops any replicas of
+// another origin.
+func (t *topic) ensureLocal() (*engine.Topic, error) {
+	t.c.metadataMu.Lock()
+	defer t.c.metadataMu.Unlock()
+	if err := t.checkExists(); err != nil {
 		return nil, err
 	}
 	local, err := t.c.store.Topic(t.name)
@@ -99,7 +101,7 @@ func (t *topic) local() (*engine.Topic, error) {
 	return local, errors.Join(local.Configure(t.c.replicaSettings(nil)), local.SetOrigin(t.origin))
 }
 
-func (t *topic) present() error {
+func (t *topic) checkExists() error {
 	t.c.mu.Lock()
 	defer t.c.mu.Unlock()
 	if t.gone {
@@ -109,8 +111,8 @@ func (t *topic) present() error {
 }
 
 func (t *topic) Name() string                    { return t.name }
-func (t *topic) Modified() time.Time             { return t.known }
-func (t *topic) PartitionModified(int) time.Time { return t.known }
+func (t *topic) Modified() time.Time             { return t.firstSeen }
+func (t *topic) PartitionModified(int) time.Time { return t.firstSeen }
 
 func (t *topic) Partitions() []int {
 	t.c.mu.Lock()
@@ -134,7 +136,7 @@ func (t *topic) find(number int) *partition {
 
 func (t *topic) Partition(_ context.Context, number int) (backend.Partition, error) {
 	if p := t.find(number); p != nil {
-		return p, t.present()
+		return p, t.checkExists()
 	}
 	return nil, fault.New(syscall.ENOENT, "topic %s has no partition %d", t.name, number)
 }
