@@ -1,5 +1,5 @@
-// Package cleaner decides when and what to remove from a store: whole segments
-// by retention, and displaced records by compaction. The engine does the removing.
+// Package cleaner decides when and what to remove from a store. Retention removes whole segments, and
+// compaction removes records that a later one with the same key displaces. The engine does the removing.
 //
 // The policies, in retention.go and plan.go, are pure functions of segment
 // summaries, settings and the time.
@@ -22,8 +22,8 @@ import (
 
 const (
 	defaultInterval = 5 * time.Minute
-	// firstDelay leaves a moment to change settings after a start, yet lets a
-	// daemon that is often restarted clean at all.
+	// firstDelay is the longest wait before the first check. It leaves time to change settings after a
+	// start, and is short enough that a daemon that restarts often still cleans.
 	firstDelay         = 30 * time.Second
 	defaultKeyMapBytes = 112 << 20
 )
@@ -40,24 +40,25 @@ type Options struct {
 	Clock clock.Clock
 }
 
-// Cleaner cleans a store in the background. It is safe for concurrent use.
+// Cleaner cleans a store in the background. It is safe for concurrent use. The fields above mu are set
+// once, by Start.
 type Cleaner struct {
-	store       *engine.Store
-	clock       clock.Clock
-	report      func(string, error)
-	keyMapBytes int
-	keyMapTurn  chan struct{}
+	store          *engine.Store
+	clock          clock.Clock
+	report         func(string, error)
+	keyMapBytes    int
+	compactionTurn chan struct{} // admits one compaction at a time, so that only one key map exists
 
 	ctx     context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 
-	mu       sync.Mutex
+	mu       sync.Mutex // guards the fields below
 	timers   [jobs]clock.Timer
 	statuses map[*engine.Partition]status
 }
 
-// Retention and compaction run apart, so that a long compaction delays no retention.
+// job is retention or compaction. Each has its own timer, so that a long compaction delays no retention.
 type job int
 
 const (
@@ -85,7 +86,7 @@ type Status struct {
 func Start(store *engine.Store, opts Options) *Cleaner {
 	c := &Cleaner{
 		store: store, clock: cmp.Or[clock.Clock](opts.Clock, clock.System{}), report: opts.Report,
-		keyMapBytes: cmp.Or(opts.KeyMapBytes, defaultKeyMapBytes), keyMapTurn: make(chan struct{}, 1),
+		keyMapBytes: cmp.Or(opts.KeyMapBytes, defaultKeyMapBytes), compactionTurn: make(chan struct{}, 1),
 		statuses: map[*engine.Partition]status{},
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
@@ -110,7 +111,7 @@ func (c *Cleaner) Close() {
 	c.running.Wait()
 }
 
-// begin counts work that Close must wait for, unless it is too late for any.
+// begin registers work that Close must wait for. It returns false if Close has been called.
 func (c *Cleaner) begin() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -129,19 +130,20 @@ func (c *Cleaner) schedule(j job, delay, interval time.Duration) {
 	c.timers[j] = c.clock.AfterFunc(delay, func() {
 		if c.begin() {
 			defer c.running.Done()
-			c.round(j)
+			c.sweep(j)
 			c.schedule(j, interval, interval)
 		}
 	})
 }
 
-func (c *Cleaner) round(j job) {
+// sweep runs a job on every partition, and forgets the status of partitions that are gone.
+func (c *Cleaner) sweep(j job) {
 	c.mu.Lock()
 	gone := maps.Clone(c.statuses)
 	c.mu.Unlock()
 	for _, topic := range c.store.Topics() {
 		for _, number := range topic.Partitions() {
-			// One that cannot be loaded has told its users so.
+			// Skip a partition that cannot be loaded: whoever uses it gets that error.
 			if p, err := topic.Partition(c.ctx, number); err == nil {
 				delete(gone, p)
 				if err := c.run(j, p, false); err != nil && c.report != nil {
@@ -155,6 +157,7 @@ func (c *Cleaner) round(j job) {
 	maps.DeleteFunc(c.statuses, func(p *engine.Partition, _ status) bool { _, ok := gone[p]; return ok })
 }
 
+// run runs a job on one partition, and notes the result. asked means that a caller wants it now.
 func (c *Cleaner) run(j job, p *engine.Partition, asked bool) error {
 	var err error
 	if set := p.Settings(); j == retention {

@@ -19,24 +19,24 @@ func (c *Cleaner) compact(p *engine.Partition, set settings.Settings, asked bool
 		return err
 	}
 	select {
-	case c.keyMapTurn <- struct{}{}:
-		defer func() { <-c.keyMapTurn }()
+	case c.compactionTurn <- struct{}{}:
+		defer func() { <-c.compactionTurn }()
 	case <-c.ctx.Done():
 		return c.ctx.Err()
 	}
 	c.update(p, func(s *status) { s.compacting = true })
 	defer c.update(p, func(s *status) { s.compacting = false })
 
-	// A goal that is fixed now keeps a fast writer from prolonging the work for ever.
+	// The goal is fixed at the start, so that a fast writer cannot prolong the work for ever.
 	for goal, wanted := p.End(), asked; ; wanted = true {
 		start := p.Start()
-		// Whoever had the turn before may have done the work.
+		// Plan again: the last pass, or a compaction that had the turn before, may have done the work.
 		if work, err = c.plan(p, set); err != nil || len(work.cleanable) == 0 || !work.due && !wanted {
 			return err
 		}
 		reached, err := c.pass(c.ctx, p, work, set)
 		if errors.Is(err, syscall.ESTALE) && p.Start() > start && p.Start() < goal {
-			continue // retention has taken segments from under it
+			continue // retention deleted segments during the pass
 		} else if errors.Is(err, syscall.ESTALE) && p.Start() > start {
 			return nil
 		}
@@ -49,7 +49,7 @@ func (c *Cleaner) compact(p *engine.Partition, set settings.Settings, asked bool
 func (c *Cleaner) plan(p *engine.Partition, set settings.Settings) (plan, error) {
 	now := c.clock.Now().UnixMilli()
 	segments, err := p.Segments(c.ctx)
-	// With no appends, nothing else would roll the records that have waited too long.
+	// Only sealed segments are compacted, and with no appends nothing else would roll this one.
 	if err == nil && overdue(segments[len(segments)-1], set, now) {
 		if err = p.Roll(); err == nil {
 			segments, err = p.Segments(c.ctx)
@@ -71,16 +71,16 @@ func (c *Cleaner) pass(ctx context.Context, p *engine.Partition, work plan, set 
 	}
 	defer keys.close()
 	run := p.NewCompaction(c.clock.Now())
-	until, stopped := run.Scan(ctx, from, work.end(), keys.add)
-	if stopped != nil && (until == from || !errors.Is(stopped, syscall.EIO)) {
-		return 0, stopped
+	until, scanErr := run.Scan(ctx, from, work.end(), keys.add)
+	if scanErr != nil && (until == from || !errors.Is(scanErr, syscall.EIO)) {
+		return 0, scanErr
 	}
-	keys.settle()
+	keys.insertWaiting()
 	run.Until, run.Keep = until, keys.isLast
 	for _, bounds := range group(work.cleanable, until, set) {
 		if err := run.Rewrite(ctx, bounds[0], bounds[1]); err != nil {
 			return 0, err
 		}
 	}
-	return until, errors.Join(run.Finish(), stopped)
+	return until, errors.Join(run.Finish(), scanErr)
 }

@@ -14,29 +14,29 @@ import (
 	"topicfs/engine"
 )
 
-// keyMap knows which records of a stretch of log are their key's last, in a
-// fixed amount of memory.
+// keyMap knows which records in a range of offsets are the last for their key, in a fixed amount of
+// memory. It belongs to the goroutine that runs one pass.
 //
-// It keeps 96 bits of each key's SipHash under a secret drawn for each pass, so
-// nobody can make two keys collide, and chance does so less than once in 10^15 passes.
+// It keeps 96 bits of each key's SipHash under a secret drawn for each pass, so nobody can make two keys
+// collide, and chance does so less than once in 10^15 passes.
 type keyMap struct {
 	secret [2]uint64
-	memory mmap.MMap // outside the heap, so that it goes back the moment the pass ends
+	memory mmap.MMap // outside the heap, so that it is freed as soon as the pass ends
 	slots  []slot
-	free   int
-	// displaced has a bit for each offset from first on that a later record
-	// displaces, which spares those records a second hashing.
+	free   int // how many more keys fit
+	// displaced has a bit for each offset from first on, set if a later record has the same key. With it,
+	// isLast need not hash those records again.
 	displaced []uint64
 	first     int64
 	// waiting holds back a few insertions, so that their cache misses overlap.
-	waiting []slot
-	warmth  uint32
+	waiting     []slot
+	prefetchSum uint32 // never used; it keeps the compiler from dropping insertWaiting's early loads
 }
 
 type slot struct {
 	high   uint64
 	low    uint32
-	offset uint32 // from first, plus one; zero in a free slot
+	offset uint32 // the record's offset minus keyMap.first, plus one; zero in a free slot
 }
 
 const (
@@ -96,7 +96,7 @@ func (m *keyMap) add(r *engine.Record) bool {
 		m.first = r.Offset
 	}
 	if len(m.waiting) == maxWaiting || len(m.waiting) == m.free {
-		m.settle()
+		m.insertWaiting()
 	}
 	if m.free == 0 || r.Offset-m.first >= 64*int64(len(m.displaced)) {
 		return false
@@ -107,10 +107,10 @@ func (m *keyMap) add(r *engine.Record) bool {
 	return true
 }
 
-// settle must follow the last add.
-func (m *keyMap) settle() {
+// insertWaiting moves the waiting keys into the slots. Call it after the last add, before isLast.
+func (m *keyMap) insertWaiting() {
 	for _, s := range m.waiting {
-		m.warmth += m.slots[m.home(s)].low
+		m.prefetchSum += m.slots[m.home(s)].low
 	}
 	for _, s := range m.waiting {
 		at := m.find(s)
@@ -124,8 +124,8 @@ func (m *keyMap) settle() {
 	m.waiting = m.waiting[:0]
 }
 
-// isLast reports whether no added record displaces r, which is one of them or
-// comes before them all.
+// isLast reports whether no later record with r's key was added. r must be an added record, or come before
+// them all.
 func (m *keyMap) isLast(r *engine.Record) bool {
 	switch i := r.Offset - m.first; {
 	case m.first < 0:

@@ -13,7 +13,7 @@ type plan struct {
 	// records are new to compaction.
 	cleanable []engine.Segment
 	dirtyFrom int64
-	// due says that the work is worth doing unasked.
+	// due says that the settings call for compaction now, even if nobody has asked for it.
 	due bool
 }
 

@@ -124,7 +124,7 @@ func TestKeyMapAgreesWithAPlainMap(t *testing.T) {
 			for ; until < len(records) && m.add(&records[until]); until++ {
 				last[string(records[until].Key)] = records[until].Offset
 			}
-			m.settle()
+			m.insertWaiting()
 			wantEqual(t, "it took some, and all if it had room", []bool{until > 500, until == len(records)}, []bool{true, budget == 1<<20})
 			for _, r := range records[:until] {
 				wantEqual(t, "is last", m.isLast(&r), last[string(r.Key)] <= r.Offset)

@@ -1,10 +1,10 @@
-// Package index keeps the sparse indexes of a segment: files of fixed-width
-// entries, sorted in every column, that are mapped and binary-searched. It
-// serves the engine, and is not for use outside this module.
+// Package index keeps the sparse indexes of a segment: files of fixed-width entries, sorted in every
+// column, that are mapped and binary-searched. It serves the engine, and is not for use outside this
+// module. Its exported names are still kept from release to release.
 //
-// New entries wait in memory and are written with pwrite, because a store into
-// a mapping on a full disk is a SIGBUS. An index that is never flushed, or
-// cannot be, works all the same. All methods are safe for concurrent use.
+// New entries wait in memory and are written with pwrite, because a store into a mapping on a full disk is
+// a SIGBUS. An index that is never flushed, or cannot be, works all the same. All methods are safe for
+// concurrent use.
 package index
 
 import (
@@ -25,27 +25,28 @@ const spillSize = 4096
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// Extent identifies the first entries of an index. Kafka's index files have no
-// checksum, so whoever wants to trust one keeps its Extent elsewhere.
+// Extent is a digest of an index: the count of its entries and their CRC. Despite its name, it is not a
+// run of bytes in a segment's file. Kafka's index files have no checksum, so the digest is saved elsewhere
+// and given to Load.
 type Extent struct {
 	Entries int    `json:"entries"`
 	Sum     uint32 `json:"crc32c"`
 }
 
-// Index is one index file and the entries not yet written to it.
+// Index is one index file and the entries not yet written to it. The fields above mu never change.
 type Index struct {
 	fs       vfs.FS
 	mappings *pool.Pool
 	layout   Layout
 	width    int
 
-	mu       sync.Mutex
+	mu       sync.Mutex // guards the fields below
 	path     string
-	extent   Extent
+	digest   Extent
 	written  int    // entries in the file
 	tail     []byte // entries after those
 	unsynced bool
-	lost     error // why a sync failed
+	syncErr  error // why an fsync failed; every later Sync returns it
 	closed   bool
 	mapping  pool.Slot[vfs.Mapping]
 }
@@ -55,8 +56,8 @@ func New(fsys vfs.FS, mappings *pool.Pool, path string, layout Layout) *Index {
 	return &Index{fs: fsys, mappings: mappings, path: path, layout: layout, width: layout.Width()}
 }
 
-// Load fills a new index from its file, which must start with the entries that
-// want describes. With trim, whatever follows them is cut off.
+// Load fills a new index from its file, which must start with entries that match the digest want. With
+// trim, whatever follows them is cut off.
 func (x *Index) Load(want Extent, trim bool) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -70,7 +71,7 @@ func (x *Index) Load(want Extent, trim bool) error {
 	if size < wantSize {
 		return fmt.Errorf("%s has %d of its %d bytes", x.path, size, wantSize)
 	}
-	x.written, x.extent = want.Entries, want
+	x.written, x.digest = want.Entries, want
 	var sum uint32
 	if err := x.withWritten(func(b []byte) { sum = crc32.Checksum(b, castagnoli) }); err != nil {
 		return err
@@ -90,15 +91,15 @@ func (x *Index) Append(e Entry) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.tail = x.layout.append(x.tail, e)
-	x.extent.Entries++
-	x.extent.Sum = crc32.Update(x.extent.Sum, castagnoli, x.tail[len(x.tail)-x.width:])
+	x.digest.Entries++
+	x.digest.Sum = crc32.Update(x.digest.Sum, castagnoli, x.tail[len(x.tail)-x.width:])
 }
 
-// Extent describes all entries, written or not.
+// Extent returns the digest of all entries, written or not.
 func (x *Index) Extent() Extent {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	return x.extent
+	return x.digest
 }
 
 // Split is the result of a search: the entries on either side of a value.
@@ -122,11 +123,11 @@ func (x *Index) Search(column int, value int64) (Split, error) {
 			}
 			return x.layout.decode(x.tail[(i-x.written)*x.width:])
 		}
-		i := sort.Search(x.extent.Entries, func(i int) bool { return at(i)[column] >= value })
+		i := sort.Search(x.digest.Entries, func(i int) bool { return at(i)[column] >= value })
 		if s.HasBelow = i > 0; s.HasBelow {
 			s.Below = at(i - 1)
 		}
-		if s.HasFrom = i < x.extent.Entries; s.HasFrom {
+		if s.HasFrom = i < x.digest.Entries; s.HasFrom {
 			s.From = at(i)
 		}
 	})
@@ -157,7 +158,7 @@ func (x *Index) openMapping() (vfs.Mapping, error) {
 
 func (x *Index) withFile(use func(vfs.File) error) error {
 	flag := os.O_WRONLY
-	if x.written == 0 { // later, a new file would have a hole in place of entries
+	if x.written == 0 { // recreating a lost file later would leave a hole where its entries were
 		flag |= os.O_CREATE
 	}
 	f, err := x.fs.OpenFile(x.path, flag)
@@ -193,32 +194,32 @@ func (x *Index) flush(atLeast int) error {
 	if err != nil {
 		return err
 	}
-	x.written, x.tail, x.unsynced = x.extent.Entries, nil, true
+	x.written, x.tail, x.unsynced = x.digest.Entries, nil, true
 	x.mapping.Drop()
 	return nil
 }
 
-// Sync puts every entry on the disk. It holds up no other method meanwhile. Once
-// the disk has refused, it always fails: a second fsync could succeed having written nothing.
+// Sync puts every entry on the disk, and holds no lock during the fsync. After one fsync has failed, Sync
+// always fails, because the kernel may have dropped the data and a second fsync would not say so.
 func (x *Index) Sync() error {
 	if err := x.Flush(); err != nil {
 		return err
 	}
 	x.mu.Lock()
-	path, needed, lost := x.path, x.unsynced && !x.closed, x.lost
+	path, needed, syncErr := x.path, x.unsynced && !x.closed, x.syncErr
 	x.unsynced = false
 	x.mu.Unlock()
-	if !needed || lost != nil {
-		return lost
+	if !needed || syncErr != nil {
+		return syncErr
 	}
 	f, err := x.fs.OpenFile(path, os.O_WRONLY)
 	if err == nil {
-		lost = f.Sync()
-		err = errors.Join(lost, f.Close())
+		syncErr = f.Sync()
+		err = errors.Join(syncErr, f.Close())
 	}
 	if err != nil {
 		x.mu.Lock()
-		x.unsynced, x.lost = true, lost
+		x.unsynced, x.syncErr = true, syncErr
 		x.mu.Unlock()
 	}
 	return err
