@@ -19,7 +19,7 @@ var (
 	ErrKeepsOffsets = fault.New(syscall.EINVAL, "the batch cannot be given new offsets")
 )
 
-// Records adds records to b, up to one that is refused. Those with no timestamp get stamp.
+// Records adds records to b, and stops at the first that is refused. Those with no timestamp get stamp.
 func Records(b *record.Builder, records []record.Record, set *settings.Settings, stamp int64) error {
 	for i := range records {
 		r, timestamp := &records[i], stamp
@@ -60,7 +60,7 @@ func checkTimestamp(timestamp, now int64, set *settings.Settings) error {
 	return nil
 }
 
-// Next returns the batch that raw starts with, if it is sound.
+// Next returns the batch that raw starts with, after checking its CRC and every record in it.
 func Next(d *record.Decoder, raw []byte) (record.Batch, record.Contents, error) {
 	b, ok := record.Split(raw)
 	if !ok {
@@ -75,8 +75,8 @@ func Next(d *record.Decoder, raw []byte) (record.Batch, record.Contents, error) 
 	return b, contents, err
 }
 
-// Batch decides on a sound batch that is to get new offsets, and corrects its
-// largest timestamp if that is wrong.
+// Batch returns why the topic refuses to give new offsets to b, which Next has checked, or nil. It
+// corrects the largest timestamp in b's header if that is wrong.
 func Batch(d *record.Decoder, b record.Batch, c record.Contents, set *settings.Settings, now int64) error {
 	switch {
 	case b.Magic() == 0:

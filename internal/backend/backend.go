@@ -11,8 +11,8 @@ import (
 	"topicfs/internal/ingest"
 )
 
-// Backend is a set of topics. The topics and partitions that it returns are
-// equal for as long as they are the same one.
+// Backend is a set of topics. It and its topics and partitions are safe for concurrent use. Two values for
+// one topic or partition compare equal with ==, unless it was removed and made again in between.
 type Backend interface {
 	Topics() []string
 	Topic(name string) (Topic, error)
@@ -37,20 +37,22 @@ type Topic interface {
 	Config() (map[string]string, error)
 	// CheckSetting returns a value as Config would show it.
 	CheckSetting(key, value string) (string, error)
-	// Stage makes changes outlast the daemon, before it is known that Configure will follow.
+	// Stage saves changes that Configure may apply later, so that they take effect even if the daemon dies
+	// first. undo takes them back.
 	Stage(changes map[string]string) (undo func() error, err error)
 	Configure(changes map[string]string) error
 }
 
 // Partition takes a partition's changes, and gives its records.
 type Partition interface {
-	// Records returns the records, with every one that was there when it was called.
+	// Records returns the log to read from. It has every record stored before the call, unless the cluster
+	// that owns them is unreachable.
 	Records(ctx context.Context) (*engine.Partition, error)
 	OffsetAt(ctx context.Context, timestamp int64) (int64, error)
 	Status(ctx context.Context) (Status, error)
 
 	ingest.Sink
-	// Replicator returns what stores batches with their own offsets.
+	// Replicator returns the function that fills a copy, by storing batches under their own offsets.
 	Replicator() (func(raw []byte) (size, batches int, err error), error)
 	Sync() error
 	Roll() error

@@ -8,10 +8,11 @@ import (
 	"topicfs/internal/clock"
 )
 
-// An item is dropped after one to two of these without use.
+// idlePeriod is how often idle items are looked for. An item is dropped after one to two periods unused.
 const idlePeriod = time.Second
 
-// Item is memory that its owner can do without. It must not be copied once kept.
+// Item is memory that its owner can do without. It must not be copied once kept. The owner sets Drop
+// before the first Keep, and the budget's lock guards the other fields.
 type Item struct {
 	// Drop gives the memory up. It runs under the budget's lock, and so never
 	// between Withdraw and the next Keep.
@@ -19,28 +20,27 @@ type Item struct {
 
 	prev, next *Item // nil unless it is kept
 	size       int
-	period     int64 // in which it was last used
-	// crowdedOut means that it has been dropped for lack of room, and has not been idle since.
+	period     int64 // the budget's period when it was last used
+	// crowdedOut means that it was dropped for lack of room, and so counts against the inUse limit.
 	crowdedOut bool
 }
 
-// Budget drops the least recently used items when together they pass a limit, and
-// any item that has gone idle. It is safe for concurrent use.
+// Budget drops the least recently used items when together they exceed a limit, and any item that has gone
+// idle. It is safe for concurrent use.
 //
-// Most items are never used again, so the ordinary limit is small. An item that
-// comes back soon after it was crowded out is in real use, and counts against a
-// larger limit from then on. Without that, a program that reads many files in turn
-// would lose each one's memory just before it needs it.
+// Most items are never used again, so the ordinary limit is small. An item that comes back soon after it
+// was crowded out is in real use, and counts against a larger limit from then on. Without that, a program
+// that reads many files in turn would lose each one's memory just before it needs it.
 type Budget struct {
 	clock clock.Clock
 
-	mu              sync.Mutex
+	mu              sync.Mutex // guards the fields below, and every Item
 	ordinary, inUse queue
 	period          int64
 	timer           clock.Timer // nil while nothing is kept
 }
 
-// queue is the items under one limit. The newest stays even if it is larger than that.
+// queue is the items under one limit. The newest stays even if it alone exceeds the limit.
 type queue struct {
 	limit, used int
 	ring        Item // ring.next is the least recently used
@@ -103,7 +103,7 @@ func (b *Budget) keep(item *Item, size int, inUse bool) {
 	}
 }
 
-// Withdraw gives item back to its owner, unless it has been dropped already.
+// Withdraw stops counting item, so that its owner can use the memory without Drop being called.
 func (b *Budget) Withdraw(item *Item) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

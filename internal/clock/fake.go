@@ -9,7 +9,7 @@ import (
 
 // Fake is a Clock that moves only when told to. It is safe for concurrent use.
 type Fake struct {
-	mu     sync.Mutex
+	mu     sync.Mutex // guards the fields below
 	wall   time.Time
 	steady time.Time    // what timers go by; Step leaves it alone
 	timers []*fakeTimer // by due time, then by age
@@ -41,8 +41,8 @@ func (c *Fake) AfterFunc(d time.Duration, f func()) Timer {
 	return t
 }
 
-// Advance lets d pass. It runs each function that falls due, in order and with
-// the clock at its due time, including those that they schedule in turn.
+// Advance moves the clock on by d. It runs each function that falls due, in order and with the clock at
+// its due time, including those that they schedule in turn.
 func (c *Fake) Advance(d time.Duration) {
 	c.mu.Lock()
 	end := c.steady.Add(d)

@@ -11,7 +11,7 @@ import (
 
 type fault struct {
 	errno syscall.Errno
-	kind  error // the errno, or a sentinel that has it
+	kind  error // the errno, or the sentinel that was given to Of
 	cause error
 }
 
@@ -23,14 +23,14 @@ func New(errno syscall.Errno, format string, args ...any) error {
 	return &fault{errno, errno, fmt.Errorf(format, args...)}
 }
 
-// Of is New for one case of a sentinel that New has made. errors.Is matches it with
-// the sentinel, and with the sentinel's errno.
+// Of is like New, but takes a sentinel that New has made. errors.Is matches the result with the sentinel,
+// and with the sentinel's errno.
 func Of(sentinel error, format string, args ...any) error {
 	return &fault{Errno(sentinel), sentinel, fmt.Errorf(format, args...)}
 }
 
-// Errno is what the user of a file should get for err. The disk's own errors
-// are about other files than the user's, so all but a lack of space become EIO.
+// Errno returns the errno that a file operation should fail with for err. An errno from the disk is about
+// a file that the user never named, so it becomes EIO, unless it means a lack of space.
 func Errno(err error) syscall.Errno {
 	if f, ok := errors.AsType[*fault](err); ok {
 		return f.errno

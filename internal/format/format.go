@@ -9,15 +9,15 @@ import (
 	"topicfs/internal/record"
 )
 
-// Format is one way to show records.
+// Format is one way to show records. It never changes once it is registered, at the program's start.
 type Format struct {
 	// Name is the file suffix that selects the format.
 	Name string
 	// Render appends r to dst. Only Batches has none.
 	Render func(dst []byte, r *record.Record) []byte
-	// Joint is Render for a record that is too large to do at once. It appends what
-	// comes before a field, or at the end if field is past the last, and returns how
-	// that field's bytes are shown, or nil if they are not.
+	// Joint lets RenderPart render a large record field by field. It appends the text that comes before a
+	// field, or the record's ending if field is one past the last. It returns the encoding for the field's
+	// bytes, or nil if they are not shown.
 	Joint func(dst []byte, r *record.Record, field int) ([]byte, Encoding)
 	// Size, if set, gives the rendered size of records from their lengths alone.
 	// Such a format is measured as records are appended, any other on first use.

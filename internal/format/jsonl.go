@@ -67,7 +67,8 @@ func jsonlJoint(dst []byte, r *record.Record, field int) ([]byte, Encoding) {
 	return append(dst, `_base64":"`...), base64.StdEncoding.AppendEncode
 }
 
-// appendMember ends the member name that dst ends with, and gives it its value.
+// appendMember finishes the member whose name dst ends with, and appends data as its value. If data is not
+// UTF-8, the name gets the suffix _base64.
 func appendMember(dst, data []byte) []byte {
 	if data == nil {
 		return append(dst, `":null`...)

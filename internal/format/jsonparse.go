@@ -61,7 +61,7 @@ func parseJSONL(line []byte, r *record.Record, memory *[]byte) error {
 func (s *scanner) object(r *record.Record, allowed fields) {
 	s.expect('{', `an object such as {"value":"hi"}`)
 	var seen, seenEncoded fields
-	var number []byte // the timestamp, if it is one
+	var number []byte // the timestamp's text, if it is not a string
 	for s.more(seen == 0, '}') {
 		name := s.text()
 		s.expect(':', "a colon")
@@ -93,7 +93,7 @@ func (s *scanner) object(r *record.Record, allowed fields) {
 		}
 	}
 	if number != nil {
-		s.settleNumericTimestamp(r, number, seen&fieldOffset != 0)
+		s.resolveNumericTimestamp(r, number, seen&fieldOffset != 0)
 	}
 	if seen&fieldValue == 0 {
 		s.fail(invalid(`an object has no value or value_base64; write "value":null if null is meant`))

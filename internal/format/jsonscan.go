@@ -14,8 +14,8 @@ const (
 	maxDepth  = 1000
 )
 
-// scanner reads JSON from one line of valid UTF-8. Its first failure sticks and
-// moves it to the end of the line, so that callers check once.
+// scanner reads JSON from one line of valid UTF-8, for one call of parseJSONL. Its first failure sticks
+// and moves it to the end of the line, so that callers check once.
 type scanner struct {
 	line   []byte
 	at     int
@@ -73,8 +73,8 @@ func (s *scanner) null() bool {
 	return true
 }
 
-// more reports whether an object or array has another element, and passes the
-// comma before it, or else the closing bracket.
+// more reports whether an object or array has another element. It consumes the comma before that element,
+// or else the closing bracket.
 func (s *scanner) more(first bool, closing byte) bool {
 	if s.accept(closing) {
 		return false

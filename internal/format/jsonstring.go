@@ -13,7 +13,7 @@ const (
 	lowBits  = 0x0101010101010101
 	highBits = 0x80 * lowBits
 
-	// Each of escapeLetters, after a backslash, stands for the byte below it.
+	// A backslash followed by escapeLetters[i] stands for escapedBytes[i].
 	escapeLetters = `"\ntrbf/`
 	escapedBytes  = "\"\\\n\t\r\b\f/"
 )
@@ -23,8 +23,9 @@ const (
 func plainPrefix(s []byte, stop uint64) int {
 	i := 0
 	for ; i+8 <= len(s); i += 8 {
-		// A subtraction borrows, and so sets a high bit, at the first byte below its
-		// bound. The XOR with 2 moves the quote to 0x20, next to the control bytes.
+		// Test eight bytes at once: subtracting n from each sets the high bit of the first that is below
+		// n. XOR with 2 turns the quote into 0x20, so one subtraction finds it and the control bytes; the
+		// other finds a backslash.
 		w := binary.LittleEndian.Uint64(s[i : i+8])
 		below := ((w ^ 2*lowBits) - 0x21*lowBits) | ((w ^ '\\'*lowBits) - lowBits)
 		if found := below&^w&highBits | w&stop; found != 0 {

@@ -8,9 +8,9 @@ import (
 	"topicfs/internal/record"
 )
 
-// A number in this range is taken for epoch seconds. As milliseconds it would lie in
-// January 1970, and retention would delete the record at once.
 const (
+	// A timestamp from earliestSeconds up to now is taken for epoch seconds. As milliseconds it would lie
+	// in January 1970, and retention would delete the record at once.
 	earliestSeconds = 1262304000 // 2010
 	// clockSkew is how far a writer's clock may be ahead of ours.
 	clockSkew = 10 * time.Minute
@@ -29,7 +29,7 @@ func (s *scanner) timestamp(r *record.Record) (number []byte) {
 		}
 		return s.line[start:s.at]
 	}
-	// A record may come from any host, so the daemon's own zone says nothing of it.
+	// The text must have a zone: the record may come from any host, so the daemon's zone is no guide.
 	text := s.text()
 	t, err := instant.Parse(string(text), time.Time{})
 	if err != nil || t.Form != instant.Zoned {
@@ -39,9 +39,9 @@ func (s *scanner) timestamp(r *record.Record) (number []byte) {
 	return nil
 }
 
-// settleNumericTimestamp takes epoch seconds, unless the line has an offset: that
-// is a copy of a stored record, and must stay exact.
-func (s *scanner) settleNumericTimestamp(r *record.Record, number []byte, isCopy bool) {
+// resolveNumericTimestamp converts a timestamp that looks like epoch seconds to milliseconds. A line with
+// an offset (isCopy) was printed from a stored record, so its timestamp is left as it is.
+func (s *scanner) resolveNumericTimestamp(r *record.Record, number []byte, isCopy bool) {
 	ms := int64(-1)
 	if r.Stamped && r.Timestamp >= earliestSeconds && r.Timestamp < 1e10 {
 		ms = 1000 * r.Timestamp

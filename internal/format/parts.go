@@ -42,11 +42,11 @@ func Bulk(r *record.Record) int {
 	return size
 }
 
-// Progress is how far the rendering of a record has come. The zero value is its
-// start. It refers to none of the record's memory.
+// Progress is how far one caller's rendering of a record has come. The zero value is the record's start.
+// It refers to none of the record's memory.
 type Progress struct {
 	field  int
-	done   int      // bytes of that field
+	done   int      // bytes of that field that have been rendered
 	encode Encoding // nil until the field's Joint has been rendered
 }
 

@@ -7,7 +7,7 @@ import (
 	"topicfs/internal/record"
 )
 
-// batches is a run of Kafka batches.
+// batches is the input for a file of Kafka batches.
 type batches struct {
 	append  func(raw []byte) (size, batches int, err error)
 	maxSize func() int

@@ -17,10 +17,10 @@ type parsedLines struct {
 	lines
 	sink    recordSink
 	format  *format.Format
-	started bool
+	started bool // store has been called, so the start of the file has gone by
 }
 
-// parsed is some records, and for each how much input comes before its line.
+// parsed is some records, and for each how much input comes before its line. One call uses it at a time.
 type parsed struct {
 	records []record.Record
 	before  []progress
@@ -33,8 +33,8 @@ type progress struct{ size, lines int }
 const parseStep = 4096
 
 var (
-	parseds = sync.Pool{New: func() any { return new(parsed) }}
-	utf8BOM = []byte("\ufeff")
+	parsedPool = sync.Pool{New: func() any { return new(parsed) }}
+	utf8BOM    = []byte("\ufeff")
 )
 
 // limit allows for escapes, which take up to six bytes for one.
@@ -45,8 +45,8 @@ func (l *parsedLines) store(units []byte) (size, count int, err error) {
 		return 0, 0, err
 	}
 	l.started = true
-	p := parseds.Get().(*parsed)
-	defer parseds.Put(p)
+	p := parsedPool.Get().(*parsed)
+	defer parsedPool.Put(p)
 	var done progress
 	for done.size < len(units) && err == nil {
 		done, err = l.parse(p, units, done, parseStep)
@@ -67,8 +67,8 @@ func (l *parsedLines) checkEncoding(units []byte) error {
 	return nil
 }
 
-// complete also takes a file whose lines end in CR alone. Only its end tells that
-// from one line with a CR in it: it has no LF, and starts with two good lines.
+// complete also accepts a file whose lines end in CR alone. Only at the file's end can that be told from
+// one long line with CRs in it: there was no LF, and the first two pieces both parse.
 func (l *parsedLines) complete(rest []byte) ([]byte, error) {
 	if pieces := bytes.SplitN(bytes.TrimPrefix(rest, utf8BOM), []byte{'\r'}, 3); !l.started && len(pieces) > 1 && l.parses(pieces[0]) && l.parses(pieces[1]) {
 		rest = bytes.ReplaceAll(rest, []byte{'\r'}, []byte{'\n'})
@@ -92,7 +92,7 @@ func (l *parsedLines) parses(line []byte) bool {
 	return l.format.Parse(line, new(record.Record), new([]byte)) == nil
 }
 
-// parse fills p with the next records, at most so many, and up to a line that is malformed.
+// parse fills p with up to most records from the lines after done. It stops at a malformed line.
 func (l *parsedLines) parse(p *parsed, units []byte, done progress, most int) (progress, error) {
 	p.records, p.before, p.memory = p.records[:0], p.before[:0], p.memory[:0]
 	for line := range bytes.Lines(units[done.size:]) {

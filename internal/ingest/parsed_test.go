@@ -106,7 +106,7 @@ func FuzzWriter(f *testing.F) {
 				t.Errorf("%s: in pieces it stores %q, %v; in one write %q, %v", in.Name, got, err, want, wantErr)
 			}
 		}
-		if n := held.Load(); n != 0 {
+		if n := allPending.Load(); n != 0 {
 			t.Errorf("%d bytes still count as held", n)
 		}
 	})

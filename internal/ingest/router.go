@@ -15,7 +15,8 @@ type Routes struct {
 	// Count says how many there are. They are numbered from 0, and there is at least one.
 	Count     func() (int, error)
 	Partition func(number int) (Sink, error)
-	// Keyless counts the topic's records that have no key, which take turns.
+	// Keyless counts the topic's records that have no key, to deal them to the partitions in turn. Every
+	// router of the topic adds to it.
 	Keyless *atomic.Uint32
 }
 
@@ -25,24 +26,25 @@ func NewRouter(routes Routes, f *format.Format) *Writer {
 	return &Writer{input: &parsedLines{sink: &router{Routes: routes}, format: f}}
 }
 
-// router's work follows the records, however many partitions there are.
+// router is a sink that divides records among a topic's partitions. It visits only the partitions that get
+// records, so its cost does not grow with their number. It belongs to one Writer.
 type router struct {
 	Routes
 	shares  []share
-	indexOf map[int]int // in shares, by the partition's number
+	shareOf map[int]int // from a partition's number to its index in shares
 }
 
 // share is the records that go to one partition.
 type share struct {
 	number  int
 	records []record.Record
-	places  []int // of each record among those given
+	indexes []int // of each record in the slice given to divide
 }
 
 func (r *router) MaxRecordBytes() int {
 	first, err := r.Partition(0)
 	if err != nil {
-		return record.MaxSize // Append says why not
+		return record.MaxSize // Append will return the error
 	}
 	return first.MaxRecordBytes()
 }
@@ -53,39 +55,39 @@ func (r *router) divide(records []record.Record, nextTurn func() uint32) error {
 	if err != nil {
 		return err
 	}
-	if r.indexOf == nil {
-		r.indexOf = map[int]int{}
+	if r.shareOf == nil {
+		r.shareOf = map[int]int{}
 	}
-	for place, rec := range records {
+	for index, rec := range records {
 		var number int
 		if rec.Key == nil {
 			number = int(nextTurn() % uint32(count))
 		} else {
 			number = int(murmur2(rec.Key)&math.MaxInt32) % count
 		}
-		i, known := r.indexOf[number]
+		i, known := r.shareOf[number]
 		if !known {
 			i = len(r.shares)
-			r.indexOf[number], r.shares = i, slices.Grow(r.shares, 1)[:i+1]
+			r.shareOf[number], r.shares = i, slices.Grow(r.shares, 1)[:i+1]
 		}
 		s := &r.shares[i]
-		s.number, s.records, s.places = number, append(s.records, rec), append(s.places, place)
+		s.number, s.records, s.indexes = number, append(s.records, rec), append(s.indexes, index)
 	}
 	return nil
 }
 
-// reset keeps the shares' memory, but none of the caller's.
+// reset empties the shares for reuse, and drops their references to the caller's records.
 func (r *router) reset() {
 	for i, s := range r.shares {
 		clear(s.records)
-		delete(r.indexOf, s.number)
-		r.shares[i] = share{records: s.records[:0], places: s.places[:0]}
+		delete(r.shareOf, s.number)
+		r.shares[i] = share{records: s.records[:0], indexes: s.indexes[:0]}
 	}
 	r.shares = r.shares[:0]
 }
 
-// Append returns the place of the first record that was not stored. Partitions
-// that had their turn before that failure may have stored later ones.
+// Append returns the index of the first record that was not stored. After a failure, partitions that were
+// written earlier in the call may hold later records too.
 func (r *router) Append(records ...record.Record) (stored int, err error) {
 	defer r.reset()
 	if err := r.divide(records, func() uint32 { return r.Keyless.Add(1) - 1 }); err != nil {
@@ -93,7 +95,7 @@ func (r *router) Append(records ...record.Record) (stored int, err error) {
 	}
 	stored = len(records)
 	for _, s := range r.shares {
-		wanted, _ := slices.BinarySearch(s.places, stored)
+		wanted, _ := slices.BinarySearch(s.indexes, stored)
 		if wanted == 0 {
 			continue
 		}
@@ -103,7 +105,7 @@ func (r *router) Append(records ...record.Record) (stored int, err error) {
 			count, failure = p.Append(s.records[:wanted]...)
 		}
 		if count < wanted {
-			stored, err = s.places[count], failure
+			stored, err = s.indexes[count], failure
 		} else if err == nil {
 			err = failure
 		}

@@ -19,7 +19,7 @@ type Sink interface {
 	AppendBatches(raw []byte) (size, batches int, err error)
 }
 
-// New returns a writer that takes what a format prints.
+// New returns a writer that reads format f and appends the records to sink.
 func New(sink Sink, f *format.Format) *Writer {
 	switch f {
 	case format.Text:
@@ -30,7 +30,8 @@ func New(sink Sink, f *format.Format) *Writer {
 	return &Writer{input: &parsedLines{sink: sink, format: f}}
 }
 
-// NewReplica returns a writer of batches of any size, which it gives to store.
+// NewReplica returns the writer for log.replica, which fills a copy of a partition. It gives store whole
+// batches, and ignores max.message.bytes.
 func NewReplica(store func(raw []byte) (size, batches int, err error)) *Writer {
 	return &Writer{input: batches{store, func() int { return record.MaxSize }}}
 }

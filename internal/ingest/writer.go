@@ -17,16 +17,16 @@ import (
 )
 
 const (
-	// maxHeld bounds the unfinished lines of all writers together.
-	maxHeld = 256 << 20
-	// maxOverlong is how much of a line that is already too long is let pass in
-	// the hope that the caller's write ends with it.
+	// maxAllPending bounds the unfinished lines of all writers together.
+	maxAllPending = 256 << 20
+	// maxOverlong is how much of a line that is too long may be discarded while waiting for the caller's
+	// write to end. If it ends with a newline, a forgiving file stays usable.
 	maxOverlong = 16 << 20
 )
 
 var (
-	held  atomic.Int64
-	joins = sync.Pool{New: func() any { return new([]byte) }}
+	allPending  atomic.Int64 // the size of every Writer's pending; only setPending writes it
+	joinBuffers = sync.Pool{New: func() any { return new([]byte) }}
 )
 
 // input is one kind of file that can be written. Its units are lines or batches.
@@ -35,17 +35,18 @@ type input interface {
 	whole(data []byte, searched int) int
 	// store stores whole units, and returns the size and count of those it stored.
 	store(units []byte) (size, count int, err error)
-	// limit is the size that no unit passes.
+	// limit is the size of the largest unit allowed.
 	limit() int
 	// complete makes a unit of what is left at the last close, if it can.
 	complete(rest []byte) ([]byte, error)
 	// check says why rest could not be stored if the file ended there. unfinished
 	// means that more bytes could put it right.
 	check(rest []byte) (unfinished bool, err error)
+	// unit is "line" or "batch", for messages.
 	unit() string
 }
 
-// Writer is one open file. It is not safe for concurrent use.
+// Writer is one open file. It and its input are not safe for concurrent use.
 type Writer struct {
 	input input
 	// forgiving lets a failed write of whole lines leave the file usable, for
@@ -54,13 +55,13 @@ type Writer struct {
 
 	count   int // units stored
 	pending []byte
-	// overlong counts the bytes let pass of a line that is too long.
+	// overlong counts the discarded bytes of an unfinished line that is too long.
 	overlong int
-	// midCall means that the unfinished line may be part of the same write call as
-	// the next bytes, and that the call began with a line.
+	// midCall means that the next bytes may belong to the same write call as the last, and that this call
+	// began at the start of a line.
 	midCall bool
-	// refused identifies the tail of a refused line whose head was accepted. The
-	// caller will write it again, and it would pass for a line.
+	// refused identifies a failed write that ended a line begun by an earlier write. If the caller tries
+	// it again, it must fail again, or the line's tail would be stored as a whole line.
 	refused fingerprint
 	err     error
 }
@@ -71,9 +72,8 @@ type fingerprint struct {
 	err  error
 }
 
-// Write stores the whole units in p and keeps the rest. more says that p may be
-// only a part of what the caller passed to one write call. With an error comes
-// the size of the whole units in p that were stored before it.
+// Write stores the whole units in p and keeps the rest. more says that p may be only a part of what the
+// caller gave to one write call. On an error it returns how many bytes of p were stored.
 func (w *Writer) Write(p []byte, more bool) (int, error) {
 	if w.err != nil || len(p) == 0 {
 		return 0, w.err
@@ -89,7 +89,7 @@ func (w *Writer) Write(p []byte, more bool) (int, error) {
 	if err == nil {
 		return len(p), nil
 	}
-	w.keep(nil)
+	w.setPending(nil)
 	w.overlong = 0
 	err = w.explain(err)
 	if !w.forgiving || !fromLineStart || more || p[len(p)-1] != '\n' {
@@ -113,10 +113,10 @@ func (w *Writer) take(p []byte) (int, error) {
 	}
 	old, data := len(w.pending), p
 	if old > len(p) {
-		data = append(w.pending, p...) //nolint:gocritic // keep decides what stays pending
+		data = append(w.pending, p...) //nolint:gocritic // setPending decides what stays pending
 	} else if old > 0 {
-		join := joins.Get().(*[]byte)
-		defer joins.Put(join)
+		join := joinBuffers.Get().(*[]byte)
+		defer joinBuffers.Put(join)
 		*join = append(append((*join)[:0], w.pending...), p...)
 		data = *join
 	}
@@ -132,23 +132,23 @@ func (w *Writer) take(p []byte) (int, error) {
 	switch {
 	case len(rest) > w.input.limit() && w.forgiving && w.midCall:
 		w.overlong = len(rest)
-		w.keep(nil)
+		w.setPending(nil)
 	case len(rest) > w.input.limit():
 		return stored, w.tooLong()
-	case len(rest) > old && held.Load()+int64(len(rest)-old) > maxHeld:
-		return stored, fault.New(syscall.EMSGSIZE, "the unfinished lines of all open files would pass %d MiB; end lines sooner, or write from fewer files", maxHeld>>20)
+	case len(rest) > old && allPending.Load()+int64(len(rest)-old) > maxAllPending:
+		return stored, fault.New(syscall.EMSGSIZE, "the unfinished lines of all open files would pass %d MiB; end lines sooner, or write from fewer files", maxAllPending>>20)
 	case whole == 0 && old > len(p):
-		w.keep(data)
-	case cap(w.pending) > 64<<10: // do not sit on the memory of a long line
-		w.keep(bytes.Clone(rest))
+		w.setPending(data)
+	case cap(w.pending) > 64<<10: // free the large buffer that a long line left
+		w.setPending(bytes.Clone(rest))
 	default:
-		w.keep(append(w.pending[:0], rest...))
+		w.setPending(append(w.pending[:0], rest...))
 	}
 	return stored, nil
 }
 
-func (w *Writer) keep(pending []byte) {
-	held.Add(int64(len(pending) - len(w.pending)))
+func (w *Writer) setPending(pending []byte) {
+	allPending.Add(int64(len(pending) - len(w.pending)))
 	w.pending = pending
 }
 
@@ -167,9 +167,8 @@ func (w *Writer) Err() error {
 	return w.err
 }
 
-// Verdict returns the error that Close would give now, and changes nothing.
-// Unless the input is known to end here, it leaves out an error that more bytes
-// could put right.
+// Verdict returns the error that Close would give for the unfinished last line, and changes nothing.
+// Unless endsHere is set, it leaves out an error that more bytes could put right.
 func (w *Writer) Verdict(endsHere bool) error {
 	if len(w.pending) == 0 {
 		return nil
@@ -183,7 +182,7 @@ func (w *Writer) Verdict(endsHere bool) error {
 
 // Fail makes the file refuse everything from now on.
 func (w *Writer) Fail(err error) {
-	w.keep(nil)
+	w.setPending(nil)
 	w.overlong, w.err = 0, err
 }
 

@@ -87,7 +87,7 @@ func TestFailures(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var sink memorySink
-			w, heldBefore := New(&sink, format.Text), held.Load()
+			w, heldBefore := New(&sink, format.Text), allPending.Load()
 			for _, want := range c.writes {
 				if n, err := w.Write([]byte(want.data), want.more); n != want.n || !errors.Is(err, want.err) {
 					t.Fatalf("Write(%q) = %d, %v; want %d, %v", want.data, n, err, want.n, want.err)
@@ -99,7 +99,7 @@ func TestFailures(t *testing.T) {
 			if string(sink.stored) != c.stored {
 				t.Errorf("stored %q, want %q", sink.stored, c.stored)
 			}
-			if leaked := held.Load() - heldBefore; leaked != 0 {
+			if leaked := allPending.Load() - heldBefore; leaked != 0 {
 				t.Errorf("%d bytes still count as held", leaked)
 			}
 		})

@@ -32,10 +32,10 @@ type Time struct {
 	// Millis counts from the epoch, and is rounded down.
 	Millis int64
 	Form   Form
-	finer  bool // the rounding dropped something
+	finer  bool // the time had a fraction of a millisecond
 }
 
-// Ceil is Millis rounded up, so that no record from before the time is at or after it.
+// Ceil returns Millis rounded up, so that a range that starts there holds no record from before t.
 func (t Time) Ceil() int64 {
 	if t.finer {
 		return t.Millis + 1
@@ -46,8 +46,8 @@ func (t Time) Ceil() int64 {
 // Each of these has the submatches year, month, day, hour, minute, second, fraction and zone.
 var (
 	extendedForm = regexp.MustCompile(`^(\d{4})-(\d\d)-(\d\d)(?:[Tt ](\d\d?)(?::(\d\d)(?::(\d\d)(?:[.,](\d+))?)?)?)?` + zone + `$`)
-	// Digits alone may also be an epoch, so these years are the ones in which no
-	// such epoch is in earnest use: as one, they lie in the 1970s or after 2600.
+	// Digits alone may also be an epoch time. Only the years 1990 to 2099 count as dates: read as an
+	// epoch, such digits would lie in the 1970s or after 2600, which nobody is likely to mean.
 	compactForm = regexp.MustCompile(`^(199\d|20\d\d)(\d\d)(\d\d)(?:[Tt]?(\d\d)(\d\d)(?:(\d\d)(?:[.,](\d+))?)?)?` + zone + `$`)
 	dateLike    = regexp.MustCompile(`^(199\d|20\d\d)(0[1-9]|[1-9]\d)`)
 	epochForm   = regexp.MustCompile(`^(\d+)(?:[.,](\d+))?$`)
@@ -55,7 +55,7 @@ var (
 
 const zone = `(?: ?([Zz]|[+-](?:[01]\d|2[0-3])(?::?[0-5]\d)?))?`
 
-// Parse parses a time in any form. Ages and the local zone go by now.
+// Parse parses a time in any form. An age counts back from now, and a time with no zone is in now's zone.
 func Parse(s string, now time.Time) (Time, error) {
 	if age, ok := strings.CutPrefix(s, "-"); ok {
 		// Now is rounded down, as records' times are, or -0s would be in the future.
@@ -65,7 +65,7 @@ func Parse(s string, now time.Time) (Time, error) {
 		}
 		return Time{Millis: now.UnixMilli() - ms, Form: Age}, nil
 	}
-	// An import has a time on every line, and this is ten times as fast as a pattern.
+	// Try RFC 3339 first: it is much faster than the patterns, and an import parses a time for every line.
 	if t, err := time.Parse(time.RFC3339, s); err == nil {
 		return Time{t.UnixMilli(), Zoned, t.Nanosecond()%1e6 != 0}, nil
 	}
@@ -84,8 +84,8 @@ func Parse(s string, now time.Time) (Time, error) {
 	return Time{}, fmt.Errorf("%q is not a time such as 2026-12-25, 2026-12-25T10:00:00+01:00, 1798192800 or -10m", s)
 }
 
-// IsMistypedDate reports whether s begins like a compact date but is none, and as
-// an epoch lies in the future: 20261131081047, or 2026112508 with no minutes.
+// IsMistypedDate reports whether s begins like a compact date, is not a valid one, and so is read as an
+// epoch time in the future. Examples are 20261131081047, and 2026112508 with no minutes.
 func IsMistypedDate(s string, now time.Time) bool {
 	t, err := Parse(s, now)
 	return err == nil && t.Form == Epoch && t.Millis > now.UnixMilli() && dateLike.MatchString(s)
@@ -132,9 +132,9 @@ func zoneOffset(zone string) int64 {
 	return offset
 }
 
-// localOffset is the offset from UTC when local clocks show wall. Where a
-// change of the clocks repeats or skips that time, it is the offset before the
-// change; time.Date's choice differs from zone to zone.
+// localOffset returns the zone's seconds east of UTC when its clocks show wall. Where a change of the
+// clocks repeats or skips that time, it uses the value before the change; time.Date's choice differs from
+// zone to zone.
 func localOffset(wall int64, local *time.Location) int64 {
 	const day = 24 * 3600
 	offsetAt := func(unix int64) int64 {
@@ -153,7 +153,7 @@ func withFraction(seconds int64, digits string, form Form) Time {
 	return Time{seconds*1000 + number[int64]((digits + "000")[:3]), form, len(strings.TrimRight(digits, "0")) > 3}
 }
 
-// number converts digits that are known to fit. None make 0.
+// number converts digits that are known to fit. An empty string gives 0.
 func number[N ~int | ~int64](digits string) (n N) {
 	for _, digit := range digits {
 		n = n*10 + N(digit-'0')

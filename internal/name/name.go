@@ -21,15 +21,15 @@ type Name struct {
 	Log  bool   // log[...] rather than @...
 	From Point  // Start for log
 	To   *Point // nil if the range is open
-	// ToAsTime takes the place of To where no such offset is in sight; see Range.
+	// ToAsTime is To read as a time, if its digits could be one, or nil. rangeEnd chooses between the two.
 	ToAsTime   *Point
 	Format     string // "" for plain text
 	Follow     bool
 	OffsetOnly bool // @POINT.offset
 }
 
-// Parse parses a file name whose FORMAT, if it has one, is among formats. Ages
-// and the local zone go by now. It fails with ENOENT, giving the grammar.
+// Parse parses a file name whose FORMAT, if it has one, is among formats. Times are read as by
+// instant.Parse. It fails with ENOENT, giving the grammar.
 func Parse(s string, now time.Time, formats []string) (Name, error) {
 	n, err := parse(s, now, formats)
 	if err == nil {

@@ -37,12 +37,11 @@ type Point struct {
 	Cursor string
 }
 
-// ParsePoint parses any kind of point but Ahead. Ages and the local zone go by
-// now. It fails with EINVAL.
+// ParsePoint parses any kind of point but Ahead. Times are read as by instant.Parse. It fails with EINVAL.
 func ParsePoint(s string, now time.Time) (Point, error) { return orInvalid(parsePoint(s, now)) }
 
-// ParseDeletion is ParsePoint for the place before which all is to be deleted. It
-// refuses a slip of the finger that would mean a time after every record.
+// ParseDeletion is ParsePoint for the point before which records are to be deleted. It refuses a mistyped
+// date that would be read as a time in the future, and so delete every record.
 func ParseDeletion(s string, now time.Time) (Point, error) {
 	if when, ok := strings.CutPrefix(s, "ts="); ok && instant.IsMistypedDate(when, now) {
 		return Point{}, fault.New(syscall.EINVAL, "%q begins like a date, but is no YYYYMMDD[hhmm[ss]] that exists; to delete every record, use the point end", when)
@@ -74,9 +73,9 @@ func parseTo(s string, now time.Time) (Point, error) {
 	return p, err
 }
 
-// ToAsTime returns the time that an offset may stand for when it ends a range, as
-// in ts=1798180000..1798183600: both are written alike, and it is not the earlier.
-// Short numbers are left alone, since ts=0..5 is a fair way to ask for five records.
+// ToAsTime returns to as a time if it may be meant as one, as in ts=1798180000..1798183600, or else nil.
+// from must be a time with as many digits, and no later. An epoch of under ten digits does not count,
+// because ts=0..5 is a fair way to ask for the records before offset 5.
 func ToAsTime(from, to string, now time.Time) *Point {
 	from, isTime := strings.CutPrefix(from, "ts=")
 	if whole, _, _ := strings.Cut(strings.Replace(from, ",", ".", 1), "."); !isTime || !allDigits(whole) || !allDigits(to) || len(whole) != len(to) {

@@ -42,8 +42,9 @@ func (p Point) Resolve(ctx context.Context, log Log) (int64, error) {
 	}
 }
 
-// to reads digits as a time while the log's offsets are too small to be mistaken for one.
-func (n Name) to(log Log) *Point {
+// rangeEnd returns To, or ToAsTime if To is unlikely to be an offset: it lies beyond the log's end, and
+// the log's offsets are too small to be mistaken for epoch times.
+func (n Name) rangeEnd(log Log) *Point {
 	const smallestEpoch = 1e9
 	if n.ToAsTime != nil && log.End() < min(smallestEpoch, n.To.N) {
 		return n.ToAsTime
@@ -51,10 +52,10 @@ func (n Name) to(log Log) *Point {
 	return n.To
 }
 
-// Period returns the times that bound n, if it starts at a time. Where no time
-// ends it, until is math.MaxInt64.
+// Period returns the times that bound n; ok says that n starts at a time. If n does not end at a time,
+// until is math.MaxInt64.
 func (n Name) Period(log Log) (since, until int64, ok bool) {
-	if to := n.to(log); to != nil && to.Kind == Time {
+	if to := n.rangeEnd(log); to != nil && to.Kind == Time {
 		return n.From.N, to.N, n.From.Kind == Time
 	}
 	return n.From.N, math.MaxInt64, n.From.Kind == Time
@@ -62,7 +63,7 @@ func (n Name) Period(log Log) (since, until int64, ok bool) {
 
 // Range returns the offsets that n means now. An open range ends at math.MaxInt64.
 func (n Name) Range(ctx context.Context, log Log, now time.Time) (from, to int64, err error) {
-	n.To = n.to(log)
+	n.To = n.rangeEnd(log)
 	for _, p := range []*Point{&n.From, n.To} {
 		if n.Follow && p != nil && p.Kind == Time && p.N > now.UnixMilli() {
 			return 0, 0, fault.New(syscall.ERANGE, "%s is in the future, so it has no offset to follow from or to yet", time.UnixMilli(p.N).Format(time.RFC3339))
@@ -82,7 +83,7 @@ func (n Name) Range(ctx context.Context, log Log, now time.Time) (from, to int64
 	return from, to, err
 }
 
-// Moves reports whether p means another offset once the log's start has moved.
+// Moves reports whether p may resolve to another offset after the log's oldest records are deleted.
 func (p Point) Moves() bool { return p.Kind != Offset && p.Kind != Cursor }
 
 // CheckCursor refuses what is no cursor's name.

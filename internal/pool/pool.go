@@ -9,14 +9,14 @@ import (
 
 // Pool closes the least recently used idle things when too many are open.
 type Pool struct {
-	mu     sync.Mutex // guards the slots too
-	opened sync.Cond  // some slot's open function has returned
+	mu     sync.Mutex // guards open, idle, and every Slot of this pool
+	opened sync.Cond  // signalled when some slot's open function returns
 	limit  int
 	open   int
 	idle   link // a ring; idle.next is the least recently used
 }
 
-// link is a slot's place among the idle. It is intrusive, so that a hit
+// link is a slot's place in the ring of idle slots. It is part of the slot, so that using an open slot
 // allocates nothing.
 type link struct {
 	prev, next *link

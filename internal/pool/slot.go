@@ -5,17 +5,17 @@ import (
 	"sync/atomic"
 )
 
-// Slot holds one thing that is opened on demand. The zero value is ready. A
-// slot is safe for concurrent use, keeps to one pool and must not be copied.
+// Slot holds one thing that is opened on demand. The zero value is ready. A slot is safe for concurrent
+// use, and must not be copied. The first Acquire sets pool for good, and that pool's mu guards the rest.
 type Slot[T io.Closer] struct {
 	pool    atomic.Pointer[Pool]
 	link    link
 	thing   T
 	isOpen  bool
 	opening bool
-	stale   bool // dropped since the opening began
+	stale   bool // Drop was called while open was running
 	users   int
-	dropped []io.Closer // may still be in use
+	dropped []io.Closer // dropped while in use, and closed once the slot has no user
 }
 
 // Acquire returns the thing, calling open if it is not open. Unless it fails,

@@ -88,7 +88,7 @@ func claimedSize(prefix []byte) int64 {
 // StoredOffset returns the offset field of the batch that starts with prefix.
 func StoredOffset(prefix []byte) int64 { return int64(be.Uint64(prefix)) }
 
-// Checksum follows a batch's CRC over bytes that arrive in pieces.
+// Checksum computes a batch's CRC over bytes that arrive in pieces. It is not safe for concurrent use.
 type Checksum struct {
 	// From is where in the batch the covered bytes start.
 	From      int
@@ -168,7 +168,7 @@ func (b Batch) MaxTimestamp() int64 {
 	return int64(be.Uint64(b[atMaxTime:]))
 }
 
-// SetLastOffset moves the batch so that it ends at offset.
+// SetLastOffset renumbers the batch so that its last offset is offset.
 func (b Batch) SetLastOffset(offset int64) { be.PutUint64(b, uint64(offset-b.lastDelta())) }
 
 // seal fills in the length and the checksum of a v2 batch.

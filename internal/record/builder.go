@@ -10,9 +10,9 @@ import (
 
 // Limits says how a Builder cuts batches.
 type Limits struct {
-	// Target is the size that a batch passes only if it holds one record.
+	// Target is the size at which batches are cut. Only a batch of one record may exceed it.
 	Target int
-	// Max is the size that no batch passes.
+	// Max is the size that no batch may exceed.
 	Max int
 	// Codec compresses each batch, after it is cut, unless that would not shrink it.
 	Codec Codec
@@ -26,15 +26,15 @@ type Built struct {
 	Tally
 }
 
-// Builder encodes records into consecutive v2 batches in one reused buffer.
-// The batches have no offsets yet.
+// Builder encodes records into consecutive v2 batches in one reused buffer. The batches have no offsets
+// yet. It is not safe for concurrent use.
 type Builder struct {
 	limits  Limits
 	buf     []byte
 	built   []Built
 	scratch []byte
 
-	start             int // of the open batch, which exists while tally has records
+	start             int // position in buf of the open batch, which exists while tally has records
 	tally             Tally
 	baseTime, maxTime int64
 }
@@ -60,8 +60,8 @@ func (b *Builder) Add(r *Record, timestamp int64) error {
 	return nil
 }
 
-// AddLines encodes each line that ends in a newline as a record's value. It is
-// Add, less the work that records with no key and one timestamp do not need.
+// AddLines encodes each line that ends in a newline as a record's value. It is faster than calling Add for
+// each, because these records have no key and share one timestamp.
 func (b *Builder) AddLines(lines []byte, timestamp int64) error {
 	for {
 		if b.tally.Records > 0 && b.baseTime == timestamp {
@@ -104,7 +104,7 @@ func TooLarge(size, limit int) error {
 	return fault.New(syscall.EMSGSIZE, "it takes %d bytes as a batch, and max.message.bytes is %d; raise that in the topic's config", size, limit)
 }
 
-// appendHeader appends the header of a v2 batch that no producer owns.
+// appendHeader appends the header of a v2 batch with no producer id, epoch or sequence.
 func appendHeader(dst []byte) []byte {
 	var header [HeaderSize]byte
 	header[atMagic] = 2

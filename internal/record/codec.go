@@ -105,9 +105,9 @@ func compressStream(writers *sync.Pool, dst, src []byte) []byte {
 	return must(out, w.Close()).Bytes()
 }
 
-// inflate returns src decompressed, in dst's memory if it fits. If not, it fails
-// with errNoRoom unless it may grow. It then measures the result before it takes
-// memory for it, so that a bomb costs none.
+// inflate returns src decompressed, in dst's memory if it fits. If it does not, inflate fails with
+// errNoRoom, unless grow is set. With grow it measures the result before allocating, so that data that
+// inflates beyond MaxSize is refused without taking that memory.
 func (c Codec) inflate(dst, src []byte, magic byte, grow bool) ([]byte, error) {
 	switch c {
 	case Snappy:
@@ -233,8 +233,8 @@ func inflateLZ4(dst, src []byte, magic byte, grow bool) ([]byte, error) {
 	if magic == 0 {
 		header[size-1] = 0x82 // right for the flags that Kafka writes
 	}
-	// Under v0 the header's checksum is wrong by design. The library cannot be told
-	// to ignore it, so each value is offered in turn.
+	// Kafka wrote a wrong header checksum in format v0. The library cannot be told to ignore it, so each
+	// value is tried in turn.
 	for tries := 1; ; tries++ {
 		out, err := inflateStream(dst, grow, func() (io.Reader, error) {
 			r.Reset(io.MultiReader(bytes.NewReader(header), bytes.NewReader(src[size:])))

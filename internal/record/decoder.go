@@ -6,8 +6,8 @@ import (
 
 var errMalformed = errors.New("a record in it is malformed")
 
-// Decoder reads the records of one batch after another without allocating.
-// The zero value holds no records.
+// Decoder reads the records of one batch after another without allocating. The zero value holds no
+// records. It is not safe for concurrent use, except as Borrow allows.
 type Decoder struct {
 	rest []byte
 	left int32
@@ -21,7 +21,7 @@ type Decoder struct {
 	before                 int // len(rest) before the last Next
 
 	room  *[]byte // from a pool, to inflate into
-	grown int     // the size of a batch that needed more than that
+	grown int     // the size of the buffer allocated for a batch that did not fit room
 }
 
 // Reset starts on b, whose checksum the caller has verified.

@@ -31,7 +31,7 @@ func (d *Decoder) Inspect(b Batch) (Contents, error) {
 	return c, d.err
 }
 
-// Relocatable says why Kafka could not read the batch at any offset, if so.
+// Relocatable returns why Kafka could not read the batch once it has new offsets, or nil if it could.
 func (d *Decoder) Relocatable(b Batch) error {
 	payload := []byte(b[min(HeaderSize, len(b)):])
 	if b.Magic() < 2 {
@@ -48,8 +48,8 @@ func (d *Decoder) Relocatable(b Batch) error {
 	return nil
 }
 
-// SetMaxTimestamp corrects a header that some producers fill in wrongly, as
-// Kafka's broker does. Time look-ups and retention go by it.
+// SetMaxTimestamp sets the header's largest timestamp, and updates the CRC. Some producers fill it in
+// wrongly, and time look-ups and retention rely on it.
 func (b Batch) SetMaxTimestamp(timestamp int64) {
 	if b.Magic() == 2 {
 		be.PutUint64(b[atMaxTime:], uint64(timestamp))

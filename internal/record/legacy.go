@@ -85,7 +85,8 @@ func (d *Decoder) nextLegacy(r *Record) bool {
 	return true
 }
 
-// firstWrappedOffset has to decompress, as a wrapper bears only its last offset.
+// firstWrappedOffset returns the first offset in a compressed v0 or v1 message. It has to decompress,
+// because the header holds only the last offset.
 func (b Batch) firstWrappedOffset() int64 {
 	var d Decoder
 	defer d.Release()

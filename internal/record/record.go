@@ -26,7 +26,7 @@ type Header struct {
 	Value []byte
 }
 
-// Tally is what a simple format needs to know of some records to size them.
+// Tally counts records and their bytes, which is enough to give their size in the text and kv formats.
 type Tally struct {
 	Records, KeyBytes, ValueBytes, NullValues int64
 }
@@ -45,7 +45,7 @@ func varintSize(v int64) int {
 	return (bits.Len64(uint64(v<<1^v>>63)|1) + 6) / 7
 }
 
-// fieldSize also holds for null, whose length of -1 takes one byte as 0 does.
+// fieldSize is the encoded size of a key or a value. Null's length of -1 takes one byte, as 0 does.
 func fieldSize(field []byte) int { return varintSize(int64(len(field))) + len(field) }
 
 func appendField(dst, field []byte) []byte {

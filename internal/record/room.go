@@ -7,7 +7,7 @@ import (
 	"sync"
 )
 
-// A decoder inflates into the smaller of these that will do, and reuses it.
+// These are the sizes of the pooled buffers that a decoder inflates into. It tries the smaller first.
 const (
 	SmallRoom = 256 << 10
 	UsualRoom = 2 << 20
@@ -18,11 +18,12 @@ var (
 		SmallRoom: {New: func() any { return new(make([]byte, 0, SmallRoom)) }},
 		UsualRoom: {New: func() any { return new(make([]byte, 0, UsualRoom)) }},
 	}
-	// trying keeps a crowd that meets one huge batch from each taking UsualRoom to find that out.
-	trying = make(chan struct{}, runtime.NumCPU())
-	// growing lets one batch at a time inflate past UsualRoom, since each can take
-	// MaxSize and a zstd window besides.
-	growing sync.Mutex
+	// usualRoomTurns limits how many decoders try a UsualRoom buffer at once, so that many readers of one
+	// huge batch do not each take one only to find it too small.
+	usualRoomTurns = make(chan struct{}, runtime.NumCPU())
+	// growMu lets one batch at a time inflate past UsualRoom, since each can take MaxSize and a zstd
+	// window besides.
+	growMu sync.Mutex
 )
 
 func (d *Decoder) inflate(b Batch, compressed []byte, most int) ([]byte, error) {
@@ -31,16 +32,16 @@ func (d *Decoder) inflate(b Batch, compressed []byte, most int) ([]byte, error) 
 	}
 	plain, err := b.Codec().inflate(*d.room, compressed, b.Magic(), false)
 	if errors.Is(err, errNoRoom) && cap(*d.room) < UsualRoom && most >= UsualRoom {
-		trying <- struct{}{}
+		usualRoomTurns <- struct{}{}
 		d.takeRoom(UsualRoom)
 		if plain, err = b.Codec().inflate(*d.room, compressed, b.Magic(), false); errors.Is(err, errNoRoom) {
 			d.takeRoom(SmallRoom)
 		}
-		<-trying
+		<-usualRoomTurns
 	}
 	if errors.Is(err, errNoRoom) && most > UsualRoom {
-		growing.Lock()
-		defer growing.Unlock()
+		growMu.Lock()
+		defer growMu.Unlock()
 		plain, err = b.Codec().inflate(*d.room, compressed, b.Magic(), true)
 		d.grown = cap(plain)
 	} else if len(plain) > most {
@@ -64,7 +65,7 @@ func (d *Decoder) returnRoom() {
 	d.room, d.grown = nil, 0
 }
 
-// Release gives back the decoder's memory, which ends the life of its records.
+// Release gives back the decoder's memory. The records that it has returned are no longer valid.
 func (d *Decoder) Release() {
 	d.Stop()
 	d.returnRoom()
@@ -78,8 +79,8 @@ func (d *Decoder) Held() int {
 	return cap(*d.room) + d.grown
 }
 
-// Borrow reads on from where owner is, in owner's memory. Any number of decoders
-// may do so at once, as long as owner is left alone.
+// Borrow makes d continue from where owner is, reading owner's memory. Any number of decoders may do so at
+// once, as long as owner itself is not used or released.
 func (d *Decoder) Borrow(owner *Decoder) {
 	room := d.room
 	*d = *owner

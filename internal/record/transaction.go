@@ -58,10 +58,10 @@ func (b Batch) SetProducer(p Producer, sequence int32) {
 	b.seal()
 }
 
-// AsProduced reports whether the batch is in v2, and bears no mark of a broker's.
+// AsProduced reports whether the batch is as a plain producer sends it: v2, with no flags but its codec.
 func (b Batch) AsProduced() bool { return b.Magic() == 2 && b.attributes()&^codecBits == 0 }
 
-// LeaderEpoch is that of the broker that stored the batch, or -1.
+// LeaderEpoch returns the epoch of the leader that stored the batch, or -1 if it has none.
 func (b Batch) LeaderEpoch() int32 {
 	if b.Magic() < 2 {
 		return -1

@@ -11,8 +11,8 @@ func (b Batch) DeleteHorizon() int64 {
 	return int64(be.Uint64(b[atBaseTime:]))
 }
 
-// Trimmer writes a batch again with only some of its records, which keep their
-// offsets and timestamps. An old format becomes v2.
+// Trimmer writes a batch again with only some of its records, which keep their offsets and timestamps. An
+// old format becomes v2. It is not safe for concurrent use.
 type Trimmer struct {
 	builder Builder
 	codec   Codec
@@ -52,7 +52,7 @@ func (t *Trimmer) Add(r *Record) {
 	b.tally.Records++
 }
 
-// Finish returns the batch, valid until the next Begin, unless it has grown past MaxSize.
+// Finish returns the batch, which is valid until the next Begin, and whether it fits MaxSize uncompressed.
 func (t *Trimmer) Finish() (Batch, bool) {
 	fits := len(t.builder.buf) <= MaxSize
 	return t.builder.finishBatch(t.codec), fits

@@ -6,12 +6,12 @@ import (
 	"slices"
 )
 
-// Most records are a short line: no key, no headers, the batch's timestamp and the
-// next offset. All that comes before such a value follows from its length and its
-// place in the batch, so it can be written, or checked, as one word.
+// Most records are a short line: no key, no headers, the batch's timestamp and the next offset. The bytes
+// before such a value depend only on its length and its index in the batch, so they can be written, or
+// checked, as one 64-bit word.
 const (
-	shortLimit = 1<<13 - 16 // every varint of such a record takes one or two bytes
-	// lineFraming is more than such a record takes besides its value.
+	shortLimit = 1<<13 - 16 // with a length and an index below this, every varint takes one or two bytes
+	// lineFraming is an upper bound on the bytes that such a record takes besides its value.
 	lineFraming = 10
 )
 

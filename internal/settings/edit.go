@@ -12,14 +12,14 @@ import (
 
 const (
 	maxEditBytes = 64 << 10
-	bufferBlock  = 512 // every usual output buffer is a multiple of this
+	bufferBlock  = 512 // the sizes of programs' output buffers are usually multiples of this
 	bom          = "\uFEFF"
 )
 
 // Edit gathers what is written to one open config file. The zero value is
 // ready. It is not safe for concurrent use.
 type Edit struct {
-	// Check, if set, takes the place of the package's.
+	// Check, if set, is used in place of the function Check.
 	Check func(key, value string) (string, error)
 
 	changes    Assignments
@@ -31,8 +31,8 @@ type Edit struct {
 
 // Write takes the next bytes. Once it has failed, so does every later call.
 //
-// Few programs check close, so an unfinished last line is judged at once too,
-// unless the write's length suggests that a buffer cut it.
+// Few programs look at the error from close, so an unfinished last line is checked at once too, unless
+// more of it seems to be coming: p is one byte or a full buffer, or the line is only the start of a key.
 func (e *Edit) Write(p []byte) error {
 	if e.err == nil {
 		e.err = e.write(p)
@@ -84,7 +84,7 @@ func (e *Edit) parseLineInto(changes Assignments) error {
 	if looksLikeUTF16(line) {
 		return fault.New(syscall.EINVAL, "line %d: the text is UTF-16 or binary; convert it to UTF-8, as with iconv -f UTF-16 -t UTF-8", e.lines+1)
 	}
-	// A comment would otherwise swallow the rest of such a file.
+	// A file whose lines end in CR alone is one line here, so a # in it would hide all that follows.
 	if strings.Contains(strings.TrimSpace(line), "\r") {
 		return fault.New(syscall.EINVAL, `line %d: it ends in CR alone; convert the file with tr '\r' '\n'`, e.lines+1)
 	}
@@ -106,7 +106,7 @@ func looksLikeUTF16(line string) bool {
 	return strings.HasPrefix(line, "\xff\xfe") || strings.HasPrefix(line, "\xfe\xff") || strings.Contains(line, "\x00")
 }
 
-// beginsKey reports whether line has yet to reach the "=" after some key.
+// beginsKey reports whether line could be the start of a known key, with no "=" yet.
 func beginsKey(line string) bool {
 	if strings.HasPrefix(bom, line) {
 		return true

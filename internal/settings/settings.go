@@ -71,8 +71,8 @@ func suggest(unknown string) string {
 	return "the settings are " + strings.Join(keys, ", ")
 }
 
-// Resolve lays each layer over the defaults and the layers before it. It skips
-// empty values, and whatever Check would refuse.
+// Resolve returns the defaults, overridden by each layer in turn. It skips empty values, and whatever
+// Check would refuse.
 func Resolve(layers ...map[string]string) Settings {
 	s := defaults
 	for _, layer := range layers {

@@ -43,8 +43,8 @@ type assignment struct {
 	unitMs     int64 // as in brokerName
 }
 
-// overrides follows Kafka: of two names for a setting, that with the finer unit
-// wins wherever it stands. Otherwise the later one does.
+// overrides reports whether a replaces an earlier assignment to the same setting. As in Kafka, the name
+// with the finer unit wins, whatever the order. With equal units the later one wins.
 func (a assignment) overrides(earlier assignment) bool {
 	return earlier.key == "" || a.unitMs <= earlier.unitMs
 }
@@ -76,7 +76,7 @@ func unquote(value string) string {
 	return value
 }
 
-// inOwnUnit converts a count of minutes or hours. -1 means no limit in every unit.
+// inOwnUnit converts a count of minutes or hours to milliseconds. -1 means no limit in every unit.
 func inOwnUnit(name, value string, unitMs int64) (string, error) {
 	if unitMs == 0 || value == "" || value == "-1" {
 		return value, nil

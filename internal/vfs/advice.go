@@ -2,10 +2,10 @@ package vfs
 
 import "golang.org/x/sys/unix"
 
-// DropCleanPages asks the kernel to forget what it has cached of f from position
-// on, unless that is yet to be written. It is only advice.
+// DropCleanPages asks the kernel to drop its cached pages of f from position on, except those not yet
+// written to the disk. The kernel may ignore this.
 func DropCleanPages(f File, position int64) {
-	if own, ok := f.(interface{ DropCleanPages(int64) }); ok { // its cache is not the kernel's
+	if own, ok := f.(interface{ DropCleanPages(int64) }); ok { // a simulated disk has its own cache
 		own.DropCleanPages(position)
 		return
 	}

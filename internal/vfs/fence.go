@@ -6,17 +6,17 @@ import (
 	"time"
 )
 
-// Fence is the FS for one directory's files. Once the directory has been moved
-// away it refuses every path, so that work still under way cannot reach another
-// directory that has taken the name.
+// Fence is the FS for one directory's files. Once the directory has been moved away, the methods below
+// fail, so that work still under way cannot reach another directory that has taken the name. Mkdir,
+// ReadDir, FreeBytes and Lock are not fenced.
 type Fence struct {
 	FS
-	mu     sync.RWMutex
-	reason error // nil until the move
+	mu     sync.RWMutex // guards reason, and is held for reading throughout each call
+	reason error        // nil until the move
 }
 
-// MoveAway renames the directory when no call is under way, and runs moved before
-// any other starts. Those fail with reason.
+// MoveAway waits for the calls under way, renames the directory, and runs moved before any other call
+// starts. From then on, calls fail with reason.
 func (f *Fence) MoveAway(from, to string, reason error, moved func()) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -24,7 +24,7 @@ func ReadFile(fsys FS, path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The size is only a hint: the name may have passed to another file by now.
+	// The size is only a hint: another file may have been renamed to path since f was opened.
 	for size := info.Size(); size <= maxReadFile; size = min(2*size+1, max(size+1, maxReadFile)) {
 		data := make([]byte, size+1)
 		n, err := f.ReadAt(data, 0)

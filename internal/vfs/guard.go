@@ -8,7 +8,7 @@ import (
 	"topicfs/internal/fault"
 )
 
-// memoryFault is the panic for a bad address. That for a nil pointer has no Addr.
+// memoryFault matches the panic for a bad address, but not that for a nil pointer, which has no Addr.
 type memoryFault interface {
 	runtime.Error
 	Addr() uintptr

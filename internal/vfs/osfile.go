@@ -56,10 +56,10 @@ func (f *osFile) call(op string, do func(fd int) error) (err error) {
 }
 
 // WriteAt replaces os.File's, which leaves a partial write out of its count.
-func (f *osFile) WriteAt(p []byte, off int64) (written int, err error) {
+func (f *osFile) WriteAt(p []byte, position int64) (written int, err error) {
 	err = f.call("write", func(fd int) error {
 		for written < len(p) {
-			n, err := unix.Pwrite(fd, p[written:], off+int64(written))
+			n, err := unix.Pwrite(fd, p[written:], position+int64(written))
 			if err != nil {
 				return err
 			}
@@ -93,6 +93,7 @@ func (f *osFile) Map(size int) (Mapping, error) {
 	return m, nil
 }
 
+// osMapping is changed only by Close, which its owner must not call while Bytes is in use.
 type osMapping struct{ region mmap.MMap }
 
 func (m *osMapping) Bytes() []byte { return m.region }

@@ -30,7 +30,7 @@ func freeBytes(st *unix.Statfs_t) int64 {
 	return int64(st.Bavail) * st.Bsize
 }
 
-// Allocate implements File. A filesystem that cannot set space aside is asked how much it has.
+// Allocate implements File. If the filesystem cannot set space aside, it only checks that enough is free.
 func (f *osFile) Allocate(position, size int64) error {
 	return f.call("allocate", func(fd int) error {
 		err := unix.Fallocate(fd, unix.FALLOC_FL_KEEP_SIZE, position, size)

@@ -68,13 +68,14 @@ var ErrSkip = errors.New("skip this call")
 
 // Disk is a vfs.FS. It is safe for concurrent use.
 type Disk struct {
-	// Before, if set, runs before each call, which fails with the error that it
-	// returns. A write that fails with ENOSPC stores its first half, and a sync
-	// that fails loses the file's unsynced data, though reads still show it.
+	// Before, if set, runs before each call, which fails with the error that it returns. A write that
+	// fails with ENOSPC stores its first half, and a sync that fails loses the file's unsynced data,
+	// though reads still show it. No lock guards Before, so change it only while no other goroutine uses
+	// the disk.
 	Before func(Call) error
 
 	now  func() time.Time
-	mu   sync.Mutex
+	mu   sync.Mutex // guards open, and every node and handle of this disk
 	root *node
 	open int
 }
@@ -82,8 +83,8 @@ type Disk struct {
 // New returns an empty disk, whose files take their times from now.
 func New(now func() time.Time) *Disk { return &Disk{now: now, root: newDir()} }
 
-// Clone returns the disk as the death of the process would leave it: nothing is
-// lost, and what was unsynced still is.
+// Clone returns the disk as the death of the process would leave it: nothing is lost, and unsynced changes
+// are still unsynced.
 func (d *Disk) Clone() *Disk {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -66,7 +66,8 @@ type file struct {
 	mode int
 }
 
-// call passes do the fault, if any, which is the result whatever do returns.
+// call runs Before, and then do with the error that Before gave, so that do can act out a partial failure.
+// That error, if any, is returned in place of do's.
 func (f *file) call(op Op, do func(n *node, fault error) error) error {
 	if op == Read && f.mode == os.O_WRONLY || (op == Write || op == Truncate) && f.mode == os.O_RDONLY {
 		return pathError(op, f.path, syscall.EBADF)

@@ -95,7 +95,7 @@ func (n *node) sync() {
 	n.storedEntries, n.moves = maps.Clone(n.entries), nil
 }
 
-// failSync does as Linux does: the pages stay cached, but count as written.
+// failSync acts as Linux does after a failed fsync: reads still show the data, but no sync will store it.
 func (n *node) failSync() {
 	n.writes = slices.DeleteFunc(n.writes, func(w write) bool { return w.data != nil })
 }
