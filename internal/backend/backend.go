@@ -52,8 +52,8 @@ type Partition interface {
 	Status(ctx context.Context) (Status, error)
 
 	ingest.Sink
-	// Replicator returns the function that fills a copy, by storing batches under their own offsets.
-	Replicator() (func(raw []byte) (size, batches int, err error), error)
+	// Copier returns the function that fills a copy, by storing batches under their own offsets.
+	Copier() (func(raw []byte) (size, batches int, err error), error)
 	Sync() error
 	Roll() error
 	AbortTransactions() error

@@ -75,6 +75,6 @@ func StatusOf(ctx context.Context, p *engine.Partition, c *cleaner.Cleaner) (Sta
 	return Status{Stats: stats, Modified: p.Modified(), Cleaner: c.Status(p), CompactedTo: p.Compacted()}, err
 }
 
-func (p localPartition) Replicator() (func([]byte) (int, int, error), error) {
+func (p localPartition) Copier() (func([]byte) (int, int, error), error) {
 	return p.AppendCopy, nil
 }

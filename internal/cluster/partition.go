@@ -186,7 +186,7 @@ func (p *partition) storedLog() *engine.Partition {
 	return nil
 }
 
-func (p *partition) Replicator() (func([]byte) (int, int, error), error) {
+func (p *partition) Copier() (func([]byte) (int, int, error), error) {
 	return nil, fault.New(syscall.EPERM, "Kafka gives the offsets itself; write to log.batches instead")
 }
 

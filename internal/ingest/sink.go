@@ -30,8 +30,8 @@ func New(sink Sink, f *format.Format) *Writer {
 	return &Writer{input: &parsedLines{sink: sink, format: f}}
 }
 
-// NewReplica returns the writer for log.replica, which fills a copy of a partition. It gives store whole
+// NewCopy returns the writer for log.replica, which fills a copy of a partition. It gives store whole
 // batches, and ignores max.message.bytes.
-func NewReplica(store func(raw []byte) (size, batches int, err error)) *Writer {
+func NewCopy(store func(raw []byte) (size, batches int, err error)) *Writer {
 	return &Writer{input: batches{store, func() int { return record.MaxSize }}}
 }

@@ -23,6 +23,6 @@ func (f *copyFile) sync() error { return f.p.Sync() }
 func (f *copyFile) stat(context.Context) (int64, time.Time, error) { return 0, f.t.started, nil }
 
 func (f *copyFile) open(flags Flags) (handle, error) {
-	store, err := f.p.Replicator()
-	return &appendHandle{writer: ingest.NewReplica(store), target: f}, cmp.Or(err, checkWriteOnly(flags))
+	store, err := f.p.Copier()
+	return &appendHandle{writer: ingest.NewCopy(store), target: f}, cmp.Or(err, checkWriteOnly(flags))
 }
