@@ -29,8 +29,7 @@ type durability struct {
 	// without it, so that nobody waits for a sync to learn them.
 	syncedEnd, compacted atomic.Int64
 	// sparseIsSaved means that this process has synced a state that allows gaps. Loading
-	// does not set it, since the last process may have died before its sync. Only the two
-	// allowGaps methods write it.
+	// does not set it, since the last process may have died before its sync. saveGapRule sets it.
 	sparseIsSaved atomic.Bool
 }
 
@@ -216,19 +215,22 @@ func (d *durability) allowGaps() error {
 	if d.sparseIsSaved.Load() {
 		return nil
 	}
+	return d.saveGapRule()
+}
+
+// allowGapsBetweenSegments is allowGaps for a gap at the end of a segment.
+func (d *durability) allowGapsBetweenSegments() error {
+	d.abutting.Store(false)
+	return d.saveGapRule()
+}
+
+func (d *durability) saveGapRule() error {
 	err := d.change(func(s *state) { s.Sparse, s.Abutting = true, d.abutting.Load() })
 	if err == nil {
 		d.sparse.Store(true)
 		d.sparseIsSaved.Store(true)
 	}
 	return err
-}
-
-// allowGapsBetweenSegments is allowGaps for a gap at the end of a segment.
-func (d *durability) allowGapsBetweenSegments() error {
-	d.abutting.Store(false)
-	d.sparseIsSaved.Store(false)
-	return d.allowGaps()
 }
 
 // skipTo durably moves the recovery point to an offset past the end, and with restart the
