@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"errors"
 	"slices"
 	"sort"
 	"sync"
@@ -132,7 +133,12 @@ func (set *segmentSet) skipTo(sealed *segment, offset int64, restart bool) {
 	set.bounds.logEnd.Store(offset)
 }
 
-// overtaken is the error for a reader whose next offset is no longer there.
-func (set *segmentSet) overtaken(offset int64) error {
-	return overtaken(offset, set.bounds.start.Load())
+// readError is what a reader's caller gets if err stopped it at offset. It keeps any damage for Stats.
+func (set *segmentSet) readError(err error, offset int64) error {
+	if d, ok := errors.AsType[*DamageError](err); ok {
+		return set.noteDamage(d)
+	} else if errors.Is(err, errSegmentGone) {
+		return overtaken(offset, set.bounds.start.Load())
+	}
+	return err
 }

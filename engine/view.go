@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"io"
 	"math"
 	"sort"
@@ -154,10 +153,7 @@ func (v *View) Size(ctx context.Context) (int64, error) {
 		v.sizing.unlock()
 	}
 	size, sizedTo := v.knownSize()
-	if errors.Is(err, errSegmentGone) {
-		err = v.set.overtaken(sizedTo)
-	}
-	return size, err
+	return size, v.set.readError(err, sizedTo)
 }
 
 func (v *View) knownSize() (size, sizedTo int64) {

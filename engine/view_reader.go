@@ -121,16 +121,10 @@ func (r *ViewReader) explainError(err, sizingErr error) error {
 	r.dropMemory()
 	r.walker.release()
 	r.seg = nil
-	if d, ok := errors.AsType[*DamageError](err); ok {
-		return r.view.set.noteDamage(d)
-	}
-	if errors.Is(err, errSegmentGone) {
-		return r.view.set.overtaken(r.resumeAt)
-	}
 	if isEnd(err) && sizingErr != nil {
 		return sizingErr
 	}
-	return err
+	return r.view.set.readError(err, r.resumeAt)
 }
 
 func (r *ViewReader) readPiece(ctx context.Context, p piece, dst []byte) (int, error) {

@@ -138,10 +138,5 @@ func (r *Reader) leaveSegment(until int64) {
 func (r *Reader) stopAt(err error) error {
 	r.placed = false
 	r.walker.release()
-	if d, ok := errors.AsType[*DamageError](err); ok {
-		return r.set.noteDamage(d)
-	} else if errors.Is(err, errSegmentGone) {
-		return r.set.overtaken(r.next)
-	}
-	return err
+	return r.set.readError(err, r.next)
 }

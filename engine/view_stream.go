@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"errors"
 
 	"topicfs/internal/budget"
 )
@@ -63,7 +62,7 @@ func (s *Stream) Read(ctx context.Context, dst []byte) (int, error) {
 	}
 	defer s.endCall()
 	if (s.isMidRecord() || s.interrupted) && s.pendingAt < r.set.expiredBefore.Load() {
-		return 0, r.set.overtaken(s.pendingAt)
+		return 0, r.set.readError(errSegmentGone, s.pendingAt)
 	}
 	if err := s.readAgain(); err != nil {
 		return 0, err
@@ -161,10 +160,5 @@ func (s *Stream) readAgain() error {
 	if s.interrupted = err != nil; s.interrupted { // the next call meets the same error
 		w.at, w.resumeAt = at, resumeAt
 	}
-	if d, ok := errors.AsType[*DamageError](err); ok {
-		return s.reader.set.noteDamage(d)
-	} else if errors.Is(err, errSegmentGone) {
-		return s.reader.set.overtaken(s.pendingAt)
-	}
-	return err
+	return s.reader.set.readError(err, s.pendingAt)
 }
