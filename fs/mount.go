@@ -2,15 +2,14 @@ package fs
 
 import (
 	"errors"
-	"fmt"
 	"log/slog"
-	"os/exec"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
 	"topicfs/engine"
 	"topicfs/internal/backend"
+	"topicfs/internal/detach"
 	"topicfs/internal/tree"
 )
 
@@ -105,15 +104,5 @@ func (s *Server) detach() error {
 	if device, err := deviceOf(s.mountpoint); err != nil || device != s.device {
 		return nil //nolint:nilerr // whatever is there now is not this mount
 	}
-	err := unix.Unmount(s.mountpoint, unix.MNT_DETACH)
-	if errors.Is(err, unix.EPERM) {
-		var output []byte
-		if output, err = exec.Command("fusermount3", "-u", "-z", s.mountpoint).CombinedOutput(); err != nil {
-			err = fmt.Errorf("%w: %s", err, output)
-		}
-	}
-	if err != nil {
-		return fmt.Errorf("cannot detach %s: %w", s.mountpoint, err)
-	}
-	return nil
+	return detach.Unmount(s.mountpoint, detach.Lazily)
 }

@@ -1,10 +1,7 @@
 package daemon
 
 import (
-	"bytes"
 	"errors"
-	"os"
-	"os/exec"
 	"syscall"
 
 	"github.com/moby/sys/mountinfo"
@@ -44,57 +41,6 @@ func isDead(mountpoint string) bool {
 
 func isDisconnected(err error) bool {
 	return errors.Is(err, syscall.ENOTCONN) || errors.Is(err, syscall.ECONNABORTED)
-}
-
-type detachMode int
-
-const (
-	ifIdle detachMode = 0
-	lazily detachMode = unix.MNT_DETACH
-)
-
-// detach unmounts, through fusermount3 if it must. A mount in use gives EBUSY.
-func detach(mountpoint string, mode detachMode) error {
-	err := unix.Unmount(mountpoint, int(mode))
-	if errors.Is(err, syscall.EPERM) {
-		return detachAsUser(mountpoint, mode)
-	}
-	if err != nil {
-		return fault.New(syscall.EIO, "cannot unmount %s: %w", mountpoint, err)
-	}
-	return nil
-}
-
-func detachAsUser(mountpoint string, mode detachMode) error {
-	fusermount, err := findFusermount()
-	if err != nil {
-		return err
-	}
-	flags := "-u"
-	if mode == lazily {
-		flags = "-uz"
-	}
-	command := exec.Command(fusermount, flags, mountpoint)
-	command.Env = append(os.Environ(), "LC_ALL=C")
-	output, err := command.CombinedOutput()
-	if err == nil {
-		return nil
-	}
-	errno := syscall.EPERM
-	if output = bytes.TrimSpace(output); bytes.HasSuffix(output, []byte("busy")) {
-		errno = syscall.EBUSY
-	}
-	return fault.New(errno, "cannot unmount %s: %s (%w)", mountpoint, output, err)
-}
-
-// findFusermount looks in the same places as go-fuse, which runs it to mount.
-func findFusermount() (string, error) {
-	for _, name := range []string{"fusermount3", "/bin/fusermount3", "fusermount", "/bin/fusermount"} {
-		if path, err := exec.LookPath(name); err == nil {
-			return path, nil
-		}
-	}
-	return "", fault.New(syscall.ENOENT, "fusermount3 is missing, and only root can mount without it; install the fuse3 package (%s)", containerAdvice)
 }
 
 // CheckMounted returns an error unless a live daemon serves mountpoint.

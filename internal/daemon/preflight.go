@@ -10,13 +10,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"topicfs/internal/detach"
 	"topicfs/internal/fault"
 )
 
-const (
-	fuseDevice      = "/dev/fuse"
-	containerAdvice = "a container needs --device /dev/fuse --cap-add SYS_ADMIN"
-)
+const fuseDevice = "/dev/fuse"
 
 // preflight refuses a mount that cannot work before the data directory is
 // touched, and leaves an empty mount point. It reports whether it found a dead mount.
@@ -53,15 +51,15 @@ func checkFUSE() error {
 	device, err := os.OpenFile(fuseDevice, os.O_RDWR, 0)
 	switch {
 	case errors.Is(err, os.ErrNotExist), errors.Is(err, syscall.ENODEV):
-		return fault.New(syscall.ENODEV, "%s is missing; run `modprobe fuse` as root (%s)", fuseDevice, containerAdvice)
+		return fault.New(syscall.ENODEV, "%s is missing; run `modprobe fuse` as root (%s)", fuseDevice, detach.ContainerAdvice)
 	case err != nil:
-		return fault.New(syscall.EACCES, "cannot use FUSE: %w; run `chmod 666 %s` as root, which is its usual mode (%s)", err, fuseDevice, containerAdvice)
+		return fault.New(syscall.EACCES, "cannot use FUSE: %w; run `chmod 666 %s` as root, which is its usual mode (%s)", err, fuseDevice, detach.ContainerAdvice)
 	}
 	_ = device.Close()
 	if mayMountDirectly() {
 		return nil
 	}
-	_, err = findFusermount()
+	_, err = detach.FindFusermount()
 	return err
 }
 
@@ -83,7 +81,7 @@ func clearDeadMount(mountpoint string) (cleared bool, err error) {
 		case !isDead(mountpoint):
 			return cleared, fault.New(syscall.EBUSY, "%s is already mounted, from %s; use it as it is, or run `topicfs unmount` on it first", mountpoint, mounted.Source)
 		}
-		if err := detach(mountpoint, lazily); err != nil {
+		if err := detach.Unmount(mountpoint, detach.Lazily); err != nil {
 			return cleared, err
 		}
 		cleared = true

@@ -17,6 +17,7 @@ import (
 	"topicfs/fs"
 	"topicfs/internal/backend"
 	"topicfs/internal/cluster"
+	"topicfs/internal/detach"
 	"topicfs/internal/fault"
 )
 
@@ -72,7 +73,7 @@ func (c *Config) serve(log io.Writer, ready func() error) (err error) {
 	mount, err := fs.Mount(c.Mountpoint, store, fs.Options{Journal: journal, Backend: owner, Source: c.DataDir, AllowOther: c.AllowOther})
 	if err != nil {
 		return fault.New(syscall.EIO, "cannot mount on %s: %w; check that the directory is yours and that FUSE mounts are allowed here (%s)",
-			c.Mountpoint, err, containerAdvice)
+			c.Mountpoint, err, detach.ContainerAdvice)
 	}
 	defer func() { err = errors.Join(err, mount.Close()) }()
 	defer runtime.KeepAlive(tuneRuntime())

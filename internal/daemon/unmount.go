@@ -11,6 +11,7 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
+	"topicfs/internal/detach"
 	"topicfs/internal/fault"
 )
 
@@ -33,7 +34,7 @@ func Unmount(mountpoint string, force bool) error {
 	case mounted.FSType != filesystemType:
 		return fault.New(syscall.EINVAL, "%s is a %s mount, not topicfs; use umount", mountpoint, mounted.FSType)
 	case isDead(mountpoint):
-		return detach(mountpoint, lazily)
+		return detach.Unmount(mountpoint, detach.Lazily)
 	}
 	daemon, err := findDaemon(mountpoint)
 	if err != nil {
@@ -58,7 +59,7 @@ func unmountIfIdle(daemon *process) error {
 	if err := daemon.tell("end-streams"); err != nil {
 		return fault.New(syscall.EIO, "cannot sync %s: %w; see its .errors, or use --force", daemon.mountpoint, err)
 	}
-	err := retryWhileBusy(followerPatience, func() error { return detach(daemon.mountpoint, ifIdle) })
+	err := retryWhileBusy(followerPatience, func() error { return detach.Unmount(daemon.mountpoint, detach.IfIdle) })
 	if errors.Is(err, syscall.EBUSY) {
 		return busyError(daemon.mountpoint, usersOf(daemon.mountpoint))
 	}
