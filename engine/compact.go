@@ -13,8 +13,6 @@ import (
 )
 
 // Segment is what a cleaning policy needs to know of a segment.
-//
-// It is not for use outside this module.
 type Segment struct {
 	// Base and End bound its offsets.
 	Base, End int64
@@ -29,8 +27,6 @@ type Segment struct {
 }
 
 // Segments describes the segments, oldest first. The last is the active one.
-//
-// It is not for use outside this module.
 func (p *Partition) Segments(ctx context.Context) ([]Segment, error) {
 	var all []Segment
 	for _, seg := range p.segments.all() {
@@ -56,15 +52,11 @@ func (p *Partition) Segments(ctx context.Context) ([]Segment, error) {
 }
 
 // Compacted returns the offset below which no key occurs twice.
-//
-// It is not for use outside this module.
 func (p *Partition) Compacted() int64 { return p.durability.compacted.Load() }
 
 // Compaction is one pass over a partition's sealed segments. First Scan the
 // records that are new to compaction, then Rewrite the segments in order from
 // the oldest, then Finish. It belongs to one goroutine.
-//
-// It is not for use outside this module.
 type Compaction struct {
 	p *Partition
 	// Until is the offset up to which Keep knows every key. Later records stay.
@@ -80,8 +72,6 @@ type Compaction struct {
 }
 
 // NewCompaction starts a pass at the given time. A partition takes one at a time.
-//
-// It is not for use outside this module.
 func (p *Partition) NewCompaction(now time.Time) *Compaction {
 	ms := now.UnixMilli()
 	return &Compaction{p: p, now: ms, horizon: ms + min(p.settings().DeleteRetentionMs, NoEnd-ms), hasData: map[int64]bool{}}

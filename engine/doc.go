@@ -39,9 +39,12 @@
 // [OvertakenError] and [DamageError] say under errors.As where a reader can go on.
 // Each also matches a syscall.Errno.
 //
-// Names marked as not for use outside this module serve its filesystem, cleaner
-// and commands. They are kept from release to release like the others, but are
-// not designed for other callers.
+// # What other programs can ignore
+//
+// Some names serve this module's filesystem, cleaner and commands: those to do with
+// [Compaction], [Segment], [Extent], [Access], [Inspect], origins, staged settings,
+// revisions and modification times. They are kept from release to release like the
+// others, but are not designed for other callers.
 package engine
 
 import "topicfs/internal/record"

@@ -50,8 +50,6 @@ func newPartition(shared *resources, name, dir string, inForce *atomic.Pointer[s
 }
 
 // Settings returns the settings in force.
-//
-// It is not for use outside this module.
 func (p *Partition) Settings() settings.Settings { return *p.settings() }
 
 // Start returns the first retained offset.

@@ -61,8 +61,6 @@ func (p *Partition) AppendLines(lines []byte) (size, records int, err error) {
 }
 
 // MaxRecordBytes returns max.message.bytes, which no record's size reaches.
-//
-// It is not for use outside this module.
 func (p *Partition) MaxRecordBytes() int { return int(p.settings().MaxMessageBytes) }
 
 // chunk says which of count equal pieces of an append is meant.

@@ -98,8 +98,6 @@ func (s *Store) ReadOnly() bool { return s.readOnly }
 func (s *Store) path(name string) string { return filepath.Join(s.dataDir, name) }
 
 // Modified returns when the data directory last changed.
-//
-// It is not for use outside this module.
 func (s *Store) Modified() time.Time { return s.modTime("") }
 
 func (s *Store) modTime(name string) time.Time {

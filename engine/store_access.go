@@ -8,13 +8,9 @@ import (
 
 // Access is the owner, group and mode that a user has given to a name in the
 // mount. The store only keeps it. A nil field was never set.
-//
-// It is not for use outside this module.
 type Access = datadir.Access
 
 // Access returns what is kept for a path such as "", "topic" or "topic/0/log".
-//
-// It is not for use outside this module.
 func (s *Store) Access(path string) Access {
 	topic, rest, _ := strings.Cut(path, "/")
 	s.mu.RLock()
@@ -26,8 +22,6 @@ func (s *Store) Access(path string) Access {
 }
 
 // SetAccess durably changes the fields of a path's Access that are set in change.
-//
-// It is not for use outside this module.
 func (s *Store) SetAccess(path string, change Access) error {
 	if path == "" {
 		return s.change(func() error {

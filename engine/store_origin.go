@@ -32,8 +32,6 @@ func (s *Store) checkOrigin(wantReplica, used bool) error {
 }
 
 // Origin returns what SetOrigin last named, or "".
-//
-// It is not for use outside this module.
 func (s *Store) Origin() string {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -41,8 +39,6 @@ func (s *Store) Origin() string {
 }
 
 // SetOrigin durably names what a store opened with Options.Replica is a copy of.
-//
-// It is not for use outside this module.
 func (s *Store) SetOrigin(origin string) error {
 	return s.change(func() error {
 		if !s.isReplica { // writing the file would mark it as a replica
@@ -59,8 +55,6 @@ func (s *Store) SetOrigin(origin string) error {
 }
 
 // Origin returns what SetOrigin last named, or "".
-//
-// It is not for use outside this module.
 func (t *Topic) Origin() string {
 	t.store.mu.RLock()
 	defer t.store.mu.RUnlock()
@@ -68,8 +62,6 @@ func (t *Topic) Origin() string {
 }
 
 // SetOrigin durably names what a topic of a replica is a copy of.
-//
-// It is not for use outside this module.
 func (t *Topic) SetOrigin(origin string) error {
 	return t.change(func() error {
 		file := t.file

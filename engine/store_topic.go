@@ -71,14 +71,10 @@ func (t *Topic) Name() string { return t.name }
 func (t *Topic) Config() map[string]string { return t.settings.Load().Map() }
 
 // Modified returns when the topic's settings or its set of partitions last changed.
-//
-// It is not for use outside this module.
 func (t *Topic) Modified() time.Time { return t.store.modTime(t.name + datadir.TopicSuffix) }
 
 // PartitionModified returns when a partition's directory last changed. It does
 // not load the partition.
-//
-// It is not for use outside this module.
 func (t *Topic) PartitionModified(number int) time.Time {
 	return t.store.modTime(datadir.PartitionDirName(t.name, number))
 }
@@ -116,8 +112,6 @@ func (t *Topic) Configure(changes map[string]string) error {
 
 // Stage saves changes that take effect only when the store is next opened. The
 // next Configure or Stage replaces them.
-//
-// It is not for use outside this module.
 func (t *Topic) Stage(changes map[string]string) error {
 	return t.change(func() error {
 		file, err := t.saveWith(changes)
@@ -258,8 +252,6 @@ func (s *Store) clearRemoved() error {
 }
 
 // CheckTopicName returns an error unless a topic may have that name.
-//
-// It is not for use outside this module.
 func CheckTopicName(name string) error {
 	if !datadir.IsTopicName(name) {
 		return invalid("%q is no topic name; use 1 to 249 of a-z A-Z 0-9 . _ - and do not start with a dot", name)

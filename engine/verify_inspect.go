@@ -21,8 +21,6 @@ import (
 // Inspect opens one partition's directory, or one segment's file, for reading
 // only and with no store. A segment alone cannot tell how its transactions
 // end, so all its records are shown. Call done when finished.
-//
-// It is not for use outside this module.
 func Inspect(ctx context.Context, path string, opts Options) (p *Partition, done func(), err error) {
 	if path, err = filepath.Abs(path); err != nil {
 		return nil, nil, err
@@ -80,8 +78,6 @@ func (p *Partition) loadOneSegment(ctx context.Context, info os.FileInfo) error 
 }
 
 // Batch describes a stored batch.
-//
-// It is not for use outside this module.
 type Batch struct {
 	Segment, Position       int64 // the segment's base offset, and where in it the batch starts
 	Size                    int
@@ -97,8 +93,6 @@ type Batch struct {
 
 // Batches describes the batches with offsets in [from, to), hidden ones too. It
 // goes on after an error that is damage.
-//
-// It is not for use outside this module.
 func (p *Partition) Batches(ctx context.Context, from, to int64) iter.Seq2[Batch, error] {
 	return func(yield func(Batch, error) bool) {
 		var w walker
@@ -138,8 +132,6 @@ func (w *walker) describe(b record.Batch) (Batch, error) {
 
 // ReadIndex returns the names of an index file's columns and its entries, with
 // absolute offsets. It fails with ENOTSUP if the file's name is no index's.
-//
-// It is not for use outside this module.
 func ReadIndex(path string) (columns []string, entries [][]int64, err error) {
 	base, suffix, _ := datadir.ParseSegmentName(filepath.Base(path))
 	var layout index.Layout

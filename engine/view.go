@@ -111,20 +111,14 @@ func (v *View) choosePositionIndex(ctx context.Context, shared *positionIndex, m
 }
 
 // Shows reports whether a new view of [from, to) would be the same as this one.
-//
-// It is not for use outside this module.
 func (v *View) Shows(from, to int64) bool {
 	return v.from == from && v.to == to && v.revision == v.set.revision.Load() && v.set.readable() == nil
 }
 
 // Revision changes whenever bytes that were read from the view may have become stale.
-//
-// It is not for use outside this module.
 func (v *View) Revision() int64 { return v.set.revision.Load() + v.set.expiries.Load() }
 
 // Modified returns when the last record that Size has counted was written, or later.
-//
-// It is not for use outside this module.
 func (v *View) Modified() time.Time {
 	v.mu.Lock()
 	defer v.mu.Unlock()

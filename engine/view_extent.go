@@ -12,8 +12,6 @@ import (
 // are checked in place, through a read-only mapping.
 
 // Extent is a run of a view's bytes, in a segment's file.
-//
-// It is not for use outside this module.
 type Extent struct {
 	// Fd is a descriptor of the file, valid until Release.
 	Fd       uintptr
@@ -28,14 +26,10 @@ type Extent struct {
 func (e Extent) Release() { e.seg.file.Release() }
 
 // Verbatim reports whether the view is in the batches format, and so has extents.
-//
-// It is not for use outside this module.
 func (v *View) Verbatim() bool { return v.format.Render == nil }
 
 // Extent returns where up to size bytes of a verbatim view are stored, for
 // splice or sendfile. It stops short of damage and at the end of a segment.
-//
-// It is not for use outside this module.
 func (r *ViewReader) Extent(ctx context.Context, position int64, size int) (Extent, error) {
 	if err := r.beginCall(); err != nil {
 		return Extent{}, err

@@ -48,8 +48,6 @@ func (v *View) Open() (*ViewReader, error) {
 }
 
 // View returns the view being read.
-//
-// It is not for use outside this module.
 func (r *ViewReader) View() *View { return r.view }
 
 // Close ends the reading. A second call does nothing.

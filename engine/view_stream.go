@@ -43,8 +43,6 @@ func (s *Stream) Close() {
 }
 
 // EndAt ends the range at offset, unless it ends sooner.
-//
-// It is not for use outside this module.
 func (s *Stream) EndAt(offset int64) {
 	r := s.reader
 	r.set.mu.Lock()
