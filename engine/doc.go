@@ -42,7 +42,7 @@
 // # What other programs can ignore
 //
 // Some names serve this module's filesystem, cleaner and commands: those to do with
-// [Compaction], [Segment], [Extent], [Access], [Inspect], origins, staged settings,
+// [Compaction], [Segment], [Extent], [Access], [Inspect], replicas, staged settings,
 // revisions and modification times. They are kept from release to release like the
 // others, but are not designed for other callers.
 package engine

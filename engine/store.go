@@ -33,10 +33,9 @@ type Options struct {
 	// ReadUncommitted shows the records of aborted and open transactions.
 	ReadUncommitted bool
 	// Replica says that the store is a cluster's local copy. It must be so for all
-	// of the store's life, or for none of it. It is not for use outside this module.
+	// of the store's life, or for none of it.
 	Replica bool
 	// StartHint is added to the error for an offset before a partition's start.
-	// It is not for use outside this module.
 	StartHint string
 	// Report is told of faults and warnings that no call returns, such as a
 	// failed background flush. path is a topic, or "topic/partition". It may be

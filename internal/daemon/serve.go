@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"time"
 
+	systemd "github.com/coreos/go-systemd/v22/daemon"
+
 	"topicfs/cleaner"
 	"topicfs/engine"
 	"topicfs/fs"
@@ -145,4 +147,31 @@ func (c *Config) openBackend(store *engine.Store, cleaning *cleaner.Cleaner, jou
 		return nil, nil, fault.New(syscall.EIO, "%w; check --brokers, and the TLS and SASL settings in --client-config", err)
 	}
 	return opened, sync.OnceFunc(opened.Close), nil
+}
+
+// ServeInForeground serves until the mount is gone, and tells a service manager when it
+// works. A background daemon must not do that, because the NOTIFY_SOCKET that it
+// inherits belongs to whichever service happened to run the command.
+func ServeInForeground(c *Config, stdout, stderr io.Writer) error {
+	return c.serve(stderr, func() error {
+		fmt.Fprintln(stdout, c.summary())
+		if _, err := systemd.SdNotify(true, systemd.SdNotifyReady); err != nil {
+			return fault.New(syscall.EIO, "cannot tell the service manager that the mount is ready: %w; unset NOTIFY_SOCKET if there is none", err)
+		}
+		return nil
+	})
+}
+
+// tuneRuntime suits Go's runtime to a daemon whose heap is small and whose callers
+// wait for it. The result must stay reachable.
+func tuneRuntime() (ballast []byte) {
+	// At the mount, go-fuse chose to keep up to GOMAXPROCS goroutines reading the device.
+	// Each can hold a processor for 10 ms while it blocks, so other work needs spare ones.
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 4)
+	}
+	// A garbage collection empties the pools of 1 MiB request buffers, and on a small heap
+	// refilling them starts the next collection. The ballast makes the heap count as
+	// larger. It is never touched, so it takes no real memory.
+	return make([]byte, 12<<20)
 }

@@ -3,6 +3,8 @@ package tree
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -216,4 +218,45 @@ func countingPartition(e *Entry) string {
 		return e.parent.childPath("0")
 	}
 	return e.parent.path
+}
+
+// fileTable holds the open files.
+type fileTable struct {
+	mu     sync.RWMutex // guards the fields below
+	byID   map[uint64]*OpenFile
+	lastID uint64
+}
+
+func (t *fileTable) add(f *OpenFile) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.byID == nil {
+		t.byID = map[uint64]*OpenFile{}
+	}
+	t.lastID++
+	f.ID, t.byID[t.lastID] = t.lastID, f
+}
+
+// OpenFile returns the open file with that ID, or nil.
+func (t *Tree) OpenFile(id uint64) *OpenFile {
+	t.files.mu.RLock()
+	defer t.files.mu.RUnlock()
+	return t.files.byID[id]
+}
+
+func (t *fileTable) remove(id uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.byID, id)
+}
+
+// all returns the files in the order of their opening.
+func (t *fileTable) all() []*OpenFile {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	var files []*OpenFile
+	for _, id := range slices.Sorted(maps.Keys(t.byID)) {
+		files = append(files, t.byID[id])
+	}
+	return files
 }
