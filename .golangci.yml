@@ -4,6 +4,7 @@ linters:
   default: standard
   enable:
     - bidichk
+    - depguard
     - durationcheck
     - errorlint
     - gocheckcompilerdirectives
@@ -14,6 +15,42 @@ linters:
     - unconvert
     - wastedassign
   settings:
+    # Imports run one way, down the list in docs/architecture.md.
+    depguard:
+      rules:
+        only-fs-knows-fuse:
+          files: ["!**/fs/*.go", "!**/scripts/**"]
+          deny: [{pkg: github.com/hanwen/go-fuse, desc: "the kernel's protocol belongs in fs"}]
+        only-cli-knows-flags:
+          files: ["!**/internal/cli/*.go", "!**/packaging/**", "!$test"]
+          deny: [{pkg: github.com/urfave/cli, desc: "flags belong in internal/cli"}]
+        cli:
+          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
+          deny: [{pkg: topicfs/internal/cli$, desc: "only the layers above may import it"}]
+        daemon:
+          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
+          deny: [{pkg: topicfs/internal/daemon$, desc: "only the layers above may import it"}]
+        fs:
+          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
+          deny: [{pkg: topicfs/fs$, desc: "only the layers above may import it"}]
+        tree:
+          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/internal/tree/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
+          deny: [{pkg: topicfs/internal/tree$, desc: "only the layers above may import it"}]
+        cluster:
+          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/internal/cluster/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
+          deny: [{pkg: topicfs/internal/cluster$, desc: "only the layers above may import it"}]
+        backend:
+          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/internal/tree/*.go", "!**/internal/cluster/*.go", "!**/internal/backend/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
+          deny: [{pkg: topicfs/internal/backend$, desc: "only the layers above may import it"}]
+        cleaner:
+          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/internal/tree/*.go", "!**/internal/cluster/*.go", "!**/internal/backend/*.go", "!**/cleaner/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
+          deny: [{pkg: topicfs/cleaner$, desc: "only the layers above may import it"}]
+        engine:
+          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/internal/tree/*.go", "!**/internal/cluster/*.go", "!**/internal/backend/*.go", "!**/cleaner/*.go", "!**/engine/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
+          deny: [{pkg: topicfs/engine$, desc: "only the layers above may import it"}]
+        index:
+          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/internal/tree/*.go", "!**/internal/cluster/*.go", "!**/internal/backend/*.go", "!**/cleaner/*.go", "!**/engine/*.go", "!**/index/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
+          deny: [{pkg: topicfs/index$, desc: "only the layers above may import it"}]
     errcheck:
       exclude-functions:
         - fmt.Fprint
