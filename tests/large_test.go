@@ -30,6 +30,7 @@ func largeLines(from, to int) string {
 
 func TestLargePartition(t *testing.T) {
 	s := newSite(t)
+	s.withoutRaceDetector()
 	s.env = append(s.env, "GODEBUG=gctrace=1")
 	s.mount("--set", "segment.bytes=4MiB")
 	lines := *largeMiB << 20 / largeLineBytes

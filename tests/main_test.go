@@ -43,15 +43,25 @@ var built struct {
 func binary(t testing.TB) string {
 	t.Helper()
 	root, path := testenv.Root(t), filepath.Join(binDir, "topicfs")
-	built.Do(func() { built.err = build(root, path) })
+	built.Do(func() { built.err = build(root, path, raceEnabled()) })
 	if built.err != nil {
 		t.Fatal(built.err)
 	}
 	return path
 }
 
-func build(root, path string) error {
-	command := exec.Command("go", "build", "-buildvcs=false", fmt.Sprintf("-race=%t", raceEnabled()), "-o", path, ".")
+// withoutRaceDetector has the site run the binary that users get. The detector makes
+// sync.Pool throw buffers away at random, so its heap says little about theirs.
+func (s *site) withoutRaceDetector() {
+	if raceEnabled() {
+		dir := s.t.TempDir()
+		check(s.t, build(testenv.Root(s.t), dir+"/topicfs", false))
+		s.env = append(s.env, "PATH="+dir+":"+os.Getenv("PATH"))
+	}
+}
+
+func build(root, path string, race bool) error {
+	command := exec.Command("go", "build", "-buildvcs=false", fmt.Sprintf("-race=%t", race), "-o", path, ".")
 	command.Dir = root
 	if output, err := command.CombinedOutput(); err != nil {
 		return fmt.Errorf("go build: %w\n%s", err, output)
