@@ -64,7 +64,8 @@ type Compaction struct {
 	// Keep says whether a record with a key is that key's last.
 	Keep func(*Record) bool
 
-	now, horizon int64 // in epoch milliseconds; horizon is for tombstones that have none yet
+	now     int64 // when the pass began, in epoch milliseconds
+	horizon int64 // the time after which tombstones that this pass is the first to keep may go
 	// hasData has the producers whose transaction under way has kept a record in this pass.
 	hasData map[int64]bool
 	kept    []bool // for each record of the batch being trimmed

@@ -11,7 +11,7 @@ type bounds struct {
 	// start is the first retained offset. The segment set moves it, under its mu.
 	start atomic.Int64
 
-	// The appender moves these, under its mu.
+	// These move under the appender's mu, also when it has the segment set skip ahead.
 	logEnd    atomic.Int64 // the offset that the next record will get
 	firstOpen atomic.Int64 // where the first open transaction starts, or NoEnd
 	lastStamp atomic.Int64 // the last time given to a record

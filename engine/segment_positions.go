@@ -29,7 +29,7 @@ type mark struct {
 }
 
 // positionIndex says how many bytes a format renders before each batch of a segment.
-// It covers the log from origin to end. Appends extend it if the format can size records
+// It covers the log from begin to end. Appends extend it if the format can size records
 // from their lengths, and otherwise the first reader that needs more does.
 //
 // A segment's own position indexes start at its first byte, and are saved. A view that
@@ -38,13 +38,13 @@ type positionIndex struct {
 	// These never change once it is shared.
 	seg    *segment
 	format *format.Format
-	origin place
+	begin  place
 	index  *index.Index
 	busy   semaphore // held by a reader that extends it
 
 	// Guarded by seg.mu.
 	end       mark
-	lastEntry int64 // the position in the last entry, or of origin
+	lastEntry int64 // the position in the last entry, or of begin
 }
 
 type savedPositions struct {
@@ -55,9 +55,9 @@ type savedPositions struct {
 
 func positionsSuffix(f *format.Format) string { return "." + f.Name + datadir.PositionSuffix }
 
-func (s *segment) newPositionIndex(f *format.Format, origin place) *positionIndex {
+func (s *segment) newPositionIndex(f *format.Format, begin place) *positionIndex {
 	return &positionIndex{
-		seg: s, format: f, origin: origin, busy: newMutex(), end: mark{place: origin}, lastEntry: origin.Position,
+		seg: s, format: f, begin: begin, busy: newMutex(), end: mark{place: begin}, lastEntry: begin.Position,
 		index: s.newIndex(positionsSuffix(f), positionLayout),
 	}
 }
@@ -193,7 +193,7 @@ func (px *positionIndex) extend(ctx context.Context, offset int64) (mark, error)
 func (px *positionIndex) scheduleSave(before mark) {
 	s := px.seg
 	end, limit := px.progress()
-	if px.origin.Position != 0 || end == before {
+	if px.begin.Position != 0 || end == before {
 		return
 	}
 	if s.sealed.Load() && end.Position == limit.Position || end.Position-before.Position >= summaryInterval {
@@ -211,7 +211,7 @@ func (px *positionIndex) entryMark(e index.Entry) mark {
 func (px *positionIndex) floor(column int, value int64) (mark, error) {
 	split, err := px.seg.search(px.index, column, value+1)
 	if err != nil || !split.HasBelow {
-		return mark{place: px.origin}, err
+		return mark{place: px.begin}, err
 	}
 	return px.entryMark(split.Below), nil
 }

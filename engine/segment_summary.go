@@ -28,7 +28,7 @@ type summary struct {
 	IndexedTime   int64 `json:"indexed_time"` // that of the time index's last entry
 	// Unindexed counts the bytes since the last entry of the offset index.
 	Unindexed int64 `json:"unindexed"`
-	// DeleteHorizon is the earliest of any batch, or -1.
+	// DeleteHorizon is the earliest time at which compaction may drop a tombstone or marker here, or -1.
 	DeleteHorizon int64 `json:"delete_horizon"`
 	// DamagedAt is the position of the first damage that indexing met, or -1.
 	DamagedAt    int64         `json:"damaged_at"`

@@ -32,7 +32,7 @@ type Options struct {
 	Adopt bool
 	// ReadUncommitted shows the records of aborted and open transactions.
 	ReadUncommitted bool
-	// Replica says that the store is a cluster's local copy. It must be so for all
+	// Replica says that the store follows a cluster. It must be so for all
 	// of the store's life, or for none of it.
 	Replica bool
 	// StartHint is added to the error for an offset before a partition's start.

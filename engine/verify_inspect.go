@@ -77,7 +77,7 @@ func (p *Partition) loadOneSegment(ctx context.Context, info os.FileInfo) error 
 	return err
 }
 
-// Batch describes a stored batch.
+// Batch describes a stored batch. It is a plain value.
 type Batch struct {
 	Segment, Position       int64 // the segment's base offset, and where in it the batch starts
 	Size                    int

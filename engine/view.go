@@ -233,10 +233,10 @@ func (v *View) checkSizesUnchanged(s *segment, position int64) error {
 	return nil
 }
 
-// piece is the part of a view, from some position on, that one segment renders.
+// piece is the part of a view, from some position on, that one segment renders. It is a plain value.
 type piece struct {
 	seg      *segment
-	isHead   bool
+	isHead   bool  // seg is the view's first, which may begin before the view does
 	rendered int64 // where it starts in the segment's rendering
 	size     int64
 }

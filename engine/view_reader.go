@@ -21,8 +21,8 @@ type ViewReader struct {
 	rendered int64
 	// resumeAt is the offset of the first record not yet given whole, for an OvertakenError.
 	resumeAt int64
-	// lastShared is where the last shared batch that was read starts, in segment sharedIn. A seek
-	// starts there if it can, as the index's entry could mean decoding an earlier large batch.
+	// lastShared is the start of the last large batch read, in segment sharedIn. A seek starts from
+	// there if it can: from the position index's entry, it might first decode another large batch.
 	lastShared mark
 	sharedIn   *segment
 	lastRead   int64 // the position at which the last read began

@@ -46,7 +46,7 @@ type queue struct {
 	ring        Item // ring.next is the least recently used
 }
 
-// New returns a budget with the two limits, in bytes.
+// New returns a budget with the ordinary limit and the one for items in real use, in bytes.
 func New(ordinary, inUse int, c clock.Clock) *Budget {
 	b := &Budget{clock: c, ordinary: queue{limit: ordinary}, inUse: queue{limit: inUse}}
 	for _, q := range b.queues() {

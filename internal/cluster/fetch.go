@@ -84,7 +84,7 @@ type fetchPart struct {
 func (c *Cluster) fetchOnce(ctx context.Context, broker int32, replicas map[*replica]leader) {
 	var wants []fetchPart
 	for r, l := range replicas {
-		if offset, ready := r.prepare(ctx, l); ready {
+		if offset, ready := r.nextFetch(ctx, l); ready {
 			wants = append(wants, fetchPart{r, l, offset})
 		}
 	}
@@ -104,9 +104,9 @@ func (c *Cluster) fetchOnce(ctx context.Context, broker int32, replicas map[*rep
 	}
 }
 
-// prepare checks the replica against the leader if that is due, and returns the offset to fetch. It
+// nextFetch checks the replica against the leader if that is due, and returns the offset to fetch. It
 // returns false if the replica must sit this fetch out.
-func (r *replica) prepare(ctx context.Context, l leader) (int64, bool) {
+func (r *replica) nextFetch(ctx context.Context, l leader) (int64, bool) {
 	r.logMu.Lock()
 	defer r.logMu.Unlock()
 	state := r.progress()
@@ -204,7 +204,7 @@ func (r *replica) receive(w fetchPart, answer *kmsg.FetchResponseTopicPartition)
 	r.logMu.Lock()
 	defer r.logMu.Unlock()
 	if err := kerr.ErrorForCode(answer.ErrorCode); err != nil || r.progress().dropped {
-		return err // prepare checks after any error, and so finds out why an offset is out of range
+		return err // nextFetch checks after any error, and so finds out why an offset is out of range
 	}
 	whole, last := wholeBatches(answer.RecordBatches)
 	if last == nil && len(answer.RecordBatches) >= record.PrefixSize {

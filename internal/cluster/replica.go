@@ -26,12 +26,12 @@ type replica struct {
 	seek      int64
 	untrimmed int64 // bytes stored since store last ran retention
 
-	mu      sync.Mutex // guards state and changed
-	state   progress
+	mu      sync.Mutex // guards latest and changed
+	latest  progress
 	changed chan struct{} // closed and replaced at each update
 }
 
-// progress is the state of a replica's fetching. The replica's mu guards it, and readers get copies.
+// progress is how far a replica's fetching has come. The replica's mu guards it, and readers get copies.
 type progress struct {
 	// checked means that the log was found to be a prefix of the leader's log, under leader epoch epoch.
 	checked bool
@@ -42,20 +42,20 @@ type progress struct {
 }
 
 func (r *replica) progress() progress {
-	state, _ := r.watch()
-	return state
+	seen, _ := r.watch()
+	return seen
 }
 
 func (r *replica) watch() (progress, <-chan struct{}) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.state, r.changed
+	return r.latest, r.changed
 }
 
 func (r *replica) update(change func(*progress)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	change(&r.state)
+	change(&r.latest)
 	close(r.changed)
 	r.changed = make(chan struct{})
 }
@@ -94,7 +94,7 @@ func (p *partition) openReplica() (*replica, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if p.topic.gone { // deleted meanwhile, so no fetcher would serve this replica
-		r.state.dropped = true
+		r.latest.dropped = true
 		return r, nil
 	}
 	p.replica, p.topic.used = r, true
@@ -215,8 +215,8 @@ func (r *replica) await(ctx context.Context, offset int64, epoch int32) error {
 	stalled := time.NewTimer(stallTimeout)
 	defer stalled.Stop()
 	for reached := r.log.LogEnd(); ; {
-		state, changed := r.watch()
-		if now := r.log.LogEnd(); state.dropped || state.checked && state.epoch >= epoch && now >= offset {
+		seen, changed := r.watch()
+		if now := r.log.LogEnd(); seen.dropped || seen.checked && seen.epoch >= epoch && now >= offset {
 			return nil
 		} else if now > reached {
 			reached = now
@@ -234,7 +234,7 @@ func (r *replica) await(ctx context.Context, offset int64, epoch int32) error {
 		case <-r.p.c.ctx.Done():
 			return errStopped
 		case <-stalled.C:
-			return errors.Join(fmt.Errorf("the replica is stuck at offset %d of %d", reached, offset), state.lastErr)
+			return errors.Join(fmt.Errorf("the replica is stuck at offset %d of %d", reached, offset), seen.lastErr)
 		}
 	}
 }

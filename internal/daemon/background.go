@@ -39,8 +39,8 @@ func StartInBackground(args []string, stdout io.Writer) error {
 	}
 	go func() { _ = daemon.Process.Signal(<-signals) }()
 
-	if summary, _ := io.ReadAll(pipe); len(summary) > 0 {
-		_, _ = stdout.Write(summary) // the mount works whether or not anyone listens
+	if banner, _ := io.ReadAll(pipe); len(banner) > 0 {
+		_, _ = stdout.Write(banner) // the mount works whether or not anyone listens
 		return nil
 	}
 	err = daemon.Wait()
@@ -88,7 +88,7 @@ func ServeInBackground(c *Config) error {
 			}
 		}
 		log.release()
-		fmt.Fprintf(os.Stdout, "%s\nlog:     %s\n", c.summary(), where)
+		fmt.Fprintf(os.Stdout, "%s\nlog:     %s\n", c.banner(), where)
 		return redirect(unix.Stdout, os.DevNull)
 	})
 }

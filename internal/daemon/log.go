@@ -37,17 +37,18 @@ type logFile struct {
 	fd    int
 
 	mu       sync.Mutex // guards the fields below
-	path     string
-	held     []byte // the lines written before release
+	path     string     // set once the file is open
+	held     []byte     // the lines written before release
 	released bool
-	opened   bool
 }
 
 func (l *logFile) open(path string) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	err := redirect(l.fd, path)
-	l.path, l.opened = path, err == nil
+	if err == nil {
+		l.path = path
+	}
 	return err
 }
 
@@ -67,7 +68,7 @@ func (l *logFile) Write(line []byte) (int, error) {
 		return len(line), nil
 	}
 	var stat unix.Stat_t
-	if l.opened && unix.Fstat(l.fd, &stat) == nil && stat.Size >= l.limit {
+	if l.path != "" && unix.Fstat(l.fd, &stat) == nil && stat.Size >= l.limit {
 		// If either step fails, the old file goes on taking lines.
 		_ = os.Rename(l.path, l.path+".1")
 		_ = redirect(l.fd, l.path)

@@ -38,7 +38,7 @@ type Config struct {
 	Version             string           // for the log
 }
 
-func (c *Config) summary() string {
+func (c *Config) banner() string {
 	return fmt.Sprintf("mounted: %s\ndata:    %s", c.Mountpoint, c.DataDir)
 }
 
@@ -154,7 +154,7 @@ func (c *Config) openBackend(store *engine.Store, cleaning *cleaner.Cleaner, jou
 // inherits belongs to whichever service happened to run the command.
 func ServeInForeground(c *Config, stdout, stderr io.Writer) error {
 	return c.serve(stderr, func() error {
-		fmt.Fprintln(stdout, c.summary())
+		fmt.Fprintln(stdout, c.banner())
 		if _, err := systemd.SdNotify(true, systemd.SdNotifyReady); err != nil {
 			return fault.New(syscall.EIO, "cannot tell the service manager that the mount is ready: %w; unset NOTIFY_SOCKET if there is none", err)
 		}

@@ -46,7 +46,7 @@ func parseJSONL(line []byte, r *record.Record, memory *[]byte) error {
 	if !utf8.Valid(line) {
 		return invalid("it is not UTF-8; save the file as UTF-8, or put binary data in value_base64")
 	}
-	s := scanner{line: line, memory: memory}
+	s := jsonReader{line: line, memory: memory}
 	if s.peek() == '[' {
 		return invalid("it starts a JSON array; give one object a line, as jq -c '.[]' prints them")
 	}
@@ -58,7 +58,7 @@ func parseJSONL(line []byte, r *record.Record, memory *[]byte) error {
 }
 
 // object reads a record, or a header as a record with fewer fields.
-func (s *scanner) object(r *record.Record, allowed fields) {
+func (s *jsonReader) object(r *record.Record, allowed fields) {
 	s.expect('{', `an object such as {"value":"hi"}`)
 	var seen, seenEncoded fields
 	var number []byte // the timestamp's text, if it is not a string
@@ -101,7 +101,7 @@ func (s *scanner) object(r *record.Record, allowed fields) {
 }
 
 // data reads a key or a value.
-func (s *scanner) data(encoded bool) []byte {
+func (s *jsonReader) data(encoded bool) []byte {
 	switch {
 	case s.null():
 		return nil
@@ -113,7 +113,7 @@ func (s *scanner) data(encoded bool) []byte {
 	return s.raw()
 }
 
-func (s *scanner) base64() []byte {
+func (s *jsonReader) base64() []byte {
 	text := s.text()
 	if len(text) == 0 {
 		return text
@@ -130,7 +130,7 @@ func (s *scanner) base64() []byte {
 	return memory[start:]
 }
 
-func (s *scanner) headers(r *record.Record) {
+func (s *jsonReader) headers(r *record.Record) {
 	if s.null() {
 		return
 	}

@@ -14,16 +14,16 @@ const (
 	maxDepth  = 1000
 )
 
-// scanner reads JSON from one line of valid UTF-8, for one call of parseJSONL. Its first failure sticks
+// jsonReader reads JSON from one line of valid UTF-8, for one call of parseJSONL. Its first failure sticks
 // and moves it to the end of the line, so that callers check once.
-type scanner struct {
+type jsonReader struct {
 	line   []byte
 	at     int
 	memory *[]byte
 	err    error
 }
 
-func (s *scanner) fail(cause error) {
+func (s *jsonReader) fail(cause error) {
 	if s.err == nil {
 		s.err, s.at = cause, len(s.line)
 	}
@@ -31,7 +31,7 @@ func (s *scanner) fail(cause error) {
 
 func invalid(format string, args ...any) error { return fault.New(syscall.EINVAL, format, args...) }
 
-func (s *scanner) unexpected(want string) {
+func (s *jsonReader) unexpected(want string) {
 	switch {
 	case s.err != nil:
 	case s.at == len(s.line):
@@ -42,7 +42,7 @@ func (s *scanner) unexpected(want string) {
 }
 
 // peek skips spaces and returns the next byte, or 0 at the end.
-func (s *scanner) peek() byte {
+func (s *jsonReader) peek() byte {
 	for ; s.at < len(s.line); s.at++ {
 		if c := s.line[s.at]; c > ' ' || c != ' ' && c != '\t' && c != '\r' {
 			return c
@@ -51,7 +51,7 @@ func (s *scanner) peek() byte {
 	return 0
 }
 
-func (s *scanner) accept(c byte) bool {
+func (s *jsonReader) accept(c byte) bool {
 	if s.peek() != c {
 		return false
 	}
@@ -59,13 +59,13 @@ func (s *scanner) accept(c byte) bool {
 	return true
 }
 
-func (s *scanner) expect(c byte, want string) {
+func (s *jsonReader) expect(c byte, want string) {
 	if !s.accept(c) {
 		s.unexpected(want)
 	}
 }
 
-func (s *scanner) null() bool {
+func (s *jsonReader) null() bool {
 	if s.peek() != 'n' || len(s.line)-s.at < 4 || string(s.line[s.at:s.at+4]) != "null" {
 		return false
 	}
@@ -75,7 +75,7 @@ func (s *scanner) null() bool {
 
 // more reports whether an object or array has another element. It consumes the comma before that element,
 // or else the closing bracket.
-func (s *scanner) more(first bool, closing byte) bool {
+func (s *jsonReader) more(first bool, closing byte) bool {
 	if s.accept(closing) {
 		return false
 	}
@@ -86,7 +86,7 @@ func (s *scanner) more(first bool, closing byte) bool {
 }
 
 // text reads a string. It is copied only if it has escapes.
-func (s *scanner) text() []byte {
+func (s *jsonReader) text() []byte {
 	s.expect('"', "a string in double quotes")
 	start := len(*s.memory)
 	for {
@@ -117,7 +117,7 @@ func (s *scanner) text() []byte {
 }
 
 // integer reads a number if it is an integer that fits.
-func (s *scanner) integer() (n int64, ok bool) {
+func (s *jsonReader) integer() (n int64, ok bool) {
 	negative := s.peek() == '-'
 	first := s.at
 	if negative {
@@ -141,7 +141,7 @@ func (s *scanner) integer() (n int64, ok bool) {
 }
 
 // raw reads any value and returns its JSON text.
-func (s *scanner) raw() []byte {
+func (s *jsonReader) raw() []byte {
 	s.peek()
 	start := s.at
 	s.skip()
@@ -153,7 +153,7 @@ func (s *scanner) raw() []byte {
 }
 
 // skip moves to where a value ends, if it is well formed.
-func (s *scanner) skip() {
+func (s *jsonReader) skip() {
 	for depth := 0; s.at < len(s.line); s.at++ {
 		switch c := s.line[s.at]; c {
 		case '"':

@@ -18,7 +18,7 @@ const (
 
 // timestamp reads a time. If that is a number it returns its text, since the unit
 // depends on the rest of the object.
-func (s *scanner) timestamp(r *record.Record) (number []byte) {
+func (s *jsonReader) timestamp(r *record.Record) (number []byte) {
 	if s.null() {
 		return nil
 	}
@@ -41,7 +41,7 @@ func (s *scanner) timestamp(r *record.Record) (number []byte) {
 
 // resolveNumericTimestamp converts a timestamp that looks like epoch seconds to milliseconds. A line with
 // an offset (isCopy) was printed from a stored record, so its timestamp is left as it is.
-func (s *scanner) resolveNumericTimestamp(r *record.Record, number []byte, isCopy bool) {
+func (s *jsonReader) resolveNumericTimestamp(r *record.Record, number []byte, isCopy bool) {
 	ms := int64(-1)
 	if r.Stamped && r.Timestamp >= earliestSeconds && r.Timestamp < 1e10 {
 		ms = 1000 * r.Timestamp
@@ -57,6 +57,6 @@ func (s *scanner) resolveNumericTimestamp(r *record.Record, number []byte, isCop
 	}
 }
 
-func (s *scanner) refuseTimestamp(text []byte) {
+func (s *jsonReader) refuseTimestamp(text []byte) {
 	s.fail(invalid(`the timestamp %.40q is not an unquoted integer of epoch milliseconds, nor epoch seconds since 2010, nor a date and time with a zone, such as "2024-05-01T10:00:00Z"`, text))
 }

@@ -18,7 +18,7 @@ const storeWait = 3 * time.Second
 //
 // Release stores an unfinished line, but comes after close(2) has returned, so the next
 // writer could get ahead of it. Flush comes in time, but cannot end the line, since it
-// also comes when a duplicate is closed. So Flush marks the file, and operations that
+// also comes when a duplicate is closed. So Flush adds the file here, and operations that
 // it could affect wait, briefly and once, for its Release or its next write.
 type closeOrder struct {
 	count atomic.Int32 // len(files), so that operations need no lock while it is 0
@@ -29,10 +29,10 @@ type closeOrder struct {
 type pendingClose struct {
 	file      *OpenFile
 	releasing atomic.Bool
-	over      chan struct{} // closed when the file is unmarked
+	over      chan struct{} // closed when the file is removed
 }
 
-func (c *closeOrder) mark(f *OpenFile) {
+func (c *closeOrder) add(f *OpenFile) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.files == nil {
@@ -51,25 +51,25 @@ func (c *closeOrder) releasing(f *OpenFile) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if marked := c.files[f]; marked != nil {
-		marked.releasing.Store(true)
+	if pending := c.files[f]; pending != nil {
+		pending.releasing.Store(true)
 	}
 }
 
-func (c *closeOrder) unmark(f *OpenFile) {
+func (c *closeOrder) remove(f *OpenFile) {
 	if c.count.Load() == 0 {
 		return
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if marked := c.files[f]; marked != nil {
-		close(marked.over)
+	if pending := c.files[f]; pending != nil {
+		close(pending.over)
 		delete(c.files, f)
 		c.count.Add(-1)
 	}
 }
 
-// await waits for the marked files, other than own, that can change what the
+// await waits for the pending closes, other than own's, that can change what the
 // named file shows or appends to. Any of them can change .errors, or matter to .daemon.
 func (c *closeOrder) await(dir *Entry, name string, own *OpenFile) {
 	if c.count.Load() == 0 || dir == nil {
@@ -80,25 +80,25 @@ func (c *closeOrder) await(dir *Entry, name string, own *OpenFile) {
 	routes := inTopic && strings.HasPrefix(name, "log.") // it can write to any of the topic's partitions
 	var nearby []*pendingClose
 	c.mu.Lock()
-	for f, marked := range c.files {
+	for f, pending := range c.files {
 		scope := f.entry.parent.path + "/"
 		if f != own && (strings.HasPrefix(path, scope) || routes && f.entry.parent.parent == dir || dir.parent == nil && name[0] == '.') {
-			nearby = append(nearby, marked)
+			nearby = append(nearby, pending)
 		}
 	}
 	c.mu.Unlock()
 	deadline := time.Now().Add(releaseWait)
-	for _, marked := range nearby {
+	for _, pending := range nearby {
 		select {
-		case <-marked.over:
+		case <-pending.over:
 		case <-time.After(time.Until(deadline)):
-			if !marked.releasing.Load() {
-				c.unmark(marked.file)
+			if !pending.releasing.Load() {
+				c.remove(pending.file)
 			}
 			select {
-			case <-marked.over:
+			case <-pending.over:
 			case <-time.After(time.Until(deadline.Add(storeWait))):
-				c.unmark(marked.file)
+				c.remove(pending.file)
 			}
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"topicfs/internal/backend"
 )
 
-// cursorsDir lists a partition's cursors, the only files that can be made and removed.
+// cursorsDir lists a partition's cursors, the only files that can be made and removed. It never changes.
 type cursorsDir struct {
 	t         *Tree
 	p         backend.Partition

@@ -15,7 +15,7 @@ import (
 )
 
 // partitionDir holds the names that show one partition. Its listing leaves out the names
-// that would make grep -r see a record twice, or block.
+// that would make grep -r see a record twice, or block. Its fields never change.
 type partitionDir struct {
 	t      *Tree
 	topic  backend.Topic

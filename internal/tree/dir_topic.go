@@ -13,7 +13,7 @@ import (
 	"topicfs/internal/format"
 )
 
-// topicDir lists a topic's partitions.
+// topicDir lists a topic's partitions. Its fields never change.
 type topicDir struct {
 	t     *Tree
 	topic backend.Topic

@@ -14,6 +14,7 @@
 //
 // A node is what a name stands for, and a handle is the state of one open of a node.
 // node.go has the interfaces of both, and each kind is in a dir_, file_ or handle_ file.
+// A node's fields never change unless it says so, and OpenFile.mu guards a handle's.
 // An Entry ties a name to a node, and an OpenFile ties an Entry to a handle. The tree does
 // not remember entries. The front end does, and offers the old one at each look-up.
 //
@@ -21,14 +22,6 @@
 // result, but it ends nothing. Release is the last close: it stores the unfinished line,
 // but comes late, and nobody gets its result. close_order.go keeps others from overtaking it.
 //
-// Locks are taken in this order:
-//
-//  1. OpenFile.mu of an open .daemon file, whose stop command releases other files.
-//     It then takes the sync.Once of Tree.endWrites.
-//  2. OpenFile.mu of one other file. It guards the file's handle.
-//  3. readAhead.mu or cursorFile.mu.
-//  4. The locks of the backend and the engine.
-//  5. One of Journal.mu, fileTable.mu, closeOrder.mu and Tree.streamsMu.
-//
-// Waiting for another file's last close is done with no lock held.
+// docs/architecture.md has the order of the locks. Waiting for another file's last close
+// is done with no lock held.
 package tree

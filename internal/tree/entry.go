@@ -53,7 +53,7 @@ type Dir interface {
 	Known(name string) *Entry
 }
 
-// Attr is what stat shows.
+// Attr is what stat shows. It is a plain value.
 type Attr struct {
 	Ino       uint64
 	Mode      uint32 // the type and the permission bits

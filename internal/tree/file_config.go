@@ -10,7 +10,7 @@ import (
 	"topicfs/internal/settings"
 )
 
-// configFile shows a topic's settings, and changes them.
+// configFile shows a topic's settings, and changes them. Its own fields never change.
 type configFile struct {
 	textFile
 	topic backend.Topic
@@ -31,7 +31,7 @@ func (f *configFile) open(Flags) (handle, error) {
 
 // configHandle gathers changes that take effect together at the last close.
 // close(2) returns before that, so each flush stages them on disk, where they take
-// effect even if the daemon dies before the last close.
+// effect even if the daemon dies before the last close. OpenFile.mu guards it.
 type configHandle struct {
 	textHandle
 	topic  backend.Topic

@@ -9,7 +9,7 @@ import (
 	"topicfs/internal/ingest"
 )
 
-// copyFile is log.replica. It fills a copy of another partition, with batches that keep their offsets.
+// copyFile is log.replica. It fills a copy with batches that keep their offsets. It never changes.
 type copyFile struct {
 	t *Tree
 	p backend.Partition

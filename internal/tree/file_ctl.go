@@ -12,7 +12,7 @@ import (
 	"topicfs/internal/name"
 )
 
-// ctlFile takes commands for one partition.
+// ctlFile takes commands for one partition. It never changes.
 type ctlFile struct {
 	t *Tree
 	p backend.Partition
@@ -54,7 +54,7 @@ func (f *ctlFile) run(ctx context.Context, command, argument string) error {
 }
 
 // commandHandle runs each line written to it, and returns when that is done.
-// The end of a write ends a line too.
+// The end of a write ends a line too. OpenFile.mu guards it.
 type commandHandle struct {
 	textHandle
 	run func(ctx context.Context, command, argument string) error

@@ -14,7 +14,7 @@ import (
 
 const daemonName = ".daemon"
 
-// daemonFile is how the topicfs commands find and talk to the daemon.
+// daemonFile is how the topicfs commands find and talk to the daemon. It never changes.
 type daemonFile struct {
 	textFile
 	t *Tree
@@ -30,22 +30,13 @@ func newDaemonFile(t *Tree) daemonFile {
 func (*daemonFile) ignoresTruncation() {}
 
 func (f *daemonFile) open(Flags) (handle, error) {
-	return &daemonHandle{commandHandle{textHandle: textHandle(f.content), run: f.run}, make(chan struct{})}, nil
+	return &daemonHandle{commandHandle{textHandle: textHandle(f.content), run: f.run}, make(releaseSignal)}, nil
 }
 
 // daemonHandle takes the daemon's commands. After one has failed, a read gives the cause.
 type daemonHandle struct {
 	commandHandle
-	released chan struct{}
-}
-
-var _ lingering = (*daemonHandle)(nil)
-
-func (h *daemonHandle) lastClose() <-chan struct{} { return h.released }
-
-func (h *daemonHandle) release() error {
-	close(h.released)
-	return nil
+	releaseSignal
 }
 
 func (h *daemonHandle) read(ctx context.Context, r Read) (Reply, error) {

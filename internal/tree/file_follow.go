@@ -11,7 +11,7 @@ import (
 	"topicfs/internal/name"
 )
 
-// followFile is a stream of records that blocks at the end.
+// followFile is a stream of records that blocks at the end. Its fields never change.
 type followFile struct {
 	t    *Tree
 	p    records
@@ -35,25 +35,21 @@ func (f *followFile) open(Flags) (handle, error) {
 	}
 	return withRange(context.Background(), f.p, n, func(from, to int64) (handle, error) {
 		stream, err := f.p.NewStream(n.Format, from, to)
-		return &followHandle{p: f.p, stream: stream, ended: f.t.nextStreamsEnd(), released: make(chan struct{})}, err
+		return &followHandle{p: f.p, stream: stream, ended: f.t.nextStreamsEnd(), releaseSignal: make(releaseSignal)}, err
 	})
 }
 
+// followHandle is an open followFile. OpenFile.mu guards it.
 type followHandle struct {
-	p        records
-	stream   *engine.Stream
-	ended    <-chan struct{}
-	released chan struct{}
+	releaseSignal
+	p      records
+	stream *engine.Stream
+	ended  <-chan struct{} // closed when the daemon ends its streams
 }
-
-var _ lingering = (*followHandle)(nil)
-
-func (h *followHandle) lastClose() <-chan struct{} { return h.released }
 
 func (h *followHandle) release() error {
 	h.stream.Close()
-	close(h.released)
-	return nil
+	return h.releaseSignal.release()
 }
 
 // read waits for records even under O_NONBLOCK, since the mount cannot answer poll.

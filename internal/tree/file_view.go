@@ -116,7 +116,7 @@ func (f *viewFile) openView() (*engine.ViewReader, error) {
 	}
 }
 
-// viewHandle is a viewFile that is open for reading.
+// viewHandle is a viewFile that is open for reading. OpenFile.mu guards it.
 type viewHandle struct {
 	file   *viewFile
 	reader *engine.ViewReader

@@ -23,7 +23,7 @@ func checkWriteOnly(flags Flags) error {
 	return checkAppendOnly(flags)
 }
 
-// appendHandle is a file open for appending records.
+// appendHandle is a file open for appending records. OpenFile.mu guards it.
 type appendHandle struct {
 	writer *ingest.Writer
 	target syncer

@@ -88,6 +88,16 @@ type failable interface{ failure() error }
 // lingering is a handle whose reader is owed an answer when the daemon stops.
 type lingering interface{ lastClose() <-chan struct{} }
 
+// releaseSignal makes the handle that embeds it lingering.
+type releaseSignal chan struct{}
+
+func (s releaseSignal) lastClose() <-chan struct{} { return s }
+
+func (s releaseSignal) release() error {
+	close(s)
+	return nil
+}
+
 // reuse returns old if it equals fresh, so that a name keeps its node while nothing changes.
 func reuse[T comparable, P interface {
 	*T
@@ -99,7 +109,7 @@ func reuse[T comparable, P interface {
 	return P(new(fresh))
 }
 
-// Read is one read request.
+// Read is one read request. It is a plain value.
 type Read struct {
 	Dst      []byte // as long as the read; the reply may use it
 	Position int64
@@ -120,7 +130,7 @@ type Pipe interface {
 }
 
 // Reply is the answer to a read. Its Size bytes are in Pipe if that is set, in a segment's
-// file if InFile is, and otherwise in Bytes.
+// file if InFile is, and otherwise in Bytes. It is a plain value.
 type Reply struct {
 	Size     int
 	Bytes    []byte

@@ -37,7 +37,7 @@ type OpenFile struct {
 
 	mu         sync.Mutex // guards the fields below, and all of the handle's state
 	released   bool
-	outcome    syscall.Errno // of the release, for a close that comes after a stop has forced it
+	releaseErr syscall.Errno // for a close that comes after a stop has forced it
 	lastWriter uint64        // the descriptor table that the last write came from
 	reported   string        // the last error that went to .errors
 }
@@ -107,7 +107,7 @@ func (f *OpenFile) Read(ctx context.Context, caller Caller, r Read) (Reply, sysc
 	return reply, f.errno(caller.Thread, err)
 }
 
-// Write is one write request.
+// Write is one write request. It is a plain value.
 type Write struct {
 	Data     []byte
 	Flags    Flags  // the file's flags as they are now, and any of this call alone
@@ -122,7 +122,7 @@ func (f *OpenFile) Write(ctx context.Context, caller Caller, w Write) (int, sysc
 	f.awaitCloses()
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	defer f.t.closeOrder.unmark(f)
+	defer f.t.closeOrder.remove(f)
 	if _, ok := f.handle.(appending); ok && f.t.writesEnded.Load() {
 		return 0, syscall.ENOTCONN
 	}
@@ -169,13 +169,13 @@ func (f *OpenFile) Flush(caller Caller, table uint64) syscall.Errno {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.released {
-		return f.outcome
+		return f.releaseErr
 	}
 	unfinished, err := h.flush()
 	// Until the writer has closed its descriptor, a close by a forked child cannot be the last.
 	if table == f.lastWriter || f.flushed.Load() {
 		if f.flushed.Store(true); unfinished {
-			f.t.closeOrder.mark(f)
+			f.t.closeOrder.add(f)
 		}
 	}
 	if a, ok := h.(appending); ok && err == nil && unfinished && table == f.lastWriter {
@@ -197,7 +197,7 @@ func (f *OpenFile) Release() {
 // release does the work of the last close, once. It reports whether an unfinished line was lost.
 func (f *OpenFile) release() (dropped bool) {
 	f.t.closeOrder.releasing(f)
-	defer f.t.closeOrder.unmark(f)
+	defer f.t.closeOrder.remove(f)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.released {
@@ -205,8 +205,8 @@ func (f *OpenFile) release() (dropped bool) {
 	}
 	a, isAppending := f.handle.(appending)
 	unfinished := isAppending && a.appender().Unfinished()
-	f.released, f.outcome = true, f.errno(f.thread, f.handle.release())
-	if dropped = unfinished && f.outcome != 0; dropped {
+	f.released, f.releaseErr = true, f.errno(f.thread, f.handle.release())
+	if dropped = unfinished && f.releaseErr != 0; dropped {
 		f.t.journal.noteDropped(countingPartition(f.entry))
 	}
 	return dropped
