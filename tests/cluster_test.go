@@ -37,14 +37,12 @@ func TestClusterStories(t *testing.T) {
 	}
 	params.Condition = clusterCondition(true)
 	params.Cmds["mount"] = positive(0, func(ts *testscript.TestScript, flags []string) {
-		k, configs := ts.Value(kafkaKey{}).(*kafka), map[string]string{}
+		k, configs := ts.Value(kafkaKey{}).(*kafka), settings.Assignments{}
 		for ; len(flags) > 1 && flags[0] == "--set"; flags = flags[2:] {
-			key, value, err := settings.Parse(flags[1])
-			ts.Check(err)
-			configs[key] = value
+			ts.Check(configs.Add(flags[1]))
 		}
 		if len(configs) > 0 && k.TopicInfo("t") == nil {
-			ts.Check(k.CreateTopic("t", 1, configs))
+			ts.Check(k.CreateTopic("t", 1, configs.Changes()))
 		}
 		k.mount(siteOf(ts), flags...)
 	})

@@ -36,12 +36,6 @@ type Settings struct {
 	Compact, Delete        bool // cleanup.policy
 }
 
-// Parse splits key=value and checks it as Check does.
-func Parse(text string) (key, value string, err error) {
-	a, err := parseAssignment(Check, text)
-	return a.key, a.value, err
-}
-
 // Check returns value as `config` prints it, or fails with EINVAL. An empty
 // value stays empty, and means the default.
 func Check(key, value string) (canonical string, err error) {

@@ -65,6 +65,16 @@ func TestLaterLayersWin(t *testing.T) {
 	}
 }
 
+// parseOne returns the change that one line of a config makes.
+func parseOne(text string) (key, value string, err error) {
+	all := Assignments{}
+	err = all.Add(text)
+	for key, value := range all.Changes() {
+		return key, value, err
+	}
+	return "", "", err
+}
+
 func TestParse(t *testing.T) {
 	for assignment, want := range map[string]string{
 		" retention.ms = 7d ":            "retention.ms=604800000",
@@ -86,7 +96,7 @@ func TestParse(t *testing.T) {
 		"min.cleanable.dirty.ratio=.10":  "min.cleanable.dirty.ratio=0.1",
 		"min.cleanable.dirty.ratio=-0":   "min.cleanable.dirty.ratio=0",
 	} {
-		if key, value, err := Parse(assignment); err != nil || key+"="+value != want {
+		if key, value, err := parseOne(assignment); err != nil || key+"="+value != want {
 			t.Errorf("%q gave %s=%s, %v; want %s", assignment, key, value, err, want)
 		}
 	}
@@ -117,14 +127,14 @@ func TestParseRefuses(t *testing.T) {
 		"compression.type=xz":            "zstd",
 		"cleanup.policy=compact,":        "compact,delete",
 	} {
-		_, _, err := Parse(assignment)
+		_, _, err := parseOne(assignment)
 		wantRefusal(t, assignment, err, words)
 	}
 }
 
 func TestEveryBrokerNameIsForASetting(t *testing.T) {
 	for name, meant := range brokerNames {
-		if key, _, err := Parse(name + "="); err != nil || key != meant.key {
+		if key, _, err := parseOne(name + "="); err != nil || key != meant.key {
 			t.Errorf("%s gave %s, %v", name, key, err)
 		}
 	}
