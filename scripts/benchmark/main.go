@@ -22,6 +22,7 @@ func main() {
 	flag.StringVar(&o.parent, "dir", "/var/tmp", "measure on the disk that holds `DIR`")
 	flag.StringVar(&o.binary, "topicfs", "", "measure the binary at `PATH` instead of building one")
 	flag.StringVar(&o.source, "source", ".", "the checkout is in `DIR`")
+	flag.StringVar(&o.against, "against", "", "compare with the checkout in `DIR`, in place of the peers and the targets")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
@@ -46,9 +47,9 @@ func main() {
 var servers = map[string]func(ctx context.Context, dir string){"serve-null": serveNull, "serve-nats": serveNATS, "serve-kafka": serveKafka, "hold-files": holdFiles}
 
 type options struct {
-	only, parent, binary, source string
-	rounds                       int
-	scale                        float64
+	only, parent, binary, source, against string
+	rounds                                int
+	scale                                 float64
 }
 
 func run(ctx context.Context, o options) {
@@ -63,6 +64,15 @@ func run(ctx context.Context, o options) {
 	l := newLab(ctx, o)
 	defer l.close()
 	l.build()
+	if o.against != "" {
+		o.source, o.binary = o.against, ""
+		other := newLab(ctx, o)
+		defer other.close()
+		other.build()
+		for i, r := range chosen {
+			chosen[i] = r.against(other)
+		}
+	}
 
 	printHeader(l)
 	var failures error

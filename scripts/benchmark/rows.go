@@ -74,4 +74,5 @@ const (
 	aTenth          = "a tenth as much"
 	fewerPartitions = "1,000 partitions"
 	emptyStore      = "empty store"
+	otherCheckout   = "other checkout"
 )

@@ -60,14 +60,28 @@ func (t target) judge(value float64) (sign, verdict string) {
 	return sign, "**missed**"
 }
 
+// against returns the same work with another checkout as the only rival. The two then take
+// turns in one run, which is the only way to see a small change on a noisy machine.
+func (r row) against(other *lab) row {
+	prepare := r.prepare
+	r.targets = nil
+	r.prepare = func(l *lab) contenders {
+		return contenders{topicfs: prepare(l)[topicfs], otherCheckout: prepare(other)[topicfs]}
+	}
+	return r
+}
+
 // measure returns each contender's samples, in the row's unit.
 func (r row) measure(l *lab) map[string][]float64 {
 	field := r.prepare(l)
-	if r.once {
-		return map[string][]float64{topicfs: {field[topicfs]() / r.unit.size}}
-	}
 	order := slices.Sorted(maps.Keys(field))
 	samples := map[string][]float64{}
+	if r.once {
+		for _, name := range order {
+			samples[name] = []float64{field[name]() / r.unit.size}
+		}
+		return samples
+	}
 	for round := range l.rounds + 1 {
 		for _, name := range order {
 			l.checkInterrupt()
@@ -126,7 +140,7 @@ func printRow(r row, samples map[string][]float64) {
 		sign, verdict := t.judge(value)
 		line(t.rival, sign+" "+digits(t.bound)+suffix, verdict)
 	}
-	for _, rival := range []string{nullMount, plainFile} {
+	for _, rival := range []string{nullMount, plainFile, otherCheckout} {
 		if samples[rival] != nil && !slices.ContainsFunc(r.targets, func(t target) bool { return t.rival == rival }) {
 			line(rival, "", "")
 		}
