@@ -1,0 +1,73 @@
+package stash
+
+// Version names the layout of all that one worker leaves to the next: the log in log.go, the
+// kinds below, what each kind's owner puts in its values, and the keeper's messages and state.
+// A reload hands these from one release to another. So any change needs a new Version, and
+// the new release must go on reading the older ones.
+const Version = 1
+
+// Kind says whose a value is, and what it describes.
+type Kind uint8
+
+// The kinds, by owner. Their numbers are part of the layout.
+const (
+	// internal/device
+	Init    Kind = 1 // the kernel's INIT request
+	Request Kind = 2 // by its id, a request that is under way
+
+	// fs
+	Lookups Kind = 3 // by node id, how often the kernel has been given it
+
+	// internal/tree
+	Tree     Kind = 4  // how far the daemon has got with stopping
+	Journal  Kind = 5  // the lines of .errors
+	Counts   Kind = 6  // by partition, its refusals and dropped lines
+	Entry    Kind = 7  // by id, a name and its node
+	File     Kind = 8  // by id, an open file
+	Pending  Kind = 9  // by file id, its unfinished line
+	Progress Kind = 10 // by file id, what its current write has stored
+
+	// engine
+	Eras      Kind = 11 // by partition, its era and the latest moves of its start
+	Rewritten Kind = 12 // by partition and base, the era in which compaction made a segment
+	Retired   Kind = 13 // by partition and alias, a segment that is kept for readers
+	Failure   Kind = 14 // by partition, why it refuses writes
+	InForce   Kind = 15 // by topic, its settings while others are staged
+)
+
+// Key names a value. A kind uses Name, ID, both or neither.
+type Key struct {
+	Kind Kind
+	Name string
+	ID   uint64
+}
+
+// View is all that the engine needs to show a view's bytes at the same positions again.
+type View struct {
+	Format   string
+	From, To int64
+	Era      int64
+	// The records below offset SizedTo take Size bytes.
+	SizedTo, Size int64
+	Modified      int64 // in nanoseconds since 1970
+}
+
+// Carry writes or reads v.
+func (v *View) Carry(c *Codec) {
+	c.String(&v.Format)
+	Numbers(c, &v.From, &v.To, &v.Era, &v.SizedTo, &v.Size, &v.Modified)
+}
+
+// Stream is all that the engine needs to go on with a stream at the same byte.
+type Stream struct {
+	Format string
+	// Given bytes of the record or batch at Offset have been read.
+	Offset, Given int64
+	To, Era       int64
+}
+
+// Carry writes or reads s.
+func (s *Stream) Carry(c *Codec) {
+	c.String(&s.Format)
+	Numbers(c, &s.Offset, &s.Given, &s.To, &s.Era)
+}

@@ -1,0 +1,96 @@
+package stash
+
+import (
+	"encoding/binary"
+	"fmt"
+	"sync/atomic"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// A log is a file in memory. It begins with two words, its generation and its end. Changes
+// follow, each with a header of changeHeader bytes, a name and a value:
+//
+//	action (1)  kind (1)  size of name (2)  size of value (4)  id (8)
+//
+// Only what lies before the end counts. So one store to that word commits any number of
+// changes, and a process that is killed leaves all of them or none.
+const (
+	logHeader    = 16
+	changeHeader = 16
+	minLogSize   = 512 << 10
+)
+
+// log is a mapping of one such file. Stash.mu guards it.
+type log struct {
+	fd     int
+	memory []byte
+}
+
+func (l *log) generation() *atomic.Uint64 { return (*atomic.Uint64)(unsafe.Pointer(&l.memory[0])) }
+func (l *log) end() *atomic.Uint64        { return (*atomic.Uint64)(unsafe.Pointer(&l.memory[8])) }
+
+func openLog(fd int) (*log, error) {
+	var stat unix.Stat_t
+	if err := unix.Fstat(fd, &stat); err != nil {
+		return nil, err
+	}
+	l := &log{fd: fd}
+	return l, l.resize(max(int(stat.Size), minLogSize))
+}
+
+func (l *log) resize(size int) error {
+	err := unix.Ftruncate(l.fd, int64(size))
+	var memory []byte
+	if err == nil && l.memory == nil {
+		memory, err = unix.Mmap(l.fd, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	} else if err == nil {
+		memory, err = unix.Mremap(l.memory, size, unix.MREMAP_MAYMOVE)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot get %d bytes of shared memory: %w", size, err)
+	}
+	l.memory = memory
+	return nil
+}
+
+// mustResize ends the process if it fails, as the runtime does when it runs out of memory.
+func (l *log) mustResize(size int) {
+	if err := l.resize(size); err != nil {
+		panic(err)
+	}
+}
+
+// extent is where some of a value lies in a log.
+type extent struct{ at, size int }
+
+func (e extent) end() int { return e.at + e.size }
+
+func (l *log) bytes(e extent) []byte { return l.memory[e.at:e.end()] }
+
+// add writes a change's header and name at a position, and returns the place for its value.
+func (l *log) add(at int, what action, key Key, size int) extent {
+	value := extent{at + changeHeader + len(key.Name), size}
+	if value.end() > len(l.memory) {
+		l.mustResize(2 * value.end())
+	}
+	header := l.memory[at:]
+	header[0], header[1] = byte(what), byte(key.Kind)
+	binary.LittleEndian.PutUint16(header[2:], uint16(len(key.Name)))
+	binary.LittleEndian.PutUint32(header[4:], uint32(size))
+	binary.LittleEndian.PutUint64(header[8:], key.ID)
+	copy(header[changeHeader:], key.Name)
+	return value
+}
+
+// replay visits the committed changes in order.
+func (l *log) replay(visit func(action, Key, extent)) {
+	for at := logHeader; at < int(l.end().Load()); {
+		header := l.memory[at:]
+		name := extent{at + changeHeader, int(binary.LittleEndian.Uint16(header[2:]))}
+		value := extent{name.end(), int(binary.LittleEndian.Uint32(header[4:]))}
+		visit(action(header[0]), Key{Kind(header[1]), string(l.bytes(name)), binary.LittleEndian.Uint64(header[8:])}, value)
+		at = value.end()
+	}
+}

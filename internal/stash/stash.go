@@ -1,0 +1,215 @@
+// Package stash keeps small values in memory that outlives the process. The keeper holds the
+// memory's descriptors, so each worker finds what the one before it left, at whatever moment
+// that died. Nothing here reaches the disk, and it all ends with the mount.
+package stash
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+)
+
+// Stash is a map from keys to bytes. It is safe for concurrent use. A nil Stash keeps nothing.
+//
+// Changes go to the end of one of two logs. When most of that is outdated, the current
+// values are written to the other log, which then gets the higher generation.
+type Stash struct {
+	resuming atomic.Bool // set by Open, and cleared by Resumed
+
+	mu           sync.Mutex // guards the fields below; no other lock is taken under it
+	inUse, spare *log
+	values       map[Key]value
+	liveBytes    int // how much of a log the current values need
+	whenResumed  []func()
+}
+
+// value is where a value's bytes lie. Each Append adds a part.
+type value struct {
+	first extent
+	more  []extent
+	size  int
+}
+
+// Files are the descriptors of a stash's memory.
+type Files [2]int
+
+// NewFiles makes the memory for an empty stash.
+func NewFiles() (files Files, err error) {
+	for i := range files {
+		if files[i], err = unix.MemfdCreate("topicfs-stash", unix.MFD_CLOEXEC); err != nil {
+			return files, err
+		}
+	}
+	return files, nil
+}
+
+// Open takes over a stash, which nothing else may be using.
+func Open(files Files) (s *Stash, err error) {
+	s = &Stash{values: map[Key]value{}}
+	if s.inUse, err = openLog(files[0]); err != nil {
+		return nil, err
+	}
+	if s.spare, err = openLog(files[1]); err != nil {
+		return nil, err
+	}
+	if s.spare.generation().Load() > s.inUse.generation().Load() {
+		s.inUse, s.spare = s.spare, s.inUse
+	}
+	s.inUse.end().CompareAndSwap(0, logHeader)
+	s.inUse.replay(s.index)
+	s.resuming.Store(len(s.values) > 0)
+	return s, nil
+}
+
+// Resuming reports whether an earlier process's open files are yet to be restored.
+func (s *Stash) Resuming() bool { return s != nil && s.resuming.Load() }
+
+// WhenResumed has Resumed run f. It reports false, and does nothing, if that moment has passed.
+func (s *Stash) WhenResumed(f func()) bool {
+	if s == nil {
+		return false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.resuming.Load() {
+		s.whenResumed = append(s.whenResumed, f)
+	}
+	return s.resuming.Load()
+}
+
+// Resumed says that the open files have been restored.
+func (s *Stash) Resumed() {
+	if s == nil {
+		return
+	}
+	s.mu.Lock()
+	s.resuming.Store(false)
+	waiting := s.whenResumed
+	s.whenResumed = nil
+	s.mu.Unlock()
+	for _, f := range waiting {
+		f()
+	}
+}
+
+type action uint8
+
+const (
+	nothing action = iota
+	put
+	appendTo
+	remove
+)
+
+// Change is one step of Apply. The zero value changes nothing.
+type Change struct {
+	action action
+	key    Key
+	value  []byte
+}
+
+// Put gives a key a value.
+func Put(key Key, value []byte) Change { return Change{put, key, value} }
+
+// Append adds to the end of a key's value, which is empty if there is none.
+func Append(key Key, value []byte) Change { return Change{appendTo, key, value} }
+
+// Delete removes a key, if it is there.
+func Delete(key Key) Change { return Change{action: remove, key: key} }
+
+// Apply makes the changes together: the next process finds all of them, or none.
+func (s *Stash) Apply(changes ...Change) {
+	if s == nil {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	end := int(s.inUse.end().Load())
+	for _, change := range changes {
+		if change.action != nothing {
+			place := s.inUse.add(end, change.action, change.key, len(change.value))
+			copy(s.inUse.bytes(place), change.value)
+			s.index(change.action, change.key, place)
+			end = place.end()
+		}
+	}
+	s.inUse.end().Store(uint64(end))
+	if end-s.liveBytes > max(s.liveBytes, minLogSize/4) {
+		s.compact()
+	}
+}
+
+// index brings values up to date with a change that is in the log.
+func (s *Stash) index(what action, key Key, place extent) {
+	v, existed := s.values[key]
+	if existed {
+		s.liveBytes -= changeHeader + len(key.Name) + v.size
+	}
+	switch {
+	case what == remove:
+		delete(s.values, key)
+		return
+	case what == appendTo && existed:
+		v.more, v.size = append(v.more, place), v.size+place.size
+	default:
+		v = value{first: place, size: place.size}
+	}
+	s.values[key] = v
+	s.liveBytes += changeHeader + len(key.Name) + v.size
+}
+
+func (s *Stash) compact() {
+	// A log up to this size keeps its pages while it is the spare, so that using it costs no faults.
+	const keptLogSize = 8 << 20
+	end := logHeader
+	for key, v := range s.values {
+		place := s.spare.add(end, put, key, v.size)
+		s.appendValue(s.spare.bytes(place)[:0], v)
+		s.values[key], end = value{first: place, size: v.size}, place.end()
+	}
+	s.spare.end().Store(uint64(end))
+	s.spare.generation().Store(s.inUse.generation().Load() + 1)
+	if s.inUse, s.spare = s.spare, s.inUse; len(s.spare.memory) > keptLogSize {
+		s.spare.mustResize(minLogSize)
+	}
+}
+
+func (s *Stash) appendValue(dst []byte, v value) []byte {
+	dst = append(dst, s.inUse.bytes(v.first)...)
+	for _, part := range v.more {
+		dst = append(dst, s.inUse.bytes(part)...)
+	}
+	return dst
+}
+
+// Get returns a copy of a key's value, or nil.
+func (s *Stash) Get(key Key) []byte {
+	if s == nil {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if v, ok := s.values[key]; ok {
+		return s.appendValue(make([]byte, 0, v.size), v)
+	}
+	return nil
+}
+
+// Keys returns the keys of one kind, in order of ID.
+func (s *Stash) Keys(kind Kind) (keys []Key) {
+	if s == nil {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for key := range s.values {
+		if key.Kind == kind {
+			keys = append(keys, key)
+		}
+	}
+	slices.SortFunc(keys, func(a, b Key) int { return cmp.Compare(a.ID, b.ID) })
+	return keys
+}
