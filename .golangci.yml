@@ -19,8 +19,8 @@ linters:
     depguard:
       rules:
         only-fs-knows-fuse:
-          files: ["!**/fs/*.go", "!**/scripts/**"]
-          deny: [{pkg: github.com/hanwen/go-fuse, desc: "the kernel's protocol belongs in fs"}]
+          files: ["!**/fs/*.go", "!**/internal/device/*.go", "!**/scripts/**"]
+          deny: [{pkg: github.com/hanwen/go-fuse, desc: "the kernel's protocol belongs in fs and internal/device"}]
         only-cli-knows-flags:
           files: ["!**/internal/cli/*.go", "!**/packaging/**", "!$test"]
           deny: [{pkg: github.com/urfave/cli, desc: "flags belong in internal/cli"}]
@@ -33,8 +33,13 @@ linters:
         fs:
           files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
           deny: [{pkg: topicfs/fs$, desc: "only the layers above may import it"}]
+        keeper-and-device:
+          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/internal/keeper/*.go", "!$test"]
+          deny:
+            - {pkg: topicfs/internal/keeper$, desc: "only the layers above may import it"}
+            - {pkg: topicfs/internal/device$, desc: "only the layers above may import it"}
         tree:
-          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/internal/tree/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
+          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/internal/keeper/*.go", "!**/internal/tree/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
           deny: [{pkg: topicfs/internal/tree$, desc: "only the layers above may import it"}]
         cluster:
           files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/internal/cluster/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]

@@ -138,6 +138,7 @@ func (u *upkeep) swapIn(ctx context.Context, r *rewriting, old []*segment) error
 	if err := u.durability.change(func(*state) {}); err != nil {
 		return err
 	}
+	u.segments.announceEra()
 	final := datadir.SegmentName(r.base) + datadir.LogSuffix
 	if err := r.rename(final+datadir.SwapSuffix, r.name.Load().alias); err != nil {
 		return err
@@ -194,7 +195,8 @@ func (p *Partition) finishSwaps(ctx context.Context, segments []*segment, entrie
 			to++
 		}
 		if !p.readOnly {
-			if err := p.upkeep.swap(seg, func() error { return p.removeReplaced(base, segments[from:to]) }); err != nil {
+			p.segments.noteRewritten(seg)
+			if err := p.upkeep.swap(seg, func() error { return p.removeReplaced(seg, segments[from:], to-from) }); err != nil {
 				seg.release()
 				return nil, err
 			}
@@ -217,14 +219,17 @@ func (p *Partition) indexSwapFile(ctx context.Context, base int64, name string) 
 	return seg, err
 }
 
-// removeReplaced removes the segments that a swap replaces. It also removes any indexes
-// at base, since a crash may have left those of a segment whose log is gone.
-func (p *Partition) removeReplaced(base int64, old []*segment) error {
-	err := newSegment(p.home, base).removeDerived()
-	for _, seg := range old {
-		err = errors.Join(err, seg.removeFiles(datadir.ProducerStateSuffix, datadir.TxnIndexSuffix), seg.free())
+// removeReplaced takes away the first count segments, which a swap replaces. It also removes any
+// indexes at the swap's base, since a crash may have left those of a segment whose log is gone.
+func (p *Partition) removeReplaced(swap *segment, segments []*segment, count int) (err error) {
+	for i, seg := range segments[:count] {
+		end := swap.sum.End.Offset
+		if i+1 < len(segments) {
+			end = segments[i+1].base
+		}
+		err = errors.Join(err, p.segments.dismiss(seg, end, true))
 	}
-	return err
+	return errors.Join(err, newSegment(p.home, swap.base).removeDerived())
 }
 
 // removeUncommittedSwaps removes the .swap files that finishSwaps has left. That must be
@@ -257,7 +262,7 @@ func (p *Partition) removeLeftovers(segments []*segment, entries []fs.DirEntry) 
 	for _, e := range entries {
 		base, suffix, ok := datadir.ParseSegmentName(e.Name())
 		orphan := slices.Contains(derived, suffix) && (len(segments) == 0 || segments[covering(segments, base)].base != base)
-		if ok && (orphan || strings.HasSuffix(suffix, datadir.CleanedSuffix) || strings.HasSuffix(suffix, datadir.DeletedSuffix)) {
+		if ok && (orphan || strings.HasSuffix(suffix, datadir.CleanedSuffix) || strings.HasSuffix(suffix, datadir.DeletedSuffix) && !p.segments.isRetiredFile(e.Name())) {
 			_ = p.fs.Remove(p.path(e.Name()))
 		}
 	}

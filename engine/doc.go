@@ -43,7 +43,8 @@
 //
 // Some names serve this module's filesystem, cleaner and commands: those to do with
 // [Compaction], [Segment], [Extent], [Access], [Inspect], replicas, staged settings,
-// revisions and modification times. They are kept from release to release like the
+// revisions, modification times, witnesses, and saving and restoring readers.
+// They are kept from release to release like the
 // others, but are not designed for other callers.
 package engine
 

@@ -49,6 +49,7 @@ var (
 
 // These are not exported, so callers can match only their errno.
 var (
+	errChangedMeanwhile = fault.New(syscall.ESTALE, "a restored reader does not fit the log")
 	errDestinationInUse = fault.New(syscall.ENOTEMPTY, "the snapshot's directory is not empty")
 	errExpiredOnArrival = fault.New(syscall.ETIME, "the records have expired")
 	errInconsistent     = fault.New(syscall.EIO, "the log is not as it should be")

@@ -147,11 +147,13 @@ func (p *Partition) moveAway(to string, withRecords bool) error {
 			return err
 		}
 		removed := fault.Of(ErrRemoved, "partition %s was removed", p.name)
-		if err := p.fs.MoveAway(p.dir, to, removed, func() { p.gone.Store(&removed) }); err != nil {
+		return p.segments.whileRemoving(func() error {
+			err := p.fs.MoveAway(p.dir, to, removed, func() { p.gone.Store(&removed) })
+			if err == nil {
+				p.shut(removed)
+			}
 			return err
-		}
-		p.shut(removed)
-		return nil
+		})
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"topicfs/internal/datadir"
 	"topicfs/internal/fault"
+	"topicfs/internal/ingest"
 	"topicfs/internal/record"
 	"topicfs/internal/settings"
 )
@@ -51,6 +52,31 @@ func (a *appender) run(write func(*settings.Settings, time.Time) error) error {
 	}
 	return err
 }
+
+// runAppend is run for a write that gives records the next offsets. witness may be nil.
+func (a *appender) runAppend(witness ingest.Witness, write func(*settings.Settings, time.Time) error) error {
+	return a.run(func(set *settings.Settings, now time.Time) error {
+		if err := a.checkVisible(); err != nil {
+			return err
+		}
+		if witness == nil {
+			return write(set, now)
+		}
+		witness.Begin(a.bounds.logEnd.Load())
+		err := write(set, now)
+		witness.End(a.bounds.logEnd.Load())
+		return err
+	})
+}
+
+// witnessed is a partition whose appends tell a witness of their offsets, unless that is nil.
+type witnessed struct {
+	*Partition
+	witness ingest.Witness
+}
+
+// Witnessed returns the partition's appends, as they are but for telling w of their offsets.
+func (p *Partition) Witnessed(w ingest.Witness) ingest.Sink { return witnessed{p, w} }
 
 // whileIdle takes mu, and so runs f while no append is under way.
 func (a *appender) whileIdle(f func() error) error {

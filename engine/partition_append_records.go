@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"topicfs/internal/admit"
+	"topicfs/internal/ingest"
 	"topicfs/internal/record"
 	"topicfs/internal/settings"
 )
@@ -38,11 +39,15 @@ var encodings = sync.Pool{New: func() any { return new(encoding) }}
 // the first ones. A record without a timestamp gets the time of the append,
 // which never goes backwards within a partition.
 func (p *Partition) Append(records ...Record) (int, error) {
+	return witnessed{p, nil}.Append(records...)
+}
+
+func (p witnessed) Append(records ...Record) (int, error) {
 	size := 0
 	for i := range records {
 		size += len(records[i].Key) + len(records[i].Value)
 	}
-	stored, err := p.appender.build(size, func(b *record.Builder, chunk chunk, set *settings.Settings, stamp int64) error {
+	stored, err := p.appender.build(size, p.witness, func(b *record.Builder, chunk chunk, set *settings.Settings, stamp int64) error {
 		from, to := chunk.of(len(records))
 		return admit.Records(b, records[from:to], set, stamp)
 	})
@@ -52,7 +57,11 @@ func (p *Partition) Append(records ...Record) (int, error) {
 // AppendLines stores each line that ends in a newline as the value of a record.
 // It returns how many bytes of lines it stored, and how many records they made.
 func (p *Partition) AppendLines(lines []byte) (size, records int, err error) {
-	stored, err := p.appender.build(len(lines), func(b *record.Builder, chunk chunk, set *settings.Settings, stamp int64) error {
+	return witnessed{p, nil}.AppendLines(lines)
+}
+
+func (p witnessed) AppendLines(lines []byte) (size, records int, err error) {
+	stored, err := p.appender.build(len(lines), p.witness, func(b *record.Builder, chunk chunk, set *settings.Settings, stamp int64) error {
 		// Each line goes to the chunk that has its newline.
 		from, to := chunk.of(len(lines))
 		return admit.Lines(b, lines[bytes.LastIndexByte(lines[:from], '\n')+1:to], set, stamp)
@@ -93,16 +102,13 @@ func (a *appender) stampAt(now time.Time) int64 {
 
 // build takes mu, and stores the records that encode gives, up to the first that it refuses.
 // size, their total in bytes, decides how many chunks are encoded side by side.
-func (a *appender) build(size int, encode encoder) (stored record.Tally, err error) {
+func (a *appender) build(size int, witness ingest.Witness, encode encoder) (stored record.Tally, err error) {
 	var all [maxChunks]*encoding
 	chunks := all[:min(max(1, (size+chunkSize/2)/chunkSize), maxChunks)]
 	for i := range chunks {
 		chunks[i] = encodings.Get().(*encoding)
 	}
-	err = a.run(func(set *settings.Settings, now time.Time) error {
-		if err := a.checkVisible(); err != nil {
-			return err
-		}
+	err = a.runAppend(witness, func(set *settings.Settings, now time.Time) error {
 		stamp := a.stampAt(now)
 		a.bounds.lastStamp.Store(stamp)
 		for i, e := range chunks[1:] {

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"slices"
+	"sync/atomic"
 	"time"
 )
 
@@ -17,6 +18,9 @@ type hold struct {
 	// After take, only a Stream changes these two. It does so under set.mu, and reads them without it.
 	to     int64    // the end of its range of offsets
 	needed *segment // see keepThroughCompaction
+
+	// era says which segments it has; see partition_eras.go. It is set under set.mu, and read without it.
+	era atomic.Int64
 
 	// The rest is guarded by set.mu.
 	segments []*segment
@@ -45,18 +49,21 @@ func (h *hold) take(set *segmentSet, from, to int64) (revision int64, err error)
 
 func (h *hold) startAt(offset int64) {
 	all := h.set.all()
+	h.era.Store(h.set.eras.current)
 	h.segments = slices.Clip(all[covering(all, offset) : covering(all, max(offset, h.to-1))+1])
 }
 
 // reopen opens the hold once more. It fails if the cleaner has removed or replaced any of
-// its records, from offset from on, while it was closed. revision is what take returned.
-func (h *hold) reopen(from, revision int64) error {
+// its records, from offset from on, while it was closed.
+func (h *hold) reopen(from int64) error {
 	set := h.set
 	set.mu.Lock()
 	defer set.mu.Unlock()
-	if set.holds[h] == 0 && revision != set.revision.Load() &&
-		(from < set.bounds.start.Load() || slices.ContainsFunc(h.segments, func(s *segment) bool { return s.retired.Load() })) {
-		return errSegmentGone
+	if set.holds[h] == 0 && h.era.Load() != set.eras.current {
+		if from < set.bounds.start.Load() || slices.ContainsFunc(h.segments, func(s *segment) bool { return s.retired.Load() }) {
+			return errSegmentGone
+		}
+		h.era.Store(set.eras.current) // it will take in the later segments as they are now
 	}
 	set.holds[h]++
 	return nil

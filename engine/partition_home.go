@@ -10,6 +10,7 @@ import (
 
 	"topicfs/internal/fault"
 	"topicfs/internal/settings"
+	"topicfs/internal/stash"
 	"topicfs/internal/vfs"
 )
 
@@ -80,6 +81,7 @@ func (h *home) fail(cause error) error {
 	}
 	err := fault.Of(ErrFailed, "%s refuses writes since %w", h.name, cause)
 	if h.failed.CompareAndSwap(nil, &err) {
+		h.stash.Apply(stash.Put(h.key(stash.Failure, 0), []byte(err.Error())))
 		h.report(err)
 	}
 	return *h.failed.Load()

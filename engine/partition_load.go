@@ -25,7 +25,9 @@ func (p *Partition) ensureLoaded(ctx context.Context) error {
 		return ErrClosed
 	}
 	err := p.load(ctx)
-	if err != nil {
+	if err == nil {
+		p.segments.finishLoading()
+	} else {
 		for _, seg := range p.segments.all() {
 			seg.release()
 		}
@@ -96,6 +98,7 @@ func (p *Partition) load(ctx context.Context) error {
 func (p *Partition) loadSegments(ctx context.Context, saved state, r recovery) error {
 	p.sparse.Store(saved.Sparse || !r.hasState)
 	p.abutting.Store(saved.Abutting || !p.sparse.Load())
+	p.segments.loadEras()
 	segments, err := p.findSegments(ctx)
 	if err != nil {
 		return err
@@ -160,9 +163,9 @@ func (p *Partition) finishDeletion(segments []*segment, saved state, hasState bo
 	if hasState { // the start must be on the disk before its segments go
 		err = p.durability.resyncState(saved)
 	}
-	for _, seg := range segments[:deleted] {
+	for i, seg := range segments[:deleted] {
 		if seg.release(); err == nil {
-			err = errors.Join(seg.removeFiles(datadir.ProducerStateSuffix, datadir.TxnIndexSuffix), seg.free())
+			err = p.segments.dismiss(seg, segments[i+1].base, false)
 		}
 	}
 	if err != nil {

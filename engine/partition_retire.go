@@ -9,6 +9,7 @@ import (
 
 	"topicfs/internal/clock"
 	"topicfs/internal/datadir"
+	"topicfs/internal/stash"
 )
 
 // A segment that leaves the set is retired: its files move to names that the next
@@ -22,21 +23,36 @@ type startMove struct {
 	at     time.Time
 }
 
+// markRetired notes that s has left the set. The caller holds the set's mu, or has not shared s.
+func (s *segment) markRetired(era int64, compacted bool, at time.Time) {
+	s.sealed.Store(true)
+	s.retired.Store(true)
+	s.retirement.removedIn, s.retirement.compacted, s.retirement.idleSince = era, compacted, at
+}
+
+// isHeld reports whether a hold has s, or may have it once the open files are restored. The caller holds mu.
+func (set *segmentSet) isHeld(s *segment) bool {
+	return s.retirement.holders > 0 || set.stash.Resuming()
+}
+
 // retire clears the file names of segments that replace has taken out, oldest first. It
 // frees those that no hold has, and renames the others. The caller holds upkeep.mu.
 func (set *segmentSet) retire(old []*segment) error {
 	var failure error
 	for _, seg := range old {
 		set.mu.Lock()
-		held := seg.retirement.holders > 0
+		held := set.isHeld(seg)
 		set.mu.Unlock()
 		err := seg.removeFiles(datadir.SummarySuffix, datadir.ProducerStateSuffix, datadir.TxnIndexSuffix)
 		if !held {
 			failure = errors.Join(failure, err, seg.free())
+			set.forgetRewritten(seg)
 			continue
 		}
 		alias := set.newAlias()
+		set.saveRetired(seg, alias)
 		failure = errors.Join(failure, err, seg.rename(datadir.FileName(seg.base, alias, datadir.LogSuffix), alias))
+		set.forgetRewritten(seg)
 		set.mu.Lock()
 		set.retired[seg] = true
 		set.mu.Unlock()
@@ -73,7 +89,7 @@ func (set *segmentSet) freeUnheld(segments []*segment) {
 	set.free(func() []*segment {
 		set.mu.Lock()
 		defer set.mu.Unlock()
-		segments = slices.DeleteFunc(segments, func(seg *segment) bool { return !set.retired[seg] })
+		segments = slices.DeleteFunc(segments, func(seg *segment) bool { return !set.retired[seg] || set.isHeld(seg) })
 		set.forget(segments)
 		return segments
 	})
@@ -97,6 +113,7 @@ func (set *segmentSet) free(take func() []*segment) {
 func (set *segmentSet) forget(segments []*segment) {
 	for _, seg := range segments {
 		delete(set.retired, seg)
+		set.stash.Apply(stash.Delete(set.key(stash.Retired, seg.name.Load().alias)))
 		seg.freed.Store(true)
 		set.expiries.Add(1)
 	}
@@ -117,14 +134,18 @@ func (set *segmentSet) takeExpired() (expired []*segment) {
 		}
 		return left <= 0
 	}
-	for len(set.startMoves) > 0 && (len(set.holds) == 0 || over(set.startMoves[0].at)) {
+	moves := len(set.startMoves)
+	for len(set.startMoves) > 0 && (len(set.holds) == 0 && !set.stash.Resuming() || over(set.startMoves[0].at)) {
 		set.expiredBefore.Store(max(set.expiredBefore.Load(), set.startMoves[0].offset))
 		set.startMoves = set.startMoves[1:]
 		set.expiries.Add(1)
 	}
+	if len(set.startMoves) < moves {
+		set.saveEras()
+	}
 	for seg := range set.retired {
 		// The last two checks go through every hold, so they come only once the delay is over.
-		if seg.retirement.holders == 0 || over(seg.retirement.idleSince) && over(set.idleSince(seg)) && !set.isPinned(seg) {
+		if !set.isHeld(seg) || over(seg.retirement.idleSince) && over(set.idleSince(seg)) && !set.isPinned(seg) {
 			expired = append(expired, seg)
 		}
 	}
@@ -155,7 +176,7 @@ func (set *segmentSet) freeAllRetired() {
 	defer set.reaping.Unlock()
 	set.mu.Lock()
 	retired := slices.SortedFunc(maps.Keys(set.retired), byBase)
-	if clear(set.retired); set.reaper != nil {
+	if set.forget(retired); set.reaper != nil {
 		set.reaper.Stop()
 	}
 	set.mu.Unlock()

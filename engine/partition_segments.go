@@ -23,13 +23,14 @@ type segmentSet struct {
 	// can wait for that.
 	reaping sync.Mutex
 
-	// mu is held only briefly. It guards the four fields below it, most of each
+	// mu is held only briefly. It guards the five fields below it, most of each
 	// hold, and each segment's retirement.
 	mu         sync.Mutex
 	holds      map[*hold]int // how many times each is open
 	retired    map[*segment]bool
 	startMoves []startMove
 	reaper     clock.Timer
+	eras       eras
 
 	// Once the partition is loaded, these are changed under mu. They are read without it.
 	list       atomic.Pointer[segmentList]
@@ -97,6 +98,8 @@ func (set *segmentSet) replace(old []*segment, with *segment, start int64) {
 		h.noteRetired(old)
 	}
 	now, segments := set.clock.Now(), set.all()
+	set.eras.current++
+	set.eras.announced = set.eras.current
 	// The start moves first, so that a reader who misses a segment finds its offsets deleted.
 	if start > set.bounds.start.Load() {
 		set.bounds.start.Store(start)
@@ -107,14 +110,15 @@ func (set *segmentSet) replace(old []*segment, with *segment, start int64) {
 		var added []*segment
 		if with != nil {
 			with.sealed.Store(true)
+			set.noteRewritten(with)
 			added = append(added, with)
 		}
 		set.list.Store(&segmentList{segments: slices.Concat(segments[:i], added, segments[i+len(old):])})
 	}
 	for _, seg := range old {
-		seg.retired.Store(true)
-		seg.retirement.compacted, seg.retirement.idleSince = with != nil, now
+		seg.markRetired(set.eras.current, with != nil, now)
 	}
+	set.saveEras()
 	set.revision.Add(1)
 }
 

@@ -85,6 +85,9 @@ func (u *upkeep) saveSummaries(save func(*segment, summaryDraft) error) error {
 func (u *upkeep) moveStart(offset int64) error {
 	u.mu.Lock()
 	defer u.mu.Unlock()
+	if offset > u.bounds.start.Load() && u.writable() == nil {
+		u.segments.announceEra()
+	}
 	// The state is saved even if the start stays, since the process that moved it
 	// there may have died before its sync.
 	offset = max(offset, u.bounds.start.Load())

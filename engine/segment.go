@@ -27,9 +27,10 @@ type place struct {
 // partition loads, and its file and indexes are opened when they are needed.
 type segment struct {
 	// These never change once the segment is in a set. file is safe for concurrent use.
-	home *home
-	base int64
-	file pool.Slot[vfs.File]
+	home    *home
+	base    int64
+	file    pool.Slot[vfs.File]
+	addedIn int64 // the era in which compaction made it, or 0
 
 	// naming is held to rename the log, and shared to open it. Once the segment is shared,
 	// name is set only under it.
@@ -43,6 +44,7 @@ type segment struct {
 	// retirement belongs to the segment set, and is guarded by its mu.
 	retirement struct {
 		holders   int       // how many holds have it
+		removedIn int64     // the first era that is without it
 		compacted bool      // compaction replaced it, rather than retention deleting it
 		idleSince time.Time // when its delay began
 	}

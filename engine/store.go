@@ -16,6 +16,7 @@ import (
 	"topicfs/internal/clock"
 	"topicfs/internal/datadir"
 	"topicfs/internal/fault"
+	"topicfs/internal/stash"
 	"topicfs/internal/vfs"
 )
 
@@ -44,9 +45,12 @@ type Options struct {
 	// Logger is told the progress of long reads, such as indexing and compaction.
 	Logger *slog.Logger
 
-	// FS and Clock are for this module's tests.
+	// FS and Clock are for this module's daemon and tests.
 	FS    vfs.FS
 	Clock clock.Clock
+	// Stash is for this module's daemon. It keeps what the next process needs to
+	// restore this one's views and streams.
+	Stash *stash.Stash
 }
 
 // Store is an open data directory.
@@ -80,6 +84,7 @@ func Open(dir string, opts Options) (*Store, error) {
 	if err := s.open(opts); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
+	s.stash.WhenResumed(s.reapAll)
 	_ = s.reserve.Require() // this makes the reserve's file; a full disk must not stop Open
 	return s, nil
 }
@@ -175,6 +180,7 @@ func (s *Store) RemoveTopic(name string) error {
 		if err := datadir.RemoveIfPresent(s.disk, s.path(name+datadir.TopicSuffix)); err != nil {
 			return err
 		}
+		s.stash.Apply(stash.Delete(t.inForceKey()))
 		s.mu.Lock()
 		delete(s.topics, name)
 		s.mu.Unlock()
@@ -202,6 +208,15 @@ func (s *Store) eachLoadedPartition(f func(*Partition) error) error {
 		}
 	}
 	return group.Wait()
+}
+
+// reapAll frees the retired segments that were kept in case a restored reader needed them.
+func (s *Store) reapAll() {
+	for _, t := range s.Topics() {
+		for _, p := range t.loadedPartitions() {
+			p.segments.reap()
+		}
+	}
 }
 
 // Sync puts every record appended so far on the disk.

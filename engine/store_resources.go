@@ -13,6 +13,7 @@ import (
 	"topicfs/internal/clock"
 	"topicfs/internal/datadir"
 	"topicfs/internal/pool"
+	"topicfs/internal/stash"
 	"topicfs/internal/vfs"
 )
 
@@ -49,6 +50,9 @@ type resources struct {
 	// for. They stand in for the state of a partition that has none.
 	checkpointedStarts, recoveryPoints func() map[string]int64
 
+	stash       *stash.Stash           // nil unless a later process may restore the readers
+	retiredKeys map[string][]stash.Key // what it had of each partition's retired segments at Open
+
 	reserve         *datadir.Reserve
 	files, mappings *pool.Pool
 	flushes         semaphore
@@ -66,6 +70,10 @@ func newResources(dir string, opts Options) *resources {
 
 		readOnly: opts.ReadOnly, readUncommitted: opts.ReadUncommitted, startHint: opts.StartHint,
 		files: pool.New(descriptorBudget()), mappings: pool.New(maxMappings), flushes: make(semaphore, maxFlushes),
+	}
+	r.stash, r.retiredKeys = opts.Stash, map[string][]stash.Key{}
+	for _, key := range r.stash.Keys(stash.Retired) {
+		r.retiredKeys[key.Name] = append(r.retiredKeys[key.Name], key)
 	}
 	if r.readOnly {
 		r.disk = vfs.ReadOnly{FS: r.disk}

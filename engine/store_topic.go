@@ -14,6 +14,7 @@ import (
 	"topicfs/internal/datadir"
 	"topicfs/internal/fault"
 	"topicfs/internal/settings"
+	"topicfs/internal/stash"
 	"topicfs/internal/vfs"
 )
 
@@ -32,9 +33,15 @@ type Topic struct {
 
 func newTopic(s *Store, name string, file datadir.TopicFile) *Topic {
 	t := &Topic{store: s, name: name, partitions: map[int]*Partition{}}
+	// Staged settings take effect at the next Open only if the files that staged them are gone.
+	if inForce := (map[string]string{}); s.getJSON(t.inForceKey(), &inForce) {
+		t.staged, file.Settings = file.Settings, inForce
+	}
 	t.apply(file)
 	return t
 }
+
+func (t *Topic) inForceKey() stash.Key { return stash.Key{Kind: stash.InForce, Name: t.name} }
 
 func (t *Topic) newPartition(number int) *Partition {
 	s := t.store
@@ -102,6 +109,7 @@ func (t *Topic) Configure(changes map[string]string) error {
 			return err
 		}
 		t.staged = nil
+		t.store.stash.Apply(stash.Delete(t.inForceKey()))
 		t.apply(file)
 		for _, p := range t.loadedPartitions() {
 			p.settingsChanged()
@@ -114,6 +122,7 @@ func (t *Topic) Configure(changes map[string]string) error {
 // next Configure or Stage replaces them.
 func (t *Topic) Stage(changes map[string]string) error {
 	return t.change(func() error {
+		t.store.putJSON(t.inForceKey(), t.file.Settings)
 		file, err := t.saveWith(changes)
 		if err == nil {
 			t.staged = file.Settings

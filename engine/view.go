@@ -6,6 +6,7 @@ import (
 	"math"
 	"sort"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"topicfs/internal/fault"
@@ -19,7 +20,7 @@ const NoEnd = math.MaxInt64
 // in it, keeps its value and its position. It grows until the range is complete.
 type View struct {
 	hold
-	// The fields down to own never change once Partition.View has returned.
+	// The fields down to own never change once Partition.View has returned, or a restored view is mapped.
 	format   *format.Format
 	from     int64
 	revision int64 // the partition's, when the view was made
@@ -29,6 +30,10 @@ type View struct {
 	skip   int64
 	anchor mark
 	own    *positionIndex
+
+	// These two are for a restored view. unmapped means that ends has only its whole size, and
+	// is cleared under sizing. outdated means that a new view would differ, and is never cleared.
+	unmapped, outdated atomic.Bool
 
 	// sizing is held to work out a new size, which can take long. mu guards the rest.
 	// Whoever changes that holds both, so the holder of sizing may read it without mu.
@@ -112,7 +117,7 @@ func (v *View) choosePositionIndex(ctx context.Context, shared *positionIndex, m
 
 // Shows reports whether a new view of [from, to) would be the same as this one.
 func (v *View) Shows(from, to int64) bool {
-	return v.from == from && v.to == to && v.revision == v.set.revision.Load() && v.set.readable() == nil
+	return v.from == from && v.to == to && v.revision == v.set.revision.Load() && !v.outdated.Load() && v.set.readable() == nil
 }
 
 // Revision changes whenever bytes that were read from the view may have become stale.
@@ -136,12 +141,15 @@ func (v *View) Size(ctx context.Context) (int64, error) {
 	if size, sizedTo := v.knownSize(); sizedTo >= until {
 		return size, nil
 	}
-	if v.reopen(v.from, v.revision) != nil {
+	if v.reopen(v.from) != nil {
 		size, _ := v.knownSize()
 		return size, nil //nolint:nilerr // an overtaken view just stops growing
 	}
 	defer v.close()
-	err := v.sizing.acquire(ctx)
+	err := v.ensureMapped(ctx)
+	if err == nil {
+		err = v.sizing.acquire(ctx)
+	}
 	if err == nil {
 		err = v.extend(ctx, until)
 		v.sizing.unlock()

@@ -35,6 +35,9 @@ func (r *ViewReader) Extent(ctx context.Context, position int64, size int) (Exte
 		return Extent{}, err
 	}
 	defer r.endCall()
+	if err := r.view.ensureMapped(ctx); err != nil {
+		return Extent{}, err
+	}
 	sizingErr := r.view.sizeUpTo(ctx, position+int64(size))
 	p, err := r.view.pieceAt(position, int64(size))
 	var e Extent

@@ -39,7 +39,7 @@ func (v *View) Open() (*ViewReader, error) {
 	if err := v.set.readable(); err != nil {
 		return nil, err
 	}
-	if err := v.reopen(v.from, v.revision); err != nil {
+	if err := v.reopen(v.from); err != nil {
 		return nil, err
 	}
 	r := &ViewReader{view: v, renderer: renderer{format: v.format}, resumeAt: v.from}
@@ -97,6 +97,9 @@ func (r *ViewReader) ReadAt(ctx context.Context, dst []byte, position int64) (n 
 		return 0, err
 	}
 	defer r.endCall()
+	if err := r.view.ensureMapped(ctx); err != nil {
+		return 0, err
+	}
 	r.walker.seeksBackward, r.lastRead = r.walker.seeksBackward || position < r.lastRead, position
 	sizingErr := r.view.sizeUpTo(ctx, position+int64(len(dst)))
 	for n < len(dst) && err == nil {

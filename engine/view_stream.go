@@ -4,6 +4,8 @@ import (
 	"context"
 
 	"topicfs/internal/budget"
+	"topicfs/internal/format"
+	"topicfs/internal/stash"
 )
 
 // Stream is a range of records in a format, read once from start to end. It
@@ -12,6 +14,10 @@ type Stream struct {
 	reader *Reader
 	renderer
 	pendingAt int64 // the last offset in what is pending
+	given     int64 // how many bytes of the last record or batch have been read
+
+	saved    stash.Stream // where the last read ended
+	mustPass bool         // it was restored in the middle of a record or batch, and has not been read since
 
 	// Between calls, the budget may run dropMemory from any goroutine, under its own lock.
 	memory budget.Item
@@ -31,9 +37,13 @@ func (p *Partition) NewStream(formatName string, from, to int64) (*Stream, error
 	if err != nil {
 		return nil, err
 	}
-	s := &Stream{reader: r, renderer: renderer{format: f}}
+	return newStream(r, f), nil
+}
+
+func newStream(r *Reader, f *format.Format) *Stream {
+	s := &Stream{reader: r, renderer: renderer{format: f}, saved: stash.Stream{Format: f.Name, Offset: r.next, Era: r.era.Load()}}
 	s.memory.Drop = s.dropMemory
-	return s, nil
+	return s
 }
 
 // Close ends the stream. A second call does nothing.
@@ -58,6 +68,11 @@ func (s *Stream) Read(ctx context.Context, dst []byte) (int, error) {
 	if err := r.usable(); err != nil {
 		return 0, err
 	}
+	if s.mustPass {
+		if err := s.passGiven(ctx); err != nil {
+			return 0, err
+		}
+	}
 	defer s.endCall()
 	if (s.isMidRecord() || s.interrupted) && s.pendingAt < r.set.expiredBefore.Load() {
 		return 0, r.set.readError(errSegmentGone, s.pendingAt)
@@ -66,6 +81,7 @@ func (s *Stream) Read(ctx context.Context, dst []byte) (int, error) {
 		return 0, err
 	}
 	n := s.drain(dst, &r.walker.record)
+	s.given += int64(n)
 	for n < len(dst) {
 		added, err := s.putNext(ctx, dst[n:])
 		switch {
@@ -86,17 +102,19 @@ func (s *Stream) Read(ctx context.Context, dst []byte) (int, error) {
 func (s *Stream) putNext(ctx context.Context, dst []byte) (int, error) {
 	if s.format.Render == nil {
 		b, err := s.reader.nextBatch(ctx)
-		if s.pending = b; err == nil {
-			s.pendingAt = b.LastOffset()
+		if err != nil {
+			return 0, err
 		}
-		return s.drain(dst, nil), err
+		s.pending, s.pendingAt = b, b.LastOffset()
+		s.given = int64(s.drain(dst, nil))
+		return int(s.given), nil
 	}
 	rec, err := s.reader.Next(ctx)
 	if err != nil {
 		return 0, err
 	}
-	s.pendingAt = rec.Offset
-	return s.put(dst, rec), nil
+	s.pendingAt, s.given = rec.Offset, int64(s.put(dst, rec))
+	return int(s.given), nil
 }
 
 // needsBatch reports whether what is yet to be given of the current record lies in its batch.
@@ -107,6 +125,7 @@ func (s *Stream) needsBatch() bool {
 // endCall keeps the stream's memory for the next call, for as long as the budget allows.
 func (s *Stream) endCall() {
 	r, w := s.reader, &s.reader.walker
+	s.notePlace()
 	var needed *segment
 	if s.needsBatch() {
 		needed = w.seg

@@ -1,18 +1,15 @@
 package fs
 
 import (
-	"bytes"
-	"os"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
 
+	"topicfs/engine"
+	"topicfs/internal/device"
 	"topicfs/internal/tree"
 )
-
-// mayBeCut reports whether a request could be only the first part of its system call. The
-// kernel cuts a large call at a count of pages, and does not mark the last part.
-func mayBeCut(size int) bool { return size > maxRequest-os.Getpagesize() }
 
 func (r *raw) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	f, errno := r.tree.Open(callerOf(&in.InHeader), r.entry(in.NodeId), tree.Flags(in.Flags))
@@ -22,9 +19,9 @@ func (r *raw) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.S
 	return fuse.Status(errno)
 }
 
-func (r *raw) Create(cancel <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
+func (r *raw) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
 	dir := r.inodes.get(in.NodeId)
-	f, e, attr, errno := r.tree.Create(request(cancel), callerOf(&in.InHeader), dir, name, tree.Flags(in.Flags))
+	f, e, attr, errno := r.tree.Create(r.conn.Call(in.Unique), callerOf(&in.InHeader), dir, name, tree.Flags(in.Flags))
 	if errno == 0 {
 		fillOpen(&out.OpenOut, f, in.Flags)
 	}
@@ -42,25 +39,58 @@ func fillOpen(out *fuse.OpenOut, f *tree.OpenFile, flags uint32) {
 	}
 }
 
-func (r *raw) Read(cancel <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
-	reply, errno := r.tree.OpenFile(in.Fh).Read(request(cancel), callerOf(&in.InHeader), tree.Read{
-		Dst: buf, Position: int64(in.Offset), MayBeCut: mayBeCut(len(buf)), MaxSplice: maxSplice, NewPipe: newPipe,
+func (r *raw) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
+	call := r.conn.Call(in.Unique)
+	reply, errno := r.tree.OpenFile(in.Fh).Read(call, callerOf(&in.InHeader), tree.Read{
+		Dst: buf, Position: int64(in.Offset), MaxSplice: device.MaxSplice, NewPipe: r.newPipe, Retry: call.Retry,
 		// A direct read always names its lock owner, and a read for the page cache never does.
-		Cached: in.ReadFlags&fuse.READ_LOCKOWNER == 0,
+		Cached:      in.ReadFlags&fuse.READ_LOCKOWNER == 0,
+		Nonblocking: in.Flags&syscall.O_NONBLOCK != 0 && r.canPoll(),
 	})
-	if errno != 0 {
-		return nil, fuse.Status(errno)
+	switch collected, _ := reply.Pipe.(pipe); {
+	case reply.Later:
+		call.Park()
+	case errno == 0:
+		call.Send(&device.Payload{
+			Size: reply.Size, Bytes: reply.Bytes, Pipe: collected.Pipe,
+			InFile: reply.InFile, Fd: int(reply.Fd), Position: reply.Position, Done: reply.Done,
+		})
 	}
-	return resultOf(reply), fuse.OK
+	return nil, fuse.Status(errno)
 }
 
-func (r *raw) Writev(cancel <-chan struct{}, in *fuse.WriteIn, data [][]byte) (uint32, fuse.Status) {
-	p := data[0]
-	if len(data) > 1 {
-		p = bytes.Join(data, nil)
+// pipe is a tree.Pipe.
+type pipe struct{ *device.Pipe }
+
+func (r *raw) newPipe() (tree.Pipe, error) {
+	p, err := r.conn.NewPipe()
+	return pipe{p}, err
+}
+
+func (p pipe) Load(e engine.Extent) (int, error) { return p.Pipe.Load(int(e.Fd), e.Position, e.Size) }
+
+// canPoll is false for a mount that its own process may use; see turnPollOff.
+func (r *raw) canPoll() bool { return r.keeper != nil }
+
+func (r *raw) Poll(file, poller uint64) (uint32, fuse.Status) {
+	switch f := r.tree.OpenFile(file); {
+	case !r.canPoll():
+		return 0, fuse.ENOSYS
+	case f.Poll(poller):
+		return unix.EPOLLIN | unix.EPOLLRDNORM | unix.EPOLLOUT | unix.EPOLLWRNORM, fuse.OK // as for any regular file
 	}
-	n, errno := r.tree.OpenFile(in.Fh).Write(request(cancel), callerOf(&in.InHeader),
-		tree.Write{Data: p, Flags: tree.Flags(in.Flags), Table: in.LockOwner, MayBeCut: mayBeCut(len(p))})
+	return 0, fuse.OK
+}
+
+func (r *raw) Writev(_ <-chan struct{}, in *fuse.WriteIn, data [][]byte) (uint32, fuse.Status) {
+	call, caller, p := r.conn.Call(in.Unique), callerOf(&in.InHeader), data[0] // a request is in one piece
+	caller.Fatal = call.Fatal()
+	f := r.tree.OpenFile(in.Fh)
+	if f.IsDaemon() { // a reload waits for the keeper, which waits for this process to serve
+		call.Yield()
+	}
+	n, errno := f.Write(call, caller,
+		tree.Write{Data: p, Flags: tree.Flags(in.Flags), Table: in.LockOwner, MayBeCut: r.conn.MayBeCut(len(p))})
 	return uint32(n), fuse.Status(errno)
 }
 
@@ -77,17 +107,26 @@ func (r *raw) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status {
 }
 
 func (r *raw) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
-	r.tree.OpenFile(in.Fh).Release()
+	f := r.tree.OpenFile(in.Fh)
+	if f == nil { // an earlier process released it
+		return
+	}
+	call, caller := r.conn.Call(in.Unique), callerOf(&in.InHeader)
+	if caller.Fatal = call.Fatal(); f.Closed(caller) {
+		f.Release()
+	} else {
+		call.Then(f.Release)
+	}
 	r.inodes.closed(in.NodeId)
 }
 
 func (r *raw) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
-	out.Fh = r.tree.OpenDir(r.entry(in.NodeId)).ID
+	out.Fh = r.tree.OpenDir(callerOf(&in.InHeader), r.entry(in.NodeId)).ID
 	return fuse.OK
 }
 
-func (r *raw) ReadDir(cancel <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
-	entries, errno := r.tree.OpenFile(in.Fh).List(request(cancel), callerOf(&in.InHeader), in.Offset)
+func (r *raw) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
+	entries, errno := r.tree.OpenFile(in.Fh).List(r.conn.Call(in.Unique), callerOf(&in.InHeader), in.Offset)
 	for _, e := range entries {
 		if !out.AddDirEntry(fuse.DirEntry{Name: e.Name, Mode: e.Mode, Ino: e.Ino}) {
 			break
@@ -96,7 +135,7 @@ func (r *raw) ReadDir(cancel <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntr
 	return fuse.Status(errno)
 }
 
-func (r *raw) ReleaseDir(in *fuse.ReleaseIn) { r.tree.OpenFile(in.Fh).Release() }
+func (r *raw) ReleaseDir(in *fuse.ReleaseIn) { r.Release(nil, in) }
 
 // FsyncDir has nothing to do: directories are durable when mkdir returns.
 func (r *raw) FsyncDir(<-chan struct{}, *fuse.FsyncIn) fuse.Status { return fuse.OK }

@@ -3,8 +3,8 @@ package fs
 import (
 	"sync"
 
-	"github.com/hanwen/go-fuse/v2/fuse"
-
+	"topicfs/internal/device"
+	"topicfs/internal/stash"
 	"topicfs/internal/tree"
 )
 
@@ -18,10 +18,8 @@ const (
 // inode is an entry that the kernel knows by an id.
 type inode struct {
 	// These never change.
-	table  *inodeTable
-	id     uint64
-	parent *inode
-	entry  *tree.Entry
+	table *inodeTable
+	entry *tree.Entry
 
 	// inodeTable.mu guards these.
 	lookups  uint64            // how many replies have named it, less those that the kernel has forgotten
@@ -44,18 +42,33 @@ func (in *inode) Known(name string) *tree.Entry {
 
 // inodeTable holds each inode until the kernel forgets it.
 type inodeTable struct {
+	// These never change.
+	tree    *tree.Tree
+	stash   *stash.Stash
 	crowded chan struct{} // wakes evictOld
 
-	mu     sync.RWMutex // guards the fields below; no other lock is taken under it
+	mu     sync.RWMutex // guards the fields below
 	byID   map[uint64]*inode
-	lastID uint64
 	recent []uint64 // the ids of transient entries, oldest first
+	codec  stash.Codec
 }
 
-func newInodeTable(root *tree.Entry) *inodeTable {
-	t := &inodeTable{lastID: fuse.FUSE_ROOT_ID, crowded: make(chan struct{}, 1)}
-	t.byID = map[uint64]*inode{fuse.FUSE_ROOT_ID: {table: t, id: fuse.FUSE_ROOT_ID, entry: root, lookups: 1}}
+func newInodeTable(tr *tree.Tree, s *stash.Stash) *inodeTable {
+	t := &inodeTable{tree: tr, stash: s, crowded: make(chan struct{}, 1)}
+	t.byID = map[uint64]*inode{tr.Root().ID: {table: t, entry: tr.Root(), lookups: 1}}
 	return t
+}
+
+func lookupsKey(id uint64) stash.Key { return stash.Key{Kind: stash.Lookups, ID: id} }
+
+// adopt takes over an entry that an earlier process left, if the kernel still knows it.
+func (t *inodeTable) adopt(e *tree.Entry) {
+	var lookups uint64
+	if stash.Numbers(stash.Reader(t.stash.Get(lookupsKey(e.ID))), &lookups); lookups > 0 {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.add(t.byID[e.Parent.ID], e).lookups = lookups
+	}
 }
 
 func (t *inodeTable) get(id uint64) *inode {
@@ -64,24 +77,39 @@ func (t *inodeTable) get(id uint64) *inode {
 	return t.byID[id]
 }
 
-// link counts one look-up in parent that gave e, and returns e's inode.
-func (t *inodeTable) link(parent *inode, e *tree.Entry) *inode {
+// link counts one look-up in parent that gave e. If the process dies before the kernel has the
+// answer, the count is too high, and the node is only remembered for too long.
+func (t *inodeTable) link(parent *inode, e *tree.Entry) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	child := parent.children[e.Name]
-	if child == nil || child.entry != e {
-		t.lastID++
-		child = &inode{table: t, id: t.lastID, parent: parent, entry: e}
-		if parent.children == nil {
-			parent.children = map[string]*inode{}
-		}
-		parent.children[e.Name], t.byID[child.id] = child, child
-		if e.Transient() {
-			t.queueEviction(child)
+	in := t.add(parent, e)
+	in.lookups++
+	t.saveLookups(in)
+}
+
+// add makes e its name's newest entry in parent, unless that is nil. The caller holds t.mu.
+func (t *inodeTable) add(parent *inode, e *tree.Entry) *inode {
+	in := t.byID[e.ID]
+	if in == nil {
+		in = &inode{table: t, entry: e}
+		t.byID[e.ID] = in
+		if t.tree.Keep(e); e.Transient() {
+			t.queueEviction(in)
 		}
 	}
-	child.lookups++
-	return child
+	if parent != nil && parent.children == nil {
+		parent.children = map[string]*inode{}
+	}
+	if parent != nil {
+		parent.children[e.Name] = in
+	}
+	return in
+}
+
+// saveLookups is called with t.mu held.
+func (t *inodeTable) saveLookups(in *inode) {
+	stash.Numbers(&t.codec, &in.lookups)
+	t.stash.Apply(stash.Put(lookupsKey(in.entry.ID), t.codec.Take()))
 }
 
 // unlink makes sure that a name which is made again gets a new inode.
@@ -95,21 +123,25 @@ func (t *inodeTable) forget(id, lookups uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	in := t.byID[id]
-	if in == nil || in.parent == nil {
+	if in == nil || in.entry.Parent == nil {
 		return
 	}
-	if in.lookups -= lookups; in.lookups == 0 {
-		delete(t.byID, id)
-		if in.parent.children[in.entry.Name] == in {
-			delete(in.parent.children, in.entry.Name)
-		}
+	if in.lookups -= lookups; in.lookups > 0 {
+		t.saveLookups(in)
+		return
 	}
+	delete(t.byID, id)
+	if parent := t.byID[in.entry.Parent.ID]; parent != nil && parent.children[in.entry.Name] == in {
+		delete(parent.children, in.entry.Name)
+	}
+	t.stash.Apply(stash.Delete(lookupsKey(id)))
+	t.tree.Drop(in.entry)
 }
 
 // queueEviction is called with t.mu held.
 func (t *inodeTable) queueEviction(in *inode) {
 	in.evicted = false
-	if t.recent = append(t.recent, in.id); len(t.recent) >= keptNames+evictionBatch {
+	if t.recent = append(t.recent, in.entry.ID); len(t.recent) >= keptNames+evictionBatch {
 		select {
 		case t.crowded <- struct{}{}:
 		default:
@@ -129,19 +161,19 @@ func (t *inodeTable) closed(id uint64) {
 
 // evictOld asks the kernel to forget all but the latest transient entries. It has a
 // goroutine of its own, since notifying the kernel from a handler can deadlock.
-func (t *inodeTable) evictOld(server *fuse.Server, done <-chan struct{}) {
+func (t *inodeTable) evictOld(conn *device.Conn) {
 	for {
 		select {
-		case <-done:
+		case <-conn.Ended():
 			return
 		case <-t.crowded:
 		}
 		old, ids := t.takeOld()
-		if server.PruneNotify(ids).Ok() {
+		if conn.Prune(ids) {
 			continue
 		}
-		for _, in := range old { // kernels before 6.18 cannot prune
-			server.EntryNotify(in.parent.id, in.entry.Name)
+		for _, in := range old {
+			conn.Invalidate(in.entry.Parent.ID, in.entry.Name)
 		}
 	}
 }

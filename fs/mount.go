@@ -3,6 +3,7 @@ package fs
 import (
 	"errors"
 	"log/slog"
+	"path/filepath"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -10,11 +11,10 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/backend"
 	"topicfs/internal/detach"
+	"topicfs/internal/device"
+	"topicfs/internal/keeper"
 	"topicfs/internal/tree"
 )
-
-// maxRequest is the largest read or write that the kernel is asked to send.
-const maxRequest = 1 << 20
 
 // Journal keeps the latest refusals and faults, since an errno cannot say why.
 type Journal = tree.Journal
@@ -32,53 +32,91 @@ type Options struct {
 	AllowOther bool
 	// Source is what df and mount show as the device.
 	Source string
+	// Keeper is for this module's daemon. If it is set, the mount is another process's, and
+	// this one takes over the files that are open on it.
+	Keeper *keeper.Link
 }
 
 // Server is a live mount. Its fields do not change once Mount has returned.
 type Server struct {
-	tree       *tree.Tree
-	mountpoint string
-	device     uint64        // tells this mount from any later one at the same path
-	unmounted  chan struct{} // closed when the kernel has ended the connection
+	tree   *tree.Tree
+	conn   *device.Conn
+	detach func() error
 }
 
-// Mount serves store at mountpoint, and returns once the mount works.
+// Mount serves store at mountpoint, in this process, and returns once the mount works. The
+// process may open files on the mount. So that it can, .follow files there ignore poll and O_NONBLOCK.
 func Mount(mountpoint string, store *engine.Store, opts Options) (*Server, error) {
-	t := tree.New(store, opts.Backend, opts.Journal, opts.AllowOther)
-	s := &Server{tree: t, mountpoint: mountpoint, unmounted: make(chan struct{})}
-	inodes := newInodeTable(t.Root())
-	var flags []string
-	if opts.AllowOther {
-		flags = []string{"default_permissions"}
+	if link := opts.Keeper; link != nil {
+		s, err := serve(link.Files(), store, opts)
+		if err == nil {
+			s.detach = link.Detach
+			link.Serving(s.tree.Freeze)
+		}
+		return s, err
 	}
-	server, err := fuse.NewServer(&raw{fuse.NewDefaultRawFileSystem(), t, inodes}, mountpoint, &fuse.MountOptions{
-		Name: "topicfs", FsName: opts.Source, DirectMount: true, AllowOther: opts.AllowOther, Options: flags,
-		MaxWrite: maxRequest, MaxBackground: 128, DisableXAttrs: true,
-		// A listing must not look its files up, since finding a size can mean reading a whole log.
-		DisableReadDirPlus: true,
-		// Without it, O_TRUNC comes as a separate request after the open.
-		ExtraCapabilities: fuse.CAP_ATOMIC_O_TRUNC,
-		Logger:            slog.NewLogLogger(t.Logger().Handler(), slog.LevelWarn),
-		// A handler's panic ends the process, since going on would leave its locks held.
-		// A crash loses nothing that was acknowledged.
-		PanicHandler: func(cause any) fuse.Status { panic(cause) },
-	})
+	intake, err := device.NewIntake()
 	if err != nil {
 		return nil, err
 	}
-	go func() {
-		server.Serve()
-		close(s.unmounted)
-		t.Stop()
-	}()
-	go inodes.evictOld(server, s.unmounted)
-	if err = server.WaitMount(); err == nil {
-		s.device, err = deviceOf(mountpoint)
-	}
+	fd, err := device.Mount(mountpoint, opts.Source, opts.AllowOther)
 	if err != nil {
-		return nil, errors.Join(err, server.Unmount())
+		return nil, errors.Join(err, unix.Close(intake))
+	}
+	s, err := serve(device.Files{Device: fd, Intake: intake}, store, opts)
+	if err != nil {
+		return nil, errors.Join(err, unix.Close(fd), unix.Close(intake), detach.Unmount(mountpoint, detach.Lazily))
+	}
+	go s.conn.Close()
+	mounted, err := deviceOf(mountpoint)
+	if err = errors.Join(err, turnPollOff(mountpoint)); err != nil {
+		return nil, errors.Join(err, detach.Unmount(mountpoint, detach.Lazily))
+	}
+	s.detach = func() error {
+		if now, err := deviceOf(mountpoint); err != nil || now != mounted {
+			return nil //nolint:nilerr // whatever is there now is not this mount
+		}
+		return detach.Unmount(mountpoint, detach.Lazily)
 	}
 	return s, nil
+}
+
+func serve(files device.Files, store *engine.Store, opts Options) (*Server, error) {
+	logger := tree.LoggerOf(opts.Journal)
+	conn, err := device.Open(files, logger)
+	if err != nil {
+		return nil, err
+	}
+	options := tree.Options{Backend: opts.Backend, Journal: opts.Journal, AllowOther: opts.AllowOther, Notify: conn.WakePoller, Stash: files.Stash}
+	if opts.Keeper != nil {
+		options.Daemon = opts.Keeper
+	}
+	t := tree.New(store, options)
+	inodes := newInodeTable(t, files.Stash)
+	t.Restore(conn.IsOrphan, inodes.adopt)
+	if opts.Keeper != nil {
+		opts.Keeper.Restored()
+	}
+	conn.Serve(&raw{fuse.NewDefaultRawFileSystem(), conn, t, inodes, opts.Keeper})
+	go inodes.evictOld(conn)
+	go func() {
+		<-conn.Ended()
+		t.Stop()
+	}()
+	return &Server{tree: t, conn: conn}, nil
+}
+
+// turnPollOff has the kernel send its one POLL that gets ENOSYS. Go polls each file that it opens
+// without letting go of its processor, and the goroutine that must answer may need that very one.
+func turnPollOff(mountpoint string) error {
+	fd, err := unix.Open(filepath.Join(mountpoint, ".errors"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		_, err = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+	}
+	return errors.Join(err, unix.Close(fd))
 }
 
 func deviceOf(path string) (uint64, error) {
@@ -96,13 +134,6 @@ func (s *Server) Done() <-chan struct{} { return s.tree.Stopped() }
 func (s *Server) Close() error {
 	s.tree.EndStreams()
 	err := s.detach()
-	s.tree.Close(s.unmounted)
+	s.tree.Close(s.conn.Ended())
 	return err
-}
-
-func (s *Server) detach() error {
-	if device, err := deviceOf(s.mountpoint); err != nil || device != s.device {
-		return nil //nolint:nilerr // whatever is there now is not this mount
-	}
-	return detach.Unmount(s.mountpoint, detach.Lazily)
 }

@@ -1,13 +1,15 @@
 package fs
 
 import (
-	"context"
+	"cmp"
 	"syscall"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/engine"
+	"topicfs/internal/device"
+	"topicfs/internal/keeper"
 	"topicfs/internal/tree"
 )
 
@@ -18,12 +20,16 @@ const dirTimeout = time.Second
 // raw answers the kernel's requests. Its fields never change.
 type raw struct {
 	fuse.RawFileSystem
+	conn   *device.Conn
 	tree   *tree.Tree
 	inodes *inodeTable
+	keeper *keeper.Link // nil if the mount is this process's own
 }
 
+var _ device.Handler = (*raw)(nil)
+
 func callerOf(h *fuse.InHeader) tree.Caller {
-	return tree.Caller{UID: h.Uid, GID: h.Gid, Thread: h.Pid}
+	return tree.Caller{UID: h.Uid, GID: h.Gid, Thread: h.Pid, Request: h.Unique}
 }
 
 func (r *raw) entry(id uint64) *tree.Entry { return r.inodes.get(id).entry }
@@ -40,7 +46,8 @@ func (r *raw) link(dir *inode, e *tree.Entry, attr tree.Attr, errno syscall.Errn
 	if errno != 0 {
 		return fuse.Status(errno)
 	}
-	out.NodeId, out.Generation = r.inodes.link(dir, e).id, 1
+	r.inodes.link(dir, e)
+	out.NodeId, out.Generation = e.ID, 1
 	if fillAttr(&out.Attr, attr); out.IsDir() {
 		out.SetEntryTimeout(dirTimeout)
 		out.SetAttrTimeout(dirTimeout)
@@ -48,9 +55,9 @@ func (r *raw) link(dir *inode, e *tree.Entry, attr tree.Attr, errno syscall.Errn
 	return fuse.OK
 }
 
-func (r *raw) Lookup(cancel <-chan struct{}, h *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
+func (r *raw) Lookup(_ <-chan struct{}, h *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
 	dir := r.inodes.get(h.NodeId)
-	e, attr, errno := r.tree.Lookup(request(cancel), callerOf(h), dir, name)
+	e, attr, errno := r.tree.Lookup(r.conn.Call(h.Unique), callerOf(h), dir, name)
 	return r.link(dir, e, attr, errno, out)
 }
 
@@ -60,20 +67,20 @@ func (r *raw) Access(_ <-chan struct{}, in *fuse.AccessIn) fuse.Status {
 	return fuse.Status(r.tree.Access(callerOf(&in.InHeader), r.entry(in.NodeId), in.Mask))
 }
 
-func (r *raw) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
-	attr, errno := r.tree.Stat(request(cancel), callerOf(&in.InHeader), r.entry(in.NodeId))
+func (r *raw) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
+	attr, errno := r.tree.Stat(r.conn.Call(in.Unique), callerOf(&in.InHeader), r.entry(in.NodeId))
 	if fillAttr(&out.Attr, attr); out.IsDir() {
 		out.SetTimeout(dirTimeout)
 	}
 	return fuse.Status(errno)
 }
 
-func (r *raw) SetAttr(cancel <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
+func (r *raw) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
 	access := engine.Access{UID: ifSet(in.GetUID()), GID: ifSet(in.GetGID()), Mode: ifSet(in.GetMode())}
 	if errno := r.tree.Change(callerOf(&in.InHeader), r.entry(in.NodeId), access, in.Valid&fuse.FATTR_SIZE != 0); errno != 0 {
 		return fuse.Status(errno)
 	}
-	return r.GetAttr(cancel, &fuse.GetAttrIn{InHeader: in.InHeader}, out)
+	return r.GetAttr(nil, &fuse.GetAttrIn{InHeader: in.InHeader}, out)
 }
 
 func ifSet(value uint32, set bool) *uint32 {
@@ -83,9 +90,9 @@ func ifSet(value uint32, set bool) *uint32 {
 	return new(value)
 }
 
-func (r *raw) Mkdir(cancel <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
+func (r *raw) Mkdir(_ <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
 	dir := r.inodes.get(in.NodeId)
-	e, attr, errno := r.tree.Mkdir(request(cancel), callerOf(&in.InHeader), dir, name, in.Mode, in.Umask)
+	e, attr, errno := r.tree.Mkdir(r.conn.Call(in.Unique), callerOf(&in.InHeader), dir, name, in.Mode, in.Umask)
 	return r.link(dir, e, attr, errno, out)
 }
 
@@ -123,24 +130,16 @@ func (r *raw) Rename(_ <-chan struct{}, in *fuse.RenameIn, name, _ string) fuse.
 }
 
 func (r *raw) StatFs(_ <-chan struct{}, h *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
+	if r.keeper != nil {
+		// This is how a new mount asks whether the old one lives, perhaps just after the keeper was killed.
+		r.keeper.ExitIfAlone()
+	}
 	var st syscall.Statfs_t
 	errno := r.tree.Statfs(callerOf(h), &st)
 	out.FromStatfsT(&st)
 	return fuse.Status(errno)
 }
 
-// request is the context of one FUSE request. Any signal to the caller ends it.
-type request <-chan struct{}
-
-func (r request) Deadline() (time.Time, bool) { return time.Time{}, false }
-func (r request) Done() <-chan struct{}       { return r }
-func (r request) Value(any) any               { return nil }
-
-func (r request) Err() error {
-	select {
-	case <-r:
-		return context.Canceled
-	default:
-		return nil
-	}
+func (r *raw) Refuse(h *fuse.InHeader) fuse.Status {
+	return fuse.Status(r.tree.RefuseFatal(callerOf(h), r.entry(cmp.Or(h.NodeId, fuse.FUSE_ROOT_ID))))
 }

@@ -285,7 +285,7 @@ func (s *site) isStale() bool {
 	return stats.Stale != nil
 }
 
-func (s *site) procPath(name string) string { return "/proc/" + strconv.Itoa(s.pid) + "/" + name }
+func (s *site) procPath(name string) string { return "/proc/" + strconv.Itoa(s.worker) + "/" + name }
 
 // properties writes a file for --client-config and kcat -F.
 func (s *site) properties(lines ...string) string {

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -35,7 +36,8 @@ type site struct {
 	data      string
 	partition string // mnt/t/0
 	env       []string
-	pid       int // of the latest daemon that mount started
+	// These are of the latest daemon that mount started. Whoever replaces its worker calls findDaemon.
+	pid, worker int
 	// damaged is set by a test that leaves damage on purpose, which is not verified.
 	damaged bool
 }
@@ -106,15 +108,54 @@ func (s *site) sh(script string, args ...string) string {
 func (s *site) mount(flags ...string) {
 	s.t.Helper()
 	s.sh(`topicfs mount "$MNT" --data "$DATA" "$@"`, flags...)
-	var daemon struct{ PID int }
-	check(s.t, json.Unmarshal([]byte(readFile(s.t, s.mnt+"/.daemon")), &daemon))
-	s.pid = daemon.PID
+	s.findDaemon()
 
 	// Nothing but the daemon's death frees a process whose request is stuck.
-	process, err := os.FindProcess(s.pid)
+	keeper, err := os.FindProcess(s.pid)
 	check(s.t, err)
-	watchdog := time.AfterFunc(s.lifetime(), func() { _ = process.Signal(syscall.SIGQUIT) })
+	watchdog := time.AfterFunc(s.lifetime(), func() {
+		if keeper.Signal(syscall.Signal(0)) == nil {
+			for _, pid := range childrenOf(keeper.Pid) {
+				_ = syscall.Kill(pid, syscall.SIGQUIT)
+			}
+			time.AfterFunc(time.Second, func() { _ = keeper.Signal(syscall.SIGQUIT) }) // it copies their stacks first
+		}
+	})
 	s.t.Cleanup(func() { watchdog.Stop() })
+}
+
+func (s *site) findDaemon() {
+	s.t.Helper()
+	var daemon struct{ PID, Worker int }
+	check(s.t, json.Unmarshal([]byte(readFile(s.t, s.mnt+"/.daemon")), &daemon))
+	s.pid, s.worker = daemon.PID, daemon.Worker
+}
+
+// childrenOf asks only /proc, so it works while no worker serves.
+func childrenOf(parent int) (pids []int) {
+	stats, _ := filepath.Glob("/proc/[0-9]*/stat")
+	for _, path := range stats {
+		text, _ := os.ReadFile(path)
+		if fields := strings.Fields(string(text[bytes.LastIndexByte(text, ')')+1:])); len(fields) > 1 && fields[1] == strconv.Itoa(parent) {
+			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+// killWorker returns once another worker serves.
+func (s *site) killWorker() {
+	s.t.Helper()
+	killed := s.worker
+	check(s.t, syscall.Kill(killed, syscall.SIGKILL))
+	await(s.t, "a new worker", func() bool { s.findDaemon(); return s.worker != killed })
+}
+
+func (s *site) reload() {
+	s.t.Helper()
+	s.sh(`topicfs reload "$MNT"`)
+	s.findDaemon()
 }
 
 func (s *site) unmount() {

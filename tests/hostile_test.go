@@ -181,7 +181,7 @@ var raceFlags = []string{"--set", "segment.bytes=32KiB", "--set", "min.cleanable
 // heldFiles lists what the daemon has open or mapped in its data directory.
 func (s *site) heldFiles() []string {
 	// ls fails if a descriptor is closed under it.
-	held := s.sh(`ls -l /proc/$1/fd 2>&1 || true; cat /proc/$1/maps`, fmt.Sprint(s.pid))
+	held := s.sh(`ls -l /proc/$1/fd 2>&1 || true; cat /proc/$1/maps`, fmt.Sprint(s.worker))
 	return regexp.MustCompile(regexp.QuoteMeta(s.data)+`.*`).FindAllString(held, -1)
 }
 

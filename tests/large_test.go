@@ -94,7 +94,7 @@ func TestLargePartition(t *testing.T) {
 
 // bytesRead counts what the daemon has taken from read and pread.
 func (s *site) bytesRead() (n int64) {
-	_, err := fmt.Sscanf(readFile(s.t, fmt.Sprintf("/proc/%d/io", s.pid)), "rchar: %d", &n)
+	_, err := fmt.Sscanf(readFile(s.t, fmt.Sprintf("/proc/%d/io", s.worker)), "rchar: %d", &n)
 	check(s.t, err)
 	return n
 }

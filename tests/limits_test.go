@@ -21,7 +21,7 @@ func (s *site) wantPeakMemory(mib int) {
 		mib *= 5 // for the detector's shadow memory
 	}
 	var kib int
-	_, peak, _ := strings.Cut(readFile(s.t, fmt.Sprintf("/proc/%d/status", s.pid)), "VmHWM:")
+	_, peak, _ := strings.Cut(readFile(s.t, fmt.Sprintf("/proc/%d/status", s.worker)), "VmHWM:")
 	_, err := fmt.Sscan(peak, &kib)
 	check(s.t, err)
 	if s.t.Logf("the daemon's peak memory is %d MiB", kib>>10); kib>>10 > mib {
@@ -112,7 +112,7 @@ func TestManySegmentsAndPartitionsInFewDescriptors(t *testing.T) {
 	check(t, os.WriteFile(s.dir+"/limit", fmt.Appendln(nil, "ulimit -n", descriptors), 0o600))
 	s.env = append(s.env, "BASH_ENV="+s.dir+"/limit")
 	s.mount("--set", "segment.bytes=1KiB")
-	s.sh(`grep -q "Max open files  *$2 " /proc/$1/limits`, fmt.Sprint(s.pid), fmt.Sprint(descriptors))
+	s.sh(`grep -q "Max open files  *$2 " /proc/$1/limits`, fmt.Sprint(s.worker), fmt.Sprint(descriptors))
 	for i := range partitions {
 		check(t, os.MkdirAll(fmt.Sprint(s.mnt, "/t/", i), 0o777))
 		if i > 0 {

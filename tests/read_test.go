@@ -147,7 +147,7 @@ func TestManyNamesLeakNothingAndSpareOpenFiles(t *testing.T) {
 	s := mounted(t)
 	s.sh(`seq 0 1999 >> "$P/log"`)
 	descriptors := func() int {
-		entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", s.pid))
+		entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", s.worker))
 		check(t, err)
 		return len(entries)
 	}

@@ -19,11 +19,15 @@ type Backend interface {
 	CreateTopic(name string) error
 	RemoveTopic(name string) error
 	SetAccess(path string, change engine.Access) error
+	// IsRemote reports whether the records' owner can be unreachable.
+	IsRemote() bool
 }
 
 // Topic is a set of partitions and their settings.
 type Topic interface {
 	Name() string
+	// Origin tells apart a cluster's topics that have had the same name.
+	Origin() string
 	Modified() time.Time
 	PartitionModified(number int) time.Time
 
@@ -48,10 +52,13 @@ type Partition interface {
 	// Records returns the log to read from. It has every record stored before the call, unless the cluster
 	// that owns them is unreachable.
 	Records(ctx context.Context) (*engine.Partition, error)
+	// StoredRecords is Records, but does not wait for the log to catch up.
+	StoredRecords() (*engine.Partition, error)
 	OffsetAt(ctx context.Context, timestamp int64) (int64, error)
 	Status(ctx context.Context) (Status, error)
 
-	ingest.Sink
+	// Witnessed returns the way to append.
+	Witnessed(w ingest.Witness) ingest.Sink
 	// Copier returns the function that fills a copy, by storing batches under their own offsets.
 	Copier() (func(raw []byte) (size, batches int, err error), error)
 	Sync() error

@@ -16,6 +16,8 @@ type Local struct {
 
 var _ Backend = Local{}
 
+func (Local) IsRemote() bool { return false }
+
 func (l Local) Topics() []string {
 	var names []string
 	for _, t := range l.Store.Topics() {
@@ -62,6 +64,7 @@ type localPartition struct {
 }
 
 func (p localPartition) Records(context.Context) (*engine.Partition, error) { return p.Partition, nil }
+func (p localPartition) StoredRecords() (*engine.Partition, error)          { return p.Partition, nil }
 func (p localPartition) Cursors() ([]string, error)                         { return p.Partition.Cursors(), nil }
 func (p localPartition) Clean(ctx context.Context) error                    { return p.cleaner.Clean(ctx, p.Partition) }
 

@@ -9,7 +9,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/urfave/cli/v2"
 
 	"topicfs/internal/cluster"
@@ -43,33 +42,30 @@ func readClusterFlags(c *cli.Context, config *daemon.Config) (err error) {
 			return usagef(c, "--%s is for a directory's own records, so it cannot go with --brokers", local)
 		}
 	}
-	for key := range config.Store.Defaults {
+	for key := range config.Defaults {
 		if !cluster.IsHostSetting(key) {
 			return usagef(c, "with --brokers, %s is the cluster's to set; write it to a topic's config instead of --set", key)
 		}
 	}
-	options := new(cluster.Options)
-	config.Cluster = options
-	brokers := splitList(c.String("brokers"))
-	for _, broker := range brokers {
+	profile := &cluster.Profile{Brokers: splitList(c.String("brokers"))}
+	config.Cluster = profile
+	for _, broker := range profile.Brokers {
 		host, port, _ := net.SplitHostPort(broker)
 		if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 || host == "" || strings.ContainsAny(host, "/@") {
 			return usagef(c, "--brokers takes HOST:PORT, or several with commas between them")
 		}
 	}
-	options.Client = []kgo.Opt{kgo.SeedBrokers(brokers...)}
 	if c.IsSet("topics") {
-		options.Topics = splitList(c.String("topics"))
+		profile.Topics = splitList(c.String("topics"))
 	}
-	for _, pattern := range options.Topics {
+	for _, pattern := range profile.Topics {
 		if _, err := path.Match(pattern, ""); err != nil || pattern == "" {
 			return usagef(c, "--topics %q is no pattern; use one such as orders or 'logs.*'", pattern)
 		}
 	}
-	if options.ReplicaBytes, options.ReplicaSince, err = readBounds(c); err != nil {
+	if profile.ReplicaBytes, profile.ReplicaSince, err = readBounds(c); err != nil {
 		return err
 	}
-	config.Store.Replica, config.Store.StartHint = true, options.StartHint()
 	if c.IsSet("client-config") {
 		return readProperties(c, config)
 	}
@@ -110,7 +106,8 @@ func readProperties(c *cli.Context, config *daemon.Config) error {
 	}
 	text, err := os.ReadFile(file)
 	if err == nil {
-		config.IgnoredProperties, err = config.Cluster.ApplyProperties(string(text))
+		config.Cluster.Properties = string(text)
+		_, _, err = config.Cluster.Options()
 	}
 	if err != nil {
 		return fault.New(syscall.EINVAL, "--client-config %q: %w", file, err)

@@ -4,7 +4,7 @@
 //
 // The commands are of three kinds:
 //
-//   - mount, unmount and snapshot check their arguments, and call internal/daemon.
+//   - mount, unmount, reload and snapshot check their arguments, and call internal/daemon.
 //   - status and consume use only the files of a mount, as a script would.
 //   - dump and verify need no mount, and read a data directory through engine.
 //
@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path/filepath"
 	"runtime/debug"
 	"strings"
 
@@ -57,7 +58,7 @@ The exit status is 0, 1 for a failure, or 2 for wrong usage.`
 var version string
 
 func commands(args []string) []*cli.Command {
-	return []*cli.Command{mountCommand(args), unmountCommand(), statusCommand(), consumeCommand(), snapshotCommand(), dumpCommand(), verifyCommand()}
+	return []*cli.Command{mountCommand(args), unmountCommand(), reloadCommand(), statusCommand(), consumeCommand(), snapshotCommand(), dumpCommand(), verifyCommand()}
 }
 
 // Describe returns the commands and their flags, from which packages get their
@@ -87,6 +88,12 @@ func newApp(args []string) *cli.App {
 
 // Run carries out a command line and returns its exit status.
 func Run(args []string, stdout, stderr io.Writer) int {
+	if isPart, err := daemon.RunIfPart(buildVersion()); isPart {
+		return report(err, stderr)
+	}
+	if filepath.Base(args[0]) == unmountHelper {
+		return report(runUnmountHelper(args[1:]), stderr)
+	}
 	app := newApp(args)
 	if isMountHelper(app, args) {
 		line, err := mountHelperArgs(args)

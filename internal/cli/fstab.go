@@ -7,13 +7,17 @@ import (
 	"strings"
 
 	"github.com/urfave/cli/v2"
+
+	"topicfs/internal/daemon"
+	"topicfs/internal/detach"
 )
 
 // genericOptions are those that mount(8) and systemd act on or add themselves,
-// and those that mean nothing for files that are neither devices nor programs.
+// and those that mean nothing for files that are neither devices, programs nor links.
 var genericOptions = strings.Fields(`rw defaults auto noauto nofail _netdev comment
 	user users nouser owner group dev nodev suid nosuid exec noexec async
-	atime noatime diratime nodiratime relatime norelatime strictatime lazytime default_permissions`)
+	atime noatime diratime nodiratime relatime norelatime strictatime nostrictatime lazytime nolazytime
+	iversion noiversion nomand silent loud symfollow nosymfollow default_permissions`)
 
 // isMountHelper recognises mount.fuse3's call: topicfs DATA MOUNTPOINT -o OPTIONS.
 func isMountHelper(app *cli.App, args []string) bool {
@@ -35,6 +39,8 @@ func mountHelperArgs(args []string) ([]string, error) {
 		switch {
 		case name == "", slices.Contains(genericOptions, name), strings.HasPrefix(strings.ToLower(name), "x-"):
 			inValue = false
+		case slices.Contains([]string{"context", "fscontext", "defcontext", "rootcontext"}, name):
+			return nil, usageError{fmt.Errorf("the mount option %s= is not supported; SELinux gives the files its label for FUSE, fusefs_t", name)}
 		case slices.Contains(optionFlags(command), flag):
 			if inValue = takesValue(command, flag); inValue && !hasValue {
 				return nil, usageError{fmt.Errorf("the mount option %q needs a value, as in %s=VALUE", option, name)}
@@ -63,6 +69,29 @@ func optionFlags(command *cli.Command) []string {
 		}
 	}
 	return names
+}
+
+// unmountHelper is the name under which umount(8) looks for this program.
+const unmountHelper = "umount.fuse.topicfs"
+
+// runUnmountHelper takes umount's call: MOUNTPOINT [-flnrv] [-N NAMESPACE] [-t TYPE].
+func runUnmountHelper(args []string) error {
+	if len(args) == 0 || strings.HasPrefix(args[0], "-") || slices.Contains(args, "-N") {
+		return usageError{fmt.Errorf("%s takes MOUNTPOINT [-flnrv], from umount; for another namespace use umount -i", unmountHelper)}
+	}
+	mode := detach.IfIdle
+	if slices.Contains(args, "-l") {
+		mode |= detach.Lazily
+	}
+	if slices.Contains(args, "-f") {
+		mode |= detach.Aborting
+	}
+	ensurePath()
+	mountpoint, err := daemon.Resolve(args[0])
+	if err != nil {
+		return err
+	}
+	return daemon.UnmountAndWait(mountpoint, mode)
 }
 
 // ensurePath lets the daemon find fusermount3 when it is started with no environment.

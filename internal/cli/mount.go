@@ -8,7 +8,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"topicfs/engine"
 	"topicfs/internal/daemon"
 	"topicfs/internal/fault"
 	"topicfs/internal/settings"
@@ -45,9 +44,9 @@ topicfs mount /mnt/kafka --data /var/lib/kafka/data --read-only`,
 			case err != nil:
 				return err
 			case c.Bool("foreground"):
-				return daemon.ServeInForeground(config, c.App.Writer, c.App.ErrWriter)
+				return daemon.ServeInForeground(config, buildVersion(), c.App.Writer, c.App.ErrWriter)
 			case daemon.InBackground():
-				return daemon.ServeInBackground(config)
+				return daemon.ServeInBackground(config, buildVersion())
 			}
 			if err = daemon.StartInBackground(args, c.App.Writer); errors.Is(err, daemon.ErrExplained) {
 				return exitStatus(1)
@@ -66,14 +65,12 @@ func readMountFlags(c *cli.Context) (*daemon.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	config := &daemon.Config{Mountpoint: mountpoint, Version: buildVersion(), Store: engine.Options{
-		ReadOnly:        c.Bool("read-only"),
-		Adopt:           c.Bool("adopt"),
-		ReadUncommitted: c.Bool("read-uncommitted"),
-	}}
-	config.AllowOther, config.LogFormat = c.Bool("allow-other"), c.String("log-format")
+	config := &daemon.Config{
+		Mountpoint: mountpoint, ReadOnly: c.Bool("read-only"), Adopt: c.Bool("adopt"), ReadUncommitted: c.Bool("read-uncommitted"),
+		AllowOther: c.Bool("allow-other"), LogFormat: c.String("log-format"),
+	}
 	for _, writing := range []string{"adopt", "set"} {
-		if config.Store.ReadOnly && c.IsSet(writing) {
+		if config.ReadOnly && c.IsSet(writing) {
 			return nil, usagef(c, "--%s writes to the data directory, so it cannot go with --read-only", writing)
 		}
 	}
@@ -83,7 +80,7 @@ func readMountFlags(c *cli.Context) (*daemon.Config, error) {
 			return nil, usagef(c, "--set %q: %v", assignment, err)
 		}
 	}
-	config.Store.Defaults = defaults.Changes()
+	config.Defaults = defaults.Changes()
 	var ok bool
 	if config.CheckInterval, ok = unit.Interval(c.String("check-interval")); !ok || config.CheckInterval <= 0 {
 		return nil, usagef(c, "--check-interval %q is no length of time; use one such as 30s or 5m", c.String("check-interval"))

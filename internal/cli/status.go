@@ -29,9 +29,10 @@ record, its size on disk, and each cursor's lag in offsets. Problems follow, and
 give exit status 1: damage that a read has met, failing writes, a cleaner error,
 a stale replica, an overtaken cursor, or a partition that cannot be read.
 
---json prints {"ok":true,"partitions":[...]}. A partition has topic, partition,
-the keys of its stats file, cursors (each with name, offset, lag and overtaken)
-and problems, a list of sentences.
+--json prints {"ok":true,"partitions":[...],"daemon":{...}}. A partition has
+topic, partition, the keys of its stats file, cursors (each with name, offset,
+lag and overtaken) and problems, a list of sentences. The daemon has pid,
+worker_pid, version and restarts; it is null for all but the user who mounted.
 
 topicfs status ~/topics
 topicfs status --json ~/topics | jq '[.partitions[].cursors[].lag] | max'`,
@@ -46,6 +47,7 @@ topicfs status --json ~/topics | jq '[.partitions[].cursors[].lag] | max'`,
 type mountStatus struct {
 	OK         bool               `json:"ok"`
 	Partitions []*partitionStatus `json:"partitions"`
+	Daemon     *daemon.Status     `json:"daemon"`
 }
 
 type partitionStatus struct {
@@ -79,7 +81,7 @@ func status(c *cli.Context) error {
 	}
 	ok := !slices.ContainsFunc(partitions, func(p *partitionStatus) bool { return len(p.Problems) > 0 })
 	if c.Bool("json") {
-		err = json.NewEncoder(c.App.Writer).Encode(mountStatus{ok, partitions})
+		err = json.NewEncoder(c.App.Writer).Encode(mountStatus{ok, partitions, daemon.StatusOf(mountpoint)})
 	} else {
 		err = printStatus(c.App.Writer, partitions, time.Now())
 	}

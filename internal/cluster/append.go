@@ -10,6 +10,7 @@ import (
 
 	"topicfs/internal/admit"
 	"topicfs/internal/fault"
+	"topicfs/internal/ingest"
 	"topicfs/internal/record"
 	"topicfs/internal/settings"
 )
@@ -136,4 +137,28 @@ func (p *partition) awaitWritten(end int64) {
 	if err := r.await(ctx, end, -1); err != nil {
 		p.warnStale(err)
 	}
+}
+
+// witnessed tells its witness before it sends anything. Whether the cluster took that, only the
+// process that sent it can learn.
+type witnessed struct {
+	*partition
+	witness ingest.Witness
+}
+
+func (p *partition) Witnessed(w ingest.Witness) ingest.Sink { return witnessed{p, w} }
+
+func (p witnessed) Append(records ...record.Record) (int, error) {
+	p.witness.Begin(ingest.Remote)
+	return p.partition.Append(records...)
+}
+
+func (p witnessed) AppendLines(lines []byte) (size, records int, err error) {
+	p.witness.Begin(ingest.Remote)
+	return p.partition.AppendLines(lines)
+}
+
+func (p witnessed) AppendBatches(raw []byte) (size, count int, err error) {
+	p.witness.Begin(ingest.Remote)
+	return p.partition.AppendBatches(raw)
 }

@@ -197,6 +197,8 @@ func (c *Cluster) findTopic(name string) *topic {
 	return c.topics[name]
 }
 
+func (*Cluster) IsRemote() bool { return true }
+
 // Topics lists what the cluster has now, or had when it was last reachable.
 func (c *Cluster) Topics() []string {
 	c.refreshIfUp()

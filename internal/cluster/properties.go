@@ -30,6 +30,7 @@ var (
 type property struct {
 	key, value string
 	line       int
+	files      map[string][]byte // as in Profile
 }
 
 func (p property) String() string {
@@ -61,7 +62,7 @@ func (ps properties) take(key string) property {
 	return ps[key]
 }
 
-func parseProperties(text string) (properties, error) {
+func parseProperties(text string, files map[string][]byte) (properties, error) {
 	ps := properties{}
 	for i, line := range strings.Split(strings.TrimPrefix(text, "\ufeff"), "\n") {
 		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
@@ -71,14 +72,34 @@ func parseProperties(text string) (properties, error) {
 		if key = strings.TrimSpace(key); !ok || key == "" || strings.ContainsAny(key, " \t:") {
 			return nil, property{line: i + 1}.refuse("it is not of the form key=value")
 		}
-		ps[cmp.Or(aliases[key], key)] = property{key, strings.TrimSpace(value), i + 1}
+		ps[cmp.Or(aliases[key], key)] = property{key, strings.TrimSpace(value), i + 1, files}
 	}
 	return ps, nil
 }
 
-// ApplyProperties takes in a librdkafka properties file, and returns the lines that it ignores.
-func (o *Options) ApplyProperties(text string) (ignored []string, err error) {
-	ps, err := parseProperties(text)
+// Profile is what a user says of a cluster, as plain data that can go to another process.
+type Profile struct {
+	Brokers, Topics []string
+	ReplicaBytes    int64
+	ReplicaSince    time.Duration
+	Properties      string // a librdkafka properties file
+	// Files has what was read from each path in Properties. Options fills it in, so that later
+	// calls do not depend on those files.
+	Files map[string][]byte
+}
+
+// Options returns the options that the profile stands for, and the lines of Properties that it ignores.
+func (p *Profile) Options() (o Options, ignored []string, err error) {
+	o = Options{Client: []kgo.Opt{kgo.SeedBrokers(p.Brokers...)}, Topics: p.Topics, ReplicaBytes: p.ReplicaBytes, ReplicaSince: p.ReplicaSince}
+	if p.Files == nil {
+		p.Files = map[string][]byte{}
+	}
+	ignored, err = o.applyProperties(p.Properties, p.Files)
+	return o, ignored, err
+}
+
+func (o *Options) applyProperties(text string, files map[string][]byte) (ignored []string, err error) {
+	ps, err := parseProperties(text, files)
 	if err != nil {
 		return nil, err
 	}

@@ -28,7 +28,7 @@ func TestPropertiesAreRefusedWithoutTheirValues(t *testing.T) {
 		ssl + "ssl.key.location=secret":                    "needs ssl.certificate.location",
 		ssl + "enable.ssl.certificate.verification=secret": "one of true",
 	} {
-		_, err := new(Options).ApplyProperties(text)
+		_, err := new(Options).applyProperties(text, map[string][]byte{})
 		if err == nil || !strings.Contains(err.Error(), cause) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%q gave %v, want %q and no secret", text, err, cause)
 		}
@@ -37,7 +37,7 @@ func TestPropertiesAreRefusedWithoutTheirValues(t *testing.T) {
 
 func TestOtherPropertiesAreIgnored(t *testing.T) {
 	var o Options
-	ignored, err := o.ApplyProperties("\ufefflinger.ms=5\r\n\n delivery.timeout.ms = 1500\r\nc2VjcmV0==\nclient.id=me")
+	ignored, err := o.applyProperties("\ufefflinger.ms=5\r\n\n delivery.timeout.ms = 1500\r\nc2VjcmV0==\nclient.id=me", nil)
 	if want := []string{"line 1 (linger.ms)", "line 4"}; err != nil || !slices.Equal(ignored, want) {
 		t.Errorf("ignored %q (%v), want %q", ignored, err, want)
 	}

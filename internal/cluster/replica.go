@@ -134,6 +134,14 @@ func (r *replica) rebuild(why string) error {
 	return nil
 }
 
+func (p *partition) StoredRecords() (*engine.Partition, error) {
+	r, err := p.openReplica()
+	if err != nil {
+		return nil, err
+	}
+	return r.log, nil
+}
+
 // Records waits until the replica has every record that the cluster has now. If the cluster cannot be
 // reached, it reports that the replica is stale, and returns it as it is.
 func (p *partition) Records(ctx context.Context) (*engine.Partition, error) {

@@ -16,7 +16,7 @@ import (
 )
 
 // takeSecurity takes the keys that security.protocol uses, and returns the client's options. It leaves the
-// other security keys, which ApplyProperties then refuses.
+// other security keys, which applyProperties then refuses.
 func (ps properties) takeSecurity() (opts []kgo.Opt, err error) {
 	given := ps.take("security.protocol")
 	protocol, err := given.choice("plaintext", "ssl", "sasl_plaintext", "sasl_ssl")
@@ -88,18 +88,20 @@ func readRoots(location property) (*x509.CertPool, error) {
 	if location.value == "" || location.value == "probe" {
 		return nil, nil
 	}
-	roots := x509.NewCertPool()
-	if entries, err := os.ReadDir(location.value); err == nil {
+	if _, known := location.files[location.value]; !known {
+		entries, err := os.ReadDir(location.value)
+		if err == nil {
+			location.files[location.value] = nil
+		}
 		for _, entry := range entries {
 			pem, _ := os.ReadFile(filepath.Join(location.value, entry.Name())) // not every entry is a certificate
-			roots.AppendCertsFromPEM(pem)
+			location.files[location.value] = append(append(location.files[location.value], pem...), '\n')
 		}
-	} else if pem, err := location.readFile(); err != nil {
-		return nil, err
-	} else {
-		roots.AppendCertsFromPEM(pem)
 	}
-	if roots.Equal(x509.NewCertPool()) {
+	roots := x509.NewCertPool()
+	if pem, err := location.readFile(); err != nil {
+		return nil, err
+	} else if !roots.AppendCertsFromPEM(pem) {
 		return nil, location.refuse("it holds no certificate in PEM form")
 	}
 	return roots, nil
@@ -127,9 +129,13 @@ func readCertificate(certificate, key property) ([]tls.Certificate, error) {
 }
 
 func (p property) readFile() ([]byte, error) {
+	if content, known := p.files[p.value]; known {
+		return content, nil
+	}
 	content, err := os.ReadFile(p.value)
 	if failure, ok := errors.AsType[*fs.PathError](err); ok {
 		return nil, p.refuse("cannot read the file: %v", failure.Err)
 	}
+	p.files[p.value] = content
 	return content, err
 }

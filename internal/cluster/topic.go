@@ -41,6 +41,8 @@ func (c *Cluster) newTopic(name, origin string) *topic {
 	return &topic{c: c, name: name, origin: origin, firstSeen: time.Now(), partitions: map[int]*partition{}, resolved: settings.Resolve()}
 }
 
+func (t *topic) Origin() string { return t.origin }
+
 // applyMetadata notes the topic's partitions and their leaders. The caller holds c.mu.
 func (t *topic) applyMetadata(m kmsg.MetadataResponseTopic, asked time.Time) {
 	t.id, t.askedAt = m.TopicID, asked

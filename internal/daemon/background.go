@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/internal/fault"
+	"topicfs/internal/keeper"
 )
 
 // daemonVariable marks a background daemon, which is the same command line run again
@@ -32,7 +33,7 @@ func StartInBackground(args []string, stdout io.Writer) error {
 	// If the daemon inherited the shell's descriptors, it would hold their locks and
 	// pipes for as long as it lives.
 	_ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
-	signals := notifyOfStopSignals()
+	signals := keeper.StopSignals()
 	daemon, pipe, err := spawn(args)
 	if err != nil {
 		return fault.New(syscall.EIO, "cannot start the daemon: %w; try --foreground", err)
@@ -51,14 +52,13 @@ func StartInBackground(args []string, stdout io.Writer) error {
 }
 
 func spawn(args []string) (*exec.Cmd, io.Reader, error) {
-	self, err := os.Executable()
+	self, err := keeper.Program()
 	if err != nil {
 		return nil, nil, err
 	}
 	daemon := exec.Command(self, args[1:]...)
 	daemon.Env = append(os.Environ(), daemonVariable+"=1")
 	daemon.Stderr = os.Stderr
-	daemon.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	pipe, err := daemon.StdoutPipe()
 	if err != nil {
 		return nil, nil, err
@@ -68,19 +68,20 @@ func spawn(args []string) (*exec.Cmd, io.Reader, error) {
 
 // ServeInBackground serves until the mount is gone. Once the mount works, it tells the
 // process that started it, and logs to a file from then on.
-func ServeInBackground(c *Config) error {
-	// The starter's directory may be on a filesystem that someone wants to unmount.
-	if err := os.Chdir("/"); err != nil {
-		return err
-	}
+func ServeInBackground(c *Config, version string) error {
 	log := &logFile{limit: logLimit, fd: unix.Stderr}
 	defer log.release()
-	return c.serve(log, func() error {
+	h := newHost(c, version, log)
+	h.announce = func() error {
+		// Until now it had to be in its starter's process group, the only one that an automount lets by.
+		if _, err := unix.Setsid(); err != nil {
+			return err
+		}
 		where, err := c.logPath()
 		if err == nil {
 			err = log.open(where)
 		}
-		if err != nil {
+		if h.LogPath = log.path; err != nil {
 			// Mount without a log: the disk may be full, and the user needs the mount to make room.
 			where = fmt.Sprintf("none (%v)", err)
 			if err := redirect(unix.Stderr, os.DevNull); err != nil {
@@ -90,5 +91,11 @@ func ServeInBackground(c *Config) error {
 		log.release()
 		fmt.Fprintf(os.Stdout, "%s\nlog:     %s\n", c.banner(), where)
 		return redirect(unix.Stdout, os.DevNull)
-	})
+	}
+	// The starter's directory may be on a filesystem that someone wants to unmount. A NOTIFY_SOCKET
+	// belongs to whichever service happened to run the command.
+	if err := errors.Join(os.Chdir("/"), os.Unsetenv("NOTIFY_SOCKET")); err != nil {
+		return err
+	}
+	return h.run()
 }

@@ -90,7 +90,7 @@ func redirect(fd int, path string) error {
 // logPath makes a place for a background daemon's log. A read-only mount may not
 // write to the data directory, so it gets a directory elsewhere for each mount point.
 func (c *Config) logPath() (string, error) {
-	if !c.Store.ReadOnly {
+	if !c.ReadOnly {
 		return filepath.Join(c.DataDir, logName), nil
 	}
 	sum := sha256.Sum256([]byte(c.Mountpoint))

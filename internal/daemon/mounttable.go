@@ -2,15 +2,18 @@ package daemon
 
 import (
 	"errors"
+	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"topicfs/internal/device"
 	"topicfs/internal/fault"
 )
 
-const filesystemType = "fuse.topicfs"
+const filesystemType = device.FilesystemType
 
 // mountAt returns the topmost mount at a resolved path, or nil.
 func mountAt(path string) (*mountinfo.Info, error) {
@@ -31,6 +34,27 @@ func lastMount(matches func(*mountinfo.Info) bool) (*mountinfo.Info, error) {
 		return nil, nil
 	}
 	return mounts[len(mounts)-1], nil
+}
+
+func sameFilesystem(as *mountinfo.Info) func(*mountinfo.Info) bool {
+	return func(m *mountinfo.Info) bool {
+		return m.Major == as.Major && m.Minor == as.Minor && m.Source == as.Source
+	}
+}
+
+// isMountedAnywhere looks in the namespace of each process that this one may inspect.
+func isMountedAnywhere(filesystem *mountinfo.Info) bool {
+	seen := map[string]bool{"": true}
+	for _, pid := range processes() {
+		if namespace := procLink(pid, "ns/mnt"); !seen[namespace] {
+			seen[namespace] = true
+			mounts, _ := mountinfo.GetMountsFromReader(strings.NewReader(procFile(pid, "mountinfo")), nil)
+			if slices.ContainsFunc(mounts, sameFilesystem(filesystem)) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // isDead reports whether a mount's daemon has gone. It uses statfs because the kernel

@@ -5,16 +5,16 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"topicfs/internal/detach"
+	"topicfs/internal/device"
 	"topicfs/internal/fault"
 )
-
-const fuseDevice = "/dev/fuse"
 
 // preflight refuses a mount that cannot work before the data directory is
 // touched, and leaves an empty mount point. It reports whether it found a dead mount.
@@ -25,7 +25,7 @@ func (c *Config) preflight(logger *slog.Logger) (crashed bool, err error) {
 	if within(c.DataDir, c.Mountpoint) {
 		return false, fault.New(syscall.EINVAL, "the mount point %s is inside the data directory %s; mount somewhere else", c.Mountpoint, c.DataDir)
 	}
-	if c.Store.ReadOnly {
+	if c.ReadOnly {
 		if _, err := os.Stat(c.DataDir); err != nil {
 			return false, fault.New(syscall.ENOENT, "--read-only needs a data directory that exists: %w; name one with --data", err)
 		}
@@ -38,6 +38,7 @@ func (c *Config) preflight(logger *slog.Logger) (crashed bool, err error) {
 			return false, err
 		}
 	}
+	warnOfRequestTimeout(logger, "/proc/sys/fs/fuse")
 	if crashed, err = clearDeadMount(c.Mountpoint); err != nil {
 		return false, err
 	}
@@ -48,19 +49,30 @@ func (c *Config) preflight(logger *slog.Logger) (crashed bool, err error) {
 }
 
 func checkFUSE() error {
-	device, err := os.OpenFile(fuseDevice, os.O_RDWR, 0)
+	file, err := os.OpenFile(device.Path, os.O_RDWR, 0)
 	switch {
 	case errors.Is(err, os.ErrNotExist), errors.Is(err, syscall.ENODEV):
-		return fault.New(syscall.ENODEV, "%s is missing; run `modprobe fuse` as root (%s)", fuseDevice, detach.ContainerAdvice)
+		return fault.New(syscall.ENODEV, "%s is missing; run `modprobe fuse` as root (%s)", device.Path, detach.ContainerAdvice)
 	case err != nil:
-		return fault.New(syscall.EACCES, "cannot use FUSE: %w; run `chmod 666 %s` as root, which is its usual mode (%s)", err, fuseDevice, detach.ContainerAdvice)
+		return fault.New(syscall.EACCES, "cannot use FUSE: %w; run `chmod 666 %s` as root, which is its usual mode (%s)", err, device.Path, detach.ContainerAdvice)
 	}
-	_ = device.Close()
+	_ = file.Close()
 	if mayMountDirectly() {
 		return nil
 	}
 	_, err = detach.FindFusermount()
 	return err
+}
+
+// warnOfRequestTimeout looks in the directory of FUSE's sysctls. No filesystem can opt out of them.
+func warnOfRequestTimeout(logger *slog.Logger, dir string) {
+	for _, name := range []string{"default_request_timeout", "max_request_timeout"} {
+		text, _ := os.ReadFile(filepath.Join(dir, name))
+		if seconds := strings.TrimSpace(string(text)); seconds != "" && seconds != "0" {
+			logger.Warn("the kernel ends a mount if one request waits too long, as a read of an idle .follow does; set this sysctl to 0",
+				"sysctl", "fs.fuse."+name, "seconds", seconds)
+		}
+	}
 }
 
 func mayMountDirectly() bool {
@@ -74,7 +86,7 @@ func clearDeadMount(mountpoint string) (cleared bool, err error) {
 	for {
 		mounted, err := mountAt(mountpoint)
 		switch {
-		case err != nil || mounted == nil:
+		case err != nil || mounted == nil || mounted.FSType == "autofs": // an automount is waiting for this very mount
 			return cleared, err
 		case mounted.FSType != filesystemType:
 			return cleared, fault.New(syscall.EBUSY, "the mount point %s is busy: a %s filesystem is mounted there; unmount it, or name a directory inside it", mountpoint, mounted.FSType)
@@ -132,7 +144,7 @@ func checkAllowOther() error {
 func (c *Config) makeDataPrivate(logger *slog.Logger) {
 	info, err := os.Stat(c.DataDir)
 	switch {
-	case c.Store.ReadOnly, err == nil && info.Mode()&0o077 == 0:
+	case c.ReadOnly, err == nil && info.Mode()&0o077 == 0:
 		return
 	case err == nil && info.Mode()&os.ModeSticky != 0:
 		err = fault.New(syscall.EPERM, "it is a shared directory")

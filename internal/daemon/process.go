@@ -14,7 +14,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"topicfs/internal/device"
 	"topicfs/internal/fault"
+	"topicfs/internal/tree"
 )
 
 const (
@@ -22,10 +24,27 @@ const (
 	forever     = -time.Millisecond // poll's "no timeout"
 )
 
+// Status is the daemon's part of status --json. Scripts rely on its keys.
+type Status struct {
+	PID       int    `json:"pid"`
+	WorkerPID int    `json:"worker_pid"` // 0 if there is no keeper
+	Version   string `json:"version"`
+	Restarts  int    `json:"restarts"`
+}
+
+// StatusOf returns nil if the mount does not tell this user about its daemon.
+func StatusOf(mountpoint string) *Status {
+	d, err := findDaemon(mountpoint)
+	if err != nil {
+		return nil
+	}
+	defer d.close()
+	return &Status{d.PID, d.WorkerPID, d.Version, d.Restarts}
+}
+
 // process is a running daemon, as another command sees it.
 type process struct {
-	PID  int    `json:"pid"`
-	Data string `json:"data"`
+	tree.About
 
 	mountpoint string
 	pidfd      int // -1 if the process cannot be watched from here
@@ -43,7 +62,7 @@ func findDaemon(mountpoint string) (*process, error) {
 	}
 	// If the daemon is in another PID namespace, its pid names some other process here,
 	// or none. So the pid is trusted only if that process has the FUSE device open.
-	if slices.Contains(openFiles(p.PID), fuseDevice) {
+	if slices.Contains(openFiles(p.PID), device.Path) {
 		if pidfd, err := unix.PidfdOpen(p.PID, 0); err == nil {
 			p.pidfd = pidfd
 		}
@@ -123,4 +142,24 @@ func Snapshot(mountpoint, dest string) error {
 		return fmt.Errorf("the snapshot in %s is unfinished: %w", dest, err)
 	}
 	return nil
+}
+
+// Reload moves the daemon of mountpoint to the program that is now on disk.
+func Reload(mountpoint string) error {
+	if err := CheckMounted(mountpoint); err != nil {
+		return err
+	}
+	d, err := findDaemon(mountpoint)
+	if err != nil {
+		return err
+	}
+	defer d.close()
+	if d.WorkerPID == 0 {
+		return fault.New(syscall.ENOTSUP, "the daemon of %s has no keeper, so it cannot reload; one restart is needed (unmount and mount), and later upgrades need none", mountpoint)
+	}
+	err = d.tell("reload")
+	if _, refused := errors.AsType[refusal](err); err != nil && !refused {
+		return fmt.Errorf("the daemon ended during the reload: %w; see its log, and mount again", err)
+	}
+	return err
 }

@@ -50,6 +50,16 @@ func Unmount(mountpoint string, force bool) error {
 	return awaitExit(daemon, mounted)
 }
 
+func retryWhileBusy(patience time.Duration, try func() error) error {
+	deadline := time.Now().Add(patience)
+	for {
+		if err := try(); !errors.Is(err, syscall.EBUSY) || time.Now().After(deadline) {
+			return err
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
+}
+
 func unmountIfIdle(daemon *process) error {
 	// Look for other users first, so that no stream is ended for an unmount that must fail.
 	blockers := slices.DeleteFunc(usersOf(daemon.mountpoint), func(u user) bool { return u.follows })
@@ -94,9 +104,7 @@ func awaitExit(daemon *process, detached *mountinfo.Info) error {
 	if daemon.wait(time.Second) {
 		return nil
 	}
-	other, err := lastMount(func(m *mountinfo.Info) bool {
-		return m.Major == detached.Major && m.Minor == detached.Minor && m.Source == detached.Source
-	})
+	other, err := lastMount(sameFilesystem(detached))
 	if err != nil {
 		return err
 	}
@@ -104,6 +112,32 @@ func awaitExit(daemon *process, detached *mountinfo.Info) error {
 		return fault.New(syscall.EBUSY, "%s is unmounted, but its daemon still serves %s; unmount that too", daemon.mountpoint, other.Mountpoint)
 	}
 	return daemon.terminate()
+}
+
+// UnmountAndWait unmounts as umount(8) would, and then waits for the daemon to let go of the data
+// directory, whose filesystem may be the next to be unmounted. It does not wait for a daemon that
+// still has a mount or open files to serve.
+func UnmountAndWait(mountpoint string, mode detach.Mode) error {
+	const patience = time.Minute
+	mounted, err := mountAt(mountpoint)
+	if err != nil {
+		return err
+	}
+	if mounted == nil || mode != detach.IfIdle { // the daemon may be stuck, so it is not asked
+		return detach.Unmount(mountpoint, mode)
+	}
+	daemon, err := findDaemon(mountpoint)
+	if err != nil { // it is dead, or another user's
+		return detach.Unmount(mountpoint, mode)
+	}
+	defer daemon.close()
+	if err := detach.Unmount(mountpoint, mode); err != nil {
+		return err
+	}
+	if !daemon.wait(50*time.Millisecond) && !isMountedAnywhere(mounted) && !daemon.wait(patience) {
+		return fault.New(syscall.EBUSY, "%s is unmounted, but process %d has not yet let go of %s", mountpoint, daemon.PID, daemon.Data)
+	}
+	return nil
 }
 
 func busyError(mountpoint string, users []user) error {

@@ -19,12 +19,10 @@ type user struct {
 // usersOf finds the processes, of those this one may inspect, that use the
 // mount. It reads only /proc, so a slow daemon cannot hold it up.
 func usersOf(mountpoint string) []user {
-	entries, _ := os.ReadDir("/proc")
 	namespace := procLink(os.Getpid(), "ns/mnt")
 	var users []user
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil || procLink(pid, "ns/mnt") != namespace {
+	for _, pid := range processes() {
+		if procLink(pid, "ns/mnt") != namespace {
 			continue
 		}
 		held := slices.Concat(openFiles(pid), mappedFiles(pid), []string{procLink(pid, "cwd")})
@@ -40,6 +38,16 @@ func usersOf(mountpoint string) []user {
 		})
 	}
 	return users
+}
+
+func processes() (pids []int) {
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
 }
 
 // isStream reports whether path is a .follow file. It checks the depth too,

@@ -19,10 +19,12 @@ const ContainerAdvice = "a container needs --device /dev/fuse --cap-add SYS_ADMI
 // Mode says what to do about a mount that is in use.
 type Mode int
 
-// IfIdle fails with EBUSY then, and Lazily lets its users finish out of sight.
+// IfIdle fails with EBUSY then, and Lazily lets its users finish out of sight. Aborting can go
+// with either, and first has the kernel end the connection.
 const (
-	IfIdle Mode = 0
-	Lazily Mode = unix.MNT_DETACH
+	IfIdle   Mode = 0
+	Lazily   Mode = unix.MNT_DETACH
+	Aborting Mode = unix.MNT_FORCE
 )
 
 // Unmount goes through fusermount3 if it must.
@@ -43,7 +45,7 @@ func unmountAsUser(mountpoint string, mode Mode) error {
 		return err
 	}
 	flags := "-u"
-	if mode == Lazily {
+	if mode&Lazily != 0 {
 		flags = "-uz"
 	}
 	command := exec.Command(fusermount, flags, mountpoint)
@@ -59,7 +61,7 @@ func unmountAsUser(mountpoint string, mode Mode) error {
 	return fault.New(errno, "cannot unmount %s: %s (%w)", mountpoint, output, err)
 }
 
-// FindFusermount looks in the same places as go-fuse, which runs it to mount.
+// FindFusermount looks in PATH, and then where distributions put it.
 func FindFusermount() (string, error) {
 	for _, name := range []string{"fusermount3", "/bin/fusermount3", "fusermount", "/bin/fusermount"} {
 		if path, err := exec.LookPath(name); err == nil {

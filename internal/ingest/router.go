@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"math"
 	"slices"
-	"sync/atomic"
 
 	"topicfs/internal/format"
 	"topicfs/internal/record"
@@ -15,9 +14,9 @@ type Routes struct {
 	// Count says how many there are. They are numbered from 0, and there is at least one.
 	Count     func() (int, error)
 	Partition func(number int) (Sink, error)
-	// Keyless counts the topic's records that have no key, to deal them to the partitions in turn. Every
-	// router of the topic adds to it.
-	Keyless *atomic.Uint32
+	// Records that have no key are dealt to the partitions in turn. TakeTurn gives the next one's, and
+	// PeekTurn does so without using it up.
+	TakeTurn, PeekTurn func() uint32
 }
 
 // NewRouter returns a writer of lines that sends each record to the partition
@@ -90,7 +89,7 @@ func (r *router) reset() {
 // written earlier in the call may hold later records too.
 func (r *router) Append(records ...record.Record) (stored int, err error) {
 	defer r.reset()
-	if err := r.divide(records, func() uint32 { return r.Keyless.Add(1) - 1 }); err != nil {
+	if err := r.divide(records, r.TakeTurn); err != nil {
 		return 0, err
 	}
 	stored = len(records)
@@ -115,7 +114,7 @@ func (r *router) Append(records ...record.Record) (stored int, err error) {
 
 func (r *router) CheckAppend(records ...record.Record) error {
 	defer r.reset()
-	turn := r.Keyless.Load()
+	turn := r.PeekTurn()
 	if err := r.divide(records, func() uint32 { turn++; return turn - 1 }); err != nil {
 		return err
 	}

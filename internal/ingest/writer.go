@@ -74,7 +74,15 @@ type fingerprint struct {
 
 // Write stores the whole units in p and keeps the rest. more says that p may be only a part of what the
 // caller gave to one write call. On an error it returns how many bytes of p were stored.
-func (w *Writer) Write(p []byte, more bool) (int, error) {
+func (w *Writer) Write(p []byte, more bool) (int, error) { return w.write(p, more, w.take) }
+
+// Refuse is a Write that fails with cause, and stores nothing.
+func (w *Writer) Refuse(p []byte, more bool, cause error) error {
+	_, err := w.write(p, more, func([]byte) (int, error) { return 0, cause })
+	return err
+}
+
+func (w *Writer) write(p []byte, more bool, take func([]byte) (int, error)) (int, error) {
 	if w.err != nil || len(p) == 0 {
 		return 0, w.err
 	}
@@ -85,7 +93,7 @@ func (w *Writer) Write(p []byte, more bool) (int, error) {
 	fromLineStart := !midLine || w.midCall
 	w.refused, w.midCall = fingerprint{}, more && fromLineStart
 
-	n, err := w.take(p)
+	n, err := take(p)
 	if err == nil {
 		return len(p), nil
 	}

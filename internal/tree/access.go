@@ -41,14 +41,14 @@ func accessPath(e *Entry) (path string, changeable bool) {
 	if _, isDir := e.node.(directory); isDir {
 		return e.path, true
 	}
-	switch dir := e.parent; dir.node.(type) {
+	switch dir := e.Parent; dir.node.(type) {
 	case *topicDir:
 		return e.path, e.Name == "config"
 	case *cursorsDir:
 		return dir.path, false
 	case *partitionDir:
 		if e.Name == "ctl" {
-			return dir.parent.childPath("config"), false
+			return dir.Parent.childPath("config"), false
 		}
 		return dir.childPath("log"), strings.HasPrefix(e.Name, "log") && e.node.mode() == modeReadWrite
 	}
@@ -103,10 +103,10 @@ func (t *Tree) permit(caller Caller, e *Entry, want uint32) error {
 	switch e.node.(type) {
 	case *cursorsDir:
 		if want&unix.W_OK != 0 {
-			return t.permitReader(caller, e.parent)
+			return t.permitReader(caller, e.Parent)
 		}
 	case *cursorFile:
-		return t.permitReader(caller, e.parent.parent)
+		return t.permitReader(caller, e.Parent.Parent)
 	}
 	return nil
 }

@@ -15,6 +15,11 @@ type Caller struct {
 	UID, GID uint32
 	// Thread is 0 if the caller cannot be seen from the daemon's PID namespace.
 	Thread uint32
+	// Request tells this operation from all others on the mount, and is not 0. If a process dies
+	// before it has answered, the next is given the operation again with the same Request.
+	Request uint64
+	// Fatal means that this write or last close keeps killing the process, and must be refused.
+	Fatal bool
 }
 
 // processOf returns the process that a thread belongs to, or 0 if that cannot be

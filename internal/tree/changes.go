@@ -28,7 +28,7 @@ func (t *Tree) Mkdir(ctx context.Context, caller Caller, dir Dir, name string, m
 	}
 	err := t.permit(caller, dir.Entry(), unix.W_OK)
 	if err == nil {
-		err = p.mkdir(name)
+		err = t.unlessDoneBefore(caller, p.mkdir(name), syscall.EEXIST)
 	}
 	if err == nil {
 		err = t.storeStricterMode(dir.Entry().childPath(name), mode, umask)
@@ -46,6 +46,15 @@ func (t *Tree) Rmdir(caller Caller, dir Dir, name string) syscall.Errno {
 		return t.refuse(caller, dir, name, "only topics and partitions can be removed")
 	}
 	return t.remove(caller, dir, name, p.rmdir)
+}
+
+// unlessDoneBefore drops the error that a change gives if a process made it, and died before it
+// answered. Nobody else can have, since the kernel has had the directory locked since it looked.
+func (t *Tree) unlessDoneBefore(caller Caller, err error, sign syscall.Errno) error {
+	if errors.Is(err, sign) && t.unanswered(caller.Request) {
+		return nil
+	}
+	return err
 }
 
 // Create makes a cursor, and opens it. No other file can be made.
@@ -66,6 +75,7 @@ func (t *Tree) Create(ctx context.Context, caller Caller, dir Dir, name string, 
 			err = errors.Join(err, e.node.(*cursorFile).undoCreation())
 		} else {
 			f.handle.(*cursorHandle).created = true // without f.mu, as no caller has the file yet
+			f.save()
 		}
 	}
 	return f, e, attr, t.errno(caller.Thread, dir.Entry().childPath(name), err)
@@ -81,12 +91,24 @@ func (t *Tree) Unlink(caller Caller, dir Dir, name string) syscall.Errno {
 }
 
 func (t *Tree) remove(caller Caller, dir Dir, name string, remove func(name string) error) syscall.Errno {
-	t.closeOrder.await(dir.Entry(), name, nil)
+	t.awaitCloses(dir.Entry(), name, nil, true)
 	err := t.permit(caller, dir.Entry(), unix.W_OK)
 	if err == nil {
-		err = remove(name)
+		err = t.unlessDoneBefore(caller, remove(name), syscall.ENOENT)
+	}
+	if old := dir.Known(name); old != nil && err == nil {
+		_, isDir := old.node.(directory)
+		old.removed.Store(isDir)
+		t.saveEntry(old)
 	}
 	return t.errno(caller.Thread, dir.Entry().childPath(name), err)
+}
+
+var errFatal = fault.New(syscall.EIO, "the daemon kept dying while it served this request, so it gave the request up; its log says more")
+
+// RefuseFatal answers a request about e that keeps killing the process.
+func (t *Tree) RefuseFatal(caller Caller, e *Entry) syscall.Errno {
+	return t.errno(caller.Thread, e.path, errFatal)
 }
 
 // RefuseNewFile answers mknod, link and symlink.

@@ -3,6 +3,8 @@ package tree
 import (
 	"testing"
 	"time"
+
+	"topicfs/internal/backend"
 )
 
 // closed returns a file that was written to and closed, and whose Release has yet to come.
@@ -63,9 +65,45 @@ func TestOnlyWhatACloseCanAffectWaits(t *testing.T) {
 	})
 }
 
-func TestStuckReleaseHoldsOthersUpForALimitedTime(t *testing.T) {
+type placedBackend struct {
+	backend.Backend
+	remote bool
+}
+
+func (b placedBackend) IsRemote() bool { return b.remote }
+
+// stuckClose makes a last close that takes a minute to store its line.
+func (f *front) stuckClose(remote bool) {
+	f.tree.backend = placedBackend{f.tree.backend, remote}
+	file := f.closed("t/0/log", "part")
+	file.Closed(f.caller)
+	f.tree.closeOrder.files[file].hurry.Do(func() { f.tree.closeOrder.files[file].awaited = time.Now() })
+	time.AfterFunc(time.Minute, file.Release)
+}
+
+func TestOrderOfWritesRestsOnNoTimeout(t *testing.T) {
+	for _, remote := range []bool{false, true} {
+		withTree(t, func(f *front) {
+			second := f.open("t/0/log", appendOnly)
+			f.stuckClose(remote)
+			f.takes(time.Minute, func() { f.ok(f.write(second, "second\n")) })
+			f.holds("t/0/log", "part\nsecond\n")
+		})
+	}
+}
+
+func TestStuckReleaseOnAClusterHoldsReadersUpForALimitedTime(t *testing.T) {
 	withTree(t, func(f *front) {
-		f.tree.closeOrder.releasing(f.closed("t/0/log", "part"))
-		f.takes(releaseWait+storeWait, func() { f.entry("t/0/log") })
+		f.stuckClose(true)
+		f.takes(storeWait, func() { f.entry("t/0/log") })
+	})
+}
+
+func TestLastCloseThatIsQueuedIsBroughtForward(t *testing.T) {
+	withTree(t, func(f *front) {
+		second := f.open("t/0/log", appendOnly)
+		f.closed("t/0/log", "first").Closed(f.caller)
+		f.takes(0, func() { f.ok(f.write(second, "second\n")) })
+		f.holds("t/0/log", "first\nsecond\n")
 	})
 }

@@ -68,7 +68,7 @@ func (d *cursorsDir) create(name string) error {
 // not move a new cursor of the same name, since their flock does not cover it.
 func (d *cursorsDir) remove(name string, old node) error {
 	err := d.p.RemoveCursor(name)
-	if f, ok := old.(*cursorFile); ok && err == nil {
+	if f, ok := old.(*cursorFile); ok && (err == nil || errors.Is(err, syscall.ENOENT)) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.removed = true

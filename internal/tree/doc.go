@@ -22,6 +22,9 @@
 // result, but it ends nothing. Release is the last close: it stores the unfinished line,
 // but comes late, and nobody gets its result. close_order.go keeps others from overtaking it.
 //
+// Entries and open files are kept in the stash, so that another process can take them over:
+// see save_entry.go, save_file.go and progress.go.
+//
 // docs/architecture.md has the order of the locks. Waiting for another file's last close
 // is done with no lock held.
 package tree

@@ -4,19 +4,32 @@ import (
 	"context"
 	"hash/fnv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
 
-// Entry is a name together with the node that it stood for when it was looked up. It
-// never changes. When the name comes to show something else, Lookup gives another Entry,
-// and the files that are open keep the old one.
+// Entry is a name together with the node that it stood for when it was looked up. When the name
+// comes to show something else, Lookup gives another Entry, and the files that are open keep the old one.
 type Entry struct {
-	parent *Entry // nil for the root
+	// These never change.
+	ID     uint64 // 1 for the root; the same in each process that serves the mount
+	Parent *Entry // nil for the root
 	Name   string
 	path   string // from the root, which is ""
 	number uint64
 	node   node
+
+	removed atomic.Bool // rmdir has removed it
+
+	mu    sync.Mutex // guards users, and is held while the entry is saved
+	users int        // see Keep
+}
+
+func (e *Entry) child(id uint64, name string, n node) *Entry {
+	path := e.childPath(name)
+	return &Entry{ID: id, Parent: e, Name: name, path: path, number: inodeNumber(path), node: n}
 }
 
 // Transient reports whether the entry is an @ name. There is no end to those, so a front
@@ -83,7 +96,7 @@ func (t *Tree) Lookup(ctx context.Context, caller Caller, dir Dir, name string) 
 }
 
 func (t *Tree) lookup(ctx context.Context, caller Caller, dir Dir, name string) (*Entry, Attr, error) {
-	t.closeOrder.await(dir.Entry(), name, nil)
+	t.awaitCloses(dir.Entry(), name, nil, false)
 	e := dir.Known(name)
 	n := e.nodeOrNil()
 	var attr Attr
@@ -102,18 +115,19 @@ func (t *Tree) lookup(ctx context.Context, caller Caller, dir Dir, name string) 
 		return nil, Attr{}, err
 	}
 	if e == nil || e.node != n {
-		path := dir.Entry().childPath(name)
-		e = &Entry{parent: dir.Entry(), Name: name, path: path, number: inodeNumber(path), node: n}
+		e = dir.Entry().child(t.lastEntryID.Add(1), name, n)
 	}
+	t.saveEntry(e)
 	t.fillIdentity(e, &attr)
 	return e, attr, nil
 }
 
 // Stat returns an entry's attributes.
 func (t *Tree) Stat(ctx context.Context, caller Caller, e *Entry) (attr Attr, errno syscall.Errno) {
-	t.closeOrder.await(e.parent, e.Name, nil)
+	t.awaitCloses(e.Parent, e.Name, nil, false)
 	t.fillIdentity(e, &attr)
 	err := withGrace(ctx, func(ctx context.Context) error { return fillSize(ctx, e.node, &attr) })
+	t.saveEntry(e)
 	return attr, t.errno(caller.Thread, e.path, err)
 }
 

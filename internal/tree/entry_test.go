@@ -11,7 +11,7 @@ func TestListingsLeaveOutOtherWaysToRead(t *testing.T) {
 		for dir, want := range map[string]string{
 			"": ". .. .errors t", "t": ". .. config 0", "t/0": ". .. log start end stats cursors", "t/0/cursors": ". ..",
 		} {
-			entries, errno := f.tree.OpenDir(f.entry(dir)).List(f.Context(), f.caller, 0)
+			entries, errno := f.tree.OpenDir(f.caller, f.entry(dir)).List(f.Context(), f.caller, 0)
 			f.ok(errno)
 			var names []string
 			for _, e := range entries {
@@ -31,7 +31,7 @@ func TestListingsLeaveOutOtherWaysToRead(t *testing.T) {
 
 func TestListingHoldsStillUntilItIsRewound(t *testing.T) {
 	withTree(t, func(f *front) {
-		dir := f.tree.OpenDir(f.entry("t"))
+		dir := f.tree.OpenDir(f.caller, f.entry("t"))
 		first, _ := dir.List(f.Context(), f.caller, 0)
 		f.ok(f.mkdir("t/1"))
 		rest, _ := dir.List(f.Context(), f.caller, 3)

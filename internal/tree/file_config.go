@@ -8,6 +8,7 @@ import (
 
 	"topicfs/internal/backend"
 	"topicfs/internal/settings"
+	"topicfs/internal/stash"
 )
 
 // configFile shows a topic's settings, and changes them. Its own fields never change.
@@ -36,6 +37,7 @@ type configHandle struct {
 	textHandle
 	topic  backend.Topic
 	edit   settings.Edit
+	text   string // all that edit has taken
 	staged map[string]string
 	undo   []func() error
 	err    error
@@ -48,9 +50,30 @@ func (h *configHandle) write(_ context.Context, w Write) (int, error) {
 		h.err = h.edit.Write(w.Data)
 	}
 	if h.err != nil {
-		return 0, errors.Join(h.err, h.stage(nil))
+		return 0, h.refuse(w, h.err)
 	}
+	h.text += string(w.Data)
 	return len(w.Data), nil
+}
+
+func (h *configHandle) refuse(_ Write, cause error) error {
+	h.err = cause
+	return errors.Join(h.err, h.stage(nil))
+}
+
+func (h *configHandle) carry(c *stash.Codec) {
+	staged := len(h.staged) > 0
+	c.String(&h.text)
+	c.Bools(&staged)
+	if carryError(c, &h.err); !c.Reading() {
+		return
+	}
+	for i := range len(h.text) { // a byte at a time, so that no unfinished line is judged early
+		_ = h.edit.Write([]byte{h.text[i]}) // it took the same before
+	}
+	if staged {
+		_, _ = h.flush() // to get the way to undo that; h.err keeps any failure
+	}
 }
 
 // stage saves changes to outlast the daemon. Given none, it undoes what was staged.

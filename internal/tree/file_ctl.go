@@ -10,6 +10,7 @@ import (
 	"topicfs/internal/backend"
 	"topicfs/internal/fault"
 	"topicfs/internal/name"
+	"topicfs/internal/stash"
 )
 
 // ctlFile takes commands for one partition. It never changes.
@@ -78,3 +79,5 @@ func (h *commandHandle) write(ctx context.Context, w Write) (int, error) {
 }
 
 func (h *commandHandle) flush() (bool, error) { return false, h.err }
+
+func (h *commandHandle) carry(c *stash.Codec) { carryError(c, &h.err) }

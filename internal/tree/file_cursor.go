@@ -11,6 +11,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/backend"
 	"topicfs/internal/fault"
+	"topicfs/internal/stash"
 )
 
 // cursorFile is one cursor. It keeps its node when its offset changes, since flock belongs to the node.
@@ -68,7 +69,11 @@ func (f *cursorFile) stat(context.Context) (int64, time.Time, error) {
 
 func (f *cursorFile) open(Flags) (handle, error) {
 	content, _, err := f.current()
-	return &cursorHandle{commandHandle{textHandle: textHandle(content), run: f.save}, f, false}, err
+	return &cursorHandle{commandHandle: commandHandle{textHandle: textHandle(content), run: f.save}, file: f}, err
+}
+
+func (f *cursorFile) reopen() handle {
+	return &cursorHandle{commandHandle: commandHandle{run: f.save}, file: f}
 }
 
 func (f *cursorFile) save(_ context.Context, number, rest string) error {
@@ -93,6 +98,15 @@ type cursorHandle struct {
 	commandHandle
 	file    *cursorFile
 	created bool // this open made the cursor
+	open    *OpenFile
+}
+
+func (h *cursorHandle) attach(f *OpenFile) { h.open = f }
+
+func (h *cursorHandle) carry(c *stash.Codec) {
+	h.commandHandle.carry(c)
+	c.String((*string)(&h.textHandle))
+	c.Bools(&h.created)
 }
 
 func (h *cursorHandle) write(ctx context.Context, w Write) (int, error) {
@@ -113,6 +127,7 @@ func (h *cursorHandle) read(ctx context.Context, r Read) (Reply, error) {
 			return Reply{}, err
 		}
 		h.textHandle = textHandle(content)
+		h.open.save()
 	}
 	return h.textHandle.read(ctx, r)
 }

@@ -5,13 +5,16 @@ import (
 	"errors"
 	"io"
 	"os"
+	"syscall"
 	"time"
 
 	"topicfs/engine"
+	"topicfs/internal/fault"
 	"topicfs/internal/name"
+	"topicfs/internal/stash"
 )
 
-// followFile is a stream of records that blocks at the end. Its fields never change.
+// followFile is a stream of records that waits at the end. Its fields never change.
 type followFile struct {
 	t    *Tree
 	p    records
@@ -35,60 +38,137 @@ func (f *followFile) open(Flags) (handle, error) {
 	}
 	return withRange(context.Background(), f.p, n, func(from, to int64) (handle, error) {
 		stream, err := f.p.NewStream(n.Format, from, to)
-		return &followHandle{p: f.p, stream: stream, ended: f.t.nextStreamsEnd(), releaseSignal: make(releaseSignal)}, err
+		return &followHandle{p: f.p, stream: stream, releaseSignal: make(releaseSignal)}, err
 	})
+}
+
+func (f *followFile) reopen() handle {
+	return &followHandle{p: f.p, releaseSignal: make(releaseSignal)}
 }
 
 // followHandle is an open followFile. OpenFile.mu guards it.
 type followHandle struct {
 	releaseSignal
+	file   *OpenFile
 	p      records
-	stream *engine.Stream
-	ended  <-chan struct{} // closed when the daemon ends its streams
+	stream *engine.Stream // nil if it could not be restored
+	lost   error          // why not
+
+	poller uint64 // the front end's name for whoever polls the file, or 0
+	// lastRead is the latest request that took bytes, and before where the stream was until then.
+	lastRead uint64
+	before   stash.Stream
+	// filledTo is how far into its caller's buffer that request reached, if it got all that it asked for.
+	filledTo int64
 }
 
+var errNothingYet = unlogged{fault.New(syscall.EAGAIN, "there is no new record")}
+
+func (h *followHandle) attach(f *OpenFile) { h.file = f }
+
 func (h *followHandle) release() error {
-	h.stream.Close()
+	if h.file.t.waits.remove(waiter{h.file, 0}); h.stream != nil {
+		h.stream.Close()
+	}
 	return h.releaseSignal.release()
 }
 
-// read waits for records even under O_NONBLOCK, since the mount cannot answer poll.
 func (h *followHandle) read(ctx context.Context, r Read) (Reply, error) {
 	if r.Cached {
 		return Reply{}, errUncached
+	} else if h.lost != nil {
+		return Reply{}, h.lost
 	}
-	if r.MayBeCut {
-		// Answer one byte short. After a full answer the kernel would ask for more, and
-		// hold these bytes back from the caller while that request blocks.
-		r.Dst = r.Dst[:len(r.Dst)-1]
+	waits := &h.file.t.waits
+	waits.remove(waiter{h.file, r.request})
+	news := waits.next(h.p.Changed())
+	defer h.watchForPoller(news)
+	h.endIfAsked()
+	before := h.stream.Saved()
+	var n int
+	err := withGrace(ctx, func(ctx context.Context) (err error) {
+		n, err = h.stream.Read(ctx, r.Dst)
+		return err
+	})
+	switch {
+	case n > 0:
+		if h.lastRead, h.before, h.filledTo = r.request, before, 0; n == len(r.Dst) {
+			h.filledTo = r.Position + int64(n)
+		}
+		h.file.save()
+		return bytesReply(r.Dst[:n]), nil
+	case errors.Is(err, io.EOF):
+		return Reply{}, nil
+	case err != nil:
+		return Reply{}, err
+	// Each call on a stream starts at position 0. The kernel cuts a large one into several requests,
+	// and waiting in a later one would hold back what the first has got. It drops this error then.
+	case r.Nonblocking || r.Position > 0 && r.Position == h.filledTo:
+		return Reply{}, errNothingYet
+	case ctx.Err() != nil:
+		return Reply{}, ctx.Err()
 	}
-	var changed <-chan struct{}
-	for {
-		select {
-		case <-h.ended:
-			h.stream.EndAt(h.p.End())
-		default:
-		}
-		var n int
-		err := withGrace(ctx, func(ctx context.Context) (err error) {
-			n, err = h.stream.Read(ctx, r.Dst)
-			return err
-		})
-		if n > 0 || errors.Is(err, io.EOF) {
-			return bytesReply(r.Dst[:n]), nil
-		} else if err != nil {
-			return Reply{}, err
-		}
-		if changed == nil {
-			changed = h.p.Changed()
-			continue
-		}
-		select {
-		case <-changed:
-			changed = nil
-		case <-h.ended:
-		case <-ctx.Done():
-			return Reply{}, ctx.Err()
-		}
+	waits.add(waiter{h.file, r.request}, news, r.Retry)
+	return Reply{Later: true}, nil
+}
+
+func (h *followHandle) endIfAsked() {
+	if h.file.ID <= h.file.t.streamsEnded.Load() {
+		h.stream.EndAt(h.p.End())
+	}
+}
+
+// Poll reports whether a read would not have to wait. If poller is not 0, Options.Notify is given
+// it whenever that may have become so.
+func (f *OpenFile) Poll(poller uint64) bool {
+	h, ok := f.handle.(*followHandle)
+	if !ok {
+		return true
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if h.lost != nil || f.released {
+		return true
+	}
+	if poller != 0 && poller != h.poller {
+		h.poller = poller
+		f.save()
+	}
+	news := f.t.waits.next(h.p.Changed())
+	h.watchForPoller(news)
+	h.endIfAsked()
+	at := h.stream.Saved()
+	return at.Given > 0 || at.Offset < h.p.End() || at.Offset >= at.To || news.hasCome()
+}
+
+// watchForPoller is called at each read too, since an edge-triggered poller does not ask again.
+func (h *followHandle) watchForPoller(news news) {
+	if t, poller := h.file.t, h.poller; poller != 0 {
+		t.waits.add(waiter{h.file, 0}, news, func() { t.notify(poller) })
+	}
+}
+
+func (h *followHandle) carry(c *stash.Codec) {
+	var now stash.Stream
+	if h.stream != nil {
+		now = h.stream.Saved()
+	}
+	now.Carry(c)
+	h.before.Carry(c)
+	stash.Numbers(c, &h.poller, &h.lastRead)
+	stash.Numbers(c, &h.filledTo)
+	if carryError(c, &h.lost); !c.Reading() {
+		return
+	}
+	t := h.file.t
+	if t.unanswered(h.lastRead) {
+		now, h.lastRead = h.before, 0
+	}
+	if h.lost == nil {
+		h.stream, h.lost = h.p.RestoreStream(now)
+	}
+	if h.file.save(); h.poller != 0 {
+		t.notify(h.poller) // the last process may have died before it did
+		h.watchForPoller(t.waits.next(h.p.Changed()))
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"topicfs/internal/fault"
 	"topicfs/internal/format"
 	"topicfs/internal/ingest"
+	"topicfs/internal/stash"
 )
 
 // routeFile is a topic's log.kv or log.jsonl, which spreads records over the partitions.
@@ -106,38 +107,64 @@ func (f *routeFile) open(flags Flags) (handle, error) {
 	if err := checkWriteOnly(flags); err != nil {
 		return nil, err
 	}
-	r := &openRoutes{file: f, granted: f.table(), unsynced: map[backend.Partition]bool{}}
-	if r.granted.missing != nil {
-		return nil, r.granted.missing
-	}
-	routes := ingest.Routes{Count: r.count, Partition: r.partition, Keyless: &f.routing().keyless}
-	return &appendHandle{writer: ingest.NewRouter(routes, f.format), target: r}, nil
+	h, granted := f.reopen().(*appendHandle), f.table()
+	r := h.target.(*openRoutes)
+	r.grantedCount, r.grantedRights = granted.count, granted.rights
+	return h, granted.missing
+}
+
+func (f *routeFile) reopen() handle {
+	h, keyless := new(appendHandle), &f.routing().keyless
+	r := &openRoutes{file: f, progress: &h.progress, unsynced: map[backend.Partition]ingest.Sink{}}
+	h.target, h.writer = r, ingest.NewRouter(ingest.Routes{
+		Count:     func() (int, error) { return h.progress.partitionCount(r.count) },
+		Partition: r.partition,
+		TakeTurn:  func() uint32 { return h.progress.turn(keyless.Add(1) - 1) },
+		PeekTurn:  keyless.Load,
+	}, f.format)
+	return h
 }
 
 // openRoutes is the partitions as one open file may use them. OpenFile.mu guards it.
 type openRoutes struct {
 	file     *routeFile
-	granted  *routeTable // as it was at the open, or when a partition was last added
-	unsynced map[backend.Partition]bool
+	progress *progress
+	unsynced map[backend.Partition]ingest.Sink
+	// These are the table's as it was at the open, or when a partition was last added.
+	grantedCount  int
+	grantedRights rights
+}
+
+func (r *openRoutes) carry(c *stash.Codec) {
+	stash.Numbers(c, &r.grantedCount)
+	stash.Numbers(c, &r.grantedRights.uid, &r.grantedRights.gid, &r.grantedRights.bits)
+}
+
+func (r *openRoutes) logEnd(number int) (int64, error) {
+	p, err := r.file.topic.Partition(context.Background(), number)
+	if err != nil {
+		return 0, err
+	}
+	return logEndOf(p)
 }
 
 func (r *openRoutes) count() (int, error) {
 	table := r.file.table()
-	if table.missing == nil && table.count != r.granted.count {
-		if table.rights != r.granted.rights {
+	if table.missing == nil && table.count != r.grantedCount {
+		if table.rights != r.grantedRights {
 			return 0, fault.New(syscall.EACCES, "the topic has a new partition with another owner or mode; open the file again")
 		}
-		r.granted = table
+		r.grantedCount = table.count
 	}
 	return table.count, table.missing
 }
 
 func (r *openRoutes) partition(number int) (ingest.Sink, error) {
 	p, err := r.file.topic.Partition(context.Background(), number)
-	if err == nil {
-		r.unsynced[p] = true
+	if err == nil && r.unsynced[p] == nil {
+		r.unsynced[p] = r.progress.sink(number, p)
 	}
-	return p, err
+	return r.unsynced[p], err
 }
 
 // sync covers only the partitions that this file has used since its last sync.

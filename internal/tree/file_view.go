@@ -66,7 +66,8 @@ func (f *viewFile) stat(ctx context.Context) (int64, time.Time, error) {
 	return size, view.Modified(), err
 }
 
-func (f *viewFile) sync() error { return f.p.owner.Sync() }
+func (f *viewFile) sync() error               { return f.p.owner.Sync() }
+func (f *viewFile) logEnd(int) (int64, error) { return logEndOf(f.p.owner) }
 
 func (f *viewFile) open(flags Flags) (handle, error) {
 	if err := checkAppendOnly(flags); err != nil {
@@ -87,7 +88,8 @@ func (f *viewFile) open(flags Flags) (handle, error) {
 			return reading, nil
 		}
 	}
-	writing := &appendHandle{writer: ingest.New(f.p.owner, format.Named(f.format)), target: f}
+	writing := &appendHandle{target: f}
+	writing.writer = ingest.New(writing.progress.sink(0, f.p.owner), format.Named(f.format))
 	if reading == nil {
 		return writing, nil
 	}

@@ -4,7 +4,9 @@ import (
 	"context"
 	"syscall"
 
+	"topicfs/internal/backend"
 	"topicfs/internal/ingest"
+	"topicfs/internal/stash"
 )
 
 func checkAppendOnly(flags Flags) error {
@@ -23,19 +25,44 @@ func checkWriteOnly(flags Flags) error {
 	return checkAppendOnly(flags)
 }
 
+// target is where an open file's records go.
+type target interface {
+	syncer
+	// logEnd returns the offset that a partition's next record will get.
+	logEnd(number int) (int64, error)
+}
+
+func logEndOf(p backend.Partition) (int64, error) {
+	log, err := p.StoredRecords()
+	if err != nil {
+		return 0, err
+	}
+	return log.LogEnd(), nil
+}
+
 // appendHandle is a file open for appending records. OpenFile.mu guards it.
 type appendHandle struct {
-	writer *ingest.Writer
-	target syncer
+	writer   *ingest.Writer
+	target   target
+	progress progress
+	// The stash has savedSize bytes of an unfinished line. replaced means that another has begun since.
+	savedSize int
+	replaced  bool
 }
 
 var _ appending = (*appendHandle)(nil)
+
+func (h *appendHandle) attach(f *OpenFile) { h.progress.file = f }
 
 func (h *appendHandle) write(_ context.Context, w Write) (int, error) {
 	if !w.Flags.has(syscall.O_APPEND) { // fcntl can clear it after the open
 		return 0, errAppendOnly
 	}
+	if h.progress.begin(w.request); h.progress.unknown {
+		return 0, h.refuse(w, errOutcomeUnknown)
+	}
 	n, err := h.writer.Write(w.Data, w.MayBeCut)
+	h.replaced = len(h.writer.State().Pending) != h.savedSize+len(w.Data)
 	// The kernel sends no fsync for a write under O_DSYNC, or O_SYNC, which includes that bit.
 	if n > 0 && w.Flags.has(syscall.O_DSYNC) {
 		if err := h.target.sync(); err != nil {
@@ -46,7 +73,52 @@ func (h *appendHandle) write(_ context.Context, w Write) (int, error) {
 	return n, err
 }
 
+func (h *appendHandle) refuse(w Write, cause error) error {
+	h.progress.begin(w.request)
+	return h.writer.Refuse(w.Data, w.MayBeCut, cause)
+}
+
+func (h *appendHandle) release() error {
+	if h.progress.begin(lastClose); h.progress.unknown {
+		h.writer.Fail(errOutcomeUnknown)
+	}
+	return h.writer.Close()
+}
+
 func (h *appendHandle) appender() *ingest.Writer { return h.writer }
 func (h *appendHandle) failure() error           { return h.writer.Err() }
 func (h *appendHandle) flush() (bool, error)     { return h.writer.Unfinished(), h.writer.Err() }
-func (h *appendHandle) release() error           { return h.writer.Close() }
+
+func (h *appendHandle) carry(c *stash.Codec) {
+	s := h.writer.State()
+	stash.Numbers(c, &s.Count, &s.Overlong, &s.RefusedSize)
+	stash.Numbers(c, &s.RefusedSum)
+	c.Bools(&s.MidCall, &s.Started)
+	carryError(c, &s.Refusal)
+	carryError(c, &s.Err)
+	if routes, ok := h.target.(carried); ok {
+		routes.carry(c)
+	}
+	if f := h.progress.file; c.Reading() {
+		s.Pending = f.t.stash.Get(f.key(stash.Pending))
+		h.writer.Restore(s)
+		h.savedSize = len(s.Pending)
+		h.progress.restore(h.target.logEnd)
+	}
+}
+
+// unsaved saves only the new part of a line that has grown, or a long one written in small pieces
+// would cost the square of its length.
+func (h *appendHandle) unsaved() (pending, progress stash.Change) {
+	key, line := h.progress.file.key(stash.Pending), h.writer.State().Pending
+	switch {
+	case len(line) == 0 && h.savedSize > 0:
+		pending = stash.Delete(key)
+	case h.replaced && len(line) > 0:
+		pending = stash.Put(key, line)
+	case len(line) > h.savedSize:
+		pending = stash.Append(key, line[h.savedSize:])
+	}
+	h.savedSize, h.replaced = len(line), false
+	return pending, h.progress.finish()
+}

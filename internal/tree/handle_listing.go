@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"syscall"
+
+	"topicfs/internal/stash"
 )
 
 // DirEntry is one name in a listing.
@@ -22,10 +24,22 @@ type listingHandle struct{ entries []DirEntry }
 
 func (*listingHandle) release() error { return nil }
 
+func (h *listingHandle) carry(c *stash.Codec) {
+	count := len(h.entries)
+	if stash.Numbers(c, &count); c.Reading() && count > 0 {
+		h.entries = make([]DirEntry, count)
+	}
+	for i := range h.entries {
+		c.String(&h.entries[i].Name)
+		stash.Numbers(c, &h.entries[i].Mode)
+		stash.Numbers(c, &h.entries[i].Ino)
+	}
+}
+
 // OpenDir opens a directory.
-func (t *Tree) OpenDir(e *Entry) *OpenFile {
+func (t *Tree) OpenDir(caller Caller, e *Entry) *OpenFile {
 	f := &OpenFile{t: t, entry: e, handle: &listingHandle{}}
-	t.files.add(f)
+	t.add(caller, f)
 	return f
 }
 
@@ -42,13 +56,14 @@ func (f *OpenFile) List(ctx context.Context, caller Caller, skip uint64) ([]DirE
 				entries[i].Ino = inodeNumber(dir.childPath(entries[i].Name))
 			}
 			self, up := dirEntry("."), dirEntry("..")
-			self.Ino, up.Ino = dir.number, cmp.Or(dir.parent, dir).number
+			self.Ino, up.Ino = dir.number, cmp.Or(dir.Parent, dir).number
 			h.entries = append([]DirEntry{self, up}, entries...)
 			return err
 		})
 		if err != nil {
 			return nil, f.t.errno(caller.Thread, dir.path, err)
 		}
+		f.save()
 	}
 	return h.entries[min(skip, uint64(len(h.entries))):], 0
 }

@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"context"
 	"log/slog"
 	"path"
 	"strings"
@@ -37,10 +38,11 @@ func withTree(t *testing.T, test func(*front)) {
 		defer store.Close()
 		cleaning := cleaner.Start(store, cleaner.Options{})
 		defer cleaning.Close()
-		tree := New(store, backend.Local{Store: store, Cleaner: cleaning}, NewJournal(slog.New(slog.DiscardHandler)), false)
+		tree := New(store, Options{Backend: backend.Local{Store: store, Cleaner: cleaning}, Journal: NewJournal(slog.New(slog.DiscardHandler))})
 		tree.owner, tree.umask = owner{1000, 1000}, 0o022
-		f := &front{t, tree, Caller{1000, 1000, uint32(syscall.Getpid())}, map[string]*Entry{"": tree.Root()}}
+		f := &front{t, tree, Caller{UID: 1000, GID: 1000, Thread: uint32(syscall.Getpid())}, map[string]*Entry{"": tree.Root()}}
 		defer func() {
+			tree.EndStreams()
 			for _, file := range tree.files.all() {
 				file.Release()
 			}
@@ -174,9 +176,27 @@ func (f *front) put(p, text string) {
 // read makes one read, which is large enough for all of a test's file.
 func (f *front) read(file *OpenFile) string {
 	f.Helper()
-	reply, errno := file.Read(f.Context(), f.caller, Read{Dst: make([]byte, 64<<10)})
+	text, errno := f.readUntil(f.Context(), file)
 	f.ok(errno)
-	return string(reply.Bytes)
+	return text
+}
+
+// readUntil makes a read again whenever the tree asks for that, or the caller is interrupted.
+func (f *front) readUntil(interrupted context.Context, file *OpenFile) (string, syscall.Errno) {
+	for {
+		retry := make(chan struct{})
+		reply, errno := file.Read(interrupted, f.caller, Read{Dst: make([]byte, 64<<10), Retry: func() { close(retry) }})
+		if reply.Done != nil {
+			reply.Done()
+		}
+		if !reply.Later {
+			return string(reply.Bytes), errno
+		}
+		select {
+		case <-retry:
+		case <-interrupted.Done():
+		}
+	}
 }
 
 func (f *front) cat(p string) string {

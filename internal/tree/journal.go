@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/internal/fault"
+	"topicfs/internal/stash"
 )
 
 const (
@@ -23,7 +24,8 @@ const (
 type Journal struct {
 	logger *slog.Logger
 
-	mu       sync.Mutex // guards the fields below
+	mu       sync.Mutex   // guards the fields below
+	stash    *stash.Stash // nil unless the lines and counts must outlive the process
 	lines    []string
 	modified time.Time
 	counts   map[string]counts // by topic/partition
@@ -38,6 +40,9 @@ type counts struct{ refusals, dropped int64 }
 func NewJournal(logger *slog.Logger) *Journal {
 	return &Journal{logger: logger, modified: time.Now(), counts: map[string]counts{}}
 }
+
+// LoggerOf returns the log that j writes to.
+func LoggerOf(j *Journal) *slog.Logger { return j.logger }
 
 // Report records a fault that no process was waiting for.
 func (j *Journal) Report(path string, err error) { j.add(0, path, err) }
@@ -56,10 +61,9 @@ func (j *Journal) add(pid uint32, path string, err error) {
 	}
 	j.lines, j.modified = append(j.lines[max(0, len(j.lines)+1-journalLines):], now.Format(time.RFC3339)+event), now
 	if parts := strings.SplitN(path, "/", 3); len(parts) == 3 && pid != 0 {
-		c := j.counts[parts[0]+"/"+parts[1]]
-		c.refusals++
-		j.counts[parts[0]+"/"+parts[1]] = c
+		j.count(parts[0]+"/"+parts[1], counts{refusals: 1})
 	}
+	j.saveLines()
 	if now.Sub(j.minute) >= time.Minute {
 		j.minute, j.logged = now, 0
 	}
@@ -85,9 +89,37 @@ func (j *Journal) errorsFile() textFile {
 func (j *Journal) noteDropped(partition string) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	c := j.counts[partition]
-	c.dropped++
-	j.counts[partition] = c
+	j.count(partition, counts{dropped: 1})
+}
+
+// count and saveLines are called with mu held.
+func (j *Journal) count(partition string, more counts) {
+	sum := counts{j.counts[partition].refusals + more.refusals, j.counts[partition].dropped + more.dropped}
+	j.counts[partition] = sum
+	var c stash.Codec
+	stash.Numbers(&c, &sum.refusals, &sum.dropped)
+	j.stash.Apply(stash.Put(stash.Key{Kind: stash.Counts, Name: partition}, c.Take()))
+}
+
+func (j *Journal) saveLines() {
+	if j.stash != nil {
+		j.stash.Apply(stash.Put(stash.Key{Kind: stash.Journal}, []byte(strings.Join(j.lines, ""))))
+	}
+}
+
+// keepIn takes over what an earlier process left in s, and keeps that up to date from now on.
+func (j *Journal) keepIn(s *stash.Stash) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.stash = s
+	lines := append(slices.Collect(strings.Lines(string(s.Get(stash.Key{Kind: stash.Journal})))), j.lines...)
+	j.lines = lines[max(0, len(lines)-journalLines):]
+	j.saveLines()
+	for _, key := range s.Keys(stash.Counts) {
+		var earlier counts
+		stash.Numbers(stash.Reader(s.Get(key)), &earlier.refusals, &earlier.dropped)
+		j.count(key.Name, earlier)
+	}
 }
 
 func (j *Journal) countsOf(partition string) counts {

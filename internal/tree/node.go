@@ -7,6 +7,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/ingest"
+	"topicfs/internal/stash"
 )
 
 // Modes, before the umask.
@@ -75,11 +76,19 @@ type writer interface {
 	flush() (unfinished bool, err error)
 }
 
+// refuser is a writer whose later writes depend on whether an earlier one failed.
+type refuser interface {
+	// refuse is a write that fails with cause.
+	refuse(w Write, cause error) error
+}
+
 // appending is a handle that takes records.
 type appending interface {
 	writer
 	failable
 	appender() *ingest.Writer
+	// unsaved returns what must go into the stash together with the file.
+	unsaved() (pending, progress stash.Change)
 }
 
 // failable is a handle that keeps a failure, which fsync then reports.
@@ -116,9 +125,15 @@ type Read struct {
 	// Cached means that the read fills the page cache, for sendfile or mmap. The kernel
 	// takes a short reply to such a read for the end of the file.
 	Cached    bool
-	MayBeCut  bool // the request may be only the first part of the caller's read
-	MaxSplice int  // the most that a reply may hold as an extent or in a pipe
+	MaxSplice int // the most that a reply may hold as an extent or in a pipe
 	NewPipe   func() (Pipe, error)
+
+	// A stream that has no bytes yet gives EAGAIN if Nonblocking is set. Otherwise it replies
+	// with Later, and calls Retry once it is worth making the same read again.
+	Nonblocking bool
+	Retry       func()
+
+	request uint64 // the caller's
 }
 
 // Pipe collects extents, without copying their bytes, for one reply.
@@ -132,6 +147,7 @@ type Pipe interface {
 // Reply is the answer to a read. Its Size bytes are in Pipe if that is set, in a segment's
 // file if InFile is, and otherwise in Bytes. It is a plain value.
 type Reply struct {
+	Later    bool // there is no answer yet; see Read.Retry
 	Size     int
 	Bytes    []byte
 	Pipe     Pipe

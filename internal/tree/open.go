@@ -3,15 +3,11 @@ package tree
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
-
-	"topicfs/internal/fault"
 )
 
 // Flags are the flags of open(2).
@@ -24,12 +20,14 @@ func (f Flags) writes() bool         { return f&syscall.O_ACCMODE != syscall.O_R
 // OpenFile is an open file or directory. It is safe for concurrent use.
 type OpenFile struct {
 	// These do not change once the file is in the table.
-	t      *Tree
-	ID     uint64 // what Tree.OpenFile finds it by
-	entry  *Entry
-	handle handle
-	thread uint32 // the thread that opened it
-	opener uint32 // that thread's process, if the verdict at close depends on it, or else 0
+	t        *Tree
+	ID       uint64 // what Tree.OpenFile finds it by
+	entry    *Entry
+	handle   handle
+	flags    Flags
+	openedBy uint64 // the request that opened it
+	thread   uint32 // the thread that opened it
+	opener   uint32 // that thread's process, if the verdict at close depends on it, or else 0
 
 	// flushed means that a close has come, and no write since. It is atomic because
 	// it is used by those who must not wait for mu.
@@ -39,12 +37,19 @@ type OpenFile struct {
 	released   bool
 	releaseErr syscall.Errno // for a close that comes after a stop has forced it
 	lastWriter uint64        // the descriptor table that the last write came from
-	reported   string        // the last error that went to .errors
+	lastWrite  writeResult
+	reported   string // the last error that went to .errors
 }
 
 // IsStream reports whether the file has no positions, like a pipe.
 func (f *OpenFile) IsStream() bool {
 	_, ok := f.entry.node.(*followFile)
+	return ok
+}
+
+// IsDaemon reports whether the file takes the daemon's commands.
+func (f *OpenFile) IsDaemon() bool {
+	_, ok := f.entry.node.(*daemonFile)
 	return ok
 }
 
@@ -66,16 +71,26 @@ func (t *Tree) open(caller Caller, e *Entry, flags Flags) (*OpenFile, error) {
 		return nil, err
 	}
 	h, err := e.node.(file).open(flags)
-	if err != nil {
+	if t.saveEntry(e); err != nil {
 		return nil, err
 	}
-	f := &OpenFile{t: t, entry: e, handle: h, thread: caller.Thread}
+	f := &OpenFile{t: t, entry: e, handle: h, flags: flags}
 	// Finding the process is slow, and plain log has no use for it: no line is malformed there.
 	if _, ok := h.(appending); ok && e.Name != "log" {
 		f.opener = processOf(caller.Thread)
 	}
-	t.files.add(f)
+	t.add(caller, f)
 	return f, nil
+}
+
+// add puts a file that has just been opened into the table and the stash.
+func (t *Tree) add(caller Caller, f *OpenFile) {
+	f.thread, f.openedBy = caller.Thread, caller.Request
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	t.Keep(f.entry)
+	t.files.add(f)
+	f.save()
 }
 
 // errno is Tree.errno, but an error that the file keeps giving goes to .errors only once.
@@ -92,19 +107,30 @@ func (f *OpenFile) errno(thread uint32, err error) syscall.Errno {
 }
 
 // awaitCloses waits for the last closes of other files that this one should see.
-func (f *OpenFile) awaitCloses() { f.t.closeOrder.await(f.entry.parent, f.entry.Name, f) }
+func (f *OpenFile) awaitCloses(writes bool) { f.t.awaitCloses(f.entry.Parent, f.entry.Name, f, writes) }
 
 // Read reads from the file.
 func (f *OpenFile) Read(ctx context.Context, caller Caller, r Read) (Reply, syscall.Errno) {
-	f.awaitCloses()
+	if !f.IsStream() { // a stream shows each record whenever it comes
+		f.awaitCloses(false)
+	}
 	f.mu.Lock()
-	defer f.mu.Unlock()
 	h, ok := f.handle.(reader)
 	if !ok || f.released {
+		f.mu.Unlock()
 		return Reply{}, syscall.EBADF
 	}
+	r.request = caller.Request
 	reply, err := h.read(ctx, r)
-	return reply, f.errno(caller.Thread, err)
+	f.t.saveEntry(f.entry)
+	errno := f.errno(caller.Thread, err)
+	if f.IsStream() && reply.Size > 0 {
+		// The stash can take back only a stream's latest read, so the next waits until this is sent.
+		reply.Done = f.mu.Unlock
+	} else {
+		f.mu.Unlock()
+	}
+	return reply, errno
 }
 
 // Write is one write request. It is a plain value.
@@ -113,38 +139,57 @@ type Write struct {
 	Flags    Flags  // the file's flags as they are now, and any of this call alone
 	Table    uint64 // identifies the writer's descriptor table, which its threads share
 	MayBeCut bool   // Data may be only the first part of the caller's write
+
+	request uint64 // the caller's
 }
 
 // Write writes to the file. A write of records never gives EINTR, because the caller
 // would write them again.
 func (f *OpenFile) Write(ctx context.Context, caller Caller, w Write) (int, syscall.Errno) {
+	_, takesRecords := f.handle.(appending)
 	f.flushed.Store(false)
-	f.awaitCloses()
+	f.awaitCloses(!f.IsDaemon())
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	defer f.t.closeOrder.remove(f)
-	if _, ok := f.handle.(appending); ok && f.t.writesEnded.Load() {
+	if f.lastWrite.request == caller.Request && f.t.unanswered(caller.Request) {
+		return f.lastWrite.n, f.lastWrite.errno
+	}
+	if takesRecords && f.t.writesEnded.Load() {
 		return 0, syscall.ENOTCONN
 	}
 	h, ok := f.handle.(writer)
 	if !ok || f.released {
 		return 0, syscall.EBADF
 	}
-	f.lastWriter = w.Table
-	n, err := h.write(ctx, w)
+	if takesRecords {
+		f.t.appends.RLock()
+		defer f.t.appends.RUnlock()
+	}
+	f.lastWriter, w.request = w.Table, caller.Request
+	n, err := 0, errFatal
+	if !caller.Fatal {
+		n, err = h.write(ctx, w)
+	} else if r, ok := h.(refuser); ok {
+		err = r.refuse(w, err)
+	}
 	if err == nil {
 		f.reported = ""
 	}
-	errno := f.errno(caller.Thread, err)
+	f.lastWrite = writeResult{request: caller.Request, errno: f.errno(caller.Thread, err)}
 	if n > 0 && (err == nil || n < len(w.Data)) {
-		return n, 0 // after a short write, the caller gets the error from its next one
+		f.lastWrite.n, f.lastWrite.errno = n, 0 // after a short write, the caller gets the error from its next one
 	}
-	return 0, errno
+	if !takesRecords {
+		f.t.saveEntry(f.entry)
+	}
+	f.save()
+	return f.lastWrite.n, f.lastWrite.errno
 }
 
 // Sync is fsync.
 func (f *OpenFile) Sync(caller Caller) syscall.Errno {
-	f.awaitCloses()
+	f.awaitCloses(false)
 	var err error
 	if n, ok := f.entry.node.(syncer); ok {
 		err = n.sync()
@@ -156,107 +201,4 @@ func (f *OpenFile) Sync(caller Caller) syscall.Errno {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.errno(caller.Thread, errors.Join(h.failure(), err))
-}
-
-// Flush is the close of one descriptor of the file, from the descriptor table that is
-// given. It ends nothing, since other descriptors may remain. Its result is what the
-// caller's close returns.
-func (f *OpenFile) Flush(caller Caller, table uint64) syscall.Errno {
-	h, ok := f.handle.(writer)
-	if !ok {
-		return 0
-	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.released {
-		return f.releaseErr
-	}
-	unfinished, err := h.flush()
-	// Until the writer has closed its descriptor, a close by a forked child cannot be the last.
-	if table == f.lastWriter || f.flushed.Load() {
-		if f.flushed.Store(true); unfinished {
-			f.t.closeOrder.add(f)
-		}
-	}
-	if a, ok := h.(appending); ok && err == nil && unfinished && table == f.lastWriter {
-		// Nobody gets the result of the last close, so the writer of an unfinished line gets
-		// a verdict now. The line counts as ended only if that writer also opened the file.
-		// Any other may be one of several commands under a shell's redirection, and the
-		// next may finish the line. If the line is lost, the last close tells .errors why.
-		return fault.Errno(a.appender().Verdict(f.opener != 0 && f.opener == processOf(caller.Thread)))
-	}
-	return f.errno(caller.Thread, err)
-}
-
-// Release is the last close. It stores an unfinished line, or applies the changes to a config.
-func (f *OpenFile) Release() {
-	f.release()
-	f.t.files.remove(f.ID)
-}
-
-// release does the work of the last close, once. It reports whether an unfinished line was lost.
-func (f *OpenFile) release() (dropped bool) {
-	f.t.closeOrder.releasing(f)
-	defer f.t.closeOrder.remove(f)
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.released {
-		return false
-	}
-	a, isAppending := f.handle.(appending)
-	unfinished := isAppending && a.appender().Unfinished()
-	f.released, f.releaseErr = true, f.errno(f.thread, f.handle.release())
-	if dropped = unfinished && f.releaseErr != 0; dropped {
-		f.t.journal.noteDropped(countingPartition(f.entry))
-	}
-	return dropped
-}
-
-// countingPartition returns the partition whose stats count the lines that a file drops.
-func countingPartition(e *Entry) string {
-	if _, routes := e.node.(*routeFile); routes {
-		return e.parent.childPath("0")
-	}
-	return e.parent.path
-}
-
-// fileTable holds the open files.
-type fileTable struct {
-	mu     sync.RWMutex // guards the fields below
-	byID   map[uint64]*OpenFile
-	lastID uint64
-}
-
-func (t *fileTable) add(f *OpenFile) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.byID == nil {
-		t.byID = map[uint64]*OpenFile{}
-	}
-	t.lastID++
-	f.ID, t.byID[t.lastID] = t.lastID, f
-}
-
-// OpenFile returns the open file with that ID, or nil.
-func (t *Tree) OpenFile(id uint64) *OpenFile {
-	t.files.mu.RLock()
-	defer t.files.mu.RUnlock()
-	return t.files.byID[id]
-}
-
-func (t *fileTable) remove(id uint64) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	delete(t.byID, id)
-}
-
-// all returns the files in the order of their opening.
-func (t *fileTable) all() []*OpenFile {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	var files []*OpenFile
-	for _, id := range slices.Sorted(maps.Keys(t.byID)) {
-		files = append(files, t.byID[id])
-	}
-	return files
 }

@@ -49,7 +49,7 @@ func TestEndStreamsEndsOnlyThoseThatAreOpen(t *testing.T) {
 
 		ctx, interrupt := context.WithCancel(f.Context())
 		time.AfterFunc(time.Minute, interrupt)
-		_, errno := f.open("t/0/log.follow", syscall.O_RDONLY).Read(ctx, f.caller, Read{Dst: make([]byte, 1)})
+		_, errno := f.readUntil(ctx, f.open("t/0/log.follow", syscall.O_RDONLY))
 		f.gives(errno, syscall.EINTR)
 	})
 }

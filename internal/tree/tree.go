@@ -1,7 +1,6 @@
 package tree
 
 import (
-	"log/slog"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -10,7 +9,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/backend"
-	"topicfs/internal/fault"
+	"topicfs/internal/stash"
 )
 
 // Tree is the files of one mount. It is safe for concurrent use.
@@ -19,12 +18,18 @@ type Tree struct {
 	store      *engine.Store   // keeps the owners and modes
 	backend    backend.Backend // owns the records, and takes every change
 	journal    *Journal
+	stash      *stash.Stash
+	daemon     Daemon
+	notify     func(poller uint64)
+	root       *Entry
 	started    time.Time
 	owner      owner // with umask, for the names that chown and chmod have not changed
 	umask      uint32
 	allowOther bool
 	stopped    chan struct{}
 	endWrites  func() error // runs storeOpenLines once, and keeps its result
+	// unanswered reports whether an earlier process died before it answered a request. Restore sets it.
+	unanswered func(request uint64) bool
 
 	// Each of these does its own locking.
 	files          fileTable
@@ -32,102 +37,50 @@ type Tree struct {
 	routing        sync.Map     // by topic name, its *routing
 	layoutChanges  atomic.Int64 // counts the changes to partitions, owners and modes
 	cursorsChanged sync.Map     // by TOPIC/N, the time when a cursor was last made or removed
-	writesEnded    atomic.Bool
+	waits          waits
+	lastEntryID    atomic.Uint64
 	stopOnce       sync.Once
 
-	streamsMu  sync.Mutex    // guards streamsEnd
-	streamsEnd chan struct{} // closed to end the streams that are open, and then replaced
+	// appends is shared by each append until its result is in the stash. Freeze takes it for good.
+	appends sync.RWMutex
+
+	// These are set under stopping, and read without it.
+	stopping     sync.Mutex
+	writesEnded  atomic.Bool
+	streamsEnded atomic.Uint64 // the streams whose files have IDs up to this one must end
 }
 
-// New returns a tree that belongs to this process's user. allowOther means that other
-// users come in, and that the kernel checks the modes.
-func New(store *engine.Store, b backend.Backend, journal *Journal, allowOther bool) *Tree {
+// Options is what a tree needs besides its store.
+type Options struct {
+	Backend backend.Backend
+	Journal *Journal
+	// AllowOther means that other users come in, and that the kernel checks the modes.
+	AllowOther bool
+	// Notify wakes a poller; see OpenFile.Poll.
+	Notify func(poller uint64)
+	// Stash and Daemon are nil unless another process can take over from this one.
+	Stash  *stash.Stash
+	Daemon Daemon
+}
+
+// New returns a tree that belongs to this process's user.
+func New(store *engine.Store, opts Options) *Tree {
 	umask := syscall.Umask(0o077) // there is no call that only reads it
 	syscall.Umask(umask)
 	t := &Tree{
-		store: store, backend: b, journal: journal, started: time.Now(),
-		owner: owner{uint32(os.Geteuid()), uint32(os.Getegid())}, umask: uint32(umask), allowOther: allowOther,
-		stopped: make(chan struct{}), streamsEnd: make(chan struct{}),
+		store: store, backend: opts.Backend, journal: opts.Journal, stash: opts.Stash, daemon: opts.Daemon, notify: opts.Notify,
+		owner: owner{uint32(os.Geteuid()), uint32(os.Getegid())}, umask: uint32(umask), allowOther: opts.AllowOther,
+		started: time.Now(), stopped: make(chan struct{}), unanswered: func(uint64) bool { return false },
 	}
+	t.root = &Entry{ID: t.lastEntryID.Add(1), number: inodeNumber(""), node: &rootDir{t}}
 	t.endWrites = sync.OnceValue(t.storeOpenLines)
 	return t
 }
 
-// Root returns an entry for the top directory.
-func (t *Tree) Root() *Entry { return &Entry{number: inodeNumber(""), node: &rootDir{t}} }
-
-// Logger returns the log that the journal writes to.
-func (t *Tree) Logger() *slog.Logger { return t.journal.logger }
+// Root returns the entry of the top directory.
+func (t *Tree) Root() *Entry { return t.root }
 
 // Statfs describes the data directory's filesystem.
 func (t *Tree) Statfs(caller Caller, st *syscall.Statfs_t) syscall.Errno {
 	return t.errno(caller.Thread, "", syscall.Statfs(t.store.Dir(), st))
-}
-
-// Stop closes the channel of Stopped. The stop command of .daemon calls it too.
-func (t *Tree) Stop() { t.stopOnce.Do(func() { close(t.stopped) }) }
-
-// Stopped is closed when it is time to unmount the tree and close it.
-func (t *Tree) Stopped() <-chan struct{} { return t.stopped }
-
-// EndStreams makes the .follow files that are open now end after their last record.
-// Those that are opened later go on, since the unmount that asked for this may fail.
-func (t *Tree) EndStreams() {
-	t.streamsMu.Lock()
-	defer t.streamsMu.Unlock()
-	close(t.streamsEnd)
-	t.streamsEnd = make(chan struct{})
-}
-
-// nextStreamsEnd returns a channel that the next EndStreams closes.
-func (t *Tree) nextStreamsEnd() <-chan struct{} {
-	t.streamsMu.Lock()
-	defer t.streamsMu.Unlock()
-	return t.streamsEnd
-}
-
-// Close finishes the work of the files that are still open. The front end calls it after
-// EndStreams, and closes unmounted once no more requests can come.
-func (t *Tree) Close(unmounted <-chan struct{}) {
-	_ = t.endWrites() // the journal has each cause
-	t.awaitLastReads(unmounted)
-	// An unmount drops the last closes that were still on their way, so a file that was
-	// closed, such as a config, is released here.
-	for _, f := range t.files.all() {
-		if f.flushed.Load() {
-			f.release()
-		}
-	}
-}
-
-// storeOpenLines refuses further records, and stores the unfinished lines of the files
-// that are open, as their last close would.
-func (t *Tree) storeOpenLines() error {
-	t.writesEnded.Store(true)
-	dropped := 0
-	for _, f := range t.files.all() {
-		if _, ok := f.handle.(appending); ok && f.release() {
-			dropped++
-		}
-	}
-	if dropped > 0 {
-		return fault.New(syscall.EIO, "the unfinished lines of %d open file(s) could not be stored", dropped)
-	}
-	return nil
-}
-
-// awaitLastReads waits up to a second for those who are owed an answer: readers of ended
-// streams, and whoever asked the daemon to stop. If it exited first, they would get an error.
-func (t *Tree) awaitLastReads(unmounted <-chan struct{}) {
-	deadline := time.After(time.Second)
-	for _, f := range t.files.all() {
-		if h, ok := f.handle.(lingering); ok {
-			select {
-			case <-h.lastClose():
-			case <-unmounted:
-			case <-deadline:
-				return
-			}
-		}
-	}
 }

@@ -73,3 +73,13 @@ func (OS) Lock(path string) (io.Closer, error) {
 	}
 	return nil, err
 }
+
+// LockForGood is OS.Lock, but returns a descriptor, or -1. The lock lasts while any process has a copy of that.
+func LockForGood(path string) (int, error) {
+	lock, err := OS{}.Lock(path)
+	if err != nil {
+		return -1, err
+	}
+	defer lock.Close()
+	return unix.FcntlInt(lock.(*osFile).Fd(), unix.F_DUPFD_CLOEXEC, 0)
+}

@@ -1,0 +1,237 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"topicfs/internal/fault"
+	"topicfs/internal/stash"
+)
+
+// A view or a stream can be saved as a plain value, and restored by the next process that
+// opens the store with the same Options.Stash.
+
+// restore opens the hold on the segments that a reader from an earlier era has. Where those
+// have been freed, it gets stand-ins that are freed too.
+func (h *hold) restore(set *segmentSet, from, to, era int64) error {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	if era < set.eras.first {
+		return fault.Of(ErrRemoved, "partition %s was removed", set.name)
+	}
+	h.set, h.to = set, to
+	if h.startAt(from); era != set.eras.current || from < h.segments[0].base {
+		h.era.Store(era)
+		h.segments = set.segmentsOfEra(era, from, to)
+		h.noteRetired(slices.DeleteFunc(slices.Clone(h.segments), func(s *segment) bool { return !s.retired.Load() || s.freed.Load() }))
+	}
+	set.holds[h]++
+	return nil
+}
+
+// segmentsOfEra returns the segments that cover [from, to) for a reader of that era. The caller holds mu.
+func (set *segmentSet) segmentsOfEra(era, from, to int64) (run []*segment) {
+	members := slices.DeleteFunc(slices.Clone(set.all()), func(s *segment) bool { return s.addedIn > era })
+	for seg := range set.retired {
+		if seg.addedIn <= era && era < seg.retirement.removedIn {
+			members = append(members, seg)
+		}
+	}
+	slices.SortFunc(members, byBase)
+	for _, seg := range members {
+		end := seg.limit().Offset
+		if end <= from && seg != set.active() {
+			continue
+		}
+		if seg.base > from {
+			run = append(run, set.standIn(from, seg.base))
+		}
+		if run, from = append(run, seg), end; from >= to {
+			break
+		}
+	}
+	return run
+}
+
+func (set *segmentSet) standIn(base, end int64) *segment {
+	seg := newSegment(set.home, base)
+	seg.end = place{1, end} // it must not pass for empty
+	seg.markRetired(0, false, time.Time{})
+	seg.freed.Store(true)
+	return seg
+}
+
+// Saved returns what RestoreView needs. It changes when the view grows or is opened.
+func (v *View) Saved() stash.View {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return stash.View{
+		Format: v.format.Name, From: v.from, To: v.to, Era: v.era.Load(),
+		SizedTo: v.sizedTo, Size: v.startOf(len(v.ends)), Modified: v.modified.UnixNano(),
+	}
+}
+
+// RestoreView returns a view whose bytes are where they were in the saved one. It reads nothing
+// yet. Until the stash has resumed, it can be opened even if the cleaner has overtaken it.
+func (p *Partition) RestoreView(saved stash.View) (*View, error) {
+	f, err := findFormat(saved.Format)
+	if err != nil {
+		return nil, err
+	}
+	v := &View{
+		format: f, from: saved.From, revision: p.revision.Load(), sizing: newMutex(),
+		ends: []int64{saved.Size}, sizedTo: saved.SizedTo, modified: time.Unix(0, saved.Modified),
+	}
+	v.unmapped.Store(true)
+	if err := v.restore(p.segments, saved.From, saved.To, saved.Era); err != nil {
+		return nil, err
+	}
+	v.outdated.Store(v.from < p.Start() || slices.ContainsFunc(v.current(), func(s *segment) bool { return s.retired.Load() }))
+	if !p.stash.WhenResumed(v.close) {
+		v.close()
+	}
+	return v, nil
+}
+
+// ensureMapped works out, at a restored view's first use, which segment has which of its bytes.
+func (v *View) ensureMapped(ctx context.Context) error {
+	if !v.unmapped.Load() {
+		return nil
+	}
+	if err := v.sizing.acquire(ctx); err != nil {
+		return err
+	}
+	defer v.sizing.unlock()
+	if !v.unmapped.Load() {
+		return nil
+	}
+	segments := v.current()
+	segments = segments[:covering(segments, v.sizedTo)+1]
+	sizes, err := v.sizesOf(ctx, segments)
+	if err != nil {
+		return err
+	}
+	ends, fit := endsOf(sizes, v.ends[0])
+	// A read-only store knows no eras, so only a view with no part missing is sure to be the same.
+	if !fit || v.sizedTo > v.set.bounds.logEnd.Load() || v.set.readOnly && slices.Contains(sizes, unknownSize) {
+		v.outdated.Store(true)
+		return fault.Of(errChangedMeanwhile, "the log changed while this file was open; open it again")
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.ends, v.sized = ends, segments
+	v.unmapped.Store(false)
+	return nil
+}
+
+const unknownSize = -1
+
+// sizesOf returns how many of the bytes that the view has sized lie in each segment.
+func (v *View) sizesOf(ctx context.Context, segments []*segment) ([]int64, error) {
+	sizes := make([]int64, len(segments))
+	v.anchor.Offset = segments[0].base
+	for i, seg := range segments {
+		var err error
+		if i == 0 && v.from != seg.base {
+			err = v.findStart(ctx, seg)
+		}
+		if err == nil && max(seg.base, v.from) < v.sizedTo {
+			if sizes[i], err = v.sizeOf(ctx, seg, i == 0, v.sizedTo); i == 0 {
+				sizes[i] -= v.skip
+			}
+		}
+		if errors.Is(err, errSegmentGone) {
+			sizes[i] = unknownSize
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	return sizes, nil
+}
+
+// endsOf returns where each segment ends in a view of size total. It counts from the front
+// up to the first unknown size, and from the back up to the last. All that lies between goes
+// to that last one, whose segment is freed, so a reader gets ESTALE there.
+func endsOf(sizes []int64, total int64) (ends []int64, fit bool) {
+	ends = make([]int64, len(sizes))
+	back := len(sizes) - 1
+	for ; back >= 0; back-- {
+		if ends[back] = total; sizes[back] == unknownSize {
+			break
+		}
+		total -= sizes[back]
+	}
+	var front int64
+	for i, counting := 0, true; i < back; i++ {
+		if counting = counting && sizes[i] != unknownSize; counting {
+			front += sizes[i]
+		}
+		ends[i] = front
+	}
+	return ends, front == total || back >= 0 && front < total
+}
+
+// Saved returns what RestoreStream needs.
+func (s *Stream) Saved() stash.Stream {
+	saved := s.saved
+	saved.To = s.reader.to
+	return saved
+}
+
+// notePlace brings saved up to date after a read.
+func (s *Stream) notePlace() {
+	r := s.reader
+	s.saved.Offset, s.saved.Given, s.saved.Era = r.next, 0, r.era.Load()
+	switch midway := s.isMidRecord() || s.interrupted; {
+	case midway && s.format.Render == nil: // the reader passes a batch only when it fetches the next
+		s.saved.Given = s.given
+	case midway:
+		s.saved.Offset, s.saved.Given = s.pendingAt, s.given
+	case s.given > 0:
+		s.saved.Offset = max(r.next, min(s.pendingAt+1, r.to))
+	}
+}
+
+// RestoreStream returns a stream that goes on at the byte where the saved one was.
+func (p *Partition) RestoreStream(saved stash.Stream) (*Stream, error) {
+	f, err := findFormat(saved.Format)
+	if err != nil {
+		return nil, err
+	}
+	if saved.Offset > p.LogEnd() {
+		return nil, fault.Of(errChangedMeanwhile, "the log now ends at offset %d, before this stream's %d", p.LogEnd(), saved.Offset)
+	}
+	r := &Reader{next: saved.Offset}
+	if err := r.restore(p.segments, saved.Offset, saved.To, saved.Era); err != nil {
+		return nil, err
+	}
+	s := newStream(r, f)
+	s.saved, s.mustPass = saved, saved.Given > 0
+	return s, nil
+}
+
+// passGiven drops the part of a record or batch that was read before the stream was restored.
+func (s *Stream) passGiven(ctx context.Context) error {
+	r, saved := s.reader, s.saved
+	_, err := s.putNext(ctx, nil)
+	// Compaction leaves a record as it is, if it keeps it at all. It may change a batch.
+	same := s.pendingAt == saved.Offset
+	if s.format.Render == nil {
+		same = r.era.Load() == saved.Era
+	}
+	if isEnd(err) || err == nil && !same {
+		err = r.set.readError(errSegmentGone, saved.Offset)
+	}
+	if err != nil { // the next call must meet the same error
+		s.renderer, r.next, r.placed = renderer{format: s.format}, saved.Offset, false
+		r.walker.release()
+		return err
+	}
+	for scratch := make([]byte, min(saved.Given, 64<<10)); s.given < saved.Given && s.isMidRecord(); {
+		s.given += int64(s.drain(scratch[:min(int64(len(scratch)), saved.Given-s.given)], &r.walker.record))
+	}
+	s.mustPass = false
+	return nil
+}

@@ -1,0 +1,107 @@
+package device
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"topicfs/internal/detach"
+)
+
+const (
+	// Path is the device's file.
+	Path = "/dev/fuse"
+	// FilesystemType is what the mount table shows.
+	FilesystemType = "fuse.topicfs"
+	// MaxRequest is the largest read or write that the kernel is asked to send.
+	MaxRequest = 1 << 20
+)
+
+// Mount makes a mount, and returns the descriptor on which its requests come. source is what df
+// shows as its device. That descriptor must never become an os.File, or Go would poll it.
+func Mount(mountpoint, source string, allowOther bool) (fd int, err error) {
+	options := fmt.Sprint("max_read=", MaxRequest)
+	if allowOther { // the kernel checks no modes unless it is told to
+		options += ",allow_other,default_permissions"
+	}
+	if source == "" {
+		source = "topicfs"
+	}
+	if fd, err = mountDirectly(mountpoint, source, options); err != nil {
+		if _, missing := detach.FindFusermount(); missing == nil {
+			fd, err = mountAsUser(mountpoint, source, options)
+		}
+	}
+	if err == nil {
+		err = unix.SetNonblock(fd, true)
+	}
+	return fd, err
+}
+
+func mountDirectly(mountpoint, source, options string) (int, error) {
+	fd, err := unix.Open(Path, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return -1, err
+	}
+	options += fmt.Sprintf(",fd=%d,rootmode=%o,user_id=%d,group_id=%d", fd, unix.S_IFDIR, os.Geteuid(), os.Getegid())
+	if err := unix.Mount(source, mountpoint, FilesystemType, unix.MS_NOSUID|unix.MS_NODEV, options); err != nil {
+		return -1, errors.Join(err, unix.Close(fd))
+	}
+	return fd, nil
+}
+
+// mountAsUser has fusermount3 mount, which sends the descriptor back over a socket.
+func mountAsUser(mountpoint, source, options string) (int, error) {
+	fusermount, err := detach.FindFusermount()
+	if err != nil {
+		return -1, err
+	}
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return -1, err
+	}
+	ours, theirs := os.NewFile(uintptr(ends[0]), "socket"), os.NewFile(uintptr(ends[1]), "socket")
+	defer ours.Close()
+	defer theirs.Close()
+	options += ",subtype=topicfs,fsname=" + strings.NewReplacer(`\`, `\\`, `,`, `\,`).Replace(source)
+	command := exec.Command(fusermount, "-o", options, "--", mountpoint)
+	command.Env, command.ExtraFiles = []string{"_FUSE_COMMFD=3"}, []*os.File{theirs}
+	if output, err := command.CombinedOutput(); err != nil {
+		return -1, fmt.Errorf("%s (%w)", bytes.TrimSpace(output), err)
+	}
+	_, fds, err := Receive(ends[0], make([]byte, 1), unix.MSG_DONTWAIT)
+	if len(fds) != 1 {
+		return -1, errors.Join(errors.New("fusermount3 sent no descriptor"), err)
+	}
+	return fds[0], nil
+}
+
+// Receive reads one message from a Unix socket, with the descriptors that came with it.
+func Receive(socket int, buffer []byte, flags int) (size int, fds []int, err error) {
+	const mostDescriptors = 8
+	control := make([]byte, unix.CmsgSpace(4*mostDescriptors))
+	controlSize := 0
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		size, controlSize, _, _, err = unix.Recvmsg(socket, buffer, control, flags|unix.MSG_CMSG_CLOEXEC)
+	}
+	if err != nil || controlSize == 0 {
+		return size, nil, err
+	}
+	messages, err := unix.ParseSocketControlMessage(control[:controlSize])
+	if err == nil {
+		fds, err = unix.ParseUnixRights(&messages[0])
+	}
+	return size, fds, err
+}
+
+// HasEnded reports whether the kernel has ended the connection, as it does at the last unmount.
+func HasEnded(fd int) bool {
+	events := []unix.PollFd{{Fd: int32(fd)}}
+	ready, _ := unix.Poll(events, 0)
+	return ready > 0
+}

@@ -1,0 +1,106 @@
+package tree
+
+import (
+	"syscall"
+
+	"topicfs/internal/fault"
+)
+
+// Flush is the close of one descriptor of the file, from the descriptor table that is
+// given. It ends nothing, since other descriptors may remain. Its result is what the
+// caller's close returns.
+func (f *OpenFile) Flush(caller Caller, table uint64) syscall.Errno {
+	h, ok := f.handle.(writer)
+	if !ok {
+		return 0
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.released {
+		return f.releaseErr
+	}
+	unfinished, err := h.flush()
+	// Until the writer has closed its descriptor, a close by a forked child cannot be the last.
+	if table == f.lastWriter || f.flushed.Load() {
+		if f.flushed.Store(true); unfinished {
+			f.t.closeOrder.add(f, false)
+		}
+	}
+	if unfinished || err != nil {
+		f.save()
+	}
+	if a, ok := h.(appending); ok && err == nil && unfinished && table == f.lastWriter {
+		// Nobody gets the result of the last close, so the writer of an unfinished line gets
+		// a verdict now. The line counts as ended only if that writer also opened the file.
+		// Any other may be one of several commands under a shell's redirection, and the
+		// next may finish the line. If the line is lost, the last close tells .errors why.
+		return fault.Errno(a.appender().Verdict(f.opener != 0 && f.opener == processOf(caller.Thread)))
+	}
+	return f.errno(caller.Thread, err)
+}
+
+// Closed says that the last close has come, so that later operations wait for what it stores.
+// It never waits itself. The caller then calls Release, which may take long unless quick is set.
+func (f *OpenFile) Closed(caller Caller) (quick bool) {
+	unfinished := false
+	switch h := f.handle.(type) {
+	case *configHandle:
+		if unfinished = true; caller.Fatal {
+			h.err = errFatal // without f.mu, as a fatal request comes before all others
+		}
+	case appending:
+		if unfinished = !f.mu.TryLock(); unfinished {
+			break
+		}
+		if unfinished = h.appender().Unfinished(); unfinished && caller.Fatal {
+			h.appender().Fail(errFatal)
+			f.t.journal.noteDropped(countingPartition(f.entry))
+		}
+		f.mu.Unlock()
+		_, quick = h.(*appendHandle)
+	case textHandle, *listingHandle, *commandHandle, *cursorHandle:
+		quick = true
+	}
+	if unfinished {
+		f.t.closeOrder.add(f, true)
+	}
+	return quick && !unfinished
+}
+
+// Release is the last close. It stores an unfinished line, or applies the changes to a config.
+func (f *OpenFile) Release() {
+	f.release()
+	f.forget()
+}
+
+// release does the work of the last close, once. It reports whether an unfinished line was lost.
+func (f *OpenFile) release() (dropped bool) {
+	defer f.t.closeOrder.remove(f)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.released {
+		return false
+	}
+	a, isAppending := f.handle.(appending)
+	unfinished := isAppending && a.appender().Unfinished()
+	if unfinished {
+		f.t.appends.RLock()
+		defer f.t.appends.RUnlock()
+	}
+	f.released, f.releaseErr = true, f.errno(f.thread, f.handle.release())
+	if dropped = unfinished && f.releaseErr != 0; dropped {
+		f.t.journal.noteDropped(countingPartition(f.entry))
+	}
+	if _, isWriter := f.handle.(writer); isWriter {
+		f.save()
+	}
+	return dropped
+}
+
+// countingPartition returns the partition whose stats count the lines that a file drops.
+func countingPartition(e *Entry) string {
+	if _, routes := e.node.(*routeFile); routes {
+		return e.Parent.childPath("0")
+	}
+	return e.Parent.path
+}

@@ -1,0 +1,159 @@
+package tree
+
+import (
+	"syscall"
+
+	"topicfs/internal/fault"
+	"topicfs/internal/stash"
+)
+
+// An open file is in the stash from its open to the end of its last close. Each request that
+// changes it saves it before the answer goes out. A process that finds a request unanswered
+// makes it again, so each kind of request has a way to count only once:
+//
+//   - An open is forgotten.
+//   - A write's result is saved with the state that it left, and is given again. For one that
+//     was cut short, see progress.
+//   - A stream goes back to where it was before the read.
+
+// carried is a handle with state that opening its node again would not give.
+type carried interface {
+	// carry writes or reads that state.
+	carry(c *stash.Codec)
+}
+
+// attached is a handle that must know its open file. attach comes before any other call.
+type attached interface{ attach(f *OpenFile) }
+
+// reopener is a node for which open does more than a restored file needs. carry fills the handle in.
+type reopener interface{ reopen() handle }
+
+// writeResult is what a write returned. It is a plain value.
+type writeResult struct {
+	request uint64
+	n       int
+	errno   syscall.Errno
+}
+
+func (f *OpenFile) key(kind stash.Kind) stash.Key { return stash.Key{Kind: kind, ID: f.ID} }
+
+// carry writes or reads all but the handle.
+func (f *OpenFile) carry(c *stash.Codec, entryID *uint64, gone *error) {
+	flushed := f.flushed.Load()
+	stash.Numbers(c, entryID, &f.openedBy, &f.lastWriter, &f.lastWrite.request)
+	stash.Numbers(c, &f.flags)
+	stash.Numbers(c, &f.thread, &f.opener)
+	stash.Numbers(c, &f.lastWrite.n)
+	stash.Numbers(c, &f.lastWrite.errno, &f.releaseErr)
+	c.Bools(&flushed, &f.released)
+	c.String(&f.reported)
+	carryError(c, gone)
+	if c.Reading() {
+		f.flushed.Store(flushed)
+	}
+}
+
+// carryError keeps an error's errno and its text, with any advice.
+func carryError(c *stash.Codec, err *error) {
+	errno, text := fault.Errno(*err), ""
+	if errno != 0 {
+		text = ErrorText(*err)
+	}
+	stash.Numbers(c, &errno)
+	if c.String(&text); c.Reading() && errno != 0 {
+		*err = fault.New(errno, "%s", text)
+	}
+}
+
+// save puts the file into the stash, in one step with its unfinished line. The caller holds f.mu.
+func (f *OpenFile) save() {
+	var pending, progress stash.Change
+	if a, ok := f.handle.(appending); ok {
+		pending, progress = a.unsaved() // this also ends the write's progress
+	}
+	if f.t.stash == nil {
+		return
+	}
+	c := codecs.Get().(*stash.Codec)
+	defer codecs.Put(c)
+	gone, _ := f.handle.(goneHandle)
+	f.carry(c, &f.entry.ID, &gone.cause)
+	if h, ok := f.handle.(carried); ok {
+		h.carry(c)
+	}
+	f.t.stash.Apply(stash.Put(f.key(stash.File), c.Take()), pending, progress)
+}
+
+// forget takes the file out of the stash and the table.
+func (f *OpenFile) forget() {
+	f.t.stash.Apply(stash.Delete(f.key(stash.File)), stash.Delete(f.key(stash.Pending)), stash.Delete(f.key(stash.Progress)))
+	f.t.files.remove(f.ID)
+	f.t.Drop(f.entry)
+}
+
+// Restore takes over the entries and open files that an earlier process left in the stash. It must
+// come before any request. unanswered says which of that process's requests will be made again.
+// adopt is given each entry, parents first, and calls Keep for those that the front end still has.
+func (t *Tree) Restore(unanswered func(request uint64) bool, adopt func(*Entry)) {
+	t.unanswered = unanswered
+	t.journal.keepIn(t.stash)
+	t.restoreStopping()
+	entries := t.restoreEntries()
+	for _, key := range t.stash.Keys(stash.File) {
+		t.restoreFile(key.ID, entries)
+	}
+	for _, key := range t.stash.Keys(stash.Entry) {
+		adopt(entries[key.ID])
+	}
+	for _, e := range entries {
+		if e != t.root {
+			t.Drop(e)
+		}
+	}
+	t.stash.Resumed()
+}
+
+func (t *Tree) restoreFile(id uint64, entries map[uint64]*Entry) {
+	f := &OpenFile{t: t, ID: id}
+	c := stash.Reader(t.stash.Get(f.key(stash.File)))
+	var entryID uint64
+	var err error
+	f.carry(c, &entryID, &err)
+	f.entry = entries[entryID]
+	if t.Keep(f.entry); t.unanswered(f.openedBy) {
+		f.forget()
+		return
+	}
+	if f.released {
+		err = errGone
+	} else if err == nil {
+		f.handle, err = f.reopen()
+	}
+	if err != nil {
+		f.handle = goneHandle{err}
+		if len(t.stash.Get(f.key(stash.Pending))) > 0 {
+			t.journal.add(f.thread, f.entry.path, fault.New(syscall.EIO, "an unfinished line was dropped: %w", err))
+			t.journal.noteDropped(countingPartition(f.entry))
+			t.stash.Apply(stash.Delete(f.key(stash.Pending)))
+		}
+		f.save()
+	}
+	t.files.add(f)
+	if h, ok := f.handle.(carried); ok {
+		h.carry(c)
+	}
+}
+
+func (f *OpenFile) reopen() (handle, error) {
+	switch n := f.entry.node.(type) {
+	case directory:
+		return &listingHandle{}, nil
+	case reopener:
+		return n.reopen(), nil
+	}
+	h, err := f.entry.node.(file).open(f.flags)
+	if err == errLookAgain { //nolint:errorlint // it is not wrapped, and comes only once
+		return f.entry.node.(file).open(f.flags)
+	}
+	return h, err
+}

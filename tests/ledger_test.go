@@ -1,0 +1,259 @@
+package tests
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"math/rand/v2"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// entryValue is the value of a writer's nth record.
+func entryValue(writer, n int) string {
+	return fmt.Sprintf("%d %d %s", writer, n, strings.Repeat("x", n*37%200))
+}
+
+// An encoding gives the bytes that append count records, from the nth on.
+type encoding func(writer, n, count int) []byte
+
+// asLines takes a format for the writer, n and the value.
+func asLines(format string) encoding {
+	return func(writer, n, count int) (text []byte) {
+		for i := n; i < n+count; i++ {
+			text = fmt.Appendf(text, format+"\n", writer, i, entryValue(writer, i))
+		}
+		return text
+	}
+}
+
+func asBatches(writer, n, count int) (data []byte) {
+	for end := n + count; n < end; {
+		batch := kmsg.RecordBatch{FirstOffset: int64(n), Magic: 2, FirstTimestamp: 1, MaxTimestamp: 1, ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1}
+		for ; n < end && batch.NumRecords < 20; n, batch.NumRecords = n+1, batch.NumRecords+1 {
+			r := kmsg.Record{OffsetDelta: batch.NumRecords, Value: []byte(entryValue(writer, n))}
+			r.Length = int32(len(r.AppendTo(nil)) - 1)
+			batch.Records, batch.LastOffsetDelta = r.AppendTo(batch.Records), batch.NumRecords
+		}
+		batch.Length = int32(len(batch.AppendTo(nil)) - 12)
+		batch.CRC = int32(crc32.Checksum(batch.AppendTo(nil)[21:], crc32.MakeTable(crc32.Castagnoli)))
+		data = batch.AppendTo(data)
+	}
+	return data
+}
+
+// ledgerTopic is one write path under test.
+type ledgerTopic struct {
+	name, file          string
+	partitions, writers int
+	config              string
+	encode              encoding
+	spread              bool // a writer's records go to all partitions
+	reopens             bool // each record is the unfinished line of a file of its own
+
+	written  [2]atomic.Int64 // by writer, the records that were acknowledged
+	followed []*transcript   // by partition
+}
+
+// transcript is what a follower has read.
+type transcript struct {
+	bytes.Buffer
+	lines atomic.Int64
+}
+
+func (t *transcript) follow(file *os.File, size int) error {
+	for buffer := make([]byte, size); ; {
+		n, err := file.Read(buffer)
+		t.Write(buffer[:n])
+		t.lines.Add(int64(bytes.Count(buffer[:n], []byte("\n"))))
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+const churn = "churn"
+
+func ledgerTopics() []*ledgerTopic {
+	plain, keyed := asLines("%[3]s"), asLines("%d\t%[3]s")
+	return []*ledgerTopic{
+		{name: "plain", file: "0/log", partitions: 1, writers: 2, encode: plain},
+		{name: "synced", file: "0/log", partitions: 1, writers: 1, encode: plain, config: "flush.ms=0\ncompression.type=lz4"},
+		{name: "closed", file: "0/log", partitions: 1, writers: 1, encode: plain, reopens: true},
+		{name: "jsonl", file: "0/log.jsonl", partitions: 1, writers: 1, encode: asLines(`{"value":"%[3]s"}`)},
+		{name: "batches", file: "0/log.batches", partitions: 1, writers: 2, encode: asBatches},
+		{name: "replica", file: "0/log.replica", partitions: 1, writers: 1, encode: asBatches},
+		{name: "routed", file: "log.kv", partitions: 3, writers: 2, encode: keyed},
+		{name: "spread", file: "log.jsonl", partitions: 3, writers: 2, encode: asLines(`{"value":"%[3]s"}`), spread: true},
+		{name: "trimmed", file: "0/log", partitions: 1, writers: 1, encode: plain, config: "retention.bytes=2MiB"},
+		{
+			name: "compacted", file: "0/log.kv", partitions: 1, writers: 1, encode: asLines("%d-%d\t%s\nsame\t" + churn),
+			config: "cleanup.policy=compact\nmin.cleanable.dirty.ratio=0.1\nsegment.bytes=64KiB",
+		},
+	}
+}
+
+// write appends until done, in calls that end anywhere in a line or a batch. It writes only while
+// allowed says so, which keeps the logs small.
+func (topic *ledgerTopic) write(path string, writer int, random *rand.Rand, allowed func() bool) error {
+	file, err := os.OpenFile(path, appending, 0)
+	for n := 0; err == nil && allowed(); topic.written[writer].Store(int64(n)) {
+		if topic.reopens {
+			if _, err = file.WriteString(entryValue(writer, n)); err == nil {
+				err = file.Close()
+			}
+			if n++; err == nil {
+				file, err = os.OpenFile(path, appending, 0)
+			}
+			continue
+		}
+		count := 1 + random.IntN(8)
+		if random.IntN(1500) == 0 && topic.config == "" {
+			count = 15000 // the kernel cuts this into several requests
+		}
+		data := topic.encode(writer, n, count)
+		cut := random.IntN(min(len(data), 400))
+		if _, err = file.Write(data[:cut]); err == nil {
+			_, err = file.Write(data[cut:])
+		}
+		n += count
+	}
+	return errors.Join(err, file.Close())
+}
+
+// check wants each acknowledged record once, and in order.
+func (topic *ledgerTopic) check(t *testing.T, dir string) {
+	seen := make([]map[int]bool, topic.writers)
+	for partition, followed := range topic.followed {
+		log := strings.ReplaceAll(readFile(t, fmt.Sprintf("%s/%d/log", dir, partition)), churn+"\n", "")
+		all := strings.ReplaceAll(followed.String(), churn+"\n", "")
+		if topic.name == "trimmed" {
+			log = all[:max(0, len(all)-len(log))] + log
+		}
+		wantText(t, fmt.Sprint("what the follower of ", topic.name, "/", partition, " read"), all, log)
+		last := []int{-1, -1}
+		for line := range strings.Lines(all) {
+			var writer, n int
+			if _, err := fmt.Sscanf(line, "%d %d", &writer, &n); err != nil || line != entryValue(writer, n)+"\n" {
+				t.Fatalf("%s has %q, which nobody wrote", topic.name, line)
+			}
+			if seen[writer] == nil {
+				seen[writer] = map[int]bool{}
+			}
+			if seen[writer][n] || n < last[writer] || n != last[writer]+1 && !topic.spread {
+				t.Fatalf("in %s, record %d of writer %d follows record %d, or is there twice", topic.name, n, writer, last[writer])
+			}
+			seen[writer][n], last[writer] = true, n
+		}
+	}
+	for writer := range topic.writers {
+		if want := int(topic.written[writer].Load()); len(seen[writer]) != want || want == 0 {
+			t.Errorf("%s has %d records of writer %d, and %d were acknowledged", topic.name, len(seen[writer]), writer, want)
+		}
+	}
+}
+
+func TestLedgerThroughKillsAndReloads(t *testing.T) {
+	s := newSite(t)
+	s.mount("--set", "segment.bytes=256KiB", "--set", "flush.ms=50", "--set", "retention.ms=-1", "--check-interval", "10ms")
+	topics := ledgerTopics()
+	for _, topic := range topics {
+		s.sh(`mkdir "$MNT/$1"; cd "$MNT/$1"; mkdir $(seq 0 $2); echo "$3" > config`, topic.name, fmt.Sprint(topic.partitions-1), topic.config)
+	}
+	var writers, followers sync.WaitGroup
+	var done atomic.Bool
+	var calls atomic.Int64
+	for i, topic := range topics {
+		dir := s.mnt + "/" + topic.name
+		for partition := range topic.partitions {
+			followed := new(transcript)
+			topic.followed = append(topic.followed, followed)
+			path := fmt.Sprintf("%s/%d/log.follow", dir, partition)
+			file, size := open(t, path, os.O_RDONLY), 1<<20
+			if i%2 == 0 { // these wait in Go's poller, and stop in the middle of records
+				var err error
+				file, err = os.Open(path)
+				check(t, err)
+				size = 3001
+			}
+			followers.Go(func() {
+				if err := errors.Join(followed.follow(file, size), file.Close()); err != nil {
+					t.Errorf("following %s: %v", path, err)
+				}
+			})
+		}
+		for writer := range topic.writers {
+			random := rand.New(rand.NewPCG(*seed, uint64(2*i+writer)))
+			writers.Go(func() {
+				err := topic.write(dir+"/"+topic.file, writer, random, func() bool {
+					if topic.name == "trimmed" { // retention must not overtake the follower
+						await(t, "the follower", func() bool { return topic.written[0].Load()-topic.followed[0].lines.Load() < 2000 || t.Failed() })
+					}
+					calls.Add(1)
+					return !done.Load()
+				})
+				if err != nil {
+					t.Errorf("writing to %s: %v", topic.name, err)
+				}
+			})
+		}
+	}
+	defer func() { done.Store(true); writers.Wait() }()
+
+	random := rand.New(rand.NewPCG(*seed, 100))
+	isCleaned := func() bool { return s.stats("trimmed").Start > 0 && s.stats("compacted").Cleaner.CompactedTo > 0 }
+	for round := 0; !t.Failed() && (round < scaled(300, 3000) || !isCleaned()); round++ {
+		for moment := calls.Load() + random.Int64N(400); calls.Load() < moment && !t.Failed(); {
+			s.findDaemon()
+		}
+		switch random.IntN(5) {
+		case 0:
+			appendOver(t, s.mnt+"/.daemon", "reload\n")
+			s.findDaemon()
+		case 1:
+			s.killWorkerAndItsSuccessor(random)
+		default:
+			s.killWorker()
+		}
+	}
+	done.Store(true)
+	writers.Wait()
+	appendOver(t, s.mnt+"/.daemon", "end-streams\n")
+	followers.Wait()
+	for _, topic := range topics {
+		topic.check(t, s.mnt+"/"+topic.name)
+	}
+	s.wantOutput(`grep -v -e 'worker was restarted' -e 'cut a torn tail' "$MNT/.errors" || true`, "")
+}
+
+// appendOver is `echo TEXT > PATH` without a fork, which would copy the open files.
+func appendOver(t *testing.T, path, text string) {
+	t.Helper()
+	file := open(t, path, os.O_WRONLY)
+	write(t, file, text)
+	check(t, file.Close())
+}
+
+// killWorkerAndItsSuccessor kills the second at some point of its start.
+func (s *site) killWorkerAndItsSuccessor(random *rand.Rand) {
+	first := s.worker
+	check(s.t, syscall.Kill(first, syscall.SIGKILL))
+	for looks := 1 + random.IntN(8); looks > 0; {
+		for _, pid := range childrenOf(s.pid) {
+			if pid != first {
+				s.worker, looks = pid, looks-1
+			}
+		}
+	}
+	s.killWorker()
+}
