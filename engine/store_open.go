@@ -9,6 +9,8 @@ import (
 	"strings"
 	"syscall"
 
+	"golang.org/x/sync/errgroup"
+
 	"topicfs/internal/datadir"
 	"topicfs/internal/fault"
 	"topicfs/internal/settings"
@@ -171,14 +173,21 @@ func (s *Store) loadTopics() error {
 	if err := vfs.RemoveAll(s.disk, s.path(datadir.RemovedDir)); err != nil {
 		s.reportAt("", err)
 	}
+	var loads errgroup.Group
+	if loads.SetLimit(1); s.stash.Resuming() { // callers are waiting
+		loads.SetLimit(maxLoads)
+	}
 	for _, t := range s.Topics() {
 		for _, number := range t.Partitions() {
-			if _, err := t.Partition(context.Background(), number); err != nil {
-				s.reportAt(t.partitions[number].name, err)
-			}
+			loads.Go(func() error {
+				if _, err := t.Partition(context.Background(), number); err != nil {
+					s.reportAt(t.partitions[number].name, err)
+				}
+				return nil
+			})
 		}
 	}
-	return nil
+	return loads.Wait()
 }
 
 func (s *Store) loadTopic(name string) (*Topic, error) {

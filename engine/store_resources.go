@@ -23,6 +23,8 @@ const (
 	// maxFlushes bounds the background flushes under way, each of which holds a
 	// descriptor and a thread.
 	maxFlushes = 16
+	// maxLoads bounds the partitions that are recovered at once, each of which may inflate a batch.
+	maxLoads = 8
 	// readersBudget bounds the memory that readers keep between their calls.
 	readersBudget = 24 << 20
 	// inUseBudget bounds the memory that was dropped and soon wanted again, which shows that

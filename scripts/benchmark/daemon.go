@@ -1,9 +1,12 @@
 package main
 
 import (
+	"cmp"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 )
@@ -28,8 +31,25 @@ func (d *daemon) start() {
 	d.process = d.lab.start("mounted:", d.lab.binary, append([]string{"mount", "--foreground", "--data", d.data, d.mountpoint}, d.flags...)...)
 }
 
-func (d *daemon) anonymousMemory() float64 {
-	return procBytes(fmt.Sprintf("/proc/%d/status", d.pid), "RssAnon")
+// worker returns the process that serves the files. An older checkout has only the one.
+func (d *daemon) worker() int {
+	var about struct{ Worker int }
+	check(json.Unmarshal(must(os.ReadFile(filepath.Join(d.mountpoint, ".daemon"))), &about))
+	return cmp.Or(about.Worker, d.pid)
+}
+
+func (d *daemon) processes() []int { return slices.Compact([]int{d.pid, d.worker()}) }
+
+func anonymousMemoryOf(pid int) float64 {
+	return procBytes(fmt.Sprintf("/proc/%d/status", pid), "RssAnon")
+}
+
+// anonymousMemory counts both processes, and the memory that they share.
+func (d *daemon) anonymousMemory() (bytes float64) {
+	for _, pid := range d.processes() {
+		bytes += anonymousMemoryOf(pid) + procBytes(fmt.Sprintf("/proc/%d/status", pid), "RssShmem")
+	}
+	return bytes
 }
 
 // partition is a partition's directory in a mount.

@@ -78,10 +78,11 @@ func mounting(l *lab) contenders {
 func idling(l *lab) contenders {
 	d := l.large()
 	return contenders{topicfs: func() float64 {
+		pids := d.processes()
 		l.pause(2 * time.Second) // past the last flush
-		before := d.cpuTicks()
+		before := cpuTicks(pids)
 		l.pause(5 * time.Second)
-		return float64(d.cpuTicks()-before) / ticksPerSecond
+		return float64(cpuTicks(pids)-before) / ticksPerSecond
 	}}
 }
 
@@ -96,8 +97,11 @@ func (l *lab) pause(d time.Duration) {
 const ticksPerSecond = 100
 
 // cpuTicks is utime plus stime, as top shows them.
-func (d *daemon) cpuTicks() int {
-	stat := string(must(os.ReadFile(fmt.Sprintf("/proc/%d/stat", d.pid))))
-	fields := strings.Fields(stat[strings.LastIndex(stat, ")")+1:])
-	return must(strconv.Atoi(fields[11])) + must(strconv.Atoi(fields[12]))
+func cpuTicks(pids []int) (ticks int) {
+	for _, pid := range pids {
+		stat := string(must(os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))))
+		fields := strings.Fields(stat[strings.LastIndex(stat, ")")+1:])
+		ticks += must(strconv.Atoi(fields[11])) + must(strconv.Atoi(fields[12]))
+	}
+	return ticks
 }

@@ -26,6 +26,12 @@ func rows() []row {
 		{name: "p99.9 of a write during roll, sync and clean", unit: micros, prepare: writesUnderUpkeep, targets: []target{atMost(5, quietLog)}},
 		{name: "compaction", unit: perSecond, prepare: compaction, targets: []target{atLeast(0.25, cpName)}},
 
+		{name: "pause at a crash, 1,000 open files in 10 partitions", unit: millis, prepare: pauseAt(crash, 10), targets: []target{ceiling(100)}},
+		{name: "pause at a reload, 1,000 open files in 10 partitions", unit: millis, prepare: pauseAt(reload, 10), targets: []target{ceiling(100)}},
+		{name: "pause at a crash, 1,000 open files in 250 partitions", unit: millis, prepare: pauseAt(crash, 250), targets: []target{ceiling(100)}},
+		{name: "pause at a reload, 1,000 open files in 250 partitions", unit: millis, prepare: pauseAt(reload, 250), targets: []target{ceiling(100)}},
+		{name: "memory of the keeper after 100 crashes", unit: mebibytes, once: true, prepare: memoryOfKeeper},
+
 		{name: "cluster: cat file >> log", unit: perSecond, prepare: clusterAppend, targets: []target{atLeast(0.7, kcatName)}},
 		{name: "cluster: first cat log", unit: perSecond, prepare: clusterRead, targets: []target{atLeast(0.7, kcatName)}},
 

@@ -207,7 +207,7 @@ func (d *daemon) afterRestart(read func()) (peakBytes float64) {
 	d.stop()
 	d.start()
 	read()
-	return procBytes(fmt.Sprintf("/proc/%d/status", d.pid), "VmHWM")
+	return procBytes(fmt.Sprintf("/proc/%d/status", d.worker()), "VmHWM")
 }
 
 func memoryOfIdleReaders(l *lab) contenders {
