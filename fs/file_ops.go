@@ -91,6 +91,9 @@ func (r *raw) Writev(_ <-chan struct{}, in *fuse.WriteIn, data [][]byte) (uint32
 	}
 	n, errno := f.Write(call, caller,
 		tree.Write{Data: p, Flags: tree.Flags(in.Flags), Table: in.LockOwner, MayBeCut: r.conn.MayBeCut(len(p))})
+	if n <= 4096 { // reading more would hold the writer up
+		r.tree.WakeFollowers()
+	}
 	return uint32(n), fuse.Status(errno)
 }
 
@@ -115,7 +118,7 @@ func (r *raw) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 	if caller.Fatal = call.Fatal(); f.Closed(caller) {
 		f.Release()
 	} else {
-		call.Then(f.Release)
+		call.Then(f.Release, in.Flags&syscall.O_ACCMODE != syscall.O_RDONLY)
 	}
 	r.inodes.closed(in.NodeId)
 }

@@ -35,6 +35,7 @@ type Call struct {
 	payload *Payload
 	later   bool
 	then    func()
+	canWait bool
 
 	// conn.mu guards these two.
 	parked  bool
@@ -58,7 +59,8 @@ func (call *Call) Send(p *Payload) { call.payload = p }
 func (call *Call) Park() { call.later = true }
 
 // Then has a release's work done after its reply. That work is made good by the next process too.
-func (call *Call) Then(work func()) { call.then = work }
+// Unless it is urgent, it waits for a request that came with it, so that no thread need be woken.
+func (call *Call) Then(work func(), urgent bool) { call.then, call.canWait = work, !urgent }
 
 // Retry serves a parked request again, and returns when that is done.
 func (call *Call) Retry() {
@@ -76,6 +78,11 @@ func (call *Call) park() bool {
 	if call.attempts > 0 { // it is not what kills the processes that it waits through
 		call.attempts = 0
 		call.save()
+	}
+	if call.inSlot {
+		call.moveToStash()
+		call.inSlot = false
+		call.conn.intake.giveBack(call.slot)
 	}
 	call.Yield()
 	call.conn.mu.Lock()

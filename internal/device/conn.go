@@ -16,13 +16,8 @@ import (
 	"topicfs/internal/stash"
 )
 
-const (
-	// idleListeners is how many goroutines may wait for the device. With two, one can serve a
-	// request itself while the other waits, and no thread need wake another.
-	idleListeners = 2
-	// maxReleasing bounds the last closes that are worked on at once, as each can block a thread.
-	maxReleasing = 128
-)
+// maxReleasing bounds the last closes that are worked on at once, as each can block a thread.
+const maxReleasing = 128
 
 // Handler answers requests. It finds each one's Call with Conn.Call, and must ignore the channel
 // that go-fuse gives it. Forget, Release and ReleaseDir are called one at a time, and must not wait.
@@ -49,15 +44,14 @@ type Files struct {
 // Conn is one process's end of a mount. The fields above draining do not change once it serves.
 type Conn struct {
 	Files
-	handler Handler
-	server  *fuse.ProtocolServer
-	logger  *slog.Logger
-	intake  *intake
-	pipes   *pipes
-	orphans map[uint64]*Call // the requests that an earlier process left unanswered
-	// events is an epoll descriptor for the device and for alarm, which rings when the connection ends.
-	events, alarm int
-	releasing     chan struct{} // has a slot for each last close under way
+	handler   Handler
+	server    *fuse.ProtocolServer
+	logger    *slog.Logger
+	intake    *intake
+	pipes     *pipes
+	orphans   map[uint64]*Call // the requests that an earlier process left unanswered
+	watch     *watch
+	releasing chan struct{} // has a slot for each last close under way
 
 	draining sync.Mutex // held to read requests and take them in
 
@@ -84,13 +78,9 @@ func Open(files Files, logger *slog.Logger) (c *Conn, err error) {
 		ready: make(chan struct{}), ended: make(chan struct{}), calls: map[uint64]*Call{},
 	}
 	c.end = sync.OnceFunc(c.endCalls)
-	var errs [5]error
+	var errs [2]error
 	c.intake, errs[0] = openIntake(files.Intake)
-	c.events, errs[1] = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	c.alarm, errs[2] = unix.Eventfd(0, unix.EFD_CLOEXEC)
-	// Edge-triggered, so that a request wakes one listener and not each in turn.
-	errs[3] = unix.EpollCtl(c.events, unix.EPOLL_CTL_ADD, c.Device, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLET})
-	errs[4] = unix.EpollCtl(c.events, unix.EPOLL_CTL_ADD, c.alarm, &unix.EpollEvent{Events: unix.EPOLLIN})
+	c.watch, errs[1] = newWatch(files.Device)
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, fmt.Errorf("cannot watch %s: %w", Path, err)
 	}
@@ -148,104 +138,6 @@ func (c *Conn) MayBeCut(size int) bool {
 	return int64(size) > limit-min(4*int64(os.Getpagesize()), limit/2)
 }
 
-func (c *Conn) addListener() {
-	c.idle.Add(1)
-	c.busy.Go(c.listen)
-}
-
-func (c *Conn) listen() {
-	var event [1]unix.EpollEvent
-	var batch []*Call
-	for {
-		if _, err := unix.EpollWait(c.events, event[:], -1); err != nil { // a signal
-			continue
-		}
-		var alive bool
-		if batch, alive = c.drain(batch[:0]); !alive {
-			c.end()
-		}
-		if len(batch) > 0 {
-			if c.idle.Add(-1) == 0 && alive {
-				c.addListener()
-			}
-			last := len(batch) - 1
-			for _, call := range batch[:last] {
-				c.busy.Go(call.run)
-			}
-			batch[last].run()
-			if clear(batch); c.idle.Add(1) > idleListeners {
-				if c.idle.Add(-1) > 0 {
-					return
-				}
-				c.idle.Add(1) // the others have just got work, and counted on this one
-			}
-		}
-		if !alive {
-			return
-		}
-	}
-}
-
-// drain takes in all the requests that are waiting, and appends those that are yet to be served.
-// Each RELEASE is answered here, which makes the kernel send any that it has held back. So when no
-// request is left, the handler has heard of every last close that came before those in the batch.
-func (c *Conn) drain(batch []*Call) (_ []*Call, alive bool) {
-	c.draining.Lock()
-	defer c.draining.Unlock()
-	for {
-		slot, spare := c.intake.take()
-		memory := c.intake.slot(slot)
-		size, err := unix.Read(c.Device, memory)
-		var call *Call
-		switch err {
-		case nil:
-			call = c.takeIn(memory[:size], spare)
-		case syscall.EAGAIN:
-			c.intake.giveBack(slot)
-			return batch, true
-		case syscall.EINTR, syscall.ENOENT: // the request was withdrawn
-		default:
-			if c.intake.giveBack(slot); err != syscall.ENODEV { //nolint:errorlint // it is not wrapped
-				c.logger.Error("cannot read from "+Path, "cause", err)
-			}
-			return batch, false
-		}
-		if call != nil && call.inSlot {
-			call.slot = slot
-		} else {
-			c.intake.giveBack(slot)
-		}
-		if call != nil {
-			batch = append(batch, call)
-		}
-	}
-}
-
-// takeIn deals with a request that lies in a slot, as far as that never waits. If more is to be
-// done, it returns the call. That has a copy of the request, unless mayStay is set.
-func (c *Conn) takeIn(request []byte, mayStay bool) *Call {
-	if view[fuse.InHeader](request).Opcode == opInterrupt {
-		c.interrupt(view[fuse.InterruptIn](request).Unique)
-		return nil
-	}
-	call := c.newCall(request)
-	switch call.in().Opcode {
-	case opInit:
-		c.negotiate(call)
-		return nil
-	case opForget, opBatchForget: // if a crash loses one, a node is only remembered for too long
-		call.dispatch()
-		return nil
-	case opRelease, opReleaseDir:
-		return call.startRelease()
-	}
-	if call.inSlot = mayStay && len(request) > maxCopied; !call.inSlot {
-		call.moveToStash()
-	}
-	c.register(call)
-	return call
-}
-
 func (c *Conn) register(call *Call) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -276,7 +168,7 @@ func (c *Conn) interrupt(id uint64) {
 
 func (c *Conn) endCalls() {
 	close(c.ended)
-	_, _ = unix.Write(c.alarm, native.AppendUint64(nil, 1))
+	c.watch.wakeAll()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, call := range c.calls {
@@ -310,5 +202,5 @@ func (c *Conn) Close() {
 	defer c.open.Unlock()
 	c.closed = true
 	c.pipes.close()
-	_ = errors.Join(unix.Munmap(c.intake.memory), unix.Close(c.Intake), unix.Close(c.Device), unix.Close(c.events), unix.Close(c.alarm))
+	_ = errors.Join(unix.Munmap(c.intake.memory), unix.Close(c.Intake), unix.Close(c.Device), c.watch.close())
 }

@@ -11,9 +11,11 @@ const (
 	// slotSize has room for the largest write and its headers, in whole pages of any size.
 	slotSize = MaxRequest + 64<<10
 	slots    = 8
-	// A request up to this size is copied to the stash, which frees its slot at once. A larger one
-	// stays in its slot until it is answered, unless that is the last.
-	maxCopied = 16 << 10
+	// A request stays in its slot until it is answered or parked, unless that is the last. But one of up to
+	// maxCopied bytes stays only in the first busiestSlots, or else small requests would touch them all.
+	// Any other is copied to the stash.
+	maxCopied    = 16 << 10
+	busiestSlots = 2
 )
 
 // intake is the shared memory that requests are read into. Read anywhere else, a request would be

@@ -70,7 +70,10 @@ func (s *state) save() (*os.File, error) {
 // load reads what save wrote, and closes it. It fills in what s.config points to.
 func (s *state) load(fd int) error {
 	// A program that is run by its descriptor gets that number for a name, which pgrep would miss.
-	_ = os.WriteFile("/proc/self/comm", []byte(filepath.Base(os.Args[0])), 0)
+	names, _ := filepath.Glob("/proc/self/task/*/comm")
+	for _, name := range names {
+		_ = os.WriteFile(name, []byte(filepath.Base(os.Args[0])), 0)
+	}
 	file := os.NewFile(uintptr(fd), "state")
 	defer file.Close()
 	var version int

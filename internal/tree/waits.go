@@ -1,9 +1,14 @@
 package tree
 
-import "sync"
+import (
+	"maps"
+	"runtime"
+	"slices"
+	"sync"
+)
 
 // waits has the reads and the pollers that wait for records. One that waits is only a function
-// here. Each partition that has any has one goroutine, which calls them in turn.
+// here. Each partition that has any has one goroutine, which has them called.
 type waits struct {
 	mu       sync.Mutex // guards the fields below
 	groups   map[news]map[waiter]func()
@@ -72,7 +77,23 @@ func (w *waits) await(what news) {
 	case <-what.changed:
 	case <-what.ended:
 	}
+	wakes := slices.Collect(maps.Values(w.take(what)))
+	share := max(fewWaiters, len(wakes)/runtime.GOMAXPROCS(0)+1)
+	for ; len(wakes) > share; wakes = wakes[share:] {
+		go callAll(wakes[:share])
+	}
+	callAll(wakes)
+}
+
+func callAll(wakes []func()) {
+	for _, wake := range wakes {
+		wake()
+	}
+}
+
+func (w *waits) take(what news) map[waiter]func() {
 	w.mu.Lock()
+	defer w.mu.Unlock()
 	group := w.groups[what]
 	delete(w.groups, what)
 	for who := range group {
@@ -80,9 +101,30 @@ func (w *waits) await(what news) {
 			delete(w.byWaiter, who)
 		}
 	}
+	return group
+}
+
+// fewWaiters is how many one goroutine calls in about the time that it takes to wake another.
+const fewWaiters = 4
+
+// WakeFollowers serves the reads that a write has just given records to, if they are few. They
+// would be served without it, but only once a thread has woken.
+func (t *Tree) WakeFollowers() {
+	w := &t.waits
+	var due news
+	w.mu.Lock()
+	if len(w.byWaiter) <= fewWaiters {
+		for _, what := range w.byWaiter {
+			if what.hasCome() {
+				due = what
+			}
+		}
+	}
 	w.mu.Unlock()
-	for _, wake := range group {
-		wake()
+	if due != (news{}) {
+		for _, wake := range w.take(due) {
+			wake()
+		}
 	}
 }
 
