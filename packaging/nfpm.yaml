@@ -13,8 +13,11 @@ description: |
 depends:
   - fuse3
 umask: 0o022
+scripts:
+  postinstall: ../postinstall
 contents:
   - { src: topicfs, dst: /usr/bin/topicfs }
+  - { src: ../bin/topicfs, dst: /usr/sbin/umount.fuse.topicfs, type: symlink }
   - { src: topicfs.service, dst: /usr/lib/systemd/system/topicfs.service }
   - { src: topicfs.1.gz, dst: /usr/share/man/man1/topicfs.1.gz }
   - { src: topicfs.bash, dst: /usr/share/bash-completion/completions/topicfs }

@@ -237,7 +237,7 @@ func TestLedgerThroughKillsAndReloads(t *testing.T) {
 }
 
 // appendOver is `echo TEXT > PATH` without a fork, which would copy the open files.
-func appendOver(t *testing.T, path, text string) {
+func appendOver(t testing.TB, path, text string) {
 	t.Helper()
 	file := open(t, path, os.O_WRONLY)
 	write(t, file, text)

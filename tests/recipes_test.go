@@ -100,6 +100,25 @@ func (s *site) awaitLog(want string) {
 	await(s.t, fmt.Sprintf("%q in the log", want), func() bool { return readFile(s.t, s.path("log")) == want })
 }
 
+// logThroughRestarts has a program log numbered lines while the worker is killed and reloaded. It
+// returns what the log must have gained, given each line's prefix.
+func (s *site) logThroughRestarts(prefix string, log func(n int)) (want string) {
+	s.t.Helper()
+	restarts := s.command(`for i in {1..8}; do
+		killed=$(grep -oP '"worker":\K\d+' "$MNT/.daemon"); kill -9 $killed
+		while grep -q ":$killed," "$MNT/.daemon"; do :; done
+		topicfs reload "$MNT"
+	done`)
+	done := make(chan error, 1)
+	go func() { done <- restarts.Run() }()
+	for n := 0; len(done) == 0; n++ {
+		log(n)
+		want += fmt.Sprint(prefix, n, "\n")
+	}
+	check(s.t, <-done)
+	return want
+}
+
 const nginxConfig = `
 user www-data;
 daemon off;
@@ -113,7 +132,7 @@ http {
 	server { listen %s; return 204; }
 }`
 
-func TestNginxLogsAcrossAReopen(t *testing.T) {
+func TestNginxLogsAcrossAReopenAndRestarts(t *testing.T) {
 	s := sharedSite(t, "nginx")
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
@@ -139,7 +158,7 @@ func TestNginxLogsAcrossAReopen(t *testing.T) {
 		return strings.Count(readFile(t, s.dir+"/error.log"), ": reopening logs") == 2
 	})
 	await(t, "nginx", func() bool { return get("/after") })
-	s.awaitLog("/before\n/after\n")
+	s.awaitLog("/before\n/after\n" + s.logThroughRestarts("/", func(n int) { get(fmt.Sprint("/", n)) }))
 	if got := s.sh(`stat -c %U "$P/log"; grep -E '\[(error|crit|alert|emerg)\]' error.log || true`); got != "www-data\n" {
 		t.Errorf("the log's owner, and nginx's complaints: %q", got)
 	}
@@ -165,7 +184,33 @@ func TestRsyslogLogsAsItsOwnUser(t *testing.T) {
 	s.awaitLog("shop: before\n")
 	check(t, rsyslog.Signal(syscall.SIGHUP))
 	s.sh(`logger --socket run/socket --tag shop after`)
-	s.awaitLog("shop: before\nshop: after\n")
+	s.awaitLog("shop: before\nshop: after\n" + s.logThroughRestarts("shop: ", func(n int) { s.sh(`logger --socket run/socket --tag shop $1`, fmt.Sprint(n)) }))
+}
+
+func TestPythonLogsAcrossRestarts(t *testing.T) {
+	testenv.Tool(t, "python3")
+	s := mounted(t)
+	python := s.command(`exec python3 -uc "$1" "$P/log"`, `
+import logging, sys
+logging.basicConfig(filename=sys.argv[1], level=logging.INFO)
+for line in sys.stdin:
+    logging.info("%s", line.strip())
+    print()`)
+	lines, err := python.StdinPipe()
+	check(t, err)
+	logged, err := python.StdoutPipe()
+	check(t, err)
+	check(t, python.Start())
+	log := func(n int) {
+		fmt.Fprintln(lines, n)
+		_, err := logged.Read(make([]byte, 1))
+		check(t, err)
+	}
+	log(-1)
+	want := "INFO:root:-1\n" + s.logThroughRestarts("INFO:root:", log)
+	check(t, lines.Close())
+	check(t, python.Wait())
+	wantFile(t, s.path("log"), want)
 }
 
 func TestPythonLogsButCannotRotate(t *testing.T) {

@@ -3,6 +3,7 @@ package tests
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"net"
 	"os"
 	"regexp"
@@ -22,7 +23,7 @@ func TestFstab(t *testing.T) {
 mount --bind "$(dirname "$(command -v topicfs)")" /usr/local/sbin
 trap 'topicfs unmount --force "$MNT" 2> /dev/null || true' EXIT
 mkdir mnt
-options=allow_other,nofail,_netdev,x-systemd.before=nginx.service,set=cleanup.policy=compact,delete,set=retention.ms=1d
+options=allow_other,nofail,nosymfollow,nolazytime,_netdev,x-systemd.before=nginx.service,set=cleanup.policy=compact,delete,set=retention.ms=1d
 echo "$DATA $MNT fuse.topicfs $options 0 0" > fstab
 env -i "$(command -v mount)" --all --fstab fstab
 mount --all --fstab fstab
@@ -38,9 +39,10 @@ cat "$P/log"
 (echo x >> "$P/log") 2>&1 | grep -o Read-only
 topicfs unmount "$MNT"
 mount -t fuse.topicfs "$DATA" "$MNT" -o alow_other 2>&1 | grep -o '"alow_other" is not a mount option'
+topicfs "$DATA" "$MNT" -o context=system_u:object_r:var_log_t:s0 2>&1 | grep -o 'context= is not supported'
 `
 	got := newSite(t).sh(`unshare -m bash -euc "$1"`, script)
-	want := "1\ncleanup.policy=compact,delete\nretention.ms=86400000\nv\nRead-only\n\"alow_other\" is not a mount option\n"
+	want := "1\ncleanup.policy=compact,delete\nretention.ms=86400000\nv\nRead-only\n\"alow_other\" is not a mount option\ncontext= is not supported\n"
 	if got != want {
 		t.Errorf("printed %q, want %q", got, want)
 	}
@@ -71,6 +73,15 @@ func TestUnitReportsReadinessAndLogsJSON(t *testing.T) {
 	}
 	_, err = os.Stat(s.mnt + "/.errors")
 	check(t, err)
+	reload := regexp.MustCompile(`(?m)^ExecReload=/usr/bin/(.*)$`).FindStringSubmatch(unit)
+	s.sh(`MOUNTPOINT=$MNT; ` + reload[1])
+	if n, _, err = manager.ReadFrom(message); string(message[:n]) != "READY=1" {
+		t.Errorf("after a reload the manager got %q (%v)", message[:n], err)
+	}
+	s.findDaemon()
+	if s.pid != daemon.Process.Pid || strings.Contains(readFile(t, s.procPath("environ")), "NOTIFY_SOCKET") {
+		t.Errorf("the keeper is process %d and not %d, or its worker can reach the manager", s.pid, daemon.Process.Pid)
+	}
 	check(t, daemon.Process.Signal(syscall.SIGTERM))
 	check(t, daemon.Wait())
 
@@ -80,7 +91,7 @@ func TestUnitReportsReadinessAndLogsJSON(t *testing.T) {
 		check(t, json.Unmarshal([]byte(line), &entry))
 		messages = append(messages, entry.Msg)
 	}
-	if got := strings.Join(messages, " "); got != "mounted stopping" {
+	if got := strings.Join(messages, " "); got != "mounted reloaded stopping" {
 		t.Errorf("logged %s", &log)
 	}
 }
@@ -98,4 +109,38 @@ as_user 'topicfs unmount "$MNT"'`)
 	if !regexp.MustCompile(`^.*echo user_allow_other >> /etc/fuse.conf.*\nstatus 1\n65534\n$`).MatchString(got) {
 		t.Errorf("printed %q", got)
 	}
+}
+
+func TestUnitIsValid(t *testing.T) {
+	testenv.Tool(t, "systemd-analyze")
+	s := newSite(t)
+	s.wantOutput(fmt.Sprintf(`sed 's|/usr/bin/topicfs|%s|' %s/packaging/topicfs.service > topicfs.service
+		systemd-analyze verify --man=no ./topicfs.service 2>&1`, binary(t), testenv.Root(t)), "")
+}
+
+// A shutdown unmounts the data's filesystem straight after the mount.
+func TestUmountWaitsForTheDaemonToLetGo(t *testing.T) {
+	needRoot(t)
+	s := newSite(t)
+	s.wantOutput(`unshare -m bash -euc '
+		mkdir sbin disk other; ln -s "$(command -v topicfs)" sbin/umount.fuse.topicfs; mount --bind sbin /sbin
+		for i in {1..10}; do
+			mount -t tmpfs disk disk; topicfs mount mnt --data disk/data > /dev/null
+			mkdir -p mnt/t/{0..20}; for p in mnt/t/?; do echo x >> $p/log; done
+			umount mnt; umount disk
+		done
+		topicfs mount mnt --data data > /dev/null
+		umount mnt 3< mnt/.errors 2>&1 | grep -o busy || true
+		mount --bind mnt other; umount mnt; ls other/.errors
+		umount -l other'`, "busy\nother/.errors\n")
+	await(t, "the daemon's exit", func() bool { return s.command(`topicfs verify --repair data`).Run() == nil })
+}
+
+func TestPackageUpgradeReloadsARunningService(t *testing.T) {
+	needRoot(t)
+	s := newSite(t)
+	s.wantOutput(`mkdir bin; printf '#!/bin/sh\necho "$*"; test "$1" != "$FAIL"\n' > bin/systemctl; chmod +x bin/systemctl
+		PATH=$WORK/bin:$PATH unshare -m bash -euc 'mount -t tmpfs run /run; FAIL=none $0 configure 1; mkdir -p /run/systemd/system
+			for FAIL in is-active none reload; do FAIL=$FAIL $0 configure 1 2>&1 | tail -n 1; done' `+testenv.Root(t)+`/packaging/postinstall`,
+		"is-active --quiet topicfs.service\nreload topicfs.service\ntopicfs.service still runs the old program; 'journalctl -u topicfs' says why\n")
 }

@@ -104,7 +104,7 @@ func (t *Tree) remove(caller Caller, dir Dir, name string, remove func(name stri
 	return t.errno(caller.Thread, dir.Entry().childPath(name), err)
 }
 
-var errFatal = fault.New(syscall.EIO, "the daemon kept dying while it served this request, so it gave the request up; its log says more")
+var errFatal = fault.New(syscall.EIO, "the daemon kept dying while it served this request, so it gave the request up, perhaps half done; its log says more")
 
 // RefuseFatal answers a request about e that keeps killing the process.
 func (t *Tree) RefuseFatal(caller Caller, e *Entry) syscall.Errno {

@@ -1,0 +1,75 @@
+package tests
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"topicfs/internal/testenv"
+)
+
+// faults are edits that make a program which the product's own source cannot. It has the version
+// "faulty", and takes the kernel for one before 6.18. A write of "panic" or "lethal" kills its worker
+// after the records are stored, and a look-up of "panic" does too. $FAULT can make it worse.
+var faults = []struct{ file, old, new string }{
+	{"internal/cli/cli.go", "var version string", `var version = "faulty"`},
+	{"internal/device/protocol.go", "return c.write(notice(fuse.NOTIFY_PRUNE, body)) == nil", "return body == nil"},
+	{"internal/tree/handle_append.go", "	h.replaced = len(", `	if string(w.Data) == "panic\n" { panic("planted") }
+	if string(w.Data) == "lethal\n" { _ = syscall.Kill(syscall.Getpid(), syscall.SIGKILL); select {} }
+	h.replaced = len(`},
+	{"fs/raw.go", "	e, attr, errno := r.tree.Lookup(", `	if name == "panic" { panic("planted") }
+	e, attr, errno := r.tree.Lookup(`},
+	{"internal/keeper/state.go", "version != stash.Version", `(version != stash.Version || os.Getenv("FAULT") == "version")`},
+	{"internal/daemon/worker.go", "	if !w.link.Opened() {", `	if os.Getenv("FAULT") == "start" { return errors.New("a planted failure") }
+	if !w.link.Opened() {`},
+}
+
+var faulty struct {
+	sync.Once
+	err error
+}
+
+func faultyBinary(t testing.TB) string {
+	t.Helper()
+	root, dir := testenv.Root(t), filepath.Join(binDir, "faulty")
+	faulty.Do(func() {
+		check(t, os.Mkdir(dir, 0o755))
+		replace := map[string]string{}
+		for i, fault := range faults {
+			source := readFile(t, filepath.Join(root, fault.file))
+			if strings.Count(source, fault.old) != 1 {
+				faulty.err = fmt.Errorf("%s does not have %q once", fault.file, fault.old)
+				return
+			}
+			replace[filepath.Join(root, fault.file)] = fmt.Sprintf("%s/%d.go", dir, i)
+			check(t, os.WriteFile(fmt.Sprintf("%s/%d.go", dir, i), []byte(strings.Replace(source, fault.old, fault.new, 1)), 0o644))
+		}
+		overlay, err := json.Marshal(map[string]any{"Replace": replace})
+		check(t, err)
+		check(t, os.WriteFile(dir+"/overlay.json", overlay, 0o644))
+		command := exec.Command("go", "build", "-C", root, "-buildvcs=false", fmt.Sprint("-race=", raceEnabled()), "-overlay", dir+"/overlay.json", "-o", dir+"/topicfs", ".")
+		if output, err := command.CombinedOutput(); err != nil {
+			faulty.err = fmt.Errorf("go build: %w\n%s", err, output)
+		}
+	})
+	check(t, faulty.err)
+	return dir + "/topicfs"
+}
+
+// installed makes a site whose daemon runs from the link $WORK/bin/topicfs, and mounts it.
+func installed(t *testing.T, program string) *site {
+	t.Helper()
+	s := newSite(t)
+	s.sh(`mkdir bin; ln -s "$1" bin/topicfs`, program)
+	env := s.env
+	s.env = append(s.env, "PATH="+s.dir+"/bin:"+os.Getenv("PATH"))
+	s.mount()
+	s.env = env
+	check(t, os.MkdirAll(s.partition, 0o777))
+	return s
+}
