@@ -31,7 +31,7 @@ func TestRequestThatKillsTheWorkerIsRefused(t *testing.T) {
 		writing.Wait()
 		follower(s.sh(`seq 0 1999`))
 		wantFile(t, s.path("log"), poison+"next\n") // it was stored before the first death, and never again
-		s.wantOutput(`grep -c 'log EIO: the daemon kept dying' "$MNT/.errors" > /dev/null; grep -o -m1 'panic: planted' "$DATA/topicfs.out"; : > "$DATA/topicfs.out"`, "panic: planted\n")
+		s.wantOutput(`grep -c 'log EIO: line 1: the daemon kept dying' "$MNT/.errors" > /dev/null; grep -o -m1 'panic: planted' "$DATA/topicfs.out"; : > "$DATA/topicfs.out"`, "panic: planted\n")
 	}
 }
 

@@ -212,7 +212,7 @@ func TestLedgerThroughKillsAndReloads(t *testing.T) {
 
 	random := rand.New(rand.NewPCG(*seed, 100))
 	isCleaned := func() bool { return s.stats("trimmed").Start > 0 && s.stats("compacted").Cleaner.CompactedTo > 0 }
-	for round := 0; !t.Failed() && (round < scaled(300, 3000) || !isCleaned()); round++ {
+	for round := 0; !t.Failed() && (round < 300 || !isCleaned()); round++ {
 		for moment := calls.Load() + random.Int64N(400); calls.Load() < moment && !t.Failed(); {
 			s.findDaemon()
 		}

@@ -15,7 +15,7 @@ import (
 func isReadable(t *testing.T, fd, timeoutMs int) bool {
 	for {
 		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, timeoutMs)
-		if err != unix.EINTR { //nolint:errorlint // it is not wrapped
+		if err != unix.EINTR {
 			check(t, err)
 			return ready > 0
 		}

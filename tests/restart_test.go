@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -181,4 +183,49 @@ func TestReloadFailsNoWriteToACluster(t *testing.T) {
 	}
 	check(t, <-done)
 	s.wantOutput(kcatReads, want.String())
+}
+
+func TestRandomCleaningAndRestartsMoveNoReadersBytes(t *testing.T) {
+	s := mounted(t, "--set", "segment.bytes=2KiB", "--set", "cleanup.policy=compact", "--set", "min.cleanable.dirty.ratio=0")
+	type reader struct {
+		file       *os.File
+		name, rest string
+	}
+	var readers []*reader
+	random, records := rand.New(rand.NewPCG(*seed, 1)), 0
+	offset := func(name string) (n int) {
+		_, err := fmt.Sscan(readFile(t, s.path(name)), &n)
+		check(t, err)
+		return n
+	}
+	for range scaled(600, 6000) {
+		switch start, end := offset("start"), offset("end"); random.IntN(12) {
+		case 0, 1, 2:
+			var lines string
+			for range 1 + random.IntN(60) {
+				records++
+				lines += fmt.Sprintf("%d\t%d\n", random.IntN(records), records)
+			}
+			appendTo(t, s.path("log.kv"), lines)
+		case 3:
+			appendOver(t, s.path("ctl"), []string{"roll\n", "clean\n", "roll\nclean\n", fmt.Sprintln("delete-before", start+random.IntN(1+(end-start)/2))}[random.IntN(4)])
+		case 4, 5:
+			name := fmt.Sprintf("@%d..%d%s%s", start+random.IntN(1+end-start), end, []string{"", ".kv", ".jsonl", ".batches"}[random.IntN(4)], []string{"", ".follow"}[random.IntN(2)])
+			readers = append(readers, &reader{open(t, s.path(name), os.O_RDONLY), name, readFile(t, s.path(name))})
+		case 6:
+			s.killWorker()
+		default:
+			if len(readers) == 0 {
+				continue
+			}
+			i := random.IntN(len(readers))
+			r, size := readers[i], min(len(readers[i].rest), random.IntN(2000))
+			wantText(t, r.name, readExactly(t, r.file, size), r.rest[:size])
+			if r.rest = r.rest[size:]; r.rest == "" || len(readers) > 20 {
+				wantText(t, r.name, readRest(t, r.file), r.rest)
+				check(t, r.file.Close())
+				readers = slices.Delete(readers, i, i+1)
+			}
+		}
+	}
 }

@@ -40,8 +40,9 @@ func work(version string) {
 	w.link = keeper.Connect(&w.facts, version)
 	w.logger = slog.New(logHandlers[w.LogFormat](os.Stderr))
 	w.journal = fs.NewJournal(w.logger)
-	w.link.Exit(w.serve())
+	err := w.serve()
 	runtime.KeepAlive(ballast)
+	w.link.Exit(err)
 }
 
 // serve returns when the mount is gone and the store is on disk.

@@ -80,7 +80,7 @@ func (c *Conn) drain(batch []*Call) (_ []*Call, alive bool) {
 		memory := c.intake.slot(slot)
 		size, err := unix.Read(c.Device, memory)
 		var call *Call
-		switch err {
+		switch err { //nolint:errorlint // it is not wrapped
 		case nil:
 			call = c.takeIn(memory[:size], spare && (size > maxCopied || slot < busiestSlots))
 		case syscall.EAGAIN:
