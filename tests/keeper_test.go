@@ -97,3 +97,16 @@ func TestKeeperEvictsNamesOnOlderKernels(t *testing.T) {
 func (s *site) status(filter string) string {
 	return strings.TrimSpace(s.sh(`topicfs status --json "$MNT" | jq -c "$1"`, filter))
 }
+
+func TestStopEndsAWorkerThatNeverStarts(t *testing.T) {
+	s := mounted(t)
+	s.sh(`mv data/t.topic saved; mkfifo data/t.topic`) // opening it waits for ever
+	check(t, syscall.Kill(s.worker, syscall.SIGKILL))
+	reader := s.command(`cat "$P/log"`)
+	check(t, reader.Start())
+	s.endDaemon(syscall.SIGTERM)
+	if reader.Wait() == nil || strings.Contains(readFile(t, "/proc/self/mounts"), s.mnt) {
+		t.Error("a reader was served, or the mount remains")
+	}
+	s.sh(`mv saved data/t.topic`)
+}

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kfake"
+
 	"topicfs/internal/testenv"
 )
 
@@ -74,4 +76,35 @@ func TestReloadsAtOnceAllSucceedAndLeakNothing(t *testing.T) {
 	if after := descriptors(); after != before {
 		t.Errorf("the keeper had %d descriptors, and now has %d", before, after)
 	}
+}
+
+func TestReloadRefusesIfTheDataHasMoved(t *testing.T) {
+	s := mounted(t)
+	file := open(t, s.path("log"), appending)
+	write(t, file, "ha")
+	s.wantFailure(`mv data moved; trap 'mv moved data' EXIT; topicfs reload "$MNT"`, 1, "is gone")
+	write(t, file, "lf\n")
+	wantFile(t, s.path("log"), "half\n")
+}
+
+func TestStopSignalWhileTheKeeperChangesLosesNoLine(t *testing.T) {
+	s := installed(t, binary(t))
+	write(t, open(t, s.path("log"), appending), "half")
+	// As the keeper, this program is sent the signal before it can catch any.
+	s.sh(`rm bin/topicfs; printf '#!/bin/sh\n[ "$1" = --worker ] || kill $$\nexec %s "$@"\n' "$1" > bin/topicfs; chmod +x bin/topicfs
+		topicfs reload "$MNT" || true`, binary(t))
+	await(t, "the unmount", func() bool { return !strings.Contains(readFile(t, "/proc/self/mounts"), s.mnt) })
+	s.mount()
+	wantFile(t, s.path("log"), "half\n")
+}
+
+func TestRestartOutlivesAClusterThatRefusesIt(t *testing.T) {
+	k := kafkaWithTopic(t, kfake.ClusterID("first"))
+	s := k.mounted()
+	appendTo(t, s.path("log"), "kept\n")
+	file := open(t, s.path("log"), os.O_RDONLY)
+	k.stop()
+	k.start(kfake.ClusterID("second"))
+	s.restart()
+	wantText(t, "the replica", readRest(t, file), "kept\n")
 }

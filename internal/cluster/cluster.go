@@ -55,6 +55,8 @@ type Options struct {
 	ReadUncommitted bool
 	// WriteTimeout is how long a write is tried. The default is 30 seconds.
 	WriteTimeout time.Duration
+	// Resuming means that the mount is in use, so a cluster that now refuses it must not end it.
+	Resuming bool
 	// Report is told of faults that no call returns.
 	Report func(path string, err error)
 }
@@ -120,7 +122,7 @@ func Open(store *engine.Store, cleaning *cleaner.Cleaner, opts Options) (*Cluste
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.loadStoredTopics()
-	if err := c.refresh(c.ctx); err != nil && (store.Origin() == "" || isMisconfigured(err)) {
+	if err := c.refresh(c.ctx); err != nil && (store.Origin() == "" || isMisconfigured(err) && !opts.Resuming) {
 		c.Close()
 		return nil, err
 	}

@@ -108,11 +108,11 @@ func (h *host) Ready() error {
 	return err
 }
 
-func (h *host) Detach() error {
-	if mounted, err := mountAt(h.Mountpoint); err != nil || mounted == nil || mounted.Major != h.Major || mounted.Minor != h.Minor {
+func (f *facts) Detach() error {
+	if mounted, err := mountAt(f.Mountpoint); err != nil || mounted == nil || mounted.Major != f.Major || mounted.Minor != f.Minor {
 		return err // whatever is there now is not this mount
 	}
-	return detach.Unmount(h.Mountpoint, detach.Lazily)
+	return detach.Unmount(f.Mountpoint, detach.Lazily)
 }
 
 // Abort matters only if the kernel is holding up a notice. Otherwise the keeper's exit does the same.

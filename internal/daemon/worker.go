@@ -37,7 +37,7 @@ type worker struct {
 func work(version string) {
 	ballast := tuneRuntime()
 	w := new(worker)
-	w.link = keeper.Connect(&w.facts, version)
+	w.link = keeper.Connect(w, &w.facts, version)
 	w.logger = slog.New(logHandlers[w.LogFormat](os.Stderr))
 	w.journal = fs.NewJournal(w.logger)
 	err := w.serve()
@@ -95,8 +95,6 @@ func (w *worker) openStore() (store *engine.Store, err error) {
 	}
 	if w.link.First() {
 		options.Defaults, options.Adopt = w.Defaults, w.Adopt
-	} else if err := w.checkSameData(); err != nil {
-		return nil, err
 	}
 	if w.Cluster != nil {
 		if err := w.readProfile(); err != nil {
@@ -111,8 +109,11 @@ func (w *worker) openStore() (store *engine.Store, err error) {
 	return store, err
 }
 
-// checkSameData keeps a restart from making an empty store, and going on as if nothing were missing.
-func (w *worker) checkSameData() error {
+// Check keeps a restart from making an empty store, and going on as if nothing were missing.
+func (w *worker) Check(first bool) error {
+	if first {
+		return nil
+	}
 	now, err := identify(w.DataDir)
 	if err == nil && now != w.DataID {
 		err = errors.New("another is in its place")
@@ -133,7 +134,7 @@ func (w *worker) readProfile() (err error) {
 			w.logger.Info("ignoring a client property that topicfs does not use", "where", line)
 		}
 	}
-	w.cluster.Report, w.cluster.ReadUncommitted = w.journal.Report, w.ReadUncommitted
+	w.cluster.Report, w.cluster.ReadUncommitted, w.cluster.Resuming = w.journal.Report, w.ReadUncommitted, !w.link.First()
 	return err
 }
 

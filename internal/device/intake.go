@@ -1,6 +1,8 @@
 package device
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"sync"
 
@@ -32,6 +34,9 @@ type intake struct {
 func NewIntake() (fd int, err error) {
 	if fd, err = unix.MemfdCreate("topicfs-intake", unix.MFD_CLOEXEC); err == nil {
 		err = unix.Ftruncate(fd, slots*slotSize)
+	}
+	if errors.Is(err, unix.EFBIG) {
+		err = fmt.Errorf("its %d bytes of shared memory count against ulimit -f: %w", slots*slotSize, err)
 	}
 	return fd, err
 }

@@ -95,6 +95,11 @@ func (c *Conn) serveOrphans() {
 		case call.isRelease():
 			if call.save(); call.startRelease() != nil {
 				batch = append(batch, call)
+				if c.AfterDeath { // its work has not started, and another orphan may come first and kill
+					call.attempts--
+					call.save()
+					call.attempts++
+				}
 			}
 		default:
 			c.register(call)

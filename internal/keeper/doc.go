@@ -17,5 +17,5 @@
 // A reload (reload.go) is a planned death: the old worker exits as if killed, so there is one way to
 // take over, and every test of a crash is a test of a reload. The keeper then execs the new program.
 //
-// Keeper is the keeper's side, and Link the worker's. If the keeper dies, the worker exits at once.
+// Keeper is the keeper's side, and Link the worker's. If the keeper dies, the worker exits.
 package keeper

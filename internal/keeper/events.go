@@ -27,6 +27,9 @@ func (k *Keeper) next(w *worker, deadline time.Time) (message, error) {
 		for i := range watched {
 			watched[i].Events = unix.POLLIN
 		}
+		if k.stopping && w != k.Worker && deadline.IsZero() { // a stop must not wait for ever for a start
+			deadline = time.Now().Add(candidatePatience)
+		}
 		timeout := -1
 		if !deadline.IsZero() {
 			if timeout = int(time.Until(deadline).Milliseconds()); timeout <= 0 {

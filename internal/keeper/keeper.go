@@ -127,9 +127,12 @@ func (k *Keeper) keep() error {
 			k.notices <- m.Notice
 		}
 		if err != nil {
-			// The dead mount stays, so that writers get errors and do not fill the directory under it.
+			// Unless it was to stop, the dead mount stays, so that writers get errors and do not fill the directory under it.
 			k.Logger.Error("giving up: no worker can start", "cause", err.Error())
-			k.Host.Abort()
+			if k.Host.Abort(); k.stopping {
+				closeAll(k.Device)
+				err = errors.Join(err, k.Host.Detach())
+			}
 			return fmt.Errorf("no worker can start: %w", err)
 		}
 	}
@@ -227,7 +230,7 @@ func (k *Keeper) restart(death error) error {
 			return nil
 		} else if couldStart { // a request killed it, and each such request is soon refused
 			failures, since = 0, time.Now()
-		} else if failures++; failures >= startAttempts && time.Since(since) >= startPatience {
+		} else if failures++; failures >= startAttempts && time.Since(since) >= startPatience || errors.Is(err, errLate) {
 			return err
 		}
 	}

@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -18,6 +20,7 @@ import (
 
 // Link is a worker's connection to its keeper. The fields above mu change only while the worker starts.
 type Link struct {
+	work    Work
 	about   tree.About
 	first   bool
 	death   error
@@ -29,6 +32,10 @@ type Link struct {
 	replies  chan message  // the keeper's open, serve and detached
 	serving  chan struct{} // closed once the keeper has been told so
 	stopping chan struct{}
+	// If the keeper dies while it changes its program, that was a stop signal which it could not catch.
+	// This worker then stops in good order, alone.
+	changing atomic.Bool
+	alone    chan struct{}
 
 	mu      sync.Mutex // guards reloads
 	reloads map[uint64]chan message
@@ -36,15 +43,27 @@ type Link struct {
 
 var _ tree.Daemon = (*Link)(nil)
 
+// Work is the daemon's side of a worker.
+type Work interface {
+	// Check finds what would stop this worker, as far as it can while another still serves.
+	Check(first bool) error
+	// Detach is Host.Detach, for when the keeper is gone.
+	Detach() error
+}
+
 // Connect fills in config, and returns when this worker may open the store. If it cannot, it exits.
-func Connect(config any, version string) *Link {
+func Connect(work Work, config any, version string) *Link {
 	l := &Link{
-		lock: none, replies: make(chan message, 1), serving: make(chan struct{}), stopping: make(chan struct{}),
+		work: work, alone: make(chan struct{}), lock: none, replies: make(chan message, 1), serving: make(chan struct{}), stopping: make(chan struct{}),
 		reloads: map[uint64]chan message{},
 	}
 	closeAll(workerBinary)
+	unix.CloseOnExec(workerSocket)
 	s := state{config: config}
 	if err := s.load(workerState); err != nil {
+		l.Exit(err)
+	}
+	if err := work.Check(s.Device == none); err != nil {
 		l.Exit(err)
 	}
 	go l.listen()
@@ -67,10 +86,17 @@ func (l *Link) listen() {
 	beginStopping := sync.OnceFunc(func() { close(l.stopping) })
 	for buffer := new([maxMessage]byte); ; {
 		m, err := receive(workerSocket, buffer)
-		if err != nil {
+		if err != nil && l.changing.Load() {
+			signal.Ignore(syscall.SIGPIPE) // the keeper was the log's reader
+			close(l.alone)
+			beginStopping()
+			return
+		} else if err != nil {
 			syscall.Exit(1)
 		}
 		switch m.Kind {
+		case changing, changed:
+			l.changing.Store(m.Kind == changing)
 		case stop:
 			beginStopping()
 		case retire:
@@ -159,7 +185,12 @@ func (l *Link) forward(notice []byte) { l.ask(message{Kind: askNotice, Notice: n
 // waited for its own answer, it could never exit.
 func (l *Link) Detach() error {
 	l.ask(message{Kind: askDetach})
-	return (<-l.replies).err()
+	select {
+	case m := <-l.replies:
+		return m.err()
+	case <-l.alone:
+		return l.work.Detach()
+	}
 }
 
 // Reload implements tree.Daemon.
@@ -183,7 +214,7 @@ func (l *Link) answerTo(request uint64) chan message {
 
 // ExitIfAlone exits if the keeper has died or is dying, which listen may not know yet.
 func (l *Link) ExitIfAlone() {
-	if unix.Getppid() != l.about.PID || isDying(l.about.PID) {
+	if !l.changing.Load() && (unix.Getppid() != l.about.PID || isDying(l.about.PID)) {
 		syscall.Exit(1)
 	}
 }

@@ -30,7 +30,9 @@ const (
 	open     kind = "open"  // with the stash, and the lock if there is one
 	serve    kind = "serve" // with the device and the intake
 	stop     kind = "stop"
-	retire   kind = "retire" // exit, and leave the open files to the next worker
+	retire   kind = "retire"   // exit, and leave the open files to the next worker
+	changing kind = "changing" // the keeper is about to exec, and a stop signal would kill it
+	changed  kind = "changed"
 	reloaded kind = "reloaded"
 	detached kind = "detached"
 )

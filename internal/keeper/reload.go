@@ -78,6 +78,8 @@ func (k *Keeper) exec() error {
 		return err
 	}
 	defer saved.Close()
+	k.tell(message{Kind: changing})
+	defer k.tell(message{Kind: changed})
 	k.releaseSignals() // one that was caught would be forgotten
 	defer k.catchSignals()
 	if k.stopping {
@@ -110,6 +112,7 @@ func Inherit(config any) (*Keeper, error) {
 		return nil, err
 	}
 	setCloseOnExec(k.descriptors(), unix.FD_CLOEXEC)
+	k.tell(message{Kind: changed})
 	return k, nil
 }
 
