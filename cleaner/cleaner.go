@@ -183,7 +183,13 @@ func (c *Cleaner) retain(p *engine.Partition, set settings.Settings) error {
 		return err
 	}
 	if offset := retainFrom(segments, set, c.clock.Now().UnixMilli()); offset > segments[0].Base {
-		return p.DeleteBefore(offset)
+		if err := p.DeleteBefore(offset); err != nil {
+			return err
+		}
+	}
+	// A segment from before the limit was set can be far too large.
+	if limit := set.RetentionBytes; limit >= 0 && !set.OwnSegmentBytes && p.Meters().DiskBytes-limit > max(limit/5, set.SegmentBytes) {
+		return p.TrimTo(c.ctx, limit)
 	}
 	return nil
 }

@@ -113,6 +113,8 @@ func (c *Compaction) explain(err error) error {
 // Rewrite replaces the sealed segments whose bases are in [from, to) by one with
 // only the records that survive. It fails with ESTALE if retention removes them first.
 func (c *Compaction) Rewrite(ctx context.Context, from, to int64) error {
+	c.p.rewriting.Lock()
+	defer c.p.rewriting.Unlock()
 	p, segments := c.p, c.p.segments.all()
 	old := segments[covering(segments, from):covering(segments, to)]
 	if len(old) == 0 || old[0].base != from {

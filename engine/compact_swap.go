@@ -35,12 +35,19 @@ type rewriting struct {
 	// unmeasured stops add from extending the position indexes. It is set from the first
 	// batch that may be hidden from readers, whose rendered size add cannot know.
 	unmeasured bool
+	// makesRoom lets it use the reserve and pass the quota. Its writer has checked that it fits.
+	makesRoom bool
 }
 
 func (p *Partition) newRewriting(base int64) (*rewriting, error) {
 	if err := p.durability.allowGaps(); err != nil {
 		return nil, err
 	}
+	return p.startRewriting(base)
+}
+
+// startRewriting is called once gaps are allowed.
+func (p *Partition) startRewriting(base int64) (*rewriting, error) {
 	seg := newSegment(p.home, base)
 	seg.name.Store(&segmentNames{datadir.SegmentName(base) + datadir.LogSuffix + datadir.CleanedSuffix, p.newAlias()})
 	if err := datadir.RemoveIfPresent(p.fs, seg.logPath()); err != nil {
@@ -74,14 +81,21 @@ func (r *rewriting) add(b record.Batch, tally record.Tally) error {
 }
 
 func (r *rewriting) flush() error {
+	if r.makesRoom {
+		return r.writeOut()
+	}
+	if err := r.home.reserve.Require(); err != nil {
+		return err
+	}
+	return r.home.quota.within("", len(r.buf), r.writeOut)
+}
+
+func (r *rewriting) writeOut() error {
 	f, err := r.acquire()
 	if err != nil {
 		return err
 	}
 	defer r.file.Release()
-	if err := r.home.reserve.Require(); err != nil {
-		return err
-	}
 	_, err = f.WriteAt(r.buf, r.end.Position-int64(len(r.buf)))
 	r.buf = r.buf[:0]
 	r.spillIndexes()

@@ -54,6 +54,8 @@ var (
 	errExpiredOnArrival = fault.New(syscall.ETIME, "the records have expired")
 	errInconsistent     = fault.New(syscall.EIO, "the log is not as it should be")
 	errNameTooLong      = fault.New(syscall.ENAMETOOLONG, "the name is too long")
+	errNoSegment        = fault.New(syscall.ENOENT, "there is no such segment")
+	errNothingFreed     = fault.New(syscall.ENOSPC, "no space was freed")
 	errNoIndex          = fault.New(syscall.ENOTSUP, "the file is not an index")
 	errReaderClosed     = fault.New(syscall.EBADF, "the reader is closed: %w", fs.ErrClosed)
 	// errSegmentGone comes from a segment whose files have been freed. Readers turn

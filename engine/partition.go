@@ -2,6 +2,7 @@ package engine
 
 import (
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -29,6 +30,8 @@ type Partition struct {
 	// which ignores Kafka's checkpoints: a line there is about a removed one of its name.
 	startMoved func() error
 	isNew      bool
+
+	rewriting sync.Mutex // held to write a segment that will replace others
 
 	loading semaphore   // held while the partition loads
 	loaded  atomic.Bool // set under loading, and never cleared
@@ -74,12 +77,17 @@ func (p *Partition) Changed() <-chan struct{} { return p.waker.next() }
 func (p *Partition) Sync() error { return p.durability.sync() }
 
 // DeleteBefore durably moves the start offset up to offset, and removes the
-// segments that this leaves without records.
+// segments that this leaves without records. If space is short, it also frees that of the
+// deleted records in the next one.
 func (p *Partition) DeleteBefore(offset int64) error {
 	if end := p.End(); offset > end {
 		return pastTheEnd(offset, p.Start(), end)
 	}
-	return p.deleteBefore(offset)
+	err := p.deleteBefore(offset)
+	if err == nil {
+		p.freeIfShort()
+	}
+	return err
 }
 
 func (p *Partition) deleteBefore(offset int64) error {

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -36,15 +37,21 @@ type appender struct {
 	lastFault atomic.Pointer[writeFault]
 }
 
-// run calls write with mu held. Afterwards it syncs, if flush.messages or flush.ms asks for that.
-func (a *appender) run(write func(*settings.Settings, time.Time) error) error {
+// run makes room for size bytes, and calls write with mu held. Afterwards it syncs, if
+// flush.messages or flush.ms asks for that.
+func (a *appender) run(size int, write func(*settings.Settings, time.Time) error) error {
 	set := a.settings()
-	a.mu.Lock()
-	err := a.writable()
-	if err == nil {
-		err = write(set, a.clock.Now())
+	err := a.quota.within(a.topic(), size, func() error {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		if err := a.writable(); err != nil {
+			return err
+		}
+		return write(set, a.clock.Now())
+	})
+	if errors.Is(err, datadir.ErrOverQuota) {
+		a.lastFault.Store(&writeFault{cause: err})
 	}
-	a.mu.Unlock()
 	if unsynced := a.durability.unsynced(); unsynced >= set.FlushMessages || unsynced > 0 && set.FlushMs == 0 {
 		if syncErr := a.durability.sync(); err == nil {
 			return syncErr
@@ -54,8 +61,8 @@ func (a *appender) run(write func(*settings.Settings, time.Time) error) error {
 }
 
 // runAppend is run for a write that gives records the next offsets. witness may be nil.
-func (a *appender) runAppend(witness ingest.Witness, write func(*settings.Settings, time.Time) error) error {
-	return a.run(func(set *settings.Settings, now time.Time) error {
+func (a *appender) runAppend(size int, witness ingest.Witness, write func(*settings.Settings, time.Time) error) error {
+	return a.run(size, func(set *settings.Settings, now time.Time) error {
 		if err := a.checkVisible(); err != nil {
 			return err
 		}
@@ -114,6 +121,7 @@ func (a *appender) write(buf []byte, batches []record.Built, set *settings.Setti
 		n, err := seg.append(buf[:size], batches[stored:stored+count], set, now, a.publish)
 		if n > 0 {
 			a.waker.wake()
+			a.noteGrowth()
 			a.flusher.flushWithin(set.FlushMs)
 		}
 		if stored += n; err != nil {
@@ -130,7 +138,8 @@ func (a *appender) publish(b record.Batch) {
 		trackTransaction(a.open, b)
 		a.publishFirstOpen()
 	}
-	a.bounds.logEnd.Store(b.LastOffset() + 1)
+	a.counts.offsets.Add(b.LastOffset() + 1 - a.bounds.logEnd.Swap(b.LastOffset()+1))
+	a.counts.bytes.Add(int64(len(b)))
 }
 
 // segmentWithRoom returns the active segment, after a roll if that is due, and
@@ -161,7 +170,7 @@ func (a *appender) warnIfExpired(b record.Batch, set *settings.Settings, now tim
 
 // Roll seals the active segment, unless it is empty, and starts a new one.
 func (p *Partition) Roll() error {
-	return p.appender.run(func(*settings.Settings, time.Time) error {
+	return p.appender.run(0, func(*settings.Settings, time.Time) error {
 		if p.segments.active().limit().Position == 0 {
 			return nil
 		}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"errors"
 	"math"
 	"time"
 
@@ -17,7 +18,7 @@ import (
 func (p *Partition) CheckAppend(records ...Record) error {
 	a, e := p.appender, encodings.Get().(*encoding)
 	defer encodings.Put(e)
-	return a.run(func(set *settings.Settings, now time.Time) error {
+	return a.run(storedSizeOf(records), func(set *settings.Settings, now time.Time) error {
 		if err := a.checkVisible(); err != nil {
 			return err
 		}
@@ -73,6 +74,9 @@ func (a *appender) currentFault() error {
 	}
 	if a.readOnly {
 		return nil
+	}
+	if last != nil && errors.Is(last.cause, datadir.ErrOverQuota) && a.quota.used() > a.quota.line()-a.quota.max/segmentShare {
+		return last.cause
 	}
 	if free, err := a.disk.FreeBytes(a.dataDir); err == nil && (free == 0 || last != nil && free < last.clearsAt) {
 		return datadir.ErrDiskFull

@@ -43,15 +43,24 @@ func (p *Partition) Append(records ...Record) (int, error) {
 }
 
 func (p witnessed) Append(records ...Record) (int, error) {
-	size := 0
-	for i := range records {
-		size += len(records[i].Key) + len(records[i].Value)
-	}
-	stored, err := p.appender.build(size, p.witness, func(b *record.Builder, chunk chunk, set *settings.Settings, stamp int64) error {
+	stored, err := p.appender.build(storedSizeOf(records), p.witness, func(b *record.Builder, chunk chunk, set *settings.Settings, stamp int64) error {
 		from, to := chunk.of(len(records))
 		return admit.Records(b, records[from:to], set, stamp)
 	})
 	return int(stored.Records), err
+}
+
+// framing is about the most that a record, or a header, takes besides its bytes.
+const framing = 10
+
+func storedSizeOf(records []Record) (size int) {
+	for i := range records {
+		size += framing + len(records[i].Key) + len(records[i].Value)
+		for _, h := range records[i].Headers {
+			size += framing + len(h.Key) + len(h.Value)
+		}
+	}
+	return size
 }
 
 // AppendLines stores each line that ends in a newline as the value of a record.
@@ -61,7 +70,11 @@ func (p *Partition) AppendLines(lines []byte) (size, records int, err error) {
 }
 
 func (p witnessed) AppendLines(lines []byte) (size, records int, err error) {
-	stored, err := p.appender.build(len(lines), p.witness, func(b *record.Builder, chunk chunk, set *settings.Settings, stamp int64) error {
+	storedSize := len(lines)
+	if p.quota != nil { // nothing else needs it so exactly
+		storedSize += framing * bytes.Count(lines, []byte{'\n'})
+	}
+	stored, err := p.appender.build(storedSize, p.witness, func(b *record.Builder, chunk chunk, set *settings.Settings, stamp int64) error {
 		// Each line goes to the chunk that has its newline.
 		from, to := chunk.of(len(lines))
 		return admit.Lines(b, lines[bytes.LastIndexByte(lines[:from], '\n')+1:to], set, stamp)
@@ -108,7 +121,7 @@ func (a *appender) build(size int, witness ingest.Witness, encode encoder) (stor
 	for i := range chunks {
 		chunks[i] = encodings.Get().(*encoding)
 	}
-	err = a.runAppend(witness, func(set *settings.Settings, now time.Time) error {
+	err = a.runAppend(size, witness, func(set *settings.Settings, now time.Time) error {
 		stamp := a.stampAt(now)
 		a.bounds.lastStamp.Store(stamp)
 		for i, e := range chunks[1:] {

@@ -14,6 +14,8 @@ type hold struct {
 	// segments for as long as it is open, even past the delay.
 	set    *segmentSet
 	pinned bool
+	// oneSegment never changes either. It keeps the hold to the segment where it starts.
+	oneSegment bool
 
 	// After take, only a Stream changes these two. It does so under set.mu, and reads them without it.
 	to     int64    // the end of its range of offsets
@@ -51,6 +53,9 @@ func (h *hold) startAt(offset int64) {
 	all := h.set.all()
 	h.era.Store(h.set.eras.current)
 	h.segments = slices.Clip(all[covering(all, offset) : covering(all, max(offset, h.to-1))+1])
+	if h.oneSegment {
+		h.segments = h.segments[:1:1]
+	}
 }
 
 // reopen opens the hold once more. It fails if the cleaner has removed or replaced any of
@@ -133,7 +138,7 @@ func (h *hold) current() []*segment {
 // catchUp takes in the segments that were started since the last call. The caller holds set.mu.
 func (h *hold) catchUp() {
 	all, last := h.set.all(), h.segments[len(h.segments)-1]
-	if last == all[len(all)-1] {
+	if last == all[len(all)-1] || h.oneSegment {
 		return
 	}
 	for _, seg := range all[covering(all, last.base):] {

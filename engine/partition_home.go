@@ -45,6 +45,8 @@ type home struct {
 	failed  atomic.Pointer[error]       // why writes are refused; set once, by fail
 	damaged atomic.Pointer[DamageError] // the last damage met; set by noteDamage
 
+	counts counts
+
 	// scratch is held from writing the directory's one scratch file until it is renamed.
 	scratch sync.Mutex
 }

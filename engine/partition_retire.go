@@ -71,6 +71,26 @@ func (set *segmentSet) isPinned(s *segment) bool {
 	return false
 }
 
+func (set *segmentSet) hasPinnedHold() bool {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	return slices.ContainsFunc(slices.Collect(maps.Keys(set.holds)), func(h *hold) bool { return h.pinned })
+}
+
+// freeEarly frees the retired segments without waiting for their delay, but for those that are pinned.
+func (set *segmentSet) freeEarly() {
+	if !set.anyRetired.Load() {
+		return
+	}
+	set.free(func() []*segment {
+		set.mu.Lock()
+		defer set.mu.Unlock()
+		segments := slices.DeleteFunc(slices.SortedFunc(maps.Keys(set.retired), byBase), set.isPinned)
+		set.forget(segments)
+		return segments
+	})
+}
+
 func (set *segmentSet) reapIfAny() {
 	if set.anyRetired.Load() {
 		set.reap()

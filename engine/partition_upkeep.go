@@ -106,8 +106,15 @@ func (u *upkeep) moveStart(offset int64) error {
 // takeOut is segmentSet.replace, at a moment when no sync is using the old segments.
 // The caller holds mu.
 func (u *upkeep) takeOut(old []*segment, with *segment, start int64) {
+	var size int64
 	for _, seg := range old {
 		u.segments.rememberOutcomes(seg)
+		size += seg.limit().Position
+	}
+	if with == nil {
+		u.counts.deleted.Add(size)
+	} else {
+		u.counts.compacted.Add(max(0, size-with.limit().Position))
 	}
 	u.durability.whileIdle(func() { u.segments.replace(old, with, start) })
 }

@@ -32,6 +32,8 @@ type segment struct {
 	file    pool.Slot[vfs.File]
 	addedIn int64 // the era in which compaction made it, or 0
 
+	fileID atomic.Uint64 // a cache for id
+
 	// naming is held to rename the log, and shared to open it. Once the segment is shared,
 	// name is set only under it.
 	naming sync.RWMutex

@@ -94,6 +94,7 @@ func (s *segment) syncLog() error {
 		return err
 	}
 	defer s.file.Release()
+	defer s.home.timeSync(s.home.clock.Now())
 	if err := f.Sync(); err != nil {
 		return s.home.fail(fmt.Errorf("a sync failed: %w", err))
 	}

@@ -36,6 +36,10 @@ type Options struct {
 	// Replica says that the store follows a cluster. It must be so for all
 	// of the store's life, or for none of it.
 	Replica bool
+	// MaxBytes, unless it is 0, bounds the data directory. Appends then delete the oldest records of
+	// the largest topic that is neither compacted nor kept for ever, or fail with ENOSPC.
+	// OtherBytes of it are set aside for what is written there by other means.
+	MaxBytes, OtherBytes int64
 	// StartHint is added to the error for an offset before a partition's start.
 	StartHint string
 	// Report is told of faults and warnings that no call returns, such as a
@@ -84,13 +88,22 @@ func Open(dir string, opts Options) (*Store, error) {
 	if err := s.open(opts); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
-	s.stash.WhenResumed(s.reapAll)
+	if !s.stash.WhenResumed(func() { s.reapAll(); go s.quota.enforce() }) {
+		s.quota.enforce()
+	}
 	_ = s.reserve.Require() // this makes the reserve's file; a full disk must not stop Open
 	return s, nil
 }
 
 func newStore(dir string, opts Options) *Store {
-	return &Store{resources: newResources(dir, opts), topics: map[string]*Topic{}}
+	s := &Store{resources: newResources(dir, opts), topics: map[string]*Topic{}}
+	if opts.MaxBytes > 0 && !s.readOnly {
+		s.quota = newQuota(s, opts.MaxBytes)
+		s.quota.promised.Store(opts.OtherBytes)
+		s.disk = s.quota.meter
+	}
+	s.reserve = datadir.NewReserve(s.disk, dir)
+	return s
 }
 
 // Dir returns the data directory.

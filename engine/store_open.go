@@ -45,6 +45,9 @@ func (s *Store) open(opts Options) error {
 	if err == nil && !s.readOnly {
 		err = s.lockDirectory()
 	}
+	if err == nil && s.quota != nil {
+		err = s.quota.meter.Count()
+	}
 	if err == nil {
 		err = s.checkOrigin(opts.Replica, ours)
 	}

@@ -12,6 +12,7 @@ import (
 	"topicfs/internal/budget"
 	"topicfs/internal/clock"
 	"topicfs/internal/datadir"
+	"topicfs/internal/histogram"
 	"topicfs/internal/pool"
 	"topicfs/internal/stash"
 	"topicfs/internal/vfs"
@@ -32,7 +33,7 @@ const (
 	inUseBudget = 512 << 20
 )
 
-// resources is what all the partitions of a store share. Only closed changes once Open
+// resources is what all the partitions of a store share. Only closed and onGrowth change once Open
 // has returned, and everything here is safe for concurrent use.
 type resources struct {
 	dataDir  string
@@ -55,6 +56,10 @@ type resources struct {
 	stash       *stash.Stash           // nil unless a later process may restore the readers
 	retiredKeys map[string][]stash.Key // what it had of each partition's retired segments at Open
 
+	onGrowth  atomic.Pointer[func(path string)]
+	syncTimes histogram.Histogram
+
+	quota           *quota
 	reserve         *datadir.Reserve
 	files, mappings *pool.Pool
 	flushes         semaphore
@@ -84,7 +89,6 @@ func newResources(dir string, opts Options) *resources {
 		r.reportAt = func(path string, err error) { r.logger.Warn(err.Error(), "path", path) }
 	}
 	r.checkpointedStarts, r.recoveryPoints = r.checkpoint(datadir.StartCheckpoint), r.checkpoint(datadir.RecoveryCheckpoint)
-	r.reserve = datadir.NewReserve(r.disk, dir)
 	r.readers, r.batches = budget.New(readersBudget, inUseBudget, r.clock), newBatchCache(r.clock)
 	return r
 }

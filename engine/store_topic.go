@@ -54,7 +54,11 @@ func (t *Topic) apply(file datadir.TopicFile) {
 	t.store.mu.Lock()
 	defer t.store.mu.Unlock()
 	t.file = file
-	t.settings.Store(new(settings.Resolve(t.store.defaults, file.Settings)))
+	set := settings.Resolve(t.store.defaults, file.Settings)
+	if q := t.store.quota; q != nil {
+		set.FitSegments(q.max / segmentShare)
+	}
+	t.settings.Store(&set)
 }
 
 // save writes the topic's file, with any staged settings, and puts file in force. The
@@ -191,6 +195,9 @@ func (t *Topic) CreatePartition(number int) (*Partition, error) {
 	}
 	s, p := t.store, t.newPartition(number)
 	p.isNew = true
+	if err := s.quota.within(t.name, 16<<10, func() error { return nil }); err != nil {
+		return nil, err
+	}
 	err := t.change(func() error {
 		if t.find(number) != nil {
 			return fault.Of(ErrExists, "partition %s exists", p.name)

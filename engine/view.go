@@ -57,11 +57,16 @@ func findFormat(name string) (*format.Format, error) {
 // View returns the records with offsets in [from, to), in the named format.
 // It may have to read them to measure them; if ctx ends that, the next call goes on.
 func (p *Partition) View(ctx context.Context, formatName string, from, to int64) (*View, error) {
+	return p.newView(ctx, formatName, from, to, false)
+}
+
+func (p *Partition) newView(ctx context.Context, formatName string, from, to int64, oneSegment bool) (*View, error) {
 	f, err := findFormat(formatName)
 	if err != nil {
 		return nil, err
 	}
 	v := &View{format: f, from: from, sizedTo: from, sizing: newMutex()}
+	v.oneSegment = oneSegment
 	if v.revision, err = v.take(p.segments, from, to); err != nil {
 		return nil, err
 	}
@@ -138,6 +143,9 @@ func (v *View) Size(ctx context.Context) (int64, error) {
 		return size, err
 	}
 	until := min(v.to, v.set.bounds.end())
+	if v.oneSegment {
+		until = min(until, v.current()[0].limit().Offset)
+	}
 	if size, sizedTo := v.knownSize(); sizedTo >= until {
 		return size, nil
 	}

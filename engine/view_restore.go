@@ -24,7 +24,9 @@ func (h *hold) restore(set *segmentSet, from, to, era int64) error {
 	h.set, h.to = set, to
 	if h.startAt(from); era != set.eras.current || from < h.segments[0].base {
 		h.era.Store(era)
-		h.segments = set.segmentsOfEra(era, from, to)
+		if h.segments = set.segmentsOfEra(era, from, to); h.oneSegment {
+			h.segments = h.segments[:1:1]
+		}
 		h.noteRetired(slices.DeleteFunc(slices.Clone(h.segments), func(s *segment) bool { return !s.retired.Load() || s.freed.Load() }))
 	}
 	set.holds[h]++
@@ -68,7 +70,7 @@ func (v *View) Saved() stash.View {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return stash.View{
-		Format: v.format.Name, From: v.from, To: v.to, Era: v.era.Load(),
+		Format: v.format.Name, From: v.from, To: v.to, Era: v.era.Load(), OneSegment: v.oneSegment,
 		SizedTo: v.sizedTo, Size: v.startOf(len(v.ends)), Modified: v.modified.UnixNano(),
 	}
 }
@@ -85,6 +87,7 @@ func (p *Partition) RestoreView(saved stash.View) (*View, error) {
 		ends: []int64{saved.Size}, sizedTo: saved.SizedTo, modified: time.Unix(0, saved.Modified),
 	}
 	v.unmapped.Store(true)
+	v.oneSegment = saved.OneSegment
 	if err := v.restore(p.segments, saved.From, saved.To, saved.Era); err != nil {
 		return nil, err
 	}

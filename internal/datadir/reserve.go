@@ -13,10 +13,14 @@ import (
 	"topicfs/internal/vfs"
 )
 
-const reserveSize = 256 << 10
+// ReserveSize is how much space a Reserve holds.
+const ReserveSize = 256 << 10
 
 // ErrDiskFull means that the disk has no room for records.
 var ErrDiskFull = fault.New(syscall.ENOSPC, "the disk is full")
+
+// ErrOverQuota means that the data directory has reached the size that it was given.
+var ErrOverQuota = fault.New(syscall.ENOSPC, "the data directory is at its limit")
 
 // Reserve is disk space set aside in a file, so that on a full disk the user
 // can still change settings and delete records. Records never get any of it.
@@ -70,7 +74,7 @@ func (r *Reserve) refill() error {
 		size = info.Size()
 	}
 	var err error
-	if size < reserveSize {
+	if size < ReserveSize {
 		err = r.grow(size)
 	}
 	r.short.Store(err != nil)
@@ -82,7 +86,7 @@ func (r *Reserve) grow(size int64) error {
 	if err != nil {
 		return err
 	}
-	filler := make([]byte, reserveSize-size)
+	filler := make([]byte, ReserveSize-size)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(filler) // zeros take no room on a disk that compresses
 	_, err = f.WriteAt(filler, size)
 	return errors.Join(err, f.Close())

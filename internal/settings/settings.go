@@ -34,6 +34,16 @@ type Settings struct {
 	MinCleanableDirtyRatio float64
 	Compression            string
 	Compact, Delete        bool // cleanup.policy
+	// OwnSegmentBytes means that segment.bytes was set. Otherwise it follows from the limits in force.
+	OwnSegmentBytes bool
+}
+
+// FitSegments keeps segments to about size, unless segment.bytes was set.
+func (s *Settings) FitSegments(size int64) {
+	const smallest = 4 << 10 // a block of the disk
+	if !s.OwnSegmentBytes {
+		s.SegmentBytes = min(s.SegmentBytes, max(size, smallest))
+	}
 }
 
 // Check returns value as `config` prints it, or fails with EINVAL. An empty
@@ -71,10 +81,13 @@ func Resolve(layers ...map[string]string) Settings {
 	s := defaults
 	for _, layer := range layers {
 		for key, value := range layer {
-			if setting, known := table[key]; known {
-				setting.set(&s, strings.TrimSpace(value))
+			if setting, known := table[key]; known && setting.set(&s, strings.TrimSpace(value)) && key == "segment.bytes" {
+				s.OwnSegmentBytes = true
 			}
 		}
+	}
+	if s.Delete && s.RetentionBytes >= 0 { // retention keeps up to one segment too many
+		s.FitSegments(s.RetentionBytes / 8)
 	}
 	return s
 }

@@ -21,11 +21,12 @@ const (
 	// internal/tree
 	Tree     Kind = 4  // how far the daemon has got with stopping
 	Journal  Kind = 5  // the lines of .errors
-	Counts   Kind = 6  // by partition, its refusals and dropped lines
+	Counts   Kind = 6  // by partition or topic, and by errno, its refusals; with the id 0, its dropped lines
 	Entry    Kind = 7  // by id, a name and its node
 	File     Kind = 8  // by id, an open file
 	Pending  Kind = 9  // by file id, its unfinished line
 	Progress Kind = 10 // by file id, what its current write has stored
+	Told     Kind = 16 // by the id of a segments directory, the last segment that its watchers know of
 
 	// engine
 	Eras      Kind = 11 // by partition, its era and the latest moves of its start
@@ -44,9 +45,10 @@ type Key struct {
 
 // View is all that the engine needs to show a view's bytes at the same positions again.
 type View struct {
-	Format   string
-	From, To int64
-	Era      int64
+	Format     string
+	From, To   int64
+	Era        int64
+	OneSegment bool
 	// The records below offset SizedTo take Size bytes.
 	SizedTo, Size int64
 	Modified      int64 // in nanoseconds since 1970
@@ -56,6 +58,7 @@ type View struct {
 func (v *View) Carry(c *Codec) {
 	c.String(&v.Format)
 	Numbers(c, &v.From, &v.To, &v.Era, &v.SizedTo, &v.Size, &v.Modified)
+	c.Bools(&v.OneSegment)
 }
 
 // Stream is all that the engine needs to go on with a stream at the same byte.

@@ -1,9 +1,11 @@
 package crash
 
 import (
+	"context"
 	"path/filepath"
 	"syscall"
 
+	"topicfs/engine"
 	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/crashfs"
 )
@@ -110,6 +112,14 @@ var scenarios = []scenario{
 		w.deleteBefore(events, 4)
 		w.write(events, "g")
 		w.deleteBefore(events, 7)
+	}},
+	{name: "a copy that frees deleted records", setup: filled(config{"segment.bytes": "100000"}, "a", "b c", "d"), run: func(w *world) {
+		w.open()
+		w.write(events, "e")
+		w.deleteBefore(events, 2)
+		w.with(events, func(p *engine.Partition, _ *log) error { return p.TrimTo(context.Background(), 1<<20) })
+		w.write(events, "f")
+		w.wait()
 	}},
 	{name: "retention under a reader", setup: filled(config{"retention.ms": "1000"}, "a", "|", "b", "|"), run: func(w *world) {
 		w.open()

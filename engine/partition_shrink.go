@@ -1,0 +1,154 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"sort"
+
+	"topicfs/internal/datadir"
+	"topicfs/internal/fault"
+	"topicfs/internal/record"
+)
+
+// Records before the start keep their bytes until their segment goes. Where that matters, the rest of
+// the segment is copied to a new one, and swapped in as after compaction. A hole could not be read by Kafka.
+
+// TrimTo deletes the oldest batches, and frees their space, for as long as size bytes of log remain.
+// It cuts only inside the oldest segment.
+func (p *Partition) TrimTo(ctx context.Context, size int64) error {
+	segments := p.segments.all()
+	for _, seg := range segments {
+		size -= seg.limit().Position
+	}
+	offset, err := segments[0].offsetAtByte(ctx, -size)
+	if err == nil && min(offset, p.End()) > p.Start() {
+		err = p.deleteBefore(min(offset, p.End()))
+	}
+	if err != nil {
+		return err
+	}
+	return p.dropDeleted()
+}
+
+// offsetAtByte returns where the batch that has a byte of the log starts, or else the last batch.
+func (s *segment) offsetAtByte(ctx context.Context, position int64) (offset int64, err error) {
+	offset = s.base
+	sort.Search(int(s.limit().Offset-s.base), func(i int) bool {
+		start, _, failure := s.locateBatch(ctx, s.base+int64(i))
+		if err = errors.Join(err, failure); start.Position <= position {
+			offset = max(offset, start.Offset)
+		}
+		return start.Position > position
+	})
+	return offset, err
+}
+
+// room returns how many bytes a copy may take.
+func (p *Partition) room() int64 {
+	free, err := p.disk.FreeBytes(p.dataDir)
+	if err != nil {
+		free = math.MaxInt64
+	}
+	if q := p.quota; q != nil && q.used() <= q.max { // past the quota, a copy is the way back
+		free = min(free, q.max-q.used())
+	}
+	return free
+}
+
+// freeIfShort frees the deleted records in the oldest segment, if space is short enough to be worth a
+// copy. If that fails they are deleted all the same, so it only reports.
+func (p *Partition) freeIfShort() {
+	head := p.segments.all()[0]
+	if head.base >= p.Start() {
+		return
+	}
+	size, room, isFull := head.limit().Position, p.room(), fault.IsFull(p.appender.currentFault())
+	if room >= size && !isFull {
+		return
+	}
+	first, _, err := head.locateBatch(context.Background(), p.Start())
+	if err == nil && (isFull || first.Position >= size/4) {
+		err = p.dropDeleted()
+	}
+	if err != nil {
+		p.report(err)
+	}
+}
+
+// dropDeleted replaces the oldest segment by one without the batches before the start. It does
+// nothing while compaction is rewriting, which drops them too.
+func (p *Partition) dropDeleted() error {
+	if !p.rewriting.TryLock() {
+		return nil
+	}
+	defer p.rewriting.Unlock()
+	ctx, head := context.Background(), p.segments.all()[0]
+	first, _, err := head.locateBatch(ctx, p.Start())
+	if err != nil || first.Position == 0 {
+		return err
+	}
+	size, room := head.limit().Position, min(p.room(), math.MaxInt64/2)+datadir.ReserveSize/2
+	if size-first.Position > room {
+		err = datadir.ErrDiskFull
+	} else if err = p.copyFrom(ctx, head, first); errors.Is(err, errSegmentGone) {
+		return nil
+	}
+	if !fault.IsFull(err) {
+		return err
+	}
+	advice := fmt.Sprintf("deleting before offset %d frees all its %d bytes", head.limit().Offset, size)
+	if offset, err := head.offsetAtByte(ctx, size-room/2); err == nil && offset > p.Start() {
+		if at, _, _ := head.locateBatch(ctx, offset); size-at.Position <= room {
+			advice += fmt.Sprintf(", and before offset %d about %d", offset, at.Position)
+		}
+	}
+	return fault.Of(errNothingFreed, "the deleted records keep their space, as there is no room to copy the %d bytes that follow them in their segment; %s", size-first.Position, advice)
+}
+
+func (p *Partition) copyFrom(ctx context.Context, head *segment, first place) error {
+	if err := p.appender.whileIdle(func() error {
+		if err := p.writable(); err != nil || p.segments.active() != head {
+			return err
+		}
+		return p.reserve.Spend(func() error { return p.appender.roll(p.LogEnd()) })
+	}); err != nil {
+		return err
+	}
+	if err := errors.Join(p.durability.allowGaps(), head.prepare(ctx)); err != nil {
+		return err
+	}
+	var out *rewriting
+	err := p.reserve.Spend(func() (err error) {
+		if out, err = p.startRewriting(head.base); err != nil {
+			return err
+		}
+		out.unmeasured, out.makesRoom = true, true
+		if err = copyBatches(head, first, out); err != nil {
+			out.abandon()
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	defer out.abandon()
+	return p.upkeep.swapIn(ctx, out, []*segment{head})
+}
+
+func copyBatches(from *segment, first place, to *rewriting) error {
+	var w walker
+	defer w.release()
+	for w.start(from, first); ; {
+		b, err := w.nextBatch(0, NoEnd)
+		if isEnd(err) {
+			return to.flush()
+		} else if err == nil {
+			err = to.add(b, record.Tally{})
+		}
+		if err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,200 @@
+package vfs
+
+import (
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+)
+
+// blockSize is what a file's size is rounded up to, and what a directory counts as.
+const blockSize = 4096
+
+// Meter is an FS that keeps count of the space under one directory, two levels deep. Each
+// directory in it belongs to an account.
+type Meter struct {
+	FS
+	root      string
+	accountOf func(dirName string) string
+	total     atomic.Int64
+
+	mu       sync.Mutex // guards the fields below, and each meteredDir and meteredSize
+	dirs     map[string]*meteredDir
+	accounts map[string]int64
+}
+
+type meteredDir struct {
+	account string
+	files   map[string]*meteredSize
+}
+
+type meteredSize struct {
+	dir   *meteredDir // nil once the file is removed
+	bytes int64
+}
+
+// NewMeter returns a meter that has counted nothing yet.
+func NewMeter(fsys FS, root string, accountOf func(dirName string) string) *Meter {
+	return &Meter{FS: fsys, root: filepath.Clean(root), accountOf: accountOf, dirs: map[string]*meteredDir{}, accounts: map[string]int64{}}
+}
+
+// Count takes in what the root holds already. It must come once, before any change under it.
+func (m *Meter) Count() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.countDir(m.root, "")
+}
+
+func (m *Meter) countDir(path, account string) error {
+	m.addDir(path, account)
+	entries, err := m.FS.ReadDir(path)
+	for _, e := range entries {
+		inner := filepath.Join(path, e.Name())
+		if info, err := m.FS.Stat(inner); err != nil {
+			continue // whoever needs it gets the error
+		} else if !info.IsDir() {
+			m.resize(m.sizeOf(inner), info.Size())
+		} else if path == m.root {
+			_ = m.countDir(inner, m.accountOf(e.Name()))
+		}
+	}
+	return err
+}
+
+// Total returns the bytes in use.
+func (m *Meter) Total() int64 { return m.total.Load() }
+
+// Used returns the bytes that one account uses.
+func (m *Meter) Used(account string) int64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.accounts[account]
+}
+
+// These four are called with mu held.
+
+func (m *Meter) charge(account string, bytes int64) {
+	if m.accounts[account] += bytes; m.accounts[account] == 0 {
+		delete(m.accounts, account)
+	}
+	m.total.Add(bytes)
+}
+
+func (m *Meter) addDir(path, account string) {
+	m.dirs[path] = &meteredDir{account, map[string]*meteredSize{}}
+	m.charge(account, blockSize)
+}
+
+// sizeOf returns a size that counts for nothing, if the path is not under the root.
+func (m *Meter) sizeOf(path string) *meteredSize {
+	dir, name := m.dirs[filepath.Dir(path)], filepath.Base(path)
+	if dir == nil {
+		return new(meteredSize)
+	}
+	if dir.files[name] == nil {
+		dir.files[name] = &meteredSize{dir: dir}
+	}
+	return dir.files[name]
+}
+
+func (m *Meter) resize(size *meteredSize, bytes int64) {
+	if bytes = (bytes + blockSize - 1) / blockSize * blockSize; size.dir != nil {
+		m.charge(size.dir.account, bytes-size.bytes)
+	}
+	size.bytes = bytes
+}
+
+// take stops counting a file, and returns its size. The caller holds mu.
+func (m *Meter) take(path string) *meteredSize {
+	size := m.sizeOf(path)
+	if size.dir != nil {
+		m.charge(size.dir.account, -size.bytes)
+		delete(size.dir.files, filepath.Base(path))
+		size.dir = nil
+	}
+	return size
+}
+
+// after runs note with mu held, unless the change has failed.
+func (m *Meter) after(err error, note func()) error {
+	if err == nil {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		note()
+	}
+	return err
+}
+
+// OpenFile implements FS.
+func (m *Meter) OpenFile(path string, flag int) (File, error) {
+	f, err := m.FS.OpenFile(path, flag)
+	if flag&(os.O_WRONLY|os.O_RDWR) == 0 {
+		return f, err
+	}
+	return f, m.after(err, func() {
+		size := m.sizeOf(path)
+		if f = (meteredFile{f, m, size}); flag&os.O_TRUNC != 0 {
+			m.resize(size, 0)
+		}
+	})
+}
+
+// Mkdir implements FS.
+func (m *Meter) Mkdir(path string) error {
+	return m.after(m.FS.Mkdir(path), func() {
+		if filepath.Dir(path) == m.root {
+			m.addDir(path, m.accountOf(filepath.Base(path)))
+		}
+	})
+}
+
+// Remove implements FS.
+func (m *Meter) Remove(path string) error {
+	return m.after(m.FS.Remove(path), func() {
+		if dir := m.dirs[path]; dir != nil {
+			for name := range dir.files { // something else has removed them
+				m.take(filepath.Join(path, name))
+			}
+			m.charge(dir.account, -blockSize)
+			delete(m.dirs, path)
+		}
+		m.take(path)
+	})
+}
+
+// Rename implements FS. A directory keeps its account.
+func (m *Meter) Rename(from, to string) error {
+	return m.after(m.FS.Rename(from, to), func() {
+		if dir := m.dirs[from]; dir != nil {
+			delete(m.dirs, from)
+			m.dirs[to] = dir
+			return
+		}
+		size := m.take(from)
+		m.take(to)
+		if size.dir = m.dirs[filepath.Dir(to)]; size.dir != nil {
+			size.dir.files[filepath.Base(to)] = size
+			m.charge(size.dir.account, size.bytes)
+		}
+	})
+}
+
+type meteredFile struct {
+	File
+	meter *Meter
+	size  *meteredSize
+}
+
+func (f meteredFile) WriteAt(p []byte, position int64) (int, error) {
+	n, err := f.File.WriteAt(p, position)
+	f.meter.mu.Lock()
+	defer f.meter.mu.Unlock()
+	if end := position + int64(n); n > 0 && end > f.size.bytes {
+		f.meter.resize(f.size, end)
+	}
+	return n, err
+}
+
+func (f meteredFile) Truncate(size int64) error {
+	return f.meter.after(f.File.Truncate(size), func() { f.meter.resize(f.size, size) })
+}
