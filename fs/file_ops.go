@@ -90,7 +90,7 @@ func (r *raw) Writev(_ <-chan struct{}, in *fuse.WriteIn, data [][]byte) (uint32
 		call.Yield()
 	}
 	n, errno := f.Write(call, caller,
-		tree.Write{Data: p, Flags: tree.Flags(in.Flags), Table: in.LockOwner, MayBeCut: r.conn.MayBeCut(len(p))})
+		tree.Write{Data: p, Position: int64(in.Offset), Flags: tree.Flags(in.Flags), Table: in.LockOwner, MayBeCut: r.conn.MayBeCut(len(p))})
 	if n <= 4096 { // reading more would hold the writer up
 		r.tree.WakeFollowers()
 	}

@@ -97,10 +97,10 @@ func (t *inodeTable) add(parent *inode, e *tree.Entry) *inode {
 			t.queueEviction(in)
 		}
 	}
-	if parent != nil && parent.children == nil {
-		parent.children = map[string]*inode{}
-	}
-	if parent != nil {
+	if parent != nil && parent.entry == e.Parent { // or else it was found under an alias
+		if parent.children == nil {
+			parent.children = map[string]*inode{}
+		}
 		parent.children[e.Name] = in
 	}
 	return in

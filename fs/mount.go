@@ -13,6 +13,7 @@ import (
 	"topicfs/internal/detach"
 	"topicfs/internal/device"
 	"topicfs/internal/keeper"
+	"topicfs/internal/nudge"
 	"topicfs/internal/tree"
 )
 
@@ -46,9 +47,10 @@ type Server struct {
 
 // Mount serves store at mountpoint, in this process, and returns once the mount works. The
 // process may open files on the mount. So that it can, .follow files there ignore poll and O_NONBLOCK.
+// inotify watchers hear only of the writes to the very file that they watch.
 func Mount(mountpoint string, store *engine.Store, opts Options) (*Server, error) {
 	if link := opts.Keeper; link != nil {
-		s, err := serve(link.Files(), store, opts)
+		s, err := serve(mountpoint, link.Files(), store, opts)
 		if err == nil {
 			s.detach = link.Detach
 			link.Serving(s.tree.Freeze)
@@ -63,7 +65,7 @@ func Mount(mountpoint string, store *engine.Store, opts Options) (*Server, error
 	if err != nil {
 		return nil, errors.Join(err, unix.Close(intake))
 	}
-	s, err := serve(device.Files{Device: fd, Intake: intake}, store, opts)
+	s, err := serve(mountpoint, device.Files{Device: fd, Intake: intake}, store, opts)
 	if err != nil {
 		return nil, errors.Join(err, unix.Close(fd), unix.Close(intake), detach.Unmount(mountpoint, detach.Lazily))
 	}
@@ -81,7 +83,7 @@ func Mount(mountpoint string, store *engine.Store, opts Options) (*Server, error
 	return s, nil
 }
 
-func serve(files device.Files, store *engine.Store, opts Options) (*Server, error) {
+func serve(mountpoint string, files device.Files, store *engine.Store, opts Options) (*Server, error) {
 	logger := tree.LoggerOf(opts.Journal)
 	conn, err := device.Open(files, logger)
 	if err != nil {
@@ -89,7 +91,7 @@ func serve(files device.Files, store *engine.Store, opts Options) (*Server, erro
 	}
 	options := tree.Options{Backend: opts.Backend, Journal: opts.Journal, AllowOther: opts.AllowOther, Notify: conn.WakePoller, Stash: files.Stash}
 	if opts.Keeper != nil {
-		options.Daemon = opts.Keeper
+		options.Daemon, options.Nudger = opts.Keeper, &nudge.Nudger{Mountpoint: mountpoint, Logger: logger}
 	}
 	t := tree.New(store, options)
 	inodes := newInodeTable(t, files.Stash)

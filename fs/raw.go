@@ -113,8 +113,10 @@ func (r *raw) remove(h *fuse.InHeader, name string, remove func(tree.Caller, tre
 	return fuse.Status(errno)
 }
 
-func (r *raw) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, _ *fuse.EntryOut) fuse.Status {
-	return fuse.Status(r.tree.RefuseNewFile(callerOf(&in.InHeader), r.inodes.get(in.NodeId), name))
+func (r *raw) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, out *fuse.EntryOut) fuse.Status {
+	dir := r.inodes.get(in.NodeId)
+	e, attr, errno := r.tree.Mknod(r.conn.Call(in.Unique), callerOf(&in.InHeader), dir, name)
+	return r.link(dir, e, attr, errno, out)
 }
 
 func (r *raw) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, _ *fuse.EntryOut) fuse.Status {

@@ -99,6 +99,7 @@ func (s *site) status(filter string) string {
 }
 
 func TestStopEndsAWorkerThatNeverStarts(t *testing.T) {
+	t.Parallel()
 	s := mounted(t)
 	s.sh(`mv data/t.topic saved; mkfifo data/t.topic`) // opening it waits for ever
 	check(t, syscall.Kill(s.worker, syscall.SIGKILL))

@@ -95,7 +95,7 @@ func ledgerTopics() []*ledgerTopic {
 		{name: "replica", file: "0/log.replica", partitions: 1, writers: 1, encode: asBatches},
 		{name: "routed", file: "log.kv", partitions: 3, writers: 2, encode: keyed},
 		{name: "spread", file: "log.jsonl", partitions: 3, writers: 2, encode: asLines(`{"value":"%[3]s"}`), spread: true},
-		{name: "trimmed", file: "0/log", partitions: 1, writers: 1, encode: plain, config: "retention.bytes=2MiB"},
+		{name: "trimmed", file: "0/log", partitions: 1, writers: 1, encode: plain, config: "retention.bytes=512KiB"},
 		{
 			name: "compacted", file: "0/log.kv", partitions: 1, writers: 1, encode: asLines("%d-%d\t%s\nsame\t" + churn),
 			config: "cleanup.policy=compact\nmin.cleanable.dirty.ratio=0.1\nsegment.bytes=64KiB",
@@ -118,7 +118,7 @@ func (topic *ledgerTopic) write(path string, writer int, random *rand.Rand, allo
 			continue
 		}
 		count := 1 + random.IntN(8)
-		if random.IntN(1500) == 0 && topic.config == "" {
+		if random.IntN(2500) == 0 && topic.config == "" {
 			count = 15000 // the kernel cuts this into several requests
 		}
 		data := topic.encode(writer, n, count)
@@ -172,7 +172,7 @@ func TestLedgerThroughKillsAndReloads(t *testing.T) {
 	}
 	var writers, followers sync.WaitGroup
 	var done atomic.Bool
-	var calls atomic.Int64
+	var calls, limit atomic.Int64
 	for i, topic := range topics {
 		dir := s.mnt + "/" + topic.name
 		for partition := range topic.partitions {
@@ -197,8 +197,10 @@ func TestLedgerThroughKillsAndReloads(t *testing.T) {
 			writers.Go(func() {
 				err := topic.write(dir+"/"+topic.file, writer, random, func() bool {
 					if topic.name == "trimmed" { // retention must not overtake the follower
-						await(t, "the follower", func() bool { return topic.written[0].Load()-topic.followed[0].lines.Load() < 2000 || t.Failed() })
+						await(t, "the follower", func() bool { return topic.written[0].Load()-topic.followed[0].lines.Load() < 500 || t.Failed() })
 					}
+					// Stopping until the next restart keeps the logs, and so the test, short.
+					await(t, "a restart", func() bool { return calls.Load() < limit.Load() || done.Load() })
 					calls.Add(1)
 					return !done.Load()
 				})
@@ -213,7 +215,8 @@ func TestLedgerThroughKillsAndReloads(t *testing.T) {
 	random := rand.New(rand.NewPCG(*seed, 100))
 	isCleaned := func() bool { return s.stats("trimmed").Start > 0 && s.stats("compacted").Cleaner.CompactedTo > 0 }
 	for round := 0; !t.Failed() && (round < 300 || !isCleaned()); round++ {
-		for moment := calls.Load() + random.Int64N(400); calls.Load() < moment && !t.Failed(); {
+		moment := calls.Load() + random.Int64N(100)
+		for limit.Store(moment + 100); calls.Load() < moment && !t.Failed(); {
 			s.findDaemon()
 		}
 		switch random.IntN(5) {

@@ -100,6 +100,7 @@ func TestDirectoriesAndLocksLastThroughARestart(t *testing.T) {
 }
 
 func TestToolsFollowThroughRestarts(t *testing.T) {
+	t.Parallel()
 	s := mounted(t)
 	var followers []func(string)
 	for _, script := range []string{

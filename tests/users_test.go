@@ -44,10 +44,10 @@ func TestEveryNameObeysTheLogsMode(t *testing.T) {
 	reads := []string{
 		"cat log", "cat log.jsonl", "cat log.batches", "cat @0", "cat @0..1.kv.follow", "stat @0..+1", "cat @cursor=c",
 		"cat @end.offset", "cat start", "cat end", "cat stats", "cat cursors/c", "echo 0 > cursors/c", "touch cursors/d; rm cursors/d",
-		"topicfs consume --cursor e .",
+		"ls segments", "cat segments.kv/00000000000000000000", "topicfs consume --cursor e .",
 	}
 	appends := []string{"echo a >> log", `printf "k\tv\n" >> log.kv`, ": >> log.batches", ": >> log.replica", `printf "k\tv\n" >> ../log.kv`, ": >> ../log.jsonl"}
-	managing := []string{"echo roll > ctl", "echo retention.ms=1 > ../config", "mkdir ../1", `cat "$MNT/.errors"`, `cat "$MNT/.daemon"`, `ls "$DATA"`, "chmod 777 .."}
+	managing := []string{"echo roll > ctl", "echo retention.ms=1 > ../config", "mkdir ../1", `cat "$MNT/.daemon"`, `ls "$DATA"`, "chmod 777 .."}
 	s.sh(`chown 1001:2000 "$P/log"; chmod 640 "$P/log"; chmod 777 "$P/cursors"`)
 	s.unmount()
 	s.mount("--allow-other")

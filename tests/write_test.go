@@ -13,11 +13,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func TestLogOpensForWritingOnlyToAppend(t *testing.T) {
+func TestLogCannotBeTruncated(t *testing.T) {
 	s := mounted(t)
 	log := s.path("log")
 	appendTo(t, log, "a\n")
-	for _, flags := range []int{os.O_WRONLY, os.O_RDWR, os.O_WRONLY | os.O_TRUNC, appending | os.O_TRUNC, os.O_RDONLY | os.O_TRUNC} {
+	for _, flags := range []int{os.O_RDWR | os.O_TRUNC, os.O_WRONLY | os.O_TRUNC, appending | os.O_TRUNC, os.O_RDONLY | os.O_TRUNC} {
 		_, err := os.OpenFile(log, flags, 0)
 		wantErrno(t, fmt.Sprintf("open with flags %#x", flags), err, syscall.EPERM)
 	}

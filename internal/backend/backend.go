@@ -19,6 +19,8 @@ type Backend interface {
 	CreateTopic(name string) error
 	RemoveTopic(name string) error
 	SetAccess(path string, change engine.Access) error
+	// Survey describes, for monitoring, the partitions whose logs are in use. It loads and fetches none.
+	Survey(ctx context.Context) []Surveyed
 	// IsRemote reports whether the records' owner can be unreachable.
 	IsRemote() bool
 }
@@ -81,4 +83,15 @@ type Status struct {
 	CompactedTo int64
 	// Stale is why the records may be behind the cluster's, or nil.
 	Stale error
+}
+
+// Surveyed is one partition in a survey.
+type Surveyed struct {
+	Topic   string
+	Number  int
+	Log     *engine.Partition
+	Cleaner cleaner.Status
+	Cursors map[string]int64
+	// Stale means that the log may be behind the cluster's, and Refusing that the last write to the cluster failed.
+	Stale, Refusing bool
 }

@@ -2,6 +2,7 @@ package backend
 
 import (
 	"context"
+	"time"
 
 	"topicfs/cleaner"
 	"topicfs/engine"
@@ -31,6 +32,25 @@ func (l Local) Topic(name string) (Topic, error) {
 	return localTopic{t, l.Cleaner}, err
 }
 
+func (l Local) Survey(context.Context) (all []Surveyed) {
+	for _, t := range l.Store.Topics() {
+		for _, number := range t.Partitions() {
+			log := t.LoadedPartition(number)
+			if log == nil {
+				continue
+			}
+			s := Surveyed{Topic: t.Name(), Number: number, Log: log, Cleaner: l.Cleaner.Status(log), Cursors: map[string]int64{}}
+			for _, name := range log.Cursors() {
+				if cursor, err := log.Cursor(name); err == nil {
+					s.Cursors[name] = cursor.Offset
+				}
+			}
+			all = append(all, s)
+		}
+	}
+	return all
+}
+
 func (l Local) CreateTopic(name string) error {
 	_, err := l.Store.CreateTopic(name)
 	return err
@@ -44,6 +64,15 @@ type localTopic struct {
 func (t localTopic) Partition(ctx context.Context, number int) (Partition, error) {
 	p, err := t.Topic.Partition(ctx, number)
 	return localPartition{p, t.cleaner}, err
+}
+
+// PartitionModified prefers the last append. The directory's own time changes whenever an index is
+// saved, and tar then takes the partition for changed.
+func (t localTopic) PartitionModified(number int) time.Time {
+	if log := t.LoadedPartition(number); log != nil {
+		return log.Modified()
+	}
+	return t.Topic.PartitionModified(number)
 }
 
 func (t localTopic) CreatePartition(number int) error {

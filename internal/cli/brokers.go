@@ -82,10 +82,7 @@ func splitList(list string) []string {
 
 func readBounds(c *cli.Context) (int64, time.Duration, error) {
 	text := c.String("replica-bytes")
-	size, ok := unit.Bytes(text)
-	if !ok {
-		size, _ = unit.Bytes(text + "b")
-	}
+	size, _ := parseSize(text)
 	if c.IsSet("replica-bytes") && size < 1024 {
 		return 0, 0, usagef(c, "--replica-bytes %q is no size of 1KiB or more; use one such as 512MiB", text)
 	}

@@ -36,6 +36,7 @@ The tree (names in brackets open, but are not listed):
 
 MOUNTPOINT/
   .errors                      the latest refusals and faults, with their causes
+  (.metrics)                   for Prometheus
   TOPIC/                       mkdir makes a topic
     config                     its settings, as key=value
     (log.kv, log.jsonl)        append here, and each record's key picks its partition
@@ -44,6 +45,7 @@ MOUNTPOINT/
       start, end               the first offset, and the next one
       stats                    offsets, times and sizes, as JSON
       cursors/NAME             a consumer's saved offset; @cursor=NAME reads from it
+      (segments/, segments.F/) the same records as rotated logs, for shippers
       (ctl)                    takes commands such as roll, clean and delete-before POINT
       (log.replica)            takes batches, and keeps their offsets
       (@FROM[..TO])            a range: @5..+10, @-100, @ts=-1h..end

@@ -32,6 +32,7 @@ topicfs mount /mnt/kafka --data /var/lib/kafka/data --read-only`,
 			&cli.BoolFlag{Name: "foreground", Aliases: []string{"f"}, Usage: "stay attached and log to standard error", DisableDefaultText: true},
 			&cli.StringSliceFlag{Name: "set", Usage: "save `KEY=VALUE` as a default for all topics; KEY= clears it"},
 			&cli.StringFlag{Name: "check-interval", Usage: "run retention and compaction every `D`", Value: "5m"},
+			maxBytesFlag(),
 			&cli.BoolFlag{Name: "read-only", Usage: "show the directory, which may be a broker's, and never write to it", DisableDefaultText: true},
 			&cli.BoolFlag{Name: "adopt", Usage: "take over a directory that Kafka wrote", DisableDefaultText: true},
 			readUncommittedFlag(),
@@ -54,6 +55,30 @@ topicfs mount /mnt/kafka --data /var/lib/kafka/data --read-only`,
 			return err
 		},
 	}
+}
+
+func maxBytesFlag() cli.Flag {
+	return &cli.StringFlag{Name: "max-bytes", Usage: "keep the data directory within `SIZE`, by deleting old records; 0 is no limit"}
+}
+
+// readMaxBytes returns nil if the flag is absent.
+func readMaxBytes(c *cli.Context) (*int64, error) {
+	if !c.IsSet("max-bytes") {
+		return nil, nil
+	}
+	size, ok := parseSize(c.String("max-bytes"))
+	if !ok {
+		return nil, usagef(c, "--max-bytes %q is no size; use one such as 20GiB", c.String("max-bytes"))
+	}
+	return &size, nil
+}
+
+// parseSize takes a bare number for bytes.
+func parseSize(text string) (int64, bool) {
+	if size, ok := unit.Bytes(text); ok {
+		return size, true
+	}
+	return unit.Bytes(text + "b")
 }
 
 func readUncommittedFlag() cli.Flag {
@@ -87,6 +112,14 @@ func readMountFlags(c *cli.Context) (*daemon.Config, error) {
 	}
 	if err := readClusterFlags(c, config); err != nil {
 		return nil, err
+	}
+	if maxBytes, err := readMaxBytes(c); err != nil {
+		return nil, err
+	} else if maxBytes != nil {
+		config.MaxBytes = *maxBytes
+	}
+	if err := config.CheckMaxBytes(); err != nil {
+		return nil, usagef(c, "%v", err)
 	}
 	dataDir := c.String("data")
 	if dataDir == "" {

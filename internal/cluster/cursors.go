@@ -21,21 +21,28 @@ func (p *partition) committed(offsets kadm.OffsetResponses) (int64, bool, error)
 	return offset.At, ok && offset.Err == nil && offset.At >= 0, offset.Err
 }
 
-// Cursors returns no names and no error in an outage, so that a walk of the mount does not fail here.
-func (p *partition) Cursors() (cursors []string, err error) {
-	err = p.c.ask("list the consumer groups", func(ctx context.Context) error {
-		listed, err := p.c.admin.ListGroups(ctx)
+// groupOffsets returns the offsets of each group whose name can be a cursor's.
+func (c *Cluster) groupOffsets() (offsets kadm.FetchOffsetsResponses, err error) {
+	err = c.ask("list the consumer groups", func(ctx context.Context) error {
+		listed, err := c.admin.ListGroups(ctx)
 		groups := slices.DeleteFunc(listed.Groups(), func(group string) bool { return name.CheckCursor(group) != nil })
 		if err != nil || len(groups) == 0 {
 			return err
 		}
-		for group, response := range p.c.admin.FetchManyOffsets(ctx, groups...) {
-			if _, ok, _ := p.committed(response.Fetched); ok {
-				cursors = append(cursors, group)
-			}
-		}
+		offsets = c.admin.FetchManyOffsets(ctx, groups...)
 		return ctx.Err()
 	})
+	return offsets, err
+}
+
+// Cursors returns no names and no error in an outage, so that a walk of the mount does not fail here.
+func (p *partition) Cursors() (cursors []string, err error) {
+	groups, err := p.c.groupOffsets()
+	for group, response := range groups {
+		if _, ok, _ := p.committed(response.Fetched); ok {
+			cursors = append(cursors, group)
+		}
+	}
 	if p.c.unreachable() != nil {
 		return nil, nil
 	}

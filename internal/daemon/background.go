@@ -69,7 +69,7 @@ func spawn(args []string) (*exec.Cmd, io.Reader, error) {
 // ServeInBackground serves until the mount is gone. Once the mount works, it tells the
 // process that started it, and logs to a file from then on.
 func ServeInBackground(c *Config, version string) error {
-	log := &logFile{limit: logLimit, fd: unix.Stderr}
+	log := &logFile{limit: c.logLimit(), fd: unix.Stderr}
 	defer log.release()
 	h := newHost(c, version, log)
 	h.announce = func() error {

@@ -1,14 +1,15 @@
 package daemon
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
 	"topicfs/internal/cluster"
 )
 
-// Config says what a daemon serves, and how. It does not change once serving begins. A reload hands
-// it to another release, so its fields are a part of stash.Version's layout.
+// Config says what a daemon serves, and how. A reload hands it
+// to another release, so its fields are a part of stash.Version's layout.
 type Config struct {
 	Mountpoint, DataDir string // as Resolve returns them
 
@@ -16,10 +17,26 @@ type Config struct {
 	Defaults                         map[string]string
 	ReadOnly, Adopt, ReadUncommitted bool
 
+	MaxBytes      int64         // bounds the data directory, unless it is 0
 	CheckInterval time.Duration // the time between the cleaner's checks
 	AllowOther    bool
 	Cluster       *cluster.Profile // nil if the store owns the records
 	LogFormat     string           // one that IsLogFormat takes
+}
+
+// CheckMaxBytes returns an error if MaxBytes cannot go with the rest.
+func (c *Config) CheckMaxBytes() error {
+	const least = 4 << 20
+	switch {
+	case c.MaxBytes == 0:
+	case c.MaxBytes < least:
+		return errors.New("--max-bytes must be at least 4MiB, or 0 for no limit")
+	case c.ReadOnly:
+		return errors.New("--max-bytes deletes records, so it cannot go with --read-only")
+	case c.Cluster != nil:
+		return errors.New("--max-bytes is for a directory's own records; bound a cluster's replicas with --replica-bytes")
+	}
+	return nil
 }
 
 func (c *Config) banner() string {

@@ -16,9 +16,10 @@ import (
 	"topicfs/internal/device"
 	"topicfs/internal/fault"
 	"topicfs/internal/keeper"
+	"topicfs/internal/nudge"
 )
 
-// host is the daemon's part of the keeper's process. Nothing in it changes once the mount is ready.
+// host is the daemon's part of the keeper's process. Once the mount is ready, only Amend changes it.
 type host struct {
 	facts
 	version  string
@@ -71,6 +72,11 @@ func RunIfPart(version string) (isPart bool, err error) {
 	if keeper.IsWorker() {
 		work(version)
 	}
+	if nudge.IsProcess() {
+		keeper.TakeOwnName()
+		nudge.Serve()
+		return true, nil
+	}
 	if !keeper.IsHeir() {
 		return false, nil
 	}
@@ -79,7 +85,7 @@ func RunIfPart(version string) (isPart bool, err error) {
 	if err != nil {
 		return true, err
 	}
-	h := newHost(known.Config, version, &logFile{limit: logLimit, fd: unix.Stderr, path: known.LogPath, released: true})
+	h := newHost(known.Config, version, &logFile{limit: known.logLimit(), fd: unix.Stderr, path: known.LogPath, released: true})
 	h.facts, k.Host, k.Log, k.Logger = known, h, h.log, h.logger
 	h.logger.Info("reloaded", "pid", os.Getpid(), "version", version)
 	_, _ = systemd.SdNotify(false, systemd.SdNotifyReady) // the manager knows that already
@@ -113,6 +119,22 @@ func (f *facts) Detach() error {
 		return err // whatever is there now is not this mount
 	}
 	return detach.Unmount(f.Mountpoint, detach.Lazily)
+}
+
+// Amend takes the argument that Reload gives the reload command.
+func (h *host) Amend(change string) (undo func(), err error) {
+	old := h.MaxBytes
+	if change == "" {
+		return func() {}, nil
+	} else if _, err := fmt.Sscanf(change, maxBytesChange, &h.MaxBytes); err != nil {
+		return nil, fmt.Errorf("this daemon cannot change %q; reload it first", change)
+	}
+	undo = func() { h.MaxBytes = old }
+	if err := h.CheckMaxBytes(); err != nil {
+		undo()
+		return nil, err
+	}
+	return undo, nil
 }
 
 // Abort matters only if the kernel is holding up a notice. Otherwise the keeper's exit does the same.

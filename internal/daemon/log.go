@@ -15,10 +15,16 @@ import (
 	"topicfs/internal/fault"
 )
 
-const (
-	logName  = "topicfs.out"
-	logLimit = 16 << 20
-)
+const logName = "topicfs.out"
+
+// logLimit is the size at which the log is rotated. Two such files count against MaxBytes.
+func (c *Config) logLimit() int64 {
+	const largest = 16 << 20
+	if c.MaxBytes == 0 {
+		return largest
+	}
+	return min(c.MaxBytes/128, largest)
+}
 
 var logHandlers = map[string]func(io.Writer) slog.Handler{
 	"text": func(w io.Writer) slog.Handler { return slog.NewTextHandler(w, nil) },

@@ -144,8 +144,11 @@ func Snapshot(mountpoint, dest string) error {
 	return nil
 }
 
-// Reload moves the daemon of mountpoint to the program that is now on disk.
-func Reload(mountpoint string) error {
+const maxBytesChange = "max-bytes=%d"
+
+// Reload moves the daemon of mountpoint to the program that is now on disk. Unless maxBytes is
+// nil, it becomes the daemon's Config.MaxBytes.
+func Reload(mountpoint string, maxBytes *int64) error {
 	if err := CheckMounted(mountpoint); err != nil {
 		return err
 	}
@@ -157,7 +160,11 @@ func Reload(mountpoint string) error {
 	if d.WorkerPID == 0 {
 		return fault.New(syscall.ENOTSUP, "the daemon of %s has no keeper, so it cannot reload; one restart is needed (unmount and mount), and later upgrades need none", mountpoint)
 	}
-	err = d.tell("reload")
+	command := "reload"
+	if maxBytes != nil {
+		command += " " + fmt.Sprintf(maxBytesChange, *maxBytes)
+	}
+	err = d.tell(command)
 	if _, refused := errors.AsType[refusal](err); err != nil && !refused {
 		return fmt.Errorf("the daemon ended during the reload: %w; see its log, and mount again", err)
 	}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"topicfs/internal/nudge"
 )
 
 // user is a process that keeps a mount busy.
@@ -22,7 +24,7 @@ func usersOf(mountpoint string) []user {
 	namespace := procLink(os.Getpid(), "ns/mnt")
 	var users []user
 	for _, pid := range processes() {
-		if procLink(pid, "ns/mnt") != namespace {
+		if procLink(pid, "ns/mnt") != namespace || strings.Contains(procFile(pid, "cmdline"), "\x00"+nudge.Flag+"\x00") {
 			continue
 		}
 		held := slices.Concat(openFiles(pid), mappedFiles(pid), []string{procLink(pid, "cwd")})

@@ -93,6 +93,9 @@ func (w *worker) openStore() (store *engine.Store, err error) {
 		ReadOnly: w.ReadOnly, ReadUncommitted: w.ReadUncommitted, Report: w.journal.Report, Logger: w.logger,
 		FS: w.link.Disk(), Stash: w.link.Files().Stash,
 	}
+	if w.MaxBytes > 0 {
+		options.MaxBytes, options.OtherBytes = w.MaxBytes, 2*w.logLimit()
+	}
 	if w.link.First() {
 		options.Defaults, options.Adopt = w.Defaults, w.Adopt
 	}

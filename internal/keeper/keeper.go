@@ -35,6 +35,8 @@ type Host interface {
 	Ready() error
 	// Detach unmounts lazily. It runs in a goroutine of its own, and may be called again.
 	Detach() error
+	// Amend changes the config for a reload.
+	Amend(change string) (undo func(), err error)
 	// Abort has the kernel fail all requests, if that can be done.
 	Abort()
 }
@@ -120,7 +122,7 @@ func (k *Keeper) keep() error {
 			_ = k.reap(k.Worker)
 			return m.err()
 		case m.Kind == askReload:
-			err = k.reload(m.Request)
+			err = k.reload(m.Request, m.Change)
 		case m.Kind == askDetach:
 			k.detach()
 		case m.Kind == askNotice && len(k.notices) < cap(k.notices): // if one is dropped, a name is only kept longer

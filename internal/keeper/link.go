@@ -194,8 +194,8 @@ func (l *Link) Detach() error {
 }
 
 // Reload implements tree.Daemon.
-func (l *Link) Reload(request uint64) error {
-	l.ask(message{Kind: askReload, Request: request})
+func (l *Link) Reload(request uint64, change string) error {
+	l.ask(message{Kind: askReload, Request: request, Change: change})
 	answer := <-l.answerTo(request)
 	l.mu.Lock()
 	defer l.mu.Unlock()

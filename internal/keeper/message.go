@@ -43,6 +43,7 @@ type message struct {
 	// Failure is why the step failed. In open, it is how the last worker died.
 	Failure  string `json:",omitempty"`
 	Request  uint64 `json:",omitempty"`
+	Change   string `json:",omitempty"` // for Host.Amend
 	Restarts int    `json:",omitempty"`
 	Notice   []byte `json:",omitempty"`
 

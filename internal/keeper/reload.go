@@ -22,12 +22,18 @@ const (
 
 // reload moves the mount to the program on disk. The request that asks for it outlives the worker, so
 // the next one asks again, and is given the result. An error means that no worker can start.
-func (k *Keeper) reload(request uint64) error {
+func (k *Keeper) reload(request uint64, change string) error {
 	isAnswer := func(m message) bool { return m.Request == request }
 	if !slices.ContainsFunc(k.Reloads, isAnswer) {
+		undo, err := k.Host.Amend(change)
+		if err != nil {
+			k.tell(message{Kind: reloaded, Request: request, Failure: err.Error()})
+			return nil
+		}
 		k.Reloads = append(k.Reloads[max(0, len(k.Reloads)+1-keptReloads):], message{Kind: reloaded, Request: request})
 		asker, err := k.Worker, k.replaceWorker()
 		if err != nil {
+			undo()
 			err = fmt.Errorf("%s cannot serve the mount, so the old program goes on: %w", k.Program, err)
 		} else if err = k.exec(); err != nil {
 			err = fmt.Errorf("%s serves the mount, but the keeper is still the old program: %w", k.Program, err)

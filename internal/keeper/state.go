@@ -69,11 +69,7 @@ func (s *state) save() (*os.File, error) {
 
 // load reads what save wrote, and closes it. It fills in what s.config points to.
 func (s *state) load(fd int) error {
-	// A program that is run by its descriptor gets that number for a name, which pgrep would miss.
-	names, _ := filepath.Glob("/proc/self/task/*/comm")
-	for _, name := range names {
-		_ = os.WriteFile(name, []byte(filepath.Base(os.Args[0])), 0)
-	}
+	TakeOwnName()
 	file := os.NewFile(uintptr(fd), "state")
 	defer file.Close()
 	var version int
@@ -84,6 +80,14 @@ func (s *state) load(fd int) error {
 		return fmt.Errorf("cannot read the keeper's state: %w", err)
 	}
 	return nil
+}
+
+// TakeOwnName is for a program that was run by way of /proc. It is named after that path, which pgrep would miss.
+func TakeOwnName() {
+	names, _ := filepath.Glob("/proc/self/task/*/comm")
+	for _, name := range names {
+		_ = os.WriteFile(name, []byte(filepath.Base(os.Args[0])), 0)
+	}
 }
 
 // Program returns the path by which this program was run. It keeps symbolic links, since

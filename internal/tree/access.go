@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -38,6 +39,9 @@ func (t *Tree) stored(path string, mode uint32) rights {
 // accessPath returns the path whose stored rights a name obeys, and whether chown
 // and chmod of the name change them. Every file that shows a partition obeys its log.
 func accessPath(e *Entry) (path string, changeable bool) {
+	if _, ok := e.node.(*segmentsDir); ok {
+		return e.Parent.childPath("log"), false
+	}
 	if _, isDir := e.node.(directory); isDir {
 		return e.path, true
 	}
@@ -46,6 +50,8 @@ func accessPath(e *Entry) (path string, changeable bool) {
 		return e.path, e.Name == "config"
 	case *cursorsDir:
 		return dir.path, false
+	case *segmentsDir:
+		return accessPath(dir)
 	case *partitionDir:
 		if e.Name == "ctl" {
 			return dir.Parent.childPath("config"), false
@@ -56,10 +62,16 @@ func accessPath(e *Entry) (path string, changeable bool) {
 }
 
 func (t *Tree) rightsOf(e *Entry) rights {
-	if route, ok := e.node.(*routeFile); ok {
-		return route.table().rights
-	}
 	path, changeable := accessPath(e)
+	switch n := e.node.(type) {
+	case *routeFile:
+		return n.table().rights
+	case *personalFile:
+		return rights{n.owner, n.bits & 0o777}
+	case *segmentsDir: // its owner must be able to write, or the kernel would stop the nudger
+		log := t.stored(path, modeReadWrite)
+		return rights{log.owner, log.bits&0o444 | log.bits&0o444>>2 | 0o200}
+	}
 	mode := e.node.mode()
 	if _, isCursor := e.node.(*cursorFile); isCursor || mode&syscall.S_IFDIR != 0 {
 		mode = modeDir
@@ -92,8 +104,9 @@ func (t *Tree) permit(caller Caller, e *Entry, want uint32) error {
 			allowed &= r.bits
 		}
 	}
+	_, isDaemon := e.node.(*daemonFile)
 	switch missing := want &^ allowed; {
-	case want&unix.W_OK != 0 && t.store.ReadOnly() && e.Name != daemonName:
+	case want&unix.W_OK != 0 && t.store.ReadOnly() && !isDaemon:
 		return fault.New(syscall.EROFS, "the mount is read-only")
 	case missing&unix.W_OK != 0:
 		return fault.New(syscall.EACCES, "its mode does not let it be written")
@@ -143,12 +156,26 @@ func isListed(e *Entry) bool {
 	return isCursor || slices.Contains([]string{"start", "end", "stats", ".errors"}, e.Name)
 }
 
-// storeStricterMode stores the mode of mkdir -m, if it is stricter than the caller's umask.
-func (t *Tree) storeStricterMode(path string, mode, umask uint32) error {
-	if 0o777&^umask&^mode == 0 {
-		return nil
+// storeNewRights gives what another user's mkdir has made to that user, with the names in it. For the
+// mounting user and root it stores only the mode of mkdir -m, if that is stricter than the umask.
+func (t *Tree) storeNewRights(caller Caller, dir *Entry, name string, mode, umask uint32) error {
+	path := dir.childPath(name)
+	if t.seesAll(caller) {
+		if 0o777&^umask&^mode == 0 {
+			return nil
+		}
+		return t.setAccess(path, engine.Access{Mode: new(mode & 0o777)})
 	}
-	return t.setAccess(path, engine.Access{Mode: new(mode & 0o777)})
+	modes := map[string]uint32{"": mode & 0o777, "/log": 0o666, "/cursors": 0o777}
+	if dir == t.root {
+		modes = map[string]uint32{"": mode & 0o777, "/config": 0o666}
+	}
+	for _, inner := range slices.Sorted(maps.Keys(modes)) {
+		if err := t.setAccess(path+inner, engine.Access{UID: &caller.UID, GID: &caller.GID, Mode: new(modes[inner] &^ umask)}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (t *Tree) setAccess(path string, change engine.Access) error {
@@ -168,20 +195,23 @@ func (t *Tree) permitLookup(caller Caller, dir *Entry, name string) error {
 // permitReader refuses a caller who may not read a partition's log. The kernel cannot
 // check this for a cursor, whose one mode already stands for the rights to cursors/.
 func (t *Tree) permitReader(caller Caller, partition *Entry) error {
-	if !t.allowOther || caller.UID == 0 {
-		return nil
-	}
-	log := t.stored(partition.childPath("log"), modeReadWrite)
-	bit := uint32(syscall.S_IROTH)
-	if caller.UID == log.uid {
-		bit = syscall.S_IRUSR
-	} else if groupDiffers := (log.bits>>3^log.bits)&bit != 0; groupDiffers && inGroup(caller, log.gid) {
-		bit = syscall.S_IRGRP
-	}
-	if log.bits&bit == 0 {
-		return fault.New(syscall.EACCES, "it is only for those who may read %s", partition.childPath("log"))
+	if log := partition.childPath("log"); !t.allows(caller, t.stored(log, modeReadWrite), syscall.S_IROTH) {
+		return fault.New(syscall.EACCES, "it is only for those who may read %s", log)
 	}
 	return nil
+}
+
+// allows reports whether r gives the caller the rights in want, which has the bits for others.
+func (t *Tree) allows(caller Caller, r rights, want uint32) bool {
+	if !t.allowOther || caller.UID == 0 {
+		return true
+	}
+	if caller.UID == r.uid {
+		want <<= 6
+	} else if groupDiffers := (r.bits>>3^r.bits)&want != 0; groupDiffers && inGroup(caller, r.gid) {
+		want <<= 3
+	}
+	return r.bits&want == want
 }
 
 // inGroup reports whether the caller is in a group. It asks /proc, since

@@ -14,10 +14,13 @@ import (
 // Change is chown and chmod, and truncate if that is set. A change of times is not among
 // them: touch succeeds, and the times stay true.
 func (t *Tree) Change(caller Caller, e *Entry, access engine.Access, truncate bool) syscall.Errno {
+	if t.watchers.isNudger(caller) {
+		t.watchers.touched(e)
+	}
 	if _, harmless := e.node.(controlFile); truncate && !harmless {
 		return t.RefuseResize(caller, e)
 	}
-	return t.errno(caller.Thread, e.path, t.changeRights(caller, e, access))
+	return t.errno(caller, e.path, t.changeRights(caller, e, access))
 }
 
 // Mkdir makes a topic or a partition, and looks it up.
@@ -31,12 +34,12 @@ func (t *Tree) Mkdir(ctx context.Context, caller Caller, dir Dir, name string, m
 		err = t.unlessDoneBefore(caller, p.mkdir(name), syscall.EEXIST)
 	}
 	if err == nil {
-		err = t.storeStricterMode(dir.Entry().childPath(name), mode, umask)
+		err = t.storeNewRights(caller, dir.Entry(), name, mode, umask)
 	}
 	if err == nil {
 		e, attr, err = t.lookup(ctx, caller, dir, name)
 	}
-	return e, attr, t.errno(caller.Thread, dir.Entry().childPath(name), err)
+	return e, attr, t.errno(caller, dir.Entry().childPath(name), err)
 }
 
 // Rmdir removes a topic or a partition.
@@ -78,7 +81,7 @@ func (t *Tree) Create(ctx context.Context, caller Caller, dir Dir, name string, 
 			f.save()
 		}
 	}
-	return f, e, attr, t.errno(caller.Thread, dir.Entry().childPath(name), err)
+	return f, e, attr, t.errno(caller, dir.Entry().childPath(name), err)
 }
 
 // Unlink removes a cursor. No other file can be removed.
@@ -101,17 +104,17 @@ func (t *Tree) remove(caller Caller, dir Dir, name string, remove func(name stri
 		old.removed.Store(isDir)
 		t.saveEntry(old)
 	}
-	return t.errno(caller.Thread, dir.Entry().childPath(name), err)
+	return t.errno(caller, dir.Entry().childPath(name), err)
 }
 
 var errFatal = fault.New(syscall.EIO, "the daemon kept dying while it served this request, so it gave the request up, perhaps half done; its log says more")
 
 // RefuseFatal answers a request about e that keeps killing the process.
 func (t *Tree) RefuseFatal(caller Caller, e *Entry) syscall.Errno {
-	return t.errno(caller.Thread, e.path, errFatal)
+	return t.errno(caller, e.path, errFatal)
 }
 
-// RefuseNewFile answers mknod, link and symlink.
+// RefuseNewFile answers link and symlink.
 func (t *Tree) RefuseNewFile(caller Caller, dir Dir, name string) syscall.Errno {
 	return t.refuse(caller, dir, name, "files cannot be made here; mkdir -p TOPIC/0 and append to TOPIC/0/log")
 }
@@ -124,9 +127,9 @@ func (t *Tree) RefuseRename(caller Caller, dir Dir, name string) syscall.Errno {
 // RefuseResize answers truncate and fallocate. It gives EPERM, because if fallocate were
 // "not supported", glibc would write NUL bytes to the file instead.
 func (t *Tree) RefuseResize(caller Caller, e *Entry) syscall.Errno {
-	return t.errno(caller.Thread, e.path, errAppendOnly)
+	return t.errno(caller, e.path, errAppendOnly)
 }
 
 func (t *Tree) refuse(caller Caller, dir Dir, name, why string) syscall.Errno {
-	return t.errno(caller.Thread, dir.Entry().childPath(name), fault.New(syscall.EPERM, "%s", why))
+	return t.errno(caller, dir.Entry().childPath(name), fault.New(syscall.EPERM, "%s", why))
 }

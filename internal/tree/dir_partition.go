@@ -55,6 +55,10 @@ func (d *partitionDir) lookup(ctx context.Context, entry string, old node) (node
 	case "ctl":
 		return reuse(old, ctlFile{d.t, owner}), nil
 	}
+	if format, ok := segmentsFormat(entry); ok {
+		_, err := owner.Records(ctx) // on a cluster, this starts the fetching that watchers wait for
+		return reuse(old, segmentsDir{d.t, owner, format, d.path() + "/" + entry}), err
+	}
 	n, err := parseEntry(entry)
 	if err != nil {
 		return nil, err
@@ -77,6 +81,16 @@ func (d *partitionDir) lookup(ctx context.Context, entry string, old node) (node
 		}
 		return lookupView(ctx, p, n, from, to, old)
 	})
+}
+
+// hasGrownLately waits for nothing. A minute is longer than a round of nudges and a restart take.
+func (d *partitionDir) hasGrownLately() bool {
+	topic, err := d.t.store.Topic(d.topic.Name())
+	if err != nil {
+		return false
+	}
+	log := topic.LoadedPartition(d.number)
+	return log != nil && log.Start() < log.End() && time.Since(log.Modified()) < time.Minute
 }
 
 func parseEntry(entry string) (name.Name, error) {

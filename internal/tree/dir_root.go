@@ -17,10 +17,7 @@ func (d *rootDir) stat(context.Context) (int64, time.Time, error) {
 }
 
 func (d *rootDir) lookup(_ context.Context, name string, old node) (node, error) {
-	switch name {
-	case ".errors":
-		return reuse(old, d.t.journal.errorsFile()), nil
-	case daemonName:
+	if name == daemonName {
 		return reuse(old, newDaemonFile(d.t)), nil
 	}
 	topic, err := d.t.backend.Topic(name)

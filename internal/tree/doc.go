@@ -3,7 +3,8 @@
 // an errno, whose cause is by then in .errors.
 //
 //	/                       rootDir
-//	  .errors, .daemon      textFile, daemonFile
+//	  .errors, .metrics     personalFile
+//	  .daemon               daemonFile
 //	  TOPIC/                topicDir
 //	    config, log.FORMAT  configFile, routeFile
 //	    N/                  partitionDir
@@ -11,6 +12,7 @@
 //	      start, end, stats textFile
 //	      ctl, log.replica  ctlFile, copyFile
 //	      cursors/NAME      cursorsDir, cursorFile
+//	      segments/BASE     segmentsDir, viewFile
 //
 // A node is what a name stands for, and a handle is the state of one open of a node.
 // node.go has the interfaces of both, and each kind is in a dir_, file_ or handle_ file.

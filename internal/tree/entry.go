@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"cmp"
 	"context"
 	"hash/fnv"
 	"strings"
@@ -21,7 +22,9 @@ type Entry struct {
 	number uint64
 	node   node
 
-	removed atomic.Bool // rmdir has removed it
+	removed atomic.Bool             // rmdir has removed it
+	watched atomic.Pointer[watched] // set by watchers.add
+	reads   *readCounts             // of its partition, if it shows records
 
 	mu    sync.Mutex // guards users, and is held while the entry is saved
 	users int        // see Keep
@@ -29,7 +32,14 @@ type Entry struct {
 
 func (e *Entry) child(id uint64, name string, n node) *Entry {
 	path := e.childPath(name)
-	return &Entry{ID: id, Parent: e, Name: name, path: path, number: inodeNumber(path), node: n}
+	child := &Entry{ID: id, Parent: e, Name: name, path: path, number: inodeNumber(path), node: n, reads: e.reads}
+	switch n := n.(type) {
+	case *viewFile:
+		child.number = cmp.Or(n.inode, child.number)
+	case *partitionDir:
+		child.reads = n.t.readCountsOf(path)
+	}
+	return child
 }
 
 // Transient reports whether the entry is an @ name. There is no end to those, so a front
@@ -90,18 +100,26 @@ func (t *Tree) Lookup(ctx context.Context, caller Caller, dir Dir, name string) 
 		e, attr, err = t.lookup(ctx, caller, dir, name)
 	}
 	if err != nil {
-		errno = t.errno(caller.Thread, dir.Entry().childPath(name), err)
+		errno = t.errno(caller, dir.Entry().childPath(name), err)
 	}
 	return e, attr, errno
 }
 
 func (t *Tree) lookup(ctx context.Context, caller Caller, dir Dir, name string) (*Entry, Attr, error) {
-	t.awaitCloses(dir.Entry(), name, nil, false)
+	if t.watchers.isNudger(caller) {
+		if e, answered := t.lookupForNudger(dir, name); answered && e == nil {
+			return nil, Attr{}, errNotFound
+		} else if answered {
+			return e, t.statForNudger(e), nil
+		}
+	} else {
+		t.awaitCloses(dir.Entry(), name, nil, false)
+	}
 	e := dir.Known(name)
 	n := e.nodeOrNil()
 	var attr Attr
 	err := withGrace(ctx, func(ctx context.Context) error {
-		found, err := dir.Entry().node.(directory).lookup(ctx, name, n)
+		found, err := t.find(ctx, caller, dir.Entry(), name, n)
 		if err != nil {
 			return err
 		}
@@ -122,13 +140,33 @@ func (t *Tree) lookup(ctx context.Context, caller Caller, dir Dir, name string) 
 	return e, attr, nil
 }
 
+func (t *Tree) find(ctx context.Context, caller Caller, dir *Entry, name string, old node) (node, error) {
+	if dir == t.root {
+		if n, err := t.lookupPersonal(ctx, caller, name, old); n != nil || err != nil {
+			return n, err
+		}
+	}
+	return dir.node.(directory).lookup(ctx, name, old)
+}
+
+// statForNudger gives the size as far as it is known, since measuring for nobody could cost much.
+func (t *Tree) statForNudger(e *Entry) (attr Attr) {
+	t.fillIdentity(e, &attr)
+	_ = fillSize(cancelled, e.node, &attr)
+	t.saveEntry(e)
+	return attr
+}
+
 // Stat returns an entry's attributes.
 func (t *Tree) Stat(ctx context.Context, caller Caller, e *Entry) (attr Attr, errno syscall.Errno) {
+	if t.watchers.isNudger(caller) {
+		return t.statForNudger(e), 0
+	}
 	t.awaitCloses(e.Parent, e.Name, nil, false)
 	t.fillIdentity(e, &attr)
 	err := withGrace(ctx, func(ctx context.Context) error { return fillSize(ctx, e.node, &attr) })
 	t.saveEntry(e)
-	return attr, t.errno(caller.Thread, e.path, err)
+	return attr, t.errno(caller, e.path, err)
 }
 
 func fillSize(ctx context.Context, n node, attr *Attr) (err error) {

@@ -12,13 +12,13 @@ import (
 
 // errno returns what a caller gets for err, and records the cause in .errors. Every
 // operation's error passes through here, except those of Access and of the verdict at close.
-func (t *Tree) errno(thread uint32, path string, err error) syscall.Errno {
+func (t *Tree) errno(caller Caller, path string, err error) syscall.Errno {
 	if err == nil {
 		return 0
 	}
 	errno := fault.Errno(err)
-	if _, quiet := errors.AsType[unlogged](err); !quiet && errno != syscall.EINTR {
-		t.journal.add(thread, path, err)
+	if _, quiet := errors.AsType[unlogged](err); !quiet && errno != syscall.EINTR && !t.watchers.isNudger(caller) {
+		t.journal.add(caller, path, err)
 	}
 	return errno
 }
@@ -31,6 +31,7 @@ func (u unlogged) Unwrap() error { return u.error }
 
 var (
 	errAppendOnly = fault.New(syscall.EPERM, "records can only be appended; use >> or O_APPEND")
+	errMisplaced  = fault.New(syscall.EPERM, "records can only be appended; without O_APPEND, seek to the end before the first write, and never again")
 	errNotFound   = unlogged{fault.New(syscall.ENOENT, "no such file")}
 	// errUncached refuses a read through the page cache, which would pad a growing file
 	// with NUL bytes. Programs that get it from sendfile or splice fall back to read.
@@ -53,6 +54,7 @@ var advice = []struct {
 	{admit.ErrNoKey, "write to log.kv or log.jsonl"},
 	{admit.ErrKeepsOffsets, "copy it through log.replica, or its records through log.jsonl"},
 	{datadir.ErrDiskFull, "make room, or delete records with retention.bytes or delete-before"},
+	{datadir.ErrOverQuota, "`topicfs reload --max-bytes SIZE` changes the limit"},
 	{datadir.ErrBrokerDir, "read it with --read-only, or take it over with --adopt"},
 	{datadir.ErrPartitionDir, "give --data its parent"},
 	{datadir.ErrOtherContent, "choose an empty directory with --data"},

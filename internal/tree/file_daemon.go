@@ -20,7 +20,7 @@ type Daemon interface {
 	About() About
 	// Reload moves the mount to the program that is now on disk. If that works, this process ends,
 	// and the next one is given the request again. There Reload returns how it went.
-	Reload(request uint64) error
+	Reload(request uint64, change string) error
 }
 
 // About is the content of .daemon. Other releases' commands read it.
@@ -103,7 +103,7 @@ func (h *daemonHandle) runCommand(ctx context.Context, command, argument string)
 		if t.daemon == nil {
 			return fault.New(syscall.ENOTSUP, "this mount is served by another program, which cannot be reloaded")
 		}
-		return t.daemon.Reload(h.request)
+		return t.daemon.Reload(h.request, argument)
 	case "stop":
 		t.Stop()
 		return errors.Join(t.endWrites(), t.store.Sync())

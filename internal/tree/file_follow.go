@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"strings"
 	"syscall"
 	"time"
 
@@ -24,6 +25,8 @@ type followFile struct {
 var _ file = (*followFile)(nil)
 
 func (*followFile) mode() uint32 { return modeReadOnly }
+
+func (f *followFile) isBatches() bool { return strings.HasSuffix(f.name, ".batches.follow") }
 
 // stat gives a size of one page, because sendfile takes a file of size 0 for empty without
 // reading it. sysfs does the same, so GNU wc knows not to believe that size.

@@ -19,7 +19,7 @@ func (d *partitionDir) stats(ctx context.Context, p backend.Partition) (textFile
 		Start: st.Start, End: st.End,
 		FirstTimestamp: timestampOrNull(st.FirstTimestamp), LastTimestamp: timestampOrNull(st.LastTimestamp),
 		Segments: st.Segments, DiskBytes: st.DiskBytes,
-		Refusals: counts.refusals, Dropped: counts.dropped,
+		Refusals: counts.refusals(), Dropped: counts[dropped],
 		Failure: errorOrNull(cmp.Or(st.Failure, st.WriteFault)), Damage: errorOrNull(st.Damage),
 		Stale: errorOrNull(st.Stale),
 		Cleaner: backend.CleanerStats{

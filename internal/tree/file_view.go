@@ -14,12 +14,13 @@ import (
 	"topicfs/internal/name"
 )
 
-// viewFile is log, or an @ name: a range of records as a regular file.
+// viewFile is log, an @ name or a segment: a range of records as a regular file.
 type viewFile struct {
 	p        records
 	view     atomic.Pointer[engine.View] // only openView replaces it
 	format   string
-	writable bool // it is log or log.FORMAT
+	writable bool   // it is log or log.FORMAT
+	inode    uint64 // a segment's inode number, or 0
 
 	// An @ file's node serves one thread and one open at a time; see forThread.
 	thread uint32
@@ -28,6 +29,9 @@ type viewFile struct {
 }
 
 var _ recordFile = (*viewFile)(nil)
+
+// isShared reports whether all callers get this one node, as inotify needs. It then stays out of the page cache.
+func (f *viewFile) isShared() bool { return f.writable || f.inode != 0 }
 
 func lookupView(ctx context.Context, p records, n name.Name, from, to int64, old node) (node, error) {
 	if same, ok := old.(*viewFile); ok && same.p == p && same.view.Load().Shows(from, to) {
@@ -45,7 +49,7 @@ func lookupView(ctx context.Context, p records, n name.Name, from, to int64, old
 // A thread does keep its own node, because replacing it marks the open file "(deleted)"
 // in /proc, and uutils tail finds its standard input by that name.
 func (f *viewFile) forThread(thread uint32) node {
-	if f.writable || f.thread == thread && thread != 0 && !f.spent.Load() {
+	if f.isShared() || f.thread == thread && thread != 0 && !f.spent.Load() {
 		return f
 	}
 	own := &viewFile{p: f.p, format: f.format, thread: thread}
@@ -70,12 +74,12 @@ func (f *viewFile) sync() error               { return f.p.owner.Sync() }
 func (f *viewFile) logEnd(int) (int64, error) { return logEndOf(f.p.owner) }
 
 func (f *viewFile) open(flags Flags) (handle, error) {
-	if err := checkAppendOnly(flags); err != nil {
-		return nil, err
+	if flags.has(syscall.O_TRUNC) {
+		return nil, errAppendOnly
 	}
 	// A second open of an @ file is sent back to get a node of its own. That is done only
 	// once, since an open of /dev/fd/N would come back to this node every time.
-	if !f.writable && f.opened.Swap(true) && !f.spent.Swap(true) {
+	if !f.isShared() && f.opened.Swap(true) && !f.spent.Swap(true) {
 		return nil, errLookAgain
 	}
 	var reading *viewHandle
@@ -88,7 +92,10 @@ func (f *viewFile) open(flags Flags) (handle, error) {
 			return reading, nil
 		}
 	}
-	writing := &appendHandle{target: f}
+	writing := &appendHandle{target: f, place: place{allowed: !flags.has(syscall.O_APPEND)}}
+	if writing.place.allowed {
+		writing.place.next, _ = f.view.Load().Size(cancelled) // the look-up has just measured it
+	}
 	writing.writer = ingest.New(writing.progress.sink(0, f.p.owner), format.Named(f.format))
 	if reading == nil {
 		return writing, nil
@@ -136,7 +143,7 @@ func (h *viewHandle) release() error {
 
 func (h *viewHandle) read(ctx context.Context, r Read) (Reply, error) {
 	if r.Cached {
-		if h.file.writable {
+		if h.file.isShared() {
 			return Reply{}, errUncached
 		}
 		h.file.spent.Store(true)

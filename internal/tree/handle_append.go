@@ -9,20 +9,29 @@ import (
 	"topicfs/internal/stash"
 )
 
-func checkAppendOnly(flags Flags) error {
-	if flags.has(syscall.O_TRUNC) || flags.writes() && !flags.has(syscall.O_APPEND) {
+// checkWriteOnly refuses any open for writing but an append. sync(1) opens a file that cannot be read
+// with O_WRONLY|O_NONBLOCK, so that open is let in. A write through it is still refused.
+func checkWriteOnly(flags Flags) error {
+	if flags.has(syscall.O_TRUNC) || flags.writes() && !flags.has(syscall.O_APPEND|syscall.O_NONBLOCK) {
 		return errAppendOnly
 	}
 	return nil
 }
 
-// checkWriteOnly is checkAppendOnly for a file that cannot be read. sync(1) opens such a file
-// with O_WRONLY|O_NONBLOCK, so that open is let in. A write through it is still refused.
-func checkWriteOnly(flags Flags) error {
-	if flags.has(syscall.O_NONBLOCK) {
-		flags |= syscall.O_APPEND
+// place lets a file that was opened without O_APPEND append, as long as its writer seeks to the end
+// once and then only writes on. Any other write means to change bytes that are there.
+type place struct {
+	allowed, begun bool
+	next           int64 // where the next write must be; at first, the size at the open
+}
+
+func (p *place) check(position int64) error {
+	if !p.allowed {
+		return errAppendOnly
+	} else if position < p.next || p.begun && position > p.next {
+		return errMisplaced
 	}
-	return checkAppendOnly(flags)
+	return nil
 }
 
 // target is where an open file's records go.
@@ -45,6 +54,7 @@ type appendHandle struct {
 	writer   *ingest.Writer
 	target   target
 	progress progress
+	place    place
 	// The stash has savedSize bytes of an unfinished line. replaced means that another has begun since.
 	savedSize int
 	replaced  bool
@@ -56,7 +66,9 @@ func (h *appendHandle) attach(f *OpenFile) { h.progress.file = f }
 
 func (h *appendHandle) write(_ context.Context, w Write) (int, error) {
 	if !w.Flags.has(syscall.O_APPEND) { // fcntl can clear it after the open
-		return 0, errAppendOnly
+		if err := h.place.check(w.Position); err != nil {
+			return 0, err
+		}
 	}
 	if h.progress.begin(w.request); h.progress.unknown {
 		return 0, h.refuse(w, errOutcomeUnknown)
@@ -69,6 +81,9 @@ func (h *appendHandle) write(_ context.Context, w Write) (int, error) {
 			h.writer.Fail(err)
 			return 0, err
 		}
+	}
+	if n > 0 {
+		h.place.next, h.place.begun = w.Position+int64(n), true
 	}
 	return n, err
 }
@@ -93,7 +108,8 @@ func (h *appendHandle) carry(c *stash.Codec) {
 	s := h.writer.State()
 	stash.Numbers(c, &s.Count, &s.Overlong, &s.RefusedSize)
 	stash.Numbers(c, &s.RefusedSum)
-	c.Bools(&s.MidCall, &s.Started)
+	c.Bools(&s.MidCall, &s.Started, &h.place.allowed, &h.place.begun)
+	stash.Numbers(c, &h.place.next)
 	carryError(c, &s.Refusal)
 	carryError(c, &s.Err)
 	if routes, ok := h.target.(carried); ok {

@@ -53,7 +53,7 @@ func (f *OpenFile) List(ctx context.Context, caller Caller, skip uint64) ([]DirE
 		err := withGrace(ctx, func(ctx context.Context) error {
 			entries, err := dir.node.(directory).list(ctx)
 			for i := range entries {
-				entries[i].Ino = inodeNumber(dir.childPath(entries[i].Name))
+				entries[i].Ino = cmp.Or(entries[i].Ino, inodeNumber(dir.childPath(entries[i].Name)))
 			}
 			self, up := dirEntry("."), dirEntry("..")
 			self.Ino, up.Ino = dir.number, cmp.Or(dir.Parent, dir).number
@@ -61,7 +61,7 @@ func (f *OpenFile) List(ctx context.Context, caller Caller, skip uint64) ([]DirE
 			return err
 		})
 		if err != nil {
-			return nil, f.t.errno(caller.Thread, dir.path, err)
+			return nil, f.t.errno(caller, dir.path, err)
 		}
 		f.save()
 	}

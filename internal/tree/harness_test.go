@@ -68,7 +68,7 @@ func (f *front) ok(errno syscall.Errno) {
 func (f *front) gives(got, want syscall.Errno) {
 	f.Helper()
 	if got != want {
-		f.Fatalf("got %v, want %v; .errors holds:\n%s", got, want, f.tree.journal.errorsFile().content)
+		f.Fatalf("got %v, want %v; .errors holds:\n%s", got, want, f.tree.journal.errorsFile(0, true).content)
 	}
 }
 

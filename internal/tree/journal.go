@@ -3,9 +3,11 @@ package tree
 import (
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -26,15 +28,31 @@ type Journal struct {
 
 	mu       sync.Mutex   // guards the fields below
 	stash    *stash.Stash // nil unless the lines and counts must outlive the process
-	lines    []string
+	lines    []journalLine
 	modified time.Time
-	counts   map[string]counts // by topic/partition
+	counts   map[string]counts // by topic/partition, by topic, or by "" for the root
 	minute   time.Time         // when the log's current minute began
 	logged   int               // events in that minute
 }
 
-// counts is what has gone wrong in one partition since the mount.
-type counts struct{ refusals, dropped int64 }
+type journalLine struct {
+	uid  int64 // of the user who was refused, or ownWork
+	text string
+}
+
+const ownWork = -1
+
+// counts is the refusals in one directory since the mount, by errno. Under dropped it has the lines that were dropped.
+type counts map[syscall.Errno]int64
+
+const dropped syscall.Errno = 0
+
+func (c counts) refusals() (sum int64) {
+	for _, count := range c {
+		sum += count
+	}
+	return sum - c[dropped]
+}
 
 // NewJournal returns an empty journal that also writes to logger.
 func NewJournal(logger *slog.Logger) *Journal {
@@ -45,9 +63,13 @@ func NewJournal(logger *slog.Logger) *Journal {
 func LoggerOf(j *Journal) *slog.Logger { return j.logger }
 
 // Report records a fault that no process was waiting for.
-func (j *Journal) Report(path string, err error) { j.add(0, path, err) }
+func (j *Journal) Report(path string, err error) { j.record(ownWork, 0, path, err) }
 
-func (j *Journal) add(pid uint32, path string, err error) {
+func (j *Journal) add(caller Caller, path string, err error) {
+	j.record(int64(caller.UID), caller.Thread, path, err)
+}
+
+func (j *Journal) record(uid int64, pid uint32, path string, err error) {
 	if path == "" {
 		path = "."
 	}
@@ -57,11 +79,12 @@ func (j *Journal) add(pid uint32, path string, err error) {
 	j.mu.Lock()
 	if pid == 0 {
 		// Keep only the latest of a repeated fault, or retries would push out every other line.
-		j.lines = slices.DeleteFunc(j.lines, func(line string) bool { return line[strings.IndexByte(line, ' '):] == event })
+		j.lines = slices.DeleteFunc(j.lines, func(l journalLine) bool { return l.uid == uid && l.text[strings.IndexByte(l.text, ' '):] == event })
 	}
-	j.lines, j.modified = append(j.lines[max(0, len(j.lines)+1-journalLines):], now.Format(time.RFC3339)+event), now
-	if parts := strings.SplitN(path, "/", 3); len(parts) == 3 && pid != 0 {
-		j.count(parts[0]+"/"+parts[1], counts{refusals: 1})
+	j.keep(journalLine{uid, now.Format(time.RFC3339) + event})
+	if j.modified = now; uid != ownWork {
+		parts := strings.SplitN(path, "/", 3)
+		j.count(strings.Join(parts[:len(parts)-1], "/"), fault.Errno(err), 1)
 	}
 	j.saveLines()
 	if now.Sub(j.minute) >= time.Minute {
@@ -78,52 +101,92 @@ func (j *Journal) add(pid uint32, path string, err error) {
 	}
 }
 
-func (j *Journal) errorsFile() textFile {
+// keep adds a line. Room comes from whoever has the most, so that one user cannot push out another's.
+// The caller holds mu.
+func (j *Journal) keep(line journalLine) {
+	if j.lines = append(j.lines, line); len(j.lines) <= journalLines {
+		return
+	}
+	byUser, most := map[int64]int{}, 0
+	for _, l := range j.lines {
+		byUser[l.uid]++
+		most = max(most, byUser[l.uid])
+	}
+	oldest := slices.IndexFunc(j.lines, func(l journalLine) bool { return byUser[l.uid] == most })
+	j.lines = slices.Delete(j.lines, oldest, oldest+1)
+}
+
+// errorsFile has one user's lines, or all.
+func (j *Journal) errorsFile(uid uint32, all bool) textFile {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	// It tells of every partition, so only the mounting user may read it.
-	return textFile{strings.Join(j.lines, ""), j.modified, modeReadOnly &^ 0o077}
+	var text strings.Builder
+	for _, l := range j.lines {
+		if all || l.uid == int64(uid) {
+			text.WriteString(l.text)
+		}
+	}
+	return textFile{text.String(), j.modified, modeReadOnly &^ 0o077}
 }
 
 // noteDropped counts an unfinished line or batch that could not be stored.
 func (j *Journal) noteDropped(partition string) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.count(partition, counts{dropped: 1})
+	j.count(partition, dropped, 1)
 }
 
 // count and saveLines are called with mu held.
-func (j *Journal) count(partition string, more counts) {
-	sum := counts{j.counts[partition].refusals + more.refusals, j.counts[partition].dropped + more.dropped}
-	j.counts[partition] = sum
+func (j *Journal) count(dir string, errno syscall.Errno, more int64) {
+	if j.counts[dir] == nil {
+		j.counts[dir] = counts{}
+	}
+	j.counts[dir][errno] += more
 	var c stash.Codec
-	stash.Numbers(&c, &sum.refusals, &sum.dropped)
-	j.stash.Apply(stash.Put(stash.Key{Kind: stash.Counts, Name: partition}, c.Take()))
+	stash.Numbers(&c, new(j.counts[dir][errno]))
+	j.stash.Apply(stash.Put(stash.Key{Kind: stash.Counts, Name: dir, ID: uint64(errno)}, c.Take()))
 }
 
 func (j *Journal) saveLines() {
-	if j.stash != nil {
-		j.stash.Apply(stash.Put(stash.Key{Kind: stash.Journal}, []byte(strings.Join(j.lines, ""))))
+	if j.stash == nil {
+		return
 	}
+	var c stash.Codec
+	for i := range j.lines {
+		j.lines[i].carry(&c)
+	}
+	j.stash.Apply(stash.Put(stash.Key{Kind: stash.Journal}, c.Take()))
+}
+
+func (l *journalLine) carry(c *stash.Codec) {
+	stash.Numbers(c, &l.uid)
+	c.String(&l.text)
 }
 
 // keepIn takes over what an earlier process left in s, and keeps that up to date from now on.
 func (j *Journal) keepIn(s *stash.Stash) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.stash = s
-	lines := append(slices.Collect(strings.Lines(string(s.Get(stash.Key{Kind: stash.Journal})))), j.lines...)
-	j.lines = lines[max(0, len(lines)-journalLines):]
+	own := j.lines
+	j.stash, j.lines = s, nil
+	for c := stash.Reader(s.Get(stash.Key{Kind: stash.Journal})); c.More(); {
+		var line journalLine
+		line.carry(c)
+		j.keep(line)
+	}
+	for _, line := range own {
+		j.keep(line)
+	}
 	j.saveLines()
 	for _, key := range s.Keys(stash.Counts) {
-		var earlier counts
-		stash.Numbers(stash.Reader(s.Get(key)), &earlier.refusals, &earlier.dropped)
-		j.count(key.Name, earlier)
+		var earlier int64
+		stash.Numbers(stash.Reader(s.Get(key)), &earlier)
+		j.count(key.Name, syscall.Errno(key.ID), earlier)
 	}
 }
 
-func (j *Journal) countsOf(partition string) counts {
+func (j *Journal) countsOf(dir string) counts {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return j.counts[partition]
+	return maps.Clone(j.counts[dir])
 }

@@ -20,14 +20,13 @@ func (f Flags) writes() bool         { return f&syscall.O_ACCMODE != syscall.O_R
 // OpenFile is an open file or directory. It is safe for concurrent use.
 type OpenFile struct {
 	// These do not change once the file is in the table.
-	t        *Tree
-	ID       uint64 // what Tree.OpenFile finds it by
-	entry    *Entry
-	handle   handle
-	flags    Flags
-	openedBy uint64 // the request that opened it
-	thread   uint32 // the thread that opened it
-	opener   uint32 // that thread's process, if the verdict at close depends on it, or else 0
+	t      *Tree
+	ID     uint64 // what Tree.OpenFile finds it by
+	entry  *Entry
+	handle handle
+	flags  Flags
+	caller Caller // who opened it
+	opener uint32 // that thread's process, if the verdict at close depends on it, or else 0
 
 	// flushed means that a close has come, and no write since. It is atomic because
 	// it is used by those who must not wait for mu.
@@ -56,7 +55,7 @@ func (f *OpenFile) IsDaemon() bool {
 // Open opens a regular file.
 func (t *Tree) Open(caller Caller, e *Entry, flags Flags) (*OpenFile, syscall.Errno) {
 	f, err := t.open(caller, e, flags)
-	return f, t.errno(caller.Thread, e.path, err)
+	return f, t.errno(caller, e.path, err)
 }
 
 func (t *Tree) open(caller Caller, e *Entry, flags Flags) (*OpenFile, error) {
@@ -85,7 +84,7 @@ func (t *Tree) open(caller Caller, e *Entry, flags Flags) (*OpenFile, error) {
 
 // add puts a file that has just been opened into the table and the stash.
 func (t *Tree) add(caller Caller, f *OpenFile) {
-	f.thread, f.openedBy = caller.Thread, caller.Request
+	f.caller = caller
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	t.Keep(f.entry)
@@ -95,7 +94,7 @@ func (t *Tree) add(caller Caller, f *OpenFile) {
 
 // errno is Tree.errno, but an error that the file keeps giving goes to .errors only once.
 // The caller holds f.mu.
-func (f *OpenFile) errno(thread uint32, err error) syscall.Errno {
+func (f *OpenFile) errno(caller Caller, err error) syscall.Errno {
 	if err != nil {
 		if text := err.Error(); text == f.reported {
 			err = unlogged{err}
@@ -103,7 +102,7 @@ func (f *OpenFile) errno(thread uint32, err error) syscall.Errno {
 			f.reported = text
 		}
 	}
-	return f.t.errno(thread, f.entry.path, err)
+	return f.t.errno(caller, f.entry.path, err)
 }
 
 // awaitCloses waits for the last closes of other files that this one should see.
@@ -123,7 +122,10 @@ func (f *OpenFile) Read(ctx context.Context, caller Caller, r Read) (Reply, sysc
 	r.request = caller.Request
 	reply, err := h.read(ctx, r)
 	f.t.saveEntry(f.entry)
-	errno := f.errno(caller.Thread, err)
+	errno := f.errno(caller, err)
+	if reply.Size > 0 {
+		f.countRead(reply)
+	}
 	if f.IsStream() && reply.Size > 0 {
 		// The stash can take back only a stream's latest read, so the next waits until this is sent.
 		reply.Done = f.mu.Unlock
@@ -136,6 +138,7 @@ func (f *OpenFile) Read(ctx context.Context, caller Caller, r Read) (Reply, sysc
 // Write is one write request. It is a plain value.
 type Write struct {
 	Data     []byte
+	Position int64  // matters only without O_APPEND
 	Flags    Flags  // the file's flags as they are now, and any of this call alone
 	Table    uint64 // identifies the writer's descriptor table, which its threads share
 	MayBeCut bool   // Data may be only the first part of the caller's write
@@ -169,14 +172,17 @@ func (f *OpenFile) Write(ctx context.Context, caller Caller, w Write) (int, sysc
 	f.lastWriter, w.request = w.Table, caller.Request
 	n, err := 0, errFatal
 	if !caller.Fatal {
-		n, err = h.write(ctx, w)
+		f.t.watchers.during(f.entry, func() bool {
+			n, err = h.write(ctx, w)
+			return err == nil
+		})
 	} else if r, ok := h.(refuser); ok {
 		err = r.refuse(w, err)
 	}
 	if err == nil {
 		f.reported = ""
 	}
-	f.lastWrite = writeResult{request: caller.Request, errno: f.errno(caller.Thread, err)}
+	f.lastWrite = writeResult{request: caller.Request, errno: f.errno(caller, err)}
 	if n > 0 && (err == nil || n < len(w.Data)) {
 		f.lastWrite.n, f.lastWrite.errno = n, 0 // after a short write, the caller gets the error from its next one
 	}
@@ -196,9 +202,9 @@ func (f *OpenFile) Sync(caller Caller) syscall.Errno {
 	}
 	h, ok := f.handle.(failable)
 	if !ok {
-		return f.t.errno(caller.Thread, f.entry.path, err)
+		return f.t.errno(caller, f.entry.path, err)
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.errno(caller.Thread, errors.Join(h.failure(), err))
+	return f.errno(caller, errors.Join(h.failure(), err))
 }

@@ -36,7 +36,7 @@ func (f *OpenFile) Flush(caller Caller, table uint64) syscall.Errno {
 		// next may finish the line. If the line is lost, the last close tells .errors why.
 		return fault.Errno(a.appender().Verdict(f.opener != 0 && f.opener == processOf(caller.Thread)))
 	}
-	return f.errno(caller.Thread, err)
+	return f.errno(caller, err)
 }
 
 // Closed says that the last close has come, so that later operations wait for what it stores.
@@ -87,7 +87,7 @@ func (f *OpenFile) release() (dropped bool) {
 		f.t.appends.RLock()
 		defer f.t.appends.RUnlock()
 	}
-	f.released, f.releaseErr = true, f.errno(f.thread, f.handle.release())
+	f.released, f.releaseErr = true, f.errno(f.caller, f.handle.release())
 	if dropped = unfinished && f.releaseErr != 0; dropped {
 		f.t.journal.noteDropped(countingPartition(f.entry))
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"topicfs/engine"
+	"topicfs/internal/backend"
 	"topicfs/internal/fault"
 	"topicfs/internal/stash"
 )
@@ -22,6 +23,7 @@ func (t *Tree) Keep(e *Entry) {
 	if e.users++; e.users == 1 && e.Parent != nil {
 		t.Keep(e.Parent)
 		t.putEntry(e)
+		t.watchers.add(e)
 	}
 }
 
@@ -31,6 +33,7 @@ func (t *Tree) Drop(e *Entry) {
 	defer e.mu.Unlock()
 	if e.users--; e.users == 0 && e.Parent != nil {
 		t.stash.Apply(stash.Delete(stash.Key{Kind: stash.Entry, ID: e.ID}))
+		t.watchers.remove(e)
 		t.Drop(e.Parent)
 	}
 }
@@ -77,6 +80,9 @@ const (
 	kindCtl
 	kindFollow
 	kindView
+	kindSegments
+	kindPersonal
+	kindAliases
 )
 
 // savedEntry is an entry as the stash has it. Each kind uses only a few of the fields.
@@ -92,6 +98,8 @@ type savedEntry struct {
 	removed  bool
 	marked   bool // a cursor has been written, or a view's node is spent
 	thread   uint32
+	owner    owner  // a personal file's
+	inode    uint64 // a segment's
 	view     stash.View
 }
 
@@ -99,7 +107,8 @@ func (s *savedEntry) carry(c *stash.Codec) {
 	stash.Numbers(c, &s.parent)
 	c.String(&s.name)
 	stash.Numbers(c, &s.kind)
-	stash.Numbers(c, &s.mode, &s.thread)
+	stash.Numbers(c, &s.mode, &s.thread, &s.owner.uid, &s.owner.gid)
+	stash.Numbers(c, &s.inode)
 	c.String(&s.text)
 	c.Time(&s.modified)
 	stash.Numbers(c, &s.offset)
@@ -115,6 +124,12 @@ func describe(e *Entry) savedEntry {
 	switch n := e.node.(type) {
 	case *textFile:
 		s.kind, s.text, s.modified = kindText, n.content, n.modified
+	case *personalFile:
+		s.kind, s.text, s.modified, s.owner = kindPersonal, n.content, n.modified, n.owner
+	case aliasDir:
+		s.kind = kindAliases
+	case *segmentsDir:
+		s.kind = kindSegments
 	case *daemonFile:
 		s.kind, s.text, s.modified = kindDaemon, n.content, n.modified
 	case *configFile:
@@ -139,6 +154,7 @@ func describe(e *Entry) savedEntry {
 		s.kind = kindFollow
 	case *viewFile:
 		s.kind, s.thread, s.marked, s.view = kindView, n.thread, n.spent.Load(), n.view.Load().Saved()
+		s.inode = n.inode
 	}
 	return s
 }
@@ -171,6 +187,10 @@ func (t *Tree) restoreNode(parent node, s *savedEntry) (node, error) {
 		return nil, errGone
 	case kindText:
 		return &text, nil
+	case kindAliases:
+		return aliasDir{}, nil
+	case kindPersonal:
+		return &personalFile{textFile: text, owner: s.owner}, nil
 	case kindDaemon:
 		return &daemonFile{text, t}, nil
 	}
@@ -186,6 +206,8 @@ func (t *Tree) restoreNode(parent node, s *savedEntry) (node, error) {
 		return dir.lookup(context.Background(), s.name, nil)
 	case *partitionDir:
 		return dir.restore(s)
+	case *segmentsDir:
+		return restoreView(dir.owner, s)
 	case *cursorsDir:
 		return &cursorFile{p: dir.p, name: s.name, removed: s.removed, saved: s.marked, last: engine.Cursor{Offset: s.offset, Saved: s.modified}}, nil
 	}
@@ -194,19 +216,30 @@ func (t *Tree) restoreNode(parent node, s *savedEntry) (node, error) {
 
 // restore is lookup for a saved node. It never waits for a cluster.
 func (d *partitionDir) restore(s *savedEntry) (node, error) {
-	if s.kind != kindFollow && s.kind != kindView {
+	if s.kind != kindFollow && s.kind != kindView && s.kind != kindSegments {
 		return d.lookup(context.Background(), s.name, nil)
 	}
 	owner, err := d.topic.Partition(context.Background(), d.number)
 	if err != nil {
 		return nil, err
 	}
-	log, err := owner.StoredRecords()
-	if err != nil || s.kind == kindFollow {
+	switch log, err := owner.StoredRecords(); s.kind {
+	case kindFollow:
 		return &followFile{d.t, records{log, owner}, s.name}, err
+	case kindSegments:
+		format, _ := segmentsFormat(s.name)
+		return &segmentsDir{d.t, owner, format, d.path() + "/" + s.name}, err
+	}
+	return restoreView(owner, s)
+}
+
+func restoreView(owner backend.Partition, s *savedEntry) (node, error) {
+	log, err := owner.StoredRecords()
+	if err != nil {
+		return nil, err
 	}
 	view, err := log.RestoreView(s.view)
-	f := &viewFile{p: records{log, owner}, format: s.view.Format, writable: strings.HasPrefix(s.name, "log"), thread: s.thread}
+	f := &viewFile{p: records{log, owner}, format: s.view.Format, writable: strings.HasPrefix(s.name, "log"), inode: s.inode, thread: s.thread}
 	f.view.Store(view)
 	f.spent.Store(s.marked)
 	return f, err

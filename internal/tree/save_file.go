@@ -40,9 +40,9 @@ func (f *OpenFile) key(kind stash.Kind) stash.Key { return stash.Key{Kind: kind,
 // carry writes or reads all but the handle.
 func (f *OpenFile) carry(c *stash.Codec, entryID *uint64, gone *error) {
 	flushed := f.flushed.Load()
-	stash.Numbers(c, entryID, &f.openedBy, &f.lastWriter, &f.lastWrite.request)
+	stash.Numbers(c, entryID, &f.caller.Request, &f.lastWriter, &f.lastWrite.request)
 	stash.Numbers(c, &f.flags)
-	stash.Numbers(c, &f.thread, &f.opener)
+	stash.Numbers(c, &f.caller.Thread, &f.caller.UID, &f.caller.GID, &f.opener)
 	stash.Numbers(c, &f.lastWrite.n)
 	stash.Numbers(c, &f.lastWrite.errno, &f.releaseErr)
 	c.Bools(&flushed, &f.released)
@@ -111,6 +111,10 @@ func (t *Tree) Restore(unanswered func(request uint64) bool, adopt func(*Entry))
 		}
 	}
 	t.stash.Resumed()
+	t.watchers.catchUp(func(e *Entry) bool {
+		dir, ok := e.node.(*partitionDir)
+		return ok && dir.hasGrownLately()
+	})
 }
 
 func (t *Tree) restoreFile(id uint64, entries map[uint64]*Entry) {
@@ -120,7 +124,7 @@ func (t *Tree) restoreFile(id uint64, entries map[uint64]*Entry) {
 	var err error
 	f.carry(c, &entryID, &err)
 	f.entry = entries[entryID]
-	if t.Keep(f.entry); t.unanswered(f.openedBy) {
+	if t.Keep(f.entry); t.unanswered(f.caller.Request) {
 		f.forget()
 		return
 	}
@@ -132,7 +136,7 @@ func (t *Tree) restoreFile(id uint64, entries map[uint64]*Entry) {
 	if err != nil {
 		f.handle = goneHandle{err}
 		if len(t.stash.Get(f.key(stash.Pending))) > 0 {
-			t.journal.add(f.thread, f.entry.path, fault.New(syscall.EIO, "an unfinished line was dropped: %w", err))
+			t.journal.add(f.caller, f.entry.path, fault.New(syscall.EIO, "an unfinished line was dropped: %w", err))
 			t.journal.noteDropped(countingPartition(f.entry))
 			t.stash.Apply(stash.Delete(f.key(stash.Pending)))
 		}

@@ -38,6 +38,9 @@ type Tree struct {
 	layoutChanges  atomic.Int64 // counts the changes to partitions, owners and modes
 	cursorsChanged sync.Map     // by TOPIC/N, the time when a cursor was last made or removed
 	waits          waits
+	watchers       watchers
+	readCounts     sync.Map                              // by TOPIC/N, its *readCounts
+	cursorTimes    atomic.Pointer[map[cursorPlace]int64] // see metrics.go
 	lastEntryID    atomic.Uint64
 	stopOnce       sync.Once
 
@@ -61,6 +64,8 @@ type Options struct {
 	// Stash and Daemon are nil unless another process can take over from this one.
 	Stash  *stash.Stash
 	Daemon Daemon
+	// Nudger, unless it is nil, tells inotify watchers of all growth.
+	Nudger Nudger
 }
 
 // New returns a tree that belongs to this process's user.
@@ -73,6 +78,10 @@ func New(store *engine.Store, opts Options) *Tree {
 		started: time.Now(), stopped: make(chan struct{}), unanswered: func(uint64) bool { return false },
 	}
 	t.root = &Entry{ID: t.lastEntryID.Add(1), number: inodeNumber(""), node: &rootDir{t}}
+	t.watchers = watchers{nudger: opts.Nudger, stash: opts.Stash, partitions: map[string]*watched{}, grown: map[*watched]bool{}}
+	if opts.Nudger != nil {
+		store.OnGrowth(t.watchers.grew)
+	}
 	t.endWrites = sync.OnceValue(t.storeOpenLines)
 	return t
 }
@@ -82,5 +91,5 @@ func (t *Tree) Root() *Entry { return t.root }
 
 // Statfs describes the data directory's filesystem.
 func (t *Tree) Statfs(caller Caller, st *syscall.Statfs_t) syscall.Errno {
-	return t.errno(caller.Thread, "", syscall.Statfs(t.store.Dir(), st))
+	return t.errno(caller, "", syscall.Statfs(t.store.Dir(), st))
 }

@@ -7,6 +7,7 @@ func rows() []row {
 	return []row{
 		{name: "cat file >> log", unit: perSecond, prepare: bulkAppend,
 			targets: []target{atLeast(0.5, plainFile), atLeast(15, redisName), atLeast(15, natsName)}},
+		{name: "cat file >> log at --max-bytes", unit: perSecond, prepare: appendAtBudget},
 		{name: "one 100 B write", unit: micros, prepare: singleWrites,
 			targets: []target{atMost(1.2, nullMount), atMost(1, redisName), atMost(1, natsName)}},
 		{name: "echo x >> log", unit: micros, prepare: echoLoop, targets: []target{atMost(1.2, nullMount)}},
@@ -51,6 +52,7 @@ func rows() []row {
 		{name: "scaling: make 10,000 partitions", unit: millis, prepare: makingPartitions(0o777), targets: aboutTenfold},
 		{name: "scaling: make 10,000 partitions with modes of their own", unit: millis, prepare: makingPartitions(0o700), targets: aboutTenfold},
 		{name: "scaling: status of 10,000 partitions", unit: millis, prepare: statusOfPartitions, targets: aboutTenfold},
+		{name: "scaling: .metrics of 10,000 partitions", unit: millis, prepare: metricsOfPartitions, targets: aboutTenfold},
 		{name: "scaling: echo >> TOPIC/log.kv with 10,000 partitions", unit: micros, prepare: routedEcho, targets: []target{atMost(1.5, fewerPartitions)}},
 		{name: "scaling: paste of 20 logs of one 4 MB batch each", unit: millis, prepare: readingInTurn, targets: aboutTenfold},
 		{name: "scaling: a roll under 1,000 followers", unit: millis, prepare: rollsUnderFollowers, targets: aboutTenfold},
@@ -79,6 +81,7 @@ const (
 	smallLog        = "1 M records"
 	aTenth          = "a tenth as much"
 	fewerPartitions = "1,000 partitions"
+	noBudget        = "no budget"
 	emptyStore      = "empty store"
 	otherCheckout   = "other checkout"
 )

@@ -116,6 +116,21 @@ func statusOfPartitions(l *lab) contenders {
 	})
 }
 
+func metricsOfPartitions(l *lab) contenders {
+	return tenfold(l.scaled(10_000), func(count int) func() float64 {
+		d := l.withPartitions(count)
+		return func() float64 {
+			l.pause(time.Second) // or it would be the last scrape's page
+			var page string
+			seconds := timed(func() { page = l.run("cat", d.mountpoint+"/.metrics") })
+			if series := strings.Count(page, "\ntopicfs_end_offset{"); series != count {
+				failf(".metrics has %d ends for %d partitions", series, count)
+			}
+			return seconds
+		}
+	})
+}
+
 // routedEcho is the same work on ten times the partitions.
 func routedEcho(l *lab) contenders {
 	routed := func(count int) func() float64 {

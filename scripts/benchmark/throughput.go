@@ -222,3 +222,16 @@ func compaction(l *lab) contenders {
 		},
 	}
 }
+
+// appendAtBudget has a full budget of 2.5 times the corpus, so that every append must make room.
+func appendAtBudget(l *lab) contenders {
+	c := l.corpus()
+	rate := func(d *daemon) func() float64 {
+		p := d.newTopic()
+		for range 3 {
+			l.cat(c.path, p.log())
+		}
+		return func() float64 { return float64(c.count) / l.cat(c.path, p.log()) }
+	}
+	return contenders{topicfs: rate(l.newDaemonWith("--max-bytes", fmt.Sprint(max(4<<20, len(c.data)*5/2)))), noBudget: rate(l.newDaemon())}
+}

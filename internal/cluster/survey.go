@@ -1,0 +1,42 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"topicfs/internal/backend"
+)
+
+// Survey covers the partitions that are being fetched. In an outage it has no cursors.
+func (c *Cluster) Survey(context.Context) (all []backend.Surveyed) {
+	var replicas []*replica
+	c.mu.Lock()
+	for _, t := range c.topics {
+		for _, p := range t.partitions {
+			if p.replica != nil {
+				replicas = append(replicas, p.replica)
+			}
+		}
+	}
+	c.mu.Unlock()
+	groups, _ := c.groupOffsets()
+	down := c.unreachable() != nil
+	for _, r := range replicas {
+		s := backend.Surveyed{
+			Topic: r.p.topic.name, Number: r.p.number, Log: r.log, Cleaner: c.cleaner.Status(r.log), Cursors: map[string]int64{},
+			Stale: down || r.progress().lastErr != nil,
+		}
+		if last := r.p.producer.fault.Load(); last != nil {
+			s.Refusing = *last != nil
+		}
+		for group, response := range groups {
+			if offset, ok, _ := r.p.committed(response.Fetched); ok {
+				s.Cursors[group] = offset
+			}
+		}
+		all = append(all, s)
+	}
+	slices.SortFunc(all, func(a, b backend.Surveyed) int { return cmp.Or(cmp.Compare(a.Topic, b.Topic), a.Number-b.Number) })
+	return all
+}
