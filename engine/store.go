@@ -54,7 +54,7 @@ type Options struct {
 	Clock clock.Clock
 	// Stash is for this module's daemon. It keeps what the next process needs to
 	// restore this one's views and streams.
-	Stash *stash.Stash
+	Stash stash.Holder
 }
 
 // Store is an open data directory.

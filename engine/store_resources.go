@@ -78,7 +78,9 @@ func newResources(dir string, opts Options) *resources {
 		readOnly: opts.ReadOnly, readUncommitted: opts.ReadUncommitted, startHint: opts.StartHint,
 		files: pool.New(descriptorBudget()), mappings: pool.New(maxMappings), flushes: make(semaphore, maxFlushes),
 	}
-	r.stash, r.retiredKeys = opts.Stash, map[string][]stash.Key{}
+	if r.retiredKeys = map[string][]stash.Key{}; opts.Stash != nil {
+		r.stash = opts.Stash.Stash()
+	}
 	for _, key := range r.stash.Keys(stash.Retired) {
 		r.retiredKeys[key.Name] = append(r.retiredKeys[key.Name], key)
 	}

@@ -35,7 +35,7 @@ type Options struct {
 	Source string
 	// Keeper is for this module's daemon. If it is set, the mount is another process's, and
 	// this one takes over the files that are open on it.
-	Keeper *keeper.Link
+	Keeper keeper.Linked
 }
 
 // Server is a live mount. Its fields do not change once Mount has returned.
@@ -49,8 +49,9 @@ type Server struct {
 // process may open files on the mount. So that it can, .follow files there ignore poll and O_NONBLOCK.
 // inotify watchers hear only of the writes to the very file that they watch.
 func Mount(mountpoint string, store *engine.Store, opts Options) (*Server, error) {
-	if link := opts.Keeper; link != nil {
-		s, err := serve(mountpoint, link.Files(), store, opts)
+	if opts.Keeper != nil {
+		link := opts.Keeper.Link()
+		s, err := serve(mountpoint, link.Files(), link, store, opts)
 		if err == nil {
 			s.detach = link.Detach
 			link.Serving(s.tree.Freeze)
@@ -65,7 +66,7 @@ func Mount(mountpoint string, store *engine.Store, opts Options) (*Server, error
 	if err != nil {
 		return nil, errors.Join(err, unix.Close(intake))
 	}
-	s, err := serve(mountpoint, device.Files{Device: fd, Intake: intake}, store, opts)
+	s, err := serve(mountpoint, device.Files{Device: fd, Intake: intake}, nil, store, opts)
 	if err != nil {
 		return nil, errors.Join(err, unix.Close(fd), unix.Close(intake), detach.Unmount(mountpoint, detach.Lazily))
 	}
@@ -83,23 +84,23 @@ func Mount(mountpoint string, store *engine.Store, opts Options) (*Server, error
 	return s, nil
 }
 
-func serve(mountpoint string, files device.Files, store *engine.Store, opts Options) (*Server, error) {
+func serve(mountpoint string, files device.Files, link *keeper.Link, store *engine.Store, opts Options) (*Server, error) {
 	logger := tree.LoggerOf(opts.Journal)
 	conn, err := device.Open(files, logger)
 	if err != nil {
 		return nil, err
 	}
 	options := tree.Options{Backend: opts.Backend, Journal: opts.Journal, AllowOther: opts.AllowOther, Notify: conn.WakePoller, Stash: files.Stash}
-	if opts.Keeper != nil {
-		options.Daemon, options.Nudger = opts.Keeper, &nudge.Nudger{Mountpoint: mountpoint, Logger: logger}
+	if link != nil {
+		options.Daemon, options.Nudger = link, &nudge.Nudger{Mountpoint: mountpoint, Logger: logger}
 	}
 	t := tree.New(store, options)
 	inodes := newInodeTable(t, files.Stash)
 	t.Restore(conn.IsOrphan, inodes.adopt)
-	if opts.Keeper != nil {
-		opts.Keeper.Restored()
+	if link != nil {
+		link.Restored()
 	}
-	conn.Serve(&raw{fuse.NewDefaultRawFileSystem(), conn, t, inodes, opts.Keeper})
+	conn.Serve(&raw{fuse.NewDefaultRawFileSystem(), conn, t, inodes, link})
 	go inodes.evictOld(conn)
 	go func() {
 		<-conn.Ended()

@@ -61,7 +61,8 @@ func TestBytesNeverMoveUnderOneInodeNumber(t *testing.T) {
 		return numbers
 	}
 	for range scaled(80, 800) {
-		before, same := look(), func() {}
+		var same func()
+		before := look()
 		switch random.IntN(10) {
 		case 0:
 			same = func() { s.unmount(); s.mount() }

@@ -91,7 +91,7 @@ func (w *worker) serve() (err error) {
 func (w *worker) openStore() (store *engine.Store, err error) {
 	options := engine.Options{
 		ReadOnly: w.ReadOnly, ReadUncommitted: w.ReadUncommitted, Report: w.journal.Report, Logger: w.logger,
-		FS: w.link.Disk(), Stash: w.link.Files().Stash,
+		FS: w.link.Disk(), Stash: w.link,
 	}
 	if w.MaxBytes > 0 {
 		options.MaxBytes, options.OtherBytes = w.MaxBytes, 2*w.logLimit()

@@ -80,15 +80,15 @@ func (c *Conn) drain(batch []*Call) (_ []*Call, alive bool) {
 		memory := c.intake.slot(slot)
 		size, err := unix.Read(c.Device, memory)
 		var call *Call
-		switch err { //nolint:errorlint // it is not wrapped
-		case nil:
+		switch errno, _ := err.(syscall.Errno); errno { //nolint:errorlint // it is not wrapped
+		case 0:
 			call = c.takeIn(memory[:size], spare && (size > maxCopied || slot < busiestSlots))
 		case syscall.EAGAIN:
 			c.intake.giveBack(slot)
 			return batch, true
 		case syscall.EINTR, syscall.ENOENT: // the request was withdrawn
 		default:
-			if c.intake.giveBack(slot); err != syscall.ENODEV { //nolint:errorlint // it is not wrapped
+			if c.intake.giveBack(slot); errno != syscall.ENODEV {
 				c.logger.Error("cannot read from "+Path, "cause", err)
 			}
 			return batch, false

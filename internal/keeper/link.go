@@ -121,8 +121,17 @@ func (l *Link) First() bool { return l.first }
 // Death returns how the last worker died, or nil if there was none or it retired.
 func (l *Link) Death() error { return l.death }
 
-// Files returns what outlives this worker. Until Opened has returned true, only the stash is set.
+// Files returns what outlives this worker, once Opened has returned true.
 func (l *Link) Files() device.Files { return l.files }
+
+// Stash implements stash.Holder.
+func (l *Link) Stash() *stash.Stash { return l.files.Stash }
+
+// Linked hands a link to a public package, without making Link's methods a part of its API.
+type Linked interface{ Link() *Link }
+
+// Link implements Linked.
+func (l *Link) Link() *Link { return l }
 
 // About implements tree.Daemon.
 func (l *Link) About() tree.About { return l.about }

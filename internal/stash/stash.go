@@ -26,6 +26,9 @@ type Stash struct {
 	whenResumed  []func()
 }
 
+// Holder hands a stash to a public package, without making Stash's methods a part of its API.
+type Holder interface{ Stash() *Stash }
+
 // value is where a value's bytes lie. Each Append adds a part.
 type value struct {
 	first extent

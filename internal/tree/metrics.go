@@ -31,7 +31,7 @@ func (t *Tree) readCountsOf(partition string) *readCounts {
 }
 
 func (f *OpenFile) countRead(reply Reply) {
-	isBatches := false
+	var isBatches bool
 	switch n := f.entry.node.(type) {
 	case *viewFile:
 		isBatches = n.view.Load().Verbatim()

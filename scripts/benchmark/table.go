@@ -140,7 +140,7 @@ func printRow(r row, samples map[string][]float64) {
 		sign, verdict := t.judge(value)
 		line(t.rival, sign+" "+digits(t.bound)+suffix, verdict)
 	}
-	for _, rival := range []string{nullMount, plainFile, otherCheckout} {
+	for _, rival := range []string{nullMount, plainFile, noBudget, otherCheckout} {
 		if samples[rival] != nil && !slices.ContainsFunc(r.targets, func(t target) bool { return t.rival == rival }) {
 			line(rival, "", "")
 		}
