@@ -29,7 +29,7 @@ func (p *Partition) TrimTo(ctx context.Context, size int64) error {
 	if err != nil {
 		return err
 	}
-	return p.dropDeleted()
+	return p.dropDeleted(p.room())
 }
 
 // offsetAtByte returns where the batch that has a byte of the log starts, or else the last batch.
@@ -45,12 +45,17 @@ func (s *segment) offsetAtByte(ctx context.Context, position int64) (offset int6
 	return offset, err
 }
 
-// room returns how many bytes a copy may take.
-func (p *Partition) room() int64 {
+func (p *Partition) freeOnDisk() int64 {
 	free, err := p.disk.FreeBytes(p.dataDir)
 	if err != nil {
-		free = math.MaxInt64
+		return math.MaxInt64
 	}
+	return free
+}
+
+// room returns how many bytes a copy may take.
+func (p *Partition) room() int64 {
+	free := p.freeOnDisk()
 	if q := p.quota; q != nil && q.used() <= q.max { // past the quota, a copy is the way back
 		free = min(free, q.max-q.used())
 	}
@@ -70,7 +75,7 @@ func (p *Partition) freeIfShort() {
 	}
 	first, _, err := head.locateBatch(context.Background(), p.Start())
 	if err == nil && (isFull || first.Position >= size/4) {
-		err = p.dropDeleted()
+		err = p.dropDeleted(p.room())
 	}
 	if err != nil {
 		p.report(err)
@@ -79,7 +84,7 @@ func (p *Partition) freeIfShort() {
 
 // dropDeleted replaces the oldest segment by one without the batches before the start. It does
 // nothing while compaction is rewriting, which drops them too.
-func (p *Partition) dropDeleted() error {
+func (p *Partition) dropDeleted(room int64) error {
 	if !p.rewriting.TryLock() {
 		return nil
 	}
@@ -89,7 +94,7 @@ func (p *Partition) dropDeleted() error {
 	if err != nil || first.Position == 0 {
 		return err
 	}
-	size, room := head.limit().Position, min(p.room(), math.MaxInt64/2)+datadir.ReserveSize/2
+	size, room := head.limit().Position, min(room, math.MaxInt64/2)+datadir.ReserveSize/2
 	if size-first.Position > room {
 		err = datadir.ErrDiskFull
 	} else if err = p.copyFrom(ctx, head, first); errors.Is(err, errSegmentGone) {

@@ -1,8 +1,8 @@
 package engine
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -65,17 +65,28 @@ func (q *quota) within(topic string, size int, write func() error) error {
 	}
 	need := int64(size + size/64) // with the indexes
 	defer q.promised.Add(-need)
-	if q.promised.Add(need); q.used() > q.line() {
+	q.promised.Add(need)
+	for began := time.Now(); q.used() > q.line(); {
 		q.promised.Add(-need) // a write that is waiting must not count against those ahead of it
 		q.cutting.Lock()
 		q.promised.Add(need)
 		err := q.makeRoom(topic, need)
-		if q.cutting.Unlock(); err != nil {
+		if q.cutting.Unlock(); err == nil {
+			break
+		} else if !errors.Is(err, errPinned) || time.Since(began) > pinPatience {
 			return err
 		}
+		q.promised.Add(-need)
+		time.Sleep(pinPatience / 3000)
+		q.promised.Add(need)
 	}
 	return write()
 }
+
+// pinPatience is how long a write waits for a snapshot to let go of the segments that must make room.
+const pinPatience = time.Minute
+
+var errPinned = fault.Of(datadir.ErrOverQuota, "the data directory is at its limit, and a snapshot holds the records that would make room")
 
 // enforce makes room with no write, in case the quota has been lowered.
 func (q *quota) enforce() { _ = q.within("", 0, func() error { return nil }) }
@@ -91,68 +102,106 @@ func (q *quota) makeRoom(writer string, need int64) error {
 			}
 		}
 	}
-	failed := map[*Partition]bool{}
+	var own, largest int64
+	var victims []*victim
+	for _, t := range q.store.Topics() {
+		size := q.meter.Used(t.name)
+		if largest = max(largest, size); t.name == writer {
+			own = size
+		}
+		if allowsCuts(t.settings.Load()) {
+			victims = append(victims, &victim{name: t.name, partitions: t.loadedPartitions()})
+			victims[len(victims)-1].weigh()
+		}
+	}
+	limit := q.max - int64(float64(q.max-q.line())*float64(own)/float64(max(largest, 1)))
 	for q.used() > q.line() {
-		var largest, own, deletable int64
-		var victims []*Topic
-		sizes := map[*Topic]int64{}
-		for _, t := range q.store.Topics() {
-			sizes[t] = q.meter.Used(t.name)
-			if largest = max(largest, sizes[t]); t.name == writer {
-				own = sizes[t]
-			}
-			if allowsCuts(t.settings.Load()) {
-				victims, deletable = append(victims, t), deletable+sizes[t]
-			}
-		}
-		limit := q.max - int64(float64(q.max-q.line())*float64(own)/float64(max(largest, 1)))
-		fits, isVictim := q.used() <= limit, slices.ContainsFunc(victims, func(t *Topic) bool { return t.name == writer })
-		mayCut := deletable > q.max/sparedShare || isVictim && !fits
-		hopeless := q.used()-deletable > q.max && q.used()-need <= q.line() // the write alone is too large
-		slices.SortFunc(victims, func(a, b *Topic) int { return cmp.Compare(sizes[b], sizes[a]) })
-		if mayCut && !hopeless && q.cutOne(victims, failed) {
-			continue
-		}
-		if fits {
+		over := q.used() - limit
+		v := chooseVictim(victims, writer, over, q.max/sparedShare, need == 0)
+		switch {
+		case v != nil && v.cutOldest(q.used()-q.line()):
+		case over <= 0:
 			return nil
+		case v != nil: // a smaller topic must not pay in its place
+			return errPinned
+		default:
+			return fault.Of(datadir.ErrOverQuota, "the data directory has used %d of its %d bytes, and too few records may be deleted to make room", q.meter.Total(), q.max)
 		}
-		return fault.Of(datadir.ErrOverQuota, "the data directory has used %d of its %d bytes, and no records may be deleted to make room", q.meter.Total(), q.max)
 	}
 	return nil
 }
 
-// cutOne cuts the oldest segment of the first topic that has one to give. It reports whether there was any.
-func (q *quota) cutOne(victims []*Topic, failed map[*Partition]bool) bool {
-	for _, t := range victims {
-		var oldest *Partition
-		var oldestTime time.Time
-		for _, p := range t.loadedPartitions() {
-			head := p.segments.all()[0]
-			if failed[p] || p.Start() >= p.End() || p.writable() != nil || p.segments.hasPinnedHold() {
-				continue
-			}
-			if at := head.modTime(); oldest == nil || at.Before(oldestTime) {
-				oldest, oldestTime = p, at
-			}
-		}
-		if oldest == nil {
-			continue
-		}
-		if err := oldest.cutForQuota(q.used() - q.line()); err != nil {
-			failed[oldest] = true
-			oldest.report(fmt.Errorf("cannot delete records to make room: %w", err))
-		}
-		return true
-	}
-	return false
+// victim is a topic that allows deletion.
+type victim struct {
+	name       string
+	partitions []*Partition // those that have records to give
+	bytes      int64        // of their logs, which is what cutting can free
 }
 
-// cutForQuota deletes the oldest segment. Of one that is much larger than the quota would make it,
-// it deletes only a part: at least a quarter, since the rest must be copied.
-func (p *Partition) cutForQuota(excess int64) error {
+func (v *victim) weigh() {
+	v.partitions, v.bytes = slices.DeleteFunc(v.partitions, func(p *Partition) bool { return p.Start() >= p.End() || p.writable() != nil }), 0
+	for _, p := range v.partitions {
+		v.bytes += p.Meters().DiskBytes
+	}
+}
+
+// chooseVictim returns the topic to cut for a writer that is over its limit by so much, or nil. Nothing is cut
+// for a write that would be refused even so, unless anyGain is set. Only a topic's own writes take spared bytes.
+func chooseVictim(victims []*victim, writer string, over, spared int64, anyGain bool) *victim {
+	var largest, own *victim
+	spare := -spared
+	for _, v := range victims {
+		if spare += v.bytes; largest == nil || v.bytes > largest.bytes {
+			largest = v
+		}
+		if v.name == writer {
+			own = v
+		}
+	}
+	switch {
+	case spare > 0 && (anyGain || over <= spare):
+		return largest
+	case own != nil && over > 0 && over <= own.bytes:
+		return own
+	}
+	return nil
+}
+
+// cutOldest cuts the partition with the oldest record. It reports false if a snapshot has pinned them all.
+func (v *victim) cutOldest(excess int64) bool {
+	var oldest *Partition
+	var oldestTime int64
+	for _, p := range v.partitions {
+		if at := p.segments.all()[0].firstTime(); !p.segments.hasPinnedHold() && (oldest == nil || at < oldestTime) {
+			oldest, oldestTime = p, at
+		}
+	}
+	if oldest == nil {
+		return false
+	}
+	if err := oldest.cutForQuota(excess / int64(len(v.partitions))); err != nil {
+		oldest.report(fmt.Errorf("cannot delete records to make room: %w", err))
+		v.partitions = slices.DeleteFunc(v.partitions, func(p *Partition) bool { return p == oldest })
+	}
+	v.weigh()
+	return true
+}
+
+func (s *segment) firstTime() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.sum.FirstTime < 0 {
+		return s.modified.UnixMilli()
+	}
+	return s.sum.FirstTime
+}
+
+// cutForQuota deletes the oldest segment. Of one from before the quota, which can be much larger, it
+// deletes only its share of the excess, but at least a quarter, since the rest must be copied.
+func (p *Partition) cutForQuota(share int64) error {
 	head, start := p.segments.all()[0], p.Start()
 	size, offset := head.limit().Position, head.limit().Offset
-	if part := max(excess, size/4); size > 4*p.quota.max/segmentShare && part < size {
+	if part := max(share, size/4); size > 2*p.quota.max/segmentShare && part < size {
 		if inside, err := head.offsetAtByte(context.Background(), part); err == nil && inside > start {
 			offset = inside
 		}
@@ -161,7 +210,7 @@ func (p *Partition) cutForQuota(excess int64) error {
 	if err := p.deleteBefore(offset); err != nil {
 		return err
 	}
-	if err := p.dropDeleted(); err != nil { // the next cut takes more of it
+	if err := p.dropDeleted(p.freeOnDisk()); err != nil { // the next cut takes more of it
 		p.report(err)
 	}
 	p.segments.freeEarly()

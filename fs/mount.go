@@ -92,7 +92,7 @@ func serve(mountpoint string, files device.Files, link *keeper.Link, store *engi
 	}
 	options := tree.Options{Backend: opts.Backend, Journal: opts.Journal, AllowOther: opts.AllowOther, Notify: conn.WakePoller, Stash: files.Stash}
 	if link != nil {
-		options.Daemon, options.Nudger = link, &nudge.Nudger{Mountpoint: mountpoint, Logger: logger}
+		options.Daemon, options.Nudger = link, &nudge.Nudger{Mountpoint: mountpoint, Report: func(err error) { opts.Journal.Report("", err) }}
 	}
 	t := tree.New(store, options)
 	inodes := newInodeTable(t, files.Stash)

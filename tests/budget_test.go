@@ -163,3 +163,27 @@ func TestBudgetCountsWhatIsOnTheDisk(t *testing.T) {
 			find "$DATA" ! -name topicfs.out -printf '%y %s\n' | awk '{n += $1 == "d" ? 1 : int(($2 + 4095) / 4096)} END {print "# HELP topicfs_x x\ntopicfs_x", n * 4096}'`))["x"]
 	})
 }
+
+func TestBudgetNeverTakesFromASmallTopicInVain(t *testing.T) {
+	const flood = `head -c 40M < <(yes "$1") >> flood/0/log`
+	for name, script := range map[string]string{
+		"under snapshots":              flood + ` & while kill -0 $! 2> /dev/null; do topicfs snapshot . "$WORK/copy"; rm -r "$WORK/copy"; done; wait $!`,
+		"beside many empty partitions": `mkdir -p empty/{0..150}; echo retention.ms=-1 > flood/config; ! ` + flood,
+		"for a write that is refused": `topicfs reload . --max-bytes 0; echo retention.ms=-1 > flood/config; ` + flood + `
+			topicfs reload . --max-bytes 16MiB; ! /bin/echo one >> audit/0/log`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := withBudget(t)
+			s.sh(`cd "$MNT"; seq 1000 >> audit/0/log; `+script, strings.Repeat("x", 99))
+			wantFile(t, s.mnt+"/audit/0/start", "0\n")
+		})
+	}
+}
+
+func TestNewBudgetCutsOldSegmentsOnlyInPart(t *testing.T) {
+	s := newSite(t)
+	s.mount()
+	s.wantOutput(`mkdir -p "$MNT"/t/{0,1}; cd "$MNT/t"; for i in {1..20}; do for p in 0 1; do seq -f %099.0f 3000 >> $p/log; done; done
+		topicfs reload "$MNT" --max-bytes 16MiB; seq -f %099.0f 30000 >> 0/log
+		for p in 0 1; do start=$(< $p/start); ((start <= 30000)) || echo "$p starts at $start"; done`, "")
+}

@@ -109,3 +109,10 @@ func TestUsersSeeOnlyTheirOwnMetricsAndErrors(t *testing.T) {
 		done
 		for i in {1..400}; do [[ $(< "$MNT/.errors") = *jsonl* ]]; done; for pid in "${pids[@]}"; do wait $pid; done`)
 }
+
+func TestCountsGoWithTheirPartition(t *testing.T) {
+	s := mounted(t)
+	s.sh(`! echo bad >> "$P/log.jsonl"; rmdir "$P"; mkdir "$P"`)
+	s.killWorker()
+	s.wantOutput(`grep -c EINVAL "$MNT/.metrics" || true`, "0\n")
+}

@@ -6,7 +6,7 @@ import (
 	"bufio"
 	"encoding/gob"
 	"errors"
-	"log/slog"
+	"fmt"
 	"os"
 	"os/exec"
 	"runtime"
@@ -45,7 +45,7 @@ type Step struct {
 // Nudger starts the process at its first use, and again if it has died.
 type Nudger struct {
 	Mountpoint string
-	Logger     *slog.Logger
+	Report     func(error) // is told once that watchers may miss events
 
 	pid atomic.Int64
 	// These belong to the one caller of Nudge.
@@ -61,14 +61,16 @@ func (n *Nudger) Is(thread uint32) bool { return thread != 0 && int64(thread) ==
 // Nudge returns when the steps have been tried. Calls must not overlap.
 func (n *Nudger) Nudge(steps []Step) {
 	err := n.try(steps)
-	if err != nil {
+	if err != nil && !errors.Is(err, errDenied) {
 		err = n.try(steps)
 	}
 	if err != nil && !n.warned {
 		n.warned = true
-		n.Logger.Warn("inotify watchers may not hear of new records", "cause", err)
+		n.Report(fmt.Errorf("inotify watchers may not hear of new records: %w", err))
 	}
 }
+
+var errDenied = errors.New("some files belong to another user, which only a mount by root can touch")
 
 func (n *Nudger) try(steps []Step) (err error) {
 	if n.process == nil {
@@ -76,8 +78,12 @@ func (n *Nudger) try(steps []Step) (err error) {
 			return err
 		}
 	}
+	var denied byte
 	if err = n.steps.Encode(steps); err == nil {
-		_, err = n.done.ReadByte()
+		denied, err = n.done.ReadByte()
+	}
+	if denied != 0 {
+		return errDenied
 	}
 	if err != nil {
 		n.pid.Store(0)
@@ -116,30 +122,33 @@ func Serve() {
 		if decoder.Decode(&steps) != nil {
 			return
 		}
+		var denied byte
 		if root.open() {
 			for _, step := range steps {
-				step.take(root.fd)
+				if errors.Is(step.take(root.fd), os.ErrPermission) {
+					denied = 1
+				}
 			}
 		}
-		if _, err := os.Stdout.Write([]byte{0}); err != nil {
+		if _, err := os.Stdout.Write([]byte{denied}); err != nil {
 			return
 		}
 		root.closeUnlessBusy()
 	}
 }
 
-// take ignores errors, since the file may be gone by now.
-func (s Step) take(root int) {
+// take can fail harmlessly, since the file may be gone by now.
+func (s Step) take(root int) error {
 	if s.Action == Create {
-		_ = uninterrupted(func() error { return unix.Mknodat(root, s.Path, unix.S_IFREG|0o444, 0) })
-		return
+		return uninterrupted(func() error { return unix.Mknodat(root, s.Path, unix.S_IFREG|0o444, 0) })
 	}
 	// With both times set, the event would be IN_ATTRIB.
 	times := []unix.Timespec{{Nsec: unix.UTIME_OMIT}, {Nsec: unix.UTIME_NOW}}
-	_ = uninterrupted(func() error { return unix.UtimesNanoAt(root, s.Path, times, unix.AT_SYMLINK_NOFOLLOW) })
+	err := uninterrupted(func() error { return unix.UtimesNanoAt(root, s.Path, times, unix.AT_SYMLINK_NOFOLLOW) })
 	if s.Action == TouchOnce {
 		_ = exists(root, s.Path)
 	}
+	return err
 }
 
 func exists(dir int, path string) bool {

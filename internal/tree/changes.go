@@ -48,7 +48,12 @@ func (t *Tree) Rmdir(caller Caller, dir Dir, name string) syscall.Errno {
 	if !ok {
 		return t.refuse(caller, dir, name, "only topics and partitions can be removed")
 	}
-	return t.remove(caller, dir, name, p.rmdir)
+	errno := t.remove(caller, dir, name, p.rmdir)
+	if path := dir.Entry().childPath(name); errno == 0 { // the next to have the name may be another user
+		t.journal.forgetCounts(path)
+		t.readCounts.Delete(path)
+	}
+	return errno
 }
 
 // unlessDoneBefore drops the error that a change gives if a process made it, and died before it

@@ -190,3 +190,12 @@ func (j *Journal) countsOf(dir string) counts {
 	defer j.mu.Unlock()
 	return maps.Clone(j.counts[dir])
 }
+
+func (j *Journal) forgetCounts(dir string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for errno := range j.counts[dir] {
+		j.stash.Apply(stash.Delete(stash.Key{Kind: stash.Counts, Name: dir, ID: uint64(errno)}))
+	}
+	delete(j.counts, dir)
+}
