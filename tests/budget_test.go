@@ -124,6 +124,7 @@ func TestReloadChangesTheBudget(t *testing.T) {
 }
 
 func TestRetentionBytesAloneKeepsAboutThatMuch(t *testing.T) {
+	t.Parallel()
 	const setLimit, fill = `echo retention.bytes=2MiB > ../config; `, `seq $((${n:=0} + 1)) $((n += 500000)) >> log; `
 	for name, script := range map[string]string{"set first": setLimit + fill, "set later": fill + setLimit} {
 		s := mounted(t)
@@ -140,6 +141,7 @@ func TestRetentionBytesAloneKeepsAboutThatMuch(t *testing.T) {
 }
 
 func TestDeleteBeforeFreesAFullDiskOrSaysWhatWould(t *testing.T) {
+	t.Parallel()
 	s := onSmallDisk(t)
 	s.sh(`seq 400000 >> "$P/log"; ` + fillDisk + `; echo delete-before 100000 > "$P/ctl"`)
 	var offset int
@@ -154,6 +156,7 @@ func TestDeleteBeforeFreesAFullDiskOrSaysWhatWould(t *testing.T) {
 }
 
 func TestBudgetCountsWhatIsOnTheDisk(t *testing.T) {
+	t.Parallel()
 	s := withBudget(t)
 	s.sh(`cd "$MNT"; echo cleanup.policy=compact > audit/config; mkdir flood/{1..3}; touch flood/1/cursors/c
 		for i in {1..5}; do seq -f '%.0f	v' 30000 >> audit/log.kv; printf 'roll\nclean\n' > audit/0/ctl; seq 700000 >> flood/$((i % 3))/log; done
@@ -181,6 +184,7 @@ func TestBudgetNeverTakesFromASmallTopicInVain(t *testing.T) {
 }
 
 func TestNewBudgetCutsOldSegmentsOnlyInPart(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.mount()
 	s.wantOutput(`mkdir -p "$MNT"/t/{0,1}; cd "$MNT/t"; for i in {1..20}; do for p in 0 1; do seq -f %099.0f 3000 >> $p/log; done; done

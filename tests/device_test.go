@@ -37,6 +37,7 @@ os._exit(0)`)
 }
 
 func TestManySplicedReadsInFewDescriptors(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.sh(`ulimit -n 1024; topicfs mount "$MNT" --data "$DATA" --set segment.bytes=16KiB; mkdir -p "$P"; seq 100000 >> "$P/log"`)
 	s.findDaemon()

@@ -54,6 +54,7 @@ func TestCallersGetErrorsIfNoWorkerCanStart(t *testing.T) {
 }
 
 func TestKillingTheKeeperEndsItAllAndAMountCanFollowAtOnce(t *testing.T) {
+	t.Parallel()
 	s := mounted(t)
 	const rounds = 20
 	s.sh(`for i in $(seq $1); do
@@ -65,6 +66,7 @@ func TestKillingTheKeeperEndsItAllAndAMountCanFollowAtOnce(t *testing.T) {
 }
 
 func TestDataStaysLockedBetweenWorkers(t *testing.T) {
+	t.Parallel()
 	s := mounted(t)
 	check(t, syscall.Kill(s.pid, syscall.SIGSTOP))
 	check(t, syscall.Kill(s.worker, syscall.SIGKILL))

@@ -37,6 +37,7 @@ func TestWriterThatSeeksToTheEndAppends(t *testing.T) {
 }
 
 func TestPartitionBelongsToWhoeverMadeIt(t *testing.T) {
+	t.Parallel()
 	s := openToOthers(t)
 	s.sh(`chown 1001 "$MNT/t"; chmod 1777 "$MNT"`)
 	s.wantAllowed(logOwner, `mkdir ../1; cd ../1; echo x >> log; touch cursors/c`,
@@ -72,6 +73,7 @@ func TestJavaUtilLoggingRecipe(t *testing.T) {
 }
 
 func TestStandardErrorRecipe(t *testing.T) {
+	t.Parallel()
 	s := mounted(t)
 	s.sh(`printf '#!/bin/sh\necho one > /dev/stderr; echo two >&2; echo out; exit 3\n' > job; chmod +x job`)
 	s.wantFailure(`./job 2>> "$P/log"; cat "$P/log"`, 3, "")

@@ -36,6 +36,7 @@ func wantSeries(t *testing.T, got, want map[string]float64) {
 }
 
 func TestMetricsCountWhatHappened(t *testing.T) {
+	t.Parallel()
 	s := mounted(t, "--max-bytes", "1GiB")
 	s.killWorker()
 	s.sh(`cd "$P"; echo a >> log; echo roll > ctl; echo 0 > cursors/old
@@ -78,6 +79,7 @@ func TestMetricsCountWhatHappened(t *testing.T) {
 }
 
 func TestMetricsOfACluster(t *testing.T) {
+	t.Parallel()
 	k := kafkaWithTopic(t)
 	s := k.mounted()
 	s.sh(`seq 5 >> "$P/log"; echo 2 > "$P/cursors/group"`)
@@ -88,6 +90,7 @@ func TestMetricsOfACluster(t *testing.T) {
 }
 
 func TestUsersSeeOnlyTheirOwnMetricsAndErrors(t *testing.T) {
+	t.Parallel()
 	s := openToOthers(t)
 	s.sh(`cd "$MNT"; mkdir -p open/0 closed/0; chmod 700 closed; chown 1001:2000 t/0/log; chmod 640 t/0/log; chmod 700 t/0/cursors`)
 	as := func(user, script string) string { return s.sh(`cd "$P"; setpriv `+user+` bash -c "$1"`, script) }
@@ -111,6 +114,7 @@ func TestUsersSeeOnlyTheirOwnMetricsAndErrors(t *testing.T) {
 }
 
 func TestCountsGoWithTheirPartition(t *testing.T) {
+	t.Parallel()
 	s := mounted(t)
 	s.sh(`! echo bad >> "$P/log.jsonl"; rmdir "$P"; mkdir "$P"`)
 	s.killWorker()

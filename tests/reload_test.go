@@ -62,6 +62,7 @@ func TestFailedReloadLeavesTheOldProgramServing(t *testing.T) {
 }
 
 func TestReloadsAtOnceAllSucceedAndLeakNothing(t *testing.T) {
+	t.Parallel()
 	s := mounted(t)
 	descriptors := func() int {
 		entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", s.pid))

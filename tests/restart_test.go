@@ -122,6 +122,7 @@ func TestToolsFollowThroughRestarts(t *testing.T) {
 }
 
 func TestBindMountInAContainerLastsThroughARestart(t *testing.T) {
+	t.Parallel()
 	needRoot(t)
 	s := mounted(t)
 	s.sh(`mkdir inside; unshare -m bash -euc "$1" bash $2`, `

@@ -10,6 +10,7 @@ import (
 )
 
 func TestSegmentsAreListedOnlyInTheirDirectory(t *testing.T) {
+	t.Parallel()
 	s := mounted(t)
 	s.wantOutput(`cd "$P"; ls segments; printf 'a\t1\nb\t2\n' >> log.kv; echo roll > ctl; echo 3 >> log
 		ls; ls segments; tail -n 9 segments.kv/*; stat -c %a segments segments/*0
@@ -94,12 +95,14 @@ func TestBytesNeverMoveUnderOneInodeNumber(t *testing.T) {
 }
 
 func TestRetentionLeavesTheOtherSegmentsTheirNumbers(t *testing.T) {
+	t.Parallel()
 	s := mounted(t)
 	s.wantOutput(`cd "$P"; for i in 1 2 3; do echo $i >> log; echo roll > ctl; done; before=$(ls -i segments | tail -n 3)
 		echo delete-before 1 > ctl; test "$(ls -i segments)" = "$before"; stat -c '%i %n' segments/* | sed 's,segments/,,' | diff -b - <(ls -i segments | sed 's/^ *//')`, "")
 }
 
 func TestSavingAnIndexLeavesThePartitionsTime(t *testing.T) {
+	t.Parallel()
 	s := mounted(t)
 	s.wantOutput(`echo x >> "$P/log"; touch -d 2001-01-01 "$DATA/t-0"; test "$(stat --cached=never -c %y "$P")" = "$(stat -c %y "$P/log")"`, "")
 }

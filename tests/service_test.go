@@ -16,6 +16,7 @@ import (
 )
 
 func TestFstab(t *testing.T) {
+	t.Parallel()
 	needRoot(t)
 	testenv.Tool(t, "mount.fuse3")
 	// With no PATH the helper looks in the standard places, so a namespace puts the binary in one.
@@ -50,6 +51,7 @@ topicfs "$DATA" "$MNT" -o context=system_u:object_r:var_log_t:s0 2>&1 | grep -o 
 
 // The unit's own command line runs, as systemd would expand it.
 func TestUnitReportsReadinessAndLogsJSON(t *testing.T) {
+	t.Parallel()
 	needRoot(t)
 	s := newSite(t)
 	unit := readFile(t, testenv.Root(t)+"/packaging/topicfs.service")
@@ -97,6 +99,7 @@ func TestUnitReportsReadinessAndLogsJSON(t *testing.T) {
 }
 
 func TestAllowOtherNeedsTheMachinesLeave(t *testing.T) {
+	t.Parallel()
 	needRoot(t)
 	testenv.Tool(t, "fusermount3")
 	got := newSite(t).sh(`unshare -m bash -euc "$1"`, inNamespace+`
@@ -112,6 +115,7 @@ as_user 'topicfs unmount "$MNT"'`)
 }
 
 func TestUnitIsValid(t *testing.T) {
+	t.Parallel()
 	testenv.Tool(t, "systemd-analyze")
 	s := newSite(t)
 	s.wantOutput(fmt.Sprintf(`sed 's|/usr/bin/topicfs|%s|' %s/packaging/topicfs.service > topicfs.service
@@ -120,6 +124,7 @@ func TestUnitIsValid(t *testing.T) {
 
 // A shutdown unmounts the data's filesystem straight after the mount.
 func TestUmountWaitsForTheDaemonToLetGo(t *testing.T) {
+	t.Parallel()
 	needRoot(t)
 	s := newSite(t)
 	s.wantOutput(`unshare -m bash -euc '
@@ -137,6 +142,7 @@ func TestUmountWaitsForTheDaemonToLetGo(t *testing.T) {
 }
 
 func TestPackageUpgradeReloadsARunningService(t *testing.T) {
+	t.Parallel()
 	needRoot(t)
 	s := newSite(t)
 	s.wantOutput(`mkdir bin; printf '#!/bin/sh\necho "$*"; test "$1" != "$FAIL"\n' > bin/systemctl; chmod +x bin/systemctl

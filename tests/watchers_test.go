@@ -118,6 +118,7 @@ func TestPlainWritesNeedNoNudgeAndOthersFew(t *testing.T) {
 }
 
 func TestOrdinaryUsersWatchersHear(t *testing.T) {
+	t.Parallel()
 	needRoot(t)
 	testenv.Tool(t, "inotifywait")
 	newSite(t).sh(`unshare -m bash -euc "$1" bash "$2"`, inNamespace+`as_user "$1"`, `
@@ -128,6 +129,7 @@ func TestOrdinaryUsersWatchersHear(t *testing.T) {
 }
 
 func TestUutilsTailFollowsUnderRetention(t *testing.T) {
+	t.Parallel()
 	testenv.Tool(t, "coreutils")
 	s := mounted(t)
 	s.sh(`echo 0 >> "$P/log"`)
@@ -184,6 +186,7 @@ func TestImfileShipsEveryLineUnderRetention(t *testing.T) {
 }
 
 func TestLogtailShipsEveryLineUnderRetention(t *testing.T) {
+	t.Parallel()
 	testenv.Tool(t, "logtail2")
 	s := mounted(t, "--set", "retention.bytes=6KiB")
 	script := strings.NewReplacer("app/0", "t/0", "/var/lib/shipper", s.dir).Replace(s.recipe("Shippers", 1)[0])
