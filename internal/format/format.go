@@ -25,6 +25,8 @@ type Format struct {
 	// Parse fills the zero record r from a line without its ending. r may point
 	// into line, and into bytes that Parse appends to *memory.
 	Parse func(line []byte, r *record.Record, memory *[]byte) error
+	// ReadOnly means that what it prints cannot be written back. Internal means that no file name selects it.
+	ReadOnly, Internal bool
 	// IsBlank reports whether a line stands for no record.
 	IsBlank func(line []byte) bool
 }
@@ -34,11 +36,11 @@ var all, rendered []*Format
 func register(f *Format) *Format {
 	all = append(all, f)
 	slices.SortFunc(all, func(a, b *Format) int { return strings.Compare(a.Name, b.Name) })
-	rendered = slices.DeleteFunc(slices.Clone(all), func(f *Format) bool { return f.Render == nil })
+	rendered = slices.DeleteFunc(slices.Clone(all), func(f *Format) bool { return f.Joint == nil })
 	return f
 }
 
-// Rendered returns the formats that render records. The caller must not change the slice.
+// Rendered returns the formats in which a view can render records. The caller must not change the slice.
 func Rendered() []*Format { return rendered }
 
 // Named returns the format with that name, or nil. No name means Text.
@@ -58,11 +60,19 @@ func Named(name string) *Format {
 func Suffixes() []string {
 	var names []string
 	for _, f := range all {
-		if f != Text {
+		if f != Text && !f.Internal {
 			names = append(names, f.Name)
 		}
 	}
 	return names
+}
+
+// Public is Named, but only for the names that a user may give.
+func Public(name string) *Format {
+	if f := Named(name); f != nil && !f.Internal {
+		return f
+	}
+	return nil
 }
 
 // Measure returns the rendered size of r. It may overwrite scratch.
@@ -72,7 +82,7 @@ func (f *Format) Measure(r *record.Record, scratch *[]byte) int64 {
 		t.Add(r)
 		return f.Size(t)
 	}
-	if Bulk(r) <= PartSize {
+	if Bulk(r) <= PartSize || f.Joint == nil {
 		*scratch = f.Render((*scratch)[:0], r)
 		return int64(len(*scratch))
 	}

@@ -18,6 +18,34 @@ var JSONL = register(&Format{
 	IsBlank: func(line []byte) bool { return len(bytes.TrimLeft(line, jsonSpace)) == 0 },
 })
 
+// TopicJSONL is JSONL with each record's partition, for files that draw on several.
+var TopicJSONL = register(&Format{
+	Name: "topic-jsonl",
+	Render: func(dst []byte, r *record.Record) []byte {
+		return withPartition(dst, r, func(dst []byte) []byte { return renderJSONL(dst, r) })
+	},
+	Joint: func(dst []byte, r *record.Record, field int) (_ []byte, encode Encoding) {
+		if field != keyField {
+			return jsonlJoint(dst, r, field)
+		}
+		dst = withPartition(dst, r, func(dst []byte) []byte {
+			dst, encode = jsonlJoint(dst, r, field)
+			return dst
+		})
+		return dst, encode
+	},
+	ReadOnly: true, Internal: true,
+})
+
+// withPartition makes the partition the first member of the object that open begins.
+func withPartition(dst []byte, r *record.Record, open func([]byte) []byte) []byte {
+	dst = strconv.AppendInt(append(dst, `{"partition":`...), int64(r.Partition), 10)
+	brace := len(dst)
+	dst = open(dst)
+	dst[brace] = ','
+	return dst
+}
+
 func renderJSONL(dst []byte, r *record.Record) []byte {
 	dst = appendMember(appendOpening(dst, r), r.Key)
 	dst = appendMember(append(dst, `,"value`...), r.Value)

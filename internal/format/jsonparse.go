@@ -9,7 +9,7 @@ import (
 )
 
 // fields is a set of the members of a record or a header.
-type fields uint8
+type fields uint16
 
 const (
 	fieldKey fields = 1 << iota
@@ -17,9 +17,16 @@ const (
 	fieldOffset
 	fieldTimestamp
 	fieldHeaders
+	// The rest come from the envelopes of kcat -J and rpk, and are ignored like the offset.
+	fieldTopic
+	fieldPartition
+	fieldTimeType
+	fieldBroker
 
 	headerFields = fieldKey | fieldValue
-	recordFields = headerFields | fieldOffset | fieldTimestamp | fieldHeaders
+	recordFields = 2*fieldBroker - 1
+	// An envelope from rpk has these, and no value if that is null.
+	envelopeFields = fieldTopic | fieldPartition | fieldOffset | fieldTimestamp
 )
 
 func fieldNamed(name []byte) (f fields, encoded bool) {
@@ -28,16 +35,24 @@ func fieldNamed(name []byte) (f fields, encoded bool) {
 		return fieldKey, false
 	case "key_base64":
 		return fieldKey, true
-	case "value":
+	case "value", "payload":
 		return fieldValue, false
 	case "value_base64":
 		return fieldValue, true
 	case "offset":
 		return fieldOffset, false
-	case "timestamp":
+	case "timestamp", "ts":
 		return fieldTimestamp, false
 	case "headers":
 		return fieldHeaders, false
+	case "topic":
+		return fieldTopic, false
+	case "partition":
+		return fieldPartition, false
+	case "tstype":
+		return fieldTimeType, false
+	case "broker":
+		return fieldBroker, false
 	}
 	return 0, false
 }
@@ -67,14 +82,14 @@ func (s *jsonReader) object(r *record.Record, allowed fields) {
 		s.expect(':', "a colon")
 		f, encoded := fieldNamed(name)
 		switch {
-		case f&allowed == 0 && allowed == headerFields:
+		case allowed == headerFields && (f&allowed == 0 || string(name) == "payload"):
 			s.fail(invalid("a header has the unknown field %.40q; it takes key and value", name))
 		case f&allowed == 0:
-			s.fail(invalid("unknown field %.40q; a record takes key, value, key_base64, value_base64, timestamp, headers and offset. To store whole objects, pipe them through jq -Rc '{value: .}'", name))
+			s.fail(invalid("unknown field %.40q; a record takes key, value, key_base64, value_base64, timestamp, headers, and the rest of what kcat -J and rpk print. To store whole objects, pipe them through jq -Rc '{value: .}'", name))
 		case f&seen != 0 && encoded != (f&seenEncoded != 0):
 			s.fail(invalid("it has both %[1]s and %[1]s_base64; give one", bytes.TrimSuffix(name, []byte("_base64"))))
 		case f&seen != 0:
-			s.fail(invalid("it has the field %q twice; give it once", name))
+			s.fail(invalid("it has the field %q twice, or under two names; give it once", name))
 		case f == fieldKey:
 			r.Key = s.data(encoded)
 		case f == fieldValue:
@@ -83,7 +98,7 @@ func (s *jsonReader) object(r *record.Record, allowed fields) {
 			number = s.timestamp(r)
 		case f == fieldHeaders:
 			s.headers(r)
-		default: // the offset is ignored
+		default:
 			if _, ok := s.integer(); !ok {
 				s.raw()
 			}
@@ -95,7 +110,7 @@ func (s *jsonReader) object(r *record.Record, allowed fields) {
 	if number != nil {
 		s.resolveNumericTimestamp(r, number, seen&fieldOffset != 0)
 	}
-	if seen&fieldValue == 0 {
+	if seen&fieldValue == 0 && seen&envelopeFields != envelopeFields {
 		s.fail(invalid(`an object has no value or value_base64; write "value":null if null is meant`))
 	}
 }
@@ -137,6 +152,12 @@ func (s *jsonReader) headers(r *record.Record) {
 	s.expect('[', `a list of headers such as [{"key":"h","value":"x"}]`)
 	for s.more(len(r.Headers) == 0, ']') {
 		var h record.Record
+		if s.peek() == '"' { // kcat lists each key and then its value
+			h.Key = s.text()
+			s.expect(',', "a header's value after its key")
+			r.Headers = append(r.Headers, record.Header{Key: h.Key, Value: s.data(false)})
+			continue
+		}
 		if s.object(&h, headerFields); h.Key == nil {
 			s.fail(invalid("a header has no key; give it one"))
 		}

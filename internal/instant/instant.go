@@ -7,8 +7,6 @@ import (
 	"regexp"
 	"strings"
 	"time"
-
-	"topicfs/internal/unit"
 )
 
 const (
@@ -25,6 +23,7 @@ const (
 	Epoch             // 1798192800
 	Local             // 2026-12-25T10:00 or 202612251000
 	Zoned             // 2026-12-25T10:00Z
+	Clock             // 10:00
 )
 
 // Time is a parsed time.
@@ -58,12 +57,7 @@ const zone = `(?: ?([Zz]|[+-](?:[01]\d|2[0-3])(?::?[0-5]\d)?))?`
 // Parse parses a time in any form. An age counts back from now, and a time with no zone is in now's zone.
 func Parse(s string, now time.Time) (Time, error) {
 	if age, ok := strings.CutPrefix(s, "-"); ok {
-		// Now is rounded down, as records' times are, or -0s would be in the future.
-		ms, ok := unit.Millis(age)
-		if !ok || now.UnixMilli() < math.MinInt64+ms {
-			return Time{}, fmt.Errorf("%q is not an age such as -10m, -2h30m or -7d (units: ms, s, m, h, d, w)", s)
-		}
-		return Time{Millis: now.UnixMilli() - ms, Form: Age}, nil
+		return parseAge(s, age, now)
 	}
 	// Try RFC 3339 first: it is much faster than the patterns, and an import parses a time for every line.
 	if t, err := time.Parse(time.RFC3339, s); err == nil {
@@ -81,7 +75,19 @@ func Parse(s string, now time.Time) (Time, error) {
 	if epoch != nil {
 		return parseEpoch(s, epoch[1], epoch[2])
 	}
-	return Time{}, fmt.Errorf("%q is not a time such as 2026-12-25, 2026-12-25T10:00:00+01:00, 1798192800 or -10m", s)
+	if t, ok, err := parseSpoken(s, now); ok {
+		return t, err
+	}
+	return Time{}, fmt.Errorf("%q is not a time such as 2026-12-25, 2026-12-25T10:00:00+01:00, 1798192800, 07:02, yesterday or -10m", s)
+}
+
+func parseAge(s, length string, now time.Time) (Time, error) {
+	// Now is rounded down, as records' times are, or -0s would be in the future.
+	ms, ok := Length(length)
+	if !ok || now.UnixMilli() < math.MinInt64+ms {
+		return Time{}, fmt.Errorf("%q is not an age such as -10m, -2h30m or 7d ago (units: ms, s, m, h, d, w)", s)
+	}
+	return Time{Millis: now.UnixMilli() - ms, Form: Age}, nil
 }
 
 // IsMistypedDate reports whether s begins like a compact date, is not a valid one, and so is read as an

@@ -14,7 +14,7 @@ import (
 )
 
 const grammar = "names are log[.FORMAT][.follow], @FROM[..TO][.FORMAT][.follow] and @POINT.offset, where each point is " +
-	pointForms + ", and TO may be +COUNT"
+	pointForms + ", and TO may be +COUNT, or after a time +LENGTH"
 
 // Name says which records to show, and how.
 type Name struct {
@@ -64,7 +64,7 @@ func parse(s string, now time.Time, formats []string) (n Name, err error) {
 	if n.From, err = parsePoint(from, now); err != nil || !bounded {
 		return n, err
 	}
-	end, err := parseTo(to, now)
+	end, err := parseToAfter(n.From, to, now)
 	n.To, n.ToAsTime = &end, ToAsTime(from, to, now)
 	return n, err
 }
@@ -77,7 +77,7 @@ func (n *Name) cutSuffixes(s string, formats []string) (string, error) {
 		s, n.Format = rest, word
 	}
 	switch _, word := cutWord(s); {
-	case word == "":
+	case word == "" || !isReserved(word) && strings.Contains(s[max(0, strings.LastIndex(s, "..")):], "cursor="):
 		return s, nil
 	case word == "follow" || word == "offset" || slices.Contains(formats, word):
 		return "", fmt.Errorf("suffix %q is out of place", "."+word)

@@ -3,12 +3,15 @@ package name
 import (
 	"errors"
 	"fmt"
+	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
 	"topicfs/internal/fault"
+	"topicfs/internal/format"
 	"topicfs/internal/instant"
 )
 
@@ -60,6 +63,20 @@ func orInvalid(p Point, err error) (Point, error) {
 	return p, nil
 }
 
+// parseToAfter is parseTo, with the forms that count from a time: +15m, and a time of day, which is the next such.
+func parseToAfter(from Point, s string, now time.Time) (Point, error) {
+	length, isAhead := strings.CutPrefix(s, "+")
+	if ms, ok := instant.Length(length); isAhead && ok && from.Kind != Time {
+		return Point{}, fmt.Errorf("%q is a length of time, so the range must start at ts=TIME", s)
+	} else if isAhead && ok {
+		return Point{Kind: Time, N: from.N + min(ms, math.MaxInt64-max(from.N, 0))}, nil
+	}
+	if t, err := instant.Parse(strings.TrimPrefix(s, "ts="), now); err == nil && t.Form == instant.Clock && from.Kind == Time {
+		now = time.UnixMilli(from.N).In(now.Location()).AddDate(0, 0, 1).Add(-time.Millisecond)
+	}
+	return parseTo(s, now)
+}
+
 func parseTo(s string, now time.Time) (Point, error) {
 	if count, ok := strings.CutPrefix(s, "+"); ok {
 		return parseNumber(Ahead, count, s)
@@ -96,7 +113,7 @@ func parsePoint(s string, now time.Time) (Point, error) {
 	}
 	if cursor, ok := strings.CutPrefix(s, "cursor="); ok {
 		if !ValidCursor(cursor) {
-			return Point{}, fmt.Errorf("%q is not a cursor's name, which is made of letters, digits, _ and -", cursor)
+			return Point{}, fmt.Errorf("%q is not a cursor's name, which is made of %s", cursor, cursorRule)
 		}
 		return Point{Kind: Cursor, Cursor: cursor}, nil
 	}
@@ -136,9 +153,19 @@ func parseNumber(kind Kind, digits, point string) (Point, error) {
 	return Point{Kind: kind, N: n}, nil
 }
 
-// ValidCursor reports whether s matches [A-Za-z0-9_-]+.
+const cursorRule = "letters, digits, _ and -, with single dots between them, and does not end in a suffix such as .jsonl or .follow"
+
+// ValidCursor reports whether s follows cursorRule, under which it is unambiguous in an @ name.
 func ValidCursor(s string) bool {
-	return madeOf(s, func(c rune) bool { return isLetter(c) || isDigit(c) || c == '_' || c == '-' })
+	words := strings.Split(s, ".")
+	isBad := func(word string) bool {
+		return !madeOf(word, func(c rune) bool { return isLetter(c) || isDigit(c) || c == '_' || c == '-' })
+	}
+	return !slices.ContainsFunc(words, isBad) && (len(words) == 1 || !isReserved(words[len(words)-1]))
+}
+
+func isReserved(word string) bool {
+	return word == "follow" || word == "offset" || slices.Contains(format.Suffixes(), word)
 }
 
 func allDigits(s string) bool { return madeOf(s, isDigit) }

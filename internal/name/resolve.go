@@ -61,16 +61,24 @@ func (n Name) Period(log Log) (since, until int64, ok bool) {
 	return n.From.N, math.MaxInt64, n.From.Kind == Time
 }
 
-// Range returns the offsets that n means now. An open range ends at math.MaxInt64.
-func (n Name) Range(ctx context.Context, log Log, now time.Time) (from, to int64, err error) {
-	n.To = n.rangeEnd(log)
+// CheckTimes refuses times that no log could resolve.
+func (n Name) CheckTimes(now time.Time) error {
 	for _, p := range []*Point{&n.From, n.To} {
 		if n.Follow && p != nil && p.Kind == Time && p.N > now.UnixMilli() {
-			return 0, 0, fault.New(syscall.ERANGE, "%s is in the future, so it has no offset to follow from or to yet", time.UnixMilli(p.N).Format(time.RFC3339))
+			return fault.New(syscall.ERANGE, "%s is in the future, so it has no offset to follow from or to yet", time.UnixMilli(p.N).Format(time.RFC3339))
 		}
 	}
 	if n.To != nil && n.From.Kind == Time && n.To.Kind == Time && n.To.N < n.From.N {
-		return 0, 0, fault.New(syscall.ERANGE, "the range ends at an earlier time than it starts")
+		return fault.New(syscall.ERANGE, "the range ends at an earlier time than it starts")
+	}
+	return nil
+}
+
+// Range returns the offsets that n means now. An open range ends at math.MaxInt64.
+func (n Name) Range(ctx context.Context, log Log, now time.Time) (from, to int64, err error) {
+	n.To = n.rangeEnd(log)
+	if err := n.CheckTimes(now); err != nil {
+		return 0, 0, err
 	}
 	from, err = n.From.Resolve(ctx, log)
 	switch {
@@ -89,7 +97,7 @@ func (p Point) Moves() bool { return p.Kind != Offset && p.Kind != Cursor }
 // CheckCursor refuses what is no cursor's name.
 func CheckCursor(s string) error {
 	if !ValidCursor(s) || len(s) > 200 { // @cursor=NAME.jsonl.follow must fit a file name
-		return fault.New(syscall.EINVAL, "%.80q is no cursor name; use 1 to 200 of A-Z a-z 0-9 _ -", s)
+		return fault.New(syscall.EINVAL, "%.80q is no cursor name; one has 1 to 200 %s", s, cursorRule)
 	}
 	return nil
 }

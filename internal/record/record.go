@@ -18,6 +18,8 @@ type Record struct {
 	Headers   []Header
 	// Stamped says that Timestamp is meant even if it is zero.
 	Stamped bool
+	// Partition is the number of the partition that it was read from. It is ignored on append.
+	Partition int32
 }
 
 // Header is a named value that travels with a record.
