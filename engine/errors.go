@@ -29,6 +29,10 @@ var (
 	ErrNoTopic     = fault.New(syscall.ENOENT, "there is no such topic")
 	ErrNoPartition = fault.New(syscall.ENOENT, "there is no such partition")
 	ErrNoCursor    = fault.New(syscall.ENOENT, "there is no such cursor")
+	// ErrNoKey means that a key has no record, or that its last is a tombstone.
+	ErrNoKey = fault.New(syscall.ENOENT, "there is no such key")
+	// ErrEndMoved comes from an append at an offset that is not the end.
+	ErrEndMoved = fault.New(syscall.EEXIST, "the partition does not end there")
 	// ErrExists comes from creating a topic or a partition a second time.
 	ErrExists = fault.New(syscall.EEXIST, "it exists")
 	// ErrHasPartitions and ErrHasRecords come from removing a topic or a partition that is not empty.

@@ -1,11 +1,13 @@
 package engine
 
 import (
+	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"topicfs/internal/datadir"
 	"topicfs/internal/fault"
 	"topicfs/internal/settings"
 	"topicfs/internal/vfs"
@@ -24,6 +26,7 @@ type Partition struct {
 	appender   *appender
 	cursors    *cursors
 	upkeep     *upkeep
+	keys       *keyIndex
 
 	// These two are set before the partition is shared. startMoved has the store update
 	// Kafka's checkpoint of start offsets. isNew marks a partition made by CreatePartition,
@@ -39,6 +42,7 @@ type Partition struct {
 
 func newPartition(shared *resources, name, dir string, inForce *atomic.Pointer[settings.Settings]) *Partition {
 	h := &home{resources: shared, name: name, dir: dir, fs: &vfs.Fence{FS: shared.disk}, inForce: inForce}
+	_, h.number, _ = datadir.ParsePartitionDirName(filepath.Base(dir))
 	p := &Partition{home: h, bounds: &bounds{home: h}, waker: new(waker), loading: newMutex()}
 	p.segments = newSegmentSet(h, p.bounds)
 	p.durability = &durability{home: h, bounds: p.bounds, segments: p.segments, syncedBase: -1}
@@ -46,11 +50,16 @@ func newPartition(shared *resources, name, dir string, inForce *atomic.Pointer[s
 	p.cursors = newCursors(h)
 	p.upkeep = &upkeep{home: h, bounds: p.bounds, segments: p.segments, durability: p.durability}
 
+	p.keys = &keyIndex{p: p, busy: newMutex()}
+
 	h.flusher = &flusher{clock: h.clock, flush: p.flush, stopped: h.readOnly}
 	h.progress = &progressLog{end: p.bounds.end}
 	h.outcomeOf = p.segments.outcomeOf
 	return p
 }
+
+// Number returns the partition's number.
+func (p *Partition) Number() int { return p.number }
 
 // Settings returns the settings in force.
 func (p *Partition) Settings() settings.Settings { return *p.settings() }
@@ -177,6 +186,7 @@ func (p *Partition) shut(reason error) {
 // release stops the timers, and closes every file and mapping.
 func (p *Partition) release() {
 	p.flusher.stop()
+	p.keys.release()
 	p.segments.freeAllRetired()
 	for _, seg := range slices.Concat(p.segments.all(), p.upkeep.stranded) {
 		seg.release()

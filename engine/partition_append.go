@@ -121,7 +121,7 @@ func (a *appender) write(buf []byte, batches []record.Built, set *settings.Setti
 		n, err := seg.append(buf[:size], batches[stored:stored+count], set, now, a.publish)
 		if n > 0 {
 			a.waker.wake()
-			a.noteGrowth()
+			a.noteGrowth(a.bounds.end())
 			a.flusher.flushWithin(set.FlushMs)
 		}
 		if stored += n; err != nil {

@@ -55,7 +55,10 @@ func (h *home) timeSync(since time.Time) { h.syncTimes.Observe(h.clock.Now().Sub
 // OnGrowth has f told of each append, by "topic/partition". f must be quick, and must not use the store.
 func (s *Store) OnGrowth(f func(path string)) { s.onGrowth.Store(&f) }
 
-func (h *home) noteGrowth() {
+func (h *home) noteGrowth(end int64) {
+	if h.arrivals != nil {
+		h.arrivals.note(h.number, end)
+	}
 	if f := h.onGrowth.Load(); f != nil {
 		(*f)(h.name)
 	}

@@ -21,10 +21,12 @@ import (
 // Its invariant: once gone or failed is set, it stays set.
 type home struct {
 	*resources
-	name    string // topic/number
-	dir     string
-	fs      *vfs.Fence                         // for every path in dir
-	inForce *atomic.Pointer[settings.Settings] // the topic's, which Topic.apply sets
+	name     string // topic/number
+	number   int
+	arrivals *arrivals // the topic's, or nil
+	dir      string
+	fs       *vfs.Fence                         // for every path in dir
+	inForce  *atomic.Pointer[settings.Settings] // the topic's, which Topic.apply sets
 
 	flusher  *flusher
 	progress *progressLog

@@ -7,6 +7,7 @@ import (
 
 	"topicfs/index"
 	"topicfs/internal/datadir"
+	"topicfs/internal/format"
 	"topicfs/internal/record"
 	"topicfs/internal/vfs"
 )
@@ -31,7 +32,9 @@ type summary struct {
 	// DeleteHorizon is the earliest time at which compaction may drop a tombstone or marker here, or -1.
 	DeleteHorizon int64 `json:"delete_horizon"`
 	// DamagedAt is the position of the first damage that indexing met, or -1.
-	DamagedAt    int64         `json:"damaged_at"`
+	DamagedAt int64 `json:"damaged_at"`
+	// Partition is the number that its positions were measured with, since some formats show that.
+	Partition    int           `json:"partition,omitempty"`
 	Transactions *transactions `json:"transactions,omitempty"`
 
 	// The indexes' digests, as they were loaded. draftSummary takes fresh ones from the indexes.
@@ -56,6 +59,10 @@ func (s *segment) loadSummary() error {
 	if err == nil && sum.Version == summaryVersion && sum.Base == s.base {
 		if t := sum.Transactions; t != nil && t.Uncommitted != s.home.readUncommitted {
 			t.Uncommitted, sum.Positions = s.home.readUncommitted, nil
+		}
+		if sum.Partition != s.home.number { // the directory has been renamed
+			delete(sum.Positions, format.Stamped.Name)
+			delete(sum.Positions, format.TopicJSONL.Name)
 		}
 		s.sum, s.savedSize = sum, sum.End.Position
 	}
@@ -91,7 +98,7 @@ func (s *segment) draftSummary() summaryDraft {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	draft := summaryDraft{s.sum, s.indexesLocked(nil)}
-	draft.Transactions = draft.Transactions.clone()
+	draft.Partition, draft.Transactions = s.home.number, draft.Transactions.clone()
 	if s.offsets == nil {
 		return draft
 	}

@@ -137,6 +137,7 @@ func (w *walker) decode(b record.Batch) error {
 
 // open starts on the records of the batch just read, even hidden ones.
 func (w *walker) open(b record.Batch) {
+	w.record.Partition = int32(w.seg.home.number)
 	if w.shared == nil {
 		w.openAloneOrShare(b)
 	}

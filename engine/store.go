@@ -197,6 +197,7 @@ func (s *Store) RemoveTopic(name string) error {
 		s.mu.Lock()
 		delete(s.topics, name)
 		s.mu.Unlock()
+		t.arrivals.waker.end()
 		return s.disk.SyncDir(s.dataDir)
 	})
 }
@@ -245,6 +246,7 @@ func (s *Store) Close() error {
 	defer s.readers.Clear()
 	defer s.batches.budget.Clear()
 	for _, t := range s.Topics() {
+		t.arrivals.waker.end()
 		for _, number := range t.Partitions() {
 			t.find(number).awaitLoad() // a partition that is loading now must be closed too
 		}

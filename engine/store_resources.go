@@ -63,6 +63,8 @@ type resources struct {
 	reserve         *datadir.Reserve
 	files, mappings *pool.Pool
 	flushes         semaphore
+	sortingKeys     semaphore
+	recentKeys      atomic.Int64 // in all key indexes' memory
 	readers         *budget.Budget
 	batches         *batchCache
 }
@@ -76,7 +78,7 @@ func newResources(dir string, opts Options) *resources {
 		reportAt: opts.Report,
 
 		readOnly: opts.ReadOnly, readUncommitted: opts.ReadUncommitted, startHint: opts.StartHint,
-		files: pool.New(descriptorBudget()), mappings: pool.New(maxMappings), flushes: make(semaphore, maxFlushes),
+		files: pool.New(descriptorBudget()), mappings: pool.New(maxMappings), flushes: make(semaphore, maxFlushes), sortingKeys: newMutex(),
 	}
 	if r.retiredKeys = map[string][]stash.Key{}; opts.Stash != nil {
 		r.stash = opts.Stash.Stash()

@@ -24,6 +24,8 @@ type Topic struct {
 	name     string                            // never changes
 	settings atomic.Pointer[settings.Settings] // those in force; set by apply, under store.mu
 
+	arrivals arrivals
+
 	// Guarded by store.mu, and changed only under store.changing.
 	file       datadir.TopicFile
 	partitions map[int]*Partition
@@ -46,6 +48,7 @@ func (t *Topic) inForceKey() stash.Key { return stash.Key{Kind: stash.InForce, N
 func (t *Topic) newPartition(number int) *Partition {
 	s := t.store
 	p := newPartition(s.resources, fmt.Sprintf("%s/%d", t.name, number), s.path(datadir.PartitionDirName(t.name, number)), &t.settings)
+	p.arrivals = &t.arrivals
 	p.startMoved = func() error { return s.change(func() error { return s.saveStartOf(t, number, p) }) }
 	return p
 }

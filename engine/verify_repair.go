@@ -163,6 +163,9 @@ func (v *Verifier) repairSegment(ctx context.Context, p *Partition, seg *segment
 	if err == nil {
 		err = p.fs.SyncDir(p.dir) // the kept bytes must be on the disk before the swap removes them
 	}
+	if err == nil { // it may name a lost record, in place of its key's one before
+		err = p.keys.removeFiles()
+	}
 	if err == nil {
 		err = p.upkeep.swapIn(ctx, out, []*segment{seg})
 	}

@@ -31,6 +31,8 @@ const (
 const (
 	StateFile   = "topicfs.state"
 	CursorsFile = "topicfs.cursors"
+	// KeysPrefix begins the names of the key index's files.
+	KeysPrefix = "topicfs.keys."
 
 	LogSuffix      = ".log"
 	OffsetsSuffix  = ".index"

@@ -22,15 +22,33 @@ func (lines) unit() string                         { return "line" }
 
 type plainLines struct {
 	lines
-	sink Sink
+	sink func() (Sink, error)
+}
+
+// NewLines returns a writer of plain lines, which asks for its sink at each use.
+func NewLines(sink func() (Sink, error)) *Writer {
+	return &Writer{input: plainLines{sink: sink}, forgiving: true}
 }
 
 func (l plainLines) store(units []byte) (size, count int, err error) {
-	return l.sink.AppendLines(units)
+	sink, err := l.sink()
+	if err != nil {
+		return 0, 0, err
+	}
+	return sink.AppendLines(units)
 }
 
 func (l plainLines) check(rest []byte) (bool, error) {
-	return false, l.sink.CheckAppend(record.Record{Value: rest})
+	sink, err := l.sink()
+	if err != nil {
+		return false, err
+	}
+	return false, sink.CheckAppend(record.Record{Value: rest})
 }
 
-func (l plainLines) limit() int { return l.sink.MaxRecordBytes() }
+func (l plainLines) limit() int {
+	if sink, err := l.sink(); err == nil {
+		return sink.MaxRecordBytes()
+	}
+	return record.MaxSize // storing the line gives the error
+}

@@ -19,11 +19,17 @@ type Sink interface {
 	AppendBatches(raw []byte) (size, batches int, err error)
 }
 
+// ConditionalSink is a Sink that can also append all of some records at a given offset, or none.
+type ConditionalSink interface {
+	Sink
+	AppendAt(end int64, records ...record.Record) error
+}
+
 // New returns a writer that reads format f and appends the records to sink.
 func New(sink Sink, f *format.Format) *Writer {
 	switch f {
 	case format.Text:
-		return &Writer{input: plainLines{sink: sink}, forgiving: true}
+		return NewLines(func() (Sink, error) { return sink, nil })
 	case format.Batches:
 		return &Writer{input: batches{sink.AppendBatches, sink.MaxRecordBytes}}
 	}

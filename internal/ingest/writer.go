@@ -33,7 +33,7 @@ var (
 type input interface {
 	// whole returns how much of data is whole units. data[:searched] has none.
 	whole(data []byte, searched int) int
-	// store stores whole units, and returns the size and count of those it stored.
+	// store stores whole units, and returns the size of those it stored, and the count of those before any that failed.
 	store(units []byte) (size, count int, err error)
 	// limit is the size of the largest unit allowed.
 	limit() int

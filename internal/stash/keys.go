@@ -34,6 +34,9 @@ const (
 	Retired   Kind = 13 // by partition and alias, a segment that is kept for readers
 	Failure   Kind = 14 // by partition, why it refuses writes
 	InForce   Kind = 15 // by topic, its settings while others are staged
+	Composite Kind = 17 // by name, a merge or a table that is open
+	Part      Kind = 18 // by that name and an index, a merge's partition
+	Stretches Kind = 19 // by that name, the order of a merge's records
 )
 
 // Key names a value. A kind uses Name, ID, both or neither.

@@ -1,0 +1,419 @@
+package engine
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"topicfs/internal/datadir"
+	"topicfs/internal/fault"
+	"topicfs/internal/keyrun"
+	"topicfs/internal/pool"
+	"topicfs/internal/vfs"
+)
+
+const (
+	// keysSortedAtOnce bounds the memory that building a key index takes.
+	keysSortedAtOnce = 512 << 10
+	// recentKeys is how many keys a partition keeps in memory before it writes a run. A store keeps
+	// about allRecentKeys in all.
+	recentKeys    = 8 << 10
+	allRecentKeys = 128 << 10
+	// Runs are merged until each is this many times as large as the next.
+	runGrowth = 4
+)
+
+// keyIndex says where each key's last record is. It is made at its first use, and each use first takes
+// in the records since the last. Appends know nothing of it.
+//
+// Its invariant: a run on disk covers only synced records, so a crash cannot make it untrue. Compaction
+// and retention remove a key's last record only with all its earlier ones, so an entry with no record
+// means that the key is gone.
+type keyIndex struct {
+	p    *Partition
+	busy semaphore // held for each use, and guards the fields below; release reads runs without it
+
+	loaded bool
+	runs   atomic.Pointer[[]*keyRun] // oldest first; their ranges follow each other
+	recent map[keyrun.Hash]keyrun.Entry
+	until  int64 // the offset that the runs and recent reach
+}
+
+// keyRun is one run. It is in memory if the store is read-only, or the disk is full.
+type keyRun struct {
+	*keyrun.Run
+	home     *home
+	from, to int64
+	memory   *bytes.Reader
+	file     pool.Slot[vfs.File]
+}
+
+func (r *keyRun) path() string {
+	return r.home.path(fmt.Sprintf("%s%d-%d", r.home.keysPrefix(), r.from, r.to))
+}
+
+// keysPrefix keeps the index of committed records apart from that of all.
+func (h *home) keysPrefix() string {
+	if h.readUncommitted {
+		return datadir.KeysPrefix + "uncommitted."
+	}
+	return datadir.KeysPrefix
+}
+
+func (r *keyRun) ReadAt(dst []byte, position int64) (int, error) {
+	if r.memory != nil {
+		return r.memory.ReadAt(dst, position)
+	}
+	f, err := r.file.Acquire(r.home.files, func() (vfs.File, error) { return r.home.fs.OpenFile(r.path(), os.O_RDONLY) })
+	if datadir.IsLost(err) {
+		return 0, keyrun.ErrDamaged
+	} else if err != nil {
+		return 0, err
+	}
+	defer r.file.Release()
+	if err := r.home.readable(); err != nil { // the partition has closed its files already
+		r.file.Drop()
+		return 0, err
+	}
+	return f.ReadAt(dst, position)
+}
+
+// discard ignores errors, since load removes what is left.
+func (r *keyRun) discard() {
+	if r.file.Drop(); r.memory == nil && !r.home.readOnly {
+		_ = r.home.fs.Remove(r.path())
+	}
+}
+
+func (k *keyIndex) all() []*keyRun {
+	if runs := k.runs.Load(); runs != nil {
+		return *runs
+	}
+	return nil
+}
+
+func (k *keyIndex) release() {
+	for _, r := range k.all() {
+		r.file.Drop()
+	}
+}
+
+// load takes the longest chain of sound runs, and removes all other files of the index.
+func (k *keyIndex) load() error {
+	p := k.p
+	entries, err := p.fs.ReadDir(p.dir)
+	if err != nil {
+		return err
+	}
+	var found, chain []*keyRun
+	for _, e := range entries {
+		r := &keyRun{home: p.home}
+		if _, err := fmt.Sscanf(e.Name(), p.keysPrefix()+"%d-%d", &r.from, &r.to); err == nil && r.path() == p.path(e.Name()) {
+			found = append(found, r)
+		} else if strings.HasPrefix(e.Name(), datadir.KeysPrefix) && !p.readOnly {
+			_ = p.fs.Remove(p.path(e.Name())) // it only wastes room
+		}
+	}
+	slices.SortFunc(found, func(a, b *keyRun) int { return cmp.Or(cmp.Compare(a.from, b.from), cmp.Compare(b.to, a.to)) })
+	k.until = p.Start()
+	for _, r := range found {
+		info, err := p.fs.Stat(r.path())
+		if err == nil && (r.from == k.until || len(chain) == 0 && r.from < k.until) && r.to > k.until && r.to <= p.End() {
+			if r.Run, err = keyrun.Open(r, info.Size()); err == nil {
+				chain, k.until = append(chain, r), r.to
+				continue
+			}
+		}
+		r.discard()
+	}
+	k.runs.Store(&chain)
+	k.loaded = true
+	return nil
+}
+
+// removeFiles is for an index that has not been loaded.
+func (k *keyIndex) removeFiles() error {
+	entries, err := k.p.fs.ReadDir(k.p.dir)
+	for _, e := range entries {
+		if strings.HasPrefix(e.Name(), datadir.KeysPrefix) {
+			err = errors.Join(err, k.p.fs.Remove(k.p.path(e.Name())))
+		}
+	}
+	return err
+}
+
+// startOver drops an index that was found to be wrong.
+func (k *keyIndex) startOver(cause error) {
+	k.p.report(fmt.Errorf("rebuilding the key index; no record is lost: %w", cause))
+	for _, r := range k.all() {
+		r.discard()
+	}
+	k.runs.Store(nil)
+	k.setRecent(nil)
+	k.until = k.p.Start()
+}
+
+func (k *keyIndex) setRecent(recent map[keyrun.Hash]keyrun.Entry) {
+	k.p.recentKeys.Add(int64(len(recent) - len(k.recent)))
+	k.recent = recent
+}
+
+// catchUp takes in the records up to the end. If ctx ends first, the next call goes on. The caller holds busy.
+func (k *keyIndex) catchUp(ctx context.Context) (err error) {
+	p := k.p
+	if !k.loaded {
+		err = k.load()
+	}
+	end := p.End()
+	if err != nil || k.until >= end {
+		return cmp.Or(err, p.readable())
+	}
+	if end-k.until > recentKeys { // the store sorts for one partition at a time
+		if err := p.sortingKeys.acquire(ctx); err != nil {
+			return err
+		}
+		defer p.sortingKeys.unlock()
+	}
+	var entries []keyrun.Entry
+	for k.until < end && err == nil {
+		entries, err = k.scan(ctx, entries[:0], end)
+		err = cmp.Or(k.add(entries), err)
+	}
+	if err == nil {
+		err = k.mergeRuns()
+	}
+	return err
+}
+
+// scan reads on from until, and moves that past the entries which it returns.
+func (k *keyIndex) scan(ctx context.Context, entries []keyrun.Entry, end int64) ([]keyrun.Entry, error) {
+	k.until = max(k.until, min(k.p.Start(), end))
+	r, err := k.p.NewReader(k.until, end)
+	if err != nil && k.p.Start() > k.until {
+		return entries, nil // retention has just moved the start, and the next call begins there
+	} else if err != nil {
+		return entries, err
+	}
+	defer r.Close()
+	entries = slices.Grow(entries, int(min(end-k.until, keysSortedAtOnce)))
+	for count := 1; len(entries) < keysSortedAtOnce; count++ {
+		record, err := r.Next(ctx)
+		if k.until = r.Offset(); isEnd(err) {
+			k.until = end
+			break
+		} else if err != nil {
+			return entries, err
+		}
+		if record.Key != nil {
+			entries = append(entries, keyrun.NewEntry(record.Key, record.Offset, record.Timestamp, record.Value == nil))
+		}
+		if count%(64<<10) == 0 && ctx.Err() != nil {
+			return entries, ctx.Err()
+		}
+	}
+	return entries, nil
+}
+
+// add takes the entries of the records that come just before until.
+func (k *keyIndex) add(entries []keyrun.Entry) error {
+	const fewest = 64 // are not worth a file
+	from, runs := int64(0), k.all()
+	if len(runs) > 0 {
+		from = runs[len(runs)-1].to
+	}
+	count := len(k.recent) + len(entries)
+	if count <= fewest || count <= recentKeys && k.p.recentKeys.Load()+int64(len(entries)) <= allRecentKeys {
+		if k.recent == nil {
+			k.recent = map[keyrun.Hash]keyrun.Entry{}
+		}
+		before := len(k.recent)
+		for _, e := range entries {
+			k.recent[e.Hash] = e
+		}
+		k.p.recentKeys.Add(int64(len(k.recent) - before))
+		return nil
+	}
+	r, err := k.write(from, k.until, func() keyrun.Source {
+		return keyrun.Merged([]keyrun.Source{k.recentEntries(), keyrun.Sorted(entries)}, 0)
+	})
+	if k.setRecent(nil); err != nil {
+		k.until = from
+		return err
+	}
+	k.runs.Store(new(append(slices.Clip(runs), r)))
+	return nil
+}
+
+func (k *keyIndex) recentEntries() keyrun.Source {
+	return keyrun.Sorted(slices.Collect(maps.Values(k.recent)))
+}
+
+func (k *keyIndex) mergeRuns() error {
+	runs := k.all()
+	first, count := len(runs)-1, int64(0)
+	for ; first > 0; first-- {
+		if count += runs[first].Count; runs[first-1].Count >= runGrowth*count {
+			break
+		}
+	}
+	if first >= len(runs)-1 {
+		return nil
+	}
+	merged, err := k.write(runs[first].from, runs[len(runs)-1].to, func() keyrun.Source { return keyrun.Merged(entriesOf(runs[first:]), k.p.Start()) })
+	if err != nil {
+		return err
+	}
+	k.runs.Store(new(append(slices.Clone(runs[:first]), merged)))
+	for _, r := range runs[first:] {
+		r.discard()
+	}
+	return nil
+}
+
+func entriesOf(runs []*keyRun) (sources []keyrun.Source) {
+	for _, r := range runs {
+		sources = append(sources, r.Entries(r))
+	}
+	return sources
+}
+
+// write makes a run. The file is not synced, since its checksums show what a power cut has done to it.
+func (k *keyIndex) write(from, to int64, entries func() keyrun.Source) (r *keyRun, err error) {
+	p := k.p
+	r = &keyRun{home: p.home, from: from, to: to}
+	if err = cmp.Or(p.writable(), p.reserve.Require(), p.Sync()); err == nil {
+		if err = r.writeFile(entries()); err == nil || !fault.IsFull(err) {
+			return r, err
+		}
+	}
+	var memory bytes.Buffer
+	r.Run, err = keyrun.Write(&memory, entries())
+	r.memory = bytes.NewReader(memory.Bytes())
+	return r, err
+}
+
+func (r *keyRun) writeFile(entries keyrun.Source) error {
+	h := r.home
+	scratch := h.path(datadir.KeysPrefix + "tmp")
+	f, err := h.fs.OpenFile(scratch, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
+	if err != nil {
+		return err
+	}
+	r.Run, err = keyrun.Write(withinQuota{h.quota, io.NewOffsetWriter(f, 0)}, entries)
+	if err = errors.Join(err, f.Close()); err == nil {
+		err = h.fs.Rename(scratch, r.path())
+	}
+	if err != nil {
+		_ = h.fs.Remove(scratch) // load removes what is left
+	}
+	return err
+}
+
+// withinQuota is a writer that may use all of the headroom.
+type withinQuota struct {
+	quota *quota
+	to    io.Writer
+}
+
+func (w withinQuota) Write(p []byte) (n int, err error) {
+	err = w.quota.within("", len(p), func() (err error) { n, err = w.to.Write(p); return err })
+	return n, err
+}
+
+// use runs f on an index that is up to date, and once more if that turns out to be damaged.
+func (k *keyIndex) use(ctx context.Context, f func() error) error {
+	if err := k.busy.acquire(ctx); err != nil {
+		return err
+	}
+	defer k.busy.unlock()
+	for rebuilt := false; ; rebuilt = true {
+		err := k.catchUp(ctx)
+		if err == nil {
+			err = f()
+		}
+		if rebuilt || !errors.Is(err, keyrun.ErrDamaged) {
+			return err
+		}
+		k.startOver(err)
+	}
+}
+
+// find returns the entry of a key's last retained record.
+func (k *keyIndex) find(ctx context.Context, hash keyrun.Hash) (e keyrun.Entry, found bool, err error) {
+	err = k.use(ctx, func() (err error) {
+		e, found = k.recent[hash]
+		for runs := k.all(); !found && err == nil && len(runs) > 0; runs = runs[:len(runs)-1] {
+			last := runs[len(runs)-1]
+			e, found, err = last.Find(last, hash)
+		}
+		return err
+	})
+	return e, found && e.Offset() >= k.p.Start(), err
+}
+
+// Latest returns a key's last record in any of the partitions, which are in order of number. Between
+// partitions the later timestamp wins, and then the later partition. visit is given the record and its
+// partition. It fails with [ErrNoKey] if there is none, or that record is a tombstone.
+func Latest(ctx context.Context, partitions []*Partition, key []byte, visit func(*Partition, *Record) error) error {
+	hash := keyrun.HashOf(key)
+	for missed, rebuilt := (keyrun.Entry{}), false; ; {
+		var best keyrun.Entry
+		var holder *Partition
+		for _, p := range partitions {
+			if e, found, err := p.keys.find(ctx, hash); err != nil {
+				return err
+			} else if found && (holder == nil || e.Timestamp >= best.Timestamp) {
+				best, holder = e, p
+			}
+		}
+		if holder == nil || best.IsTombstone() {
+			return ErrNoKey
+		}
+		switch err := holder.visitAt(ctx, best.Offset(), key, visit); {
+		case errors.Is(err, errOtherKey) && !rebuilt:
+			holder.keys.distrust()
+			rebuilt = true
+			continue
+		// A record can go for one that has come since, which the next try finds. If not, it went for a
+		// tombstone that came and went between two uses of the index.
+		case !errors.Is(err, ErrNoKey) || best == missed:
+			return err
+		}
+		missed = best
+	}
+}
+
+var errOtherKey = fault.Of(errInconsistent, "the key index does not match the log")
+
+func (p *Partition) visitAt(ctx context.Context, offset int64, key []byte, visit func(*Partition, *Record) error) error {
+	r, err := p.NewReader(offset, offset+1)
+	var record *Record
+	if err == nil {
+		defer r.Close()
+		record, err = r.Next(ctx)
+	}
+	if err == nil && (!bytes.Equal(record.Key, key) || record.Value == nil) {
+		return errOtherKey
+	} else if err == nil {
+		err = visit(p, record)
+	}
+	if isEnd(err) || err != nil && offset < p.Start() {
+		return ErrNoKey
+	}
+	return err
+}
+
+// distrust drops an index that names another key's record, as after the log was replaced.
+func (k *keyIndex) distrust() {
+	k.busy.lock()
+	defer k.busy.unlock()
+	k.startOver(errOtherKey)
+}

@@ -1,0 +1,57 @@
+package engine
+
+import (
+	"sync"
+	"sync/atomic"
+)
+
+// keptArrivals bounds a topic's list of arrivals. A merge that falls further behind sorts what it missed by time.
+const keptArrivals = 64 << 10
+
+// arrivals lists a topic's appends in order, from when its first merge was made.
+type arrivals struct {
+	wanted atomic.Bool
+	waker  waker
+
+	mu    sync.Mutex // guards the fields below
+	first int64      // the number of list[0]
+	list  []arrival
+}
+
+// arrival says that a partition has grown to an end. The last one can still grow.
+type arrival struct {
+	partition int
+	end       int64
+}
+
+func (a *arrivals) note(partition int, end int64) {
+	if !a.wanted.Load() {
+		return
+	}
+	a.mu.Lock()
+	if last := len(a.list) - 1; last >= 0 && a.list[last].partition == partition && a.list[last].end <= end {
+		a.list[last].end = end
+	} else {
+		if len(a.list) == keptArrivals {
+			a.first, a.list = a.first+keptArrivals/2, append(a.list[:0], a.list[keptArrivals/2:]...)
+		}
+		a.list = append(a.list, arrival{partition, end})
+	}
+	a.mu.Unlock()
+	a.waker.wake()
+}
+
+// since returns the arrivals from a number on, and the number to ask with next, which is the
+// last one's again. whole is false if some have been dropped.
+func (a *arrivals) since(number int64) (list []arrival, next int64, whole bool) {
+	a.wanted.Store(true)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if next = a.first + int64(max(0, len(a.list)-1)); number < a.first {
+		return nil, next, false
+	}
+	return append(list, a.list[number-a.first:]...), next, true
+}
+
+// Changed returns a channel that the next append to any partition closes, once the topic has had a merge.
+func (t *Topic) Changed() <-chan struct{} { return t.arrivals.waker.next() }

@@ -1,0 +1,329 @@
+package engine
+
+import (
+	"context"
+	"io"
+	"slices"
+	"sort"
+	"sync/atomic"
+	"time"
+
+	"topicfs/internal/fault"
+	"topicfs/internal/format"
+	"topicfs/internal/stash"
+)
+
+// keptStretches bounds the later stretches that a merge remembers. It is more than one growth can add.
+const keptStretches = 2 * keptArrivals
+
+// Range is the offsets [From, To) of a partition.
+type Range struct {
+	Partition *Partition
+	From, To  int64
+}
+
+// Merge is a topic's records as one file. It begins with the records that its ranges had when it was made:
+// each time the partition whose next record is the earliest goes next, or the lowest of several. While
+// it is open and its ranges have no end, later records follow in order of arrival, from new partitions too.
+type Merge struct {
+	openings
+	// These never change.
+	topic   *Topic
+	format  *format.Format
+	grows   bool
+	mayJoin func(partition int) error
+
+	growing semaphore // held to add stretches, and guards the two fields below it
+	arrival int64     // the number of the next arrival to take in, or -1
+	latest  map[int]*source
+
+	unwanted atomic.Int64 // no read will go back before this position
+
+	// These are changed under both growing and mu.
+	sources  []*source
+	first    stretch
+	later    []stretch // the oldest may have been dropped
+	size     int64
+	modified time.Time
+}
+
+// source is a partition in a merge. Only end changes, under Merge.growing.
+type source struct {
+	index, number int
+	partition     *Partition
+	view          *View // nil if the partition was removed before a restart
+	end           point // of what the merge has of it
+}
+
+func (s *source) hold() (*hold, int64) {
+	if s.view == nil {
+		return nil, 0
+	}
+	return &s.view.hold, s.view.from
+}
+
+// point is a place between two records of a source's view.
+type point struct{ offset, position int64 }
+
+// stretch is a part of a merge in which its spans are merged by time. They are in order of partition.
+type stretch struct {
+	start int64
+	spans []span
+}
+
+type span struct {
+	*source
+	from, to point
+}
+
+func (s stretch) end() int64 {
+	for _, span := range s.spans {
+		s.start += span.to.position - span.from.position
+	}
+	return s.start
+}
+
+// NewMerge merges ranges that are in order of partition. mayJoin is asked about each partition that
+// is new. It must be nil if the ranges have ends, and only then.
+func (t *Topic) NewMerge(ctx context.Context, formatName string, ranges []Range, mayJoin func(partition int) error) (*Merge, error) {
+	f, err := findFormat(formatName)
+	if err != nil {
+		return nil, err
+	}
+	m := t.newMerge(newCompositeName(), f, mayJoin != nil, mayJoin)
+	if _, next, _ := t.arrivals.since(-1); t.PartitionCount() == len(ranges) {
+		m.arrival = next
+	}
+	m.modified = t.Modified()
+	for _, r := range ranges {
+		s, err := m.newSource(ctx, r)
+		if err != nil {
+			return nil, err
+		}
+		m.sources, m.latest[s.number] = append(m.sources, s), s
+		from := s.end
+		if s.end.position, s.end.offset = s.view.knownSize(); s.end != from {
+			m.first.spans = append(m.first.spans, span{s, from, s.end})
+		}
+		m.noteModified(s)
+	}
+	m.size = m.first.end()
+	return m, nil
+}
+
+func (t *Topic) newMerge(name string, f *format.Format, grows bool, mayJoin func(int) error) *Merge {
+	return &Merge{openings: openings{name: name}, topic: t, format: f, grows: grows, mayJoin: mayJoin, growing: newMutex(), arrival: -1, latest: map[int]*source{}}
+}
+
+func (m *Merge) newSource(ctx context.Context, r Range) (*source, error) {
+	view, err := r.Partition.View(ctx, m.format.Name, r.From, r.To)
+	return &source{len(m.sources), r.Partition.number, r.Partition, view, point{r.From, 0}}, err
+}
+
+func (m *Merge) noteModified(s *source) {
+	if at := s.view.Modified(); at.After(m.modified) {
+		m.modified = at
+	}
+}
+
+// Shows reports whether a new merge of the ranges would be the same as this one.
+func (m *Merge) Shows(ranges []Range) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.size == m.first.end() && slices.EqualFunc(m.sources, ranges, func(s *source, r Range) bool {
+		return s.partition == r.Partition && s.view.Shows(r.From, r.To) && s.end.offset >= min(r.To, r.Partition.End())
+	})
+}
+
+// Passed says that no read will go back before a position, so the order up to there need not be kept.
+func (m *Merge) Passed(position int64) { m.unwanted.Store(position) }
+
+// Grows reports whether the ranges have no end.
+func (m *Merge) Grows() bool { return m.grows }
+
+// Modified implements Composite.
+func (m *Merge) Modified() time.Time {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.modified
+}
+
+func (m *Merge) knownSize() (size int64, isOpen bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.size, m.count > 0
+}
+
+// Size implements Composite.
+func (m *Merge) Size(ctx context.Context) (int64, error) {
+	size, isOpen := m.knownSize()
+	if !m.grows || !isOpen {
+		return size, nil
+	}
+	// Opening it once more keeps the holds open, even if the last reader goes meanwhile.
+	err := m.open()
+	if err == nil {
+		defer m.close()
+		if err = m.growing.acquire(ctx); err == nil {
+			err = m.grow(ctx)
+			m.growing.unlock()
+		}
+	}
+	size, _ = m.knownSize()
+	return size, err
+}
+
+// grow takes in the arrivals. The caller holds growing.
+func (m *Merge) grow(ctx context.Context) error {
+	if current, _ := m.topic.store.Topic(m.topic.name); current != m.topic || m.topic.store.closed.Load() {
+		return fault.Of(ErrRemoved, "topic %s was removed", m.topic.name) // or else tail -f would wait for ever
+	}
+	list, next, whole := m.topic.arrivals.since(m.arrival)
+	if !whole {
+		for _, number := range m.topic.Partitions() {
+			list = append(list, arrival{number, NoEnd})
+		}
+	}
+	var spans []span
+	for i, a := range list {
+		s, err := m.spanOf(ctx, a)
+		if err != nil {
+			return err
+		}
+		if s.from != s.to {
+			spans = append(spans, s)
+		}
+		if whole || i == len(list)-1 {
+			m.add(spans)
+			spans = nil
+		}
+	}
+	m.arrival = next
+	return nil
+}
+
+// spanOf returns what an arrival adds, which may be nothing.
+func (m *Merge) spanOf(ctx context.Context, a arrival) (span, error) {
+	s, p := m.latest[a.partition], m.topic.LoadedPartition(a.partition)
+	if p == nil {
+		return span{}, nil
+	}
+	if s == nil || s.partition != p {
+		var err error
+		if s, err = m.join(ctx, p, s); err != nil {
+			return span{}, err
+		}
+	}
+	if a.end = min(a.end, p.End()); a.end <= s.end.offset {
+		return span{}, nil
+	}
+	_, err := s.view.Size(ctx)
+	to := point{offset: a.end}
+	if err == nil {
+		to.position, err = s.view.positionOf(ctx, a.end)
+	}
+	return span{s, s.end, to}, err
+}
+
+func (m *Merge) join(ctx context.Context, p *Partition, old *source) (*source, error) {
+	if old != nil && m.topic.Origin() != "" {
+		return nil, fault.Of(errChangedMeanwhile, "the replica of %s was fetched anew; open the file again", p.name)
+	}
+	if err := m.mayJoin(p.number); err != nil {
+		return nil, err
+	}
+	s, err := m.newSource(ctx, Range{p, p.Start(), NoEnd})
+	if err != nil {
+		return nil, err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err := s.view.reopen(s.view.from); err != nil {
+		return nil, err
+	}
+	m.sources, m.latest[s.number] = append(m.sources, s), s
+	m.topic.store.stash.Apply(m.savedSource(s), m.savedHeader())
+	return s, nil
+}
+
+// add appends a stretch. The caller holds growing.
+func (m *Merge) add(spans []span) {
+	if len(spans) == 0 {
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	added := stretch{m.size, spans}
+	m.size = added.end()
+	var changes []stash.Change
+	for _, s := range spans {
+		s.end = s.to
+		m.noteModified(s.source)
+		changes = append(changes, m.savedSource(s.source))
+	}
+	m.later = append(m.later, added)
+	const fewestDropped = 256 // are worth saving the rest anew
+	unwanted := sort.Search(len(m.later), func(i int) bool { return m.later[i].start > m.unwanted.Load() }) - 1
+	if dropped := max(unwanted, len(m.later)-keptStretches); dropped < max(fewestDropped, len(m.later)/3) {
+		changes = append(changes, stash.Append(m.key(stash.Stretches, 0), savedStretches(added)))
+	} else {
+		m.later = slices.Clone(m.later[dropped:])
+		changes = append(changes, m.savedAllStretches())
+	}
+	m.topic.store.stash.Apply(append(changes, m.savedHeader())...)
+}
+
+// stretchAt returns the stretch that has a byte, or io.EOF.
+func (m *Merge) stretchAt(position int64) (stretch, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	switch after := sort.Search(len(m.later), func(i int) bool { return m.later[i].start > position }); {
+	case position >= m.size:
+		return stretch{}, io.EOF
+	case after > 0:
+		return m.later[after-1], nil
+	case position < m.first.end():
+		return m.first, nil
+	}
+	return stretch{}, fault.Of(errChangedMeanwhile, "the order in which those records arrived has been forgotten; open the file again")
+}
+
+// Open implements Composite.
+func (m *Merge) Open() (CompositeReader, error) {
+	if err := m.open(); err != nil {
+		return nil, err
+	}
+	return newMergeReader(m), nil
+}
+
+func (m *Merge) open() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.count == 0 {
+		if err := reopenAll(m.sources, (*source).hold); err != nil {
+			return err
+		}
+		changes := []stash.Change{m.savedHeader(), m.savedAllStretches()}
+		for _, s := range m.sources {
+			changes = append(changes, m.savedSource(s))
+		}
+		m.topic.store.stash.Apply(changes...)
+	}
+	m.count++
+	return nil
+}
+
+func (m *Merge) close() {
+	m.mu.Lock()
+	sources, isLast := m.sources, m.count == 1
+	if m.count--; isLast {
+		changes := []stash.Change{stash.Delete(m.key(stash.Composite, 0)), stash.Delete(m.key(stash.Stretches, 0))}
+		for _, s := range sources {
+			changes = append(changes, stash.Delete(m.key(stash.Part, s.index)))
+		}
+		m.topic.store.stash.Apply(changes...)
+	}
+	if m.mu.Unlock(); isLast {
+		closeAll(sources, (*source).hold)
+	}
+}

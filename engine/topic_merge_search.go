@@ -1,0 +1,199 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sort"
+
+	"topicfs/internal/fault"
+	"topicfs/internal/format"
+)
+
+// Split returns the offset in each range that count offsets come before, in the order of a merge.
+// A negative count is from the end. The ranges must have ends.
+func (t *Topic) Split(ctx context.Context, ranges []Range, count int64) ([]int64, error) {
+	m, err := t.NewMerge(ctx, format.Text.Name, ranges, nil)
+	if err == nil {
+		err = reopenAll(m.sources, (*source).hold)
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer closeAll(m.sources, (*source).hold)
+	search := timeSearch{spans: m.first.spans, weigh: func(p point) int64 { return p.offset }}
+	if count < 0 {
+		for _, s := range search.spans {
+			count += s.to.offset - s.from.offset
+		}
+	}
+	cut, err := search.cutAt(ctx, max(count, 0), 0)
+	offsets := make([]int64, len(ranges))
+	for i, r := range ranges {
+		offsets[i] = r.From
+	}
+	for i, p := range cut.points {
+		offsets[search.spans[i].index] = p.offset
+	}
+	return offsets, err
+}
+
+// positionOf returns how many bytes of the view come before an offset that it has sized.
+func (v *View) positionOf(ctx context.Context, offset int64) (int64, error) {
+	if err := v.ensureMapped(ctx); err != nil {
+		return 0, err
+	}
+	v.mu.Lock()
+	i, size, sizedTo, sized := covering(v.sized, offset), v.startOf(len(v.ends)), v.sizedTo, v.sized
+	before := v.startOf(i)
+	v.mu.Unlock()
+	switch {
+	case offset > sizedTo:
+		return 0, v.set.readError(errSegmentGone, sizedTo)
+	case offset == sizedTo:
+		return size, nil
+	case offset <= v.from:
+		return 0, nil
+	}
+	within, err := v.sizeOf(ctx, sized[i], i == 0, offset)
+	if i == 0 {
+		within -= v.skip
+	}
+	return before + within, v.set.readError(err, offset)
+}
+
+// firstAt returns the first offset in [from, to) whose timestamp is at least the given one, or to.
+func (h *hold) firstAt(ctx context.Context, timestamp, from, to int64) (int64, error) {
+	segments := h.current()
+	for _, seg := range segments[covering(segments, from) : covering(segments, to-1)+1] {
+		if offset, found, err := seg.offsetAt(ctx, timestamp, from, to); found || err != nil {
+			return min(offset, to), h.set.readError(err, max(from, seg.base))
+		}
+	}
+	return to, nil
+}
+
+var errSourceGone = fault.Of(ErrRemoved, "one of the partitions was removed")
+
+// timeSearch finds places in a stretch without reading it. A merge gives every record before the first
+// one of some time or later in its partition, and only then any such record. So those places make a cut.
+type timeSearch struct {
+	spans []span
+	weigh func(point) int64
+	known []cut // in order of time; the next search starts between the two nearest
+}
+
+// cut is a point in each span, such that the merge gives all that is before them first.
+type cut struct {
+	time   int64
+	points []point
+	weight int64
+}
+
+func (s *timeSearch) newCut(time int64, points []point) cut {
+	c := cut{time: time, points: points}
+	for i, p := range points {
+		c.weight += s.weigh(p) - s.weigh(s.spans[i].from)
+	}
+	return c
+}
+
+func (s *timeSearch) bounds(ctx context.Context) error {
+	var from, to []point
+	latest := int64(-1)
+	for _, span := range s.spans {
+		if from, to = append(from, span.from), append(to, span.to); span.view == nil {
+			return errSourceGone
+		}
+		segments := span.view.current()
+		for _, seg := range segments[covering(segments, span.from.offset) : covering(segments, span.to.offset-1)+1] {
+			timestamp, err := seg.maxTimestamp(ctx)
+			if err != nil && !errors.Is(err, errSegmentGone) {
+				return err
+			}
+			latest = max(latest, timestamp)
+		}
+	}
+	s.known = []cut{s.newCut(-1, from), s.newCut(min(latest, NoEnd-2)+1, to)}
+	return nil
+}
+
+// cutAt returns a cut whose weight is at most target. It is less by at most slack, or by part of a record.
+func (s *timeSearch) cutAt(ctx context.Context, target, slack int64) (cut, error) {
+	if s.known == nil {
+		if err := s.bounds(ctx); err != nil {
+			return cut{}, err
+		}
+	}
+	const keptCuts = 64
+	for {
+		after := sort.Search(len(s.known), func(i int) bool { return s.known[i].weight > target })
+		low := s.known[after-1]
+		if after == len(s.known) || target-low.weight <= slack {
+			return low, nil
+		}
+		high := s.known[after]
+		if high.time-low.time == 1 {
+			return s.cutInTie(ctx, low, high, target, slack)
+		}
+		middle, err := s.cutBetween(ctx, low, high)
+		if err != nil {
+			return cut{}, err
+		}
+		if s.known = slices.Insert(s.known, after, middle); len(s.known) > keptCuts { // drop one that is far away
+			far := 1
+			if after < keptCuts/2 {
+				far = len(s.known) - 2
+			}
+			s.known = slices.Delete(s.known, far, far+1)
+		}
+	}
+}
+
+func (s *timeSearch) cutBetween(ctx context.Context, low, high cut) (_ cut, err error) {
+	time, points := low.time+(high.time-low.time)/2, slices.Clone(low.points)
+	for i, span := range s.spans {
+		from, to := low.points[i], high.points[i]
+		if from.offset == to.offset {
+			continue
+		}
+		p := &points[i]
+		if p.offset, err = span.view.firstAt(ctx, time, from.offset, to.offset); p.offset == to.offset {
+			*p = to
+		} else if err == nil && p.offset != from.offset {
+			p.position, err = span.view.positionOf(ctx, p.offset)
+		}
+		if err = cmp.Or(err, ctx.Err()); err != nil {
+			return cut{}, err
+		}
+	}
+	return s.newCut(time, points), nil
+}
+
+// cutInTie cuts between two times that follow each other. There the partitions go one after another.
+func (s *timeSearch) cutInTie(ctx context.Context, low, high cut, target, slack int64) (cut, error) {
+	points, left := slices.Clone(low.points), target-low.weight
+	for i, span := range s.spans {
+		from, to := low.points[i], high.points[i]
+		if whole := s.weigh(to) - s.weigh(from); whole <= left {
+			points[i], left = to, left-whole
+			continue
+		}
+		for goal := s.weigh(from) + left; to.offset-from.offset > 1 && goal-s.weigh(from) > slack; {
+			var err error
+			middle := point{offset: from.offset + (to.offset-from.offset)/2}
+			if middle.position, err = span.view.positionOf(ctx, middle.offset); err != nil {
+				return cut{}, err
+			}
+			if s.weigh(middle) <= goal {
+				from = middle
+			} else {
+				to = middle
+			}
+		}
+		points[i] = from
+		break
+	}
+	return s.newCut(low.time, points), nil
+}
