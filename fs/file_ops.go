@@ -90,7 +90,10 @@ func (r *raw) Writev(_ <-chan struct{}, in *fuse.WriteIn, data [][]byte) (uint32
 		call.Yield()
 	}
 	n, errno := f.Write(call, caller,
-		tree.Write{Data: p, Position: int64(in.Offset), Flags: tree.Flags(in.Flags), Table: in.LockOwner, MayBeCut: r.conn.MayBeCut(len(p))})
+		tree.Write{
+			Data: p, Position: int64(in.Offset), Flags: tree.Flags(in.Flags), Table: in.LockOwner,
+			MayBeCut: r.conn.MayBeCut(len(p)), Room: r.conn.MaxWrite() - len(p),
+		})
 	if n <= 4096 { // reading more would hold the writer up
 		r.tree.WakeFollowers()
 	}
@@ -131,7 +134,7 @@ func (r *raw) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fus
 func (r *raw) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
 	entries, errno := r.tree.OpenFile(in.Fh).List(r.conn.Call(in.Unique), callerOf(&in.InHeader), in.Offset)
 	for _, e := range entries {
-		if !out.AddDirEntry(fuse.DirEntry{Name: e.Name, Mode: e.Mode, Ino: e.Ino}) {
+		if !out.AddDirEntry(fuse.DirEntry{Name: e.Name, Mode: e.Mode, Ino: e.Ino, Off: e.Next}) {
 			break
 		}
 	}

@@ -50,6 +50,8 @@ func (r *raw) link(dir *inode, e *tree.Entry, attr tree.Attr, errno syscall.Errn
 	out.NodeId, out.Generation = e.ID, 1
 	if fillAttr(&out.Attr, attr); out.IsDir() {
 		out.SetEntryTimeout(dirTimeout)
+	}
+	if attr.Lasting {
 		out.SetAttrTimeout(dirTimeout)
 	}
 	return fuse.OK
@@ -69,7 +71,7 @@ func (r *raw) Access(_ <-chan struct{}, in *fuse.AccessIn) fuse.Status {
 
 func (r *raw) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
 	attr, errno := r.tree.Stat(r.conn.Call(in.Unique), callerOf(&in.InHeader), r.entry(in.NodeId))
-	if fillAttr(&out.Attr, attr); out.IsDir() {
+	if fillAttr(&out.Attr, attr); attr.Lasting {
 		out.SetTimeout(dirTimeout)
 	}
 	return fuse.Status(errno)

@@ -8,6 +8,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -61,6 +62,7 @@ type ledgerTopic struct {
 
 	written  [2]atomic.Int64 // by writer, the records that were acknowledged
 	followed []*transcript   // by partition
+	merged   transcript      // of all partitions, if there are several
 }
 
 // transcript is what a follower has read.
@@ -93,6 +95,8 @@ func ledgerTopics() []*ledgerTopic {
 		{name: "jsonl", file: "0/log.jsonl", partitions: 1, writers: 1, encode: asLines(`{"value":"%[3]s"}`)},
 		{name: "batches", file: "0/log.batches", partitions: 1, writers: 2, encode: asBatches},
 		{name: "replica", file: "0/log.replica", partitions: 1, writers: 1, encode: asBatches},
+		{name: "conditional", file: "0/log@0", partitions: 1, writers: 1, encode: plain, config: "flush.ms=10"},
+		{name: "whole", file: "log", partitions: 3, writers: 2, encode: plain},
 		{name: "routed", file: "log.kv", partitions: 3, writers: 2, encode: keyed},
 		{name: "spread", file: "log.jsonl", partitions: 3, writers: 2, encode: asLines(`{"value":"%[3]s"}`), spread: true},
 		{name: "trimmed", file: "0/log", partitions: 1, writers: 1, encode: plain, config: "retention.bytes=512KiB"},
@@ -156,6 +160,10 @@ func (topic *ledgerTopic) check(t *testing.T, dir string) {
 			seen[writer][n], last[writer] = true, n
 		}
 	}
+	if topic.partitions > 1 {
+		sorted := func(text string) string { return strings.Join(slices.Sorted(strings.Lines(text)), "") }
+		wantText(t, "what the follower of all "+topic.name+" read", sorted(topic.merged.String()), sorted(readFile(t, dir+"/log")))
+	}
 	for writer := range topic.writers {
 		if want := int(topic.written[writer].Load()); len(seen[writer]) != want || want == 0 {
 			t.Errorf("%s has %d records of writer %d, and %d were acknowledged", topic.name, len(seen[writer]), writer, want)
@@ -165,6 +173,7 @@ func (topic *ledgerTopic) check(t *testing.T, dir string) {
 
 func TestLedgerThroughKillsAndReloads(t *testing.T) {
 	s := newSite(t)
+	s.withoutRaceDetector() // which would make 300 starts take minutes; the other restart tests have it
 	s.mount("--set", "segment.bytes=256KiB", "--set", "flush.ms=50", "--set", "retention.ms=-1", "--check-interval", "10ms")
 	topics := ledgerTopics()
 	for _, topic := range topics {
@@ -189,6 +198,14 @@ func TestLedgerThroughKillsAndReloads(t *testing.T) {
 			followers.Go(func() {
 				if err := errors.Join(followed.follow(file, size), file.Close()); err != nil {
 					t.Errorf("following %s: %v", path, err)
+				}
+			})
+		}
+		if topic.partitions > 1 {
+			file := open(t, dir+"/log.follow", os.O_RDONLY)
+			followers.Go(func() {
+				if err := errors.Join(topic.merged.follow(file, 3001), file.Close()); err != nil {
+					t.Errorf("following %s: %v", dir, err)
 				}
 			})
 		}

@@ -53,6 +53,7 @@ func TestCompactedTableKeepsBinaryKeysAndValues(t *testing.T) {
 }
 
 func TestCopyOnAnotherMachineHasTheSettingsAndTheRecords(t *testing.T) {
+	t.Parallel()
 	a, b := mounted(t), mounted(t)
 	// The other machine is a second mount, at which this ssh aims each path.
 	script := `copy=$1; ssh() { shift; bash -c "${*//$MNT/$copy}"; }; ` + a.recipe("A copy on another machine", 1)[0]
@@ -133,6 +134,7 @@ http {
 }`
 
 func TestNginxLogsAcrossAReopenAndRestarts(t *testing.T) {
+	t.Parallel()
 	s := sharedSite(t, "nginx")
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
@@ -173,6 +175,7 @@ if $programname == "shop" then action(type="omfile" file="%s" template="short")
 `
 
 func TestRsyslogLogsAsItsOwnUser(t *testing.T) {
+	t.Parallel()
 	s := sharedSite(t, "rsyslogd")
 	check(t, os.WriteFile(s.dir+"/rsyslog.conf", fmt.Appendf(nil, rsyslogConfig, s.dir, s.path("log")), 0o644))
 	s.sh(`mkdir run; chown 65534 run "$P/log"; chmod 640 "$P/log"`)
@@ -188,6 +191,7 @@ func TestRsyslogLogsAsItsOwnUser(t *testing.T) {
 }
 
 func TestPythonLogsAcrossRestarts(t *testing.T) {
+	t.Parallel()
 	testenv.Tool(t, "python3")
 	s := mounted(t)
 	python := s.command(`exec python3 -uc "$1" "$P/log"`, `
@@ -214,6 +218,7 @@ for line in sys.stdin:
 }
 
 func TestPythonLogsButCannotRotate(t *testing.T) {
+	t.Parallel()
 	testenv.Tool(t, "python3")
 	s := mounted(t)
 	got := s.sh(`python3 -c "$1" "$P/log" 2> errors; cat "$P/log"; grep -o -m1 PermissionError errors`, `
@@ -230,6 +235,7 @@ logging.warning("lost")`)
 
 // The inner namespace is the container, and the outer one its host.
 func TestContainerSeesARemount(t *testing.T) {
+	t.Parallel()
 	needRoot(t)
 	got := newSite(t).sh(`unshare -m bash -euc "$1" bash "$2"`, `
 mkdir srv parent direct; mkfifo turn done

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -50,11 +51,16 @@ func TestReleasesShowTheSameViews(t *testing.T) {
 			rule, title, _ := strings.Cut(view.Name, " ")
 			if now, found := shown[view.Name]; !found {
 				t.Errorf("%s is gone", title)
-			} else if diff := viewChanges(t, rule, string(view.Data), now); diff != "" {
+			} else if diff := viewChanges(t, rule, withReadableTopics(string(view.Data)), now); diff != "" {
 				t.Errorf("%s has changed (-pinned +now):\n%s", title, diff)
 			}
 		}
 	})
+}
+
+// withReadableTopics gives a topic's log.jsonl, which release 1 could only write, the exact mode of its partition's log.kv.
+func withReadableTopics(pinned string) string {
+	return regexp.MustCompile(`(?ms)^(log\.kv (\S+) .*^\.\./log\.jsonl )--w\S+`).ReplaceAllString(pinned, "$1$2")
 }
 
 // viewChanges describes how now differs from pinned, but for the additions that rule allows.

@@ -39,7 +39,9 @@ MOUNTPOINT/
   (.metrics)                   for Prometheus
   TOPIC/                       mkdir makes a topic
     config                     its settings, as key=value
+    (log, @FROM[..TO])         all partitions, merged by time
     (log.kv, log.jsonl)        append here, and each record's key picks its partition
+    (keys/K, latest.F)         a key's latest value; every key's last record
     N/                         mkdir makes partition N
       log                      append lines here; read every record here
       start, end               the first offset, and the next one
@@ -47,10 +49,11 @@ MOUNTPOINT/
       cursors/NAME             a consumer's saved offset; @cursor=NAME reads from it
       (segments/, segments.F/) the same records as rotated logs, for shippers
       (ctl)                    takes commands such as roll, clean and delete-before POINT
+      (log@N)                  appends only if the end is N
       (log.replica)            takes batches, and keeps their offsets
       (@FROM[..TO])            a range: @5..+10, @-100, @ts=-1h..end
       (log.follow, @N.follow)  a stream that waits for new records
-      (log.F, @N.F)            F is kv, jsonl or batches; log.F takes what it prints
+      (log.F, @N.F)            F is kv, jsonl, batches, stamped or raw
       (@POINT.offset)          the offset that POINT means now
 
 Flags work before or after the arguments.

@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -26,28 +27,35 @@ func consumeCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "consume",
 		Usage:     "feed new records to a command, and move a cursor past them",
-		ArgsUsage: "PARTITION_DIR",
-		UsageText: "topicfs consume --cursor NAME [--follow] [--max N] [--format F] [--on-gap fail|start] PARTITION_DIR [-- COMMAND...]",
+		ArgsUsage: "DIR",
+		UsageText: "topicfs consume --cursor NAME [--from POINT] [--follow] [--max N] [--format F] [--on-gap fail|start] DIR [-- COMMAND...]",
 		Description: `Feeds the records from the cursor to the end to standard output, or to the
 standard input of COMMAND, which finds their half-open range of offsets in
-TOPICFS_FROM and TOPICFS_TO. With no new records, COMMAND is not run.
+TOPICFS_FROM and TOPICFS_TO, and their partition in TOPICFS_PARTITION.
+With no new records, COMMAND is not run.
 
 The cursor moves only if every byte was read and COMMAND exited 0; otherwise
 consume exits 1, and the next run gets the same records. So each is delivered
-at least once. A missing cursor is made at the start. The cursor is locked: a
+at least once. A missing cursor is made at the start, or at --from.
+The cursor is locked: a
 second consume waits up to 2 seconds for it, then exits 1 having done nothing.
+
+DIR is a partition or a topic. For a topic there is a run for each partition,
+with the cursor of that name in each. Several consumes share the partitions:
+each locks one for a run, and passes over those that others have.
 
 Without --follow there is one run. With it, there is another whenever records
 are left or arrive, until a run fails, or with status 0 at SIGINT, SIGTERM or
 unmount. A signal reaches a running COMMAND as SIGTERM.
 
 topicfs consume --cursor billing ~/topics/orders/0 -- ./bill.sh
-topicfs consume --cursor audit --follow --format jsonl ~/topics/orders/0`,
+topicfs consume --cursor audit --follow --format jsonl ~/topics/orders`,
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "cursor", Usage: "keep the position in cursors/`NAME` (required)"},
+			&cli.StringFlag{Name: "from", Usage: "start a new cursor at `POINT`, such as end or ts=-1h", DefaultText: "start"},
 			&cli.BoolFlag{Name: "follow", Usage: "go on, and wait for new records", DisableDefaultText: true},
 			&cli.Int64Flag{Name: "max", Usage: "feed at most `N` records a run", DefaultText: "all"},
-			&cli.StringFlag{Name: "format", Value: "text", Usage: "feed records as `F`: text, kv, jsonl, or whole batches"},
+			&cli.StringFlag{Name: "format", Value: "text", Usage: "feed records as `F`: text, kv, jsonl, stamped, raw, or whole batches"},
 			&cli.StringFlag{Name: "on-gap", Value: "fail", Usage: "`WHAT` to do if unread records were deleted: fail, or warn and go on from the start"},
 		},
 		Action: consume,
@@ -57,12 +65,19 @@ topicfs consume --cursor audit --follow --format jsonl ~/topics/orders/0`,
 // consumer moves one cursor, using nothing but the files of a mount.
 type consumer struct {
 	dir       string
+	isTopic   bool
 	cursor    *lockedCursor
 	format    *format.Format
 	max       int64 // 0 for no limit
 	skipsGaps bool
-	feed      func(ctx context.Context, records io.Reader, from, to int64) error
+	feed      func(ctx context.Context, records io.Reader, offsets runRange) error
 	warnings  io.Writer
+}
+
+// runRange is the records of one run.
+type runRange struct {
+	partition string
+	from, to  int64
 }
 
 func consume(c *cli.Context) error {
@@ -73,12 +88,27 @@ func consume(c *cli.Context) error {
 	ctx, stop := signal.NotifyContext(c.Context, syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal kills
-	if k.cursor, err = lockCursor(ctx, k.dir, c.String("cursor")); err != nil {
+	cursor, partitions := c.String("cursor"), []string{k.dir}
+	if k.isTopic {
+		partitions, err = partitionsOf(k.dir)
+	}
+	if err == nil && (k.isTopic || c.IsSet("from")) {
+		err = makeCursors(ctx, partitions, cursor, strings.TrimPrefix(c.String("from"), "@"))
+	}
+	switch {
+	case err != nil:
+		return err
+	case k.isTopic && c.Bool("follow"):
+		return k.followTopic(ctx, cursor)
+	case k.isTopic:
+		return k.runTopic(ctx, cursor)
+	}
+	if k.cursor, err = lockCursor(ctx, k.dir, cursor, lockPatience); err != nil {
 		return err
 	}
 	defer k.cursor.close()
 	if c.Bool("follow") {
-		return k.follow(ctx)
+		return k.follow(ctx, func() (bool, error) { return k.run(ctx) })
 	}
 	_, err = k.run(ctx)
 	return err
@@ -86,14 +116,14 @@ func consume(c *cli.Context) error {
 
 func newConsumer(c *cli.Context) (*consumer, error) {
 	onGap := c.String("on-gap")
-	k := &consumer{format: format.Named(c.String("format")), max: c.Int64("max"), skipsGaps: onGap == "start", warnings: c.App.ErrWriter}
+	k := &consumer{format: format.Public(c.String("format")), max: c.Int64("max"), skipsGaps: onGap == "start", warnings: c.App.ErrWriter}
 	switch badName := name.CheckCursor(c.String("cursor")); {
 	case !c.IsSet("cursor"):
 		return nil, usagef(c, "consume needs --cursor NAME")
 	case badName != nil:
 		return nil, usagef(c, "%v", badName)
 	case c.Args().First() == "":
-		return nil, usagef(c, "consume needs a PARTITION_DIR")
+		return nil, usagef(c, "consume needs a DIR, which is a topic or a partition")
 	case k.format == nil:
 		return nil, usagef(c, "%q is no format; use text, %s", c.String("format"), strings.Join(format.Suffixes(), ", "))
 	case c.IsSet("max") && k.max < 1:
@@ -106,7 +136,7 @@ func newConsumer(c *cli.Context) (*consumer, error) {
 	k.feed = outputFeeder{c.App.Writer}.feed
 	if c.NArg() > 1 {
 		if isDirectory(c.Args().Get(1)) {
-			return nil, usagef(c, "the COMMAND %q is a directory; consume takes one PARTITION_DIR, so run it once for each", c.Args().Get(1))
+			return nil, usagef(c, "the COMMAND %q is a directory; consume takes one DIR, so name the topic", c.Args().Get(1))
 		}
 		k.feed = commandFeeder{c.Args().Tail(), c.App.Writer, c.App.ErrWriter}.feed
 	}
@@ -114,21 +144,34 @@ func newConsumer(c *cli.Context) (*consumer, error) {
 	if k.dir, err = daemon.Resolve(c.Args().First()); err != nil {
 		return nil, err
 	}
-	if _, err := os.Stat(filepath.Join(k.dir, "@end.offset")); err != nil {
-		return nil, fault.New(syscall.ENOENT, "cannot consume %s: %w; name a partition of a mount, such as MOUNTPOINT/orders/0", k.dir, errors.Unwrap(err))
+	// Only a topic has both of these. Finding that it lacks an offset would leave a line in .errors.
+	_, noConfig := os.Stat(filepath.Join(k.dir, "config"))
+	if _, err = os.Stat(filepath.Join(k.dir, "log.follow")); noConfig != nil {
+		_, err = os.Stat(filepath.Join(k.dir, "@end.offset"))
+	}
+	if err != nil {
+		return nil, fault.New(syscall.ENOENT, "cannot consume %s: %w; name a topic or a partition of a mount, such as MOUNTPOINT/orders", k.dir, errors.Unwrap(err))
+	}
+	if k.isTopic = noConfig == nil; c.IsSet("from") {
+		point, err := name.ParsePoint(strings.TrimPrefix(c.String("from"), "@"), time.Now())
+		if err != nil {
+			return nil, usagef(c, "--from: %v", err)
+		} else if k.isTopic && (point.Kind == name.Offset || point.Kind == name.Back) {
+			return nil, usagef(c, "--from %s counts offsets, and each partition has its own; use start, end, ts=TIME or cursor=NAME", c.String("from"))
+		}
 	}
 	return k, nil
 }
 
 // isDirectory reports whether COMMAND names a directory and no program. That happens when
-// the shell expands a PARTITION_DIR such as orders/* to several words.
+// the shell expands a DIR such as orders/* to several words.
 func isDirectory(command string) bool {
 	_, noProgram := exec.LookPath(command)
 	info, err := os.Stat(command)
 	return noProgram != nil && err == nil && info.IsDir()
 }
 
-func (k *consumer) follow(ctx context.Context) error {
+func (k *consumer) follow(ctx context.Context, run func() (more bool, err error)) error {
 	// Start watching before the first run, so that a record which arrives between a run
 	// and the wait is not missed.
 	arrivals, err := watchArrivals(k.dir)
@@ -136,7 +179,7 @@ func (k *consumer) follow(ctx context.Context) error {
 		return err
 	}
 	for {
-		more, err := k.run(ctx)
+		more, err := run()
 		if err != nil && ctx.Err() != nil {
 			fmt.Fprintf(k.warnings, "topicfs: %v\n", err)
 			return nil
@@ -194,7 +237,7 @@ func (k *consumer) runFrom(ctx context.Context, from int64) (more bool, err erro
 	records := bufio.NewReaderSize(file, feedBuffer)
 	// Compaction and transactions can leave a range of offsets with no record.
 	if _, err = records.Peek(1); err == nil {
-		err = k.feed(ctx, records, from, to)
+		err = k.feed(ctx, records, runRange{filepath.Base(k.dir), from, to})
 	} else if errors.Is(err, io.EOF) {
 		err = nil
 	}

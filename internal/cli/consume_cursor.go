@@ -24,21 +24,26 @@ const lockPatience = 2 * time.Second
 // lockedCursor is a cursor that no other consume can use.
 type lockedCursor struct{ file *os.File }
 
-func lockCursor(ctx context.Context, partition, name string) (*lockedCursor, error) {
+func lockCursor(ctx context.Context, partition, name string, patience time.Duration) (*lockedCursor, error) {
 	path := filepath.Join(partition, "cursors", name)
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o666)
 	if err != nil {
 		return nil, fmt.Errorf("cannot use cursor %s: %w; it takes the rights to read log and to write in cursors/", path, errors.Unwrap(err))
 	}
-	ctx, cancel := context.WithTimeout(ctx, lockPatience)
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
+	if err := awaitLock(ctx, file, unix.LOCK_EX); err != nil {
+		_ = file.Close()
+		return nil, fault.New(syscall.EBUSY, "cannot lock cursor %s: %w; another consumer has it, so try again when that has finished", path, err)
+	}
+	return &lockedCursor{file}, nil
+}
+
+// awaitLock is flock, given up when ctx ends.
+func awaitLock(ctx context.Context, file *os.File, mode int) error {
 	for {
-		if err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
-			return &lockedCursor{file}, nil
-		}
-		if !errors.Is(err, syscall.EWOULDBLOCK) || !pause(ctx, 20*time.Millisecond) {
-			_ = file.Close()
-			return nil, fault.New(syscall.EBUSY, "cannot lock cursor %s: %w; another consumer has it, so try again when that has finished", path, err)
+		if err := unix.Flock(int(file.Fd()), mode|unix.LOCK_NB); !errors.Is(err, syscall.EWOULDBLOCK) || !pause(ctx, 20*time.Millisecond) {
+			return err
 		}
 	}
 }

@@ -24,7 +24,7 @@ var errNotTaken = errors.New("the reader stopped before the last record")
 // outputFeeder gives records to standard output.
 type outputFeeder struct{ out io.Writer }
 
-func (f outputFeeder) feed(ctx context.Context, records io.Reader, _, _ int64) error {
+func (f outputFeeder) feed(ctx context.Context, records io.Reader, _ runRange) error {
 	done := make(chan error, 1)
 	go func() { done <- f.write(records) }()
 	select {
@@ -59,7 +59,7 @@ type commandFeeder struct {
 	stdout, stderr io.Writer
 }
 
-func (f commandFeeder) feed(ctx context.Context, records io.Reader, from, to int64) error {
+func (f commandFeeder) feed(ctx context.Context, records io.Reader, offsets runRange) error {
 	input, pipe, err := os.Pipe()
 	if err != nil {
 		return err
@@ -67,7 +67,7 @@ func (f commandFeeder) feed(ctx context.Context, records io.Reader, from, to int
 	defer pipe.Close()
 	command := exec.Command(f.argv[0], f.argv[1:]...)
 	command.Stdin, command.Stdout, command.Stderr = input, f.stdout, f.stderr
-	command.Env = append(os.Environ(), fmt.Sprint("TOPICFS_FROM=", from), fmt.Sprint("TOPICFS_TO=", to))
+	command.Env = append(os.Environ(), fmt.Sprint("TOPICFS_FROM=", offsets.from), fmt.Sprint("TOPICFS_TO=", offsets.to), "TOPICFS_PARTITION="+offsets.partition)
 	// If this process dies, the cursor's lock is free. The command must die too, or it
 	// would work on the same records as the next consume.
 	command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}

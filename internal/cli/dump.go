@@ -108,7 +108,7 @@ func readDumpRequest(c *cli.Context) (*dump, error) {
 		if !slices.Contains(dumpFormats(), c.String("format")) {
 			return nil, usagef(c, "--format %q is not one of %s", c.String("format"), strings.Join(dumpFormats(), ", "))
 		}
-		d.format = format.Named(c.String("format"))
+		d.format = format.Public(c.String("format"))
 	}
 	now := time.Now()
 	if c.IsSet("from") {

@@ -55,7 +55,7 @@ func processes() (pids []int) {
 // isStream reports whether path is a .follow file. It checks the depth too,
 // since a topic's name may end in ".follow".
 func isStream(mountpoint, path string) bool {
-	return strings.HasSuffix(path, ".follow") && strings.Count(strings.TrimPrefix(path, mountpoint), "/") == 3
+	return strings.HasSuffix(path, ".follow") && strings.Count(strings.TrimPrefix(path, mountpoint), "/") >= 2
 }
 
 func openFiles(pid int) []string {

@@ -138,6 +138,9 @@ func (c *Conn) MayBeCut(size int) bool {
 	return int64(size) > limit-min(4*int64(os.Getpagesize()), limit/2)
 }
 
+// MaxWrite returns the most bytes that one write request can have.
+func (c *Conn) MaxWrite() int { return int(c.maxWrite.Load()) }
+
 func (c *Conn) register(call *Call) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

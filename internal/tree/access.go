@@ -43,7 +43,8 @@ func accessPath(e *Entry) (path string, changeable bool) {
 		return e.Parent.childPath("log"), false
 	}
 	if _, isDir := e.node.(directory); isDir {
-		return e.path, true
+		_, isKeys := e.node.(*keysDir)
+		return e.path, !isKeys
 	}
 	switch dir := e.Parent; dir.node.(type) {
 	case *topicDir:
@@ -61,11 +62,33 @@ func accessPath(e *Entry) (path string, changeable bool) {
 	return e.path, false
 }
 
+// topicRecordsOf returns the topic whose partitions a file draws on, if it draws on all.
+func topicRecordsOf(e *Entry) (topicRecords, bool) {
+	if dir, ok := e.Parent.nodeOrNil().(*keysDir); ok {
+		return dir.records, true
+	}
+	switch n := e.node.(type) {
+	case *topicFile:
+		return n.records, true
+	case *followFile:
+		records, ok := n.p.(topicRecords)
+		return records, ok
+	}
+	return topicRecords{}, false
+}
+
 func (t *Tree) rightsOf(e *Entry) rights {
+	if records, ok := topicRecordsOf(e); ok {
+		r := records.rights()
+		r.bits &= e.node.mode()
+		return r
+	}
 	path, changeable := accessPath(e)
 	switch n := e.node.(type) {
-	case *routeFile:
-		return n.table().rights
+	case *keysDir:
+		r := n.records.rights()
+		r.bits = r.bits&0o444 | r.bits&0o444>>2
+		return r
 	case *personalFile:
 		return rights{n.owner, n.bits & 0o777}
 	case *segmentsDir: // its owner must be able to write, or the kernel would stop the nudger
@@ -188,6 +211,11 @@ func (t *Tree) setAccess(path string, change engine.Access) error {
 func (t *Tree) permitLookup(caller Caller, dir *Entry, name string) error {
 	if _, isPartition := dir.node.(*partitionDir); isPartition && strings.HasPrefix(name, "@") {
 		return t.permitReader(caller, dir)
+	}
+	if topic, ok := dir.node.(*topicDir); ok && (strings.HasPrefix(name, "@") || strings.HasPrefix(name, tableName)) {
+		if !t.allows(caller, t.recordsOfTopic(topic.topic).granted, syscall.S_IROTH) {
+			return fault.New(syscall.EACCES, "it is only for those who may read the log of every partition")
+		}
 	}
 	return nil
 }

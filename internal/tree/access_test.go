@@ -21,7 +21,7 @@ func TestFilesObeyLogOrConfig(t *testing.T) {
 		f.ok(f.chmod("t/0/stats", 0o777))
 		f.gives(f.chmod("t/0/@0", 0o777), syscall.EPERM)
 		for p, want := range map[string]uint32{
-			"t/0/log.kv": 0o660, "t/0/@0": 0o440, "t/0/stats": 0o440, "t/0/log.replica": 0o220, "t/log.kv": 0o220,
+			"t/0/log.kv": 0o660, "t/0/@0": 0o440, "t/0/stats": 0o440, "t/0/log.replica": 0o220, "t/log.kv": 0o660,
 			"t/0/ctl": 0o200, "t/0": 0o755, ".errors": 0o400,
 		} {
 			if attr, _ := f.lookup(p); attr.Mode&0o777 != want {

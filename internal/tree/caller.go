@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // Caller is who asks for an operation.
@@ -35,6 +37,34 @@ func procStatus(thread uint32, field string) string {
 	_, rest, _ := strings.Cut(string(status), "\n"+field+":")
 	value, _, _ := strings.Cut(rest, "\n")
 	return strings.TrimSpace(value)
+}
+
+// systemCall returns the number of the call that a thread waits in, or -1 if that is not known, and its third argument.
+func systemCall(thread uint32) (number int, third uint64) {
+	for range 1000 { // it may have yet to fall asleep after sending its request
+		call, _ := os.ReadFile(fmt.Sprintf("/proc/%d/syscall", thread))
+		if _, err := fmt.Sscanf(string(call), "%d %v %v %v", &number, &third, &third, &third); err == nil {
+			return number, third
+		} else if !strings.HasPrefix(string(call), "running") {
+			break
+		}
+		time.Sleep(10 * time.Microsecond)
+	}
+	return -1, 0
+}
+
+func isOpening(thread uint32) bool {
+	number, _ := systemCall(thread)
+	return number == unix.SYS_OPENAT
+}
+
+// buffersOf returns how many buffers a thread is known to be writing from.
+func buffersOf(thread uint32) uint64 {
+	switch number, count := systemCall(thread); number {
+	case unix.SYS_WRITEV, unix.SYS_PWRITEV, unix.SYS_PWRITEV2:
+		return count
+	}
+	return 1
 }
 
 // interruptGrace is how long work goes on after a signal. Programs do not expect

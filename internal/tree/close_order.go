@@ -83,8 +83,12 @@ func (c *closeOrder) removeUnless(f *OpenFile, keepLast bool) {
 func (c *closeOrder) nearby(dir *Entry, name string, own *OpenFile) (last, maybeLast []*pendingClose) {
 	path := dir.childPath(name) + "/"
 	_, inTopic := dir.node.(*topicDir)
-	routes := inTopic && strings.HasPrefix(name, "log.") // it can write to any of the topic's partitions
 	topic := dir.path + "/"
+	_, notNumber := parsePartition(name)
+	routes := inTopic && name != "config" && notNumber != nil // it draws on all of the topic's partitions
+	if _, isKey := dir.node.(*keysDir); isKey {
+		routes, topic = true, dir.Parent.path+"/"
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for f, pending := range c.files {

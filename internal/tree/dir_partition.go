@@ -55,6 +55,9 @@ func (d *partitionDir) lookup(ctx context.Context, entry string, old node) (node
 	case "ctl":
 		return reuse(old, ctlFile{d.t, owner}), nil
 	}
+	if strings.HasPrefix(entry, conditionalPrefix) {
+		return d.lookupConditional(owner, entry, old)
+	}
 	if format, ok := segmentsFormat(entry); ok {
 		_, err := owner.Records(ctx) // on a cluster, this starts the fetching that watchers wait for
 		return reuse(old, segmentsDir{d.t, owner, format, d.path() + "/" + entry}), err
@@ -79,7 +82,7 @@ func (d *partitionDir) lookup(ctx context.Context, entry string, old node) (node
 		case n.Follow:
 			return reuse(old, followFile{d.t, p, entry}), checkRange(p, from, to)
 		}
-		return lookupView(ctx, p, n, from, to, old)
+		return lookupView(ctx, p, n.Format, n.Log, from, to, old)
 	})
 }
 

@@ -58,7 +58,7 @@ func (d *segmentsDir) list(ctx context.Context) ([]DirEntry, error) {
 	ids, err := log.SegmentIDs(0)
 	entries := make([]DirEntry, len(ids))
 	for i, id := range ids {
-		entries[i] = DirEntry{datadir.SegmentName(id.Base), syscall.S_IFREG, d.inodeOf(id)}
+		entries[i] = DirEntry{Name: datadir.SegmentName(id.Base), Mode: syscall.S_IFREG, Ino: d.inodeOf(id)}
 	}
 	return entries, err
 }

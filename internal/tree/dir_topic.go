@@ -3,6 +3,8 @@ package tree
 import (
 	"context"
 	"math"
+	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -11,6 +13,7 @@ import (
 	"topicfs/internal/backend"
 	"topicfs/internal/fault"
 	"topicfs/internal/format"
+	"topicfs/internal/name"
 )
 
 // topicDir lists a topic's partitions. Its fields never change.
@@ -35,21 +38,53 @@ func parsePartition(name string) (int, error) {
 	return number, nil
 }
 
-func (d *topicDir) lookup(_ context.Context, name string, old node) (node, error) {
-	if name == "config" {
+func (d *topicDir) lookup(ctx context.Context, name string, old node) (node, error) {
+	switch base, _, _ := strings.Cut(name, "."); {
+	case name == "config":
 		config, err := newConfigFile(d.topic)
 		return reuse(old, config), err
-	}
-	if suffix, ok := strings.CutPrefix(name, "log."); ok {
-		if f := format.Named(suffix); f != nil && f.Parse != nil {
-			return reuse(old, routeFile{d.t, d.topic, f}), nil
-		}
+	case name == keysName:
+		return reuse(old, keysDir{topicRecords{t: d.t, topic: d.topic}}), nil
+	case base == "log" || base == tableName || strings.HasPrefix(name, "@"):
+		return d.lookupRecords(ctx, name, old)
 	}
 	number, err := parsePartition(name)
 	if err != nil || !d.topic.HasPartition(number) {
 		return nil, errNotFound
 	}
 	return reuse(old, partitionDir{d.t, d.topic, number}), nil
+}
+
+// newRecordsNode returns the node for log, an @ name or latest. It looks at no partition.
+func newRecordsNode(entry string, records topicRecords) (node, error) {
+	suffix, isTable := strings.CutPrefix(entry, tableName)
+	if isTable && suffix != "" && (!slices.Contains(suffixes, suffix[1:]) || suffix[1:] == format.Batches.Name) {
+		return nil, fault.New(syscall.ENOENT, "no file %q: latest takes a line format, such as .kv or .jsonl", entry)
+	} else if isTable {
+		return &topicFile{records: records, name: entry, parsed: name.Name{Format: strings.TrimPrefix(suffix, ".")}}, nil
+	}
+	n, err := name.Parse(entry, time.Now(), suffixes)
+	if err == nil {
+		err = checkTopicName(n)
+	}
+	if n.Follow {
+		return &followFile{records.t, records, entry}, err
+	}
+	return &topicFile{records: records, name: entry, parsed: n}, err
+}
+
+func (d *topicDir) lookupRecords(ctx context.Context, entry string, old node) (node, error) {
+	fresh, err := newRecordsNode(entry, d.t.recordsOfTopic(d.topic))
+	switch f := fresh.(type) {
+	case *followFile:
+		return reuse(old, *f), err
+	case *topicFile:
+		// A name such as @ts=-10m means something else each time that it is parsed.
+		if same, ok := old.(*topicFile); err == nil && ok && same.records == f.records && reflect.DeepEqual(same.parsed, f.parsed) && same.isCurrent(ctx) {
+			return same, nil
+		}
+	}
+	return fresh, err
 }
 
 func (d *topicDir) list(context.Context) ([]DirEntry, error) {

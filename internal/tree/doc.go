@@ -6,11 +6,14 @@
 //	  .errors, .metrics     personalFile
 //	  .daemon               daemonFile
 //	  TOPIC/                topicDir
-//	    config, log.FORMAT  configFile, routeFile
+//	    config              configFile
+//	    log, @RANGE, latest topicFile, or followFile with .follow
+//	    keys/KEY            keysDir, and textFile or viewFile
 //	    N/                  partitionDir
 //	      log, @RANGE       viewFile, or followFile with .follow
 //	      start, end, stats textFile
 //	      ctl, log.replica  ctlFile, copyFile
+//	      log@N             conditionalFile
 //	      cursors/NAME      cursorsDir, cursorFile
 //	      segments/BASE     segmentsDir, viewFile
 //

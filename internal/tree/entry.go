@@ -38,13 +38,18 @@ func (e *Entry) child(id uint64, name string, n node) *Entry {
 		child.number = cmp.Or(n.inode, child.number)
 	case *partitionDir:
 		child.reads = n.t.readCountsOf(path)
+	case *topicDir:
+		child.reads = n.t.readCountsOf(path)
 	}
 	return child
 }
 
-// Transient reports whether the entry is an @ name. There is no end to those, so a front
-// end must not remember every one that was looked up.
-func (e *Entry) Transient() bool { return strings.HasPrefix(e.Name, "@") }
+// Transient reports whether the entry is an @ name, a conditional append or a key. There is no end
+// to those, so a front end must not remember every one that was looked up.
+func (e *Entry) Transient() bool {
+	_, isKey := e.Parent.nodeOrNil().(*keysDir)
+	return isKey || strings.Contains(e.Name, "@")
+}
 
 func (e *Entry) nodeOrNil() node {
 	if e == nil {
@@ -84,6 +89,8 @@ type Attr struct {
 	Size      int64
 	BlockSize uint32
 	Modified  time.Time
+	// Lasting means that the attributes may be cached: it is a directory whose rights are its own.
+	Lasting bool
 }
 
 // cat reads and writes in blocks of the size that a file asks for. Large ones
@@ -127,6 +134,9 @@ func (t *Tree) lookup(ctx context.Context, caller Caller, dir Dir, name string) 
 			found = view.forThread(caller.Thread)
 		}
 		n = found
+		if f, ok := n.(*topicFile); ok && f.lookedUp(caller.Thread) {
+			return fillSize(ctx, unsized{f}, &attr)
+		}
 		return fillSize(ctx, n, &attr)
 	})
 	if err != nil {
@@ -152,7 +162,9 @@ func (t *Tree) find(ctx context.Context, caller Caller, dir *Entry, name string,
 // statForNudger gives the size as far as it is known, since measuring for nobody could cost much.
 func (t *Tree) statForNudger(e *Entry) (attr Attr) {
 	t.fillIdentity(e, &attr)
-	_ = fillSize(cancelled, e.node, &attr)
+	if f, ok := e.node.(*topicFile); !ok || f.made() != nil {
+		_ = fillSize(cancelled, e.node, &attr)
+	}
 	t.saveEntry(e)
 	return attr
 }
@@ -164,15 +176,26 @@ func (t *Tree) Stat(ctx context.Context, caller Caller, e *Entry) (attr Attr, er
 	}
 	t.awaitCloses(e.Parent, e.Name, nil, false)
 	t.fillIdentity(e, &attr)
-	err := withGrace(ctx, func(ctx context.Context) error { return fillSize(ctx, e.node, &attr) })
+	n := e.node
+	if f, ok := n.(*topicFile); ok && f.skipsSize(caller.Thread) {
+		n = unsized{f}
+	}
+	err := withGrace(ctx, func(ctx context.Context) error { return fillSize(ctx, n, &attr) })
 	t.saveEntry(e)
 	return attr, t.errno(caller, e.path, err)
+}
+
+// unsized is a topicFile for a caller who has no use for its size.
+type unsized struct{ *topicFile }
+
+func (f unsized) stat(context.Context) (int64, time.Time, error) {
+	return unknownSize, f.records.topic.Modified(), nil
 }
 
 func fillSize(ctx context.Context, n node, attr *Attr) (err error) {
 	attr.Size, attr.Modified, err = n.stat(ctx)
 	attr.BlockSize = defaultBlockSize
-	if view, ok := n.(*viewFile); ok && view.writable {
+	if view, ok := n.(*viewFile); ok && view.isLog {
 		attr.BlockSize = logBlockSize
 	}
 	return err
@@ -180,5 +203,8 @@ func fillSize(ctx context.Context, n node, attr *Attr) (err error) {
 
 func (t *Tree) fillIdentity(e *Entry, attr *Attr) {
 	r := t.rightsOf(e)
+	if _, isDir := e.node.(directory); isDir {
+		_, attr.Lasting = accessPath(e)
+	}
 	attr.Ino, attr.UID, attr.GID, attr.Mode = e.number, r.uid, r.gid, e.node.mode()&syscall.S_IFMT|r.bits
 }

@@ -72,8 +72,8 @@ func (f *cursorFile) open(Flags) (handle, error) {
 	return &cursorHandle{commandHandle: commandHandle{textHandle: textHandle(content), run: f.save}, file: f}, err
 }
 
-func (f *cursorFile) reopen() handle {
-	return &cursorHandle{commandHandle: commandHandle{run: f.save}, file: f}
+func (f *cursorFile) reopen(Flags) (handle, error) {
+	return &cursorHandle{commandHandle: commandHandle{run: f.save}, file: f}, nil
 }
 
 func (f *cursorFile) save(_ context.Context, number, rest string) error {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"os"
-	"strings"
 	"syscall"
 	"time"
 
@@ -18,20 +17,67 @@ import (
 // followFile is a stream of records that waits at the end. Its fields never change.
 type followFile struct {
 	t    *Tree
-	p    records
+	p    followed
 	name string
+}
+
+// followed is a partition or a topic.
+type followed interface {
+	Modified() time.Time
+	newStream(n name.Name) (stream, error)
+	restoreStream(saved stash.Stream) (stream, error)
+}
+
+// stream is bytes that are read once. Read returns 0 and no error if there are none yet.
+type stream interface {
+	Read(ctx context.Context, dst []byte) (int, error)
+	Saved() stash.Stream
+	Close()
+	// changed returns a channel that is closed when there may be more to read.
+	changed() <-chan struct{}
+	// endHere makes the stream end after the records that there are now.
+	endHere()
+	isReadable() bool
+}
+
+type partitionStream struct {
+	*engine.Stream
+	p records
+}
+
+func (r records) newStream(n name.Name) (stream, error) {
+	return withRange(context.Background(), r, n, func(from, to int64) (stream, error) {
+		s, err := r.NewStream(n.Format, from, to)
+		return partitionStream{s, r}, err
+	})
+}
+
+func (r records) restoreStream(saved stash.Stream) (stream, error) {
+	s, err := r.RestoreStream(saved)
+	if err != nil {
+		return nil, err
+	}
+	return partitionStream{s, r}, nil
+}
+
+func (s partitionStream) changed() <-chan struct{} { return s.p.Changed() }
+func (s partitionStream) endHere()                 { s.EndAt(s.p.End()) }
+
+func (s partitionStream) isReadable() bool {
+	at := s.Saved()
+	return at.Given > 0 || at.Offset < s.p.End() || at.Offset >= at.To
 }
 
 var _ file = (*followFile)(nil)
 
 func (*followFile) mode() uint32 { return modeReadOnly }
 
-func (f *followFile) isBatches() bool { return strings.HasSuffix(f.name, ".batches.follow") }
-
-// stat gives a size of one page, because sendfile takes a file of size 0 for empty without
+// unknownSize is one page, because sendfile takes a file of size 0 for empty without
 // reading it. sysfs does the same, so GNU wc knows not to believe that size.
+var unknownSize = int64(os.Getpagesize())
+
 func (f *followFile) stat(context.Context) (int64, time.Time, error) {
-	return int64(os.Getpagesize()), f.p.Modified(), nil
+	return unknownSize, f.p.Modified(), nil
 }
 
 func (f *followFile) open(Flags) (handle, error) {
@@ -39,23 +85,21 @@ func (f *followFile) open(Flags) (handle, error) {
 	if err != nil {
 		return nil, err
 	}
-	return withRange(context.Background(), f.p, n, func(from, to int64) (handle, error) {
-		stream, err := f.p.NewStream(n.Format, from, to)
-		return &followHandle{p: f.p, stream: stream, releaseSignal: make(releaseSignal)}, err
-	})
+	stream, err := f.p.newStream(n)
+	return &followHandle{p: f.p, stream: stream, releaseSignal: make(releaseSignal)}, err
 }
 
-func (f *followFile) reopen() handle {
-	return &followHandle{p: f.p, releaseSignal: make(releaseSignal)}
+func (f *followFile) reopen(Flags) (handle, error) {
+	return &followHandle{p: f.p, releaseSignal: make(releaseSignal)}, nil
 }
 
 // followHandle is an open followFile. OpenFile.mu guards it.
 type followHandle struct {
 	releaseSignal
 	file   *OpenFile
-	p      records
-	stream *engine.Stream // nil if it could not be restored
-	lost   error          // why not
+	p      followed
+	stream stream // nil if it could not be restored
+	lost   error  // why not
 
 	poller uint64 // the front end's name for whoever polls the file, or 0
 	// lastRead is the latest request that took bytes, and before where the stream was until then.
@@ -84,7 +128,7 @@ func (h *followHandle) read(ctx context.Context, r Read) (Reply, error) {
 	}
 	waits := &h.file.t.waits
 	waits.remove(waiter{h.file, r.request})
-	news := waits.next(h.p.Changed())
+	news := waits.next(h.stream.changed())
 	defer h.watchForPoller(news)
 	h.endIfAsked()
 	before := h.stream.Saved()
@@ -117,7 +161,7 @@ func (h *followHandle) read(ctx context.Context, r Read) (Reply, error) {
 
 func (h *followHandle) endIfAsked() {
 	if h.file.ID <= h.file.t.streamsEnded.Load() {
-		h.stream.EndAt(h.p.End())
+		h.stream.endHere()
 	}
 }
 
@@ -137,11 +181,10 @@ func (f *OpenFile) Poll(poller uint64) bool {
 		h.poller = poller
 		f.save()
 	}
-	news := f.t.waits.next(h.p.Changed())
+	news := f.t.waits.next(h.stream.changed())
 	h.watchForPoller(news)
 	h.endIfAsked()
-	at := h.stream.Saved()
-	return at.Given > 0 || at.Offset < h.p.End() || at.Offset >= at.To || news.hasCome()
+	return h.stream.isReadable() || news.hasCome()
 }
 
 // watchForPoller is called at each read too, since an edge-triggered poller does not ask again.
@@ -168,10 +211,12 @@ func (h *followHandle) carry(c *stash.Codec) {
 		now, h.lastRead = h.before, 0
 	}
 	if h.lost == nil {
-		h.stream, h.lost = h.p.RestoreStream(now)
+		h.stream, h.lost = h.p.restoreStream(now)
 	}
 	if h.file.save(); h.poller != 0 {
 		t.notify(h.poller) // the last process may have died before it did
-		h.watchForPoller(t.waits.next(h.p.Changed()))
+		if h.lost == nil {
+			h.watchForPoller(t.waits.next(h.stream.changed()))
+		}
 	}
 }

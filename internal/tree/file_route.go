@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	"topicfs/internal/backend"
 	"topicfs/internal/fault"
@@ -15,24 +14,18 @@ import (
 	"topicfs/internal/stash"
 )
 
-// routeFile is a topic's log.kv or log.jsonl, which spreads records over the partitions.
+// routeFile is the writing side of a topic's log. Under log.kv or log.jsonl it spreads records over the
+// partitions. Under plain log, each open file keeps to one.
 type routeFile struct {
 	t      *Tree
 	topic  backend.Topic
 	format *format.Format
 }
 
-var _ recordFile = (*routeFile)(nil)
-
-func (*routeFile) mode() uint32 { return modeWriteOnly }
-
-func (f *routeFile) stat(context.Context) (int64, time.Time, error) {
-	return 0, f.topic.Modified(), nil
-}
-
 // routing is what the open files that route into one topic share.
 type routing struct {
 	keyless atomic.Uint32 // whose turn it is to get a record with no key
+	files   atomic.Uint32 // whose turn it is to get an open file of plain lines
 	table   atomic.Pointer[routeTable]
 }
 
@@ -42,7 +35,8 @@ type routeTable struct {
 	topic         backend.Topic
 	layoutChanges int64
 	count         int
-	// rights lets only those write who may write to every partition's log.
+	numbers       []int
+	// rights gives only what every partition's log gives.
 	rights rights
 	// missing is the refusal to route, if the partitions are not numbered 0 to N-1.
 	missing error
@@ -63,7 +57,7 @@ func (f *routeFile) table() *routeTable {
 		return t
 	}
 	numbers := f.topic.Partitions()
-	t := &routeTable{topic: f.topic, layoutChanges: changes, count: len(numbers), rights: f.commonRights(numbers)}
+	t := &routeTable{topic: f.topic, layoutChanges: changes, count: len(numbers), numbers: numbers, rights: f.commonRights(numbers)}
 	if len(numbers) == 0 || numbers[len(numbers)-1] != len(numbers)-1 {
 		t.missing = fault.New(syscall.EINVAL, "routing needs the partitions 0 to N-1, and the topic has %v; mkdir the missing ones", numbers[:min(len(numbers), 20)])
 	}
@@ -73,27 +67,42 @@ func (f *routeFile) table() *routeTable {
 
 func (f *routeFile) commonRights(numbers []int) (common rights) {
 	if len(numbers) == 0 {
-		return f.t.stored(f.topic.Name()+"/log", modeWriteOnly)
+		return f.t.stored(f.topic.Name()+"/log", modeReadWrite)
 	}
 	for i, number := range numbers {
-		r := f.t.stored(fmt.Sprintf("%s/%d/log", f.topic.Name(), number), modeReadWrite)
+		r := f.t.logRights(f.topic.Name(), number)
 		if i == 0 {
 			common = r
-		} else if r.owner != common.owner && r.bits&0o222 != 0o222 {
-			r.bits = 0
 		}
-		common.bits &= r.bits & 0o222
+		common = common.limitedBy(r)
 	}
 	return common
 }
 
-func (f *routeFile) sync() error {
-	table := f.table()
-	if table.missing != nil {
-		return table.missing
+// logRights gives what a partition's log gives to those whom its directory lets in.
+func (t *Tree) logRights(topic string, partition int) rights {
+	path := fmt.Sprintf("%s/%d", topic, partition)
+	log, dir := t.stored(path+"/log", modeReadWrite), t.stored(path, modeDir)
+	dir.bits = dir.bits & 0o111 * 0o6
+	limited := log.limitedBy(dir)
+	if dir.owner != log.owner { // modes cannot tell whether it lets them in, and a chown of log meant them to write
+		limited.bits |= log.bits & 0o220
 	}
+	return limited
+}
+
+// limitedBy takes from r what other does not give. Between different owners, only what all may do is sure.
+func (r rights) limitedBy(other rights) rights {
+	if other.owner != r.owner {
+		other.bits = other.bits & (other.bits >> 3) & (other.bits >> 6) & 0o7 * 0o111
+	}
+	r.bits &= other.bits & 0o666
+	return r
+}
+
+func (f *routeFile) sync() error {
 	var failure error
-	for number := range table.count {
+	for _, number := range f.table().numbers {
 		p, err := f.topic.Partition(context.Background(), number)
 		if err == nil {
 			err = p.Sync()
@@ -103,19 +112,14 @@ func (f *routeFile) sync() error {
 	return failure
 }
 
-func (f *routeFile) open(flags Flags) (handle, error) {
-	if err := checkWriteOnly(flags); err != nil {
-		return nil, err
-	}
-	h, granted := f.reopen().(*appendHandle), f.table()
-	r := h.target.(*openRoutes)
-	r.grantedCount, r.grantedRights = granted.count, granted.rights
-	return h, granted.missing
-}
-
-func (f *routeFile) reopen() handle {
+// newHandle returns a writer whose routes are yet to be granted, or restored.
+func (f *routeFile) newHandle() *appendHandle {
 	h, keyless := new(appendHandle), &f.routing().keyless
 	r := &openRoutes{file: f, progress: &h.progress, unsynced: map[backend.Partition]ingest.Sink{}}
+	if f.format == format.Text {
+		h.target, h.writer = r, ingest.NewLines(func() (ingest.Sink, error) { return r.partition(r.own) })
+		return h
+	}
 	h.target, h.writer = r, ingest.NewRouter(ingest.Routes{
 		Count:     func() (int, error) { return h.progress.partitionCount(r.count) },
 		Partition: r.partition,
@@ -133,10 +137,23 @@ type openRoutes struct {
 	// These are the table's as it was at the open, or when a partition was last added.
 	grantedCount  int
 	grantedRights rights
+	own           int // the partition that takes plain lines
+}
+
+func (r *openRoutes) grant() error {
+	table := r.file.table()
+	r.grantedCount, r.grantedRights = table.count, table.rights
+	if r.file.format != format.Text {
+		return table.missing
+	} else if table.count == 0 {
+		return fault.New(syscall.EINVAL, "the topic has no partition; mkdir 0")
+	}
+	r.own = table.numbers[(r.file.routing().files.Add(1)-1)%uint32(table.count)]
+	return nil
 }
 
 func (r *openRoutes) carry(c *stash.Codec) {
-	stash.Numbers(c, &r.grantedCount)
+	stash.Numbers(c, &r.grantedCount, &r.own)
 	stash.Numbers(c, &r.grantedRights.uid, &r.grantedRights.gid, &r.grantedRights.bits)
 }
 
@@ -151,7 +168,7 @@ func (r *openRoutes) logEnd(number int) (int64, error) {
 func (r *openRoutes) count() (int, error) {
 	table := r.file.table()
 	if table.missing == nil && table.count != r.grantedCount {
-		if table.rights != r.grantedRights {
+		if table.rights.owner != r.grantedRights.owner || (table.rights.bits^r.grantedRights.bits)&0o222 != 0 {
 			return 0, fault.New(syscall.EACCES, "the topic has a new partition with another owner or mode; open the file again")
 		}
 		r.grantedCount = table.count

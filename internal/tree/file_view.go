@@ -16,11 +16,11 @@ import (
 
 // viewFile is log, an @ name or a segment: a range of records as a regular file.
 type viewFile struct {
-	p        records
-	view     atomic.Pointer[engine.View] // only openView replaces it
-	format   string
-	writable bool   // it is log or log.FORMAT
-	inode    uint64 // a segment's inode number, or 0
+	p      records
+	view   atomic.Pointer[engine.View] // only openView replaces it
+	format string
+	isLog  bool   // it is log or log.FORMAT
+	inode  uint64 // a segment's inode number, or 0
 
 	// An @ file's node serves one thread and one open at a time; see forThread.
 	thread uint32
@@ -31,14 +31,14 @@ type viewFile struct {
 var _ recordFile = (*viewFile)(nil)
 
 // isShared reports whether all callers get this one node, as inotify needs. It then stays out of the page cache.
-func (f *viewFile) isShared() bool { return f.writable || f.inode != 0 }
+func (f *viewFile) isShared() bool { return f.isLog || f.inode != 0 }
 
-func lookupView(ctx context.Context, p records, n name.Name, from, to int64, old node) (node, error) {
+func lookupView(ctx context.Context, p records, formatName string, isLog bool, from, to int64, old node) (node, error) {
 	if same, ok := old.(*viewFile); ok && same.p == p && same.view.Load().Shows(from, to) {
 		return same, nil
 	}
-	view, err := p.View(ctx, n.Format, from, to)
-	f := &viewFile{p: p, format: n.Format, writable: n.Log}
+	view, err := p.View(ctx, formatName, from, to)
+	f := &viewFile{p: p, format: formatName, isLog: isLog}
 	f.view.Store(view)
 	return f, err
 }
@@ -58,7 +58,7 @@ func (f *viewFile) forThread(thread uint32) node {
 }
 
 func (f *viewFile) mode() uint32 {
-	if f.writable {
+	if f.isLog && !format.Named(f.format).ReadOnly {
 		return modeReadWrite
 	}
 	return modeReadOnly
@@ -112,7 +112,7 @@ func (f *viewFile) openView() (*engine.ViewReader, error) {
 		r, err := view.Open()
 		if !errors.Is(err, syscall.ESTALE) {
 			return r, err
-		} else if !f.writable {
+		} else if !f.isLog {
 			return nil, errLookAgain
 		}
 		fresh, err := withRange(context.Background(), f.p, name.Name{From: name.Point{Kind: name.Start}}, func(from, to int64) (*engine.View, error) {

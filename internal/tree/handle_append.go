@@ -55,6 +55,8 @@ type appendHandle struct {
 	target   target
 	progress progress
 	place    place
+	// wholeWrites refuses a write that may be only a part of its call.
+	wholeWrites bool
 	// The stash has savedSize bytes of an unfinished line. replaced means that another has begun since.
 	savedSize int
 	replaced  bool
@@ -72,6 +74,9 @@ func (h *appendHandle) write(_ context.Context, w Write) (int, error) {
 	}
 	if h.progress.begin(w.request); h.progress.unknown {
 		return 0, h.refuse(w, errOutcomeUnknown)
+	}
+	if h.wholeWrites && w.mayBePart() {
+		return 0, h.refuse(w, errCutWrite)
 	}
 	n, err := h.writer.Write(w.Data, w.MayBeCut)
 	h.replaced = len(h.writer.State().Pending) != h.savedSize+len(w.Data)

@@ -13,6 +13,8 @@ type DirEntry struct {
 	Name string
 	Mode uint32 // only the type
 	Ino  uint64
+	// Next is what to give List for the names after this one.
+	Next uint64
 }
 
 func fileEntry(name string) DirEntry { return DirEntry{Name: name, Mode: syscall.S_IFREG} }
@@ -32,38 +34,79 @@ func (h *listingHandle) carry(c *stash.Codec) {
 	for i := range h.entries {
 		c.String(&h.entries[i].Name)
 		stash.Numbers(c, &h.entries[i].Mode)
-		stash.Numbers(c, &h.entries[i].Ino)
+		stash.Numbers(c, &h.entries[i].Ino, &h.entries[i].Next)
 	}
+}
+
+func newListing(dir node) handle {
+	if keys, ok := dir.(*keysDir); ok {
+		return &keyListing{records: keys.records.t.recordsOfTopic(keys.records.topic)}
+	}
+	return &listingHandle{}
 }
 
 // OpenDir opens a directory.
 func (t *Tree) OpenDir(caller Caller, e *Entry) *OpenFile {
-	f := &OpenFile{t: t, entry: e, handle: &listingHandle{}}
+	f := &OpenFile{t: t, entry: e, handle: newListing(e.node)}
 	t.add(caller, f)
 	return f
 }
 
-// List returns an open directory's names, but for the first skip of them. The directory is
-// listed afresh when skip is 0. The caller must not change the result.
-func (f *OpenFile) List(ctx context.Context, caller Caller, skip uint64) ([]DirEntry, syscall.Errno) {
+// List returns an open directory's names, or some of them, from where a DirEntry's Next says. The
+// directory is listed afresh from 0. The caller must not change the result.
+func (f *OpenFile) List(ctx context.Context, caller Caller, from uint64) (entries []DirEntry, errno syscall.Errno) {
+	if from == 0 {
+		f.t.awaitCloses(f.entry.Parent, f.entry.Name, f, false)
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	dir, h := f.entry, f.handle.(*listingHandle)
-	if skip == 0 || h.entries == nil {
-		err := withGrace(ctx, func(ctx context.Context) error {
-			entries, err := dir.node.(directory).list(ctx)
-			for i := range entries {
-				entries[i].Ino = cmp.Or(entries[i].Ino, inodeNumber(dir.childPath(entries[i].Name)))
-			}
-			self, up := dirEntry("."), dirEntry("..")
-			self.Ino, up.Ino = dir.number, cmp.Or(dir.Parent, dir).number
-			h.entries = append([]DirEntry{self, up}, entries...)
-			return err
-		})
+	err := withGrace(ctx, func(ctx context.Context) (err error) {
+		switch h := f.handle.(type) {
+		case *keyListing:
+			entries, err = f.listKeys(ctx, h, from)
+		case *listingHandle:
+			entries, err = f.listWhole(ctx, h, from)
+		default:
+			err = errGone
+		}
+		return err
+	})
+	return entries, f.t.errno(caller, f.entry.path, err)
+}
+
+// dots returns the first two names of any directory.
+func dots(dir *Entry) []DirEntry {
+	return []DirEntry{{".", syscall.S_IFDIR, dir.number, 1}, {"..", syscall.S_IFDIR, cmp.Or(dir.Parent, dir).number, 2}}
+}
+
+func (f *OpenFile) listWhole(ctx context.Context, h *listingHandle, from uint64) ([]DirEntry, error) {
+	if dir := f.entry; from == 0 || h.entries == nil {
+		entries, err := dir.node.(directory).list(ctx)
 		if err != nil {
-			return nil, f.t.errno(caller, dir.path, err)
+			return nil, err
+		}
+		h.entries = dots(dir)
+		for _, e := range entries {
+			e.Ino, e.Next = cmp.Or(e.Ino, inodeNumber(dir.childPath(e.Name))), uint64(len(h.entries))+1
+			h.entries = append(h.entries, e)
 		}
 		f.save()
 	}
-	return h.entries[min(skip, uint64(len(h.entries))):], 0
+	return h.entries[min(from, uint64(len(h.entries))):], nil
+}
+
+func (f *OpenFile) listKeys(ctx context.Context, h *keyListing, from uint64) ([]DirEntry, error) {
+	first := dots(f.entry)
+	base := uint64(len(first))
+	if from == 0 {
+		_ = h.release() // cannot fail
+	}
+	entries, isNew, err := h.after(ctx, max(from, base)-base, base, f.entry.path)
+	if isNew {
+		f.save()
+	}
+	for i := range entries {
+		entries[i].Ino = inodeNumber(f.entry.childPath(entries[i].Name))
+	}
+	return append(first[min(from, base):], entries...), err
 }

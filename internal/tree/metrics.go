@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -19,7 +20,7 @@ import (
 
 const metricsName = ".metrics"
 
-// readCounts is what readers have been given of one partition.
+// readCounts is what readers have been given of one partition, or of a topic through its own files.
 type readCounts struct{ lines, bytes atomic.Int64 }
 
 func (t *Tree) readCountsOf(partition string) *readCounts {
@@ -31,16 +32,17 @@ func (t *Tree) readCountsOf(partition string) *readCounts {
 }
 
 func (f *OpenFile) countRead(reply Reply) {
-	var isBatches bool
-	switch n := f.entry.node.(type) {
-	case *viewFile:
-		isBatches = n.view.Load().Verbatim()
-	case *followFile:
-		isBatches = n.isBatches()
+	switch f.entry.node.(type) {
+	case *viewFile, *followFile, *topicFile:
 	default:
 		return
 	}
-	if f.entry.reads.bytes.Add(int64(reply.Size)); !isBatches {
+	name := strings.TrimSuffix(f.entry.Name, ".follow")
+	if _, inSegments := f.entry.Parent.node.(*segmentsDir); inSegments {
+		name = f.entry.Parent.Name
+	}
+	_, isValue := f.entry.Parent.node.(*keysDir)
+	if f.entry.reads.bytes.Add(int64(reply.Size)); !isValue && !strings.HasSuffix(name, ".batches") && !strings.HasSuffix(name, ".raw") {
 		f.entry.reads.lines.Add(int64(bytes.Count(reply.Bytes, []byte{'\n'})))
 	}
 }
@@ -135,6 +137,9 @@ func (s *scrape) addTopic(ctx context.Context, partitions []backend.Surveyed) {
 		return
 	} else if shown == len(partitions) {
 		refusals.add(s.t.journal.countsOf(name))
+		reads, whole := s.t.readCountsOf(name), topic.With("partition", "")
+		s.recordsOut.Count(whole, reads.lines.Load())
+		s.bytesOut.Count(whole, reads.bytes.Load())
 	}
 	s.damaged.Flag(topic, sum.Damaged)
 	s.cleanerFailing.Flag(topic, cleanerFailing)

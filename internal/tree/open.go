@@ -69,6 +69,9 @@ func (t *Tree) open(caller Caller, e *Entry, flags Flags) (*OpenFile, error) {
 	if err := t.permit(caller, e, want); err != nil {
 		return nil, err
 	}
+	if f, ok := e.node.(*topicFile); ok {
+		f.opened(caller.Thread)
+	}
 	h, err := e.node.(file).open(flags)
 	if t.saveEntry(e); err != nil {
 		return nil, err
@@ -87,7 +90,9 @@ func (t *Tree) add(caller Caller, f *OpenFile) {
 	f.caller = caller
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	t.Keep(f.entry)
+	if t.Keep(f.entry); f.flags.reads() {
+		t.watchers.noteRead(f.entry)
+	}
 	t.files.add(f)
 	f.save()
 }
@@ -142,8 +147,11 @@ type Write struct {
 	Flags    Flags  // the file's flags as they are now, and any of this call alone
 	Table    uint64 // identifies the writer's descriptor table, which its threads share
 	MayBeCut bool   // Data may be only the first part of the caller's write
+	// Room is how many more bytes the request could have had.
+	Room int
 
 	request uint64 // the caller's
+	thread  uint32
 }
 
 // Write writes to the file. A write of records never gives EINTR, because the caller
@@ -169,7 +177,7 @@ func (f *OpenFile) Write(ctx context.Context, caller Caller, w Write) (int, sysc
 		f.t.appends.RLock()
 		defer f.t.appends.RUnlock()
 	}
-	f.lastWriter, w.request = w.Table, caller.Request
+	f.lastWriter, w.request, w.thread = w.Table, caller.Request, caller.Thread
 	n, err := 0, errFatal
 	if !caller.Fatal {
 		f.t.watchers.during(f.entry, func() bool {

@@ -57,7 +57,7 @@ func (f *OpenFile) Closed(caller Caller) (quick bool) {
 			f.t.journal.noteDropped(countingPartition(f.entry))
 		}
 		f.mu.Unlock()
-		_, quick = h.(*appendHandle)
+		quick = !f.flags.reads()
 	case textHandle, *listingHandle, *commandHandle, *cursorHandle:
 		quick = true
 	}
@@ -99,7 +99,7 @@ func (f *OpenFile) release() (dropped bool) {
 
 // countingPartition returns the partition whose stats count the lines that a file drops.
 func countingPartition(e *Entry) string {
-	if _, routes := e.node.(*routeFile); routes {
+	if _, routes := e.node.(*topicFile); routes {
 		return e.Parent.childPath("0")
 	}
 	return e.Parent.path

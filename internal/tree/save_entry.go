@@ -41,7 +41,8 @@ func (t *Tree) Drop(e *Entry) {
 // saveEntry brings the stash up to date with a node that may have changed.
 func (t *Tree) saveEntry(e *Entry) {
 	_, isView := e.node.(*viewFile)
-	if _, isCursor := e.node.(*cursorFile); isView || isCursor || e.removed.Load() {
+	_, isTopic := e.node.(*topicFile)
+	if _, isCursor := e.node.(*cursorFile); isView || isTopic || isCursor || e.removed.Load() {
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		if e.users > 0 {
@@ -72,7 +73,7 @@ const (
 	kindDaemon
 	kindTopic
 	kindConfig
-	kindRoute
+	kindTopicFile
 	kindPartition
 	kindCursors
 	kindCursor
@@ -83,6 +84,7 @@ const (
 	kindSegments
 	kindPersonal
 	kindAliases
+	kindKeys
 )
 
 // savedEntry is an entry as the stash has it. Each kind uses only a few of the fields.
@@ -92,13 +94,13 @@ type savedEntry struct {
 	kind   nodeKind
 	mode   uint32
 
-	text     string // a file's content, or a topic's origin
+	text     string // a file's content, a topic's origin, or a composite's name
 	modified time.Time
-	offset   int64 // a cursor's
+	offset   int64 // a cursor's; for a view, its partition's number
 	removed  bool
 	marked   bool // a cursor has been written, or a view's node is spent
 	thread   uint32
-	owner    owner  // a personal file's
+	rights   rights // a personal file's owner, or what a topic's file was granted
 	inode    uint64 // a segment's
 	view     stash.View
 }
@@ -107,7 +109,7 @@ func (s *savedEntry) carry(c *stash.Codec) {
 	stash.Numbers(c, &s.parent)
 	c.String(&s.name)
 	stash.Numbers(c, &s.kind)
-	stash.Numbers(c, &s.mode, &s.thread, &s.owner.uid, &s.owner.gid)
+	stash.Numbers(c, &s.mode, &s.thread, &s.rights.uid, &s.rights.gid, &s.rights.bits)
 	stash.Numbers(c, &s.inode)
 	c.String(&s.text)
 	c.Time(&s.modified)
@@ -121,11 +123,14 @@ func describe(e *Entry) savedEntry {
 	if e.removed.Load() {
 		return s
 	}
+	if records, ok := topicRecordsOf(e); ok {
+		s.rights = records.granted
+	}
 	switch n := e.node.(type) {
 	case *textFile:
 		s.kind, s.text, s.modified = kindText, n.content, n.modified
 	case *personalFile:
-		s.kind, s.text, s.modified, s.owner = kindPersonal, n.content, n.modified, n.owner
+		s.kind, s.text, s.modified, s.rights.owner = kindPersonal, n.content, n.modified, n.owner
 	case aliasDir:
 		s.kind = kindAliases
 	case *segmentsDir:
@@ -136,8 +141,12 @@ func describe(e *Entry) savedEntry {
 		s.kind, s.text, s.modified = kindConfig, n.content, n.modified
 	case *topicDir:
 		s.kind, s.text = kindTopic, n.topic.Origin()
-	case *routeFile:
-		s.kind = kindRoute
+	case *topicFile:
+		if s.kind = kindTopicFile; n.made() != nil {
+			s.text = n.made().Name()
+		}
+	case *keysDir:
+		s.kind = kindKeys
 	case *partitionDir:
 		s.kind = kindPartition
 	case *cursorsDir:
@@ -146,7 +155,7 @@ func describe(e *Entry) savedEntry {
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		s.kind, s.removed, s.marked, s.offset, s.modified = kindCursor, n.removed, n.saved, n.last.Offset, n.last.Saved
-	case *copyFile:
+	case *copyFile, *conditionalFile:
 		s.kind = kindCopy
 	case *ctlFile:
 		s.kind = kindCtl
@@ -154,7 +163,7 @@ func describe(e *Entry) savedEntry {
 		s.kind = kindFollow
 	case *viewFile:
 		s.kind, s.thread, s.marked, s.view = kindView, n.thread, n.spent.Load(), n.view.Load().Saved()
-		s.inode = n.inode
+		s.inode, s.offset = n.inode, int64(n.p.Number())
 	}
 	return s
 }
@@ -190,7 +199,7 @@ func (t *Tree) restoreNode(parent node, s *savedEntry) (node, error) {
 	case kindAliases:
 		return aliasDir{}, nil
 	case kindPersonal:
-		return &personalFile{textFile: text, owner: s.owner}, nil
+		return &personalFile{textFile: text, owner: s.rights.owner}, nil
 	case kindDaemon:
 		return &daemonFile{text, t}, nil
 	}
@@ -203,15 +212,49 @@ func (t *Tree) restoreNode(parent node, s *savedEntry) (node, error) {
 		if s.kind == kindConfig {
 			return &configFile{text, dir.topic}, nil
 		}
+		if s.kind == kindTopicFile || s.kind == kindFollow {
+			return restoreTopicFile(topicRecords{t, dir.topic, s.rights}, s)
+		}
 		return dir.lookup(context.Background(), s.name, nil)
+	case *keysDir:
+		owner, err := dir.records.topic.Partition(context.Background(), int(s.offset))
+		if err != nil {
+			return nil, err
+		}
+		return restoreView(owner, s, false)
 	case *partitionDir:
 		return dir.restore(s)
 	case *segmentsDir:
-		return restoreView(dir.owner, s)
+		return restoreView(dir.owner, s, false)
 	case *cursorsDir:
 		return &cursorFile{p: dir.p, name: s.name, removed: s.removed, saved: s.marked, last: engine.Cursor{Offset: s.offset, Saved: s.modified}}, nil
 	}
 	return nil, errGone
+}
+
+// restoreTopicFile leaves a file that was not open without its content, which the next use makes anew.
+func restoreTopicFile(records topicRecords, s *savedEntry) (node, error) {
+	n, err := newRecordsNode(s.name, records)
+	if err != nil || s.text == "" {
+		return n, err
+	}
+	f := n.(*topicFile)
+	topic, err := f.records.stored()
+	if err != nil {
+		return nil, err
+	}
+	if f.isTable() {
+		if table, err := topic.RestoreTable(s.text); table == nil {
+			return f, err
+		} else {
+			f.content = table
+		}
+	} else if merge, err := topic.RestoreMerge(s.text, records.mayJoin); merge == nil {
+		return f, err
+	} else {
+		f.content = merge
+	}
+	return f, nil
 }
 
 // restore is lookup for a saved node. It never waits for a cluster.
@@ -230,16 +273,16 @@ func (d *partitionDir) restore(s *savedEntry) (node, error) {
 		format, _ := segmentsFormat(s.name)
 		return &segmentsDir{d.t, owner, format, d.path() + "/" + s.name}, err
 	}
-	return restoreView(owner, s)
+	return restoreView(owner, s, strings.HasPrefix(s.name, "log"))
 }
 
-func restoreView(owner backend.Partition, s *savedEntry) (node, error) {
+func restoreView(owner backend.Partition, s *savedEntry, isLog bool) (node, error) {
 	log, err := owner.StoredRecords()
 	if err != nil {
 		return nil, err
 	}
 	view, err := log.RestoreView(s.view)
-	f := &viewFile{p: records{log, owner}, format: s.view.Format, writable: strings.HasPrefix(s.name, "log"), inode: s.inode, thread: s.thread}
+	f := &viewFile{p: records{log, owner}, format: s.view.Format, isLog: isLog, inode: s.inode, thread: s.thread}
 	f.view.Store(view)
 	f.spent.Store(s.marked)
 	return f, err

@@ -26,7 +26,11 @@ type carried interface {
 type attached interface{ attach(f *OpenFile) }
 
 // reopener is a node for which open does more than a restored file needs. carry fills the handle in.
-type reopener interface{ reopen() handle }
+type reopener interface {
+	reopen(flags Flags) (handle, error)
+}
+
+var _ = []reopener{(*cursorFile)(nil), (*followFile)(nil), (*topicFile)(nil)}
 
 // writeResult is what a write returned. It is a plain value.
 type writeResult struct {
@@ -142,7 +146,9 @@ func (t *Tree) restoreFile(id uint64, entries map[uint64]*Entry) {
 		}
 		f.save()
 	}
-	t.files.add(f)
+	if t.files.add(f); f.flags.reads() {
+		t.watchers.noteRead(f.entry)
+	}
 	if h, ok := f.handle.(carried); ok {
 		h.carry(c)
 	}
@@ -151,9 +157,9 @@ func (t *Tree) restoreFile(id uint64, entries map[uint64]*Entry) {
 func (f *OpenFile) reopen() (handle, error) {
 	switch n := f.entry.node.(type) {
 	case directory:
-		return &listingHandle{}, nil
+		return newListing(n), nil
 	case reopener:
-		return n.reopen(), nil
+		return n.reopen(f.flags)
 	}
 	h, err := f.entry.node.(file).open(f.flags)
 	if err == errLookAgain { //nolint:errorlint // it is not wrapped, and comes only once

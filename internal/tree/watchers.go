@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -53,18 +54,23 @@ type watched struct {
 	// value for such a directory is the base of the last segment that its watchers know of.
 	entries map[*Entry]int64
 	// writers counts the writes under way through log, of which the kernel tells by itself.
-	writers atomic.Int32
+	writers     atomic.Int32
+	hasBeenRead atomic.Bool
 }
 
-// partitionOf returns the path of the partition whose growth e's watchers want to hear of, or "".
+// partitionOf returns the path of the partition or topic whose growth e's watchers want to hear of, or "".
 func partitionOf(e *Entry) string {
 	switch n := e.node.(type) {
 	case *partitionDir:
 		return e.path
 	case *segmentsDir:
 		return e.Parent.path
+	case *topicFile:
+		if n.parsed.Log {
+			return e.Parent.path
+		}
 	case *viewFile:
-		if n.writable {
+		if n.isLog {
 			return e.Parent.path
 		} else if n.inode != 0 {
 			return e.Parent.Parent.path
@@ -142,6 +148,17 @@ func (w *watchers) grew(path string) {
 	if p := w.partitions[path]; p != nil && (p.writers.Load() == 0 || len(p.entries) > dirAndLog) {
 		w.schedule(p)
 	}
+	topic, _, _ := strings.Cut(path, "/")
+	if p := w.partitions[topic]; p != nil && p.hasBeenRead.Load() {
+		w.schedule(p)
+	}
+}
+
+// noteRead has the watchers of a topic's log told from now on. Until then, routing costs no nudges.
+func (*watchers) noteRead(e *Entry) {
+	if p := e.watched.Load(); p != nil {
+		p.hasBeenRead.Store(true)
+	}
 }
 
 // catchUp tells of the growth that the last process may not have lived to tell of.
@@ -207,7 +224,9 @@ func (r *round) plan(partition string, entries map[*Entry]int64) {
 	if r.aliases == nil {
 		r.aliases, r.unborn, r.told = map[string]*Entry{}, map[string]bool{}, map[*Entry]int64{}
 	}
-	r.steps = append(r.steps, nudge.Step{Action: nudge.Touch, Path: partition + "/log"})
+	if strings.Contains(partition, "/") { // a look-up of a topic's log would look at every partition
+		r.steps = append(r.steps, nudge.Step{Action: nudge.Touch, Path: partition + "/log"})
+	}
 	for e, told := range entries {
 		dir, ok := e.node.(*segmentsDir)
 		if !ok {
@@ -222,7 +241,8 @@ func (r *round) plan(partition string, entries map[*Entry]int64) {
 		}
 	}
 	for e := range entries { // those that were touched by name are passed over
-		if f, ok := e.node.(*viewFile); ok && (f.writable || e.Name >= datadir.SegmentName(entries[e.Parent])) {
+		_, isTopic := e.node.(*topicFile)
+		if f, ok := e.node.(*viewFile); isTopic || ok && (f.isLog || e.Name >= datadir.SegmentName(entries[e.Parent])) {
 			name := strconv.FormatUint(e.ID, 10)
 			r.steps, r.aliases[name] = append(r.steps, nudge.Step{Action: nudge.TouchOnce, Path: nudge.AliasDir + "/" + name}), e
 		}

@@ -1,0 +1,148 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// retryPause is how soon a consumer looks again at a partition that another is working on.
+const retryPause = 100 * time.Millisecond
+
+// A consumer of a topic locks a partition's cursor only for one run. So any number of them share the
+// partitions with no more agreement than that, and one that dies leaves nothing to clear up.
+
+func partitionsOf(topic string) (dirs []string, err error) {
+	entries, err := os.ReadDir(topic)
+	var numbers []int
+	for _, e := range entries {
+		if number, err := strconv.Atoi(e.Name()); err == nil {
+			numbers = append(numbers, number)
+		}
+	}
+	slices.Sort(numbers)
+	for _, number := range numbers {
+		dirs = append(dirs, filepath.Join(topic, strconv.Itoa(number)))
+	}
+	return dirs, err
+}
+
+// makeCursors makes a cursor at a point in each partition, unless any has it already. So a partition that
+// is added later is consumed from its start. A lock on the first cursors/ keeps another consumer from
+// using a cursor half made.
+func makeCursors(ctx context.Context, partitions []string, name, point string) error {
+	if len(partitions) == 0 {
+		return nil
+	}
+	lock, err := os.Open(filepath.Join(partitions[0], "cursors"))
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	mode := unix.LOCK_EX
+	if point == "" {
+		mode = unix.LOCK_SH
+	}
+	if err := awaitLock(ctx, lock, mode); err != nil {
+		return fmt.Errorf("cannot lock %s: %w", lock.Name(), err)
+	}
+	if point == "" || anyHasCursor(partitions, name) {
+		return nil
+	}
+	other, isCursor := strings.CutPrefix(point, "cursor=")
+	isKnown := isCursor && anyHasCursor(partitions, other)
+	offsets := make([][]byte, len(partitions))
+	for i, partition := range partitions {
+		from := point
+		if isKnown && !anyHasCursor(partitions[i:i+1], other) {
+			from = "start"
+		}
+		if offsets[i], err = os.ReadFile(filepath.Join(partition, "@"+from+".offset")); err != nil {
+			return fmt.Errorf("cannot find --from %s in %s: %w; see the mount's .errors", point, partition, errors.Unwrap(err))
+		}
+	}
+	for i, partition := range partitions {
+		if err := os.WriteFile(filepath.Join(partition, "cursors", name), offsets[i], 0o666); err != nil {
+			return fmt.Errorf("cannot make cursor %s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+func anyHasCursor(partitions []string, name string) bool {
+	return slices.ContainsFunc(partitions, func(partition string) bool {
+		_, err := os.Stat(filepath.Join(partition, "cursors", name))
+		return !errors.Is(err, fs.ErrNotExist)
+	})
+}
+
+// topicPass is how one pass over the partitions went.
+type topicPass struct {
+	more  bool     // --max has left some records
+	taken []string // the partitions that another consumer was working on
+}
+
+// runPartitions makes one run for each of the partitions that no other consumer has, until one fails.
+func (k *consumer) runPartitions(ctx context.Context, partitions []string, cursor string) (pass topicPass, err error) {
+	for _, dir := range partitions {
+		if ctx.Err() != nil {
+			break
+		}
+		part := *k
+		part.dir = dir
+		if part.cursor, err = lockCursor(ctx, dir, cursor, 0); errors.Is(err, syscall.EBUSY) {
+			pass.taken = append(pass.taken, dir)
+			continue
+		}
+		if err == nil {
+			var more bool
+			more, err = part.run(ctx)
+			pass.more = pass.more || more
+			part.cursor.close()
+		}
+		if _, missing := os.Stat(dir); err != nil && !errors.Is(missing, fs.ErrNotExist) {
+			return pass, err
+		}
+	}
+	return pass, nil
+}
+
+// runTopic leaves a partition to another consumer, if that still has it after lockPatience.
+func (k *consumer) runTopic(ctx context.Context, cursor string) error {
+	partitions, err := partitionsOf(k.dir)
+	for deadline := time.Now().Add(lockPatience); err == nil; {
+		var pass topicPass
+		pass, err = k.runPartitions(ctx, partitions, cursor)
+		if partitions = pass.taken; len(partitions) == 0 || time.Now().After(deadline) || !pause(ctx, retryPause) {
+			break
+		}
+	}
+	if err == nil && ctx.Err() != nil {
+		return errors.New("stopped by a signal, perhaps before the last partition")
+	}
+	return err
+}
+
+func (k *consumer) followTopic(ctx context.Context, cursor string) error {
+	return k.follow(ctx, func() (bool, error) {
+		partitions, err := partitionsOf(k.dir)
+		if err != nil {
+			return false, err
+		}
+		pass, err := k.runPartitions(ctx, partitions, cursor)
+		if len(pass.taken) > 0 && !pass.more && err == nil { // whoever has them may die, and nothing would tell
+			pause(ctx, retryPause)
+		}
+		return pass.more || len(pass.taken) > 0, err
+	})
+}

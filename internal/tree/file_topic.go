@@ -1,0 +1,243 @@
+package tree
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"topicfs/engine"
+	"topicfs/internal/format"
+	"topicfs/internal/name"
+)
+
+// topicFile is a file that draws on all of a topic's partitions: log, an @ name or latest.
+//
+// Making its content takes a look at every partition, and on a cluster fetches them all. Writers must
+// not pay for that, so log's is made only for the first caller who needs its size or its bytes.
+type topicFile struct {
+	// These never change.
+	records topicRecords
+	name    string
+	parsed  name.Name // of latest, only the format
+
+	mu      sync.Mutex // guards the fields below
+	content engine.Composite
+	writers int
+	// askers has the threads that have looked the name up, and have not yet opened it or got its size.
+	askers map[uint32]bool
+}
+
+var _ recordFile = (*topicFile)(nil)
+
+const tableName = "latest"
+
+func (f *topicFile) isTable() bool { return strings.HasPrefix(f.name, tableName) }
+
+func (f *topicFile) format() *format.Format { return format.Named(f.parsed.Format) }
+
+func (f *topicFile) isWritable() bool { return f.parsed.Log && !f.format().ReadOnly }
+
+func (f *topicFile) mode() uint32 {
+	if f.isWritable() {
+		return modeReadWrite
+	}
+	return modeReadOnly
+}
+
+func (f *topicFile) routes() *routeFile { return &routeFile{f.records.t, f.records.topic, f.format()} }
+
+func (f *topicFile) sync() error { return f.routes().sync() }
+
+func (f *topicFile) made() engine.Composite {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.content
+}
+
+// make returns the content, which it makes if there is none, or if that is stale.
+func (f *topicFile) make(ctx context.Context, stale engine.Composite) (_ engine.Composite, err error) {
+	content := f.made()
+	if content != nil && content != stale {
+		return content, nil
+	}
+	if f.isTable() {
+		content, err = f.records.newTable(ctx, shownFormat(f.parsed))
+	} else {
+		content, err = f.records.newMerge(ctx, f.parsed)
+	}
+	if err != nil {
+		return nil, err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.content == stale {
+		f.content = content
+	}
+	return f.content, nil
+}
+
+// isCurrent reports whether a new node would show the same.
+func (f *topicFile) isCurrent(ctx context.Context) bool {
+	switch content := f.made().(type) {
+	case *engine.Merge:
+		if f.parsed.Log && f.records.t.backend.IsRemote() { // finding out would take a request for each partition
+			return false
+		}
+		ranges, err := f.records.ranges(ctx, f.parsed)
+		return err == nil && content.Shows(ranges)
+	case *engine.Table:
+		partitions, err := f.records.logs(ctx)
+		return err == nil && content.Shows(partitions)
+	}
+	return true
+}
+
+func (f *topicFile) stat(ctx context.Context) (int64, time.Time, error) {
+	content, err := f.make(ctx, nil)
+	if err != nil {
+		return 0, time.Time{}, err
+	}
+	f.records.fetchNewPartitions(content)
+	size, err := content.Size(ctx)
+	return size, content.Modified(), err
+}
+
+// lookedUp reports whether the size may be left out of the answer to a look-up. stat asks again anyway.
+func (f *topicFile) lookedUp(thread uint32) (skipsSize bool) {
+	const mostAskers = 64
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.content != nil || !f.isWritable() {
+		return false
+	}
+	if f.askers == nil || len(f.askers) >= mostAskers { // some never come back, as after access(2)
+		f.askers = map[uint32]bool{}
+	}
+	f.askers[thread] = true
+	return true
+}
+
+// skipsSize reports whether a caller who asks for the attributes has no use for the size: it is a writer
+// that calls fstat, or the kernel is checking its rights for an open.
+func (f *topicFile) skipsSize(thread uint32) bool {
+	f.mu.Lock()
+	unmade, isWriter := f.content == nil && f.isWritable(), f.writers > 0 && thread != 0 && !f.askers[thread]
+	f.mu.Unlock()
+	return unmade && (isWriter || f.records.t.allowOther && isOpening(thread))
+}
+
+func (f *topicFile) opened(thread uint32) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.askers, thread)
+}
+
+func (f *topicFile) addWriters(count int) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.writers += count
+}
+
+func (f *topicFile) open(flags Flags) (handle, error) { return f.openAs(flags, true) }
+
+func (f *topicFile) reopen(flags Flags) (handle, error) {
+	if flags.reads() && f.made() == nil {
+		return nil, errGone
+	}
+	return f.openAs(flags, false)
+}
+
+// openAs leaves a writer's routes to carry, unless the open is a new one.
+func (f *topicFile) openAs(flags Flags, isNew bool) (handle, error) {
+	if err := checkWriteOnly(flags); err != nil {
+		return nil, err
+	}
+	var writing *topicWriteHandle
+	if flags.writes() {
+		writing = &topicWriteHandle{f.routes().newHandle(), f}
+		if isNew {
+			if err := writing.target.(*openRoutes).grant(); err != nil {
+				return nil, err
+			}
+		}
+	}
+	var reading *topicReadHandle
+	if flags.reads() {
+		reader, err := f.openContent()
+		if err != nil {
+			return nil, err
+		}
+		if reading = (&topicReadHandle{f, reader}); writing == nil {
+			return reading, nil
+		}
+	}
+	if f.addWriters(1); reading == nil {
+		return writing, nil
+	}
+	return &topicHandle{reading, writing}, nil
+}
+
+// openContent makes the content again if the cleaner has overtaken it. It has no reader then.
+func (f *topicFile) openContent() (engine.CompositeReader, error) {
+	for stale, tries := engine.Composite(nil), 0; ; tries++ {
+		content, err := f.make(context.Background(), stale)
+		if err != nil {
+			return nil, err
+		}
+		reader, err := content.Open()
+		if !errors.Is(err, syscall.ESTALE) || tries == 10 {
+			return reader, err
+		}
+		stale = content
+	}
+}
+
+// topicReadHandle is a topicFile that is open for reading. OpenFile.mu guards it.
+type topicReadHandle struct {
+	file   *topicFile
+	reader engine.CompositeReader
+}
+
+func (h *topicReadHandle) release() error {
+	h.reader.Close()
+	return nil
+}
+
+func (h *topicReadHandle) read(ctx context.Context, r Read) (Reply, error) {
+	if r.Cached {
+		return Reply{}, errUncached
+	}
+	h.file.records.fetchNewPartitions(h.file.made())
+	var n int
+	err := withGrace(ctx, func(ctx context.Context) (err error) {
+		n, err = h.reader.ReadAt(ctx, r.Dst, r.Position)
+		return err
+	})
+	if n == 0 && err != nil && !errors.Is(err, io.EOF) { // after a short read, the next meets the error
+		return Reply{}, err
+	}
+	return bytesReply(r.Dst[:n]), nil
+}
+
+type topicWriteHandle struct {
+	*appendHandle
+	file *topicFile
+}
+
+func (h *topicWriteHandle) release() error {
+	h.file.addWriters(-1)
+	return h.appendHandle.release()
+}
+
+type topicHandle struct {
+	*topicReadHandle
+	*topicWriteHandle
+}
+
+func (h *topicHandle) release() error {
+	return errors.Join(h.topicReadHandle.release(), h.topicWriteHandle.release())
+}
