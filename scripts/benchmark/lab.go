@@ -29,6 +29,7 @@ type lab struct {
 	mount       func() *daemon
 	loaded      func() partition // holds the corpus
 	large       func() *daemon
+	keyed       func() *daemon
 	null        func() nullFS
 	redis       func() *redisPeer
 	nats        func() *natsPeer
@@ -45,6 +46,7 @@ func newLab(ctx context.Context, o options) *lab {
 	l.mount = sync.OnceValue(l.newDaemon)
 	l.loaded = sync.OnceValue(func() partition { return l.mount().load(l.corpus().path) })
 	l.large = sync.OnceValue(l.newLargeStore)
+	l.keyed = sync.OnceValue(l.newKeyedStore)
 	l.null = sync.OnceValue(l.startNull)
 	l.redis = sync.OnceValue(l.startRedis)
 	l.nats = sync.OnceValue(l.startNATS)

@@ -44,6 +44,11 @@ func rows() []row {
 
 		{name: "open a random @N, read a record", unit: micros, prepare: seeks(byOffset, false), targets: []target{atMost(1.5, nullMount)}},
 		{name: "open a random @ts=, read a record", unit: micros, prepare: seeks(byTime, false), targets: []target{atMost(1.5, nullMount)}},
+		{name: "cat TOPIC/log, 16 partitions", unit: perSecond, prepare: mergedRead(false), targets: []target{atLeast(0.5, onePartition)}},
+		{name: "cat TOPIC/log, 16 partitions that alternate by record", unit: perSecond, prepare: mergedRead(true), targets: []target{atLeast(0.5, onePartition)}},
+		{name: "memory of cat TOPIC/log, 1,000 partitions", unit: mebibytes, once: true, prepare: memoryOfMergedRead, targets: []target{ceiling(128)}},
+		{name: "open a random one of 10 M keys", unit: micros, prepare: keyLookups, targets: []target{atMost(2, openOffset)}},
+		{name: "memory of indexing and listing 10 M keys", unit: mebibytes, once: true, prepare: memoryOfKeys, targets: []target{ceiling(128)}},
 		{name: "memory at 1,000 partitions", unit: mebibytes, once: true, prepare: memoryOfPartitions, targets: []target{ceiling(128)}},
 
 		{name: "memory of 500 idle readers of 1 MB records", unit: mebibytes, once: true, prepare: memoryOfIdleReaders, targets: []target{ceiling(128)}},
@@ -82,6 +87,8 @@ const (
 	aTenth          = "a tenth as much"
 	fewerPartitions = "1,000 partitions"
 	noBudget        = "no budget"
+	onePartition    = "1 partition"
+	openOffset      = "@N"
 	emptyStore      = "empty store"
 	otherCheckout   = "other checkout"
 )
