@@ -53,6 +53,69 @@ func TestAdopt(t *testing.T) {
 	})
 }
 
+// The broker's work is staged by swapping its files in under the state of a store that held other records.
+func TestDirectoryThatABrokerHasUsedSinceMustBeAdoptedAgain(t *testing.T) {
+	eachGoldenCase(t, func(t *testing.T, b brokerRig) {
+		theirs := b.contents()
+		b.removeAll("*")
+		b.create(datadir.StartCheckpoint, "")
+		b.reopen(Options{Adopt: true})
+		b.appendOne()
+		must(t, b.topic.Configure(map[string]string{"retention.ms": "7777777777777"}))
+		must(t, b.p.SetCursor("kept", 1))
+		b.stop()
+		b.removeAll("*.log")
+		b.create(datadir.StartCheckpoint, "")
+		for path, content := range theirs {
+			if info, err := os.Stat(path); err != nil || !info.IsDir() {
+				must(t, os.WriteFile(path, []byte(content), 0o600))
+			}
+		}
+		if _, err := os.Stat(filepath.Join(b.dir, datadir.RecoveryCheckpoint)); err != nil {
+			b.create(datadir.RecoveryCheckpoint, "") // a broker makes it as it starts
+		}
+
+		before := b.contents()
+		_, err := Open(b.dir, Options{})
+		wantError(t, err, datadir.ErrBrokerDir)
+		b.reopen(Options{ReadOnly: true})
+		b.wantRecords(b.committed(), 101)
+		wantEqual(t, "it is untouched until then", maps.Equal(b.contents(), before), true)
+
+		for _, opts := range []Options{{Adopt: true}, {}} {
+			b.reopen(opts)
+			b.wantRecords(b.withLaterCommits(b.committed()), 101)
+			wantEqual(t, "retention.ms", b.topic.Config()["retention.ms"], "7777777777777")
+			b.wantCursor("kept", 1)
+		}
+		b.stop()
+		wantEqual(t, "damage", b.problems(), "")
+	})
+}
+
+func TestAdoptionLeavesTheBrokersMetadataAlone(t *testing.T) {
+	b := newBrokerRig(t, "unclean")
+	const metadata = "__cluster_metadata"
+	b.create(datadir.BrokerIdentityFile, "version=1\n")
+	dir := filepath.Join(b.dir, metadata+"-0")
+	must(t, os.CopyFS(dir, os.DirFS(filepath.Join(b.dir, b.partition))))
+	its := func() map[string]string {
+		files := b.contents()
+		maps.DeleteFunc(files, func(path, _ string) bool { return !strings.Contains(path, metadata) })
+		return files
+	}
+	before := its()
+	for _, opts := range []Options{{Adopt: true}, {}} {
+		b.reopen(opts)
+		_, err := b.store.Topic(metadata)
+		wantError(t, err, ErrNoTopic)
+		_, err = b.store.CreateTopic(metadata)
+		wantError(t, err, syscall.EINVAL)
+	}
+	b.stop()
+	wantEqual(t, "its files are untouched", len(before) > 0 && maps.Equal(its(), before), true)
+}
+
 // withLaterCommits adds the records outside transactions that an open one held back.
 func (b brokerRig) withLaterCommits(visible []Record) []Record {
 	all := &model{log: b.uncommitted()}

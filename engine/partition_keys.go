@@ -116,7 +116,7 @@ func (k *keyIndex) load() error {
 	var found, chain []*keyRun
 	for _, e := range entries {
 		r := &keyRun{home: p.home}
-		if _, err := fmt.Sscanf(e.Name(), p.keysPrefix()+"%d-%d", &r.from, &r.to); err == nil && r.path() == p.path(e.Name()) {
+		if _, err := fmt.Sscanf(e.Name(), p.keysPrefix()+"%d-%d", &r.from, &r.to); err == nil && r.path() == p.path(e.Name()) && !p.fromBroker {
 			found = append(found, r)
 		} else if strings.HasPrefix(e.Name(), datadir.KeysPrefix) && !p.readOnly {
 			_ = p.fs.Remove(p.path(e.Name())) // it only wastes room

@@ -53,7 +53,7 @@ func (p *Partition) load(ctx context.Context) error {
 	if err != nil && !datadir.IsLost(err) {
 		return err
 	}
-	r := recovery{hasState: err == nil}
+	r := recovery{hasState: err == nil && !p.fromBroker}
 	if name := filepath.Base(p.dir); !r.hasState && !p.isNew {
 		saved = state{Start: p.checkpointedStarts()[name]}
 		if p.fromBroker || p.readOnly {

@@ -56,7 +56,7 @@ func emptySummary(base int64) summary {
 func (s *segment) loadSummary() error {
 	sum := emptySummary(-1)
 	err := datadir.ReadEnvelope(s.home.fs, s.path(datadir.SummarySuffix), &sum)
-	if err == nil && sum.Version == summaryVersion && sum.Base == s.base {
+	if err == nil && !s.home.fromBroker && sum.Version == summaryVersion && sum.Base == s.base {
 		if t := sum.Transactions; t != nil && t.Uncommitted != s.home.readUncommitted {
 			t.Uncommitted, sum.Positions = s.home.readUncommitted, nil
 		}

@@ -161,6 +161,9 @@ func (s *Store) CreateTopic(name string) (*Topic, error) {
 	if err := CheckTopicName(name); err != nil {
 		return nil, err
 	}
+	if datadir.IsBrokerMetadata(s.disk, s.dataDir, name) {
+		return nil, invalid("%s is the broker's own log; choose another name", name)
+	}
 	t := newTopic(s, name, datadir.TopicFile{})
 	err := s.change(func() error {
 		if _, err := s.Topic(name); err == nil {

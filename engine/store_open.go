@@ -40,7 +40,7 @@ func (s *Store) open(opts Options) error {
 		s.fromBroker, err = datadir.BelongsToBroker(s.disk, s.dataDir)
 	}
 	if err == nil && s.fromBroker && !opts.Adopt && !s.readOnly {
-		err = fault.Of(datadir.ErrBrokerDir, "%s is not a topicfs data directory, and looks like Kafka's", s.dataDir)
+		err = s.refuseBrokersDirectory()
 	}
 	if err == nil && !s.readOnly {
 		err = s.lockDirectory()
@@ -50,6 +50,9 @@ func (s *Store) open(opts Options) error {
 	}
 	if err == nil {
 		err = s.checkOrigin(opts.Replica, ours)
+	}
+	if err == nil && s.fromBroker && !s.readOnly {
+		err = datadir.ForgetPartitions(s.disk, s.dataDir)
 	}
 	if err == nil {
 		err = s.loadDefaults(opts.Defaults, ours)
@@ -70,6 +73,13 @@ func (s *Store) open(opts Options) error {
 	return s.replace(datadir.VersionFile, []byte(datadir.Version))
 }
 
+func (s *Store) refuseBrokersDirectory() error {
+	if _, missing := s.disk.Stat(s.path(datadir.VersionFile)); missing == nil {
+		return fault.Of(datadir.ErrBrokerDir, "a Kafka broker has used %s since topicfs did", s.dataDir)
+	}
+	return fault.Of(datadir.ErrBrokerDir, "%s is not a topicfs data directory, and looks like Kafka's", s.dataDir)
+}
+
 func (s *Store) lockDirectory() (err error) {
 	if s.lock, err = s.disk.Lock(s.path(datadir.LockFile)); errors.Is(err, syscall.EBUSY) {
 		return fault.Of(ErrLocked, "the data directory %s is in use by another topicfs or a Kafka broker", s.dataDir)
@@ -84,11 +94,9 @@ func (s *Store) lockDirectory() (err error) {
 }
 
 func (s *Store) adopt() error {
-	// Without these, a broker that gets the directory back checks every segment.
-	for _, name := range []string{datadir.CleanShutdownFile, datadir.RecoveryCheckpoint} {
-		if err := datadir.RemoveIfPresent(s.disk, s.path(name)); err != nil {
-			return err
-		}
+	// Without this and its recovery points, a broker that gets the directory back checks every segment.
+	if err := datadir.RemoveIfPresent(s.disk, s.path(datadir.CleanShutdownFile)); err != nil {
+		return err
 	}
 	for _, t := range s.Topics() {
 		if err := t.Configure(nil); err != nil {
@@ -104,7 +112,8 @@ func (s *Store) adopt() error {
 			}
 		}
 	}
-	return nil
+	// This comes last, since it is what marks a directory of ours as a broker's again.
+	return datadir.RemoveIfPresent(s.disk, s.path(datadir.RecoveryCheckpoint))
 }
 
 func (s *Store) loadDefaults(changes map[string]string, shouldExist bool) error {
@@ -158,6 +167,9 @@ func (s *Store) loadTopics() error {
 			if name, isTopic = strings.CutSuffix(e.Name(), datadir.TopicSuffix); !isTopic || !datadir.IsTopicName(name) {
 				continue
 			}
+		}
+		if !s.readOnly && datadir.IsBrokerMetadata(s.disk, s.dataDir, name) {
+			continue
 		}
 		if s.topics[name] == nil {
 			t, err := s.loadTopic(name)

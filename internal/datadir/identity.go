@@ -30,8 +30,8 @@ var (
 	ErrShortSegment = fault.New(syscall.EIO, "a segment is shorter than its index says")
 )
 
-// IsOurs reports whether topicfs has used the directory. It fails if that was a
-// topicfs with another format.
+// IsOurs reports whether topicfs has used the directory, and no broker since. It fails if
+// that was a topicfs with another format.
 func IsOurs(fsys vfs.FS, dir string) (bool, error) {
 	path := filepath.Join(dir, VersionFile)
 	data, err := vfs.ReadFile(fsys, path)
@@ -43,10 +43,14 @@ func IsOurs(fsys vfs.FS, dir string) (bool, error) {
 	if found, want := strings.TrimSpace(string(data)), strings.TrimSpace(Version); found != want {
 		return false, fault.New(syscall.EINVAL, "%s gives the format version %.20q, and this topicfs reads version %s; use a newer topicfs", path, found, want)
 	}
-	return true, nil
+	// A broker makes this file as it starts. Adoption removes it, and topicfs never writes it.
+	if _, err = fsys.Stat(filepath.Join(dir, RecoveryCheckpoint)); errors.Is(err, fs.ErrNotExist) {
+		return true, nil
+	}
+	return false, err
 }
 
-// BelongsToBroker reports whether a directory that topicfs has not used is a Kafka
+// BelongsToBroker reports whether a directory that is not ours is a Kafka
 // broker's. It fails if the directory is neither that nor free for use.
 func BelongsToBroker(fsys vfs.FS, dir string) (bool, error) {
 	entries, err := fsys.ReadDir(dir)
@@ -58,7 +62,7 @@ func BelongsToBroker(fsys vfs.FS, dir string) (bool, error) {
 		_, _, isPartition := ParsePartitionDirName(e.Name())
 		if _, suffix, _ := ParseSegmentName(e.Name()); suffix == LogSuffix {
 			return false, fault.Of(ErrPartitionDir, "%s is one partition's directory", dir)
-		} else if isPartition && !e.Type().IsRegular() || e.Name() == BrokerIdentityFile {
+		} else if isPartition && !e.Type().IsRegular() || e.Name() == BrokerIdentityFile || e.Name() == RecoveryCheckpoint {
 			fromBroker = true
 		} else if e.IsDir() && e.Name() != "lost+found" {
 			other = e.Name()
@@ -68,4 +72,40 @@ func BelongsToBroker(fsys vfs.FS, dir string) (bool, error) {
 		return false, fault.Of(ErrOtherContent, "%s is not a topicfs data directory, and holds %q", dir, other)
 	}
 	return fromBroker, nil
+}
+
+// ForgetPartitions removes what topicfs knew of the records in each partition, since a broker may
+// have changed them. Cursors stay. It does not look in the broker's metadata log.
+func ForgetPartitions(fsys vfs.FS, dir string) error {
+	entries, err := fsys.ReadDir(dir)
+	for _, e := range entries {
+		if topic, _, ok := ParsePartitionDirName(e.Name()); err == nil && ok && !e.Type().IsRegular() && !IsBrokerMetadata(fsys, dir, topic) {
+			err = forgetPartition(fsys, filepath.Join(dir, e.Name()))
+		}
+	}
+	return err
+}
+
+func forgetPartition(fsys vfs.FS, dir string) error {
+	entries, err := fsys.ReadDir(dir)
+	removed := false
+	for _, e := range entries {
+		// An index is trusted only on its summary's word.
+		if name := e.Name(); err == nil && (name == StateFile || strings.HasSuffix(name, SummarySuffix) || strings.HasPrefix(name, KeysPrefix)) {
+			removed, err = true, fsys.Remove(filepath.Join(dir, name))
+		}
+	}
+	if err != nil || !removed {
+		return err
+	}
+	return fsys.SyncDir(dir)
+}
+
+// IsBrokerMetadata reports whether what looks like a topic of a directory is a KRaft broker's own log.
+func IsBrokerMetadata(fsys vfs.FS, dir, topic string) bool {
+	if topic != "__cluster_metadata" {
+		return false
+	}
+	_, err := fsys.Stat(filepath.Join(dir, BrokerIdentityFile))
+	return !errors.Is(err, fs.ErrNotExist)
 }
