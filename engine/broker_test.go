@@ -93,6 +93,16 @@ func TestDirectoryThatABrokerHasUsedSinceMustBeAdoptedAgain(t *testing.T) {
 	})
 }
 
+func TestAppendsCarryTheBrokersLeaderEpochOn(t *testing.T) {
+	b := newBrokerRig(t, "unclean")
+	for _, opts := range []Options{{Adopt: true}, {}} {
+		b.reopen(opts)
+		b.appendOne()
+		stored := b.storedBatches(filepath.Join(b.dir, b.partition))
+		wantEqual(t, "the leader epoch", stored[len(stored)-1].LeaderEpoch(), 3)
+	}
+}
+
 func TestAdoptionLeavesTheBrokersMetadataAlone(t *testing.T) {
 	b := newBrokerRig(t, "unclean")
 	const metadata = "__cluster_metadata"

@@ -26,6 +26,9 @@ type appender struct {
 	waker      *waker
 	segments   *segmentSet
 	durability *durability
+	// leaderEpoch is the last that a broker gave the partition, or 0. Only loading sets it. Kafka's
+	// consumers take a lower one for truncation, and read again.
+	leaderEpoch int32
 
 	// mu is held for each append, and guards the two fields below it. The appender's
 	// methods are called with it held, unless they say otherwise.
@@ -92,12 +95,15 @@ func (a *appender) whileIdle(f func() error) error {
 	return f()
 }
 
-// assignOffsets gives batches the offsets that come next.
+// assignOffsets gives batches the offsets that come next, and the leader epoch.
 func (a *appender) assignOffsets(buf []byte, batches []record.Built) {
 	next := a.bounds.logEnd.Load()
 	for _, b := range batches {
 		next += b.Span
 		record.Batch(buf[:b.Size]).SetLastOffset(next - 1)
+		if a.leaderEpoch > 0 {
+			record.Batch(buf[:b.Size]).SetLeaderEpoch(a.leaderEpoch)
+		}
 		buf = buf[b.Size:]
 	}
 }

@@ -77,6 +77,9 @@ func (p *Partition) load(ctx context.Context) error {
 	if err := errors.Join(p.cursors.load(end), p.appender.findOpenTransactions(ctx)); err != nil || p.readOnly {
 		return err
 	}
+	if p.appender.leaderEpoch, err = datadir.ReadLastEpoch(p.fs, p.path(datadir.EpochCheckpoint)); err != nil {
+		p.report(fmt.Errorf("appends get leader epoch 0: %w", err))
+	}
 	for _, seg := range p.segments.all() {
 		if seg.prepared.Load() { // recovery has just indexed it
 			if err := seg.measureEagerFormats(ctx, p.End()); err != nil {

@@ -68,3 +68,10 @@ func (b Batch) LeaderEpoch() int32 {
 	}
 	return int32(be.Uint32(b[atLeaderEpoch:]))
 }
+
+// SetLeaderEpoch leaves the CRC right, as that does not cover it. Older formats have none.
+func (b Batch) SetLeaderEpoch(epoch int32) {
+	if b.Magic() >= 2 {
+		be.PutUint32(b[atLeaderEpoch:], uint32(epoch))
+	}
+}
