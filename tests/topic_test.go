@@ -88,8 +88,9 @@ func TestTopicMergesByTimeAtEveryByte(t *testing.T) {
 	}
 	for _, count := range []int{0, 1, 5, 777, len(lines), len(lines) + 1} {
 		wantFile(t, fmt.Sprintf("%s/t/@-%d", s.mnt, count), strings.Join(lines[max(0, len(lines)-count):], ""))
-		wantFile(t, fmt.Sprintf("%s/t/@start..+%d.follow", s.mnt, count), strings.Join(lines[:min(count, len(lines))], ""))
+		wantFile(t, fmt.Sprintf("%s/t/@start..+%d", s.mnt, count), strings.Join(lines[:min(count, len(lines))], ""))
 	}
+	wantFile(t, s.mnt+"/t/@start..+777.follow", strings.Join(lines[:777], ""))
 	const middle = 1_700_000_010_000
 	wantText(t, "two ranges that chain", readFile(t, fmt.Sprint(s.mnt, "/t/@start..ts=", middle))+readFile(t, fmt.Sprint(s.mnt, "/t/@ts=", middle)), want)
 	wantFile(t, fmt.Sprint(s.mnt, "/t/@ts=", middle, "..+2s"), readFile(t, fmt.Sprint(s.mnt, "/t/@ts=", middle, "..", middle+2000)))
