@@ -75,7 +75,8 @@ func BelongsToBroker(fsys vfs.FS, dir string) (bool, error) {
 }
 
 // ForgetPartitions removes what topicfs knew of the records in each partition, since a broker may
-// have changed them. Cursors stay. It does not look in the broker's metadata log.
+// have changed them. Cursors stay. It does not look in the broker's metadata log. Saving
+// a partition's new state makes this durable.
 func ForgetPartitions(fsys vfs.FS, dir string) error {
 	entries, err := fsys.ReadDir(dir)
 	for _, e := range entries {
@@ -88,17 +89,13 @@ func ForgetPartitions(fsys vfs.FS, dir string) error {
 
 func forgetPartition(fsys vfs.FS, dir string) error {
 	entries, err := fsys.ReadDir(dir)
-	removed := false
 	for _, e := range entries {
 		// An index is trusted only on its summary's word.
 		if name := e.Name(); err == nil && (name == StateFile || strings.HasSuffix(name, SummarySuffix) || strings.HasPrefix(name, KeysPrefix)) {
-			removed, err = true, fsys.Remove(filepath.Join(dir, name))
+			err = fsys.Remove(filepath.Join(dir, name))
 		}
 	}
-	if err != nil || !removed {
-		return err
-	}
-	return fsys.SyncDir(dir)
+	return err
 }
 
 // IsBrokerMetadata reports whether what looks like a topic of a directory is a KRaft broker's own log.
