@@ -33,7 +33,8 @@ type Merge struct {
 	grows   bool
 	mayJoin func(partition int) error
 
-	growing semaphore // held to add stretches, and guards the two fields below it
+	growing semaphore // held to add stretches, and guards the three fields below it
+	missed  []arrival // the ends at a restart, before which the order of arrival is lost
 	arrival int64     // the number of the next arrival to take in, or -1
 	latest  map[int]*source
 
@@ -178,12 +179,33 @@ func (m *Merge) grow(ctx context.Context) error {
 	if current, _ := m.topic.store.Topic(m.topic.name); current != m.topic || m.topic.store.closed.Load() {
 		return fault.Of(ErrRemoved, "topic %s was removed", m.topic.name) // or else tail -f would wait for ever
 	}
+	if err := m.takeIn(ctx, m.missed, false); err != nil {
+		return err
+	}
+	m.missed = nil
 	list, next, whole := m.topic.arrivals.since(m.arrival)
 	if !whole {
-		for _, number := range m.topic.Partitions() {
-			list = append(list, arrival{number, NoEnd})
+		list = m.topic.ends()
+	}
+	err := m.takeIn(ctx, list, whole)
+	if err == nil {
+		m.arrival = next
+	}
+	return err
+}
+
+// ends returns an arrival for all that each loaded partition has.
+func (t *Topic) ends() (list []arrival) {
+	for _, number := range t.Partitions() {
+		if p := t.LoadedPartition(number); p != nil {
+			list = append(list, arrival{number, p.End()})
 		}
 	}
+	return list
+}
+
+// takeIn adds arrivals one after another if they are in order, or else merged by time.
+func (m *Merge) takeIn(ctx context.Context, list []arrival, inOrder bool) error {
 	var spans []span
 	for i, a := range list {
 		s, err := m.spanOf(ctx, a)
@@ -193,12 +215,11 @@ func (m *Merge) grow(ctx context.Context) error {
 		if s.from != s.to {
 			spans = append(spans, s)
 		}
-		if whole || i == len(list)-1 {
+		if inOrder || i == len(list)-1 {
 			m.add(spans)
 			spans = nil
 		}
 	}
-	m.arrival = next
 	return nil
 }
 

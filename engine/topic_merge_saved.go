@@ -117,7 +117,8 @@ func (t *Topic) RestoreMerge(name string, mayJoin func(partition int) error) (m 
 		s.carry(c, m.sources)
 		m.later = append(m.later, s)
 	}
-	t.arrivals.wanted.Store(true)
+	_, m.arrival, _ = t.arrivals.since(-1)
+	m.missed = t.ends()
 	if err := m.open(); err != nil { // until the files have opened it, or it is known that there are none
 		return nil, err
 	}
