@@ -120,12 +120,16 @@ func (p *process) terminate() error {
 	return nil
 }
 
+func findMountedDaemon(mountpoint string) (*process, error) {
+	if err := CheckMounted(mountpoint); err != nil {
+		return nil, err
+	}
+	return findDaemon(mountpoint)
+}
+
 // Snapshot has the daemon of mountpoint copy its data directory to dest.
 func Snapshot(mountpoint, dest string) error {
-	if err := CheckMounted(mountpoint); err != nil {
-		return err
-	}
-	d, err := findDaemon(mountpoint)
+	d, err := findMountedDaemon(mountpoint)
 	if err != nil {
 		return err
 	}
@@ -149,10 +153,7 @@ const maxBytesChange = "max-bytes=%d"
 // Reload moves the daemon of mountpoint to the program that is now on disk. Unless maxBytes is
 // nil, it becomes the daemon's Config.MaxBytes.
 func Reload(mountpoint string, maxBytes *int64) error {
-	if err := CheckMounted(mountpoint); err != nil {
-		return err
-	}
-	d, err := findDaemon(mountpoint)
+	d, err := findMountedDaemon(mountpoint)
 	if err != nil {
 		return err
 	}

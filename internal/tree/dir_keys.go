@@ -75,7 +75,7 @@ func (l *keyListing) release() error {
 }
 
 func (l *keyListing) carry(c *stash.Codec) {
-	stash.Numbers(c, &l.records.granted.uid, &l.records.granted.gid, &l.records.granted.bits)
+	l.records.granted.carry(c)
 	var name string
 	if l.table != nil {
 		name = l.table.Name()
@@ -115,8 +115,10 @@ func (l *keyListing) after(ctx context.Context, position, base uint64, path stri
 	}
 	for buffer, midName := make([]byte, 16<<10), false; len(entries) == 0; {
 		n, err := l.reader.ReadAt(ctx, buffer, int64(position))
-		if n == 0 {
-			return nil, isNew, ignoring(io.EOF, err)
+		if n == 0 && errors.Is(err, io.EOF) {
+			return nil, isNew, nil
+		} else if n == 0 {
+			return nil, isNew, err
 		}
 		text := buffer[:n]
 		for name, rest, whole := bytes.Cut(text, []byte{'\n'}); whole; name, rest, whole = bytes.Cut(rest, []byte{'\n'}) {
@@ -135,10 +137,3 @@ func (l *keyListing) after(ctx context.Context, position, base uint64, path stri
 }
 
 var errLongKey = fault.New(syscall.ENAMETOOLONG, "keys whose names would pass %d bytes are not listed; latest.jsonl has them", longestKeyName)
-
-func ignoring(sentinel, err error) error {
-	if errors.Is(err, sentinel) {
-		return nil
-	}
-	return err
-}

@@ -154,7 +154,7 @@ func (r *openRoutes) grant() error {
 
 func (r *openRoutes) carry(c *stash.Codec) {
 	stash.Numbers(c, &r.grantedCount, &r.own)
-	stash.Numbers(c, &r.grantedRights.uid, &r.grantedRights.gid, &r.grantedRights.bits)
+	r.grantedRights.carry(c)
 }
 
 func (r *openRoutes) logEnd(number int) (int64, error) {

@@ -109,7 +109,8 @@ func (s *savedEntry) carry(c *stash.Codec) {
 	stash.Numbers(c, &s.parent)
 	c.String(&s.name)
 	stash.Numbers(c, &s.kind)
-	stash.Numbers(c, &s.mode, &s.thread, &s.rights.uid, &s.rights.gid, &s.rights.bits)
+	stash.Numbers(c, &s.mode, &s.thread)
+	s.rights.carry(c)
 	stash.Numbers(c, &s.inode)
 	c.String(&s.text)
 	c.Time(&s.modified)
@@ -117,6 +118,8 @@ func (s *savedEntry) carry(c *stash.Codec) {
 	c.Bools(&s.removed, &s.marked)
 	s.view.Carry(c)
 }
+
+func (r *rights) carry(c *stash.Codec) { stash.Numbers(c, &r.uid, &r.gid, &r.bits) }
 
 func describe(e *Entry) savedEntry {
 	s := savedEntry{parent: e.Parent.ID, name: e.Name, mode: e.node.mode()}
