@@ -115,7 +115,7 @@ func (r *rewriting) finish(ctx context.Context, last *segment) error {
 		return err
 	}
 	if reach := max(sum.End.Offset-1, last.base); r.end.Offset <= reach {
-		if err := r.add(record.Empty(reach), record.Tally{}); err != nil {
+		if err := r.add(record.Empty(reach, r.end.Position == 0), record.Tally{}); err != nil {
 			return err
 		}
 	}

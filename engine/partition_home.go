@@ -46,6 +46,8 @@ type home struct {
 	gone    atomic.Pointer[error]       // why nothing works any more; set at close or removal
 	failed  atomic.Pointer[error]       // why writes are refused; set once, by fail
 	damaged atomic.Pointer[DamageError] // the last damage met; set by noteDamage
+	// outdated means that a read-only partition's files are no longer those that it found. markOutdated sets it.
+	outdated atomic.Bool
 
 	counts counts
 

@@ -140,6 +140,11 @@ func (p *Partition) findSegments(ctx context.Context) ([]*segment, error) {
 		segments = append(segments, seg)
 	}
 	slices.SortFunc(segments, byBase)
+	if p.readOnly {
+		if err := p.checkListing(entries, segments); err != nil {
+			return nil, err
+		}
+	}
 	if segments, err = p.finishSwaps(ctx, segments, entries); err != nil {
 		return nil, err
 	}

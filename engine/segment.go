@@ -30,7 +30,8 @@ type segment struct {
 	home    *home
 	base    int64
 	file    pool.Slot[vfs.File]
-	addedIn int64 // the era in which compaction made it, or 0
+	addedIn int64     // the era in which compaction made it, or 0
+	found   fileStamp // unless this process made the file
 
 	fileID atomic.Uint64 // a cache for id
 
@@ -116,9 +117,9 @@ func (s *segment) create() error {
 func (s *segment) stat() error {
 	info, err := s.home.fs.Stat(s.logPath())
 	if err == nil {
-		s.end.Position, s.modified = info.Size(), info.ModTime()
+		s.end.Position, s.modified, s.found = info.Size(), info.ModTime(), stampOf(info)
 	}
-	return err
+	return s.home.outdatedIfMissing(err)
 }
 
 func (s *segment) path(suffix string) string {
@@ -154,7 +155,7 @@ func (s *segment) open() (vfs.File, error) {
 	s.naming.RLock()
 	defer s.naming.RUnlock()
 	if s.home.readOnly {
-		return s.home.fs.OpenFile(s.logPath(), os.O_RDONLY)
+		return s.openUnchanged()
 	}
 	return s.home.fs.OpenFile(s.logPath(), os.O_RDWR)
 }

@@ -26,7 +26,7 @@ type Topic struct {
 
 	arrivals arrivals
 
-	// Guarded by store.mu, and changed only under store.changing.
+	// Guarded by store.mu, and changed only under store.changing, but for replace in a read-only store.
 	file       datadir.TopicFile
 	partitions map[int]*Partition
 	// staged, guarded by store.changing, has the saved settings if they are not those in force.
@@ -181,7 +181,8 @@ func (t *Topic) Partition(ctx context.Context, number int) (*Partition, error) {
 	if p == nil {
 		return nil, fault.Of(ErrNoPartition, "topic %s has no partition %d", t.name, number)
 	}
-	if err := p.ensureLoaded(ctx); err != nil {
+	p, err := t.loadCurrent(ctx, p)
+	if err != nil {
 		return nil, fmt.Errorf("cannot load %s: %w", p.dir, err)
 	}
 	return p, nil

@@ -138,8 +138,9 @@ func (v *Verifier) verifyPartition(ctx context.Context, path string) error {
 		if i > 0 && p.abutting.Load() {
 			v.verifyContinuity(p.segments.all()[i-1], seg)
 		}
-		// A live cleaner may have removed the segment since it was listed.
-		if err := v.verifySegment(ctx, seg); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := v.verifySegment(ctx, seg); errors.Is(err, datadir.ErrOutdated) {
+			v.Found(fmt.Errorf("%s was not checked, because a cleaner has replaced or removed it meanwhile", seg.logPath()), false)
+		} else if err != nil {
 			return err
 		}
 		if seg != p.segments.active() {

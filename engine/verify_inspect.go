@@ -34,8 +34,10 @@ func Inspect(ctx context.Context, path string, opts Options) (p *Partition, done
 	var defaults atomic.Pointer[settings.Settings]
 	defaults.Store(new(settings.Resolve()))
 	if info.IsDir() {
-		p = newPartition(shared, filepath.Base(path), path, &defaults)
-		err = p.ensureLoaded(ctx)
+		for reloads := 0; reloads == 0 || errors.Is(err, datadir.ErrOutdated) && reloads <= maxReloads; reloads++ {
+			p = newPartition(shared, filepath.Base(path), path, &defaults)
+			err = p.ensureLoaded(ctx)
+		}
 	} else {
 		shared.readUncommitted = true
 		p = newPartition(shared, filepath.Base(path), filepath.Dir(path), &defaults)

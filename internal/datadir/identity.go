@@ -28,6 +28,7 @@ var (
 	ErrDefaultsLost = fault.New(syscall.EIO, "its defaults are lost")
 	ErrSettingsLost = fault.New(syscall.EIO, "a topic's settings are lost")
 	ErrShortSegment = fault.New(syscall.EIO, "a segment is shorter than its index says")
+	ErrOutdated     = fault.New(syscall.ESTALE, "its owner has changed it while it was read")
 )
 
 // IsOurs reports whether topicfs has used the directory, and no broker since. It fails if

@@ -165,7 +165,10 @@ func (b Batch) MaxTimestamp() int64 {
 	case 1:
 		return int64(be.Uint64(b[atLegacyTime:]))
 	}
-	return int64(be.Uint64(b[atMaxTime:]))
+	if timestamp := int64(be.Uint64(b[atMaxTime:])); timestamp != 0 || b.Count() != 0 {
+		return timestamp
+	}
+	return NoTimestamp // Empty's 0 is only for brokers
 }
 
 // SetLastOffset renumbers the batch so that its last offset is offset.

@@ -58,9 +58,14 @@ func (t *Trimmer) Finish() (Batch, bool) {
 	return t.builder.finishBatch(t.codec), fits
 }
 
-// Empty returns a batch that covers one offset and has no record.
-func Empty(offset int64) Batch {
+// Empty returns a batch that covers one offset and has no record. alone says that its segment has no other.
+// It then has the timestamp 0: a broker dates a segment with none by its file, looks for later times
+// there, and gives up on finding no record.
+func Empty(offset int64, alone bool) Batch {
 	b := Builder{buf: appendHeader(nil), baseTime: NoTimestamp, maxTime: NoTimestamp}
+	if alone {
+		b.maxTime = 0
+	}
 	be.PutUint64(b.buf, uint64(offset))
 	return b.finishBatch(None)
 }

@@ -3,12 +3,15 @@ package tree
 import (
 	"cmp"
 	"context"
+	"errors"
 	"hash/fnv"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"topicfs/internal/datadir"
 )
 
 // Entry is a name together with the node that it stood for when it was looked up. When the name
@@ -44,11 +47,11 @@ func (e *Entry) child(id uint64, name string, n node) *Entry {
 	return child
 }
 
-// Transient reports whether the entry is an @ name, a conditional append or a key. There is no end
+// Transient reports whether the entry is an @ name, a conditional append, a group or a key. There is no end
 // to those, so a front end must not remember every one that was looked up.
 func (e *Entry) Transient() bool {
 	_, isKey := e.Parent.nodeOrNil().(*keysDir)
-	return isKey || strings.Contains(e.Name, "@")
+	return isKey || strings.ContainsAny(e.Name, "@=")
 }
 
 func (e *Entry) nodeOrNil() node {
@@ -125,7 +128,7 @@ func (t *Tree) lookup(ctx context.Context, caller Caller, dir Dir, name string) 
 	e := dir.Known(name)
 	n := e.nodeOrNil()
 	var attr Attr
-	err := withGrace(ctx, func(ctx context.Context) error {
+	look := func(ctx context.Context) error {
 		found, err := t.find(ctx, caller, dir.Entry(), name, n)
 		if err != nil {
 			return err
@@ -138,7 +141,12 @@ func (t *Tree) lookup(ctx context.Context, caller Caller, dir Dir, name string) 
 			return fillSize(ctx, unsized{f}, &attr)
 		}
 		return fillSize(ctx, n, &attr)
-	})
+	}
+	err := withGrace(ctx, look)
+	// A live broker has cleaned a partition under a read-only mount, and the next look finds it afresh.
+	for tries := 0; errors.Is(err, datadir.ErrOutdated) && tries < 20; tries++ {
+		err = withGrace(ctx, look)
+	}
 	if err != nil {
 		return nil, Attr{}, err
 	}
