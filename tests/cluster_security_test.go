@@ -10,11 +10,15 @@ import (
 	"encoding/pem"
 	"net"
 	"os"
+	"os/exec"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kfake"
+	"software.sslmate.com/src/go-pkcs12"
+
+	"topicfs/internal/testenv"
 )
 
 const (
@@ -103,5 +107,65 @@ func TestClusterCertificateIsVerified(t *testing.T) {
 			k.mount(s, "-F", file)
 			s.wantOutput(`ls $MNT`, "t\n")
 		}
+	}
+}
+
+func TestClusterCertificateWithOnlyACommonNameIsRefusedByName(t *testing.T) {
+	t.Parallel()
+	broker := newIdentity(t)
+	k := kafkaWithTopic(t, kfake.TLS(&tls.Config{Certificates: []tls.Certificate{broker.Certificate}}))
+	s := k.site()
+	s.properties("security.protocol=ssl", "ssl.ca.location="+broker.certificateFile)
+	s.wantFailure(mountWithProperties, 1, "not its CN")
+}
+
+func writeTrustStore(t *testing.T, path, kind string, certificate *x509.Certificate) {
+	content := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Raw})
+	check(t, os.WriteFile(path+".pem", content, 0o600))
+	if kind == "PEM" {
+		check(t, os.Rename(path+".pem", path))
+		return
+	}
+	keytool(t, "-importcert", "-noprompt", "-file", path+".pem", "-keystore", path, "-storetype", kind, "-storepass", storePassword)
+}
+
+func keytool(t testing.TB, args ...string) {
+	t.Helper()
+	if output, err := exec.Command(testenv.Tool(t, "keytool"), append(args, "-J-XX:TieredStopAtLevel=1")...).CombinedOutput(); err != nil {
+		t.Fatalf("keytool: %v\n%s", err, output)
+	}
+}
+
+func TestClusterTakesJavasKeyAndTrustStores(t *testing.T) {
+	t.Parallel()
+	broker, client, clients := newIdentity(t, net.IPv4(127, 0, 0, 1)), newIdentity(t), x509.NewCertPool()
+	clients.AddCert(client.Leaf)
+	k := kafkaWithTopic(t, kfake.TLS(&tls.Config{Certificates: []tls.Certificate{broker.Certificate}, ClientCAs: clients, ClientAuth: tls.RequireAndVerifyClientCert}))
+	dir := t.TempDir()
+	bundle, err := pkcs12.Modern.Encode(client.PrivateKey, client.Leaf, nil, storePassword)
+	check(t, err)
+	check(t, os.WriteFile(dir+"/bundle", bundle, 0o600))
+	check(t, os.WriteFile(dir+"/keys.PEM", []byte(readFile(t, client.keyFile)+readFile(t, client.certificateFile)), 0o600))
+	inline := func(path string) string { return strings.ReplaceAll(readFile(t, path), "\n", " \\\n") + "\n" }
+	files := [][]string{{
+		"ssl.truststore.type=PEM", "ssl.truststore.certificates=" + inline(broker.certificateFile), "ssl.enabled.protocols=TLSv1.2,TLSv1.3", "ssl.protocol=TLSv1.3",
+		"ssl.keystore.type=PEM", "ssl.keystore.key=" + inline(client.keyFile), "ssl.keystore.certificate.chain=" + inline(client.certificateFile),
+	}}
+	for _, kind := range []string{"JKS", "PKCS12", "PEM"} {
+		writeTrustStore(t, dir+"/trust."+kind, kind, broker.Leaf)
+		lines := []string{"ssl.truststore.location=" + dir + "/trust." + kind, "ssl.keystore.location=" + dir + "/keys." + kind, "ssl.keystore.type=" + kind}
+		if kind != "PEM" {
+			keytool(t, "-importkeystore", "-srckeystore", dir+"/bundle", "-srcstorepass", storePassword, "-destkeystore", dir+"/keys."+kind, "-deststoretype", kind, "-deststorepass", storePassword)
+			s := k.site()
+			s.properties(append([]string{"security.protocol=SSL", "ssl.truststore.password=sesame", "ssl.keystore.password=sesame"}, lines...)...)
+			wantNoSecret(t, "the refusal", s.wantFailure(mountWithProperties, 1, "password"))
+			lines = append(lines, "ssl.truststore.password="+storePassword, "ssl.keystore.password="+storePassword, "ssl.key.password="+storePassword)
+		}
+		files = append(files, lines)
+	}
+	for _, lines := range files {
+		s := k.site()
+		k.mount(s, "-F", s.properties(append(lines, "security.protocol=SSL")...))
+		s.wantOutput(`ls $MNT`, "t\n")
 	}
 }

@@ -89,7 +89,8 @@ func TestClusterIsListedWithoutFetching(t *testing.T) {
 	t.Parallel()
 	k := kafkaWithTopic(t, kfake.SeedTopics(2, "logs.a", "other"))
 	check(t, k.CreateTopic("logs.internal", 1, map[string]string{"kfake.is_internal": "true"}))
-	k.produce("a\nb\n")
+	k.produce("a\n")
+	k.produce("b\n")
 	fetches := k.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Observe: true, Count: -1})
 	s := k.mounted("--topics", "t,logs.*")
 	s.wantOutput(`cd $MNT; echo *; echo logs.a/[0-9]*; ls -R > /dev/null; jq -c '[.start, .end, .stale]' $P/stats`, "logs.a t\nlogs.a/0 logs.a/1\n[0,2,null]\n")
@@ -105,7 +106,7 @@ func TestClusterIsListedWithoutFetching(t *testing.T) {
 	s.unmount()
 	k.produce("c\n")
 	repeats := k.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Observe: true, Count: -1, When: func(r kmsg.Request) bool {
-		return r.(*kmsg.FetchRequest).Topics[0].Partitions[0].FetchOffset < 2
+		return r.(*kmsg.FetchRequest).Topics[0].Partitions[0].FetchOffset < 1 // the last batch comes again, to be compared
 	}})
 	k.mount(s)
 	wantFile(t, s.path("log"), "a\nb\nc\n")

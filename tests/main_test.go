@@ -6,11 +6,13 @@
 package tests
 
 import (
+	"flag"
 	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -26,6 +28,7 @@ var binDir string
 
 func TestMain(m *testing.M) {
 	syscall.Umask(0o022)
+	_ = flag.Set("test.parallel", fmt.Sprint(max(4, runtime.GOMAXPROCS(0)))) // most tests wait more than they compute
 	var err error
 	if binDir, err = os.MkdirTemp("", "topicfs-bin"); err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -33,6 +36,9 @@ func TestMain(m *testing.M) {
 	}
 	defer os.RemoveAll(binDir) //nolint:errcheck // a leftover temporary directory fails no test
 	m.Run()
+	if err := stopSharedApache(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+	}
 }
 
 var built struct {

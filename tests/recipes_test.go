@@ -17,15 +17,24 @@ import (
 // These tests are the recipes in docs/recipes.md.
 
 // recipe returns the shell blocks under a heading, with the site's mount for /srv/topics.
-func (s *site) recipe(heading string, count int) (blocks []string) {
+func (s *site) recipe(heading string, count int) []string {
 	s.t.Helper()
-	_, section, _ := strings.Cut(readFile(s.t, testenv.Root(s.t)+"/docs/recipes.md"), "\n## "+heading+"\n")
+	blocks := s.docBlocks("recipes.md", heading, count)
+	for i, block := range blocks {
+		blocks[i] = "cd $MNT\n" + strings.ReplaceAll(block, "/srv/topics", s.mnt)
+	}
+	return blocks
+}
+
+func (s *site) docBlocks(page, heading string, count int) (blocks []string) {
+	s.t.Helper()
+	_, section, _ := strings.Cut(readFile(s.t, testenv.Root(s.t)+"/docs/"+page), "\n## "+heading+"\n")
 	section, _, _ = strings.Cut(section, "\n## ")
 	for _, match := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(section, -1) {
-		blocks = append(blocks, "cd $MNT\n"+strings.ReplaceAll(match[1], "/srv/topics", s.mnt))
+		blocks = append(blocks, match[1])
 	}
 	if len(blocks) != count {
-		s.t.Fatalf("the recipe %q has %d shell blocks, want %d", heading, len(blocks), count)
+		s.t.Fatalf("%q in %s has %d shell blocks, want %d", heading, page, len(blocks), count)
 	}
 	return blocks
 }

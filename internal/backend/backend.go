@@ -49,6 +49,26 @@ type Topic interface {
 	Configure(changes map[string]string) error
 }
 
+// Joinable is a topic whose cursors are consumer groups, which share its partitions among their members.
+type Joinable interface {
+	Topic
+	// Join does not wait. If resumed is set, it goes on as the member with that instance name, which was working on held.
+	Join(group, instance string, resumed bool, held int) (Member, error)
+}
+
+// Member is one consumer in a group.
+type Member interface {
+	// Share returns the partitions that it may begin to work on. settled is false while the group is deciding.
+	Share() (partitions []int, settled bool, err error)
+	// Hold names the one partition that it is working on, or -1. If that is in its share after the
+	// call, the group gives it to nobody else until the next.
+	Hold(partition int)
+	// Save moves the group's cursor in a partition.
+	Save(partition int, offset int64) error
+	// Leave returns a channel that is closed once the group has been told.
+	Leave() <-chan struct{}
+}
+
 // Partition takes a partition's changes, and gives its records.
 type Partition interface {
 	// Records returns the log to read from. It has every record stored before the call, unless the cluster

@@ -14,6 +14,7 @@ type StatsFile struct {
 	Cleaner        CleanerStats `json:"cleaner"`
 	Stale          *string      `json:"stale"`
 	Dropped        int64        `json:"dropped"`
+	Cluster        bool         `json:"cluster,omitempty"`
 }
 
 // CleanerStats is the cleaner's part of a StatsFile.

@@ -3,6 +3,7 @@ package cli
 import (
 	"bufio"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,11 +13,13 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
+	"topicfs/internal/backend"
 	"topicfs/internal/daemon"
 	"topicfs/internal/fault"
 	"topicfs/internal/format"
@@ -36,13 +39,14 @@ With no new records, COMMAND is not run.
 
 The cursor moves only if every byte was read and COMMAND exited 0; otherwise
 consume exits 1, and the next run gets the same records. So each is delivered
-at least once. A missing cursor is made at the start, or at --from.
-The cursor is locked: a
-second consume waits up to 2 seconds for it, then exits 1 having done nothing.
+at least once. A missing cursor is made at the start, or at --from, and consume
+says so. The cursor is locked: a second consume waits up to 2 seconds for it,
+then exits 1 having done nothing.
 
 DIR is a partition or a topic. For a topic there is a run for each partition,
 with the cursor of that name in each. Several consumes share the partitions:
-each locks one for a run, and passes over those that others have.
+each locks one for a run, and passes over those that others have. On a cluster
+each is a member of the consumer group NAME, so they may be on several hosts.
 
 Without --follow there is one run. With it, there is another whenever records
 are left or arrive, until a run fails, or with status 0 at SIGINT, SIGTERM or
@@ -66,6 +70,8 @@ topicfs consume --cursor audit --follow --format jsonl ~/topics/orders`,
 type consumer struct {
 	dir       string
 	isTopic   bool
+	onCluster bool
+	member    *member // set for a cluster's topic
 	cursor    *lockedCursor
 	format    *format.Format
 	max       int64 // 0 for no limit
@@ -90,10 +96,17 @@ func consume(c *cli.Context) error {
 	context.AfterFunc(ctx, stop) // a second signal kills
 	cursor, partitions := c.String("cursor"), []string{k.dir}
 	if k.isTopic {
+		if k.member, err = joinGroup(k.dir, cursor); err != nil {
+			return err
+		} else if k.onCluster = k.member != nil; k.onCluster {
+			defer k.member.leave()
+		}
 		partitions, err = partitionsOf(k.dir)
+	} else {
+		k.onCluster, err = isOnCluster(k.dir)
 	}
 	if err == nil && (k.isTopic || c.IsSet("from")) {
-		err = makeCursors(ctx, partitions, cursor, strings.TrimPrefix(c.String("from"), "@"))
+		err = k.makeCursors(ctx, partitions, cursor, strings.TrimPrefix(c.String("from"), "@"))
 	}
 	switch {
 	case err != nil:
@@ -103,7 +116,7 @@ func consume(c *cli.Context) error {
 	case k.isTopic:
 		return k.runTopic(ctx, cursor)
 	}
-	if k.cursor, err = lockCursor(ctx, k.dir, cursor, lockPatience); err != nil {
+	if k.cursor, err = k.lockCursor(ctx, cursor, lockPatience); err != nil {
 		return err
 	}
 	defer k.cursor.close()
@@ -145,14 +158,15 @@ func newConsumer(c *cli.Context) (*consumer, error) {
 		return nil, err
 	}
 	// Only a topic has both of these. Finding that it lacks an offset would leave a line in .errors.
-	_, noConfig := os.Stat(filepath.Join(k.dir, "config"))
-	if _, err = os.Stat(filepath.Join(k.dir, "log.follow")); noConfig != nil {
+	_, err = os.Stat(filepath.Join(k.dir, "keys"))
+	k.isTopic = err == nil
+	if _, err = os.Stat(filepath.Join(k.dir, "log.follow")); !k.isTopic {
 		_, err = os.Stat(filepath.Join(k.dir, "@end.offset"))
 	}
 	if err != nil {
 		return nil, fault.New(syscall.ENOENT, "cannot consume %s: %w; name a topic or a partition of a mount, such as MOUNTPOINT/orders", k.dir, errors.Unwrap(err))
 	}
-	if k.isTopic = noConfig == nil; c.IsSet("from") {
+	if c.IsSet("from") {
 		point, err := name.ParsePoint(strings.TrimPrefix(c.String("from"), "@"), time.Now())
 		if err != nil {
 			return nil, usagef(c, "--from: %v", err)
@@ -161,6 +175,15 @@ func newConsumer(c *cli.Context) (*consumer, error) {
 		}
 	}
 	return k, nil
+}
+
+func isOnCluster(partition string) (bool, error) {
+	var stats backend.StatsFile
+	text, err := os.ReadFile(filepath.Join(partition, "stats"))
+	if err == nil {
+		err = json.Unmarshal(text, &stats)
+	}
+	return stats.Cluster, err
 }
 
 // isDirectory reports whether COMMAND names a directory and no program. That happens when
@@ -177,6 +200,13 @@ func (k *consumer) follow(ctx context.Context, run func() (more bool, err error)
 	arrivals, err := watchArrivals(k.dir)
 	if err != nil {
 		return err
+	}
+	if k.member != nil {
+		watching, stop := context.WithCancel(ctx)
+		var watcher sync.WaitGroup
+		watcher.Go(func() { k.member.watch(watching, arrivals.wake) })
+		defer watcher.Wait()
+		defer stop()
 	}
 	for {
 		more, err := run()
@@ -221,6 +251,13 @@ func (k *consumer) run(ctx context.Context) (more bool, err error) {
 }
 
 func (k *consumer) runFrom(ctx context.Context, from int64) (more bool, err error) {
+	// A group with members refuses the cursor, and that must show before any record is fed.
+	// This also keeps the cluster from forgetting the cursor of an idle partition.
+	if k.onCluster && k.member == nil {
+		if err := k.cursor.save(from); err != nil {
+			return false, err
+		}
+	}
 	end, err := readOffset(filepath.Join(k.dir, "end"))
 	if err != nil || from == end {
 		return false, err

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,7 +19,8 @@ import (
 const retryPause = 100 * time.Millisecond
 
 // A consumer of a topic locks a partition's cursor only for one run. So any number of them share the
-// partitions with no more agreement than that, and one that dies leaves nothing to clear up.
+// partitions with no more agreement than that, and one that dies leaves nothing to clear up. On a cluster
+// it keeps to the partitions that its group has given it.
 
 func partitionsOf(topic string) (dirs []string, err error) {
 	entries, err := os.ReadDir(topic)
@@ -40,9 +40,14 @@ func partitionsOf(topic string) (dirs []string, err error) {
 // makeCursors makes a cursor at a point in each partition, unless any has it already. So a partition that
 // is added later is consumed from its start. A lock on the first cursors/ keeps another consumer from
 // using a cursor half made.
-func makeCursors(ctx context.Context, partitions []string, name, point string) error {
+func (k *consumer) makeCursors(ctx context.Context, partitions []string, name, point string) error {
 	if len(partitions) == 0 {
 		return nil
+	}
+	if k.member != nil {
+		if _, err := k.member.awaitShare(ctx); err != nil || ctx.Err() != nil {
+			return err
+		}
 	}
 	lock, err := os.Open(filepath.Join(partitions[0], "cursors"))
 	if err != nil {
@@ -61,19 +66,19 @@ func makeCursors(ctx context.Context, partitions []string, name, point string) e
 	}
 	other, isCursor := strings.CutPrefix(point, "cursor=")
 	isKnown := isCursor && anyHasCursor(partitions, other)
-	offsets := make([][]byte, len(partitions))
+	offsets := make([]int64, len(partitions))
 	for i, partition := range partitions {
 		from := point
 		if isKnown && !anyHasCursor(partitions[i:i+1], other) {
 			from = "start"
 		}
-		if offsets[i], err = os.ReadFile(filepath.Join(partition, "@"+from+".offset")); err != nil {
+		if offsets[i], err = readOffset(filepath.Join(partition, "@"+from+".offset")); err != nil {
 			return fmt.Errorf("cannot find --from %s in %s: %w; see the mount's .errors", point, partition, errors.Unwrap(err))
 		}
 	}
 	for i, partition := range partitions {
-		if err := os.WriteFile(filepath.Join(partition, "cursors", name), offsets[i], 0o666); err != nil {
-			return fmt.Errorf("cannot make cursor %s: %w", name, err)
+		if err := k.makeCursor(partition, name, offsets[i]); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -88,42 +93,68 @@ func anyHasCursor(partitions []string, name string) bool {
 
 // topicPass is how one pass over the partitions went.
 type topicPass struct {
-	more  bool     // --max has left some records
-	taken []string // the partitions that another consumer was working on
+	more      bool     // --max has left some records
+	taken     []string // the partitions that another consumer was working on
+	elsewhere []string // those that the group has given to another member
 }
 
 // runPartitions makes one run for each of the partitions that no other consumer has, until one fails.
 func (k *consumer) runPartitions(ctx context.Context, partitions []string, cursor string) (pass topicPass, err error) {
+	var share []string
+	if k.member != nil {
+		if share, err = k.member.awaitShare(ctx); err != nil {
+			return pass, err
+		}
+	}
 	for _, dir := range partitions {
 		if ctx.Err() != nil {
 			break
 		}
-		part := *k
-		part.dir = dir
-		if part.cursor, err = lockCursor(ctx, dir, cursor, 0); errors.Is(err, syscall.EBUSY) {
-			pass.taken = append(pass.taken, dir)
-			continue
+		ours := k.member == nil || slices.Contains(share, filepath.Base(dir))
+		if run := func() error { return k.runPartition(ctx, dir, cursor, &pass) }; k.member == nil {
+			err = run()
+		} else if ours {
+			ours, err = k.member.whileHolding(filepath.Base(dir), run)
 		}
-		if err == nil {
-			var more bool
-			more, err = part.run(ctx)
-			pass.more = pass.more || more
-			part.cursor.close()
+		if !ours {
+			pass.elsewhere = append(pass.elsewhere, dir)
 		}
-		if _, missing := os.Stat(dir); err != nil && !errors.Is(missing, fs.ErrNotExist) {
-			return pass, err
+		if err != nil {
+			if _, missing := os.Stat(dir); !errors.Is(missing, fs.ErrNotExist) {
+				return pass, err
+			}
+			err = nil
 		}
 	}
 	return pass, nil
 }
 
-// runTopic leaves a partition to another consumer, if that still has it after lockPatience.
+func (k *consumer) runPartition(ctx context.Context, dir, cursor string, pass *topicPass) (err error) {
+	part := *k
+	part.dir = dir
+	if part.cursor, err = part.lockCursor(ctx, cursor, 0); errors.Is(err, errLocked) {
+		pass.taken = append(pass.taken, dir)
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer part.cursor.close()
+	more, err := part.run(ctx)
+	pass.more = pass.more || more
+	return err
+}
+
+// runTopic leaves a partition to another consumer, if that still has it lockPatience after the last run.
 func (k *consumer) runTopic(ctx context.Context, cursor string) error {
 	partitions, err := partitionsOf(k.dir)
-	for deadline := time.Now().Add(lockPatience); err == nil; {
+	for deadline := (time.Time{}); err == nil; {
 		var pass topicPass
 		pass, err = k.runPartitions(ctx, partitions, cursor)
-		if partitions = pass.taken; len(partitions) == 0 || time.Now().After(deadline) || !pause(ctx, retryPause) {
+		left := slices.Concat(pass.taken, pass.elsewhere)
+		if deadline.IsZero() || len(left) < len(partitions) {
+			deadline = time.Now().Add(lockPatience)
+		}
+		if partitions = left; len(partitions) == 0 || time.Now().After(deadline) || !pause(ctx, retryPause) {
 			break
 		}
 	}

@@ -41,10 +41,14 @@ func (a *arrivals) watch() error {
 		} else if err != nil {
 			return err
 		}
-		select {
-		case a.some <- struct{}{}:
-		default:
-		}
+		a.wake()
+	}
+}
+
+func (a *arrivals) wake() {
+	select {
+	case a.some <- struct{}{}:
+	default:
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"sync"
 	"syscall"
 	"time"
@@ -21,22 +22,22 @@ const batchSize = 1_000_000
 var builders = sync.Pool{New: func() any { return new(record.Builder) }}
 
 func (p *partition) settings() settings.Settings {
-	set, _ := p.topic.currentSettings() // on an error these are the last known, or the defaults
+	set, _ := p.topic.currentSettings() // on an error these are the last known, or unknownSettings
 	return set
 }
 
 func (p *partition) MaxRecordBytes() int { return int(p.settings().MaxMessageBytes) }
 
 func (p *partition) Append(records ...record.Record) (int, error) {
-	stored, err := p.send(func(b *record.Builder, set *settings.Settings, stamp int64) error {
-		return admit.Records(b, records, set, stamp)
+	stored, err := p.send(func(b *record.Builder, set *settings.Settings, stamp int64, done record.Tally) error {
+		return admit.Records(b, records[done.Records:], set, stamp)
 	})
 	return int(stored.Records), err
 }
 
 func (p *partition) AppendLines(lines []byte) (size, records int, err error) {
-	stored, err := p.send(func(b *record.Builder, set *settings.Settings, stamp int64) error {
-		return admit.Lines(b, lines, set, stamp)
+	stored, err := p.send(func(b *record.Builder, set *settings.Settings, stamp int64, done record.Tally) error {
+		return admit.Lines(b, lines[done.ValueBytes+done.Records:], set, stamp)
 	})
 	return int(stored.ValueBytes + stored.Records), int(stored.Records), err
 }
@@ -56,29 +57,42 @@ func (p *partition) CheckAppend(records ...record.Record) error {
 	return nil
 }
 
-// send produces the records that encode adds to the builder. If encode refuses one, send still produces
-// those before it, and then returns the refusal.
-func (p *partition) send(encode func(*record.Builder, *settings.Settings, int64) error) (stored record.Tally, err error) {
-	set, b := p.settings(), builders.Get().(*record.Builder)
+// encoder adds a write's records to a builder, but for the first ones, which are done.
+type encoder func(b *record.Builder, set *settings.Settings, stamp int64, done record.Tally) error
+
+// send produces the records that encode gives. If encode refuses one, send still produces those before it,
+// and then returns the refusal. If the cluster finds a batch too large, send cuts the rest smaller.
+func (p *partition) send(encode encoder) (stored record.Tally, err error) {
+	set, b, pr := p.settings(), builders.Get().(*record.Builder), &p.producer
 	defer builders.Put(b)
 	var end int64
 	defer func() { p.awaitWritten(end) }()
-	p.producer.mu.Lock()
-	defer p.producer.mu.Unlock()
-	p.producer.lastStamp = max(p.producer.lastStamp, time.Now().UnixMilli())
-	b.Reset(record.Limits{Target: int(min(batchSize, set.SegmentBytes)), Max: int(set.MaxMessageBytes), Codec: record.CodecNamed(set.Compression)})
-	refusal := encode(b, &set, p.producer.lastStamp)
-	buf, batches := b.Finish()
-	for _, batch := range batches {
-		after, err := p.produce(buf[:batch.Size])
-		if err != nil {
-			return stored, err
+	pr.mu.Lock()
+	defer pr.mu.Unlock()
+	pr.lastStamp = max(pr.lastStamp, time.Now().UnixMilli())
+	for {
+		target := int(min(batchSize, set.SegmentBytes))
+		if time.Since(pr.refusedAt) < time.Minute {
+			target = min(target, pr.smallTarget)
 		}
-		end, buf = after, buf[batch.Size:]
-		stored.Records += batch.Records
-		stored.ValueBytes += batch.ValueBytes
+		b.Reset(record.Limits{Target: target, Max: int(set.MaxMessageBytes), Codec: record.CodecNamed(set.Compression)})
+		refusal := encode(b, &set, pr.lastStamp, stored)
+		buf, built := b.Finish()
+		batches := make([]record.Batch, len(built))
+		for i, batch := range built {
+			batches[i], buf = buf[:batch.Size], buf[batch.Size:]
+		}
+		count, after, err := p.produce(batches...)
+		end = max(end, after)
+		for _, batch := range built[:count] {
+			stored.Records += batch.Records
+			stored.ValueBytes += batch.ValueBytes
+		}
+		if !errors.Is(err, syscall.EMSGSIZE) || built[count].Records == 1 {
+			return stored, cmp.Or(err, refusal)
+		}
+		pr.smallTarget, pr.refusedAt = min(target, built[count].Size)/2, time.Now()
 	}
-	return stored, refusal
 }
 
 // AppendBatches sends each batch as it is, still compressed. It encodes the records anew if the batch is
@@ -106,10 +120,12 @@ func (p *partition) AppendBatches(raw []byte) (size, count int, err error) {
 
 func (p *partition) sendBatch(d *record.Decoder, b record.Batch, contents record.Contents) error {
 	if !b.AsProduced() || contents.Records != contents.Span {
-		_, err := p.send(func(builder *record.Builder, _ *settings.Settings, _ int64) (err error) {
+		_, err := p.send(func(builder *record.Builder, _ *settings.Settings, _ int64, done record.Tally) (err error) {
 			var r record.Record
-			for d.Reset(b); err == nil && d.Next(&r); {
-				err = builder.Add(&r, r.Timestamp)
+			for d.Reset(b); err == nil && d.Next(&r); done.Records-- {
+				if done.Records <= 0 {
+					err = builder.Add(&r, r.Timestamp)
+				}
 			}
 			return cmp.Or(err, d.Err())
 		})
@@ -117,7 +133,7 @@ func (p *partition) sendBatch(d *record.Decoder, b record.Batch, contents record
 	}
 	b.SetLastOffset(contents.Span - 1)
 	p.producer.mu.Lock()
-	end, err := p.produce(b)
+	_, end, err := p.produce(b)
 	p.producer.mu.Unlock()
 	p.awaitWritten(end)
 	return err
@@ -129,13 +145,13 @@ func (p *partition) awaitWritten(end int64) {
 	p.c.mu.Lock()
 	r := p.replica
 	p.c.mu.Unlock()
-	if r == nil || end <= 0 {
+	if r == nil || end <= 0 || p.isFetchThrottled() {
 		return
 	}
 	ctx, cancel := context.WithTimeout(p.c.ctx, requestTimeout)
 	defer cancel()
-	if err := r.await(ctx, end, -1); err != nil {
-		p.warnStale(err)
+	if err := r.await(ctx, end, -1); err != nil && errnoOf(err) != syscall.EACCES {
+		p.warn(errStale, err)
 	}
 }
 

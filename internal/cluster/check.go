@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -12,8 +13,9 @@ import (
 	"topicfs/internal/record"
 )
 
-// check makes sure that the replica is a prefix of the leader's log, and rebuilds it if not. It sets seek
-// if the first offset that is wanted lies beyond the replica's end. The caller holds logMu.
+// check rebuilds the replica if the leader's offsets or epochs show that it is no prefix of the leader's log.
+// The next fetch completes that check. It sets seek if the first offset that is wanted lies beyond the
+// replica's end. The caller holds logMu.
 func (r *replica) check(ctx context.Context, l leader) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -22,16 +24,20 @@ func (r *replica) check(ctx context.Context, l leader) error {
 		return err
 	}
 	have := r.log.LogEnd()
+	r.last = r.lastBatch(ctx)
 	if why, err := r.contradiction(ctx, l, have, end); err != nil {
 		return err
 	} else if why != "" {
 		return asLocal(r.rebuild(why))
 	}
+	if have <= start {
+		r.last = nil // the leader has nothing to compare it with
+	}
 	if r.seek = -1; have < start || have == 0 || !r.progress().checked {
 		if start, err = r.firstWanted(ctx, l, start, end); err != nil {
 			return err
 		} else if start > have {
-			r.seek = start
+			r.seek, r.last = start, nil
 		}
 	}
 	if r.seek >= end { // there is no batch to fetch, so store would never move the start
@@ -39,8 +45,18 @@ func (r *replica) check(ctx context.Context, l leader) error {
 			return asLocal(err)
 		}
 	}
-	r.update(func(s *progress) { s.checked, s.epoch = true, l.epoch })
+	r.update(func(s *progress) { s.checked, s.sound, s.epoch = true, r.last == nil, l.epoch })
 	return nil
+}
+
+func (r *replica) lastBatch(ctx context.Context) (last *engine.Batch) {
+	have := r.log.LogEnd()
+	for b, err := range r.log.Batches(ctx, have-1, have) {
+		if err == nil && have > r.log.Start() {
+			last = &b
+		}
+	}
+	return last
 }
 
 // contradiction returns why the replica, which ends at have, cannot be continued from the leader's log,
@@ -49,16 +65,11 @@ func (r *replica) contradiction(ctx context.Context, l leader, have, end int64) 
 	if have > end {
 		return fmt.Sprintf("the cluster's partition ends at %d, before the replica's %d", end, have), nil
 	}
-	var last *engine.Batch
-	for b, err := range r.log.Batches(ctx, have-1, have) {
-		if err == nil && have > r.log.Start() {
-			last = &b
-		}
-	}
+	last := r.last
 	if last == nil {
 		return "", nil
 	}
-	if set := r.log.Settings(); set.Compact && have < end && r.missedTombstones(set.DeleteRetentionMs) {
+	if have < end && r.missedTombstones(end) {
 		return "it was away for longer than delete.retention.ms, and may have missed tombstones", nil
 	}
 	if last.LeaderEpoch < 0 || l.epoch < 0 || last.LeaderEpoch == l.epoch {
@@ -71,10 +82,52 @@ func (r *replica) contradiction(ctx context.Context, l leader, have, end int64) 
 	return fmt.Sprintf("the cluster has truncated the partition to offset %d, and the replica had reached %d", epochEnd, have), nil
 }
 
-// missedTombstones reports whether the cluster may have removed tombstones before this replica fetched
-// them. It goes by the replica's last write, so it can say yes for a partition that was only idle.
-func (r *replica) missedTombstones(deleteRetentionMs int64) bool {
-	return !r.progress().checked && time.Since(r.log.Modified()).Milliseconds() > deleteRetentionMs
+// missedTombstones reports whether the cluster may have removed tombstones, below end, that this replica
+// never fetched. After a remount it goes by the replica's last write, so it can say yes for a partition that
+// was only idle. Otherwise, and if the topic's settings are unknown, it leaves the answer to disagreement.
+func (r *replica) missedTombstones(end int64) bool {
+	config, _ := r.p.topic.lastConfig()
+	switch set := r.log.Settings(); {
+	case config == nil || set.Compact && r.progress().checked && time.Since(r.fetchedAt).Milliseconds() > set.DeleteRetentionMs:
+		r.wholeUntil = end
+	case set.Compact && !r.progress().checked:
+		return time.Since(r.log.Modified()).Milliseconds() > set.DeleteRetentionMs
+	}
+	return false
+}
+
+// disagreement returns why fetched batches cannot continue the replica, or "". A leader can lose its tail
+// and write on in the same epoch, and only the batch at the replica's end shows that. The caller holds logMu.
+func (r *replica) disagreement(batches []byte) string {
+	have := r.log.LogEnd()
+	if first, _ := record.Split(batches); first.FirstOffset() < have && !r.hasBatch(first) {
+		return fmt.Sprintf("the cluster has lost the records before offset %d, and has others in their place", have)
+	}
+	next := max(have, r.seek)
+	for b, ok := record.Split(batches); ok && next < r.wholeUntil && r.seek < 0; b, ok = record.Split(batches) {
+		span := b.LastOffset() + 1 - b.FirstOffset()
+		if b.LastOffset() >= next && (b.FirstOffset() > next || b.Magic() == 2 && int64(b.Count()) < span) {
+			return "the cluster has compacted records that it never got, so it may have missed tombstones"
+		}
+		next, batches = max(next, b.LastOffset()+1), batches[len(b):]
+	}
+	return ""
+}
+
+// hasBatch reports whether the replica ends with the leader's batch. Compaction may have thinned either.
+func (r *replica) hasBatch(theirs record.Batch) bool {
+	if theirs.LastOffset() >= r.log.LogEnd() {
+		return false
+	}
+	if ours := r.last; ours != nil && ours.Records > 0 && ours.Magic == 2 && theirs.Magic() == 2 {
+		thinned := ours.Records != int64(theirs.Count())
+		if ours.FirstOffset != theirs.FirstOffset() || ours.ProducerID != theirs.Producer().ID || ours.Control != theirs.Control() ||
+			!thinned && ours.MaxTimestamp != theirs.MaxTimestamp() {
+			return false
+		}
+	}
+	_, _, err := r.log.AppendReplica(theirs) // this stores nothing, but compares the records
+	return !errors.Is(err, engine.ErrInvalid)
 }
 
 // endOfEpoch returns where the leader's log leaves an epoch, or -1 if it cannot tell.

@@ -8,7 +8,7 @@
 //	producer.mu, replica.logMu
 //	partition.openMu
 //	Cluster.metadataMu
-//	Cluster.mu, topic.configMu, replica.mu
+//	Cluster.mu, topic.configMu, replica.mu, member.mu
 //
 // Only the first two lines may be held during a request to the cluster. The locks of the engine, the
 // cleaner and Options.Report come after all of these, since none of them calls back into this package.
@@ -16,8 +16,6 @@ package cluster
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -26,20 +24,14 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 
 	"topicfs/cleaner"
 	"topicfs/engine"
 	"topicfs/internal/backend"
 	"topicfs/internal/fault"
-)
-
-const (
-	defaultWriteTimeout = 30 * time.Second
-	// requestTimeout bounds one request to the cluster, with its retries.
-	requestTimeout = 5 * time.Second
-	retryPause     = 100 * time.Millisecond
 )
 
 // Options says which cluster to show, and how much of it to keep.
@@ -53,8 +45,10 @@ type Options struct {
 	ReplicaSince time.Duration
 	// ReadUncommitted must have the same value as in the store's options.
 	ReadUncommitted bool
-	// WriteTimeout is how long a write is tried. The default is 30 seconds.
-	WriteTimeout time.Duration
+	// WriteTimeout is how long a write is tried, and Timeout anything else. The default is 30 seconds.
+	WriteTimeout, Timeout time.Duration
+	// SessionTimeout and RebalanceTimeout are those of a group's member. The defaults are Kafka's.
+	SessionTimeout, RebalanceTimeout time.Duration
 	// Resuming means that the mount is in use, so a cluster that now refuses it must not end it.
 	Resuming bool
 	// Report is told of faults that no call returns.
@@ -75,6 +69,18 @@ func (o Options) StartHint() string {
 		return ""
 	}
 	return "if the cluster still has it, mount again with a larger " + strings.Join(flags, " and ")
+}
+
+func (o Options) clientOptions() []kgo.Opt {
+	// These name topics in the versions up to 9. Later ones need ids, which not every broker gives.
+	versions := kversion.Stable()
+	versions.SetMaxKeyVersion(kmsg.OffsetCommit.Int16(), 9)
+	versions.SetMaxKeyVersion(kmsg.OffsetFetch.Int16(), 9)
+	return slices.Concat([]kgo.Opt{
+		kgo.ClientID("topicfs"), kgo.RequiredAcks(kgo.AllISRAcks()), kgo.DialTimeout(requestTimeout / 2), kgo.MaxVersions(versions),
+		kgo.RequestRetries(3), kgo.RetryBackoffFn(func(int) time.Duration { return retryPause }),
+		kgo.MetadataMinAge(10 * time.Millisecond), kgo.DisableClientMetrics(),
+	}, o.Client)
 }
 
 // Cluster is a connection to a cluster, and the store that holds its replicas. It is safe for concurrent
@@ -101,6 +107,8 @@ type Cluster struct {
 	listedAt time.Time          // when all topics were last listed
 	down     error              // why the cluster is unreachable, or nil
 	fetchers map[int32]*fetcher // by broker id
+	// throttles has the time before which a broker wants no more requests of a kind.
+	throttles map[channel]time.Time
 }
 
 var _ backend.Backend = (*Cluster)(nil)
@@ -108,17 +116,13 @@ var _ backend.Backend = (*Cluster)(nil)
 // Open connects to the cluster. store must have been opened with engine.Options.Replica. If the store has
 // been used with this cluster before, Open succeeds even while the cluster is unreachable.
 func Open(store *engine.Store, cleaning *cleaner.Cleaner, opts Options) (*Cluster, error) {
-	client, err := kgo.NewClient(slices.Concat([]kgo.Opt{
-		kgo.ClientID("topicfs"), kgo.RequiredAcks(kgo.AllISRAcks()), kgo.DialTimeout(requestTimeout / 2),
-		kgo.RequestRetries(3), kgo.RetryBackoffFn(func(int) time.Duration { return retryPause }),
-		kgo.MetadataMinAge(10 * time.Millisecond), kgo.DisableClientMetrics(),
-	}, opts.Client)...)
+	client, err := kgo.NewClient(opts.clientOptions()...)
 	if err != nil {
 		return nil, err
 	}
 	c := &Cluster{
 		opts: opts, store: store, cleaner: cleaning, client: client, admin: kadm.NewClient(client),
-		watcherWake: make(chan struct{}, 1), topics: map[string]*topic{}, fetchers: map[int32]*fetcher{},
+		watcherWake: make(chan struct{}, 1), topics: map[string]*topic{}, fetchers: map[int32]*fetcher{}, throttles: map[channel]time.Time{},
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.loadStoredTopics()
@@ -137,60 +141,6 @@ func (c *Cluster) Close() {
 	c.mu.Unlock()
 	c.running.Wait()
 	c.client.Close()
-}
-
-// ask runs request with a time limit, or fails at once if the cluster is known to be unreachable. what
-// completes the error's "cannot ...".
-func (c *Cluster) ask(what string, request func(context.Context) error) error {
-	return c.askWithin(c.ctx, what, request)
-}
-
-// askWithin is ask for a caller who can be interrupted.
-func (c *Cluster) askWithin(ctx context.Context, what string, request func(context.Context) error) error {
-	err := c.unreachable()
-	if err == nil {
-		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-		defer cancel()
-		if err = request(ctx); err == nil {
-			return nil
-		}
-		c.wakeWatcher()
-	}
-	return fault.New(errnoOf(err), "cannot %s: %w", what, err)
-}
-
-// errnoOf says what a cluster's refusal means to the user of a file.
-func errnoOf(err error) syscall.Errno {
-	refusal, ok := errors.AsType[*kerr.Error](err)
-	if !ok {
-		return syscall.EIO
-	}
-	switch refusal {
-	case kerr.MessageTooLarge, kerr.RecordListTooLarge:
-		return syscall.EMSGSIZE
-	case kerr.InvalidRecord, kerr.CorruptMessage, kerr.InvalidTimestamp, kerr.InvalidConfig, kerr.InvalidRequest,
-		kerr.InvalidTopicException, kerr.InvalidPartitions, kerr.UnsupportedCompressionType:
-		return syscall.EINVAL
-	case kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed:
-		return syscall.EACCES
-	case kerr.PolicyViolation, kerr.TopicDeletionDisabled:
-		return syscall.EPERM
-	case kerr.TopicAlreadyExists:
-		return syscall.EEXIST
-	case kerr.OffsetOutOfRange:
-		return syscall.ERANGE
-	case kerr.UnknownMemberID, kerr.IllegalGeneration, kerr.RebalanceInProgress, kerr.GroupSubscribedToTopic, kerr.NonEmptyGroup:
-		return syscall.EBUSY
-	}
-	return syscall.EIO
-}
-
-// withMessage adds the broker's own words to its error code.
-func withMessage(err error, message string) error {
-	if err == nil || message == "" {
-		return err
-	}
-	return fmt.Errorf("%w (%s)", err, message)
 }
 
 func (c *Cluster) findTopic(name string) *topic {
@@ -231,14 +181,14 @@ func (c *Cluster) CreateTopic(name string) error {
 	if !c.shows(name) {
 		return fault.New(syscall.EINVAL, "this mount would hide topic %s, as internal or outside --topics", name)
 	}
-	err := c.ask("create the topic", func(ctx context.Context) error {
+	err := c.askOnce("create the topic", func(ctx context.Context) error {
 		made, err := c.admin.CreateTopic(ctx, 1, -1, nil, name)
 		return withMessage(err, made.ErrMessage)
 	})
 	if err != nil {
 		return err
 	}
-	return c.awaitMetadata(name, func(t *topic) bool { return t != nil && t.find(0) != nil })
+	return c.awaitPartitions(name, 1)
 }
 
 // RemoveTopic deletes a topic with its partitions, provided that they hold no records. Kafka cannot remove
@@ -251,7 +201,7 @@ func (c *Cluster) RemoveTopic(name string) error {
 	}
 	for _, number := range t.Partitions() {
 		var start, end int64
-		err := c.ask("tell whether the topic is empty", func(ctx context.Context) (err error) {
+		err := t.ask(c.ctx, "tell whether the topic is empty", func(ctx context.Context) (err error) {
 			start, end, err = t.find(number).bounds(ctx)
 			return err
 		})
@@ -261,14 +211,14 @@ func (c *Cluster) RemoveTopic(name string) error {
 			return fault.New(syscall.ENOTEMPTY, "%s/%d holds records; `echo delete-before end > ctl` deletes them", name, number)
 		}
 	}
-	err := c.ask("delete the topic", func(ctx context.Context) error {
+	err := c.askOnce("delete the topic", func(ctx context.Context) error {
 		deleted, err := c.admin.DeleteTopic(ctx, name)
 		return withMessage(err, deleted.ErrMessage)
 	})
 	if err != nil {
 		return err
 	}
-	return c.awaitMetadata(name, func(now *topic) bool { return now != t })
+	return c.awaitMetadata(name, func(m kmsg.MetadataResponseTopic) bool { return m.ErrorCode != 0 || c.originOf(m.TopicID) != t.origin })
 }
 
 // SetAccess saves owners and modes in the local store. They grant no rights in the cluster.
@@ -280,13 +230,4 @@ func (c *Cluster) SetAccess(path string, change engine.Access) error {
 		}
 	}
 	return c.store.SetAccess(path, change)
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }

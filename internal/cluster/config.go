@@ -1,23 +1,40 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
+	"math"
+	"strconv"
+	"strings"
+	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"topicfs/internal/fault"
 	"topicfs/internal/settings"
 )
+
+// unknownSettings stand in for those that the cluster has not told. They refuse no record that it might take.
+var unknownSettings = settings.ResolveNearest(map[string]string{
+	"max.message.bytes": strconv.Itoa(math.MaxInt32), "message.timestamp.after.max.ms": strconv.Itoa(math.MaxInt64),
+})
+
+var errSettingsDenied = errors.New("this account may not read the settings (DescribeConfigs), so the replica is not compacted, " +
+	"and may keep records that the cluster has compacted away; batches are split as the cluster refuses them")
 
 // describe reads all of the topic's settings from the cluster, keeps them, and applies them to the
 // replicas. own is those that are set on the topic itself, not inherited from the broker.
 func (t *topic) describe() (all, own map[string]string, err error) {
 	all, own = map[string]string{}, map[string]string{}
-	err = t.c.ask("read the topic's settings", func(ctx context.Context) error {
+	asked := time.Now()
+	err = t.ask(t.c.ctx, "read the topic's settings", func(ctx context.Context) error {
 		responses, err := t.c.admin.DescribeTopicConfigs(ctx, t.name)
 		for _, response := range responses {
 			err = errors.Join(err, withMessage(response.Err, response.ErrMessage))
@@ -33,9 +50,12 @@ func (t *topic) describe() (all, own map[string]string, err error) {
 		return nil, nil, err
 	}
 	t.configMu.Lock()
-	t.config, t.resolved, t.configAt = all, settings.Resolve(all), time.Now()
+	if t.config == nil || asked.After(t.configAt) { // a later answer may have come first
+		t.config, t.resolved, t.configAt = all, settings.ResolveNearest(all), asked
+	}
+	latest := t.config
 	t.configMu.Unlock()
-	return all, own, t.configureReplicas(all)
+	return all, own, t.configureReplicas(latest)
 }
 
 // Config reads the settings from the cluster. In an outage it returns the last that were read.
@@ -54,7 +74,7 @@ func (t *topic) lastConfig() (map[string]string, time.Time) {
 }
 
 // currentSettings returns the settings, and first reads them again if they are old. If that fails, it
-// returns the last known ones, or the defaults, with the error.
+// returns the last known ones, or unknownSettings, with the error.
 func (t *topic) currentSettings() (settings.Settings, error) {
 	_, at := t.lastConfig()
 	var err error
@@ -64,6 +84,9 @@ func (t *topic) currentSettings() (settings.Settings, error) {
 			t.configMu.Lock()
 			t.configAt, err = time.Now(), nil
 			t.configMu.Unlock()
+			if at.IsZero() {
+				t.c.opts.Report(t.name, fault.New(syscall.EACCES, "%w", errSettingsDenied))
+			}
 		}
 	}
 	t.configMu.Lock()
@@ -95,7 +118,7 @@ func (t *topic) alter(changes map[string]string, send alterer) error {
 			configs = append(configs, kadm.AlterConfig{Op: kadm.SetConfig, Name: key, Value: &value})
 		}
 	}
-	return t.c.ask("change the topic's settings", func(ctx context.Context) error {
+	return t.ask(t.c.ctx, "change the topic's settings", func(ctx context.Context) error {
 		responses, err := send(ctx, configs, t.name)
 		for _, response := range responses {
 			err = errors.Join(err, withMessage(response.Err, response.ErrMessage))
@@ -108,8 +131,41 @@ func (t *topic) Configure(changes map[string]string) error {
 	if err := t.alter(changes, t.c.admin.AlterTopicConfigs); err != nil {
 		return err
 	}
+	t.c.awaitAllBrokers(func(ctx context.Context, broker *kgo.Broker) (bool, error) {
+		return t.hasSettings(ctx, broker, changes)
+	})
 	_, _, err := t.describe()
 	return err
+}
+
+// hasSettings reports whether a broker has the topic's own settings as given. An empty value is one that is not set.
+func (t *topic) hasSettings(ctx context.Context, broker *kgo.Broker, wanted map[string]string) (bool, error) {
+	request := kmsg.NewPtrDescribeConfigsRequest()
+	request.Resources = []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: t.name}}
+	response, err := request.RequestWith(ctx, broker)
+	if err != nil || len(response.Resources) != 1 {
+		return false, cmp.Or(err, errNoAnswer)
+	}
+	own := map[string]string{}
+	for _, c := range response.Resources[0].Configs {
+		if c.Source == kmsg.ConfigSourceDynamicTopicConfig && c.Value != nil {
+			own[c.Name] = *c.Value
+		}
+	}
+	for key, value := range wanted {
+		if plainValue(own[key]) != plainValue(value) {
+			return false, kerr.ErrorForCode(response.Resources[0].ErrorCode)
+		}
+	}
+	return true, nil
+}
+
+// plainValue undoes how a broker spells a value anew, such as 1.0 for 1.
+func plainValue(value string) string {
+	if number, err := strconv.ParseFloat(value, 64); err == nil {
+		return fmt.Sprint(number)
+	}
+	return strings.ToLower(strings.ReplaceAll(value, " ", ""))
 }
 
 // Stage applies the changes at once, because a cluster cannot save them for later. The function that it
@@ -143,7 +199,7 @@ func (t *topic) configureReplicas(config map[string]string) error {
 // compacted like the topic, but local retention only enforces ReplicaBytes and ReplicaSince. The topic's
 // own retention reaches them through followStart.
 func (c *Cluster) replicaSettings(config map[string]string) map[string]string {
-	set := settings.Resolve(config)
+	set := settings.ResolveNearest(config)
 	set.Delete, set.RetentionMs, set.RetentionBytes = true, -1, -1
 	if bound := c.opts.ReplicaBytes; bound > 0 {
 		// Retention keeps up to one segment too many, and another is written between its runs. So leave

@@ -82,6 +82,9 @@ type fetchPart struct {
 }
 
 func (c *Cluster) fetchOnce(ctx context.Context, broker int32, replicas map[*replica]leader) {
+	if c.awaitThrottle(ctx, channel{broker, kmsg.Fetch}) != nil {
+		return
+	}
 	var wants []fetchPart
 	for r, l := range replicas {
 		if offset, ready := r.nextFetch(ctx, l); ready {
@@ -120,13 +123,15 @@ func (r *replica) nextFetch(ctx context.Context, l leader) (int64, bool) {
 			return 0, false
 		}
 	}
+	if r.last != nil {
+		return r.last.LastOffset, true
+	}
 	return max(r.seek, r.log.LogEnd()), true
 }
 
 // isLasting reports whether err will last until someone mends it, unlike an outage or a change of leader.
 func isLasting(err error) bool {
-	refusal, refused := errors.AsType[*kerr.Error](err)
-	return errors.As(err, new(localFault)) || refused && !refusal.Retriable && refusal != kerr.FencedLeaderEpoch && refusal != kerr.OffsetOutOfRange
+	return errors.As(err, new(localFault)) || !isRetriable(err) && !errors.Is(err, kerr.OffsetOutOfRange)
 }
 
 // noteOutcome saves the result of a fetch or a check, delays the next one after a failure, and wakes those
@@ -147,7 +152,7 @@ func (r *replica) noteOutcome(ctx context.Context, err error) {
 	}
 	r.update(func(s *progress) {
 		if s.lastErr = err; err != nil {
-			s.retryAt = time.Now().Add(pause)
+			s.sound, s.retryAt = false, time.Now().Add(pause)
 		}
 	})
 }
@@ -158,6 +163,9 @@ func (c *Cluster) fetch(ctx context.Context, broker int32, wait time.Duration, w
 	request := kmsg.NewPtrFetchRequest()
 	request.ReplicaID, request.SessionEpoch = -1, -1
 	request.MaxWaitMillis, request.MinBytes, request.MaxBytes = int32(wait.Milliseconds()), 1, 2*fetchBytes
+	if err := c.awaitThrottle(ctx, channel{broker, kmsg.Fetch}); err != nil {
+		return nil, err
+	}
 	for _, w := range wants {
 		p := w.replica.p
 		part := kmsg.NewFetchRequestTopicPartition()
@@ -168,11 +176,13 @@ func (c *Cluster) fetch(ctx context.Context, broker int32, wait time.Duration, w
 		}
 		request.Topics[i].Partitions = append(request.Topics[i].Partitions, part)
 	}
-	response, err := request.RequestWith(ctx, c.client.Broker(int(broker)))
-	if err == nil {
-		err = kerr.ErrorForCode(response.ErrorCode)
-	}
+	byName := slices.ContainsFunc(request.Topics, func(t kmsg.FetchRequestTopic) bool { return t.TopicID == [16]byte{} })
+	answer, err := c.stream(ctx, broker, streamed{Request: request, byName: byName})
 	if err != nil {
+		return nil, err
+	}
+	response := answer.(*kmsg.FetchResponse)
+	if err := kerr.ErrorForCode(response.ErrorCode); err != nil {
 		return nil, err
 	}
 	answers := map[*replica]*kmsg.FetchResponseTopicPartition{}
@@ -212,10 +222,15 @@ func (r *replica) receive(w fetchPart, answer *kmsg.FetchResponseTopicPartition)
 			return asLocal(fmt.Errorf("the batch at offset %d is not one that topicfs can keep: %w", w.offset, err))
 		}
 	}
-	if last != nil {
+	if r.fetchedAt = time.Now(); last != nil {
+		if why := r.disagreement(whole); why != "" {
+			return asLocal(r.rebuild(why))
+		}
 		if err := r.store(whole); err != nil {
 			return asLocal(err)
 		}
+		r.last = nil
+		r.update(func(s *progress) { s.sound = true })
 	}
 	return r.followStart(answer.LogStartOffset)
 }

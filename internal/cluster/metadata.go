@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"crypto/x509"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -9,10 +10,12 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/engine"
@@ -24,7 +27,15 @@ const (
 	probeInterval = 500 * time.Millisecond
 )
 
-var errOtherCluster = errors.New("the data directory is a replica of another cluster")
+var (
+	errOtherCluster = errors.New("the data directory is a replica of another cluster")
+	errUnreachable  = errors.New("the cluster is unreachable")
+)
+
+// isOutage reports whether err is that no broker of the cluster answers. Only then is a stale replica served.
+func isOutage(err error) bool {
+	return errors.Is(err, errUnreachable) || errors.Is(err, errOtherCluster)
+}
 
 // isMisconfigured reports whether err is due to a wrong data directory or login, which no retry mends.
 func isMisconfigured(err error) bool {
@@ -117,7 +128,7 @@ func (c *Cluster) refresh(ctx context.Context, names ...string) error {
 	asked := time.Now()
 	limited, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	response, err := metadataRequest(names...).RequestWith(limited, c.client)
+	response, err := c.askAnyBroker(limited, names)
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -170,7 +181,10 @@ func (c *Cluster) confirmDeletions(ctx context.Context, response *kmsg.MetadataR
 
 func (c *Cluster) setDown(err error) error {
 	if err != nil && !errors.Is(err, errOtherCluster) {
-		err = fmt.Errorf("the cluster is unreachable: %w", err)
+		err = fmt.Errorf("%w: %w", errUnreachable, err)
+	}
+	if errors.As(err, new(x509.HostnameError)) {
+		err = fmt.Errorf("%w; only a certificate's subjectAltName counts, not its CN, so give it one, or set ssl.endpoint.identification.algorithm=none", err)
 	}
 	c.mu.Lock()
 	began := err != nil && c.down == nil && c.store.Origin() != "" // with no origin yet, Open returns the error instead
@@ -252,16 +266,22 @@ func (c *Cluster) originOf(id [16]byte) string {
 	return strings.Join([]string{hex.EncodeToString(id[:]), fmt.Sprint(c.opts.ReplicaBytes), c.opts.ReplicaSince.String()}, " ")
 }
 
-// awaitMetadata waits for the brokers to hear of a change that the controller has made.
-func (c *Cluster) awaitMetadata(name string, shows func(*topic) bool) error {
-	return c.ask("see the change, though it was made", func(ctx context.Context) error {
-		for {
-			if err := c.refresh(ctx, name); err != nil || shows(c.findTopic(name)) {
-				return err
-			}
-			if err := sleep(ctx, retryPause/5); err != nil {
-				return err
-			}
-		}
+// awaitMetadata waits for the brokers to hear of a change to a topic, and then takes it in.
+func (c *Cluster) awaitMetadata(name string, shows func(kmsg.MetadataResponseTopic) bool) error {
+	var seen atomic.Bool
+	c.awaitAllBrokers(func(ctx context.Context, broker *kgo.Broker) (bool, error) {
+		response, err := metadataRequest(name).RequestWith(ctx, broker)
+		heard := err == nil && slices.ContainsFunc(response.Topics, shows)
+		seen.CompareAndSwap(false, heard)
+		return heard, err
 	})
+	err := c.refresh(c.ctx, name)
+	if err == nil && !seen.Load() {
+		err = errors.New("no broker has heard of it yet")
+	}
+	return cannot("see the change, though it was made", err)
+}
+
+func (c *Cluster) awaitPartitions(name string, count int) error {
+	return c.awaitMetadata(name, func(m kmsg.MetadataResponseTopic) bool { return m.ErrorCode == 0 && len(m.Partitions) >= count })
 }

@@ -30,7 +30,11 @@ const (
 	readCommitted   = 1
 )
 
-var errNoLeader = errors.New("the partition has no leader")
+var (
+	errNoLeader  = errors.New("the partition has no leader")
+	errStale     = errors.New("serving a stale replica, which may lack the latest records")
+	errThrottled = errors.New("a quota of the cluster makes this client wait")
+)
 
 type leader struct{ broker, epoch int32 }
 
@@ -41,16 +45,16 @@ type partition struct {
 	number int
 
 	// Guarded by c.mu.
-	leader   leader    // its broker is -1 while there is none
-	replica  *replica  // nil until its first use
-	warnedAt time.Time // when the replica was last reported as stale
+	leader   leader              // its broker is -1 while there is none
+	replica  *replica            // nil until its first use
+	warnedAt map[error]time.Time // when each kind of warning was last given
 
 	openMu   sync.Mutex // held while a replica is opened or rebuilt, so that only one exists
 	producer producer
 }
 
 func (t *topic) newPartition(number int) *partition {
-	return &partition{c: t.c, topic: t, number: number, leader: leader{-1, -1}}
+	return &partition{c: t.c, topic: t, number: number, leader: leader{-1, -1}, warnedAt: map[error]time.Time{}}
 }
 
 func (p *partition) path() string { return p.topic.path(p.number) }
@@ -61,10 +65,26 @@ func (p *partition) currentLeader() (leader, [16]byte) {
 	return p.leader, p.topic.id
 }
 
+// warn reports a kind of trouble, at most once a minute.
+func (p *partition) warn(kind error, causes ...error) {
+	p.c.mu.Lock()
+	due := time.Since(p.warnedAt[kind]) > time.Minute
+	if due {
+		p.warnedAt[kind] = time.Now()
+	}
+	p.c.mu.Unlock()
+	for _, cause := range causes {
+		kind = fmt.Errorf("%w: %w", kind, cause)
+	}
+	if due {
+		p.c.opts.Report(p.path(), kind)
+	}
+}
+
 // askLeader runs request against the leader. After a retriable error it refreshes the metadata and tries
 // again, until ctx ends.
 func (p *partition) askLeader(ctx context.Context, request func(leader) error) error {
-	for {
+	for before := error(nil); ; {
 		err := p.topic.checkExists()
 		if err != nil {
 			return err
@@ -73,11 +93,10 @@ func (p *partition) askLeader(ctx context.Context, request func(leader) error) e
 			err = errNoLeader
 		} else if err = request(l); err == nil {
 			return nil
+		} else if ctx.Err() != nil {
+			return cmp.Or(before, err) // that says more than the time-out does
 		}
-		if refusal, ok := errors.AsType[*kerr.Error](err); ok && !refusal.Retriable && refusal != kerr.FencedLeaderEpoch {
-			return err
-		}
-		if sleep(ctx, retryPause/4) != nil {
+		if before = err; !isRetriable(err) || sleep(ctx, retryPause/4) != nil {
 			return err
 		}
 		if down := p.c.refresh(ctx, p.topic.name); down != nil && ctx.Err() == nil {
@@ -132,10 +151,13 @@ func (p *partition) OffsetAt(ctx context.Context, timestamp int64) (int64, error
 		return offset, err
 	}
 	var theirs int64
-	err = p.c.ask("look the time up", func(ctx context.Context) (err error) {
+	err = p.topic.ask(ctx, "look the time up", func(ctx context.Context) (err error) {
 		theirs, err = p.listOffset(ctx, max(timestamp, 0))
 		return err
 	})
+	if err != nil && !isOutage(err) {
+		return 0, cmp.Or(ctx.Err(), err)
+	}
 	if start := r.log.Start(); err == nil && theirs >= 0 && theirs < start {
 		return 0, fault.New(syscall.ERANGE, "that time is at offset %d, before the replica's start at @%d; %s", theirs, start, hint)
 	}
@@ -150,7 +172,7 @@ func (p *partition) Status(ctx context.Context) (backend.Status, error) {
 	status := backend.Status{Modified: p.topic.firstSeen}
 	status.FirstTimestamp, status.LastTimestamp = -1, -1
 	var start, end int64
-	stale := p.c.ask("reach the partition", func(ctx context.Context) (err error) {
+	stale := p.c.askOnce("reach the partition", func(ctx context.Context) (err error) {
 		isolation := int8(readCommitted)
 		if p.c.opts.ReadUncommitted {
 			isolation = readUncommitted
@@ -218,7 +240,7 @@ func (p *partition) offsets(offset int64) kadm.Offsets {
 }
 
 func (p *partition) DeleteBefore(offset int64) error {
-	err := p.c.ask(fmt.Sprintf("delete the records before %d", offset), func(ctx context.Context) error {
+	err := p.c.askOnce(fmt.Sprintf("delete the records before %d", offset), func(ctx context.Context) error {
 		if start, err := p.listOffset(ctx, earliest); err != nil || offset <= start {
 			return err
 		}

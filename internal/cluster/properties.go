@@ -51,7 +51,7 @@ func (p property) choice(choices ...string) (string, error) {
 			return choice, nil
 		}
 	}
-	return "", p.refuse("the value must be one of %s", strings.Join(choices, ", "))
+	return "", p.refuse("the value must be one of %s", strings.TrimSuffix(strings.Join(choices, ", "), ", "))
 }
 
 // properties holds the lines that take has not yet removed, by key.
@@ -63,16 +63,24 @@ func (ps properties) take(key string) property {
 }
 
 func parseProperties(text string, files map[string][]byte) (properties, error) {
-	ps := properties{}
-	for i, line := range strings.Split(strings.TrimPrefix(text, "\ufeff"), "\n") {
-		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+	text = strings.TrimPrefix(text, "\ufeff")
+	ps, lines, java := properties{}, strings.Split(text, "\n"), isJavas(text)
+	for i := 0; i < len(lines); i++ {
+		entry, first := strings.TrimSpace(lines[i]), i
+		if entry == "" || entry[0] == '#' || java && entry[0] == '!' {
 			continue
 		}
-		key, value, ok := strings.Cut(line, "=")
-		if key = strings.TrimSpace(key); !ok || key == "" || strings.ContainsAny(key, " \t:") {
-			return nil, property{line: i + 1}.refuse("it is not of the form key=value")
+		key, value, ok := strings.Cut(entry, "=")
+		if key = strings.TrimSpace(key); java {
+			for continues(lines[i]) && i+1 < len(lines) {
+				i++
+			}
+			key, value, ok = parseJavaEntry(strings.Join(lines[first:i+1], "\n"))
 		}
-		ps[cmp.Or(aliases[key], key)] = property{key, strings.TrimSpace(value), i + 1, files}
+		if !ok || key == "" || strings.ContainsAny(key, " \t:") {
+			return nil, property{line: first + 1}.refuse("it is not of the form key=value")
+		}
+		ps[cmp.Or(aliases[key], key)] = property{key, strings.TrimSpace(value), first + 1, files}
 	}
 	return ps, nil
 }
@@ -82,7 +90,7 @@ type Profile struct {
 	Brokers, Topics []string
 	ReplicaBytes    int64
 	ReplicaSince    time.Duration
-	Properties      string // a librdkafka properties file
+	Properties      string // a client's file, for librdkafka or for Java
 	// Files has what was read from each path in Properties. Options fills it in, so that later
 	// calls do not depend on those files.
 	Files map[string][]byte
@@ -111,12 +119,18 @@ func (o *Options) applyProperties(text string, files map[string][]byte) (ignored
 	if id := ps.take("client.id"); id.value != "" {
 		o.Client = append(o.Client, kgo.ClientID(id.value))
 	}
-	if timeout := ps.take("message.timeout.ms"); timeout.line > 0 {
-		ms, err := strconv.ParseUint(timeout.value, 10, 31)
-		if err != nil {
-			return nil, timeout.refuse("the value must be a number of milliseconds, or 0 for no limit")
+	for key, field := range map[string]*time.Duration{
+		"message.timeout.ms": &o.WriteTimeout, "default.api.timeout.ms": &o.Timeout,
+		"session.timeout.ms": &o.SessionTimeout, "max.poll.interval.ms": &o.RebalanceTimeout,
+	} {
+		given := ps.take(key)
+		ms, err := strconv.ParseUint(given.value, 10, 31)
+		if given.line > 0 && err != nil {
+			return nil, given.refuse("the value must be a number of milliseconds")
 		}
-		o.WriteTimeout = cmp.Or(time.Duration(ms)*time.Millisecond, math.MaxInt64)
+		if *field = time.Duration(ms) * time.Millisecond; given.line > 0 && ms == 0 && field == &o.WriteTimeout {
+			*field = math.MaxInt64
+		}
 	}
 	for _, p := range slices.SortedFunc(maps.Values(ps), func(a, b property) int { return a.line - b.line }) {
 		if securityKey.MatchString(p.key) {

@@ -10,23 +10,28 @@ import (
 func TestPropertiesAreRefusedWithoutTheirValues(t *testing.T) {
 	const sasl, ssl = "security.protocol=sasl_plaintext\n", "security.protocol=ssl\n"
 	for text, cause := range map[string]string{
-		"# note\nsecret":                                   "line 2: it is not of the form",
-		"sasl.password secret=":                            "line 1: it is not of the form",
-		"sasl.password:secret=":                            "line 1: it is not of the form",
-		"security.protocol=secret":                         "one of plaintext, ssl",
-		"sasl.password=secret":                             "(sasl.password): topicfs cannot honour",
-		"ssl.ca.location=secret":                           "(ssl.ca.location): topicfs cannot honour",
-		"SSL_secret=":                                      "line 1: topicfs cannot honour",
-		"message.timeout.ms=secret":                        "milliseconds",
-		"delivery.timeout.ms=-1":                           "milliseconds",
-		sasl + "sasl.mechanism=secret":                     "one of PLAIN",
-		sasl + "sasl.password=secret":                      "SASL needs",
-		ssl + "ssl.key.password=secret":                    "cannot honour",
-		ssl + "ssl.crl.location=secret":                    "cannot honour",
-		ssl + "ssl.ca.location=secret":                     "no such file",
-		ssl + "ssl.ca.location=" + t.TempDir():             "no certificate",
-		ssl + "ssl.key.location=secret":                    "needs ssl.certificate.location",
-		ssl + "enable.ssl.certificate.verification=secret": "one of true",
+		"# note\nsecret":                                       "line 2: it is not of the form",
+		"sasl.password secret=":                                "line 1: it is not of the form",
+		"sasl.password:secret=":                                "line 1: it is not of the form",
+		"security.protocol=secret":                             "one of plaintext, ssl",
+		"sasl.password=secret":                                 "(sasl.password): topicfs cannot honour",
+		"ssl.ca.location=secret":                               "(ssl.ca.location): topicfs cannot honour",
+		"SSL_secret=":                                          "line 1: topicfs cannot honour",
+		"message.timeout.ms=secret":                            "milliseconds",
+		"delivery.timeout.ms=-1":                               "milliseconds",
+		sasl + "sasl.mechanism=secret":                         "one of PLAIN",
+		sasl + "sasl.password=secret":                          "SASL needs",
+		sasl + "sasl.mechanism=PLAIN\nsasl.jaas.config=secret": "PlainLoginModule",
+		ssl + "ssl.truststore.location=secret":                 "no such file",
+		ssl + "ssl.truststore.certificates=secret":             "no certificate",
+		ssl + "ssl.keystore.key=secret":                        "a certificate and its key",
+		ssl + "ssl.enabled.protocols=secret":                   "TLSv1.2",
+		ssl + "ssl.key.password=secret":                        "cannot honour",
+		ssl + "ssl.crl.location=secret":                        "cannot honour",
+		ssl + "ssl.ca.location=secret":                         "no such file",
+		ssl + "ssl.ca.location=" + t.TempDir():                 "no certificate",
+		ssl + "ssl.key.location=secret":                        "needs ssl.certificate.location",
+		ssl + "enable.ssl.certificate.verification=secret":     "one of true",
 	} {
 		_, err := new(Options).applyProperties(text, map[string][]byte{})
 		if err == nil || !strings.Contains(err.Error(), cause) || strings.Contains(err.Error(), "secret") {
@@ -43,5 +48,35 @@ func TestOtherPropertiesAreIgnored(t *testing.T) {
 	}
 	if o.WriteTimeout != 1500*time.Millisecond || len(o.Client) != 1 {
 		t.Errorf("got a time-out of %v and %d client options", o.WriteTimeout, len(o.Client))
+	}
+}
+
+func TestEachKindOfFileIsReadAsItsOwnClientsDo(t *testing.T) {
+	for text, want := range map[string]string{
+		`client.id=a\:b\u00e9`:                            "a:bé",
+		"! note \\\nclient.id : a\\\r\n   b\r\nx=y\r\n":   "ab",
+		"client.id a\\\\\nx=y":                            `a\`,
+		"ssl.truststore.type=PEM\nclient.id=a\\tb${x}":    "a\tb${x}",
+		"ssl.truststore.type=PEM\nclient.id=\xe9":         "é",
+		`client.id=DOMAIN\name`:                           `DOMAIN\name`,
+		`client.id=é`:                                     `é`,
+		"sasl.password=x\nclient.id=a\\:b\\\nlinger.ms=1": `a\:b\`,
+	} {
+		if ps, err := parseProperties(text, nil); err != nil || ps["client.id"].value != want {
+			t.Errorf("%q gave %q (%v), want %q", text, ps["client.id"].value, err, want)
+		}
+	}
+}
+
+func TestJAASOptionsMayBeQuotedInAnyWay(t *testing.T) {
+	const module = "org.apache.kafka.common.security.plain.PlainLoginModule required "
+	for options, want := range map[string]string{
+		`username="u" password="a \"b\" \\ username=c;";`: `a "b" \ username=c;`,
+		`password='a"b' serviceName=kafka username = u ;`: `a"b`,
+		`username=u password=plain;`:                      "plain",
+	} {
+		if user, password, err := jaasAccount(property{value: module + options}); err != nil || user != "u" || password != want {
+			t.Errorf("%s gave %q and %q (%v), want %q", options, user, password, err, want)
+		}
 	}
 }

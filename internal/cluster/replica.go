@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,23 +9,27 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"topicfs/engine"
 	"topicfs/internal/fault"
 )
-
-// stallTimeout is how long await waits for a replica that is not growing.
-const stallTimeout = 10 * time.Second
 
 // replica is the local copy of a partition. A rebuild makes a new one. p and log never change.
 type replica struct {
 	p   *partition
 	log *engine.Partition
 
-	// logMu guards seek and untrimmed, and is held around the log's AppendReplica and StartAt.
+	// logMu guards the next group of fields, and is held around the log's AppendReplica and StartAt.
 	logMu sync.Mutex
 	// seek, unless negative, is the offset to fetch next, where the log will then start.
 	seek      int64
 	untrimmed int64 // bytes stored since store last ran retention
+	// last is the log's last batch, while the leader has yet to show that it has the same.
+	last      *engine.Batch
+	fetchedAt time.Time // when a fetch last succeeded
+	// A gap below wholeUntil may be where compaction has removed a tombstone that the replica never got.
+	wholeUntil int64
 
 	mu      sync.Mutex // guards latest and changed
 	latest  progress
@@ -33,12 +38,13 @@ type replica struct {
 
 // progress is how far a replica's fetching has come. The replica's mu guards it, and readers get copies.
 type progress struct {
-	// checked means that the log was found to be a prefix of the leader's log, under leader epoch epoch.
-	checked bool
-	epoch   int32
-	lastErr error     // why the last fetch or check failed, or nil
-	retryAt time.Time // no fetch starts before this
-	dropped bool      // the replica is out of use for good
+	// checked means that the log has been checked against a leader's, last under leader epoch epoch.
+	// sound means that it was found to be a prefix of that log, and that no request has failed since.
+	checked, sound bool
+	epoch          int32
+	lastErr        error     // why the last fetch or check failed, or nil
+	retryAt        time.Time // no fetch starts before this
+	dropped        bool      // the replica is out of use for good
 }
 
 func (r *replica) progress() progress {
@@ -142,7 +148,7 @@ func (p *partition) StoredRecords() (*engine.Partition, error) {
 	return r.log, nil
 }
 
-// Records waits until the replica has every record that the cluster has now. If the cluster cannot be
+// Records waits until the replica has every record that the cluster has now. Only if the cluster cannot be
 // reached, it reports that the replica is stale, and returns it as it is.
 func (p *partition) Records(ctx context.Context) (*engine.Partition, error) {
 	for {
@@ -167,12 +173,12 @@ func (p *partition) Records(ctx context.Context) (*engine.Partition, error) {
 			return r.log, nil
 		case errors.As(err, new(localFault)):
 			return nil, err
-		case isLasting(err):
+		case isLasting(err) || !isOutage(err):
 			return nil, fault.New(errnoOf(err), "the replica cannot catch up: %w", err)
 		case r.log.LogEnd() == 0 && !r.progress().checked:
 			return nil, fault.New(syscall.EIO, "%w, and this host has no replica of %s yet", err, p.path())
 		}
-		p.warnStale(err)
+		p.warn(errStale, err)
 		return r.log, nil
 	}
 }
@@ -183,22 +189,10 @@ type localFault struct{ error }
 
 func (f localFault) Unwrap() error { return f.error }
 
-func (p *partition) warnStale(cause error) {
-	p.c.mu.Lock()
-	due := time.Since(p.warnedAt) > time.Minute
-	if due {
-		p.warnedAt = time.Now()
-	}
-	p.c.mu.Unlock()
-	if due {
-		p.c.opts.Report(p.path(), fmt.Errorf("serving a stale replica, which may lack the latest records: %w", cause))
-	}
-}
-
 func (r *replica) catchUp(ctx context.Context) error {
 	p, had := r.p, r.log.LogEnd()
 	var start, end int64
-	err := p.c.askWithin(ctx, "learn where the partition ends", func(limited context.Context) (err error) {
+	err := p.topic.ask(ctx, "learn where the partition ends", func(limited context.Context) (err error) {
 		start, end, err = p.bounds(limited)
 		return err
 	})
@@ -217,34 +211,42 @@ func (r *replica) catchUp(ctx context.Context) error {
 	return r.followStart(start)
 }
 
-// await waits until the replica reaches offset and has been checked under epoch or a later one. It also
-// returns nil if the replica is dropped.
+// await waits until the replica reaches offset and is sound under epoch or a later one. It also returns nil
+// if the replica is dropped. It gives up on one that does not grow, unless a quota is the cause.
 func (r *replica) await(ctx context.Context, offset int64, epoch int32) error {
-	stalled := time.NewTimer(stallTimeout)
-	defer stalled.Stop()
-	for reached := r.log.LogEnd(); ; {
+	c := r.p.c
+	for reached, since := r.log.LogEnd(), time.Now(); ; {
 		seen, changed := r.watch()
-		if now := r.log.LogEnd(); seen.dropped || seen.checked && seen.epoch >= epoch && now >= offset {
+		switch now, down := r.log.LogEnd(), c.unreachable(); {
+		case seen.dropped || seen.sound && seen.epoch >= epoch && now >= offset:
 			return nil
-		} else if now > reached {
-			reached = now
-			stalled.Reset(stallTimeout)
-		} else if down := r.p.c.unreachable(); down != nil {
+		case isLasting(seen.lastErr):
+			return seen.lastErr
+		case now > reached:
+			reached, since = now, time.Now()
+		case down != nil:
 			return down
+		case r.p.isFetchThrottled():
+			r.p.warn(errThrottled)
+			since = time.Now()
+		case time.Since(since) > c.patience():
+			return cmp.Or(c.refresh(ctx, r.p.topic.name), fmt.Errorf("it is stuck at offset %d of %d: %w", reached, offset, cmp.Or(seen.lastErr, errNoAnswer)))
 		}
 		select {
 		case <-changed:
-			if err := r.progress().lastErr; isLasting(err) {
-				return err
-			}
+		case <-time.After(retryPause):
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-r.p.c.ctx.Done():
+		case <-c.ctx.Done():
 			return errStopped
-		case <-stalled.C:
-			return errors.Join(fmt.Errorf("the replica is stuck at offset %d of %d", reached, offset), seen.lastErr)
 		}
 	}
+}
+
+// isFetchThrottled allows for the fetch that follows a throttle, which may well be throttled again.
+func (p *partition) isFetchThrottled() bool {
+	l, _ := p.currentLeader()
+	return time.Since(p.c.throttledUntil(channel{l.broker, kmsg.Fetch})) < fetchWait
 }
 
 var errStopped = fault.New(syscall.EIO, "the daemon is stopping")

@@ -43,11 +43,14 @@ func (ps properties) takeSecurity() (opts []kgo.Opt, err error) {
 func (ps properties) takeSASL(protocol property) (sasl.Mechanism, error) {
 	given, user, password := ps.take("sasl.mechanism"), ps.take("sasl.username").value, ps.take("sasl.password").value
 	mechanism, err := given.choice("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+	if err == nil && user == "" && password == "" && ps["sasl.jaas.config"].line > 0 {
+		user, password, err = jaasAccount(ps.take("sasl.jaas.config"))
+	}
 	switch {
 	case err != nil:
 		return nil, err
 	case given.line == 0 || user == "" || password == "":
-		return nil, protocol.refuse("SASL needs sasl.mechanism, sasl.username and sasl.password")
+		return nil, protocol.refuse("SASL needs sasl.mechanism, and sasl.username and sasl.password or else sasl.jaas.config with both")
 	case mechanism == "PLAIN":
 		return plain.Auth{User: user, Pass: password}.AsMechanism(), nil
 	case mechanism == "SCRAM-SHA-256":
@@ -59,17 +62,24 @@ func (ps properties) takeSASL(protocol property) (sasl.Mechanism, error) {
 func (ps properties) takeTLS() (*tls.Config, error) {
 	roots, rootsErr := readRoots(ps.take("ssl.ca.location"))
 	own, ownErr := readCertificate(ps.take("ssl.certificate.location"), ps.take("ssl.key.location"))
+	if roots == nil && rootsErr == nil {
+		roots, rootsErr = ps.takeTrustStore()
+	}
+	if own == nil && ownErr == nil {
+		own, ownErr = ps.takeKeyStore()
+	}
+	least, leastErr := ps.takeLeastVersion()
 	verify, verifyErr := ps.take("enable.ssl.certificate.verification").choice("true", "t", "1", "false", "f", "0")
-	identify, identifyErr := ps.take("ssl.endpoint.identification.algorithm").choice("https", "none")
-	config := &tls.Config{RootCAs: roots, Certificates: own}
+	identify, identifyErr := ps.take("ssl.endpoint.identification.algorithm").choice("https", "none", "")
+	config := &tls.Config{RootCAs: roots, Certificates: own, MinVersion: least}
 	if verify == "false" || verify == "f" || verify == "0" {
 		config.InsecureSkipVerify = true
-	} else if identify == "none" {
+	} else if identify != "https" { // Java turns the check off with an empty value
 		// crypto/tls cannot skip only the host name, so skip all its checks and verify the chain here.
 		config.InsecureSkipVerify = true
 		config.VerifyConnection = func(state tls.ConnectionState) error { return verifyChain(state.PeerCertificates, roots) }
 	}
-	return config, errors.Join(rootsErr, ownErr, verifyErr, identifyErr)
+	return config, errors.Join(rootsErr, ownErr, leastErr, verifyErr, identifyErr)
 }
 
 func verifyChain(chain []*x509.Certificate, roots *x509.CertPool) error {

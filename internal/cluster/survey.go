@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/twmb/franz-go/pkg/kadm"
+
 	"topicfs/internal/backend"
 )
 
@@ -20,7 +22,11 @@ func (c *Cluster) Survey(context.Context) (all []backend.Surveyed) {
 		}
 	}
 	c.mu.Unlock()
-	groups, _ := c.groupOffsets()
+	var groups kadm.FetchOffsetsResponses
+	_ = c.attempt(c.ctx, func(ctx context.Context) (err error) { // a survey does not wait
+		groups, err = c.groupOffsets(ctx)
+		return err
+	})
 	down := c.unreachable() != nil
 	for _, r := range replicas {
 		s := backend.Surveyed{

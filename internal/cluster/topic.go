@@ -34,11 +34,11 @@ type topic struct {
 	configMu sync.Mutex        // guards the fields below
 	config   map[string]string // nil until first read; replaced whole and never edited
 	resolved settings.Settings // config, parsed once rather than at every write
-	configAt time.Time         // when the cluster last gave config, or denied access to it
+	configAt time.Time         // when config was asked for, or the cluster last denied access to it
 }
 
 func (c *Cluster) newTopic(name, origin string) *topic {
-	return &topic{c: c, name: name, origin: origin, firstSeen: time.Now(), partitions: map[int]*partition{}, resolved: settings.Resolve()}
+	return &topic{c: c, name: name, origin: origin, firstSeen: time.Now(), partitions: map[int]*partition{}, resolved: unknownSettings}
 }
 
 func (t *topic) Origin() string { return t.origin }
@@ -150,14 +150,14 @@ func (t *topic) CreatePartition(number int) error {
 	} else if number > next {
 		return fault.New(syscall.EINVAL, "Kafka numbers partitions without gaps; the next is %d", next)
 	}
-	err := t.c.ask("add the partition", func(ctx context.Context) error {
+	err := t.c.askOnce("add the partition", func(ctx context.Context) error {
 		responses, err := t.c.admin.UpdatePartitions(ctx, number+1, t.name)
 		return errors.Join(err, withMessage(responses[t.name].Err, responses[t.name].ErrMessage))
 	})
 	if err != nil {
 		return err
 	}
-	return t.c.awaitMetadata(t.name, func(*topic) bool { return t.find(number) != nil })
+	return t.c.awaitPartitions(t.name, number+1)
 }
 
 func (t *topic) RemovePartition(int) error {

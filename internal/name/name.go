@@ -95,3 +95,6 @@ func cutWord(s string) (rest, word string) {
 	}
 	return s[:dot], s[dot+1:]
 }
+
+// MemberPrefix, followed by a cursor's name, is the file in a cluster's topic that joins the group of that name.
+const MemberPrefix = "member="

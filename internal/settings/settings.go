@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -90,6 +91,17 @@ func Resolve(layers ...map[string]string) Settings {
 		s.FitSegments(s.RetentionBytes / 8)
 	}
 	return s
+}
+
+// ResolveNearest is Resolve for a broker's settings. A number that is out of our range counts as the nearest in it.
+func ResolveNearest(values map[string]string) Settings {
+	nearest := maps.Clone(values)
+	for key, value := range values {
+		if n, err := strconv.ParseInt(value, 10, 64); err == nil && table[key].most > 0 {
+			nearest[key] = strconv.FormatInt(min(max(n, table[key].least), table[key].most), 10)
+		}
+	}
+	return Resolve(nearest)
 }
 
 // Map returns every setting in canonical form.

@@ -41,6 +41,8 @@ type setting struct {
 	accepts string                       // completes "it takes ..."
 	set     func(*Settings, string) bool // changes nothing if it refuses
 	get     func(*Settings) string
+
+	least, most int64 // of a whole number, or else 0
 }
 
 var table = map[string]setting{
@@ -58,9 +60,9 @@ var table = map[string]setting{
 	"delete.retention.ms":            span.between(0, noLimit, func(s *Settings) *int64 { return &s.DeleteRetentionMs }),
 	"min.compaction.lag.ms":          span.between(0, noLimit, func(s *Settings) *int64 { return &s.MinCompactionLagMs }),
 	"max.compaction.lag.ms":          span.between(1, noLimit, func(s *Settings) *int64 { return &s.MaxCompactionLagMs }),
-	"min.cleanable.dirty.ratio":      {"a number from 0 to 1", setRatio, getRatio},
-	"compression.type":               {"one of " + strings.Join(compressions, ", "), setCompression, getCompression},
-	"cleanup.policy":                 {`"delete", "compact" or "compact,delete"`, setPolicy, getPolicy},
+	"min.cleanable.dirty.ratio":      {accepts: "a number from 0 to 1", set: setRatio, get: getRatio},
+	"compression.type":               {accepts: "one of " + strings.Join(compressions, ", "), set: setCompression, get: getCompression},
+	"cleanup.policy":                 {accepts: `"delete", "compact" or "compact,delete"`, set: setPolicy, get: getPolicy},
 }
 
 var (
@@ -95,8 +97,8 @@ func (q quantity) between(least, most int64, field func(*Settings) *int64) setti
 		accepts += "; -1 means no limit"
 	}
 	return setting{
-		accepts: accepts,
-		get:     func(s *Settings) string { return strconv.FormatInt(*field(s), 10) },
+		accepts: accepts, least: least, most: most,
+		get: func(s *Settings) string { return strconv.FormatInt(*field(s), 10) },
 		set: func(s *Settings, value string) bool {
 			n, ok := q.parse(value)
 			if !ok || n < least || n > most {

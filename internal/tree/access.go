@@ -89,6 +89,8 @@ func (t *Tree) rightsOf(e *Entry) rights {
 		r := n.records.rights()
 		r.bits = r.bits&0o444 | r.bits&0o444>>2
 		return r
+	case *memberFile: // permit decides
+		return rights{t.owner, 0o666}
 	case *personalFile:
 		return rights{n.owner, n.bits & 0o777}
 	case *segmentsDir: // its owner must be able to write, or the kernel would stop the nudger
@@ -136,7 +138,9 @@ func (t *Tree) permit(caller Caller, e *Entry, want uint32) error {
 	case missing != 0:
 		return fault.New(syscall.EACCES, "its mode does not let it be read")
 	}
-	switch e.node.(type) {
+	switch n := e.node.(type) {
+	case *memberFile:
+		return t.permitMember(caller, n.topic)
 	case *cursorsDir:
 		if want&unix.W_OK != 0 {
 			return t.permitReader(caller, e.Parent)

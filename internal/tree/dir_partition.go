@@ -67,7 +67,9 @@ func (d *partitionDir) lookup(ctx context.Context, entry string, old node) (node
 		return nil, err
 	}
 	p, err := recordsOf(ctx, owner)
-	if err != nil {
+	if f := format.Named(n.Format); isDenied(err) && n.Log && !n.Follow && !f.ReadOnly {
+		return reuse(old, unreadableLog{d.t, owner, f}), nil
+	} else if err != nil {
 		return nil, err
 	}
 	return withRange(ctx, p, n, func(from, to int64) (node, error) {

@@ -38,17 +38,19 @@ func parsePartition(name string) (int, error) {
 	return number, nil
 }
 
-func (d *topicDir) lookup(ctx context.Context, name string, old node) (node, error) {
-	switch base, _, _ := strings.Cut(name, "."); {
-	case name == "config":
+func (d *topicDir) lookup(ctx context.Context, entry string, old node) (node, error) {
+	switch base, _, _ := strings.Cut(entry, "."); {
+	case entry == "config":
 		config, err := newConfigFile(d.topic)
 		return reuse(old, config), err
-	case name == keysName:
+	case entry == keysName:
 		return reuse(old, keysDir{topicRecords{t: d.t, topic: d.topic}}), nil
-	case base == "log" || base == tableName || strings.HasPrefix(name, "@"):
-		return d.lookupRecords(ctx, name, old)
+	case base == "log" || base == tableName || strings.HasPrefix(entry, "@"):
+		return d.lookupRecords(ctx, entry, old)
+	case strings.HasPrefix(entry, name.MemberPrefix):
+		return d.lookupMember(entry[len(name.MemberPrefix):], old)
 	}
-	number, err := parsePartition(name)
+	number, err := parsePartition(entry)
 	if err != nil || !d.topic.HasPartition(number) {
 		return nil, errNotFound
 	}

@@ -21,7 +21,7 @@ func (d *partitionDir) stats(ctx context.Context, p backend.Partition) (textFile
 		Segments: st.Segments, DiskBytes: st.DiskBytes,
 		Refusals: counts.refusals(), Dropped: counts[dropped],
 		Failure: errorOrNull(cmp.Or(st.Failure, st.WriteFault)), Damage: errorOrNull(st.Damage),
-		Stale: errorOrNull(st.Stale),
+		Stale: errorOrNull(st.Stale), Cluster: d.t.backend.IsRemote(),
 		Cleaner: backend.CleanerStats{
 			Compacting: cleaning.Compacting, CompactedTo: st.CompactedTo,
 			LastCheck: timestampOrNull(cleaning.Checked.UnixMilli()), Error: errorOrNull(cleaning.Err),

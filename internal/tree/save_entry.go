@@ -10,6 +10,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/backend"
 	"topicfs/internal/fault"
+	"topicfs/internal/format"
 	"topicfs/internal/stash"
 )
 
@@ -85,6 +86,8 @@ const (
 	kindPersonal
 	kindAliases
 	kindKeys
+	kindMember
+	kindUnreadable
 )
 
 // savedEntry is an entry as the stash has it. Each kind uses only a few of the fields.
@@ -94,7 +97,7 @@ type savedEntry struct {
 	kind   nodeKind
 	mode   uint32
 
-	text     string // a file's content, a topic's origin, or a composite's name
+	text     string // a file's content, a topic's origin, or a composite's or a format's name
 	modified time.Time
 	offset   int64 // a cursor's; for a view, its partition's number
 	removed  bool
@@ -160,6 +163,10 @@ func describe(e *Entry) savedEntry {
 		s.kind, s.removed, s.marked, s.offset, s.modified = kindCursor, n.removed, n.saved, n.last.Offset, n.last.Saved
 	case *copyFile, *conditionalFile:
 		s.kind = kindCopy
+	case *memberFile:
+		s.kind = kindMember
+	case *unreadableLog:
+		s.kind, s.text = kindUnreadable, n.format.Name
 	case *ctlFile:
 		s.kind = kindCtl
 	case *followFile:
@@ -262,7 +269,7 @@ func restoreTopicFile(records topicRecords, s *savedEntry) (node, error) {
 
 // restore is lookup for a saved node. It never waits for a cluster.
 func (d *partitionDir) restore(s *savedEntry) (node, error) {
-	if s.kind != kindFollow && s.kind != kindView && s.kind != kindSegments {
+	if s.kind != kindFollow && s.kind != kindView && s.kind != kindSegments && s.kind != kindUnreadable {
 		return d.lookup(context.Background(), s.name, nil)
 	}
 	owner, err := d.topic.Partition(context.Background(), d.number)
@@ -272,6 +279,8 @@ func (d *partitionDir) restore(s *savedEntry) (node, error) {
 	switch log, err := owner.StoredRecords(); s.kind {
 	case kindFollow:
 		return &followFile{d.t, records{log, owner}, s.name}, err
+	case kindUnreadable:
+		return &unreadableLog{d.t, owner, format.Named(s.text)}, err
 	case kindSegments:
 		format, _ := segmentsFormat(s.name)
 		return &segmentsDir{d.t, owner, format, d.path() + "/" + s.name}, err

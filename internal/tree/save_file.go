@@ -30,7 +30,7 @@ type reopener interface {
 	reopen(flags Flags) (handle, error)
 }
 
-var _ = []reopener{(*cursorFile)(nil), (*followFile)(nil), (*topicFile)(nil)}
+var _ = []reopener{(*cursorFile)(nil), (*followFile)(nil), (*topicFile)(nil), (*memberFile)(nil)}
 
 // writeResult is what a write returned. It is a plain value.
 type writeResult struct {

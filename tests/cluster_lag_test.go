@@ -1,0 +1,181 @@
+package tests
+
+import (
+	"context"
+	"os"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// These tests stage what a real cluster does only now and then: brokers that lag, stall or lose records.
+
+// answer has the brokers answer requests of a kind with what reply returns, unless that is nil.
+func (k *kafka) answer(key kmsg.Key, reply func(kmsg.Request) kmsg.Response) {
+	k.ControlKey(int16(key), func(r kmsg.Request) (kmsg.Response, error, bool) {
+		k.KeepControl()
+		response := reply(r)
+		return response, nil, response != nil
+	})
+}
+
+// metadata returns the brokers' true answer about topic t.
+func (k *kafka) metadata() *kmsg.MetadataResponse {
+	request := kmsg.NewPtrMetadataRequest()
+	request.Topics = []kmsg.MetadataRequestTopic{{Topic: new("t")}}
+	response, err := request.RequestWith(context.Background(), k.client())
+	check(k.t, err)
+	return response
+}
+
+func TestClusterThatIsReachableNeverGivesAShortRead(t *testing.T) {
+	t.Parallel()
+	for _, c := range []kfake.Fault{
+		{Keys: []kmsg.Key{kmsg.Fetch}, Err: kerr.ReplicaNotAvailable},
+		{Keys: []kmsg.Key{kmsg.Fetch}, Err: kerr.UnknownTopicID},
+		{Keys: []kmsg.Key{kmsg.ListOffsets}, Err: kerr.OffsetNotAvailable},
+	} {
+		k := kafkaWithTopic(t)
+		s := k.site()
+		k.mount(s, "-F", s.properties("default.api.timeout.ms=300"))
+		s.wantOutput(`echo a >> $P/log; cat $P/log`, "a\n")
+		c.Count = -1
+		fault := k.Fault(c)
+		await(t, "a refusal", func() bool { return fault.Hits() > 0 || c.Keys[0] != kmsg.Fetch })
+		k.produce("b\n")
+		s.wantFailure(`cat $P/log`, 1, "Input/output")
+		s.wantReported(c.Err.Message)
+		fault.Remove()
+		await(t, "the recovery", func() bool { return s.sh(`cat $P/log || true`) == "a\nb\n" })
+	}
+}
+
+func TestClusterWithZeroTopicIDsIsAskedByName(t *testing.T) {
+	t.Parallel()
+	k := kafkaWithTopic(t)
+	k.produce("a\n")
+	metadata := k.metadata()
+	metadata.Topics[0].TopicID = [16]byte{}
+	k.answer(kmsg.Metadata, func(r kmsg.Request) kmsg.Response {
+		response := *metadata
+		response.Version = r.GetVersion()
+		return &response
+	})
+	k.mounted().wantOutput(`cat $P/log; echo b >> $P/log; echo 1 > $P/cursors/g; ls $P/cursors; topicfs consume --cursor g $P; cat $P/cursors/g`, "a\ng\nb\n2\n")
+}
+
+// The brokers go back to a copy of their data, under the same leader and epoch.
+func TestClusterLeaderThatLostItsTailInTheSameEpochIsNoticed(t *testing.T) {
+	t.Parallel()
+	for name, batches := range map[string][]string{"as long": {"x\ny\n"}, "longer": {"x\ny\n", "z\n"}, "straddling": {"x\ny\nz\n"}} {
+		for _, remount := range []bool{false, true} {
+			data, backup := t.TempDir(), t.TempDir()
+			k := kafkaWithTopic(t, kfake.DataDir(data))
+			k.produce("kept\n")
+			k.stop()
+			check(t, os.CopyFS(backup, os.DirFS(data)))
+			successor := startKafka(t, kfake.DataDir(backup))
+			for _, batch := range batches {
+				successor.produce(batch)
+			}
+			successor.stop()
+
+			k.start(kfake.DataDir(data))
+			s := k.mounted()
+			s.sh(`printf 'lost\nlost\n' | cat >> $P/log`)
+			if remount {
+				s.unmount()
+			}
+			k.stop()
+			k.start(kfake.DataDir(backup))
+			if remount {
+				k.mount(s)
+			}
+			await(t, "the cluster", func() bool { return !s.isStale() })
+			wantText(t, name, s.sh(`cat $P/log`), "kept\n"+strings.Join(batches, ""))
+			s.wantReported("being rebuilt")
+		}
+	}
+}
+
+func TestClusterCursorWaitsForItsCoordinator(t *testing.T) {
+	t.Parallel()
+	k := kafkaWithTopic(t)
+	s := k.mounted()
+	k.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.FindCoordinator}, Err: kerr.CoordinatorNotAvailable, Count: 12})
+	k.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Err: kerr.CoordinatorLoadInProgress, Count: 6})
+	s.wantOutput(`touch $P/cursors/g; cat $P/cursors/g`, "0\n")
+}
+
+func TestClusterShowsOurOwnChangesThoughBrokersLag(t *testing.T) {
+	t.Parallel()
+	k := startKafka(t)
+	before, s := k.metadata(), k.mounted()
+	// Two brokers hear of each change only after they have been asked a few times.
+	var lag [brokerCount]atomic.Int64
+	lagging := func() bool { return lag[k.CurrentNode()].Add(-1) >= 0 }
+	for _, key := range []kmsg.Key{kmsg.CreateTopics, kmsg.IncrementalAlterConfigs} {
+		k.answer(key, func(kmsg.Request) kmsg.Response { lag[1].Store(6); lag[2].Store(9); return nil })
+	}
+	var made atomic.Bool
+	k.answer(kmsg.Metadata, func(r kmsg.Request) kmsg.Response {
+		if made.Load() || !lagging() {
+			return nil
+		}
+		response := *before
+		response.Version = r.GetVersion()
+		return &response
+	})
+	s.wantOutput(`mkdir -p $P; for i in 1 2 3 4 5 6; do echo $i >> $P/log; done; cat $P/end $MNT/.errors`, "6\n")
+	made.Store(true)
+	k.answer(kmsg.DescribeConfigs, func(r kmsg.Request) kmsg.Response {
+		if !lagging() {
+			return nil
+		}
+		response := r.ResponseKind().(*kmsg.DescribeConfigsResponse)
+		response.Resources = []kmsg.DescribeConfigsResponseResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: "t"}}
+		return response
+	})
+	s.wantOutput(`echo retention.ms=1d > $MNT/t/config; for i in 1 2 3 4 5 6; do grep ^retention.ms $MNT/t/config; done`, strings.Repeat("retention.ms=86400000\n", 6))
+}
+
+func TestClusterIsReachableWhileAnyBrokerAnswers(t *testing.T) {
+	t.Parallel()
+	k := kafkaWithTopic(t)
+	s := k.mounted()
+	k.produce("a\n")
+	silent := (k.LeaderFor("t", 0) + 1) % brokerCount
+	k.ControlKey(int16(kmsg.Metadata), func(kmsg.Request) (kmsg.Response, error, bool) {
+		if k.KeepControl(); k.CurrentNode() == silent {
+			k.SleepControl(func() { <-t.Context().Done() })
+		}
+		return nil, nil, false
+	})
+	s.wantOutput(`for i in 1 2 3 4; do cat $P/log; done; cat $MNT/.errors`, "a\na\na\na\n")
+}
+
+func TestClusterConsumeSaysWhenItMakesACursorAndFailsFirstOnALiveGroup(t *testing.T) {
+	t.Parallel()
+	k := kafkaWithTopic(t, kfake.SeedTopics(2, "u"))
+	s := k.mounted()
+	s.sh(`seq 3 | tee -a $P/log $MNT/u/{0,1}/log`)
+	for _, dir := range []string{"$P", "$MNT/u"} {
+		said := s.sh(`topicfs consume --cursor g ` + dir + ` 2>&1 > /dev/null`)
+		if !strings.Contains(said, "cursors/g did not exist, so it starts at offset 0") || !strings.Contains(said, "expire") {
+			t.Errorf("consume %s said %q", dir, said)
+		}
+		s.wantOutput(`topicfs consume --cursor g `+dir+` 2>&1; echo 1 > $P/cursors/g; echo 3 > $P/cursors/g`, "")
+	}
+	s.follow(`topicfs consume --follow --cursor g $MNT/u`)
+	_, err := k.WaitGroupStable(t.Context(), "g", 1)
+	check(t, err)
+	s.wantFailure(`echo 4 >> $P/log; topicfs consume --cursor g $P -- touch ran`, 1, "busy")
+	if entries, _ := os.ReadDir(s.dir); slices.ContainsFunc(entries, func(e os.DirEntry) bool { return e.Name() == "ran" }) {
+		t.Error("the command was run")
+	}
+}
