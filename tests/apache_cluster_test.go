@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -265,4 +266,32 @@ func TestApacheMemberKeepsAPartitionUntilItsRunEnds(t *testing.T) {
 		})
 		other.wantOutput(`cat seen `+slow.dir+`/seen`, "record\n")
 	}
+}
+
+func TestApacheMemberThatIsStillJoiningEndsAtOnceAndMovesNoCursor(t *testing.T) {
+	t.Parallel()
+	a := sharedApache(t)
+	s, admin := a.mounted(t, "joining"), a.admin(t)
+	s.sh(`mkdir $MNT/$T; echo a >> $P/log`)
+	awaitMembers := func(count int) {
+		t.Helper()
+		await(t, "the members", func() bool {
+			groups, _ := admin.DescribeGroups(t.Context(), "joining")
+			return len(groups["joining"].Members) == count && (count > 1 || groups["joining"].State != "CompletingRebalance")
+		})
+	}
+	// A member that has died holds every rebalance up, for longer than this test waits.
+	dead := s.command(`exec kcat -b $BROKERS -G $T -X session.timeout.ms=200000 -X enable.auto.commit=false $T`)
+	check(t, dead.Start())
+	awaitMembers(1)
+	_, _ = dead.Process.Kill(), dead.Wait()
+	for _, end := range []func(pid int){func(pid int) { check(t, syscall.Kill(pid, syscall.SIGINT)) }, func(int) { s.unmount() }} {
+		consume := s.command(`exec topicfs consume --follow --cursor $T --from end $MNT/$T`)
+		check(t, consume.Start())
+		awaitMembers(2)
+		end(consume.Process.Pid)
+		check(t, consume.Wait())
+		awaitMembers(1)
+	}
+	a.mounted(t, "joining").wantOutput(`ls $P/cursors`, "")
 }

@@ -326,3 +326,20 @@ func TestClusterModesOutliveARebuiltReplica(t *testing.T) {
 	k.mount(s, "--replica-bytes", "1MiB")
 	s.wantOutput(`cat "$P/log"; stat -c %a "$P" "$P/log"`, "a\n750\n600\n")
 }
+
+// A caller answers a short write by writing the rest, which the cluster may have already.
+func TestClusterWriteThatIsPartlyUnknownFailsItsFile(t *testing.T) {
+	t.Parallel()
+	k := kafkaWithTopic(t)
+	s := k.site()
+	k.mount(s, "-F", s.properties("delivery.timeout.ms=300"))
+	var seen atomic.Int64
+	k.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Err: kerr.RequestTimedOut, Count: -1, When: func(r kmsg.Request) bool {
+		batch := record.Batch(r.(*kmsg.ProduceRequest).Topics[0].Partitions[0].Records)
+		seen.CompareAndSwap(0, batch.Producer().ID+1)
+		return batch.Producer().ID+1 == seen.Load() && strings.Contains(string(batch), "second")
+	}})
+	s.sh(`echo max.message.bytes=1000 > $MNT/t/config; printf '%0900d\n%0900d second\n' 1 2 > lines`)
+	s.wantFailure(`cat lines >> $P/log`, 1, "Input/output")
+	s.wantOutput(`cat $P/end`, "2\n")
+}

@@ -11,6 +11,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -161,7 +162,9 @@ func TestClusterTakesJavasKeyAndTrustStores(t *testing.T) {
 			wantNoSecret(t, "the refusal", s.wantFailure(mountWithProperties, 1, "password"))
 			lines = append(lines, "ssl.truststore.password="+storePassword, "ssl.keystore.password="+storePassword, "ssl.key.password="+storePassword)
 		}
-		files = append(files, lines)
+		if files = append(files, lines); kind == "JKS" {
+			files = append(files, slices.DeleteFunc(slices.Clone(lines), func(line string) bool { return strings.Contains(line, "truststore.password") }))
+		}
 	}
 	for _, lines := range files {
 		s := k.site()

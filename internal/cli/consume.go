@@ -71,7 +71,9 @@ type consumer struct {
 	dir       string
 	isTopic   bool
 	onCluster bool
-	member    *member // set for a cluster's topic
+	member    *member // set for a cluster's topic, once it has joined
+	// planned has, by partition, where a member is to make the cursor if it comes to own that partition.
+	planned   map[string]int64
 	cursor    *lockedCursor
 	format    *format.Format
 	max       int64 // 0 for no limit
@@ -96,11 +98,9 @@ func consume(c *cli.Context) error {
 	context.AfterFunc(ctx, stop) // a second signal kills
 	cursor, partitions := c.String("cursor"), []string{k.dir}
 	if k.isTopic {
-		if k.member, err = joinGroup(k.dir, cursor); err != nil {
-			return err
-		} else if k.onCluster = k.member != nil; k.onCluster {
-			defer k.member.leave()
-		}
+		_, noGroups := os.Stat(filepath.Join(k.dir, name.MemberPrefix+cursor))
+		k.onCluster = !errors.Is(noGroups, os.ErrNotExist)
+		defer func() { k.member.leave() }()
 		partitions, err = partitionsOf(k.dir)
 	} else {
 		k.onCluster, err = isOnCluster(k.dir)
@@ -121,7 +121,7 @@ func consume(c *cli.Context) error {
 	}
 	defer k.cursor.close()
 	if c.Bool("follow") {
-		return k.follow(ctx, func() (bool, error) { return k.run(ctx) })
+		return k.follow(ctx, cursor, func() (bool, error) { return k.run(ctx) })
 	}
 	_, err = k.run(ctx)
 	return err
@@ -194,10 +194,13 @@ func isDirectory(command string) bool {
 	return noProgram != nil && err == nil && info.IsDir()
 }
 
-func (k *consumer) follow(ctx context.Context, run func() (more bool, err error)) error {
+func (k *consumer) follow(ctx context.Context, cursor string, run func() (more bool, err error)) error {
 	// Start watching before the first run, so that a record which arrives between a run
 	// and the wait is not missed.
 	arrivals, err := watchArrivals(k.dir)
+	if err == nil {
+		err = k.joinGroup(cursor)
+	}
 	if err != nil {
 		return err
 	}

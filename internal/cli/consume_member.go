@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -20,15 +18,17 @@ import (
 // member is this process's place in a cluster's consumer group, which says what partitions it may consume.
 type member struct{ file *os.File }
 
-// joinGroup returns nil if the topic is not a cluster's.
-func joinGroup(topic, cursor string) (*member, error) {
-	file, err := os.OpenFile(filepath.Join(topic, name.MemberPrefix+cursor), os.O_RDWR, 0)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, fmt.Errorf("cannot join group %s: %w; see the mount's .errors", cursor, errors.Unwrap(err))
+// joinGroup does nothing but for a cluster's topic.
+func (k *consumer) joinGroup(cursor string) error {
+	if !k.isTopic || !k.onCluster {
+		return nil
 	}
-	return &member{file}, nil
+	file, err := os.OpenFile(filepath.Join(k.dir, name.MemberPrefix+cursor), os.O_RDWR, 0)
+	if err != nil {
+		return fmt.Errorf("cannot join group %s: %w; see the mount's .errors", cursor, errors.Unwrap(err))
+	}
+	k.member = &member{file}
+	return nil
 }
 
 func (m *member) tell(words ...any) error {
@@ -38,8 +38,10 @@ func (m *member) tell(words ...any) error {
 
 // leave returns once the group knows, so that the next command finds it without this member.
 func (m *member) leave() {
-	_ = m.tell("leave") // if that fails, the session times out
-	_ = m.file.Close()
+	if m != nil {
+		_ = m.tell("leave") // if that fails, the session times out
+		_ = m.file.Close()
+	}
 }
 
 // share returns the names of the member's partitions. settled is false while the group is deciding.
@@ -53,15 +55,6 @@ func (m *member) share() (partitions []string, settled bool, err error) {
 		return nil, false, fmt.Errorf("cannot be a member of the group, through %s: %w; see the mount's .errors", m.file.Name(), err)
 	}
 	return strings.Fields(string(text[:n])), n > 0, nil
-}
-
-// awaitShare returns none if ctx ends first.
-func (m *member) awaitShare(ctx context.Context) ([]string, error) {
-	for {
-		if partitions, settled, err := m.share(); settled || err != nil || !pause(ctx, 20*time.Millisecond) {
-			return partitions, err
-		}
-	}
 }
 
 // whileHolding calls run if the partition is the member's, and keeps it so until run returns.
@@ -86,4 +79,41 @@ func (m *member) watch(ctx context.Context, changed func()) {
 		}
 		before = now
 	}
+}
+
+// runShare is runPartitions for a member.
+func (k *consumer) runShare(ctx context.Context, partitions []string, cursor string) (pass topicPass, err error) {
+	share, settled, err := k.member.share()
+	if pass.undecided = !settled; err != nil {
+		return pass, err
+	}
+	var own []string
+	for _, dir := range partitions {
+		if slices.Contains(share, filepath.Base(dir)) {
+			own = append(own, dir)
+		} else {
+			pass.elsewhere = append(pass.elsewhere, dir)
+		}
+	}
+	// The planned cursors come before any run, since a member that joins later would make them at the start.
+	for _, dir := range own {
+		if offset, isPlanned := k.planned[dir]; isPlanned && err == nil && ctx.Err() == nil {
+			_, err = k.member.whileHolding(filepath.Base(dir), func() error {
+				if delete(k.planned, dir); anyHasCursor([]string{dir}, cursor) {
+					return nil
+				}
+				return k.makeCursor(dir, cursor, offset)
+			})
+		}
+	}
+	for _, dir := range own {
+		ours := false
+		if _, isPlanned := k.planned[dir]; !isPlanned && err == nil && ctx.Err() == nil {
+			ours, err = k.member.whileHolding(filepath.Base(dir), func() error { return k.runPartition(ctx, dir, cursor, &pass) })
+		}
+		if !ours {
+			pass.elsewhere, pass.undecided = append(pass.elsewhere, dir), true
+		}
+	}
+	return pass, err
 }

@@ -44,11 +44,6 @@ func (k *consumer) makeCursors(ctx context.Context, partitions []string, name, p
 	if len(partitions) == 0 {
 		return nil
 	}
-	if k.member != nil {
-		if _, err := k.member.awaitShare(ctx); err != nil || ctx.Err() != nil {
-			return err
-		}
-	}
 	lock, err := os.Open(filepath.Join(partitions[0], "cursors"))
 	if err != nil {
 		return err
@@ -76,8 +71,11 @@ func (k *consumer) makeCursors(ctx context.Context, partitions []string, name, p
 			return fmt.Errorf("cannot find --from %s in %s: %w; see the mount's .errors", point, partition, errors.Unwrap(err))
 		}
 	}
+	k.planned = map[string]int64{}
 	for i, partition := range partitions {
-		if err := k.makeCursor(partition, name, offsets[i]); err != nil {
+		if k.isTopic && k.onCluster { // the lock keeps out no other host, so each cursor is left to its partition's owner
+			k.planned[partition] = offsets[i]
+		} else if err := k.makeCursor(partition, name, offsets[i]); err != nil {
 			return err
 		}
 	}
@@ -96,34 +94,21 @@ type topicPass struct {
 	more      bool     // --max has left some records
 	taken     []string // the partitions that another consumer was working on
 	elsewhere []string // those that the group has given to another member
+	undecided bool     // the group was rebalancing
 }
 
 // runPartitions makes one run for each of the partitions that no other consumer has, until one fails.
 func (k *consumer) runPartitions(ctx context.Context, partitions []string, cursor string) (pass topicPass, err error) {
-	var share []string
 	if k.member != nil {
-		if share, err = k.member.awaitShare(ctx); err != nil {
-			return pass, err
-		}
+		return k.runShare(ctx, partitions, cursor)
 	}
 	for _, dir := range partitions {
 		if ctx.Err() != nil {
 			break
 		}
-		ours := k.member == nil || slices.Contains(share, filepath.Base(dir))
-		if run := func() error { return k.runPartition(ctx, dir, cursor, &pass) }; k.member == nil {
-			err = run()
-		} else if ours {
-			ours, err = k.member.whileHolding(filepath.Base(dir), run)
-		}
-		if !ours {
-			pass.elsewhere = append(pass.elsewhere, dir)
-		}
-		if err != nil {
-			if _, missing := os.Stat(dir); !errors.Is(missing, fs.ErrNotExist) {
-				return pass, err
-			}
-			err = nil
+		err := k.runPartition(ctx, dir, cursor, &pass)
+		if _, missing := os.Stat(dir); err != nil && !errors.Is(missing, fs.ErrNotExist) {
+			return pass, err
 		}
 	}
 	return pass, nil
@@ -147,11 +132,14 @@ func (k *consumer) runPartition(ctx context.Context, dir, cursor string, pass *t
 // runTopic leaves a partition to another consumer, if that still has it lockPatience after the last run.
 func (k *consumer) runTopic(ctx context.Context, cursor string) error {
 	partitions, err := partitionsOf(k.dir)
+	if err == nil {
+		err = k.joinGroup(cursor)
+	}
 	for deadline := (time.Time{}); err == nil; {
 		var pass topicPass
 		pass, err = k.runPartitions(ctx, partitions, cursor)
 		left := slices.Concat(pass.taken, pass.elsewhere)
-		if deadline.IsZero() || len(left) < len(partitions) {
+		if deadline.IsZero() || pass.undecided || len(left) < len(partitions) {
 			deadline = time.Now().Add(lockPatience)
 		}
 		if partitions = left; len(partitions) == 0 || time.Now().After(deadline) || !pause(ctx, retryPause) {
@@ -165,15 +153,16 @@ func (k *consumer) runTopic(ctx context.Context, cursor string) error {
 }
 
 func (k *consumer) followTopic(ctx context.Context, cursor string) error {
-	return k.follow(ctx, func() (bool, error) {
+	return k.follow(ctx, cursor, func() (bool, error) {
 		partitions, err := partitionsOf(k.dir)
 		if err != nil {
 			return false, err
 		}
 		pass, err := k.runPartitions(ctx, partitions, cursor)
-		if len(pass.taken) > 0 && !pass.more && err == nil { // whoever has them may die, and nothing would tell
+		mustLookAgain := len(pass.taken) > 0 || pass.undecided // whoever has them may die, and nothing would tell
+		if mustLookAgain && !pass.more && err == nil {
 			pause(ctx, retryPause)
 		}
-		return pass.more || len(pass.taken) > 0, err
+		return pass.more || mustLookAgain, err
 	})
 }

@@ -15,6 +15,7 @@ import (
 var (
 	javaKey       = regexp.MustCompile(`(?m)^\s*(sasl\.jaas\.config|ssl\.truststore\.|ssl\.keystore\.(type|key|certificate))`)
 	librdkafkaKey = regexp.MustCompile(`(?m)^\s*(sasl\.(username|password|mechanisms)|ssl\.(ca|certificate|key)\.location|enable\.ssl\.)`)
+	comment       = regexp.MustCompile(`(?m)^\s*[#!].*`)
 	// javaEscape matches what Properties.store writes, and a continued line.
 	javaEscape = regexp.MustCompile(`\\([\\:=#! ]|u[0-9a-fA-F]{4}|\r?\n)`)
 
@@ -25,6 +26,7 @@ var (
 
 // isJavas goes by the keys. If they do not tell, it goes by whether Java could have written the file.
 func isJavas(text string) bool {
+	text = comment.ReplaceAllString(text, "")
 	if javaKey.MatchString(text) {
 		return true
 	}

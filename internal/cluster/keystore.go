@@ -67,9 +67,15 @@ func trustedPEM(store []byte, password string) (certificates []byte, err error) 
 				certificates = appendPEM(certificates, "CERTIFICATE", entry.Certificate.Content)
 			}
 		}
+		if password == "" && certificates != nil { // as in Java, the store is then taken unchecked
+			err = nil
+		}
 		return certificates, err
 	}
 	trusted, err := pkcs12.DecodeTrustStore(store, password)
+	if _, leaf, chain, notKeyStore := pkcs12.DecodeChain(store, password); err != nil && notKeyStore == nil { // one file serves as both stores
+		trusted, err = append(chain, leaf), nil
+	}
 	for _, certificate := range trusted {
 		certificates = appendPEM(certificates, "CERTIFICATE", certificate.Raw)
 	}

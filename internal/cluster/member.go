@@ -54,14 +54,17 @@ func (t *topic) Join(group, instance string, resumed bool, held int) (_ backend.
 	m := &member{t: t, group: group, instance: instance, left: make(chan struct{}), share: map[int]bool{}}
 	m.held, m.inherited, m.owesRebalance = held, held >= 0, resumed
 	m.changed.L = &m.mu
+	ctx, stop := context.WithCancel(c.ctx) // its end also cuts short a join that waits for the group
+	m.stop = stop
 	m.client, err = kgo.NewClient(slices.Concat(c.opts.clientOptions(), []kgo.Opt{
-		kgo.ConsumerGroup(group), kgo.InstanceID(instance), kgo.DisableAutoCommit(), kgo.WithHooks(m),
+		kgo.WithContext(ctx), kgo.ConsumerGroup(group), kgo.InstanceID(instance), kgo.DisableAutoCommit(), kgo.WithHooks(m),
 		kgo.Balancers(claimingBalancer{kgo.CooperativeStickyBalancer(), m}, kgo.RangeBalancer(), kgo.RoundRobinBalancer()),
 		kgo.SessionTimeout(cmp.Or(c.opts.SessionTimeout, defaultSessionTimeout)), kgo.HeartbeatInterval(heartbeatInterval),
 		kgo.RebalanceTimeout(cmp.Or(c.opts.RebalanceTimeout, defaultRebalanceTimeout)), kgo.MetadataMaxAge(watchInterval),
 		kgo.OnPartitionsAssigned(m.gain), kgo.OnPartitionsRevoked(m.giveUp), kgo.OnPartitionsLost(m.lose),
 	})...)
 	if err != nil {
+		stop()
 		return nil, fault.New(syscall.EINVAL, "cannot join the group: %w", err)
 	}
 	m.client.PauseFetchTopics(t.name)
@@ -72,8 +75,6 @@ func (t *topic) Join(group, instance string, resumed bool, held int) (_ backend.
 		go m.client.Close()
 		return nil, errStopped
 	}
-	var ctx context.Context
-	ctx, m.stop = context.WithCancel(c.ctx)
 	c.running.Go(func() {
 		<-ctx.Done()
 		m.leave()

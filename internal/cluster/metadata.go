@@ -190,7 +190,10 @@ func (c *Cluster) setDown(err error) error {
 	began := err != nil && c.down == nil && c.store.Origin() != "" // with no origin yet, Open returns the error instead
 	c.down = err
 	c.mu.Unlock()
-	if began {
+	if began && isLasting(err) {
+		c.wakeWatcher()
+		c.opts.Report("", err)
+	} else if began {
 		c.wakeWatcher()
 		c.opts.Report("", fmt.Errorf("%w; reads are served from the replica, which is stale until the cluster is back", err))
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/fault"
+	"topicfs/internal/ingest"
 	"topicfs/internal/record"
 )
 
@@ -147,7 +148,7 @@ func (p *partition) explainFailure(cause error, unsure []record.Batch, timeout t
 		for _, b := range unsure {
 			count += b.Count()
 		}
-		return fault.New(syscall.EIO, "the outcome is unknown: the cluster may or may not have stored the %d records from here on; look before you write them again: %v", count, cause)
+		return fault.Of(ingest.ErrOutcomeUnknown, "the outcome is unknown: the cluster may or may not have stored the %d records from here on; look before you write them again: %v", count, cause)
 	case errors.Is(cause, syscall.ESTALE):
 		return cause
 	case p.c.ctx.Err() != nil:

@@ -42,7 +42,7 @@ func TestPropertiesAreRefusedWithoutTheirValues(t *testing.T) {
 
 func TestOtherPropertiesAreIgnored(t *testing.T) {
 	var o Options
-	ignored, err := o.applyProperties("\ufefflinger.ms=5\r\n\n delivery.timeout.ms = 1500\r\nc2VjcmV0==\nclient.id=me", nil)
+	ignored, err := o.applyProperties("\ufefflinger.ms=5\r\n\n delivery.timeout.ms = 1500\r\nc2VjcmV0==\nclient.id=me\nssl.endpoint.identification.algorithm=", nil)
 	if want := []string{"line 1 (linger.ms)", "line 4"}; err != nil || !slices.Equal(ignored, want) {
 		t.Errorf("ignored %q (%v), want %q", ignored, err, want)
 	}
@@ -58,6 +58,7 @@ func TestEachKindOfFileIsReadAsItsOwnClientsDo(t *testing.T) {
 		"client.id a\\\\\nx=y":                            `a\`,
 		"ssl.truststore.type=PEM\nclient.id=a\\tb${x}":    "a\tb${x}",
 		"ssl.truststore.type=PEM\nclient.id=\xe9":         "é",
+		"# café in C:\\kafka\nclient.id: a":               "a",
 		`client.id=DOMAIN\name`:                           `DOMAIN\name`,
 		`client.id=é`:                                     `é`,
 		"sasl.password=x\nclient.id=a\\:b\\\nlinger.ms=1": `a\:b\`,

@@ -29,6 +29,8 @@ func (ps properties) takeSecurity() (opts []kgo.Opt, err error) {
 			return nil, err
 		}
 		opts = append(opts, kgo.DialTLSConfig(config))
+	} else if check := ps["ssl.endpoint.identification.algorithm"]; check.value == "" { // it asks for nothing
+		ps.take(check.key)
 	}
 	if strings.HasPrefix(protocol, "sasl") {
 		mechanism, err := ps.takeSASL(given)

@@ -7,6 +7,7 @@ package ingest
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"sync"
@@ -28,6 +29,9 @@ var (
 	allPending  atomic.Int64 // the size of every Writer's pending; only setPending writes it
 	joinBuffers = sync.Pool{New: func() any { return new([]byte) }}
 )
+
+// ErrOutcomeUnknown is a failure after which the records may be stored all the same.
+var ErrOutcomeUnknown = fault.New(syscall.EIO, "the outcome is unknown")
 
 // input is one kind of file that can be written. Its units are lines or batches.
 type input interface {
@@ -90,7 +94,7 @@ func (w *Writer) write(p []byte, more bool, take func([]byte) (int, error)) (int
 		return 0, r.err
 	}
 	midLine := w.Unfinished()
-	fromLineStart := !midLine || w.midCall
+	fromLineStart, continuesCall := !midLine || w.midCall, w.midCall
 	w.refused, w.midCall = fingerprint{}, more && fromLineStart
 
 	n, err := take(p)
@@ -100,7 +104,9 @@ func (w *Writer) write(p []byte, more bool, take func([]byte) (int, error)) (int
 	w.setPending(nil)
 	w.overlong = 0
 	err = w.explain(err)
-	if !w.forgiving || !fromLineStart || more || p[len(p)-1] != '\n' {
+	// A caller who sees only a short write goes on with the rest, which must not be stored twice.
+	mayRepeat := errors.Is(err, ErrOutcomeUnknown) && (n > 0 || continuesCall)
+	if !w.forgiving || !fromLineStart || more || p[len(p)-1] != '\n' || mayRepeat {
 		w.err = err
 	} else if midLine && n == 0 {
 		w.refused = fingerprint{len(p), crc32.ChecksumIEEE(p), err}

@@ -112,7 +112,7 @@ func (h *memberHandle) write(ctx context.Context, w Write) (int, error) {
 	return h.commandHandle.write(ctx, w)
 }
 
-func (h *memberHandle) runCommand(_ context.Context, command, argument string) error {
+func (h *memberHandle) runCommand(ctx context.Context, command, argument string) error {
 	first, second, _ := strings.Cut(argument, " ")
 	partition, noPartition := parsePartition(first)
 	offset, noOffset := strconv.ParseUint(second, 10, 63)
@@ -126,9 +126,13 @@ func (h *memberHandle) runCommand(_ context.Context, command, argument string) e
 	case command == "save" && noPartition == nil && noOffset == nil:
 		return h.member.Save(partition, int64(offset))
 	case command == "leave" && argument == "":
-		<-h.member.Leave()
-		h.member, h.instance = nil, ""
-		return nil
+		select {
+		case <-h.member.Leave():
+			h.member, h.instance = nil, ""
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	default:
 		return fault.New(syscall.EINVAL, "%.80q is no command; use hold PARTITION, release, save PARTITION OFFSET or leave", command+" "+argument)
 	}

@@ -2,7 +2,6 @@ package tree
 
 import (
 	"math"
-	"syscall"
 
 	"topicfs/internal/backend"
 	"topicfs/internal/fault"
@@ -13,7 +12,7 @@ import (
 // lastClose stands for the request that stores a file's unfinished line.
 const lastClose = math.MaxUint64
 
-var errOutcomeUnknown = fault.New(syscall.EIO, "the outcome is unknown: the daemon restarted while the records were on their way, so some may be stored")
+var errOutcomeUnknown = fault.Of(ingest.ErrOutcomeUnknown, "the outcome is unknown: the daemon restarted while the records were on their way, so some may be stored")
 
 // progress notes in the stash what a write has stored so far. If the process dies, the next makes
 // the write again from the same state, so each partition is given the same records in the same
