@@ -25,17 +25,19 @@ type lab struct {
 	names    int
 	cleanups []func()
 
-	corpus      func() *corpus
-	mount       func() *daemon
-	loaded      func() partition // holds the corpus
-	large       func() *daemon
-	keyed       func() *daemon
-	null        func() nullFS
-	redis       func() *redisPeer
-	nats        func() *natsPeer
-	kafka       func() kafkaPeer
-	engineTests func() string
-	crowded     map[int]*daemon // by the count of partitions
+	corpus       func() *corpus
+	mount        func() *daemon
+	loaded       func() partition // holds the corpus
+	large        func() *daemon
+	keyed        func() *daemon
+	null         func() nullFS
+	redis        func() *redisPeer
+	nats         func() *natsPeer
+	kafka        func() apache
+	clusterMount func() *daemon
+	release      func() *daemon
+	engineTests  func() string
+	crowded      map[int]*daemon // by the count of partitions
 }
 
 func newLab(ctx context.Context, o options) *lab {
@@ -50,7 +52,9 @@ func newLab(ctx context.Context, o options) *lab {
 	l.null = sync.OnceValue(l.startNull)
 	l.redis = sync.OnceValue(l.startRedis)
 	l.nats = sync.OnceValue(l.startNATS)
-	l.kafka = sync.OnceValue(l.startKafka)
+	l.kafka = sync.OnceValue(l.startApache)
+	l.clusterMount = sync.OnceValue(l.newClusterMount)
+	l.release = sync.OnceValue(l.startFirstRelease)
 	l.engineTests = sync.OnceValue(l.buildEngineTests)
 	return l
 }

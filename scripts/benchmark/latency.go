@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"runtime"
 	"syscall"
 	"time"
 
@@ -36,7 +37,7 @@ func mean(samples []float64) (sum float64) {
 func singleWrites(l *lab) contenders {
 	count := l.scaled(3000)
 	lines := l.corpus().first(count)
-	return l.withPeers(contenders{
+	field := l.withPeers(contenders{
 		topicfs: func() float64 {
 			p := l.mount().newTopic()
 			seconds := writeEach(p.log(), lines)
@@ -60,6 +61,14 @@ func singleWrites(l *lab) contenders {
 			return mean(seconds)
 		}
 	})
+	if !l.noPeers {
+		field[kafkaName] = func() float64 {
+			s := l.kafka().newStream()
+			s.appendOne(0) // this one finds the topic
+			return mean(timeEach(count, s.appendOne))
+		}
+	}
+	return field
 }
 
 func echoLoop(l *lab) contenders {
@@ -84,7 +93,7 @@ func echoLoop(l *lab) contenders {
 func wakeUp(followers int, q float64) func(*lab) contenders {
 	return func(l *lab) contenders {
 		count := l.scaled(40 + 300/followers)
-		return contenders{
+		field := contenders{
 			topicfs: func() float64 {
 				p := l.mount().newTopic()
 				out := open(p.log(), appending)
@@ -112,6 +121,20 @@ func wakeUp(followers int, q float64) func(*lab) contenders {
 				return quantile(l.broadcast(count, s.appendOne, receivers), q)
 			},
 		}
+		if !l.noPeers {
+			field[kafkaName] = func() float64 {
+				s, receivers := l.kafka().newStream(), make([]func() []byte, followers)
+				s.appendOne(0)
+				for i := range receivers {
+					next, stop := s.follower()
+					defer stop()
+					next() // it has connected
+					receivers[i] = next
+				}
+				return quantile(l.broadcast(count, s.appendOne, receivers), q)
+			}
+		}
+		return field
 	}
 }
 
@@ -121,6 +144,8 @@ func (l *lab) broadcast(count int, send func(i int), receivers []func() []byte) 
 		at  time.Time
 		err error
 	}
+	// A goroutine in a blocking read holds a processor, and the others would wait for the runtime to take it back.
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(runtime.NumCPU() + len(receivers)))
 	arrivals := make(chan arrival, count*len(receivers))
 	for _, receive := range receivers {
 		go func() {

@@ -1,4 +1,4 @@
-// Benchmark measures topicfs beside a null mount, a plain file, Redis Streams and
+// Benchmark measures topicfs beside a null mount, a plain file, Apache Kafka, Redis Streams and
 // NATS JetStream. Run it through scripts/bench. To add a row, see rows.go.
 package main
 
@@ -23,7 +23,9 @@ func main() {
 	flag.StringVar(&o.binary, "topicfs", "", "measure the binary at `PATH` instead of building one")
 	flag.StringVar(&o.source, "source", ".", "the checkout is in `DIR`")
 	flag.StringVar(&o.against, "against", "", "compare with the checkout in `DIR`, in place of the peers and the targets")
+	flag.BoolVar(&o.noPeers, "no-peers", false, "leave out Kafka, Redis and JetStream where a row has other rivals")
 	flag.Parse()
+	o.noPeers = o.noPeers || o.against != ""
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
 	defer stop()
@@ -44,12 +46,13 @@ func main() {
 }
 
 // servers are what this program runs as its own subprocesses.
-var servers = map[string]func(ctx context.Context, dir string){"serve-null": serveNull, "serve-nats": serveNATS, "serve-kafka": serveKafka, "hold-files": holdFiles}
+var servers = map[string]func(ctx context.Context, dir string){"serve-null": serveNull, "serve-nats": serveNATS, "hold-files": holdFiles}
 
 type options struct {
 	only, parent, binary, source, against string
 	rounds                                int
 	scale                                 float64
+	noPeers                               bool
 }
 
 func run(ctx context.Context, o options) {

@@ -6,22 +6,27 @@ func rows() []row {
 	aboutTenfold := []target{atMost(13, aTenth)}
 	return []row{
 		{name: "cat file >> log", unit: perSecond, prepare: bulkAppend,
-			targets: []target{atLeast(0.5, plainFile), atLeast(15, redisName), atLeast(15, natsName)}},
+			targets: []target{atLeast(0.6, plainFile), atLeast(4, kafkaName), atLeast(15, redisName), atLeast(15, natsName)}},
 		{name: "cat file >> log at --max-bytes", unit: perSecond, prepare: appendAtBudget},
 		{name: "one 100 B write", unit: micros, prepare: singleWrites,
-			targets: []target{atMost(1.2, nullMount), atMost(1, redisName), atMost(1, natsName)}},
-		{name: "echo x >> log", unit: micros, prepare: echoLoop, targets: []target{atMost(1.2, nullMount)}},
+			targets: []target{atMost(0.6, nullMount), atMost(1, redisName), atMost(1, natsName)}},
+		{name: "echo x >> log", unit: micros, prepare: echoLoop, targets: []target{atMost(0.6, nullMount)}},
+		{name: "64 writers with O_DSYNC", unit: thousands, prepare: syncingWriters, targets: []target{atLeast(1, plainFile)}},
+		{name: "slowest append during sync log", unit: millis, prepare: appendDuringSync, targets: []target{atMost(0.1, theSync)}},
+		{name: "CPU for a record, at 100 writes a second", unit: micros, prepare: cpuPerRecord(100), targets: []target{atMost(1.2, releaseOne)}},
+		{name: "CPU for a record, at 1,000 writes a second", unit: micros, prepare: cpuPerRecord(1000), targets: []target{atMost(1.2, releaseOne)}},
+		{name: "CPU for a record, at 10,000 writes a second", unit: micros, prepare: cpuPerRecord(10_000), targets: []target{atMost(1.2, releaseOne)}},
 		{name: "cat log", unit: perSecond, prepare: bulkRead,
-			targets: []target{atLeast(0.6, nullMount), atLeast(20, redisName), atLeast(20, natsName)}},
-		{name: "cat log, a batch for each record", unit: perSecond, prepare: smallBatchRead, targets: []target{atLeast(0.3, nullMount)}},
+			targets: []target{atLeast(0.8, nullMount), atLeast(10, kafkaName), atLeast(20, redisName), atLeast(20, natsName)}},
+		{name: "cat log, a batch for each record", unit: perSecond, prepare: smallBatchRead, targets: []target{atLeast(0.4, nullMount)}},
 		{name: "cat log.batches", unit: perSecond, prepare: batchesRead, targets: []target{atLeast(0.8, nullMount)}},
-		{name: "cat log.jsonl", unit: perSecond, prepare: jsonlRead, targets: []target{atLeast(0.2, nullMount)}},
+		{name: "cat log.jsonl", unit: perSecond, prepare: jsonlRead, targets: []target{atLeast(0.4, nullMount)}},
 		{name: "cat file >> log.jsonl", unit: perSecond, prepare: jsonlAppend, targets: []target{atLeast(3, redisName), atLeast(3, natsName)}},
 		{name: "zstd append", unit: perSecond, prepare: zstdAppend, targets: []target{atLeast(0.7, codecAlone)}},
 		{name: "zstd read", unit: perSecond, prepare: zstdRead, targets: []target{atLeast(0.7, codecAlone)}},
 
-		{name: "wake-up of 1 follower, p50", unit: micros, prepare: wakeUp(1, 0.5), targets: []target{atMost(1, redisName)}},
-		{name: "wake-up of 1 follower, p99", unit: micros, prepare: wakeUp(1, 0.99), targets: []target{atMost(1, redisName)}},
+		{name: "wake-up of 1 follower, p50", unit: micros, prepare: wakeUp(1, 0.5), targets: []target{atMost(0.8, redisName)}},
+		{name: "wake-up of 1 follower, p99", unit: micros, prepare: wakeUp(1, 0.99), targets: []target{atMost(0.8, redisName)}},
 		{name: "wake-up of 100 followers, p50", unit: micros, prepare: wakeUp(100, 0.5), targets: []target{atMost(1, redisName)}},
 		{name: "wake-up of 100 followers, p99", unit: micros, prepare: wakeUp(100, 0.99), targets: []target{atMost(1, redisName)}},
 		{name: "p99.9 of a write during roll, sync and clean", unit: micros, prepare: writesUnderUpkeep, targets: []target{atMost(5, quietLog)}},
@@ -33,7 +38,9 @@ func rows() []row {
 		{name: "pause at a reload, 1,000 open files in 250 partitions", unit: millis, prepare: pauseAt(reload, 250), targets: []target{ceiling(100)}},
 		{name: "memory of the keeper after 100 crashes", unit: mebibytes, once: true, prepare: memoryOfKeeper},
 
-		{name: "cluster: cat file >> log", unit: perSecond, prepare: clusterAppend, targets: []target{atLeast(0.7, kcatName)}},
+		{name: "time from nothing to the first write", unit: millis, prepare: firstWrite},
+		{name: "memory after 3 M records, written and read", unit: mebibytes, once: true, prepare: memoryBesideKafka},
+		{name: "cluster: cat file >> log", unit: perSecond, prepare: clusterAppend, targets: []target{atLeast(1, kcatName)}},
 		{name: "cluster: first cat log", unit: perSecond, prepare: clusterRead, targets: []target{atLeast(0.7, kcatName)}},
 
 		{name: "engine: AppendLines", unit: perSecond, prepare: engineRate("AppendLines")},
@@ -42,8 +49,8 @@ func rows() []row {
 		{name: "engine: seek and read a record", unit: perSecond, prepare: engineRate("SeekOffset")},
 		{name: "engine: most allocations on append or read", unit: perRecord, once: true, prepare: engineAllocations, targets: []target{ceiling(0.02)}},
 
-		{name: "open a random @N, read a record", unit: micros, prepare: seeks(byOffset, false), targets: []target{atMost(1.5, nullMount)}},
-		{name: "open a random @ts=, read a record", unit: micros, prepare: seeks(byTime, false), targets: []target{atMost(1.5, nullMount)}},
+		{name: "open a random @N, read a record", unit: micros, prepare: seeks(byOffset, false), targets: []target{atMost(0.8, nullMount)}},
+		{name: "open a random @ts=, read a record", unit: micros, prepare: seeks(byTime, false), targets: []target{atMost(0.8, nullMount)}},
 		{name: "cat TOPIC/log, 16 partitions", unit: perSecond, prepare: mergedRead(false), targets: []target{atLeast(0.5, onePartition)}},
 		{name: "cat TOPIC/log, 16 partitions that alternate by record", unit: perSecond, prepare: mergedRead(true), targets: []target{atLeast(0.5, onePartition)}},
 		{name: "memory of cat TOPIC/log, 1,000 partitions", unit: mebibytes, once: true, prepare: memoryOfMergedRead, targets: []target{ceiling(128)}},
@@ -80,6 +87,11 @@ const (
 	redisName       = "Redis"
 	natsName        = "JetStream"
 	codecAlone      = "codec alone"
+	kafkaName       = "Kafka"
+	kafkaWithKcat   = "Kafka with kcat"
+	kafkaWithTools  = "Kafka with its perf tools"
+	releaseOne      = "release 1"
+	theSync         = "the sync"
 	kcatName        = "kcat"
 	cpName          = "cp"
 	quietLog        = "quiet"

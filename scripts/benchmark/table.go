@@ -32,6 +32,7 @@ type unit struct {
 
 var (
 	perSecond = unit{"M records/s", 1e6}
+	thousands = unit{"k records/s", 1e3}
 	micros    = unit{"µs", 1e-6}
 	millis    = unit{"ms", 1e-3}
 	mebibytes = unit{"MiB", 1 << 20}
@@ -91,6 +92,11 @@ func (r row) measure(l *lab) map[string][]float64 {
 		}
 		order = append(order[1:], order[0]) // nobody always goes first
 	}
+	if kcat, tools := samples[kafkaWithKcat], samples[kafkaWithTools]; kcat != nil { // the better client counts
+		if samples[kafkaName] = kcat; median(tools) > median(kcat) {
+			samples[kafkaName] = tools
+		}
+	}
 	return samples
 }
 
@@ -134,14 +140,16 @@ func printRow(r row, samples map[string][]float64) {
 	}
 	for _, t := range r.targets {
 		value, suffix := median(samples[topicfs]), " "+r.unit.name
-		if t.rival != "" {
+		if t.rival != "" && samples[t.rival] == nil {
+			continue
+		} else if t.rival != "" {
 			value, suffix = value/median(samples[t.rival]), "×"
 		}
 		sign, verdict := t.judge(value)
 		line(t.rival, sign+" "+digits(t.bound)+suffix, verdict)
 	}
-	for _, rival := range []string{nullMount, plainFile, noBudget, otherCheckout} {
-		if samples[rival] != nil && !slices.ContainsFunc(r.targets, func(t target) bool { return t.rival == rival }) {
+	for _, rival := range slices.Sorted(maps.Keys(samples)) {
+		if rival != topicfs && !slices.ContainsFunc(r.targets, func(t target) bool { return t.rival == rival }) {
 			line(rival, "", "")
 		}
 	}

@@ -38,7 +38,7 @@ func (l *lab) peerAppender(p peer) func() float64 {
 
 func bulkAppend(l *lab) contenders {
 	c := l.corpus()
-	return l.withPeers(contenders{
+	field := l.withPeers(contenders{
 		topicfs:   l.appender(c.path, "log", c.data),
 		nullMount: func() float64 { return float64(c.count) / l.cat(c.path, l.null().file(0)) },
 		plainFile: func() float64 {
@@ -49,6 +49,10 @@ func bulkAppend(l *lab) contenders {
 			return float64(c.count) / seconds
 		},
 	}, l.peerAppender)
+	if !l.noPeers {
+		field[kafkaWithKcat], field[kafkaWithTools] = l.kafka().kcatAppender(), l.kafka().toolAppender()
+	}
+	return field
 }
 
 func jsonlAppend(l *lab) contenders {
@@ -82,6 +86,9 @@ func bulkRead(l *lab) contenders {
 	c, count := l.corpus(), l.scaled(peerRecords)
 	field := l.readBesideNull(l.loaded().log(), c.count, c.data)
 	field[plainFile] = l.reader(c.path, c.count, c.data)
+	if !l.noPeers {
+		field[kafkaWithKcat], field[kafkaWithTools] = l.kafka().kcatReader(), l.kafka().toolReader()
+	}
 	return l.withPeers(field, func(p peer) func() float64 {
 		s := p.newStream()
 		s.appendMany(count)
