@@ -3,6 +3,7 @@ package engine
 import (
 	"bytes"
 	"cmp"
+	"slices"
 	"sync"
 	"time"
 
@@ -108,6 +109,26 @@ func (e *encoding) run(encode encoder, chunk chunk, set *settings.Settings, stam
 	e.builder.Finish()
 }
 
+// encodeAhead starts on all chunks but the first. Without compression one helper keeps ahead of the
+// writing, and more would only take the writer's core.
+func encodeAhead(chunks []*encoding, encode encoder, set *settings.Settings, stamp int64) {
+	helpers := len(chunks) - 1
+	if batchLimits(set).Codec == record.None {
+		helpers = 1
+	}
+	for _, e := range chunks[1:] {
+		e.busy.Add(1)
+	}
+	for first := 1; first <= helpers; first++ {
+		go func() {
+			for i := first; i < len(chunks); i += helpers {
+				chunks[i].run(encode, chunk{i, len(chunks)}, set, stamp)
+				chunks[i].busy.Done()
+			}
+		}()
+	}
+}
+
 // stampAt returns the time to give to records, which never goes backwards.
 func (a *appender) stampAt(now time.Time) int64 {
 	return max(a.bounds.lastStamp.Load(), now.UnixMilli())
@@ -124,9 +145,8 @@ func (a *appender) build(size int, witness ingest.Witness, encode encoder) (stor
 	err = a.runAppend(size, witness, func(set *settings.Settings, now time.Time) error {
 		stamp := a.stampAt(now)
 		a.bounds.lastStamp.Store(stamp)
-		for i, e := range chunks[1:] {
-			own := chunk{i + 1, len(chunks)}
-			e.busy.Go(func() { e.run(encode, own, set, stamp) })
+		if len(chunks) > 1 {
+			encodeAhead(slices.Clone(chunks), encode, set, stamp)
 		}
 		chunks[0].run(encode, chunk{0, len(chunks)}, set, stamp)
 		for _, e := range chunks {

@@ -162,7 +162,7 @@ func (s *segment) indexesLocked(dst []*index.Index) []*index.Index {
 // that cannot be written stay in memory, and the next summary to be saved reports why.
 
 func (s *segment) spillIndexes() {
-	for _, x := range s.indexes(make([]*index.Index, 0, 8)) {
+	for _, x := range s.indexes(make([]*index.Index, 0, 16)) {
 		_ = x.Spill()
 	}
 }

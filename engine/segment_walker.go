@@ -183,6 +183,21 @@ func (w *walker) decodeMore() error {
 	return err
 }
 
+// copyBatchLines passes over the next batches that have been read already, if they are plain ones, and
+// copies their lines. It is called when the decoder has run out, and leaves all doubt to decodeMore.
+func (w *walker) copyBatchLines(dst []byte) int {
+	from, to := w.at.Position-w.windowAt, min(w.windowAt+int64(len(w.window)), w.limit.Position, w.nextGap[0])-w.windowAt
+	if from < 0 || from >= to || !w.gapKnown || w.fromIndex || w.lease != nil || w.resumeAt != nil || w.decoder.Err() != nil {
+		return 0
+	}
+	n, run := record.CopyBatchLines(dst, w.window[from:to], w.at.Offset, w.ceiling)
+	if n > 0 {
+		w.batchAt = place{w.at.Position + run.LastAt, w.at.Offset + run.LastSpan}
+		w.at = place{w.at.Position + run.Size, w.at.Offset + run.Span}
+	}
+	return n
+}
+
 // measureBatch returns the rendered size of the next batch's records below
 // offset. Damage counts as one byte more, so that a reader runs into it.
 func (w *walker) measureBatch(f *format.Format, offset int64) (size int64, _ *DamageError, err error) {

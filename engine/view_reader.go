@@ -162,6 +162,12 @@ func (r *ViewReader) render(dst []byte) (int, error) {
 			}
 		}
 		if !w.decoder.Next(&w.record) {
+			if r.format == format.Text && w.at.Offset >= expired {
+				if copied := w.copyBatchLines(dst[n:]); copied > 0 {
+					n, r.resumeAt = n+copied, w.at.Offset
+					continue
+				}
+			}
 			if err := w.decodeMore(); err != nil {
 				return n, err
 			}

@@ -63,8 +63,8 @@ func renderJSONL(dst []byte, r *record.Record) []byte {
 
 // appendOpening appends an object up to the end of the name "key".
 func appendOpening(dst []byte, r *record.Record) []byte {
-	dst = strconv.AppendInt(append(dst, `{"offset":`...), r.Offset, 10)
-	dst = strconv.AppendInt(append(dst, `,"timestamp":`...), r.Timestamp, 10)
+	dst = appendDecimal(append(dst, `{"offset":`...), r.Offset)
+	dst = appendDecimal(append(dst, `,"timestamp":`...), r.Timestamp)
 	return append(dst, `,"key`...)
 }
 
@@ -101,13 +101,12 @@ func appendMember(dst, data []byte) []byte {
 	if data == nil {
 		return append(dst, `":null`...)
 	}
-	plain := plainPrefix(data, highBits)
-	if plain == len(data) {
-		return append(append(append(dst, `":"`...), data...), '"')
+	opened := len(dst)
+	dst, rest := appendPrintable(append(dst, `":"`...), data)
+	if len(rest) == 0 {
+		return append(dst, '"')
+	} else if utf8.Valid(rest) {
+		return append(appendEscaped(dst, rest), '"')
 	}
-	if !utf8.Valid(data[plain:]) {
-		return append(base64.StdEncoding.AppendEncode(append(dst, `_base64":"`...), data), '"')
-	}
-	dst = append(append(dst, `":"`...), data[:plain]...)
-	return append(appendEscaped(dst, data[plain:]), '"')
+	return append(base64.StdEncoding.AppendEncode(append(dst[:opened], `_base64":"`...), data), '"')
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"math/bits"
+	"slices"
 	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -18,17 +19,20 @@ const (
 	escapedBytes  = "\"\\\n\t\r\b\f/"
 )
 
+// special sets the high bit of the first of eight bytes that a JSON string must escape, and perhaps of later
+// ones. Subtracting n from each byte sets that bit in the first that is below n. XOR with 2 turns the quote
+// into 0x20, so one subtraction finds it and the control bytes; the other finds a backslash.
+func special(w uint64) uint64 {
+	return (((w ^ 2*lowBits) - 0x21*lowBits) | ((w ^ '\\'*lowBits) - lowBits)) &^ w & highBits
+}
+
 // plainPrefix returns how many leading bytes of s a JSON string can hold as they
 // are. If stop is highBits rather than 0, it also stops at a byte beyond ASCII.
 func plainPrefix(s []byte, stop uint64) int {
 	i := 0
 	for ; i+8 <= len(s); i += 8 {
-		// Test eight bytes at once: subtracting n from each sets the high bit of the first that is below
-		// n. XOR with 2 turns the quote into 0x20, so one subtraction finds it and the control bytes; the
-		// other finds a backslash.
 		w := binary.LittleEndian.Uint64(s[i : i+8])
-		below := ((w ^ 2*lowBits) - 0x21*lowBits) | ((w ^ '\\'*lowBits) - lowBits)
-		if found := below&^w&highBits | w&stop; found != 0 {
+		if found := special(w) | w&stop; found != 0 {
 			return i + bits.TrailingZeros64(found)/8
 		}
 	}
@@ -36,6 +40,36 @@ func plainPrefix(s []byte, stop uint64) int {
 		i++
 	}
 	return i
+}
+
+// appendPrintable is appendEscaped as far as text is printable ASCII, and returns the rest. It copies and
+// tests in one pass.
+func appendPrintable(dst, text []byte) (_, rest []byte) {
+	dst = slices.Grow(dst, 2*len(text))
+	out := dst[len(dst) : len(dst)+2*len(text)]
+	for len(text) > 0 {
+		var plain int
+		if len(text) >= 16 && len(out) >= 16 {
+			a, b := binary.LittleEndian.Uint64(text), binary.LittleEndian.Uint64(text[8:])
+			binary.LittleEndian.PutUint64(out, a)
+			binary.LittleEndian.PutUint64(out[8:], b)
+			first, second := special(a)|a&highBits, special(b)|b&highBits
+			if first|second == 0 {
+				text, out = text[16:], out[16:]
+				continue
+			}
+			plain = bits.TrailingZeros64(first) / 8
+			plain += plain / 8 * (bits.TrailingZeros64(second) / 8)
+		} else {
+			plain = copy(out, text[:plainPrefix(text, highBits)])
+		}
+		if text, out = text[plain:], out[plain:]; len(text) == 0 || text[0] != '"' && text[0] != '\\' {
+			break
+		}
+		out[0], out[1] = '\\', text[0]
+		text, out = text[1:], out[2:]
+	}
+	return dst[:cap(dst)-cap(out)], text
 }
 
 func appendEscaped(dst, text []byte) []byte {

@@ -80,6 +80,10 @@ func (d *Decoder) Next(r *Record) bool {
 	if d.before = len(d.rest); d.legacy {
 		return d.nextLegacy(r)
 	}
+	return d.nextShort(r) || d.nextAny(r)
+}
+
+func (d *Decoder) nextAny(r *Record) bool {
 	length, i := varint(d.rest, 0)
 	if i < 0 || length < 1 || length > int64(len(d.rest)-i) {
 		return d.fail(errMalformed)

@@ -3,6 +3,7 @@ package record
 import (
 	"bytes"
 	"encoding/binary"
+	"hash/crc32"
 	"slices"
 )
 
@@ -55,6 +56,45 @@ func (b *Builder) addShortLines(lines []byte) []byte {
 	return lines
 }
 
+// takeShort reads a varint of one or two bytes from the low end of w. ok is false if it is longer.
+func takeShort(w uint64) (zigzag uint64, size int, ok bool) {
+	if w&0x80 == 0 {
+		return w & 0x7f, 1, true
+	}
+	return w&0x7f | w>>1&0x3f80, 2, w&0x8000 == 0
+}
+
+// nextShort is Next for a record whose numbers are short and which has no headers. It takes no other.
+func (d *Decoder) nextShort(r *Record) bool {
+	rest := d.rest
+	if len(rest) < 10 {
+		return false
+	}
+	length, lengthSize, ok := takeShort(uint64(binary.LittleEndian.Uint16(rest)))
+	w := binary.LittleEndian.Uint64(rest[lengthSize:]) >> 8 // past the attributes
+	timeDelta, timeSize, timeOK := takeShort(w)
+	w >>= 8 * timeSize & 63
+	offsetDelta, offsetSize, offsetOK := takeShort(w)
+	keyLength, keySize, keyOK := takeShort(w >> (8 * offsetSize & 63))
+	keyAt, end, offset := lengthSize+1+timeSize+offsetSize+keySize, lengthSize+int(length>>1), d.baseOffset+int64(offsetDelta>>1)
+	keyEnd := keyAt + int(keyLength>>1)
+	if !ok || !timeOK || !offsetOK || !keyOK || (length|timeDelta|offsetDelta)&1 != 0 || keyLength&1 != 0 && keyLength != 1 ||
+		end > len(rest) || keyEnd+2 > end || offset <= d.previous || offset > d.lastOffset || d.appendTime {
+		return false
+	}
+	valueLength, valueSize, ok := takeShort(uint64(binary.LittleEndian.Uint16(rest[keyEnd:])))
+	if !ok || valueLength&1 != 0 || keyEnd+valueSize+int(valueLength>>1) != end-1 || rest[end-1] != 0 {
+		return false
+	}
+	if r.Key = nil; keyLength != 1 {
+		r.Key = rest[keyAt:keyEnd:keyEnd]
+	}
+	r.Value, r.Headers = rest[keyEnd+valueSize:end-1:end-1], r.Headers[:0]
+	r.Offset, r.Timestamp, r.Stamped = offset, d.baseTime+int64(timeDelta>>1), true
+	d.rest, d.left, d.previous = rest[end:], d.left-1, offset
+	return true
+}
+
 // CopyLines is Next for a reader that wants only each value and a newline. It
 // copies the short lines that come next and fit in dst, and returns the bytes used
 // and the offset of the last. Any other record is for Next to decode or reject.
@@ -86,4 +126,29 @@ func (d *Decoder) CopyLines(dst []byte) (n int, last int64) {
 	}
 	d.rest, d.left, d.previous = rest, d.left-int32(index-first), d.previous+int64(index-first)
 	return n, d.previous
+}
+
+// Run is how far CopyBatchLines has come: in bytes of batches and in offsets, and the same for the start of the last.
+type Run struct{ Size, Span, LastAt, LastSpan int64 }
+
+// CopyBatchLines is CopyLines for the whole batches that data starts with, as long as they are sound, have only
+// short lines, and have the offsets from next on and below ceiling. A log of single writes has a batch for each
+// record, and the general way through a batch then costs more than the record does.
+func CopyBatchLines(dst, data []byte, next, ceiling int64) (n int, run Run) {
+	var d Decoder
+	for len(data) >= HeaderSize {
+		size, count := claimedSize(data), Batch(data).Count()
+		d.baseOffset, d.lastOffset = next+run.Span, next+run.Span+int64(count)-1
+		if size < HeaderSize || size > int64(len(data)) || data[atMagic] != 2 || be.Uint16(data[atAttributes:]) != 0 || count < 1 ||
+			StoredOffset(data) != d.baseOffset || int32(be.Uint32(data[atLastDelta:])) != count-1 || d.lastOffset >= ceiling {
+			break
+		}
+		d.rest, d.left, d.previous = data[HeaderSize:size], count, d.baseOffset-1
+		copied, _ := d.CopyLines(dst[n:])
+		if d.left > 0 || len(d.rest) > 0 || crc32.Checksum(data[atAttributes:size], castagnoli) != be.Uint32(data[atChecksum:]) {
+			break
+		}
+		n, data, run = n+copied, data[size:], Run{run.Size + size, run.Span + int64(count), run.Size, run.Span}
+	}
+	return n, run
 }

@@ -2,7 +2,9 @@ package record
 
 import (
 	"bytes"
+	"fmt"
 	"math/rand/v2"
+	"reflect"
 	"testing"
 )
 
@@ -88,5 +90,75 @@ func TestCopyLinesTakesEveryShortLine(t *testing.T) {
 	room := make([]byte, len(text))
 	if n, last := d.CopyLines(room); !bytes.Equal(room[:n], text) || last != 299 {
 		t.Errorf("copied %d of %d bytes, up to offset %d", n, len(text), last)
+	}
+}
+
+func FuzzShortRecordsDecodeAsAnyOther(f *testing.F) {
+	var b Builder
+	b.Reset(Limits{Target: MaxSize, Max: MaxSize})
+	for i, r := range []Record{
+		{Value: []byte("plain")}, {Key: []byte{}, Value: []byte{}}, {Key: bytes.Repeat([]byte("k"), 70)},
+		{Key: []byte("k"), Value: bytes.Repeat([]byte("long"), 20)}, {Value: []byte("v"), Headers: []Header{{Key: []byte("h")}}}, {Value: []byte("last")},
+	} {
+		if err := b.Add(&r, []int64{100, 300, 99, 9000}[i%4]); err != nil {
+			f.Fatal(err)
+		}
+	}
+	seed, _ := b.Finish()
+	for i := atAttributes; i < len(seed); i++ {
+		for _, bit := range []byte{1, 2, 8, 0x80} {
+			flipped := bytes.Clone(seed)
+			flipped[i] ^= bit
+			f.Add(flipped)
+		}
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		batch, ok := Split(data)
+		if !ok || batch.Magic() < 2 || batch.Codec() != None {
+			return
+		}
+		var d Decoder
+		var got, want Record
+		for d.Reset(batch); d.left > 0; {
+			short := d
+			if taken, sound := short.nextShort(&got), d.nextAny(&want); taken && (!sound || !reflect.DeepEqual(short, d) || fmt.Sprintf("%#v", got.Key) != fmt.Sprintf("%#v", want.Key) || fmt.Sprint(got) != fmt.Sprint(want)) {
+				t.Fatalf("the short way gave %+v, the other %+v (%v)", got, want, d.Err())
+			}
+		}
+	})
+}
+
+func TestCopyBatchLinesStopsAtAnyChangedBit(t *testing.T) {
+	var data []byte
+	for i, lines := range []string{"first\n", "second\nthird\n", "fourth\n"} {
+		var b Builder
+		b.Reset(Limits{Target: MaxSize, Max: MaxSize})
+		if err := b.AddLines([]byte(lines), 7); err != nil {
+			t.Fatal(err)
+		}
+		batch, _ := b.Finish()
+		Batch(batch).SetLastOffset([]int64{10, 12, 13}[i])
+		data = append(data, batch...)
+	}
+	copied := func(data []byte, room int, ceiling int64) string {
+		dst := make([]byte, room)
+		n, run := CopyBatchLines(dst, data, 10, ceiling)
+		return fmt.Sprintf("%s%d", dst[:n], run.Span)
+	}
+	for got, want := range map[string]string{
+		copied(data, 99, 14): "first\nsecond\nthird\nfourth\n4", copied(data, 99, 13): "first\nsecond\nthird\n3", copied(data, 18, 14): "first\n1",
+	} {
+		if got != want {
+			t.Errorf("copied %q, want %q", got, want)
+		}
+	}
+	first, _ := Split(data)
+	second, _ := Split(data[len(first):])
+	for bit := range 8 * len(second) {
+		changed := bytes.Clone(data)
+		changed[len(first)+bit/8] ^= 1 << (bit % 8)
+		if got, isEpoch := copied(changed, 99, 14), bit/8 >= atLeaderEpoch && bit/8 < atMagic; got != "first\n1" && !isEpoch {
+			t.Errorf("with bit %d changed, it copied %q", bit, got)
+		}
 	}
 }

@@ -43,9 +43,14 @@ func (f *OpenFile) countRead(reply Reply) {
 	}
 	_, isValue := f.entry.Parent.node.(*keysDir)
 	if f.entry.reads.bytes.Add(int64(reply.Size)); !isValue && !strings.HasSuffix(name, ".batches") && !strings.HasSuffix(name, ".raw") {
-		f.entry.reads.lines.Add(int64(bytes.Count(reply.Bytes, []byte{'\n'})))
+		if reply.lines == 0 {
+			reply.lines = countLines(reply.Bytes)
+		}
+		f.entry.reads.lines.Add(int64(reply.lines))
 	}
 }
+
+func countLines(text []byte) int { return bytes.Count(text, []byte{'\n'}) }
 
 // scrape is one making of .metrics. Scripts and alerts rely on its names and labels.
 type scrape struct {

@@ -155,6 +155,8 @@ type Reply struct {
 	Fd       uintptr
 	Position int64
 	Done     func() // if it is set, it must be called once the bytes have been sent
+
+	lines int // that end in Bytes, or 0 if nobody has counted
 }
 
 func bytesReply(p []byte) Reply { return Reply{Size: len(p), Bytes: p} }

@@ -5,11 +5,14 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"topicfs/engine"
 )
 
 const (
 	chunkSize = 1 << 20
+	stepSize  = 64 << 10
 	// lanes is how many chunks a file has: one being read, and the rest ahead.
 	lanes = 4
 	// aheadAfter is how much a reader must read in sequence before read-ahead starts.
@@ -41,20 +44,48 @@ type chunk struct {
 
 	size   int
 	memory *[chunkSize]byte
-	extent *engine.Extent // in place of memory, for stored batches
+	lines  [chunkSize / stepSize]int // that end in each step of memory
+	extent *engine.Extent            // in place of memory, for stored batches
 }
 
 func (c *chunk) fill(position int64) {
 	c.position = position
 	c.filling.Go(func() {
 		c.empty()
-		if !c.reader.View().Verbatim() {
-			c.memory = chunkMemory.Get().(*[chunkSize]byte)
-			c.size, _ = c.reader.ReadAt(cancelled, c.memory[:], position)
-		} else if e, err := c.reader.Extent(cancelled, position, chunkSize); err == nil {
-			c.extent, c.size = &e, e.Size
+		for c.fillStep() && c.size < chunkSize {
+			// The kernel may have woken the reader on this core, where it would wait for the whole chunk.
+			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 		}
 	})
+}
+
+// fillStep reports whether there may be more.
+func (c *chunk) fillStep() bool {
+	goal := c.size + stepSize
+	if !c.reader.View().Verbatim() {
+		if c.memory == nil {
+			c.memory = chunkMemory.Get().(*[chunkSize]byte)
+		}
+		n, _ := c.reader.ReadAt(cancelled, c.memory[c.size:goal], c.position+int64(c.size))
+		c.lines[c.size/stepSize] = countLines(c.memory[c.size : c.size+n])
+		c.size += n
+	} else if e, err := c.reader.Extent(cancelled, c.position, goal); err == nil { // it checks only the new part
+		if c.extent != nil {
+			c.extent.Release()
+		}
+		c.extent, c.size = &e, e.Size
+	}
+	return c.size == goal
+}
+
+// linesIn returns how many lines end in a part of the chunk, or 0 if that was not counted as it was rendered.
+func (c *chunk) linesIn(from, size int) (lines int) {
+	if from%stepSize == 0 && size%stepSize == 0 {
+		for _, n := range c.lines[from/stepSize:][:size/stepSize] {
+			lines += n
+		}
+	}
+	return lines
 }
 
 func (c *chunk) empty() {
@@ -124,7 +155,7 @@ func (a *readAhead) reply(r Read) (Reply, bool) {
 	if c.extent != nil {
 		return extentReply(c.extent.Fd, c.extent.Position+int64(skip), size, c.replies.Done), true
 	}
-	return Reply{Size: size, Bytes: c.memory[skip : skip+size], Done: c.replies.Done}, true
+	return Reply{Size: size, Bytes: c.memory[skip : skip+size], Done: c.replies.Done, lines: c.linesIn(skip, size)}, true
 }
 
 // noteRead notes an ordinary read, and starts reading ahead once enough was read in sequence.
