@@ -9,13 +9,14 @@ import (
 
 // counts is what a partition has done since it was loaded.
 type counts struct {
-	offsets, bytes                atomic.Int64
+	offsets, bytes, syncedBytes   atomic.Int64
 	deleted, compacted, quotaCuts atomic.Int64
 }
 
 // Meters is what monitoring wants of a partition. It takes no reading, and waits for no disk.
 type Meters struct {
-	DiskBytes int64
+	DiskBytes     int64
+	UnsyncedBytes int64
 	// Failing means that the last append or sync failed, and Damaged that a read has met damage.
 	Failing, Damaged bool
 
@@ -30,6 +31,7 @@ func (p *Partition) Meters() Meters {
 	c := &p.counts
 	m := Meters{
 		Failing: p.failed.Load() != nil || p.appender.lastFault.Load() != nil, Damaged: p.damaged.Load() != nil,
+		UnsyncedBytes:   c.bytes.Load() - c.syncedBytes.Load(),
 		AppendedOffsets: c.offsets.Load(), AppendedBytes: c.bytes.Load(),
 		DeletedBytes: c.deleted.Load(), CompactedBytes: c.compacted.Load(), QuotaCuts: c.quotaCuts.Load(),
 	}

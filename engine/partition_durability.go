@@ -25,6 +25,10 @@ type durability struct {
 	onDisk     stateOnDisk
 	syncedBase int64 // of the last segment whose file name is known to be on the disk
 
+	// syncing is set by the one caller of sync whose turn it is, and turnEnded wakes the others.
+	syncing   atomic.Bool
+	turnEnded waker
+
 	// These repeat state.Synced and state.Compacted. They are set under mu and read
 	// without it, so that nobody waits for a sync to learn them.
 	syncedEnd, compacted atomic.Int64
@@ -98,12 +102,29 @@ func (d *durability) whileIdle(f func()) {
 	f()
 }
 
+// sync returns once the records so far are on the disk. Those who come during a sync share the next.
 func (d *durability) sync() error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
 	if d.readOnly {
 		return nil
 	}
+	goal := d.bounds.logEnd.Load()
+	for waited := false; ; waited = true {
+		turnEnded := d.turnEnded.next()
+		if waited && d.syncedEnd.Load() >= goal {
+			return d.writable()
+		}
+		if d.syncing.CompareAndSwap(false, true) {
+			defer d.turnEnded.wake()
+			defer d.syncing.Store(false)
+			return d.syncNow()
+		}
+		<-turnEnded
+	}
+}
+
+func (d *durability) syncNow() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	if err := d.writable(); err != nil {
 		return err
 	}
@@ -124,7 +145,7 @@ func (d *durability) sync() error {
 // syncSegments syncs the records, and moves the recovery point up to them. It does not
 // write the state file. The caller holds mu.
 func (d *durability) syncSegments() error {
-	end := d.bounds.logEnd.Load()
+	bytes, end := d.counts.bytes.Load(), d.bounds.logEnd.Load()
 	segments := d.segments.all()
 	if end > d.state.Synced {
 		// The segment that ends at the recovery point is synced too, since a failed
@@ -146,6 +167,7 @@ func (d *durability) syncSegments() error {
 	}
 	d.state.Synced, d.state.LastStamp = end, d.bounds.lastStamp.Load()
 	d.syncedEnd.Store(end)
+	d.counts.syncedBytes.Store(bytes)
 	return nil
 }
 

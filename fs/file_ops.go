@@ -82,8 +82,8 @@ func (r *raw) Poll(file, poller uint64) (uint32, fuse.Status) {
 	return 0, fuse.OK
 }
 
-func (r *raw) Writev(_ <-chan struct{}, in *fuse.WriteIn, data [][]byte) (uint32, fuse.Status) {
-	call, caller, p := r.conn.Call(in.Unique), callerOf(&in.InHeader), data[0] // a request is in one piece
+func (r *raw) Write(_ <-chan struct{}, in *fuse.WriteIn, p []byte) (uint32, fuse.Status) {
+	call, caller := r.conn.Call(in.Unique), callerOf(&in.InHeader)
 	caller.Fatal = call.Fatal()
 	f := r.tree.OpenFile(in.Fh)
 	if f.IsDaemon() { // a reload waits for the keeper, which waits for this process to serve
@@ -106,6 +106,22 @@ func (r *raw) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 
 func (r *raw) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 	return fuse.Status(r.tree.OpenFile(in.Fh).Sync(callerOf(&in.InHeader)))
+}
+
+// SetLk and SetLkw get only flock. POSIX locks are left to the kernel.
+func (r *raw) SetLk(_ <-chan struct{}, in *fuse.LkIn) fuse.Status { return r.lock(in, nil) }
+
+func (r *raw) SetLkw(_ <-chan struct{}, in *fuse.LkIn) fuse.Status {
+	return r.lock(in, r.conn.Call(in.Unique).Retry)
+}
+
+func (r *raw) lock(in *fuse.LkIn, retry func()) fuse.Status {
+	call := r.conn.Call(in.Unique)
+	later, errno := r.tree.OpenFile(in.Fh).Lock(call, callerOf(&in.InHeader), tree.Lock{Kind: int(in.Lk.Typ), Retry: retry})
+	if later {
+		call.Park()
+	}
+	return fuse.Status(errno)
 }
 
 func (r *raw) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status {

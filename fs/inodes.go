@@ -97,7 +97,7 @@ func (t *inodeTable) add(parent *inode, e *tree.Entry) *inode {
 			t.queueEviction(in)
 		}
 	}
-	if parent != nil && parent.entry == e.Parent { // or else it was found under an alias
+	if parent != nil && parent.entry == e.Parent && !e.IsAside() { // with another parent, it was found under an alias
 		if parent.children == nil {
 			parent.children = map[string]*inode{}
 		}

@@ -15,13 +15,19 @@ import (
 
 // faults are edits that make a program which the product's own source cannot. It has the version
 // "faulty", and takes the kernel for one before 6.18. A write of "panic" or "lethal" kills its worker
-// after the records are stored, and a look-up of "panic" does too. $FAULT can make it worse.
+// after the records are stored, and a look-up of "panic" does too. $FAULT can make it worse, and holdSyncs slower.
 var faults = []struct{ file, old, new string }{
 	{"internal/cli/cli.go", "var version string", `var version = "faulty"`},
 	{"internal/device/protocol.go", "return c.write(notice(fuse.NOTIFY_PRUNE, body)) == nil", "return body == nil"},
 	{"internal/tree/handle_append.go", "	h.replaced = len(", `	if string(w.Data) == "panic\n" { panic("planted") }
 	if string(w.Data) == "lethal\n" { _ = syscall.Kill(syscall.Getpid(), syscall.SIGKILL); select {} }
 	h.replaced = len(`},
+	{"engine/segment_append.go", "	if err := f.Sync(); err != nil {", `	if syncs, err := s.home.disk.OpenFile(s.home.dataDir+"/../syncs", 1); err == nil { // it is open for writing
+		info, _ := s.home.disk.Stat(s.home.dataDir + "/../syncs")
+		_, _ = syncs.WriteAt([]byte("\n"), info.Size())
+		for _ = syncs.Close(); err == nil; time.Sleep(time.Millisecond) { _, err = s.home.disk.Stat(s.home.dataDir + "/../hold") }
+	}
+	if err := f.Sync(); err != nil {`},
 	{"fs/raw.go", "	e, attr, errno := r.tree.Lookup(", `	if name == "panic" { panic("planted") }
 	e, attr, errno := r.tree.Lookup(`},
 	{"internal/keeper/state.go", "version != stash.Version", `(version != stash.Version || os.Getenv("FAULT") == "version")`},

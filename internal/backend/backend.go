@@ -21,6 +21,9 @@ type Backend interface {
 	SetAccess(path string, change engine.Access) error
 	// Survey describes, for monitoring, the partitions whose logs are in use. It loads and fetches none.
 	Survey(ctx context.Context) []Surveyed
+	// AwaitWritten returns once the logs have all that was appended through this backend, to TOPIC/N, to
+	// TOPIC, or with "" to any. In an outage it does not wait.
+	AwaitWritten(ctx context.Context, path string) error
 	// IsRemote reports whether the records' owner can be unreachable.
 	IsRemote() bool
 }

@@ -17,7 +17,8 @@ type Local struct {
 
 var _ Backend = Local{}
 
-func (Local) IsRemote() bool { return false }
+func (Local) IsRemote() bool                             { return false }
+func (Local) AwaitWritten(context.Context, string) error { return nil }
 
 func (l Local) Topics() []string {
 	var names []string

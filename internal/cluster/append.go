@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"sync"
 	"syscall"
 	"time"
@@ -66,7 +67,7 @@ func (p *partition) send(encode encoder) (stored record.Tally, err error) {
 	set, b, pr := p.settings(), builders.Get().(*record.Builder), &p.producer
 	defer builders.Put(b)
 	var end int64
-	defer func() { p.awaitWritten(end) }()
+	defer func() { p.noteWritten(end) }()
 	pr.mu.Lock()
 	defer pr.mu.Unlock()
 	pr.lastStamp = max(pr.lastStamp, time.Now().UnixMilli())
@@ -135,24 +136,35 @@ func (p *partition) sendBatch(d *record.Decoder, b record.Batch, contents record
 	p.producer.mu.Lock()
 	_, end, err := p.produce(b)
 	p.producer.mu.Unlock()
-	p.awaitWritten(end)
+	p.noteWritten(end)
 	return err
 }
 
-// awaitWritten waits for the replica to reach end, so that a writer can read its own records through files
-// that are already open. The cluster has the records, so a replica that lags does not fail the write.
-func (p *partition) awaitWritten(end int64) {
+// noteWritten has readers wait for the replica to reach end. The writer need not, as the cluster has the records.
+func (p *partition) noteWritten(end int64) {
 	p.c.mu.Lock()
-	r := p.replica
-	p.c.mu.Unlock()
-	if r == nil || end <= 0 || p.isFetchThrottled() {
-		return
+	defer p.c.mu.Unlock()
+	if r := p.replica; r != nil && end > 0 {
+		p.c.unfetched[r] = max(p.c.unfetched[r], end)
 	}
-	ctx, cancel := context.WithTimeout(p.c.ctx, requestTimeout)
-	defer cancel()
-	if err := r.await(ctx, end, -1); err != nil && errnoOf(err) != syscall.EACCES {
-		p.warn(errStale, err)
+}
+
+func (c *Cluster) AwaitWritten(ctx context.Context, path string) error {
+	c.mu.Lock()
+	maps.DeleteFunc(c.unfetched, func(r *replica, end int64) bool { return r != r.p.replica || r.log.LogEnd() >= end })
+	unfetched := maps.Clone(c.unfetched)
+	c.mu.Unlock()
+	for r, end := range unfetched {
+		if path != "" && path != r.p.topic.name && path != r.p.path() {
+			continue
+		}
+		if err := r.await(ctx, end, -1); isOutage(err) {
+			r.p.warn(errStale, err)
+		} else if err != nil {
+			return cmp.Or(ctx.Err(), cannot("read what this mount has written", err))
+		}
 	}
+	return nil
 }
 
 // witnessed tells its witness before it sends anything. Whether the cluster took that, only the

@@ -109,6 +109,8 @@ type Cluster struct {
 	fetchers map[int32]*fetcher // by broker id
 	// throttles has the time before which a broker wants no more requests of a kind.
 	throttles map[channel]time.Time
+	// unfetched has the end of this mount's last write to each replica that may lack it.
+	unfetched map[*replica]int64
 }
 
 var _ backend.Backend = (*Cluster)(nil)
@@ -122,7 +124,8 @@ func Open(store *engine.Store, cleaning *cleaner.Cleaner, opts Options) (*Cluste
 	}
 	c := &Cluster{
 		opts: opts, store: store, cleaner: cleaning, client: client, admin: kadm.NewClient(client),
-		watcherWake: make(chan struct{}, 1), topics: map[string]*topic{}, fetchers: map[int32]*fetcher{}, throttles: map[channel]time.Time{},
+		watcherWake: make(chan struct{}, 1), topics: map[string]*topic{}, fetchers: map[int32]*fetcher{},
+		throttles: map[channel]time.Time{}, unfetched: map[*replica]int64{},
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.loadStoredTopics()

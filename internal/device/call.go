@@ -5,6 +5,7 @@ import (
 	"context"
 	"math/bits"
 	"sync"
+	"unsafe"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
@@ -135,6 +136,9 @@ func (call *Call) answer() bool {
 		call.reply(fuse.EIO, nil)
 	case call.attempts > fatalAttempts || call.Fatal() && opcode != opWrite:
 		call.reply(c.handler.Refuse(call.in()), nil)
+	case opcode == opWrite: // the commonest request is spared go-fuse's allocations
+		written, status := c.handler.Write(nil, view[fuse.WriteIn](call.request), call.request[unsafe.Sizeof(fuse.WriteIn{}):])
+		call.reply(status, native.AppendUint32(native.AppendUint32(call.small[:0], written), 0))
 	case opcode == opPoll:
 		in := view[pollIn](call.request)
 		poller := in.Poller * uint64(in.Flags&fuse.FUSE_POLL_SCHEDULE_NOTIFY)
@@ -147,7 +151,7 @@ func (call *Call) answer() bool {
 		case call.payload != nil:
 			call.sendPayload()
 		default:
-			_ = c.write(call.header[:], reply) // it fails only once the mount is gone
+			c.answer(&call.header, reply)
 		}
 	}
 	return true
@@ -157,7 +161,8 @@ func (call *Call) reply(status fuse.Status, body []byte) {
 	if !status.Ok() {
 		body = nil
 	}
-	_ = call.conn.write(outHeader(call.header[:0], call.id, status, len(body)), body)
+	outHeader(call.header[:0], call.id, status, len(body))
+	call.conn.answer(&call.header, body)
 }
 
 // dispatch has go-fuse call the handler. It fills in the reply's header, and returns the rest.

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"unsafe"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -98,7 +99,8 @@ func (c *Conn) Serve(handler Handler) {
 		DisableReadDirPlus: true,
 		// Without it, O_TRUNC comes as a separate request after the open.
 		ExtraCapabilities: fuse.CAP_ATOMIC_O_TRUNC,
-		Logger:            slog.NewLogLogger(c.logger.Handler(), slog.LevelWarn),
+		EnableLocks:       true, DisabledCapabilities: fuse.CAP_POSIX_LOCKS, // which leaves flock
+		Logger: slog.NewLogLogger(c.logger.Handler(), slog.LevelWarn),
 		// A handler's panic ends the process, since going on would leave its locks held.
 		PanicHandler: func(cause any) fuse.Status { panic(cause) },
 	})
@@ -187,6 +189,22 @@ func (c *Conn) write(parts ...[]byte) error {
 		_, err := unix.Writev(fd, parts)
 		return err
 	})
+}
+
+// answer is write for a reply, which unlike a notice waits for no lock. It fails only once the mount is gone.
+func (c *Conn) answer(header *[outHeaderSize]byte, body []byte) {
+	if len(body) > maxCopied {
+		_ = c.write(header[:], body)
+		return
+	}
+	parts := [2]unix.Iovec{{Base: &header[0]}, {Base: unsafe.SliceData(body)}}
+	parts[0].SetLen(len(header))
+	parts[1].SetLen(len(body))
+	c.open.RLock()
+	defer c.open.RUnlock()
+	if !c.closed {
+		_, _ = quickCall(unix.SYS_WRITEV, c.Device, unsafe.Pointer(&parts), len(parts))
+	}
 }
 
 func (c *Conn) withDevice(use func(fd int) error) error {

@@ -3,8 +3,9 @@ package device
 import (
 	"errors"
 	"fmt"
+	"math/bits"
 	"os"
-	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -26,8 +27,7 @@ type intake struct {
 	memory  []byte
 	touched [slots]bool // guarded by Conn.draining
 
-	mu   sync.Mutex // guards free
-	free []int      // the last is the next to be read into
+	busy atomic.Uint32 // has a bit for each slot in use
 }
 
 // NewIntake makes the memory for one connection's intake.
@@ -43,21 +43,15 @@ func NewIntake() (fd int, err error) {
 
 func openIntake(fd int) (*intake, error) {
 	memory, err := unix.Mmap(fd, 0, slots*slotSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	in := &intake{memory: memory}
-	for slot := range slots {
-		in.free = append(in.free, slots-1-slot)
-	}
-	return in, err
+	return &intake{memory: memory}, err
 }
 
 func (in *intake) slot(slot int) []byte { return in.memory[slot*slotSize:][:slotSize] }
 
-// take returns a free slot, and whether another remains.
+// take returns the first free slot, and whether another remains. The caller holds Conn.draining.
 func (in *intake) take() (slot int, spare bool) {
-	in.mu.Lock()
-	slot, in.free = in.free[len(in.free)-1], in.free[:len(in.free)-1]
-	spare = len(in.free) > 0
-	in.mu.Unlock()
+	slot = bits.TrailingZeros32(^in.busy.Load())
+	spare = bits.OnesCount32(in.busy.Or(1<<slot))+1 < slots
 	// If a kill comes while the kernel copies into a page that is not mapped, it fails the request with EIO.
 	if memory := in.slot(slot); !in.touched[slot] {
 		if in.touched[slot] = true; unix.Madvise(memory, unix.MADV_POPULATE_WRITE) != nil { // before Linux 5.14
@@ -69,8 +63,4 @@ func (in *intake) take() (slot int, spare bool) {
 	return slot, spare
 }
 
-func (in *intake) giveBack(slot int) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	in.free = append(in.free, slot)
-}
+func (in *intake) giveBack(slot int) { in.busy.And(^(1 << slot)) }

@@ -2,6 +2,7 @@ package device
 
 import (
 	"syscall"
+	"unsafe"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -18,7 +19,7 @@ func (c *Conn) addListener() {
 
 func (c *Conn) listen() {
 	var batch []*Call
-	w := &waiter{c.watch}
+	w := &waiter{watch: c.watch}
 	defer w.stopPolling()
 	for {
 		alive := true
@@ -78,9 +79,9 @@ func (c *Conn) drain(batch []*Call) (_ []*Call, alive bool) {
 	for {
 		slot, spare := c.intake.take()
 		memory := c.intake.slot(slot)
-		size, err := unix.Read(c.Device, memory)
+		size, errno := quickCall(unix.SYS_READ, c.Device, unsafe.Pointer(&memory[0]), len(memory))
 		var call *Call
-		switch errno, _ := err.(syscall.Errno); errno { //nolint:errorlint // it is not wrapped
+		switch errno {
 		case 0:
 			call = c.takeIn(memory[:size], spare && (size > maxCopied || slot < busiestSlots))
 		case syscall.EAGAIN:
@@ -89,7 +90,7 @@ func (c *Conn) drain(batch []*Call) (_ []*Call, alive bool) {
 		case syscall.EINTR, syscall.ENOENT: // the request was withdrawn
 		default:
 			if c.intake.giveBack(slot); errno != syscall.ENODEV {
-				c.logger.Error("cannot read from "+Path, "cause", err)
+				c.logger.Error("cannot read from "+Path, "cause", errno)
 			}
 			return batch, false
 		}
@@ -127,4 +128,11 @@ func (c *Conn) takeIn(request []byte, mayStay bool) *Call {
 	}
 	c.register(call)
 	return call
+}
+
+// quickCall makes a system call that never sleeps. The runtime is not told, or it would keep a thread
+// awake to hand this one's processor on, and that thread would take the caller's core.
+func quickCall(trap uintptr, fd int, memory unsafe.Pointer, count int) (int, syscall.Errno) {
+	n, _, errno := syscall.RawSyscall(trap, uintptr(fd), uintptr(memory), uintptr(count))
+	return int(n), errno
 }

@@ -14,15 +14,18 @@ import (
 
 // Listeners sleep in epoll. But waking a thread takes longer than most requests do, so while
 // requests come back to back, and a core is free, one listener polls the device instead. The device
-// is then out of the epoll set, or each request would still wake a sleeper. In its place a timer
-// wakes one now and then, which puts the device back if the poller is held up in a slow request.
+// is then out of the epoll set, or each request would still wake a sleeper. In its place the poller
+// keeps putting a timer off. If it is held up in a slow request, that wakes a sleeper, who puts the device back.
 const (
 	pollFor = 50 * time.Microsecond
 	// A request is brief if it is served, and the next has come, within this time.
 	brief = 150 * time.Microsecond
 	// Polling starts after this many brief requests in a row, which is more than one command makes.
 	briefRequests = 8
-	tick          = 500 * time.Microsecond
+	// Each spell of polling that serves fewer doubles that count, up to this. A quiet time resets it.
+	mostBriefRequests = 1024
+	quiet             = 20 * time.Millisecond
+	tick              = 500 * time.Microsecond
 	// coresRecheck is how long it is taken to hold that a core is free, or that none is.
 	coresRecheck = 2 * time.Millisecond
 )
@@ -36,6 +39,7 @@ type watch struct {
 	looking atomic.Bool            // the poller is not serving a request
 	found   atomic.Int64           // when the latest request was found, on the clock of now
 	streak  atomic.Int32           // of brief requests
+	wanted  atomic.Int32           // the streak that starts the polling
 
 	mu         sync.Mutex // guards the epoll set, the timer, and the fields below
 	checked    time.Duration
@@ -48,6 +52,7 @@ func now() time.Duration { return time.Since(started) }
 
 func newWatch(device int) (*watch, error) {
 	w := &watch{device: device}
+	w.wanted.Store(briefRequests)
 	var errs [6]error
 	w.epoll, errs[0] = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	w.alarm, errs[1] = unix.Eventfd(0, unix.EFD_CLOEXEC)
@@ -74,15 +79,33 @@ func (w *watch) changePoller(old, next *waiter) {
 	if !w.poller.CompareAndSwap(old, next) {
 		return
 	}
-	var period unix.Timespec
+	var period time.Duration
 	if next != nil {
-		period = unix.NsecToTimespec(int64(tick))
+		period = tick
 		_ = unix.EpollCtl(w.epoll, unix.EPOLL_CTL_DEL, w.device, nil) // cannot fail
 	} else if err := w.add(w.device, unix.EPOLLET); err != nil {
 		panic(err) // the kernel is out of memory, and nobody would hear of another request
 	}
 	w.streak.Store(0)
-	_ = unix.TimerfdSettime(w.timer, 0, &unix.ItimerSpec{Interval: period, Value: period}, nil) // cannot fail
+	w.setTimer(period)
+}
+
+// setTimer is called with mu held. A period of 0 stops the timer.
+func (w *watch) setTimer(period time.Duration) {
+	every := unix.NsecToTimespec(int64(period))
+	_ = unix.TimerfdSettime(w.timer, 0, &unix.ItimerSpec{Interval: every, Value: every}, nil) // cannot fail
+}
+
+// putTimerOff spares the sleeper its wake-ups, which would take the caller's core.
+func (w *waiter) putTimerOff(at time.Duration) {
+	if at-w.putOffAt < tick/2 {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.putOffAt = at; w.poller.Load() == w {
+		w.setTimer(tick)
+	}
 }
 
 func (w *watch) hasFreeCore(at time.Duration) bool {
@@ -96,7 +119,11 @@ func (w *watch) hasFreeCore(at time.Duration) bool {
 }
 
 // waiter is one listener's use of a watch. It belongs to that goroutine.
-type waiter struct{ *watch }
+type waiter struct {
+	*watch
+	polled   int // the requests found in this spell of polling
+	putOffAt time.Duration
+}
 
 // await calls look whenever there may be requests, until that returns true.
 func (w *waiter) await(look func() bool) {
@@ -113,30 +140,40 @@ func (w *waiter) await(look func() bool) {
 			break
 		}
 	}
-	if at := int64(now()); time.Duration(at-w.found.Swap(at)) < brief {
+	at := int64(now())
+	if gap := time.Duration(at - w.found.Swap(at)); gap < brief {
 		w.streak.Add(1)
-	} else {
-		w.streak.Store(0)
+	} else if w.streak.Store(0); gap > quiet {
+		w.wanted.Store(briefRequests)
 	}
 }
 
 // poll reports false if it is time to sleep.
 func (w *waiter) poll(look func() bool) bool {
 	began := now()
-	if w.streak.Load() >= briefRequests && w.hasFreeCore(began) {
+	if w.streak.Load() >= w.wanted.Load() && w.hasFreeCore(began) {
+		w.polled = 0
 		w.changePoller(nil, w)
 	}
 	if w.poller.Load() != w {
 		return false
 	}
 	if w.looking.Store(true); began-time.Duration(w.found.Load()) < brief && w.hasFreeCore(began) {
+		w.putTimerOff(began)
 		for at := began; at-began < pollFor; at = now() {
 			if look() {
 				w.found.Store(int64(at))
 				w.looking.Store(false)
+				w.polled++
 				return true
 			}
 		}
+		if w.polled < briefRequests { // the caller pauses between its requests, so the polling only burns time
+			w.wanted.Store(min(2*w.wanted.Load(), mostBriefRequests))
+		}
+	}
+	if w.polled >= briefRequests {
+		w.wanted.Store(briefRequests)
 	}
 	w.stopPolling()
 	return false

@@ -27,6 +27,7 @@ const (
 	Pending  Kind = 9  // by file id, its unfinished line
 	Progress Kind = 10 // by file id, what its current write has stored
 	Told     Kind = 16 // by the id of a segments directory, the last segment that its watchers know of
+	Lock     Kind = 20 // by file id, whether its flock is exclusive
 
 	// engine
 	Eras      Kind = 11 // by partition, its era and the latest moves of its start

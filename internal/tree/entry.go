@@ -25,9 +25,10 @@ type Entry struct {
 	number uint64
 	node   node
 
-	removed atomic.Bool             // rmdir has removed it
-	watched atomic.Pointer[watched] // set by watchers.add
-	reads   *readCounts             // of its partition, if it shows records
+	syncingFiles atomic.Int32            // the open files that sync each write
+	removed      atomic.Bool             // rmdir has removed it
+	watched      atomic.Pointer[watched] // set by watchers.add
+	reads        *readCounts             // of its partition, if it shows records
 
 	mu    sync.Mutex // guards users, and is held while the entry is saved
 	users int        // see Keep
@@ -112,6 +113,9 @@ func (t *Tree) Lookup(ctx context.Context, caller Caller, dir Dir, name string) 
 	if err != nil {
 		errno = t.errno(caller, dir.Entry().childPath(name), err)
 	}
+	if errno == syscall.ESTALE {
+		t.retries.add(caller.Thread, false)
+	}
 	return e, attr, errno
 }
 
@@ -134,7 +138,7 @@ func (t *Tree) lookup(ctx context.Context, caller Caller, dir Dir, name string) 
 			return err
 		}
 		if view, ok := found.(*viewFile); ok {
-			found = view.forThread(caller.Thread)
+			found = view.forThread(caller.Thread, view.isLog && t.retries.wantsOwn(caller.Thread))
 		}
 		n = found
 		if f, ok := n.(*topicFile); ok && f.lookedUp(caller.Thread) {
@@ -183,6 +187,9 @@ func (t *Tree) Stat(ctx context.Context, caller Caller, e *Entry) (attr Attr, er
 		return t.statForNudger(e), 0
 	}
 	t.awaitCloses(e.Parent, e.Name, nil, false)
+	if err := t.awaitWritten(ctx, e); err != nil && !isDenied(err) { // a writer needs no right to read
+		return attr, t.errno(caller, e.path, err)
+	}
 	t.fillIdentity(e, &attr)
 	n := e.node
 	if f, ok := n.(*topicFile); ok && f.skipsSize(caller.Thread) {

@@ -48,11 +48,12 @@ func lookupView(ctx context.Context, p records, formatName string, isLog bool, f
 // kernel drops that page, and another's sendfile would then deliver the padding.
 // A thread does keep its own node, because replacing it marks the open file "(deleted)"
 // in /proc, and uutils tail finds its standard input by that name.
-func (f *viewFile) forThread(thread uint32) node {
-	if f.isShared() || f.thread == thread && thread != 0 && !f.spent.Load() {
+// aside gives log such a node too; see own_node.go.
+func (f *viewFile) forThread(thread uint32, aside bool) node {
+	if f.isShared() && !aside || f.thread == thread && thread != 0 && !f.spent.Load() {
 		return f
 	}
-	own := &viewFile{p: f.p, format: f.format, thread: thread}
+	own := &viewFile{p: f.p, format: f.format, isLog: f.isLog, thread: thread}
 	own.view.Store(f.view.Load())
 	return own
 }

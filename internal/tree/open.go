@@ -3,6 +3,8 @@ package tree
 import (
 	"context"
 	"errors"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -20,13 +22,14 @@ func (f Flags) writes() bool         { return f&syscall.O_ACCMODE != syscall.O_R
 // OpenFile is an open file or directory. It is safe for concurrent use.
 type OpenFile struct {
 	// These do not change once the file is in the table.
-	t      *Tree
-	ID     uint64 // what Tree.OpenFile finds it by
-	entry  *Entry
-	handle handle
-	flags  Flags
-	caller Caller // who opened it
-	opener uint32 // that thread's process, if the verdict at close depends on it, or else 0
+	t              *Tree
+	ID             uint64 // what Tree.OpenFile finds it by
+	entry          *Entry
+	handle         handle
+	flags          Flags
+	caller         Caller // who opened it
+	opener         uint32 // that thread's process, if the verdict at close depends on it, or else 0
+	syncsEachWrite bool   // it counts among its entry's syncingFiles
 
 	// flushed means that a close has come, and no write since. It is atomic because
 	// it is used by those who must not wait for mu.
@@ -69,6 +72,9 @@ func (t *Tree) open(caller Caller, e *Entry, flags Flags) (*OpenFile, error) {
 	if err := t.permit(caller, e, want); err != nil {
 		return nil, err
 	}
+	if t.sendAside(caller, e, flags) {
+		return nil, errLookAgain
+	}
 	if f, ok := e.node.(*topicFile); ok {
 		f.opened(caller.Thread)
 	}
@@ -77,6 +83,10 @@ func (t *Tree) open(caller Caller, e *Entry, flags Flags) (*OpenFile, error) {
 		return nil, err
 	}
 	f := &OpenFile{t: t, entry: e, handle: h, flags: flags}
+	if view, ok := e.node.(*viewFile); ok && view.syncsEachWrite(flags) {
+		f.syncsEachWrite = true
+		e.syncingFiles.Add(1)
+	}
 	// Finding the process is slow, and plain log has no use for it: no line is malformed there.
 	if _, ok := h.(appending); ok && e.Name != "log" {
 		f.opener = processOf(caller.Thread)
@@ -113,10 +123,31 @@ func (f *OpenFile) errno(caller Caller, err error) syscall.Errno {
 // awaitCloses waits for the last closes of other files that this one should see.
 func (f *OpenFile) awaitCloses(writes bool) { f.t.awaitCloses(f.entry.Parent, f.entry.Name, f, writes) }
 
+// awaitWritten lets a file that is open already show what this mount has written to a cluster since.
+func (t *Tree) awaitWritten(ctx context.Context, e *Entry) error {
+	if !t.backend.IsRemote() {
+		return nil
+	}
+	var path string
+	switch n := e.node.(type) {
+	case *viewFile:
+		topic, _, _ := strings.Cut(e.path, "/")
+		path = topic + "/" + strconv.Itoa(n.p.Number())
+	case *topicFile:
+		path = e.Parent.path
+	default:
+		return nil
+	}
+	return withGrace(ctx, func(ctx context.Context) error { return t.backend.AwaitWritten(ctx, path) })
+}
+
 // Read reads from the file.
 func (f *OpenFile) Read(ctx context.Context, caller Caller, r Read) (Reply, syscall.Errno) {
 	if !f.IsStream() { // a stream shows each record whenever it comes
 		f.awaitCloses(false)
+		if err := f.t.awaitWritten(ctx, f.entry); err != nil {
+			return Reply{}, f.t.errno(caller, f.entry.path, err)
+		}
 	}
 	f.mu.Lock()
 	h, ok := f.handle.(reader)

@@ -64,6 +64,7 @@ func (f *OpenFile) Closed(caller Caller) (quick bool) {
 	if unfinished {
 		f.t.closeOrder.add(f, true)
 	}
+	f.t.locks.release(f) // only now, so that the lock's next holder waits for this close
 	return quick && !unfinished
 }
 

@@ -90,6 +90,9 @@ func (f *OpenFile) save() {
 
 // forget takes the file out of the stash and the table.
 func (f *OpenFile) forget() {
+	if f.syncsEachWrite {
+		f.entry.syncingFiles.Add(-1)
+	}
 	f.t.stash.Apply(stash.Delete(f.key(stash.File)), stash.Delete(f.key(stash.Pending)), stash.Delete(f.key(stash.Progress)))
 	f.t.files.remove(f.ID)
 	f.t.Drop(f.entry)
@@ -146,6 +149,7 @@ func (t *Tree) restoreFile(id uint64, entries map[uint64]*Entry) {
 		}
 		f.save()
 	}
+	t.locks.restore(f)
 	if t.files.add(f); f.flags.reads() {
 		t.watchers.noteRead(f.entry)
 	}

@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"context"
 	"syscall"
 	"time"
 
@@ -17,6 +18,9 @@ func (t *Tree) Stopped() <-chan struct{} { return t.stopped }
 // EndStreams makes the .follow files that are open now end after their last record.
 // Those that are opened later go on, since the unmount that asked for this may fail.
 func (t *Tree) EndStreams() {
+	ctx, cancel := context.WithTimeout(context.Background(), storeWait)
+	defer cancel()
+	_ = t.backend.AwaitWritten(ctx, "") // a replica that is stuck must not hold the stop up
 	t.noteStopping(func() { t.streamsEnded.Store(t.files.latestID(0)) })
 	t.waits.wakeAll()
 }

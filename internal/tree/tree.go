@@ -26,6 +26,7 @@ type Tree struct {
 	owner      owner // with umask, for the names that chown and chmod have not changed
 	umask      uint32
 	allowOther bool
+	resumed    bool // another process served the mount before
 	stopped    chan struct{}
 	endWrites  func() error // runs storeOpenLines once, and keeps its result
 	// unanswered reports whether an earlier process died before it answered a request. Restore sets it.
@@ -38,6 +39,8 @@ type Tree struct {
 	layoutChanges  atomic.Int64 // counts the changes to partitions, owners and modes
 	cursorsChanged sync.Map     // by TOPIC/N, the time when a cursor was last made or removed
 	waits          waits
+	locks          lockTable
+	retries        retries
 	watchers       watchers
 	readCounts     sync.Map                              // by TOPIC/N, its *readCounts
 	cursorTimes    atomic.Pointer[map[cursorPlace]int64] // see metrics.go
@@ -75,7 +78,7 @@ func New(store *engine.Store, opts Options) *Tree {
 	t := &Tree{
 		store: store, backend: opts.Backend, journal: opts.Journal, stash: opts.Stash, daemon: opts.Daemon, notify: opts.Notify,
 		owner: owner{uint32(os.Geteuid()), uint32(os.Getegid())}, umask: uint32(umask), allowOther: opts.AllowOther,
-		started: time.Now(), stopped: make(chan struct{}), unanswered: func(uint64) bool { return false },
+		started: time.Now(), resumed: opts.Stash.Resuming(), stopped: make(chan struct{}), unanswered: func(uint64) bool { return false },
 	}
 	t.root = &Entry{ID: t.lastEntryID.Add(1), number: inodeNumber(""), node: &rootDir{t}}
 	t.watchers = watchers{nudger: opts.Nudger, stash: opts.Stash, partitions: map[string]*watched{}, grown: map[*watched]bool{}}

@@ -70,7 +70,7 @@ func partitionOf(e *Entry) string {
 			return e.Parent.path
 		}
 	case *viewFile:
-		if n.isLog {
+		if n.isLog && !e.IsAside() {
 			return e.Parent.path
 		} else if n.inode != 0 {
 			return e.Parent.Parent.path

@@ -1,0 +1,124 @@
+package tree
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"syscall"
+
+	"topicfs/internal/stash"
+)
+
+// lockTable has the files' flocks. The kernel's own would belong to a node, and one name can have several.
+// Those of directories stay with the kernel.
+type lockTable struct {
+	mu    sync.Mutex // guards both fields
+	locks map[lockName]*lock
+	held  map[*OpenFile]*lock
+}
+
+// lockName is a path. A cursor that is removed and made again is another file, so it goes by its entry too.
+type lockName struct {
+	path  string
+	entry uint64
+}
+
+type lock struct {
+	holders   int
+	exclusive bool
+	waiting   []lockWaiter
+}
+
+type lockWaiter struct {
+	request uint64
+	retry   func()
+}
+
+// Lock is one flock request. It is a plain value.
+type Lock struct {
+	Kind int // syscall.F_RDLCK, F_WRLCK or F_UNLCK
+	// Retry, if set, makes the request wait. It is called when it is worth making the same request again.
+	Retry func()
+}
+
+func (f *OpenFile) lockName() lockName {
+	if _, isCursor := f.entry.node.(*cursorFile); isCursor {
+		return lockName{f.entry.path, f.entry.ID}
+	}
+	return lockName{path: f.entry.path}
+}
+
+// Lock is flock. later means that there is no answer until l.Retry is called.
+func (f *OpenFile) Lock(ctx context.Context, caller Caller, l Lock) (later bool, errno syscall.Errno) {
+	table, name, exclusive := &f.t.locks, f.lockName(), l.Kind == syscall.F_WRLCK
+	table.mu.Lock()
+	defer table.mu.Unlock()
+	if held := table.held[f]; held != nil && l.Kind != syscall.F_UNLCK && held.exclusive == exclusive {
+		return false, 0
+	}
+	if table.drop(f); l.Kind == syscall.F_UNLCK { // as in the kernel, a change of kind lets go first
+		return false, 0
+	}
+	other := table.locks[name]
+	if other == nil || !other.exclusive && !exclusive {
+		table.grant(f, exclusive)
+		return false, 0
+	}
+	other.waiting = slices.DeleteFunc(other.waiting, func(w lockWaiter) bool { return w.request == caller.Request })
+	if l.Retry == nil {
+		return false, syscall.EWOULDBLOCK
+	} else if ctx.Err() != nil {
+		return false, syscall.EINTR
+	}
+	other.waiting = append(other.waiting, lockWaiter{caller.Request, l.Retry})
+	return true, 0
+}
+
+// grant and drop are called with mu held.
+func (table *lockTable) grant(f *OpenFile, exclusive bool) {
+	name := f.lockName()
+	if table.locks == nil {
+		table.locks, table.held = map[lockName]*lock{}, map[*OpenFile]*lock{}
+	}
+	if table.locks[name] == nil {
+		table.locks[name] = &lock{exclusive: exclusive}
+	}
+	table.held[f] = table.locks[name]
+	table.held[f].holders++
+	var c stash.Codec
+	c.Bools(&exclusive)
+	f.t.stash.Apply(stash.Put(f.key(stash.Lock), c.Take()))
+}
+
+func (table *lockTable) drop(f *OpenFile) {
+	held := table.held[f]
+	if held == nil {
+		return
+	}
+	delete(table.held, f)
+	f.t.stash.Apply(stash.Delete(f.key(stash.Lock)))
+	if held.holders--; held.holders == 0 {
+		delete(table.locks, f.lockName())
+		go func() {
+			for _, w := range held.waiting {
+				w.retry()
+			}
+		}()
+	}
+}
+
+func (table *lockTable) release(f *OpenFile) {
+	table.mu.Lock()
+	defer table.mu.Unlock()
+	table.drop(f)
+}
+
+func (table *lockTable) restore(f *OpenFile) {
+	if saved := f.t.stash.Get(f.key(stash.Lock)); saved != nil {
+		var exclusive bool
+		stash.Reader(saved).Bools(&exclusive)
+		table.mu.Lock()
+		defer table.mu.Unlock()
+		table.grant(f, exclusive)
+	}
+}
