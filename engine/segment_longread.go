@@ -5,6 +5,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"topicfs/internal/vfs"
 )
 
 const (
@@ -18,12 +20,17 @@ type longRead struct {
 	what      string
 	seg       *segment
 	nextCheck int64
+	yieldedAt int64
 }
 
 func (s *segment) newLongRead(what string) longRead { return longRead{what: what, seg: s} }
 
 // step is called for each batch, and returns an error if the read should stop.
 func (r *longRead) step(ctx context.Context, position int64) error {
+	if position-r.yieldedAt >= vfs.YieldEvery && r.nextCheck > 0 {
+		r.yieldedAt = position
+		vfs.Yield()
+	}
 	if position < r.nextCheck {
 		return nil
 	}

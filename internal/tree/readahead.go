@@ -5,14 +5,13 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"topicfs/engine"
+	"topicfs/internal/vfs"
 )
 
 const (
 	chunkSize = 1 << 20
-	stepSize  = 64 << 10
+	stepSize  = vfs.YieldEvery
 	// lanes is how many chunks a file has: one being read, and the rest ahead.
 	lanes = 4
 	// aheadAfter is how much a reader must read in sequence before read-ahead starts.
@@ -53,8 +52,7 @@ func (c *chunk) fill(position int64) {
 	c.filling.Go(func() {
 		c.empty()
 		for c.fillStep() && c.size < chunkSize {
-			// The kernel may have woken the reader on this core, where it would wait for the whole chunk.
-			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+			vfs.Yield()
 		}
 	})
 }

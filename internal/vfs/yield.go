@@ -1,0 +1,32 @@
+package vfs
+
+import (
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// YieldEvery is how many bytes of background work take about as long as a request does.
+const YieldEvery = 64 << 10
+
+var (
+	started = time.Now()
+	// yieldsResume is the time since started before which nobody yields.
+	yieldsResume atomic.Int64
+)
+
+// Yield lets a thread that waits for this core have it. The kernel often wakes a caller, or the thread
+// that serves it, behind background work, and would leave it there for milliseconds.
+func Yield() {
+	const busyProgram, rest = 2 * time.Millisecond, 4
+	before := time.Since(started)
+	if before < time.Duration(yieldsResume.Load()) {
+		return
+	}
+	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+	// A program that never sleeps takes a whole time slice at each yield, and would starve the work.
+	if away := time.Since(started) - before; away > busyProgram {
+		yieldsResume.Store(int64(before + rest*away))
+	}
+}
