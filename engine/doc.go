@@ -43,7 +43,7 @@
 //
 // Some names serve this module's filesystem, cleaner and commands: those to do with
 // [Compaction], [Segment], [Extent], [Access], [Inspect], replicas, staged settings,
-// revisions, modification times, witnesses, meters, [SegmentID], [Composite], trimming, and saving and restoring readers.
+// revisions, modification times, witnesses, meters, [Partition.Wire], [SegmentID], [Composite], trimming, and saving and restoring readers.
 // They are kept from release to release like the
 // others, but are not designed for other callers.
 package engine

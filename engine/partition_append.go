@@ -30,10 +30,11 @@ type appender struct {
 	// consumers take a lower one for truncation, and read again.
 	leaderEpoch int32
 
-	// mu is held for each append, and guards the two fields below it. The appender's
+	// mu is held for each append, and guards the fields below it. The appender's
 	// methods are called with it held, unless they say otherwise.
 	mu         sync.Mutex
 	open       map[int64]datadir.OpenTransaction // by producer id
+	unstored   map[int64]producedBatch           // by producer id, a batch that the disk has refused
 	lastWarned time.Time                         // of records that had expired on arrival
 
 	// lastFault is set under mu, and read without it.

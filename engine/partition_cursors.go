@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -53,19 +54,20 @@ func (p *Partition) Cursor(cursor string) (Cursor, error) {
 // SetCursor durably saves an offset from Start to End under a name. It first
 // syncs the records below it, so that the cursor cannot outlive them.
 func (p *Partition) SetCursor(cursor string, offset int64) error {
-	if err := name.CheckCursor(cursor); err != nil {
+	if err := cmp.Or(name.CheckCursor(cursor), p.bounds.checkRange(offset, NoEnd)); err != nil {
 		return err
 	}
-	if err := p.bounds.checkRange(offset, NoEnd); err != nil {
-		return err
-	}
-	if offset > p.durability.syncedEnd.Load() {
+	return p.saveCursor(cursor, Cursor{Offset: offset, Group: p.cursors.all()[cursor].Group})
+}
+
+func (p *Partition) saveCursor(cursor string, saved Cursor) error {
+	if saved.Saved = p.clock.Now().UTC(); saved.Offset > p.durability.syncedEnd.Load() {
 		if err := p.Sync(); err != nil {
 			return err
 		}
 	}
 	return p.cursors.change(func(cursors map[string]Cursor) error {
-		if cursors[cursor] = (Cursor{Offset: offset, Saved: p.clock.Now().UTC()}); len(cursors) > maxCursors {
+		if cursors[cursor] = saved; len(cursors) > maxCursors {
 			return fault.Of(ErrTooManyCursors, "a partition has at most %d cursors; remove one", maxCursors)
 		}
 		return nil
@@ -120,7 +122,7 @@ func (c *cursors) load(end int64) error {
 	for cursor, found := range cursors {
 		if found.Offset > end {
 			c.report(fmt.Errorf("cursor %s was at %d, past the end, and is lowered to %d", cursor, found.Offset, end))
-			cursors[cursor], changed = Cursor{Offset: end, Saved: found.Saved}, true
+			cursors[cursor], changed = Cursor{Offset: end, Saved: found.Saved, Group: found.Group}, true
 		}
 	}
 	if c.readOnly {

@@ -40,6 +40,8 @@ type segmentSet struct {
 	expiredBefore atomic.Int64
 	// expiries goes up whenever something that readers could read stops being readable.
 	expiries atomic.Int64
+	// allDescribed is set once every summary covers its whole segment. New segments are born so.
+	allDescribed atomic.Bool
 }
 
 // segmentList is the segments at one moment, oldest first. A change makes a new list.

@@ -113,6 +113,8 @@ func (s *segment) indexBatch(b record.Batch, interval int64) {
 	}
 	if b.Transactional() {
 		s.indexTransaction(b)
+	} else if b.HasOwnProducer() {
+		s.indexProducer(b)
 	}
 	if horizon := b.DeleteHorizon(); horizon >= 0 && (sum.DeleteHorizon < 0 || horizon < sum.DeleteHorizon) {
 		sum.DeleteHorizon = horizon

@@ -36,6 +36,7 @@ type summary struct {
 	// Partition is the number that its positions were measured with, since some formats show that.
 	Partition    int           `json:"partition,omitempty"`
 	Transactions *transactions `json:"transactions,omitempty"`
+	Producers    producers     `json:"producers,omitempty"`
 
 	// The indexes' digests, as they were loaded. draftSummary takes fresh ones from the indexes.
 	Offsets   index.Extent              `json:"index"`
@@ -73,7 +74,7 @@ func (s *segment) loadSummary() error {
 }
 
 // describe returns a summary of the whole log, indexing the log first if need be. The
-// copy shares Transactions and Positions with the segment, so those still need mu.
+// copy shares Transactions, Producers and Positions with the segment, so those still need mu.
 func (s *segment) describe(ctx context.Context) (summary, error) {
 	for {
 		s.mu.Lock()
@@ -99,7 +100,7 @@ func (s *segment) draftSummary() summaryDraft {
 	defer s.mu.Unlock()
 	draft := summaryDraft{s.sum, s.indexesLocked(nil)}
 	draft.Partition, draft.Transactions = s.home.number, draft.Transactions.clone()
-	if s.offsets == nil {
+	if draft.Producers = maps.Clone(draft.Producers); s.offsets == nil {
 		return draft
 	}
 	draft.Offsets, draft.Times, draft.Gaps = s.offsets.Extent(), s.times.Extent(), s.gaps.Extent()

@@ -84,6 +84,13 @@ func (t *Topic) Name() string { return t.name }
 // Config returns every setting in force, under Kafka's names.
 func (t *Topic) Config() map[string]string { return t.settings.Load().Map() }
 
+// OwnConfig returns the settings that the topic does not take from the defaults.
+func (t *Topic) OwnConfig() map[string]string {
+	t.store.mu.RLock()
+	defer t.store.mu.RUnlock()
+	return maps.Clone(t.file.Settings)
+}
+
 // Modified returns when the topic's settings or its set of partitions last changed.
 func (t *Topic) Modified() time.Time { return t.store.modTime(t.name + datadir.TopicSuffix) }
 

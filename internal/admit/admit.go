@@ -15,6 +15,8 @@ import (
 var (
 	// ErrNoKey refuses a record that compaction would drop.
 	ErrNoKey = fault.New(syscall.EINVAL, "the record has no key, and the topic is compacted")
+	// ErrTimestamp refuses a record for its time.
+	ErrTimestamp = fault.New(syscall.EINVAL, "the timestamp is out of range")
 	// ErrKeepsOffsets refuses a batch that can be stored only under the offsets that it has.
 	ErrKeepsOffsets = fault.New(syscall.EINVAL, "the batch cannot be given new offsets")
 )
@@ -52,10 +54,10 @@ func Lines(b *record.Builder, lines []byte, set *settings.Settings, stamp int64)
 
 func checkTimestamp(timestamp, now int64, set *settings.Settings) error {
 	if timestamp < record.NoTimestamp {
-		return fault.New(syscall.EINVAL, "the timestamp %d is before 1970", timestamp)
+		return fault.Of(ErrTimestamp, "the timestamp %d is before 1970", timestamp)
 	}
 	if timestamp-now > set.TimestampAfterMaxMs {
-		return fault.New(syscall.EINVAL, "the timestamp %d is more than message.timestamp.after.max.ms (%d) in the future; timestamps are in milliseconds", timestamp, set.TimestampAfterMaxMs)
+		return fault.Of(ErrTimestamp, "the timestamp %d is more than message.timestamp.after.max.ms (%d) in the future; timestamps are in milliseconds", timestamp, set.TimestampAfterMaxMs)
 	}
 	return nil
 }
@@ -98,4 +100,27 @@ func Batch(d *record.Decoder, b record.Batch, c record.Contents, set *settings.S
 		b.SetMaxTimestamp(c.MaxTimestamp)
 	}
 	return nil
+}
+
+// Produced checks what a producer has sent for one partition, as Next and Batch do. That is one
+// v2 batch, or any number of v1 messages.
+func Produced(raw []byte, set *settings.Settings, now int64) (batches []record.Built, err error) {
+	var d record.Decoder
+	defer d.Release()
+	for len(raw) > 0 || batches == nil {
+		b, contents, err := Next(&d, raw)
+		if err == nil {
+			err = Batch(&d, b, contents, set, now)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if raw = raw[len(b):]; contents.Records != contents.Span || b.Magic() == 2 && (!b.AsProduced() || batches != nil || len(raw) > 0) {
+			return nil, fault.New(syscall.EINVAL, "a producer sends one batch for a partition, with a record at each offset and no flags but its codec")
+		} else if b.Magic() == 2 && b.Producer().ID >= 0 && (b.Sequence() < 0 || b.Producer().Epoch < 0) {
+			return nil, fault.New(syscall.EINVAL, "the batch has a producer id, but no epoch or no sequence number")
+		}
+		batches = append(batches, contents.Built)
+	}
+	return batches, nil
 }

@@ -155,14 +155,20 @@ func parseNumber(kind Kind, digits, point string) (Point, error) {
 
 const cursorRule = "letters, digits, _ and -, with single dots between them, and does not end in a suffix such as .jsonl or .follow"
 
-// ValidCursor reports whether s follows cursorRule, under which it is unambiguous in an @ name.
+// ValidCursor reports whether s follows cursorRule, or is what CursorOf makes of a group's id. It is
+// then unambiguous in an @ name.
 func ValidCursor(s string) bool {
+	_, isGroup := GroupOf(s)
+	return isPlainCursor(s) || isGroup || shortened.MatchString(s)
+}
+
+func isPlainCursor(s string) bool {
 	words := strings.Split(s, ".")
-	isBad := func(word string) bool {
-		return !madeOf(word, func(c rune) bool { return isLetter(c) || isDigit(c) || c == '_' || c == '-' })
-	}
+	isBad := func(word string) bool { return !madeOf(word, isWordCharacter) }
 	return !slices.ContainsFunc(words, isBad) && (len(words) == 1 || !isReserved(words[len(words)-1]))
 }
+
+func isWordCharacter(c rune) bool { return isLetter(c) || isDigit(c) || c == '_' || c == '-' }
 
 func isReserved(word string) bool {
 	return word == "follow" || word == "offset" || slices.Contains(format.Suffixes(), word)

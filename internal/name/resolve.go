@@ -21,6 +21,10 @@ type Log interface {
 type SavedOffset struct {
 	Offset int64     `json:"offset"`
 	Saved  time.Time `json:"saved"`
+	// Note is the metadata that a Kafka client committed with the offset.
+	Note string `json:"note,omitempty"`
+	// Group is the id of its consumer group, if that is too long for the name.
+	Group string `json:"group,omitempty"`
 }
 
 // Resolve returns the offset that p means now. It may lie outside the log.
@@ -96,7 +100,7 @@ func (p Point) Moves() bool { return p.Kind != Offset && p.Kind != Cursor }
 
 // CheckCursor refuses what is no cursor's name.
 func CheckCursor(s string) error {
-	if !ValidCursor(s) || len(s) > 200 { // @cursor=NAME.jsonl.follow must fit a file name
+	if !ValidCursor(s) || len(s) > longestCursor {
 		return fault.New(syscall.EINVAL, "%.80q is no cursor name; one has 1 to 200 %s", s, cursorRule)
 	}
 	return nil

@@ -1,5 +1,7 @@
 package record
 
+import "math/rand/v2"
+
 // A marker ends a producer's transaction. It is the one record of a control
 // batch, and its key is a version and a type, both i16.
 const (
@@ -57,6 +59,18 @@ func (b Batch) SetProducer(p Producer, sequence int32) {
 	be.PutUint32(b[atSequence:], uint32(sequence))
 	b.seal()
 }
+
+// ownProducers is the first of the ids that the listener gives out. Brokers count theirs up from 0.
+const ownProducers = 1 << 62
+
+// NewProducerID needs no saved counter: there are too many ids for one to come up twice.
+func NewProducerID() int64 { return ownProducers + rand.Int64N(ownProducers) }
+
+// HasOwnProducer reports whether the batch has an id that NewProducerID gave.
+func (b Batch) HasOwnProducer() bool { return b.Magic() == 2 && b.Producer().ID >= ownProducers }
+
+// Sequence returns the sequence number of a v2 batch's first record, or -1.
+func (b Batch) Sequence() int32 { return int32(be.Uint32(b[atSequence:])) }
 
 // AsProduced reports whether the batch is as a plain producer sends it: v2, with no flags but its codec.
 func (b Batch) AsProduced() bool { return b.Magic() == 2 && b.attributes()&^codecBits == 0 }
