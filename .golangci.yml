@@ -44,17 +44,20 @@ linters:
         cluster:
           files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/internal/cluster/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
           deny: [{pkg: topicfs/internal/cluster$, desc: "only the layers above may import it"}]
+        broker:
+          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/internal/broker/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
+          deny: [{pkg: topicfs/internal/broker$, desc: "only the layers above may import it"}]
         backend:
-          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/internal/tree/*.go", "!**/internal/cluster/*.go", "!**/internal/backend/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
+          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/internal/tree/*.go", "!**/internal/cluster/*.go", "!**/internal/broker/*.go", "!**/internal/backend/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
           deny: [{pkg: topicfs/internal/backend$, desc: "only the layers above may import it"}]
         cleaner:
-          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/internal/tree/*.go", "!**/internal/cluster/*.go", "!**/internal/backend/*.go", "!**/cleaner/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
+          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/internal/tree/*.go", "!**/internal/cluster/*.go", "!**/internal/broker/*.go", "!**/internal/backend/*.go", "!**/cleaner/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
           deny: [{pkg: topicfs/cleaner$, desc: "only the layers above may import it"}]
         engine:
-          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/internal/tree/*.go", "!**/internal/cluster/*.go", "!**/internal/backend/*.go", "!**/cleaner/*.go", "!**/engine/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
+          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/internal/tree/*.go", "!**/internal/cluster/*.go", "!**/internal/broker/*.go", "!**/internal/backend/*.go", "!**/cleaner/*.go", "!**/engine/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
           deny: [{pkg: topicfs/engine$, desc: "only the layers above may import it"}]
         index:
-          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/internal/tree/*.go", "!**/internal/cluster/*.go", "!**/internal/backend/*.go", "!**/cleaner/*.go", "!**/engine/*.go", "!**/index/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
+          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/internal/tree/*.go", "!**/internal/cluster/*.go", "!**/internal/broker/*.go", "!**/internal/backend/*.go", "!**/cleaner/*.go", "!**/engine/*.go", "!**/index/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
           deny: [{pkg: topicfs/index$, desc: "only the layers above may import it"}]
     errcheck:
       exclude-functions:

@@ -20,10 +20,15 @@ import (
 	"topicfs/internal/testenv"
 )
 
+// endpoint is whatever speaks Kafka's protocol.
+type endpoint struct {
+	brokers, secure string // the addresses of the plain listener, and of the SASL_SSL one
+}
+
 // apache is brokers of Apache Kafka itself, run by scripts/kafka.
 type apache struct {
-	script, dir     string
-	brokers, secure string // the addresses of the plain listener, and of the SASL_SSL one
+	endpoint
+	script, dir string
 }
 
 func kafkaScript(t testing.TB) string { return testenv.Root(t) + "/scripts/kafka" }
@@ -129,14 +134,14 @@ func (a *apache) mounted(t testing.TB, topic string, properties ...string) *site
 	return s
 }
 
-func (a *apache) client(t testing.TB, opts ...kgo.Opt) *kgo.Client {
+func (a endpoint) client(t testing.TB, opts ...kgo.Opt) *kgo.Client {
 	client, err := kgo.NewClient(append(opts, kgo.SeedBrokers(strings.Split(a.brokers, ",")...))...)
 	check(t, err)
 	t.Cleanup(client.Close)
 	return client
 }
 
-func (a *apache) admin(t testing.TB) *kadm.Client { return kadm.NewClient(a.client(t)) }
+func (a endpoint) admin(t testing.TB) *kadm.Client { return kadm.NewClient(a.client(t)) }
 
 // account makes a user of the shared broker with these rights on a topic, and returns a site that
 // is mounted as that user. Its client.properties is a file for Java's tools.

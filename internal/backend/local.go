@@ -2,10 +2,12 @@ package backend
 
 import (
 	"context"
+	"syscall"
 	"time"
 
 	"topicfs/cleaner"
 	"topicfs/engine"
+	"topicfs/internal/fault"
 	"topicfs/internal/settings"
 )
 
@@ -13,10 +15,12 @@ import (
 type Local struct {
 	*engine.Store
 	Cleaner *cleaner.Cleaner
+	Shared  *Commons // may be nil, if there is no listener
 }
 
 var _ Backend = Local{}
 
+func (l Local) Commons() *Commons                        { return l.Shared }
 func (Local) IsRemote() bool                             { return false }
 func (Local) AwaitWritten(context.Context, string) error { return nil }
 
@@ -30,7 +34,7 @@ func (l Local) Topics() []string {
 
 func (l Local) Topic(name string) (Topic, error) {
 	t, err := l.Store.Topic(name)
-	return localTopic{t, l.Cleaner}, err
+	return localTopic{t, l.Cleaner, l.Shared}, err
 }
 
 func (l Local) Survey(context.Context) (all []Surveyed) {
@@ -60,11 +64,12 @@ func (l Local) CreateTopic(name string) error {
 type localTopic struct {
 	*engine.Topic
 	cleaner *cleaner.Cleaner
+	commons *Commons
 }
 
 func (t localTopic) Partition(ctx context.Context, number int) (Partition, error) {
 	p, err := t.Topic.Partition(ctx, number)
-	return localPartition{p, t.cleaner}, err
+	return localPartition{p, t.cleaner, t.commons}, err
 }
 
 // PartitionModified prefers the last append. The directory's own time changes whenever an index is
@@ -91,6 +96,7 @@ func (t localTopic) Stage(changes map[string]string) (func() error, error) {
 type localPartition struct {
 	*engine.Partition
 	cleaner *cleaner.Cleaner
+	commons *Commons
 }
 
 func (p localPartition) Records(context.Context) (*engine.Partition, error) { return p.Partition, nil }
@@ -110,4 +116,27 @@ func StatusOf(ctx context.Context, p *engine.Partition, c *cleaner.Cleaner) (Sta
 
 func (p localPartition) Copier() (func([]byte) (int, int, error), error) {
 	return p.AppendCopy, nil
+}
+
+func (p localPartition) SetCursor(name string, offset int64) error {
+	if err := p.checkNoGroup(name); err != nil {
+		return err
+	}
+	return p.Partition.SetCursor(name, offset)
+}
+
+func (p localPartition) RemoveCursor(name string) error {
+	if err := p.checkNoGroup(name); err != nil {
+		return err
+	}
+	return p.Partition.RemoveCursor(name)
+}
+
+func (p localPartition) checkNoGroup(cursor string) error {
+	if p.commons == nil {
+		return nil
+	} else if hasMembers, _ := p.commons.UsersOf(cursor); hasMembers {
+		return fault.New(syscall.EBUSY, "consumer group %s has live members; stop them, or use another name", cursor)
+	}
+	return nil
 }

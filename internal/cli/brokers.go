@@ -30,12 +30,7 @@ func clusterFlags() []cli.Flag {
 // readClusterFlags sets config.Cluster, unless the mount is a local one.
 func readClusterFlags(c *cli.Context, config *daemon.Config) (err error) {
 	if !c.IsSet("brokers") {
-		for _, flag := range clusterFlags() {
-			if name := flag.Names()[0]; c.IsSet(name) {
-				return usagef(c, "--%s needs --brokers", name)
-			}
-		}
-		return nil
+		return refuseFlags(c, clusterFlags(), "brokers")
 	}
 	for _, local := range []string{"read-only", "adopt"} {
 		if c.Bool(local) {
@@ -50,8 +45,7 @@ func readClusterFlags(c *cli.Context, config *daemon.Config) (err error) {
 	profile := &cluster.Profile{Brokers: splitList(c.String("brokers"))}
 	config.Cluster = profile
 	for _, broker := range profile.Brokers {
-		host, port, _ := net.SplitHostPort(broker)
-		if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 || host == "" || strings.ContainsAny(host, "/@") {
+		if !isHostAndPort(broker) {
 			return usagef(c, "--brokers takes HOST:PORT, or several with commas between them")
 		}
 	}
@@ -70,6 +64,22 @@ func readClusterFlags(c *cli.Context, config *daemon.Config) (err error) {
 		return readProperties(c, config)
 	}
 	return nil
+}
+
+// refuseFlags refuses any of the flags that is given, since the one that they need is not.
+func refuseFlags(c *cli.Context, flags []cli.Flag, needed string) error {
+	for _, flag := range flags {
+		if name := flag.Names()[0]; c.IsSet(name) {
+			return usagef(c, "--%s needs --%s", name, needed)
+		}
+	}
+	return nil
+}
+
+func isHostAndPort(address string) bool {
+	host, port, _ := net.SplitHostPort(address)
+	number, err := strconv.ParseUint(port, 10, 16)
+	return err == nil && number > 0 && host != "" && !strings.ContainsAny(host, "/@")
 }
 
 func splitList(list string) []string {

@@ -45,13 +45,18 @@ func (k *consumer) lockCursor(ctx context.Context, name string, patience time.Du
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	if err := awaitLock(ctx, file, unix.LOCK_EX); err != nil {
-		_ = file.Close()
+		if _ = file.Close(); errors.Is(err, syscall.EBUSY) {
+			return nil, fault.Of(errGroupIsLive, "cannot lock cursor %s: Kafka's clients are in a group of that name; stop them, or use another name", path)
+		}
 		return nil, fault.Of(errLocked, "cannot lock cursor %s: %w; another consumer has it, so try again when that has finished", path, err)
 	}
 	return &lockedCursor{file, filepath.Base(k.dir), k.member}, nil
 }
 
-var errLocked = fault.New(syscall.EBUSY, "the cursor is locked")
+var (
+	errLocked      = fault.New(syscall.EBUSY, "the cursor is locked")
+	errGroupIsLive = fault.New(syscall.EBUSY, "a consumer group has the cursor")
+)
 
 func unusable(path string, err error) error {
 	advice := "see the mount's .errors"

@@ -153,13 +153,21 @@ func (k *consumer) runTopic(ctx context.Context, cursor string) error {
 }
 
 func (k *consumer) followTopic(ctx context.Context, cursor string) error {
+	wasKeptOut := false
 	return k.follow(ctx, cursor, func() (bool, error) {
 		partitions, err := partitionsOf(k.dir)
 		if err != nil {
 			return false, err
 		}
 		pass, err := k.runPartitions(ctx, partitions, cursor)
-		mustLookAgain := len(pass.taken) > 0 || pass.undecided // whoever has them may die, and nothing would tell
+		isKeptOut := errors.Is(err, errGroupIsLive)
+		if isKeptOut && !wasKeptOut {
+			fmt.Fprintf(k.warnings, "topicfs: waiting for Kafka's clients to leave group %s\n", cursor)
+		}
+		if wasKeptOut = isKeptOut; isKeptOut {
+			err = nil
+		}
+		mustLookAgain := len(pass.taken) > 0 || pass.undecided || isKeptOut // whoever has them may die, and nothing would tell
 		if mustLookAgain && !pass.more && err == nil {
 			pause(ctx, retryPause)
 		}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"github.com/urfave/cli/v2"
@@ -26,8 +27,9 @@ crash, and returns once the mount works.
 
 topicfs mount ~/topics
 topicfs mount /mnt/topics --data /var/lib/topicfs --set segment.bytes=64MiB
-topicfs mount /mnt/kafka --data /var/lib/kafka/data --read-only`,
-		Flags: append([]cli.Flag{
+topicfs mount /mnt/kafka --data /var/lib/kafka/data --read-only
+topicfs mount ~/topics --listen 9092`,
+		Flags: slices.Concat([]cli.Flag{
 			&cli.StringFlag{Name: "data", Usage: "keep the records in `DIR`", DefaultText: "$XDG_DATA_HOME/topicfs"},
 			&cli.BoolFlag{Name: "foreground", Aliases: []string{"f"}, Usage: "stay attached and log to standard error", DisableDefaultText: true},
 			&cli.StringSliceFlag{Name: "set", Usage: "save `KEY=VALUE` as a default for all topics; KEY= clears it"},
@@ -38,7 +40,7 @@ topicfs mount /mnt/kafka --data /var/lib/kafka/data --read-only`,
 			readUncommittedFlag(),
 			&cli.BoolFlag{Name: "allow-other", Usage: "let other users in, under the files' modes", DisableDefaultText: true},
 			logFormatFlag(),
-		}, clusterFlags()...),
+		}, listenFlags(), clusterFlags()),
 		Action: func(c *cli.Context) error {
 			config, err := readMountFlags(c)
 			switch {
@@ -109,6 +111,9 @@ func readMountFlags(c *cli.Context) (*daemon.Config, error) {
 	var ok bool
 	if config.CheckInterval, ok = unit.Interval(c.String("check-interval")); !ok || config.CheckInterval <= 0 {
 		return nil, usagef(c, "--check-interval %q is no length of time; use one such as 30s or 5m", c.String("check-interval"))
+	}
+	if err := readListenFlags(c, config); err != nil {
+		return nil, err
 	}
 	if err := readClusterFlags(c, config); err != nil {
 		return nil, err

@@ -32,7 +32,8 @@ a stale replica, an overtaken cursor, or a partition that cannot be read.
 --json prints {"ok":true,"partitions":[...],"daemon":{...}}. A partition has
 topic, partition, the keys of its stats file, cursors (each with name, offset,
 lag and overtaken) and problems, a list of sentences. The daemon has pid,
-worker_pid, version and restarts; it is null for all but the user who mounted.
+worker_pid, version, restarts and, with --listen, listen; it is null for all but
+the user who mounted.
 
 topicfs status ~/topics
 topicfs status --json ~/topics | jq '[.partitions[].cursors[].lag] | max'`,

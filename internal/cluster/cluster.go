@@ -152,7 +152,8 @@ func (c *Cluster) findTopic(name string) *topic {
 	return c.topics[name]
 }
 
-func (*Cluster) IsRemote() bool { return true }
+func (*Cluster) IsRemote() bool            { return true }
+func (*Cluster) Commons() *backend.Commons { return nil }
 
 // Topics lists what the cluster has now, or had when it was last reachable.
 func (c *Cluster) Topics() []string {

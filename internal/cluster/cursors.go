@@ -15,7 +15,17 @@ import (
 	"topicfs/internal/name"
 )
 
-// A cursor is the committed offset of the consumer group with its name.
+// A cursor is the committed offset of the consumer group with its name, as name.CursorOf spells that.
+
+// groupOf refuses the name of a group whose id is too long to be spelt out.
+func groupOf(cursor string) (string, error) {
+	if err := name.CheckCursor(cursor); err != nil {
+		return "", err
+	} else if group, ok := name.GroupOf(cursor); ok {
+		return group, nil
+	}
+	return "", fault.New(syscall.EINVAL, "the name does not spell out a group's id")
+}
 
 func (p *partition) committed(offsets kadm.OffsetResponses) (int64, bool, error) {
 	offset, ok := offsets.Lookup(p.topic.name, int32(p.number))
@@ -25,7 +35,7 @@ func (p *partition) committed(offsets kadm.OffsetResponses) (int64, bool, error)
 // groupOffsets returns the offsets of each group whose name can be a cursor's, and which the account may see.
 func (c *Cluster) groupOffsets(ctx context.Context) (kadm.FetchOffsetsResponses, error) {
 	listed, err := c.admin.ListGroups(ctx)
-	groups := slices.DeleteFunc(listed.Groups(), func(group string) bool { return name.CheckCursor(group) != nil })
+	groups := slices.DeleteFunc(listed.Groups(), func(group string) bool { _, err := groupOf(name.CursorOf(group)); return err != nil })
 	if err != nil || len(groups) == 0 {
 		return nil, err
 	}
@@ -47,7 +57,7 @@ func (p *partition) Cursors() (cursors []string, err error) {
 	})
 	for group, response := range groups {
 		if _, ok, _ := p.committed(response.Fetched); ok {
-			cursors = append(cursors, group)
+			cursors = append(cursors, name.CursorOf(group))
 		}
 	}
 	if p.c.unreachable() != nil {
@@ -60,9 +70,9 @@ func (p *partition) Cursors() (cursors []string, err error) {
 func (p *partition) Cursor(cursor string) (engine.Cursor, error) {
 	var offset int64
 	var found bool
-	if name.CheckCursor(cursor) == nil {
+	if group, err := groupOf(cursor); err == nil {
 		err := p.topic.ask(p.c.ctx, "read the consumer group's offset", func(ctx context.Context) error {
-			offsets, err := p.c.admin.FetchOffsets(ctx, cursor)
+			offsets, err := p.c.admin.FetchOffsets(ctx, group)
 			if errors.Is(err, kerr.GroupIDNotFound) {
 				return nil
 			} else if err == nil {
@@ -81,10 +91,11 @@ func (p *partition) Cursor(cursor string) (engine.Cursor, error) {
 }
 
 func (p *partition) SetCursor(cursor string, offset int64) error {
-	if err := name.CheckCursor(cursor); err != nil {
+	group, err := groupOf(cursor)
+	if err != nil {
 		return err
 	}
-	err := p.saveOffset(offset, func(ctx context.Context) error { return p.commit(ctx, p.commitRequest(cursor, offset)) })
+	err = p.saveOffset(offset, func(ctx context.Context) error { return p.commit(ctx, p.commitRequest(group, offset)) })
 	if errors.Is(err, syscall.EBUSY) {
 		return fault.New(syscall.EBUSY, "consumer group %s has live members; stop them, or use another name: %w", cursor, err)
 	}
@@ -126,8 +137,12 @@ func (p *partition) commit(ctx context.Context, request *kmsg.OffsetCommitReques
 }
 
 func (p *partition) RemoveCursor(cursor string) error {
+	group, err := groupOf(cursor)
+	if err != nil {
+		return err
+	}
 	return p.topic.ask(p.c.ctx, "remove the consumer group's offset", func(ctx context.Context) error {
-		responses, err := p.c.admin.DeleteOffsets(ctx, cursor, p.offsets(0).TopicsSet())
+		responses, err := p.c.admin.DeleteOffsets(ctx, group, p.offsets(0).TopicsSet())
 		return errors.Join(err, responses.Error())
 	})
 }

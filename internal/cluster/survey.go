@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"topicfs/internal/backend"
+	"topicfs/internal/name"
 )
 
 // Survey covers the partitions that are being fetched. In an outage it has no cursors.
@@ -38,7 +39,7 @@ func (c *Cluster) Survey(context.Context) (all []backend.Surveyed) {
 		}
 		for group, response := range groups {
 			if offset, ok, _ := r.p.committed(response.Fetched); ok {
-				s.Cursors[group] = offset
+				s.Cursors[name.CursorOf(group)] = offset
 			}
 		}
 		all = append(all, s)

@@ -22,6 +22,10 @@ type Config struct {
 	AllowOther    bool
 	Cluster       *cluster.Profile // nil if the store owns the records
 	LogFormat     string           // one that IsLogFormat takes
+
+	// Listen is the IP:PORT for Kafka's clients, or empty. The other two are as in broker.Options.
+	Listen, Advertise string
+	OpenToAll         bool
 }
 
 // CheckMaxBytes returns an error if MaxBytes cannot go with the rest.
@@ -40,7 +44,11 @@ func (c *Config) CheckMaxBytes() error {
 }
 
 func (c *Config) banner() string {
-	return fmt.Sprintf("mounted: %s\ndata:    %s", c.Mountpoint, c.DataDir)
+	text := fmt.Sprintf("mounted: %s\ndata:    %s", c.Mountpoint, c.DataDir)
+	if c.Listen != "" {
+		text += "\nlisten:  " + c.Listen
+	}
+	return text
 }
 
 // facts is a Config with what the keeper has found out since. It is a part of the same layout.

@@ -62,7 +62,13 @@ func (h *host) run() error {
 	if err != nil {
 		return err
 	}
-	k.Host, k.Log, k.Logger = h, h.log, h.logger
+	if k.Host, k.Log, k.Logger = h, h.log, h.logger; h.Listen != "" {
+		listener, err := h.listen()
+		if err != nil {
+			return err
+		}
+		k.Hold(listener, h.Listen)
+	}
 	return k.Run()
 }
 

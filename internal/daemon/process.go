@@ -30,6 +30,7 @@ type Status struct {
 	WorkerPID int    `json:"worker_pid"` // 0 if there is no keeper
 	Version   string `json:"version"`
 	Restarts  int    `json:"restarts"`
+	Listen    string `json:"listen,omitempty"`
 }
 
 // StatusOf returns nil if the mount does not tell this user about its daemon.
@@ -39,7 +40,7 @@ func StatusOf(mountpoint string) *Status {
 		return nil
 	}
 	defer d.close()
-	return &Status{d.PID, d.WorkerPID, d.Version, d.Restarts}
+	return &Status{d.PID, d.WorkerPID, d.Version, d.Restarts, d.Listen}
 }
 
 // process is a running daemon, as another command sees it.

@@ -74,14 +74,20 @@ func (w *worker) serve() (err error) {
 	if death := w.link.Death(); death != nil {
 		w.journal.Report("", fmt.Errorf("the daemon's worker was restarted, as %w", death))
 	}
+	startBroker, stopBroker := w.newBroker(owner)
+	defer stopBroker()
 	mount, err = fs.Mount(w.Mountpoint, store, fs.Options{Journal: w.journal, Backend: owner, AllowOther: w.AllowOther, Keeper: w.link})
 	if err != nil {
 		return err
+	}
+	if err := startBroker(); err != nil {
+		return errors.Join(err, mount.Close())
 	}
 	select {
 	case <-mount.Done():
 	case <-w.link.Stopping():
 	}
+	stopBroker()
 	// Closing the mount stores the unfinished lines. If a cluster is unreachable, that
 	// blocks until the backend is closed.
 	time.AfterFunc(stopPatience, closeBackend)
@@ -145,7 +151,7 @@ func (w *worker) readProfile() (err error) {
 // function may be called more than once.
 func (w *worker) openBackend(store *engine.Store, cleaning *cleaner.Cleaner) (backend.Backend, func(), error) {
 	if w.Cluster == nil {
-		return backend.Local{Store: store, Cleaner: cleaning}, func() {}, nil
+		return backend.Local{Store: store, Cleaner: cleaning, Shared: new(backend.Commons)}, func() {}, nil
 	}
 	opened, err := cluster.Open(store, cleaning, w.cluster)
 	if errors.Is(err, syscall.EINVAL) {

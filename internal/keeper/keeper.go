@@ -61,7 +61,7 @@ type Keeper struct {
 
 func newKeeper(config any) (k *Keeper, err error) {
 	k = &Keeper{posted: make(chan func(), 16), notices: make(chan []byte, 1024)}
-	k.state = state{config: config, PID: os.Getpid(), Device: none, Lock: none}
+	k.state = state{config: config, PID: os.Getpid(), Device: none, Lock: none, Listener: none}
 	k.bell, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 	return k, err
 }
@@ -81,6 +81,9 @@ func New(config any, mountpoint string) (*Keeper, error) {
 	}
 	return k, nil
 }
+
+// Hold has the keeper keep a listening socket, for each worker in turn. It comes before Run.
+func (k *Keeper) Hold(listener int, address string) { k.Listener, k.Listen = listener, address }
 
 // Run mounts, and returns when the mount is gone and the store is on disk.
 func (k *Keeper) Run() error {
@@ -192,7 +195,11 @@ func (k *Keeper) start(w *worker, death error, deadline time.Time) (couldStart b
 			return false, ownWords{err}
 		}
 	}
-	send(w.Socket, message{Kind: serve, fds: []int{k.Device, k.Intake}})
+	handover := message{Kind: serve, fds: []int{k.Device, k.Intake}}
+	if k.Listener != none {
+		handover.fds = append(handover.fds, k.Listener)
+	}
+	send(w.Socket, handover)
 	if _, err := k.expect(w, restored, deadline); err != nil {
 		return false, err
 	}

@@ -20,14 +20,15 @@ import (
 
 // Link is a worker's connection to its keeper. The fields above mu change only while the worker starts.
 type Link struct {
-	work    Work
-	about   tree.About
-	first   bool
-	death   error
-	files   device.Files
-	lock    int
-	newLock bool // this worker took it
-	freeze  func()
+	work     Work
+	about    tree.About
+	first    bool
+	death    error
+	files    device.Files
+	lock     int
+	listener int
+	newLock  bool // this worker took it
+	freeze   func()
 
 	replies  chan message  // the keeper's open, serve and detached
 	serving  chan struct{} // closed once the keeper has been told so
@@ -69,7 +70,7 @@ func Connect(work Work, config any, version string) *Link {
 	go l.listen()
 	send(workerSocket, message{Kind: prepared})
 	m := <-l.replies
-	l.about = tree.About{PID: s.PID, WorkerPID: unix.Getpid(), Version: version, Restarts: m.Restarts}
+	l.about = tree.About{PID: s.PID, WorkerPID: unix.Getpid(), Version: version, Restarts: m.Restarts, Listen: s.Listen}
 	l.first, l.death = s.Device == none, m.err()
 	if len(m.fds) > 2 {
 		l.lock = m.fds[2]
@@ -124,6 +125,9 @@ func (l *Link) Death() error { return l.death }
 // Files returns what outlives this worker, once Opened has returned true.
 func (l *Link) Files() device.Files { return l.files }
 
+// Listener returns the socket that was given to Keeper.Hold, once Opened has returned true.
+func (l *Link) Listener() int { return l.listener }
+
 // Stash implements stash.Holder.
 func (l *Link) Stash() *stash.Stash { return l.files.Stash }
 
@@ -162,7 +166,9 @@ func (l *Link) Opened() bool {
 	send(workerSocket, m)
 	select {
 	case m = <-l.replies:
-		l.files.Device, l.files.Intake = m.fds[0], m.fds[1]
+		if l.files.Device, l.files.Intake = m.fds[0], m.fds[1]; len(m.fds) > 2 {
+			l.listener = m.fds[2]
+		}
 		return true
 	case <-l.stopping:
 		return false

@@ -28,7 +28,7 @@ const (
 // From the keeper.
 const (
 	open     kind = "open"  // with the stash, and the lock if there is one
-	serve    kind = "serve" // with the device and the intake
+	serve    kind = "serve" // with the device, the intake, and any listener
 	stop     kind = "stop"
 	retire   kind = "retire"   // exit, and leave the open files to the next worker
 	changing kind = "changing" // the keeper is about to exec, and a stop signal would kill it

@@ -40,7 +40,10 @@ type state struct {
 
 	// These are descriptors. Binary is the program that is running, which may have left the disk.
 	Binary, Device, Intake, Lock int
-	Stash                        stash.Files
+	// Listener is a socket that each worker takes connections from, at the address Listen, if that is set.
+	Listener int
+	Listen   string
+	Stash    stash.Files
 
 	Worker       *worker // the one that serves, or nil
 	Restarts     int
@@ -49,7 +52,7 @@ type state struct {
 }
 
 func (s *state) descriptors() []int {
-	return []int{s.Binary, s.Device, s.Intake, s.Lock, s.Stash[0], s.Stash[1], s.Worker.Socket, s.Worker.Output}
+	return []int{s.Binary, s.Device, s.Intake, s.Lock, s.Listener, s.Stash[0], s.Stash[1], s.Worker.Socket, s.Worker.Output}
 }
 
 // save returns a file in memory that holds the state. The cluster's secrets are in it, so it

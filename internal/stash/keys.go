@@ -29,6 +29,10 @@ const (
 	Told     Kind = 16 // by the id of a segments directory, the last segment that its watchers know of
 	Lock     Kind = 20 // by file id, whether its flock is exclusive
 
+	// internal/broker
+	Group   Kind = 21 // by its cursors' name, a consumer group that has members
+	Offsets Kind = 22 // by partition, the offsets that a read-only store cannot save
+
 	// engine
 	Eras      Kind = 11 // by partition, its era and the latest moves of its start
 	Rewritten Kind = 12 // by partition and base, the era in which compaction made a segment

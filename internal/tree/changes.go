@@ -51,7 +51,7 @@ func (t *Tree) Rmdir(caller Caller, dir Dir, name string) syscall.Errno {
 	errno := t.remove(caller, dir, name, p.rmdir)
 	if path := dir.Entry().childPath(name); errno == 0 { // the next to have the name may be another user
 		t.journal.forgetCounts(path)
-		t.readCounts.Delete(path)
+		t.commons.ForgetReads(path)
 	}
 	return errno
 }

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"topicfs/internal/backend"
 	"topicfs/internal/datadir"
 )
 
@@ -28,7 +29,7 @@ type Entry struct {
 	syncingFiles atomic.Int32            // the open files that sync each write
 	removed      atomic.Bool             // rmdir has removed it
 	watched      atomic.Pointer[watched] // set by watchers.add
-	reads        *readCounts             // of its partition, if it shows records
+	reads        *backend.Reads          // of its partition, if it shows records
 
 	mu    sync.Mutex // guards users, and is held while the entry is saved
 	users int        // see Keep
@@ -41,9 +42,9 @@ func (e *Entry) child(id uint64, name string, n node) *Entry {
 	case *viewFile:
 		child.number = cmp.Or(n.inode, child.number)
 	case *partitionDir:
-		child.reads = n.t.readCountsOf(path)
+		child.reads = n.t.commons.ReadsOf(path)
 	case *topicDir:
-		child.reads = n.t.readCountsOf(path)
+		child.reads = n.t.commons.ReadsOf(path)
 	}
 	return child
 }

@@ -30,6 +30,7 @@ type About struct {
 	WorkerPID int    `json:"worker,omitempty"` // 0 if one process does it all; scripts grep for pid":
 	Version   string `json:"version,omitempty"`
 	Restarts  int    `json:"restarts"`
+	Listen    string `json:"listen,omitempty"`
 }
 
 // daemonFile is how the topicfs commands find and talk to the daemon. It never changes.

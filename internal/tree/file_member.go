@@ -25,9 +25,10 @@ type memberFile struct {
 
 var _ controlFile = (*memberFile)(nil)
 
-func (d *topicDir) lookupMember(group string, old node) (node, error) {
+func (d *topicDir) lookupMember(cursor string, old node) (node, error) {
 	topic, ok := d.topic.(backend.Joinable)
-	if !ok || name.CheckCursor(group) != nil {
+	group, isGroup := name.GroupOf(cursor)
+	if !ok || !isGroup {
 		return nil, errNotFound
 	}
 	return reuse(old, memberFile{d.t, topic, group}), nil

@@ -60,18 +60,43 @@ func (f *OpenFile) Lock(ctx context.Context, caller Caller, l Lock) (later bool,
 		return false, 0
 	}
 	other := table.locks[name]
+	var groupEnded <-chan struct{}
 	if other == nil || !other.exclusive && !exclusive {
-		table.grant(f, exclusive)
-		return false, 0
+		if groupEnded = f.claimCursor(); groupEnded == nil {
+			table.grant(f, exclusive)
+			return false, 0
+		}
+	} else {
+		other.waiting = slices.DeleteFunc(other.waiting, func(w lockWaiter) bool { return w.request == caller.Request })
 	}
-	other.waiting = slices.DeleteFunc(other.waiting, func(w lockWaiter) bool { return w.request == caller.Request })
-	if l.Retry == nil {
+	switch {
+	case l.Retry == nil && groupEnded != nil:
+		return false, syscall.EBUSY // unlike a lock, a group is no fellow worker that will be done soon
+	case l.Retry == nil:
 		return false, syscall.EWOULDBLOCK
-	} else if ctx.Err() != nil {
+	case ctx.Err() != nil:
 		return false, syscall.EINTR
+	case groupEnded == nil:
+		other.waiting = append(other.waiting, lockWaiter{caller.Request, l.Retry})
+	default:
+		go func() {
+			select {
+			case <-groupEnded:
+				l.Retry()
+			case <-ctx.Done():
+			}
+		}()
 	}
-	other.waiting = append(other.waiting, lockWaiter{caller.Request, l.Retry})
 	return true, 0
+}
+
+// claimCursor keeps the listener's consumer group of the same name off a cursor that is to be locked. If
+// that group has members, it returns a channel that is closed when they have gone.
+func (f *OpenFile) claimCursor() <-chan struct{} {
+	if f.lockName().entry == 0 {
+		return nil
+	}
+	return f.t.commons.ClaimForLock(f.entry.Name)
 }
 
 // grant and drop are called with mu held.
@@ -95,7 +120,9 @@ func (table *lockTable) drop(f *OpenFile) {
 	if held == nil {
 		return
 	}
-	delete(table.held, f)
+	if delete(table.held, f); f.lockName().entry != 0 {
+		f.t.commons.ReleaseLock(f.entry.Name)
+	}
 	f.t.stash.Apply(stash.Delete(f.key(stash.Lock)))
 	if held.holders--; held.holders == 0 {
 		delete(table.locks, f.lockName())
@@ -119,6 +146,7 @@ func (table *lockTable) restore(f *OpenFile) {
 		stash.Reader(saved).Bools(&exclusive)
 		table.mu.Lock()
 		defer table.mu.Unlock()
+		f.claimCursor() // it held the lock before, so no group has the name
 		table.grant(f, exclusive)
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -20,17 +19,6 @@ import (
 
 const metricsName = ".metrics"
 
-// readCounts is what readers have been given of one partition, or of a topic through its own files.
-type readCounts struct{ lines, bytes atomic.Int64 }
-
-func (t *Tree) readCountsOf(partition string) *readCounts {
-	counts, ok := t.readCounts.Load(partition)
-	if !ok {
-		counts, _ = t.readCounts.LoadOrStore(partition, new(readCounts))
-	}
-	return counts.(*readCounts)
-}
-
 func (f *OpenFile) countRead(reply Reply) {
 	switch f.entry.node.(type) {
 	case *viewFile, *followFile, *topicFile:
@@ -42,11 +30,11 @@ func (f *OpenFile) countRead(reply Reply) {
 		name = f.entry.Parent.Name
 	}
 	_, isValue := f.entry.Parent.node.(*keysDir)
-	if f.entry.reads.bytes.Add(int64(reply.Size)); !isValue && !strings.HasSuffix(name, ".batches") && !strings.HasSuffix(name, ".raw") {
+	if f.entry.reads.Bytes.Add(int64(reply.Size)); !isValue && !strings.HasSuffix(name, ".batches") && !strings.HasSuffix(name, ".raw") {
 		if reply.lines == 0 {
 			reply.lines = countLines(reply.Bytes)
 		}
-		f.entry.reads.lines.Add(int64(reply.lines))
+		f.entry.reads.Records.Add(int64(reply.lines))
 	}
 }
 
@@ -103,7 +91,7 @@ func (s *scrape) declare() {
 	s.cleanerFailing = s.Gauge("cleaner_failing", "1 if the last retention or compaction of one of the topic's partitions failed.")
 	s.recordsIn = s.Counter("appended_records_total", "Offsets that appends have taken.")
 	s.bytesIn = s.Counter("appended_bytes_total", "Bytes that appends have stored.")
-	s.recordsOut = s.Counter("read_records_total", "Lines that readers have been given.")
+	s.recordsOut = s.Counter("read_records_total", "Lines that readers, and records that Kafka clients, have been given.")
 	s.bytesOut = s.Counter("read_bytes_total", "Bytes that readers have been given.")
 	s.lag = s.Gauge("cursor_lag_records", "Offsets from the cursor to the end.")
 	s.lagTime = s.Gauge("cursor_lag_seconds", "The age of the record at the cursor, or 0 at the end.")
@@ -142,9 +130,9 @@ func (s *scrape) addTopic(ctx context.Context, partitions []backend.Surveyed) {
 		return
 	} else if shown == len(partitions) {
 		refusals.add(s.t.journal.countsOf(name))
-		reads, whole := s.t.readCountsOf(name), topic.With("partition", "")
-		s.recordsOut.Count(whole, reads.lines.Load())
-		s.bytesOut.Count(whole, reads.bytes.Load())
+		reads, whole := s.t.commons.ReadsOf(name), topic.With("partition", "")
+		s.recordsOut.Count(whole, reads.Records.Load())
+		s.bytesOut.Count(whole, reads.Bytes.Load())
 	}
 	s.damaged.Flag(topic, sum.Damaged)
 	s.cleanerFailing.Flag(topic, cleanerFailing)
@@ -170,15 +158,15 @@ func (s *scrape) addRefusals(labels metrics.Labels, c counts) {
 }
 
 func (s *scrape) addPartition(ctx context.Context, path string, labels metrics.Labels, p backend.Surveyed) engine.Meters {
-	start, end, m, reads := p.Log.Start(), p.Log.End(), p.Log.Meters(), s.t.readCountsOf(path)
+	start, end, m, reads := p.Log.Start(), p.Log.End(), p.Log.Meters(), s.t.commons.ReadsOf(path)
 	s.start.Count(labels, start)
 	s.end.Count(labels, end)
 	s.disk.Count(labels, m.DiskBytes)
 	s.failing.Flag(labels, m.Failing || p.Refusing)
 	s.recordsIn.Count(labels, m.AppendedOffsets)
 	s.bytesIn.Count(labels, m.AppendedBytes)
-	s.recordsOut.Count(labels, reads.lines.Load())
-	s.bytesOut.Count(labels, reads.bytes.Load())
+	s.recordsOut.Count(labels, reads.Records.Load())
+	s.bytesOut.Count(labels, reads.Bytes.Load())
 	if s.t.backend.IsRemote() {
 		s.stale.Flag(labels, p.Stale)
 	}
@@ -228,6 +216,10 @@ func (s *scrape) addMount() {
 	if used, limit := s.t.store.DiskUse(); limit > 0 {
 		s.Gauge("budget_used_bytes", "The size of the data directory.").Count(nil, used)
 		s.Gauge("budget_limit_bytes", "The value of --max-bytes.").Count(nil, limit)
+	}
+	if c := s.t.commons; c.Listening {
+		s.Gauge("listener_connections", "Kafka clients' open connections.").Count(nil, c.Connections.Load())
+		s.Counter("listener_refused_total", "Connections that were refused, or closed for what they sent.").Count(nil, c.RefusedConnections.Load())
 	}
 	if s.t.daemon != nil {
 		s.Counter("restarts_total", "Workers that have died.").Count(nil, int64(s.t.daemon.About().Restarts))

@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"cmp"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -17,6 +18,7 @@ type Tree struct {
 	// These never change.
 	store      *engine.Store   // keeps the owners and modes
 	backend    backend.Backend // owns the records, and takes every change
+	commons    *backend.Commons
 	journal    *Journal
 	stash      *stash.Stash
 	daemon     Daemon
@@ -42,7 +44,6 @@ type Tree struct {
 	locks          lockTable
 	retries        retries
 	watchers       watchers
-	readCounts     sync.Map                              // by TOPIC/N, its *readCounts
 	cursorTimes    atomic.Pointer[map[cursorPlace]int64] // see metrics.go
 	lastEntryID    atomic.Uint64
 	stopOnce       sync.Once
@@ -80,6 +81,7 @@ func New(store *engine.Store, opts Options) *Tree {
 		owner: owner{uint32(os.Geteuid()), uint32(os.Getegid())}, umask: uint32(umask), allowOther: opts.AllowOther,
 		started: time.Now(), resumed: opts.Stash.Resuming(), stopped: make(chan struct{}), unanswered: func(uint64) bool { return false },
 	}
+	t.commons = cmp.Or(opts.Backend.Commons(), new(backend.Commons))
 	t.root = &Entry{ID: t.lastEntryID.Add(1), number: inodeNumber(""), node: &rootDir{t}}
 	t.watchers = watchers{nudger: opts.Nudger, stash: opts.Stash, partitions: map[string]*watched{}, grown: map[*watched]bool{}}
 	if opts.Nudger != nil {

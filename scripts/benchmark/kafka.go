@@ -72,11 +72,12 @@ func (a apache) memory() float64 {
 type kafkaStream struct {
 	broker
 	topic string
+	id    [16]byte
 }
 
 func (b broker) newStream() kafkaStream {
-	s := kafkaStream{b, b.lab.name("stream")}
-	must(kadm.NewClient(b.client).CreateTopic(b.lab.ctx, 1, 1, nil, s.topic))
+	s, admin := kafkaStream{broker: b, topic: b.lab.name("stream")}, kadm.NewClient(b.client)
+	s.id = must(admin.CreateTopic(b.lab.ctx, 1, 1, nil, s.topic)).ID
 	return s
 }
 

@@ -3,7 +3,7 @@ package main
 // rows is the table, in order. A new row is an entry here, and a function that
 // prepares its contenders. Rows of the large store come last, as it fills the page cache.
 func rows() []row {
-	aboutTenfold := []target{atMost(13, aTenth)}
+	aboutTenfold, fasterThanKafka := []target{atMost(13, aTenth)}, []target{atLeast(1.5, kafkaName)}
 	return []row{
 		{name: "cat file >> log", unit: perSecond, prepare: bulkAppend,
 			targets: []target{atLeast(0.6, plainFile), atLeast(4, kafkaName), atLeast(15, redisName), atLeast(15, natsName)}},
@@ -42,6 +42,16 @@ func rows() []row {
 		{name: "memory after 3 M records, written and read", unit: mebibytes, once: true, prepare: memoryBesideKafka},
 		{name: "cluster: cat file >> log", unit: perSecond, prepare: clusterAppend, targets: []target{atLeast(1, kcatName)}},
 		{name: "cluster: first cat log", unit: perSecond, prepare: clusterRead, targets: []target{atLeast(0.7, kcatName)}},
+
+		{name: "listener: produce with kcat", unit: perSecond, prepare: bothBrokers(broker.kcatAppender), targets: fasterThanKafka},
+		{name: "listener: produce with Kafka's perf tool", unit: perSecond, prepare: bothBrokers(broker.toolAppender), targets: fasterThanKafka},
+		{name: "listener: produce whole batches", unit: perSecond, prepare: bothBrokers(broker.batchAppender), targets: fasterThanKafka},
+		{name: "listener: one acknowledged record", unit: micros, prepare: bothBrokers(broker.singleAppender)},
+		{name: "listener: fetch with kcat", unit: perSecond, prepare: bothBrokers(broker.kcatReader), targets: fasterThanKafka},
+		{name: "listener: fetch with Kafka's perf tool", unit: perSecond, prepare: bothBrokers(broker.toolReader), targets: fasterThanKafka},
+		{name: "listener: fetch whole batches", unit: perSecond, prepare: bothBrokers(broker.batchReader), targets: fasterThanKafka},
+		{name: "listener: memory after 3 M records, produced and fetched", unit: mebibytes, once: true, prepare: memoryOfListener, targets: []target{atMost(0.1, kafkaName)}},
+		{name: "listener: time from nothing to the first record", unit: millis, prepare: firstProduce, targets: []target{atMost(0.02, kafkaName)}},
 
 		{name: "engine: AppendLines", unit: perSecond, prepare: engineRate("AppendLines")},
 		{name: "engine: Append", unit: perSecond, prepare: engineRate("Append")},

@@ -1,0 +1,89 @@
+package broker
+
+import (
+	"reflect"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/internal/record"
+)
+
+// docs/listen.md states these.
+const (
+	maxConnections = 1000
+	maxProduce     = record.MaxSize + 1<<20
+	maxRequest     = 1 << 20 // any other
+	maxFetch       = 50 << 20
+	// maxItems bounds the topics, partitions, settings and so on that one request names, all together.
+	maxItems      = 30_000
+	maxPartitions = 10_000 // of a topic that is made or grown
+	maxNote       = 4096   // the text that comes with a committed offset
+
+	maxMembers       = 1000      // of all groups
+	maxSubscription  = 256 << 10 // what one member says of itself
+	maxKeptOffsets   = 20_000    // those that a read-only store keeps in memory
+	minSession       = time.Second
+	maxSession       = 30 * time.Minute
+	maxFetchWait     = 30 * time.Second
+	idleTimeout      = 10 * time.Minute
+	transferTimeout  = 30 * time.Second
+	requestMemory    = 256 << 20
+	smallRequest     = 4 << 10 // these are not counted, so that large ones never hold them up
+	decodedExpansion = 140     // the most memory that one byte of a request can take as a structure
+)
+
+// memoryFor returns how much of requestMemory a request takes until it has been decoded.
+func memoryFor(key kmsg.Key, size int) int64 {
+	switch {
+	case size <= smallRequest:
+		return 0
+	case key == kmsg.Produce: // checkProduce bounds its structure
+		return int64(size + min(size, maxItems)*decodedExpansion)
+	}
+	return int64(size) * decodedExpansion
+}
+
+// checkProduce counts the items of a Produce before it is decoded, since it may be too large to decode blindly.
+// It also refuses tagged fields, of which it has none.
+func checkProduce(body []byte, request kmsg.Request) bool {
+	r, flexible := kbin.Reader{Src: body}, request.IsFlexible()
+	items, tags := 0, uint32(0)
+	count, skipString, skipBytes, noteTags := r.ArrayLen, func() { r.Span(max(0, int(r.Int16()))) }, r.NullableBytes, func() {}
+	if flexible {
+		count, skipString, skipBytes, noteTags = r.CompactArrayLen, func() { r.CompactNullableBytes() }, r.CompactNullableBytes, func() { tags |= r.Uvarint() }
+	}
+	if request.GetVersion() >= 3 {
+		skipString() // the transactional id
+	}
+	r.Span(2 + 4) // acks, and the time-out
+	for topics := count(); topics > 0 && items <= maxItems; topics-- {
+		skipString()
+		for partitions := count(); partitions > 0 && items <= maxItems; partitions-- {
+			r.Int32()
+			skipBytes()
+			noteTags()
+			items++
+		}
+		noteTags()
+		items++
+	}
+	noteTags()
+	return r.Ok() && items <= maxItems && tags == 0
+}
+
+// countItems counts the elements of all the lists in a request. Each can cost far more to answer than to ask.
+func countItems(v reflect.Value) (items int) {
+	switch {
+	case v.Kind() == reflect.Struct:
+		for i := range v.NumField() {
+			items += countItems(v.Field(i))
+		}
+	case v.Kind() == reflect.Slice && v.Type().Elem().Kind() != reflect.Uint8:
+		for i := range v.Len() {
+			items += 1 + countItems(v.Index(i))
+		}
+	}
+	return items
+}

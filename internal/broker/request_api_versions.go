@@ -1,0 +1,28 @@
+package broker
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+func init() { register(kmsg.ApiVersions, 0, 4, (*connection).apiVersions) }
+
+func (*connection) apiVersions(request *kmsg.ApiVersionsRequest) kmsg.Response {
+	response := request.ResponseKind().(*kmsg.ApiVersionsResponse)
+	for _, key := range slices.Sorted(maps.Keys(apis)) {
+		response.ApiKeys = append(response.ApiKeys, versionsOf(key))
+	}
+	return response
+}
+
+func versionsOf(key kmsg.Key) kmsg.ApiVersionsResponseApiKey {
+	return kmsg.ApiVersionsResponseApiKey{ApiKey: key.Int16(), MinVersion: apis[key].least, MaxVersion: apis[key].most}
+}
+
+// unsupportedVersions answers a client that is too new, in version 0, so that it asks again.
+func unsupportedVersions() kmsg.Response {
+	return &kmsg.ApiVersionsResponse{ErrorCode: kerr.UnsupportedVersion.Code, ApiKeys: []kmsg.ApiVersionsResponseApiKey{versionsOf(kmsg.ApiVersions)}}
+}

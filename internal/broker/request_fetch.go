@@ -1,0 +1,162 @@
+package broker
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"io"
+	"reflect"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sys/unix"
+
+	"topicfs/internal/wire"
+)
+
+// Later versions name topics by their ids.
+func init() { register(kmsg.Fetch, 4, 12, (*connection).fetch) }
+
+// fetchResponse has placeholder in the place of each run of batches, until it is sent.
+type fetchResponse struct {
+	*kmsg.FetchResponse
+	runs []fetchedRun
+	size int
+	// isDue means that waiting would not make it better.
+	isDue   bool
+	changes []reflect.SelectCase
+}
+
+type fetchedRun struct {
+	wire.Run
+	path string
+}
+
+// placeholder is never sent, so no client can put it into a response by way of a topic's name.
+var placeholder = []byte(rand.Text())
+
+func (r *fetchResponse) release() {
+	for _, run := range r.runs {
+		run.Release()
+	}
+}
+
+// fetch keeps no sessions, so each request names all its partitions.
+func (c *connection) fetch(request *kmsg.FetchRequest) kmsg.Response {
+	if request.SessionID != 0 {
+		response := request.ResponseKind().(*kmsg.FetchResponse)
+		response.ErrorCode = kerr.FetchSessionIDNotFound.Code
+		return response
+	}
+	waiting, stop := context.WithTimeout(c.ctx, min(time.Duration(request.MaxWaitMillis)*time.Millisecond, maxFetchWait))
+	defer stop()
+	for {
+		response := c.gather(request)
+		if response.isDue || response.size >= int(request.MinBytes) || waiting.Err() != nil {
+			return response
+		}
+		response.release()
+		reflect.Select(append(response.changes, receiving(waiting.Done())))
+	}
+}
+
+func receiving(channel <-chan struct{}) reflect.SelectCase {
+	return reflect.SelectCase{Dir: reflect.SelectRecv, Chan: reflect.ValueOf(channel)}
+}
+
+func (c *connection) gather(request *kmsg.FetchRequest) *fetchResponse {
+	response := &fetchResponse{FetchResponse: request.ResponseKind().(*kmsg.FetchResponse), isDue: len(request.Topics) == 0}
+	for _, topic := range request.Topics {
+		answer := kmsg.FetchResponseTopic{Topic: topic.Topic}
+		for _, part := range topic.Partitions {
+			run, path := wire.Run{}, pathOf(topic.Topic, part.Partition)
+			log, err := c.partition(topic.Topic, part.Partition)
+			if err == nil {
+				response.changes = append(response.changes, receiving(log.Changed()))
+				run, err = log.Wire().Fetch(c.ctx, wire.Want{
+					Offset: part.FetchOffset, Bytes: min(int(part.PartitionMaxBytes), min(int(request.MaxBytes), maxFetch)-response.size),
+					AtLeastOne: response.size == 0, Committed: request.IsolationLevel == 1,
+				})
+			}
+			if err != nil {
+				run.Bounds = wire.Bounds{Start: -1, Stable: -1, End: -1}
+			}
+			result := kmsg.NewFetchResponseTopicPartition()
+			result.Partition, result.ErrorCode, result.RecordBatches = part.Partition, c.code(path, err), []byte{}
+			result.LogStartOffset, result.LastStableOffset, result.HighWatermark = run.Start, run.Stable, run.End
+			for _, txn := range run.Aborted {
+				result.AbortedTransactions = append(result.AbortedTransactions, kmsg.FetchResponseTopicPartitionAbortedTransaction{ProducerID: txn.Producer, FirstOffset: txn.Offset})
+			}
+			if response.isDue = response.isDue || err != nil || run.More; run.Size > 0 {
+				result.RecordBatches, response.runs, response.size = placeholder, append(response.runs, fetchedRun{run, path}), response.size+run.Size
+			}
+			answer.Partitions = append(answer.Partitions, result)
+		}
+		response.Topics = append(response.Topics, answer)
+	}
+	return response
+}
+
+// sendFetched sends each run from its segment's file, so that its bytes never come into this process.
+func (c *connection) sendFetched(header []byte, response *fetchResponse) error {
+	defer response.release()
+	parts, size := bytes.Split(response.AppendTo(header), placeholder), response.size-4
+	for i, run := range response.runs { // the placeholder's length comes just before it
+		if part := slices.Clip(parts[i]); response.IsFlexible() {
+			parts[i] = binary.AppendUvarint(part[:len(part)-1:len(part)-1], uint64(run.Size)+1)
+		} else {
+			binary.BigEndian.PutUint32(part[len(part)-4:], uint32(run.Size))
+		}
+	}
+	for _, part := range parts {
+		size += len(part)
+	}
+	binary.BigEndian.PutUint32(parts[0], uint32(size))
+	socket, err := c.conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	if len(response.runs) > 0 { // or each piece would wake the client
+		cork(socket, 1)
+		defer cork(socket, 0)
+	}
+	for i, run := range response.runs {
+		if err := c.write(parts[i]); err != nil {
+			return err
+		}
+		if err := c.sendFile(socket, run.Run); err != nil {
+			return err
+		}
+		reads := c.Shared.ReadsOf(run.path)
+		reads.Records.Add(run.Records)
+		reads.Bytes.Add(int64(run.Size))
+	}
+	return c.write(parts[len(parts)-1])
+}
+
+func cork(socket syscall.RawConn, on int) {
+	_ = socket.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_CORK, on) }) // the writes report any fault
+}
+
+func (c *connection) sendFile(socket syscall.RawConn, run wire.Run) (err error) {
+	for end := run.Position + int64(run.Size); run.Position < end && err == nil; {
+		_ = c.conn.SetWriteDeadline(time.Now().Add(transferTimeout))
+		var sent int
+		waitErr := socket.Write(func(fd uintptr) bool {
+			sent, err = unix.Sendfile(int(fd), int(run.Fd), &run.Position, int(end-run.Position))
+			return !errors.Is(err, unix.EAGAIN)
+		})
+		if err = cmp.Or(waitErr, err); errors.Is(err, unix.EINTR) {
+			err = nil
+		} else if err == nil && sent == 0 {
+			err = io.ErrUnexpectedEOF // the file was cut short
+		}
+	}
+	return err
+}

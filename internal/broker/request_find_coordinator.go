@@ -1,0 +1,22 @@
+package broker
+
+import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+func init() { register(kmsg.FindCoordinator, 0, 4, (*connection).findCoordinator) }
+
+func (c *connection) findCoordinator(request *kmsg.FindCoordinatorRequest) kmsg.Response {
+	const forGroups = 0
+	found := kmsg.FindCoordinatorResponseCoordinator{NodeID: nodeID, Host: c.host, Port: c.port}
+	if request.CoordinatorType != forGroups {
+		found = kmsg.FindCoordinatorResponseCoordinator{NodeID: -1, Port: -1}
+		found.ErrorCode, found.ErrorMessage = c.explain("", errNoTransactions)
+	}
+	response := request.ResponseKind().(*kmsg.FindCoordinatorResponse)
+	response.ErrorCode, response.ErrorMessage, response.NodeID, response.Host, response.Port = found.ErrorCode, found.ErrorMessage, found.NodeID, found.Host, found.Port
+	for _, found.Key = range request.CoordinatorKeys {
+		response.Coordinators = append(response.Coordinators, found)
+	}
+	return response
+}

@@ -1,0 +1,13 @@
+package broker
+
+import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+func init() { register(kmsg.Heartbeat, 0, 4, (*connection).heartbeat) }
+
+func (c *connection) heartbeat(request *kmsg.HeartbeatRequest) kmsg.Response {
+	response := request.ResponseKind().(*kmsg.HeartbeatResponse)
+	response.ErrorCode = codeOf(c.groups.hear(claim{request.Group, request.MemberID, textOf(request.InstanceID), request.Generation}, preparing))
+	return response
+}

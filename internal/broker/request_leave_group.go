@@ -1,0 +1,19 @@
+package broker
+
+import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+func init() { register(kmsg.LeaveGroup, 0, 5, (*connection).leaveGroup) }
+
+func (c *connection) leaveGroup(request *kmsg.LeaveGroupRequest) kmsg.Response {
+	response := request.ResponseKind().(*kmsg.LeaveGroupResponse)
+	if request.Version < 3 {
+		response.ErrorCode = codeOf(c.groups.leave(claim{group: request.Group, member: request.MemberID}))
+	}
+	for _, m := range request.Members {
+		err := c.groups.leave(claim{group: request.Group, member: m.MemberID, instance: textOf(m.InstanceID)})
+		response.Members = append(response.Members, kmsg.LeaveGroupResponseMember{MemberID: m.MemberID, InstanceID: m.InstanceID, ErrorCode: codeOf(err)})
+	}
+	return response
+}

@@ -1,0 +1,68 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"io"
+	"syscall"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/engine"
+)
+
+// Later versions ask for the record with the largest timestamp.
+func init() { register(kmsg.ListOffsets, 1, 6, (*connection).listOffsets) }
+
+func (c *connection) listOffsets(request *kmsg.ListOffsetsRequest) kmsg.Response {
+	const latest, earliest = -1, -2
+	response := request.ResponseKind().(*kmsg.ListOffsetsResponse)
+	for _, topic := range request.Topics {
+		answer := kmsg.ListOffsetsResponseTopic{Topic: topic.Topic}
+		for _, part := range topic.Partitions {
+			result := kmsg.ListOffsetsResponseTopicPartition{Partition: part.Partition, Timestamp: -1, Offset: -1, LeaderEpoch: noEpoch}
+			log, err := c.partition(topic.Topic, part.Partition)
+			switch {
+			case err != nil:
+			case part.Timestamp == earliest:
+				result.Offset = log.Start()
+			case part.Timestamp == latest && request.IsolationLevel == 1:
+				result.Offset = log.Wire().Bounds().Stable
+			case part.Timestamp == latest:
+				result.Offset = log.LogEnd()
+			case part.Timestamp < 0:
+				err = refuse(kerr.UnsupportedVersion, "%d is no time that topicfs can look up", part.Timestamp)
+			default:
+				result.Offset, result.Timestamp, err = firstRecordFrom(c.ctx, log, part.Timestamp)
+			}
+			result.ErrorCode = c.code(pathOf(topic.Topic, part.Partition), err)
+			answer.Partitions = append(answer.Partitions, result)
+		}
+		response.Topics = append(response.Topics, answer)
+	}
+	return response
+}
+
+// firstRecordFrom returns -1 for both if no record is that late.
+func firstRecordFrom(ctx context.Context, log *engine.Partition, since int64) (offset, timestamp int64, err error) {
+	for {
+		var reader *engine.Reader
+		if offset, err = log.OffsetAt(ctx, since); err == nil {
+			reader, err = log.NewReader(offset, engine.NoEnd)
+		}
+		if errors.Is(err, syscall.ERANGE) { // retention came in between
+			continue
+		} else if err != nil {
+			return -1, -1, err
+		}
+		defer reader.Close()
+		first, err := reader.Next(ctx)
+		if errors.Is(err, io.EOF) || err == nil && first.Timestamp < since {
+			return -1, -1, nil
+		} else if err != nil {
+			return -1, -1, err
+		}
+		return first.Offset, first.Timestamp, nil
+	}
+}

@@ -1,0 +1,79 @@
+package broker
+
+import (
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/engine"
+)
+
+// Later versions have topic ids, which topicfs does not.
+func init() { register(kmsg.Metadata, 0, 9, (*connection).metadata) }
+
+// noEpoch keeps clients from looking for truncation by leader epochs. There is only ever one leader,
+// and a log may hold batches that were copied with any epoch.
+const noEpoch = -1
+
+var thisBroker = []int32{nodeID}
+
+func (c *connection) metadata(request *kmsg.MetadataRequest) kmsg.Response {
+	response := request.ResponseKind().(*kmsg.MetadataResponse)
+	response.Brokers = []kmsg.MetadataResponseBroker{{NodeID: nodeID, Host: c.host, Port: c.port}}
+	response.ClusterID, response.ControllerID = &c.ClusterID, nodeID
+	var names []string
+	for _, topic := range request.Topics {
+		names = append(names, textOf(topic.Topic))
+	}
+	wantsAll := request.Topics == nil || request.Version == 0 && len(names) == 0
+	if wantsAll {
+		names = c.Local.Topics()
+	}
+	mayMake := !wantsAll && (request.AllowAutoTopicCreation || request.Version < 4) && !c.ReadOnly()
+	for _, name := range distinct(names) {
+		topic := kmsg.NewMetadataResponseTopic()
+		topic.Topic, topic.IsInternal = &name, name == "__consumer_offsets" || name == "__transaction_state" || name == "__cluster_metadata"
+		numbers, err := c.partitionsOf(name, mayMake)
+		if wantsAll && err != nil {
+			continue
+		}
+		topic.ErrorCode = c.code(name, err)
+		for _, number := range numbers {
+			topic.Partitions = append(topic.Partitions, kmsg.MetadataResponseTopicPartition{
+				Partition: int32(number), Leader: nodeID, LeaderEpoch: noEpoch, Replicas: thisBroker, ISR: thisBroker,
+			})
+		}
+		response.Topics = append(response.Topics, topic)
+	}
+	return response
+}
+
+// partitionsOf takes a topic with no partitions for one that does not exist yet.
+func (c *connection) partitionsOf(name string, mayMake bool) (numbers []int, err error) {
+	if err := checkTopicName(name); err != nil {
+		return nil, err
+	}
+	c.layout.RLock()
+	t, err := c.Store.Topic(name)
+	if err == nil {
+		numbers = t.Partitions()
+	}
+	c.layout.RUnlock()
+	if len(numbers) > 0 {
+		return numbers, nil
+	} else if !mayMake {
+		return nil, kerr.UnknownTopicOrPartition
+	}
+	c.layout.Lock()
+	if t, err = c.Store.Topic(name); err != nil {
+		err = c.makeTopic(name, 1, nil)
+	} else if t.PartitionCount() == 0 {
+		err = c.grow(t, 1)
+	}
+	c.layout.Unlock()
+	if err != nil && !errors.Is(err, engine.ErrExists) {
+		return nil, err
+	}
+	return c.partitionsOf(name, false)
+}

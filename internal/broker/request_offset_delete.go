@@ -1,0 +1,43 @@
+package broker
+
+import (
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+func init() { register(kmsg.OffsetDelete, 0, 0, (*connection).offsetDelete) }
+
+func (c *connection) offsetDelete(request *kmsg.OffsetDeleteRequest) kmsg.Response {
+	response := request.ResponseKind().(*kmsg.OffsetDeleteResponse)
+	live, isLive := c.groups.describe(request.Group)
+	if !isLive {
+		_, err := c.placesOfIdle(request.Group)
+		if response.ErrorCode = c.groupCode(err); err != nil {
+			return response
+		}
+	}
+	for _, topic := range request.Topics {
+		answer, subscribed := kmsg.OffsetDeleteResponseTopic{Topic: topic.Topic}, isSubscribed(live, topic.Topic)
+		for _, part := range topic.Partitions {
+			log, err := c.partition(topic.Topic, part.Partition)
+			if err == nil && subscribed {
+				err = refuse(kerr.GroupSubscribedToTopic, "the group's members read the topic")
+			} else if err == nil {
+				err = c.offsets.remove(place{topic.Topic, log}, request.Group)
+			}
+			answer.Partitions = append(answer.Partitions, kmsg.OffsetDeleteResponseTopicPartition{Partition: part.Partition, ErrorCode: c.code(pathOf(topic.Topic, part.Partition), err)})
+		}
+		response.Topics = append(response.Topics, answer)
+	}
+	return response
+}
+
+// isSubscribed says yes if it cannot tell.
+func isSubscribed(group kmsg.DescribeGroupsResponseGroup, topic string) bool {
+	return slices.ContainsFunc(group.Members, func(m kmsg.DescribeGroupsResponseGroupMember) bool {
+		var subscription kmsg.ConsumerMemberMetadata
+		return subscription.ReadFrom(m.ProtocolMetadata) != nil || slices.Contains(subscription.Topics, topic)
+	})
+}

@@ -1,0 +1,24 @@
+package broker
+
+import (
+	"bytes"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+func init() { register(kmsg.SyncGroup, 0, 5, (*connection).syncGroup) }
+
+func (c *connection) syncGroup(request *kmsg.SyncGroupRequest) kmsg.Response {
+	assignments := map[string][]byte{}
+	for _, a := range request.GroupAssignment {
+		assignments[a.MemberID] = bytes.Clone(a.MemberAssignment)
+	}
+	who := claim{request.Group, request.MemberID, textOf(request.InstanceID), request.Generation}
+	result := await(c.ctx, c.groups.sync(who, assignments), synced{err: kerr.NotCoordinator})
+	response := request.ResponseKind().(*kmsg.SyncGroupResponse)
+	if response.ErrorCode, response.MemberAssignment = codeOf(result.err), result.assignment; result.err == nil {
+		response.ProtocolType, response.Protocol = &result.protocolType, &result.protocol
+	}
+	return response
+}

@@ -1,0 +1,47 @@
+package cli
+
+import (
+	"cmp"
+	"net"
+	"strconv"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"topicfs/internal/daemon"
+)
+
+func listenFlags() []cli.Flag {
+	return []cli.Flag{
+		&cli.StringFlag{Name: "listen", Usage: "also serve Kafka's clients at `[HOST:]PORT`; a bare port is on loopback, and 0 picks one"},
+		&cli.StringFlag{Name: "advertise", Usage: "with --listen, tell clients to connect to `HOST:PORT`"},
+		&cli.BoolFlag{Name: "listen-open-to-all", Usage: "with --listen, let any address and user read, write and delete everything", DisableDefaultText: true},
+	}
+}
+
+func readListenFlags(c *cli.Context, config *daemon.Config) error {
+	if !c.IsSet("listen") {
+		return refuseFlags(c, listenFlags(), "listen")
+	} else if c.IsSet("brokers") {
+		return usagef(c, "--listen serves a directory's own records, so it cannot go with --brokers")
+	}
+	given := c.String("listen")
+	if !strings.Contains(given, ":") {
+		given = ":" + given
+	}
+	host, port, _ := net.SplitHostPort(given)
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+		return usagef(c, "--listen %q is no address; use a port such as 9092, or HOST:PORT", c.String("listen"))
+	}
+	address, err := net.ResolveTCPAddr("tcp", net.JoinHostPort(cmp.Or(host, "127.0.0.1"), port))
+	if err != nil {
+		return usagef(c, "--listen %q: %v", c.String("listen"), err)
+	}
+	config.Listen, config.Advertise, config.OpenToAll = address.String(), c.String("advertise"), c.Bool("listen-open-to-all")
+	if !address.IP.IsLoopback() && !config.OpenToAll {
+		return usagef(c, "--listen %s is not on loopback, and there is neither TLS nor a login; use an SSH tunnel, or add --listen-open-to-all", given)
+	} else if c.IsSet("advertise") && !isHostAndPort(config.Advertise) {
+		return usagef(c, "--advertise takes HOST:PORT")
+	}
+	return nil
+}

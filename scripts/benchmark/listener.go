@@ -1,0 +1,115 @@
+package main
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+func (l *lab) newListener() (*daemon, broker) {
+	d := l.newDaemonWith("--listen", "0")
+	var about struct{ Listen string }
+	check(json.Unmarshal(must(os.ReadFile(filepath.Join(d.mountpoint, ".daemon"))), &about))
+	return d, l.brokerAt(about.Listen)
+}
+
+// bothBrokers gives topicfs and Kafka the same work from the same client.
+func bothBrokers(work func(broker) func() float64) func(*lab) contenders {
+	return func(l *lab) contenders {
+		_, ours := l.newListener()
+		return contenders{topicfs: work(ours), kafkaName: work(l.kafka().broker)}
+	}
+}
+
+func (b broker) singleAppender() func() float64 {
+	s := b.newStream()
+	return func() float64 { return median(timeEach(b.lab.scaled(5000), s.appendOne)) }
+}
+
+// An ordinary client spends more on each record than a broker does, and shares the cores with it. These
+// two touch no record, as a mirror need not, and so show the broker's own rate.
+
+// fetchBatches calls visit with each batch of the corpus.
+func (s kafkaStream) fetchBatches(visit func(batch []byte)) {
+	const lengthAt, lastDeltaAt, prefix = 8, 23, 12
+	request, part := kmsg.NewPtrFetchRequest(), kmsg.NewFetchRequestTopicPartition()
+	part.PartitionMaxBytes = 1 << 20
+	request.Topics = []kmsg.FetchRequestTopic{{Topic: s.topic, TopicID: s.id, Partitions: []kmsg.FetchRequestTopicPartition{part}}}
+	for next := &request.Topics[0].Partitions[0].FetchOffset; *next < int64(s.lab.corpus().count); {
+		got := must(request.RequestWith(s.lab.ctx, s.client.Broker(1))).Topics[0].Partitions[0]
+		check(kerr.ErrorForCode(got.ErrorCode))
+		for rest := got.RecordBatches; len(rest) > prefix; {
+			size := prefix + int(binary.BigEndian.Uint32(rest[lengthAt:]))
+			if size > len(rest) {
+				break
+			} else if first := int64(binary.BigEndian.Uint64(rest)); first != *next {
+				failf("got offset %d in place of %d", first, *next)
+			}
+			visit(rest[:size])
+			*next, rest = *next+int64(binary.BigEndian.Uint32(rest[lastDeltaAt:]))+1, rest[size:]
+		}
+	}
+}
+
+// loadedStream has the corpus, from a producer with no id, so that its batches can be sent again.
+func (b broker) loadedStream() kafkaStream {
+	s := b.newStream()
+	b.lab.run("kcat", "-b", b.address, "-P", "-t", s.topic, "-l", "-X", "batch.size=262144", "-X", "linger.ms=100", b.lab.corpus().path)
+	s.wantCorpus()
+	return s
+}
+
+func (b broker) batchReader() func() float64 {
+	s := b.loadedStream()
+	return func() float64 {
+		return float64(b.lab.corpus().count) / timed(func() { s.fetchBatches(func([]byte) {}) })
+	}
+}
+
+func (b broker) batchAppender() func() float64 {
+	var batches [][]byte
+	b.loadedStream().fetchBatches(func(batch []byte) { batches = append(batches, slices.Concat(make([]byte, 8), batch[8:])) }) // at offset 0
+	return func() float64 {
+		s := b.newStream()
+		seconds := timed(func() {
+			for _, batch := range batches {
+				request := kmsg.ProduceRequest{Acks: -1, Topics: []kmsg.ProduceRequestTopic{
+					{Topic: s.topic, TopicID: s.id, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: batch}}},
+				}}
+				check(kerr.ErrorForCode(must(request.RequestWith(b.lab.ctx, b.client.Broker(1))).Topics[0].Partitions[0].ErrorCode))
+			}
+		})
+		s.wantCorpus()
+		s.drop()
+		return float64(b.lab.corpus().count) / seconds
+	}
+}
+
+func memoryOfListener(l *lab) contenders {
+	d, ours := l.newListener()
+	for range toolCopies {
+		ours.kcatReader()()
+	}
+	return contenders{topicfs: d.anonymousMemory, kafkaName: l.kafka().memory}
+}
+
+func firstProduce(l *lab) contenders {
+	l.kafkaScript("fetch")
+	return contenders{
+		topicfs: func() float64 {
+			var d *daemon
+			defer func() { d.stop() }()
+			return timed(func() {
+				var ours broker
+				d, ours = l.newListener()
+				ours.newStream().appendOne(0)
+			})
+		},
+		kafkaName: l.apacheFirstWrite,
+	}
+}

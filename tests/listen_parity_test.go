@@ -1,0 +1,385 @@
+package tests
+
+import (
+	endian "encoding/binary"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"math/rand/v2"
+	"net"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// rawClient sends requests as they are, and never tries again.
+type rawClient struct {
+	t testing.TB
+	net.Conn
+}
+
+func dial(t testing.TB, e endpoint) rawClient {
+	conn, err := net.Dial("tcp", e.brokers)
+	check(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	return rawClient{t, conn}
+}
+
+func ask[Response kmsg.Response](c rawClient, request kmsg.Request, version int16) Response {
+	c.t.Helper()
+	request.SetVersion(version)
+	check(c.t, c.SetDeadline(time.Now().Add(patience)))
+	_, err := c.Write(kmsg.NewRequestFormatter(kmsg.FormatterClientID("raw")).AppendRequest(nil, request, 1))
+	check(c.t, err)
+	frame := make([]byte, endian.BigEndian.Uint32([]byte(readExactly(c.t, c, 4))))
+	_, err = io.ReadFull(c, frame)
+	check(c.t, err)
+	if frame = frame[4:]; request.IsFlexible() && request.Key() != kmsg.ApiVersions.Int16() {
+		frame = frame[1:]
+	}
+	response := request.ResponseKind()
+	check(c.t, response.ReadFrom(frame))
+	return response.(Response)
+}
+
+// pastTheEnd is an offset that no partition of the sequence reaches.
+const pastTheEnd = 1 << 40
+
+// script plays one seeded sequence against one broker. It draws nothing from what the broker answers,
+// except for the ids that it hands out, so that two brokers get the same requests.
+type script struct {
+	rawClient
+	*rand.Rand
+	versions map[int16][2]int16 // those that both brokers have
+	epoch    int64              // no record is older
+	answers  []string
+
+	producer  int64
+	sequences map[string]int32
+	sent      map[string]int64 // by partition, at least its end
+	member    string
+	joins     int32
+	made      int
+}
+
+func pick[T any](s *script, choices ...T) T { return choices[s.IntN(len(choices))] }
+
+// unshared are the fields in which the brokers differ by design, or by their names and addresses. docs/listen.md lists them.
+var unshared = []string{
+	"ErrorMessage", "UnknownTags", "Host", "Port", "ClusterID", "MemberID", "LeaderID", "ProducerID", "LeaderEpoch", "Configs", "ErrorRecords",
+}
+
+func scrub(value any) any {
+	switch value := value.(type) {
+	case map[string]any:
+		for key, field := range value {
+			if value[key] = scrub(field); slices.Contains(unshared, key) || value[key] == nil {
+				delete(value, key)
+			}
+		}
+	case []any:
+		if len(value) == 0 {
+			return nil
+		}
+		for _, item := range value {
+			scrub(item)
+		}
+	}
+	return value
+}
+
+// play sends a request in a version from least on, and notes the answer once tidy has seen it.
+func play[Response kmsg.Response](s *script, request kmsg.Request, least int16, tidy func(Response)) {
+	both := s.versions[request.Key()]
+	least = max(least, both[0])
+	response := ask[Response](s.rawClient, request, least+int16(s.IntN(int(both[1]-least+1))))
+	if tidy != nil {
+		tidy(response)
+	}
+	s.answers = append(s.answers, fmt.Sprintf("%s %.400s\n\t%s", kmsg.NameForKey(request.Key()), s.shown(request), s.shown(response)))
+}
+
+func (s *script) shown(message any) []byte {
+	var fields any
+	text, err := json.Marshal(message)
+	check(s.t, err)
+	check(s.t, json.Unmarshal(text, &fields))
+	text, err = json.Marshal(scrub(fields))
+	check(s.t, err)
+	return text
+}
+
+func (s *script) place() (topic string, partition int32, offset int64) {
+	topic, partition = pick(s, "parity", "parity", "parity", "parity-keyed", "parity-absent"), pick[int32](s, 0, 0, 0, 1, 1, 7)
+	return topic, partition, pick(s, s.Int64N(1+s.sent[fmt.Sprint(topic, partition)]), s.Int64N(1+s.sent[fmt.Sprint(topic, partition)]), 0, pastTheEnd, -5)
+}
+
+func (s *script) produce() {
+	topic, partition, _ := s.place()
+	at, count, timestamp := fmt.Sprint(topic, partition), 1+s.IntN(5), s.epoch+s.Int64N(1000)
+	batch, next := producedBatch(-1, -1, -1, count, timestamp), s.sequences[at]
+	switch kind := s.IntN(12); {
+	case kind == 0:
+		batch[len(batch)-1]++
+	case kind == 1:
+		batch = producedBatch(-1, -1, -1, 20, timestamp) // over max.message.bytes
+	case kind == 2:
+		batch = producedBatch(-1, -1, -1, count, s.epoch+pastTheEnd)
+	case kind == 3:
+		batch = append(batch, batch...)
+	case kind < 6 && next > 0: // a retry, one from too long ago, or a gap
+		batch = producedBatch(s.producer, 0, max(0, next+2*pick[int32](s, -1, -3, -5, -9, 1)), 2, timestamp)
+	case kind < 9:
+		batch, s.sequences[at] = producedBatch(s.producer, 0, next, 2, timestamp), next+2
+		s.sent[at] += 2
+	default:
+		s.sent[at] += int64(count)
+	}
+	if topic != "parity" || partition > 1 {
+		s.sequences[at], s.sent[at] = 0, 0
+	}
+	request := produceRequest(topic, partition, batch)
+	play(s, request, 3, func(r *kmsg.ProduceResponse) {
+		if got := &r.Topics[0].Partitions[0]; got.ErrorCode != 0 {
+			got.LogStartOffset = 0
+		} else {
+			got.LogAppendTime = 0 // to a retry, Kafka gives the batch's own time
+		}
+	})
+	last := len(s.answers) - 1
+	s.answers[last] = "Produce " + at + s.answers[last][strings.Index(s.answers[last], "\n"):] // the request has the producer's id
+}
+
+func (s *script) fetch() {
+	topic, partition, offset := s.place()
+	request, part := kmsg.NewPtrFetchRequest(), kmsg.NewFetchRequestTopicPartition()
+	part.Partition, part.FetchOffset, part.PartitionMaxBytes = partition, offset, pick[int32](s, 1, 700, 1<<20)
+	request.IsolationLevel, request.Topics = pick[int8](s, 0, 1), []kmsg.FetchRequestTopic{{Topic: topic, Partitions: []kmsg.FetchRequestTopicPartition{part}}}
+	play(s, request, 0, func(r *kmsg.FetchResponse) {
+		got := &r.Topics[0].Partitions[0]
+		var whole []byte // Kafka may end with a part of a batch
+		for rest := got.RecordBatches; len(rest) > 12 && len(rest) >= 12+int(endian.BigEndian.Uint32(rest[8:])); {
+			size := 12 + endian.BigEndian.Uint32(rest[8:])
+			whole, rest = slices.Concat(whole, rest[:17], rest[21:43], rest[51:size]), rest[size:] // all but the producer's id, and so the checksum
+		}
+		got.RecordBatches = whole
+	})
+}
+
+func (s *script) listOffsets() {
+	topic, partition, _ := s.place()
+	request, part := kmsg.NewPtrListOffsetsRequest(), kmsg.NewListOffsetsRequestTopicPartition()
+	part.Partition, part.Timestamp = partition, pick(s, -1, -2, 0, s.epoch+s.Int64N(1100), s.epoch+990+s.Int64N(20))
+	request.IsolationLevel, request.Topics = pick[int8](s, 0, 1), []kmsg.ListOffsetsRequestTopic{{Topic: topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{part}}}
+	play[*kmsg.ListOffsetsResponse](s, request, 0, nil)
+}
+
+func (s *script) endOfEpoch() {
+	topic, partition, _ := s.place()
+	play[*kmsg.OffsetForLeaderEpochResponse](s, &kmsg.OffsetForLeaderEpochRequest{ReplicaID: -1, Topics: []kmsg.OffsetForLeaderEpochRequestTopic{
+		{Topic: topic, Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{{Partition: partition, CurrentLeaderEpoch: -1}}},
+	}}, 0, nil)
+}
+
+func (s *script) deleteRecords() {
+	_, partition, offset := s.place()
+	play[*kmsg.DeleteRecordsResponse](s, &kmsg.DeleteRecordsRequest{TimeoutMillis: 30_000, Topics: []kmsg.DeleteRecordsRequestTopic{
+		{Topic: pick(s, "parity", "parity", "parity-absent"), Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: partition, Offset: offset / 2}}},
+	}}, 0, nil)
+}
+
+func (s *script) metadata() {
+	play(s, &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: new(pick(s, "parity", "parity-absent", "no/name"))}}}, 4, func(r *kmsg.MetadataResponse) {
+		slices.SortFunc(r.Topics[0].Partitions, func(a, b kmsg.MetadataResponseTopicPartition) int { return int(a.Partition - b.Partition) })
+	})
+}
+
+func (s *script) manageTopics() {
+	s.made++
+	name, setting := pick(s, "parity", fmt.Sprint("parity-", s.made), fmt.Sprint("parity-", s.made), "no/name", ".."), pick(s, "retention.ms=5", "retention.ms=soon", "colour=red")
+	key, value, _ := strings.Cut(setting, "=")
+	topic := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: 2, ReplicationFactor: 1}
+	switch s.IntN(7) {
+	case 0:
+		topic.NumPartitions = pick[int32](s, -1, 0)
+	case 1:
+		topic.ReplicationFactor = pick[int16](s, -1, 3)
+	case 2:
+		topic.Configs = []kmsg.CreateTopicsRequestTopicConfig{{Name: key, Value: &value}}
+	case 3:
+		play[*kmsg.CreatePartitionsResponse](s, &kmsg.CreatePartitionsRequest{TimeoutMillis: 30_000, ValidateOnly: true, Topics: []kmsg.CreatePartitionsRequestTopic{
+			{Topic: pick(s, "parity", "parity-absent"), Count: s.Int32N(4)},
+		}}, 0, nil)
+		return
+	case 4:
+		play[*kmsg.IncrementalAlterConfigsResponse](s, &kmsg.IncrementalAlterConfigsRequest{ValidateOnly: true, Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
+			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: "parity", Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: key, Value: &value}},
+		}}}, 0, nil)
+		return
+	case 5:
+		play[*kmsg.DeleteTopicsResponse](s, &kmsg.DeleteTopicsRequest{TimeoutMillis: 30_000, TopicNames: []string{"parity-absent"}}, 0, nil)
+		return
+	}
+	if topic.NumPartitions < 1 || topic.ReplicationFactor != 1 || topic.Configs != nil { // one fault at a time, since either may be named
+		topic.Topic = fmt.Sprint("parity-", s.made)
+	}
+	play[*kmsg.CreateTopicsResponse](s, &kmsg.CreateTopicsRequest{TimeoutMillis: 30_000, ValidateOnly: true, Topics: []kmsg.CreateTopicsRequestTopic{topic}}, 0, nil)
+}
+
+func (s *script) describeSettings() {
+	var shown string
+	play(s, &kmsg.DescribeConfigsRequest{Resources: []kmsg.DescribeConfigsRequestResource{{
+		ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: pick(s, "parity", "parity-keyed", "parity-absent"),
+		ConfigNames: []string{pick(s, "cleanup.policy", "max.message.bytes", "retention.ms", "retention.bytes", "delete.retention.ms", "compression.type")},
+	}}}, 0, func(r *kmsg.DescribeConfigsResponse) {
+		for _, setting := range r.Resources[0].Configs {
+			shown += fmt.Sprint(setting.Name, *setting.Value, setting.Source)
+		}
+	})
+	s.answers[len(s.answers)-1] += shown
+}
+
+const parityGroup = "parity group"
+
+// claim is mostly the truth.
+func (s *script) claim() (member string, generation int32) {
+	return pick(s, s.member, s.member, s.member, "nobody"), pick(s, s.joins, s.joins, s.joins, s.joins+7)
+}
+
+func (s *script) commit() {
+	topic, partition, _ := s.place()
+	request, part := kmsg.NewPtrOffsetCommitRequest(), kmsg.NewOffsetCommitRequestTopicPartition()
+	part.Partition, part.Offset, part.Metadata = partition, s.Int64N(1+s.sent[fmt.Sprint(topic, partition)]), new(pick(s, "", "note", "other", strings.Repeat("x", 5000)))
+	request.Group, request.Topics = parityGroup, []kmsg.OffsetCommitRequestTopic{{Topic: topic, Partitions: []kmsg.OffsetCommitRequestTopicPartition{part}}}
+	if s.IntN(4) > 0 && s.member != "" {
+		request.MemberID, request.Generation = s.claim()
+	}
+	play[*kmsg.OffsetCommitResponse](s, request, 0, nil)
+}
+
+func (s *script) fetchOffsets() {
+	topic, partition, _ := s.place()
+	play[*kmsg.OffsetFetchResponse](s, &kmsg.OffsetFetchRequest{
+		Group: pick(s, parityGroup, parityGroup, "parity none"), Topics: []kmsg.OffsetFetchRequestTopic{{Topic: topic, Partitions: []int32{partition}}},
+	}, 0, nil)
+}
+
+func (s *script) join() {
+	subscription := kmsg.ConsumerMemberMetadata{Topics: []string{"parity"}}
+	request := &kmsg.JoinGroupRequest{
+		Group: parityGroup, SessionTimeoutMillis: 600_000, RebalanceTimeoutMillis: 600_000, ProtocolType: "consumer", MemberID: s.member,
+		Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "range", Metadata: subscription.AppendTo(nil)}},
+	}
+	isSound := s.IntN(4) > 0
+	if !isSound {
+		pick(s, func() { request.SessionTimeoutMillis = 5 }, func() { request.MemberID = "nobody" }, func() { request.Group = "" })()
+	}
+	note := func(r *kmsg.JoinGroupResponse) {
+		if isSound {
+			s.member, request.MemberID, s.joins = r.MemberID, r.MemberID, r.Generation
+		}
+		if r.ErrorCode != 0 {
+			r.Protocol = nil
+		}
+	}
+	if isSound && s.member == "" {
+		play(s, request, 4, note)
+	}
+	if play(s, request, 4, note); !isSound {
+		return
+	}
+	for range s.IntN(3) { // while the partitions are yet to be handed out
+		pick(s, s.commit, s.heartbeat, s.describeGroup)()
+	}
+	play[*kmsg.SyncGroupResponse](s, &kmsg.SyncGroupRequest{
+		Group: parityGroup, MemberID: s.member, Generation: s.joins, ProtocolType: new("consumer"), Protocol: new("range"),
+		GroupAssignment: []kmsg.SyncGroupRequestGroupAssignment{{MemberID: s.member, MemberAssignment: []byte{0, 0, 0, 0, 0, 0, 0, 0, 0, 0}}},
+	}, 0, nil)
+}
+
+func (s *script) heartbeat() {
+	request := &kmsg.HeartbeatRequest{Group: parityGroup}
+	request.MemberID, request.Generation = s.claim()
+	play[*kmsg.HeartbeatResponse](s, request, 0, nil)
+}
+
+func (s *script) describeGroup() {
+	play[*kmsg.DescribeGroupsResponse](s, &kmsg.DescribeGroupsRequest{Groups: []string{pick(s, parityGroup, parityGroup, "parity none")}}, 0, nil)
+}
+
+func (s *script) removeOffsets() {
+	topic, partition, _ := s.place()
+	if group := pick(s, parityGroup, "parity none"); s.member == "" || s.IntN(2) == 0 {
+		play[*kmsg.DeleteGroupsResponse](s, &kmsg.DeleteGroupsRequest{Groups: []string{group}}, 0, nil)
+	} else {
+		play[*kmsg.OffsetDeleteResponse](s, &kmsg.OffsetDeleteRequest{Group: group, Topics: []kmsg.OffsetDeleteRequestTopic{
+			{Topic: topic, Partitions: []kmsg.OffsetDeleteRequestTopicPartition{{Partition: partition}}},
+		}}, 0, nil)
+	}
+}
+
+func (s *script) run(e endpoint) {
+	admin := e.admin(s.t)
+	_, err := admin.CreateTopic(s.t.Context(), 2, 1, map[string]*string{"max.message.bytes": new("1500")}, "parity")
+	check(s.t, err)
+	_, err = admin.CreateTopic(s.t.Context(), 2, 1, map[string]*string{"cleanup.policy": new("compact")}, "parity-keyed")
+	check(s.t, err)
+	s.rawClient = dial(s.t, e)
+	await(s.t, "the leaders and the coordinators", func() bool {
+		ends, err := admin.ListEndOffsets(s.t.Context(), "parity", "parity-keyed")
+		_, groupErr := admin.FetchOffsets(s.t.Context(), parityGroup)
+		s.producer = ask[*kmsg.InitProducerIDResponse](s.rawClient, kmsg.NewPtrInitProducerIDRequest(), 4).ProducerID
+		return err == nil && ends.Error() == nil && len(ends) == 2 && !kerr.IsRetriable(groupErr) && s.producer >= 0
+	})
+	records := []func(){s.produce, s.produce, s.produce, s.fetch, s.fetch, s.listOffsets, s.endOfEpoch, s.deleteRecords, s.metadata, s.manageTopics, s.describeSettings}
+	groups := []func(){s.commit, s.commit, s.fetchOffsets, s.heartbeat, s.describeGroup, s.removeOffsets}
+	for step := range 1500 {
+		if step == 500 { // the group has had only offsets so far
+			groups = append(groups, s.join)
+		}
+		pick(s, slices.Concat(records, groups)...)()
+	}
+	for _, member := range []string{"nobody", s.member} {
+		play[*kmsg.LeaveGroupResponse](s, &kmsg.LeaveGroupRequest{Group: parityGroup, MemberID: member, Members: []kmsg.LeaveGroupRequestMember{{MemberID: member}}}, 0, nil)
+	}
+	s.heartbeat()
+}
+
+func TestListenerAnswersAsApacheDoes(t *testing.T) {
+	t.Parallel()
+	theirs := sharedApache(t).endpoint
+	_, ours := listening(t)
+	versions := map[int16][2]int16{}
+	for _, e := range []endpoint{ours, theirs} {
+		for _, api := range ask[*kmsg.ApiVersionsResponse](dial(t, e), kmsg.NewPtrApiVersionsRequest(), 0).ApiKeys {
+			if both, ok := versions[api.ApiKey]; e == ours {
+				versions[api.ApiKey] = [2]int16{api.MinVersion, api.MaxVersion}
+			} else if ok {
+				versions[api.ApiKey] = [2]int16{max(both[0], api.MinVersion), min(both[1], api.MaxVersion)}
+			}
+		}
+	}
+	epoch := time.Now().UnixMilli()
+	answersOf := func(e endpoint) []string {
+		s := script{rawClient: rawClient{t: t}, Rand: rand.New(rand.NewPCG(*seed, 0)), versions: versions, epoch: epoch, sequences: map[string]int32{}, sent: map[string]int64{}}
+		s.run(e)
+		return s.answers
+	}
+	want, got := answersOf(theirs), answersOf(ours)
+	differing := map[string]int{}
+	for i := range want {
+		if kind, _, _ := strings.Cut(want[i], " "); got[i] != want[i] {
+			if differing[kind]++; differing[kind] <= 3 {
+				t.Errorf("step %d\nKafka: %.1200s\n ours: %.1200s", i, want[i], got[i])
+			}
+		}
+	}
+	if len(differing) > 0 {
+		t.Errorf("the answers differ for %v", slices.Sorted(maps.Keys(differing)))
+	}
+}
