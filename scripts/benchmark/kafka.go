@@ -64,20 +64,23 @@ func (l *lab) startApache() apache {
 	return a
 }
 
-func (a apache) memory() float64 {
-	pid := strings.TrimSpace(string(must(os.ReadFile(filepath.Join(a.dir, "1/pid")))))
-	return anonymousMemoryOf(must(strconv.Atoi(pid)))
+func (a apache) pid() int {
+	return must(strconv.Atoi(strings.TrimSpace(string(must(os.ReadFile(filepath.Join(a.dir, "1/pid")))))))
 }
+
+func (a apache) memory() float64 { return anonymousMemoryOf(a.pid()) }
 
 type kafkaStream struct {
 	broker
 	topic string
-	id    [16]byte
 }
 
 func (b broker) newStream() kafkaStream {
-	s, admin := kafkaStream{broker: b, topic: b.lab.name("stream")}, kadm.NewClient(b.client)
-	s.id = must(admin.CreateTopic(b.lab.ctx, 1, 1, nil, s.topic)).ID
+	s, admin := kafkaStream{b, b.lab.name("stream")}, kadm.NewClient(b.client)
+	must(admin.CreateTopic(b.lab.ctx, 1, 1, nil, s.topic))
+	for must(admin.ListEndOffsets(b.lab.ctx, s.topic)).Error() != nil { // Kafka answers before the partition has a leader
+		b.lab.checkInterrupt()
+	}
 	return s
 }
 

@@ -3,6 +3,8 @@ package main
 import (
 	"encoding/binary"
 	"encoding/json"
+	"io"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -31,17 +33,41 @@ func (b broker) singleAppender() func() float64 {
 	return func() float64 { return median(timeEach(b.lab.scaled(5000), s.appendOne)) }
 }
 
-// An ordinary client spends more on each record than a broker does, and shares the cores with it. These
-// two touch no record, as a mirror need not, and so show the broker's own rate.
+// bareClient touches no record, as a mirror need not, and reuses its memory. An ordinary client spends far
+// more on each record than a broker does, and so hides the broker's own rate.
+type bareClient struct {
+	net.Conn
+	buffer []byte
+}
+
+func (b broker) newBareClient() *bareClient {
+	c := &bareClient{Conn: must(net.Dial("tcp", b.address))}
+	b.lab.atClose(func() { _ = c.Close() })
+	return c
+}
+
+// ask takes a request in a flexible version. The response is valid until the next call.
+func (c *bareClient) ask(request kmsg.Request) kmsg.Response {
+	const header = 5
+	c.buffer = kmsg.NewRequestFormatter().AppendRequest(c.buffer[:0], request, 0)
+	must(c.Write(c.buffer))
+	must(io.ReadFull(c, c.buffer[:4]))
+	size := int(binary.BigEndian.Uint32(c.buffer))
+	c.buffer = slices.Grow(c.buffer[:0], size)[:size]
+	must(io.ReadFull(c, c.buffer))
+	response := request.ResponseKind()
+	check(response.ReadFrom(c.buffer[header:]))
+	return response
+}
 
 // fetchBatches calls visit with each batch of the corpus.
-func (s kafkaStream) fetchBatches(visit func(batch []byte)) {
+func (s kafkaStream) fetchBatches(c *bareClient, visit func(batch []byte)) {
 	const lengthAt, lastDeltaAt, prefix = 8, 23, 12
 	request, part := kmsg.NewPtrFetchRequest(), kmsg.NewFetchRequestTopicPartition()
-	part.PartitionMaxBytes = 1 << 20
-	request.Topics = []kmsg.FetchRequestTopic{{Topic: s.topic, TopicID: s.id, Partitions: []kmsg.FetchRequestTopicPartition{part}}}
+	request.Version, part.PartitionMaxBytes = 12, 1<<20
+	request.Topics = []kmsg.FetchRequestTopic{{Topic: s.topic, Partitions: []kmsg.FetchRequestTopicPartition{part}}}
 	for next := &request.Topics[0].Partitions[0].FetchOffset; *next < int64(s.lab.corpus().count); {
-		got := must(request.RequestWith(s.lab.ctx, s.client.Broker(1))).Topics[0].Partitions[0]
+		got := c.ask(request).(*kmsg.FetchResponse).Topics[0].Partitions[0]
 		check(kerr.ErrorForCode(got.ErrorCode))
 		for rest := got.RecordBatches; len(rest) > prefix; {
 			size := prefix + int(binary.BigEndian.Uint32(rest[lengthAt:]))
@@ -65,29 +91,42 @@ func (b broker) loadedStream() kafkaStream {
 }
 
 func (b broker) batchReader() func() float64 {
-	s := b.loadedStream()
+	s, c := b.loadedStream(), b.newBareClient()
 	return func() float64 {
-		return float64(b.lab.corpus().count) / timed(func() { s.fetchBatches(func([]byte) {}) })
+		return float64(b.lab.corpus().count) / timed(func() { s.fetchBatches(c, func([]byte) {}) })
 	}
 }
 
 func (b broker) batchAppender() func() float64 {
 	var batches [][]byte
-	b.loadedStream().fetchBatches(func(batch []byte) { batches = append(batches, slices.Concat(make([]byte, 8), batch[8:])) }) // at offset 0
+	c := b.newBareClient()
+	b.loadedStream().fetchBatches(c, func(batch []byte) { batches = append(batches, slices.Concat(make([]byte, 8), batch[8:])) }) // at offset 0
 	return func() float64 {
 		s := b.newStream()
 		seconds := timed(func() {
 			for _, batch := range batches {
-				request := kmsg.ProduceRequest{Acks: -1, Topics: []kmsg.ProduceRequestTopic{
-					{Topic: s.topic, TopicID: s.id, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: batch}}},
+				request := kmsg.ProduceRequest{Version: 9, Acks: -1, TimeoutMillis: 30_000, Topics: []kmsg.ProduceRequestTopic{
+					{Topic: s.topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: batch}}},
 				}}
-				check(kerr.ErrorForCode(must(request.RequestWith(b.lab.ctx, b.client.Broker(1))).Topics[0].Partitions[0].ErrorCode))
+				check(kerr.ErrorForCode(c.ask(&request).(*kmsg.ProduceResponse).Topics[0].Partitions[0].ErrorCode))
 			}
 		})
 		s.wantCorpus()
 		s.drop()
 		return float64(b.lab.corpus().count) / seconds
 	}
+}
+
+func cpuOfListener(l *lab) contenders {
+	round := func(b broker, pids ...int) func() float64 {
+		return func() float64 {
+			before := cpuSeconds(pids)
+			b.kcatAppender()() // it fetches them too, to check them
+			return (cpuSeconds(pids) - before) / float64(l.corpus().count)
+		}
+	}
+	d, ours := l.newListener()
+	return contenders{topicfs: round(ours, d.processes()...), kafkaName: round(l.kafka().broker, l.kafka().pid())}
 }
 
 func memoryOfListener(l *lab) contenders {

@@ -50,6 +50,7 @@ func rows() []row {
 		{name: "listener: fetch with kcat", unit: perSecond, prepare: bothBrokers(broker.kcatReader), targets: fasterThanKafka},
 		{name: "listener: fetch with Kafka's perf tool", unit: perSecond, prepare: bothBrokers(broker.toolReader), targets: fasterThanKafka},
 		{name: "listener: fetch whole batches", unit: perSecond, prepare: bothBrokers(broker.batchReader), targets: fasterThanKafka},
+		{name: "listener: CPU for a record, produced and fetched by kcat", unit: micros, prepare: cpuOfListener},
 		{name: "listener: memory after 3 M records, produced and fetched", unit: mebibytes, once: true, prepare: memoryOfListener, targets: []target{atMost(0.1, kafkaName)}},
 		{name: "listener: time from nothing to the first record", unit: millis, prepare: firstProduce, targets: []target{atMost(0.02, kafkaName)}},
 
