@@ -181,19 +181,24 @@ func (b broker) toolReader() func() float64 {
 }
 
 // firstWrite counts from nothing, to a record that has been acknowledged.
-func firstWrite(l *lab) contenders {
-	l.kafkaScript("fetch")
-	return contenders{
-		topicfs: func() float64 {
-			var d *daemon
-			defer func() { d.stop() }()
-			return timed(func() {
-				d = l.newDaemon()
-				appendTo(d.mainLog().log(), l.corpus().line(0))
-			})
-		},
-		kafkaName: l.apacheFirstWrite,
+func firstWrite(startAndWrite func(*lab) *daemon) func(*lab) contenders {
+	return func(l *lab) contenders {
+		l.kafkaScript("fetch")
+		return contenders{
+			topicfs: func() float64 {
+				var d *daemon
+				defer func() { d.stop() }()
+				return timed(func() { d = startAndWrite(l) })
+			},
+			kafkaName: l.apacheFirstWrite,
+		}
 	}
+}
+
+func toNewMount(l *lab) *daemon {
+	d := l.newDaemon()
+	appendTo(d.mainLog().log(), l.corpus().line(0))
+	return d
 }
 
 func (l *lab) apacheFirstWrite() float64 {

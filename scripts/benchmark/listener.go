@@ -137,18 +137,8 @@ func memoryOfListener(l *lab) contenders {
 	return contenders{topicfs: d.anonymousMemory, kafkaName: l.kafka().memory}
 }
 
-func firstProduce(l *lab) contenders {
-	l.kafkaScript("fetch")
-	return contenders{
-		topicfs: func() float64 {
-			var d *daemon
-			defer func() { d.stop() }()
-			return timed(func() {
-				var ours broker
-				d, ours = l.newListener()
-				ours.newStream().appendOne(0)
-			})
-		},
-		kafkaName: l.apacheFirstWrite,
-	}
+func toNewListener(l *lab) *daemon {
+	d, ours := l.newListener()
+	ours.newStream().appendOne(0)
+	return d
 }

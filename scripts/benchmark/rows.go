@@ -38,7 +38,7 @@ func rows() []row {
 		{name: "pause at a reload, 1,000 open files in 250 partitions", unit: millis, prepare: pauseAt(reload, 250), targets: []target{ceiling(100)}},
 		{name: "memory of the keeper after 100 crashes", unit: mebibytes, once: true, prepare: memoryOfKeeper},
 
-		{name: "time from nothing to the first write", unit: millis, prepare: firstWrite},
+		{name: "time from nothing to the first write", unit: millis, prepare: firstWrite(toNewMount)},
 		{name: "memory after 3 M records, written and read", unit: mebibytes, once: true, prepare: memoryBesideKafka},
 		{name: "cluster: cat file >> log", unit: perSecond, prepare: clusterAppend, targets: []target{atLeast(1, kcatName)}},
 		{name: "cluster: first cat log", unit: perSecond, prepare: clusterRead, targets: []target{atLeast(0.7, kcatName)}},
@@ -52,7 +52,7 @@ func rows() []row {
 		{name: "listener: fetch whole batches", unit: perSecond, prepare: bothBrokers(broker.batchReader), targets: fasterThanKafka},
 		{name: "listener: CPU for a record, produced and fetched by kcat", unit: micros, prepare: cpuOfListener},
 		{name: "listener: memory after 3 M records, produced and fetched", unit: mebibytes, once: true, prepare: memoryOfListener, targets: []target{atMost(0.1, kafkaName)}},
-		{name: "listener: time from nothing to the first record", unit: millis, prepare: firstProduce, targets: []target{atMost(0.02, kafkaName)}},
+		{name: "listener: time from nothing to the first record", unit: millis, prepare: firstWrite(toNewListener), targets: []target{atMost(0.02, kafkaName)}},
 
 		{name: "engine: AppendLines", unit: perSecond, prepare: engineRate("AppendLines")},
 		{name: "engine: Append", unit: perSecond, prepare: engineRate("Append")},
