@@ -2,10 +2,12 @@ package tests
 
 import (
 	"context"
+	"errors"
 	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -178,4 +180,29 @@ func TestClusterConsumeSaysWhenItMakesACursorAndFailsFirstOnALiveGroup(t *testin
 	if entries, _ := os.ReadDir(s.dir); slices.ContainsFunc(entries, func(e os.DirEntry) bool { return e.Name() == "ran" }) {
 		t.Error("the command was run")
 	}
+}
+
+// The brokers refuse fetches, so the replica cannot get what is written.
+func TestClusterFileThatIsOpenNeverEndsBeforeOurOwnWrite(t *testing.T) {
+	t.Parallel()
+	k := kafkaWithTopic(t)
+	s := k.site()
+	k.mount(s, "-F", s.properties("default.api.timeout.ms=300"))
+	s.wantOutput(`echo a >> $P/log; cat $P/log`, "a\n")
+	reader, writer := open(t, s.path("log"), os.O_RDONLY), open(t, s.path("log"), appending)
+	fault := k.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Err: kerr.ReplicaNotAvailable, Count: -1})
+	await(t, "a refusal", func() bool { return fault.Hits() > 0 })
+	write(t, writer, "b\n")
+	record := make([]byte, 2)
+	for _, restart := range []func(){func() {}, s.killWorker} {
+		restart()
+		if _, err := reader.ReadAt(record, 2); !errors.Is(err, syscall.EIO) {
+			t.Errorf("reading what the replica lacks gave %v", err)
+		}
+		_, err := reader.ReadAt(record, 0)
+		_, statErr := reader.Stat()
+		check(t, errors.Join(err, statErr))
+	}
+	fault.Remove()
+	await(t, "the record", func() bool { _, err := reader.ReadAt(record, 2); return err == nil && string(record) == "b\n" })
 }

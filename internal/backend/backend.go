@@ -24,6 +24,8 @@ type Backend interface {
 	// AwaitWritten returns once the logs have all that was appended through this backend, to TOPIC/N, to
 	// TOPIC, or with "" to any. In an outage it does not wait.
 	AwaitWritten(ctx context.Context, path string) error
+	// LacksWritten reports whether AwaitWritten has anything to wait for, and whether a quota holds that up.
+	LacksWritten(path string) (lacks, throttled bool)
 	// Commons returns what the front ends share, or nil if there is only one.
 	Commons() *Commons
 	// IsRemote reports whether the records' owner can be unreachable.

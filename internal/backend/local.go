@@ -21,6 +21,7 @@ type Local struct {
 var _ Backend = Local{}
 
 func (l Local) Commons() *Commons                        { return l.Shared }
+func (Local) LacksWritten(string) (bool, bool)           { return false, false }
 func (Local) IsRemote() bool                             { return false }
 func (Local) AwaitWritten(context.Context, string) error { return nil }
 

@@ -3,9 +3,7 @@ package cluster
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"errors"
-	"maps"
 	"sync"
 	"syscall"
 	"time"
@@ -138,33 +136,6 @@ func (p *partition) sendBatch(d *record.Decoder, b record.Batch, contents record
 	p.producer.mu.Unlock()
 	p.noteWritten(end)
 	return err
-}
-
-// noteWritten has readers wait for the replica to reach end. The writer need not, as the cluster has the records.
-func (p *partition) noteWritten(end int64) {
-	p.c.mu.Lock()
-	defer p.c.mu.Unlock()
-	if r := p.replica; r != nil && end > 0 {
-		p.c.unfetched[r] = max(p.c.unfetched[r], end)
-	}
-}
-
-func (c *Cluster) AwaitWritten(ctx context.Context, path string) error {
-	c.mu.Lock()
-	maps.DeleteFunc(c.unfetched, func(r *replica, end int64) bool { return r != r.p.replica || r.log.LogEnd() >= end })
-	unfetched := maps.Clone(c.unfetched)
-	c.mu.Unlock()
-	for r, end := range unfetched {
-		if path != "" && path != r.p.topic.name && path != r.p.path() {
-			continue
-		}
-		if err := r.await(ctx, end, -1); isOutage(err) {
-			r.p.warn(errStale, err)
-		} else if err != nil {
-			return cmp.Or(ctx.Err(), cannot("read what this mount has written", err))
-		}
-	}
-	return nil
 }
 
 // witnessed tells its witness before it sends anything. Whether the cluster took that, only the

@@ -103,7 +103,9 @@ func (p *partition) openReplica() (*replica, error) {
 		r.latest.dropped = true
 		return r, nil
 	}
-	p.replica, p.topic.used = r, true
+	if p.replica, p.topic.used = r, true; c.opts.Resuming {
+		c.unfetched[r] = unknownEnd
+	}
 	c.assignFetchers()
 	return r, nil
 }

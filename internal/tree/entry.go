@@ -188,9 +188,7 @@ func (t *Tree) Stat(ctx context.Context, caller Caller, e *Entry) (attr Attr, er
 		return t.statForNudger(e), 0
 	}
 	t.awaitCloses(e.Parent, e.Name, nil, false)
-	if err := t.awaitWritten(ctx, e); err != nil && !isDenied(err) { // a writer needs no right to read
-		return attr, t.errno(caller, e.path, err)
-	}
+	_ = t.awaitWritten(ctx, e, nil) // a read that needs those records gets the error
 	t.fillIdentity(e, &attr)
 	n := e.node
 	if f, ok := n.(*topicFile); ok && f.skipsSize(caller.Thread) {

@@ -123,8 +123,9 @@ func (f *OpenFile) errno(caller Caller, err error) syscall.Errno {
 // awaitCloses waits for the last closes of other files that this one should see.
 func (f *OpenFile) awaitCloses(writes bool) { f.t.awaitCloses(f.entry.Parent, f.entry.Name, f, writes) }
 
-// awaitWritten lets a file that is open already show what this mount has written to a cluster since.
-func (t *Tree) awaitWritten(ctx context.Context, e *Entry) error {
+// awaitWritten lets a file that is open already show what this mount has written to a cluster since. read is nil for a
+// stat, which does not wait for a quota, since writers stat their files too.
+func (t *Tree) awaitWritten(ctx context.Context, e *Entry, read *Read) error {
 	if !t.backend.IsRemote() {
 		return nil
 	}
@@ -138,6 +139,13 @@ func (t *Tree) awaitWritten(ctx context.Context, e *Entry) error {
 	default:
 		return nil
 	}
+	if lacks, throttled := t.backend.LacksWritten(path); !lacks || throttled && read == nil {
+		return nil
+	} else if read != nil {
+		if size, _, err := e.node.stat(ctx); err == nil && read.Position+int64(len(read.Dst)) <= size {
+			return nil
+		}
+	}
 	return withGrace(ctx, func(ctx context.Context) error { return t.backend.AwaitWritten(ctx, path) })
 }
 
@@ -145,7 +153,7 @@ func (t *Tree) awaitWritten(ctx context.Context, e *Entry) error {
 func (f *OpenFile) Read(ctx context.Context, caller Caller, r Read) (Reply, syscall.Errno) {
 	if !f.IsStream() { // a stream shows each record whenever it comes
 		f.awaitCloses(false)
-		if err := f.t.awaitWritten(ctx, f.entry); err != nil {
+		if err := f.t.awaitWritten(ctx, f.entry, &r); err != nil {
 			return Reply{}, f.t.errno(caller, f.entry.path, err)
 		}
 	}

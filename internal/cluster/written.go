@@ -1,0 +1,64 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"maps"
+)
+
+// A write returns once the cluster has it. Files that are open already must not end before it, so their
+// reads wait for the replica.
+
+// unknownEnd stands for what the last process may have written. Only the cluster can tell where that ends.
+const unknownEnd = -1
+
+func (p *partition) noteWritten(end int64) {
+	p.c.mu.Lock()
+	defer p.c.mu.Unlock()
+	if r := p.replica; r != nil && end > 0 && end > p.c.unfetched[r] {
+		p.c.unfetched[r] = end
+	}
+}
+
+// unfetchedAt is for TOPIC/N, for TOPIC, or with "" for all.
+func (c *Cluster) unfetchedAt(path string) map[*replica]int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	maps.DeleteFunc(c.unfetched, func(r *replica, end int64) bool {
+		return r != r.p.replica || end != unknownEnd && r.log.LogEnd() >= end
+	})
+	found := maps.Clone(c.unfetched)
+	maps.DeleteFunc(found, func(r *replica, _ int64) bool { return path != "" && path != r.p.topic.name && path != r.p.path() })
+	return found
+}
+
+func (c *Cluster) LacksWritten(path string) (lacks, throttled bool) {
+	for r := range c.unfetchedAt(path) {
+		lacks, throttled = true, throttled || r.p.isFetchThrottled()
+	}
+	return lacks, throttled
+}
+
+func (c *Cluster) AwaitWritten(ctx context.Context, path string) error {
+	for r, end := range c.unfetchedAt(path) {
+		if err := r.awaitWritten(ctx, end); isOutage(err) {
+			r.p.warn(errStale, err)
+		} else if err != nil {
+			return cmp.Or(ctx.Err(), cannot("read what this mount has written", err))
+		}
+	}
+	return nil
+}
+
+func (r *replica) awaitWritten(ctx context.Context, end int64) error {
+	if end != unknownEnd {
+		return r.await(ctx, end, -1)
+	}
+	err := r.catchUp(ctx)
+	r.p.c.mu.Lock()
+	defer r.p.c.mu.Unlock()
+	if err == nil && r.p.c.unfetched[r] == unknownEnd {
+		delete(r.p.c.unfetched, r)
+	}
+	return err
+}
