@@ -2,6 +2,7 @@ package tests
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -95,6 +96,10 @@ func TestProgramCanUseItsOwnMount(t *testing.T) {
 	wantText(t, "the follower", readExactly(t, follower, 800), strings.Repeat("x\n", 400))
 	writers.Wait()
 	check(t, follower.Close())
+	first, second, in := open(t, s.path("log"), appending|os.O_SYNC), open(t, s.path("log"), appending|os.O_SYNC), newInotify(t)
+	in.watch("log", s.path("log"))
+	in.wantAfter("a write of a second syncing writer", func() { write(t, second, "y\n") }, "log MODIFY")
+	check(t, errors.Join(first.Close(), second.Close()))
 	s.wantFailure(`topicfs reload "$MNT"`, 1, "one restart is needed")
 	check(t, server.Close())
 	check(t, store.Close())

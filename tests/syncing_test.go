@@ -81,3 +81,15 @@ func TestFlockHoldsAcrossAllOfANamesNodes(t *testing.T) {
 	check(t, aside.Close())
 	waiter("waiting\nunfinished\n")
 }
+
+func TestFlockOfARemovedPartitionHoldsUpNoNewOne(t *testing.T) {
+	mounted(t).sh(`exec 3< $P/log; flock 3; rmdir $P; mkdir $P; flock -n $P/log true`)
+}
+
+func TestReaderThatOpensAsTheSyncCommandDoesStillHears(t *testing.T) {
+	s := mounted(t)
+	s.sh(`echo flush.ms=1h > $MNT/t/config; seq -f %099g 20000 >> $P/log`)
+	file, in := open(t, s.path("log"), os.O_RDONLY|syscall.O_NONBLOCK), newInotify(t)
+	in.watch("log", fmt.Sprint("/proc/self/fd/", file.Fd()))
+	in.wantAfter("a write", func() { appendTo(t, s.path("log"), "x\n") }, "log MODIFY")
+}

@@ -17,7 +17,8 @@ type lockTable struct {
 	held  map[*OpenFile]*lock
 }
 
-// lockName is a path. A cursor that is removed and made again is another file, so it goes by its entry too.
+// lockName is a path. What is removed and made again is another file, so it goes by an entry too: a cursor's
+// own, or the directory's.
 type lockName struct {
 	path  string
 	entry uint64
@@ -41,11 +42,16 @@ type Lock struct {
 	Retry func()
 }
 
+func (f *OpenFile) isCursor() bool {
+	_, is := f.entry.node.(*cursorFile)
+	return is
+}
+
 func (f *OpenFile) lockName() lockName {
-	if _, isCursor := f.entry.node.(*cursorFile); isCursor {
+	if f.isCursor() {
 		return lockName{f.entry.path, f.entry.ID}
 	}
-	return lockName{path: f.entry.path}
+	return lockName{f.entry.path, f.entry.Parent.ID}
 }
 
 // Lock is flock. later means that there is no answer until l.Retry is called.
@@ -93,7 +99,7 @@ func (f *OpenFile) Lock(ctx context.Context, caller Caller, l Lock) (later bool,
 // claimCursor keeps the listener's consumer group of the same name off a cursor that is to be locked. If
 // that group has members, it returns a channel that is closed when they have gone.
 func (f *OpenFile) claimCursor() <-chan struct{} {
-	if f.lockName().entry == 0 {
+	if !f.isCursor() {
 		return nil
 	}
 	return f.t.commons.ClaimForLock(f.entry.Name)
@@ -120,7 +126,7 @@ func (table *lockTable) drop(f *OpenFile) {
 	if held == nil {
 		return
 	}
-	if delete(table.held, f); f.lockName().entry != 0 {
+	if delete(table.held, f); f.isCursor() {
 		f.t.commons.ReleaseLock(f.entry.Name)
 	}
 	f.t.stash.Apply(stash.Delete(f.key(stash.Lock)))

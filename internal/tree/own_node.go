@@ -79,8 +79,13 @@ func (t *Tree) sendAside(caller Caller, e *Entry, flags Flags) bool {
 		aside = f.p.Meters().UnsyncedBytes >= slowSyncBytes
 	}
 	// Just after a restart, this may be a retry that the last process asked for.
-	if aside = aside && !(t.resumed && time.Since(t.started) < 5*retryWindow); aside {
+	if aside = aside && !(t.resumed && time.Since(t.started) < 5*retryWindow) && (!flags.writes() || t.canNudge(e)); aside {
 		t.retries.add(caller.Thread, true)
 	}
 	return aside
+}
+
+// canNudge reports whether the entry's watchers would hear of a write through another node.
+func (t *Tree) canNudge(e *Entry) bool {
+	return t.watchers.nudger != nil && (t.owner.uid == 0 || t.rightsOf(e).uid == t.owner.uid)
 }

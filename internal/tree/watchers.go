@@ -70,7 +70,7 @@ func partitionOf(e *Entry) string {
 			return e.Parent.path
 		}
 	case *viewFile:
-		if n.isLog && !e.IsAside() {
+		if n.isLog {
 			return e.Parent.path
 		} else if n.inode != 0 {
 			return e.Parent.Parent.path
@@ -129,7 +129,7 @@ func (w *watchers) remove(e *Entry) {
 // during runs a write to e. If that works, the kernel raises the events for log by itself.
 func (w *watchers) during(e *Entry, write func() (worked bool)) {
 	p := e.watched.Load()
-	if p == nil || e.Name != "log" {
+	if p == nil || e.Name != "log" || e.IsAside() {
 		write()
 		return
 	}
@@ -241,6 +241,9 @@ func (r *round) plan(partition string, entries map[*Entry]int64) {
 		}
 	}
 	for e := range entries { // those that were touched by name are passed over
+		if e.IsAside() && e.syncingFiles.Load() > 0 { // only its one writer has it
+			continue
+		}
 		_, isTopic := e.node.(*topicFile)
 		if f, ok := e.node.(*viewFile); isTopic || ok && (f.isLog || e.Name >= datadir.SegmentName(entries[e.Parent])) {
 			name := strconv.FormatUint(e.ID, 10)
