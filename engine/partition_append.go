@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -56,12 +57,15 @@ func (a *appender) run(size int, write func(*settings.Settings, time.Time) error
 	if errors.Is(err, datadir.ErrOverQuota) {
 		a.lastFault.Store(&writeFault{cause: err})
 	}
+	return cmp.Or(err, a.syncIfDue(set))
+}
+
+// syncIfDue is called without mu.
+func (a *appender) syncIfDue(set *settings.Settings) error {
 	if unsynced := a.durability.unsynced(); unsynced >= set.FlushMessages || unsynced > 0 && set.FlushMs == 0 {
-		if syncErr := a.durability.sync(); err == nil {
-			return syncErr
-		}
+		return a.durability.sync()
 	}
-	return err
+	return nil
 }
 
 // runAppend is run for a write that gives records the next offsets. witness may be nil.

@@ -78,9 +78,7 @@ func (p witnessed) AppendBatches(raw []byte) (size, batches int, err error) {
 	set, now := p.settings(), p.clock.Now().UnixMilli()
 	return appendChecked(raw, func(d *record.Decoder, b record.Batch, c record.Contents) (bool, error) {
 		err := admit.Batch(d, b, c, set, now)
-		if b.HasOwnProducer() { // that producer may write here too, and its next batch could pass for a repeat
-			b.SetProducer(record.Producer{ID: -1, Epoch: -1}, -1)
-		}
+		disown(b)
 		return err == nil && c.Records > 0, err
 	}, func(buf []byte, batches []record.Built) (stored int, err error) {
 		err = p.appender.runAppend(len(buf), p.witness, func(set *settings.Settings, now time.Time) (err error) {

@@ -28,16 +28,19 @@ func (p *Partition) AppendCopy(raw []byte) (size, batches int, err error) {
 	return p.appendWithOffsets(raw, true)
 }
 
-func (p *Partition) appendWithOffsets(raw []byte, movesStart bool) (size, batches int, err error) {
+func (p *Partition) appendWithOffsets(raw []byte, isCopy bool) (size, batches int, err error) {
 	return appendChecked(raw, func(_ *record.Decoder, b record.Batch, c record.Contents) (bool, error) {
 		if first := b.LastOffset() - c.Span + 1; first < 0 || b.LastOffset() < first || b.LastOffset() >= offsetLimit || c.Span-1 > math.MaxInt32 {
 			return false, invalid("its offset, %d, is out of range", record.StoredOffset(b))
+		}
+		if isCopy {
+			disown(b)
 		}
 		return true, nil
 	}, func(buf []byte, batches []record.Built) (done int, err error) {
 		var newStart int64
 		err = p.appender.run(len(buf), func(set *settings.Settings, now time.Time) error {
-			if end := p.LogEnd(); movesStart && len(batches) > 0 && p.Start() == end {
+			if end := p.LogEnd(); isCopy && len(batches) > 0 && p.Start() == end {
 				if first := record.Batch(buf[:batches[0].Size]).LastOffset() - batches[0].Span + 1; first > end {
 					if err := p.appender.skipTo(first, true); err != nil {
 						return err

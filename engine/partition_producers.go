@@ -66,53 +66,65 @@ func (set *segmentSet) learnProducers(ctx context.Context) error {
 	return nil
 }
 
-// recentOf returns a producer's latest batches, the last first. whole is false if compaction may have removed later ones.
+// recentOf returns a producer's latest batches, the last first. whole is false if later ones may have been
+// compacted away, or crowded out of a summary.
 func (set *segmentSet) recentOf(producer int64) (recent []producedBatch, whole bool) {
+	crowded := false
 	for _, s := range slices.Backward(set.all()) {
 		s.mu.Lock()
-		batches := s.sum.Producers[producer]
+		batches, isFull := s.sum.Producers[producer], len(s.sum.Producers) >= maxProducers
 		s.mu.Unlock()
 		if recent == nil && batches != nil {
-			whole = !s.sealed.Load() || !set.sparse.Load()
+			whole = !crowded && (!s.sealed.Load() || !set.sparse.Load())
 		}
-		if recent = append(recent, batches...); len(recent) >= recentBatches {
+		if recent, crowded = append(recent, batches...), crowded || isFull; len(recent) >= recentBatches {
 			break
 		}
 	}
 	return recent, whole
 }
 
-// checkSequence refuses a batch that is out of order, and finds the offset of one that has been stored.
-func (a *appender) checkSequence(b record.Batch) (offset int64, repeats bool, err error) {
+// findRepeat returns the offset that a batch has got before, if it has.
+func (set *segmentSet) findRepeat(b record.Batch) (offset int64, repeats bool) {
+	if !b.HasOwnProducer() {
+		return 0, false
+	}
+	next := describeProduced(b)
+	recent, _ := set.recentOf(b.Producer().ID)
+	for _, old := range recent {
+		if next.Offset = old.Offset; old == next {
+			return old.Offset, true
+		}
+	}
+	return 0, false
+}
+
+// checkSequence refuses a new batch that is out of order.
+func (a *appender) checkSequence(b record.Batch) error {
 	if b.Magic() < 2 || b.Producer().ID < 0 {
-		return 0, false, nil
+		return nil
 	} else if !b.HasOwnProducer() {
-		return 0, false, wire.ErrUnknownProducer
+		return wire.ErrUnknownProducer
 	}
 	id, next := b.Producer().ID, describeProduced(b)
 	recent, whole := a.segments.recentOf(id)
-	for _, old := range recent {
-		if next.Offset = old.Offset; old == next {
-			return old.Offset, true, nil
-		}
-	}
 	if missing, ok := a.unstored[id]; ok && missing.Epoch == next.Epoch && missing.Sequence != next.Sequence {
-		return 0, false, wire.ErrOutOfOrder
+		return wire.ErrOutOfOrder
 	}
 	delete(a.unstored, id)
 	if len(recent) == 0 { // as in Kafka: its batches may all have been deleted
-		return 0, false, nil
+		return nil
 	}
 	last, skipped := recent[0], next.Sequence
 	if next.Epoch == last.Epoch {
 		skipped = (next.Sequence - last.Sequence - last.Count) & math.MaxInt32
 	}
 	if next.Epoch < last.Epoch {
-		return 0, false, wire.ErrOldEpoch
+		return wire.ErrOldEpoch
 	} else if skipped != 0 && (whole || skipped > math.MaxInt32/2) {
-		return 0, false, wire.ErrOutOfOrder
+		return wire.ErrOutOfOrder
 	}
-	return 0, false, nil
+	return nil
 }
 
 // noteUnstored takes mu. It keeps the batches that are on their way from getting ahead of one that the disk
@@ -123,10 +135,20 @@ func (a *appender) noteUnstored(b record.Batch, cause error) {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.unstored == nil || len(a.unstored) >= maxProducers {
+	if _, isStored := a.segments.findRepeat(b); isStored { // it was the sync that failed
+		return
+	} else if a.unstored == nil || len(a.unstored) >= maxProducers {
 		a.unstored = map[int64]producedBatch{}
 	}
 	if earlier, ok := a.unstored[b.Producer().ID]; !ok || earlier.Epoch != b.Producer().Epoch {
 		a.unstored[b.Producer().ID] = describeProduced(b)
+	}
+}
+
+// disown takes a listener's producer off a batch that is copied here. That producer may write here too, and its
+// next batch could pass for a repeat.
+func disown(b record.Batch) {
+	if b.HasOwnProducer() && !b.Transactional() {
+		b.SetProducer(record.Producer{ID: -1, Epoch: -1}, -1)
 	}
 }

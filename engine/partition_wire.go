@@ -35,27 +35,39 @@ func (p wireLog) Produce(ctx context.Context, raw []byte) (offset int64, err err
 	if err != nil {
 		return -1, err
 	}
-	a, first := p.appender, record.Batch(raw[:batches[0].Size])
+	first := record.Batch(raw[:batches[0].Size])
 	if first.SetLeaderEpoch(0); first.HasOwnProducer() {
 		err = p.segments.learnProducers(ctx)
 	}
 	if err == nil {
-		err = a.runAppend(len(raw), nil, func(set *settings.Settings, now time.Time) error {
-			var repeats bool
-			if offset, repeats, err = a.checkSequence(first); repeats || err != nil {
-				return err
-			}
-			offset = p.LogEnd()
-			a.assignOffsets(raw, batches)
-			_, err := a.write(raw, batches, set, now)
-			return err
-		})
+		offset, err = p.appender.produce(raw, batches)
 	}
 	if err != nil {
-		a.noteUnstored(first, err)
+		p.appender.noteUnstored(first, err)
 		return -1, err
 	}
 	return offset, nil
+}
+
+// produce takes mu.
+func (a *appender) produce(raw []byte, batches []record.Built) (offset int64, err error) {
+	first := record.Batch(raw[:batches[0].Size])
+	offset, repeats := a.segments.findRepeat(first)
+	if repeats { // it needs no room, but must be as durable as the first answer would have promised
+		return offset, cmp.Or(a.whileIdle(a.writable), a.syncIfDue(a.settings()))
+	}
+	err = a.runAppend(len(raw), nil, func(set *settings.Settings, now time.Time) error {
+		if offset, repeats = a.segments.findRepeat(first); repeats { // another connection has just stored it
+			return nil
+		} else if err := a.checkSequence(first); err != nil {
+			return err
+		}
+		offset = a.bounds.logEnd.Load()
+		a.assignOffsets(raw, batches)
+		_, err := a.write(raw, batches, set, now)
+		return err
+	})
+	return offset, err
 }
 
 func (p wireLog) Fetch(ctx context.Context, want wire.Want) (run wire.Run, err error) {
@@ -67,7 +79,7 @@ func (p wireLog) Fetch(ctx context.Context, want wire.Want) (run wire.Run, err e
 		}
 		if want.Offset < run.Start || want.Offset > run.End {
 			return run, outOfRange(run.Start, run.End, "offset %d is outside the partition", want.Offset)
-		} else if from >= until {
+		} else if run.More = from < until && want.Bytes <= 0 && !want.AtLeastOne; from >= until || run.More {
 			return run, p.readable()
 		}
 		segments := p.segments.all()
