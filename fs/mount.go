@@ -97,6 +97,7 @@ func serve(mountpoint string, files device.Files, link *keeper.Link, store *engi
 	t := tree.New(store, options)
 	inodes := newInodeTable(t, files.Stash)
 	t.Restore(conn.IsOrphan, inodes.adopt)
+	t.HearOfRemovals(inodes.get(fuse.FUSE_ROOT_ID), func(name string) { conn.Invalidate(fuse.FUSE_ROOT_ID, name) })
 	if link != nil {
 		link.Restored()
 	}

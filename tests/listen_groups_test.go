@@ -33,6 +33,7 @@ func TestGroupAndConsumeTakeTurnsWithOneCursor(t *testing.T) {
 	s.wantOutput(`cat $P/cursors/billing`, "4\n")
 	s.reload()
 	s.wantFailure(`echo 5 >> $P/log; topicfs consume --cursor billing $MNT/t -- touch ran`, 1, "in a group of that name")
+	s.wantFailure(`mkdir -p $MNT/other/0; topicfs consume --cursor billing $MNT/other -- touch ran`, 1, "in a group of that name")
 	s.wantFailure(`echo 0 > $P/cursors/billing`, 1, "busy")
 	s.wantFailure(`rm $P/cursors/billing`, 1, "busy")
 	s.wantReported("has live members")

@@ -1,11 +1,13 @@
 package tests
 
 import (
+	"bytes"
 	"context"
 	endian "encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"io"
 	"math/rand/v2"
 	"net"
 	"strings"
@@ -66,6 +68,92 @@ func TestRetryIsStoredOnceWhateverCameBetween(t *testing.T) {
 		next += 2
 		s.wantOutput(`cat $P/end`, fmt.Sprintln(next))
 	}
+}
+
+// sequenced sends batches of one record for one producer, and wants each to be taken.
+func sequenced(t *testing.T, e endpoint) (send func(topic string, sequence int32) (offset int64)) {
+	now := time.Now().UnixMilli()
+	producer := ask[*kmsg.InitProducerIDResponse](dial(t, e), kmsg.NewPtrInitProducerIDRequest(), 4).ProducerID
+	return func(topic string, sequence int32) int64 {
+		t.Helper()
+		got := ask[*kmsg.ProduceResponse](dial(t, e), produceRequest(topic, 0, producedBatch(producer, 0, sequence, 1, now)), 9).Topics[0].Partitions[0]
+		check(t, kerr.ErrorForCode(got.ErrorCode))
+		return got.BaseOffset
+	}
+}
+
+func TestCopiedBatchIsNotTakenForItsProducersOwn(t *testing.T) {
+	t.Parallel()
+	s, e := listening(t)
+	for file, send := range map[string]func(string, int32) int64{"replica": sequenced(t, e), "batches": sequenced(t, e)} {
+		s.sh(`mkdir -p $MNT/{from,to}-$1/0`, file)
+		send("from-"+file, 0)
+		s.sh(`cat $MNT/from-$1/0/log.batches >> $MNT/to-$1/0/log.$1`, file)
+		if offset := send("to-"+file, 0); offset != 1 {
+			t.Errorf("after a copy through log.%s, a new record got offset %d", file, offset)
+		}
+	}
+}
+
+func TestRetryIsAnsweredWhenThereIsNoRoom(t *testing.T) {
+	t.Parallel()
+	s, e := listening(t, "--set", "retention.ms=-1")
+	send := sequenced(t, e)
+	send("t", 0)
+	s.sh(`mkdir -p $MNT/filler/0; seq -f %0999g 5000 >> $MNT/filler/0/log; topicfs reload --max-bytes 4MiB $MNT`)
+	s.wantFailure(`echo x >> $P/log`, 1, "No space")
+	send("t", 0)
+	s.sh(`echo delete-before end > $MNT/filler/0/ctl`)
+	if offset := send("t", 1); offset != 1 {
+		t.Errorf("the next record got offset %d", offset)
+	}
+}
+
+func TestProducerThatWasCrowdedOutGoesOn(t *testing.T) {
+	t.Parallel()
+	s, e := listening(t)
+	send, c := sequenced(t, e), dial(t, e)
+	send("t", 0)
+	s.sh(`echo roll > $P/ctl`)
+	send("t", 1)
+	for other := range int64(1000) {
+		ask[*kmsg.ProduceResponse](c, produceRequest("t", 0, producedBatch(1<<62+other, 0, 0, 1, time.Now().UnixMilli())), 9)
+	}
+	if offset := send("t", 2); offset != 1002 {
+		t.Errorf("its next record got offset %d", offset)
+	}
+}
+
+func TestReloadAnswersEachProduceThatItStored(t *testing.T) {
+	t.Parallel()
+	s, e := listening(t, "--set", "flush.ms=0")
+	request := produceRequest("t", 0, producedBatch(-1, -1, -1, 1, time.Now().UnixMilli()))
+	request.SetVersion(9)
+	frame := kmsg.NewRequestFormatter().AppendRequest(nil, request, 1)
+	var answers atomic.Int64
+	for range 5 {
+		c, before := dial(t, e), answers.Load()
+		ended := make(chan error, 1)
+		go func() {
+			defer c.Close()
+			var size int32
+			_, err := c.Write(bytes.Repeat(frame, 5)) // so that five are always under way
+			for ; err == nil; _, err = c.Write(frame) {
+				if err = endian.Read(c, endian.BigEndian, &size); err != nil {
+					break
+				}
+				_, _ = io.CopyN(io.Discard, c, int64(size))
+				answers.Add(1)
+			}
+			ended <- err
+		}()
+		await(t, "more answers", func() bool { return answers.Load() > before+20 })
+		s.reload()
+		if err := <-ended; !errors.Is(err, io.EOF) {
+			t.Errorf("the connection ended with %v", err)
+		}
+	}
+	s.wantOutput(`cat $P/end`, fmt.Sprintln(answers.Load()))
 }
 
 func TestListenerLedgerThroughKillsAndReloads(t *testing.T) {

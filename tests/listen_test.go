@@ -9,9 +9,11 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -144,11 +146,17 @@ func TestListenerServesOnlyItsUserAndRoot(t *testing.T) {
 func TestRubbishClosesOnlyItsConnection(t *testing.T) {
 	t.Parallel()
 	s, e := listening(t)
-	producer := e.client(t, kgo.DefaultProduceTopic("t"))
+	producer := e.client(t, kgo.DefaultProduceTopic("t"), kgo.ProducerBatchCompression(kgo.NoCompression()))
 	rubbish := []string{
 		"GET / HTTP/1.1\r\n\r\n", "\x16\x03\x01\x02\x00\x01\x00\x01", "\xff\xff\xff\xff\x00\x00", "\x7f\xff\xff\xff\x00\x00", "\x00\x00\x00\x00\x00\x03",
 		"\x00\x00\x00\x0e\x00\x03\x00\x01\x00\x00\x00\x01\x00\x00\x7f\xff\xff\xff", // two billion topics
 		"\x00\x00\x00\x0a\x00\x03\x00\x63\x00\x00\x00\x01\x00\x00",                 // version 99
+	}
+	var stalled []net.Conn
+	for _, unfinished := range slices.Repeat([]string{"\x00\x10\x00\x00\x00\x03", "\x04\x00\x00\x00\x00\x00"}, 5) { // 1 MiB of Metadata, 64 of Produce
+		stalled = append(stalled, dial(t, e))
+		_, err := io.WriteString(stalled[len(stalled)-1], unfinished)
+		check(t, err)
 	}
 	for _, bytes := range rubbish {
 		conn, err := net.Dial("tcp", e.brokers)
@@ -159,10 +167,16 @@ func TestRubbishClosesOnlyItsConnection(t *testing.T) {
 			t.Errorf("%q was answered with %q", bytes, answer)
 		}
 		check(t, conn.Close())
-		check(t, producer.ProduceSync(patiently(t), kgo.StringRecord("x")).FirstErr())
+		check(t, producer.ProduceSync(patiently(t), kgo.StringRecord(strings.Repeat("x", 5000))).FirstErr())
 	}
 	s.wantOutput(`cat $P/end; grep '^topicfs_\(listener_refused\|restarts\)' $MNT/.metrics`,
 		fmt.Sprintf("%d\ntopicfs_listener_refused_total %[1]d\ntopicfs_restarts_total 0\n", len(rubbish)))
+	for _, conn := range stalled {
+		check(t, conn.SetReadDeadline(time.Now().Add(time.Millisecond)))
+		if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
+			t.Errorf("the producer had to wait until an unfinished request was given up: %v", err)
+		}
+	}
 	s.wantReported("neither TLS nor SASL")
 }
 

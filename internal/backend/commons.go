@@ -14,6 +14,9 @@ type Commons struct {
 	Listening                       bool
 	Connections, RefusedConnections atomic.Int64
 
+	// TopicRemoved, if the files have set it before the listener starts, is told of a topic that a client has deleted.
+	TopicRemoved func(topic string, partitions []int)
+
 	reads sync.Map // by TOPIC or TOPIC/N, its *Reads
 
 	mu     sync.Mutex               // guards the fields below; no other lock is taken under it

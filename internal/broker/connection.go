@@ -2,10 +2,14 @@ package broker
 
 import (
 	"bufio"
+	"cmp"
+	"context"
 	"encoding/binary"
+	"errors"
 	"io"
 	"math/bits"
 	"net"
+	"os"
 	"reflect"
 	"strconv"
 	"sync"
@@ -42,7 +46,7 @@ type connection struct {
 	port       int32
 	clientHost string
 	clientID   string // in the request under way
-	reserved   int64  // that request's share of requestMemory
+	producedAt time.Time
 	// hangUp, if a request sets it, ends the connection with that cause.
 	hangUp error
 }
@@ -57,19 +61,46 @@ func (s *Server) newConnection(conn *net.TCPConn) *connection {
 	return &connection{Server: s, conn: conn, in: bufio.NewReader(conn), host: host, port: int32(number), clientHost: "/" + conn.RemoteAddr().(*net.TCPAddr).IP.String()}
 }
 
-func (c *connection) serve() error {
-	for c.hangUp == nil {
-		if err := c.serveOne(); err != nil {
-			return err
+func (c *connection) serve() (err error) {
+	defer context.AfterFunc(c.ctx, func() {
+		_, _ = c.conn.SetReadDeadline(time.Now()), c.conn.SetWriteDeadline(time.Now().Add(stopPatience))
+	})()
+	for err == nil {
+		err = cmp.Or(c.serveOne(), c.hangUp)
+	}
+	// A close with requests unread is a reset, at which a producer may drop its last answers and send those batches again.
+	if c.ctx.Err() != nil && time.Since(c.producedAt) < stopPatience && c.conn.CloseWrite() == nil {
+		c.drain()
+	}
+	return err
+}
+
+// drain reads until the client closes its end. The stop may yet move the deadline, once.
+func (c *connection) drain() {
+	for until := time.Now().Add(stopPatience); time.Now().Before(until) && c.conn.SetReadDeadline(until) == nil; {
+		if _, err := io.Copy(io.Discard, c.in); !errors.Is(err, os.ErrDeadlineExceeded) {
+			return
 		}
 	}
-	return c.hangUp
+}
+
+// readWithin and writeWithin look for a stop last, so as not to undo its deadlines.
+func (c *connection) readWithin(limit time.Duration) error {
+	return cmp.Or(c.conn.SetReadDeadline(time.Now().Add(limit)), c.ctx.Err())
+}
+
+func (c *connection) writeWithin(limit time.Duration) {
+	if _ = c.conn.SetWriteDeadline(time.Now().Add(limit)); c.ctx.Err() != nil { // if this fails, so does the write
+		_ = c.conn.SetWriteDeadline(time.Now().Add(stopPatience))
+	}
 }
 
 // serveOne gives a request no memory until its kind and its size have been checked.
 func (c *connection) serveOne() error {
 	const sizeBytes, shortest = 4, 10
-	_ = c.conn.SetReadDeadline(time.Now().Add(idleTimeout)) // if this fails, so does the read
+	if err := c.readWithin(idleTimeout); err != nil {
+		return err
+	}
 	prefix, err := c.in.Peek(sizeBytes + 2)
 	if err != nil {
 		return err
@@ -81,18 +112,17 @@ func (c *connection) serveOne() error {
 	if _, known := apis[key]; !known || size < shortest || size > limit {
 		return fault.Of(errBadRequest, "it sent no request that topicfs takes (%.24s, %d bytes); topicfs has neither TLS nor SASL", key.Name(), size)
 	}
-	if weight := memoryFor(key, size); weight > 0 {
-		if err := c.memory.Acquire(c.ctx, weight); err != nil {
-			return err
-		}
-		c.reserved = weight
-		defer c.keepReserved(0)
+	unreserve, err := c.memory.forFrame(c.ctx, size)
+	if err != nil {
+		return err
 	}
+	defer unreserve()
 	frame, free := newFrame(size)
 	defer free()
 	_, _ = c.in.Discard(sizeBytes)
-	_ = c.conn.SetReadDeadline(time.Now().Add(transferTimeout))
-	if _, err := io.ReadFull(c.in, frame); err != nil {
+	if err := c.readWithin(transferTimeout); err != nil {
+		return err
+	} else if _, err := io.ReadFull(c.in, frame); err != nil {
 		return err
 	}
 	header, response, err := c.answer(frame)
@@ -100,13 +130,6 @@ func (c *connection) serveOne() error {
 		return err
 	}
 	return c.send(header, response)
-}
-
-func (c *connection) keepReserved(most int64) {
-	if spare := c.reserved - most; spare > 0 {
-		c.memory.Release(spare)
-		c.reserved = most
-	}
 }
 
 // frames has buffers of each size that is a power of two.
@@ -142,19 +165,15 @@ func (c *connection) answer(frame []byte) (header []byte, _ kmsg.Response, _ err
 			header = append(header, 0) // no tagged fields
 		}
 	}
-	if !r.Ok() || key == kmsg.Produce && !checkProduce(r.Src, request) || request.ReadFrom(r.Src) != nil {
-		return nil, nil, malformed(key)
+	free, err := c.memory.forDecoding(c.ctx, key, len(frame))
+	if err != nil {
+		return nil, nil, err
 	}
-	items := countItems(reflect.ValueOf(request).Elem())
-	if items > maxItems {
-		return nil, nil, malformed(key)
+	isSound := r.Ok() && (key != kmsg.Produce || checkProduce(r.Src, request)) && request.ReadFrom(r.Src) == nil
+	if free(); !isSound || countItems(reflect.ValueOf(request).Elem()) > maxItems {
+		return nil, nil, fault.Of(errBadRequest, "its %s is malformed, or names more than %d things", key.Name(), maxItems)
 	}
-	c.keepReserved(int64(2*len(frame) + items*decodedExpansion)) // it may now wait for long
 	return header, api.serve(c, request), nil
-}
-
-func malformed(key kmsg.Key) error {
-	return fault.Of(errBadRequest, "its %s is malformed, or names more than %d things", key.Name(), maxItems)
 }
 
 func (c *connection) send(header []byte, response kmsg.Response) error {
@@ -167,7 +186,7 @@ func (c *connection) send(header []byte, response kmsg.Response) error {
 }
 
 func (c *connection) write(data []byte) error {
-	_ = c.conn.SetWriteDeadline(time.Now().Add(transferTimeout)) // if this fails, so does the write
+	c.writeWithin(transferTimeout)
 	_, err := c.conn.Write(data)
 	return err
 }

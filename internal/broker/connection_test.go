@@ -82,7 +82,7 @@ func FuzzRequest(f *testing.F) {
 		key := kmsg.Key(frame[1])
 		for range 2 { // the second meets what the first has done
 			_, response, err := (&connection{Server: s}).answer(append([]byte(nil), frame...))
-			if err != nil && !errors.Is(err, errBadRequest) {
+			if err != nil && !errors.Is(err, errBadRequest) && s.ctx.Err() == nil {
 				t.Fatal(err)
 			} else if fetched, ok := response.(*fetchResponse); ok {
 				fetched.release()
@@ -127,7 +127,7 @@ func TestRequestsAreChargedForTheMemoryThatTheyCanTake(t *testing.T) {
 			t.Errorf("a byte of %s can take %d", key.Name(), got)
 		}
 	}
-	if most := max(memoryFor(kmsg.Produce, maxProduce), memoryFor(kmsg.Metadata, maxRequest)); most > requestMemory {
+	if most := max(maxProduce, maxRequest*decodedExpansion); most > classMemory {
 		t.Errorf("a request that takes %d would wait for ever", most)
 	}
 }
@@ -152,12 +152,12 @@ func TestConnectionsAreLimited(t *testing.T) {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	check(t, err)
 	s.Serve(listener)
-	for i := range maxConnections + 1 {
+	for i := range s.mostConnections + 1 {
 		conn, err := net.Dial("tcp", listener.Addr().String())
 		check(t, err)
 		defer conn.Close()
 		_, _ = conn.Write(kmsg.NewRequestFormatter().AppendRequest(nil, new(kmsg.ApiVersionsRequest), 7))
-		if _, err := conn.Read(make([]byte, 1)); (err == nil) != (i < maxConnections) {
+		if _, err := conn.Read(make([]byte, 1)); (err == nil) != (i < s.mostConnections) {
 			t.Fatalf("connection %d gave %v", i, err)
 		}
 	}

@@ -1,48 +1,79 @@
 package broker
 
 import (
+	"context"
 	"reflect"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/sys/unix"
 
 	"topicfs/internal/record"
 )
 
 // docs/listen.md states these.
 const (
-	maxConnections = 1000
+	maxConnections = 1000 // and as many segments again may be open for fetches
 	maxProduce     = record.MaxSize + 1<<20
 	maxRequest     = 1 << 20 // any other
 	maxFetch       = 50 << 20
 	// maxItems bounds the topics, partitions, settings and so on that one request names, all together.
 	maxItems      = 30_000
-	maxPartitions = 10_000 // of a topic that is made or grown
+	maxPartitions = 10_000 // of a topic that is made or grown, or that has gaps
 	maxNote       = 4096   // the text that comes with a committed offset
 
-	maxMembers       = 1000      // of all groups
-	maxSubscription  = 256 << 10 // what one member says of itself
-	maxKeptOffsets   = 20_000    // those that a read-only store keeps in memory
-	minSession       = time.Second
-	maxSession       = 30 * time.Minute
-	maxFetchWait     = 30 * time.Second
-	idleTimeout      = 10 * time.Minute
-	transferTimeout  = 30 * time.Second
-	requestMemory    = 256 << 20
-	smallRequest     = 4 << 10 // these are not counted, so that large ones never hold them up
-	decodedExpansion = 140     // the most memory that one byte of a request can take as a structure
+	maxMembers      = 1000      // of all groups
+	maxSubscription = 256 << 10 // what one member says of itself
+	maxKeptOffsets  = 20_000    // those that a read-only store keeps in memory
+	minSession      = time.Second
+	maxSession      = 30 * time.Minute
+	maxFetchWait    = 30 * time.Second
+	idleTimeout     = 10 * time.Minute
+	transferTimeout = 30 * time.Second
+	stopPatience    = 500 * time.Millisecond // for the last answers to be taken
+	// A request waits for memory only among those of its own class. Small ones are not counted.
+	smallRequest, largeRequest = 4 << 10, 2 << 20
+	classMemory                = 144 << 20
+	decodedExpansion           = 140 // the most memory that one byte of a request can take as a structure
 )
 
-// memoryFor returns how much of requestMemory a request takes until it has been decoded.
-func memoryFor(key kmsg.Key, size int) int64 {
-	switch {
-	case size <= smallRequest:
-		return 0
-	case key == kmsg.Produce: // checkProduce bounds its structure
-		return int64(size + min(size, maxItems)*decodedExpansion)
+// connectionLimit keeps the listener to three eighths of the process's descriptors: for each connection its
+// socket and a segment, and as many segments again. The store takes half.
+func connectionLimit() int64 {
+	limit := unix.Rlimit{Cur: 8 * maxConnections}
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
+	return int64(min(limit.Cur/8, maxConnections))
+}
+
+// memory bounds what the requests under way take. Decoding has a share of its own, which is never held while
+// a client is waited for.
+type memory struct{ usual, large, decoding *semaphore.Weighted }
+
+func newMemory() memory {
+	return memory{semaphore.NewWeighted(classMemory), semaphore.NewWeighted(classMemory), semaphore.NewWeighted(classMemory)}
+}
+
+func take(ctx context.Context, from *semaphore.Weighted, size, weight int) (free func(), err error) {
+	if size <= smallRequest {
+		return func() {}, nil
 	}
-	return int64(size) * decodedExpansion
+	return func() { from.Release(int64(weight)) }, from.Acquire(ctx, int64(weight))
+}
+
+func (m memory) forFrame(ctx context.Context, size int) (free func(), err error) {
+	if size > largeRequest {
+		return take(ctx, m.large, size, size)
+	}
+	return take(ctx, m.usual, size, size)
+}
+
+func (m memory) forDecoding(ctx context.Context, key kmsg.Key, size int) (free func(), err error) {
+	if key == kmsg.Produce { // checkProduce bounds its structure
+		size = min(size, maxItems)
+	}
+	return take(ctx, m.decoding, size, size*decodedExpansion)
 }
 
 // checkProduce counts the items of a Produce before it is decoded, since it may be too large to decode blindly.

@@ -18,8 +18,8 @@ func (c *connection) createPartitions(request *kmsg.CreatePartitionsRequest) kms
 		for _, placed := range topic.Assignment {
 			err = cmp.Or(err, checkReplicas(placed.Replicas))
 		}
-		if err == nil && (int(topic.Count) <= t.PartitionCount() || topic.Count > maxPartitions) {
-			err = refuse(kerr.InvalidPartitions, "the topic has %d partitions, and can only grow, up to %d", t.PartitionCount(), maxPartitions)
+		if err == nil && (int(topic.Count) <= widthOf(t) || topic.Count > maxPartitions) {
+			err = refuse(kerr.InvalidPartitions, "the topic has %d partitions, and can only grow, up to %d", widthOf(t), maxPartitions)
 		} else if err == nil && !request.ValidateOnly {
 			err = c.grow(t, int(topic.Count))
 		}

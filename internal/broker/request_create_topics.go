@@ -14,8 +14,8 @@ func (c *connection) createTopics(request *kmsg.CreateTopicsRequest) kmsg.Respon
 	for _, topic := range request.Topics {
 		result := kmsg.NewCreateTopicsResponseTopic()
 		count, config, err := planTopic(topic)
-		if _, missing := c.Store.Topic(topic.Topic); missing == nil {
-			err = refuse(kerr.TopicAlreadyExists, "Topic '%s' already exists.", topic.Topic) // some tools look for these words
+		if t, missing := c.Store.Topic(topic.Topic); missing == nil && t.PartitionCount() > 0 {
+			err = errTopicExists(topic.Topic)
 		} else if err == nil && !request.ValidateOnly {
 			c.layout.Lock()
 			err = c.makeTopic(topic.Topic, count, config)

@@ -13,7 +13,7 @@ func (c *connection) deleteRecords(request *kmsg.DeleteRecordsRequest) kmsg.Resp
 	for _, topic := range request.Topics {
 		answer := kmsg.DeleteRecordsResponseTopic{Topic: topic.Topic}
 		for _, part := range topic.Partitions {
-			log, err := c.partition(topic.Topic, part.Partition)
+			log, err := c.partitionToChange(topic.Topic, part.Partition)
 			switch {
 			case err != nil:
 			case part.Offset == all:

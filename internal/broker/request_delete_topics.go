@@ -30,12 +30,14 @@ func (c *connection) deleteTopic(topic string) error {
 	} else if c.ReadOnly() {
 		return engine.ErrReadOnly
 	}
-	for _, number := range slices.Backward(t.Partitions()) {
+	numbers := t.Partitions()
+	for _, number := range slices.Backward(numbers) {
 		if err := t.DropPartition(number); err != nil {
 			return err
 		}
-		c.Shared.ForgetReads(pathOf(topic, int32(number)))
 	}
-	c.Shared.ForgetReads(topic)
-	return c.Store.RemoveTopic(topic)
+	if err = c.Store.RemoveTopic(topic); err == nil && c.Shared.TopicRemoved != nil {
+		c.Shared.TopicRemoved(topic, numbers)
+	}
+	return err
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-func init() { register(kmsg.DescribeConfigs, 1, 4, (*connection).describeConfigs) }
+func init() { register(kmsg.DescribeConfigs, 0, 4, (*connection).describeConfigs) }
 
 type setting = kmsg.DescribeConfigsResponseResourceConfig
 
@@ -57,7 +57,7 @@ func listSettings(all, own map[string]string) (list []setting) {
 		}
 		value := new(all[key])
 		list = append(list, setting{
-			Name: key, Value: value, Source: source,
+			Name: key, Value: value, Source: source, IsDefault: own[key] == "",
 			ConfigSynonyms: []kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{{Name: key, Value: value, Source: source}},
 		})
 	}

@@ -75,15 +75,11 @@ func (c *connection) gather(request *kmsg.FetchRequest) *fetchResponse {
 	for _, topic := range request.Topics {
 		answer := kmsg.FetchResponseTopic{Topic: topic.Topic}
 		for _, part := range topic.Partitions {
-			run, path := wire.Run{}, pathOf(topic.Topic, part.Partition)
-			log, err := c.partition(topic.Topic, part.Partition)
-			if err == nil {
-				response.changes = append(response.changes, receiving(log.Changed()))
-				run, err = log.Wire().Fetch(c.ctx, wire.Want{
-					Offset: part.FetchOffset, Bytes: min(int(part.PartitionMaxBytes), min(int(request.MaxBytes), maxFetch)-response.size),
-					AtLeastOne: response.size == 0, Committed: request.IsolationLevel == 1,
-				})
-			}
+			path := pathOf(topic.Topic, part.Partition)
+			run, err := c.fetchRun(response, topic.Topic, part.Partition, wire.Want{
+				Offset: part.FetchOffset, Bytes: min(int(part.PartitionMaxBytes), min(int(request.MaxBytes), maxFetch)-response.size),
+				AtLeastOne: response.size == 0, Committed: request.IsolationLevel == 1,
+			})
 			if err != nil {
 				run.Bounds = wire.Bounds{Start: -1, Stable: -1, End: -1}
 			}
@@ -101,6 +97,34 @@ func (c *connection) gather(request *kmsg.FetchRequest) *fetchResponse {
 		response.Topics = append(response.Topics, answer)
 	}
 	return response
+}
+
+// fetchRun leaves a partition for the next fetch if too many segments are being kept open. One response may
+// have half of them.
+func (c *connection) fetchRun(response *fetchResponse, topic string, number int32, want wire.Want) (run wire.Run, err error) {
+	if t, err := c.Store.Topic(topic); err == nil && !t.HasPartition(int(number)) {
+		response.changes = append(response.changes, receiving(t.Changed()))
+	}
+	log, err := c.partition(topic, number)
+	if errors.Is(err, errGap) && want.Offset == 0 {
+		return run, nil
+	} else if errors.Is(err, errGap) {
+		return run, kerr.OffsetOutOfRange
+	} else if err != nil {
+		return run, err
+	}
+	response.changes = append(response.changes, receiving(log.Changed()))
+	isSpare := !want.AtLeastOne && int64(len(response.runs)) <= c.mostConnections/2 && c.spareRuns.TryAcquire(1)
+	if !want.AtLeastOne && !isSpare {
+		want.Bytes = 0
+	}
+	run, err = log.Wire().Fetch(c.ctx, want)
+	if release := run.Release; isSpare && run.Size > 0 {
+		run.Release = func() { release(); c.spareRuns.Release(1) }
+	} else if isSpare {
+		c.spareRuns.Release(1)
+	}
+	return run, err
 }
 
 // sendFetched sends each run from its segment's file, so that its bytes never come into this process.
@@ -146,7 +170,7 @@ func cork(socket syscall.RawConn, on int) {
 
 func (c *connection) sendFile(socket syscall.RawConn, run wire.Run) (err error) {
 	for end := run.Position + int64(run.Size); run.Position < end && err == nil; {
-		_ = c.conn.SetWriteDeadline(time.Now().Add(transferTimeout))
+		c.writeWithin(transferTimeout)
 		var sent int
 		waitErr := socket.Write(func(fd uintptr) bool {
 			sent, err = unix.Sendfile(int(fd), int(run.Fd), &run.Position, int(end-run.Position))

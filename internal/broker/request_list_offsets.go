@@ -24,6 +24,10 @@ func (c *connection) listOffsets(request *kmsg.ListOffsetsRequest) kmsg.Response
 			result := kmsg.ListOffsetsResponseTopicPartition{Partition: part.Partition, Timestamp: -1, Offset: -1, LeaderEpoch: noEpoch}
 			log, err := c.partition(topic.Topic, part.Partition)
 			switch {
+			case errors.Is(err, errGap):
+				if err = nil; part.Timestamp < 0 {
+					result.Offset = 0
+				}
 			case err != nil:
 			case part.Timestamp == earliest:
 				result.Offset = log.Start()

@@ -34,12 +34,12 @@ func (c *connection) metadata(request *kmsg.MetadataRequest) kmsg.Response {
 	for _, name := range distinct(names) {
 		topic := kmsg.NewMetadataResponseTopic()
 		topic.Topic, topic.IsInternal = &name, name == "__consumer_offsets" || name == "__transaction_state" || name == "__cluster_metadata"
-		numbers, err := c.partitionsOf(name, mayMake)
-		if wantsAll && err != nil {
+		count, err := c.partitionsOf(name, mayMake)
+		if wantsAll && errors.Is(err, kerr.UnknownTopicOrPartition) {
 			continue
 		}
 		topic.ErrorCode = c.code(name, err)
-		for _, number := range numbers {
+		for number := range count {
 			topic.Partitions = append(topic.Partitions, kmsg.MetadataResponseTopicPartition{
 				Partition: int32(number), Leader: nodeID, LeaderEpoch: noEpoch, Replicas: thisBroker, ISR: thisBroker,
 			})
@@ -50,30 +50,27 @@ func (c *connection) metadata(request *kmsg.MetadataRequest) kmsg.Response {
 }
 
 // partitionsOf takes a topic with no partitions for one that does not exist yet.
-func (c *connection) partitionsOf(name string, mayMake bool) (numbers []int, err error) {
+func (c *connection) partitionsOf(name string, mayMake bool) (count int, err error) {
 	if err := checkTopicName(name); err != nil {
-		return nil, err
+		return 0, err
 	}
-	c.layout.RLock()
 	t, err := c.Store.Topic(name)
 	if err == nil {
-		numbers = t.Partitions()
+		count = widthOf(t)
 	}
-	c.layout.RUnlock()
-	if len(numbers) > 0 {
-		return numbers, nil
-	} else if !mayMake {
-		return nil, kerr.UnknownTopicOrPartition
+	switch {
+	case count > maxPartitions && count > t.PartitionCount():
+		return 0, refuse(kerr.InvalidTopicException, "the topic has partition %d, and lacks some below it; clients need them all", count-1)
+	case count > 0:
+		return count, nil
+	case !mayMake:
+		return 0, kerr.UnknownTopicOrPartition
 	}
 	c.layout.Lock()
-	if t, err = c.Store.Topic(name); err != nil {
-		err = c.makeTopic(name, 1, nil)
-	} else if t.PartitionCount() == 0 {
-		err = c.grow(t, 1)
-	}
+	err = c.makeTopic(name, 1, nil)
 	c.layout.Unlock()
 	if err != nil && !errors.Is(err, engine.ErrExists) {
-		return nil, err
+		return 0, err
 	}
 	return c.partitionsOf(name, false)
 }

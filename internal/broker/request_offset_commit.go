@@ -1,6 +1,8 @@
 package broker
 
 import (
+	"errors"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
@@ -30,6 +32,11 @@ func (c *connection) offsetCommit(request *kmsg.OffsetCommitRequest) kmsg.Respon
 
 func (c *connection) commit(group, topic string, part kmsg.OffsetCommitRequestTopicPartition, refused error) int16 {
 	log, err := c.partition(topic, part.Partition)
+	if errors.Is(err, errGap) && part.Offset == 0 && c.ReadOnly() {
+		return codeOf(refused) // it will never have a record
+	} else if errors.Is(err, errGap) {
+		log, err = c.partitionToChange(topic, part.Partition)
+	}
 	if note := textOf(part.Metadata); err == nil && refused != nil {
 		return codeOf(refused)
 	} else if err == nil && len(note) > maxNote {

@@ -1,6 +1,8 @@
 package broker
 
 import (
+	"time"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -15,7 +17,7 @@ func (c *connection) produce(request *kmsg.ProduceRequest) kmsg.Response {
 		for _, part := range topic.Partitions {
 			result := kmsg.NewProduceResponseTopicPartition()
 			result.Partition, result.BaseOffset = part.Partition, -1
-			log, err := c.partition(topic.Topic, part.Partition)
+			log, err := c.partitionToChange(topic.Topic, part.Partition)
 			switch {
 			case request.TransactionID != nil:
 				err = errNoTransactions
@@ -32,7 +34,7 @@ func (c *connection) produce(request *kmsg.ProduceRequest) kmsg.Response {
 		}
 		response.Topics = append(response.Topics, answer)
 	}
-	if request.Acks == 0 {
+	if c.producedAt = time.Now(); request.Acks == 0 {
 		return nil
 	}
 	return response

@@ -41,10 +41,13 @@ type Server struct {
 	backend.Local
 	groups  *coordinator
 	offsets *offsets
-	memory  *semaphore.Weighted // of the requests under way
+	memory  memory
+	// mostConnections is also the size of spareRuns, from which a fetch takes each segment but its first.
+	mostConnections int64
+	spareRuns       *semaphore.Weighted
 
-	// layout is held to make or remove partitions, and shared to list them, so that no client sees half a topic.
-	layout sync.RWMutex
+	// layout is held to make or remove partitions.
+	layout sync.Mutex
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -55,7 +58,8 @@ type Server struct {
 func New(local backend.Local, opts Options) *Server {
 	opts.Clock = cmp.Or[clock.Clock](opts.Clock, clock.System{})
 	local.Shared.Listening = true
-	s := &Server{Options: opts, Local: local, memory: semaphore.NewWeighted(requestMemory)}
+	s := &Server{Options: opts, Local: local, memory: newMemory(), mostConnections: connectionLimit()}
+	s.spareRuns = semaphore.NewWeighted(s.mostConnections)
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.groups, s.offsets = newCoordinator(local.Shared, opts), newOffsets(local.Store, opts.Stash)
 	return s
@@ -79,8 +83,8 @@ func (s *Server) Serve(listener *net.TCPListener) {
 
 func (s *Server) admit(conn *net.TCPConn) {
 	var refusal error
-	if s.Shared.Connections.Load() >= maxConnections {
-		refusal = fault.New(syscall.EMFILE, "there are %d already", maxConnections)
+	if s.Shared.Connections.Load() >= s.mostConnections {
+		refusal = fault.New(syscall.EMFILE, "there are %d already", s.mostConnections)
 	} else if !s.OpenToAll {
 		refusal = checkOwner(conn)
 	}
@@ -96,7 +100,6 @@ func (s *Server) admit(conn *net.TCPConn) {
 	s.running.Go(func() {
 		defer s.Shared.Connections.Add(-1)
 		defer conn.Close()
-		defer context.AfterFunc(s.ctx, func() { _ = conn.Close() })()
 		if err := s.newConnection(conn).serve(); errors.Is(err, errBadRequest) {
 			s.Shared.RefusedConnections.Add(1)
 			s.Report("", fmt.Errorf("a Kafka client's connection was closed: %w", err))
@@ -104,7 +107,7 @@ func (s *Server) admit(conn *net.TCPConn) {
 	})
 }
 
-// Close ends every connection, and returns once no request is under way.
+// Close answers the requests that are under way, and ends every connection.
 func (s *Server) Close() {
 	s.stop()
 	s.running.Wait()

@@ -8,17 +8,55 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"topicfs/engine"
+	"topicfs/internal/fault"
 	"topicfs/internal/settings"
 )
 
 func pathOf(topic string, number int32) string { return topic + "/" + strconv.Itoa(int(number)) }
+
+// Clients take a topic's partitions to be numbered from 0. mkdir can leave gaps, and so does a broker that had only
+// its share of a topic. To clients such a partition is empty, and the first produce makes it.
+var errGap = fault.Of(engine.ErrNoPartition, "the partition is not in this directory")
+
+// widthOf returns how many partitions clients see.
+func widthOf(t *engine.Topic) int {
+	numbers := t.Partitions()
+	if len(numbers) == 0 {
+		return 0
+	}
+	return numbers[len(numbers)-1] + 1
+}
 
 func (s *Server) partition(topic string, number int32) (*engine.Partition, error) {
 	t, err := s.Store.Topic(topic)
 	if err != nil {
 		return nil, err
 	}
-	return t.Partition(s.ctx, int(number))
+	log, err := t.Partition(s.ctx, int(number))
+	if errors.Is(err, engine.ErrNoPartition) && number >= 0 && number < maxPartitions && int(number) < widthOf(t) {
+		return nil, errGap
+	}
+	return log, err
+}
+
+// partitionToChange fills a gap.
+func (s *Server) partitionToChange(topic string, number int32) (*engine.Partition, error) {
+	log, err := s.partition(topic, number)
+	if !errors.Is(err, errGap) {
+		return log, err
+	}
+	s.layout.Lock()
+	defer s.layout.Unlock()
+	if _, err = s.partition(topic, number); errors.Is(err, errGap) {
+		var t *engine.Topic
+		if t, err = s.Store.Topic(topic); err == nil {
+			err = makePartition(t, int(number))
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s.partition(topic, number)
 }
 
 func checkTopicName(name string) error {
@@ -28,9 +66,16 @@ func checkTopicName(name string) error {
 	return nil
 }
 
-// makeTopic makes all of a topic or, as far as it can, nothing. The caller holds layout.
+// makeTopic makes all of a topic or, as far as it can, nothing. To clients, one with no partitions does not
+// exist yet. The caller holds layout.
 func (s *Server) makeTopic(name string, partitions int, config map[string]string) error {
-	t, err := s.Store.CreateTopic(name)
+	t, err := s.Store.Topic(name)
+	isNew := err != nil
+	if isNew {
+		t, err = s.Store.CreateTopic(name)
+	} else if t.PartitionCount() > 0 {
+		err = errTopicExists(name)
+	}
 	if errors.Is(err, engine.ErrInvalid) {
 		return refusal{kerr.InvalidTopicException, err}
 	} else if err != nil {
@@ -42,7 +87,7 @@ func (s *Server) makeTopic(name string, partitions int, config map[string]string
 	if err == nil {
 		err = s.grow(t, partitions)
 	}
-	if err != nil {
+	if err != nil && isNew && s.ctx.Err() == nil {
 		for _, number := range t.Partitions() {
 			_ = t.RemovePartition(number) // one that has got records stays
 		}
@@ -51,15 +96,25 @@ func (s *Server) makeTopic(name string, partitions int, config map[string]string
 	return err
 }
 
-// grow makes the partitions below count that are missing. The caller holds layout.
-func (s *Server) grow(t *engine.Topic, count int) error {
-	for number := range count {
-		if t.HasPartition(number) {
-			continue
+// errTopicExists has the words that some tools look for.
+func errTopicExists(name string) error {
+	return refusal{kerr.TopicAlreadyExists, fault.Of(engine.ErrExists, "Topic '%s' already exists.", name)}
+}
+
+// grow makes the partitions below count that are missing. The highest comes first, so that no client
+// spreads its keys over a part of them, even after a crash. The caller holds layout.
+func (s *Server) grow(t *engine.Topic, count int) (err error) {
+	for number := count - 1; number >= 0 && err == nil; number-- {
+		if !t.HasPartition(number) {
+			err = cmp.Or(makePartition(t, number), s.ctx.Err())
 		}
-		if _, err := t.CreatePartition(number); !errors.Is(err, engine.ErrExists) && cmp.Or(err, s.ctx.Err()) != nil {
-			return cmp.Or(err, s.ctx.Err())
-		}
+	}
+	return err
+}
+
+func makePartition(t *engine.Topic, number int) error {
+	if _, err := t.CreatePartition(number); !errors.Is(err, engine.ErrExists) {
+		return err
 	}
 	return nil
 }

@@ -46,7 +46,7 @@ func (k *consumer) lockCursor(ctx context.Context, name string, patience time.Du
 	defer cancel()
 	if err := awaitLock(ctx, file, unix.LOCK_EX); err != nil {
 		if _ = file.Close(); errors.Is(err, syscall.EBUSY) {
-			return nil, fault.Of(errGroupIsLive, "cannot lock cursor %s: Kafka's clients are in a group of that name; stop them, or use another name", path)
+			return nil, groupIsLive(path)
 		}
 		return nil, fault.Of(errLocked, "cannot lock cursor %s: %w; another consumer has it, so try again when that has finished", path, err)
 	}
@@ -57,6 +57,10 @@ var (
 	errLocked      = fault.New(syscall.EBUSY, "the cursor is locked")
 	errGroupIsLive = fault.New(syscall.EBUSY, "a consumer group has the cursor")
 )
+
+func groupIsLive(path string) error {
+	return fault.Of(errGroupIsLive, "cannot use cursor %s: Kafka's clients are in a group of that name; stop them, or use another name", path)
+}
 
 func unusable(path string, err error) error {
 	advice := "see the mount's .errors"
@@ -82,6 +86,8 @@ func (k *consumer) makeCursorAtStart(name string) error {
 		return file.Close()
 	} else if errors.Is(err, fs.ErrExist) {
 		return nil
+	} else if errors.Is(err, syscall.EBUSY) && !k.onCluster {
+		return groupIsLive(path)
 	}
 	return unusable(path, err)
 }

@@ -76,6 +76,7 @@ func (w *worker) serve() (err error) {
 	}
 	startBroker, stopBroker := w.newBroker(owner)
 	defer stopBroker()
+	w.link.BeforeRetiring = stopBroker
 	mount, err = fs.Mount(w.Mountpoint, store, fs.Options{Journal: w.journal, Backend: owner, AllowOther: w.AllowOther, Keeper: w.link})
 	if err != nil {
 		return err

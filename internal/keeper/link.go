@@ -29,6 +29,8 @@ type Link struct {
 	listener int
 	newLock  bool // this worker took it
 	freeze   func()
+	// BeforeRetiring, if it is set, runs at a reload while the files are still served.
+	BeforeRetiring func()
 
 	replies  chan message  // the keeper's open, serve and detached
 	serving  chan struct{} // closed once the keeper has been told so
@@ -111,7 +113,9 @@ func (l *Link) listen() {
 }
 
 func (l *Link) retire() {
-	<-l.serving
+	if <-l.serving; l.BeforeRetiring != nil {
+		l.BeforeRetiring()
+	}
 	l.freeze()
 	syscall.Exit(0)
 }

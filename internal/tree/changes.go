@@ -3,6 +3,7 @@ package tree
 import (
 	"context"
 	"errors"
+	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -49,11 +50,34 @@ func (t *Tree) Rmdir(caller Caller, dir Dir, name string) syscall.Errno {
 		return t.refuse(caller, dir, name, "only topics and partitions can be removed")
 	}
 	errno := t.remove(caller, dir, name, p.rmdir)
-	if path := dir.Entry().childPath(name); errno == 0 { // the next to have the name may be another user
-		t.journal.forgetCounts(path)
-		t.commons.ForgetReads(path)
+	if errno == 0 {
+		t.forgetCounts(dir.Entry().childPath(name))
 	}
 	return errno
+}
+
+// forgetCounts is for a topic or a partition that has been removed. The next to have the name may be another user.
+func (t *Tree) forgetCounts(path string) {
+	t.journal.forgetCounts(path)
+	t.commons.ForgetReads(path)
+}
+
+// HearOfRemovals has a topic that the listener deletes treated as if by rmdir. uncache must make the kernel
+// forget a name in the root, but need not wait for that.
+func (t *Tree) HearOfRemovals(root Dir, uncache func(name string)) {
+	t.commons.TopicRemoved = func(topic string, partitions []int) {
+		if old := root.Known(topic); old != nil {
+			if current, _ := t.find(context.Background(), Caller{}, t.root, topic, old.node); current != old.node {
+				old.removed.Store(true)
+				t.saveEntry(old)
+			}
+			uncache(topic)
+		}
+		for _, number := range partitions {
+			t.forgetCounts(topic + "/" + strconv.Itoa(number))
+		}
+		t.forgetCounts(topic)
+	}
 }
 
 // unlessDoneBefore drops the error that a change gives if a process made it, and died before it

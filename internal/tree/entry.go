@@ -169,6 +169,11 @@ func (t *Tree) find(ctx context.Context, caller Caller, dir *Entry, name string,
 			return n, err
 		}
 	}
+	for above := dir; above != nil; above = above.Parent {
+		if above.removed.Load() { // the kernel has yet to hear of it, and ESTALE makes it look again
+			return nil, unlogged{errGone}
+		}
+	}
 	return dir.node.(directory).lookup(ctx, name, old)
 }
 
