@@ -254,7 +254,10 @@ func (s *script) claim() (member string, generation int32) {
 func (s *script) commit() {
 	topic, partition, _ := s.place()
 	request, part := kmsg.NewPtrOffsetCommitRequest(), kmsg.NewOffsetCommitRequestTopicPartition()
-	part.Partition, part.Offset, part.Metadata = partition, s.Int64N(1+s.sent[fmt.Sprint(topic, partition)]), new(pick(s, "", "note", "other", strings.Repeat("x", 5000)))
+	part.Partition, part.Offset, part.Metadata = partition, s.Int64N(1+s.sent[fmt.Sprint(topic, partition)]), new(pick(s, "", "note", "other"))
+	if s.IntN(4) == 0 && s.member != "" { // before that, Kafka would make a group with no offsets, and ours is only its cursors
+		part.Metadata = new(strings.Repeat("x", 5000))
+	}
 	request.Group, request.Topics = parityGroup, []kmsg.OffsetCommitRequestTopic{{Topic: topic, Partitions: []kmsg.OffsetCommitRequestTopicPartition{part}}}
 	if s.IntN(4) > 0 && s.member != "" {
 		request.MemberID, request.Generation = s.claim()
