@@ -17,15 +17,20 @@ import (
 // is then out of the epoll set, or each request would still wake a sleeper. In its place the poller
 // keeps putting a timer off. If it is held up in a slow request, that wakes a sleeper, who puts the device back.
 const (
-	pollFor = 50 * time.Microsecond
+	// On a virtual machine, the caller alone can take half of this to wake.
+	pollFor = 200 * time.Microsecond
 	// A request is brief if it is served, and the next has come, within this time.
-	brief = 150 * time.Microsecond
+	brief = 600 * time.Microsecond
 	// Polling starts after this many brief requests in a row, which is more than one command makes.
 	briefRequests = 8
-	// Each spell of polling that serves fewer doubles that count, up to this. A quiet time resets it.
-	mostBriefRequests = 1024
-	quiet             = 20 * time.Millisecond
-	tick              = 500 * time.Microsecond
+	// Polling goes on while it pays: each trial of this many requests must take at most paying percent of the
+	// time that they took without. A caller that keeps its own pace gains nothing, so it burns no core.
+	trial, paying = 16, 85
+	// A spell of polling that passes no trial, or fails one of its first worthwhile, doubles briefRequests,
+	// up to mostBriefRequests. A quiet time resets it.
+	worthwhile, mostBriefRequests = 12, 1024
+	quiet                         = 20 * time.Millisecond
+	tick                          = 500 * time.Microsecond
 	// coresRecheck is how long it is taken to hold that a core is free, or that none is.
 	coresRecheck = 2 * time.Millisecond
 )
@@ -39,6 +44,7 @@ type watch struct {
 	looking atomic.Bool            // the poller is not serving a request
 	found   atomic.Int64           // when the latest request was found, on the clock of now
 	streak  atomic.Int32           // of brief requests
+	lasted  atomic.Int64           // how long that took
 	wanted  atomic.Int32           // the streak that starts the polling
 
 	mu         sync.Mutex // guards the epoll set, the timer, and the fields below
@@ -86,8 +92,13 @@ func (w *watch) changePoller(old, next *waiter) {
 	} else if err := w.add(w.device, unix.EPOLLET); err != nil {
 		panic(err) // the kernel is out of memory, and nobody would hear of another request
 	}
-	w.streak.Store(0)
+	w.endStreak()
 	w.setTimer(period)
+}
+
+func (w *watch) endStreak() {
+	w.streak.Store(0)
+	w.lasted.Store(0)
 }
 
 // setTimer is called with mu held. A period of 0 stops the timer.
@@ -121,8 +132,10 @@ func (w *watch) hasFreeCore(at time.Duration) bool {
 // waiter is one listener's use of a watch. It belongs to that goroutine.
 type waiter struct {
 	*watch
-	polled   int // the requests found in this spell of polling
-	putOffAt time.Duration
+	// These are of this spell of polling.
+	polled, passed         int // requests in this trial, and trials
+	trialBegan, trialLimit time.Duration
+	putOffAt               time.Duration
 }
 
 // await calls look whenever there may be requests, until that returns true.
@@ -143,7 +156,8 @@ func (w *waiter) await(look func() bool) {
 	at := int64(now())
 	if gap := time.Duration(at - w.found.Swap(at)); gap < brief {
 		w.streak.Add(1)
-	} else if w.streak.Store(0); gap > quiet {
+		w.lasted.Add(int64(gap))
+	} else if w.endStreak(); gap > quiet {
 		w.wanted.Store(briefRequests)
 	}
 }
@@ -151,14 +165,18 @@ func (w *waiter) await(look func() bool) {
 // poll reports false if it is time to sleep.
 func (w *waiter) poll(look func() bool) bool {
 	began := now()
-	if w.streak.Load() >= w.wanted.Load() && w.hasFreeCore(began) {
-		w.polled = 0
+	if streak := w.streak.Load(); streak >= w.wanted.Load() && w.poller.Load() == nil && w.hasFreeCore(began) {
+		w.polled, w.passed, w.trialBegan = 0, 0, began
+		w.trialLimit = time.Duration(w.lasted.Load()/int64(streak)) * trial * paying / 100
 		w.changePoller(nil, w)
 	}
 	if w.poller.Load() != w {
 		return false
 	}
-	if w.looking.Store(true); began-time.Duration(w.found.Load()) < brief && w.hasFreeCore(began) {
+	w.looking.Store(true)
+	isBusy := began-time.Duration(w.found.Load()) < brief && w.hasFreeCore(began)
+	hasFailed := isBusy && !w.pays(began)
+	if isBusy && !hasFailed {
 		w.putTimerOff(began)
 		for at := began; at-began < pollFor; at = now() {
 			if look() {
@@ -168,15 +186,32 @@ func (w *waiter) poll(look func() bool) bool {
 				return true
 			}
 		}
-		if w.polled < briefRequests { // the caller pauses between its requests, so the polling only burns time
-			w.wanted.Store(min(2*w.wanted.Load(), mostBriefRequests))
-		}
 	}
-	if w.polled >= briefRequests {
-		w.wanted.Store(briefRequests)
-	}
+	w.wanted.Store(w.nextWanted(hasFailed))
 	w.stopPolling()
 	return false
+}
+
+// nextWanted learns from a spell that has ended, by a trial that failed or for another reason.
+func (w *waiter) nextWanted(hasFailed bool) int32 {
+	switch {
+	case w.passed >= worthwhile:
+		return briefRequests
+	case w.passed > 0 && !hasFailed:
+		return max(w.wanted.Load()/2, briefRequests)
+	}
+	return min(2*w.wanted.Load(), mostBriefRequests)
+}
+
+// pays reports false if a trial has just failed.
+func (w *waiter) pays(at time.Duration) bool {
+	if w.polled < trial {
+		return true
+	} else if at-w.trialBegan > w.trialLimit {
+		return false
+	}
+	w.polled, w.passed, w.trialBegan = 0, w.passed+1, at
+	return true
 }
 
 func (w *waiter) stopPolling() { w.changePoller(w, nil) }
