@@ -8,7 +8,7 @@ import (
 // keptArrivals bounds a topic's list of arrivals. A merge that falls further behind sorts what it missed by time.
 const keptArrivals = 64 << 10
 
-// arrivals lists a topic's appends in order, from when its first merge was made.
+// arrivals lists a topic's appends in order, from when a merge or a waiter first wanted them.
 type arrivals struct {
 	wanted atomic.Bool
 	waker  waker
@@ -53,5 +53,8 @@ func (a *arrivals) since(number int64) (list []arrival, next int64, whole bool) 
 	return append(list, a.list[number-a.first:]...), next, true
 }
 
-// Changed returns a channel that the next append to any partition closes, once the topic has had a merge.
-func (t *Topic) Changed() <-chan struct{} { return t.arrivals.waker.next() }
+// Changed returns a channel that the next append to any partition closes.
+func (t *Topic) Changed() <-chan struct{} {
+	t.arrivals.wanted.Store(true)
+	return t.arrivals.waker.next()
+}

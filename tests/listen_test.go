@@ -69,8 +69,7 @@ func TestListenerAndFilesShareOneLog(t *testing.T) {
 	}
 	s.wantOutput(`grep -o 'total{topic="zstd",partition="0"} 1\?[05]000$' $MNT/.metrics | cut -d ' ' -f 2; grep -c ^topicfs_listener $MNT/.metrics`, "5000\n5000\n2\n")
 
-	// The fetch would wait for longer than the test does, so only the record can have ended it.
-	consumer := e.client(t, kgo.ConsumeTopics("t"), kgo.FetchMaxWait(2*patience))
+	consumer := e.client(t, kgo.ConsumeTopics("t"))
 	poll(t, consumer, 3)
 	testenv.Tool(t, "inotifywait")
 	follower, watcher := s.follow(`cat $P/@3.follow`), s.follow(`inotifywait -e modify --format %e $MNT/orders/0/log 2>&1`)

@@ -39,7 +39,7 @@ func TestClientsSeeMissingPartitionsAsEmpty(t *testing.T) {
 	s.sh(`mkdir -p $MNT/gap/2 $MNT/far/10000; echo two >> $MNT/gap/2/log`)
 	const readsAll = `timeout 20 kcat -b $BROKERS -C -t gap -e -q -X fetch.wait.max.ms=10`
 	s.wantOutput(readsAll+`; ls -d $MNT/gap/[0-9] | wc -l`, "two\n1\n")
-	member := e.member(t, "g", kgo.ConsumeTopics("gap"), kgo.FetchMaxWait(2*patience))
+	member := e.member(t, "g", kgo.ConsumeTopics("gap"))
 	wantText(t, "the member", poll(t, member, 1), "two\n")
 	s.wantOutput(`kcat -b $BROKERS -P -t gap -p 1 <<< one; cat $MNT/gap/1/log`, "one\n")
 	wantText(t, "the member", poll(t, member, 1), "one\n")

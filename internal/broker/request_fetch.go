@@ -54,8 +54,9 @@ func (c *connection) fetch(request *kmsg.FetchRequest) kmsg.Response {
 		response.ErrorCode = kerr.FetchSessionIDNotFound.Code
 		return response
 	}
-	waiting, stop := context.WithTimeout(c.ctx, min(time.Duration(request.MaxWaitMillis)*time.Millisecond, maxFetchWait))
+	waiting, stop := context.WithCancel(c.ctx)
 	defer stop()
+	defer c.Clock.AfterFunc(min(time.Duration(request.MaxWaitMillis)*time.Millisecond, maxFetchWait), stop).Stop()
 	for {
 		response := c.gather(request)
 		if response.isDue || response.size >= int(request.MinBytes) || waiting.Err() != nil {
