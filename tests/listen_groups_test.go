@@ -54,6 +54,13 @@ func TestGroupAndConsumeTakeTurnsWithOneCursor(t *testing.T) {
 	s.sh(`: > go-on`)
 	await(t, "consume to save its place", func() bool { return readFile(t, s.path("cursors/billing")) == "5\n" })
 	await(t, "the group", func() bool { _, generation := member.GroupMetadata(); return generation > 0 })
+	// The client tells of each long wait to join, and goes on trying.
+	//nolint:staticcheck // with no context, it takes only what is there already
+	member.PollFetches(nil).EachError(func(_ string, _ int32, err error) {
+		if !errors.Is(err, kerr.CoordinatorLoadInProgress) {
+			t.Error(err)
+		}
+	})
 	s.sh(`echo 6 >> $P/log`)
 	wantText(t, "the member that waited", poll(t, member, 1), "6\n")
 }
