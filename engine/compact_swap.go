@@ -35,6 +35,8 @@ type rewriting struct {
 	// unmeasured stops add from extending the position indexes. It is set from the first
 	// batch that may be hidden from readers, whose rendered size add cannot know.
 	unmeasured bool
+	// undecoded means that add is given no tallies.
+	undecoded bool
 	// makesRoom lets it use the reserve and pass the quota. Its writer has checked that it fits.
 	makesRoom bool
 }
@@ -68,12 +70,16 @@ func (r *rewriting) add(b record.Batch, tally record.Tally) error {
 	r.buf = append(r.buf, b...)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if b.Control() {
-		tally = record.Tally{}
-	}
 	from := r.end
 	r.indexBatch(b, r.home.settings().IndexIntervalBytes)
 	r.end = r.sum.End
+	if r.undecoded {
+		return nil
+	}
+	r.noteContents(from, r.end, tally)
+	if b.Control() {
+		tally = record.Tally{}
+	}
 	if !r.unmeasured {
 		r.measureTally(from, r.end, tally)
 	}

@@ -13,7 +13,7 @@ func TestReadersKeepUpWithAnAppender(t *testing.T) {
 	const total = 1500
 	r := newRig(t, config{"segment.bytes": "8192", "index.interval.bytes": "200"})
 	want := numbered(0, total)
-	view, err := r.p.View(t.Context(), "text", 0, NoEnd)
+	view, err := r.p.View(t.Context(), "text", Offsets(0, NoEnd))
 	must(t, err)
 	group, ctx := errgroup.WithContext(t.Context())
 	follow := func(read func(dst []byte, position int) (int, error)) {
@@ -41,7 +41,7 @@ func TestReadersKeepUpWithAnAppender(t *testing.T) {
 		must(t, err)
 		defer reader.Close()
 		follow(func(dst []byte, position int) (int, error) { return reader.ReadAt(ctx, dst, int64(position)) })
-		stream, err := r.p.NewStream("text", 0, NoEnd)
+		stream, err := r.p.NewStream("text", Offsets(0, NoEnd))
 		must(t, err)
 		defer stream.Close()
 		follow(func(dst []byte, _ int) (int, error) { return stream.Read(ctx, dst) })

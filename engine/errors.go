@@ -43,6 +43,11 @@ var (
 	// ErrRemoved comes from any use of a topic or a partition after its removal.
 	ErrRemoved = fault.New(syscall.ESTALE, "it was removed")
 
+	// ErrRecordsLost matches each report, to Options.Report, of records that loading has left out.
+	ErrRecordsLost = fault.New(syscall.EIO, "records were lost")
+	// ErrScattered comes from ViewReader.Extent for bytes that only ReadAt can give.
+	ErrScattered = fault.New(syscall.ENOTSUP, "the batches do not follow each other in their segment")
+
 	// ErrOpenTransaction comes from an append that readers would not see, because a
 	// transaction before it has no marker yet. See Partition.AbortTransactions.
 	ErrOpenTransaction = fault.New(syscall.EBUSY, "a transaction is open")

@@ -46,13 +46,13 @@ func TestErrorsMatchTheirSentinelAndTheirErrno(t *testing.T) {
 func TestErrorTypesSayWhereToGoOn(t *testing.T) {
 	r := newRig(t, config{"file.delete.delay.ms": "1000"})
 	r.fill(6)
-	slow, err := r.p.NewReader(0, NoEnd)
+	slow, err := r.p.NewReader(Offsets(0, NoEnd))
 	must(t, err)
 	defer slow.Close()
 	must(t, r.p.DeleteBefore(2))
 	r.clock.Advance(time.Second)
 
-	outside, ok := errors.AsType[*RangeError](errorOf(r.p.NewReader(9, NoEnd)))
+	outside, ok := errors.AsType[*RangeError](errorOf(r.p.NewReader(Offsets(9, NoEnd))))
 	wantEqual(t, "a range error for 2 to 6", ok && outside.Start == 2 && outside.End == 6, true)
 	behind, ok := errors.AsType[*OvertakenError](errorOf(slow.Next(t.Context())))
 	wantEqual(t, "an overtaken error for 2", ok && behind.Resume == 2, true)

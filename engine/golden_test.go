@@ -115,18 +115,18 @@ func (b brokerRig) wantRecords(want []Record, step int64) {
 	}
 	m.batches = b.storedBatches(b.p.dir)
 	for _, format := range sized(modelFormatNames, []string{"kv", "batches"}) {
-		rest := m.render(format, m.start, NoEnd)
+		rest := m.render(modelRange{format, m.start, NoEnd, record.AllTime})
 		b.wantView(format, m.start, NoEnd, rest, len(rest))
 		for from := m.start; from <= m.end; from += step {
 			to := from + 1 + from%7
-			short := m.render(format, from, to)
+			short := m.render(modelRange{format, from, to, record.AllTime})
 			b.wantView(format, from, to, short, len(short))
 			if format == "batches" {
-				rest = m.render(format, from, NoEnd)
+				rest = m.render(modelRange{format, from, NoEnd, record.AllTime})
 			}
 			b.wantView(format, from, NoEnd, rest, min(len(rest), 300))
 			if format != "batches" {
-				rest = rest[len(m.render(format, from, from+step)):]
+				rest = rest[len(m.render(modelRange{format, from, from + step, record.AllTime})):]
 			}
 		}
 	}
@@ -135,7 +135,7 @@ func (b brokerRig) wantRecords(want []Record, step int64) {
 // wantView checks a view's size, and its first bytes.
 func (b brokerRig) wantView(format string, from, to int64, want []byte, first int) {
 	what := fmt.Sprintf("%d..%d as %s", from, to, format)
-	view, err := b.p.View(b.t.Context(), format, from, to)
+	view, err := b.p.View(b.t.Context(), format, Offsets(from, to))
 	must(b.t, err)
 	size, err := view.Size(b.t.Context())
 	must(b.t, err)

@@ -63,7 +63,7 @@ func (p *readerProbe) checkLapsed(t *rapid.T, m *model, random *rand.Rand, all b
 		case !isEnd(err):
 			must(t, err)
 		}
-		wantEqual(t, "records skipped", len(uncompacted.between(from, reached)), 0)
+		wantEqual(t, "records skipped", len(uncompacted.inRange(Range{From: from, To: reached, Period: p.rest.period})), 0)
 		if err != nil {
 			return
 		}

@@ -51,7 +51,8 @@ func jsonMember(name string, data []byte) string {
 }
 
 // render takes batches from the files, since the model does not say where they are cut.
-func (m *model) render(format string, from, to int64) []byte {
+func (m *model) render(r modelRange) []byte {
+	format, from, to := r.format, r.from, r.to
 	var text []byte
 	if to = min(to, m.end); format == "batches" && from < to {
 		if m.batches == nil {
@@ -64,7 +65,7 @@ func (m *model) render(format string, from, to int64) []byte {
 		}
 		return text
 	}
-	records := m.between(from, to)
+	records := m.inRange(r.records())
 	for i := range records {
 		text = modelFormats[format](text, &records[i])
 	}

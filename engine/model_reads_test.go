@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -9,6 +10,7 @@ import (
 	"syscall"
 
 	"topicfs/internal/datadir"
+	"topicfs/internal/record"
 
 	"pgregory.net/rapid"
 )
@@ -25,7 +27,10 @@ type probe interface {
 type modelRange struct {
 	format   string
 	from, to int64
+	period   record.Period
 }
+
+func (r modelRange) records() Range { return Range{From: r.from, To: r.to, Period: r.period} }
 
 // modelFile is the bytes that were frozen, and then a range of today's records.
 type modelFile struct {
@@ -34,7 +39,7 @@ type modelFile struct {
 }
 
 func (f *modelFile) bytes(m *model) []byte {
-	return append([]byte(f.frozen), m.render(f.format, f.from, f.to)...)
+	return append([]byte(f.frozen), m.render(f.modelRange)...)
 }
 
 func (f *modelFile) freeze(m *model) { f.frozen, f.from = string(f.bytes(m)), min(f.to, m.end) }
@@ -44,6 +49,10 @@ func (m *model) openProbes(t *rapid.T) {
 		format: rapid.SampledFrom(modelFormatNames).Draw(t, "format"),
 		from:   m.end - rapid.Int64Range(0, m.end-m.start).Draw(t, "from, back from the end"),
 		to:     NoEnd,
+		period: record.AllTime,
+	}
+	if r.format != "batches" && rapid.Bool().Draw(t, "dated") {
+		r.period = m.randomPeriod(drawRandom(t))
 	}
 	if rapid.Bool().Draw(t, "bounded") {
 		r.to = rapid.Int64Range(r.from, m.end+50).Draw(t, "to")
@@ -53,13 +62,13 @@ func (m *model) openProbes(t *rapid.T) {
 }
 
 func (m *model) probe(t *rapid.T, r modelRange) {
-	view, err := m.p.View(t.Context(), r.format, r.from, r.to)
+	view, err := m.p.View(t.Context(), r.format, r.records())
 	must(t, err)
 	viewReader, err := view.Open()
 	must(t, err)
-	reader, err := m.p.NewReader(r.from, r.to)
+	reader, err := m.p.NewReader(r.records())
 	must(t, err)
-	stream, err := m.p.NewStream(r.format, r.from, r.to)
+	stream, err := m.p.NewStream(r.format, r.records())
 	must(t, err)
 	file := modelFile{modelRange: r}
 	for _, p := range []probe{&viewProbe{viewReader, file, 0}, &readerProbe{Reader: reader, rest: r}, &streamProbe{stream, file, 0}} {
@@ -101,8 +110,11 @@ func (m *model) checkEverything(t *rapid.T) {
 	random := drawRandom(t)
 	for _, format := range modelFormatNames {
 		from := m.start + random.Int64N(m.end-m.start+1)
-		m.probe(t, modelRange{format, from, from + random.Int64N(m.end-from+1)})
-		m.probe(t, modelRange{format, m.start, NoEnd})
+		m.probe(t, modelRange{format, from, from + random.Int64N(m.end-from+1), record.AllTime})
+		m.probe(t, modelRange{format, m.start, NoEnd, record.AllTime})
+		if format != "batches" {
+			m.probe(t, modelRange{format, m.start, NoEnd, m.randomPeriod(random)})
+		}
 	}
 	for _, p := range m.probes {
 		p.check(t, m, random, true)
@@ -110,7 +122,7 @@ func (m *model) checkEverything(t *rapid.T) {
 	m.dropProbes(0)
 	m.checkTimes(t, random, 30)
 	for _, outside := range []int64{m.start - 1, m.end + 1} {
-		_, err := m.p.NewReader(outside, NoEnd)
+		_, err := m.p.NewReader(Offsets(outside, NoEnd))
 		wantError(t, err, syscall.ERANGE)
 	}
 	stats, err := m.p.Stats(t.Context())
@@ -134,8 +146,75 @@ func (m *model) checkTimes(t *rapid.T, random *rand.Rand, count int) {
 		got, err := m.p.OffsetAt(t.Context(), timestamp)
 		must(t, err)
 		wantEqual(t, fmt.Sprintf("the offset at time %d", timestamp), got, m.offsetAt(timestamp))
+
+		after, err := m.p.OffsetAfterEarlier(t.Context(), timestamp, got)
+		must(t, err)
+		wantEqual(t, "earlier records that are left over", len(m.inRange(Range{From: after, To: NoEnd, Period: record.Before(timestamp)})), 0)
+	}
+	m.checkBatchesOfPeriod(t, random)
+}
+
+// randomPeriod has bounds that are at or next to the dates of records, or none.
+func (m *model) randomPeriod(random *rand.Rand) record.Period {
+	date := func() int64 {
+		if len(m.log) == 0 {
+			return m.clock.Now().UnixMilli()
+		}
+		return m.log[random.IntN(len(m.log))].Timestamp + random.Int64N(3) - 1
+	}
+	a, b := date(), date()
+	switch random.IntN(4) {
+	case 0:
+		return record.Period{Since: a, Until: record.AllTime.Until}
+	case 1:
+		return record.Before(b)
+	}
+	return record.Period{Since: min(a, b), Until: max(a, b)}
+}
+
+// checkBatchesOfPeriod wants the batches that have a record of the period. One that compaction has
+// thinned may come too.
+func (m *model) checkBatchesOfPeriod(t *rapid.T, random *rand.Rand) {
+	wanted := Range{From: m.start, To: m.end, Period: m.randomPeriod(random)}
+	view, err := m.p.View(t.Context(), "batches", wanted)
+	must(t, err)
+	size, err := view.Size(t.Context())
+	must(t, err)
+	reader, err := view.Open()
+	must(t, err)
+	defer reader.Close()
+	viewed := make([]byte, size)
+	for position := 0; position < len(viewed); {
+		n, err := reader.ReadAt(t.Context(), viewed[position:min(position+100*randomReadSize(random), len(viewed))], int64(position))
+		must(t, err)
+		position += n
+	}
+	stream, err := m.p.NewStream("batches", wanted)
+	must(t, err)
+	defer stream.Close()
+	streamed, err := io.ReadAll(streamReader{t, stream})
+	must(t, err)
+
+	for _, got := range [][]byte{viewed, streamed} {
+		for _, b := range m.storedBatches(m.p.dir) {
+			rest, isShown := bytes.CutPrefix(got, b)
+			got = rest
+			isWanted := len(m.inRange(Range{From: b.FirstOffset(), To: b.LastOffset() + 1, Period: wanted.Period})) > 0
+			isThinned := len(m.between(b.FirstOffset(), b.LastOffset()+1)) <= int(b.LastOffset()-b.FirstOffset())
+			if isShown != isWanted && (isWanted || !isThinned) {
+				t.Fatalf("the batch at offset %d is shown in %v: %t", b.FirstOffset(), wanted, isShown)
+			}
+		}
+		wantEqual(t, "bytes that are no batch of the log", len(got), 0)
 	}
 }
+
+type streamReader struct {
+	t      tester
+	stream *Stream
+}
+
+func (r streamReader) Read(dst []byte) (int, error) { return r.stream.Read(r.t.Context(), dst) }
 
 func randomReadSize(random *rand.Rand) int { return 1 + random.IntN(1<<random.IntN(16)) }
 
@@ -183,7 +262,7 @@ type readerProbe struct {
 }
 
 func (p *readerProbe) freeze(m *model) {
-	p.frozen = append(p.frozen, m.between(p.rest.from, p.rest.to)...)
+	p.frozen = append(p.frozen, m.inRange(p.rest.records())...)
 	p.rest.from = min(p.rest.to, m.end)
 }
 

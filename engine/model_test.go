@@ -94,6 +94,15 @@ func (m *model) between(from, to int64) []Record {
 	return m.log[find(from):find(to)]
 }
 
+func (m *model) inRange(r Range) (records []Record) {
+	for _, rec := range m.between(r.From, r.To) {
+		if rec.Timestamp >= r.Period.Since && rec.Timestamp < r.Period.Until {
+			records = append(records, rec)
+		}
+	}
+	return records
+}
+
 func (m *model) offsetAt(timestamp int64) int64 {
 	for _, r := range m.log {
 		if r.Timestamp >= timestamp {
@@ -280,7 +289,7 @@ func (m *model) restart(t *rapid.T) {
 }
 
 func (m *model) spoilDerivedFiles(random *rand.Rand) {
-	for _, suffix := range []string{datadir.OffsetsSuffix, datadir.TimesSuffix, datadir.GapsSuffix, datadir.PositionSuffix, datadir.SummarySuffix} {
+	for _, suffix := range []string{datadir.OffsetsSuffix, datadir.TimesSuffix, datadir.GapsSuffix, datadir.DatesSuffix, datadir.PositionSuffix, datadir.SummarySuffix} {
 		for _, path := range m.files(suffix) {
 			switch random.IntN(8) {
 			case 0, 1:

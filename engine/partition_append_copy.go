@@ -107,7 +107,7 @@ func (a *appender) copyRun(buf []byte, batches []record.Built, set *settings.Set
 // Compaction and retention may have thinned either side, so it compares the offsets
 // that both have. Records that cannot be read here prove nothing.
 func (a *appender) checkSameRecords(b record.Batch, first int64) error {
-	own, err := a.segments.newReader(max(first, a.bounds.start.Load()), b.LastOffset()+1)
+	own, err := a.segments.newReader(Offsets(max(first, a.bounds.start.Load()), b.LastOffset()+1))
 	if err != nil {
 		return nil //nolint:nilerr // there is nothing to compare
 	}

@@ -15,7 +15,7 @@ import (
 // batches returns what a copy is fed, from an offset on.
 func (r *rig) batches(from int64) []byte {
 	r.t.Helper()
-	stream, err := r.p.NewStream("batches", from, r.p.End())
+	stream, err := r.p.NewStream("batches", Offsets(from, r.p.End()))
 	must(r.t, err)
 	defer stream.Close()
 	var all []byte
@@ -124,7 +124,7 @@ func TestStartAtPastTheEnd(t *testing.T) {
 				if r.fill(2); open {
 					r.transact(7, false, "never", "committed")
 				}
-				follower, err := r.p.NewReader(2, NoEnd)
+				follower, err := r.p.NewReader(Offsets(2, NoEnd))
 				must(t, err)
 				wantError(t, r.p.StartAt(NoEnd), syscall.EINVAL)
 				must(t, r.p.StartAt(offset))

@@ -196,7 +196,7 @@ func (k *keyIndex) catchUp(ctx context.Context) (err error) {
 // scan reads on from until, and moves that past the entries which it returns.
 func (k *keyIndex) scan(ctx context.Context, entries []keyrun.Entry, end int64) ([]keyrun.Entry, error) {
 	k.until = max(k.until, min(k.p.Start(), end))
-	r, err := k.p.NewReader(k.until, end)
+	r, err := k.p.NewReader(Offsets(k.until, end))
 	if err != nil && k.p.Start() > k.until {
 		return entries, nil // retention has just moved the start, and the next call begins there
 	} else if err != nil {
@@ -394,7 +394,7 @@ func Latest(ctx context.Context, partitions []*Partition, key []byte, visit func
 var errOtherKey = fault.Of(errInconsistent, "the key index does not match the log")
 
 func (p *Partition) visitAt(ctx context.Context, offset int64, key []byte, visit func(*Partition, *Record) error) error {
-	r, err := p.NewReader(offset, offset+1)
+	r, err := p.NewReader(Offsets(offset, offset+1))
 	var record *Record
 	if err == nil {
 		defer r.Close()

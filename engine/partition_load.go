@@ -82,7 +82,7 @@ func (p *Partition) load(ctx context.Context) error {
 	}
 	for _, seg := range p.segments.all() {
 		if seg.prepared.Load() { // recovery has just indexed it
-			if err := seg.measureEagerFormats(ctx, p.End()); err != nil {
+			if err := seg.resumeUpkeep(ctx, p.End()); err != nil {
 				return err
 			}
 		}

@@ -3,6 +3,8 @@ package engine
 import (
 	"context"
 	"errors"
+	"math"
+	"slices"
 	"sort"
 
 	"topicfs/internal/record"
@@ -16,6 +18,86 @@ func (p *Partition) OffsetAt(ctx context.Context, timestamp int64) (int64, error
 			return offset, err
 		}
 	}
+}
+
+// OffsetAfterEarlier returns an offset, from or a later one, from which on no record is dated before
+// timestamp. In a log that is in order of date, that is what OffsetAt gives.
+func (p *Partition) OffsetAfterEarlier(ctx context.Context, timestamp, from int64) (int64, error) {
+	for {
+		if offset, err := p.offsetAfterEarlier(ctx, timestamp, from); !errors.Is(err, errSegmentGone) {
+			return offset, err
+		}
+	}
+}
+
+func (p *Partition) offsetAfterEarlier(ctx context.Context, timestamp, from int64) (int64, error) {
+	earlier := Range{From: from, To: p.End(), Period: record.Before(timestamp)}
+	list := p.segments.list.Load()
+	first, active := covering(list.segments, from), list.segments[len(list.segments)-1]
+	allLater, err := list.firstOfAllLater(ctx, timestamp, first)
+	if err != nil {
+		return 0, err
+	}
+	runs, err := active.runsOf(ctx, earlier)
+	for i := allLater - 1; i >= first && len(runs) == 0 && err == nil; i-- {
+		runs, err = list.segments[i].runsOf(ctx, earlier)
+	}
+	if len(runs) == 0 {
+		return from, err
+	}
+	return runs[len(runs)-1].to, err
+}
+
+// firstOfAllLater returns the index, first or a later one, from which on no sealed segment has a record
+// dated before timestamp.
+func (l *segmentList) firstOfAllLater(ctx context.Context, timestamp int64, first int) (int, error) {
+	sealed := l.segments[first : len(l.segments)-1]
+	l.mu.Lock()
+	minTimes := l.minTimes
+	l.mu.Unlock()
+	if len(minTimes) < len(sealed) {
+		minTimes = slices.Clip(minTimes)
+		for _, seg := range slices.Backward(sealed[:len(sealed)-len(minTimes)]) {
+			c, err := seg.contents(ctx)
+			if err != nil {
+				return 0, err
+			}
+			earliest := int64(math.MaxInt64)
+			if len(minTimes) > 0 {
+				earliest = minTimes[len(minTimes)-1]
+			}
+			if c.Dates.Any {
+				earliest = min(earliest, c.Dates.Earliest)
+			}
+			minTimes = append(minTimes, earliest)
+		}
+		l.mu.Lock()
+		l.minTimes = minTimes
+		l.mu.Unlock()
+	}
+	later := sort.Search(len(sealed), func(i int) bool { return minTimes[i] < timestamp })
+	return first + len(sealed) - later, nil
+}
+
+// FirstNotOlder returns the offset of the first record that may be as recent as timestamp, or End. A record
+// with no timestamp counts as written when its segment last was.
+func (p *Partition) FirstNotOlder(ctx context.Context, timestamp int64) (int64, error) {
+	offset, err := p.OffsetAt(ctx, timestamp)
+	if err != nil {
+		return 0, err
+	}
+	for _, seg := range p.segments.all() {
+		if seg.modTime().UnixMilli() < timestamp {
+			continue
+		}
+		undated, err := seg.runsOf(ctx, Range{From: p.Start(), To: offset, Period: record.Before(0)})
+		if err != nil && !errors.Is(err, errSegmentGone) {
+			return 0, err
+		} else if len(undated) > 0 {
+			return undated[0].from, nil
+		}
+	}
+	return offset, nil
 }
 
 func (p *Partition) offsetAt(ctx context.Context, timestamp int64) (int64, error) {

@@ -109,6 +109,8 @@ type lossReport struct {
 	certain bool
 }
 
+func (lossReport) Is(target error) bool { return target == ErrRecordsLost }
+
 func (p *Partition) reportUncut(last *segment, torn *DamageError) {
 	if torn == nil {
 		p.report(lossReport{fmt.Errorf("unsynced records from offset %d on were lost in a crash, so the segments after %s are left out", last.end.Offset, last.logPath()), true})
@@ -199,4 +201,15 @@ func (s *segment) setAside() error {
 		return s.home.fs.Remove(s.logPath())
 	}
 	return s.home.fs.Rename(s.logPath(), s.path(".0"+datadir.TornSuffix))
+}
+
+// resumeUpkeep catches up on what appends keep up to date, in a segment that recovery has just indexed.
+func (s *segment) resumeUpkeep(ctx context.Context, end int64) error {
+	// If a summary knew nothing of the contents, they wait for their first use. That could be a long read.
+	if known, _ := s.knownContents(); known.End.Position >= s.savedSize {
+		if _, err := s.contents(ctx); err != nil {
+			return err
+		}
+	}
+	return s.measureEagerFormats(ctx, end)
 }

@@ -48,10 +48,10 @@ type segmentSet struct {
 type segmentList struct {
 	segments []*segment
 
-	// maxTimes[i] is the largest timestamp up to and including sealed segment i. It is
-	// a cache, guarded by mu, that look-ups fill as far as they need.
+	// These are caches, guarded by mu, that look-ups fill as far as they need.
 	mu       sync.Mutex
-	maxTimes []int64
+	maxTimes []int64 // element i is the largest timestamp in the first i+1 sealed segments
+	minTimes []int64 // element i is the smallest timestamp in the last i+1 sealed segments
 }
 
 func newSegmentSet(h *home, b *bounds) *segmentSet {

@@ -129,7 +129,7 @@ func (p *Partition) copyFrom(ctx context.Context, head *segment, first place) er
 		if out, err = p.startRewriting(head.base); err != nil {
 			return err
 		}
-		out.unmeasured, out.makesRoom = true, true
+		out.undecoded, out.makesRoom = true, true
 		if err = copyBatches(head, first, out); err != nil {
 			out.abandon()
 		}

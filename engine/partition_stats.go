@@ -35,7 +35,7 @@ func (p *Partition) Stats(ctx context.Context) (Stats, error) {
 	for _, seg := range segments {
 		st.DiskBytes += seg.limit().Position
 	}
-	if r, err := p.NewReader(st.Start, st.End); err == nil {
+	if r, err := p.NewReader(Offsets(st.Start, st.End)); err == nil {
 		if first, err := r.Next(ctx); err == nil {
 			st.FirstTimestamp = first.Timestamp
 		}

@@ -134,7 +134,9 @@ func (p *Partition) AbortTransactions() error {
 		var batches []record.Built
 		for _, id := range slices.Sorted(maps.Keys(a.open)) {
 			marker := record.AbortMarker(record.Producer{ID: id, Epoch: a.open[id].Epoch}, now.UnixMilli())
-			buf, batches = append(buf, marker...), append(batches, record.Built{Size: len(marker), Span: 1})
+			built := record.Built{Size: len(marker), Span: 1}
+			built.Dates.Add(now.UnixMilli())
+			buf, batches = append(buf, marker...), append(batches, built)
 		}
 		a.assignOffsets(buf, batches)
 		_, err := a.write(buf, batches, set, now)

@@ -30,7 +30,7 @@ func (r *rig) readBy(way string, from, to int64) (string, error) {
 		}
 		return string(got), err
 	case "stream":
-		stream, err := r.p.NewStream(format, from, to)
+		stream, err := r.p.NewStream(format, Offsets(from, to))
 		must(r.t, err)
 		defer stream.Close()
 		for buf := make([]byte, 4096); ; {
@@ -42,7 +42,7 @@ func (r *rig) readBy(way string, from, to int64) (string, error) {
 			}
 		}
 	default:
-		view, err := r.p.View(ctx, format, from, to)
+		view, err := r.p.View(ctx, format, Offsets(from, to))
 		if err != nil {
 			return "", err
 		}
@@ -87,7 +87,7 @@ func newSampleStore(t *testing.T, compacted bool, interval string, padding int) 
 	}
 	must(t, r.p.DeleteBefore(0))
 	s := &sampleStore{dir: r.dir, shown: map[string][]string{}, end: r.p.End()}
-	for b, err := range r.p.Batches(t.Context(), 0, NoEnd) {
+	for b, err := range r.p.Batches(t.Context(), Offsets(0, NoEnd)) {
 		must(t, err)
 		s.batches = append(s.batches, b)
 		for _, way := range ways {

@@ -60,15 +60,15 @@ type segment struct {
 	prepared, distrusted atomic.Bool
 
 	// mu is held only briefly, and guards the rest once the segment is shared. The holder
-	// of busy may read end.Position, the three index pointers and all of sum but
-	// IndexedTime without mu, since nobody else changes those.
-	mu                   sync.Mutex
-	end                  place // of the log
-	modified             time.Time
-	sum                  summary
-	savedSize            int64 // how much of the log the summary on disk covers
-	offsets, times, gaps *index.Index
-	positions            []*positionIndex
+	// of busy may read end.Position, the four index pointers and all of sum but
+	// IndexedTime and Contents without mu, since nobody else changes those.
+	mu                          sync.Mutex
+	end                         place // of the log
+	modified                    time.Time
+	sum                         summary
+	savedSize                   int64 // how much of the log the summary on disk covers
+	offsets, times, gaps, dates *index.Index
+	positions                   []*positionIndex
 	// resizedAt is the revision at which a rebuild of the indexes last met damage, which
 	// changes the rendered sizes. It is 0 before any rebuild, and -1 until one meets damage.
 	resizedAt int64

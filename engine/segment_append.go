@@ -60,9 +60,7 @@ func (s *segment) append(buf []byte, batches []record.Built, set *settings.Setti
 		s.indexBatch(buf[:b.Size], set.IndexIntervalBytes)
 		s.end, s.modified = s.sum.End, now
 		batch := record.Batch(buf[:b.Size])
-		if !batch.Transactional() && !batch.Control() {
-			s.measureTally(from, s.end, b.Tally)
-		}
+		s.noteDecoded(from, s.end, batch, b.Tally)
 		publish(batch)
 		buf, written = buf[b.Size:], written-b.Size
 	}
@@ -79,6 +77,14 @@ func (s *segment) append(buf []byte, batches []record.Built, set *settings.Setti
 		}
 	}
 	return count, err
+}
+
+// noteDecoded takes in the tally of all records of the batch between two places. The caller holds mu.
+func (s *segment) noteDecoded(from, to place, b record.Batch, tally record.Tally) {
+	s.noteContents(from, to, tally)
+	if !b.Transactional() && !b.Control() { // of those, the tally does not tell what readers see
+		s.measureTally(from, to, tally)
+	}
 }
 
 // stretchTo makes a sealed segment cover the unused offsets up to offset.

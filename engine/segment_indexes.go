@@ -26,6 +26,7 @@ func (s *segment) startIndexes() {
 	s.offsets = s.newIndex(datadir.OffsetsSuffix, offsetLayout)
 	s.times = s.newIndex(datadir.TimesSuffix, timeLayout)
 	s.gaps = s.newIndex(datadir.GapsSuffix, gapLayout)
+	s.dates = s.newIndex(datadir.DatesSuffix, dateLayout)
 	s.positions = nil
 	for _, f := range format.Rendered() {
 		if f.Size != nil {
@@ -41,12 +42,13 @@ type derivedFile struct {
 	digest index.Extent
 }
 
-// derivedFiles lists the offset, time and gap indexes, then one for each rendered format.
+// derivedFiles lists the offset, time, gap and date indexes, then one for each rendered format.
 func (sum *summary) derivedFiles() []derivedFile {
 	files := []derivedFile{
 		{datadir.OffsetsSuffix, offsetLayout, sum.Offsets},
 		{datadir.TimesSuffix, timeLayout, sum.Times},
 		{datadir.GapsSuffix, gapLayout, sum.Gaps},
+		{datadir.DatesSuffix, dateLayout, sum.Contents.Index},
 	}
 	for _, f := range format.Rendered() {
 		files = append(files, derivedFile{positionsSuffix(f), positionLayout, sum.Positions[f.Name].Index})
@@ -68,11 +70,11 @@ func (s *segment) loadIndexes() error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.offsets, s.times, s.gaps = loaded[0], loaded[1], loaded[2]
+	s.offsets, s.times, s.gaps, s.dates = loaded[0], loaded[1], loaded[2], loaded[3]
 	for i, f := range format.Rendered() {
 		px := s.newPositionIndex(f, place{0, s.base})
 		if saved, ok := s.sum.Positions[f.Name]; ok {
-			px.end, px.lastEntry, px.index = saved.End, saved.LastEntry, loaded[3+i]
+			px.end, px.lastEntry, px.index = saved.End, saved.LastEntry, loaded[4+i]
 		}
 		s.positions = append(s.positions, px)
 	}
@@ -152,7 +154,7 @@ func (s *segment) indexes(dst []*index.Index) []*index.Index {
 
 func (s *segment) indexesLocked(dst []*index.Index) []*index.Index {
 	if s.offsets != nil {
-		dst = append(dst, s.offsets, s.times, s.gaps)
+		dst = append(dst, s.offsets, s.times, s.gaps, s.dates)
 	}
 	for _, px := range s.positions {
 		dst = append(dst, px.index)
@@ -177,18 +179,23 @@ func (s *segment) flushIndexes() {
 
 func (s *segment) createKafkaIndexes() { _ = errors.Join(s.offsets.Create(), s.times.Create()) }
 
-// search looks in one of the segment's indexes. If that fails, the next prepare rebuilds them all.
+// search looks in one of the segment's indexes.
 func (s *segment) search(x *index.Index, column int, value int64) (index.Split, error) {
 	split, err := x.Search(column, value)
-	if err == nil {
-		return split, nil
+	if err != nil {
+		return split, s.indexFailed(err)
 	}
+	return split, nil
+}
+
+// indexFailed has the next prepare rebuild all of the indexes, and returns the error for the caller.
+func (s *segment) indexFailed(cause error) error {
 	if gone := s.usable(); gone != nil {
-		return split, gone
+		return gone
 	}
-	if !errors.Is(err, os.ErrClosed) {
+	if !errors.Is(cause, os.ErrClosed) {
 		s.distrusted.Store(true)
 		s.prepared.Store(false)
 	}
-	return split, fmt.Errorf("an index of %s failed and is being rebuilt; try again: %w", s.logPath(), err)
+	return fmt.Errorf("an index of %s failed and is being rebuilt; try again: %w", s.logPath(), cause)
 }

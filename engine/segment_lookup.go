@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -28,28 +27,32 @@ func (s *segment) maxTimestamp(ctx context.Context) (int64, error) {
 // offsetAt finds the first offset in [from, until) whose timestamp is at least the given one.
 // If damage could hide it, it returns where the damage starts, so that a reader runs into that.
 func (s *segment) offsetAt(ctx context.Context, timestamp, from, until int64) (offset int64, found bool, err error) {
-	if latest, err := s.maxTimestamp(ctx); err != nil || latest < timestamp || s.limit().Offset <= from {
-		return 0, false, err
+	offset, err = s.firstDated(ctx, timestamp, from, until, onlyShown)
+	if isDamage(err) {
+		return offset, true, nil
 	}
-	if err := s.prepare(ctx); err != nil {
-		return 0, false, err
+	return offset, err == nil && offset < until, err
+}
+
+// sight says whether a search takes in markers and aborted records.
+type sight bool
+
+const (
+	onlyShown  sight = false
+	withHidden sight = true
+)
+
+// firstDated returns the first offset in [from, until) whose timestamp is at least the given one, or
+// else until. With a *DamageError it returns where the damage starts.
+func (s *segment) firstDated(ctx context.Context, timestamp, from, until int64, sees sight) (int64, error) {
+	latest, err := s.maxTimestamp(ctx)
+	if err != nil || latest < timestamp || min(until, s.limit().Offset) <= from {
+		return until, err
 	}
-	s.mu.Lock()
-	times, reached := s.times, s.sum.MaxTimeOffset
-	s.mu.Unlock()
-	split, err := s.search(times, 0, timestamp)
-	if err != nil {
-		return 0, false, err
-	}
-	if split.HasFrom {
-		reached = s.base + split.From[1]
-	}
-	// The time index gets its entries when the offset index does. So up to the
-	// last offset entry before reached, every timestamp is too small.
 	var w walker
 	defer w.release()
-	if err := w.startNear(ctx, s, max(reached, from)); err != nil {
-		return 0, false, err
+	if err := w.startBeforeDate(ctx, s, timestamp, from); err != nil {
+		return until, err
 	}
 	if w.fromIndex {
 		from = max(from, w.at.Offset+1)
@@ -59,21 +62,50 @@ func (s *segment) offsetAt(ctx context.Context, timestamp, from, until int64) (o
 		if b, err = w.nextBatch(from, until); err != nil {
 			break
 		}
-		if b.MaxTimestamp() >= timestamp {
-			for err = w.decode(b); w.decoder.Next(&w.record); {
-				if w.record.Timestamp >= timestamp && w.record.Offset >= from {
-					return w.record.Offset, true, nil
-				}
+		if b.MaxTimestamp() >= timestamp && sees == withHidden {
+			w.open(b)
+		} else if b.MaxTimestamp() >= timestamp {
+			err = w.decode(b)
+		}
+		for w.decoder.Next(&w.record) {
+			if w.record.Timestamp >= timestamp && w.record.Offset >= from {
+				return min(w.record.Offset, until), nil
 			}
 		}
-		err = cmp.Or(err, w.undecodable(), long.step(ctx, w.at.Position))
+		if err == nil {
+			err = w.undecodable()
+		}
+		if err == nil {
+			err = long.step(ctx, w.at.Position)
+		}
 	}
 	if d, ok := errors.AsType[*DamageError](err); ok {
-		return max(d.from.Offset, from), true, nil
+		return max(d.from.Offset, from), err
 	} else if isEnd(err) {
-		err = nil
+		return until, nil
 	}
-	return 0, false, err
+	return until, err
+}
+
+// startBeforeDate moves to a batch shortly before offset from, or further on if the time index shows
+// that all records up to there are dated before timestamp.
+func (w *walker) startBeforeDate(ctx context.Context, s *segment, timestamp, from int64) error {
+	if err := s.prepare(ctx); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	times, reached := s.times, s.sum.MaxTimeOffset
+	s.mu.Unlock()
+	split, err := s.search(times, 0, timestamp)
+	if err != nil {
+		return err
+	}
+	if split.HasFrom {
+		reached = s.base + split.From[1]
+	}
+	// The time index gets its entries when the offset index does. So up to the
+	// last offset entry before reached, every timestamp is too small.
+	return w.startNear(ctx, s, max(reached, from))
 }
 
 // peekMaxTimestamp finds the largest timestamp of a segment that has no summary, such as

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"math"
 
 	"topicfs/index"
@@ -33,13 +34,18 @@ type mark struct {
 // from their lengths, and otherwise the first reader that needs more does.
 //
 // A segment's own position indexes start at its first byte, and are saved. A view that
-// starts far past the end of one gets a private one, which is kept in memory.
+// starts far past the end of one gets a private one, which is kept in memory. So does a
+// part of a view that shows only the records of a period.
 type positionIndex struct {
 	// These never change once it is shared.
-	seg    *segment
-	format *format.Format
-	begin  place
-	index  *index.Index
+	seg     *segment
+	format  *format.Format
+	begin   place
+	index   *index.Index
+	private bool
+	// period is all time, except in a private index. In the batches format, it counts the batches that have
+	// a record of the period. Any other format has been made to leave out the other records itself.
+	period record.Period
 	busy   semaphore // held by a reader that extends it
 
 	// Guarded by seg.mu.
@@ -57,9 +63,19 @@ func positionsSuffix(f *format.Format) string { return "." + f.Name + datadir.Po
 
 func (s *segment) newPositionIndex(f *format.Format, begin place) *positionIndex {
 	return &positionIndex{
-		seg: s, format: f, begin: begin, busy: newMutex(), end: mark{place: begin}, lastEntry: begin.Position,
+		seg: s, format: f, begin: begin, period: record.AllTime, busy: newMutex(), end: mark{place: begin}, lastEntry: begin.Position,
 		index: s.newIndex(positionsSuffix(f), positionLayout),
 	}
+}
+
+// newPrivateIndex returns a position index for one view, which is never saved.
+func (s *segment) newPrivateIndex(f *format.Format, period record.Period, begin place) *positionIndex {
+	if period != record.AllTime && f != format.Batches {
+		f = f.Within(period)
+	}
+	px := s.newPositionIndex(f, begin)
+	px.private, px.period = true, period
+	return px
 }
 
 // positionIndex returns the segment's own position index for a format.
@@ -134,7 +150,11 @@ func (px *positionIndex) add(from, to place, size int64) {
 	if px.end.Position != from.Position {
 		return
 	}
-	if from.Position-px.lastEntry >= positionInterval {
+	interval := int64(positionInterval)
+	if px.period != record.AllTime { // it is in memory, and one view may have many
+		interval = max(interval, px.seg.dateBlockSize())
+	}
+	if from.Position-px.lastEntry >= interval {
 		px.index.Append(index.Entry{px.end.Offset - px.seg.base, px.end.Position, px.end.Rendered})
 		px.lastEntry = from.Position
 	}
@@ -171,7 +191,7 @@ func (px *positionIndex) extend(ctx context.Context, offset int64) (mark, error)
 		if err := long.step(ctx, from.Position); err != nil {
 			return end, err
 		}
-		size, d, err := w.measureBatch(px.format, math.MaxInt64)
+		size, d, err := px.measureNext(&w, math.MaxInt64)
 		if isEnd(err) {
 			break
 		} else if err != nil {
@@ -179,7 +199,7 @@ func (px *positionIndex) extend(ctx context.Context, offset int64) (mark, error)
 		}
 		s.mu.Lock()
 		px.add(from, w.at, size)
-		if d == nil { // the tally serves other formats too, which then need not read the batch
+		if d == nil && px.format != format.Batches { // the tally serves other formats too, which then need not read the batch
 			s.measureTally(from, w.at, w.tally)
 		}
 		end = px.end
@@ -188,12 +208,27 @@ func (px *positionIndex) extend(ctx context.Context, offset int64) (mark, error)
 	return end, nil
 }
 
+// measureNext returns how many bytes the walker's next batch counts for, up to an offset.
+func (px *positionIndex) measureNext(w *walker, offset int64) (int64, *DamageError, error) {
+	if px.format != format.Batches {
+		return w.measureBatch(px.format, offset)
+	}
+	b, err := w.nextBatch(0, offset)
+	if d, ok := errors.AsType[*DamageError](err); ok {
+		return 1, d, nil // so that a reader runs into it
+	}
+	if err != nil || !b.HasRecordIn(px.period) {
+		return 0, nil, err
+	}
+	return int64(len(b)), nil, nil
+}
+
 // scheduleSave has the segment's summary saved, if the index has grown since before. A
 // view's private index is never saved.
 func (px *positionIndex) scheduleSave(before mark) {
 	s := px.seg
 	end, limit := px.progress()
-	if px.begin.Position != 0 || end == before {
+	if px.private || end == before {
 		return
 	}
 	if s.sealed.Load() && end.Position == limit.Position || end.Position-before.Position >= summaryInterval {
@@ -230,7 +265,7 @@ func (px *positionIndex) locate(ctx context.Context, offset int64, endsRange boo
 	var w walker
 	defer w.release()
 	for w.start(px.seg, from.place); ; {
-		size, d, err := w.measureBatch(px.format, offset)
+		size, d, err := px.measureNext(&w, offset)
 		if isEnd(err) {
 			return from.Rendered, from, nil
 		} else if err != nil {
@@ -269,7 +304,7 @@ func (px *positionIndex) renderedAfter(d *DamageError) (rendered int64, exact bo
 	w.start(px.seg, d.to)
 	rendered, exact = next.Rendered, d.to.Position <= next.Position
 	for w.at.Position < next.Position {
-		size, more, err := w.measureBatch(px.format, math.MaxInt64)
+		size, more, err := px.measureNext(&w, math.MaxInt64)
 		if err != nil {
 			return 0, false, err
 		}

@@ -37,6 +37,7 @@ type summary struct {
 	Partition    int           `json:"partition,omitempty"`
 	Transactions *transactions `json:"transactions,omitempty"`
 	Producers    producers     `json:"producers,omitempty"`
+	Contents     contents      `json:"contents"`
 
 	// The indexes' digests, as they were loaded. draftSummary takes fresh ones from the indexes.
 	Offsets   index.Extent              `json:"index"`
@@ -48,14 +49,15 @@ type summary struct {
 func emptySummary(base int64) summary {
 	const none = record.NoTimestamp
 	return summary{
-		Version: summaryVersion, Base: base, End: place{0, base},
+		Version: summaryVersion, Base: base, End: place{0, base}, Contents: contents{End: place{0, base}},
 		FirstTime: none, MaxTime: none, IndexedTime: none, DeleteHorizon: none, DamagedAt: -1,
 	}
 }
 
 // loadSummary takes the summary on disk, if there is a sound one.
 func (s *segment) loadSummary() error {
-	sum := emptySummary(-1)
+	sum := emptySummary(s.base)
+	sum.Base = -1
 	err := datadir.ReadEnvelope(s.home.fs, s.path(datadir.SummarySuffix), &sum)
 	if err == nil && !s.home.fromBroker && sum.Version == summaryVersion && sum.Base == s.base {
 		if t := sum.Transactions; t != nil && t.Uncommitted != s.home.readUncommitted {
@@ -104,6 +106,7 @@ func (s *segment) draftSummary() summaryDraft {
 		return draft
 	}
 	draft.Offsets, draft.Times, draft.Gaps = s.offsets.Extent(), s.times.Extent(), s.gaps.Extent()
+	draft.Contents.Index = s.dates.Extent()
 	draft.Positions = map[string]savedPositions{}
 	maps.Copy(draft.Positions, s.sum.Positions)
 	for _, px := range s.positions {

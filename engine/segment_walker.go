@@ -198,6 +198,19 @@ func (w *walker) copyBatchLines(dst []byte) int {
 	return n
 }
 
+// tallyNext returns the next batch and a tally of its records, even hidden ones. If the error is a
+// *DamageError, the walker has moved past it.
+func (w *walker) tallyNext() (b record.Batch, tally record.Tally, err error) {
+	w.batchAt = w.at
+	if b, err = w.scan(); err != nil {
+		return nil, tally, err
+	}
+	for w.open(b); w.decoder.Next(&w.record); {
+		tally.Add(&w.record)
+	}
+	return b, tally, w.undecodable()
+}
+
 // measureBatch returns the rendered size of the next batch's records below
 // offset. Damage counts as one byte more, so that a reader runs into it.
 func (w *walker) measureBatch(f *format.Format, offset int64) (size int64, _ *DamageError, err error) {

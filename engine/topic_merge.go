@@ -10,14 +10,15 @@ import (
 
 	"topicfs/internal/fault"
 	"topicfs/internal/format"
+	"topicfs/internal/record"
 	"topicfs/internal/stash"
 )
 
 // keptStretches bounds the later stretches that a merge remembers. It is more than one growth can add.
 const keptStretches = 2 * keptArrivals
 
-// Range is the offsets [From, To) of a partition.
-type Range struct {
+// Share is the offsets [From, To) of one of a merge's partitions.
+type Share struct {
 	Partition *Partition
 	From, To  int64
 }
@@ -30,6 +31,7 @@ type Merge struct {
 	// These never change.
 	topic   *Topic
 	format  *format.Format
+	period  record.Period
 	grows   bool
 	mayJoin func(partition int) error
 
@@ -84,9 +86,9 @@ func (s stretch) end() int64 {
 	return s.start
 }
 
-// NewMerge merges ranges that are in order of partition. mayJoin is asked about each partition that
+// NewMerge merges the records of a period, from ranges that are in order of partition. mayJoin is asked about each partition that
 // is new. It must be nil if the ranges have ends, and only then.
-func (t *Topic) NewMerge(ctx context.Context, formatName string, ranges []Range, mayJoin func(partition int) error) (*Merge, error) {
+func (t *Topic) NewMerge(ctx context.Context, formatName string, ranges []Share, period record.Period, mayJoin func(partition int) error) (*Merge, error) {
 	f, err := findFormat(formatName)
 	if err != nil {
 		return nil, err
@@ -95,7 +97,7 @@ func (t *Topic) NewMerge(ctx context.Context, formatName string, ranges []Range,
 	if _, next, _ := t.arrivals.since(-1); t.PartitionCount() == len(ranges) {
 		m.arrival = next
 	}
-	m.modified = t.Modified()
+	m.period, m.modified = period, t.Modified()
 	for _, r := range ranges {
 		s, err := m.newSource(ctx, r)
 		if err != nil {
@@ -116,8 +118,8 @@ func (t *Topic) newMerge(name string, f *format.Format, grows bool, mayJoin func
 	return &Merge{openings: openings{name: name}, topic: t, format: f, grows: grows, mayJoin: mayJoin, growing: newMutex(), arrival: -1, latest: map[int]*source{}}
 }
 
-func (m *Merge) newSource(ctx context.Context, r Range) (*source, error) {
-	view, err := r.Partition.View(ctx, m.format.Name, r.From, r.To)
+func (m *Merge) newSource(ctx context.Context, r Share) (*source, error) {
+	view, err := r.Partition.View(ctx, m.format.Name, Range{From: r.From, To: r.To, Period: m.period})
 	return &source{len(m.sources), r.Partition.number, r.Partition, view, point{r.From, 0}}, err
 }
 
@@ -128,11 +130,11 @@ func (m *Merge) noteModified(s *source) {
 }
 
 // Shows reports whether a new merge of the ranges would be the same as this one.
-func (m *Merge) Shows(ranges []Range) bool {
+func (m *Merge) Shows(ranges []Share, period record.Period) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.size == m.first.end() && slices.EqualFunc(m.sources, ranges, func(s *source, r Range) bool {
-		return s.partition == r.Partition && s.view.Shows(r.From, r.To) && s.end.offset >= min(r.To, r.Partition.End())
+	return m.period == period && m.size == m.first.end() && slices.EqualFunc(m.sources, ranges, func(s *source, r Share) bool {
+		return s.partition == r.Partition && s.view.Shows(Range{From: r.From, To: r.To, Period: period}) && s.end.offset >= min(r.To, r.Partition.End())
 	})
 }
 
@@ -253,7 +255,7 @@ func (m *Merge) join(ctx context.Context, p *Partition, old *source) (*source, e
 	if err := m.mayJoin(p.number); err != nil {
 		return nil, err
 	}
-	s, err := m.newSource(ctx, Range{p, p.Start(), NoEnd})
+	s, err := m.newSource(ctx, Share{p, p.Start(), NoEnd})
 	if err != nil {
 		return nil, err
 	}

@@ -233,7 +233,7 @@ func (r *mergeReader) fill(ctx context.Context, f *front, share int) bool {
 	}
 	share = max(smallestShare, min(share, mergeMemory/len(r.search.spans)))
 	pieces, rendered, records := f.allPieces[:0], f.allRendered[:0], 0
-	f.next, f.fault = f.view.walk(ctx, &r.walker, f.next, f.to.offset, func(record *Record) bool {
+	f.next, f.fault = f.view.walkShown(ctx, &r.walker, f.next, f.to.offset, func(record *Record) bool {
 		time := max(record.Timestamp, -1)
 		if format.Bulk(record) > share {
 			pieces = append(pieces, frontPiece{time, r.format.Measure(record, &r.walker.scratch), true})

@@ -13,7 +13,7 @@ func (m *Merge) carryHeader(c *stash.Codec, formatName *string, sources *int) {
 	c.String(formatName)
 	c.Bools(&m.grows)
 	c.Time(&m.modified)
-	stash.Numbers(c, &m.size)
+	stash.Numbers(c, &m.size, &m.period.Since, &m.period.Until)
 	stash.Numbers(c, sources)
 }
 

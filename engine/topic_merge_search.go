@@ -9,12 +9,13 @@ import (
 
 	"topicfs/internal/fault"
 	"topicfs/internal/format"
+	"topicfs/internal/record"
 )
 
 // Split returns the offset in each range that count offsets come before, in the order of a merge.
 // A negative count is from the end. The ranges must have ends.
-func (t *Topic) Split(ctx context.Context, ranges []Range, count int64) ([]int64, error) {
-	m, err := t.NewMerge(ctx, format.Text.Name, ranges, nil)
+func (t *Topic) Split(ctx context.Context, ranges []Share, period record.Period, count int64) ([]int64, error) {
+	m, err := t.NewMerge(ctx, format.Text.Name, ranges, period, nil)
 	if err == nil {
 		err = reopenAll(m.sources, (*source).hold)
 	}
@@ -37,41 +38,6 @@ func (t *Topic) Split(ctx context.Context, ranges []Range, count int64) ([]int64
 		offsets[search.spans[i].index] = p.offset
 	}
 	return offsets, err
-}
-
-// positionOf returns how many bytes of the view come before an offset that it has sized.
-func (v *View) positionOf(ctx context.Context, offset int64) (int64, error) {
-	if err := v.ensureMapped(ctx); err != nil {
-		return 0, err
-	}
-	v.mu.Lock()
-	i, size, sizedTo, sized := covering(v.sized, offset), v.startOf(len(v.ends)), v.sizedTo, v.sized
-	before := v.startOf(i)
-	v.mu.Unlock()
-	switch {
-	case offset > sizedTo:
-		return 0, v.set.readError(errSegmentGone, sizedTo)
-	case offset == sizedTo:
-		return size, nil
-	case offset <= v.from:
-		return 0, nil
-	}
-	within, err := v.sizeOf(ctx, sized[i], i == 0, offset)
-	if i == 0 {
-		within -= v.skip
-	}
-	return before + within, v.set.readError(err, offset)
-}
-
-// firstAt returns the first offset in [from, to) whose timestamp is at least the given one, or to.
-func (h *hold) firstAt(ctx context.Context, timestamp, from, to int64) (int64, error) {
-	segments := h.current()
-	for _, seg := range segments[covering(segments, from) : covering(segments, to-1)+1] {
-		if offset, found, err := seg.offsetAt(ctx, timestamp, from, to); found || err != nil {
-			return min(offset, to), h.set.readError(err, max(from, seg.base))
-		}
-	}
-	return to, nil
 }
 
 var errSourceGone = fault.Of(ErrRemoved, "one of the partitions was removed")

@@ -93,9 +93,10 @@ type Batch struct {
 	LeaderEpoch             int32 // or -1
 }
 
-// Batches describes the batches with offsets in [from, to), hidden ones too. It
+// Batches describes the batches that have a record of the range, hidden ones too. It
 // goes on after an error that is damage.
-func (p *Partition) Batches(ctx context.Context, from, to int64) iter.Seq2[Batch, error] {
+func (p *Partition) Batches(ctx context.Context, records Range) iter.Seq2[Batch, error] {
+	from, to := records.From, records.To
 	return func(yield func(Batch, error) bool) {
 		var w walker
 		defer w.release()
@@ -104,7 +105,12 @@ func (p *Partition) Batches(ctx context.Context, from, to int64) iter.Seq2[Batch
 			err := w.startNear(ctx, seg, from)
 			for err == nil || isDamage(err) {
 				var b record.Batch
-				if b, err = w.nextBatch(from, to); err == nil && !yield(w.describe(b)) || isDamage(err) && !yield(Batch{}, err) {
+				b, err = w.nextBatch(from, to)
+				if isDamage(err) && !yield(Batch{}, err) {
+					return
+				}
+				wanted := err == nil && (records.Period == record.AllTime || b.HasRecordIn(records.Period))
+				if wanted && !yield(w.describe(b)) {
 					return
 				}
 			}
@@ -145,6 +151,8 @@ func ReadIndex(path string) (columns []string, entries [][]int64, err error) {
 		columns, layout, relative = []string{"timestamp", "offset"}, timeLayout, 1
 	case suffix == datadir.GapsSuffix:
 		columns, layout = []string{"position", "offset"}, gapLayout
+	case suffix == datadir.DatesSuffix:
+		columns, layout, relative = []string{"offset", "earliest", "latest"}, dateLayout, 0
 	case filepath.Ext(suffix) == datadir.PositionSuffix:
 		columns, layout, relative = []string{"offset", "position", "rendered"}, positionLayout, byOffset
 	default:

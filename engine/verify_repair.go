@@ -116,15 +116,7 @@ func (s *segment) eachBatchOrDamage(ctx context.Context, keep func(record.Batch,
 	var w walker
 	defer w.release()
 	for w.start(s, place{0, s.base}); ctx.Err() == nil; {
-		var tally record.Tally
-		w.batchAt = w.at
-		b, err := w.scan()
-		if err == nil {
-			for w.open(b); w.decoder.Next(&w.record); {
-				tally.Add(&w.record)
-			}
-			err = w.undecodable()
-		}
+		b, tally, err := w.tallyNext()
 		if d, ok := errors.AsType[*DamageError](err); ok {
 			err = drop(d)
 		} else if err == nil {

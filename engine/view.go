@@ -2,15 +2,14 @@ package engine
 
 import (
 	"context"
-	"io"
 	"math"
-	"sort"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"topicfs/internal/fault"
 	"topicfs/internal/format"
+	"topicfs/internal/record"
 )
 
 // NoEnd, as the end of a range, takes in every record that is yet to come.
@@ -20,30 +19,23 @@ const NoEnd = math.MaxInt64
 // in it, keeps its value and its position. It grows until the range is complete.
 type View struct {
 	hold
-	// The fields down to own never change once Partition.View has returned, or a restored view is mapped.
+	// These never change once Partition.View has returned.
 	format   *format.Format
 	from     int64
+	period   record.Period
 	revision int64 // the partition's, when the view was made
 
-	// The view starts skip bytes into the rendering of its first segment, and no read need
-	// begin before anchor. own is its private position index of that segment, or nil.
-	skip   int64
-	anchor mark
-	own    *positionIndex
-
-	// These two are for a restored view. unmapped means that ends has only its whole size, and
+	// These two are for a restored view. unmapped means that it has its size but no parts yet, and
 	// is cleared under sizing. outdated means that a new view would differ, and is never cleared.
 	unmapped, outdated atomic.Bool
 
 	// sizing is held to work out a new size, which can take long. mu guards the rest.
 	// Whoever changes that holds both, so the holder of sizing may read it without mu.
-	sizing semaphore
-	mu     sync.Mutex
-	// ends has the view's size up to and including each segment sized so far.
-	// Only the last can still grow.
-	ends     []int64
-	sized    []*segment
-	sizedTo  int64 // the offset that ends reaches
+	sizing   semaphore
+	mu       sync.Mutex
+	parts    []part // in order; only the last can still grow
+	size     int64
+	sizedTo  int64 // the offset that size reaches
 	modified time.Time
 }
 
@@ -54,75 +46,33 @@ func findFormat(name string) (*format.Format, error) {
 	return nil, invalid("%q is no format; use text or one of %q", name, format.Suffixes())
 }
 
-// View returns the records with offsets in [from, to), in the named format.
+// View returns a range of records in the named format.
 // It may have to read them to measure them; if ctx ends that, the next call goes on.
-func (p *Partition) View(ctx context.Context, formatName string, from, to int64) (*View, error) {
-	return p.newView(ctx, formatName, from, to, false)
+func (p *Partition) View(ctx context.Context, formatName string, r Range) (*View, error) {
+	return p.newView(ctx, formatName, r, false)
 }
 
-func (p *Partition) newView(ctx context.Context, formatName string, from, to int64, oneSegment bool) (*View, error) {
+func (p *Partition) newView(ctx context.Context, formatName string, r Range, oneSegment bool) (*View, error) {
 	f, err := findFormat(formatName)
 	if err != nil {
 		return nil, err
 	}
-	v := &View{format: f, from: from, sizedTo: from, sizing: newMutex()}
+	v := &View{format: f, from: r.From, period: r.Period, sizedTo: r.From, sizing: newMutex()}
 	v.oneSegment = oneSegment
-	if v.revision, err = v.take(p.segments, from, to); err != nil {
+	if v.revision, err = v.take(p.segments, r.From, r.To); err != nil {
 		return nil, err
 	}
 	defer v.close()
-	head := v.current()[0]
-	v.anchor.Offset, v.modified = head.base, head.modTime()
-	if from != head.base {
-		err = v.findStart(ctx, head)
-	}
-	if err == nil {
-		_, err = v.Size(ctx)
-	}
-	if err != nil {
+	v.modified = v.current()[0].modTime()
+	if _, err := v.Size(ctx); err != nil {
 		return nil, err
 	}
 	return v, nil
 }
 
-func (v *View) findStart(ctx context.Context, head *segment) error {
-	if v.Verbatim() {
-		start, _, err := head.locateBatch(ctx, v.from)
-		v.skip = start.Position
-		return err
-	}
-	px, err := head.positionIndex(ctx, v.format)
-	if err != nil {
-		return err
-	}
-	if end, _ := px.progress(); end.Offset < v.from {
-		if px, err = v.choosePositionIndex(ctx, px, end.Position); err != nil {
-			return err
-		}
-	}
-	v.skip, v.anchor, err = px.locate(ctx, v.from, false)
-	return err
-}
-
-// choosePositionIndex gives the view a private position index, if extending the segment's
-// would mostly measure records that the view does not show.
-func (v *View) choosePositionIndex(ctx context.Context, shared *positionIndex, measured int64) (*positionIndex, error) {
-	head := shared.seg
-	first, _, err := head.locateBatch(ctx, v.from)
-	if err != nil {
-		return nil, err
-	}
-	last, _, err := head.locateBatch(ctx, v.to)
-	if err != nil || first.Position-measured <= max(longReadStep, last.Position-first.Position) {
-		return shared, err
-	}
-	v.own = head.newPositionIndex(v.format, first)
-	return v.own, nil
-}
-
-// Shows reports whether a new view of [from, to) would be the same as this one.
-func (v *View) Shows(from, to int64) bool {
-	return v.from == from && v.to == to && v.revision == v.set.revision.Load() && !v.outdated.Load() && v.set.readable() == nil
+// Shows reports whether a new view of the range would be the same as this one.
+func (v *View) Shows(r Range) bool {
+	return r == Range{From: v.from, To: v.to, Period: v.period} && v.revision == v.set.revision.Load() && !v.outdated.Load() && v.set.readable() == nil
 }
 
 // Revision changes whenever bytes that were read from the view may have become stale.
@@ -169,73 +119,42 @@ func (v *View) Size(ctx context.Context) (int64, error) {
 func (v *View) knownSize() (size, sizedTo int64) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return v.startOf(len(v.ends)), v.sizedTo
+	return v.size, v.sizedTo
 }
 
-func (v *View) startOf(i int) int64 {
-	if i == 0 {
-		return 0
-	}
-	return v.ends[i-1]
-}
-
-// extend sizes the segments up to an offset. The caller holds sizing.
-func (v *View) extend(ctx context.Context, until int64) error {
+// extend sizes the view up to an offset. The caller holds sizing.
+func (v *View) extend(ctx context.Context, until int64) (err error) {
 	if v.sizedTo >= until {
 		return nil
 	}
 	segments := v.current()
-	segments = segments[:covering(segments, until-1)+1]
-	from := max(0, len(v.ends)-1)
-	ends := make([]int64, 0, len(segments)-from)
-	total := v.startOf(from)
-	for i := from; i < len(segments); i++ {
-		size, err := v.sizeOf(ctx, segments[i], i == 0, until)
-		if err != nil {
+	segments = segments[covering(segments, v.sizedTo) : covering(segments, until-1)+1]
+	settled := max(0, len(v.parts)-1)
+	changing := append(make([]part, 0, len(segments)+1), v.parts[settled:]...)
+	for _, seg := range segments {
+		if changing, err = v.addParts(ctx, changing, seg, v.sizedTo, until); err != nil {
 			return err
 		}
-		if i < len(v.ends) {
-			if err := v.checkSizesUnchanged(segments[i], math.MaxInt64); err != nil {
-				return err
-			}
+	}
+	var size int64
+	if len(v.parts) > 0 {
+		size = v.parts[settled].position
+		if err := v.checkSizesUnchanged(v.parts[settled].seg, math.MaxInt64); err != nil {
+			return err
 		}
-		if total += size; i == 0 {
-			total -= v.skip
-		}
-		ends = append(ends, total)
+	}
+	for i := range changing {
+		changing[i].position = size
+		size += changing[i].size
 	}
 	modified := segments[len(segments)-1].modTime()
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if from > 0 {
-		ends = append(v.ends[:from], ends...)
+	if settled > 0 {
+		changing = append(v.parts[:settled], changing...)
 	}
-	v.ends, v.sized, v.sizedTo, v.modified = ends, segments, until, modified
+	v.parts, v.size, v.sizedTo, v.modified = changing, size, until, modified
 	return nil
-}
-
-// sizeOf returns the rendered size of a segment's records below offset until.
-func (v *View) sizeOf(ctx context.Context, s *segment, isHead bool, until int64) (int64, error) {
-	if v.Verbatim() {
-		_, size, err := s.locateBatch(ctx, until)
-		return size, err
-	}
-	if size, known := s.measuredSize(v.format, until); known && (!isHead || v.own == nil) {
-		return size, nil
-	}
-	px, err := v.positionIndexOf(ctx, s, isHead)
-	if err != nil {
-		return 0, err
-	}
-	size, _, err := px.locate(ctx, until, true)
-	return size, err
-}
-
-func (v *View) positionIndexOf(ctx context.Context, s *segment, isHead bool) (*positionIndex, error) {
-	if isHead && v.own != nil {
-		return v.own, s.prepare(ctx)
-	}
-	return s.positionIndex(ctx, v.format)
 }
 
 // checkSizesUnchanged fails if position in s lies past damage that a rebuild of the indexes
@@ -247,29 +166,6 @@ func (v *View) checkSizesUnchanged(s *segment, position int64) error {
 		return fault.Of(errInconsistent, "%s was found damaged after this file was opened; open it again", s.logPath())
 	}
 	return nil
-}
-
-// piece is the part of a view, from some position on, that one segment renders. It is a plain value.
-type piece struct {
-	seg      *segment
-	isHead   bool  // seg is the view's first, which may begin before the view does
-	rendered int64 // where it starts in the segment's rendering
-	size     int64
-}
-
-// pieceAt returns up to size bytes from position, or io.EOF.
-func (v *View) pieceAt(position, size int64) (piece, error) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	i := sort.Search(len(v.ends), func(i int) bool { return v.ends[i] > position })
-	if i == len(v.ends) {
-		return piece{}, io.EOF
-	}
-	p := piece{v.sized[i], i == 0, position - v.startOf(i), min(size, v.ends[i]-position)}
-	if p.isHead {
-		p.rendered += v.skip
-	}
-	return p, nil
 }
 
 // sizeUpTo sizes the view as far as a position, if it goes that far.

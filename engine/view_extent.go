@@ -29,7 +29,8 @@ func (e Extent) Release() { e.seg.file.Release() }
 func (v *View) Verbatim() bool { return v.format.Render == nil }
 
 // Extent returns where up to size bytes of a verbatim view are stored, for
-// splice or sendfile. It stops short of damage and at the end of a segment.
+// splice or sendfile. It stops short of damage and at the end of a segment. It fails with
+// [ErrScattered] where the view has only some of the batches.
 func (r *ViewReader) Extent(ctx context.Context, position int64, size int) (Extent, error) {
 	if err := r.beginCall(); err != nil {
 		return Extent{}, err
@@ -41,14 +42,16 @@ func (r *ViewReader) Extent(ctx context.Context, position int64, size int) (Exte
 	sizingErr := r.view.sizeUpTo(ctx, position+int64(size))
 	p, err := r.view.pieceAt(position, int64(size))
 	var e Extent
-	if err == nil {
+	if err == nil && p.part.mixed {
+		return e, ErrScattered
+	} else if err == nil {
 		e, err = r.extentOf(ctx, p)
 	}
 	return e, r.explainError(err, sizingErr)
 }
 
 func (r *ViewReader) extentOf(ctx context.Context, p piece) (Extent, error) {
-	err := r.view.noteRead(p.seg)
+	err := r.view.noteRead(p.part.seg)
 	if err != nil {
 		return Extent{}, err
 	}
@@ -63,23 +66,23 @@ func (r *ViewReader) extentOf(ctx context.Context, p piece) (Extent, error) {
 		r.resumeAt--
 		return Extent{}, errSegmentGone
 	}
-	f, err := p.seg.acquire()
+	f, err := p.part.seg.acquire()
 	if err != nil {
 		return Extent{}, err
 	}
-	return Extent{f.Fd(), p.rendered, int(min(p.size, sound-p.rendered)), p.seg, f}, nil
+	return Extent{f.Fd(), p.rendered, int(min(p.size, sound-p.rendered)), p.part.seg, f}, nil
 }
 
 // checkBatches checks the batches under a piece. It returns the position up to which they
 // are sound, with the error that stopped it there, if any.
 func (r *ViewReader) checkBatches(ctx context.Context, p piece) (int64, error) {
 	w := &r.walker
-	if r.seg != p.seg || p.rendered < r.rendered || p.rendered > w.at.Position {
+	if r.seg != p.part.seg || p.rendered < r.rendered || p.rendered > w.at.Position {
 		w.mapped = true
-		if err := w.startAtEntry(ctx, p.seg, 1, p.rendered+1); err != nil {
+		if err := w.startAtEntry(ctx, p.part.seg, 1, p.rendered+1); err != nil {
 			return 0, err
 		}
-		r.seg, r.rendered = p.seg, w.at.Position // the log is checked from r.rendered up to w.at
+		r.seg, r.rendered = p.part.seg, w.at.Position // the log is checked from r.rendered up to w.at
 	}
 	for w.at.Position < p.rendered+p.size {
 		_, err := w.scan()
@@ -100,6 +103,10 @@ func (r *ViewReader) checkBatches(ctx context.Context, p piece) (int64, error) {
 
 // copyPiece is readPiece for the batches format, whose bytes need no rendering.
 func (r *ViewReader) copyPiece(ctx context.Context, p piece, dst []byte) (int, error) {
+	if p.part.mixed {
+		n, err := r.copyScattered(p, dst)
+		return n, r.explainEnd(err, p)
+	}
 	e, err := r.extentOf(ctx, p)
 	if err != nil {
 		return 0, err
@@ -107,4 +114,37 @@ func (r *ViewReader) copyPiece(ctx context.Context, p piece, dst []byte) (int, e
 	defer e.Release()
 	n, err := e.file.ReadAt(dst[:e.Size], e.Position)
 	return n, r.explainEnd(err, p)
+}
+
+// copyScattered is copyPiece for a part that has only the batches with a record of the view's period.
+func (r *ViewReader) copyScattered(p piece, dst []byte) (n int, err error) {
+	if err := r.view.noteRead(p.part.seg); err != nil {
+		return 0, err
+	}
+	from, err := p.part.ownIndex().floor(byRendered, p.rendered)
+	if err != nil {
+		return 0, err
+	}
+	var w walker
+	defer w.release()
+	w.start(p.part.seg, from.place)
+	for skip := p.rendered - from.Rendered; n < len(dst); {
+		b, err := w.nextBatch(0, NoEnd)
+		if err != nil {
+			return n, err
+		}
+		if !b.HasRecordIn(r.view.period) {
+			continue
+		}
+		if skip >= int64(len(b)) {
+			skip -= int64(len(b))
+			continue
+		}
+		if r.resumeAt = b.LastOffset(); r.resumeAt < r.view.set.expiredBefore.Load() {
+			return n, errSegmentGone
+		}
+		n += copy(dst[n:], b[skip:])
+		skip = 0
+	}
+	return n, nil
 }

@@ -16,15 +16,18 @@ type ViewReader struct {
 	view *View
 	renderer
 	walker walker
-	// The next byte is at position rendered in seg's rendering. If seg is nil, a read must seek.
+	// The next byte is at position rendered in seg's rendering, as the part with that entry counts.
+	// If seg is nil, a read must seek.
 	seg      *segment
+	entry    *partEntry
+	index    *positionIndex // of that part
 	rendered int64
 	// resumeAt is the offset of the first record not yet given whole, for an OvertakenError.
 	resumeAt int64
-	// lastShared is the start of the last large batch read, in segment sharedIn. A seek starts from
+	// lastShared is the start of the last large batch read, as sharedIn counts. A seek starts from
 	// there if it can: from the position index's entry, it might first decode another large batch.
 	lastShared mark
-	sharedIn   *segment
+	sharedIn   *positionIndex
 	lastRead   int64 // the position at which the last read began
 
 	// Between calls, the budget may run dropMemory from any goroutine, under its own lock.
@@ -132,10 +135,10 @@ func (r *ViewReader) readPiece(ctx context.Context, p piece, dst []byte) (int, e
 	if r.view.Verbatim() {
 		return r.copyPiece(ctx, p, dst)
 	}
-	if err := r.view.noteRead(p.seg); err != nil {
+	if err := r.view.noteRead(p.part.seg); err != nil {
 		return 0, err
 	}
-	if r.seg != p.seg || r.rendered != p.rendered {
+	if r.seg != p.part.seg || r.entry != p.part.entry || r.rendered != p.rendered {
 		if err := r.seek(ctx, p); err != nil {
 			return 0, r.explainEnd(err, p)
 		}
@@ -174,6 +177,9 @@ func (r *ViewReader) render(dst []byte) (int, error) {
 			r.noteShared(r.rendered + int64(n))
 			continue
 		}
+		if w.record.Offset < r.view.from { // a seek stops short of such records if they take no bytes
+			continue
+		}
 		if w.record.Offset < expired {
 			r.resumeAt = w.record.Offset
 			return n, errSegmentGone
@@ -187,7 +193,7 @@ func (r *ViewReader) render(dst []byte) (int, error) {
 // noteShared remembers where the batch just begun starts, if it is a shared one.
 func (r *ViewReader) noteShared(rendered int64) {
 	if w := &r.walker; w.shared != nil {
-		r.sharedIn, r.lastShared = w.seg, mark{w.batchAt, rendered}
+		r.sharedIn, r.lastShared = r.index, mark{w.batchAt, rendered}
 	}
 }
 
@@ -195,7 +201,7 @@ func (r *ViewReader) noteShared(rendered int64) {
 // it was measured to be, which must not pass for the end of the view.
 func (r *ViewReader) explainEnd(err error, p piece) error {
 	if isEnd(err) {
-		return fault.Of(datadir.ErrShortSegment, "%s is shorter than its index says", p.seg.logPath())
+		return fault.Of(datadir.ErrShortSegment, "%s is shorter than its index says", p.part.seg.logPath())
 	}
 	return err
 }
@@ -203,31 +209,31 @@ func (r *ViewReader) explainEnd(err error, p piece) error {
 func (r *ViewReader) seek(ctx context.Context, p piece) error {
 	v := r.view
 	r.seg, r.pending, r.inParts = nil, nil, false
-	px, err := v.positionIndexOf(ctx, p.seg, p.isHead)
+	px, err := v.positionIndexOf(ctx, p.part)
 	if err != nil {
 		return err
 	}
+	r.entry, r.index, r.format = p.part.entry, px, px.format
 	// The position index may have been rebuilt since it sized the view, and be shorter now.
-	_, sizedTo := v.knownSize()
-	if _, err = px.extend(ctx, sizedTo); err != nil {
+	if _, err = px.extend(ctx, p.part.to); err != nil {
 		return err
 	}
 	from, err := px.floor(byRendered, p.rendered)
 	if err != nil {
 		return err
 	}
-	if p.isHead && from.Position < v.anchor.Position {
-		from = v.anchor
+	if r.entry != nil && from.Position < r.entry.anchor.Position {
+		from = r.entry.anchor
 	}
-	if last := r.lastShared; r.sharedIn == p.seg && last.Position > from.Position && last.Rendered <= p.rendered {
+	if last := r.lastShared; r.sharedIn == px && last.Position > from.Position && last.Rendered <= p.rendered {
 		from = last
 	}
-	r.walker.start(p.seg, from.place)
+	r.walker.start(p.part.seg, from.place)
 	if err := r.advance(px, from.Rendered, p.rendered); err != nil {
 		return err
 	}
-	r.seg, r.rendered = p.seg, p.rendered
-	return v.checkSizesUnchanged(p.seg, r.walker.at.Position)
+	r.seg, r.rendered = p.part.seg, p.rendered
+	return v.checkSizesUnchanged(p.part.seg, r.walker.at.Position)
 }
 
 // advance passes over the rendered bytes from at to target.

@@ -12,19 +12,23 @@ import (
 type Reader struct {
 	hold
 	next   int64
+	period record.Period
+	// runs has what may be of the period, from next on and below runsUntil.
+	runs      []run
+	runsUntil int64
+
 	walker walker
 	placed bool // the walker is at or shortly before next
 	closed bool
 }
 
-// NewReader starts reading the records with offsets in [from, to). The reader carries on
-// through compaction, and fails with an OvertakenError only if retention overtakes it
-// by more than file.delete.delay.ms.
-func (p *Partition) NewReader(from, to int64) (*Reader, error) { return p.segments.newReader(from, to) }
+// NewReader starts reading a range of records. The reader carries on through compaction, and fails
+// with an OvertakenError only if retention overtakes it by more than file.delete.delay.ms.
+func (p *Partition) NewReader(records Range) (*Reader, error) { return p.segments.newReader(records) }
 
-func (set *segmentSet) newReader(from, to int64) (*Reader, error) {
-	r := &Reader{next: from}
-	if _, err := r.take(set, from, to); err != nil {
+func (set *segmentSet) newReader(records Range) (*Reader, error) {
+	r := &Reader{next: records.From, period: records.Period}
+	if _, err := r.take(set, records.From, records.To); err != nil {
 		return nil, err
 	}
 	return r, nil
@@ -62,7 +66,7 @@ func (r *Reader) Next(ctx context.Context) (*Record, error) {
 				r.next = r.to
 				return nil, io.EOF
 			}
-			if w.record.Offset >= r.next {
+			if w.record.Offset >= r.next && r.period.Has(w.record.Timestamp) {
 				if r.next < r.set.expiredBefore.Load() {
 					return nil, r.stopAt(errSegmentGone)
 				}
@@ -92,6 +96,7 @@ func (r *Reader) nextBatch(ctx context.Context) (record.Batch, error) {
 	for until := min(r.to, r.set.bounds.end()); r.next < until; {
 		b, err := r.tryBatch(ctx, until)
 		switch {
+		case errors.Is(err, errSkipped):
 		case err == nil:
 			return b, nil
 		case errors.Is(err, errSegmentGone) && r.next >= r.set.bounds.start.Load():
@@ -112,6 +117,9 @@ func (r *Reader) tryBatch(ctx context.Context, until int64) (record.Batch, error
 	if r.next < r.set.expiredBefore.Load() {
 		return nil, errSegmentGone
 	}
+	if err := r.skipOtherDates(ctx, until); err != nil {
+		return nil, err
+	}
 	if !r.placed {
 		if err := r.walker.startNear(ctx, r.advanceTo(r.next), r.next); err != nil {
 			return nil, err
@@ -122,6 +130,50 @@ func (r *Reader) tryBatch(ctx context.Context, until int64) (record.Batch, error
 		return nil, err
 	}
 	return r.walker.nextBatch(r.next, until)
+}
+
+// errSkipped means that the reader has moved on without reading.
+var errSkipped = errors.New("offsets were skipped")
+
+// skipOtherDates moves on to the next offset that may be of the period.
+func (r *Reader) skipOtherDates(ctx context.Context, until int64) (err error) {
+	if r.period == record.AllTime {
+		return nil
+	}
+	if r.next >= r.runsUntil {
+		seg := r.advanceTo(r.next)
+		r.placed = r.placed && seg == r.walker.seg
+		until = min(until, seg.limit().Offset)
+		if r.runs, err = seg.runsOf(ctx, Range{From: r.next, To: until, Period: r.period}); err != nil {
+			return err
+		}
+		r.runsUntil = until
+	}
+	for len(r.runs) > 0 && r.runs[0].to <= r.next {
+		r.runs = r.runs[1:]
+	}
+	wanted := r.runsUntil
+	if len(r.runs) > 0 {
+		wanted = r.runs[0].from
+	}
+	if wanted <= r.next {
+		return nil
+	}
+	r.next, r.placed = min(wanted, r.to), false
+	return errSkipped
+}
+
+// nextBatchOfPeriod is nextBatch, but passes over those that have no record of the period.
+func (r *Reader) nextBatchOfPeriod(ctx context.Context) (record.Batch, error) {
+	for {
+		b, err := r.nextBatch(ctx)
+		if err != nil || r.period == record.AllTime {
+			return b, err
+		}
+		if inWholeRun := len(r.runs) > 0 && !r.runs[0].mixed && b.LastOffset() < r.runs[0].to; inWholeRun || b.HasRecordIn(r.period) {
+			return b, nil
+		}
+	}
 }
 
 // leaveSegment moves on from a segment that has no more offsets below until.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"topicfs/internal/fault"
+	"topicfs/internal/record"
 	"topicfs/internal/stash"
 )
 
@@ -70,8 +71,8 @@ func (v *View) Saved() stash.View {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return stash.View{
-		Format: v.format.Name, From: v.from, To: v.to, Era: v.era.Load(), OneSegment: v.oneSegment,
-		SizedTo: v.sizedTo, Size: v.startOf(len(v.ends)), Modified: v.modified.UnixNano(),
+		Format: v.format.Name, From: v.from, To: v.to, Since: v.period.Since, Until: v.period.Until, Era: v.era.Load(), OneSegment: v.oneSegment,
+		SizedTo: v.sizedTo, Size: v.size, Modified: v.modified.UnixNano(),
 	}
 }
 
@@ -83,8 +84,8 @@ func (p *Partition) RestoreView(saved stash.View) (*View, error) {
 		return nil, err
 	}
 	v := &View{
-		format: f, from: saved.From, revision: p.revision.Load(), sizing: newMutex(),
-		ends: []int64{saved.Size}, sizedTo: saved.SizedTo, modified: time.Unix(0, saved.Modified),
+		format: f, from: saved.From, period: record.Period{Since: saved.Since, Until: saved.Until}, revision: p.revision.Load(), sizing: newMutex(),
+		size: saved.Size, sizedTo: saved.SizedTo, modified: time.Unix(0, saved.Modified),
 	}
 	v.unmapped.Store(true)
 	v.oneSegment = saved.OneSegment
@@ -110,51 +111,50 @@ func (v *View) ensureMapped(ctx context.Context) error {
 	if !v.unmapped.Load() {
 		return nil
 	}
-	segments := v.current()
-	segments = segments[:covering(segments, v.sizedTo)+1]
-	sizes, err := v.sizesOf(ctx, segments)
+	parts, sizes, err := v.findParts(ctx)
 	if err != nil {
 		return err
 	}
-	ends, fit := endsOf(sizes, v.ends[0])
+	ends, fit := endsOf(sizes, v.size)
 	// A read-only store knows no eras, so only a view with no part missing is sure to be the same.
 	if !fit || v.sizedTo > v.set.bounds.logEnd.Load() || v.set.readOnly && slices.Contains(sizes, unknownSize) {
 		v.outdated.Store(true)
 		return fault.Of(errChangedMeanwhile, "the log changed while this file was open; open it again")
 	}
+	var position int64
+	for i, end := range ends {
+		parts[i].position, parts[i].size = position, end-position
+		position = end
+	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.ends, v.sized = ends, segments
+	v.parts = parts
 	v.unmapped.Store(false)
 	return nil
 }
 
 const unknownSize = -1
 
-// sizesOf returns how many of the bytes that the view has sized lie in each segment.
-func (v *View) sizesOf(ctx context.Context, segments []*segment) ([]int64, error) {
-	sizes := make([]int64, len(segments))
-	v.anchor.Offset = segments[0].base
-	for i, seg := range segments {
-		var err error
-		if i == 0 && v.from != seg.base {
-			err = v.findStart(ctx, seg)
-		}
-		if err == nil && max(seg.base, v.from) < v.sizedTo {
-			if sizes[i], err = v.sizeOf(ctx, seg, i == 0, v.sizedTo); i == 0 {
-				sizes[i] -= v.skip
-			}
-		}
+// findParts returns the parts of what the view has sized, and their sizes. A segment that has been
+// freed is one part, of unknown size.
+func (v *View) findParts(ctx context.Context) (parts []part, sizes []int64, _ error) {
+	segments := v.current()
+	for _, seg := range segments[:covering(segments, v.sizedTo)+1] {
+		found, err := v.addParts(ctx, nil, seg, v.from, v.sizedTo)
 		if errors.Is(err, errSegmentGone) {
-			sizes[i] = unknownSize
+			whole := run{from: max(v.from, seg.base), to: min(v.sizedTo, seg.limit().Offset)}
+			found = []part{{seg: seg, run: whole, size: unknownSize}}
 		} else if err != nil {
-			return nil, err
+			return nil, nil, err
+		}
+		for _, p := range found {
+			parts, sizes = append(parts, p), append(sizes, p.size)
 		}
 	}
-	return sizes, nil
+	return parts, sizes, nil
 }
 
-// endsOf returns where each segment ends in a view of size total. It counts from the front
+// endsOf returns where each part ends in a view of size total. It counts from the front
 // up to the first unknown size, and from the back up to the last. All that lies between goes
 // to that last one, whose segment is freed, so a reader gets ESTALE there.
 func endsOf(sizes []int64, total int64) (ends []int64, fit bool) {
@@ -206,7 +206,7 @@ func (p *Partition) RestoreStream(saved stash.Stream) (*Stream, error) {
 	if saved.Offset > p.LogEnd() {
 		return nil, fault.Of(errChangedMeanwhile, "the log now ends at offset %d, before this stream's %d", p.LogEnd(), saved.Offset)
 	}
-	r := &Reader{next: saved.Offset}
+	r := &Reader{next: saved.Offset, period: record.Period{Since: saved.Since, Until: saved.Until}}
 	if err := r.restore(p.segments, saved.Offset, saved.To, saved.Era); err != nil {
 		return nil, err
 	}

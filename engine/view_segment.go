@@ -62,7 +62,7 @@ func (p *Partition) SegmentView(ctx context.Context, formatName string, base int
 		}
 		v, err := old, p.readable()
 		if err == nil && (old == nil || !old.showsSegment(seg, from)) {
-			v, err = p.newView(ctx, formatName, from, NoEnd, true)
+			v, err = p.newView(ctx, formatName, Offsets(from, NoEnd), true)
 		}
 		id, idErr := seg.id(from)
 		if err = errors.Join(err, idErr); !seg.retired.Load() && from >= p.Start() || p.readable() != nil {

@@ -27,13 +27,13 @@ type Stream struct {
 	batchLeft   int
 }
 
-// NewStream starts streaming the records with offsets in [from, to).
-func (p *Partition) NewStream(formatName string, from, to int64) (*Stream, error) {
+// NewStream starts streaming a range of records.
+func (p *Partition) NewStream(formatName string, records Range) (*Stream, error) {
 	f, err := findFormat(formatName)
 	if err != nil {
 		return nil, err
 	}
-	r, err := p.NewReader(from, to)
+	r, err := p.NewReader(records)
 	if err != nil {
 		return nil, err
 	}
@@ -41,7 +41,8 @@ func (p *Partition) NewStream(formatName string, from, to int64) (*Stream, error
 }
 
 func newStream(r *Reader, f *format.Format) *Stream {
-	s := &Stream{reader: r, renderer: renderer{format: f}, saved: stash.Stream{Format: f.Name, Offset: r.next, Era: r.era.Load()}}
+	s := &Stream{reader: r, renderer: renderer{format: f}}
+	s.saved = stash.Stream{Format: f.Name, Offset: r.next, Era: r.era.Load(), Since: r.period.Since, Until: r.period.Until}
 	s.memory.Drop = s.dropMemory
 	return s
 }
@@ -101,7 +102,7 @@ func (s *Stream) Read(ctx context.Context, dst []byte) (int, error) {
 
 func (s *Stream) putNext(ctx context.Context, dst []byte) (int, error) {
 	if s.format.Render == nil {
-		b, err := s.reader.nextBatch(ctx)
+		b, err := s.reader.nextBatchOfPeriod(ctx)
 		if err != nil {
 			return 0, err
 		}

@@ -3,6 +3,7 @@ package tests
 import (
 	"fmt"
 	"io"
+	"math"
 	"math/rand/v2"
 	"os"
 	"strings"
@@ -92,7 +93,8 @@ func TestTopicMergesByTimeAtEveryByte(t *testing.T) {
 	}
 	wantFile(t, s.mnt+"/t/@start..+777.follow", strings.Join(lines[:777], ""))
 	const middle = 1_700_000_010_000
-	wantText(t, "two ranges that chain", readFile(t, fmt.Sprint(s.mnt, "/t/@start..ts=", middle))+readFile(t, fmt.Sprint(s.mnt, "/t/@ts=", middle)), want)
+	wantFile(t, fmt.Sprint(s.mnt, "/t/@start..ts=", middle), mergedBetween(partitions, 0, middle))
+	wantFile(t, fmt.Sprint(s.mnt, "/t/@ts=", middle), mergedBetween(partitions, middle, math.MaxInt64))
 	wantFile(t, fmt.Sprint(s.mnt, "/t/@ts=", middle, "..+2s"), readFile(t, fmt.Sprint(s.mnt, "/t/@ts=", middle, "..", middle+2000)))
 
 	for p := range 5 { // the others lack the cursor

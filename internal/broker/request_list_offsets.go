@@ -53,7 +53,7 @@ func firstRecordFrom(ctx context.Context, log *engine.Partition, since int64) (o
 	for {
 		var reader *engine.Reader
 		if offset, err = log.OffsetAt(ctx, since); err == nil {
-			reader, err = log.NewReader(offset, engine.NoEnd)
+			reader, err = log.NewReader(engine.Offsets(offset, engine.NoEnd))
 		}
 		if errors.Is(err, syscall.ERANGE) { // retention came in between
 			continue

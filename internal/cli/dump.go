@@ -58,7 +58,7 @@ type dump struct {
 	out       *bufio.Writer
 	progress  *progress
 	partition *engine.Partition
-	from, to  int64
+	wanted    engine.Range
 	skipped   map[string]bool
 }
 
@@ -117,11 +117,11 @@ func readDumpRequest(c *cli.Context) (*dump, error) {
 		}
 	}
 	if c.IsSet("to") {
-		to, err := name.ParseTo(c.String("to"), now)
+		to, err := name.ParseTo(d.span.From, c.String("from"), c.String("to"), now)
 		if err != nil {
 			return nil, usagef(c, "--to: %v", err)
 		}
-		d.span.To, d.span.ToAsTime = &to, name.ToAsTime(c.String("from"), c.String("to"), now)
+		d.span.To = &to
 	}
 	return d, nil
 }
@@ -145,21 +145,28 @@ func (d *dump) skip(problem error) {
 	}
 }
 
-// sortReport takes the engine's reports. Those that cost no record are printed as notes,
-// and the others fail the dump.
+// sortReport takes the engine's reports. Only one of lost records fails the dump.
 func (d *dump) sortReport(_ string, problem error) {
-	switch text := problem.Error(); {
-	case strings.Contains(text, "no record is lost"), strings.HasPrefix(text, "ignoring a checkpoint"):
-		d.progress.print(fmt.Errorf("note: %w", problem))
-	case !errors.Is(problem, syscall.EIO): // damage is reported only if the range includes it
+	switch {
+	case errors.Is(problem, engine.ErrRecordsLost):
 		d.skip(problem)
+	case errors.As(problem, new(*engine.DamageError)): // it counts only if the range has it, and is met then
+	default:
+		d.progress.print(fmt.Errorf("note: %w", problem))
 	}
+}
+
+// rest returns what is wanted from an offset on.
+func (d *dump) rest(from int64) engine.Range {
+	rest := d.wanted
+	rest.From = from
+	return rest
 }
 
 // pastDamage finds the first batch after from that follows damage. met says that the
 // damage is at from itself; otherwise it is somewhere after it.
 func (d *dump) pastDamage(ctx context.Context, from int64, met bool) (next int64, found bool) {
-	for b, err := range d.partition.Batches(ctx, from, d.to) {
+	for b, err := range d.partition.Batches(ctx, engine.Offsets(from, d.wanted.To)) {
 		switch {
 		case b.Size == 0:
 			met = true
@@ -183,10 +190,10 @@ func (d *dump) printLog(ctx context.Context) error {
 	}
 	defer done()
 	d.partition = p
-	if d.from, d.to, err = d.span.Range(ctx, p, time.Now()); err != nil {
+	if d.wanted, err = d.span.Range(ctx, p, time.Now()); err != nil {
 		return err
 	}
-	inRange, err := p.NewReader(d.from, d.to)
+	inRange, err := p.NewReader(d.wanted)
 	if err != nil {
 		return err
 	}
@@ -202,14 +209,14 @@ func (d *dump) printLog(ctx context.Context) error {
 }
 
 func (d *dump) showProgress(offset int64) {
-	d.progress.set(offset-d.from, min(d.to, d.partition.End())-d.from)
+	d.progress.set(offset-d.wanted.From, min(d.wanted.To, d.partition.End())-d.wanted.From)
 }
 
 func (d *dump) describeBatches(ctx context.Context) error {
-	if d.from == d.to {
+	if d.wanted.From == d.wanted.To {
 		return nil
 	}
-	for b, err := range d.partition.Batches(ctx, d.from, d.to) {
+	for b, err := range d.partition.Batches(ctx, d.wanted) {
 		if errors.Is(err, syscall.EIO) {
 			d.skip(err)
 			continue
@@ -228,7 +235,7 @@ func (d *dump) describeBatches(ctx context.Context) error {
 // printRecords prints the range in a line format. It uses a Reader, since
 // a Stream cannot say where damage stopped it.
 func (d *dump) printRecords(ctx context.Context) error {
-	for from, more := d.from, true; more; {
+	for from, more := d.wanted.From, true; more; {
 		stop, damage, err := d.printRun(ctx, from)
 		if damage == nil {
 			return err
@@ -242,7 +249,7 @@ func (d *dump) printRecords(ctx context.Context) error {
 // printRun prints records up to the end, or up to damage at the offset stop.
 func (d *dump) printRun(ctx context.Context, from int64) (stop int64, damage, err error) {
 	const recordsPerUpdate = 256
-	reader, err := d.partition.NewReader(from, d.to)
+	reader, err := d.partition.NewReader(d.rest(from))
 	if errors.Is(err, syscall.ERANGE) { // the damage reached into an open transaction
 		return 0, nil, nil
 	} else if err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"topicfs/engine"
 	"topicfs/internal/fault"
 	"topicfs/internal/format"
 )
@@ -20,7 +21,7 @@ const sendStep = 4 << 20
 // sendBatches sends each run of sound batches as a view of its own.
 func (d *dump) sendBatches(ctx context.Context) error {
 	out := &sender{to: d.stdout}
-	for from, more := d.from, true; more && from <= d.partition.End(); {
+	for from, more := d.wanted.From, true; more && from <= d.partition.End(); {
 		damage, err := d.sendRun(ctx, out, from)
 		if damage == nil {
 			return err
@@ -32,7 +33,7 @@ func (d *dump) sendBatches(ctx context.Context) error {
 }
 
 func (d *dump) sendRun(ctx context.Context, out *sender, from int64) (damage, err error) {
-	view, err := d.partition.View(ctx, format.Batches.Name, from, d.to)
+	view, err := d.partition.View(ctx, format.Batches.Name, d.rest(from))
 	if err != nil {
 		return nil, err
 	}
@@ -46,21 +47,18 @@ func (d *dump) sendRun(ctx context.Context, out *sender, from int64) (damage, er
 		size, _ = view.Size(ctx) // the reads below report any error
 	}
 	for position := int64(0); ; {
-		extent, err := reader.Extent(ctx, position, sendStep)
+		n, readErr, err := out.sendNext(ctx, reader, position)
 		switch {
-		case errors.Is(err, io.EOF):
-			return nil, nil
-		case errors.Is(err, syscall.EIO):
-			return err, nil
 		case err != nil:
 			return nil, err
+		case errors.Is(readErr, io.EOF):
+			return nil, nil
+		case errors.Is(readErr, syscall.EIO):
+			return readErr, nil
+		case readErr != nil:
+			return nil, readErr
 		}
-		err = out.send(int(extent.Fd), extent.Position, extent.Size)
-		extent.Release()
-		if err != nil {
-			return nil, err
-		}
-		position += int64(extent.Size)
+		position += int64(n)
 		d.progress.set(position, size)
 	}
 }
@@ -69,6 +67,21 @@ func (d *dump) sendRun(ctx context.Context, out *sender, from int64) (damage, er
 type sender struct {
 	to     io.Writer
 	buffer []byte // set once sendfile has been refused
+}
+
+// sendNext sends some of a view's bytes from a position on, and returns how many.
+func (s *sender) sendNext(ctx context.Context, reader *engine.ViewReader, position int64) (n int, readErr, sendErr error) {
+	extent, err := reader.Extent(ctx, position, sendStep)
+	if errors.Is(err, engine.ErrScattered) {
+		batches := make([]byte, outputBufferSize)
+		n, readErr = reader.ReadAt(ctx, batches, position)
+		_, err := s.to.Write(batches[:n])
+		return n, readErr, writeError(err)
+	} else if err != nil {
+		return 0, err, nil
+	}
+	defer extent.Release()
+	return extent.Size, nil, s.send(int(extent.Fd), extent.Position, extent.Size)
 }
 
 func (s *sender) send(source int, position int64, size int) error {

@@ -38,6 +38,7 @@ const (
 	OffsetsSuffix  = ".index"
 	TimesSuffix    = ".timeindex"
 	GapsSuffix     = ".gaps"
+	DatesSuffix    = ".dates"
 	PositionSuffix = ".pos"
 	SummarySuffix  = ".summary"
 

@@ -18,11 +18,9 @@ const grammar = "names are log[.FORMAT][.follow], @FROM[..TO][.FORMAT][.follow] 
 
 // Name says which records to show, and how.
 type Name struct {
-	Log  bool   // log[...] rather than @...
-	From Point  // Start for log
-	To   *Point // nil if the range is open
-	// ToAsTime is To read as a time, if its digits could be one, or nil. rangeEnd chooses between the two.
-	ToAsTime   *Point
+	Log        bool   // log[...] rather than @...
+	From       Point  // Start for log
+	To         *Point // nil if the range is open
 	Format     string // "" for plain text
 	Follow     bool
 	OffsetOnly bool // @POINT.offset
@@ -64,8 +62,8 @@ func parse(s string, now time.Time, formats []string) (n Name, err error) {
 	if n.From, err = parsePoint(from, now); err != nil || !bounded {
 		return n, err
 	}
-	end, err := parseToAfter(n.From, to, now)
-	n.To, n.ToAsTime = &end, ToAsTime(from, to, now)
+	end, err := parseTo(n.From, from, to, now)
+	n.To = &end
 	return n, err
 }
 

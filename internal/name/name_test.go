@@ -2,6 +2,7 @@ package name
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"reflect"
 	"strconv"
@@ -92,7 +93,7 @@ func TestParseRefuses(t *testing.T) {
 }
 
 func TestOnlyToMayBeAhead(t *testing.T) {
-	if got, err := ParseTo("+10", now); err != nil || got != at(Ahead, 10) {
+	if got, err := ParseTo(at(Offset, 5), "5", "+10", now); err != nil || got != at(Ahead, 10) {
 		t.Errorf("ParseTo gave %+v, %v", got, err)
 	}
 	if _, err := ParsePoint("+10", now); !errors.Is(err, syscall.EINVAL) {
@@ -115,16 +116,10 @@ func FuzzParse(f *testing.F) {
 			}
 			return
 		}
-		if again, err := Parse(spell(n), now, formats); err != nil || !reflect.DeepEqual(withoutToAsTime(again), withoutToAsTime(n)) {
+		if again, err := Parse(spell(n), now, formats); err != nil || !reflect.DeepEqual(again, n) {
 			t.Fatalf("%q gave %+v, but %q gave %+v, %v", s, n, spell(n), again, err)
 		}
 	})
-}
-
-// withoutToAsTime leaves out what depends on how the points were spelled.
-func withoutToAsTime(n Name) Name {
-	n.ToAsTime = nil
-	return n
 }
 
 func spell(n Name) string {
@@ -132,7 +127,9 @@ func spell(n Name) string {
 	if n.Log {
 		s = "log"
 	}
-	if n.To != nil {
+	if n.To != nil && n.To.Kind == Offset { // so many digits are no time
+		s += fmt.Sprintf("..%020d", n.To.N)
+	} else if n.To != nil {
 		s += ".." + spellPoint(*n.To)
 	}
 	if n.Format != "" {

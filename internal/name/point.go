@@ -52,9 +52,11 @@ func ParseDeletion(s string, now time.Time) (Point, error) {
 	return ParsePoint(s, now)
 }
 
-// ParseTo is ParsePoint for the end of a range, which may also be Ahead, or a
-// time with no "ts=".
-func ParseTo(s string, now time.Time) (Point, error) { return orInvalid(parseTo(s, now)) }
+// ParseTo parses the end of a range that starts at from, which was written as fromText. Besides any
+// point it may be Ahead, a length of time, or a time with no "ts=". It fails with EINVAL.
+func ParseTo(from Point, fromText, s string, now time.Time) (Point, error) {
+	return orInvalid(parseTo(from, fromText, s, now))
+}
 
 func orInvalid(p Point, err error) (Point, error) {
 	if err != nil {
@@ -63,26 +65,22 @@ func orInvalid(p Point, err error) (Point, error) {
 	return p, nil
 }
 
-// parseToAfter is parseTo, with the forms that count from a time: +15m, and a time of day, which is the next such.
-func parseToAfter(from Point, s string, now time.Time) (Point, error) {
-	length, isAhead := strings.CutPrefix(s, "+")
-	if ms, ok := instant.Length(length); isAhead && ok && from.Kind != Time {
-		return Point{}, fmt.Errorf("%q is a length of time, so the range must start at ts=TIME", s)
-	} else if isAhead && ok {
+func parseTo(from Point, fromText, s string, now time.Time) (Point, error) {
+	if amount, isAhead := strings.CutPrefix(s, "+"); isAhead {
+		ms, isLength := instant.Length(amount)
+		if !isLength {
+			return parseNumber(Ahead, amount, s)
+		} else if from.Kind != Time {
+			return Point{}, fmt.Errorf("%q is a length of time, so the range must start at ts=TIME", s)
+		}
 		return Point{Kind: Time, N: from.N + min(ms, math.MaxInt64-max(from.N, 0))}, nil
 	}
+	// After a time, a time of day is the next such.
 	if t, err := instant.Parse(strings.TrimPrefix(s, "ts="), now); err == nil && t.Form == instant.Clock && from.Kind == Time {
 		now = time.UnixMilli(from.N).In(now.Location()).AddDate(0, 0, 1).Add(-time.Millisecond)
 	}
-	return parseTo(s, now)
-}
-
-func parseTo(s string, now time.Time) (Point, error) {
-	if count, ok := strings.CutPrefix(s, "+"); ok {
-		return parseNumber(Ahead, count, s)
-	}
 	p, err := parsePoint(s, now)
-	if err != nil {
+	if err != nil || isWrittenLike(fromText, s, now) {
 		if t, timeErr := instant.Parse(s, now); timeErr == nil {
 			return Point{Kind: Time, N: t.Ceil()}, nil
 		}
@@ -90,20 +88,21 @@ func parseTo(s string, now time.Time) (Point, error) {
 	return p, err
 }
 
-// ToAsTime returns to as a time if it may be meant as one, as in ts=1798180000..1798183600, or else nil.
-// from must be a time with as many digits, and no later. An epoch of under ten digits does not count,
-// because ts=0..5 is a fair way to ask for the records before offset 5.
-func ToAsTime(from, to string, now time.Time) *Point {
+// isWrittenLike reports whether the digits to are a time of the same form and length as from, as in
+// ts=1798180000..1798183600. An epoch of under ten digits does not count, because ts=0..5 is a fair
+// way to ask for the records before offset 5.
+func isWrittenLike(from, to string, now time.Time) bool {
 	from, isTime := strings.CutPrefix(from, "ts=")
-	if whole, _, _ := strings.Cut(strings.Replace(from, ",", ".", 1), "."); !isTime || !allDigits(whole) || !allDigits(to) || len(whole) != len(to) {
-		return nil
+	whole, _, _ := strings.Cut(strings.Replace(from, ",", ".", 1), ".")
+	if !isTime || !allDigits(whole) || !allDigits(to) || len(whole) != len(to) {
+		return false
 	}
 	first, fromErr := instant.Parse(from, now)
 	last, toErr := instant.Parse(to, now)
-	if fromErr != nil || toErr != nil || first.Form != last.Form || last.Millis < first.Millis || last.Form == instant.Epoch && len(to) < len("1000000000") {
-		return nil
+	if fromErr != nil || toErr != nil || first.Form != last.Form {
+		return false
 	}
-	return &Point{Kind: Time, N: last.Ceil()}
+	return last.Form != instant.Epoch || len(to) >= len("1000000000")
 }
 
 func parsePoint(s string, now time.Time) (Point, error) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"topicfs/internal/fault"
+	"topicfs/internal/record"
 )
 
 // Log is what a point is resolved against.
@@ -14,6 +15,7 @@ type Log interface {
 	Start() int64
 	End() int64
 	OffsetAt(ctx context.Context, timestamp int64) (int64, error)
+	OffsetAfterEarlier(ctx context.Context, timestamp, from int64) (int64, error)
 	Cursor(name string) (SavedOffset, error)
 }
 
@@ -46,23 +48,25 @@ func (p Point) Resolve(ctx context.Context, log Log) (int64, error) {
 	}
 }
 
-// rangeEnd returns To, or ToAsTime if To is unlikely to be an offset: it lies beyond the log's end, and
-// the log's offsets are too small to be mistaken for epoch times.
-func (n Name) rangeEnd(log Log) *Point {
-	const smallestEpoch = 1e9
-	if n.ToAsTime != nil && log.End() < min(smallestEpoch, n.To.N) {
-		return n.ToAsTime
+// ResolveEnd is Resolve for the end of a range. A time then lies past every record that is dated earlier.
+func (p Point) ResolveEnd(ctx context.Context, log Log) (int64, error) {
+	offset, err := p.Resolve(ctx, log)
+	if err != nil || p.Kind != Time {
+		return offset, err
 	}
-	return n.To
+	return log.OffsetAfterEarlier(ctx, p.N, offset)
 }
 
-// Period returns the times that bound n; ok says that n starts at a time. If n does not end at a time,
-// until is math.MaxInt64.
-func (n Name) Period(log Log) (since, until int64, ok bool) {
-	if to := n.rangeEnd(log); to != nil && to.Kind == Time {
-		return n.From.N, to.N, n.From.Kind == Time
+// Period returns the dates that n selects.
+func (n Name) Period() record.Period {
+	period := record.AllTime
+	if n.From.Kind == Time {
+		period.Since = max(n.From.N, 0) // below that are the records with no date
 	}
-	return n.From.N, math.MaxInt64, n.From.Kind == Time
+	if n.To != nil && n.To.Kind == Time {
+		period.Until = n.To.N
+	}
+	return period
 }
 
 // CheckTimes refuses times that no log could resolve.
@@ -78,21 +82,22 @@ func (n Name) CheckTimes(now time.Time) error {
 	return nil
 }
 
-// Range returns the offsets that n means now. An open range ends at math.MaxInt64.
-func (n Name) Range(ctx context.Context, log Log, now time.Time) (from, to int64, err error) {
-	n.To = n.rangeEnd(log)
+// Range returns the records that n means now. An open range ends at math.MaxInt64.
+func (n Name) Range(ctx context.Context, log Log, now time.Time) (r record.Range, err error) {
 	if err := n.CheckTimes(now); err != nil {
-		return 0, 0, err
+		return r, err
 	}
-	from, err = n.From.Resolve(ctx, log)
+	r.Period = n.Period()
+	r.From, err = n.From.Resolve(ctx, log)
 	switch {
 	case err != nil || n.To == nil:
-		return from, math.MaxInt64, err
+		r.To = math.MaxInt64
 	case n.To.Kind == Ahead:
-		return from, from + min(n.To.N, math.MaxInt64-from), nil
+		r.To = r.From + min(n.To.N, math.MaxInt64-r.From)
+	default:
+		r.To, err = n.To.ResolveEnd(ctx, log)
 	}
-	to, err = n.To.Resolve(ctx, log)
-	return from, to, err
+	return r, err
 }
 
 // Moves reports whether p may resolve to another offset after the log's oldest records are deleted.

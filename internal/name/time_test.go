@@ -1,7 +1,6 @@
 package name
 
 import (
-	"context"
 	"errors"
 	"strings"
 	"syscall"
@@ -105,44 +104,27 @@ func TestDeletionRefusesAMistypedDate(t *testing.T) {
 	}
 }
 
-// clockLog has a record for each millisecond, so that a time is its own offset.
-type clockLog struct {
-	Log
-	end int64
-}
+func TestToIsATimeIfItIsWrittenLikeFrom(t *testing.T) {
+	for name, want := range map[string]Point{
+		"@ts=1798180000..1798192800":             at(Time, tenUTC),
+		"@ts=1798180000,5..1798192800":           at(Time, tenUTC),
+		"@ts=1798180000.5..1798192800":           at(Time, tenUTC),
+		"@ts=1798180000..1798192800.5":           at(Time, tenUTC+500),
+		"@ts=1798180000000..1798192800000":       at(Time, tenUTC),
+		"@ts=202612251100..202612251200":         at(Time, tenUTC),
+		"@ts=20261224..20261225":                 at(Time, tenUTC-12*3600_000),
+		"@ts=2026-12-25T11:00..2026-12-25T12:00": at(Time, tenUTC),
+		"@3..2026-12-25T12:00":                   at(Time, tenUTC),
+		"@ts=-1h..-5m":                           at(Time, tenUTC-300_000),
+		"@ts=1798199999..1798192800":             at(Time, tenUTC),
 
-func (l clockLog) End() int64                                        { return l.end }
-func (clockLog) OffsetAt(_ context.Context, ms int64) (int64, error) { return ms, nil }
-
-func TestToIsATimeWhereItCanBeNoOffset(t *testing.T) {
-	for _, c := range []struct {
-		name      string
-		end, want int64
-	}{
-		{"@ts=1798180000..1798192800", 5, tenUTC},
-		{"@ts=1798180000,5..1798192800", 5, tenUTC},
-		{"@ts=1798180000.5..1798192800", 5, tenUTC},
-		{"@ts=1798180000..1798192800.5", 5, tenUTC + 500},
-		{"@ts=1798180000000..1798192800000", 999_999_999, tenUTC},
-		{"@ts=202612251100..202612251200", 5, tenUTC},
-		{"@ts=20261224..20261225", 5, tenUTC - 12*3600_000},
-		{"@ts=2026-12-25T11:00..2026-12-25T12:00", 5, tenUTC},
-		{"@3..2026-12-25T12:00", 5, tenUTC},
-		{"@ts=-1h..-5m", 5, tenUTC - 300_000},
-
-		{"@ts=1798180000..1798192800", 1e9, 1798192800},
-		{"@ts=1798180000..1798179999", 5, 1798179999},
-		{"@ts=1798180000..17981928000", 5, 17981928000},
-		{"@ts=20261224..20261225", 30_000_000, 20261225},
-		{"@ts=0..5", 3, 5},
-		{"@1798180000..1798192800", 5, 1798192800},
+		"@ts=1798180000..17981928000": at(Offset, 17981928000),
+		"@ts=0..5":                    at(Offset, 5),
+		"@1798180000..1798192800":     at(Offset, 1798192800),
 	} {
-		n, err := Parse(c.name, now, formats)
-		if err != nil {
-			t.Fatal(err)
-		}
-		if _, to, err := n.Range(t.Context(), clockLog{end: c.end}, now); err != nil || to != c.want {
-			t.Errorf("%s, with the end at %d, ends at %d, %v; want %d", c.name, c.end, to, err, c.want)
+		n, err := Parse(name, now, formats)
+		if err != nil || *n.To != want {
+			t.Errorf("%s ends at %+v, %v; want %+v", name, n.To, err, want)
 		}
 	}
 }

@@ -56,7 +56,7 @@ func (b *Builder) Add(r *Record, timestamp int64) error {
 	}
 	b.buf = appendRecord(b.buf, r, body, timestamp-b.baseTime, b.tally.Records)
 	b.maxTime = max(b.maxTime, timestamp)
-	b.tally.Add(r)
+	b.tally.addDated(r, timestamp)
 	return nil
 }
 

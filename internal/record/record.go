@@ -31,10 +31,14 @@ type Header struct {
 // Tally counts records and their bytes, which is enough to give their size in the text and kv formats.
 type Tally struct {
 	Records, KeyBytes, ValueBytes, NullValues int64
+	Dates                                     Dates
 }
 
 // Add counts r.
-func (t *Tally) Add(r *Record) {
+func (t *Tally) Add(r *Record) { t.addDated(r, r.Timestamp) }
+
+func (t *Tally) addDated(r *Record, timestamp int64) {
+	t.Dates.Add(timestamp)
 	t.Records++
 	t.KeyBytes += int64(len(r.Key))
 	t.ValueBytes += int64(len(r.Value))

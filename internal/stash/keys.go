@@ -4,7 +4,7 @@ package stash
 // kinds below, what each kind's owner puts in its values, and the keeper's messages and state.
 // A reload hands these from one release to another. So any change needs a new Version, and
 // the new release must go on reading the older ones.
-const Version = 1
+const Version = 2
 
 // Kind says whose a value is, and what it describes.
 type Kind uint8
@@ -53,10 +53,11 @@ type Key struct {
 
 // View is all that the engine needs to show a view's bytes at the same positions again.
 type View struct {
-	Format     string
-	From, To   int64
-	Era        int64
-	OneSegment bool
+	Format       string
+	From, To     int64
+	Since, Until int64
+	Era          int64
+	OneSegment   bool
 	// The records below offset SizedTo take Size bytes.
 	SizedTo, Size int64
 	Modified      int64 // in nanoseconds since 1970
@@ -65,7 +66,7 @@ type View struct {
 // Carry writes or reads v.
 func (v *View) Carry(c *Codec) {
 	c.String(&v.Format)
-	Numbers(c, &v.From, &v.To, &v.Era, &v.SizedTo, &v.Size, &v.Modified)
+	Numbers(c, &v.From, &v.To, &v.Since, &v.Until, &v.Era, &v.SizedTo, &v.Size, &v.Modified)
 	c.Bools(&v.OneSegment)
 }
 
@@ -75,10 +76,11 @@ type Stream struct {
 	// Given bytes of the record or batch at Offset have been read.
 	Offset, Given int64
 	To, Era       int64
+	Since, Until  int64
 }
 
 // Carry writes or reads s.
 func (s *Stream) Carry(c *Codec) {
 	c.String(&s.Format)
-	Numbers(c, &s.Offset, &s.Given, &s.To, &s.Era)
+	Numbers(c, &s.Offset, &s.Given, &s.To, &s.Era, &s.Since, &s.Until)
 }

@@ -95,7 +95,7 @@ func TestCodecReadsWhatItWrote(t *testing.T) {
 		c.Bools(&f.flag)
 		c.Time(&f.when)
 	}
-	want, got := fields{View{"\xff", -1, 1<<63 - 1, 2, true, 3, 4, 5}, 1<<64 - 1, true, time.Unix(-5, 7)}, fields{}
+	want, got := fields{View{"\xff", -1, 1<<63 - 1, 8, 9, 2, true, 3, 4, 5}, 1<<64 - 1, true, time.Unix(-5, 7)}, fields{}
 	var c Codec
 	carry(&c, &want)
 	if carry(Reader(c.Take()), &got); got != want {

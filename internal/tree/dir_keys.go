@@ -47,7 +47,7 @@ func (d *keysDir) lookup(ctx context.Context, name string, old node) (found node
 		if err != nil {
 			return err
 		}
-		found, err = lookupView(ctx, records{log, owner}, format.Raw.Name, false, r.Offset, r.Offset+1, old)
+		found, err = lookupView(ctx, records{log, owner}, format.Raw.Name, false, engine.Offsets(r.Offset, r.Offset+1), old)
 		return err
 	})
 	if errors.Is(err, engine.ErrNoKey) {

@@ -72,19 +72,17 @@ func (d *partitionDir) lookup(ctx context.Context, entry string, old node) (node
 	} else if err != nil {
 		return nil, err
 	}
-	return withRange(ctx, p, n, func(from, to int64) (node, error) {
-		if since, until, ok := n.Period(p); ok && !n.OffsetOnly {
-			if why := explainPeriod(p.Partition, since, until, from, to); why != nil {
-				d.t.journal.Report(d.path()+"/"+entry, why)
-			}
+	return withRange(ctx, p, n, func(r engine.Range) (node, error) {
+		if n.OffsetOnly {
+			return reuse(old, offsetFile(p, r.From)), checkRange(p, r)
 		}
-		switch {
-		case n.OffsetOnly:
-			return reuse(old, offsetFile(p, from)), checkRange(p, from, to)
-		case n.Follow:
-			return reuse(old, followFile{d.t, p, entry}), checkRange(p, from, to)
+		if note := explainDeleted(p.Partition, r); note != nil {
+			d.t.journal.Report(d.path()+"/"+entry, note)
 		}
-		return lookupView(ctx, p, n.Format, n.Log, from, to, old)
+		if n.Follow {
+			return reuse(old, followFile{d.t, p, entry}), checkRange(p, r)
+		}
+		return lookupView(ctx, p, n.Format, n.Log, r, old)
 	})
 }
 
@@ -130,13 +128,13 @@ func (r records) OffsetAt(ctx context.Context, timestamp int64) (int64, error) {
 
 // withRange resolves a name to offsets, and calls use with them. If retention deletes
 // those offsets in between, and the name moves with the start, it tries again.
-func withRange[T any](ctx context.Context, p records, n name.Name, use func(from, to int64) (T, error)) (T, error) {
+func withRange[T any](ctx context.Context, p records, n name.Name, use func(engine.Range) (T, error)) (T, error) {
 	for {
 		start := p.Start()
-		from, to, err := n.Range(ctx, p, time.Now())
+		r, err := n.Range(ctx, p, time.Now())
 		var result T
 		if err == nil {
-			result, err = use(from, to)
+			result, err = use(r)
 		}
 		overtaken := errors.Is(err, syscall.ERANGE) || errors.Is(err, syscall.ESTALE)
 		if !overtaken || !n.From.Moves() || p.Start() == start {
@@ -145,8 +143,8 @@ func withRange[T any](ctx context.Context, p records, n name.Name, use func(from
 	}
 }
 
-func checkRange(p records, from, to int64) error {
-	r, err := p.NewReader(from, to)
+func checkRange(p records, wanted engine.Range) error {
+	r, err := p.NewReader(wanted)
 	if err == nil {
 		r.Close()
 	}

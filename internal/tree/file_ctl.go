@@ -46,6 +46,9 @@ func (f *ctlFile) run(ctx context.Context, command, argument string) error {
 			return err
 		}
 		offset, err := point.Resolve(ctx, records)
+		if err == nil && point.Kind == name.Time {
+			offset, err = records.FirstNotOlder(ctx, point.N)
+		}
 		if err != nil {
 			return err
 		}

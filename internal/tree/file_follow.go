@@ -46,8 +46,8 @@ type partitionStream struct {
 }
 
 func (r records) newStream(n name.Name) (stream, error) {
-	return withRange(context.Background(), r, n, func(from, to int64) (stream, error) {
-		s, err := r.NewStream(n.Format, from, to)
+	return withRange(context.Background(), r, n, func(wanted engine.Range) (stream, error) {
+		s, err := r.NewStream(n.Format, wanted)
 		return partitionStream{s, r}, err
 	})
 }

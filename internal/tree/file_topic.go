@@ -88,7 +88,7 @@ func (f *topicFile) isCurrent(ctx context.Context) bool {
 			return false
 		}
 		ranges, err := f.records.ranges(ctx, f.parsed)
-		return err == nil && content.Shows(ranges)
+		return err == nil && content.Shows(ranges, f.parsed.Period())
 	case *engine.Table:
 		partitions, err := f.records.logs(ctx)
 		return err == nil && content.Shows(partitions)

@@ -33,11 +33,11 @@ var _ recordFile = (*viewFile)(nil)
 // isShared reports whether all callers get this one node, as inotify needs. It then stays out of the page cache.
 func (f *viewFile) isShared() bool { return f.isLog || f.inode != 0 }
 
-func lookupView(ctx context.Context, p records, formatName string, isLog bool, from, to int64, old node) (node, error) {
-	if same, ok := old.(*viewFile); ok && same.p == p && same.view.Load().Shows(from, to) {
+func lookupView(ctx context.Context, p records, formatName string, isLog bool, r engine.Range, old node) (node, error) {
+	if same, ok := old.(*viewFile); ok && same.p == p && same.view.Load().Shows(r) {
 		return same, nil
 	}
-	view, err := p.View(ctx, formatName, from, to)
+	view, err := p.View(ctx, formatName, r)
 	f := &viewFile{p: p, format: formatName, isLog: isLog}
 	f.view.Store(view)
 	return f, err
@@ -116,8 +116,8 @@ func (f *viewFile) openView() (*engine.ViewReader, error) {
 		} else if !f.isLog {
 			return nil, errLookAgain
 		}
-		fresh, err := withRange(context.Background(), f.p, name.Name{From: name.Point{Kind: name.Start}}, func(from, to int64) (*engine.View, error) {
-			return f.p.View(context.Background(), f.format, from, to)
+		fresh, err := withRange(context.Background(), f.p, name.Name{From: name.Point{Kind: name.Start}}, func(r engine.Range) (*engine.View, error) {
+			return f.p.View(context.Background(), f.format, r)
 		})
 		if err != nil {
 			return nil, err
@@ -208,7 +208,7 @@ func (h *viewHandle) splice(ctx context.Context, r Read) (Reply, bool) {
 		return only, true
 	}
 	next, err := h.extentAt(ctx, r, first.Size, size)
-	if errors.Is(err, io.EOF) || err != nil && !r.Cached {
+	if errors.Is(err, io.EOF) || err != nil && !r.Cached && !errors.Is(err, engine.ErrScattered) {
 		return only, true
 	}
 	defer first.Release()

@@ -192,7 +192,7 @@ func (s *scrape) addPartition(ctx context.Context, path string, labels metrics.L
 func (s *scrape) timeAt(ctx context.Context, at cursorPlace) int64 {
 	timestamp, known := s.earlierTimes[at]
 	if !known {
-		r, err := at.log.NewReader(at.offset, engine.NoEnd)
+		r, err := at.log.NewReader(engine.Offsets(at.offset, engine.NoEnd))
 		if err != nil {
 			return -1
 		}

@@ -11,6 +11,7 @@ import (
 	"topicfs/internal/fault"
 	"topicfs/internal/format"
 	"topicfs/internal/name"
+	"topicfs/internal/record"
 )
 
 // topicRecords is all of a topic's partitions, to read. It never changes.
@@ -91,9 +92,9 @@ func (r topicRecords) newMerge(ctx context.Context, n name.Name) (*engine.Merge,
 			topic, err = r.stored()
 		}
 		if err == nil && n.To == nil {
-			merge, err = topic.NewMerge(ctx, shownFormat(n), ranges, r.mayJoin)
+			merge, err = topic.NewMerge(ctx, shownFormat(n), ranges, n.Period(), r.mayJoin)
 		} else if err == nil {
-			merge, err = topic.NewMerge(ctx, shownFormat(n), ranges, nil)
+			merge, err = topic.NewMerge(ctx, shownFormat(n), ranges, n.Period(), nil)
 		}
 		if overtaken := errors.Is(err, syscall.ERANGE) || errors.Is(err, syscall.ESTALE); !overtaken || !n.From.Moves() || tries == 10 {
 			return merge, err
@@ -125,7 +126,7 @@ func (r topicRecords) fetchNewPartitions(content engine.Composite) {
 
 // checkTopicName refuses what only a partition has.
 func checkTopicName(n name.Name) error {
-	isOffset := n.From.Kind == name.Offset || n.To != nil && n.To.Kind == name.Offset && n.ToAsTime == nil
+	isOffset := n.From.Kind == name.Offset || n.To != nil && n.To.Kind == name.Offset
 	switch {
 	case isOffset || n.OffsetOnly:
 		return fault.New(syscall.ENOENT, "each partition has offsets of its own, so a topic has none; use start, end, ts=TIME, cursor=NAME or -COUNT, or name a partition")
@@ -136,10 +137,7 @@ func checkTopicName(n name.Name) error {
 }
 
 // ranges returns the offsets that a name means now.
-func (r topicRecords) ranges(ctx context.Context, n name.Name) ([]engine.Range, error) {
-	if n.ToAsTime != nil {
-		n.To = n.ToAsTime
-	}
+func (r topicRecords) ranges(ctx context.Context, n name.Name) ([]engine.Share, error) {
 	if err := n.CheckTimes(time.Now()); err != nil {
 		return nil, err
 	}
@@ -147,11 +145,11 @@ func (r topicRecords) ranges(ctx context.Context, n name.Name) ([]engine.Range, 
 	if err != nil {
 		return nil, err
 	}
-	ranges := make([]engine.Range, len(partitions))
+	ranges := make([]engine.Share, len(partitions))
 	for i, p := range partitions {
-		ranges[i] = engine.Range{Partition: p.Partition, From: p.Start(), To: p.End()}
+		ranges[i] = engine.Share{Partition: p.Partition, From: p.Start(), To: p.End()}
 	}
-	from, err := r.resolve(ctx, partitions, ranges, n.From)
+	from, err := r.resolve(ctx, partitions, ranges, n.Period(), n.From, name.Point.Resolve)
 	if err != nil {
 		return nil, err
 	}
@@ -162,7 +160,7 @@ func (r topicRecords) ranges(ctx context.Context, n name.Name) ([]engine.Range, 
 				ranges[i].From, ranges[i].To = from[i], max(from[i], ranges[i].To)
 			}
 		}
-		if to, err = r.resolve(ctx, partitions, ranges, *n.To); err != nil {
+		if to, err = r.resolve(ctx, partitions, ranges, n.Period(), *n.To, name.Point.ResolveEnd); err != nil {
 			return nil, err
 		}
 	}
@@ -182,23 +180,26 @@ func (r topicRecords) ranges(ctx context.Context, n name.Name) ([]engine.Range, 
 	return ranges, nil
 }
 
-// resolve returns the offset that a point means in each partition. A count is taken within ranges.
-func (r topicRecords) resolve(ctx context.Context, partitions []records, ranges []engine.Range, point name.Point) ([]int64, error) {
+// resolve returns the offset that a point means in each partition. A count is taken within ranges,
+// and +N in the order that a merge of the period has. Any other point goes to inPartition.
+func (r topicRecords) resolve(ctx context.Context, partitions []records, ranges []engine.Share, period record.Period, point name.Point,
+	inPartition func(name.Point, context.Context, name.Log) (int64, error),
+) ([]int64, error) {
 	if point.Kind == name.Ahead || point.Kind == name.Back && point.N > 0 {
 		topic, err := r.stored()
 		if err != nil {
 			return nil, err
 		}
 		if point.Kind == name.Back {
-			point.N = -point.N
+			point.N, period = -point.N, record.AllTime
 		}
-		return topic.Split(ctx, ranges, point.N)
+		return topic.Split(ctx, ranges, period, point.N)
 	}
 	offsets, missing := make([]int64, len(partitions)), 0
 	for i, p := range partitions {
 		var err error
 		// A partition that lacks the cursor has not been consumed yet.
-		if offsets[i], err = point.Resolve(ctx, p); errors.Is(err, engine.ErrNoCursor) && missing+1 < len(partitions) {
+		if offsets[i], err = inPartition(point, ctx, p); errors.Is(err, engine.ErrNoCursor) && missing+1 < len(partitions) {
 			offsets[i], missing = p.Start(), missing+1
 		} else if err != nil {
 			return nil, err

@@ -107,7 +107,7 @@ func (w *world) carryOn() {
 }
 
 func readAll(p *engine.Partition, from int64) (map[int64]entry, error) {
-	r, err := p.NewReader(from, engine.NoEnd)
+	r, err := p.NewReader(engine.Offsets(from, engine.NoEnd))
 	if err != nil {
 		return nil, err
 	}
@@ -161,7 +161,7 @@ func (w *world) checkLog(name string, p *engine.Partition, log *log) (map[int64]
 
 func readText(p *engine.Partition, from int64) ([]byte, error) {
 	ctx := context.Background()
-	view, err := p.View(ctx, "text", from, p.End())
+	view, err := p.View(ctx, "text", engine.Offsets(from, p.End()))
 	if err != nil {
 		return nil, err
 	}
