@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"sync"
 	"syscall"
@@ -17,7 +18,6 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/clock"
-	"topicfs/internal/settings"
 )
 
 const (
@@ -34,6 +34,8 @@ type Options struct {
 	Interval time.Duration
 	// Report is told of each failure. path is "topic/partition".
 	Report func(path string, err error)
+	// Logger is told of each deletion by retention.
+	Logger *slog.Logger
 	// KeyMapBytes is compaction's memory; more keys take more passes. The default is 112 MiB.
 	KeyMapBytes int
 	// Clock is for this module's tests.
@@ -46,6 +48,7 @@ type Cleaner struct {
 	store          *engine.Store
 	clock          clock.Clock
 	report         func(string, error)
+	logger         *slog.Logger
 	keyMapBytes    int
 	compactionTurn chan struct{} // admits one compaction at a time, so that only one key map exists
 
@@ -67,10 +70,22 @@ const (
 	jobs
 )
 
+// reason is why a job runs.
+type reason int
+
+const (
+	scheduled reason = iota
+	asked
+	// forRoom means that the store is short of space. It makes the active segment count too.
+	forRoom
+)
+
 type status struct {
-	compacting bool
-	checked    time.Time
-	failures   [jobs]error
+	// keptTombstones is when a compaction last had to keep expired tombstones.
+	keptTombstones time.Time
+	compacting     bool
+	checked        time.Time
+	failures       [jobs]error
 }
 
 // Status is what the cleaner has to say of one partition.
@@ -86,6 +101,7 @@ type Status struct {
 func Start(store *engine.Store, opts Options) *Cleaner {
 	c := &Cleaner{
 		store: store, clock: cmp.Or[clock.Clock](opts.Clock, clock.System{}), report: opts.Report,
+		logger:      cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
 		keyMapBytes: cmp.Or(opts.KeyMapBytes, defaultKeyMapBytes), compactionTurn: make(chan struct{}, 1),
 		statuses: map[*engine.Partition]status{},
 	}
@@ -95,7 +111,21 @@ func Start(store *engine.Store, opts Options) *Cleaner {
 			c.schedule(j, min(interval, firstDelay), interval)
 		}
 	}
+	store.OnShortage(c.compactForRoom)
 	return c
+}
+
+func (c *Cleaner) compactForRoom(p *engine.Partition) {
+	if c.begin() {
+		defer c.running.Done()
+		c.runInBackground(compaction, p, forRoom)
+	}
+}
+
+func (c *Cleaner) runInBackground(j job, p *engine.Partition, why reason) {
+	if err := c.run(j, p, why); err != nil && c.report != nil {
+		c.report(p.Name(), err)
+	}
 }
 
 // Close interrupts any work, and returns once it has stopped.
@@ -146,9 +176,7 @@ func (c *Cleaner) sweep(j job) {
 			// Skip a partition that cannot be loaded: whoever uses it gets that error.
 			if p, err := topic.Partition(c.ctx, number); err == nil {
 				delete(gone, p)
-				if err := c.run(j, p, false); err != nil && c.report != nil {
-					c.report(fmt.Sprintf("%s/%d", topic.Name(), number), err)
-				}
+				c.runInBackground(j, p, scheduled)
 			}
 		}
 	}
@@ -157,47 +185,27 @@ func (c *Cleaner) sweep(j job) {
 	maps.DeleteFunc(c.statuses, func(p *engine.Partition, _ status) bool { _, ok := gone[p]; return ok })
 }
 
-// run runs a job on one partition, and notes the result. asked means that a caller wants it now.
-func (c *Cleaner) run(j job, p *engine.Partition, asked bool) error {
+// run runs a job on one partition, and notes the result.
+func (c *Cleaner) run(j job, p *engine.Partition, why reason) error {
 	var err error
 	if set := p.Settings(); j == retention {
-		if err = c.retain(p, set); err != nil {
+		if err = c.retain(c.ctx, p, set); err != nil {
 			err = fmt.Errorf("retention failed: %w", err)
 		}
-	} else if err = c.compact(p, set, asked); err != nil {
+	} else if err = c.compact(p, set, why); err != nil {
 		err = fmt.Errorf("compaction failed: %w", err)
 	}
-	if !asked && (c.ctx.Err() != nil || errors.Is(err, syscall.ESTALE)) {
+	if why != asked && (c.ctx.Err() != nil || errors.Is(err, syscall.ESTALE)) {
 		return nil // the cleaner or the partition is going away
 	}
 	c.update(p, func(s *status) { s.checked, s.failures[j] = c.clock.Now(), err })
 	return err
 }
 
-func (c *Cleaner) retain(p *engine.Partition, set settings.Settings) error {
-	if !hasRetention(set) {
-		return nil
-	}
-	segments, err := p.Segments(c.ctx)
-	if err != nil {
-		return err
-	}
-	if offset := retainFrom(segments, set, c.clock.Now().UnixMilli()); offset > segments[0].Base {
-		if err := p.DeleteBefore(offset); err != nil {
-			return err
-		}
-	}
-	// A segment from before the limit was set can be far too large.
-	if limit := set.RetentionBytes; limit >= 0 && !set.OwnSegmentBytes && p.Meters().DiskBytes-limit > max(limit/5, set.SegmentBytes) {
-		return p.TrimTo(c.ctx, limit)
-	}
-	return nil
-}
-
 // Retain runs retention on p now.
 //
 // It is not for use outside this module.
-func (c *Cleaner) Retain(p *engine.Partition) error { return c.run(retention, p, true) }
+func (c *Cleaner) Retain(p *engine.Partition) error { return c.run(retention, p, asked) }
 
 // Clean runs retention and compaction on p now, whatever its dirty ratio. If ctx
 // ends first, the work goes on in the background.
@@ -208,7 +216,7 @@ func (c *Cleaner) Clean(ctx context.Context, p *engine.Partition) error {
 	done := make(chan error, 1)
 	go func() {
 		defer c.running.Done()
-		done <- errors.Join(c.run(retention, p, true), c.run(compaction, p, true))
+		done <- errors.Join(c.run(retention, p, asked), c.run(compaction, p, asked))
 	}()
 	select {
 	case err := <-done:
@@ -229,10 +237,14 @@ func (c *Cleaner) update(p *engine.Partition, change func(*status)) {
 	c.statuses[p] = s
 }
 
-// Status returns the cleaner's state for p.
-func (c *Cleaner) Status(p *engine.Partition) Status {
+func (c *Cleaner) statusOf(p *engine.Partition) status {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s := c.statuses[p]
+	return c.statuses[p]
+}
+
+// Status returns the cleaner's state for p.
+func (c *Cleaner) Status(p *engine.Partition) Status {
+	s := c.statusOf(p)
 	return Status{s.compacting, s.checked, errors.Join(s.failures[:]...)}
 }

@@ -6,16 +6,24 @@ import (
 	"syscall"
 
 	"topicfs/engine"
+	"topicfs/internal/clock"
 	"topicfs/internal/settings"
 )
 
 // compact brings a partition's compaction up to date if that is due or asked for.
-func (c *Cleaner) compact(p *engine.Partition, set settings.Settings, asked bool) error {
+func (c *Cleaner) compact(p *engine.Partition, set settings.Settings, why reason) error {
 	if !set.Compact {
 		return nil
 	}
+	wanted := why != scheduled
+	if why == forRoom || p.IsOutOfSpace() && p.Compacted() < p.End() {
+		if err := p.Roll(); err != nil {
+			return err
+		}
+		wanted = true
+	}
 	work, err := c.plan(p, set)
-	if err != nil || !work.due && !asked {
+	if err != nil || !work.due && !wanted {
 		return err
 	}
 	select {
@@ -28,7 +36,7 @@ func (c *Cleaner) compact(p *engine.Partition, set settings.Settings, asked bool
 	defer c.update(p, func(s *status) { s.compacting = false })
 
 	// The goal is fixed at the start, so that a fast writer cannot prolong the work for ever.
-	for goal, wanted := p.End(), asked; ; wanted = true {
+	for goal := p.End(); ; wanted = true {
 		start := p.Start()
 		// Plan again: the last pass, or a compaction that had the turn before, may have done the work.
 		if work, err = c.plan(p, set); err != nil || len(work.cleanable) == 0 || !work.due && !wanted {
@@ -47,10 +55,9 @@ func (c *Cleaner) compact(p *engine.Partition, set settings.Settings, asked bool
 }
 
 func (c *Cleaner) plan(p *engine.Partition, set settings.Settings) (plan, error) {
-	now := c.clock.Now().UnixMilli()
 	segments, err := p.Segments(c.ctx)
 	// Only sealed segments are compacted, and with no appends nothing else would roll this one.
-	if err == nil && overdue(segments[len(segments)-1], set, now) {
+	if err == nil && overdue(segments[len(segments)-1], set) {
 		if err = p.Roll(); err == nil {
 			segments, err = p.Segments(c.ctx)
 		}
@@ -58,7 +65,13 @@ func (c *Cleaner) plan(p *engine.Partition, set settings.Settings) (plan, error)
 	if err != nil {
 		return plan{}, err
 	}
-	return planCompaction(segments, max(p.Compacted(), p.Start()), set, now), nil
+	// Tombstones that had to stay are still expired, and must not start a pass at every check.
+	if c.clock.Now().Sub(c.statusOf(p).keptTombstones).Abs() < clock.Millis(set.DeleteRetentionMs) {
+		for i := range segments {
+			segments[i].HasExpiredTombstones = false
+		}
+	}
+	return planCompaction(segments, max(p.Compacted(), p.Start()), set), nil
 }
 
 // pass compacts as far as one key map reaches, and returns that offset. If it
@@ -70,7 +83,7 @@ func (c *Cleaner) pass(ctx context.Context, p *engine.Partition, work plan, set 
 		return 0, err
 	}
 	defer keys.close()
-	run := p.NewCompaction(c.clock.Now())
+	run := p.NewCompaction()
 	until, scanErr := run.Scan(ctx, from, work.end(), keys.add)
 	if scanErr != nil && (until == from || !errors.Is(scanErr, syscall.EIO)) {
 		return 0, scanErr
@@ -81,6 +94,9 @@ func (c *Cleaner) pass(ctx context.Context, p *engine.Partition, work plan, set 
 		if err := run.Rewrite(ctx, bounds[0], bounds[1]); err != nil {
 			return 0, err
 		}
+	}
+	if run.KeptTombstones {
+		c.update(p, func(s *status) { s.keptTombstones = c.clock.Now() })
 	}
 	return until, errors.Join(run.Finish(), scanErr)
 }

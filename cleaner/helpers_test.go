@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
+	"os"
 	"reflect"
 	"strings"
 	"sync/atomic"
@@ -43,6 +45,7 @@ type rig struct {
 	time    *clock.Fake
 	disk    rewriteFS
 	reports []string
+	log     strings.Builder
 }
 
 func newRig(t testing.TB) *rig {
@@ -50,10 +53,11 @@ func newRig(t testing.TB) *rig {
 }
 
 func (r *rig) start(opts engine.Options, keyMapBytes int) *rig {
+	r.disk.now = r.time.Now
 	opts.Clock, opts.FS = r.time, &r.disk
 	store, err := engine.Open(r.dir, opts)
 	must(r.t, err)
-	r.Cleaner = Start(store, Options{Interval: time.Second, Clock: r.time, KeyMapBytes: keyMapBytes, Report: func(path string, _ error) {
+	r.Cleaner = Start(store, Options{Interval: time.Second, Clock: r.time, KeyMapBytes: keyMapBytes, Logger: slog.New(slog.NewTextHandler(&r.log, nil)), Report: func(path string, _ error) {
 		r.reports = append(r.reports, path)
 	}})
 	r.t.Cleanup(r.stop)
@@ -132,11 +136,12 @@ func (r *rig) clean(p *engine.Partition) {
 }
 
 // rewriteFS counts the segments that compaction starts, and can hold them up.
-// It skips real syncs, which only a power cut could notice.
+// It skips real syncs, which only a power cut could notice, and dates logs by the fake clock.
 type rewriteFS struct {
 	vfs.OS
 	rewrites  atomic.Int64
 	onRewrite func()
+	now       func() time.Time
 }
 
 func (*rewriteFS) SyncDir(string) error { return nil }
@@ -151,7 +156,21 @@ func (d *rewriteFS) OpenFile(path string, flag int) (vfs.File, error) {
 	if err != nil {
 		return nil, err
 	}
+	if strings.HasSuffix(path, ".log") {
+		return datedFile{unsyncedFile{f}, path, d.now}, nil
+	}
 	return unsyncedFile{f}, nil
+}
+
+type datedFile struct {
+	vfs.File
+	path string
+	now  func() time.Time
+}
+
+func (f datedFile) WriteAt(p []byte, position int64) (int, error) {
+	n, err := f.File.WriteAt(p, position)
+	return n, errors.Join(err, os.Chtimes(f.path, time.Time{}, f.now()))
 }
 
 type unsyncedFile struct{ vfs.File }

@@ -19,27 +19,27 @@ type plan struct {
 
 func (p plan) end() int64 { return p.cleanable[len(p.cleanable)-1].End }
 
-func planCompaction(segments []engine.Segment, dirtyFrom int64, set settings.Settings, now int64) plan {
+func planCompaction(segments []engine.Segment, dirtyFrom int64, set settings.Settings) plan {
 	p := plan{dirtyFrom: dirtyFrom}
 	var dirty, total int64
 	for _, s := range segments[:len(segments)-1] {
 		isDirty := s.End > dirtyFrom
-		if s.Unstable || isDirty && set.MinCompactionLagMs > 0 && now-s.MaxTime < set.MinCompactionLagMs {
+		if s.Unstable || isDirty && set.MinCompactionLagMs > 0 && s.AgeMs < set.MinCompactionLagMs {
 			break
 		}
 		p.cleanable = append(p.cleanable, s)
 		if total += s.Bytes; isDirty {
 			dirty += s.Bytes
 		}
-		p.due = p.due || isDirty && overdue(s, set, now) || s.DeleteHorizon >= 0 && s.DeleteHorizon <= now
+		p.due = p.due || isDirty && overdue(s, set) || s.HasExpiredTombstones
 	}
 	p.due = p.due || dirty > 0 && float64(dirty) >= set.MinCleanableDirtyRatio*float64(total)
 	return p
 }
 
 // overdue reports whether a segment's first record has waited for compaction too long.
-func overdue(s engine.Segment, set settings.Settings, now int64) bool {
-	return s.Bytes > 0 && now-s.FirstTime > set.MaxCompactionLagMs
+func overdue(s engine.Segment, set settings.Settings) bool {
+	return s.Bytes > 0 && s.FirstAgeMs > set.MaxCompactionLagMs
 }
 
 // group cuts the segments that start below until into runs that can become one

@@ -11,11 +11,11 @@ import (
 	"topicfs/internal/settings"
 )
 
-// stamped makes a segment of 10 offsets and 100 bytes for each time.
+// stamped makes a segment of 10 offsets and 100 bytes for each time, as it looks at the time 1000.
 func stamped(times ...int64) (segments []engine.Segment) {
 	for i, at := range times {
 		base := int64(10 * i)
-		segments = append(segments, engine.Segment{Base: base, End: base + 10, Bytes: 100, FirstTime: at, MaxTime: at, DeleteHorizon: -1})
+		segments = append(segments, engine.Segment{Base: base, End: base + 10, Bytes: 100, FirstAgeMs: 1000 - at, AgeMs: 1000 - at})
 	}
 	return segments
 }
@@ -37,7 +37,7 @@ func parse(assignments string) config {
 
 func resolve(assignments string) settings.Settings { return settings.Resolve(nil, parse(assignments)) }
 
-func TestRetainFrom(t *testing.T) {
+func TestPlanRetention(t *testing.T) {
 	for _, c := range []struct {
 		name, settings string
 		segments       []engine.Segment
@@ -54,9 +54,10 @@ func TestRetainFrom(t *testing.T) {
 		{"compact only", "cleanup.policy=compact retention.ms=1", stamped(0, 0), 0},
 		{"both policies", "cleanup.policy=compact,delete retention.ms=1", stamped(0, 1000), 10},
 		{"an open transaction", "retention.ms=1", second(func(s *engine.Segment) { s.Unstable = true }), 10},
-		{"an empty one shields none", "retention.ms=1", second(func(s *engine.Segment) { s.Bytes, s.MaxTime = 0, 1000 }), 40},
+		{"an empty one shields none", "retention.ms=1", second(func(s *engine.Segment) { s.Bytes, s.AgeMs = 0, 0 }), 40},
 	} {
-		wantEqual(t, c.name, retainFrom(c.segments, resolve(c.settings), 1000), c.want)
+		due := planRetention(c.segments, resolve(c.settings))
+		wantEqual(t, c.name, max(due.bySize, due.byAge), c.want)
 	}
 }
 
@@ -77,11 +78,11 @@ func TestPlanCompaction(t *testing.T) {
 		{"from the future", "", stamped(2000, 0), 0, 1, true},
 		{"past the most lag", "max.compaction.lag.ms=100", stamped(0, 0, 899, 0), 20, 3, true},
 		{"at the most lag", "max.compaction.lag.ms=100", stamped(0, 0, 900, 0), 20, 3, false},
-		{"at a horizon", "", second(func(s *engine.Segment) { s.DeleteHorizon = 1000 }), 30, 3, true},
-		{"before a horizon", "", second(func(s *engine.Segment) { s.DeleteHorizon = 1001 }), 30, 3, false},
+		{"at a horizon", "", second(func(s *engine.Segment) { s.HasExpiredTombstones = true }), 30, 3, true},
+		{"before a horizon", "", stamped(0, 0, 0, 0), 30, 3, false},
 		{"an open transaction", "", second(func(s *engine.Segment) { s.Unstable = true }), 0, 1, true},
 	} {
-		p := planCompaction(c.segments, c.dirtyFrom, resolve(c.settings), 1000)
+		p := planCompaction(c.segments, c.dirtyFrom, resolve(c.settings))
 		wantEqual(t, c.name, []any{len(p.cleanable), p.due}, []any{c.cleanable, c.due})
 	}
 }

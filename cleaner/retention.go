@@ -1,27 +1,92 @@
 package cleaner
 
 import (
+	"context"
+	"fmt"
+
 	"topicfs/engine"
 	"topicfs/internal/settings"
 )
 
-// retainFrom returns the offset below which retention deletes, or 0. Each rule
-// deletes from the oldest segment on, and stops at the first that it keeps.
-func retainFrom(segments []engine.Segment, set settings.Settings, now int64) int64 {
-	var total, offset int64
+// deletions is the offsets below which each rule of retention deletes. One that deletes nothing has 0.
+type deletions struct {
+	bySize, byAge int64
+	// byGreatAge is like byAge, for the segments that have waited for other partitions long enough.
+	byGreatAge int64
+}
+
+// planRetention applies the limit on size, and then that on age. Each deletes from the oldest segment
+// on, and stops at the first that it keeps.
+func planRetention(segments []engine.Segment, set settings.Settings) (d deletions) {
+	var total int64
 	for _, s := range segments {
 		total += s.Bytes
 	}
-	tooLarge := func(s engine.Segment) bool { return set.RetentionBytes >= 0 && total-s.Bytes >= set.RetentionBytes }
-	tooOld := func(s engine.Segment) bool { return set.RetentionMs >= 0 && now-s.MaxTime > set.RetentionMs }
-	for _, deletes := range []func(engine.Segment) bool{tooLarge, tooOld} {
-		for set.Delete && len(segments) > 0 && !segments[0].Unstable && (segments[0].Bytes == 0 && len(segments) > 1 || deletes(segments[0])) {
-			total, offset, segments = total-segments[0].Bytes, segments[0].End, segments[1:]
+	take := func(isDue func(engine.Segment) bool) (offset int64) {
+		for set.Delete && len(segments) > 0 && !segments[0].Unstable {
+			oldest := segments[0]
+			if isEmptyAndSealed := oldest.Bytes == 0 && len(segments) > 1; !isEmptyAndSealed && !isDue(oldest) {
+				break
+			}
+			total, offset, segments = total-oldest.Bytes, oldest.End, segments[1:]
 		}
+		return offset
 	}
-	return offset
+	d.bySize = take(func(s engine.Segment) bool { return set.RetentionBytes >= 0 && total-s.Bytes >= set.RetentionBytes })
+	// A record that is older than a tombstone is in a segment that expires at most segment.ms later.
+	d.byGreatAge = take(func(s engine.Segment) bool {
+		return set.RetentionMs >= 0 && s.AgeMs > set.RetentionMs && (s.AgeMs-set.RetentionMs)/2 > set.SegmentMs
+	})
+	d.byAge = max(d.byGreatAge, take(func(s engine.Segment) bool { return set.RetentionMs >= 0 && s.AgeMs > set.RetentionMs }))
+	return d
 }
 
 func hasRetention(set settings.Settings) bool {
 	return set.Delete && (set.RetentionMs >= 0 || set.RetentionBytes >= 0)
+}
+
+func (c *Cleaner) retain(ctx context.Context, p *engine.Partition, set settings.Settings) error {
+	if !hasRetention(set) {
+		return nil
+	}
+	segments, err := p.Segments(ctx)
+	if err != nil {
+		return err
+	}
+	due := planRetention(segments, set)
+	deleteBefore := func(offset int64) error {
+		if offset <= segments[0].Base {
+			return nil
+		}
+		return p.DeleteBefore(offset)
+	}
+	sizeRule, ageRule := fmt.Sprintf("retention.bytes=%d", set.RetentionBytes), fmt.Sprintf("retention.ms=%d", set.RetentionMs)
+	if err := c.logDeletion(p, sizeRule, func() error { return deleteBefore(due.bySize) }); err != nil {
+		return err
+	}
+	err = c.logDeletion(p, ageRule, func() error {
+		offset, err := p.FirstNeededTombstone(ctx, due.byGreatAge, due.byAge)
+		if err != nil {
+			return err
+		}
+		return deleteBefore(offset)
+	})
+	if err != nil {
+		return err
+	}
+	// A segment from before the limit was set can be far too large.
+	if limit := set.RetentionBytes; limit >= 0 && !set.OwnSegmentBytes && p.Meters().DiskBytes-limit > max(limit/5, set.SegmentBytes) {
+		return c.logDeletion(p, sizeRule, func() error { return p.TrimTo(ctx, limit) })
+	}
+	return nil
+}
+
+// logDeletion runs a deletion, and logs the offsets that it has taken, even if it then failed.
+func (c *Cleaner) logDeletion(p *engine.Partition, rule string, deletion func() error) error {
+	first := p.Start()
+	err := deletion()
+	if start := p.Start(); start > first {
+		c.logger.Info("retention deleted records", "partition", p.Name(), "first", first, "last", start-1, "rule", rule)
+	}
+	return err
 }

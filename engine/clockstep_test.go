@@ -6,12 +6,12 @@ import (
 	"time"
 )
 
-func TestClockStepsMisorderNothing(t *testing.T) {
+func TestSmallStepsBackMisorderNothing(t *testing.T) {
 	r := newRig(t, config{"segment.bytes": "1024", "index.interval.bytes": "150"})
 	random := rand.New(rand.NewPCG(1, 1))
-	steps := []time.Duration{time.Millisecond, time.Second, time.Hour, 400 * 24 * time.Hour}
+	steps := []time.Duration{-10 * time.Second, -time.Second, -time.Millisecond, 0, time.Second, time.Hour, 400 * 24 * time.Hour}
 	for round := range 60 {
-		r.clock.Step(steps[random.IntN(len(steps))] * time.Duration(random.IntN(3)-1))
+		r.clock.Step(steps[random.IntN(len(steps))])
 		r.fill(2)
 		r.clock.Advance(time.Second)
 		if round%10 == 0 {

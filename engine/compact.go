@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
-	"time"
 
 	"topicfs/internal/datadir"
 	"topicfs/internal/fault"
@@ -17,11 +17,11 @@ type Segment struct {
 	// Base and End bound its offsets.
 	Base, End int64
 	Bytes     int64
-	// FirstTime and MaxTime are in epoch milliseconds. Where records do not tell,
-	// because they have no timestamps or are damaged, the file's time does.
-	FirstTime, MaxTime int64
-	// DeleteHorizon is when the first of its tombstones may go, or -1.
-	DeleteHorizon int64
+	// AgeMs counts from the later of its last record's date and arrival, and FirstAgeMs from its first
+	// record's date. Neither has any time that the clock has skipped.
+	AgeMs, FirstAgeMs int64
+	// HasExpiredTombstones means that delete.retention.ms is over for some of them.
+	HasExpiredTombstones bool
 	// Unstable means that it reaches into an open transaction.
 	Unstable bool
 }
@@ -29,6 +29,7 @@ type Segment struct {
 // Segments describes the segments, oldest first. The last is the active one.
 func (p *Partition) Segments(ctx context.Context) ([]Segment, error) {
 	var all []Segment
+	ages := p.calendar.ages()
 	for _, seg := range p.segments.all() {
 		sum, err := seg.describe(ctx)
 		if errors.Is(err, errSegmentGone) {
@@ -36,19 +37,28 @@ func (p *Partition) Segments(ctx context.Context) ([]Segment, error) {
 		} else if err != nil {
 			return nil, err
 		}
-		end, modified := seg.limit(), seg.modTime().UnixMilli()
-		if sum.MaxTime < 0 || sum.DamagedAt >= 0 {
-			sum.MaxTime = max(sum.MaxTime, modified)
+		end := seg.limit()
+		s := Segment{
+			Base: seg.base, End: end.Offset, Bytes: end.Position, AgeMs: ages.of(sum.MaxTime), FirstAgeMs: ages.of(sum.FirstTime),
+			HasExpiredTombstones: p.isPast(sum.DeleteHorizon, ages), Unstable: end.Offset > p.bounds.firstOpen.Load(),
+		}
+		// A replica only repeats its cluster, so it goes by the dates wherever it can.
+		if !p.isReplica || sum.MaxTime < 0 || sum.DamagedAt >= 0 {
+			s.AgeMs = min(s.AgeMs, ages.of(seg.modTime().UnixMilli()), ages.of(p.arrived.At))
 		}
 		if sum.FirstTime < 0 {
-			sum.FirstTime = sum.MaxTime
+			s.FirstAgeMs = s.AgeMs
 		}
-		all = append(all, Segment{
-			Base: seg.base, End: end.Offset, Bytes: end.Position, FirstTime: sum.FirstTime, MaxTime: sum.MaxTime,
-			DeleteHorizon: sum.DeleteHorizon, Unstable: end.Offset > p.bounds.firstOpen.Load(),
-		})
+		all = append(all, s)
 	}
 	return all, nil
+}
+
+// isPast reports whether the time has come at which a batch's tombstones may go. horizon is -1 if none is set.
+func (p *Partition) isPast(horizon int64, ages ages) bool {
+	wait := p.settings().DeleteRetentionMs
+	setAt := horizon - wait
+	return horizon >= 0 && horizon <= ages.now-ages.steps.SkippedSince(setAt) && (p.arrived.At == 0 || ages.of(p.arrived.At) >= wait)
 }
 
 // Compacted returns the offset below which no key occurs twice.
@@ -64,18 +74,25 @@ type Compaction struct {
 	// Keep says whether a record with a key is that key's last.
 	Keep func(*Record) bool
 
-	now     int64 // when the pass began, in epoch milliseconds
-	horizon int64 // the time after which tombstones that this pass is the first to keep may go
+	// KeptTombstones is set if an expired tombstone had to stay, because it hides a value in another partition.
+	KeptTombstones bool
+
+	ages   ages // when the pass began
+	others []*Partition
+	// cannotTell means that there is no room for the key indexes of the others.
+	cannotTell bool
+	horizon    int64 // the time after which tombstones that this pass is the first to keep may go
 	// hasData has the producers whose transaction under way has kept a record in this pass.
 	hasData map[int64]bool
 	kept    []bool // for each record of the batch being trimmed
 	trimmer record.Trimmer
 }
 
-// NewCompaction starts a pass at the given time. A partition takes one at a time.
-func (p *Partition) NewCompaction(now time.Time) *Compaction {
-	ms := now.UnixMilli()
-	return &Compaction{p: p, now: ms, horizon: ms + min(p.settings().DeleteRetentionMs, NoEnd-ms), hasData: map[int64]bool{}}
+// NewCompaction starts a pass. A partition takes one at a time.
+func (p *Partition) NewCompaction() *Compaction {
+	ages := p.calendar.ages()
+	horizon := ages.now + min(p.settings().DeleteRetentionMs, NoEnd-ages.now)
+	return &Compaction{p: p, ages: ages, others: p.otherPartitions(), horizon: horizon, hasData: map[int64]bool{}}
 }
 
 // Scan visits the committed records with offsets in [from, to), until visit
@@ -123,25 +140,25 @@ func (c *Compaction) Rewrite(ctx context.Context, from, to int64) error {
 	if old[len(old)-1].limit().Offset > p.bounds.firstOpen.Load() {
 		return invalid("the segments reach into an open transaction")
 	}
-	out, err := p.newRewriting(from)
-	if err != nil {
+	hadData := c.hasData
+	changed, err := p.rewrite(ctx, old, func(out *rewriting) (bool, error) {
+		c.hasData = maps.Clone(hadData)
+		changed := len(old) > 1
+		for _, seg := range old {
+			trimmed, err := c.copySurvivors(ctx, seg, out)
+			if err != nil {
+				return false, c.explain(err)
+			}
+			changed = changed || trimmed
+		}
+		return changed, nil
+	})
+	if err != nil || changed {
 		return err
 	}
-	defer out.abandon()
-	changed := len(old) > 1
-	for _, seg := range old {
-		trimmed, err := c.copySurvivors(ctx, seg, out)
-		if err != nil {
-			return c.explain(err)
-		}
-		changed = changed || trimmed
-	}
-	if !changed {
-		// The segment stays, but a broker's producer state beside it must go: it may list
-		// a transaction as open whose marker this pass drops from a later segment.
-		return old[0].removeFiles(datadir.ProducerStateSuffix)
-	}
-	return p.upkeep.swapIn(ctx, out, old)
+	// The segment stays, but a broker's producer state beside it must go: it may list
+	// a transaction as open whose marker this pass drops from a later segment.
+	return old[0].removeFiles(datadir.ProducerStateSuffix)
 }
 
 // Finish records that the pass has rewritten every segment below Until.
@@ -169,7 +186,7 @@ func (c *Compaction) copySurvivors(ctx context.Context, seg *segment, out *rewri
 		} else if err != nil {
 			return false, err
 		}
-		survivor, tally, trimmed, err := c.trim(&w, b)
+		survivor, tally, trimmed, err := c.trim(ctx, &w, b)
 		if err == nil && survivor != nil {
 			err = out.add(survivor, tally)
 		}
@@ -187,7 +204,7 @@ func (c *Compaction) copySurvivors(ctx context.Context, seg *segment, out *rewri
 // A tombstone outlives the values that it deletes by delete.retention.ms, so that
 // readers can learn of it: the first pass over it sets a horizon, and a pass after
 // that time drops it. So it is with a marker whose transaction has no records left.
-func (c *Compaction) trim(w *walker, b record.Batch) (_ record.Batch, tally record.Tally, changed bool, err error) {
+func (c *Compaction) trim(ctx context.Context, w *walker, b record.Batch) (_ record.Batch, tally record.Tally, changed bool, err error) {
 	spentMarker := false
 	if b.Control() {
 		ends, _ := b.Marker()
@@ -200,14 +217,18 @@ func (c *Compaction) trim(w *walker, b record.Batch) (_ record.Batch, tally reco
 	}
 
 	belowUntil, horizon := b.LastOffset() < c.Until, b.DeleteHorizon()
-	expired := belowUntil && horizon >= 0 && horizon <= c.now
+	expired := belowUntil && c.p.isPast(horizon, c.ages)
 	firstRecord, r, needsHorizon := w.decoder, &w.record, false
 	for c.kept = c.kept[:0]; w.decoder.Next(r); {
-		keep := b.Control() || r.Offset >= c.Until || r.Key != nil && r.Offset >= c.p.Start() && c.Keep(r)
-		if spentMarker || r.Value == nil {
-			keep = keep && !expired
-			needsHorizon = needsHorizon || keep
+		keep := b.Control() || r.Offset >= c.Until || r.Offset >= c.p.Start() && (r.Key == nil || c.Keep(r))
+		isTombstone := r.Key != nil && r.Value == nil
+		if keep && expired && isTombstone {
+			if keep, err = c.mustStay(ctx, r); err != nil {
+				return nil, tally, false, err
+			}
 		}
+		keep = keep && !(expired && spentMarker)
+		needsHorizon = needsHorizon || keep && (spentMarker || isTombstone)
 		if c.kept = append(c.kept, keep); keep {
 			tally.Add(r)
 		}
@@ -239,4 +260,17 @@ func (c *Compaction) trim(w *walker, b record.Batch) (_ record.Batch, tally reco
 		return nil, tally, false, tooLarge("the batch at offset %d would grow past %d MiB", b.FirstOffset(), record.MaxSize>>20)
 	}
 	return trimmed, tally, true, nil
+}
+
+// mustStay reports whether an expired tombstone may still be hiding a value in another partition.
+func (c *Compaction) mustStay(ctx context.Context, tombstone *Record) (bool, error) {
+	if !c.cannotTell {
+		hides, err := hidesValue(ctx, tombstone, c.others)
+		c.cannotTell = fault.IsFull(err)
+		if !hides && !c.cannotTell {
+			return false, err
+		}
+	}
+	c.KeptTombstones = true
+	return true, nil
 }

@@ -37,19 +37,35 @@ type rewriting struct {
 	unmeasured bool
 	// undecoded means that add is given no tallies.
 	undecoded bool
-	// makesRoom lets it use the reserve and pass the quota. Its writer has checked that it fits.
-	makesRoom bool
+}
+
+// rewrite replaces old by a segment with the batches that fill gives it, unless fill reports no change.
+// On a full disk it uses the reserve, and so may call fill twice.
+func (p *Partition) rewrite(ctx context.Context, old []*segment, fill func(*rewriting) (changed bool, _ error)) (changed bool, err error) {
+	if err := p.durability.allowGaps(); err != nil {
+		return false, err
+	}
+	var out *rewriting
+	err = p.reserve.Spend(func() (err error) {
+		if out, err = p.newRewriting(old[0].base); err != nil {
+			return err
+		}
+		if changed, err = fill(out); changed && err == nil {
+			err = out.finish(ctx, old)
+		}
+		if err != nil || !changed {
+			out.abandon()
+		}
+		return err
+	})
+	if err != nil || !changed {
+		return false, err
+	}
+	defer out.abandon()
+	return true, p.upkeep.swapIn(out, old)
 }
 
 func (p *Partition) newRewriting(base int64) (*rewriting, error) {
-	if err := p.durability.allowGaps(); err != nil {
-		return nil, err
-	}
-	return p.startRewriting(base)
-}
-
-// startRewriting is called once gaps are allowed.
-func (p *Partition) startRewriting(base int64) (*rewriting, error) {
 	seg := newSegment(p.home, base)
 	seg.name.Store(&segmentNames{datadir.SegmentName(base) + datadir.LogSuffix + datadir.CleanedSuffix, p.newAlias()})
 	if err := datadir.RemoveIfPresent(p.fs, seg.logPath()); err != nil {
@@ -86,17 +102,9 @@ func (r *rewriting) add(b record.Batch, tally record.Tally) error {
 	return nil
 }
 
+// flush asks the quota for nothing, since a rewriting is made to free space.
 func (r *rewriting) flush() error {
-	if r.makesRoom {
-		return r.writeOut()
-	}
-	if err := r.home.reserve.Require(); err != nil {
-		return err
-	}
-	return r.home.quota.within("", len(r.buf), r.writeOut)
-}
-
-func (r *rewriting) writeOut() error {
+	r.home.quota.evictKeys(len(r.buf))
 	f, err := r.acquire()
 	if err != nil {
 		return err
@@ -114,8 +122,9 @@ func (r *rewriting) abandon() {
 	}
 }
 
-// finish completes and syncs the file. last is the last of the segments that it replaces.
-func (r *rewriting) finish(ctx context.Context, last *segment) error {
+// finish completes and syncs the file. old is the segments that it replaces.
+func (r *rewriting) finish(ctx context.Context, old []*segment) error {
+	last := old[len(old)-1]
 	sum, err := last.describe(ctx)
 	if err != nil {
 		return err
@@ -128,8 +137,9 @@ func (r *rewriting) finish(ctx context.Context, last *segment) error {
 	if err := r.flush(); err != nil {
 		return err
 	}
-	// Retention dates records with no timestamps by their file, so the old file's time is kept.
-	r.end.Offset, r.modified = last.limit().Offset, last.modTime()
+	r.end.Offset = last.limit().Offset
+	// A file's time says when its last record arrived, which retention goes by.
+	r.modified = slices.MaxFunc(old, func(a, b *segment) int { return a.modTime().Compare(b.modTime()) }).modTime()
 	if err := r.home.fs.Chtimes(r.logPath(), r.modified); err != nil {
 		return err
 	}
@@ -143,11 +153,8 @@ func (r *rewriting) finish(ctx context.Context, last *segment) error {
 	return f.Sync()
 }
 
-// swapIn finishes r and puts it in the place of old, unless retention has removed those.
-func (u *upkeep) swapIn(ctx context.Context, r *rewriting, old []*segment) error {
-	if err := r.finish(ctx, old[len(old)-1]); err != nil {
-		return err
-	}
+// swapIn puts a finished segment in the place of old, unless retention has removed those.
+func (u *upkeep) swapIn(r *rewriting, old []*segment) error {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if old[0].retired.Load() {

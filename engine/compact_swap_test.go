@@ -65,7 +65,7 @@ func (r *rig) segment(records string) {
 
 func (r *rig) compactAll(merge int) {
 	r.t.Helper()
-	_, err := compactOnce(r.t.Context(), r.p, r.clock.Now(), 1<<20, merge)
+	_, err := compactOnce(r.t.Context(), r.p, 1<<20, merge)
 	must(r.t, err)
 }
 
@@ -106,7 +106,7 @@ func TestSwapSurvivesAKillAtEachStep(t *testing.T) {
 				copies = append(copies, c)
 			}
 			r.compactAll(2)
-			r.clock.Step(time.Second)
+			r.clock.Suspend(time.Second)
 			r.compactAll(5) // drops the tombstones, and with them the last segments' ends
 			disk.step()
 			disk.step = func() {}
@@ -135,7 +135,7 @@ func TestScanStopsInsideABatch(t *testing.T) {
 	_, _, err := r.p.AppendLines([]byte(numbered(0, 5)))
 	must(t, err)
 	var seen []int64
-	until, err := r.p.NewCompaction(testEpoch).Scan(t.Context(), 1, 3, func(rec *Record) bool {
+	until, err := r.p.NewCompaction().Scan(t.Context(), 1, 3, func(rec *Record) bool {
 		seen = append(seen, rec.Offset)
 		return true
 	})
@@ -200,7 +200,7 @@ func TestDeletedRecordsGoAfterTheDelayHoweverOftenRead(t *testing.T) {
 func TestCompactionOfARemovedPartitionLeavesItsSuccessorAlone(t *testing.T) {
 	r := newRig(t, nil)
 	r.segment("a=1 a=2")
-	pass := r.p.NewCompaction(r.clock.Now())
+	pass := r.p.NewCompaction()
 	var before []string
 	pass.Until, pass.Keep = 2, func(*Record) bool {
 		if before == nil {

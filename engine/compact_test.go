@@ -55,7 +55,7 @@ func TestOnlyCommittedRecordsDisplaceAndSurvive(t *testing.T) {
 
 		r.transact(4, false, "a", "open")
 		r.segment("")
-		wantError(t, r.p.NewCompaction(r.clock.Now()).Rewrite(t.Context(), 0, 10), syscall.EINVAL)
+		wantError(t, r.p.NewCompaction().Rewrite(t.Context(), 0, 10), syscall.EINVAL)
 		r.kill()
 		r.start()
 		wantEqual(t, "after a restart", r.table(), "map[a:1@0 b:2@3 c:2@8] 0 9")

@@ -60,7 +60,6 @@ var (
 var (
 	errChangedMeanwhile = fault.New(syscall.ESTALE, "a restored reader does not fit the log")
 	errDestinationInUse = fault.New(syscall.ENOTEMPTY, "the snapshot's directory is not empty")
-	errExpiredOnArrival = fault.New(syscall.ETIME, "the records have expired")
 	errInconsistent     = fault.New(syscall.EIO, "the log is not as it should be")
 	errNameTooLong      = fault.New(syscall.ENAMETOOLONG, "the name is too long")
 	errNoSegment        = fault.New(syscall.ENOENT, "there is no such segment")

@@ -95,10 +95,10 @@ func (m *model) deleteBefore(t *rapid.T) {
 
 // compactOnce runs a pass over the sealed segments with room for so many keys,
 // merging so many segments at a time, and returns how far it came.
-func compactOnce(ctx context.Context, p *Partition, now time.Time, keys, merge int) (int64, error) {
+func compactOnce(ctx context.Context, p *Partition, keys, merge int) (int64, error) {
 	last, sealed := map[string]int64{}, p.segments.all()
 	sealed, end := sealed[:len(sealed)-1], p.segments.active().base
-	c := p.NewCompaction(now)
+	c := p.NewCompaction()
 	until, err := c.Scan(ctx, min(max(p.Compacted(), p.Start()), end), end, func(r *Record) bool {
 		if len(last) == keys {
 			return false
@@ -129,7 +129,7 @@ func (m *model) compact(t *rapid.T) {
 	m.freezeProbes()
 	batches, now := m.storedBatches(m.p.dir), m.clock.Now().UnixMilli()
 	keys := rapid.SampledFrom([]int{1 << 20, 10, 1}).Draw(t, "keys")
-	until, err := compactOnce(t.Context(), m.p, m.clock.Now(), keys, rapid.IntRange(1, 4).Draw(t, "merge"))
+	until, err := compactOnce(t.Context(), m.p, keys, rapid.IntRange(1, 4).Draw(t, "merge"))
 	must(t, err)
 	wantEqual(t, "compacted", m.p.Compacted() >= until, true)
 
@@ -140,9 +140,9 @@ func (m *model) compact(t *rapid.T) {
 		}
 	}
 	m.log = slices.DeleteFunc(m.log, func(r Record) bool {
-		if r.Offset >= until {
+		if r.Offset >= until || r.Key == nil {
 			return false
-		} else if r.Key == nil || last[string(r.Key)] != r.Offset {
+		} else if last[string(r.Key)] != r.Offset {
 			return true
 		}
 		for batches[0].LastOffset() < r.Offset {

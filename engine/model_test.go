@@ -115,7 +115,9 @@ func (m *model) offsetAt(timestamp int64) int64 {
 // stored notes records that the partition has just taken in one call.
 func (m *model) stored(t *rapid.T, records []Record) {
 	m.batches = nil
-	m.appendTime = max(m.appendTime, m.clock.Now().UnixMilli())
+	if now := m.clock.Now().UnixMilli(); now > m.appendTime || now < m.appendTime-60_000 {
+		m.appendTime = now
+	}
 	m.latestTime = max(m.latestTime, m.appendTime)
 	for _, r := range records {
 		if !r.Stamped {

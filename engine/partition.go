@@ -33,6 +33,10 @@ type Partition struct {
 	// which ignores Kafka's checkpoints: a line there is about a removed one of its name.
 	startMoved func() error
 	isNew      bool
+	// otherPartitions returns the rest of the topic's, loaded or not. It too is set before the partition is shared.
+	otherPartitions func() []*Partition
+
+	forRoom compactionForRoom
 
 	rewriting sync.Mutex // held to write a segment that will replace others
 
@@ -44,6 +48,7 @@ func newPartition(shared *resources, name, dir string, inForce *atomic.Pointer[s
 	h := &home{resources: shared, name: name, dir: dir, fs: &vfs.Fence{FS: shared.disk}, inForce: inForce}
 	_, h.number, _ = datadir.ParsePartitionDirName(filepath.Base(dir))
 	p := &Partition{home: h, bounds: &bounds{home: h}, waker: new(waker), loading: newMutex()}
+	p.otherPartitions = func() []*Partition { return nil }
 	p.segments = newSegmentSet(h, p.bounds)
 	p.durability = &durability{home: h, bounds: p.bounds, segments: p.segments, syncedBase: -1}
 	p.appender = &appender{home: h, bounds: p.bounds, waker: p.waker, segments: p.segments, durability: p.durability}
@@ -57,6 +62,9 @@ func newPartition(shared *resources, name, dir string, inForce *atomic.Pointer[s
 	h.outcomeOf = p.segments.outcomeOf
 	return p
 }
+
+// Name returns "topic/number".
+func (p *Partition) Name() string { return p.name }
 
 // Number returns the partition's number.
 func (p *Partition) Number() int { return p.number }

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"topicfs/internal/datadir"
-	"topicfs/internal/fault"
 	"topicfs/internal/ingest"
 	"topicfs/internal/record"
 	"topicfs/internal/settings"
@@ -33,20 +32,21 @@ type appender struct {
 
 	// mu is held for each append, and guards the fields below it. The appender's
 	// methods are called with it held, unless they say otherwise.
-	mu         sync.Mutex
-	open       map[int64]datadir.OpenTransaction // by producer id
-	unstored   map[int64]producedBatch           // by producer id, a batch that the disk has refused
-	lastWarned time.Time                         // of records that had expired on arrival
+	mu       sync.Mutex
+	open     map[int64]datadir.OpenTransaction // by producer id
+	unstored map[int64]producedBatch           // by producer id, a batch that the disk has refused
 
 	// lastFault is set under mu, and read without it.
 	lastFault atomic.Pointer[writeFault]
 }
 
-// run makes room for size bytes, and calls write with mu held. Afterwards it syncs, if
+// run makes room for what is needed, and calls write with mu held. Afterwards it syncs, if
 // flush.messages or flush.ms asks for that.
-func (a *appender) run(size int, write func(*settings.Settings, time.Time) error) error {
+func (a *appender) run(needed need, write func(*settings.Settings, time.Time) error) error {
 	set := a.settings()
-	err := a.quota.within(a.topic(), size, func() error {
+	needed.onlyTombstones = needed.onlyTombstones && set.Compact
+	a.calendar.notice(a.clock.Now())
+	err := a.quota.within(a.topic(), needed, func() error {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		if err := a.writable(); err != nil {
@@ -69,8 +69,8 @@ func (a *appender) syncIfDue(set *settings.Settings) error {
 }
 
 // runAppend is run for a write that gives records the next offsets. witness may be nil.
-func (a *appender) runAppend(size int, witness ingest.Witness, write func(*settings.Settings, time.Time) error) error {
-	return a.run(size, func(set *settings.Settings, now time.Time) error {
+func (a *appender) runAppend(needed need, witness ingest.Witness, write func(*settings.Settings, time.Time) error) error {
+	return a.run(needed, func(set *settings.Settings, now time.Time) error {
 		if err := a.checkVisible(); err != nil {
 			return err
 		}
@@ -124,11 +124,10 @@ func (a *appender) write(buf []byte, batches []record.Built, set *settings.Setti
 		return 0, err
 	}
 	for stored < len(batches) {
-		seg, count, size, err := a.segmentWithRoom(buf, batches[stored:], set)
+		seg, count, size, err := a.segmentWithRoom(buf, batches[stored:], set, now)
 		if err != nil {
 			return stored, err
 		}
-		a.warnIfExpired(buf[:batches[stored].Size], set, now)
 		n, err := seg.append(buf[:size], batches[stored:stored+count], set, now, a.publish)
 		if n > 0 {
 			a.waker.wake()
@@ -155,13 +154,13 @@ func (a *appender) publish(b record.Batch) {
 
 // segmentWithRoom returns the active segment, after a roll if that is due, and
 // how many of the batches and of their bytes it can take.
-func (a *appender) segmentWithRoom(buf []byte, batches []record.Built, set *settings.Settings) (seg *segment, count, size int, err error) {
+func (a *appender) segmentWithRoom(buf []byte, batches []record.Built, set *settings.Settings, now time.Time) (seg *segment, count, size int, err error) {
 	for err == nil {
 		seg = a.segments.active()
 		if err = seg.prepare(context.Background()); err != nil {
 			break
 		}
-		if count, size = seg.room(buf, batches, set); count > 0 {
+		if count, size = seg.room(buf, batches, set, now); count > 0 {
 			break
 		}
 		err = a.roll(a.bounds.logEnd.Load())
@@ -169,23 +168,14 @@ func (a *appender) segmentWithRoom(buf []byte, batches []record.Built, set *sett
 	return seg, count, size, err
 }
 
-func (a *appender) warnIfExpired(b record.Batch, set *settings.Settings, now time.Time) {
-	timestamp := b.MaxTimestamp()
-	if !set.Delete || set.RetentionMs < 0 || timestamp < 0 || now.UnixMilli()-timestamp <= set.RetentionMs || now.Sub(a.lastWarned).Abs() < time.Minute {
-		return
-	}
-	a.lastWarned = now
-	a.report(fault.Of(errExpiredOnArrival, "records dated %s were stored, but are expired on arrival and retention may delete them; raise retention.ms (%d) to keep them",
-		time.UnixMilli(timestamp).UTC().Format(time.RFC3339), set.RetentionMs))
-}
-
-// Roll seals the active segment, unless it is empty, and starts a new one.
+// Roll seals the active segment, unless it is empty, and starts a new one. That works on a full disk
+// too, since the cleaner frees only sealed segments.
 func (p *Partition) Roll() error {
-	return p.appender.run(0, func(*settings.Settings, time.Time) error {
+	return p.appender.run(need{}, func(*settings.Settings, time.Time) error {
 		if p.segments.active().limit().Position == 0 {
 			return nil
 		}
-		return p.appender.roll(p.LogEnd())
+		return p.reserve.Spend(func() error { return p.appender.roll(p.LogEnd()) })
 	})
 }
 

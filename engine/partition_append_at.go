@@ -18,7 +18,7 @@ func (p *Partition) AppendAt(end int64, records ...Record) error {
 func (p witnessed) AppendAt(end int64, records ...Record) error {
 	a, e := p.appender, encodings.Get().(*encoding)
 	defer encodings.Put(e)
-	return a.runAppend(storedSizeOf(records), p.witness, func(set *settings.Settings, now time.Time) error {
+	return a.runAppend(needOfRecords(records), p.witness, func(set *settings.Settings, now time.Time) error {
 		if actual := a.bounds.logEnd.Load(); actual != end {
 			return fault.Of(ErrEndMoved, "the end is %d, not %d, so nothing was stored", actual, end)
 		}

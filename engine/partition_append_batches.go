@@ -81,7 +81,7 @@ func (p witnessed) AppendBatches(raw []byte) (size, batches int, err error) {
 		disown(b)
 		return err == nil && c.Records > 0, err
 	}, func(buf []byte, batches []record.Built) (stored int, err error) {
-		err = p.appender.runAppend(len(buf), p.witness, func(set *settings.Settings, now time.Time) (err error) {
+		err = p.appender.runAppend(needOfBatches(batches), p.witness, func(set *settings.Settings, now time.Time) (err error) {
 			p.appender.assignOffsets(buf, batches)
 			stored, err = p.appender.write(buf, batches, set, now)
 			return err

@@ -18,7 +18,7 @@ import (
 func (p *Partition) CheckAppend(records ...Record) error {
 	a, e := p.appender, encodings.Get().(*encoding)
 	defer encodings.Put(e)
-	return a.run(storedSizeOf(records), func(set *settings.Settings, now time.Time) error {
+	return a.run(needOfRecords(records), func(set *settings.Settings, now time.Time) error {
 		if err := a.checkVisible(); err != nil {
 			return err
 		}
@@ -28,16 +28,16 @@ func (p *Partition) CheckAppend(records ...Record) error {
 		}
 		buf, batches := e.builder.Finish()
 		a.assignOffsets(buf, batches)
-		return a.allocate(buf, batches, set)
+		return a.allocate(buf, batches, set, now)
 	})
 }
 
 // allocate sets space aside in the segment that the batches will start in.
-func (a *appender) allocate(buf []byte, batches []record.Built, set *settings.Settings) error {
+func (a *appender) allocate(buf []byte, batches []record.Built, set *settings.Settings, now time.Time) error {
 	if err := a.reserve.Require(); err != nil {
 		return err
 	}
-	seg, _, _, err := a.segmentWithRoom(buf, batches, set)
+	seg, _, _, err := a.segmentWithRoom(buf, batches, set, now)
 	if err != nil {
 		return err
 	}
@@ -83,3 +83,6 @@ func (a *appender) currentFault() error {
 	}
 	return nil
 }
+
+// IsOutOfSpace reports whether appends are being refused for lack of space.
+func (p *Partition) IsOutOfSpace() bool { return fault.IsFull(p.appender.currentFault()) }

@@ -39,7 +39,7 @@ func (p *Partition) appendWithOffsets(raw []byte, isCopy bool) (size, batches in
 		return true, nil
 	}, func(buf []byte, batches []record.Built) (done int, err error) {
 		var newStart int64
-		err = p.appender.run(len(buf), func(set *settings.Settings, now time.Time) error {
+		err = p.appender.run(needOfBatches(batches), func(set *settings.Settings, now time.Time) error {
 			if end := p.LogEnd(); isCopy && len(batches) > 0 && p.Start() == end {
 				if first := record.Batch(buf[:batches[0].Size]).LastOffset() - batches[0].Span + 1; first > end {
 					if err := p.appender.skipTo(first, true); err != nil {
@@ -155,7 +155,7 @@ func (p *Partition) StartAt(offset int64) error {
 		return invalid("offset %d is out of range; use one below %d", offset, int64(offsetLimit))
 	}
 	defer p.waker.wake()
-	err := p.appender.run(0, func(*settings.Settings, time.Time) error {
+	err := p.appender.run(need{}, func(*settings.Settings, time.Time) error {
 		if offset <= p.LogEnd() {
 			return nil
 		}

@@ -37,31 +37,17 @@ func batchLimits(set *settings.Settings) record.Limits {
 var encodings = sync.Pool{New: func() any { return new(encoding) }}
 
 // Append stores records at the end and returns how many it stored, which are
-// the first ones. A record without a timestamp gets the time of the append,
-// which never goes backwards within a partition.
+// the first ones. A record without a timestamp gets the time of the append.
 func (p *Partition) Append(records ...Record) (int, error) {
 	return witnessed{p, nil}.Append(records...)
 }
 
 func (p witnessed) Append(records ...Record) (int, error) {
-	stored, err := p.appender.build(storedSizeOf(records), p.witness, func(b *record.Builder, chunk chunk, set *settings.Settings, stamp int64) error {
+	stored, err := p.appender.build(needOfRecords(records), p.witness, func(b *record.Builder, chunk chunk, set *settings.Settings, stamp int64) error {
 		from, to := chunk.of(len(records))
 		return admit.Records(b, records[from:to], set, stamp)
 	})
 	return int(stored.Records), err
-}
-
-// framing is about the most that a record, or a header, takes besides its bytes.
-const framing = 10
-
-func storedSizeOf(records []Record) (size int) {
-	for i := range records {
-		size += framing + len(records[i].Key) + len(records[i].Value)
-		for _, h := range records[i].Headers {
-			size += framing + len(h.Key) + len(h.Value)
-		}
-	}
-	return size
 }
 
 // AppendLines stores each line that ends in a newline as the value of a record.
@@ -75,7 +61,7 @@ func (p witnessed) AppendLines(lines []byte) (size, records int, err error) {
 	if p.quota != nil { // nothing else needs it so exactly
 		storedSize += framing * bytes.Count(lines, []byte{'\n'})
 	}
-	stored, err := p.appender.build(storedSize, p.witness, func(b *record.Builder, chunk chunk, set *settings.Settings, stamp int64) error {
+	stored, err := p.appender.build(need{bytes: storedSize}, p.witness, func(b *record.Builder, chunk chunk, set *settings.Settings, stamp int64) error {
 		// Each line goes to the chunk that has its newline.
 		from, to := chunk.of(len(lines))
 		return admit.Lines(b, lines[bytes.LastIndexByte(lines[:from], '\n')+1:to], set, stamp)
@@ -129,20 +115,25 @@ func encodeAhead(chunks []*encoding, encode encoder, set *settings.Settings, sta
 	}
 }
 
-// stampAt returns the time to give to records, which never goes backwards.
+// stampAt returns the time to give to records. That stands still through a small step back of the clock,
+// which keeps the records in order of date. After a large one, the earlier dates were the wrong ones.
 func (a *appender) stampAt(now time.Time) int64 {
-	return max(a.bounds.lastStamp.Load(), now.UnixMilli())
+	const longestStandstillMs = 60_000
+	if last := a.bounds.lastStamp.Load(); last-now.UnixMilli() <= longestStandstillMs {
+		return max(last, now.UnixMilli())
+	}
+	return now.UnixMilli()
 }
 
 // build takes mu, and stores the records that encode gives, up to the first that it refuses.
-// size, their total in bytes, decides how many chunks are encoded side by side.
-func (a *appender) build(size int, witness ingest.Witness, encode encoder) (stored record.Tally, err error) {
+// Their size decides how many chunks are encoded side by side.
+func (a *appender) build(needed need, witness ingest.Witness, encode encoder) (stored record.Tally, err error) {
 	var all [maxChunks]*encoding
-	chunks := all[:min(max(1, (size+chunkSize/2)/chunkSize), maxChunks)]
+	chunks := all[:min(max(1, (needed.bytes+chunkSize/2)/chunkSize), maxChunks)]
 	for i := range chunks {
 		chunks[i] = encodings.Get().(*encoding)
 	}
-	err = a.runAppend(size, witness, func(set *settings.Settings, now time.Time) error {
+	err = a.runAppend(needed, witness, func(set *settings.Settings, now time.Time) error {
 		stamp := a.stampAt(now)
 		a.bounds.lastStamp.Store(stamp)
 		if len(chunks) > 1 {

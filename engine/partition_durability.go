@@ -51,8 +51,9 @@ type state struct {
 	// LastStamp is the last time that the partition gave to a record.
 	LastStamp int64 `json:"last_stamp"`
 	// Sparse allows gaps in the offsets. Abutting rules them out at the ends of segments.
-	Sparse   bool `json:"sparse"`
-	Abutting bool `json:"abutting,omitempty"`
+	Sparse   bool    `json:"sparse"`
+	Abutting bool    `json:"abutting,omitempty"`
+	Arrival  arrival `json:"arrival,omitzero"`
 }
 
 // stateOnDisk is how far the state file can be trusted to survive a power cut.

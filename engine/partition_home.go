@@ -49,6 +49,9 @@ type home struct {
 	// outdated means that a read-only partition's files are no longer those that it found. markOutdated sets it.
 	outdated atomic.Bool
 
+	// arrived is set by loading.
+	arrived arrival
+
 	counts counts
 
 	// scratch is held from writing the directory's one scratch file until it is renamed.

@@ -7,10 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"topicfs/internal/datadir"
@@ -34,9 +36,8 @@ const (
 // keyIndex says where each key's last record is. It is made at its first use, and each use first takes
 // in the records since the last. Appends know nothing of it.
 //
-// Its invariant: a run on disk covers only synced records, so a crash cannot make it untrue. Compaction
-// and retention remove a key's last record only with all its earlier ones, so an entry with no record
-// means that the key is gone.
+// Its invariant: a run on disk covers only synced records, so a crash cannot make it untrue. An entry
+// can outlive its record; see topic_latest.go.
 type keyIndex struct {
 	p    *Partition
 	busy semaphore // held for each use, and guards the fields below; release reads runs without it
@@ -44,8 +45,24 @@ type keyIndex struct {
 	loaded bool
 	runs   atomic.Pointer[[]*keyRun] // oldest first; their ranges follow each other
 	recent map[keyrun.Hash]keyrun.Entry
-	until  int64 // the offset that the runs and recent reach
+	until  int64   // the offset that the runs and recent reach
+	room   keyRoom // of the use that is under way
+
+	evicted atomic.Bool // the quota has removed its files; set without busy
+
+	counting sync.Mutex // guards the fields below
+	counted  int64      // its share of the store's recentKeys
+	released bool
 }
+
+// keyRoom says where the runs go if the disk has no room for them.
+type keyRoom bool
+
+const (
+	inMemoryIfNeeded keyRoom = true
+	// onDiskOnly is for uses that nobody has asked for, which must not take memory without bound.
+	onDiskOnly keyRoom = false
+)
 
 // keyRun is one run. It is in memory if the store is read-only, or the disk is full.
 type keyRun struct {
@@ -100,9 +117,25 @@ func (k *keyIndex) all() []*keyRun {
 	return nil
 }
 
-func (k *keyIndex) release() {
+func (k *keyIndex) closeFiles() {
 	for _, r := range k.all() {
 		r.file.Drop()
+	}
+}
+
+func (k *keyIndex) release() {
+	k.closeFiles()
+	k.counting.Lock()
+	defer k.counting.Unlock()
+	k.p.recentKeys.Add(-k.counted)
+	k.counted, k.released = 0, true
+}
+
+// evict gives up the index's space on the disk. It does not wait for a use that is under way, which starts again.
+func (k *keyIndex) evict() {
+	if removed, _ := k.removeFiles(); removed { // what stays is tried again by the next write
+		k.evicted.Store(true)
+		k.closeFiles()
 	}
 }
 
@@ -139,20 +172,21 @@ func (k *keyIndex) load() error {
 	return nil
 }
 
-// removeFiles is for an index that has not been loaded.
-func (k *keyIndex) removeFiles() error {
+func (k *keyIndex) removeFiles() (removed bool, err error) {
 	entries, err := k.p.fs.ReadDir(k.p.dir)
 	for _, e := range entries {
 		if strings.HasPrefix(e.Name(), datadir.KeysPrefix) {
-			err = errors.Join(err, k.p.fs.Remove(k.p.path(e.Name())))
+			removed, err = true, errors.Join(err, k.p.fs.Remove(k.p.path(e.Name())))
 		}
 	}
-	return err
+	return removed, err
 }
 
-// startOver drops an index that was found to be wrong.
+// startOver drops the index. It reports the cause, unless that is the work of compaction or of the quota.
 func (k *keyIndex) startOver(cause error) {
-	k.p.report(fmt.Errorf("rebuilding the key index; no record is lost: %w", cause))
+	if evicted := k.evicted.Swap(false); !evicted && !errors.Is(cause, ErrRecordGone) {
+		k.p.report(fmt.Errorf("rebuilding the key index; no record is lost: %w", cause))
+	}
 	for _, r := range k.all() {
 		r.discard()
 	}
@@ -161,14 +195,24 @@ func (k *keyIndex) startOver(cause error) {
 	k.until = k.p.Start()
 }
 
+// setRecent also brings the store's count of recent keys up to date.
 func (k *keyIndex) setRecent(recent map[keyrun.Hash]keyrun.Entry) {
-	k.p.recentKeys.Add(int64(len(recent) - len(k.recent)))
 	k.recent = recent
+	k.counting.Lock()
+	defer k.counting.Unlock()
+	if !k.released {
+		k.p.recentKeys.Add(int64(len(recent)) - k.counted)
+		k.counted = int64(len(recent))
+	}
 }
 
 // catchUp takes in the records up to the end. If ctx ends first, the next call goes on. The caller holds busy.
-func (k *keyIndex) catchUp(ctx context.Context) (err error) {
+func (k *keyIndex) catchUp(ctx context.Context, room keyRoom) (err error) {
 	p := k.p
+	k.room = room
+	if k.evicted.Load() {
+		k.startOver(keyrun.ErrDamaged)
+	}
 	if !k.loaded {
 		err = k.load()
 	}
@@ -234,11 +278,10 @@ func (k *keyIndex) add(entries []keyrun.Entry) error {
 		if k.recent == nil {
 			k.recent = map[keyrun.Hash]keyrun.Entry{}
 		}
-		before := len(k.recent)
 		for _, e := range entries {
 			k.recent[e.Hash] = e
 		}
-		k.p.recentKeys.Add(int64(len(k.recent) - before))
+		k.setRecent(k.recent)
 		return nil
 	}
 	r, err := k.write(from, k.until, func() keyrun.Source {
@@ -290,9 +333,15 @@ func (k *keyIndex) write(from, to int64, entries func() keyrun.Source) (r *keyRu
 	p := k.p
 	r = &keyRun{home: p.home, from: from, to: to}
 	if err = cmp.Or(p.writable(), p.reserve.Require(), p.Sync()); err == nil {
-		if err = r.writeFile(entries()); err == nil || !fault.IsFull(err) {
+		err = r.writeFile(entries())
+		if wasEvicted := errors.Is(err, fs.ErrNotExist); wasEvicted {
+			err = datadir.ErrOverQuota
+		} else if !fault.IsFull(err) {
 			return r, err
 		}
+	}
+	if k.room == onDiskOnly {
+		return nil, err
 	}
 	var memory bytes.Buffer
 	r.Run, err = keyrun.Write(&memory, entries())
@@ -317,29 +366,34 @@ func (r *keyRun) writeFile(entries keyrun.Source) error {
 	return err
 }
 
-// withinQuota is a writer that may use all of the headroom.
+// withinQuota is a writer that takes only the room that is free.
 type withinQuota struct {
 	quota *quota
 	to    io.Writer
 }
 
-func (w withinQuota) Write(p []byte) (n int, err error) {
-	err = w.quota.within("", len(p), func() (err error) { n, err = w.to.Write(p); return err })
-	return n, err
+func (w withinQuota) Write(p []byte) (int, error) {
+	if !w.quota.hasRoomForKeys(len(p)) {
+		return 0, datadir.ErrOverQuota
+	}
+	return w.to.Write(p)
 }
 
-// use runs f on an index that is up to date, and once more if that turns out to be damaged.
-func (k *keyIndex) use(ctx context.Context, f func() error) error {
+// maxRebuilds bounds how often one use of an index starts again.
+const maxRebuilds = 3
+
+// use runs f on an index that is up to date, and again if that turns out to be damaged.
+func (k *keyIndex) use(ctx context.Context, room keyRoom, f func() error) error {
 	if err := k.busy.acquire(ctx); err != nil {
 		return err
 	}
 	defer k.busy.unlock()
-	for rebuilt := false; ; rebuilt = true {
-		err := k.catchUp(ctx)
+	for rebuilds := 0; ; rebuilds++ {
+		err := k.catchUp(ctx, room)
 		if err == nil {
 			err = f()
 		}
-		if rebuilt || !errors.Is(err, keyrun.ErrDamaged) {
+		if rebuilds == maxRebuilds || !errors.Is(err, keyrun.ErrDamaged) {
 			return err
 		}
 		k.startOver(err)
@@ -347,8 +401,8 @@ func (k *keyIndex) use(ctx context.Context, f func() error) error {
 }
 
 // find returns the entry of a key's last retained record.
-func (k *keyIndex) find(ctx context.Context, hash keyrun.Hash) (e keyrun.Entry, found bool, err error) {
-	err = k.use(ctx, func() (err error) {
+func (k *keyIndex) find(ctx context.Context, hash keyrun.Hash, room keyRoom) (e keyrun.Entry, found bool, err error) {
+	err = k.use(ctx, room, func() (err error) {
 		e, found = k.recent[hash]
 		for runs := k.all(); !found && err == nil && len(runs) > 0; runs = runs[:len(runs)-1] {
 			last := runs[len(runs)-1]
@@ -359,61 +413,9 @@ func (k *keyIndex) find(ctx context.Context, hash keyrun.Hash) (e keyrun.Entry, 
 	return e, found && e.Offset() >= k.p.Start(), err
 }
 
-// Latest returns a key's last record in any of the partitions, which are in order of number. Between
-// partitions the later timestamp wins, and then the later partition. visit is given the record and its
-// partition. It fails with [ErrNoKey] if there is none, or that record is a tombstone.
-func Latest(ctx context.Context, partitions []*Partition, key []byte, visit func(*Partition, *Record) error) error {
-	hash := keyrun.HashOf(key)
-	for missed, rebuilt := (keyrun.Entry{}), false; ; {
-		var best keyrun.Entry
-		var holder *Partition
-		for _, p := range partitions {
-			if e, found, err := p.keys.find(ctx, hash); err != nil {
-				return err
-			} else if found && (holder == nil || e.Timestamp >= best.Timestamp) {
-				best, holder = e, p
-			}
-		}
-		if holder == nil || best.IsTombstone() {
-			return ErrNoKey
-		}
-		switch err := holder.visitAt(ctx, best.Offset(), key, visit); {
-		case errors.Is(err, errOtherKey) && !rebuilt:
-			holder.keys.distrust()
-			rebuilt = true
-			continue
-		// A record can go for one that has come since, which the next try finds. If not, it went for a
-		// tombstone that came and went between two uses of the index.
-		case !errors.Is(err, ErrNoKey) || best == missed:
-			return err
-		}
-		missed = best
-	}
-}
-
-var errOtherKey = fault.Of(errInconsistent, "the key index does not match the log")
-
-func (p *Partition) visitAt(ctx context.Context, offset int64, key []byte, visit func(*Partition, *Record) error) error {
-	r, err := p.NewReader(Offsets(offset, offset+1))
-	var record *Record
-	if err == nil {
-		defer r.Close()
-		record, err = r.Next(ctx)
-	}
-	if err == nil && (!bytes.Equal(record.Key, key) || record.Value == nil) {
-		return errOtherKey
-	} else if err == nil {
-		err = visit(p, record)
-	}
-	if isEnd(err) || err != nil && offset < p.Start() {
-		return ErrNoKey
-	}
-	return err
-}
-
-// distrust drops an index that names another key's record, as after the log was replaced.
-func (k *keyIndex) distrust() {
+// distrust drops an index that does not fit the log.
+func (k *keyIndex) distrust(cause error) {
 	k.busy.lock()
 	defer k.busy.unlock()
-	k.startOver(errOtherKey)
+	k.startOver(cause)
 }

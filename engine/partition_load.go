@@ -73,6 +73,10 @@ func (p *Partition) load(ctx context.Context) error {
 	p.bounds.start.Store(min(max(saved.Start, p.segments.all()[0].base), end))
 	found := saved
 	found.Synced, found.Start, found.Compacted, found.Sparse = min(saved.Synced, end), min(saved.Start, end), min(saved.Compacted, end), p.sparse.Load()
+	if p.arrived, err = p.findArrival(saved.Arrival); err != nil {
+		return err
+	}
+	found.Arrival = p.arrived
 	p.durability.restore(found)
 	if err := errors.Join(p.cursors.load(end), p.appender.findOpenTransactions(ctx)); err != nil || p.readOnly {
 		return err

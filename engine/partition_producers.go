@@ -74,7 +74,10 @@ func (set *segmentSet) recentOf(producer int64) (recent []producedBatch, whole b
 		s.mu.Lock()
 		batches, isFull := s.sum.Producers[producer], len(s.sum.Producers) >= maxProducers
 		s.mu.Unlock()
-		if recent == nil && batches != nil {
+		for len(batches) > 0 && batches[len(batches)-1].Offset < set.arrived.ProducersFrom {
+			batches = batches[:len(batches)-1]
+		}
+		if recent == nil && len(batches) > 0 {
 			whole = !crowded && (!s.sealed.Load() || !set.sparse.Load())
 		}
 		if recent, crowded = append(recent, batches...), crowded || isFull; len(recent) >= recentBatches {

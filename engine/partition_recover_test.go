@@ -97,7 +97,7 @@ func TestTimeOfAppendHoldsAfterACrashAndAClockStep(t *testing.T) {
 	must(t, err)
 	r.kill()
 	must(t, os.Chtimes(r.segmentFile(0, datadir.LogSuffix), testEpoch, testEpoch))
-	r.clock.Step(-time.Minute)
+	r.clock.Step(-50 * time.Second)
 	r.start()
 	r.fill(1)
 	records, err := r.records(0, NoEnd)

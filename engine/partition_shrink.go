@@ -69,7 +69,7 @@ func (p *Partition) freeIfShort() {
 	if head.base >= p.Start() {
 		return
 	}
-	size, room, isFull := head.limit().Position, p.room(), fault.IsFull(p.appender.currentFault())
+	size, room, isFull := head.limit().Position, p.room(), p.IsOutOfSpace()
 	if room >= size && !isFull {
 		return
 	}
@@ -121,25 +121,14 @@ func (p *Partition) copyFrom(ctx context.Context, head *segment, first place) er
 	}); err != nil {
 		return err
 	}
-	if err := errors.Join(p.durability.allowGaps(), head.prepare(ctx)); err != nil {
+	if err := head.prepare(ctx); err != nil {
 		return err
 	}
-	var out *rewriting
-	err := p.reserve.Spend(func() (err error) {
-		if out, err = p.startRewriting(head.base); err != nil {
-			return err
-		}
-		out.undecoded, out.makesRoom = true, true
-		if err = copyBatches(head, first, out); err != nil {
-			out.abandon()
-		}
-		return err
+	_, err := p.rewrite(ctx, []*segment{head}, func(out *rewriting) (bool, error) {
+		out.undecoded = true
+		return true, copyBatches(head, first, out)
 	})
-	if err != nil {
-		return err
-	}
-	defer out.abandon()
-	return p.upkeep.swapIn(ctx, out, []*segment{head})
+	return err
 }
 
 func copyBatches(from *segment, first place, to *rewriting) error {
@@ -148,7 +137,7 @@ func copyBatches(from *segment, first place, to *rewriting) error {
 	for w.start(from, first); ; {
 		b, err := w.nextBatch(0, NoEnd)
 		if isEnd(err) {
-			return to.flush()
+			return nil
 		} else if err == nil {
 			err = to.add(b, record.Tally{})
 		}

@@ -129,7 +129,7 @@ func (a *appender) checkVisible() error {
 // never come. Its records stay hidden, and those after it become visible.
 func (p *Partition) AbortTransactions() error {
 	a := p.appender
-	err := a.run(0, func(set *settings.Settings, now time.Time) error {
+	err := a.run(need{}, func(set *settings.Settings, now time.Time) error {
 		var buf []byte
 		var batches []record.Built
 		for _, id := range slices.Sorted(maps.Keys(a.open)) {

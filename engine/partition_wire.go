@@ -56,7 +56,7 @@ func (a *appender) produce(raw []byte, batches []record.Built) (offset int64, er
 	if repeats { // it needs no room, but must be as durable as the first answer would have promised
 		return offset, cmp.Or(a.whileIdle(a.writable), a.syncIfDue(a.settings()))
 	}
-	err = a.runAppend(len(raw), nil, func(set *settings.Settings, now time.Time) error {
+	err = a.runAppend(needOfBatches(batches), nil, func(set *settings.Settings, now time.Time) error {
 		if offset, repeats = a.segments.findRepeat(first); repeats { // another connection has just stored it
 			return nil
 		} else if err := a.checkSequence(first); err != nil {

@@ -163,8 +163,8 @@ func (s *sampleStore) wantNoEarlyRetention(r *rig) {
 	segments, err := r.p.Segments(r.t.Context())
 	must(r.t, err)
 	for i, was := range s.segments {
-		if segments[i].MaxTime < was.MaxTime {
-			r.t.Fatalf("retention dates segment %d at %d, before its %d", was.Base, segments[i].MaxTime, was.MaxTime)
+		if segments[i].AgeMs > was.AgeMs {
+			r.t.Fatalf("retention gives segment %d the age %d, above its %d", was.Base, segments[i].AgeMs, was.AgeMs)
 		}
 	}
 	wantEqual(r.t, "retention.ms", r.topic.Config()["retention.ms"], "-1")

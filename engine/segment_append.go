@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -12,12 +13,16 @@ import (
 
 // room returns how many of the batches, and how many bytes of them, the segment is
 // sure to take within its limits. A count of 0 means that a new segment is due.
-func (s *segment) room(buf []byte, batches []record.Built, set *settings.Settings) (count, size int) {
+func (s *segment) room(buf []byte, batches []record.Built, set *settings.Settings, now time.Time) (count, size int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	maxAge := set.SegmentMs
 	if set.Compact {
 		maxAge = min(maxAge, set.MaxCompactionLagMs)
+	}
+	// Records age from their arrival too. If their dates stood still, the segment would take them for ever.
+	if open := now.Sub(time.UnixMilli(s.sum.Began)).Abs(); s.sum.Began != 0 && s.end.Position > 0 && open.Milliseconds() > maxAge {
+		return 0, 0
 	}
 	// The time index keeps one entry for when the segment is sealed.
 	entries := min(int(set.SegmentIndexBytes)/offsetLayout.Width()-s.offsets.Extent().Entries,
@@ -59,6 +64,7 @@ func (s *segment) append(buf []byte, batches []record.Built, set *settings.Setti
 		from := s.end
 		s.indexBatch(buf[:b.Size], set.IndexIntervalBytes)
 		s.end, s.modified = s.sum.End, now
+		s.sum.Began = cmp.Or(s.sum.Began, now.UnixMilli())
 		batch := record.Batch(buf[:b.Size])
 		s.noteDecoded(from, s.end, batch, b.Tally)
 		publish(batch)

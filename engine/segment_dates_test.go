@@ -18,7 +18,7 @@ func (r *rig) fillSeconds(count int) {
 	for range count {
 		_, _, err := r.p.AppendLines([]byte(numbered(r.p.End(), r.p.End()+100)))
 		must(r.t, err)
-		r.clock.Step(time.Second)
+		r.clock.Suspend(time.Second)
 	}
 }
 

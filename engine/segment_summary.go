@@ -22,6 +22,8 @@ type summary struct {
 	Base    int64 `json:"base"`
 	End     place `json:"end"`
 
+	// Began is when the first append came, or 0. After the summary was lost, it is the next one's time.
+	Began int64 `json:"began,omitempty"`
 	// FirstTime is the largest timestamp of the first batch that has one.
 	FirstTime     int64 `json:"first_time"`
 	MaxTime       int64 `json:"max_time"`

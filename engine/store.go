@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"iter"
 	"log/slog"
 	"maps"
 	"path/filepath"
@@ -62,9 +63,8 @@ type Store struct {
 	*resources
 
 	// These are set by Open, and never change afterwards.
-	lock      io.Closer
-	defaults  map[string]string
-	isReplica bool
+	lock     io.Closer
+	defaults map[string]string
 
 	// changing is held for each change to topics, partitions, settings and owners.
 	// Those wait for the disk, so readers take only mu.
@@ -88,6 +88,7 @@ func Open(dir string, opts Options) (*Store, error) {
 	if err := s.open(opts); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
+	s.calendar.ages() // this notes how the clock is set
 	if !s.stash.WhenResumed(func() { s.reapAll(); go s.quota.enforce() }) {
 		s.quota.enforce()
 	}
@@ -216,23 +217,31 @@ func (s *Store) replace(name string, data []byte) error {
 	return s.reserve.Replace(s.disk, s.dataDir, name, data)
 }
 
+func (s *Store) loadedPartitions() iter.Seq[*Partition] {
+	return func(yield func(*Partition) bool) {
+		for _, t := range s.Topics() {
+			for _, p := range t.loadedPartitions() {
+				if !yield(p) {
+					return
+				}
+			}
+		}
+	}
+}
+
 func (s *Store) eachLoadedPartition(f func(*Partition) error) error {
 	var group errgroup.Group
 	group.SetLimit(maxFlushes)
-	for _, t := range s.Topics() {
-		for _, p := range t.loadedPartitions() {
-			group.Go(func() error { return f(p) })
-		}
+	for p := range s.loadedPartitions() {
+		group.Go(func() error { return f(p) })
 	}
 	return group.Wait()
 }
 
 // reapAll frees the retired segments that were kept in case a restored reader needed them.
 func (s *Store) reapAll() {
-	for _, t := range s.Topics() {
-		for _, p := range t.loadedPartitions() {
-			p.segments.reap()
-		}
+	for p := range s.loadedPartitions() {
+		p.segments.reap()
 	}
 }
 

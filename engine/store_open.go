@@ -57,6 +57,9 @@ func (s *Store) open(opts Options) error {
 	if err == nil {
 		err = s.loadDefaults(opts.Defaults, ours)
 	}
+	if err == nil && !s.readOnly {
+		err = s.loadCalendar()
+	}
 	if err == nil {
 		err = s.loadTopics()
 	}
@@ -71,6 +74,14 @@ func (s *Store) open(opts Options) error {
 	}
 	// The version comes last, so that an adoption cut short is simply done again.
 	return s.replace(datadir.VersionFile, []byte(datadir.Version))
+}
+
+func (s *Store) loadCalendar() error {
+	found, err := s.calendar.load()
+	// Every release makes the reserve once it has opened a directory, and a snapshot has none.
+	_, noReserve := s.disk.Stat(s.path(datadir.ReserveFile))
+	s.usedWithoutArrivals = !found && noReserve == nil && !s.fromBroker
+	return err
 }
 
 func (s *Store) refuseBrokersDirectory() error {

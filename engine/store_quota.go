@@ -12,6 +12,8 @@ import (
 
 	"topicfs/internal/datadir"
 	"topicfs/internal/fault"
+	"topicfs/internal/format"
+	"topicfs/internal/record"
 	"topicfs/internal/settings"
 	"topicfs/internal/vfs"
 )
@@ -19,16 +21,19 @@ import (
 // quota keeps the data directory within Options.MaxBytes. A nil quota allows everything.
 //
 // The last tenth is headroom. Below it, anything may be written. A write that would reach into it first
-// makes room: from segments that are kept only for readers, and then from the oldest records of the
-// largest topic that allows deletion. If there is no such room, a topic may use the more of the
-// headroom the smaller it is, so the largest is refused first.
+// makes room: from segments that are kept only for readers, then by compaction, and then from the oldest
+// records of the largest topic that allows deletion. If there is no such room, a topic may use the more
+// of the headroom the smaller it is, so the largest is refused first.
+//
+// What reading and compaction write is kept in accounts of its own, and no record is deleted for it.
 type quota struct {
 	store *Store
 	meter *vfs.Meter
 	max   int64
 
-	promised atomic.Int64 // to the writes that are under way, and to Options.OtherBytes
-	cutting  sync.Mutex   // held to make room
+	compact  atomic.Pointer[func(*Partition)] // see Store.OnShortage
+	promised atomic.Int64                     // to the writes that are under way, and to Options.OtherBytes
+	cutting  sync.Mutex                       // held to make room
 }
 
 // These are fractions of the quota.
@@ -39,11 +44,64 @@ const (
 	segmentShare = 32
 )
 
+// These accounts have names that no topic can have.
+const (
+	keyIndexes     = "/keys"
+	measuredOnRead = "/positions"
+	beingRewritten = "/rewritten"
+)
+
 func newQuota(s *Store, max int64) *quota {
-	return &quota{store: s, max: max, meter: vfs.NewMeter(s.disk, s.dataDir, func(dir string) string {
-		topic, _, _ := datadir.ParsePartitionDirName(dir)
-		return topic
-	})}
+	return &quota{store: s, max: max, meter: vfs.NewMeter(s.disk, s.dataDir, accountOf)}
+}
+
+func accountOf(dirName, fileName string) string {
+	topic, _, isPartition := datadir.ParsePartitionDirName(dirName)
+	switch {
+	case !isPartition:
+		return ""
+	case strings.HasPrefix(fileName, datadir.KeysPrefix):
+		return keyIndexes
+	case strings.HasSuffix(fileName, datadir.CleanedSuffix), strings.HasSuffix(fileName, datadir.SwapSuffix):
+		return beingRewritten
+	}
+	for _, f := range format.Rendered() {
+		if f.Size == nil && strings.HasSuffix(fileName, positionsSuffix(f)) {
+			return measuredOnRead
+		}
+	}
+	return topic
+}
+
+// need is what a write asks of the quota. One of no bytes asks nothing.
+type need struct {
+	bytes int
+	// onlyTombstones lets it use all of the headroom, as it frees space in the end.
+	onlyTombstones bool
+}
+
+// framing is about the most that a record, or a header, takes besides its bytes.
+const framing = 10
+
+func needOfRecords(records []Record) need {
+	n := need{onlyTombstones: true}
+	for i := range records {
+		n.bytes += framing + len(records[i].Key) + len(records[i].Value)
+		n.onlyTombstones = n.onlyTombstones && records[i].Value == nil
+		for _, h := range records[i].Headers {
+			n.bytes += framing + len(h.Key) + len(h.Value)
+		}
+	}
+	return n
+}
+
+func needOfBatches(batches []record.Built) need {
+	n := need{onlyTombstones: true}
+	for _, b := range batches {
+		n.bytes += b.Size
+		n.onlyTombstones = n.onlyTombstones && b.NullValues == b.Records
+	}
+	return n
 }
 
 // DiskUse returns what counts against Options.MaxBytes, and that limit. Both are 0 if there is none.
@@ -54,33 +112,78 @@ func (s *Store) DiskUse() (used, limit int64) {
 	return s.quota.meter.Total(), s.quota.max
 }
 
-func (q *quota) used() int64 { return q.meter.Total() + q.promised.Load() }
-func (q *quota) line() int64 { return q.max - q.max/headroomShare }
+func (q *quota) headroom() int64 { return q.max / headroomShare }
+func (q *quota) line() int64     { return q.max - q.headroom() }
+func (q *quota) total() int64    { return q.meter.Total() + q.promised.Load() }
 
-// within runs write, which adds at most size bytes of log to a topic, if there is room. For the
-// topic "" all of the headroom is open. The caller holds none of a partition's locks but rewriting.
-func (q *quota) within(topic string, size int, write func() error) error {
-	if q == nil {
+// used returns the bytes that records are deleted for.
+func (q *quota) used() int64 {
+	return q.total() - q.meter.Used(keyIndexes) - q.meter.Used(beingRewritten) - q.uncountedPositions()
+}
+
+// uncountedPositions is bounded, because position indexes that are in use cannot be given up.
+func (q *quota) uncountedPositions() int64 { return min(q.meter.Used(measuredOnRead), q.headroom()/2) }
+
+// hasRoomForKeys reports whether key indexes may grow by so many bytes.
+func (q *quota) hasRoomForKeys(size int) bool {
+	return q == nil || q.total()+int64(size) <= q.line()+q.headroom()/2
+}
+
+// evictKeys removes the files of key indexes, for as long as size more bytes would pass the quota.
+func (q *quota) evictKeys(size int) {
+	isOver := func() bool { return q.total()+int64(size) > q.max && q.meter.Used(keyIndexes) > 0 }
+	if q == nil || !isOver() {
+		return
+	}
+	for p := range q.store.loadedPartitions() {
+		if isOver() {
+			p.keys.evict()
+		}
+	}
+}
+
+// within runs write, which adds to a topic's log, if there is room. The caller holds none of a partition's locks.
+func (q *quota) within(topic string, needed need, write func() error) error {
+	if q == nil || needed.bytes == 0 {
 		return write()
 	}
-	need := int64(size + size/64) // with the indexes
-	defer q.promised.Add(-need)
-	q.promised.Add(need)
+	size := int64(needed.bytes + needed.bytes/64) // with the indexes
+	q.promised.Add(size)
+	defer q.promised.Add(-size)
+	if err := q.awaitRoom(claim{topic: topic, size: size, mayUseAll: needed.onlyTombstones}); err != nil {
+		return err
+	}
+	return write()
+}
+
+// claim is the room that has been promised to one write.
+type claim struct {
+	topic     string
+	size      int64
+	mayUseAll bool // of the headroom
+}
+
+func (q *quota) awaitRoom(c claim) error {
+	if q.total() <= q.line() {
+		return nil
+	}
 	for began := time.Now(); q.used() > q.line(); {
-		q.promised.Add(-need) // a write that is waiting must not count against those ahead of it
+		q.promised.Add(-c.size) // a write that is waiting must not count against those ahead of it
 		q.cutting.Lock()
-		q.promised.Add(need)
-		err := q.makeRoom(topic, need)
-		if q.cutting.Unlock(); err == nil {
+		q.promised.Add(c.size)
+		err := q.makeRoom(c)
+		q.cutting.Unlock()
+		if err == nil {
 			break
 		} else if !errors.Is(err, errPinned) || time.Since(began) > pinPatience {
 			return err
 		}
-		q.promised.Add(-need)
+		q.promised.Add(-c.size)
 		time.Sleep(pinPatience / 3000)
-		q.promised.Add(need)
+		q.promised.Add(c.size)
 	}
-	return write()
+	q.evictKeys(0)
+	return nil
 }
 
 // pinPatience is how long a write waits for a snapshot to let go of the segments that must make room.
@@ -89,24 +192,48 @@ const pinPatience = time.Minute
 var errPinned = fault.Of(datadir.ErrOverQuota, "the data directory is at its limit, and a snapshot holds the records that would make room")
 
 // enforce makes room with no write, in case the quota has been lowered.
-func (q *quota) enforce() { _ = q.within("", 0, func() error { return nil }) }
+func (q *quota) enforce() {
+	if q != nil {
+		_ = q.awaitRoom(claim{mayUseAll: true}) // the next write is told
+	}
+}
 
 func allowsCuts(set *settings.Settings) bool { return !set.Compact && set.RetentionMs >= 0 }
 
-// makeRoom is called with cutting held, and need promised.
-func (q *quota) makeRoom(writer string, need int64) error {
-	for _, t := range q.store.Topics() {
-		for _, p := range t.loadedPartitions() {
-			if q.used() > q.line() {
-				p.segments.freeEarly()
-			}
+func (q *quota) freeHeldFiles() {
+	for p := range q.store.loadedPartitions() {
+		if p.segments.anyRetired.Load() && q.used() > q.line() {
+			p.segments.freeEarly()
 		}
 	}
+}
+
+// makeRoom is called with cutting held.
+func (q *quota) makeRoom(c claim) error {
+	q.freeHeldFiles()
+	if q.used() <= q.line() {
+		return nil
+	}
+	compacting := q.startCompactions((*Partition).isDirtyEnough)
+	if len(compacting) > 0 && q.used() <= q.line()+q.headroom()/2 { // writes need not wait for them yet
+		return nil
+	}
+	q.awaitCompactions(compacting)
+	err := q.cut(c)
+	if err != nil && !errors.Is(err, errPinned) {
+		q.awaitCompactions(q.startCompactions(mayCompactFor(c.topic)))
+		err = q.cut(c)
+	}
+	return err
+}
+
+// cut deletes records until there is room for a claim, or refuses it.
+func (q *quota) cut(c claim) error {
 	var own, largest int64
 	var victims []*victim
 	for _, t := range q.store.Topics() {
 		size := q.meter.Used(t.name)
-		if largest = max(largest, size); t.name == writer {
+		if largest = max(largest, size); t.name == c.topic && !c.mayUseAll {
 			own = size
 		}
 		if allowsCuts(t.settings.Load()) {
@@ -114,10 +241,10 @@ func (q *quota) makeRoom(writer string, need int64) error {
 			victims[len(victims)-1].weigh()
 		}
 	}
-	limit := q.max - int64(float64(q.max-q.line())*float64(own)/float64(max(largest, 1)))
+	limit := q.max - max(q.uncountedPositions(), int64(float64(q.headroom())*float64(own)/float64(max(largest, 1))))
 	for q.used() > q.line() {
 		over := q.used() - limit
-		v := chooseVictim(victims, writer, over, q.max/sparedShare, need == 0)
+		v := chooseVictim(victims, c.topic, over, q.max/sparedShare, c.size == 0)
 		switch {
 		case v != nil && v.cutOldest(q.used()-q.line()):
 		case over <= 0:
@@ -167,12 +294,12 @@ func chooseVictim(victims []*victim, writer string, over, spared int64, anyGain 
 	return nil
 }
 
-// cutOldest cuts the partition with the oldest record. It reports false if a snapshot has pinned them all.
+// cutOldest cuts the partition with the oldest segment. It reports false if a snapshot has pinned them all.
 func (v *victim) cutOldest(excess int64) bool {
 	var oldest *Partition
 	var oldestTime int64
 	for _, p := range v.partitions {
-		if at := p.segments.all()[0].firstTime(); !p.segments.hasPinnedHold() && (oldest == nil || at < oldestTime) {
+		if at := p.segments.all()[0].lastDateOrArrival(); !p.segments.hasPinnedHold() && (oldest == nil || at < oldestTime) {
 			oldest, oldestTime = p, at
 		}
 	}
@@ -187,13 +314,10 @@ func (v *victim) cutOldest(excess int64) bool {
 	return true
 }
 
-func (s *segment) firstTime() int64 {
+func (s *segment) lastDateOrArrival() int64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.sum.FirstTime < 0 {
-		return s.modified.UnixMilli()
-	}
-	return s.sum.FirstTime
+	return max(s.sum.MaxTime, s.modified.UnixMilli())
 }
 
 // cutForQuota deletes the oldest segment. Of one from before the quota, which can be much larger, it

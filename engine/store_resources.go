@@ -46,6 +46,10 @@ type resources struct {
 	startHint                 string
 	// fromBroker means that the directory is Kafka's, and has not been adopted.
 	fromBroker bool
+	// usedWithoutArrivals means that the directory was last in use by a release that noted no arrivals.
+	usedWithoutArrivals bool
+	// isReplica means that the store follows a cluster.
+	isReplica bool
 	// closed is set by Store.Close, so that no partition loads afterwards.
 	closed atomic.Bool
 
@@ -59,6 +63,7 @@ type resources struct {
 	onGrowth  atomic.Pointer[func(path string)]
 	syncTimes histogram.Histogram
 
+	calendar        *calendar
 	quota           *quota
 	reserve         *datadir.Reserve
 	files, mappings *pool.Pool
@@ -93,6 +98,7 @@ func newResources(dir string, opts Options) *resources {
 		r.reportAt = func(path string, err error) { r.logger.Warn(err.Error(), "path", path) }
 	}
 	r.checkpointedStarts, r.recoveryPoints = r.checkpoint(datadir.StartCheckpoint), r.checkpoint(datadir.RecoveryCheckpoint)
+	r.calendar = &calendar{resources: r}
 	r.readers, r.batches = budget.New(readersBudget, inUseBudget, r.clock), newBatchCache(r.clock)
 	return r
 }

@@ -134,7 +134,7 @@ func (f *frozen) note(p *Partition) error {
 	}
 	f.state = state{
 		Synced: p.LogEnd(), Start: p.Start(), Compacted: p.Compacted(), LastStamp: p.bounds.lastStamp.Load(),
-		Sparse: p.sparse.Load(), Abutting: p.abutting.Load(),
+		Sparse: p.sparse.Load(), Abutting: p.abutting.Load(), Arrival: p.arrived.inSnapshot(),
 	}
 	return nil
 }

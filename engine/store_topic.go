@@ -49,6 +49,11 @@ func (t *Topic) newPartition(number int) *Partition {
 	s := t.store
 	p := newPartition(s.resources, fmt.Sprintf("%s/%d", t.name, number), s.path(datadir.PartitionDirName(t.name, number)), &t.settings)
 	p.arrivals = &t.arrivals
+	p.otherPartitions = func() []*Partition {
+		s.mu.RLock()
+		defer s.mu.RUnlock()
+		return slices.DeleteFunc(slices.Collect(maps.Values(t.partitions)), func(other *Partition) bool { return other == p })
+	}
 	p.startMoved = func() error { return s.change(func() error { return s.saveStartOf(t, number, p) }) }
 	return p
 }
@@ -206,7 +211,7 @@ func (t *Topic) CreatePartition(number int) (*Partition, error) {
 	}
 	s, p := t.store, t.newPartition(number)
 	p.isNew = true
-	if err := s.quota.within(t.name, 16<<10, func() error { return nil }); err != nil {
+	if err := s.quota.within(t.name, need{bytes: 16 << 10}, func() error { return nil }); err != nil {
 		return nil, err
 	}
 	err := t.change(func() error {

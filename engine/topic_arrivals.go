@@ -15,11 +15,11 @@ type arrivals struct {
 
 	mu    sync.Mutex // guards the fields below
 	first int64      // the number of list[0]
-	list  []arrival
+	list  []growth
 }
 
-// arrival says that a partition has grown to an end. The last one can still grow.
-type arrival struct {
+// growth says that a partition has grown to an end. The last one can still grow.
+type growth struct {
 	partition int
 	end       int64
 }
@@ -35,7 +35,7 @@ func (a *arrivals) note(partition int, end int64) {
 		if len(a.list) == keptArrivals {
 			a.first, a.list = a.first+keptArrivals/2, append(a.list[:0], a.list[keptArrivals/2:]...)
 		}
-		a.list = append(a.list, arrival{partition, end})
+		a.list = append(a.list, growth{partition, end})
 	}
 	a.mu.Unlock()
 	a.waker.wake()
@@ -43,7 +43,7 @@ func (a *arrivals) note(partition int, end int64) {
 
 // since returns the arrivals from a number on, and the number to ask with next, which is the
 // last one's again. whole is false if some have been dropped.
-func (a *arrivals) since(number int64) (list []arrival, next int64, whole bool) {
+func (a *arrivals) since(number int64) (list []growth, next int64, whole bool) {
 	a.wanted.Store(true)
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -36,7 +36,7 @@ type Merge struct {
 	mayJoin func(partition int) error
 
 	growing semaphore // held to add stretches, and guards the three fields below it
-	missed  []arrival // the ends at a restart, before which the order of arrival is lost
+	missed  []growth  // the ends at a restart, before which the order of arrival is lost
 	arrival int64     // the number of the next arrival to take in, or -1
 	latest  map[int]*source
 
@@ -197,17 +197,17 @@ func (m *Merge) grow(ctx context.Context) error {
 }
 
 // ends returns an arrival for all that each loaded partition has.
-func (t *Topic) ends() (list []arrival) {
+func (t *Topic) ends() (list []growth) {
 	for _, number := range t.Partitions() {
 		if p := t.LoadedPartition(number); p != nil {
-			list = append(list, arrival{number, p.End()})
+			list = append(list, growth{number, p.End()})
 		}
 	}
 	return list
 }
 
 // takeIn adds arrivals one after another if they are in order, or else merged by time.
-func (m *Merge) takeIn(ctx context.Context, list []arrival, inOrder bool) error {
+func (m *Merge) takeIn(ctx context.Context, list []growth, inOrder bool) error {
 	var spans []span
 	for i, a := range list {
 		s, err := m.spanOf(ctx, a)
@@ -226,7 +226,7 @@ func (m *Merge) takeIn(ctx context.Context, list []arrival, inOrder bool) error 
 }
 
 // spanOf returns what an arrival adds, which may be nothing.
-func (m *Merge) spanOf(ctx context.Context, a arrival) (span, error) {
+func (m *Merge) spanOf(ctx context.Context, a growth) (span, error) {
 	s, p := m.latest[a.partition], m.topic.LoadedPartition(a.partition)
 	if p == nil {
 		return span{}, nil

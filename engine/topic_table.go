@@ -11,6 +11,7 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
+	"topicfs/internal/budget"
 	"topicfs/internal/format"
 	"topicfs/internal/keyrun"
 	"topicfs/internal/stash"
@@ -54,120 +55,39 @@ func (p *tablePart) held() (*hold, int64) {
 	return &p.hold, p.from
 }
 
-func (p *tablePart) takeFromStart() (err error) {
-	for {
-		p.from = p.partition.Start()
-		if p.revision, err = p.take(p.partition.segments, p.from, NoEnd); err == nil || p.from == p.partition.Start() {
-			return err
-		}
-	}
-}
-
 type tableMark struct {
 	position int64
 	part     int
 	offset   int64
 }
 
-// NewTable makes the table of some of the topic's partitions, which are in order.
-func (t *Topic) NewTable(ctx context.Context, formatName string, partitions []*Partition) (*Table, error) {
+// OpenTable makes the table of some of the topic's partitions, which are in order. It comes with its
+// first reader, since the cleaner could overtake a table that is not open.
+func (t *Topic) OpenTable(ctx context.Context, formatName string, partitions []*Partition) (*Table, CompositeReader, error) {
 	f, err := findFormat(formatName)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	for _, p := range partitions { // the long work comes first, with no other partition held up
-		if err := p.keys.use(ctx, func() error { return nil }); err != nil {
-			return nil, err
+	for rebuilds := 0; ; rebuilds++ {
+		for _, p := range partitions { // the long work comes first, with no other partition held up
+			if err := p.keys.use(ctx, inMemoryIfNeeded, func() error { return nil }); err != nil {
+				return nil, nil, err
+			}
 		}
-	}
-	for rebuilt := false; ; rebuilt = true {
 		table := t.newTable(newCompositeName(), f)
-		if err = table.choose(ctx, partitions); rebuilt || !errors.Is(err, keyrun.ErrDamaged) {
-			return table, err
+		reader, err := table.chooseAndOpen(ctx, partitions)
+		if err == nil {
+			return table, reader, nil
+		}
+		mayRebuild := errors.Is(err, keyrun.ErrDamaged) || errors.Is(err, ErrRecordGone)
+		if !mayRebuild || rebuilds == maxRebuilds+len(partitions) {
+			return nil, nil, err
 		}
 	}
 }
 
 func (t *Topic) newTable(name string, f *format.Format) *Table {
 	return &Table{openings: openings{name: name}, store: t.store, format: f, modified: t.Modified(), measuring: newMutex(), chunks: []tableMark{{}}}
-}
-
-// choose finds the records' offsets, by going through all the key indexes side by side.
-func (t *Table) choose(ctx context.Context, partitions []*Partition) error {
-	defer func() { closeAll(t.parts, (*tablePart).held) }()
-	var sources []keyrun.Source
-	for _, p := range partitions {
-		k := p.keys
-		if err := k.busy.acquire(ctx); err != nil {
-			return err
-		}
-		defer k.busy.unlock()
-		// The hold comes first. Compaction may then drop a record for a later one, but that is indexed too.
-		part := &tablePart{partition: p, number: p.number, offsets: roaring64.New()}
-		if err := part.takeFromStart(); err != nil {
-			return err
-		}
-		t.parts = append(t.parts, part)
-		if err := k.catchUp(ctx); err != nil {
-			return k.startOverIfDamaged(err)
-		}
-		part.endAt(k.until)
-		entries := keyrun.Merged(append(entriesOf(k.all()), k.recentEntries()), part.from)
-		sources = append(sources, func() (keyrun.Entry, error) {
-			e, err := entries()
-			return e, k.startOverIfDamaged(err)
-		})
-		if at := p.Modified(); at.After(t.modified) {
-			t.modified = at
-		}
-	}
-	// A bitmap takes offsets much faster in order.
-	const sortedAtOnce = 1 << 20
-	chosen, count := make([][]uint64, len(t.parts)), 0
-	flush := func() {
-		for i, offsets := range chosen {
-			slices.Sort(offsets)
-			t.parts[i].offsets.AddMany(offsets)
-			chosen[i] = offsets[:0]
-		}
-	}
-	for group, err := range keyrun.Groups(sources) {
-		if err != nil {
-			return err
-		}
-		best := group[0]
-		for _, e := range group[1:] {
-			if e.Timestamp >= best.Timestamp {
-				best = e
-			}
-		}
-		if !best.IsTombstone() {
-			chosen[best.Source] = append(chosen[best.Source], uint64(best.Offset()))
-			if count++; count%sortedAtOnce == 0 {
-				flush()
-			}
-		}
-	}
-	flush()
-	for _, part := range t.parts {
-		part.offsets.RunOptimize()
-	}
-	return nil
-}
-
-func (k *keyIndex) startOverIfDamaged(err error) error {
-	if errors.Is(err, keyrun.ErrDamaged) {
-		k.startOver(err)
-	}
-	return err
-}
-
-// endAt takes in the segments up to an offset, and no later ones.
-func (h *hold) endAt(offset int64) {
-	h.set.mu.Lock()
-	defer h.set.mu.Unlock()
-	h.to = offset
-	h.catchUp()
 }
 
 // Shows reports whether a new table of the partitions would be the same as this one.
@@ -218,30 +138,52 @@ func (t *Table) chunkAt(ctx context.Context, position int64) (_ tableMark, found
 func (t *Table) visitChunk(ctx context.Context, w *walker, at tableMark, visit func(*Record) int64) (tableMark, error) {
 	for full := at.position + tableChunk; at.position < full && at.part < len(t.parts); {
 		part := t.parts[at.part]
-		wanted := part.offsets.Iterator()
-		if wanted.AdvanceIfNeeded(uint64(at.offset)); !wanted.HasNext() {
-			at.part, at.offset = at.part+1, 0
-			continue
-		} else if part.partition == nil {
+		if part.partition == nil && !part.offsets.IsEmpty() {
 			return at, errSourceGone
 		}
-		next := int64(wanted.Next())
-		reached, err := part.walk(ctx, w, next, part.to, func(r *Record) bool {
-			for next <= r.Offset { // an offset with no record is of a key that has gone
-				if next == r.Offset {
-					at.position += visit(r)
-				}
-				if next = NoEnd; wanted.HasNext() {
-					next = int64(wanted.Next())
-				}
-			}
-			return at.position < full && next-r.Offset < tableLeap
+		next, err := part.walkOffsets(ctx, w, part.offsets, at.offset, func(r *Record) bool {
+			at.position += visit(r)
+			return at.position < full
 		})
-		if at.offset = reached; err != nil {
+		if err != nil {
 			return at, err
+		}
+		if at.offset = next; next == NoEnd {
+			at.part, at.offset = at.part+1, 0
 		}
 	}
 	return at, nil
+}
+
+// walkOffsets visits the records at some offsets, from one on, until visit returns false. It returns the
+// offset to go on from, or NoEnd. An offset with no record is of a key that has gone.
+func (p *tablePart) walkOffsets(ctx context.Context, w *walker, offsets *roaring64.Bitmap, from int64, visit func(*Record) bool) (int64, error) {
+	wanted := offsets.Iterator()
+	next := func(offset int64) int64 {
+		wanted.AdvanceIfNeeded(uint64(offset))
+		if !wanted.HasNext() {
+			return NoEnd
+		}
+		return int64(wanted.PeekNext())
+	}
+	goOn := true
+	for from = next(from); goOn && from != NoEnd; {
+		reached, err := p.walk(ctx, w, from, p.to, func(r *Record) bool {
+			if r.Offset > from {
+				from = next(r.Offset)
+			}
+			if r.Offset == from {
+				goOn = visit(r)
+				from = next(r.Offset + 1)
+			}
+			return goOn && from-r.Offset < tableLeap
+		})
+		if err != nil {
+			return reached, err
+		}
+		from = next(reached)
+	}
+	return from, nil
 }
 
 // Open implements Composite.
@@ -260,7 +202,7 @@ func (t *Table) Open() (CompositeReader, error) {
 		}
 	}
 	t.count++
-	return &tableReader{Table: t}, nil
+	return newTableReader(t), nil
 }
 
 // carry needs the topic only to read.
@@ -309,24 +251,39 @@ func (t *Topic) RestoreTable(name string) (table *Table, err error) {
 	}
 	table.carry(c, t)
 	table.count = 1 // until the files have opened it, or it is known that there are none
-	if r := (&tableReader{Table: table}); !t.store.stash.WhenResumed(r.Close) {
+	if r := newTableReader(table); !t.store.stash.WhenResumed(r.Close) {
 		r.Close()
 	}
 	return table, nil
 }
 
-// tableReader keeps the chunk that it read last.
+// tableReader keeps the chunk that it read last. Between calls, the budget may drop that from any goroutine.
 type tableReader struct {
 	*Table
 	start  int64
 	chunk  []byte
+	memory budget.Item
 	closed bool
+}
+
+func newTableReader(t *Table) *tableReader {
+	r := &tableReader{Table: t}
+	r.memory.Drop = func() { r.chunk = nil }
+	return r
+}
+
+func (r *tableReader) endCall() {
+	if size := cap(r.chunk); size > 0 {
+		r.store.readers.Keep(&r.memory, size)
+	}
 }
 
 func (r *tableReader) ReadAt(ctx context.Context, dst []byte, position int64) (n int, err error) {
 	if r.closed {
 		return 0, errReaderClosed
 	}
+	r.store.readers.Withdraw(&r.memory)
+	defer r.endCall()
 	var w walker
 	defer w.release()
 	for n < len(dst) {
@@ -357,7 +314,8 @@ func (r *tableReader) Close() {
 	if r.closed {
 		return
 	}
-	r.closed = true
+	r.store.readers.Withdraw(&r.memory)
+	r.closed, r.chunk = true, nil
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.count--; r.count == 0 {

@@ -132,12 +132,22 @@ func (s *segment) eachBatchOrDamage(ctx context.Context, keep func(record.Batch,
 }
 
 func (v *Verifier) repairSegment(ctx context.Context, p *Partition, seg *segment) error {
-	out, err := p.newRewriting(seg.base)
+	var losses []error
+	_, err := p.rewrite(ctx, []*segment{seg}, func(out *rewriting) (_ bool, err error) {
+		losses, err = p.copySoundBatches(ctx, seg, out)
+		return true, err
+	})
 	if err != nil {
 		return err
 	}
-	defer out.abandon()
-	var losses []error
+	for _, loss := range losses {
+		v.Found(loss, false)
+	}
+	return nil
+}
+
+// copySoundBatches keeps the damaged bytes in files of their own, and says what was lost with them.
+func (p *Partition) copySoundBatches(ctx context.Context, seg *segment, out *rewriting) (losses []error, err error) {
 	err = seg.eachBatchOrDamage(ctx, func(b record.Batch, tally record.Tally) error {
 		out.unmeasured = out.unmeasured || b.Transactional() // readers do not see it if it was aborted
 		return out.add(b, tally)
@@ -156,16 +166,7 @@ func (v *Verifier) repairSegment(ctx context.Context, p *Partition, seg *segment
 		err = p.fs.SyncDir(p.dir) // the kept bytes must be on the disk before the swap removes them
 	}
 	if err == nil { // it may name a lost record, in place of its key's one before
-		err = p.keys.removeFiles()
+		_, err = p.keys.removeFiles()
 	}
-	if err == nil {
-		err = p.upkeep.swapIn(ctx, out, []*segment{seg})
-	}
-	if err != nil {
-		return err
-	}
-	for _, loss := range losses {
-		v.Found(loss, false)
-	}
-	return nil
+	return losses, err
 }

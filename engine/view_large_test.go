@@ -125,7 +125,7 @@ func TestIdleStreamFinishesALargeRecordThatCompactionRemoved(t *testing.T) {
 	buf := make([]byte, 2*len(large))
 	_, err = stream.Read(t.Context(), buf[:10])
 	must(t, err)
-	pass := r.p.NewCompaction(r.clock.Now())
+	pass := r.p.NewCompaction()
 	pass.Until, pass.Keep = 2, func(rec *Record) bool { return rec.Offset == 1 }
 	must(t, pass.Rewrite(t.Context(), 0, 2))
 	r.goIdle()

@@ -3,13 +3,25 @@ package clock
 
 import (
 	"math"
+	"os"
+	"strings"
+	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // Clock tells the time and runs functions later.
 type Clock interface {
 	Now() time.Time
+	Uptime() Uptime
 	AfterFunc(time.Duration, func()) Timer
+}
+
+// Uptime is a reading of a clock that nobody can set. It runs on while the machine sleeps.
+type Uptime struct {
+	Boot      string // differs from one boot to the next
+	SinceBoot time.Duration
 }
 
 // Timer is a function that waits to be run.
@@ -23,6 +35,18 @@ type System struct{}
 
 // Now is time.Now.
 func (System) Now() time.Time { return time.Now() }
+
+var bootID = sync.OnceValue(func() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // without it, a reboot passes for a step of the clock
+	return strings.TrimSpace(string(id))
+})
+
+// Uptime reads CLOCK_BOOTTIME.
+func (System) Uptime() Uptime {
+	var since unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &since) // every supported kernel has that clock
+	return Uptime{Boot: bootID(), SinceBoot: time.Duration(since.Nano())}
+}
 
 // AfterFunc is time.AfterFunc.
 func (System) AfterFunc(d time.Duration, f func()) Timer { return time.AfterFunc(d, f) }

@@ -1,6 +1,7 @@
 package clock
 
 import (
+	"crypto/rand"
 	"slices"
 	"sort"
 	"sync"
@@ -9,9 +10,12 @@ import (
 
 // Fake is a Clock that moves only when told to. It is safe for concurrent use.
 type Fake struct {
+	boot string
+
 	mu     sync.Mutex // guards the fields below
 	wall   time.Time
-	steady time.Time    // what timers go by; Step leaves it alone
+	steady time.Time // what timers go by; Step leaves it alone
+	asleep time.Duration
 	timers []*fakeTimer // by due time, then by age
 }
 
@@ -21,8 +25,29 @@ type fakeTimer struct {
 	run   func()
 }
 
-// NewFake returns a clock that stands at now.
-func NewFake(now time.Time) *Fake { return &Fake{wall: now.Round(0)} }
+// NewFake returns the clock of a machine that has just booted, standing at now.
+func NewFake(now time.Time) *Fake { return &Fake{boot: rand.Text(), wall: now.Round(0)} }
+
+// Clone returns the clock as another process of the same boot has it, with no timers.
+func (c *Fake) Clone() *Fake {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return &Fake{boot: c.boot, wall: c.wall, steady: c.steady, asleep: c.asleep}
+}
+
+// Suspend lets time pass with the machine asleep. Timers do not notice.
+func (c *Fake) Suspend(d time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.wall, c.asleep = c.wall.Add(d), c.asleep+d
+}
+
+// Uptime returns how far Advance and Suspend have moved the clock.
+func (c *Fake) Uptime() Uptime {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return Uptime{Boot: c.boot, SinceBoot: c.steady.Sub(time.Time{}) + c.asleep}
+}
 
 // Now returns the wall time.
 func (c *Fake) Now() time.Time {

@@ -61,7 +61,7 @@ func (w *worker) serve() (err error) {
 	if w.link.First() {
 		w.makeDataPrivate(w.logger)
 	}
-	cleaning := cleaner.Start(store, cleaner.Options{Interval: w.CheckInterval, Report: w.journal.Report})
+	cleaning := cleaner.Start(store, cleaner.Options{Interval: w.CheckInterval, Report: w.journal.Report, Logger: w.logger})
 	defer cleaning.Close()
 	owner, closeBackend, err := w.openBackend(store, cleaning)
 	if err != nil {

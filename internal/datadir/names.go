@@ -19,6 +19,7 @@ const (
 	DefaultsFile = "topicfs.defaults"
 	// OriginFile marks a replica, and names its cluster.
 	OriginFile  = "topicfs.replica"
+	ClockFile   = "topicfs.clock"
 	ReserveFile = "topicfs.reserve"
 	TopicSuffix = ".topic"
 	// RemovedDir is where a partition goes to be deleted. Kafka too deletes a directory so named.

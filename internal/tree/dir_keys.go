@@ -47,7 +47,13 @@ func (d *keysDir) lookup(ctx context.Context, name string, old node) (found node
 		if err != nil {
 			return err
 		}
-		found, err = lookupView(ctx, records{log, owner}, format.Raw.Name, false, engine.Offsets(r.Offset, r.Offset+1), old)
+		if found, err = lookupView(ctx, records{log, owner}, format.Raw.Name, false, engine.Offsets(r.Offset, r.Offset+1), old); err != nil {
+			return err
+		}
+		size, _, err := found.stat(ctx)
+		if err == nil && size != int64(len(r.Value)) {
+			return engine.ErrRecordGone
+		}
 		return err
 	})
 	if errors.Is(err, engine.ErrNoKey) {
@@ -103,11 +109,7 @@ func (l *keyListing) use(table *engine.Table) error {
 // position after it, plus base. It reports whether it has made a new table.
 func (l *keyListing) after(ctx context.Context, position, base uint64, path string) (entries []DirEntry, isNew bool, err error) {
 	if isNew = position == 0 && l.table == nil; isNew {
-		table, err := l.records.newTable(ctx, format.KeyNames.Name)
-		if err == nil {
-			err = l.use(table)
-		}
-		if err != nil {
+		if l.table, l.reader, err = l.records.openTable(ctx, format.KeyNames.Name); err != nil {
 			return nil, false, err
 		}
 	} else if l.table == nil {

@@ -65,21 +65,29 @@ func shownFormat(n name.Name) string {
 	return n.Format
 }
 
-func (r topicRecords) newTable(ctx context.Context, formatName string) (*engine.Table, error) {
+func (r topicRecords) openTable(ctx context.Context, formatName string) (*engine.Table, engine.CompositeReader, error) {
 	logs, err := r.logs(ctx)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	for _, log := range logs {
 		if err := r.mayJoin(log.Number()); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
 	topic, err := r.stored()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return topic.NewTable(ctx, formatName, logs)
+	return topic.OpenTable(ctx, formatName, logs)
+}
+
+func (r topicRecords) newTable(ctx context.Context, formatName string) (*engine.Table, error) {
+	table, reader, err := r.openTable(ctx, formatName)
+	if err == nil {
+		reader.Close()
+	}
+	return table, err
 }
 
 // newMerge tries again if retention deletes what a name has just come to mean.

@@ -8,7 +8,7 @@ import (
 
 // Fence is the FS for one directory's files. Once the directory has been moved away, the methods below
 // fail, so that work still under way cannot reach another directory that has taken the name. Mkdir,
-// ReadDir, FreeBytes and Lock are not fenced.
+// ReadDir, Born, FreeBytes and Lock are not fenced.
 type Fence struct {
 	FS
 	mu     sync.RWMutex // guards reason, and is held for reading throughout each call

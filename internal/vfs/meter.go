@@ -11,11 +11,11 @@ import (
 const blockSize = 4096
 
 // Meter is an FS that keeps count of the space under one directory, two levels deep. Each
-// directory in it belongs to an account.
+// file and directory in it belongs to an account.
 type Meter struct {
 	FS
 	root      string
-	accountOf func(dirName string) string
+	accountOf AccountOf
 	total     atomic.Int64
 
 	mu       sync.Mutex // guards the fields below, and each meteredDir and meteredSize
@@ -23,18 +23,23 @@ type Meter struct {
 	accounts map[string]int64
 }
 
+// AccountOf names the account of a file in a directory under the root, or with no file's name, of
+// that directory. For what lies in the root itself, dirName is empty.
+type AccountOf func(dirName, fileName string) string
+
 type meteredDir struct {
-	account string
-	files   map[string]*meteredSize
+	name  string // the one that it was made with
+	files map[string]*meteredSize
 }
 
 type meteredSize struct {
-	dir   *meteredDir // nil once the file is removed
-	bytes int64
+	dir     *meteredDir // nil once the file is removed
+	account string
+	bytes   int64
 }
 
 // NewMeter returns a meter that has counted nothing yet.
-func NewMeter(fsys FS, root string, accountOf func(dirName string) string) *Meter {
+func NewMeter(fsys FS, root string, accountOf AccountOf) *Meter {
 	return &Meter{FS: fsys, root: filepath.Clean(root), accountOf: accountOf, dirs: map[string]*meteredDir{}, accounts: map[string]int64{}}
 }
 
@@ -45,8 +50,8 @@ func (m *Meter) Count() error {
 	return m.countDir(m.root, "")
 }
 
-func (m *Meter) countDir(path, account string) error {
-	m.addDir(path, account)
+func (m *Meter) countDir(path, name string) error {
+	m.addDir(path, name)
 	entries, err := m.FS.ReadDir(path)
 	for _, e := range entries {
 		inner := filepath.Join(path, e.Name())
@@ -55,7 +60,7 @@ func (m *Meter) countDir(path, account string) error {
 		} else if !info.IsDir() {
 			m.resize(m.sizeOf(inner), info.Size())
 		} else if path == m.root {
-			_ = m.countDir(inner, m.accountOf(e.Name()))
+			_ = m.countDir(inner, e.Name())
 		}
 	}
 	return err
@@ -80,9 +85,9 @@ func (m *Meter) charge(account string, bytes int64) {
 	m.total.Add(bytes)
 }
 
-func (m *Meter) addDir(path, account string) {
-	m.dirs[path] = &meteredDir{account, map[string]*meteredSize{}}
-	m.charge(account, blockSize)
+func (m *Meter) addDir(path, name string) {
+	m.dirs[path] = &meteredDir{name, map[string]*meteredSize{}}
+	m.charge(m.accountOf(name, ""), blockSize)
 }
 
 // sizeOf returns a size that counts for nothing, if the path is not under the root.
@@ -92,14 +97,14 @@ func (m *Meter) sizeOf(path string) *meteredSize {
 		return new(meteredSize)
 	}
 	if dir.files[name] == nil {
-		dir.files[name] = &meteredSize{dir: dir}
+		dir.files[name] = &meteredSize{dir: dir, account: m.accountOf(dir.name, name)}
 	}
 	return dir.files[name]
 }
 
 func (m *Meter) resize(size *meteredSize, bytes int64) {
 	if bytes = (bytes + blockSize - 1) / blockSize * blockSize; size.dir != nil {
-		m.charge(size.dir.account, bytes-size.bytes)
+		m.charge(size.account, bytes-size.bytes)
 	}
 	size.bytes = bytes
 }
@@ -108,7 +113,7 @@ func (m *Meter) resize(size *meteredSize, bytes int64) {
 func (m *Meter) take(path string) *meteredSize {
 	size := m.sizeOf(path)
 	if size.dir != nil {
-		m.charge(size.dir.account, -size.bytes)
+		m.charge(size.account, -size.bytes)
 		delete(size.dir.files, filepath.Base(path))
 		size.dir = nil
 	}
@@ -143,7 +148,7 @@ func (m *Meter) OpenFile(path string, flag int) (File, error) {
 func (m *Meter) Mkdir(path string) error {
 	return m.after(m.FS.Mkdir(path), func() {
 		if filepath.Dir(path) == m.root {
-			m.addDir(path, m.accountOf(filepath.Base(path)))
+			m.addDir(path, filepath.Base(path))
 		}
 	})
 }
@@ -155,7 +160,7 @@ func (m *Meter) Remove(path string) error {
 			for name := range dir.files { // something else has removed them
 				m.take(filepath.Join(path, name))
 			}
-			m.charge(dir.account, -blockSize)
+			m.charge(m.accountOf(dir.name, ""), -blockSize)
 			delete(m.dirs, path)
 		}
 		m.take(path)
@@ -174,7 +179,8 @@ func (m *Meter) Rename(from, to string) error {
 		m.take(to)
 		if size.dir = m.dirs[filepath.Dir(to)]; size.dir != nil {
 			size.dir.files[filepath.Base(to)] = size
-			m.charge(size.dir.account, size.bytes)
+			size.account = m.accountOf(size.dir.name, filepath.Base(to))
+			m.charge(size.account, size.bytes)
 		}
 	})
 }

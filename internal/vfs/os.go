@@ -42,6 +42,15 @@ func (OS) Remove(path string) error { return os.Remove(path) }
 // Link implements FS.
 func (OS) Link(from, to string) error { return os.Link(from, to) }
 
+// Born implements FS.
+func (OS) Born(path string) (int64, error) {
+	var st unix.Statx_t
+	if err := unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_BTIME, &st); err != nil {
+		return 0, &fs.PathError{Op: "statx", Path: path, Err: err}
+	}
+	return st.Btime.Sec*1e9 + int64(st.Btime.Nsec), nil
+}
+
 // Chtimes implements FS.
 func (OS) Chtimes(path string, mtime time.Time) error { return os.Chtimes(path, time.Time{}, mtime) }
 

@@ -16,6 +16,9 @@ type FS interface {
 	// ReadDir lists a directory, sorted by name.
 	ReadDir(path string) ([]fs.DirEntry, error)
 	Stat(path string) (fs.FileInfo, error)
+	// Born returns when a file or directory was made, in nanoseconds since 1970, or 0 if its
+	// filesystem does not keep that. A copy has a time of its own.
+	Born(path string) (int64, error)
 	Rename(from, to string) error
 	// Remove removes a file or an empty directory.
 	Remove(path string) error

@@ -36,7 +36,7 @@ var neededSyncs = map[string]string{
 	"engine.cutAfter 1":             "recovery of torn segments",
 	"engine.cutAfter 3":             "recovery of a torn tail",
 	"datadir.CopyToFile":            "repair",
-	"engine.repairSegment":          "repair",
+	"engine.copySoundBatches":       "repair",
 	"engine.load":                   "recovery of a cursor",
 	"engine.copyStore":              "snapshot",
 	"engine.copyPartition":          "snapshot",

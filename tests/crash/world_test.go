@@ -57,13 +57,13 @@ func newWorld(seed uint64) *world {
 
 // killed returns the world that kill -9 would leave.
 func (w *world) killed(seed uint64) *world {
-	return &world{ledger: w.clone(), dir: w.dir, disk: w.disk.Clone(), clock: clock.NewFake(w.clock.Now()), random: rand.New(rand.NewPCG(seed, 0))}
+	return &world{ledger: w.clone(), dir: w.dir, disk: w.disk.Clone(), clock: w.clock.Clone(), random: rand.New(rand.NewPCG(seed, 0))}
 }
 
 // cut returns a world that a power cut could leave.
 func (w *world) cut(seed uint64, survival float64) *world {
 	c := w.killed(seed)
-	c.disk = c.disk.PowerCut(c.random, survival)
+	c.disk, c.clock = c.disk.PowerCut(c.random, survival), clock.NewFake(w.clock.Now())
 	c.forgetUnsynced()
 	return c
 }

@@ -249,6 +249,12 @@ func (d *Disk) Link(from, to string) error {
 	})
 }
 
+// Born implements vfs.FS, as a filesystem does that keeps no such time.
+func (d *Disk) Born(path string) (int64, error) {
+	_, err := d.Stat(path)
+	return 0, err
+}
+
 // Chtimes implements vfs.FS.
 func (d *Disk) Chtimes(path string, mtime time.Time) error {
 	return d.existing(Chtimes, path, func(_ *node, _ string, n *node) error {

@@ -1,0 +1,93 @@
+package cleaner
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+
+	"topicfs/engine"
+)
+
+func (r *rig) wantWithinQuota() {
+	r.t.Helper()
+	if used, limit := r.store.DiskUse(); used > limit {
+		r.t.Fatalf("the directory has %d bytes, and its limit is %d", used, limit)
+	}
+}
+
+func manyKeys(from, count int, value string) (records []engine.Record) {
+	for i := range count {
+		records = append(records, engine.Record{Key: fmt.Appendf(nil, "%d", from+i), Value: []byte(value)})
+	}
+	return records
+}
+
+func TestCompactedPartitionsWithLittleThatIsLiveNeverFillTheQuota(t *testing.T) {
+	r := newRig(t).start(engine.Options{MaxBytes: 8 << 20}, 0)
+	partitions := r.createWith(64, "cleanup.policy=compact")
+	other := r.create("u", "")
+	_, err := other.Append(manyKeys(0, 1000, strings.Repeat("x", 1000))...)
+	must(t, err)
+	for range 30 {
+		for _, p := range partitions {
+			for range 4 {
+				_, err := p.Append(manyKeys(0, 4, strings.Repeat("x", 1000))...)
+				must(t, err)
+			}
+		}
+		r.wantWithinQuota()
+	}
+	wantEqual(t, "the start of a topic that allows deletion", other.Start(), 0)
+}
+
+func TestTombstonesFreeATopicThatHasFilledTheQuota(t *testing.T) {
+	r := newRig(t).start(engine.Options{MaxBytes: 4 << 20}, 0)
+	p := r.create("t", "cleanup.policy=compact")
+	value := strings.Repeat("x", 1000)
+	for keys := 0; ; keys += 10 {
+		if _, err := p.Append(manyKeys(keys, 10, value)...); errors.Is(err, syscall.ENOSPC) {
+			break
+		} else {
+			must(t, err)
+		}
+	}
+	tombstones := manyKeys(0, 2000, "")
+	for i := range tombstones {
+		tombstones[i].Value = nil
+	}
+	_, err := p.Append(tombstones...)
+	must(t, err)
+	must(t, p.Roll())
+	_, err = p.Append(manyKeys(0, 100, value)...)
+	must(t, err)
+	r.wantWithinQuota()
+}
+
+func TestReadsCostNoRecordUnderAQuota(t *testing.T) {
+	// starts returns the start of a topic that allows deletion after each of some writes.
+	starts := func(reads bool) (starts []int64) {
+		r := newRig(t).start(engine.Options{MaxBytes: 8 << 20}, 0)
+		table, other := r.create("t", "retention.ms=-1"), r.create("u", "")
+		for from := 0; from < 100_000; from += 1000 {
+			_, err := table.Append(manyKeys(from, 1000, "")...)
+			must(t, err)
+		}
+		for round := range 100 {
+			_, err := other.Append(manyKeys(0, 100, strings.Repeat("x", 1000))...)
+			must(t, err)
+			if reads && round%25 == 0 {
+				must(t, engine.Latest(t.Context(), r.partitions(), []byte("7"), func(*engine.Partition, *engine.Record) error { return nil }))
+				_, err := other.View(t.Context(), "jsonl", engine.Offsets(other.Start(), engine.NoEnd))
+				must(t, err)
+			}
+			r.wantWithinQuota()
+			starts = append(starts, other.Start())
+		}
+		return starts
+	}
+	without := starts(false)
+	wantEqual(t, "the quota has cut some", without[len(without)-1] > 0, true)
+	wantEqual(t, "starts", starts(true), without)
+}

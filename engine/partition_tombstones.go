@@ -1,0 +1,95 @@
+package engine
+
+import (
+	"context"
+	"errors"
+
+	"topicfs/internal/fault"
+	"topicfs/internal/keyrun"
+)
+
+// A key can be in several partitions, since producers hash differently and partitions get added. Its
+// tombstone in one then hides its older value in another, which would be back if the tombstone went.
+
+// FirstNeededTombstone returns the offset in [from, to) of the first tombstone that hides a value of
+// another partition, or else to. On a full disk, where that cannot be told, deleting matters more.
+func (p *Partition) FirstNeededTombstone(ctx context.Context, from, to int64) (int64, error) {
+	others := p.otherPartitions()
+	if from >= to || len(others) == 0 {
+		return to, nil
+	}
+	segments := p.segments.all()
+	for _, seg := range segments[covering(segments, from) : covering(segments, to-1)+1] {
+		end := min(to, seg.limit().Offset)
+		offset, err := p.firstNeededIn(ctx, seg, Offsets(max(from, seg.base, p.Start()), end), others)
+		switch {
+		case fault.IsFull(err):
+			return to, nil
+		case err != nil || offset < end:
+			return offset, err
+		}
+	}
+	return to, nil
+}
+
+func (p *Partition) firstNeededIn(ctx context.Context, seg *segment, records Range, others []*Partition) (int64, error) {
+	c, err := seg.contents(ctx)
+	if err != nil || !c.Tombstones || records.From >= records.To {
+		return records.To, err
+	}
+	r, err := p.NewReader(records)
+	if err != nil {
+		return 0, err
+	}
+	defer r.Close()
+	for {
+		record, err := r.Next(ctx)
+		if isEnd(err) || isDamage(err) { // retention is the way to be rid of damage
+			return records.To, nil
+		} else if err != nil {
+			return 0, err
+		}
+		if record.Key == nil || record.Value != nil {
+			continue
+		}
+		if hides, err := hidesValue(ctx, record, others); hides || err != nil {
+			return record.Offset, err
+		}
+	}
+}
+
+// hidesValue reports whether any of the other partitions may have a value that a tombstone wins over.
+func hidesValue(ctx context.Context, tombstone *Record, others []*Partition) (bool, error) {
+	hash := keyrun.HashOf(tombstone.Key)
+	for _, other := range others {
+		hides, err := other.mayHaveValueBefore(ctx, hash, tombstone)
+		if isDamage(err) { // the value may be behind it
+			return true, nil
+		} else if hides || err != nil && !errors.Is(err, ErrRemoved) {
+			return hides, err
+		}
+	}
+	return false, nil
+}
+
+func (p *Partition) mayHaveValueBefore(ctx context.Context, hash keyrun.Hash, tombstone *Record) (bool, error) {
+	if !p.loaded.Load() || p.bounds.firstOpen.Load() < p.LogEnd() {
+		return true, nil
+	}
+	last, found, err := p.keys.find(ctx, hash, onDiskOnly)
+	if err != nil || !found {
+		return false, err
+	}
+	isOlder := last.Timestamp < tombstone.Timestamp || last.Timestamp == tombstone.Timestamp && p.number < int(tombstone.Partition)
+	isOlderValue := isOlder && !last.IsTombstone()
+	if !isOlderValue && !p.showsAborted() {
+		return false, nil
+	}
+	err = p.visitEntry(ctx, last, tombstone.Key, onlyCommitted, func(*Record) error { return nil })
+	if !errors.Is(err, ErrRecordGone) {
+		return isOlderValue, err
+	}
+	// An aborted record may stand in front of a value, and so may one that has just displaced the entry's.
+	again, _, err := p.keys.find(ctx, hash, onDiskOnly)
+	return p.showsAborted() || again != last, err
+}

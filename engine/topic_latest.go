@@ -1,0 +1,125 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"errors"
+
+	"topicfs/internal/fault"
+	"topicfs/internal/keyrun"
+)
+
+// A key index learns nothing of compaction, so it can have an entry for a record that is gone. Mostly that
+// just means that the key is gone. But the entry may stand in front of a value in another partition, or of
+// a committed one behind an aborted record. There its record is looked for, and if that is gone the index
+// is made again. So what is shown depends on the logs alone.
+
+var (
+	// ErrRecordGone has Latest look again, if its visit finds that the cleaner has just removed the record.
+	ErrRecordGone = fault.Of(errInconsistent, "the key index has a record that the log has not")
+	errOtherKey   = fault.Of(errInconsistent, "the key index does not match the log")
+)
+
+// showsAborted reports whether the partition's key index may have aborted records.
+func (p *Partition) showsAborted() bool { return p.readUncommitted && p.sparse.Load() }
+
+// winnerOf picks a key's last record from each partition's, which are in order of partition. The later
+// timestamp wins, and then the later partition. hides says that one of the others is a value.
+func winnerOf(entries []keyrun.Found) (winner keyrun.Found, hides bool) {
+	winner = entries[0]
+	for _, e := range entries[1:] {
+		loser := e
+		if e.Timestamp >= winner.Timestamp {
+			winner, loser = e, winner
+		}
+		hides = hides || !loser.IsTombstone()
+	}
+	return winner, hides
+}
+
+func findInEach(ctx context.Context, partitions []*Partition, hash keyrun.Hash) (entries []keyrun.Found, _ error) {
+	for i, p := range partitions {
+		e, found, err := p.keys.find(ctx, hash, inMemoryIfNeeded)
+		if err != nil {
+			return nil, err
+		} else if found {
+			entries = append(entries, keyrun.Found{Entry: e, Source: i})
+		}
+	}
+	return entries, nil
+}
+
+// Latest visits a key's last record in any of the partitions, which are in order of number. It fails
+// with [ErrNoKey] if there is none, or that record is a tombstone.
+func Latest(ctx context.Context, partitions []*Partition, key []byte, visit func(*Partition, *Record) error) error {
+	hash := keyrun.HashOf(key)
+	missed := keyrun.Found{Source: -1}
+	for rebuilds := 0; ; {
+		entries, err := findInEach(ctx, partitions, hash)
+		if err != nil {
+			return err
+		} else if len(entries) == 0 {
+			return ErrNoKey
+		}
+		winner, hides := winnerOf(entries)
+		p := partitions[winner.Source]
+		hides = hides || p.showsAborted()
+		if winner.IsTombstone() && !hides {
+			return ErrNoKey
+		}
+		err = p.visitEntry(ctx, winner.Entry, key, asTheStoreShows, func(r *Record) error {
+			if r.Value == nil {
+				return ErrNoKey
+			}
+			return visit(p, r)
+		})
+		isGone := errors.Is(err, ErrRecordGone)
+		switch {
+		case isGone && winner != missed: // a later record may have displaced it, which the next try finds
+			missed = winner
+		case isGone && !hides:
+			return ErrNoKey
+		case (isGone || errors.Is(err, errOtherKey)) && rebuilds <= len(partitions):
+			p.keys.distrust(err)
+			rebuilds++
+		default:
+			return err
+		}
+	}
+}
+
+// isolation says whether a read leaves out aborted records even in a store that shows them.
+type isolation bool
+
+const (
+	asTheStoreShows isolation = false
+	onlyCommitted   isolation = true
+)
+
+// visitEntry visits the record that an entry of the key index stands for.
+func (p *Partition) visitEntry(ctx context.Context, e keyrun.Entry, key []byte, shown isolation, visit func(*Record) error) error {
+	err := p.visitAt(ctx, e.Offset(), shown, func(r *Record) error {
+		if !bytes.Equal(r.Key, key) || (r.Value == nil) != e.IsTombstone() {
+			return errOtherKey
+		}
+		return visit(r)
+	})
+	if isEnd(err) || err != nil && e.Offset() < p.Start() {
+		return ErrRecordGone
+	}
+	return err
+}
+
+func (p *Partition) visitAt(ctx context.Context, offset int64, shown isolation, visit func(*Record) error) error {
+	r, err := p.NewReader(Offsets(offset, offset+1))
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	r.walker.committedOnly = shown == onlyCommitted
+	record, err := r.Next(ctx)
+	if err != nil {
+		return err
+	}
+	return visit(record)
+}

@@ -1,0 +1,166 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
+	"topicfs/internal/keyrun"
+)
+
+// chooseAndOpen finds a new table's records. If it fails with ErrRecordGone or keyrun.ErrDamaged, it has
+// dropped the index that was wrong.
+func (t *Table) chooseAndOpen(ctx context.Context, partitions []*Partition) (CompositeReader, error) {
+	defer func() { closeAll(t.parts, (*tablePart).held) }()
+	hiding, err := t.choose(ctx, partitions)
+	if err != nil {
+		return nil, err
+	}
+	for i, part := range t.parts {
+		if err := part.checkPresent(ctx, hiding[i]); err != nil {
+			return nil, err
+		}
+	}
+	return t.Open()
+}
+
+// choose goes through all the key indexes side by side. It returns, for each partition, the offsets
+// of the winners that may stand in front of another value.
+func (t *Table) choose(ctx context.Context, partitions []*Partition) (hiding []*roaring64.Bitmap, _ error) {
+	var sources []keyrun.Source
+	for _, p := range partitions {
+		if err := p.keys.busy.acquire(ctx); err != nil {
+			return nil, err
+		}
+		defer p.keys.busy.unlock()
+		entries, err := t.addPart(ctx, p)
+		if err != nil {
+			return nil, err
+		}
+		sources = append(sources, entries)
+	}
+	shown, inFront := newOffsetSets(len(partitions)), newOffsetSets(len(partitions))
+	for group, err := range keyrun.Groups(sources) {
+		if err != nil {
+			return nil, err
+		}
+		winner, hides := winnerOf(group)
+		if hides || partitions[winner.Source].showsAborted() {
+			inFront.add(winner)
+		}
+		if !winner.IsTombstone() {
+			shown.add(winner)
+		}
+	}
+	for i, offsets := range shown.finish() {
+		t.parts[i].offsets = offsets
+	}
+	return inFront.finish(), nil
+}
+
+// addPart holds a partition's records, and returns the entries of its keys. The caller holds the index's busy.
+func (t *Table) addPart(ctx context.Context, p *Partition) (keyrun.Source, error) {
+	// The hold comes first. Compaction may then drop a record for a later one, but that is indexed too.
+	part, k := &tablePart{partition: p, number: p.number}, p.keys
+	if err := part.takeFromStart(); err != nil {
+		return nil, err
+	}
+	t.parts = append(t.parts, part)
+	if err := k.catchUp(ctx, inMemoryIfNeeded); err != nil {
+		return nil, k.startOverIfDamaged(err)
+	}
+	part.endAt(k.until)
+	if at := p.Modified(); at.After(t.modified) {
+		t.modified = at
+	}
+	entries := keyrun.Merged(append(entriesOf(k.all()), k.recentEntries()), part.from)
+	return func() (keyrun.Entry, error) {
+		e, err := entries()
+		return e, k.startOverIfDamaged(err)
+	}, nil
+}
+
+func (p *tablePart) takeFromStart() (err error) {
+	for {
+		p.from = p.partition.Start()
+		if p.revision, err = p.take(p.partition.segments, p.from, NoEnd); err == nil || p.from == p.partition.Start() {
+			return err
+		}
+	}
+}
+
+// endAt takes in the segments up to an offset, and no later ones.
+func (h *hold) endAt(offset int64) {
+	h.set.mu.Lock()
+	defer h.set.mu.Unlock()
+	h.to = offset
+	h.catchUp()
+}
+
+func (k *keyIndex) startOverIfDamaged(err error) error {
+	if errors.Is(err, keyrun.ErrDamaged) {
+		k.startOver(err)
+	}
+	return err
+}
+
+// checkPresent drops the partition's key index, unless there is a record at each of the offsets.
+func (p *tablePart) checkPresent(ctx context.Context, offsets *roaring64.Bitmap) error {
+	if !p.partition.sparse.Load() { // it has never been compacted
+		return nil
+	}
+	var w walker
+	defer w.release()
+	missing := offsets.GetCardinality()
+	_, err := p.walkOffsets(ctx, &w, offsets, 0, func(*Record) bool {
+		missing--
+		return true
+	})
+	if err != nil || missing == 0 {
+		return err
+	}
+	p.partition.keys.distrust(ErrRecordGone)
+	return ErrRecordGone
+}
+
+// offsetSets collects offsets for each partition. It sorts them first, since a bitmap takes them much faster in order.
+type offsetSets struct {
+	sets     []*roaring64.Bitmap
+	unsorted [][]uint64
+	added    int
+}
+
+func newOffsetSets(partitions int) *offsetSets {
+	s := &offsetSets{unsorted: make([][]uint64, partitions)}
+	for range partitions {
+		s.sets = append(s.sets, roaring64.New())
+	}
+	return s
+}
+
+func (s *offsetSets) add(e keyrun.Found) {
+	const sortedAtOnce = 1 << 20
+	s.unsorted[e.Source] = append(s.unsorted[e.Source], uint64(e.Offset()))
+	s.added++
+	if s.added%sortedAtOnce == 0 {
+		s.flush()
+	}
+}
+
+func (s *offsetSets) flush() {
+	for i, offsets := range s.unsorted {
+		slices.Sort(offsets)
+		s.sets[i].AddMany(offsets)
+		s.unsorted[i] = offsets[:0]
+	}
+}
+
+func (s *offsetSets) finish() []*roaring64.Bitmap {
+	s.flush()
+	for _, set := range s.sets {
+		set.RunOptimize()
+	}
+	return s.sets
+}
