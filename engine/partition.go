@@ -38,6 +38,8 @@ type Partition struct {
 
 	forRoom compactionForRoom
 
+	serial int64 // set before the partition is shared; see Topic.Serial
+
 	rewriting sync.Mutex // held to write a segment that will replace others
 
 	loading semaphore   // held while the partition loads

@@ -72,6 +72,7 @@ type Store struct {
 	// savedStarts, guarded by changing, is what Kafka's checkpoint of start offsets
 	// holds, or nil if that is not known.
 	savedStarts []startLine
+	lastSerial  int64 // guarded by changing
 
 	// mu guards what follows, and each Topic's file and partitions. Once Open has returned,
 	// whoever changes them holds changing too, so its holder may read them without mu.

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"path"
+	"slices"
 	"strings"
 
 	"topicfs/internal/datadir"
@@ -9,6 +11,9 @@ import (
 // Access is the owner, group and mode that a user has given to a name in the
 // mount. The store only keeps it. A nil field was never set.
 type Access = datadir.Access
+
+// PartitionAccess has the Access of the names in one partition's directory. "" is the directory itself.
+type PartitionAccess map[string]Access
 
 // Access returns what is kept for a path such as "", "topic" or "topic/0/log".
 func (s *Store) Access(path string) Access {
@@ -49,14 +54,18 @@ func (t *Topic) saveAccess(access datadir.AccessTable) error {
 	return t.save(file)
 }
 
-// forgetAccess keeps a new partition from inheriting the rights of a removed one.
-func (t *Topic) forgetAccess(partition string) error {
-	if t.Origin() != "" { // a replica remakes a partition to fetch it again, and it keeps its rights
+// resetAccess saves the rights of a partition that is about to be made, in place of those of any removed
+// one. They reach the disk before its directory does, so no crash can leave it without them.
+func (t *Topic) resetAccess(partition string, access PartitionAccess) error {
+	table := t.file.Access
+	if t.Origin() == "" { // A replica remakes a partition to fetch it again, and that keeps its rights.
+		table = table.WithoutPartition(partition)
+	}
+	for name, given := range access {
+		table = table.With(path.Join(partition, name), given)
+	}
+	if slices.Equal(table, t.file.Access) {
 		return nil
 	}
-	access := t.file.Access.WithoutPartition(partition)
-	if len(access) == len(t.file.Access) {
-		return nil
-	}
-	return t.saveAccess(access)
+	return t.saveAccess(table)
 }

@@ -54,6 +54,7 @@ func (t *Topic) newPartition(number int) *Partition {
 		defer s.mu.RUnlock()
 		return slices.DeleteFunc(slices.Collect(maps.Values(t.partitions)), func(other *Partition) bool { return other == p })
 	}
+	p.serial = s.savedSerial(p.name)
 	p.startMoved = func() error { return s.change(func() error { return s.saveStartOf(t, number, p) }) }
 	return p
 }
@@ -202,6 +203,11 @@ func (t *Topic) Partition(ctx context.Context, number int) (*Partition, error) {
 
 // CreatePartition durably makes an empty partition.
 func (t *Topic) CreatePartition(number int) (*Partition, error) {
+	return t.CreatePartitionWith(number, nil)
+}
+
+// CreatePartitionWith is CreatePartition for a partition that has owners and modes from its first moment.
+func (t *Topic) CreatePartitionWith(number int, access PartitionAccess) (*Partition, error) {
 	const longestFileName = 255
 	if number < 0 || number > math.MaxInt32 {
 		return nil, invalid("%d is no partition number; use 0 to %d", number, math.MaxInt32)
@@ -218,9 +224,10 @@ func (t *Topic) CreatePartition(number int) (*Partition, error) {
 		if t.find(number) != nil {
 			return fault.Of(ErrExists, "partition %s exists", p.name)
 		}
-		if err := t.forgetAccess(strconv.Itoa(number)); err != nil {
+		if err := t.resetAccess(strconv.Itoa(number), access); err != nil {
 			return err
 		}
+		s.giveSerial(p)
 		if err := s.disk.Mkdir(p.dir); err != nil {
 			return err
 		}

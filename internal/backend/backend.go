@@ -44,7 +44,11 @@ type Topic interface {
 	PartitionCount() int
 	HasPartition(number int) bool
 	Partition(ctx context.Context, number int) (Partition, error)
-	CreatePartition(number int) error
+	// Serial is higher for a partition that was made later, and so tells apart those that have had one number.
+	Serial(number int) int64
+	// CreatePartition gives a local partition its access from the first moment. A cluster makes its partitions
+	// by itself, so there the caller must follow it with SetAccess.
+	CreatePartition(number int, access engine.PartitionAccess) error
 	RemovePartition(number int) error
 
 	Config() (map[string]string, error)

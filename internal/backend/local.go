@@ -82,8 +82,8 @@ func (t localTopic) PartitionModified(number int) time.Time {
 	return t.Topic.PartitionModified(number)
 }
 
-func (t localTopic) CreatePartition(number int) error {
-	_, err := t.Topic.CreatePartition(number)
+func (t localTopic) CreatePartition(number int, access engine.PartitionAccess) error {
+	_, err := t.CreatePartitionWith(number, access)
 	return err
 }
 

@@ -143,7 +143,10 @@ func (t *topic) Partition(_ context.Context, number int) (backend.Partition, err
 	return nil, fault.New(syscall.ENOENT, "topic %s has no partition %d", t.name, number)
 }
 
-func (t *topic) CreatePartition(number int) error {
+// Serial is the number itself, since Kafka adds partitions in order and removes none.
+func (*topic) Serial(number int) int64 { return int64(number) }
+
+func (t *topic) CreatePartition(number int, _ engine.PartitionAccess) error {
 	t.c.refreshIfUp(t.name)
 	if next := t.PartitionCount(); number < next {
 		return fault.New(syscall.EEXIST, "partition %d exists", number)

@@ -42,6 +42,7 @@ const (
 	Composite Kind = 17 // by name, a merge or a table that is open
 	Part      Kind = 18 // by that name and an index, a merge's partition
 	Stretches Kind = 19 // by that name, the order of a merge's records
+	Serial    Kind = 40 // by partition, its serial number; with no name, the latest
 )
 
 // Key names a value. A kind uses Name, ID, both or neither.

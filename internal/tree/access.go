@@ -1,7 +1,6 @@
 package tree
 
 import (
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -165,9 +164,13 @@ func (t *Tree) changeRights(caller Caller, e *Entry, asked engine.Access) error 
 		change.Mode = new(*asked.Mode & (syscall.S_ISVTX | 0o777))
 	}
 	path, changeable := accessPath(e)
+	t.removing.Lock()
+	defer t.removing.Unlock()
 	switch {
 	case change == engine.Access{}:
 		return nil
+	case e.isRemoved(): // Rights are stored by path, and the path may be another user's by now.
+		return errGone
 	case !changeable && isListed(e):
 		return nil // nothing changes, but chown -R and chmod -R must not fail on it
 	case !changeable:
@@ -181,28 +184,6 @@ func (t *Tree) changeRights(caller Caller, e *Entry, asked engine.Access) error 
 func isListed(e *Entry) bool {
 	_, isCursor := e.node.(*cursorFile)
 	return isCursor || slices.Contains([]string{"start", "end", "stats", ".errors"}, e.Name)
-}
-
-// storeNewRights gives what another user's mkdir has made to that user, with the names in it. For the
-// mounting user and root it stores only the mode of mkdir -m, if that is stricter than the umask.
-func (t *Tree) storeNewRights(caller Caller, dir *Entry, name string, mode, umask uint32) error {
-	path := dir.childPath(name)
-	if t.seesAll(caller) {
-		if 0o777&^umask&^mode == 0 {
-			return nil
-		}
-		return t.setAccess(path, engine.Access{Mode: new(mode & 0o777)})
-	}
-	modes := map[string]uint32{"": mode & 0o777, "/log": 0o666, "/cursors": 0o777}
-	if dir == t.root {
-		modes = map[string]uint32{"": mode & 0o777, "/config": 0o666}
-	}
-	for _, inner := range slices.Sorted(maps.Keys(modes)) {
-		if err := t.setAccess(path+inner, engine.Access{UID: &caller.UID, GID: &caller.GID, Mode: new(modes[inner] &^ umask)}); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func (t *Tree) setAccess(path string, change engine.Access) error {

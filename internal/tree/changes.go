@@ -30,12 +30,13 @@ func (t *Tree) Mkdir(ctx context.Context, caller Caller, dir Dir, name string, m
 	if !ok {
 		return nil, Attr{}, t.refuse(caller, dir, name, "directories are topics and partitions, and go no deeper")
 	}
+	access := t.accessForMkdir(caller, dir.Entry(), mode, umask)
 	err := t.permit(caller, dir.Entry(), unix.W_OK)
 	if err == nil {
-		err = t.unlessDoneBefore(caller, p.mkdir(name), syscall.EEXIST)
+		err = t.unlessDoneBefore(caller, p.mkdir(name, access), syscall.EEXIST)
 	}
 	if err == nil {
-		err = t.storeNewRights(caller, dir.Entry(), name, mode, umask)
+		err = t.ensureAccess(dir.Entry().childPath(name), access)
 	}
 	if err == nil {
 		e, attr, err = t.lookup(ctx, caller, dir, name)
@@ -49,7 +50,15 @@ func (t *Tree) Rmdir(caller Caller, dir Dir, name string) syscall.Errno {
 	if !ok {
 		return t.refuse(caller, dir, name, "only topics and partitions can be removed")
 	}
-	errno := t.remove(caller, dir, name, p.rmdir)
+	errno := t.remove(caller, dir, name, func(name string) error {
+		t.removing.Lock()
+		defer t.removing.Unlock()
+		err := t.unlessDoneBefore(caller, p.rmdir(name), syscall.ENOENT)
+		if old := dir.Known(name); old != nil && err == nil {
+			old.removed.Store(true)
+		}
+		return err
+	})
 	if errno == 0 {
 		t.forgetCounts(dir.Entry().childPath(name))
 	}
@@ -119,18 +128,18 @@ func (t *Tree) Unlink(caller Caller, dir Dir, name string) syscall.Errno {
 	if !ok {
 		return t.refuse(caller, dir, name, "the file cannot be removed; `echo delete-before end > ctl` deletes a partition's records")
 	}
-	return t.remove(caller, dir, name, func(name string) error { return cursors.remove(name, dir.Known(name).nodeOrNil()) })
+	return t.remove(caller, dir, name, func(name string) error {
+		return t.unlessDoneBefore(caller, cursors.remove(name, dir.Known(name).nodeOrNil()), syscall.ENOENT)
+	})
 }
 
 func (t *Tree) remove(caller Caller, dir Dir, name string, remove func(name string) error) syscall.Errno {
 	t.awaitCloses(dir.Entry(), name, nil, true)
 	err := t.permit(caller, dir.Entry(), unix.W_OK)
 	if err == nil {
-		err = t.unlessDoneBefore(caller, remove(name), syscall.ENOENT)
+		err = remove(name)
 	}
 	if old := dir.Known(name); old != nil && err == nil {
-		_, isDir := old.node.(directory)
-		old.removed.Store(isDir)
 		t.saveEntry(old)
 	}
 	return t.errno(caller, dir.Entry().childPath(name), err)

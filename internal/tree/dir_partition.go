@@ -20,6 +20,7 @@ type partitionDir struct {
 	t      *Tree
 	topic  backend.Topic
 	number int
+	serial int64
 }
 
 var (

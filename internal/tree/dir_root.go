@@ -3,6 +3,8 @@ package tree
 import (
 	"context"
 	"time"
+
+	"topicfs/engine"
 )
 
 // rootDir lists the topics.
@@ -35,5 +37,9 @@ func (d *rootDir) list(context.Context) ([]DirEntry, error) {
 	return entries, nil
 }
 
-func (d *rootDir) mkdir(name string) error { return d.t.backend.CreateTopic(name) }
+// mkdir leaves the rights to its caller. Until they are set, the topic has nothing to show.
+func (d *rootDir) mkdir(name string, _ engine.PartitionAccess) error {
+	return d.t.backend.CreateTopic(name)
+}
+
 func (d *rootDir) rmdir(name string) error { return d.t.backend.RemoveTopic(name) }

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"topicfs/engine"
 	"topicfs/internal/backend"
 	"topicfs/internal/fault"
 	"topicfs/internal/format"
@@ -54,7 +55,7 @@ func (d *topicDir) lookup(ctx context.Context, entry string, old node) (node, er
 	if err != nil || !d.topic.HasPartition(number) {
 		return nil, errNotFound
 	}
-	return reuse(old, partitionDir{d.t, d.topic, number}), nil
+	return reuse(old, partitionDir{d.t, d.topic, number, d.topic.Serial(number)}), nil
 }
 
 // newRecordsNode returns the node for log, an @ name or latest. It looks at no partition.
@@ -63,7 +64,7 @@ func newRecordsNode(entry string, records topicRecords) (node, error) {
 	if isTable && suffix != "" && (!slices.Contains(suffixes, suffix[1:]) || suffix[1:] == format.Batches.Name) {
 		return nil, fault.New(syscall.ENOENT, "no file %q: latest takes a line format, such as .kv or .jsonl", entry)
 	} else if isTable {
-		return &topicFile{records: records, name: entry, parsed: name.Name{Format: strings.TrimPrefix(suffix, ".")}}, nil
+		return newTopicFile(records, entry, name.Name{Format: strings.TrimPrefix(suffix, ".")}), nil
 	}
 	n, err := name.Parse(entry, time.Now(), suffixes)
 	if err == nil {
@@ -72,7 +73,7 @@ func newRecordsNode(entry string, records topicRecords) (node, error) {
 	if n.Follow {
 		return &followFile{records.t, records, entry}, err
 	}
-	return &topicFile{records: records, name: entry, parsed: n}, err
+	return newTopicFile(records, entry, n), err
 }
 
 func (d *topicDir) lookupRecords(ctx context.Context, entry string, old node) (node, error) {
@@ -97,13 +98,13 @@ func (d *topicDir) list(context.Context) ([]DirEntry, error) {
 	return entries, nil
 }
 
-func (d *topicDir) mkdir(name string) error {
+func (d *topicDir) mkdir(name string, access engine.PartitionAccess) error {
 	number, err := parsePartition(name)
 	if err != nil {
 		return err
 	}
 	defer d.t.layoutChanges.Add(1)
-	return d.topic.CreatePartition(number)
+	return d.topic.CreatePartition(number, access)
 }
 
 func (d *topicDir) rmdir(name string) error {

@@ -27,7 +27,7 @@ type Entry struct {
 	node   node
 
 	syncingFiles atomic.Int32            // the open files that sync each write
-	removed      atomic.Bool             // rmdir has removed it
+	removed      atomic.Bool             // it was removed, or could not be restored
 	watched      atomic.Pointer[watched] // set by watchers.add
 	reads        *backend.Reads          // of its partition, if it shows records
 
@@ -54,6 +54,20 @@ func (e *Entry) child(id uint64, name string, n node) *Entry {
 func (e *Entry) Transient() bool {
 	_, isKey := e.Parent.nodeOrNil().(*keysDir)
 	return isKey || strings.ContainsAny(e.Name, "@=")
+}
+
+// isRemoved reports whether the entry is a topic or a partition that has been removed, or lies in one.
+// Its path may have been made again since.
+func (e *Entry) isRemoved() bool {
+	for ; e != nil; e = e.Parent {
+		if e.removed.Load() {
+			return true
+		}
+		if dir, ok := e.node.(*partitionDir); ok && dir.serial != dir.topic.Serial(dir.number) {
+			return true
+		}
+	}
+	return false
 }
 
 func (e *Entry) nodeOrNil() node {
@@ -169,10 +183,8 @@ func (t *Tree) find(ctx context.Context, caller Caller, dir *Entry, name string,
 			return n, err
 		}
 	}
-	for above := dir; above != nil; above = above.Parent {
-		if above.removed.Load() { // the kernel has yet to hear of it, and ESTALE makes it look again
-			return nil, unlogged{errGone}
-		}
+	if dir.isRemoved() { // The kernel has yet to hear of it, and ESTALE makes it look again.
+		return nil, unlogged{errGone}
 	}
 	return dir.node.(directory).lookup(ctx, name, old)
 }

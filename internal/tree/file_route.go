@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"topicfs/engine"
 	"topicfs/internal/backend"
 	"topicfs/internal/fault"
 	"topicfs/internal/format"
@@ -36,6 +37,7 @@ type routeTable struct {
 	layoutChanges int64
 	count         int
 	numbers       []int
+	newest        int64 // the highest of the partitions' serial numbers
 	// rights gives only what every partition's log gives.
 	rights rights
 	// missing is the refusal to route, if the partitions are not numbered 0 to N-1.
@@ -57,7 +59,11 @@ func (f *routeFile) table() *routeTable {
 		return t
 	}
 	numbers := f.topic.Partitions()
-	t := &routeTable{topic: f.topic, layoutChanges: changes, count: len(numbers), numbers: numbers, rights: f.commonRights(numbers)}
+	t := &routeTable{topic: f.topic, layoutChanges: changes, count: len(numbers), numbers: numbers, newest: engine.NoSerial}
+	for _, number := range numbers {
+		t.newest = max(t.newest, f.topic.Serial(number))
+	}
+	t.rights = f.commonRights(numbers) // This comes last, so that it covers every partition up to newest.
 	if len(numbers) == 0 || numbers[len(numbers)-1] != len(numbers)-1 {
 		t.missing = fault.New(syscall.EINVAL, "routing needs the partitions 0 to N-1, and the topic has %v; mkdir the missing ones", numbers[:min(len(numbers), 20)])
 	}
@@ -117,7 +123,7 @@ func (f *routeFile) newHandle() *appendHandle {
 	h, keyless := new(appendHandle), &f.routing().keyless
 	r := &openRoutes{file: f, progress: &h.progress, unsynced: map[backend.Partition]ingest.Sink{}}
 	if f.format == format.Text {
-		h.target, h.writer = r, ingest.NewLines(func() (ingest.Sink, error) { return r.partition(r.own) })
+		h.target, h.writer = r, ingest.NewLines(r.ownPartition)
 		return h
 	}
 	h.target, h.writer = r, ingest.NewRouter(ingest.Routes{
@@ -134,27 +140,74 @@ type openRoutes struct {
 	file     *routeFile
 	progress *progress
 	unsynced map[backend.Partition]ingest.Sink
-	// These are the table's as it was at the open, or when a partition was last added.
-	grantedCount  int
-	grantedRights rights
-	own           int // the partition that takes plain lines
+	granted  grant
+	own      int // the partition that takes plain lines
 }
 
-func (r *openRoutes) grant() error {
+// grant says which partitions an open file may write to. It is a plain value.
+type grant struct {
+	// rights is who could open the file.
+	rights rights
+	// newest is a serial number. The partitions up to it are granted for good, whatever chmod does later.
+	// One that was made since must let in all who could open the file.
+	newest int64
+}
+
+// start is for a file that has just been opened. lookedUp is from before the kernel checked the opener's
+// rights, so that a partition which was made in between does not pass unchecked.
+func (r *openRoutes) start(lookedUp grant) error {
 	table := r.file.table()
-	r.grantedCount, r.grantedRights = table.count, table.rights
-	if r.file.format != format.Text {
+	if r.file.format != format.Text && table.missing != nil {
 		return table.missing
-	} else if table.count == 0 {
+	}
+	if table.count == 0 {
 		return fault.New(syscall.EINVAL, "the topic has no partition; mkdir 0")
 	}
-	r.own = table.numbers[(r.file.routing().files.Add(1)-1)%uint32(table.count)]
+	if r.file.format == format.Text {
+		r.own = table.numbers[(r.file.routing().files.Add(1)-1)%uint32(table.count)]
+	}
+	r.granted = lookedUp
+	if err := r.admitNewPartitions(table); err != nil {
+		return err
+	}
+	r.granted.rights = table.rights
+	return nil
+}
+
+// admitNewPartitions extends the grant to all of a table's partitions that the file can write to, or refuses.
+func (r *openRoutes) admitNewPartitions(table *routeTable) error {
+	if table.newest <= r.granted.newest {
+		return nil
+	}
+	numbers := table.numbers
+	if r.file.format == format.Text {
+		numbers = []int{r.own}
+	}
+	for _, number := range numbers {
+		if err := r.checkGrant(number); err != nil {
+			return err
+		}
+	}
+	r.granted.newest = table.newest
+	return nil
+}
+
+func (r *openRoutes) checkGrant(number int) error {
+	if r.file.topic.Serial(number) <= r.granted.newest {
+		return nil
+	}
+	writers := r.granted.rights.bits & 0o222
+	admitted := r.granted.rights.limitedBy(r.file.t.logRights(r.file.topic.Name(), number))
+	if admitted.bits&writers != writers {
+		return fault.New(syscall.EACCES, "the topic has a new partition %d with another owner or mode; open the file again", number)
+	}
 	return nil
 }
 
 func (r *openRoutes) carry(c *stash.Codec) {
-	stash.Numbers(c, &r.grantedCount, &r.own)
-	r.grantedRights.carry(c)
+	stash.Numbers(c, &r.own)
+	stash.Numbers(c, &r.granted.newest)
+	r.granted.rights.carry(c)
 }
 
 func (r *openRoutes) logEnd(number int) (int64, error) {
@@ -167,21 +220,36 @@ func (r *openRoutes) logEnd(number int) (int64, error) {
 
 func (r *openRoutes) count() (int, error) {
 	table := r.file.table()
-	if table.missing == nil && table.count != r.grantedCount {
-		if table.rights.owner != r.grantedRights.owner || (table.rights.bits^r.grantedRights.bits)&0o222 != 0 {
-			return 0, fault.New(syscall.EACCES, "the topic has a new partition with another owner or mode; open the file again")
-		}
-		r.grantedCount = table.count
+	if table.missing != nil {
+		return 0, table.missing
 	}
-	return table.count, table.missing
+	return table.count, r.admitNewPartitions(table)
 }
 
+// ownPartition is where plain lines go.
+func (r *openRoutes) ownPartition() (ingest.Sink, error) {
+	if err := r.admitNewPartitions(r.file.table()); err != nil {
+		return nil, err
+	}
+	return r.partition(r.own)
+}
+
+// partition checks the grant again, since the partition may have been made anew since it was admitted.
 func (r *openRoutes) partition(number int) (ingest.Sink, error) {
 	p, err := r.file.topic.Partition(context.Background(), number)
-	if err == nil && r.unsynced[p] == nil {
+	if errors.Is(err, engine.ErrNoPartition) {
+		return nil, fault.Of(engine.ErrRemoved, "partition %s/%d was removed", r.file.topic.Name(), number)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if r.unsynced[p] == nil {
+		if err := r.checkGrant(number); err != nil {
+			return nil, err
+		}
 		r.unsynced[p] = r.progress.sink(number, p)
 	}
-	return r.unsynced[p], err
+	return r.unsynced[p], nil
 }
 
 // sync covers only the partitions that this file has used since its last sync.

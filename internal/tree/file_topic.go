@@ -23,6 +23,7 @@ type topicFile struct {
 	records topicRecords
 	name    string
 	parsed  name.Name // of latest, only the format
+	newest  int64     // the highest of the partitions' serial numbers at the look-up
 
 	mu      sync.Mutex // guards the fields below
 	content engine.Composite
@@ -34,6 +35,11 @@ type topicFile struct {
 var _ recordFile = (*topicFile)(nil)
 
 const tableName = "latest"
+
+func newTopicFile(records topicRecords, entry string, parsed name.Name) *topicFile {
+	routes := routeFile{t: records.t, topic: records.topic}
+	return &topicFile{records: records, name: entry, parsed: parsed, newest: routes.table().newest}
+}
 
 func (f *topicFile) isTable() bool { return strings.HasPrefix(f.name, tableName) }
 
@@ -72,12 +78,29 @@ func (f *topicFile) make(ctx context.Context, stale engine.Composite) (_ engine.
 	if err != nil {
 		return nil, err
 	}
+	if err := f.records.checkPartitionsAfter(f.newest); err != nil {
+		return nil, err
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.content == stale {
 		f.content = content
 	}
 	return f.content, nil
+}
+
+// checkPartitionsAfter refuses content with a partition that was made since the look-up, unless all who
+// could open the name may read it. The kernel may have checked the opener's rights before it was there.
+func (r topicRecords) checkPartitionsAfter(serial int64) error {
+	for _, number := range r.topic.Partitions() {
+		if r.topic.Serial(number) <= serial {
+			continue
+		}
+		if err := r.mayJoin(number); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // isCurrent reports whether a new node would show the same.
@@ -160,7 +183,7 @@ func (f *topicFile) openAs(flags Flags, isNew bool) (handle, error) {
 	if flags.writes() {
 		writing = &topicWriteHandle{f.routes().newHandle(), f}
 		if isNew {
-			if err := writing.target.(*openRoutes).grant(); err != nil {
+			if err := writing.target.(*openRoutes).start(grant{f.records.granted, f.newest}); err != nil {
 				return nil, err
 			}
 		}

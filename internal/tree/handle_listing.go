@@ -58,6 +58,9 @@ func (f *OpenFile) List(ctx context.Context, caller Caller, from uint64) (entrie
 	if from == 0 {
 		f.t.awaitCloses(f.entry.Parent, f.entry.Name, f, false)
 	}
+	if f.entry.isRemoved() {
+		return nil, f.t.errno(caller, f.entry.path, errGone)
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	err := withGrace(ctx, func(ctx context.Context) (err error) {

@@ -36,7 +36,7 @@ type directory interface {
 // parent is a directory in which directories can be made.
 type parent interface {
 	directory
-	mkdir(name string) error
+	mkdir(name string, access engine.PartitionAccess) error
 	rmdir(name string) error
 }
 

@@ -62,6 +62,9 @@ func (t *Tree) Open(caller Caller, e *Entry, flags Flags) (*OpenFile, syscall.Er
 }
 
 func (t *Tree) open(caller Caller, e *Entry, flags Flags) (*OpenFile, error) {
+	if e.isRemoved() {
+		return nil, errGone
+	}
 	var want uint32
 	if flags.reads() {
 		want |= unix.R_OK
@@ -217,8 +220,14 @@ func (f *OpenFile) Write(ctx context.Context, caller Caller, w Write) (int, sysc
 		defer f.t.appends.RUnlock()
 	}
 	f.lastWriter, w.request, w.thread = w.Table, caller.Request, caller.Thread
-	n, err := 0, errFatal
-	if !caller.Fatal {
+	var n int
+	var err error
+	if caller.Fatal {
+		err = errFatal
+	} else if f.entry.isRemoved() {
+		err = errGone
+	}
+	if err == nil {
 		f.t.watchers.during(f.entry, func() bool {
 			n, err = h.write(ctx, w)
 			return err == nil

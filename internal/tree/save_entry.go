@@ -2,6 +2,7 @@ package tree
 
 import (
 	"context"
+	"runtime/debug"
 	"strings"
 	"sync"
 	"syscall"
@@ -99,7 +100,7 @@ type savedEntry struct {
 
 	text     string // a file's content, a topic's origin, or a composite's or a format's name
 	modified time.Time
-	offset   int64 // a cursor's; for a view, its partition's number
+	offset   int64 // a cursor's; for a view, its partition's number; for a partition, its serial number
 	removed  bool
 	marked   bool // a cursor has been written, or a view's node is spent
 	thread   uint32
@@ -154,7 +155,7 @@ func describe(e *Entry) savedEntry {
 	case *keysDir:
 		s.kind = kindKeys
 	case *partitionDir:
-		s.kind = kindPartition
+		s.kind, s.offset = kindPartition, n.serial
 	case *cursorsDir:
 		s.kind = kindCursors
 	case *cursorFile:
@@ -185,16 +186,33 @@ func (t *Tree) restoreEntries() map[uint64]*Entry {
 		var saved savedEntry
 		saved.carry(stash.Reader(t.stash.Get(key)))
 		parent := entries[saved.parent]
-		n, err := t.restoreNode(parent.node, &saved)
+		var n node
+		err := t.containPanic(parent.childPath(saved.name), func() (err error) {
+			n, err = t.restoreNode(parent.node, &saved)
+			return err
+		})
 		if err != nil {
 			n = newGoneNode(saved.mode, err)
 		}
 		e := parent.child(key.ID, saved.name, n)
+		e.removed.Store(err != nil)
 		entries[e.ID] = e
 		t.lastEntryID.Store(e.ID)
 		t.Keep(e)
 	}
 	return entries
+}
+
+// containPanic turns a panic in restore into an error. Each new process would meet the same panic, so
+// one entry or file would otherwise cost everybody the mount.
+func (t *Tree) containPanic(path string, restore func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			t.journal.logger.Error("panic while restoring", "path", path, "cause", cause, "stack", string(debug.Stack()))
+			err = fault.New(syscall.ESTALE, "its saved state cannot be read: %v", cause)
+		}
+	}()
+	return restore()
 }
 
 var errGone = fault.Of(engine.ErrRemoved, "it was removed")
@@ -225,7 +243,11 @@ func (t *Tree) restoreNode(parent node, s *savedEntry) (node, error) {
 		if s.kind == kindTopicFile || s.kind == kindFollow {
 			return restoreTopicFile(topicRecords{t, dir.topic, s.rights}, s)
 		}
-		return dir.lookup(context.Background(), s.name, nil)
+		n, err := dir.lookup(context.Background(), s.name, nil)
+		if partition, ok := n.(*partitionDir); ok && partition.serial != s.offset {
+			return nil, errGone
+		}
+		return n, err
 	case *keysDir:
 		owner, err := dir.records.topic.Partition(context.Background(), int(s.offset))
 		if err != nil {
@@ -326,6 +348,9 @@ func (f *goneFile) sync() error                { return f.cause }
 func (f *goneFile) stat(context.Context) (int64, time.Time, error) {
 	return 0, time.Time{}, unlogged{f.cause}
 }
+
+// reopen keeps the saved state of any kind of directory from being read as that of a plain listing.
+func (f *goneFile) reopen(Flags) (handle, error) { return nil, f.cause }
 
 func (*goneDir) lookup(context.Context, string, node) (node, error) { return nil, errNotFound }
 func (*goneDir) list(context.Context) ([]DirEntry, error)           { return nil, nil }

@@ -30,7 +30,7 @@ type reopener interface {
 	reopen(flags Flags) (handle, error)
 }
 
-var _ = []reopener{(*cursorFile)(nil), (*followFile)(nil), (*topicFile)(nil), (*memberFile)(nil)}
+var _ = []reopener{(*cursorFile)(nil), (*followFile)(nil), (*topicFile)(nil), (*memberFile)(nil), (*goneFile)(nil)}
 
 // writeResult is what a write returned. It is a plain value.
 type writeResult struct {
@@ -138,7 +138,7 @@ func (t *Tree) restoreFile(id uint64, entries map[uint64]*Entry) {
 	if f.released {
 		err = errGone
 	} else if err == nil {
-		f.handle, err = f.reopen()
+		err = t.containPanic(f.entry.path, func() error { return f.restoreHandle(c) })
 	}
 	if err != nil {
 		f.handle = goneHandle{err}
@@ -148,22 +148,33 @@ func (t *Tree) restoreFile(id uint64, entries map[uint64]*Entry) {
 			t.stash.Apply(stash.Delete(f.key(stash.Pending)))
 		}
 		f.save()
+		t.files.add(f)
 	}
 	t.locks.restore(f)
-	if t.files.add(f); f.flags.reads() {
+	if f.flags.reads() {
 		t.watchers.noteRead(f.entry)
 	}
+}
+
+// restoreHandle opens the file again, puts it into the table, and reads the handle's state from c.
+func (f *OpenFile) restoreHandle(c *stash.Codec) (err error) {
+	f.handle, err = f.reopen()
+	if err != nil {
+		return err
+	}
+	f.t.files.add(f)
 	if h, ok := f.handle.(carried); ok {
 		h.carry(c)
 	}
+	return nil
 }
 
 func (f *OpenFile) reopen() (handle, error) {
 	switch n := f.entry.node.(type) {
-	case directory:
-		return newListing(n), nil
 	case reopener:
 		return n.reopen(f.flags)
+	case directory:
+		return newListing(n), nil
 	}
 	h, err := f.entry.node.(file).open(f.flags)
 	if err == errLookAgain { //nolint:errorlint // it is not wrapped, and comes only once

@@ -31,6 +31,9 @@ func (r topicRecords) newStream(n name.Name) (stream, error) {
 		if err != nil {
 			return nil, err
 		}
+		if err := r.checkPartitionsAfter(0); err != nil { // A stream's node does not note which there were.
+			return nil, err
+		}
 		if s, err := r.streamOf(merge, 0, engine.NoEnd); err == nil || tries == 10 {
 			return s, err
 		}

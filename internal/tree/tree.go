@@ -48,6 +48,9 @@ type Tree struct {
 	lastEntryID    atomic.Uint64
 	stopOnce       sync.Once
 
+	// removing is held by rmdir, chown and chmod, so that the last two change what they have checked.
+	removing sync.Mutex
+
 	// appends is shared by each append until its result is in the stash. Freeze takes it for good.
 	appends sync.RWMutex
 

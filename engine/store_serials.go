@@ -1,0 +1,36 @@
+package engine
+
+import "topicfs/internal/stash"
+
+// A partition that is removed and made again has the same name, but may be another user's. Serial
+// numbers tell the two apart. They are kept in the stash, so they last exactly as long as open files do.
+
+// NoSerial is the serial number of a partition that does not exist.
+const NoSerial = -1
+
+// Serial returns a number that is higher for each partition that is made. It is 0 for a partition
+// that the store had when it was mounted.
+func (t *Topic) Serial(number int) int64 {
+	p := t.find(number)
+	if p == nil {
+		return NoSerial
+	}
+	return p.serial
+}
+
+func serialKey(partition string) stash.Key { return stash.Key{Kind: stash.Serial, Name: partition} }
+
+// savedSerial returns the serial number that an earlier process gave to a partition, or 0.
+func (s *Store) savedSerial(partition string) (serial int64) {
+	s.getJSON(serialKey(partition), &serial)
+	return serial
+}
+
+// giveSerial must come before the partition's directory is made. The caller holds changing.
+func (s *Store) giveSerial(p *Partition) {
+	const latest = "" // No partition has this name.
+	s.lastSerial = max(s.lastSerial, s.savedSerial(latest)) + 1
+	s.putJSON(serialKey(latest), s.lastSerial)
+	s.putJSON(serialKey(p.name), s.lastSerial)
+	p.serial = s.lastSerial
+}
