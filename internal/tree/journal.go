@@ -31,16 +31,35 @@ type Journal struct {
 	lines    []journalLine
 	modified time.Time
 	counts   map[string]counts // by topic/partition, by topic, or by "" for the root
-	minute   time.Time         // when the log's current minute began
-	logged   int               // events in that minute
+	// The daemon's own faults have their own allowance in the log, so that no flood of refusals hides them.
+	loggedFaults, loggedRefusals allowance
+}
+
+// allowance counts the lines of one kind that the log has been offered in its current minute.
+type allowance struct {
+	minute time.Time
+	lines  int
+}
+
+// take counts a line, and returns its number within the minute.
+func (a *allowance) take(now time.Time) int {
+	if now.Sub(a.minute) >= time.Minute {
+		*a = allowance{minute: now}
+	}
+	a.lines++
+	return a.lines
 }
 
 type journalLine struct {
-	uid  int64 // of the user who was refused, or ownWork
+	uid  int64 // of the user who was refused, or ownWork or clients
 	text string
 }
 
-const ownWork = -1
+// These stand in for a user's id, and so each has its own share of the lines.
+const (
+	ownWork = -1
+	clients = -2
+)
 
 // counts is the refusals in one directory since the mount, by errno. Under dropped it has the lines that were dropped.
 type counts map[syscall.Errno]int64
@@ -65,6 +84,9 @@ func LoggerOf(j *Journal) *slog.Logger { return j.logger }
 // Report records a fault that no process was waiting for.
 func (j *Journal) Report(path string, err error) { j.record(ownWork, 0, path, err) }
 
+// ReportClient records the refusal of a Kafka client.
+func (j *Journal) ReportClient(path string, err error) { j.record(clients, 0, path, err) }
+
 func (j *Journal) add(caller Caller, path string, err error) {
 	j.record(int64(caller.UID), caller.Thread, path, err)
 }
@@ -82,16 +104,17 @@ func (j *Journal) record(uid int64, pid uint32, path string, err error) {
 		j.lines = slices.DeleteFunc(j.lines, func(l journalLine) bool { return l.uid == uid && l.text[strings.IndexByte(l.text, ' '):] == event })
 	}
 	j.keep(journalLine{uid, now.Format(time.RFC3339) + event})
-	if j.modified = now; uid != ownWork {
+	j.modified = now
+	if uid != ownWork && uid != clients {
 		parts := strings.SplitN(path, "/", 3)
 		j.count(strings.Join(parts[:len(parts)-1], "/"), fault.Errno(err), 1)
 	}
 	j.saveLines()
-	if now.Sub(j.minute) >= time.Minute {
-		j.minute, j.logged = now, 0
+	allowance := &j.loggedRefusals
+	if uid == ownWork {
+		allowance = &j.loggedFaults
 	}
-	j.logged++
-	logged := j.logged
+	logged := allowance.take(now)
 	j.mu.Unlock()
 
 	if logged <= loggedPerMinute {
