@@ -217,7 +217,7 @@ func (t *Topic) CreatePartitionWith(number int, access PartitionAccess) (*Partit
 	}
 	s, p := t.store, t.newPartition(number)
 	p.isNew = true
-	if err := s.quota.within(t.name, need{bytes: 16 << 10}, func() error { return nil }); err != nil {
+	if err := t.CheckRoomForPartition(0); err != nil {
 		return nil, err
 	}
 	err := t.change(func() error {
@@ -245,6 +245,11 @@ func (t *Topic) CreatePartitionWith(number int, access PartitionAccess) (*Partit
 		return nil, err
 	}
 	return p, nil
+}
+
+// CheckRoomForPartition fails unless Options.MaxBytes leaves room for a new partition with so many bytes of records.
+func (t *Topic) CheckRoomForPartition(size int) error {
+	return t.store.quota.within(t.name, need{bytes: 16<<10 + size}, func() error { return nil })
 }
 
 // RemovePartition removes a partition that holds no records.

@@ -3,6 +3,8 @@ package backend
 import (
 	"sync"
 	"sync/atomic"
+
+	"topicfs/engine"
 )
 
 // Commons is what the files and the listener both use, besides the records. The zero value is ready, and it
@@ -16,6 +18,9 @@ type Commons struct {
 
 	// TopicRemoved, if the files have set it before the listener starts, is told of a topic that a client has deleted.
 	TopicRemoved func(topic string, partitions []int)
+	// SiblingsAccess, if the files have set it by then too, gives the owners and modes for a partition that a
+	// client adds beside those that a topic has.
+	SiblingsAccess func(topic string, siblings []int) engine.PartitionAccess
 
 	reads sync.Map // by TOPIC or TOPIC/N, its *Reads
 

@@ -3,6 +3,8 @@ package broker
 import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/engine"
 )
 
 func init() { register(kmsg.DeleteRecords, 0, 2, (*connection).deleteRecords) }
@@ -13,7 +15,12 @@ func (c *connection) deleteRecords(request *kmsg.DeleteRecordsRequest) kmsg.Resp
 	for _, topic := range request.Topics {
 		answer := kmsg.DeleteRecordsResponseTopic{Topic: topic.Topic}
 		for _, part := range topic.Partitions {
-			log, err := c.partitionToChange(topic.Topic, part.Partition)
+			log, err := c.partitionToChange(topic.Topic, part.Partition, func(*engine.Topic) error {
+				if part.Offset == all {
+					return nil
+				}
+				return checkOffsetInGap(part.Offset)
+			})
 			switch {
 			case err != nil:
 			case part.Offset == all:

@@ -27,7 +27,7 @@ func TestAppendEndsALongPollEvenInAPartitionThatWasMissing(t *testing.T) {
 	s.Clock = stopped
 	topic, err := s.Store.Topic("t")
 	check(t, err)
-	check(t, makePartition(topic, 20))
+	check(t, makePartition(topic, 20, nil))
 	for number := int32(20); number > 0; number-- {
 		answer := make(chan kmsg.Response)
 		go func() {
@@ -36,7 +36,7 @@ func TestAppendEndsALongPollEvenInAPartitionThatWasMissing(t *testing.T) {
 			}})
 		}()
 		<-stopped.asked
-		log, err := s.partitionToChange("t", number)
+		log, err := s.partitionToChange("t", number, func(*engine.Topic) error { return nil })
 		check(t, err)
 		_, err = log.Append(engine.Record{Value: []byte("x")})
 		check(t, err)

@@ -6,6 +6,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
+
+	"topicfs/engine"
 )
 
 func init() { register(kmsg.OffsetCommit, 2, 8, (*connection).offsetCommit) }
@@ -31,21 +33,31 @@ func (c *connection) offsetCommit(request *kmsg.OffsetCommitRequest) kmsg.Respon
 }
 
 func (c *connection) commit(group, topic string, part kmsg.OffsetCommitRequestTopicPartition, refused error) int16 {
-	log, err := c.partition(topic, part.Partition)
-	if errors.Is(err, errGap) && part.Offset == 0 && c.ReadOnly() {
-		return codeOf(refused) // it will never have a record
-	} else if errors.Is(err, errGap) {
-		log, err = c.partitionToChange(topic, part.Partition)
-	}
-	if note := textOf(part.Metadata); err == nil && refused != nil {
+	_, err := c.partition(topic, part.Partition)
+	isGap := errors.Is(err, errGap)
+	switch {
+	case err != nil && !isGap:
+	case refused != nil:
 		return codeOf(refused)
-	} else if err == nil && len(note) > maxNote {
-		err = refuse(kerr.OffsetMetadataTooLarge, "an offset's metadata may take %d bytes", maxNote)
-	} else if err == nil {
-		err = c.offsets.save(place{topic, log}, group, part.Offset, note)
+	case isGap && part.Offset == 0 && c.ReadOnly():
+		return 0 // It will never have a record, so there is nothing to keep.
+	default:
+		err = c.saveOffset(group, topic, part)
 	}
 	if code := c.code(pathOf(topic, part.Partition), err); code != kerr.KafkaStorageError.Code {
 		return code
 	}
 	return kerr.CoordinatorNotAvailable.Code // consumers know this one, and try again
+}
+
+func (c *connection) saveOffset(group, topic string, part kmsg.OffsetCommitRequestTopicPartition) error {
+	note := textOf(part.Metadata)
+	if len(note) > maxNote {
+		return refuse(kerr.OffsetMetadataTooLarge, "an offset's metadata may take %d bytes", maxNote)
+	}
+	log, err := c.partitionToChange(topic, part.Partition, func(*engine.Topic) error { return checkOffsetInGap(part.Offset) })
+	if err != nil {
+		return err
+	}
+	return c.offsets.save(place{topic, log}, group, part.Offset, note)
 }

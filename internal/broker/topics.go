@@ -39,24 +39,39 @@ func (s *Server) partition(topic string, number int32) (*engine.Partition, error
 	return log, err
 }
 
-// partitionToChange fills a gap.
-func (s *Server) partitionToChange(topic string, number int32) (*engine.Partition, error) {
+// partitionToChange fills a gap, unless check foresees that the change will be refused.
+func (s *Server) partitionToChange(topic string, number int32, check func(*engine.Topic) error) (*engine.Partition, error) {
 	log, err := s.partition(topic, number)
 	if !errors.Is(err, errGap) {
 		return log, err
 	}
 	s.layout.Lock()
 	defer s.layout.Unlock()
-	if _, err = s.partition(topic, number); errors.Is(err, errGap) {
-		var t *engine.Topic
-		if t, err = s.Store.Topic(topic); err == nil {
-			err = makePartition(t, int(number))
-		}
+	log, err = s.partition(topic, number)
+	if !errors.Is(err, errGap) {
+		return log, err
 	}
+	if s.ReadOnly() {
+		return nil, engine.ErrReadOnly
+	}
+	t, err := s.Store.Topic(topic)
 	if err != nil {
 		return nil, err
 	}
+	if err := check(t); err != nil {
+		return nil, err
+	}
+	if err := makePartition(t, int(number), s.siblingsAccess(t)); err != nil {
+		return nil, err
+	}
 	return s.partition(topic, number)
+}
+
+func checkOffsetInGap(offset int64) error {
+	if offset != 0 {
+		return refuse(kerr.OffsetOutOfRange, "the partition has had no record, so its only offset is 0")
+	}
+	return nil
 }
 
 func checkTopicName(name string) error {
@@ -104,16 +119,25 @@ func errTopicExists(name string) error {
 // grow makes the partitions below count that are missing. The highest comes first, so that no client
 // spreads its keys over a part of them, even after a crash. The caller holds layout.
 func (s *Server) grow(t *engine.Topic, count int) (err error) {
+	access := s.siblingsAccess(t)
 	for number := count - 1; number >= 0 && err == nil; number-- {
 		if !t.HasPartition(number) {
-			err = cmp.Or(makePartition(t, number), s.ctx.Err())
+			err = cmp.Or(makePartition(t, number, access), s.ctx.Err())
 		}
 	}
 	return err
 }
 
-func makePartition(t *engine.Topic, number int) error {
-	if _, err := t.CreatePartition(number); !errors.Is(err, engine.ErrExists) {
+// siblingsAccess returns the owners and modes for a new partition. A client has none of its own to give.
+func (s *Server) siblingsAccess(t *engine.Topic) engine.PartitionAccess {
+	if s.Shared.SiblingsAccess == nil {
+		return nil
+	}
+	return s.Shared.SiblingsAccess(t.Name(), t.Partitions())
+}
+
+func makePartition(t *engine.Topic, number int, access engine.PartitionAccess) error {
+	if _, err := t.CreatePartitionWith(number, access); !errors.Is(err, engine.ErrExists) {
 		return err
 	}
 	return nil

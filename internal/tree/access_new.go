@@ -5,6 +5,8 @@ import (
 	"path"
 	"reflect"
 	"slices"
+	"strconv"
+	"syscall"
 
 	"topicfs/engine"
 )
@@ -37,6 +39,46 @@ func (t *Tree) accessForMkdir(caller Caller, dir *Entry, mode, umask uint32) eng
 		access[name] = engine.Access{UID: &caller.UID, GID: &caller.GID, Mode: new(bits &^ umask)}
 	}
 	return access
+}
+
+// siblingsAccess gives a new partition the rights that a topic's other partitions have in common. It leaves
+// out what is the default, since that must go on following the mounting user and the umask.
+func (t *Tree) siblingsAccess(topic string, siblings []int) engine.PartitionAccess {
+	if len(siblings) == 0 {
+		return nil
+	}
+	access := engine.PartitionAccess{}
+	for name, mode := range partitionModes {
+		var all []rights
+		for _, number := range siblings {
+			all = append(all, t.stored(path.Join(topic, strconv.Itoa(number), name), mode))
+		}
+		common := t.narrowest(all)
+		if common != (rights{t.owner, mode &^ t.umask}) {
+			access[name] = engine.Access{UID: &common.uid, GID: &common.gid, Mode: &common.bits}
+		}
+	}
+	return access
+}
+
+// narrowest returns rights that let in nobody whom one of all keeps out. Where the owners or the groups
+// differ, it gives the mounting user's.
+func (t *Tree) narrowest(all []rights) rights {
+	common := all[0]
+	for _, r := range all[1:] {
+		sticky := (common.bits | r.bits) & syscall.S_ISVTX
+		common.bits = common.bits&r.bits | sticky
+	}
+	if slices.ContainsFunc(all, func(r rights) bool { return r.uid != all[0].uid }) {
+		common.uid = t.owner.uid
+	}
+	if slices.ContainsFunc(all, func(r rights) bool { return r.gid != all[0].gid }) {
+		// A member of one group is among the others for another, so each class gets what both had.
+		both := (common.bits >> 3) & common.bits & 0o7
+		common.gid = t.owner.gid
+		common.bits = common.bits&^0o077 | both<<3 | both
+	}
+	return common
 }
 
 // ensureAccess stores the rights that a new directory was not made with.

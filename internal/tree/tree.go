@@ -85,6 +85,7 @@ func New(store *engine.Store, opts Options) *Tree {
 		started: time.Now(), resumed: opts.Stash.Resuming(), stopped: make(chan struct{}), unanswered: func(uint64) bool { return false },
 	}
 	t.commons = cmp.Or(opts.Backend.Commons(), new(backend.Commons))
+	t.commons.SiblingsAccess = t.siblingsAccess
 	t.root = &Entry{ID: t.lastEntryID.Add(1), number: inodeNumber(""), node: &rootDir{t}}
 	t.watchers = watchers{nudger: opts.Nudger, stash: opts.Stash, partitions: map[string]*watched{}, grown: map[*watched]bool{}}
 	if opts.Nudger != nil {
