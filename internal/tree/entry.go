@@ -208,19 +208,15 @@ func (t *Tree) Stat(ctx context.Context, caller Caller, e *Entry) (attr Attr, er
 	_ = t.awaitWritten(ctx, e, nil) // a read that needs those records gets the error
 	t.fillIdentity(e, &attr)
 	n := e.node
-	if f, ok := n.(*topicFile); ok && f.skipsSize(caller.Thread) {
-		n = unsized{f}
+	if f, ok := n.(*topicFile); ok {
+		if e.isRemoved() {
+			return attr, t.errno(caller, e.path, unlogged{errGone})
+		}
+		n = f.sizedFor(caller.Thread)
 	}
 	err := withGrace(ctx, func(ctx context.Context) error { return fillSize(ctx, n, &attr) })
 	t.saveEntry(e)
 	return attr, t.errno(caller, e.path, err)
-}
-
-// unsized is a topicFile for a caller who has no use for its size.
-type unsized struct{ *topicFile }
-
-func (f unsized) stat(context.Context) (int64, time.Time, error) {
-	return unknownSize, f.records.topic.Modified(), nil
 }
 
 func fillSize(ctx context.Context, n node, attr *Attr) (err error) {

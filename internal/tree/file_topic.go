@@ -12,12 +12,13 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/format"
 	"topicfs/internal/name"
+	"topicfs/internal/stash"
 )
 
 // topicFile is a file that draws on all of a topic's partitions: log, an @ name or latest.
 //
 // Making its content takes a look at every partition, and on a cluster fetches them all. Writers must
-// not pay for that, so log's is made only for the first caller who needs its size or its bytes.
+// not pay for that, so log's is made only for the first caller who needs its bytes. See topic_size.go.
 type topicFile struct {
 	// These never change.
 	records topicRecords
@@ -27,7 +28,9 @@ type topicFile struct {
 
 	mu      sync.Mutex // guards the fields below
 	content engine.Composite
+	readers int
 	writers int
+	written int64 // the bytes that have been written through this node
 	// askers has the threads that have looked the name up, and have not yet opened it or got its size.
 	askers map[uint32]bool
 }
@@ -105,6 +108,9 @@ func (r topicRecords) checkPartitionsAfter(serial int64) error {
 
 // isCurrent reports whether a new node would show the same.
 func (f *topicFile) isCurrent(ctx context.Context) bool {
+	if f.records.t.backend.IsRemote() && f.isOnlyWritten() { // Its size is one for writers; see sizedFor.
+		return false
+	}
 	switch content := f.made().(type) {
 	case *engine.Merge:
 		if f.parsed.Log && f.records.t.backend.IsRemote() { // finding out would take a request for each partition
@@ -129,42 +135,6 @@ func (f *topicFile) stat(ctx context.Context) (int64, time.Time, error) {
 	return size, content.Modified(), err
 }
 
-// lookedUp reports whether the size may be left out of the answer to a look-up. stat asks again anyway.
-func (f *topicFile) lookedUp(thread uint32) (skipsSize bool) {
-	const mostAskers = 64
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.content != nil || !f.isWritable() {
-		return false
-	}
-	if f.askers == nil || len(f.askers) >= mostAskers { // some never come back, as after access(2)
-		f.askers = map[uint32]bool{}
-	}
-	f.askers[thread] = true
-	return true
-}
-
-// skipsSize reports whether a caller who asks for the attributes has no use for the size: it is a writer
-// that calls fstat, or the kernel is checking its rights for an open.
-func (f *topicFile) skipsSize(thread uint32) bool {
-	f.mu.Lock()
-	unmade, isWriter := f.content == nil && f.isWritable(), f.writers > 0 && thread != 0 && !f.askers[thread]
-	f.mu.Unlock()
-	return unmade && (isWriter || f.records.t.allowOther && isOpening(thread))
-}
-
-func (f *topicFile) opened(thread uint32) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	delete(f.askers, thread)
-}
-
-func (f *topicFile) addWriters(count int) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.writers += count
-}
-
 func (f *topicFile) open(flags Flags) (handle, error) { return f.openAs(flags, true) }
 
 func (f *topicFile) reopen(flags Flags) (handle, error) {
@@ -181,7 +151,7 @@ func (f *topicFile) openAs(flags Flags, isNew bool) (handle, error) {
 	}
 	var writing *topicWriteHandle
 	if flags.writes() {
-		writing = &topicWriteHandle{f.routes().newHandle(), f}
+		writing = &topicWriteHandle{appendHandle: f.routes().newHandle(), file: f}
 		if isNew {
 			if err := writing.target.(*openRoutes).start(grant{f.records.granted, f.newest}); err != nil {
 				return nil, err
@@ -194,11 +164,14 @@ func (f *topicFile) openAs(flags Flags, isNew bool) (handle, error) {
 		if err != nil {
 			return nil, err
 		}
-		if reading = (&topicReadHandle{f, reader}); writing == nil {
+		reading = &topicReadHandle{f, reader}
+		f.addReaders(1)
+		if writing == nil {
 			return reading, nil
 		}
 	}
-	if f.addWriters(1); reading == nil {
+	f.addWriters(1)
+	if reading == nil {
 		return writing, nil
 	}
 	return &topicHandle{reading, writing}, nil
@@ -226,6 +199,7 @@ type topicReadHandle struct {
 }
 
 func (h *topicReadHandle) release() error {
+	h.file.addReaders(-1)
 	h.reader.Close()
 	return nil
 }
@@ -248,7 +222,23 @@ func (h *topicReadHandle) read(ctx context.Context, r Read) (Reply, error) {
 
 type topicWriteHandle struct {
 	*appendHandle
-	file *topicFile
+	file    *topicFile
+	written int64 // this file's share of file.written
+}
+
+func (h *topicWriteHandle) write(ctx context.Context, w Write) (int, error) {
+	n, err := h.appendHandle.write(ctx, w)
+	h.written += int64(n)
+	h.file.addWritten(int64(n))
+	return n, err
+}
+
+func (h *topicWriteHandle) carry(c *stash.Codec) {
+	h.appendHandle.carry(c)
+	stash.Numbers(c, &h.written)
+	if c.Reading() {
+		h.file.addWritten(h.written)
+	}
 }
 
 func (h *topicWriteHandle) release() error {
