@@ -3,7 +3,6 @@ package tree
 import (
 	"context"
 	"math"
-	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -82,8 +81,7 @@ func (d *topicDir) lookupRecords(ctx context.Context, entry string, old node) (n
 	case *followFile:
 		return reuse(old, *f), err
 	case *topicFile:
-		// A name such as @ts=-10m means something else each time that it is parsed.
-		if same, ok := old.(*topicFile); err == nil && ok && same.records == f.records && reflect.DeepEqual(same.parsed, f.parsed) && same.isCurrent(ctx) {
+		if same, ok := old.(*topicFile); err == nil && ok && same.records == f.records && same.means(ctx, f.parsed) && same.isCurrent(ctx) {
 			return same, nil
 		}
 	}

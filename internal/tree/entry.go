@@ -153,6 +153,7 @@ func (t *Tree) lookup(ctx context.Context, caller Caller, dir Dir, name string) 
 			return err
 		}
 		if view, ok := found.(*viewFile); ok {
+			view.fixed.Store(t.store.ReadOnly())
 			found = view.forThread(caller.Thread, view.isLog && t.retries.wantsOwn(caller.Thread))
 		}
 		n = found

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"io"
+	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -104,6 +106,23 @@ func (r topicRecords) checkPartitionsAfter(serial int64) error {
 		}
 	}
 	return nil
+}
+
+// means reports whether the file has the records that its name does, now that this was parsed again. A name
+// such as @ts=-10m is parsed to another time at each look-up. Where no record can arrive, only the offsets count.
+func (f *topicFile) means(ctx context.Context, parsed name.Name) bool {
+	if reflect.DeepEqual(f.parsed, parsed) {
+		return true
+	}
+	if !f.records.t.store.ReadOnly() {
+		return false
+	}
+	before, err := f.records.ranges(ctx, f.parsed)
+	if err != nil {
+		return false
+	}
+	now, err := f.records.ranges(ctx, parsed)
+	return err == nil && slices.Equal(before, now)
 }
 
 // isCurrent reports whether a new node would show the same.

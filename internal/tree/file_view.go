@@ -26,6 +26,9 @@ type viewFile struct {
 	thread uint32
 	opened atomic.Bool // a file is open on it
 	spent  atomic.Bool // it has cached pages, or was opened twice, so the next look-up replaces it
+	// fixed means that the file cannot grow, so one node is safe for all. An overlay needs that of its
+	// lower layers: once a name there has another node, it gives ESTALE for good.
+	fixed atomic.Bool
 }
 
 var _ recordFile = (*viewFile)(nil)
@@ -50,7 +53,7 @@ func lookupView(ctx context.Context, p records, formatName string, isLog bool, r
 // in /proc, and uutils tail finds its standard input by that name.
 // aside gives log such a node too; see own_node.go.
 func (f *viewFile) forThread(thread uint32, aside bool) node {
-	if f.isShared() && !aside || f.thread == thread && thread != 0 && !f.spent.Load() {
+	if f.fixed.Load() || f.isShared() && !aside || f.thread == thread && thread != 0 && !f.spent.Load() {
 		return f
 	}
 	own := &viewFile{p: f.p, format: f.format, isLog: f.isLog, thread: thread}
@@ -80,7 +83,7 @@ func (f *viewFile) open(flags Flags) (handle, error) {
 	}
 	// A second open of an @ file is sent back to get a node of its own. That is done only
 	// once, since an open of /dev/fd/N would come back to this node every time.
-	if !f.isShared() && f.opened.Swap(true) && !f.spent.Swap(true) {
+	if !f.isShared() && !f.fixed.Load() && f.opened.Swap(true) && !f.spent.Swap(true) {
 		return nil, errLookAgain
 	}
 	var reading *viewHandle
