@@ -212,7 +212,7 @@ func (c *Cluster) RemoveTopic(name string) error {
 		if err != nil {
 			return err
 		} else if start < end {
-			return fault.New(syscall.ENOTEMPTY, "%s/%d holds records; `echo delete-before end > ctl` deletes them", name, number)
+			return fault.New(syscall.ENOTEMPTY, "%[1]s/%[2]d holds records; `echo delete-before end > %[1]s/%[2]d/ctl` deletes them", name, number)
 		}
 	}
 	err := c.askOnce("delete the topic", func(ctx context.Context) error {

@@ -126,7 +126,7 @@ func (t *Tree) Create(ctx context.Context, caller Caller, dir Dir, name string, 
 func (t *Tree) Unlink(caller Caller, dir Dir, name string) syscall.Errno {
 	cursors, ok := dir.Entry().node.(*cursorsDir)
 	if !ok {
-		return t.refuse(caller, dir, name, "the file cannot be removed; `echo delete-before end > ctl` deletes a partition's records")
+		return t.refuse(caller, dir, name, whyNotUnlinked(dir.Entry(), name))
 	}
 	return t.remove(caller, dir, name, func(name string) error {
 		return t.unlessDoneBefore(caller, cursors.remove(name, dir.Known(name).nodeOrNil()), syscall.ENOENT)
