@@ -66,6 +66,8 @@ type Store struct {
 	lock     io.Closer
 	defaults map[string]string
 
+	dropped droppedFiles
+
 	// changing is held for each change to topics, partitions, settings and owners.
 	// Those wait for the disk, so readers take only mu.
 	changing sync.Mutex

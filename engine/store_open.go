@@ -46,7 +46,7 @@ func (s *Store) open(opts Options) error {
 		err = s.lockDirectory()
 	}
 	if err == nil && s.quota != nil {
-		err = s.quota.meter.Count()
+		err = errors.Join(s.quota.meter.Count(), s.uncountDropped())
 	}
 	if err == nil {
 		err = s.checkOrigin(opts.Replica, ours)

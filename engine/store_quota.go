@@ -114,11 +114,13 @@ func (s *Store) DiskUse() (used, limit int64) {
 
 func (q *quota) headroom() int64 { return q.max / headroomShare }
 func (q *quota) line() int64     { return q.max - q.headroom() }
-func (q *quota) total() int64    { return q.meter.Total() + q.promised.Load() }
+
+// total returns the bytes that are in the directory, or promised.
+func (q *quota) total() int64 { return q.meter.Total() + q.promised.Load() + q.store.dropped.bytes.Load() }
 
 // used returns the bytes that records are deleted for.
 func (q *quota) used() int64 {
-	return q.total() - q.meter.Used(keyIndexes) - q.meter.Used(beingRewritten) - q.uncountedPositions()
+	return q.meter.Total() + q.promised.Load() - q.meter.Used(keyIndexes) - q.meter.Used(beingRewritten) - q.uncountedPositions()
 }
 
 // uncountedPositions is bounded, because position indexes that are in use cannot be given up.
@@ -183,6 +185,7 @@ func (q *quota) awaitRoom(c claim) error {
 		q.promised.Add(c.size)
 	}
 	q.evictKeys(0)
+	q.store.yieldDropped()
 	return nil
 }
 

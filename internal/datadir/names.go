@@ -22,6 +22,8 @@ const (
 	ClockFile   = "topicfs.clock"
 	ReserveFile = "topicfs.reserve"
 	TopicSuffix = ".topic"
+	// DroppedPrefix begins the names of the files that hold lines which could not be stored.
+	DroppedPrefix = "topicfs.dropped."
 	// RemovedDir is where a partition goes to be deleted. Kafka too deletes a directory so named.
 	RemovedDir = "topicfs-0.removed-delete"
 	// ScratchFile is written and then renamed, here and in a partition's directory.
@@ -72,6 +74,17 @@ func ParsePartitionDirName(name string) (topic string, number int, ok bool) {
 	topic = name[:dash]
 	number, err := strconv.Atoi(name[dash+1:])
 	return topic, number, err == nil && number <= math.MaxInt32 && IsTopicName(topic) && name == PartitionDirName(topic, number)
+}
+
+// DroppedName names the file for a line that a user wrote, and that was dropped at a time in epoch milliseconds.
+func DroppedName(millis int64, user uint32) string {
+	return fmt.Sprintf("%s%d.%d", DroppedPrefix, millis, user)
+}
+
+// ParseDroppedName is the reverse of DroppedName.
+func ParseDroppedName(name string) (millis int64, user uint32, ok bool) {
+	_, err := fmt.Sscanf(name, DroppedPrefix+"%d.%d", &millis, &user)
+	return millis, user, err == nil && name == DroppedName(millis, user)
 }
 
 // SegmentName returns what the names of a segment's files start with.

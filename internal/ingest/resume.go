@@ -12,8 +12,9 @@ import (
 
 // State is all that a Writer remembers between writes. It is a plain value.
 type State struct {
-	Pending          []byte // it belongs to the Writer
-	Count, Overlong  int
+	Pending          []byte // it belongs to the Writer, until that is closed
+	Count            int
+	Overlong         bool
 	MidCall, Started bool
 	RefusedSize      int
 	RefusedSum       uint32

@@ -20,7 +20,7 @@ import (
 const (
 	// maxAllPending bounds the unfinished lines of all writers together.
 	maxAllPending = 256 << 20
-	// maxOverlong is how much of a line that is too long may be discarded while waiting for the caller's
+	// maxOverlong is how much of a line that is too long may be held while waiting for the caller's
 	// write to end. If it ends with a newline, a forgiving file stays usable.
 	maxOverlong = 16 << 20
 )
@@ -59,8 +59,8 @@ type Writer struct {
 
 	count   int // units stored
 	pending []byte
-	// overlong counts the discarded bytes of an unfinished line that is too long.
-	overlong int
+	// overlong means that pending is too long to be stored.
+	overlong bool
 	// midCall means that the next bytes may belong to the same write call as the last, and that this call
 	// began at the start of a line.
 	midCall bool
@@ -102,7 +102,7 @@ func (w *Writer) write(p []byte, more bool, take func([]byte) (int, error)) (int
 		return len(p), nil
 	}
 	w.setPending(nil)
-	w.overlong = 0
+	w.overlong = false
 	err = w.explain(err)
 	// A caller who sees only a short write goes on with the rest, which must not be stored twice.
 	mayRepeat := errors.Is(err, ErrOutcomeUnknown) && (n > 0 || continuesCall)
@@ -119,11 +119,13 @@ func (w *Writer) explain(err error) error {
 }
 
 func (w *Writer) take(p []byte) (int, error) {
-	if w.overlong > 0 {
-		if w.overlong += len(p); w.midCall && w.overlong <= maxOverlong && bytes.IndexByte(p, '\n') < 0 {
-			return 0, nil
+	if w.overlong {
+		goesOn := w.midCall && bytes.IndexByte(p, '\n') < 0
+		if !goesOn || len(w.pending)+len(p) > maxOverlong || !mayHoldMore(len(p)) {
+			return 0, w.tooLong()
 		}
-		return 0, w.tooLong()
+		w.setPending(append(w.pending, p...))
+		return 0, nil
 	}
 	old, data := len(w.pending), p
 	if old > len(p) {
@@ -144,12 +146,12 @@ func (w *Writer) take(p []byte) (int, error) {
 	}
 	rest, stored := data[whole:], max(0, whole-old)
 	switch {
-	case len(rest) > w.input.limit() && w.forgiving && w.midCall:
-		w.overlong = len(rest)
-		w.setPending(nil)
+	case len(rest) > w.input.limit() && w.forgiving && w.midCall && mayHoldMore(len(rest)-old):
+		w.overlong = true
+		w.setPending(bytes.Clone(rest))
 	case len(rest) > w.input.limit():
 		return stored, w.tooLong()
-	case len(rest) > old && allPending.Load()+int64(len(rest)-old) > maxAllPending:
+	case len(rest) > old && !mayHoldMore(len(rest)-old):
 		return stored, fault.New(syscall.EMSGSIZE, "the unfinished lines of all open files would pass %d MiB; end lines sooner, or write from fewer files", maxAllPending>>20)
 	case whole == 0 && old > len(p):
 		w.setPending(data)
@@ -161,6 +163,8 @@ func (w *Writer) take(p []byte) (int, error) {
 	return stored, nil
 }
 
+func mayHoldMore(bytes int) bool { return allPending.Load()+int64(bytes) <= maxAllPending }
+
 func (w *Writer) setPending(pending []byte) {
 	allPending.Add(int64(len(pending) - len(w.pending)))
 	w.pending = pending
@@ -171,11 +175,11 @@ func (w *Writer) tooLong() error {
 }
 
 // Unfinished reports whether Close has something left to store.
-func (w *Writer) Unfinished() bool { return len(w.pending) > 0 || w.overlong > 0 }
+func (w *Writer) Unfinished() bool { return len(w.pending) > 0 }
 
 // Err returns the failure that the file is stuck with, if any.
 func (w *Writer) Err() error {
-	if w.overlong > 0 {
+	if w.overlong {
 		return w.explain(w.tooLong())
 	}
 	return w.err
@@ -197,7 +201,7 @@ func (w *Writer) Verdict(endsHere bool) error {
 // Fail makes the file refuse everything from now on.
 func (w *Writer) Fail(err error) {
 	w.setPending(nil)
-	w.overlong, w.err = 0, err
+	w.overlong, w.err = false, err
 }
 
 // Close stores the unfinished last line.

@@ -111,9 +111,9 @@ func (h *appendHandle) flush() (bool, error)     { return h.writer.Unfinished(),
 
 func (h *appendHandle) carry(c *stash.Codec) {
 	s := h.writer.State()
-	stash.Numbers(c, &s.Count, &s.Overlong, &s.RefusedSize)
+	stash.Numbers(c, &s.Count, &s.RefusedSize)
 	stash.Numbers(c, &s.RefusedSum)
-	c.Bools(&s.MidCall, &s.Started, &h.place.allowed, &h.place.begun)
+	c.Bools(&s.Overlong, &s.MidCall, &s.Started, &h.place.allowed, &h.place.begun)
 	stash.Numbers(c, &h.place.next)
 	carryError(c, &s.Refusal)
 	carryError(c, &s.Err)

@@ -35,12 +35,13 @@ type OpenFile struct {
 	// it is used by those who must not wait for mu.
 	flushed atomic.Bool
 
-	mu         sync.Mutex // guards the fields below, and all of the handle's state
-	released   bool
-	releaseErr syscall.Errno // for a close that comes after a stop has forced it
-	lastWriter uint64        // the descriptor table that the last write came from
-	lastWrite  writeResult
-	reported   string // the last error that went to .errors
+	mu           sync.Mutex // guards the fields below, and all of the handle's state
+	released     bool
+	releaseErr   syscall.Errno // for a close that comes after a stop has forced it
+	lastWriter   uint64        // the descriptor table that the last write came from
+	lastWrite    writeResult
+	closeIsFatal bool   // storing the unfinished line keeps killing the process
+	reported     string // the last error that went to .errors
 }
 
 // IsStream reports whether the file has no positions, like a pipe.

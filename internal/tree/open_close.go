@@ -52,10 +52,8 @@ func (f *OpenFile) Closed(caller Caller) (quick bool) {
 		if unfinished = !f.mu.TryLock(); unfinished {
 			break
 		}
-		if unfinished = h.appender().Unfinished(); unfinished && caller.Fatal {
-			h.appender().Fail(errFatal)
-			f.t.journal.noteDropped(countingPartition(f.entry))
-		}
+		unfinished = h.appender().Unfinished()
+		f.closeIsFatal = unfinished && caller.Fatal
 		f.mu.Unlock()
 		quick = !f.flags.reads()
 	case textHandle, *listingHandle, *commandHandle, *cursorHandle:
@@ -82,20 +80,41 @@ func (f *OpenFile) release() (dropped bool) {
 	if f.released {
 		return false
 	}
-	a, isAppending := f.handle.(appending)
-	unfinished := isAppending && a.appender().Unfinished()
-	if unfinished {
+	var line []byte
+	if a, ok := f.handle.(appending); ok {
+		line = a.appender().State().Pending
+		if f.closeIsFatal {
+			a.appender().Fail(errFatal)
+		}
+	}
+	if len(line) > 0 {
 		f.t.appends.RLock()
 		defer f.t.appends.RUnlock()
 	}
-	f.released, f.releaseErr = true, f.errno(f.caller, f.handle.release())
-	if dropped = unfinished && f.releaseErr != 0; dropped {
-		f.t.journal.noteDropped(countingPartition(f.entry))
+	err := f.handle.release()
+	dropped = len(line) > 0 && err != nil
+	if dropped {
+		err = f.drop(line, err)
 	}
+	f.released, f.releaseErr = true, f.errno(f.caller, err)
 	if _, isWriter := f.handle.(writer); isWriter {
 		f.save()
 	}
 	return dropped
+}
+
+// drop counts an unfinished line that could not be stored, and keeps its bytes, since its writer may never
+// hear of that. It returns cause, together with where they are.
+func (f *OpenFile) drop(line []byte, cause error) error {
+	f.t.journal.noteDropped(countingPartition(f.entry))
+	path, kept, err := f.t.store.KeepDropped(f.caller.UID, line)
+	switch {
+	case err != nil:
+		return fault.New(fault.Errno(cause), "%w; its %d bytes could not be kept: %v", cause, len(line), err)
+	case kept < len(line):
+		return fault.New(fault.Errno(cause), "%w; the first %d of its %d bytes are kept in %s", cause, kept, len(line), path)
+	}
+	return fault.New(fault.Errno(cause), "%w; its %d bytes are kept in %s", cause, kept, path)
 }
 
 // countingPartition returns the partition whose stats count the lines that a file drops.

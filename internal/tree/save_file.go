@@ -142,9 +142,8 @@ func (t *Tree) restoreFile(id uint64, entries map[uint64]*Entry) {
 	}
 	if err != nil {
 		f.handle = goneHandle{err}
-		if len(t.stash.Get(f.key(stash.Pending))) > 0 {
-			t.journal.add(f.caller, f.entry.path, fault.New(syscall.EIO, "an unfinished line was dropped: %w", err))
-			t.journal.noteDropped(countingPartition(f.entry))
+		if line := t.stash.Get(f.key(stash.Pending)); len(line) > 0 {
+			t.journal.add(f.caller, f.entry.path, f.drop(line, fault.New(syscall.EIO, "an unfinished line was dropped: %w", err)))
 			t.stash.Apply(stash.Delete(f.key(stash.Pending)))
 		}
 		f.save()
