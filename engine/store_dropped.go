@@ -140,7 +140,9 @@ func (s *Store) trimDropped(files []droppedFile, count int, bytes int64) error {
 func (s *Store) uncountDropped() error {
 	files, err := s.listDropped()
 	s.dropped.bytes.Store(totalOf(files))
-	s.quota.promised.Add(-totalOf(files))
+	for _, f := range files {
+		s.quota.meter.Forget(s.droppedPath(f))
+	}
 	return err
 }
 

@@ -12,7 +12,7 @@ import (
 	"topicfs/internal/datadir"
 )
 
-// sizeUnder returns the count and the total size of the files that match a pattern.
+// sizeUnder returns the count of the files that match a pattern, and their size in whole blocks.
 func sizeUnder(t *testing.T, pattern string) (count int, total int64) {
 	paths, err := filepath.Glob(pattern)
 	must(t, err)
@@ -21,7 +21,7 @@ func sizeUnder(t *testing.T, pattern string) (count int, total int64) {
 		must(t, err)
 		if !info.IsDir() {
 			count++
-			total += info.Size()
+			total += wholeBlocks(info.Size())
 		}
 	}
 	return count, total
@@ -69,8 +69,8 @@ func TestDroppedLinesCostNoRecordUnderAQuota(t *testing.T) {
 			p, err := topic.CreatePartition(0)
 			must(t, err)
 			for i := 0; i < 250 && err == nil; i++ {
-				if drops && i%10 == 0 {
-					_, _, _ = store.KeepDropped(0, bytes.Repeat([]byte("d"), 50<<10)) // It fails once there is no room.
+				if drops && i%50 == 0 {
+					_, _, _ = store.KeepDropped(0, bytes.Repeat([]byte("d"), 100<<10)) // It fails once there is no room.
 				}
 				_, _, err = p.AppendLines(lines)
 			}

@@ -66,6 +66,13 @@ func (m *Meter) countDir(path, name string) error {
 	return err
 }
 
+// Forget stops counting a file that Count found.
+func (m *Meter) Forget(path string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.take(path)
+}
+
 // Total returns the bytes in use.
 func (m *Meter) Total() int64 { return m.total.Load() }
 
