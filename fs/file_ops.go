@@ -14,7 +14,7 @@ import (
 func (r *raw) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	f, errno := r.tree.Open(callerOf(&in.InHeader), r.entry(in.NodeId), tree.Flags(in.Flags))
 	if errno == 0 {
-		fillOpen(out, f, in.Flags)
+		fillOpen(out, f)
 	}
 	return fuse.Status(errno)
 }
@@ -23,17 +23,15 @@ func (r *raw) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fus
 	dir := r.inodes.get(in.NodeId)
 	f, e, attr, errno := r.tree.Create(r.conn.Call(in.Unique), callerOf(&in.InHeader), dir, name, tree.Flags(in.Flags))
 	if errno == 0 {
-		fillOpen(&out.OpenOut, f, in.Flags)
+		fillOpen(&out.OpenOut, f)
 	}
 	return r.link(dir, e, attr, errno, &out.EntryOut)
 }
 
-func fillOpen(out *fuse.OpenOut, f *tree.OpenFile, flags uint32) {
+// fillOpen never sets FOPEN_NOFLUSH, since even a reader's close ends its process's POSIX locks.
+func fillOpen(out *fuse.OpenOut, f *tree.OpenFile) {
 	// Direct I/O goes round the page cache, which pads the end of a growing file with NUL bytes.
 	out.Fh, out.OpenFlags = f.ID, fuse.FOPEN_DIRECT_IO
-	if flags&syscall.O_ACCMODE == syscall.O_RDONLY {
-		out.OpenFlags |= fuse.FOPEN_NOFLUSH
-	}
 	if f.IsStream() {
 		out.OpenFlags |= fuse.FOPEN_NONSEEKABLE | fuse.FOPEN_STREAM
 	}
@@ -108,7 +106,16 @@ func (r *raw) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 	return fuse.Status(r.tree.OpenFile(in.Fh).Sync(callerOf(&in.InHeader)))
 }
 
-// SetLk and SetLkw get only flock. POSIX locks are left to the kernel.
+func rangeLockOf(in *fuse.LkIn) tree.RangeLock {
+	return tree.RangeLock{Owner: in.Owner, Kind: int(in.Lk.Typ), First: in.Lk.Start, Last: in.Lk.End, Process: in.Lk.Pid}
+}
+
+func (r *raw) GetLk(_ <-chan struct{}, in *fuse.LkIn, out *fuse.LkOut) fuse.Status {
+	held := r.tree.OpenFile(in.Fh).TestRange(rangeLockOf(in))
+	out.Lk = fuse.FileLock{Typ: uint32(held.Kind), Start: held.First, End: held.Last, Pid: held.Process}
+	return fuse.OK
+}
+
 func (r *raw) SetLk(_ <-chan struct{}, in *fuse.LkIn) fuse.Status { return r.lock(in, nil) }
 
 func (r *raw) SetLkw(_ <-chan struct{}, in *fuse.LkIn) fuse.Status {
@@ -116,8 +123,14 @@ func (r *raw) SetLkw(_ <-chan struct{}, in *fuse.LkIn) fuse.Status {
 }
 
 func (r *raw) lock(in *fuse.LkIn, retry func()) fuse.Status {
-	call := r.conn.Call(in.Unique)
-	later, errno := r.tree.OpenFile(in.Fh).Lock(call, callerOf(&in.InHeader), tree.Lock{Kind: int(in.Lk.Typ), Retry: retry})
+	call, caller, f := r.conn.Call(in.Unique), callerOf(&in.InHeader), r.tree.OpenFile(in.Fh)
+	var later bool
+	var errno syscall.Errno
+	if in.LkFlags&fuse.LK_FLOCK != 0 {
+		later, errno = f.Lock(call, caller, tree.Lock{Kind: int(in.Lk.Typ), Retry: retry})
+	} else {
+		later, errno = f.LockRange(call, caller, rangeLockOf(in), retry)
+	}
 	if later {
 		call.Park()
 	}

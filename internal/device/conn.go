@@ -99,8 +99,8 @@ func (c *Conn) Serve(handler Handler) {
 		DisableReadDirPlus: true,
 		// Without it, O_TRUNC comes as a separate request after the open.
 		ExtraCapabilities: fuse.CAP_ATOMIC_O_TRUNC,
-		EnableLocks:       true, DisabledCapabilities: fuse.CAP_POSIX_LOCKS, // which leaves flock
-		Logger: slog.NewLogLogger(c.logger.Handler(), slog.LevelWarn),
+		EnableLocks:       true,
+		Logger:            slog.NewLogLogger(c.logger.Handler(), slog.LevelWarn),
 		// A handler's panic ends the process, since going on would leave its locks held.
 		PanicHandler: func(cause any) fuse.Status { panic(cause) },
 	})

@@ -29,6 +29,8 @@ const (
 	Told     Kind = 16 // by the id of a segments directory, the last segment that its watchers know of
 	Lock     Kind = 20 // by file id, whether its flock is exclusive
 
+	RangeLocks Kind = 41 // by owner and file id, the ranges that it has locked with fcntl
+
 	// internal/broker
 	Group   Kind = 21 // by its cursors' name, a consumer group that has members
 	Offsets Kind = 22 // by partition, the offsets that a read-only store cannot save

@@ -7,11 +7,12 @@ import (
 )
 
 // Flush is the close of one descriptor of the file, from the descriptor table that is
-// given. It ends nothing, since other descriptors may remain. Its result is what the
-// caller's close returns.
+// given. It ends that table's locks, but nothing else, since other descriptors may
+// remain. Its result is what the caller's close returns.
 func (f *OpenFile) Flush(caller Caller, table uint64) syscall.Errno {
+	defer f.t.rangeLocks.closed(f, table) // This comes last, so that the lock's next holder waits for this close.
 	h, ok := f.handle.(writer)
-	if !ok {
+	if !ok || !f.flags.writes() {
 		return 0
 	}
 	f.mu.Lock()
@@ -62,7 +63,9 @@ func (f *OpenFile) Closed(caller Caller) (quick bool) {
 	if unfinished {
 		f.t.closeOrder.add(f, true)
 	}
-	f.t.locks.release(f) // only now, so that the lock's next holder waits for this close
+	// The locks go only now, so that their next holder waits for this close.
+	f.t.locks.release(f)
+	f.t.rangeLocks.release(f)
 	return quick && !unfinished
 }
 

@@ -109,6 +109,7 @@ func (t *Tree) Restore(unanswered func(request uint64) bool, adopt func(*Entry))
 	for _, key := range t.stash.Keys(stash.File) {
 		t.restoreFile(key.ID, entries)
 	}
+	t.restoreRangeLocks()
 	for _, key := range t.stash.Keys(stash.Entry) {
 		adopt(entries[key.ID])
 	}

@@ -42,6 +42,7 @@ type Tree struct {
 	cursorsChanged sync.Map     // by TOPIC/N, the time when a cursor was last made or removed
 	waits          waits
 	locks          lockTable
+	rangeLocks     rangeLocks
 	retries        retries
 	watchers       watchers
 	cursorTimes    atomic.Pointer[map[cursorPlace]int64] // see metrics.go
@@ -88,6 +89,7 @@ func New(store *engine.Store, opts Options) *Tree {
 	t.commons.SiblingsAccess = t.siblingsAccess
 	t.root = &Entry{ID: t.lastEntryID.Add(1), number: inodeNumber(""), node: &rootDir{t}}
 	t.watchers = watchers{nudger: opts.Nudger, stash: opts.Stash, partitions: map[string]*watched{}, grown: map[*watched]bool{}}
+	t.rangeLocks = rangeLocks{holders: map[lockName][]*rangeHolder{}, waiting: map[uint64]rangeWaiter{}}
 	if opts.Nudger != nil {
 		store.OnGrowth(t.watchers.grew)
 	}
