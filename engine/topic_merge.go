@@ -130,11 +130,18 @@ func (m *Merge) noteModified(s *source) {
 }
 
 // Shows reports whether a new merge of the ranges would be the same as this one.
-func (m *Merge) Shows(ranges []Share, period record.Period) bool {
+func (m *Merge) Shows(ctx context.Context, ranges []Share, period record.Period) bool {
 	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.period == period && m.size == m.first.end() && slices.EqualFunc(m.sources, ranges, func(s *source, r Share) bool {
-		return s.partition == r.Partition && s.view.Shows(Range{From: r.From, To: r.To, Period: period}) && s.end.offset >= min(r.To, r.Partition.End())
+	sources, hasGrown := m.sources, m.size != m.first.end()
+	isCaughtUp := slices.EqualFunc(sources, ranges, func(s *source, r Share) bool {
+		return s.partition == r.Partition && s.end.offset >= min(r.To, r.Partition.End())
+	})
+	m.mu.Unlock()
+	if hasGrown || !isCaughtUp || len(sources) == 0 && period != m.period {
+		return false
+	}
+	return slices.EqualFunc(sources, ranges, func(s *source, r Share) bool {
+		return s.view.Shows(ctx, Range{From: r.From, To: r.To, Period: period})
 	})
 }
 

@@ -71,8 +71,30 @@ func (p *Partition) newView(ctx context.Context, formatName string, r Range, one
 }
 
 // Shows reports whether a new view of the range would be the same as this one.
-func (v *View) Shows(r Range) bool {
-	return r == Range{From: v.from, To: v.to, Period: v.period} && v.revision == v.set.revision.Load() && !v.outdated.Load() && v.set.readable() == nil
+func (v *View) Shows(ctx context.Context, r Range) bool {
+	if r.From != v.from || r.To != v.to || v.revision != v.set.revision.Load() || v.outdated.Load() || v.set.readable() != nil {
+		return false
+	}
+	if r.Period == v.period {
+		return true
+	}
+	// A period that has moved with the clock has the same records, if none is dated in between or can yet arrive.
+	isComplete := v.set.readOnly || v.to <= v.set.bounds.end()
+	return isComplete && v.hasNoneBetween(ctx, r.Period.Since, v.period.Since) && v.hasNoneBetween(ctx, r.Period.Until, v.period.Until)
+}
+
+func (v *View) hasNoneBetween(ctx context.Context, date, otherDate int64) bool {
+	between := record.Period{Since: min(date, otherDate), Until: max(date, otherDate)}
+	if between.Since == between.Until {
+		return true
+	}
+	r, err := v.set.newReader(Range{From: v.from, To: v.to, Period: between})
+	if err != nil {
+		return false
+	}
+	defer r.Close()
+	_, err = r.Next(ctx)
+	return isEnd(err)
 }
 
 // Revision changes whenever bytes that were read from the view may have become stale.

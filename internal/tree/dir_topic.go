@@ -81,7 +81,7 @@ func (d *topicDir) lookupRecords(ctx context.Context, entry string, old node) (n
 	case *followFile:
 		return reuse(old, *f), err
 	case *topicFile:
-		if same, ok := old.(*topicFile); err == nil && ok && same.records == f.records && same.means(ctx, f.parsed) && same.isCurrent(ctx) {
+		if same, ok := old.(*topicFile); err == nil && ok && same.records == f.records && same.isCurrent(ctx, f.parsed) {
 			return same, nil
 		}
 	}

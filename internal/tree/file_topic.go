@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"reflect"
-	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -69,29 +68,58 @@ func (f *topicFile) made() engine.Composite {
 	return f.content
 }
 
-// make returns the content, which it makes if there is none, or if that is stale.
-func (f *topicFile) make(ctx context.Context, stale engine.Composite) (_ engine.Composite, err error) {
+// withContent calls use with the content. It makes that if there is none, or if the cleaner has
+// overtaken it while it had no reader.
+func (f *topicFile) withContent(ctx context.Context, use func(engine.Composite) error) error {
+	const mostTries = 10
 	content := f.made()
-	if content != nil && content != stale {
-		return content, nil
+	if content != nil {
+		if err := use(content); !f.isOvertaken(err) {
+			return err
+		}
 	}
-	if f.isTable() {
-		content, err = f.records.newTable(ctx, shownFormat(f.parsed))
-	} else {
-		content, err = f.records.newMerge(ctx, f.parsed)
+	for tries := 1; ; tries++ {
+		err := f.replaceContent(ctx, content, use)
+		if !f.isOvertaken(err) || tries == mostTries {
+			return err
+		}
+		content = f.made()
 	}
-	if err != nil {
-		return nil, err
-	}
-	if err := f.records.checkPartitionsAfter(f.newest); err != nil {
-		return nil, err
-	}
+}
+
+func (f *topicFile) isOvertaken(err error) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.content == stale {
+	return errors.Is(err, syscall.ESTALE) && f.readers == 0
+}
+
+// replaceContent puts new content in the place of old, unless another caller has, and calls use with what is there.
+func (f *topicFile) replaceContent(ctx context.Context, old engine.Composite, use func(engine.Composite) error) error {
+	var content engine.Composite
+	if f.isTable() {
+		table, reader, err := f.records.openTable(ctx, shownFormat(f.parsed))
+		if err != nil {
+			return err
+		}
+		defer reader.Close() // A large table takes so long to make that the cleaner could overtake each one.
+		content = table
+	} else {
+		merge, err := f.records.newMerge(ctx, f.parsed)
+		if err != nil {
+			return err
+		}
+		content = merge
+	}
+	if err := f.records.checkPartitionsAfter(f.newest); err != nil {
+		return err
+	}
+	f.mu.Lock()
+	if f.content == old && f.readers == 0 {
 		f.content = content
 	}
-	return f.content, nil
+	content = f.content
+	f.mu.Unlock()
+	return use(content)
 }
 
 // checkPartitionsAfter refuses content with a partition that was made since the look-up, unless all who
@@ -108,50 +136,38 @@ func (r topicRecords) checkPartitionsAfter(serial int64) error {
 	return nil
 }
 
-// means reports whether the file has the records that its name does, now that this was parsed again. A name
-// such as @ts=-10m is parsed to another time at each look-up. Where no record can arrive, only the offsets count.
-func (f *topicFile) means(ctx context.Context, parsed name.Name) bool {
-	if reflect.DeepEqual(f.parsed, parsed) {
-		return true
-	}
-	if !f.records.t.store.ReadOnly() {
-		return false
-	}
-	before, err := f.records.ranges(ctx, f.parsed)
-	if err != nil {
-		return false
-	}
-	now, err := f.records.ranges(ctx, parsed)
-	return err == nil && slices.Equal(before, now)
-}
-
-// isCurrent reports whether a new node would show the same.
-func (f *topicFile) isCurrent(ctx context.Context) bool {
+// isCurrent reports whether a new node would show the same. A name such as @ts=-10m is parsed to
+// another time at each look-up.
+func (f *topicFile) isCurrent(ctx context.Context, parsed name.Name) bool {
 	if f.records.t.backend.IsRemote() && f.isOnlyWritten() { // Its size is one for writers; see sizedFor.
 		return false
+	}
+	isSameName := reflect.DeepEqual(f.parsed, parsed)
+	if f.made() == nil && !isSameName {
+		_, _, _ = f.stat(ctx) // This makes the content to compare, and a new node meets any error again.
 	}
 	switch content := f.made().(type) {
 	case *engine.Merge:
 		if f.parsed.Log && f.records.t.backend.IsRemote() { // finding out would take a request for each partition
 			return false
 		}
-		ranges, err := f.records.ranges(ctx, f.parsed)
-		return err == nil && content.Shows(ranges, f.parsed.Period())
+		ranges, err := f.records.ranges(ctx, parsed)
+		return err == nil && content.Shows(ctx, ranges, parsed.Period())
 	case *engine.Table:
 		partitions, err := f.records.logs(ctx)
 		return err == nil && content.Shows(partitions)
 	}
-	return true
+	return isSameName
 }
 
-func (f *topicFile) stat(ctx context.Context) (int64, time.Time, error) {
-	content, err := f.make(ctx, nil)
-	if err != nil {
-		return 0, time.Time{}, err
-	}
-	f.records.fetchNewPartitions(content)
-	size, err := content.Size(ctx)
-	return size, content.Modified(), err
+func (f *topicFile) stat(ctx context.Context) (size int64, modified time.Time, err error) {
+	err = f.withContent(ctx, func(content engine.Composite) (err error) {
+		f.records.fetchNewPartitions(content)
+		size, err = content.Size(ctx)
+		modified = content.Modified()
+		return err
+	})
+	return size, modified, err
 }
 
 func (f *topicFile) open(flags Flags) (handle, error) { return f.openAs(flags, true) }
@@ -184,7 +200,6 @@ func (f *topicFile) openAs(flags Flags, isNew bool) (handle, error) {
 			return nil, err
 		}
 		reading = &topicReadHandle{f, reader}
-		f.addReaders(1)
 		if writing == nil {
 			return reading, nil
 		}
@@ -196,19 +211,17 @@ func (f *topicFile) openAs(flags Flags, isNew bool) (handle, error) {
 	return &topicHandle{reading, writing}, nil
 }
 
-// openContent makes the content again if the cleaner has overtaken it. It has no reader then.
-func (f *topicFile) openContent() (engine.CompositeReader, error) {
-	for stale, tries := engine.Composite(nil), 0; ; tries++ {
-		content, err := f.make(context.Background(), stale)
-		if err != nil {
-			return nil, err
+// openContent opens the content and counts the reader in one step, so that nobody replaces it in between.
+func (f *topicFile) openContent() (reader engine.CompositeReader, err error) {
+	err = f.withContent(context.Background(), func(engine.Composite) (err error) {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if reader, err = f.content.Open(); err == nil {
+			f.readers++
 		}
-		reader, err := content.Open()
-		if !errors.Is(err, syscall.ESTALE) || tries == 10 {
-			return reader, err
-		}
-		stale = content
-	}
+		return err
+	})
+	return reader, err
 }
 
 // topicReadHandle is a topicFile that is open for reading. OpenFile.mu guards it.

@@ -37,7 +37,7 @@ var _ recordFile = (*viewFile)(nil)
 func (f *viewFile) isShared() bool { return f.isLog || f.inode != 0 }
 
 func lookupView(ctx context.Context, p records, formatName string, isLog bool, r engine.Range, old node) (node, error) {
-	if same, ok := old.(*viewFile); ok && same.p == p && same.view.Load().Shows(r) {
+	if same, ok := old.(*viewFile); ok && same.p == p && same.view.Load().Shows(ctx, r) {
 		return same, nil
 	}
 	view, err := p.View(ctx, formatName, r)

@@ -82,14 +82,6 @@ func (r topicRecords) openTable(ctx context.Context, formatName string) (*engine
 	return topic.OpenTable(ctx, formatName, logs)
 }
 
-func (r topicRecords) newTable(ctx context.Context, formatName string) (*engine.Table, error) {
-	table, reader, err := r.openTable(ctx, formatName)
-	if err == nil {
-		reader.Close()
-	}
-	return table, err
-}
-
 // newMerge tries again if retention deletes what a name has just come to mean.
 func (r topicRecords) newMerge(ctx context.Context, n name.Name) (*engine.Merge, error) {
 	for tries := 0; ; tries++ {
