@@ -1,6 +1,6 @@
 // Package index keeps the sparse indexes of a segment: files of fixed-width entries, sorted in every
 // column, that are mapped and binary-searched. It serves the engine, and is not for use outside this
-// module. Its exported names are still kept from release to release.
+// module.
 //
 // New entries wait in memory and are written with pwrite, because a store into a mapping on a full disk is
 // a SIGBUS. An index that is never flushed, or cannot be, works all the same. All methods are safe for

@@ -16,21 +16,31 @@ import (
 	"topicfs/internal/testenv"
 )
 
-// forEachRelease runs test on each directory that scripts/pin-release has written.
-func forEachRelease(t *testing.T, test func(t *testing.T, s *site, release string)) {
+// pinnedReleases returns the directories that scripts/pin-release has written.
+func pinnedReleases(t *testing.T) []string {
 	releases, err := filepath.Glob(filepath.Join(testenv.Root(t), "tests/testdata/releases/*"))
 	check(t, err)
 	if len(releases) == 0 {
 		t.Fatal("no release is pinned")
 	}
+	// go test reuses a result until a file that the test itself read changes.
+	readFile(t, viewsScript(t))
 	for _, release := range releases {
-		t.Run(filepath.Base(release), func(t *testing.T) {
-			// go test reuses a result until a file that the test itself read changes.
-			readFile(t, release+"/data.tar.gz")
-			readFile(t, viewsScript(t))
-			test(t, newSite(t), release)
-		})
+		readFile(t, release+"/data.tar.gz")
 	}
+	return releases
+}
+
+func forEachRelease(t *testing.T, test func(t *testing.T, s *site, release string)) {
+	for _, release := range pinnedReleases(t) {
+		t.Run(filepath.Base(release), func(t *testing.T) { test(t, newSite(t), release) })
+	}
+}
+
+// unpack makes the site's data directory a copy of a release's.
+func (s *site) unpack(release string) {
+	s.t.Helper()
+	s.sh(`mkdir "$DATA"; tar -xzf "$1/data.tar.gz" --no-same-owner -C "$DATA"`, release)
 }
 
 func viewsScript(t *testing.T) string {
@@ -145,7 +155,7 @@ func TestReleaseViewsAllowOnlyAdditions(t *testing.T) {
 
 func TestReleasesTakeAppendsAndCompact(t *testing.T) {
 	forEachRelease(t, func(t *testing.T, s *site, release string) {
-		s.sh(`mkdir "$DATA"; tar -xzf "$1/data.tar.gz" --no-same-owner -C "$DATA"`, release)
+		s.unpack(release)
 		s.mount()
 		logs := map[string]string{} // what each partition should hold, as jsonl
 		for _, dir := range strings.Fields(s.sh(`cd "$MNT"; echo */*/`)) {
