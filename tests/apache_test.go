@@ -130,7 +130,11 @@ func (a *apache) site(t testing.TB, topic string) *site {
 func (a *apache) mounted(t testing.TB, topic string, properties ...string) *site {
 	t.Helper()
 	s := a.site(t, topic)
-	s.mount("--brokers", a.brokers, "--topics", topic, "-F", s.properties(properties...))
+	flags := []string{"--brokers", a.brokers, "--topics", topic}
+	if len(properties) > 0 {
+		flags = append(flags, "-F", s.properties(properties...))
+	}
+	s.mount(flags...)
 	return s
 }
 

@@ -116,6 +116,9 @@ func readProperties(c *cli.Context, config *daemon.Config) error {
 		config.Cluster.Properties = string(text)
 		_, _, err = config.Cluster.Options()
 	}
+	if err == nil {
+		err = cluster.CheckHasSetting(config.Cluster.Properties)
+	}
 	if err != nil {
 		return fault.New(syscall.EINVAL, "--client-config %q: %w", file, err)
 	}

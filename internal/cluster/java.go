@@ -17,7 +17,7 @@ var (
 	librdkafkaKey = regexp.MustCompile(`(?m)^\s*(sasl\.(username|password|mechanisms)|ssl\.(ca|certificate|key)\.location|enable\.ssl\.)`)
 	comment       = regexp.MustCompile(`(?m)^\s*[#!].*`)
 	// javaEscape matches what Properties.store writes, and a continued line.
-	javaEscape = regexp.MustCompile(`\\([\\:=#! ]|u[0-9a-fA-F]{4}|\r?\n)`)
+	javaEscape = regexp.MustCompile(`\\([\\:=#! ]|u[0-9a-fA-F]{4}|\n)`)
 
 	jaasLogin  = regexp.MustCompile(`(?s)^[\w.]+\.(?:Plain|Scram)LoginModule\s+\w+((?:\s+` + jaasOption.String() + `)*)\s*;\s*$`)
 	jaasOption = regexp.MustCompile(`(\w+)\s*=\s*("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^\s"';]+)`)
@@ -35,14 +35,13 @@ func isJavas(text string) bool {
 
 // continues reports whether a line ends in a backslash that is not itself escaped.
 func continues(line string) bool {
-	line = strings.TrimSuffix(line, "\r")
 	return (len(line)-len(strings.TrimRight(line, `\`)))%2 == 1
 }
 
 // parseJavaEntry takes one key and its value, which may span lines. Like Kafka's tools, it reads Latin-1.
 func parseJavaEntry(entry string) (key, value string, ok bool) {
 	loader := javaproperties.Loader{Encoding: javaproperties.ISO_8859_1, DisableExpansion: true}
-	parsed, err := loader.LoadBytes([]byte(strings.ReplaceAll(entry, "\r", "") + "\n\n"))
+	parsed, err := loader.LoadBytes([]byte(entry + "\n\n"))
 	if err != nil || parsed.Len() != 1 || !strings.ContainsAny(strings.TrimSpace(entry), "=: \t") {
 		return "", "", false
 	}

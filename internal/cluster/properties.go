@@ -20,7 +20,10 @@ import (
 var (
 	// plainKey matches keys that are safe to print. Anything else may be a secret on a stray line.
 	plainKey    = regexp.MustCompile(`^[a-z]+(\.[a-z0-9_]+)+$`)
-	securityKey = regexp.MustCompile(`(?i)(^|[._])(security|ssl|sasl)([._]|$)`)
+	securityKey = regexp.MustCompile(`(?i)(^|[^a-z])(security|ssl|sasl)`)
+	protocolKey = regexp.MustCompile(`(?i)security.protocol`)
+
+	toNewlines = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
 	aliases = map[string]string{"sasl.mechanisms": "sasl.mechanism", "delivery.timeout.ms": "message.timeout.ms"}
 )
@@ -63,7 +66,10 @@ func (ps properties) take(key string) property {
 }
 
 func parseProperties(text string, files map[string][]byte) (properties, error) {
-	text = strings.TrimPrefix(text, "\ufeff")
+	if strings.Contains(text, "\x00") {
+		return nil, fault.New(syscall.EINVAL, "the text is UTF-16 or binary; convert it to UTF-8, as with iconv -f UTF-16 -t UTF-8")
+	}
+	text = toNewlines.Replace(strings.TrimPrefix(text, "\ufeff"))
 	ps, lines, java := properties{}, strings.Split(text, "\n"), isJavas(text)
 	for i := 0; i < len(lines); i++ {
 		entry, first := strings.TrimSpace(lines[i]), i
@@ -83,6 +89,32 @@ func parseProperties(text string, files map[string][]byte) (properties, error) {
 		ps[cmp.Or(aliases[key], key)] = property{key, strings.TrimSpace(value), first + 1, files}
 	}
 	return ps, nil
+}
+
+// checkProtocolIsNotHidden refuses a file in which security.protocol has become a part of another key's
+// value, as in "-X security.protocol=ssl". The client would connect in plaintext.
+func (ps properties) checkProtocolIsNotHidden() error {
+	for _, p := range ps {
+		if protocolKey.MatchString(p.value) {
+			return p.refuse("security.protocol must be a key, at the start of a line of its own")
+		}
+	}
+	return nil
+}
+
+// CheckHasSetting refuses a client's file that has no setting in it. That is the wrong file or an empty
+// one, and the client would connect in plaintext.
+func CheckHasSetting(text string) error {
+	ps, err := parseProperties(text, nil)
+	if err != nil {
+		return err
+	}
+	for key := range ps {
+		if plainKey.MatchString(key) {
+			return nil
+		}
+	}
+	return fault.New(syscall.EINVAL, "it has no client setting, such as security.protocol=ssl; to connect in plaintext, leave the flag out")
 }
 
 // Profile is what a user says of a cluster, as plain data that can go to another process.
@@ -109,6 +141,9 @@ func (p *Profile) Options() (o Options, ignored []string, err error) {
 func (o *Options) applyProperties(text string, files map[string][]byte) (ignored []string, err error) {
 	ps, err := parseProperties(text, files)
 	if err != nil {
+		return nil, err
+	}
+	if err := ps.checkProtocolIsNotHidden(); err != nil {
 		return nil, err
 	}
 	security, err := ps.takeSecurity()

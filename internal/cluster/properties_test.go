@@ -81,3 +81,42 @@ func TestJAASOptionsMayBeQuotedInAnyWay(t *testing.T) {
 		}
 	}
 }
+
+func TestLinesMayEndInAnyWay(t *testing.T) {
+	for _, end := range []string{"\n", "\r\n", "\r"} {
+		for text, want := range map[string]string{
+			"# note\nsecurity.protocol=ssl\nclient.id=a\\\n  b\n":               "ab",
+			"# note\nsecurity.protocol=ssl\nclient.id=a\\n\nsasl.username=me\n": `a\n`,
+		} {
+			ps, err := parseProperties(strings.ReplaceAll(text, "\n", end), nil)
+			if protocol := ps["security.protocol"]; err != nil || protocol.value != "ssl" || protocol.line != 2 || ps["client.id"].value != want {
+				t.Errorf("%q with the line end %q gave %v (%v)", text, end, ps, err)
+			}
+		}
+	}
+}
+
+func TestMisreadSecuritySettingsAreNeverIgnored(t *testing.T) {
+	const cannotHonour, misplaced = "line 2: topicfs cannot honour", "security.protocol must be a key"
+	for line, cause := range map[string]string{
+		`"security.protocol"="ssl"`:            cannotHonour,
+		"security-protocol=ssl":                cannotHonour,
+		"securityProtocol=ssl":                 cannotHonour,
+		"\ufeffsecurity.protocol=ssl":          cannotHonour,
+		"-X security.protocol=ssl":             misplaced,
+		"export KAFKA_SECURITY_PROTOCOL=SSL":   misplaced,
+		"client.id=a, security.protocol=ssl":   misplaced,
+		"acks=1\u2028security.protocol=ssl":    misplaced,
+		"client.id=a\\\nsecurity.protocol=ssl": misplaced,
+		"s\x00e\x00c\x00=\x00s\x00":            "UTF-16",
+	} {
+		_, err := new(Options).applyProperties("linger.ms=5\n"+line, nil)
+		if err == nil || !strings.Contains(err.Error(), cause) {
+			t.Errorf("%q gave %v, want %q", line, err, cause)
+		}
+	}
+	const harmless = "# security.protocol=ssl\ndebug=security,broker\nclient.id=lossless-ssl\nx.lossless=1\n"
+	if _, err := new(Options).applyProperties(harmless, nil); err != nil {
+		t.Errorf("%q gave %v", harmless, err)
+	}
+}
