@@ -159,13 +159,21 @@ func unknownCommand(c *cli.Context, name string) error {
 
 // pathArgument resolves the one argument of a command that takes a path.
 func pathArgument(c *cli.Context) (string, error) {
+	path, err := onlyArgument(c)
+	if err != nil {
+		return "", err
+	}
+	return daemon.Resolve(path)
+}
+
+func onlyArgument(c *cli.Context) (string, error) {
 	if c.NArg() > 1 {
 		return "", usagef(c, "%s takes one %s, not %q", c.Command.Name, c.Command.ArgsUsage, c.Args().Slice())
 	}
 	if c.Args().First() == "" {
 		return "", usagef(c, "%s needs a %s", c.Command.Name, c.Command.ArgsUsage)
 	}
-	return daemon.Resolve(c.Args().First())
+	return c.Args().First(), nil
 }
 
 func buildVersion() string {

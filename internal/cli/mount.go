@@ -88,7 +88,11 @@ func readUncommittedFlag() cli.Flag {
 }
 
 func readMountFlags(c *cli.Context) (*daemon.Config, error) {
-	mountpoint, err := pathArgument(c)
+	argument, err := onlyArgument(c)
+	if err != nil {
+		return nil, err
+	}
+	mountpoint, err := directoryToMake(c, "MOUNTPOINT", argument)
 	if err != nil {
 		return nil, err
 	}
@@ -136,7 +140,7 @@ func readMountFlags(c *cli.Context) (*daemon.Config, error) {
 			return nil, err
 		}
 	}
-	config.DataDir, err = daemon.Resolve(dataDir)
+	config.DataDir, err = directoryToMake(c, "--data", dataDir)
 	return config, err
 }
 

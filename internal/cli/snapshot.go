@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"cmp"
-
 	"github.com/urfave/cli/v2"
 
 	"topicfs/internal/daemon"
@@ -19,8 +17,8 @@ owners and modes, and each partition as it was at some moment of the call.
 Writers and the cleaner go on meanwhile. On the data directory's filesystem,
 sealed segments are hard links, and take no more space.
 
-DEST must be missing or empty, and outside the mount and its data directory.
-The daemon writes it, so run this as the user who mounted.
+DEST must be on this machine, missing or empty, and outside the mount and its
+data directory. The daemon writes it, so run this as the user who mounted.
 
 topicfs snapshot ~/topics ~/backup/monday
 topicfs mount --data ~/backup/monday ~/restored`,
@@ -33,8 +31,11 @@ func snapshot(c *cli.Context) error {
 		return usagef(c, "snapshot needs a MOUNTPOINT and a DEST")
 	}
 	mountpoint, err := daemon.Resolve(c.Args().Get(0))
-	dest, destErr := daemon.Resolve(c.Args().Get(1))
-	if err := cmp.Or(err, destErr); err != nil {
+	if err != nil {
+		return err
+	}
+	dest, err := directoryToMake(c, "DEST", c.Args().Get(1))
+	if err != nil {
 		return err
 	}
 	return daemon.Snapshot(mountpoint, dest)
