@@ -33,12 +33,16 @@ type Extent struct {
 	Sum     uint32 `json:"crc32c"`
 }
 
-// Index is one index file and the entries not yet written to it. The fields above mu never change.
+// Index is one index file and the entries not yet written to it. The fields above the locks never change.
 type Index struct {
 	fs       vfs.FS
 	mappings *pool.Pool
 	layout   Layout
 	width    int
+
+	// syncing is held for the whole of a Sync, and is taken before mu. It makes a second Sync wait
+	// for the fsync that covers its entries.
+	syncing sync.Mutex
 
 	mu       sync.Mutex // guards the fields below
 	path     string
@@ -199,9 +203,11 @@ func (x *Index) flush(atLeast int) error {
 	return nil
 }
 
-// Sync puts every entry on the disk, and holds no lock during the fsync. After one fsync has failed, Sync
-// always fails, because the kernel may have dropped the data and a second fsync would not say so.
+// Sync puts every entry on the disk. Appends and searches go on during the fsync. After one fsync has
+// failed, Sync always fails, because the kernel may have dropped the data and a second fsync would not say so.
 func (x *Index) Sync() error {
+	x.syncing.Lock()
+	defer x.syncing.Unlock()
 	if err := x.Flush(); err != nil {
 		return err
 	}
