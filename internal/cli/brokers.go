@@ -14,7 +14,6 @@ import (
 	"topicfs/internal/cluster"
 	"topicfs/internal/daemon"
 	"topicfs/internal/fault"
-	"topicfs/internal/unit"
 )
 
 func clusterFlags() []cli.Flag {
@@ -96,12 +95,15 @@ func readBounds(c *cli.Context) (int64, time.Duration, error) {
 	if c.IsSet("replica-bytes") && size < 1024 {
 		return 0, 0, usagef(c, "--replica-bytes %q is no size of 1KiB or more; use one such as 512MiB", text)
 	}
-	ms, _ := unit.Millis(c.String("replica-since"))
-	since := time.Duration(ms) * time.Millisecond
-	if c.IsSet("replica-since") && (ms == 0 || since.Milliseconds() != ms) {
-		return 0, 0, usagef(c, "--replica-since %q is no length of time; use one such as 12h or 7d", c.String("replica-since"))
+	if !c.IsSet("replica-since") {
+		return size, 0, nil
 	}
-	return size, since, nil
+	since, err := readDuration(c, "replica-since")
+	if err != nil {
+		return 0, 0, err
+	}
+	// Retention counts whole milliseconds, and none at all would mean no bound.
+	return size, max(since, time.Millisecond), nil
 }
 
 func readProperties(c *cli.Context, config *daemon.Config) error {

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -75,6 +76,15 @@ func readMaxBytes(c *cli.Context) (*int64, error) {
 	return &size, nil
 }
 
+// readDuration reads a flag that takes a length of time.
+func readDuration(c *cli.Context, flag string) (time.Duration, error) {
+	length, ok := unit.Interval(c.String(flag))
+	if !ok || length <= 0 {
+		return 0, usagef(c, "--%s %q is no length of time above 0 and up to 292 years; use one such as 30s, 5m or 1d12h", flag, c.String(flag))
+	}
+	return length, nil
+}
+
 // parseSize takes a bare number for bytes.
 func parseSize(text string) (int64, bool) {
 	if size, ok := unit.Bytes(text); ok {
@@ -112,9 +122,9 @@ func readMountFlags(c *cli.Context) (*daemon.Config, error) {
 		}
 	}
 	config.Defaults = defaults.Changes()
-	var ok bool
-	if config.CheckInterval, ok = unit.Interval(c.String("check-interval")); !ok || config.CheckInterval <= 0 {
-		return nil, usagef(c, "--check-interval %q is no length of time; use one such as 30s or 5m", c.String("check-interval"))
+	config.CheckInterval, err = readDuration(c, "check-interval")
+	if err != nil {
+		return nil, err
 	}
 	if err := readListenFlags(c, config); err != nil {
 		return nil, err

@@ -2,9 +2,9 @@
 package unit
 
 import (
+	"math"
 	"math/big"
 	"regexp"
-	"strconv"
 	"strings"
 	"time"
 )
@@ -35,15 +35,17 @@ func Millis(s string) (int64, bool) { return sum(s, millisIn) }
 // Bytes parses a size such as 64MiB or 1.5G, under the same rules as Millis.
 func Bytes(s string) (int64, bool) { return sum(strings.ToLower(s), bytesIn) }
 
-// Interval parses what time.ParseDuration does, or a whole number of days such as
-// 7d. Unlike Millis it takes a sign, and lengths below a millisecond.
+// Interval parses what time.ParseDuration or Millis does, up to the 292 years that a
+// Duration holds. So it also takes a sign, and lengths below a millisecond.
 func Interval(s string) (time.Duration, bool) {
-	if days, ok := strings.CutSuffix(s, "d"); ok {
-		count, err := strconv.ParseUint(days, 10, 16) // 17 bits of days can overflow a Duration
-		return time.Duration(count) * 24 * time.Hour, err == nil
+	if d, err := time.ParseDuration(s); err == nil {
+		return d, true
 	}
-	d, err := time.ParseDuration(s)
-	return d, err == nil
+	ms, ok := Millis(s)
+	if !ok || ms > math.MaxInt64/int64(time.Millisecond) {
+		return 0, false
+	}
+	return time.Duration(ms) * time.Millisecond, true
 }
 
 func sum(s string, units map[string]int64) (int64, bool) {

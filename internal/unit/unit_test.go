@@ -27,8 +27,9 @@ func TestInterval(t *testing.T) {
 		map[string]time.Duration{
 			"500us": 500 * time.Microsecond, "+5m": 5 * time.Minute, "-1s": -time.Second, ".5h": 30 * time.Minute, "0": 0,
 			"2h30m": 150 * time.Minute, "7d": 7 * 24 * time.Hour, "65535d": 65535 * 24 * time.Hour,
+			"1d12h": 36 * time.Hour, "1.5d": 36 * time.Hour, "1d 12h": 36 * time.Hour, "1w": 7 * 24 * time.Hour, "106751d": 106751 * 24 * time.Hour,
 		},
-		"", "5", "d", "-1d", "65536d", "1y")
+		"", "5", "d", "-1d", "106752d", "1y", "1d12")
 }
 
 func check[T ~int64](t *testing.T, parse func(string) (T, bool), good map[string]T, bad ...string) {
