@@ -62,7 +62,7 @@ func Mount(mountpoint string, store *engine.Store, opts Options) (*Server, error
 	if err != nil {
 		return nil, err
 	}
-	fd, err := device.Mount(mountpoint, opts.Source, opts.AllowOther)
+	fd, err := device.Mount(mountpoint, device.MountOptions{Source: opts.Source, AllowOther: opts.AllowOther})
 	if err != nil {
 		return nil, errors.Join(err, unix.Close(intake))
 	}

@@ -13,9 +13,10 @@ import (
 )
 
 // genericOptions are those that mount(8) and systemd act on or add themselves,
-// and those that mean nothing for files that are neither devices, programs nor links.
+// and those that mean nothing for files that are neither devices nor links, and have
+// no time of access. The mount is always nodev and nosuid, and modes are always checked.
 var genericOptions = strings.Fields(`rw defaults auto noauto nofail _netdev comment
-	user users nouser owner group dev nodev suid nosuid exec noexec async
+	user users nouser owner group dev nodev suid nosuid async
 	atime noatime diratime nodiratime relatime norelatime strictatime nostrictatime lazytime nolazytime
 	iversion noiversion nomand silent loud symfollow nosymfollow default_permissions`)
 
@@ -33,8 +34,11 @@ func mountHelperArgs(args []string) ([]string, error) {
 	for option := range strings.SplitSeq(args[4], ",") {
 		name, value, hasValue := strings.Cut(option, "=")
 		flag := strings.ReplaceAll(name, "_", "-")
-		if name == "ro" {
+		switch option {
+		case "ro":
 			flag = "read-only"
+		case "exec": // it undoes an earlier noexec, such as the one that "user" implies
+			flag, value, hasValue = "noexec", "false", true
 		}
 		switch {
 		case name == "", slices.Contains(genericOptions, name), strings.HasPrefix(strings.ToLower(name), "x-"):

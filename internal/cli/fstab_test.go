@@ -11,6 +11,8 @@ func TestMountOptionsBecomeFlags(t *testing.T) {
 		"ro,allow_other,read-uncommitted":                       "--read-only --allow-other --read-uncommitted ",
 		"set=cleanup.policy=compact,delete,dev,set=flush.ms=":   "--set=cleanup.policy=compact,delete --set=flush.ms= ",
 		`set="cleanup.policy=compact,delete",adopt`:             "--set=cleanup.policy=compact,delete --adopt ",
+		"noexec,allow_other":                                    "--noexec --allow-other ",
+		"noexec,exec":                                           "--noexec --noexec=false ",
 		"check_interval=1m,log_format=json":                     "--check-interval=1m --log-format=json ",
 	} {
 		got, err := mountHelperArgs([]string{"topicfs", "d", "m", "-o", options})

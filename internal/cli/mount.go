@@ -40,6 +40,7 @@ topicfs mount ~/topics --listen 9092`,
 			&cli.BoolFlag{Name: "adopt", Usage: "take over a directory that Kafka wrote", DisableDefaultText: true},
 			readUncommittedFlag(),
 			&cli.BoolFlag{Name: "allow-other", Usage: "let other users in, under the files' modes", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "noexec", Usage: "let no file be run as a program", DisableDefaultText: true},
 			logFormatFlag(),
 		}, listenFlags(), clusterFlags()),
 		Action: func(c *cli.Context) error {
@@ -108,7 +109,7 @@ func readMountFlags(c *cli.Context) (*daemon.Config, error) {
 	}
 	config := &daemon.Config{
 		Mountpoint: mountpoint, ReadOnly: c.Bool("read-only"), Adopt: c.Bool("adopt"), ReadUncommitted: c.Bool("read-uncommitted"),
-		AllowOther: c.Bool("allow-other"), LogFormat: c.String("log-format"),
+		AllowOther: c.Bool("allow-other"), NoExec: c.Bool("noexec"), LogFormat: c.String("log-format"),
 	}
 	for _, writing := range []string{"adopt", "set"} {
 		if config.ReadOnly && c.IsSet(writing) {

@@ -20,6 +20,7 @@ type Config struct {
 	MaxBytes      int64         // bounds the data directory, unless it is 0
 	CheckInterval time.Duration // the time between the cleaner's checks
 	AllowOther    bool
+	NoExec        bool             // matters only while the mount is made
 	Cluster       *cluster.Profile // nil if the store owns the records
 	LogFormat     string           // one that IsLogFormat takes
 

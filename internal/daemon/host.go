@@ -102,7 +102,8 @@ func (h *host) Mount() (fd int, err error) {
 	if h.DataID, err = identify(h.DataDir); err != nil {
 		return 0, err
 	}
-	if fd, err = device.Mount(h.Mountpoint, h.DataDir, h.AllowOther); err != nil {
+	options := device.MountOptions{Source: h.DataDir, AllowOther: h.AllowOther, NoExec: h.NoExec}
+	if fd, err = device.Mount(h.Mountpoint, options); err != nil {
 		return 0, fault.New(syscall.EIO, "cannot mount on %s: %w; check that the directory is yours and that FUSE mounts are allowed here (%s)",
 			h.Mountpoint, err, detach.ContainerAdvice)
 	}

@@ -22,19 +22,22 @@ const (
 	MaxRequest = 1 << 20
 )
 
-// Mount makes a mount, and returns the descriptor on which its requests come. source is what df
-// shows as its device. That descriptor must never become an os.File, or Go would poll it.
-func Mount(mountpoint, source string, allowOther bool) (fd int, err error) {
-	options := fmt.Sprint("max_read=", MaxRequest)
-	if allowOther { // the kernel checks no modes unless it is told to
-		options += ",allow_other,default_permissions"
+// MountOptions says how the kernel treats a mount.
+type MountOptions struct {
+	Source     string // what df shows as the device
+	AllowOther bool
+	NoExec     bool
+}
+
+// Mount makes a mount, and returns the descriptor on which its requests come. That descriptor
+// must never become an os.File, or Go would poll it.
+func Mount(mountpoint string, opts MountOptions) (fd int, err error) {
+	if opts.Source == "" {
+		opts.Source = "topicfs"
 	}
-	if source == "" {
-		source = "topicfs"
-	}
-	if fd, err = mountDirectly(mountpoint, source, options); err != nil {
+	if fd, err = mountDirectly(mountpoint, opts); err != nil {
 		if _, missing := detach.FindFusermount(); missing == nil {
-			fd, err = mountAsUser(mountpoint, source, options)
+			fd, err = mountAsUser(mountpoint, opts)
 		}
 	}
 	if err == nil {
@@ -43,20 +46,33 @@ func Mount(mountpoint, source string, allowOther bool) (fd int, err error) {
 	return fd, err
 }
 
-func mountDirectly(mountpoint, source, options string) (int, error) {
+// forFuse returns the options that the FUSE driver reads itself.
+func (opts MountOptions) forFuse() string {
+	options := fmt.Sprint("max_read=", MaxRequest)
+	if opts.AllowOther { // the kernel checks no modes unless it is told to
+		options += ",allow_other,default_permissions"
+	}
+	return options
+}
+
+func mountDirectly(mountpoint string, opts MountOptions) (int, error) {
 	fd, err := unix.Open(Path, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return -1, err
 	}
-	options += fmt.Sprintf(",fd=%d,rootmode=%o,user_id=%d,group_id=%d", fd, unix.S_IFDIR, os.Geteuid(), os.Getegid())
-	if err := unix.Mount(source, mountpoint, FilesystemType, unix.MS_NOSUID|unix.MS_NODEV, options); err != nil {
+	flags := uintptr(unix.MS_NOSUID | unix.MS_NODEV)
+	if opts.NoExec {
+		flags |= unix.MS_NOEXEC
+	}
+	options := opts.forFuse() + fmt.Sprintf(",fd=%d,rootmode=%o,user_id=%d,group_id=%d", fd, unix.S_IFDIR, os.Geteuid(), os.Getegid())
+	if err := unix.Mount(opts.Source, mountpoint, FilesystemType, flags, options); err != nil {
 		return -1, errors.Join(err, unix.Close(fd))
 	}
 	return fd, nil
 }
 
 // mountAsUser has fusermount3 mount, which sends the descriptor back over a socket.
-func mountAsUser(mountpoint, source, options string) (int, error) {
+func mountAsUser(mountpoint string, opts MountOptions) (int, error) {
 	fusermount, err := detach.FindFusermount()
 	if err != nil {
 		return -1, err
@@ -68,7 +84,10 @@ func mountAsUser(mountpoint, source, options string) (int, error) {
 	ours, theirs := os.NewFile(uintptr(ends[0]), "socket"), os.NewFile(uintptr(ends[1]), "socket")
 	defer ours.Close()
 	defer theirs.Close()
-	options += ",subtype=topicfs,fsname=" + strings.NewReplacer(`\`, `\\`, `,`, `\,`).Replace(source)
+	options := opts.forFuse() + ",subtype=topicfs,fsname=" + strings.NewReplacer(`\`, `\\`, `,`, `\,`).Replace(opts.Source)
+	if opts.NoExec {
+		options += ",noexec"
+	}
 	command := exec.Command(fusermount, "-o", options, "--", mountpoint)
 	command.Env, command.ExtraFiles = []string{"_FUSE_COMMFD=3"}, []*os.File{theirs}
 	if output, err := command.CombinedOutput(); err != nil {
