@@ -3,6 +3,7 @@ package instant
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -120,16 +121,23 @@ func (s spoken) parse(local *time.Location) (Time, error) {
 	return parseCalendar(fields, local)
 }
 
-// inOwnZone takes an abbreviation only if the local zone went by it at that time. Others are ambiguous:
-// CST is in use in both China and America.
+// inOwnZone takes an abbreviation only if the local zone went by it within a year of that time. Others are
+// ambiguous: CST is in use in both China and America. An abbreviation keeps its offset out of season, so in
+// New York EST is -05:00 in July too.
 func inOwnZone(text string, wall Time, abbreviation string, local *time.Location) (Time, error) {
-	for _, near := range []time.Duration{-24 * time.Hour, 24 * time.Hour} {
-		_, offset := time.UnixMilli(wall.Millis).Add(near).In(local).Zone()
-		t := Time{wall.Millis - 1000*int64(offset), Zoned, wall.finer}
-		if name, actual := time.UnixMilli(t.Millis).In(local).Zone(); actual == offset && strings.EqualFold(name, abbreviation) {
-			return t, nil
+	// The nearest use comes first, because some zones have changed what an abbreviation means.
+	at := time.UnixMilli(wall.Millis - 1000*localOffset(wall.Millis/1000, local)).In(local)
+	var own []string
+	for weeks := range 53 {
+		for _, days := range []int{-7 * weeks, 7 * weeks} {
+			name, offset := at.Add(time.Duration(days) * 24 * time.Hour).Zone()
+			if strings.EqualFold(name, abbreviation) {
+				return Time{wall.Millis - 1000*int64(offset), Zoned, wall.finer}, nil
+			}
+			if !slices.Contains(own, name) {
+				own = append(own, name)
+			}
 		}
 	}
-	own, _ := time.UnixMilli(wall.Millis).In(local).Zone()
-	return Time{}, fmt.Errorf("in %q, the zone %s is ambiguous, as it is neither UTC nor the daemon's own (%s); write it as an offset such as +01:00", text, abbreviation, own)
+	return Time{}, fmt.Errorf("in %q, the zone %s is ambiguous, as it is neither UTC nor the daemon's own (%s); write it as an offset such as +01:00", text, abbreviation, strings.Join(own, ", "))
 }
