@@ -25,7 +25,7 @@ func TestClusterStories(t *testing.T) {
 	type kafkaKey struct{}
 	params := storyParams(t)
 	params.Dir = ""
-	for _, name := range strings.Fields("append batches compression consume consume_follow cursors delete_before follow jsonl kv offsets tail times tools") {
+	for _, name := range strings.Fields("append batches compression consume consume_follow cursors delete_before follow jsonl kv offsets pieces tail times tools") {
 		params.Files = append(params.Files, "testdata/"+name+".txtar")
 	}
 	setup := params.Setup

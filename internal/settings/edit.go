@@ -1,8 +1,7 @@
 package settings
 
 import (
-	"bytes"
-	"maps"
+	"errors"
 	"slices"
 	"strings"
 	"syscall"
@@ -12,7 +11,6 @@ import (
 
 const (
 	maxEditBytes = 64 << 10
-	bufferBlock  = 512 // the sizes of programs' output buffers are usually multiples of this
 	bom          = "\uFEFF"
 )
 
@@ -21,18 +19,21 @@ const (
 type Edit struct {
 	// Check, if set, is used in place of the function Check.
 	Check func(key, value string) (string, error)
+	// Shown is the text that the file had when it was opened, as Format prints it.
+	Shown string
 
-	changes    Assignments
+	finished   []assignment
 	unfinished []byte
-	lines      int // finished so far
+	afterCR    bool // the last byte ended a line, so a newline now would not end another
+	lines      int  // finished so far
 	size       int
 	err        error
 }
 
 // Write takes the next bytes. Once it has failed, so does every later call.
 //
-// Few programs look at the error from close, so an unfinished last line is checked at once too, unless
-// more of it seems to be coming: p is one byte or a full buffer, or the line is only the start of a key.
+// Few programs look at the error from close, so an unfinished last line is refused at once if no
+// more bytes could mend it.
 func (e *Edit) Write(p []byte) error {
 	if e.err == nil {
 		e.err = e.write(p)
@@ -41,28 +42,41 @@ func (e *Edit) Write(p []byte) error {
 }
 
 func (e *Edit) write(p []byte) error {
-	for piece := range bytes.Lines(p) {
-		if e.size += len(piece); e.size > maxEditBytes {
-			return fault.New(syscall.EINVAL, "line %d: over 64 KiB was written to config; it takes only KEY=VALUE lines", e.lines+1)
-		}
-		e.unfinished = append(e.unfinished, piece...)
-		if piece[len(piece)-1] != '\n' {
-			break
-		}
-		if e.changes == nil {
-			e.changes = Assignments{}
-		}
-		if err := e.parseLineInto(e.changes); err != nil {
+	for _, b := range p {
+		if err := e.writeByte(b); err != nil {
 			return err
 		}
-		e.unfinished = e.unfinished[:0]
-		e.lines++
 	}
-	if len(p) == 1 || len(p)%bufferBlock == 0 || beginsKey(string(e.unfinished)) {
+	if len(p) == 1 { // a program that writes single bytes has more to come
 		return nil
 	}
-	return e.parseLineInto(Assignments{})
+	_, err := e.withLastLine(nil)
+	if errors.Is(err, syscall.EINVAL) && e.lastLineCanBeMended() {
+		return nil
+	}
+	return err
 }
+
+func (e *Edit) writeByte(b byte) (err error) {
+	e.size++
+	if e.size > maxEditBytes {
+		return fault.New(syscall.EINVAL, "line %d: over 64 KiB was written to config; it takes only KEY=VALUE lines", e.lines+1)
+	}
+	switch {
+	case b == '\n' && e.afterCR:
+	case b == '\n' || b == '\r':
+		e.finished, err = e.withLastLine(e.finished)
+		e.unfinished = e.unfinished[:0]
+		e.lines++
+	default:
+		e.unfinished = append(e.unfinished, b)
+	}
+	e.afterCR = b == '\r'
+	return err
+}
+
+// EndsMidLine reports whether the last line has no end yet.
+func (e *Edit) EndsMidLine() bool { return len(e.unfinished) > 0 }
 
 // Changes returns the keys written so far with their canonical values, "" for
 // the default. It counts an unfinished last line but leaves it open to be
@@ -71,48 +85,105 @@ func (e *Edit) Changes() (map[string]string, error) {
 	if e.err != nil {
 		return nil, e.err
 	}
-	changes := make(Assignments, len(e.changes)+1)
-	maps.Copy(changes, e.changes)
-	if err := e.parseLineInto(changes); err != nil {
+	written, err := e.withLastLine(slices.Clone(e.finished))
+	if err != nil {
 		return nil, err
+	}
+	changes := Assignments{}
+	for _, a := range e.withoutUnedited(written) {
+		changes.put(a)
 	}
 	return changes.Changes(), nil
 }
 
-func (e *Edit) parseLineInto(changes Assignments) error {
+// withoutUnedited leaves out the lines that repeat those of Shown, if Shown is being written back, as by
+// an editor. Otherwise saving the file would make every default the topic's own. A text is a write-back if
+// it repeats most of the lines, or names every key. Any other text means each of its lines, which is how
+// a default is pinned.
+func (e *Edit) withoutUnedited(written []assignment) []assignment {
+	shown := map[string]bool{}
+	for line := range strings.Lines(e.Shown) {
+		shown[strings.TrimSpace(line)] = true
+	}
+	var edited []assignment
+	repeated, named := map[string]bool{}, map[string]bool{}
+	for _, a := range written {
+		named[a.key] = true
+		if shown[a.spelled] {
+			repeated[a.key] = true
+		} else {
+			edited = append(edited, a)
+		}
+	}
+	if 2*len(repeated) > len(shown) || len(named) >= len(shown) {
+		return edited
+	}
+	return written
+}
+
+// withLastLine appends the unfinished line's assignment to list, if it has one.
+func (e *Edit) withLastLine(list []assignment) ([]assignment, error) {
 	line := string(e.unfinished)
 	if looksLikeUTF16(line) {
-		return fault.New(syscall.EINVAL, "line %d: the text is UTF-16 or binary; convert it to UTF-8, as with iconv -f UTF-16 -t UTF-8", e.lines+1)
-	}
-	// A file whose lines end in CR alone is one line here, so a # in it would hide all that follows.
-	if strings.Contains(strings.TrimSpace(line), "\r") {
-		return fault.New(syscall.EINVAL, `line %d: it ends in CR alone; convert the file with tr '\r' '\n'`, e.lines+1)
+		return nil, fault.New(syscall.EINVAL, "line %d: the text is UTF-16 or binary; convert it to UTF-8, as with iconv -f UTF-16 -t UTF-8", e.lines+1)
 	}
 	line, _, _ = strings.Cut(strings.TrimPrefix(line, bom), "#")
-	if line = strings.TrimSpace(line); line == "" {
-		return nil
+	line = strings.TrimSpace(line)
+	if line == "" {
+		return list, nil
 	}
 	check := e.Check
 	if check == nil {
 		check = Check
 	}
-	if err := changes.add(check, line); err != nil {
-		return fault.New(fault.Errno(err), "line %d: %w", e.lines+1, err)
+	a, err := parseAssignment(check, line)
+	if err != nil {
+		return nil, fault.New(fault.Errno(err), "line %d: %w", e.lines+1, err)
 	}
-	return nil
+	return append(list, a), nil
 }
 
 func looksLikeUTF16(line string) bool {
 	return strings.HasPrefix(line, "\xff\xfe") || strings.HasPrefix(line, "\xfe\xff") || strings.Contains(line, "\x00")
 }
 
-// beginsKey reports whether line could be the start of a known key, with no "=" yet.
-func beginsKey(line string) bool {
-	if strings.HasPrefix(bom, line) {
+// lastLineCanBeMended reports whether more bytes could make a setting of the unfinished line.
+func (e *Edit) lastLineCanBeMended() bool {
+	if strings.HasPrefix(bom, string(e.unfinished)) {
 		return true
 	}
-	line = strings.ToLower(strings.TrimLeft(strings.TrimPrefix(line, bom), " \t"))
-	return slices.ContainsFunc(spellings, func(key string) bool {
-		return strings.HasPrefix(key, line) || key == strings.TrimRight(line, " \t")
-	})
+	line := strings.TrimLeft(strings.TrimPrefix(string(e.unfinished), bom), " \t")
+	keyPart, _, hasValue := strings.Cut(strings.ToLower(line), "=")
+	key := strings.TrimSpace(keyPart)
+	known := slices.Clone(spellings)
+	for shown := range strings.Lines(e.Shown) { // a cluster shows settings that only it knows
+		name, _, _ := strings.Cut(shown, "=")
+		known = append(known, name)
+	}
+	switch {
+	case !hasValue:
+		begins := func(name string) bool { return strings.HasPrefix(name, keyPart) }
+		return slices.Contains(known, key) || slices.ContainsFunc(known, begins)
+	case slices.Contains(spellings, key):
+		return someEndingCompletes(line)
+	}
+	return slices.Contains(known, key) // the cluster can judge only a whole value
+}
+
+// sampleValues have, among their tails, an ending for the start of any value that a setting takes.
+var sampleValues = slices.Concat(compressions, []string{"compact,delete", "delete,compact", "-1", "1e-1", "1.5KiB1KiB", "1.5d1s"})
+
+// someEndingCompletes tries the tails of sampleValues on a line, so that the grammar of values is stated
+// only in the code that parses them.
+func someEndingCompletes(line string) bool {
+	for _, sample := range sampleValues {
+		for cut := range len(sample) + 1 {
+			for _, closingQuote := range []string{"", `"`, "'"} {
+				if _, err := parseAssignment(Check, line+sample[cut:]+closingQuote); err == nil {
+					return true
+				}
+			}
+		}
+	}
+	return false
 }

@@ -56,6 +56,10 @@ func TestEditRefusalsStick(t *testing.T) {
 		"retention.ms=abc":          "line 2: cannot set retention.ms",
 		"\n\nretention.ms=abc\n":    "line 4: ",
 		"retention.ms\n":            "line 2: ",
+		"retention.ms=7days":        "line 2: cannot set retention.ms",
+		"segment.bytes=4G":          "line 2: cannot set segment.bytes",
+		"segment.bytes=1 # a":       "line 2: cannot set segment.bytes",
+		"cleanup.policy=compacted":  "line 2: cannot set cleanup.policy",
 		"retention.ms 7d":           `has no "="`,
 		"hello":                     `has no "="`,
 		"nosuch=":                   "no such setting",
@@ -85,9 +89,65 @@ func TestChangesLeavesTheLastLineOpen(t *testing.T) {
 	wantChanges(t, &e, "flush.ms=10000\n")
 }
 
-func TestLinesEndedByCRAloneAreRefused(t *testing.T) {
-	var e Edit
-	if err := e.Write([]byte("# note\rretention.ms=1\r")); err == nil || !strings.Contains(err.Error(), "CR alone") {
-		t.Errorf("got %v, want a refusal that names CR", err)
+func TestLinesMayEndInAnyWay(t *testing.T) {
+	for _, end := range []string{"\n", "\r\n", "\r"} {
+		var e Edit
+		writeAll(t, &e, "# note"+end+"retention.ms=1"+end)
+		wantChanges(t, &e, "retention.ms=1\n")
+		wantRefusal(t, end, e.Write([]byte("hello"+end)), "line 3: ")
+	}
+}
+
+func TestLineMayBeCutAnywhere(t *testing.T) {
+	for _, line := range []string{
+		"segment.bytes=64MiB", "segment.bytes = 1024", "segment.bytes=0.001 GB", "segment.bytes=1.5k", "segment.bytes=2GB", "segment.index.bytes=24b",
+		"retention.ms=-1", "retention.ms=+5", "retention.ms=2h30m", "retention.ms=1d 12h # a day=and a half", "segment.ms=0.5s", "segment.ms=0d1ms",
+		`retention.ms="7 d"`, "retention.bytes='-1'", `flush.ms=""`, "flush.messages=010", "LOG.RETENTION.HOURS = -1", "\uFEFF\tlog.roll.hours=12",
+		"min.cleanable.dirty.ratio=.25", "min.cleanable.dirty.ratio=5e-1", "min.cleanable.dirty.ratio=1.0", "compression.type=Uncompressed",
+		"compression.type=lz4", "cleanup.policy=compact", "cleanup.policy=Delete , compact", `cleanup.policy="compact,delete"`,
+	} {
+		var whole Edit
+		writeAll(t, &whole, line+"\n")
+		want, _ := whole.Changes()
+		for cut := range len(line) {
+			var e Edit
+			writeAll(t, &e, line[:cut], line[cut:])
+			wantChanges(t, &e, string(Format(want)))
+		}
+	}
+}
+
+func TestClustersOwnSettingMayComeInPieces(t *testing.T) {
+	e := Edit{Shown: "a=1\nb=2\npreallocate=false\n", Check: func(key, value string) (string, error) {
+		if key == "preallocate" && value == "true" {
+			return value, nil
+		}
+		return Check(key, value)
+	}}
+	writeAll(t, &e, "preall", "ocate=tr", "ue\n")
+	wantChanges(t, &e, "preallocate=true\n")
+}
+
+func TestWritingBackChangesOnlyTheEditedLines(t *testing.T) {
+	const shown = "cleanup.policy=delete\nflush.ms=1000\nretention.bytes=-1\nretention.ms=604800000\nsegment.ms=604800000\n"
+	edited := func(oldNew ...string) string { return strings.NewReplacer(oldNew...).Replace(shown) }
+	for name, c := range map[string]struct{ text, want string }{
+		"unchanged":               {shown, ""},
+		"one line":                {edited("=1000", "=5s"), "flush.ms=5000\n"},
+		"most lines":              {edited("=1000", "=1", "=-1", "=2", "delete", "compact"), "cleanup.policy=compact\nflush.ms=1\nretention.bytes=2\n"},
+		"a line taken out":        {edited("=1000", "=5", "retention.bytes=-1\n", ""), "flush.ms=5\n"},
+		"a line emptied":          {edited("=1000", "="), "flush.ms=\n"},
+		"a line added above":      {"retention.ms=1\n" + shown, "retention.ms=1\n"},
+		"a broker's name added":   {shown + "log.retention.hours=1\n", "retention.ms=3600000\n"},
+		"laid out anew":           {"\uFEFF" + edited("=", " = ", "\n", " # note\r\n"), ""},
+		"a default spelled anew":  {edited("=1000", "=1s"), "flush.ms=1000\n"},
+		"a default alone":         {"flush.ms=1000\n", "flush.ms=1000\n"},
+		"a default beside others": {"flush.ms=1000\nretention.bytes=-1\nsegment.ms=1\n", "flush.ms=1000\nretention.bytes=-1\nsegment.ms=1\n"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			e := Edit{Shown: shown}
+			writeAll(t, &e, c.text)
+			wantChanges(t, &e, c.want)
+		})
 	}
 }

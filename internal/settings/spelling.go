@@ -40,7 +40,8 @@ var brokerNames = map[string]brokerName{
 // assignment is one KEY=VALUE, under the setting's own name and in its canonical form.
 type assignment struct {
 	key, value string
-	unitMs     int64 // as in brokerName
+	unitMs     int64  // as in brokerName
+	spelled    string // KEY=VALUE with the name and the units that were written, less spaces and quotes
 }
 
 // overrides reports whether a replaces an earlier assignment to the same setting. As in Kafka, the name
@@ -58,6 +59,7 @@ func parseAssignment(check checker, text string) (assignment, error) {
 		return assignment{}, fault.New(syscall.EINVAL, "%.80q has no \"=\"; write KEY=VALUE, such as retention.ms=7d, or KEY= for the default", text)
 	}
 	a := assignment{key: strings.ToLower(strings.TrimSpace(key)), value: unquote(strings.TrimSpace(value))}
+	a.spelled = a.key + "=" + a.value
 	var err error
 	if name, ok := brokerNames[a.key]; ok {
 		if a.value, err = inOwnUnit(a.key, a.value, name.unitMs); err != nil {
@@ -92,14 +94,19 @@ func inOwnUnit(name, value string, unitMs int64) (string, error) {
 type Assignments map[string]assignment
 
 // Add parses text and checks it as Check does.
-func (all Assignments) Add(text string) error { return all.add(Check, text) }
+func (all Assignments) Add(text string) error {
+	a, err := parseAssignment(Check, text)
+	if err != nil {
+		return err
+	}
+	all.put(a)
+	return nil
+}
 
-func (all Assignments) add(check checker, text string) error {
-	a, err := parseAssignment(check, text)
-	if err == nil && a.overrides(all[a.key]) {
+func (all Assignments) put(a assignment) {
+	if a.overrides(all[a.key]) {
 		all[a.key] = a
 	}
-	return err
 }
 
 // Changes returns each setting's canonical value, "" for the default.

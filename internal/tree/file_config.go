@@ -27,7 +27,8 @@ func newConfigFile(topic backend.Topic) (configFile, error) {
 func (*configFile) ignoresTruncation() {}
 
 func (f *configFile) open(Flags) (handle, error) {
-	return &configHandle{textHandle: textHandle(f.content), topic: f.topic, edit: settings.Edit{Check: f.topic.CheckSetting}}, nil
+	edit := settings.Edit{Check: f.topic.CheckSetting, Shown: f.content}
+	return &configHandle{textHandle: textHandle(f.content), topic: f.topic, edit: edit}, nil
 }
 
 // configHandle gathers changes that take effect together at the last close.
@@ -41,7 +42,13 @@ type configHandle struct {
 	staged map[string]string
 	undo   []func() error
 	err    error
+	// isRemote means that staging applies the changes at once.
+	isRemote bool
 }
+
+var _ piecewise = (*configHandle)(nil)
+
+func (h *configHandle) attach(f *OpenFile) { h.isRemote = f.t.backend.IsRemote() }
 
 func (h *configHandle) failure() error { return h.err }
 
@@ -58,7 +65,7 @@ func (h *configHandle) write(_ context.Context, w Write) (int, error) {
 
 func (h *configHandle) refuse(_ Write, cause error) error {
 	h.err = cause
-	return errors.Join(h.err, h.stage(nil))
+	return errors.Join(h.err, h.unstage())
 }
 
 func (h *configHandle) carry(c *stash.Codec) {
@@ -76,23 +83,42 @@ func (h *configHandle) carry(c *stash.Codec) {
 	}
 }
 
-// stage saves changes to outlast the daemon. Given none, it undoes what was staged.
+// stage saves changes to outlast the daemon, in place of what was staged before.
 func (h *configHandle) stage(changes map[string]string) error {
 	if maps.Equal(changes, h.staged) {
 		return nil
 	}
-	if h.staged = changes; len(changes) > 0 {
-		undo, err := h.topic.Stage(changes)
-		if undo != nil {
-			h.undo = append(h.undo, undo)
-		}
+	if err := h.unstageUnlessAllIn(changes); err != nil {
 		return err
 	}
+	h.staged = changes
+	if len(changes) == 0 {
+		return nil
+	}
+	undo, err := h.topic.Stage(changes)
+	if undo != nil {
+		h.undo = append(h.undo, undo)
+	}
+	return err
+}
+
+// unstageUnlessAllIn undoes the staging if a staged key is no longer among the changes, since a cluster
+// has applied it already. That happens when the rest of a write-back shows that its first lines were not edited.
+func (h *configHandle) unstageUnlessAllIn(changes map[string]string) error {
+	for key := range h.staged {
+		if _, stays := changes[key]; !stays {
+			return h.unstage()
+		}
+	}
+	return nil
+}
+
+func (h *configHandle) unstage() error {
 	var err error
 	for _, undo := range slices.Backward(h.undo) {
 		err = errors.Join(err, undo())
 	}
-	h.undo = nil
+	h.staged, h.undo = nil, nil
 	return err
 }
 
@@ -101,17 +127,32 @@ func (h *configHandle) flush() (bool, error) {
 		return false, h.err
 	}
 	changes, err := h.edit.Changes()
-	if err != nil {
-		return false, errors.Join(err, h.stage(nil))
+	if err != nil { // the last line may yet be finished, and verdict tells of it
+		return true, h.unstage()
+	}
+	if h.isRemote && h.edit.EndsMidLine() {
+		// The cluster must not act on retention.ms=1 if a "d" is still to come, so this is left to the last close.
+		return true, nil
 	}
 	h.err = h.stage(changes)
 	return len(changes) > 0, h.err
 }
 
+func (h *configHandle) verdict() error {
+	_, err := h.edit.Changes()
+	return err
+}
+
 func (h *configHandle) release() error {
+	if h.err != nil {
+		return h.unstage()
+	}
 	changes, err := h.edit.Changes()
-	if h.err != nil || err != nil || len(changes) == 0 {
-		return h.stage(nil)
+	if err != nil || len(changes) == 0 {
+		return errors.Join(err, h.unstage())
+	}
+	if err := h.unstageUnlessAllIn(changes); err != nil {
+		return err
 	}
 	return h.topic.Configure(changes)
 }

@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"strings"
 	"syscall"
 	"testing"
 )
@@ -38,5 +39,18 @@ func TestRemovedCursorCannotMoveItsSuccessor(t *testing.T) {
 		f.ok(errno)
 		f.gives(f.write(old, "1\n"), syscall.ESTALE)
 		f.holds("t/0/cursors/c", "0\n")
+	})
+}
+
+func TestOffsetWrittenAtPositionZeroReplacesTheLast(t *testing.T) {
+	withTree(t, func(f *front) {
+		f.put("t/0/log", strings.Repeat("x\n", 20))
+		file, errno := f.create("t/0/cursors/c")
+		f.ok(errno)
+		for _, offset := range []string{"1", "2"} {
+			_, errno = file.Write(f.Context(), f.caller, Write{Data: []byte(offset), Position: 0, Table: ownTable})
+			f.ok(errno)
+			f.holds("t/0/cursors/c", offset+"\n")
+		}
 	})
 }

@@ -37,7 +37,19 @@ func (f *OpenFile) Flush(caller Caller, table uint64) syscall.Errno {
 		// next may finish the line. If the line is lost, the last close tells .errors why.
 		return fault.Errno(a.appender().Verdict(f.opener != 0 && f.opener == processOf(caller.Thread)))
 	}
+	if p, ok := h.(piecewise); ok && err == nil && unfinished && table == f.lastWriter {
+		// As above, only the process that opened the file can be known to have no more to write.
+		if processOf(f.caller.Thread) == processOf(caller.Thread) {
+			err = p.verdict()
+		}
+	}
 	return f.errno(caller, err)
+}
+
+// piecewise is the handle of a control file whose last line may be waiting for more bytes.
+type piecewise interface {
+	// verdict returns why that line is refused if no more come.
+	verdict() error
 }
 
 // Closed says that the last close has come, so that later operations wait for what it stores.
@@ -57,7 +69,9 @@ func (f *OpenFile) Closed(caller Caller) (quick bool) {
 		f.closeIsFatal = unfinished && caller.Fatal
 		f.mu.Unlock()
 		quick = !f.flags.reads()
-	case textHandle, *listingHandle, *commandHandle, *cursorHandle:
+	case *cursorHandle:
+		unfinished, quick = h.needsDigits.Load(), true
+	case textHandle, *listingHandle, *commandHandle:
 		quick = true
 	}
 	if unfinished {

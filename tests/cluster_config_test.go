@@ -1,0 +1,46 @@
+package tests
+
+import (
+	"maps"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// wantOwnSettings asks the cluster which settings topic t does not take from the brokers.
+func (k *kafka) wantOwnSettings(want map[string]string) {
+	k.t.Helper()
+	topics, err := kadm.NewClient(k.client()).DescribeTopicConfigs(patiently(k.t), "t")
+	check(k.t, err)
+	own := map[string]string{}
+	for _, config := range topics[0].Configs {
+		if config.Source == kmsg.ConfigSourceDynamicTopicConfig {
+			own[config.Key] = config.MaybeValue()
+		}
+	}
+	if !maps.Equal(own, want) {
+		k.t.Errorf("the topic's own settings are %v, want %v", own, want)
+	}
+}
+
+func TestClusterGetsOnlyTheEditedSettings(t *testing.T) {
+	t.Parallel()
+	k := kafkaWithTopic(t)
+	s := k.mounted()
+	// Each line is followed by a close, before it is known that the whole text is coming.
+	s.sh(`sed 's/^retention.ms=.*/retention.ms=1d/' $MNT/t/config > edited
+		while read -r line; do env echo "$line"; done < edited > $MNT/t/config
+		grep -x retention.ms=86400000 $MNT/t/config`)
+	k.wantOwnSettings(map[string]string{"retention.ms": "86400000"})
+}
+
+func TestClusterNeverGetsAPartOfAValue(t *testing.T) {
+	t.Parallel()
+	k := kafkaWithTopic(t)
+	s := k.mounted()
+	// A retention of 1 ms, even for a moment, could delete every record.
+	s.wantOutput(`exec 3> $MNT/t/config; printf retention.ms=1 >&3; grep -cx retention.ms=1 $MNT/t/config || true
+		printf d >&3; exec 3>&-; grep ^retention.ms $MNT/t/config`, "0\nretention.ms=86400000\n")
+	k.wantOwnSettings(map[string]string{"retention.ms": "86400000"})
+}
