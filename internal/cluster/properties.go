@@ -21,7 +21,7 @@ var (
 	// plainKey matches keys that are safe to print. Anything else may be a secret on a stray line.
 	plainKey    = regexp.MustCompile(`^[a-z]+(\.[a-z0-9_]+)+$`)
 	securityKey = regexp.MustCompile(`(?i)(^|[^a-z])(security|ssl|sasl)`)
-	protocolKey = regexp.MustCompile(`(?i)security.protocol`)
+	protocolKey = regexp.MustCompile(`(?i)security.?protocol`)
 
 	toNewlines = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
@@ -54,7 +54,7 @@ func (p property) choice(choices ...string) (string, error) {
 			return choice, nil
 		}
 	}
-	return "", p.refuse("the value must be one of %s", strings.TrimSuffix(strings.Join(choices, ", "), ", "))
+	return "", p.refuse("the value must be one of %s, with no quotes and no comment after it", strings.TrimSuffix(strings.Join(choices, ", "), ", "))
 }
 
 // properties holds the lines that take has not yet removed, by key.
@@ -91,12 +91,12 @@ func parseProperties(text string, files map[string][]byte) (properties, error) {
 	return ps, nil
 }
 
-// checkProtocolIsNotHidden refuses a file in which security.protocol has become a part of another key's
-// value, as in "-X security.protocol=ssl". The client would connect in plaintext.
+// checkProtocolIsNotHidden refuses a file in which security.protocol is misspelled, or has become a part of
+// another key's value, as in "-X security.protocol=ssl". The client would connect in plaintext.
 func (ps properties) checkProtocolIsNotHidden() error {
-	for _, p := range ps {
-		if protocolKey.MatchString(p.value) {
-			return p.refuse("security.protocol must be a key, at the start of a line of its own")
+	for key, p := range ps {
+		if key != "security.protocol" && protocolKey.MatchString(key+"="+p.value) {
+			return p.refuse("security.protocol must be a key at the start of a line of its own, spelled just so and with no quotes")
 		}
 	}
 	return nil

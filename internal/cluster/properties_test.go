@@ -99,10 +99,13 @@ func TestLinesMayEndInAnyWay(t *testing.T) {
 func TestMisreadSecuritySettingsAreNeverIgnored(t *testing.T) {
 	const cannotHonour, misplaced = "line 2: topicfs cannot honour", "security.protocol must be a key"
 	for line, cause := range map[string]string{
-		`"security.protocol"="ssl"`:            cannotHonour,
-		"security-protocol=ssl":                cannotHonour,
-		"securityProtocol=ssl":                 cannotHonour,
-		"\ufeffsecurity.protocol=ssl":          cannotHonour,
+		`"security.protocol"="ssl"`:            misplaced,
+		"Security.Protocol=SSL":                misplaced,
+		`"sasl.password"=x`:                    cannotHonour,
+		"sslEnabled=true":                      cannotHonour,
+		"security-protocol=ssl":                misplaced,
+		"securityProtocol=ssl":                 misplaced,
+		"\ufeffsecurity.protocol=ssl":          misplaced,
 		"-X security.protocol=ssl":             misplaced,
 		"export KAFKA_SECURITY_PROTOCOL=SSL":   misplaced,
 		"client.id=a, security.protocol=ssl":   misplaced,
