@@ -28,11 +28,12 @@ func TestClusterGetsOnlyTheEditedSettings(t *testing.T) {
 	t.Parallel()
 	k := kafkaWithTopic(t)
 	s := k.mounted()
-	// Each line is followed by a close, before it is known that the whole text is coming.
-	s.sh(`sed 's/^retention.ms=.*/retention.ms=1d/' $MNT/t/config > edited
+	// Each line is followed by a close, before it is known that the whole text is coming. The edited
+	// line is an early one, so there is something to stage at each of them.
+	s.sh(`sed 's/^delete.retention.ms=.*/delete.retention.ms=2d/' $MNT/t/config > edited
 		while read -r line; do env echo "$line"; done < edited > $MNT/t/config
-		grep -x retention.ms=86400000 $MNT/t/config`)
-	k.wantOwnSettings(map[string]string{"retention.ms": "86400000"})
+		grep -x delete.retention.ms=172800000 $MNT/t/config`)
+	k.wantOwnSettings(map[string]string{"delete.retention.ms": "172800000"})
 }
 
 func TestClusterNeverGetsAPartOfAValue(t *testing.T) {
