@@ -38,14 +38,6 @@
 // Errors match the sentinels, such as [ErrNoTopic], under errors.Is. [RangeError],
 // [OvertakenError] and [DamageError] say under errors.As where a reader can go on.
 // Each also matches a syscall.Errno.
-//
-// # What other programs can ignore
-//
-// Some names serve this module's filesystem, cleaner and commands: those to do with
-// [Compaction], [Segment], [Extent], [Access], [Inspect], replicas, staged settings,
-// revisions, modification times, witnesses, meters, [Partition.Wire], [SegmentID], [Composite], trimming, and saving and restoring readers.
-// They are kept from release to release like the
-// others, but are not designed for other callers.
 package engine
 
 import "topicfs/internal/record"

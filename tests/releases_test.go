@@ -192,11 +192,11 @@ func TestReleasesTakeAppendsAndCompact(t *testing.T) {
 
 // lastOfEachKey returns the lines of a jsonl log that compaction keeps.
 func lastOfEachKey(t *testing.T, log string) (kept string) {
-	seen := map[[2]any]bool{{nil, nil}: true} // records with no key go
+	seen := map[[2]any]bool{}
 	for _, line := range slices.Backward(slices.Collect(strings.Lines(log))) {
 		var record map[string]any
 		check(t, json.Unmarshal([]byte(line), &record))
-		if key := [2]any{record["key"], record["key_base64"]}; !seen[key] {
+		if key := [2]any{record["key"], record["key_base64"]}; !seen[key] || key == [2]any{} {
 			seen[key], kept = true, line+kept
 		}
 	}

@@ -72,7 +72,7 @@ func (n Name) Period() record.Period {
 // CheckTimes refuses times that no log could resolve.
 func (n Name) CheckTimes(now time.Time) error {
 	for _, p := range []*Point{&n.From, n.To} {
-		if n.Follow && p != nil && p.Kind == Time && p.N > now.UnixMilli() {
+		if n.Follow && p != nil && p.Kind == Time && p.N > now.UnixMilli()+1 {
 			return fault.New(syscall.ERANGE, "%s is in the future, so it has no offset to follow from or to yet", time.UnixMilli(p.N).Format(time.RFC3339))
 		}
 	}

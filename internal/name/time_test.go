@@ -115,6 +115,7 @@ func TestToIsATimeIfItIsWrittenLikeFrom(t *testing.T) {
 		"@ts=20261224..20261225":                 at(Time, tenUTC-12*3600_000),
 		"@ts=2026-12-25T11:00..2026-12-25T12:00": at(Time, tenUTC),
 		"@3..2026-12-25T12:00":                   at(Time, tenUTC),
+		"@ts=-1h..now":                           at(Time, tenUTC+1),
 		"@ts=-1h..-5m":                           at(Time, tenUTC-300_000),
 		"@ts=1798199999..1798192800":             at(Time, tenUTC),
 

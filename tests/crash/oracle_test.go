@@ -72,7 +72,7 @@ func (w *world) adopt(name string, p *engine.Partition, log *log) error {
 
 // observe returns the value of each fact that is not absent.
 func (w *world) observe() map[string]string {
-	found := map[string]string{originFact: w.store.Origin()}
+	found := map[string]string{originFact: w.store.Origin(), droppedFact: w.observeDropped()}
 	for _, path := range []string{"", "events", events + "/log"} {
 		if mode := w.store.Access(path).Mode; mode != nil {
 			found[modeFact(path)] = fmt.Sprint(*mode)
