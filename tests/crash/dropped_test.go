@@ -1,6 +1,8 @@
 package crash
 
 import (
+	"slices"
+
 	"topicfs/internal/datadir"
 	"topicfs/internal/vfs"
 )
@@ -24,8 +26,12 @@ func (w *world) drop(line string) {
 	}))
 }
 
-// observeDropped says whether a dropped line's file is there with all its bytes.
+// observeDropped says whether a dropped line's file is there with all its bytes. A file that was not
+// promised may come and go.
 func (w *world) observeDropped() string {
+	if slices.Contains(w.allowed(droppedFact), "") {
+		return ""
+	}
 	entries, _ := w.disk.ReadDir(w.dir) // an error shows as a missing file
 	for _, e := range entries {
 		if _, _, ok := datadir.ParseDroppedName(e.Name()); ok {
