@@ -3,9 +3,11 @@ package cleaner
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"topicfs/engine"
 )
@@ -15,6 +17,11 @@ func (r *rig) wantWithinQuota() {
 	if used, limit := r.store.DiskUse(); used > limit {
 		r.t.Fatalf("the directory has %d bytes, and its limit is %d", used, limit)
 	}
+}
+
+func (r *rig) isOverQuota() bool {
+	used, limit := r.store.DiskUse()
+	return used > limit
 }
 
 func manyKeys(from, count int, value string) (records []engine.Record) {
@@ -39,6 +46,29 @@ func TestCompactedPartitionsWithLittleThatIsLiveNeverFillTheQuota(t *testing.T) 
 		}
 		r.wantWithinQuota()
 	}
+	wantEqual(t, "the start of a topic that allows deletion", other.Start(), 0)
+}
+
+func TestAMountOverItsQuotaCompactsBeforeItCuts(t *testing.T) {
+	r := started(t)
+	table, other := r.create("t", "cleanup.policy=compact"), r.create("u", "")
+	for range 30 {
+		_, err := table.Append(manyKeys(0, 100, strings.Repeat("x", 1000))...)
+		must(t, err)
+	}
+	r.write(other, "a=1 | b=1")
+	_, err := other.Append(manyKeys(0, 900, strings.Repeat("x", 1000))...)
+	must(t, err)
+	r.stop()
+
+	r.start(engine.Options{MaxBytes: 4 << 20}, 0)
+	for began := time.Now(); r.isOverQuota(); runtime.Gosched() {
+		if time.Since(began) > time.Minute {
+			t.Fatal("the mount makes no room")
+		}
+	}
+	other, err = r.store.Topics()[1].Partition(t.Context(), 0)
+	must(t, err)
 	wantEqual(t, "the start of a topic that allows deletion", other.Start(), 0)
 }
 

@@ -93,7 +93,7 @@ func Open(dir string, opts Options) (*Store, error) {
 	}
 	s.calendar.ages() // this notes how the clock is set
 	if !s.stash.WhenResumed(func() { s.reapAll(); go s.quota.enforce() }) {
-		s.quota.enforce()
+		s.quota.enforceAtOpen()
 	}
 	_ = s.reserve.Require() // this makes the reserve's file; a full disk must not stop Open
 	return s, nil

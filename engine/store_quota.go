@@ -33,6 +33,7 @@ type quota struct {
 
 	compact  atomic.Pointer[func(*Partition)] // see Store.OnShortage
 	promised atomic.Int64                     // to the writes that are under way, and to Options.OtherBytes
+	deferred atomic.Bool                      // Open has left making room to OnShortage
 	cutting  sync.Mutex                       // held to make room
 }
 

@@ -16,9 +16,28 @@ const (
 
 // OnShortage names what seals and compacts a partition when the quota needs room.
 func (s *Store) OnShortage(compact func(*Partition)) {
-	if s.quota != nil {
-		s.quota.compact.Store(&compact)
+	if s.quota == nil {
+		return
 	}
+	s.quota.compact.Store(&compact)
+	if s.quota.deferred.Swap(false) {
+		go s.quota.enforce()
+	}
+}
+
+// enforceAtOpen cuts nothing while compaction could make room, since nothing can compact yet. Room is
+// then made once OnShortage is called, or by the first write.
+func (q *quota) enforceAtOpen() {
+	if q == nil || q.used() <= q.line() {
+		return
+	}
+	for p := range q.store.loadedPartitions() {
+		if p.settings().Compact && p.isDirtyEnough() {
+			q.deferred.Store(true)
+			return
+		}
+	}
+	q.enforce()
 }
 
 // compactionForRoom is a partition's latest compaction for the quota. quota.cutting guards it.
