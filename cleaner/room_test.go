@@ -72,6 +72,20 @@ func TestAMountOverItsQuotaCompactsBeforeItCuts(t *testing.T) {
 	wantEqual(t, "the start of a topic that allows deletion", other.Start(), 0)
 }
 
+func TestCompactionUnderAReaderStaysWithinTheQuota(t *testing.T) {
+	r := newRig(t).start(engine.Options{MaxBytes: 4 << 20}, 0)
+	p := r.create("t", "cleanup.policy=compact")
+	for round := range 30 {
+		_, err := p.Append(manyKeys(round*70, 100, strings.Repeat("x", 1000))...)
+		must(t, err)
+	}
+	reader, err := p.NewReader(engine.Offsets(0, engine.NoEnd))
+	must(t, err)
+	defer reader.Close()
+	r.clean(p)
+	r.wantWithinQuota()
+}
+
 func TestTombstonesFreeATopicThatHasFilledTheQuota(t *testing.T) {
 	r := newRig(t).start(engine.Options{MaxBytes: 4 << 20}, 0)
 	p := r.create("t", "cleanup.policy=compact")

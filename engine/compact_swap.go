@@ -62,6 +62,7 @@ func (p *Partition) rewrite(ctx context.Context, old []*segment, fill func(*rewr
 		return false, err
 	}
 	defer out.abandon()
+	defer p.quota.freeHeldFiles() // readers may hold the old segments, and the new one has asked for no room
 	return true, p.upkeep.swapIn(out, old)
 }
 

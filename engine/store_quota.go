@@ -205,6 +205,9 @@ func (q *quota) enforce() {
 func allowsCuts(set *settings.Settings) bool { return !set.Compact && set.RetentionMs >= 0 }
 
 func (q *quota) freeHeldFiles() {
+	if q == nil || q.used() <= q.line() {
+		return
+	}
 	for p := range q.store.loadedPartitions() {
 		if p.segments.anyRetired.Load() && q.used() > q.line() {
 			p.segments.freeEarly()
