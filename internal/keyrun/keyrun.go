@@ -78,7 +78,7 @@ func decode(b []byte) Entry {
 // Source gives entries in order of hash, with no hash twice, until io.EOF.
 type Source func() (Entry, error)
 
-// Sorted keeps each key's last entry. It reorders entries, and uses them until the source has ended.
+// Sorted gives each key's last entry. It reorders entries but loses none, and uses them until the source has ended.
 func Sorted(entries []Entry) Source {
 	slices.SortFunc(entries, func(a, b Entry) int {
 		if order := a.Hash.compare(b.Hash); order != 0 {
@@ -86,12 +86,14 @@ func Sorted(entries []Entry) Source {
 		}
 		return cmp.Compare(b.Offset(), a.Offset())
 	})
-	entries = slices.CompactFunc(entries, func(a, b Entry) bool { return a.Hash == b.Hash })
 	return func() (e Entry, err error) {
 		if len(entries) == 0 {
 			return e, io.EOF
 		}
-		e, entries = entries[0], entries[1:]
+		e = entries[0]
+		for len(entries) > 0 && entries[0].Hash == e.Hash {
+			entries = entries[1:]
+		}
 		return e, nil
 	}
 }
