@@ -5,6 +5,7 @@ package stash
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -65,6 +66,12 @@ func Open(files Files) (s *Stash, err error) {
 	s.inUse.replay(s.index)
 	s.resuming.Store(len(s.values) > 0)
 	return s, nil
+}
+
+// Close gives up this process's mappings, and leaves the values and the files as they are. Nothing may
+// use the stash afterwards.
+func (s *Stash) Close() error {
+	return errors.Join(unix.Munmap(s.inUse.memory), unix.Munmap(s.spare.memory))
 }
 
 // Resuming reports whether an earlier process's open files are yet to be restored.

@@ -208,6 +208,9 @@ func (f meteredFile) WriteAt(p []byte, position int64) (int, error) {
 	return n, err
 }
 
+// DropCleanPages lets the advice reach a simulated disk too.
+func (f meteredFile) DropCleanPages(position int64) { DropCleanPages(f.File, position) }
+
 func (f meteredFile) Truncate(size int64) error {
 	return f.meter.after(f.File.Truncate(size), func() { f.meter.resize(f.size, size) })
 }

@@ -75,13 +75,18 @@ type Disk struct {
 	Before func(Call) error
 
 	now  func() time.Time
-	mu   sync.Mutex // guards open, and every node and handle of this disk
+	mu   sync.Mutex // guards the fields below, and every node and handle of this disk
 	root *node
 	open int
+	// described has the files whose descriptors were asked for, from firstDescriptor on.
+	described []*file
 }
 
 // New returns an empty disk, whose files take their times from now.
 func New(now func() time.Time) *Disk { return &Disk{now: now, root: newDir()} }
+
+// SetClock makes files take their times from now. No other goroutine may be using the disk.
+func (d *Disk) SetClock(now func() time.Time) { d.now = now }
 
 // Clone returns the disk as the death of the process would leave it: nothing is lost, and unsynced changes
 // are still unsynced.

@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 	"syscall"
 
 	"topicfs/internal/vfs"
@@ -148,5 +149,24 @@ func (f *file) DropCleanPages(from int64) {
 	_ = f.use(func(n *node) error { n.dropCleanPages(int(from)); return nil })
 }
 
-// Fd returns no valid descriptor.
-func (f *file) Fd() uintptr { return ^uintptr(0) }
+// firstDescriptor is far above any real one, so a system call that is given one fails.
+const firstDescriptor = 1 << 30
+
+// Fd returns a descriptor that only Disk.ReadDescriptor can use.
+func (f *file) Fd() uintptr {
+	d := f.disk
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if !slices.Contains(d.described, f) {
+		d.described = append(d.described, f)
+	}
+	return firstDescriptor + uintptr(slices.Index(d.described, f))
+}
+
+// ReadDescriptor is pread(2), for a descriptor that one of this disk's files has given.
+func (d *Disk) ReadDescriptor(fd uintptr, p []byte, at int64) (int, error) {
+	d.mu.Lock()
+	f := d.described[fd-firstDescriptor]
+	d.mu.Unlock()
+	return f.ReadAt(p, at)
+}
