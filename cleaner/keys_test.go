@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"topicfs/engine"
+	"topicfs/internal/wire/wiretest"
 )
 
 func (r *rig) createWith(partitions int, settings string) []*engine.Partition {
@@ -174,5 +175,31 @@ func TestATombstoneThatIsGoneHidesNothing(t *testing.T) {
 			wantEqual(t, "the table's size", size, int64(len("a\tv\nb\tv\n")))
 		}
 		r.wantTableEverywhere(engine.Options{}, "a=v b=v")
+	}
+}
+
+func TestAnAbortedRecordThatIsGoneLosesToNothing(t *testing.T) {
+	for _, reads := range []string{"Latest", "a table"} {
+		uncommitted := engine.Options{ReadUncommitted: true}
+		r := newRig(t).start(uncommitted, 0)
+		p := r.createWith(2, "cleanup.policy=compact")
+		r.writeDated(p[1], "a", r.time.Now().Add(-day))
+		r.write(p[0], "a")
+		backdated := engine.Record{Key: []byte("a"), Value: []byte("aborted"), Timestamp: r.time.Now().Add(-2 * day).UnixMilli()}
+		_, _, err := p[0].AppendReplica(wiretest.Batch{Offset: 1, Records: []engine.Record{backdated}, Transactional: true}.Encode())
+		must(t, err)
+		must(t, p[0].AbortTransactions())
+		r.wantTable("a=v")
+
+		r.cleanAll()
+		if reads == "a table" {
+			table, reader, err := r.store.Topics()[0].OpenTable(t.Context(), "kv", p)
+			must(t, err)
+			size, err := table.Size(t.Context())
+			must(t, err)
+			reader.Close()
+			wantEqual(t, "the table's size", size, 0)
+		}
+		r.wantTableEverywhere(uncommitted, "")
 	}
 }

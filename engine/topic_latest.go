@@ -12,7 +12,8 @@ import (
 // A key index learns nothing of compaction, so it can have an entry for a record that is gone. Mostly that
 // just means that the key is gone. But the entry may stand in front of a value in another partition, or of
 // a committed one behind an aborted record. There its record is looked for, and if that is gone the index
-// is made again. So what is shown depends on the logs alone.
+// is made again. An aborted record may also lose to another partition where the one behind it would win,
+// so it is looked for then too. So what is shown depends on the logs alone.
 
 var (
 	// ErrRecordGone has Latest look again, if its visit finds that the cleaner has just removed the record.
@@ -49,6 +50,23 @@ func findInEach(ctx context.Context, partitions []*Partition, hash keyrun.Hash) 
 	return entries, nil
 }
 
+// findGoneLoser returns a partition whose entry may have lost only for an aborted record that is gone, or nil.
+func findGoneLoser(ctx context.Context, partitions []*Partition, entries []keyrun.Found, winner keyrun.Found, key []byte) (*Partition, error) {
+	for _, e := range entries {
+		p := partitions[e.Source]
+		if e == winner || !p.showsAborted() {
+			continue
+		}
+		err := p.visitEntry(ctx, e.Entry, key, asTheStoreShows, func(*Record) error { return nil })
+		if errors.Is(err, ErrRecordGone) || errors.Is(err, errOtherKey) {
+			return p, nil
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	return nil, nil
+}
+
 // Latest visits a key's last record in any of the partitions, which are in order of number. It fails
 // with [ErrNoKey] if there is none, or that record is a tombstone.
 func Latest(ctx context.Context, partitions []*Partition, key []byte, visit func(*Partition, *Record) error) error {
@@ -62,6 +80,15 @@ func Latest(ctx context.Context, partitions []*Partition, key []byte, visit func
 			return ErrNoKey
 		}
 		winner, hides := winnerOf(entries)
+		outdated, err := findGoneLoser(ctx, partitions, entries, winner, key)
+		if err != nil {
+			return err
+		}
+		if outdated != nil && rebuilds <= len(partitions) {
+			outdated.keys.distrust(ErrRecordGone)
+			rebuilds++
+			continue
+		}
 		p := partitions[winner.Source]
 		hides = hides || p.showsAborted()
 		if winner.IsTombstone() && !hides {

@@ -27,7 +27,7 @@ func (t *Table) chooseAndOpen(ctx context.Context, partitions []*Partition) (Com
 }
 
 // choose goes through all the key indexes side by side. It returns, for each partition, the offsets
-// of the winners that may stand in front of another value.
+// of the entries that may stand in front of another value.
 func (t *Table) choose(ctx context.Context, partitions []*Partition) (hiding []*roaring64.Bitmap, _ error) {
 	var sources []keyrun.Source
 	for _, p := range partitions {
@@ -47,8 +47,10 @@ func (t *Table) choose(ctx context.Context, partitions []*Partition) (hiding []*
 			return nil, err
 		}
 		winner, hides := winnerOf(group)
-		if hides || partitions[winner.Source].showsAborted() {
-			inFront.add(winner)
+		for _, e := range group {
+			if e == winner && hides || partitions[e.Source].showsAborted() {
+				inFront.add(e)
+			}
 		}
 		if !winner.IsTombstone() {
 			shown.add(winner)
