@@ -1,0 +1,77 @@
+package engine_test
+
+import (
+	"context"
+
+	"topicfs/engine"
+	"topicfs/internal/stash"
+)
+
+// handle is what the daemon keeps of an open file.
+type handle interface {
+	// save keeps what restore needs in the next process.
+	save()
+	reopen(m *topicModel) error
+	close()
+}
+
+// seekable is any handle but a stream.
+type seekable interface {
+	Size(ctx context.Context) (int64, error)
+	ReadAt(ctx context.Context, dst []byte, position int64) (int, error)
+}
+
+type viewHandle struct {
+	*engine.View
+	*engine.ViewReader
+	log   *modelLog
+	saved stash.View
+}
+
+func (h *viewHandle) save()  { h.saved = h.Saved() }
+func (h *viewHandle) close() { h.Close() }
+
+func (h *viewHandle) reopen(*topicModel) (err error) {
+	h.View, err = h.log.partition.RestoreView(h.saved)
+	if err != nil {
+		return err
+	}
+	h.ViewReader, err = h.Open()
+	return err
+}
+
+type streamHandle struct {
+	*engine.Stream
+	log   *modelLog
+	saved stash.Stream
+}
+
+func (h *streamHandle) save()  { h.saved = h.Saved() }
+func (h *streamHandle) close() { h.Close() }
+
+func (h *streamHandle) reopen(*topicModel) (err error) {
+	h.Stream, err = h.log.partition.RestoreStream(h.saved)
+	return err
+}
+
+// compositeHandle is a merge or a table. The engine itself keeps those in the stash.
+type compositeHandle struct {
+	engine.Composite
+	engine.CompositeReader
+}
+
+func (h *compositeHandle) save()  {}
+func (h *compositeHandle) close() { h.Close() }
+
+func (h *compositeHandle) reopen(m *topicModel) (err error) {
+	if _, isTable := h.Composite.(*engine.Table); isTable {
+		h.Composite, err = m.topic.RestoreTable(h.Name())
+	} else {
+		h.Composite, err = m.topic.RestoreMerge(h.Name(), anyMayJoin)
+	}
+	if err != nil {
+		return err
+	}
+	h.CompositeReader, err = h.Open()
+	return err
+}
