@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"topicfs/engine"
+	"topicfs/internal/datadir"
 	"topicfs/internal/vfs/crashfs"
 )
 
@@ -34,7 +35,7 @@ type fault struct {
 	mu    sync.Mutex
 	calls []crashfs.Call
 	first crashfs.Call
-	// A log's sync has failed: at all, and in a store that had finished opening.
+	// A log's sync has failed: at all, and that of events/0 in a store that had finished opening.
 	syncFailed, inUse bool
 	world             *world
 }
@@ -55,7 +56,8 @@ func (f *fault) before(call crashfs.Call) error {
 		return nil
 	}
 	if call.Op == crashfs.Sync && strings.HasPrefix(call.Path, dataDir) && strings.HasSuffix(call.Path, ".log") {
-		f.syncFailed, f.inUse = true, f.inUse || f.world.store != nil && f.world.logs[events] != nil && len(f.calls) == f.n
+		isOfEvents := strings.HasPrefix(call.Path, partitionDir(events))
+		f.syncFailed, f.inUse = true, f.inUse || isOfEvents && f.world.store != nil && f.world.logs[events] != nil && len(f.calls) == f.n
 	}
 	return f.errno
 }
@@ -194,7 +196,7 @@ func (w *world) checkAfter(name string, f *fault) {
 
 func TestErrorAtEveryCall(t *testing.T) {
 	eachSeed(t, func(sc scenario, seed uint64) (int, error) {
-		return failEverywhere(sc, seed, func(i int, _ crashfs.Call) bool { return sampled(i, 5, 47) })
+		return failEverywhere(sc, seed, func(i int, _ crashfs.Call) bool { return sc.samples(i, 5, 47) })
 	})
 }
 
@@ -212,6 +214,7 @@ func TestErrorAtChosenCalls(t *testing.T) {
 		{"config", crashfs.Read, "events.topic"},
 		{"synchronous append", crashfs.Sync, ".log"},
 		{"roll and checkpoint", crashfs.Sync, ".index"},
+		{"key index runs", crashfs.Create, datadir.KeysPrefix + "tmp"},
 		{"recovery of a broker's uncommitted swap", crashfs.Remove, ".swap"},
 		{"tombstones expire under a reader", crashfs.SyncDir, "events-0"},
 	} {

@@ -3,6 +3,9 @@ package crash
 import (
 	"maps"
 	"slices"
+
+	"topicfs/engine"
+	"topicfs/internal/wire/wiretest"
 )
 
 // ledger is what the store has been asked and what it has acknowledged, and so
@@ -17,6 +20,15 @@ type ledger struct {
 	serial  int
 	replica bool
 	backup  *backup
+
+	// readsTopics has each recovery check merges, time ranges, keys and fetches too.
+	readsTopics bool
+	// deletedKey is a key of the topic events whose tombstone is synced, and must count for good.
+	deletedKey string
+	maxBytes   int64
+	restored   restoration
+	// files is what users have open. Those outlive a kill, but not a power cut.
+	files []openFile
 }
 
 // log is a partition's part of the ledger.
@@ -34,12 +46,21 @@ type log struct {
 	compacting        bool
 	// unchecked means that nobody has looked at it since a crash.
 	unchecked bool
+	// conditional is the last conditional append that was tried.
+	conditional conditionalAppend
+	// produced has an idempotent producer's batches, each of which it may send again.
+	produced []wiretest.Batch
 }
 
 type entry struct {
 	key, value string // no value makes a tombstone
+	date       int64  // or 0 if the store chose it
 	gone       bool   // it may not be shown
 	kind       kind
+}
+
+func entryOf(r engine.Record) entry {
+	return entry{key: string(r.Key), value: string(r.Value), date: r.Timestamp}
 }
 
 func newLedger() *ledger {

@@ -17,6 +17,8 @@ import (
 // then on, the ledger expects what was found.
 func (w *world) recover() {
 	w.checkBackup()
+	w.checkArrival()
+	w.checkOpenFiles()
 	if w.garbled != nil {
 		w.repair()
 		kept := false
@@ -56,6 +58,10 @@ func (w *world) recover() {
 		w.log(name).unchecked = true
 		w.with(name, func(*engine.Partition, *log) error { return nil })
 	}
+	w.checkBudget()
+	if w.readsTopics {
+		w.checkTopics()
+	}
 }
 
 // adopt checks a recovered partition, whose records the ledger expects from then on.
@@ -94,12 +100,14 @@ func (w *world) partitions() []string {
 }
 
 // carryOn does what a user would after a crash: it repeats a deletion that seems
-// to have happened, and appends.
+// to have happened and any write that it has no answer to, and appends.
 func (w *world) carryOn() {
 	if w.store == nil {
 		return
 	}
 	for _, name := range w.partitions() {
+		w.repeatConditional(name)
+		w.produceAgain(name)
 		w.write(name, "a z")
 		w.sync(name)
 		w.with(name, func(p *engine.Partition, _ *log) error { w.deleteBefore(name, p.Start()); return nil })
@@ -107,20 +115,31 @@ func (w *world) carryOn() {
 }
 
 func readAll(p *engine.Partition, from int64) (map[int64]entry, error) {
-	r, err := p.NewReader(engine.Offsets(from, engine.NoEnd))
+	records, err := readRecords(p, engine.Offsets(from, engine.NoEnd))
+	shown := map[int64]entry{}
+	for _, r := range records {
+		shown[r.Offset] = entryOf(r)
+	}
+	return shown, err
+}
+
+// readRecords leaves out the padding, as the ledger does.
+func readRecords(p *engine.Partition, wanted engine.Range) (records []engine.Record, _ error) {
+	reader, err := p.NewReader(wanted)
 	if err != nil {
 		return nil, err
 	}
-	defer r.Close()
-	shown := map[int64]entry{}
+	defer reader.Close()
 	for {
-		record, err := r.Next(context.Background())
+		r, err := reader.Next(context.Background())
 		if errors.Is(err, io.EOF) {
-			return shown, nil
+			return records, nil
 		} else if err != nil {
 			return nil, err
 		}
-		shown[record.Offset] = entry{key: string(record.Key), value: string(record.Value)}
+		if !isPadding(*r) {
+			records = append(records, engine.Record{Offset: r.Offset, Timestamp: r.Timestamp, Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value)})
+		}
 	}
 }
 
@@ -189,6 +208,9 @@ func (l *log) allows(start, stable, end, compacted int64, shown map[int64]entry)
 	if end >= l.restart && start < l.restart {
 		return fmt.Errorf("the end has moved to %d, but the start is still %d", end, start)
 	}
+	if l.conditional.isCutAt(end) {
+		return fmt.Errorf("the end is %d, inside the conditional append from %d on", end, l.conditional.from)
+	}
 	offsets, firstOpen := l.committed(start, end)
 	if stable != firstOpen {
 		return fmt.Errorf("readers stop at %d, not at %d", stable, firstOpen)
@@ -212,6 +234,8 @@ func (l *log) allows(start, stable, end, compacted int64, shown map[int64]entry)
 			return fmt.Errorf("the removed record at offset %d is back", offset)
 		case isShown && (got.key != want.key || got.value != want.value):
 			return fmt.Errorf("offset %d holds %s=%.10q, not %s=%.10q", offset, got.key, got.value, want.key, want.value)
+		case isShown && want.date != 0 && got.date != want.date:
+			return fmt.Errorf("offset %d is dated %d, not %d", offset, got.date, want.date)
 		case isShown && keyIsShown && offset < compacted:
 			return fmt.Errorf("offsets %d and %d have one key, though all below %d count as compacted", before, offset, compacted)
 		case isShown:

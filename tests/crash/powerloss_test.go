@@ -56,6 +56,12 @@ func sampled(i, oneIn, underRace int) bool {
 	return *seeds > 0 || (i+int(*firstSeed))%oneIn == 0
 }
 
+// samples is sampled, for a scenario that may ask for a thinner sample.
+func (sc scenario) samples(i, oneIn, underRace int) bool {
+	thinning := max(1, sc.thinning)
+	return sampled(i, oneIn*thinning, underRace*thinning)
+}
+
 func named(name string) scenario {
 	return scenarios[slices.IndexFunc(scenarios, func(sc scenario) bool { return sc.name == name })]
 }
@@ -63,6 +69,7 @@ func named(name string) scenario {
 // start returns the world in which the scenario runs.
 func (sc scenario) start(seed uint64, more ...func(*world)) (*world, error) {
 	w := newWorld(seed)
+	w.readsTopics = sc.readsTopics || *seeds > 0
 	if sc.setup != nil {
 		sc.setup(w)
 		for _, setup := range more {
@@ -185,7 +192,7 @@ func TestPowerLossAtEveryStep(t *testing.T) {
 		moments, err := sc.steps(seed, nil)
 		for i, m := range moments {
 			for way, c := range crashes {
-				if !sampled(i+way, 1, 7) && i < len(moments)-1 {
+				if !sc.samples(i+way, 1, 7) && i < len(moments)-1 {
 					continue
 				}
 				runs++

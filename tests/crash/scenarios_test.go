@@ -3,6 +3,7 @@ package crash
 import (
 	"context"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"topicfs/engine"
@@ -19,6 +20,10 @@ type scenario struct {
 	// crash, if set, leads from there to the world in which run starts.
 	crash func(*world) *world
 	run   func(*world)
+	// readsTopics has the quick form check every way of reading a topic, as the long form always does.
+	readsTopics bool
+	// thinning has the quick form try only one in so many of its usual crashes and faults.
+	thinning int
 }
 
 const events = "events/0"
@@ -80,7 +85,9 @@ func createStore(w *world) {
 	w.sync(events)
 }
 
-var scenarios = []scenario{
+var scenarios = slices.Concat(storeScenarios, topicScenarios)
+
+var storeScenarios = []scenario{
 	{name: "store creation", run: createStore},
 	{name: "store creation after a kill", crash: func(w *world) *world {
 		w.ok(w.disk.Mkdir(filepath.Dir(dataDir)))
@@ -174,7 +181,7 @@ var scenarios = []scenario{
 	{name: "recovery of a cursor", setup: filled(nil, "a"), crash: func(w *world) *world {
 		return w.killedOnceThere(".cursors", func() { w.open(); w.setCursor("one", 1) })
 	}, run: (*world).recover},
-	{name: "replica with gaps and transactions", setup: filled(nil, "a"), run: func(w *world) {
+	{name: "replica with gaps and transactions", readsTopics: true, setup: filled(nil, "a"), run: func(w *world) {
 		w.open()
 		w.replicate(source{1: plain, 4: plain, 5: transactional})
 		w.sync(events)

@@ -17,6 +17,7 @@ import (
 	"topicfs/cleaner"
 	"topicfs/engine"
 	"topicfs/internal/clock"
+	"topicfs/internal/stash/stashtest"
 	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/crashfs"
 )
@@ -42,6 +43,10 @@ type world struct {
 	random *rand.Rand
 	store  *engine.Store // nil unless open
 
+	// memory is the stash of the open store, if it has one. left is what the last process left in its own.
+	memory *stashtest.Memory
+	left   stashtest.Contents
+
 	// failing means that the disk gives errors, which verify would take for damage.
 	failing bool
 	errs    []error
@@ -57,13 +62,20 @@ func newWorld(seed uint64) *world {
 
 // killed returns the world that kill -9 would leave.
 func (w *world) killed(seed uint64) *world {
-	return &world{ledger: w.clone(), dir: w.dir, disk: w.disk.Clone(), clock: w.clock.Clone(), random: rand.New(rand.NewPCG(seed, 0))}
+	k := &world{ledger: w.clone(), dir: w.dir, disk: w.disk.Clone(), clock: w.clock.Clone(), random: rand.New(rand.NewPCG(seed, 0)), left: w.left}
+	k.disk.SetClock(k.clock.Now)
+	if w.memory != nil {
+		k.left = w.memory.Contents()
+	}
+	return k
 }
 
 // cut returns a world that a power cut could leave.
 func (w *world) cut(seed uint64, survival float64) *world {
 	c := w.killed(seed)
 	c.disk, c.clock = c.disk.PowerCut(c.random, survival), clock.NewFake(w.clock.Now())
+	c.disk.SetClock(c.clock.Now)
+	c.files, c.left = nil, nil
 	c.forgetUnsynced()
 	return c
 }
@@ -87,12 +99,12 @@ func (w *world) verdict() error { return errors.Join(errors.Join(w.broken...), e
 func (w *world) open() { w.openWith(nil) }
 
 func (w *world) openWith(defaults config) {
+	options := engine.Options{Replica: w.replica, MaxBytes: w.maxBytes, FS: w.disk, Clock: w.clock, Defaults: defaults, Report: w.report}
+	if w.memory != nil {
+		options.Stash = w.memory
+	}
 	open := func() (err error) {
-		w.store, err = engine.Open(w.dir, engine.Options{Replica: w.replica, FS: w.disk, Clock: w.clock, Defaults: defaults, Report: func(_ string, err error) {
-			if text := err.Error(); strings.Contains(text, "are lost") || strings.Contains(text, "were synced") || strings.Contains(text, "is lowered") {
-				w.breaks("the store reports: %w", err)
-			}
-		}})
+		w.store, err = engine.Open(w.dir, options)
 		return err
 	}
 	if defaults == nil {
@@ -102,7 +114,14 @@ func (w *world) openWith(defaults config) {
 	}
 }
 
+func (w *world) report(_ string, err error) {
+	if text := err.Error(); strings.Contains(text, "are lost") || strings.Contains(text, "were synced") || strings.Contains(text, "is lowered") {
+		w.breaks("the store reports: %w", err)
+	}
+}
+
 func (w *world) close() {
+	defer w.closeStash()
 	if w.store == nil {
 		return
 	}
@@ -196,40 +215,65 @@ func (w *world) remove(name string, how func(*engine.Topic, int) error) {
 	})
 }
 
-// write appends, in one call, a record for each key. "-key" is a tombstone.
+// newRecords makes a record for each key. "-key" is a tombstone, and "key@5" is dated 5 ms ago.
 // Each value is unique, and all have one size, so that a stale batch can line up
 // behind a new one.
+func (w *world) newRecords(keys string, valueSize int) (records []engine.Record) {
+	for key := range strings.FieldsSeq(keys) {
+		key, deletes := strings.CutPrefix(key, "-")
+		key, age, isDated := strings.Cut(key, "@")
+		r := engine.Record{Key: []byte(key)}
+		if w.serial++; !deletes {
+			r.Value = fmt.Appendf(nil, "<%04d>%s", w.serial, strings.Repeat("x", valueSize))
+		}
+		if isDated {
+			ms, _ := strconv.ParseInt(age, 10, 64)
+			r.Timestamp = w.clock.Now().UnixMilli() - ms
+		}
+		records = append(records, r)
+	}
+	return records
+}
+
+const usualValueSize = 300
+
+// write appends, in one call, a record for each key.
 func (w *world) write(partition, keys string) {
+	w.writeRecords(partition, w.newRecords(keys, usualValueSize))
+}
+
+func (w *world) writeRecords(partition string, records []engine.Record) {
 	w.with(partition, func(p *engine.Partition, log *log) error {
 		if p.End() < p.LogEnd() && failure(p) == nil {
 			w.abortTransaction()
 		}
-		var records []engine.Record
-		end, tried, hadFailed := p.LogEnd(), log.tried, failure(p) != nil
-		for key := range strings.FieldsSeq(keys) {
-			key, deletes := strings.CutPrefix(key, "-")
-			r := engine.Record{Key: []byte(key)}
-			if w.serial++; !deletes {
-				r.Value = fmt.Appendf(nil, "<%04d>%s", w.serial, strings.Repeat("x", 300))
-			}
-			records, log.entries[log.tried] = append(records, r), entry{key: key, value: string(r.Value)}
-			log.tried++
-		}
-		n, err := p.Append(records...)
-		if end += int64(n); p.LogEnd() != end {
-			w.breaks("%s ends at %d after an append, not at %d", partition, p.LogEnd(), end)
-		}
-		// What a failed write left behind, and could not take back, may yet be found.
-		if hadFailed {
-			log.endAt(tried)
-		} else if failure(p) == nil {
-			log.endAt(end)
-		}
-		if log.appended = end; err == nil && p.Settings().FlushMessages == 1 {
-			log.synced = end
-		}
-		return err
+		return w.appending(p, log, records, func() (int, error) { return p.Append(records...) })
 	})
+}
+
+// appending runs store, which puts some of the records at the end and says how many, and keeps the ledger.
+func (w *world) appending(p *engine.Partition, log *log, records []engine.Record, store func() (int, error)) error {
+	end, tried, hadFailed := p.LogEnd(), log.tried, failure(p) != nil
+	for _, r := range records {
+		if !isPadding(r) {
+			log.entries[log.tried] = entryOf(r)
+		}
+		log.tried++
+	}
+	n, err := store()
+	if end += int64(n); p.LogEnd() != end {
+		w.breaks("%s ends at %d after an append, not at %d", p.Name(), p.LogEnd(), end)
+	}
+	// What a failed write left behind, and could not take back, may yet be found.
+	if hadFailed {
+		log.endAt(tried)
+	} else if failure(p) == nil {
+		log.endAt(end)
+	}
+	if log.appended = end; err == nil && p.Settings().FlushMessages == 1 {
+		log.synced = end
+	}
+	return err
 }
 
 // failure is why p refuses writes, or nil.

@@ -1,0 +1,217 @@
+package crash
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"topicfs/engine"
+	"topicfs/internal/record"
+	"topicfs/internal/stash/stashtest"
+)
+
+// openFile is a file of the topic events that a user has open. It is a plain value.
+type openFile struct {
+	name string
+	want []engine.Record
+	// restore opens it again in a later process.
+	restore func(*engine.Topic) (reopened, error)
+}
+
+// reopened is an open file in the process that has restored it.
+type reopened struct {
+	read  func() ([]byte, error)
+	close func()
+}
+
+// openWithStash opens the store as the daemon does.
+func (w *world) openWithStash() {
+	memory, err := stashtest.Open(w.left)
+	if w.ok(err) {
+		w.memory = memory
+		w.open()
+	}
+}
+
+func (w *world) closeStash() {
+	if w.memory != nil {
+		w.ok(w.memory.Close())
+	}
+	w.memory, w.left, w.files = nil, nil, nil
+}
+
+// withOpenFiles runs do while a user has one file of each kind open.
+func (w *world) withOpenFiles(do func()) {
+	w.withTopic("events", func(t *engine.Topic) error {
+		c, err := w.contentsOf(t)
+		if err != nil {
+			return err
+		}
+		var files []openFile
+		for _, open := range []func(topicContents) (openFile, func(), error){openView, openStream, openMerge, openTable} {
+			file, closeFile, err := open(c)
+			if err != nil {
+				return err
+			}
+			defer closeFile()
+			files = append(files, file)
+		}
+		w.files = files
+		do()
+		w.files = nil
+		return nil
+	})
+}
+
+// fromSecondRecord is a period that leaves out some of events/0, if its dates are out of order.
+func fromSecondRecord(c topicContents) record.Period {
+	return record.Period{Since: c.records[0][1].Timestamp, Until: record.AllTime.Until}
+}
+
+func reopenedFile(file sizer, reader readerAt) reopened {
+	return reopened{read: func() ([]byte, error) { return readWhole(file, reader) }, close: reader.Close}
+}
+
+func openView(c topicContents) (openFile, func(), error) {
+	p, period := c.partitions[0], fromSecondRecord(c)
+	view, err := p.View(context.Background(), "kv", engine.Range{From: p.Start(), To: p.End(), Period: period})
+	if err != nil {
+		return openFile{}, nil, err
+	}
+	reader, err := view.Open()
+	if err != nil {
+		return openFile{}, nil, err
+	}
+	saved := view.Saved()
+	restore := func(t *engine.Topic) (reopened, error) {
+		p, err := t.Partition(context.Background(), 0)
+		if err != nil {
+			return reopened{}, err
+		}
+		view, err := p.RestoreView(saved)
+		if err != nil {
+			return reopened{}, err
+		}
+		reader, err := view.Open()
+		return reopenedFile(view, reader), err
+	}
+	return openFile{"a view", dated(c.records[0], period), restore}, reader.Close, nil
+}
+
+const streamName = "a stream"
+
+// openStream stops in the middle of the first record.
+func openStream(c topicContents) (openFile, func(), error) {
+	p := c.partitions[0]
+	stream, err := p.NewStream("kv", engine.Offsets(p.Start(), p.End()))
+	if err != nil {
+		return openFile{}, nil, err
+	}
+	head := make([]byte, 5)
+	if _, err := stream.Read(context.Background(), head); err != nil {
+		stream.Close()
+		return openFile{}, nil, err
+	}
+	saved := stream.Saved()
+	restore := func(t *engine.Topic) (reopened, error) {
+		p, err := t.Partition(context.Background(), 0)
+		if err != nil {
+			return reopened{}, err
+		}
+		stream, err := p.RestoreStream(saved)
+		return reopened{read: func() ([]byte, error) { return readRest(stream, head) }, close: stream.Close}, err
+	}
+	return openFile{streamName, c.records[0], restore}, stream.Close, nil
+}
+
+func readRest(stream *engine.Stream, head []byte) ([]byte, error) {
+	text, buf := append([]byte(nil), head...), make([]byte, 1000)
+	for {
+		n, err := stream.Read(context.Background(), buf)
+		text = append(text, buf[:n]...)
+		if errors.Is(err, io.EOF) {
+			return text, nil
+		} else if err != nil || n == 0 {
+			return text, err
+		}
+	}
+}
+
+func reopenComposite(file engine.Composite, err error) (reopened, error) {
+	if err != nil {
+		return reopened{}, err
+	}
+	reader, err := file.Open()
+	if err != nil {
+		return reopened{}, err
+	}
+	return reopenedFile(file, reader), nil
+}
+
+func openMerge(c topicContents) (openFile, func(), error) {
+	period := fromSecondRecord(c)
+	merge, reader, err := c.openMerge(period)
+	if err != nil {
+		return openFile{}, nil, err
+	}
+	restore := func(t *engine.Topic) (reopened, error) { return reopenComposite(t.RestoreMerge(merge.Name(), nil)) }
+	return openFile{"a merge", c.merged(period), restore}, reader.Close, nil
+}
+
+func openTable(c topicContents) (openFile, func(), error) {
+	table, reader, err := c.topic.OpenTable(context.Background(), "kv", c.partitions)
+	if err != nil {
+		return openFile{}, nil, err
+	}
+	_, live := c.latest()
+	restore := func(t *engine.Topic) (reopened, error) { return reopenComposite(t.RestoreTable(table.Name())) }
+	return openFile{"a table", live, restore}, reader.Close, nil
+}
+
+// restoreFiles does what the next worker does, and requires that each file has the bytes that it had.
+// Then the user closes them.
+func (w *world) restoreFiles() {
+	w.log(events).unchecked = true
+	w.openWithStash()
+	w.withTopic("events", func(t *engine.Topic) error {
+		var restored []reopened
+		for _, file := range w.files {
+			again, err := file.restore(t)
+			if w.ok(err) {
+				defer again.close()
+				restored = append(restored, again)
+			}
+		}
+		w.memory.Stash().Resumed()
+		if len(restored) == len(w.files) {
+			w.readRestored(restored)
+		}
+		w.files = nil
+		return nil
+	})
+}
+
+func (w *world) readRestored(restored []reopened) {
+	for i, file := range w.files {
+		text, err := restored[i].read()
+		// If a failing disk has lost the replaced segments, a stream goes on at the next survivor, and the others fail.
+		maySkip := w.failing && file.name == streamName
+		if w.ok(err) && !maySkip {
+			w.wantLines(file.name+" that was restored", text, file.want)
+		}
+	}
+}
+
+// checkOpenFiles restores them in a world of its own, so that this one goes on as after a new mount.
+func (w *world) checkOpenFiles() {
+	if w.files == nil {
+		return
+	}
+	next := w.killed(0)
+	next.restoreFiles()
+	next.close()
+	if err := next.verdict(); err != nil {
+		w.breaks("in the next worker: %w", err)
+	}
+	w.files, w.left = nil, nil
+}
