@@ -16,6 +16,14 @@ type part struct {
 	position, size int64 // in the view
 	// entry is nil if the part has all records from its segment's first byte on.
 	entry *partEntry
+	// guessed means that its segment was freed before a restored view had sized it. Its size may then
+	// have the bytes of earlier parts too, so it must never be worked out again.
+	guessed bool
+}
+
+// goesOnWith reports whether a run of a segment can become more of the part.
+func (p part) goesOnWith(seg *segment, next run) bool {
+	return p.seg == seg && p.to == next.from && p.mixed == next.mixed && !p.guessed
 }
 
 // partEntry says where in its segment's rendering a part starts. It never changes.
@@ -48,7 +56,7 @@ func (v *View) addParts(ctx context.Context, parts []part, seg *segment, from, t
 	}
 	for _, r := range runs {
 		last := len(parts) - 1
-		if last >= 0 && parts[last].seg == seg && parts[last].to == r.from && parts[last].mixed == r.mixed {
+		if last >= 0 && parts[last].goesOnWith(seg, r) {
 			parts[last].to = r.to
 		} else {
 			entry, err := v.findEntry(ctx, seg, r)

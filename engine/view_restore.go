@@ -143,7 +143,7 @@ func (v *View) findParts(ctx context.Context) (parts []part, sizes []int64, _ er
 		found, err := v.addParts(ctx, nil, seg, v.from, v.sizedTo)
 		if errors.Is(err, errSegmentGone) {
 			whole := run{from: max(v.from, seg.base), to: min(v.sizedTo, seg.limit().Offset)}
-			found = []part{{seg: seg, run: whole, size: unknownSize}}
+			found = []part{{seg: seg, run: whole, size: unknownSize, guessed: true}}
 		} else if err != nil {
 			return nil, nil, err
 		}
