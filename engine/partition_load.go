@@ -28,7 +28,7 @@ func (p *Partition) ensureLoaded(ctx context.Context) error {
 	if err == nil {
 		p.segments.finishLoading()
 	} else {
-		for _, seg := range p.segments.all() {
+		for _, seg := range slices.Concat(p.segments.all(), p.segments.allRetired()) {
 			seg.release()
 		}
 		p.flusher.takeUnsaved()

@@ -30,6 +30,12 @@ func (s *segment) markRetired(era int64, compacted bool, at time.Time) {
 	s.retirement.removedIn, s.retirement.compacted, s.retirement.idleSince = era, compacted, at
 }
 
+func (set *segmentSet) allRetired() []*segment {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	return slices.Collect(maps.Keys(set.retired))
+}
+
 // isHeld reports whether a hold has s, or may have it once the open files are restored. The caller holds mu.
 func (set *segmentSet) isHeld(s *segment) bool {
 	return s.retirement.holders > 0 || set.stash.Resuming()

@@ -214,6 +214,7 @@ func TestErrorAtChosenCalls(t *testing.T) {
 		{"config", crashfs.Read, "events.topic"},
 		{"synchronous append", crashfs.Sync, ".log"},
 		{"roll and checkpoint", crashfs.Sync, ".index"},
+		{"restoring open files", crashfs.Rename, datadir.GapsSuffix},
 		{"key index runs", crashfs.Create, datadir.KeysPrefix + "tmp"},
 		{"recovery of a broker's uncommitted swap", crashfs.Remove, ".swap"},
 		{"tombstones expire under a reader", crashfs.SyncDir, "events-0"},
