@@ -71,6 +71,24 @@ func TestARestoreIsAnArrival(t *testing.T) {
 	}
 }
 
+func TestASecondRestoreIsAnArrivalThoughTheClockIsBehind(t *testing.T) {
+	r := started(t)
+	r.write(r.create("t", ""), "a=1")
+	restore := func() {
+		restored := filepath.Join(t.TempDir(), "restored")
+		must(t, r.store.Snapshot(t.Context(), restored))
+		r.dir = restored
+	}
+	restore()
+	r.pass(0)
+	restore()
+	r.time.Step(-100 * day)
+	r.want(r.pass(30*day), "a=1")
+	r.time.Step(100 * day)
+	r.want(r.pass(7*day), "a=1")
+	r.want(r.pass(time.Second), "")
+}
+
 func TestAStepOfTheClockAgesNothing(t *testing.T) {
 	r := started(t)
 	p := r.create("t", "")

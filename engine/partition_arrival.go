@@ -43,7 +43,7 @@ func (p *Partition) findArrival(saved arrival) (arrival, error) {
 	case isUnknown && p.usedWithoutArrivals:
 		found.At = born / 1e6
 	case isUnknown || found.Born != saved.Born:
-		found.At = max(saved.At, p.clock.Now().UnixMilli())
+		found.At = p.clock.Now().UnixMilli()
 	}
 	if isUnknown && p.hasOtherNumber() || !isUnknown && found.Name != saved.Name {
 		found.ProducersFrom = p.LogEnd()
