@@ -310,7 +310,6 @@ func (m *topicModel) kill() {
 // restart ends the mount. The next may show other records, and may be of a snapshot.
 func (m *topicModel) restart() {
 	m.checkKeys()
-	m.noteRoom(mountBytes)
 	old := m.dir
 	if rapid.Bool().Draw(m.t, "from a snapshot") {
 		m.dir += "+"
@@ -324,6 +323,7 @@ func (m *topicModel) restart() {
 		m.arriveAnew()
 	}
 	m.drawIsolation()
+	m.noteRoom(mountBytes)
 	m.settled(func() { m.open(nil) })
 	m.checkWhatMadeRoom()
 	m.checkKeys()

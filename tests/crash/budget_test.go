@@ -44,7 +44,9 @@ func (w *world) compactingForRoom(partition string, do func()) {
 		defer c.Close()
 		log.compacting = true
 		do()
-		if p.Compacted() == 0 && !w.failing {
+		if w.failing { // later mounts have no cleaner to finish the work, and would rightly refuse writes
+			w.maxBytes = 0
+		} else if p.Compacted() == 0 {
 			w.breaks("the budget has not compacted %s", partition)
 		}
 		return nil
@@ -53,6 +55,6 @@ func (w *world) compactingForRoom(partition string, do func()) {
 
 func (w *world) checkBudget() {
 	if used, limit := w.store.DiskUse(); used > limit && !w.failing {
-		w.breaks("a mount leaves %d bytes in use, of %d", used, limit)
+		w.breaks("writes leave %d bytes in use, of %d", used, limit)
 	}
 }

@@ -58,7 +58,6 @@ func (w *world) recover() {
 		w.log(name).unchecked = true
 		w.with(name, func(*engine.Partition, *log) error { return nil })
 	}
-	w.checkBudget()
 	if w.readsTopics {
 		w.checkTopics()
 	}
@@ -112,6 +111,7 @@ func (w *world) carryOn() {
 		w.sync(name)
 		w.with(name, func(p *engine.Partition, _ *log) error { w.deleteBefore(name, p.Start()); return nil })
 	}
+	w.checkBudget()
 }
 
 func readAll(p *engine.Partition, from int64) (map[int64]entry, error) {
