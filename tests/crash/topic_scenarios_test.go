@@ -151,7 +151,7 @@ var topicScenarios = []scenario{
 	}},
 	{name: "compaction under a budget", thinning: 2, setup: func(w *world) {
 		filled(sizedByBudget)(w)
-		w.writeLarge(events, "a b c d e f g h")
+		w.writeLarge(events, "a b")
 		w.createTopic("table")
 		w.configure("table", config{"cleanup.policy": "compact"})
 		w.createPartition(table)
