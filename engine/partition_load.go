@@ -155,7 +155,7 @@ func (p *Partition) findSegments(ctx context.Context) ([]*segment, error) {
 	if p.readOnly {
 		return segments, nil
 	}
-	if err := p.removeUncommittedSwaps(entries); err != nil {
+	if err := errors.Join(p.removeUncommittedSwaps(entries), p.syncSetAside(entries)); err != nil {
 		for _, seg := range segments {
 			seg.release()
 		}

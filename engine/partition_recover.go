@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"topicfs/internal/datadir"
@@ -102,6 +104,16 @@ func (p *Partition) cutAfter(i int, torn *DamageError) error {
 	return f.Sync()
 }
 
+// syncSetAside syncs the directory if it has segments that were set aside, as an earlier Open may have
+// died before its own sync. A power cut would then put them back, behind records that are newer.
+func (p *Partition) syncSetAside(entries []fs.DirEntry) error {
+	isSetAside := func(e fs.DirEntry) bool { return strings.HasSuffix(e.Name(), setAsideSuffix) }
+	if !slices.ContainsFunc(entries, isSetAside) {
+		return nil
+	}
+	return p.fs.SyncDir(p.dir)
+}
+
 // lossReport tells of bytes that recovery has left out of the log. certain is false if
 // they may be a write that another process has yet to finish.
 type lossReport struct {
@@ -192,6 +204,8 @@ func (s *segment) indexesLookWhole() bool {
 	return true
 }
 
+const setAsideSuffix = ".0" + datadir.TornSuffix
+
 // setAside takes a segment out of the log, and keeps any bytes of it in a .torn file.
 func (s *segment) setAside() error {
 	if err := s.removeDerived(); err != nil {
@@ -200,7 +214,7 @@ func (s *segment) setAside() error {
 	if s.end.Position == 0 {
 		return s.home.fs.Remove(s.logPath())
 	}
-	return s.home.fs.Rename(s.logPath(), s.path(".0"+datadir.TornSuffix))
+	return s.home.fs.Rename(s.logPath(), s.path(setAsideSuffix))
 }
 
 // resumeUpkeep catches up on what appends keep up to date, in a segment that recovery has just indexed.

@@ -69,6 +69,18 @@ func killedDeleting(offset int64) func(*world) *world {
 	}
 }
 
+// killedSettingAside loses the end of the first segment but not the second, and then dies in the recovery.
+func killedSettingAside(w *world) *world {
+	first := partitionDir(events) + "/00000000000000000000.log"
+	synced, err := vfs.ReadFile(w.disk, first)
+	w.ok(err)
+	w.open()
+	w.writeAll("b", "|", "c")
+	w.ok(vfs.WriteFile(w.disk, first, synced))
+	torn := w.cut(w.random.Uint64(), 1)
+	return torn.killedBefore("syncdir "+partitionDir(events), torn.open)
+}
+
 // uncommittedSwap leaves the files of a broker that died among its renames.
 func uncommittedSwap(w *world) {
 	filled(nil, "a", "|", "b", "|")(w)
@@ -242,6 +254,12 @@ var storeScenarios = []scenario{
 			w.writeAll("g", "|", "h")
 			w.sync(events)
 		}},
+	{name: "torn segments set aside twice", setup: filled(nil, "a"), crash: killedSettingAside, run: func(w *world) {
+		w.open()
+		w.log(events).unchecked = true
+		w.write(events, "d") // the segment that was set aside would follow it
+		w.sync(events)
+	}},
 	{name: "recovery of a swap", setup: filled(compacted, "a b", "|", "c -a", "|", "b", "|"),
 		crash: func(w *world) *world {
 			return w.killedOnceThere(".log.swap", func() { w.open(); w.clean(events, 0) })

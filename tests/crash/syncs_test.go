@@ -35,6 +35,7 @@ var neededSyncs = map[string]string{
 	"engine.removeUncommittedSwaps": "recovery of a broker's uncommitted swap",
 	"engine.cutAfter 1":             "recovery of torn segments",
 	"engine.cutAfter 3":             "recovery of a torn tail",
+	"engine.syncSetAside":           "torn segments set aside twice",
 	"datadir.CopyToFile":            "repair",
 	"engine.copySoundBatches":       "repair",
 	"engine.load":                   "recovery of a cursor",
