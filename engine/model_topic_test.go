@@ -46,6 +46,7 @@ func TestModelOfATopic(t *testing.T) {
 			"add a partition":    m.addPartition,
 			"configure":          m.configure,
 			"pass time":          m.passTime,
+			"step the clock":     m.stepClock,
 			"delete":             m.deleteBefore,
 			"clean":              m.cleanOne,
 			"clean all and wait": m.cleanAllAndWait,
@@ -58,7 +59,10 @@ func TestModelOfATopic(t *testing.T) {
 			actions["fill"] = m.fill
 			actions["overwrite"] = m.overwrite
 		}
-		t.Repeat(m.seeded(actions))
+		// The rarer faults need a longer story than one round tells.
+		for range 2 {
+			t.Repeat(m.seeded(actions))
+		}
 		m.checkEverything()
 	})
 }
@@ -391,12 +395,19 @@ func (m *topicModel) advance(d time.Duration) {
 }
 
 func (m *topicModel) passTime() {
+	m.advance(rapid.SampledFrom([]time.Duration{2 * retentionTime, retentionTime / 2, time.Second}).Draw(m.t, "wait"))
+}
+
+// stepClock is often skipped, since the model cannot tell afterwards what is overdue.
+func (m *topicModel) stepClock() {
 	const month = 30 * 24 * time.Hour
-	if !m.oneIn(5) {
-		m.advance(rapid.SampledFrom([]time.Duration{2 * retentionTime, retentionTime / 2, time.Second}).Draw(m.t, "wait"))
-		return
+	if !m.oneIn(3) {
+		m.t.Skip("the clock is left alone")
 	}
-	m.clock.Step(rapid.SampledFrom([]time.Duration{month, -month, 2 * retentionTime}).Draw(m.t, "step"))
+	m.clock.Step(rapid.SampledFrom([]time.Duration{month, 2 * retentionTime, -month}).Draw(m.t, "step"))
 	m.hasStepped = true
 	m.endDelays()
+	if m.oneIn(2) {
+		m.cleanAllAndWait()
+	}
 }

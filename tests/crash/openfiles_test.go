@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"testing"
 
 	"topicfs/engine"
 	"topicfs/internal/record"
@@ -214,4 +215,31 @@ func (w *world) checkOpenFiles() {
 		w.breaks("in the next worker: %w", err)
 	}
 	w.files, w.left = nil, nil
+}
+
+// A moment comes just before a call, and so after all that went into the stash since the call before.
+// This tries the other order too: the disk has changed, and the stash has yet to hear of it.
+func TestKillBeforeTheStashHearsOfAChange(t *testing.T) {
+	moments, err := named("cleaning under open files").steps(*firstSeed, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	runs := 0
+	for i, after := range moments[1:] {
+		before := moments[i]
+		haveSameFiles := before.files != nil && after.files != nil && &before.files[0] == &after.files[0]
+		if !haveSameFiles {
+			continue
+		}
+		runs++
+		w := after.killed(0)
+		w.left = before.left
+		w.checkOpenFiles()
+		if err := w.verdict(); err != nil {
+			t.Fatalf("after %s: %v", before.before, err)
+		}
+	}
+	if runs == 0 {
+		t.Fatal("nothing was tried")
+	}
 }

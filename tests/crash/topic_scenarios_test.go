@@ -63,13 +63,15 @@ var (
 // overwrittenOutOfOrder has records for deletion and compaction to take from under open files.
 var overwrittenOutOfOrder = withSibling(filled(compacted, "a@90 b@70", "|", "c@80 -a@40", "|", "b@50 d@75", "|"), "c@60 e@45")
 
+// cleanUnderOpenFiles opens them twice, since only the first change after an open shows whether it was announced.
 func cleanUnderOpenFiles(w *world) {
 	w.openWithStash()
 	w.withOpenFiles(func() {
-		w.deleteBefore(events, 2)
 		w.writeAll("d", "|")
 		w.clean(events, 0)
+		w.deleteBefore(events, 3)
 	})
+	w.withOpenFiles(func() { w.deleteBefore(events, 7) })
 }
 
 // topicScenarios are about what reads or writes more than one partition's plain records.
@@ -159,7 +161,7 @@ var topicScenarios = []scenario{
 	}, run: func(w *world) {
 		w.openWithBudget(0)
 		// The write is so large that it waits for the compaction, which keeps the steps in one order.
-		w.compactingForRoom(table, func() { w.writeRecords(events, w.newRecords("i", 20*largeValueSize)) })
+		w.compactingForRoom(table, func() { w.writeRecords(events, w.newRecords("i", 24*largeValueSize)) })
 	}},
 	{name: "first mount of a snapshot", setup: filled(nil, "a", "|", "b"), crash: (*world).restoredAMonthLater, run: func(w *world) {
 		w.mountSnapshot()
