@@ -117,6 +117,19 @@ func TestAStepWhileStoppedOrBetweenChecksAgesNothing(t *testing.T) {
 	r.want(r.pass(0), "a=1")
 }
 
+func TestMergedSegmentsAgeFromTheLastArrivalThoughTheClockWasBehind(t *testing.T) {
+	r := started(t)
+	p := r.create("t", "cleanup.policy=compact,delete")
+	r.write(p, "a=1 |")
+	p = r.pass(6 * day)
+	r.time.Step(-30 * day)
+	r.write(p, "b=1 |")
+	r.clean(p)
+	r.time.Step(30 * day)
+	r.want(r.pass(7*day), "a=1 b=1")
+	r.want(r.pass(time.Second), "")
+}
+
 func TestTimeCountsWhileTheMachineIsOff(t *testing.T) {
 	r := started(t)
 	r.write(r.create("t", ""), "a=1")

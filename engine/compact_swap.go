@@ -139,8 +139,9 @@ func (r *rewriting) finish(ctx context.Context, old []*segment) error {
 		return err
 	}
 	r.end.Offset = last.limit().Offset
-	// A file's time says when its last record arrived, which retention goes by.
-	r.modified = slices.MaxFunc(old, func(a, b *segment) int { return a.modTime().Compare(b.modTime()) }).modTime()
+	// A file's time says when its last record arrived, which retention goes by. After a step of the
+	// clock, that need not be the largest of the times.
+	r.modified = last.modTime()
 	if err := r.home.fs.Chtimes(r.logPath(), r.modified); err != nil {
 		return err
 	}
