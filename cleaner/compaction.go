@@ -90,6 +90,7 @@ func (c *Cleaner) pass(ctx context.Context, p *engine.Partition, work plan, set 
 	}
 	keys.insertWaiting()
 	run.Until, run.Keep = until, keys.isLast
+	set.SegmentBytes = min(set.SegmentBytes, p.LargestRewrite())
 	for _, bounds := range group(work.cleanable, until, set) {
 		if err := run.Rewrite(ctx, bounds[0], bounds[1]); err != nil {
 			return 0, err

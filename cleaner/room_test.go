@@ -135,3 +135,22 @@ func TestReadsCostNoRecordUnderAQuota(t *testing.T) {
 	wantEqual(t, "the quota has cut some", without[len(without)-1] > 0, true)
 	wantEqual(t, "starts", starts(true), without)
 }
+
+func TestCompactionBelowItsRatioComesBeforeDeletion(t *testing.T) {
+	r := newRig(t).start(engine.Options{MaxBytes: 8 << 20}, 0)
+	table, other := r.create("t", "cleanup.policy=compact"), r.create("u", "")
+	value := strings.Repeat("x", 1000)
+	for from := 0; from < 3000; from += 100 {
+		_, err := table.Append(manyKeys(from, 100, value)...)
+		must(t, err)
+		_, err = other.Append(manyKeys(from, 75, value)...)
+		must(t, err)
+	}
+	must(t, table.Roll())
+	r.clean(table)
+	for range 500 {
+		_, err := table.Append(manyKeys(0, 10, value)...)
+		must(t, err)
+	}
+	wantEqual(t, "the start of a topic that allows deletion", other.Start(), 0)
+}

@@ -36,7 +36,8 @@ type Partition struct {
 	// otherPartitions returns the rest of the topic's, loaded or not. It too is set before the partition is shared.
 	otherPartitions func() []*Partition
 
-	forRoom compactionForRoom
+	forRoom       compactionForRoom
+	roomCheckedAt atomic.Int64 // the count of appended bytes at which the free space was last looked at
 
 	serial int64 // set before the partition is shared; see Topic.Serial
 
@@ -54,6 +55,7 @@ func newPartition(shared *resources, name, dir string, inForce *atomic.Pointer[s
 	p.segments = newSegmentSet(h, p.bounds)
 	p.durability = &durability{home: h, bounds: p.bounds, segments: p.segments, syncedBase: -1}
 	p.appender = &appender{home: h, bounds: p.bounds, waker: p.waker, segments: p.segments, durability: p.durability}
+	p.appender.afterKeyedAppend = p.compactIfDiskIsShort
 	p.cursors = newCursors(h)
 	p.upkeep = &upkeep{home: h, bounds: p.bounds, segments: p.segments, durability: p.durability}
 

@@ -26,6 +26,8 @@ type appender struct {
 	waker      *waker
 	segments   *segmentSet
 	durability *durability
+	// afterKeyedAppend is called, without mu, when a compacted partition has grown.
+	afterKeyedAppend func()
 	// leaderEpoch is the last that a broker gave the partition, or 0. Only loading sets it. Kafka's
 	// consumers take a lower one for truncation, and read again.
 	leaderEpoch int32
@@ -56,6 +58,9 @@ func (a *appender) run(needed need, write func(*settings.Settings, time.Time) er
 	})
 	if errors.Is(err, datadir.ErrOverQuota) {
 		a.lastFault.Store(&writeFault{cause: err})
+	}
+	if err == nil && set.Compact && needed.bytes > 0 && !a.isReplica {
+		a.afterKeyedAppend()
 	}
 	return cmp.Or(err, a.syncIfDue(set))
 }

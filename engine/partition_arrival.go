@@ -1,14 +1,18 @@
 package engine
 
 import (
+	"errors"
 	"hash/crc32"
+	"io/fs"
 	"path/filepath"
+
+	"topicfs/internal/datadir"
 )
 
 // arrival is how a partition's records came to be in its directory. A partition that was copied,
 // restored or renamed no longer fits the one in its state file.
 type arrival struct {
-	// Born is when the directory was made, in nanoseconds, or 0 if its filesystem does not tell.
+	// Born is when the state file was made, in nanoseconds, or 0 if its filesystem does not tell.
 	Born int64 `json:"born"`
 	// Name is the CRC of the directory's name, which may be too long for the state file.
 	Name uint32 `json:"name"`
@@ -31,8 +35,8 @@ func (p *Partition) findArrival(saved arrival) (arrival, error) {
 	if p.readOnly {
 		return saved, nil
 	}
-	born, err := p.fs.Born(p.dir)
-	if err != nil {
+	born, err := p.fs.Born(p.path(datadir.StateFile))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return saved, err
 	}
 	found := saved
@@ -41,7 +45,11 @@ func (p *Partition) findArrival(saved arrival) (arrival, error) {
 	switch {
 	case p.Start() == p.LogEnd():
 	case isUnknown && p.usedWithoutArrivals:
-		found.At = born / 1e6
+		dirBorn, err := p.fs.Born(p.dir)
+		if err != nil {
+			return saved, err
+		}
+		found.At = dirBorn / 1e6
 	case isUnknown || found.Born != saved.Born:
 		found.At = p.clock.Now().UnixMilli()
 	}

@@ -82,7 +82,15 @@ func (d *durability) replaceState() error {
 	if err := d.syncSegments(); err != nil {
 		return err
 	}
-	return d.replaceFile(datadir.StateFile, datadir.Envelope(d.state, stateSize))
+	if err := d.replaceFile(datadir.StateFile, datadir.Envelope(d.state, stateSize)); err != nil {
+		return err
+	}
+	next := d.state
+	born, err := d.fs.Born(d.path(datadir.StateFile))
+	if next.Arrival.Born = born; err != nil || next == d.state {
+		return err
+	}
+	return d.writeState(next, false) // if this is lost, the records only count as newly arrived
 }
 
 // resyncState durably writes a state that was just read, since the process that wrote it

@@ -31,10 +31,9 @@ type quota struct {
 	meter *vfs.Meter
 	max   int64
 
-	compact  atomic.Pointer[func(*Partition)] // see Store.OnShortage
-	promised atomic.Int64                     // to the writes that are under way, and to Options.OtherBytes
-	deferred atomic.Bool                      // Open has left making room to OnShortage
-	cutting  sync.Mutex                       // held to make room
+	promised atomic.Int64 // to the writes that are under way, and to Options.OtherBytes
+	deferred atomic.Bool  // Open has left making room to OnShortage
+	cutting  sync.Mutex   // held to make room
 }
 
 // These are fractions of the quota.
@@ -117,7 +116,9 @@ func (q *quota) headroom() int64 { return q.max / headroomShare }
 func (q *quota) line() int64     { return q.max - q.headroom() }
 
 // total returns the bytes that are in the directory, or promised.
-func (q *quota) total() int64 { return q.meter.Total() + q.promised.Load() + q.store.dropped.bytes.Load() }
+func (q *quota) total() int64 {
+	return q.meter.Total() + q.promised.Load() + q.store.dropped.bytes.Load()
+}
 
 // used returns the bytes that records are deleted for.
 func (q *quota) used() int64 {

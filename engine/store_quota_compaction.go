@@ -5,22 +5,21 @@ import (
 )
 
 // Compaction frees space at no cost in records, so under a quota it comes before any deletion, and
-// before any write is refused.
+// before any write is refused. On a disk that is filling up, it comes while there is still room for it.
 
 const (
 	// leastDirtyBytes is the least that is worth a compaction while there are other ways to make room.
 	leastDirtyBytes = 64 << 10
+	// leastDirtyShare bounds that work: a partition is rewritten once for each such share of it that is written.
+	leastDirtyShare = 8
 	// compactionPause is how often a partition is compacted for the refused writes of other topics.
 	compactionPause = time.Minute
 )
 
-// OnShortage names what seals and compacts a partition when the quota needs room.
+// OnShortage names what seals and compacts a partition when the disk or the quota needs room.
 func (s *Store) OnShortage(compact func(*Partition)) {
-	if s.quota == nil {
-		return
-	}
-	s.quota.compact.Store(&compact)
-	if s.quota.deferred.Swap(false) {
+	s.compact.Store(&compact)
+	if s.quota != nil && s.quota.deferred.Swap(false) {
 		go s.quota.enforce()
 	}
 }
@@ -72,10 +71,10 @@ func (p *Partition) untriedBytes() (untried, total int64) {
 	return untried, total
 }
 
-// isDirtyEnough is the topic's own rule for when to compact, but with the active segment counted.
+// isDirtyEnough reports whether compacting the partition comes before deleting other topics' records.
 func (p *Partition) isDirtyEnough() bool {
 	untried, total := p.untriedBytes()
-	return untried >= leastDirtyBytes && float64(untried) >= p.settings().MinCleanableDirtyRatio*float64(total)
+	return untried >= leastDirtyBytes && untried >= total/leastDirtyShare
 }
 
 // mayCompactFor says what is tried before a topic's write is refused.
@@ -89,7 +88,7 @@ func mayCompactFor(writer string) func(*Partition) bool {
 // startCompactions starts on the compacted partitions that are wanted, and returns all that are being
 // compacted for room. The caller holds cutting.
 func (q *quota) startCompactions(isWanted func(*Partition) bool) (underWay []*Partition) {
-	compact := q.compact.Load()
+	compact := q.store.compact.Load()
 	for p := range q.store.loadedPartitions() {
 		if compact == nil || !p.settings().Compact {
 			continue
@@ -117,5 +116,20 @@ func (q *quota) awaitCompactions(partitions []*Partition) {
 			<-p.forRoom.done
 			q.freeHeldFiles()
 		}
+	}
+}
+
+// LargestRewrite returns the size up to which segments can be compacted at once in the disk's free space.
+func (p *Partition) LargestRewrite() int64 { return max(p.freeOnDisk()/4, leastDirtyBytes) }
+
+// compactIfDiskIsShort comes after each append to a compacted partition. Once the disk is full, the
+// records that survive compaction may have nowhere to go.
+func (p *Partition) compactIfDiskIsShort() {
+	appended, checked := p.counts.bytes.Load(), p.roomCheckedAt.Load()
+	if appended-checked < leastDirtyBytes || !p.roomCheckedAt.CompareAndSwap(checked, appended) {
+		return
+	}
+	if compact := p.compact.Load(); compact != nil && p.segments.active().limit().Position >= p.LargestRewrite() {
+		(*compact)(p)
 	}
 }

@@ -60,6 +60,7 @@ type resources struct {
 	stash       *stash.Stash           // nil unless a later process may restore the readers
 	retiredKeys map[string][]stash.Key // what it had of each partition's retired segments at Open
 
+	compact   atomic.Pointer[func(*Partition)] // see Store.OnShortage
 	onGrowth  atomic.Pointer[func(path string)]
 	syncTimes histogram.Histogram
 

@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"sort"
+	"syscall"
 	"time"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
@@ -68,19 +69,20 @@ func (t *Topic) OpenTable(ctx context.Context, formatName string, partitions []*
 	if err != nil {
 		return nil, nil, err
 	}
-	for rebuilds := 0; ; rebuilds++ {
-		for _, p := range partitions { // the long work comes first, with no other partition held up
-			if err := p.keys.use(ctx, inMemoryIfNeeded, func() error { return nil }); err != nil {
-				return nil, nil, err
-			}
+	for _, p := range partitions { // the long work comes first, with no other partition held up
+		if err := p.keys.use(ctx, inMemoryIfNeeded, func() error { return nil }); err != nil {
+			return nil, nil, err
 		}
+	}
+	outdated := map[*Partition]bool{}
+	for tries := 0; ; tries++ {
 		table := t.newTable(newCompositeName(), f)
-		reader, err := table.chooseAndOpen(ctx, partitions)
+		reader, err := table.chooseAndOpen(ctx, partitions, outdated)
 		if err == nil {
 			return table, reader, nil
 		}
-		mayRebuild := errors.Is(err, keyrun.ErrDamaged) || errors.Is(err, ErrRecordGone)
-		if !mayRebuild || rebuilds == maxRebuilds+len(partitions) {
+		mayPass := errors.Is(err, keyrun.ErrDamaged) || errors.Is(err, ErrRecordGone) || errors.Is(err, syscall.ESTALE)
+		if !mayPass || tries == maxRebuilds+len(partitions) {
 			return nil, nil, err
 		}
 	}

@@ -10,16 +10,17 @@ import (
 	"topicfs/internal/keyrun"
 )
 
-// chooseAndOpen finds a new table's records. If it fails with ErrRecordGone or keyrun.ErrDamaged, it has
-// dropped the index that was wrong.
-func (t *Table) chooseAndOpen(ctx context.Context, partitions []*Partition) (CompositeReader, error) {
+// chooseAndOpen finds a new table's records. It adds to outdated any partition whose index has a record that
+// is gone. Such an index is made again once the records are held, so that compaction cannot outdate it again.
+func (t *Table) chooseAndOpen(ctx context.Context, partitions []*Partition, outdated map[*Partition]bool) (CompositeReader, error) {
 	defer func() { closeAll(t.parts, (*tablePart).held) }()
-	hiding, err := t.choose(ctx, partitions)
+	hiding, err := t.choose(ctx, partitions, outdated)
 	if err != nil {
 		return nil, err
 	}
 	for i, part := range t.parts {
 		if err := part.checkPresent(ctx, hiding[i]); err != nil {
+			outdated[part.partition] = errors.Is(err, ErrRecordGone)
 			return nil, err
 		}
 	}
@@ -28,14 +29,14 @@ func (t *Table) chooseAndOpen(ctx context.Context, partitions []*Partition) (Com
 
 // choose goes through all the key indexes side by side. It returns, for each partition, the offsets
 // of the entries that may stand in front of another value.
-func (t *Table) choose(ctx context.Context, partitions []*Partition) (hiding []*roaring64.Bitmap, _ error) {
+func (t *Table) choose(ctx context.Context, partitions []*Partition, outdated map[*Partition]bool) (hiding []*roaring64.Bitmap, _ error) {
 	var sources []keyrun.Source
 	for _, p := range partitions {
 		if err := p.keys.busy.acquire(ctx); err != nil {
 			return nil, err
 		}
 		defer p.keys.busy.unlock()
-		entries, err := t.addPart(ctx, p)
+		entries, err := t.addPart(ctx, p, outdated[p])
 		if err != nil {
 			return nil, err
 		}
@@ -63,13 +64,16 @@ func (t *Table) choose(ctx context.Context, partitions []*Partition) (hiding []*
 }
 
 // addPart holds a partition's records, and returns the entries of its keys. The caller holds the index's busy.
-func (t *Table) addPart(ctx context.Context, p *Partition) (keyrun.Source, error) {
+func (t *Table) addPart(ctx context.Context, p *Partition, isOutdated bool) (keyrun.Source, error) {
 	// The hold comes first. Compaction may then drop a record for a later one, but that is indexed too.
 	part, k := &tablePart{partition: p, number: p.number}, p.keys
 	if err := part.takeFromStart(); err != nil {
 		return nil, err
 	}
 	t.parts = append(t.parts, part)
+	if isOutdated {
+		k.startOver(ErrRecordGone)
+	}
 	if err := k.catchUp(ctx, inMemoryIfNeeded); err != nil {
 		return nil, k.startOverIfDamaged(err)
 	}
@@ -108,7 +112,7 @@ func (k *keyIndex) startOverIfDamaged(err error) error {
 	return err
 }
 
-// checkPresent drops the partition's key index, unless there is a record at each of the offsets.
+// checkPresent fails with ErrRecordGone, unless there is a record at each of the offsets.
 func (p *tablePart) checkPresent(ctx context.Context, offsets *roaring64.Bitmap) error {
 	if !p.partition.sparse.Load() { // it has never been compacted
 		return nil
@@ -123,7 +127,6 @@ func (p *tablePart) checkPresent(ctx context.Context, offsets *roaring64.Bitmap)
 	if err != nil || missing == 0 {
 		return err
 	}
-	p.partition.keys.distrust(ErrRecordGone)
 	return ErrRecordGone
 }
 

@@ -107,3 +107,10 @@ func TestFullDiskIsAProblemUntilThereIsRoom(t *testing.T) {
 	wantProblem()
 	s.sh(`rm "$DISK/spare"; topicfs status "$MNT"`)
 }
+
+func TestACompactedTopicWithLittleThatIsLiveNeverFillsTheDisk(t *testing.T) {
+	s := onSmallDisk(t)
+	s.sh(`echo cleanup.policy=compact > "$MNT/t/config"
+		awk 'BEGIN { for (i = 0; i < 200000; i++) printf "k%d\t%0100d\n", i % 5000, i }' >> "$P/log.kv"`)
+	s.wantOutput(`ls "$MNT/t/keys" | wc -l; sed 's/^0*//' "$MNT/t/keys/k4999"`, "5000\n199999")
+}
