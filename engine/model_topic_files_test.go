@@ -109,7 +109,7 @@ func (m *topicModel) openMerge() *openFile {
 			shares[i].To = engine.NoEnd
 		}
 	}
-	f := m.newFile(fmt.Sprintf("a merge of %v in %+v", shares, period), m.merged(shares, period))
+	f := m.newFile(fmt.Sprintf("a merge of %s in %+v", spellShares(shares), period), m.merged(shares, period))
 	f.takes = func(l *modelLog, arrived []entry) []entry {
 		if !grows || l == m.filler {
 			return nil
@@ -122,6 +122,13 @@ func (m *topicModel) openMerge() *openFile {
 	m.must(err)
 	f.handle = &compositeHandle{merge, reader}
 	return f
+}
+
+func spellShares(shares []engine.Share) (text string) {
+	for _, share := range shares {
+		text += fmt.Sprintf("[%d, %d)", share.From, share.To)
+	}
+	return text
 }
 
 func anyMayJoin(int) error { return nil }
