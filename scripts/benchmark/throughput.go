@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strconv"
 
-	"topicfs/engine"
-
 	"github.com/klauspost/compress/zstd"
 )
 
@@ -156,7 +154,7 @@ type codec struct {
 func newCodec(data []byte) *codec {
 	return &codec{
 		encoder: must(zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false), zstd.WithWindowSize(1<<20))),
-		decoder: must(zstd.NewReader(engine.Offsets(nil, zstd.WithDecoderConcurrency(1)))),
+		decoder: must(zstd.NewReader(nil, zstd.WithDecoderConcurrency(1))),
 		data:    data, frames: make([][]byte, (len(data)+zstdFrame-1)/zstdFrame),
 	}
 }
