@@ -19,8 +19,8 @@ linters:
     depguard:
       rules:
         only-fs-knows-fuse:
-          files: ["!**/fs/*.go", "!**/internal/device/*.go", "!**/scripts/**"]
-          deny: [{pkg: github.com/hanwen/go-fuse, desc: "the kernel's protocol belongs in fs and internal/device"}]
+          files: ["!**/fs/*.go", "!**/fs/device/*.go", "!**/scripts/**"]
+          deny: [{pkg: github.com/hanwen/go-fuse, desc: "the kernel's protocol belongs in fs and fs/device"}]
         only-cli-knows-flags:
           files: ["!**/internal/cli/*.go", "!**/packaging/**", "!$test"]
           deny: [{pkg: github.com/urfave/cli, desc: "flags belong in internal/cli"}]
@@ -34,30 +34,30 @@ linters:
           files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
           deny: [{pkg: topicfs/fs$, desc: "only the layers above may import it"}]
         keeper-and-device:
-          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/internal/keeper/*.go", "!$test"]
+          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/internal/daemon/keeper/*.go", "!$test"]
           deny:
-            - {pkg: topicfs/internal/keeper$, desc: "only the layers above may import it"}
-            - {pkg: topicfs/internal/device$, desc: "only the layers above may import it"}
+            - {pkg: topicfs/internal/daemon/keeper$, desc: "only the layers above may import it"}
+            - {pkg: topicfs/fs/device$, desc: "only the layers above may import it"}
         tree:
-          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/internal/keeper/*.go", "!**/internal/tree/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
-          deny: [{pkg: topicfs/internal/tree$, desc: "only the layers above may import it"}]
+          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/internal/daemon/keeper/*.go", "!**/fs/tree/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
+          deny: [{pkg: topicfs/fs/tree$, desc: "only the layers above may import it"}]
         cluster:
-          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/internal/cluster/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
-          deny: [{pkg: topicfs/internal/cluster$, desc: "only the layers above may import it"}]
+          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/internal/kafka/cluster/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
+          deny: [{pkg: topicfs/internal/kafka/cluster$, desc: "only the layers above may import it"}]
         broker:
-          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/internal/broker/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
-          deny: [{pkg: topicfs/internal/broker$, desc: "only the layers above may import it"}]
+          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/internal/kafka/broker/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
+          deny: [{pkg: topicfs/internal/kafka/broker$, desc: "only the layers above may import it"}]
         backend:
-          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/internal/tree/*.go", "!**/internal/cluster/*.go", "!**/internal/broker/*.go", "!**/internal/backend/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
+          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/fs/tree/*.go", "!**/internal/kafka/cluster/*.go", "!**/internal/kafka/broker/*.go", "!**/internal/backend/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
           deny: [{pkg: topicfs/internal/backend$, desc: "only the layers above may import it"}]
         cleaner:
-          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/internal/tree/*.go", "!**/internal/cluster/*.go", "!**/internal/broker/*.go", "!**/internal/backend/*.go", "!**/cleaner/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
+          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/fs/tree/*.go", "!**/internal/kafka/cluster/*.go", "!**/internal/kafka/broker/*.go", "!**/internal/backend/*.go", "!**/cleaner/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
           deny: [{pkg: topicfs/cleaner$, desc: "only the layers above may import it"}]
         engine:
-          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/internal/tree/*.go", "!**/internal/cluster/*.go", "!**/internal/broker/*.go", "!**/internal/backend/*.go", "!**/cleaner/*.go", "!**/engine/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
+          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/fs/tree/*.go", "!**/internal/kafka/cluster/*.go", "!**/internal/kafka/broker/*.go", "!**/internal/backend/*.go", "!**/cleaner/*.go", "!**/engine/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
           deny: [{pkg: topicfs/engine$, desc: "only the layers above may import it"}]
         index:
-          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/internal/tree/*.go", "!**/internal/cluster/*.go", "!**/internal/broker/*.go", "!**/internal/backend/*.go", "!**/cleaner/*.go", "!**/engine/*.go", "!**/index/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
+          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/fs/tree/*.go", "!**/internal/kafka/cluster/*.go", "!**/internal/kafka/broker/*.go", "!**/internal/backend/*.go", "!**/cleaner/*.go", "!**/engine/*.go", "!**/index/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
           deny: [{pkg: topicfs/index$, desc: "only the layers above may import it"}]
     errcheck:
       exclude-functions:

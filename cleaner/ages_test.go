@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"topicfs/engine"
-	"topicfs/internal/clock"
+	"topicfs/internal/sys/clock"
 )
 
 const day = 24 * time.Hour

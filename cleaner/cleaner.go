@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"topicfs/engine"
-	"topicfs/internal/clock"
+	"topicfs/internal/sys/clock"
 )
 
 const (

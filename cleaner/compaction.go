@@ -6,8 +6,8 @@ import (
 	"syscall"
 
 	"topicfs/engine"
-	"topicfs/internal/clock"
-	"topicfs/internal/settings"
+	"topicfs/internal/syntax/settings"
+	"topicfs/internal/sys/clock"
 )
 
 // compact brings a partition's compaction up to date if that is due or asked for.

@@ -15,8 +15,8 @@ import (
 	"go.uber.org/goleak"
 
 	"topicfs/engine"
-	"topicfs/internal/clock"
-	"topicfs/internal/vfs"
+	"topicfs/internal/sys/clock"
+	"topicfs/internal/sys/vfs"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

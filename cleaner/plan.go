@@ -4,7 +4,7 @@ import (
 	"math"
 
 	"topicfs/engine"
-	"topicfs/internal/settings"
+	"topicfs/internal/syntax/settings"
 )
 
 // plan is what compaction may do to a partition.

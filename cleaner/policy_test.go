@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"topicfs/engine"
-	"topicfs/internal/settings"
+	"topicfs/internal/syntax/settings"
 )
 
 // stamped makes a segment of 10 offsets and 100 bytes for each time, as it looks at the time 1000.

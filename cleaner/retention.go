@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"topicfs/engine"
-	"topicfs/internal/settings"
+	"topicfs/internal/syntax/settings"
 )
 
 // deletions is the offsets below which each rule of retention deletes. One that deletes nothing has 0.

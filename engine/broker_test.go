@@ -14,9 +14,9 @@ import (
 	"testing"
 	"time"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/record"
-	"topicfs/internal/vfs"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
+	"topicfs/internal/sys/vfs"
 )
 
 // appendOne appends a record, and returns it as it should read back.

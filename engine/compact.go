@@ -7,9 +7,9 @@ import (
 	"maps"
 	"slices"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/fault"
-	"topicfs/internal/record"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
+	"topicfs/internal/sys/fault"
 )
 
 // Segment is what a cleaning policy needs to know of a segment.

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/record"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
 )
 
 // A new segment replaces old ones in four steps, with Kafka's file names. The directory

@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"topicfs/internal/clock"
-	"topicfs/internal/datadir"
-	"topicfs/internal/vfs"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/sys/clock"
+	"topicfs/internal/sys/vfs"
 )
 
 // steppingFS calls step before each operation that may change a directory.

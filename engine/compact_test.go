@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"topicfs/internal/record"
+	"topicfs/internal/data/record"
 )
 
 // transact appends one batch of a producer's transaction, as only a broker could have.

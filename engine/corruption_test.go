@@ -11,8 +11,8 @@ import (
 	"syscall"
 	"testing"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/record"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
 )
 
 func TestLastBatchCutAtEveryByte(t *testing.T) {

@@ -40,7 +40,7 @@
 // Each also matches a syscall.Errno.
 package engine
 
-import "topicfs/internal/record"
+import "topicfs/internal/data/record"
 
 // Record is one entry of a partition.
 type Record = record.Record

@@ -7,7 +7,7 @@ import (
 	"io/fs"
 	"syscall"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/sys/fault"
 )
 
 // Each error here also matches, under errors.Is, the errno that is given with it.

@@ -12,9 +12,9 @@ import (
 	"strings"
 	"testing"
 
-	"topicfs/internal/clock"
-	"topicfs/internal/datadir"
-	"topicfs/internal/record"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
+	"topicfs/internal/sys/clock"
 	"topicfs/internal/testenv"
 )
 

@@ -14,10 +14,10 @@ import (
 	"testing"
 	"time"
 
-	"topicfs/internal/clock"
-	"topicfs/internal/datadir"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/sys/clock"
+	"topicfs/internal/sys/vfs"
 	"topicfs/internal/testenv"
-	"topicfs/internal/vfs"
 )
 
 // tester is what testing.T and rapid.T share.

@@ -10,7 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"topicfs/internal/clock"
+	"topicfs/internal/sys/clock"
 )
 
 // openProbe must not notice the cleaner until file.delete.delay.ms is over.

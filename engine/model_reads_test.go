@@ -9,8 +9,8 @@ import (
 	"strings"
 	"syscall"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/record"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
 
 	"pgregory.net/rapid"
 )

@@ -11,8 +11,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/record"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
 )
 
 // TestModel does random things to a partition and to a plain slice, and compares

@@ -6,7 +6,7 @@ import (
 	"syscall"
 
 	"topicfs/engine"
-	"topicfs/internal/datadir"
+	"topicfs/internal/data/datadir"
 )
 
 const (

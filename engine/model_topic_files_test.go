@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"topicfs/engine"
-	"topicfs/internal/record"
+	"topicfs/internal/data/record"
 )
 
 // openFile is a view, a stream, a merge or a table that stays open while the topic changes, and through kills.

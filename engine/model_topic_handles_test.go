@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"topicfs/engine"
-	"topicfs/internal/stash"
+	"topicfs/internal/daemon/stash"
 )
 
 // handle is what the daemon keeps of an open file.

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"topicfs/engine"
-	"topicfs/internal/record"
+	"topicfs/internal/data/record"
 )
 
 // This file says what a topic holds and shows, with plain slices. It uses none of the product's logic.

@@ -16,12 +16,12 @@ import (
 
 	"topicfs/cleaner"
 	"topicfs/engine"
-	"topicfs/internal/clock"
-	"topicfs/internal/datadir"
-	"topicfs/internal/stash/stashtest"
+	"topicfs/internal/daemon/stash/stashtest"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/sys/clock"
+	"topicfs/internal/sys/vfs"
+	"topicfs/internal/sys/vfs/crashfs"
 	"topicfs/internal/testenv"
-	"topicfs/internal/vfs"
-	"topicfs/internal/vfs/crashfs"
 )
 
 // TestModelOfATopic does random things to a topic and to plain slices, and compares every way of

@@ -8,10 +8,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/ingest"
-	"topicfs/internal/record"
-	"topicfs/internal/settings"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/ingest"
+	"topicfs/internal/data/record"
+	"topicfs/internal/syntax/settings"
 )
 
 // appender owns the end of a partition: it adds batches, starts new segments, and keeps

@@ -3,10 +3,10 @@ package engine
 import (
 	"time"
 
-	"topicfs/internal/admit"
-	"topicfs/internal/fault"
-	"topicfs/internal/ingest"
-	"topicfs/internal/settings"
+	"topicfs/internal/data/admit"
+	"topicfs/internal/data/ingest"
+	"topicfs/internal/syntax/settings"
+	"topicfs/internal/sys/fault"
 )
 
 // AppendAt stores records from offset end on, and fails with [ErrEndMoved] unless that is the

@@ -5,9 +5,9 @@ import (
 	"sync"
 	"time"
 
-	"topicfs/internal/admit"
-	"topicfs/internal/record"
-	"topicfs/internal/settings"
+	"topicfs/internal/data/admit"
+	"topicfs/internal/data/record"
+	"topicfs/internal/syntax/settings"
 )
 
 // checkedBatches is a copy of a caller's batches, which can be given their offsets in

@@ -5,11 +5,11 @@ import (
 	"math"
 	"time"
 
-	"topicfs/internal/admit"
-	"topicfs/internal/datadir"
-	"topicfs/internal/fault"
-	"topicfs/internal/record"
-	"topicfs/internal/settings"
+	"topicfs/internal/data/admit"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
+	"topicfs/internal/syntax/settings"
+	"topicfs/internal/sys/fault"
 )
 
 // CheckAppend returns the error that Append would give now, and stores nothing.

@@ -7,8 +7,8 @@ import (
 	"math"
 	"time"
 
-	"topicfs/internal/record"
-	"topicfs/internal/settings"
+	"topicfs/internal/data/record"
+	"topicfs/internal/syntax/settings"
 )
 
 // offsetLimit keeps sums of offsets from overflowing.

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"topicfs/internal/record"
+	"topicfs/internal/data/record"
 )
 
 // batches returns what a copy is fed, from an offset on.

@@ -7,10 +7,10 @@ import (
 	"sync"
 	"time"
 
-	"topicfs/internal/admit"
-	"topicfs/internal/ingest"
-	"topicfs/internal/record"
-	"topicfs/internal/settings"
+	"topicfs/internal/data/admit"
+	"topicfs/internal/data/ingest"
+	"topicfs/internal/data/record"
+	"topicfs/internal/syntax/settings"
 )
 
 // The sizes that batches are cut to. A larger batch has less overhead and compresses

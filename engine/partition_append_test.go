@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/record"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
 )
 
 func TestRollBySize(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"io/fs"
 	"path/filepath"
 
-	"topicfs/internal/datadir"
+	"topicfs/internal/data/datadir"
 )
 
 // arrival is how a partition's records came to be in its directory. A partition that was copied,

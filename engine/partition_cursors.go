@@ -10,9 +10,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/fault"
-	"topicfs/internal/name"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/syntax/name"
+	"topicfs/internal/sys/fault"
 )
 
 // maxCursors bounds the cost of a change, which writes all of a partition's cursors again.

@@ -5,7 +5,7 @@ import (
 	"syscall"
 	"testing"
 
-	"topicfs/internal/datadir"
+	"topicfs/internal/data/datadir"
 )
 
 func (r *rig) wantCursor(name string, want int64) {

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"topicfs/internal/datadir"
+	"topicfs/internal/data/datadir"
 )
 
 // durability owns a partition's state file, and syncs its records.

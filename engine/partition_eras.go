@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/fault"
-	"topicfs/internal/stash"
+	"topicfs/internal/daemon/stash"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/sys/fault"
 )
 
 // An era is the time between two changes that take records out of a partition. Each segment

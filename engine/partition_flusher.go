@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"topicfs/internal/clock"
+	"topicfs/internal/sys/clock"
 )
 
 const (

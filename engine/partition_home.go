@@ -8,10 +8,10 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"topicfs/internal/fault"
-	"topicfs/internal/settings"
-	"topicfs/internal/stash"
-	"topicfs/internal/vfs"
+	"topicfs/internal/daemon/stash"
+	"topicfs/internal/syntax/settings"
+	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/vfs"
 )
 
 // home owns what all of a partition's parts and segments share: the directory, the

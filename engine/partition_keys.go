@@ -15,11 +15,11 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/fault"
+	"topicfs/internal/data/datadir"
 	"topicfs/internal/keyrun"
-	"topicfs/internal/pool"
-	"topicfs/internal/vfs"
+	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/pool"
+	"topicfs/internal/sys/vfs"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"topicfs/internal/datadir"
+	"topicfs/internal/data/datadir"
 )
 
 func (p *Partition) ensureLoaded(ctx context.Context) error {

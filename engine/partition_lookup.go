@@ -7,7 +7,7 @@ import (
 	"slices"
 	"sort"
 
-	"topicfs/internal/record"
+	"topicfs/internal/data/record"
 )
 
 // OffsetAt returns the offset of the first retained record whose timestamp, in

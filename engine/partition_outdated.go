@@ -9,9 +9,9 @@ import (
 	"strings"
 	"syscall"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/fault"
-	"topicfs/internal/vfs"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/vfs"
 )
 
 // A read-only store has no lock, so the directory's owner may go on cleaning it. A segment is opened only

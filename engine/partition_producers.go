@@ -6,7 +6,7 @@ import (
 	"math"
 	"slices"
 
-	"topicfs/internal/record"
+	"topicfs/internal/data/record"
 	"topicfs/internal/wire"
 )
 

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"time"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/vfs"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/sys/vfs"
 )
 
 // recovery is what is known, before any segment is read, of how much was synced.

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"topicfs/internal/datadir"
+	"topicfs/internal/data/datadir"
 )
 
 func TestCleanRestartReadsNoLog(t *testing.T) {

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"topicfs/internal/clock"
-	"topicfs/internal/datadir"
-	"topicfs/internal/stash"
+	"topicfs/internal/daemon/stash"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/sys/clock"
 )
 
 // A segment that leaves the set is retired: its files move to names that the next

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"topicfs/internal/clock"
+	"topicfs/internal/sys/clock"
 )
 
 // segmentSet owns a partition's list of segments, and the holds that readers have on them.

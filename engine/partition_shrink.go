@@ -7,9 +7,9 @@ import (
 	"math"
 	"sort"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/fault"
-	"topicfs/internal/record"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
+	"topicfs/internal/sys/fault"
 )
 
 // Records before the start keep their bytes until their segment goes. Where that matters, the rest of

@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"topicfs/internal/record"
+	"topicfs/internal/data/record"
 )
 
 // Stats describes a partition at one moment.

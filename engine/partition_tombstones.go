@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 
-	"topicfs/internal/fault"
 	"topicfs/internal/keyrun"
+	"topicfs/internal/sys/fault"
 )
 
 // A key can be in several partitions, since producers hash differently and partitions get added. Its

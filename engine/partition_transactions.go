@@ -9,10 +9,10 @@ import (
 	"sort"
 	"time"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/fault"
-	"topicfs/internal/record"
-	"topicfs/internal/settings"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
+	"topicfs/internal/syntax/settings"
+	"topicfs/internal/sys/fault"
 )
 
 // outcomeOf says how the transaction of a producer's batch, at an offset in s, has ended.

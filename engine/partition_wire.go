@@ -6,10 +6,10 @@ import (
 	"errors"
 	"time"
 
-	"topicfs/internal/admit"
-	"topicfs/internal/record"
-	"topicfs/internal/settings"
-	"topicfs/internal/vfs"
+	"topicfs/internal/data/admit"
+	"topicfs/internal/data/record"
+	"topicfs/internal/syntax/settings"
+	"topicfs/internal/sys/vfs"
 	"topicfs/internal/wire"
 )
 

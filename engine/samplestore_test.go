@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"testing"
 
-	"topicfs/internal/clock"
-	"topicfs/internal/datadir"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/sys/clock"
 )
 
 var long = flag.Bool("long", false, "try every case of damage, not a sample")

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"topicfs/index"
-	"topicfs/internal/datadir"
-	"topicfs/internal/pool"
-	"topicfs/internal/vfs"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/sys/pool"
+	"topicfs/internal/sys/vfs"
 )
 
 // place is a boundary between batches: a position in the segment's file, and

@@ -7,8 +7,8 @@ import (
 	"math"
 	"time"
 
-	"topicfs/internal/record"
-	"topicfs/internal/settings"
+	"topicfs/internal/data/record"
+	"topicfs/internal/syntax/settings"
 )
 
 // room returns how many of the batches, and how many bytes of them, the segment is

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"errors"
 
-	"topicfs/internal/record"
+	"topicfs/internal/data/record"
 )
 
 // skip moves past the next batch, which has the given flaw, and returns a DamageError for it.

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"testing"
 
-	"topicfs/internal/datadir"
+	"topicfs/internal/data/datadir"
 )
 
 func TestDamageCostsOnlyItsBatch(t *testing.T) {

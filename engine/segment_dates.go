@@ -6,7 +6,7 @@ import (
 	"math"
 
 	"topicfs/index"
-	"topicfs/internal/record"
+	"topicfs/internal/data/record"
 )
 
 // Kafka's time index has only the largest timestamp so far. That finds a period's records while they

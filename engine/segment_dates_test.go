@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/record"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
 )
 
 // fillSeconds appends a batch of a hundred lines for each of so many seconds.

@@ -6,9 +6,9 @@ import (
 	"os"
 
 	"topicfs/index"
-	"topicfs/internal/datadir"
-	"topicfs/internal/format"
-	"topicfs/internal/record"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/format"
+	"topicfs/internal/data/record"
 )
 
 var (

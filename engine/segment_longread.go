@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"topicfs/internal/vfs"
+	"topicfs/internal/sys/vfs"
 )
 
 const (

@@ -6,9 +6,9 @@ import (
 	"math"
 
 	"topicfs/index"
-	"topicfs/internal/datadir"
-	"topicfs/internal/record"
-	"topicfs/internal/vfs"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
+	"topicfs/internal/sys/vfs"
 )
 
 func (s *segment) maxTimestamp(ctx context.Context) (int64, error) {

@@ -6,9 +6,9 @@ import (
 	"math"
 
 	"topicfs/index"
-	"topicfs/internal/datadir"
-	"topicfs/internal/format"
-	"topicfs/internal/record"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/format"
+	"topicfs/internal/data/record"
 )
 
 // positionInterval is the least number of bytes of log between a position index's entries.

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"topicfs/internal/datadir"
+	"topicfs/internal/data/datadir"
 )
 
 // prepare makes the indexes usable: it checks them against the summary on first

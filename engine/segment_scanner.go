@@ -8,8 +8,8 @@ import (
 	"sync"
 
 	"topicfs/index"
-	"topicfs/internal/record"
-	"topicfs/internal/vfs"
+	"topicfs/internal/data/record"
+	"topicfs/internal/sys/vfs"
 )
 
 // A scanner's first read is small, as a look-up needs little. Each next one doubles, up to fullRead.

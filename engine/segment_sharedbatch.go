@@ -6,10 +6,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"topicfs/internal/budget"
-	"topicfs/internal/clock"
-	"topicfs/internal/format"
-	"topicfs/internal/record"
+	"topicfs/internal/data/format"
+	"topicfs/internal/data/record"
+	"topicfs/internal/sys/budget"
+	"topicfs/internal/sys/clock"
 )
 
 // A large batch is read and decompressed once for all its readers, who keep no

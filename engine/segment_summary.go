@@ -6,10 +6,10 @@ import (
 	"maps"
 
 	"topicfs/index"
-	"topicfs/internal/datadir"
-	"topicfs/internal/format"
-	"topicfs/internal/record"
-	"topicfs/internal/vfs"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/format"
+	"topicfs/internal/data/record"
+	"topicfs/internal/sys/vfs"
 )
 
 const summaryVersion = 1

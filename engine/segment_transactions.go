@@ -4,8 +4,8 @@ import (
 	"context"
 	"maps"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/record"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
 )
 
 // transactions is what one segment says of transactions, by producer id. It is derived

@@ -7,8 +7,8 @@ import (
 	"math"
 	"slices"
 
-	"topicfs/internal/format"
-	"topicfs/internal/record"
+	"topicfs/internal/data/format"
+	"topicfs/internal/data/record"
 )
 
 // walker reads the records of one segment in order. It belongs to one goroutine at a time.

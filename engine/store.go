@@ -14,11 +14,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"topicfs/internal/clock"
-	"topicfs/internal/datadir"
-	"topicfs/internal/fault"
-	"topicfs/internal/stash"
-	"topicfs/internal/vfs"
+	"topicfs/internal/daemon/stash"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/sys/clock"
+	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/vfs"
 )
 
 // Options says how to open a store. The zero value is ready to use.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"topicfs/internal/datadir"
+	"topicfs/internal/data/datadir"
 )
 
 // Access is the owner, group and mode that a user has given to a name in the

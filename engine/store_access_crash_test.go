@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"topicfs/internal/vfs/crashfs"
+	"topicfs/internal/sys/vfs/crashfs"
 )
 
 func TestNoCrashLeavesANewPartitionWithoutItsAccess(t *testing.T) {

@@ -9,9 +9,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"topicfs/internal/clock"
-	"topicfs/internal/datadir"
-	"topicfs/internal/vfs"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/sys/clock"
+	"topicfs/internal/sys/vfs"
 )
 
 // calendar keeps a step of the wall clock from ageing records. It notes each step in a file, so that

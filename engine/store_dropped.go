@@ -8,9 +8,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/fault"
-	"topicfs/internal/vfs"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/vfs"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"topicfs/internal/datadir"
+	"topicfs/internal/data/datadir"
 )
 
 // sizeUnder returns the count of the files that match a pattern, and their size in whole blocks.

@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/fault"
-	"topicfs/internal/settings"
-	"topicfs/internal/vfs"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/syntax/settings"
+	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/vfs"
 )
 
 // keepEverything returns the settings that stand in for lost ones. The ordinary

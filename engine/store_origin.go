@@ -5,9 +5,9 @@ import (
 	"io/fs"
 	"strings"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/fault"
-	"topicfs/internal/vfs"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/vfs"
 )
 
 // checkOrigin refuses to open a replica as an ordinary store, or the reverse. The first

@@ -10,12 +10,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/fault"
-	"topicfs/internal/format"
-	"topicfs/internal/record"
-	"topicfs/internal/settings"
-	"topicfs/internal/vfs"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/format"
+	"topicfs/internal/data/record"
+	"topicfs/internal/syntax/settings"
+	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/vfs"
 )
 
 // quota keeps the data directory within Options.MaxBytes. A nil quota allows everything.

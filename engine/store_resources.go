@@ -9,13 +9,13 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"topicfs/internal/budget"
-	"topicfs/internal/clock"
-	"topicfs/internal/datadir"
+	"topicfs/internal/daemon/stash"
+	"topicfs/internal/data/datadir"
 	"topicfs/internal/histogram"
-	"topicfs/internal/pool"
-	"topicfs/internal/stash"
-	"topicfs/internal/vfs"
+	"topicfs/internal/sys/budget"
+	"topicfs/internal/sys/clock"
+	"topicfs/internal/sys/pool"
+	"topicfs/internal/sys/vfs"
 )
 
 const (

@@ -1,6 +1,6 @@
 package engine
 
-import "topicfs/internal/stash"
+import "topicfs/internal/daemon/stash"
 
 // A partition that is removed and made again has the same name, but may be another user's. Serial
 // numbers tell the two apart. They are kept in the stash, so they last exactly as long as open files do.

@@ -9,9 +9,9 @@ import (
 	"os"
 	"path/filepath"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/fault"
-	"topicfs/internal/vfs"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/vfs"
 )
 
 // Snapshot makes dest, which must be missing or empty, a store with each

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/vfs"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/sys/vfs"
 )
 
 // snapshotFS can refuse links, and runs meanwhile at the first file made in the copy.

@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/vfs"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/sys/vfs"
 )
 
 // Kafka's checkpoint of start offsets lists each partition whose start lies inside a

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"topicfs/internal/datadir"
+	"topicfs/internal/data/datadir"
 )
 
 func TestOneStoreOwnsADirectory(t *testing.T) {

@@ -11,11 +11,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/fault"
-	"topicfs/internal/settings"
-	"topicfs/internal/stash"
-	"topicfs/internal/vfs"
+	"topicfs/internal/daemon/stash"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/syntax/settings"
+	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/vfs"
 )
 
 // Topic is a named set of partitions that share their settings.

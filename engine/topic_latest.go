@@ -5,8 +5,8 @@ import (
 	"context"
 	"errors"
 
-	"topicfs/internal/fault"
 	"topicfs/internal/keyrun"
+	"topicfs/internal/sys/fault"
 )
 
 // A key index learns nothing of compaction, so it can have an entry for a record that is gone. Mostly that

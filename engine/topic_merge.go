@@ -8,10 +8,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"topicfs/internal/fault"
-	"topicfs/internal/format"
-	"topicfs/internal/record"
-	"topicfs/internal/stash"
+	"topicfs/internal/daemon/stash"
+	"topicfs/internal/data/format"
+	"topicfs/internal/data/record"
+	"topicfs/internal/sys/fault"
 )
 
 // keptStretches bounds the later stretches that a merge remembers. It is more than one growth can add.

@@ -5,10 +5,10 @@ import (
 	"container/heap"
 	"context"
 
-	"topicfs/internal/budget"
-	"topicfs/internal/datadir"
-	"topicfs/internal/fault"
-	"topicfs/internal/format"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/format"
+	"topicfs/internal/sys/budget"
+	"topicfs/internal/sys/fault"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"topicfs/internal/stash"
+	"topicfs/internal/daemon/stash"
 )
 
 // An open merge is in the stash as a header, its stretches, and each source. These are called with mu held.

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"sort"
 
-	"topicfs/internal/fault"
-	"topicfs/internal/format"
-	"topicfs/internal/record"
+	"topicfs/internal/data/format"
+	"topicfs/internal/data/record"
+	"topicfs/internal/sys/fault"
 )
 
 // Split returns the offset in each range that count offsets come before, in the order of a merge.

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"topicfs/internal/stash"
+	"topicfs/internal/daemon/stash"
 )
 
 // Composite is a file made from several partitions' records: a [Merge] or a [Table]. While it is open

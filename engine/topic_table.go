@@ -12,10 +12,10 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
-	"topicfs/internal/budget"
-	"topicfs/internal/format"
+	"topicfs/internal/daemon/stash"
+	"topicfs/internal/data/format"
 	"topicfs/internal/keyrun"
-	"topicfs/internal/stash"
+	"topicfs/internal/sys/budget"
 )
 
 const (

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/fault"
-	"topicfs/internal/vfs"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/vfs"
 )
 
 // Verifier checks every checksum, offset, record and index entry under a path.

@@ -11,11 +11,11 @@ import (
 	"sync/atomic"
 
 	"topicfs/index"
-	"topicfs/internal/datadir"
-	"topicfs/internal/fault"
-	"topicfs/internal/record"
-	"topicfs/internal/settings"
-	"topicfs/internal/vfs"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
+	"topicfs/internal/syntax/settings"
+	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/vfs"
 )
 
 // Inspect opens one partition's directory, or one segment's file, for reading

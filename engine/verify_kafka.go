@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"topicfs/index"
-	"topicfs/internal/datadir"
-	"topicfs/internal/record"
-	"topicfs/internal/vfs"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
+	"topicfs/internal/sys/vfs"
 )
 
 // The files checked here are in Kafka's formats. They hold no records, but a broker relies on them.

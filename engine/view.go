@@ -7,9 +7,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"topicfs/internal/fault"
-	"topicfs/internal/format"
-	"topicfs/internal/record"
+	"topicfs/internal/data/format"
+	"topicfs/internal/data/record"
+	"topicfs/internal/sys/fault"
 )
 
 // NoEnd, as the end of a range, takes in every record that is yet to come.

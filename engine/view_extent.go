@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"topicfs/internal/vfs"
+	"topicfs/internal/sys/vfs"
 )
 
 // In the batches format a view's bytes are the segments' own. The kernel can

@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/format"
-	"topicfs/internal/record"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/format"
+	"topicfs/internal/data/record"
 )
 
 // largeRig has batches on both sides of each size at which reading changes its

@@ -5,7 +5,7 @@ import (
 	"io"
 	"sort"
 
-	"topicfs/internal/record"
+	"topicfs/internal/data/record"
 )
 
 // part is a run of a view's records in one segment. A view of all time has one for each segment.

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 
-	"topicfs/internal/budget"
-	"topicfs/internal/datadir"
-	"topicfs/internal/fault"
-	"topicfs/internal/format"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/format"
+	"topicfs/internal/sys/budget"
+	"topicfs/internal/sys/fault"
 )
 
 // ViewReader reads a view. It remembers where its last read ended, so reading

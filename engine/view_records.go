@@ -5,7 +5,7 @@ import (
 	"errors"
 	"io"
 
-	"topicfs/internal/record"
+	"topicfs/internal/data/record"
 )
 
 // Reader reads a range of records by offset. It belongs to one goroutine at a time.

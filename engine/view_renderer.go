@@ -1,6 +1,6 @@
 package engine
 
-import "topicfs/internal/format"
+import "topicfs/internal/data/format"
 
 // renderer writes records into a caller's buffer, and keeps what does not fit. A
 // large record is rendered a part at a time, as the buffers come. It belongs to one goroutine.

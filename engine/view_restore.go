@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"topicfs/internal/fault"
-	"topicfs/internal/record"
-	"topicfs/internal/stash"
+	"topicfs/internal/daemon/stash"
+	"topicfs/internal/data/record"
+	"topicfs/internal/sys/fault"
 )
 
 // A view or a stream can be saved as a plain value, and restored by the next process that

@@ -6,8 +6,8 @@ import (
 	"errors"
 	"hash/fnv"
 
-	"topicfs/internal/fault"
-	"topicfs/internal/vfs"
+	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/vfs"
 )
 
 // SegmentID names a segment's retained records. It is a plain value.

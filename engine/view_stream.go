@@ -3,9 +3,9 @@ package engine
 import (
 	"context"
 
-	"topicfs/internal/budget"
-	"topicfs/internal/format"
-	"topicfs/internal/stash"
+	"topicfs/internal/daemon/stash"
+	"topicfs/internal/data/format"
+	"topicfs/internal/sys/budget"
 )
 
 // Stream is a range of records in a format, read once from start to end. It

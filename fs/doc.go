@@ -1,8 +1,8 @@
 // Package fs shows a store as a FUSE filesystem. It is not for use outside this module.
 //
-// It is only the kernel's protocol. What each path is and does is in internal/tree, and a
+// It is only the kernel's protocol. What each path is and does is in fs/tree, and a
 // handler here makes one call on the tree, and encodes the answer. The loop that reads the
-// requests and sends the replies is in internal/device.
+// requests and sends the replies is in fs/device.
 //
 //	mount.go     mounting and detaching, or taking over a keeper's mount
 //	raw.go       requests about names, and how long the kernel may cache the answers

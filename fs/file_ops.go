@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/engine"
-	"topicfs/internal/device"
-	"topicfs/internal/tree"
+	"topicfs/fs/device"
+	"topicfs/fs/tree"
 )
 
 func (r *raw) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {

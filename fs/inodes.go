@@ -3,9 +3,9 @@ package fs
 import (
 	"sync"
 
-	"topicfs/internal/device"
-	"topicfs/internal/stash"
-	"topicfs/internal/tree"
+	"topicfs/fs/device"
+	"topicfs/fs/tree"
+	"topicfs/internal/daemon/stash"
 )
 
 // The kernel remembers every name that was looked up until memory runs short.

@@ -9,12 +9,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/engine"
+	"topicfs/fs/detach"
+	"topicfs/fs/device"
+	"topicfs/fs/nudge"
+	"topicfs/fs/tree"
 	"topicfs/internal/backend"
-	"topicfs/internal/detach"
-	"topicfs/internal/device"
-	"topicfs/internal/keeper"
-	"topicfs/internal/nudge"
-	"topicfs/internal/tree"
+	"topicfs/internal/daemon/keeper"
 )
 
 // Journal keeps the latest refusals and faults, since an errno cannot say why.

@@ -8,9 +8,9 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/engine"
-	"topicfs/internal/device"
-	"topicfs/internal/keeper"
-	"topicfs/internal/tree"
+	"topicfs/fs/device"
+	"topicfs/fs/tree"
+	"topicfs/internal/daemon/keeper"
 )
 
 // dirTimeout is how long the kernel may cache a directory's name and attributes. A file's

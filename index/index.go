@@ -16,8 +16,8 @@ import (
 	"sort"
 	"sync"
 
-	"topicfs/internal/pool"
-	"topicfs/internal/vfs"
+	"topicfs/internal/sys/pool"
+	"topicfs/internal/sys/vfs"
 )
 
 // spillSize is how many bytes of new entries are worth a write.

@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"topicfs/internal/pool"
-	"topicfs/internal/vfs"
+	"topicfs/internal/sys/pool"
+	"topicfs/internal/sys/vfs"
 )
 
 func must(t *testing.T, err error) {

@@ -3,7 +3,7 @@ package index
 import (
 	"encoding/binary"
 
-	"topicfs/internal/vfs"
+	"topicfs/internal/sys/vfs"
 )
 
 // Entry is one row of an index. Columns that its Layout lacks are zero.

@@ -8,8 +8,8 @@ import (
 	"syscall"
 	"testing"
 
-	"topicfs/internal/pool"
-	"topicfs/internal/vfs"
+	"topicfs/internal/sys/pool"
+	"topicfs/internal/sys/vfs"
 )
 
 // heldDisk has files whose fsync says that it has begun, and then waits to be given its result.

@@ -14,7 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"topicfs/internal/record"
+	"topicfs/internal/data/record"
 )
 
 func (k *kafka) failProduce(err *kerr.Error, count int) *kfake.FaultHandle {

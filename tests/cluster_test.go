@@ -14,7 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
 
-	"topicfs/internal/settings"
+	"topicfs/internal/syntax/settings"
 	"topicfs/internal/testenv"
 )
 

@@ -18,8 +18,8 @@ import (
 // after the records are stored, and a look-up of "panic" does too. $FAULT can make it worse, and holdSyncs slower.
 var faults = []struct{ file, old, new string }{
 	{"internal/cli/cli.go", "var version string", `var version = "faulty"`},
-	{"internal/device/protocol.go", "return c.write(notice(fuse.NOTIFY_PRUNE, body)) == nil", "return body == nil"},
-	{"internal/tree/handle_append.go", "	h.replaced = len(", `	if string(w.Data) == "panic\n" { panic("planted") }
+	{"fs/device/protocol.go", "return c.write(notice(fuse.NOTIFY_PRUNE, body)) == nil", "return body == nil"},
+	{"fs/tree/handle_append.go", "	h.replaced = len(", `	if string(w.Data) == "panic\n" { panic("planted") }
 	if string(w.Data) == "lethal\n" { _ = syscall.Kill(syscall.Getpid(), syscall.SIGKILL); select {} }
 	h.replaced = len(`},
 	{"engine/segment_append.go", "	if err := f.Sync(); err != nil {", `	if syncs, err := s.home.disk.OpenFile(s.home.dataDir+"/../syncs", 1); err == nil { // it is open for writing
@@ -30,7 +30,7 @@ var faults = []struct{ file, old, new string }{
 	if err := f.Sync(); err != nil {`},
 	{"fs/raw.go", "	e, attr, errno := r.tree.Lookup(", `	if name == "panic" { panic("planted") }
 	e, attr, errno := r.tree.Lookup(`},
-	{"internal/keeper/state.go", "version != stash.Version", `(version != stash.Version || os.Getenv("FAULT") == "version")`},
+	{"internal/daemon/keeper/state.go", "version != stash.Version", `(version != stash.Version || os.Getenv("FAULT") == "version")`},
 	{"internal/daemon/worker.go", "	if !w.link.Opened() {", `	if os.Getenv("FAULT") == "start" { return errors.New("a planted failure") }
 	if !w.link.Opened() {`},
 }

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"testing"
 
-	"topicfs/internal/record"
+	"topicfs/internal/data/record"
 	"topicfs/internal/testenv"
 )
 

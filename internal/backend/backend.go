@@ -8,7 +8,7 @@ import (
 
 	"topicfs/cleaner"
 	"topicfs/engine"
-	"topicfs/internal/ingest"
+	"topicfs/internal/data/ingest"
 )
 
 // Backend is a set of topics. It and its topics and partitions are safe for concurrent use. Two values for

@@ -7,8 +7,8 @@ import (
 
 	"topicfs/cleaner"
 	"topicfs/engine"
-	"topicfs/internal/fault"
-	"topicfs/internal/settings"
+	"topicfs/internal/syntax/settings"
+	"topicfs/internal/sys/fault"
 )
 
 // Local is a store that owns its records.

@@ -11,9 +11,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"topicfs/internal/cluster"
 	"topicfs/internal/daemon"
-	"topicfs/internal/fault"
+	"topicfs/internal/kafka/cluster"
+	"topicfs/internal/sys/fault"
 )
 
 func clusterFlags() []cli.Flag {

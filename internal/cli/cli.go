@@ -21,8 +21,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"topicfs/fs/tree"
 	"topicfs/internal/daemon"
-	"topicfs/internal/tree"
 )
 
 const overview = `topicfs mount ~/topics

@@ -21,9 +21,9 @@ import (
 
 	"topicfs/internal/backend"
 	"topicfs/internal/daemon"
-	"topicfs/internal/fault"
-	"topicfs/internal/format"
-	"topicfs/internal/name"
+	"topicfs/internal/data/format"
+	"topicfs/internal/syntax/name"
+	"topicfs/internal/sys/fault"
 )
 
 func consumeCommand() *cli.Command {

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/sys/fault"
 )
 
 // lockPatience is how long consume waits for a cursor's lock. It is short, so that runs

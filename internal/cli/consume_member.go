@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"topicfs/internal/name"
+	"topicfs/internal/syntax/name"
 )
 
 // member is this process's place in a cluster's consumer group, which says what partitions it may consume.

@@ -16,9 +16,9 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"topicfs/engine"
-	"topicfs/internal/fault"
-	"topicfs/internal/format"
-	"topicfs/internal/name"
+	"topicfs/internal/data/format"
+	"topicfs/internal/syntax/name"
+	"topicfs/internal/sys/fault"
 )
 
 const outputBufferSize = 256 << 10

@@ -8,8 +8,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"topicfs/fs/detach"
 	"topicfs/internal/daemon"
-	"topicfs/internal/detach"
 )
 
 // genericOptions are those that mount(8) and systemd act on or add themselves,

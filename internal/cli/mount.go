@@ -11,9 +11,9 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"topicfs/internal/daemon"
-	"topicfs/internal/fault"
-	"topicfs/internal/settings"
-	"topicfs/internal/unit"
+	"topicfs/internal/syntax/settings"
+	"topicfs/internal/syntax/unit"
+	"topicfs/internal/sys/fault"
 )
 
 // mountCommand needs the whole command line, to repeat it in the background.

@@ -6,7 +6,7 @@ import (
 	"os"
 	"time"
 
-	"topicfs/internal/tree"
+	"topicfs/fs/tree"
 
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/engine"
-	"topicfs/internal/fault"
-	"topicfs/internal/format"
+	"topicfs/internal/data/format"
+	"topicfs/internal/sys/fault"
 )
 
 // sendStep is how many bytes have their CRCs checked at a time. It is small enough that

@@ -10,8 +10,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"topicfs/engine"
-	"topicfs/internal/fault"
-	"topicfs/internal/tree"
+	"topicfs/fs/tree"
+	"topicfs/internal/sys/fault"
 )
 
 func verifyCommand() *cli.Command {

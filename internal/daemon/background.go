@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"topicfs/internal/fault"
-	"topicfs/internal/keeper"
+	"topicfs/internal/daemon/keeper"
+	"topicfs/internal/sys/fault"
 )
 
 // daemonVariable marks a background daemon, which is the same command line run again

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"topicfs/internal/cluster"
+	"topicfs/internal/kafka/cluster"
 )
 
 // Config says what a daemon serves, and how. A reload hands it

@@ -1,7 +1,7 @@
 // Package daemon is the life of the processes that serve a mount, seen from both sides.
 // It knows nothing of flags: internal/cli fills in a Config, and calls it.
 //
-// A daemon is a keeper and a worker; see internal/keeper. They take these steps, and undo
+// A daemon is a keeper and a worker; see internal/daemon/keeper. They take these steps, and undo
 // them in reverse order:
 //
 //  1. The keeper refuses a mount that cannot work, and clears a dead one (preflight.go).

@@ -12,11 +12,11 @@ import (
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sys/unix"
 
-	"topicfs/internal/detach"
-	"topicfs/internal/device"
-	"topicfs/internal/fault"
-	"topicfs/internal/keeper"
-	"topicfs/internal/nudge"
+	"topicfs/fs/detach"
+	"topicfs/fs/device"
+	"topicfs/fs/nudge"
+	"topicfs/internal/daemon/keeper"
+	"topicfs/internal/sys/fault"
 )
 
 // host is the daemon's part of the keeper's process. Once the mount is ready, only Amend changes it.

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/internal/backend"
-	"topicfs/internal/broker"
-	"topicfs/internal/fault"
+	"topicfs/internal/kafka/broker"
+	"topicfs/internal/sys/fault"
 )
 
 // listen opens the socket that the keeper holds, so that clients wait in its queue between two workers.

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/sys/fault"
 )
 
 const logName = "topicfs.out"

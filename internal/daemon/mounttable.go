@@ -9,8 +9,8 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
-	"topicfs/internal/device"
-	"topicfs/internal/fault"
+	"topicfs/fs/device"
+	"topicfs/internal/sys/fault"
 )
 
 const filesystemType = device.FilesystemType

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"syscall"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/sys/fault"
 )
 
 const maxSymlinks = 40

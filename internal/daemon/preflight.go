@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"topicfs/internal/detach"
-	"topicfs/internal/device"
-	"topicfs/internal/fault"
+	"topicfs/fs/detach"
+	"topicfs/fs/device"
+	"topicfs/internal/sys/fault"
 )
 
 // preflight refuses a mount that cannot work before the data directory is

@@ -14,9 +14,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"topicfs/internal/device"
-	"topicfs/internal/fault"
-	"topicfs/internal/tree"
+	"topicfs/fs/device"
+	"topicfs/fs/tree"
+	"topicfs/internal/sys/fault"
 )
 
 const (

@@ -11,8 +11,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
-	"topicfs/internal/detach"
-	"topicfs/internal/fault"
+	"topicfs/fs/detach"
+	"topicfs/internal/sys/fault"
 )
 
 // followerPatience is how long readers get to close their ended streams.

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"topicfs/internal/nudge"
+	"topicfs/fs/nudge"
 )
 
 // user is a process that keeps a mount busy.

@@ -15,10 +15,10 @@ import (
 	"topicfs/engine"
 	"topicfs/fs"
 	"topicfs/internal/backend"
-	"topicfs/internal/cluster"
-	"topicfs/internal/datadir"
-	"topicfs/internal/fault"
-	"topicfs/internal/keeper"
+	"topicfs/internal/daemon/keeper"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/kafka/cluster"
+	"topicfs/internal/sys/fault"
 )
 
 // stopPatience is how long a daemon that is stopping tries to hand a cluster its last lines.

@@ -6,8 +6,8 @@ import (
 	"context"
 	"syscall"
 
-	"topicfs/internal/fault"
-	"topicfs/internal/name"
+	"topicfs/internal/syntax/name"
+	"topicfs/internal/sys/fault"
 )
 
 // These refuse an idempotent producer's batch.

@@ -3,8 +3,8 @@ package crash
 import (
 	"slices"
 
-	"topicfs/internal/datadir"
-	"topicfs/internal/vfs"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/sys/vfs"
 )
 
 const droppedFact = "dropped line"

@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"topicfs/engine"
-	"topicfs/internal/datadir"
-	"topicfs/internal/vfs/crashfs"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/sys/vfs/crashfs"
 )
 
 // bystander is a partition whose files never fail.

@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"topicfs/engine"
-	"topicfs/internal/record"
-	"topicfs/internal/stash/stashtest"
+	"topicfs/internal/daemon/stash/stashtest"
+	"topicfs/internal/data/record"
 )
 
 // openFile is a file of the topic events that a user has open. It is a plain value.

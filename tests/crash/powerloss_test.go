@@ -14,8 +14,8 @@ import (
 
 	"go.uber.org/goleak"
 
+	"topicfs/internal/sys/vfs/crashfs"
 	"topicfs/internal/testenv"
-	"topicfs/internal/vfs/crashfs"
 )
 
 var (

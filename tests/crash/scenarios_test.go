@@ -7,8 +7,8 @@ import (
 	"syscall"
 
 	"topicfs/engine"
-	"topicfs/internal/vfs"
-	"topicfs/internal/vfs/crashfs"
+	"topicfs/internal/sys/vfs"
+	"topicfs/internal/sys/vfs/crashfs"
 )
 
 // scenario is a story that is crashed, or failed, at each step. A new kind of

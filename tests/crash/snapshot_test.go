@@ -8,7 +8,7 @@ import (
 
 	"topicfs/cleaner"
 	"topicfs/engine"
-	"topicfs/internal/vfs"
+	"topicfs/internal/sys/vfs"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"testing"
 
-	"topicfs/internal/vfs"
+	"topicfs/internal/sys/vfs"
 )
 
 // neededSyncs names, for each place where the product syncs, a scenario that
@@ -56,8 +56,8 @@ var spareSyncs = map[string]string{
 // syncSites finds the product's syncs, and gives their names by "file:line".
 func syncSites(t *testing.T) map[string]string {
 	t.Helper()
-	paths := []string{"../../internal/vfs/files.go"}
-	for _, dir := range []string{"engine", "index", "cleaner", "internal/datadir"} {
+	paths := []string{"../../internal/sys/vfs/files.go"}
+	for _, dir := range []string{"engine", "index", "cleaner", "internal/data/datadir"} {
 		more, _ := filepath.Glob("../../" + dir + "/*.go") // the pattern is sound
 		paths = append(paths, slices.DeleteFunc(more, func(path string) bool { return strings.HasSuffix(path, "_test.go") })...)
 	}

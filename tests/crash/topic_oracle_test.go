@@ -10,7 +10,7 @@ import (
 	"slices"
 
 	"topicfs/engine"
-	"topicfs/internal/record"
+	"topicfs/internal/data/record"
 	"topicfs/internal/wire"
 	"topicfs/internal/wire/wiretest"
 )

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"topicfs/engine"
-	"topicfs/internal/datadir"
+	"topicfs/internal/data/datadir"
 )
 
 const (

@@ -16,10 +16,10 @@ import (
 
 	"topicfs/cleaner"
 	"topicfs/engine"
-	"topicfs/internal/clock"
-	"topicfs/internal/stash/stashtest"
-	"topicfs/internal/vfs"
-	"topicfs/internal/vfs/crashfs"
+	"topicfs/internal/daemon/stash/stashtest"
+	"topicfs/internal/sys/clock"
+	"topicfs/internal/sys/vfs"
+	"topicfs/internal/sys/vfs/crashfs"
 )
 
 const (

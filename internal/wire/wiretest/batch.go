@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"topicfs/internal/record"
+	"topicfs/internal/data/record"
 )
 
 const (

@@ -7,8 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"topicfs/internal/record"
-	"topicfs/internal/vfs/crashfs"
+	"topicfs/internal/data/record"
+	"topicfs/internal/sys/vfs/crashfs"
 	"topicfs/internal/wire"
 )
 

@@ -1,0 +1,51 @@
+package datadir
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io/fs"
+
+	"topicfs/internal/sys/vfs"
+)
+
+// An envelope is how the store keeps each small file of its own: a line of
+// JSON, then a line with that line's CRC-32C.
+
+var (
+	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+	errGarbled = errors.New("it does not match its checksum")
+)
+
+func checksumLine(body []byte) []byte {
+	return fmt.Appendf(nil, "\n%08x\n", crc32.Checksum(body, castagnoli))
+}
+
+// Envelope encodes v, padded with spaces to at least size bytes.
+func Envelope(v any, size int) []byte {
+	body, err := json.Marshal(v)
+	if err != nil {
+		panic(err) // only plain structs come here
+	}
+	body = append(body, bytes.Repeat([]byte{' '}, max(0, size-len(body)-len(checksumLine(nil))))...)
+	return append(body, checksumLine(body)...)
+}
+
+// ReadEnvelope decodes a file into v.
+func ReadEnvelope(fsys vfs.FS, path string, v any) error {
+	data, err := vfs.ReadFile(fsys, path)
+	if err != nil {
+		return err
+	}
+	body, _, _ := bytes.Cut(data, []byte{'\n'})
+	if !bytes.Equal(data[len(body):], checksumLine(body)) || json.Unmarshal(body, v) != nil {
+		return fmt.Errorf("%s: %w", path, errGarbled)
+	}
+	return nil
+}
+
+// IsLost reports whether err means that a file is missing or garbled. After any other
+// error, a later read may still succeed.
+func IsLost(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, errGarbled) }

@@ -1,0 +1,109 @@
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/vfs"
+)
+
+// Version is the content of VersionFile in the format that this topicfs writes.
+const Version = "1\n"
+
+// These say why a directory is not fit for the use that was asked, or what it has lost.
+var (
+	ErrBrokerDir    = fault.New(syscall.EINVAL, "it is a broker's directory")
+	ErrPartitionDir = fault.New(syscall.EINVAL, "it is one partition's directory")
+	ErrOtherContent = fault.New(syscall.EINVAL, "it holds something else")
+	ErrReplica      = fault.New(syscall.EINVAL, "it is a replica of a cluster")
+	ErrNoReplica    = fault.New(syscall.EINVAL, "it holds records of its own")
+	ErrNoLogs       = fault.New(syscall.EINVAL, "it holds no logs")
+	ErrNotAdopted   = fault.New(syscall.EINVAL, "it is not topicfs's to change")
+	ErrUnsyncable   = fault.New(syscall.EIO, "it cannot be synced")
+	ErrDefaultsLost = fault.New(syscall.EIO, "its defaults are lost")
+	ErrSettingsLost = fault.New(syscall.EIO, "a topic's settings are lost")
+	ErrShortSegment = fault.New(syscall.EIO, "a segment is shorter than its index says")
+	ErrOutdated     = fault.New(syscall.ESTALE, "its owner has changed it while it was read")
+)
+
+// IsOurs reports whether topicfs has used the directory, and no broker since. It fails if
+// that was a topicfs with another format.
+func IsOurs(fsys vfs.FS, dir string) (bool, error) {
+	path := filepath.Join(dir, VersionFile)
+	data, err := vfs.ReadFile(fsys, path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	if found, want := strings.TrimSpace(string(data)), strings.TrimSpace(Version); found != want {
+		return false, fault.New(syscall.EINVAL, "%s gives the format version %.20q, and this topicfs reads version %s; use a newer topicfs", path, found, want)
+	}
+	// A broker makes this file as it starts. Adoption removes it, and topicfs never writes it.
+	if _, err = fsys.Stat(filepath.Join(dir, RecoveryCheckpoint)); errors.Is(err, fs.ErrNotExist) {
+		return true, nil
+	}
+	return false, err
+}
+
+// BelongsToBroker reports whether a directory that is not ours is a Kafka
+// broker's. It fails if the directory is neither that nor free for use.
+func BelongsToBroker(fsys vfs.FS, dir string) (bool, error) {
+	entries, err := fsys.ReadDir(dir)
+	if err != nil {
+		return false, fmt.Errorf("cannot read the data directory: %w", err)
+	}
+	fromBroker, other := false, ""
+	for _, e := range entries {
+		_, _, isPartition := ParsePartitionDirName(e.Name())
+		if _, suffix, _ := ParseSegmentName(e.Name()); suffix == LogSuffix {
+			return false, fault.Of(ErrPartitionDir, "%s is one partition's directory", dir)
+		} else if isPartition && !e.Type().IsRegular() || e.Name() == BrokerIdentityFile || e.Name() == RecoveryCheckpoint {
+			fromBroker = true
+		} else if e.IsDir() && e.Name() != "lost+found" {
+			other = e.Name()
+		}
+	}
+	if !fromBroker && other != "" {
+		return false, fault.Of(ErrOtherContent, "%s is not a topicfs data directory, and holds %q", dir, other)
+	}
+	return fromBroker, nil
+}
+
+// ForgetPartitions removes what topicfs knew of the records in each partition, since a broker may
+// have changed them. Cursors stay. It does not look in the broker's metadata log. Saving
+// a partition's new state makes this durable.
+func ForgetPartitions(fsys vfs.FS, dir string) error {
+	entries, err := fsys.ReadDir(dir)
+	for _, e := range entries {
+		if topic, _, ok := ParsePartitionDirName(e.Name()); err == nil && ok && !e.Type().IsRegular() && !IsBrokerMetadata(fsys, dir, topic) {
+			err = forgetPartition(fsys, filepath.Join(dir, e.Name()))
+		}
+	}
+	return err
+}
+
+func forgetPartition(fsys vfs.FS, dir string) error {
+	entries, err := fsys.ReadDir(dir)
+	for _, e := range entries {
+		// An index is trusted only on its summary's word.
+		if name := e.Name(); err == nil && (name == StateFile || strings.HasSuffix(name, SummarySuffix) || strings.HasPrefix(name, KeysPrefix)) {
+			err = fsys.Remove(filepath.Join(dir, name))
+		}
+	}
+	return err
+}
+
+// IsBrokerMetadata reports whether what looks like a topic of a directory is a KRaft broker's own log.
+func IsBrokerMetadata(fsys vfs.FS, dir, topic string) bool {
+	if topic != "__cluster_metadata" {
+		return false
+	}
+	_, err := fsys.Stat(filepath.Join(dir, BrokerIdentityFile))
+	return !errors.Is(err, fs.ErrNotExist)
+}

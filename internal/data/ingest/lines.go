@@ -1,0 +1,54 @@
+package ingest
+
+import (
+	"bytes"
+
+	"topicfs/internal/data/record"
+)
+
+// lines is the framing that all text formats share.
+type lines struct{}
+
+func (lines) whole(data []byte, searched int) int {
+	// IndexByte is many times faster than LastIndexByte on a long unfinished line.
+	if bytes.IndexByte(data[searched:], '\n') < 0 {
+		return 0
+	}
+	return bytes.LastIndexByte(data, '\n') + 1
+}
+
+func (lines) complete(rest []byte) ([]byte, error) { return append(rest, '\n'), nil }
+func (lines) unit() string                         { return "line" }
+
+type plainLines struct {
+	lines
+	sink func() (Sink, error)
+}
+
+// NewLines returns a writer of plain lines, which asks for its sink at each use.
+func NewLines(sink func() (Sink, error)) *Writer {
+	return &Writer{input: plainLines{sink: sink}, forgiving: true}
+}
+
+func (l plainLines) store(units []byte) (size, count int, err error) {
+	sink, err := l.sink()
+	if err != nil {
+		return 0, 0, err
+	}
+	return sink.AppendLines(units)
+}
+
+func (l plainLines) check(rest []byte) (bool, error) {
+	sink, err := l.sink()
+	if err != nil {
+		return false, err
+	}
+	return false, sink.CheckAppend(record.Record{Value: rest})
+}
+
+func (l plainLines) limit() int {
+	if sink, err := l.sink(); err == nil {
+		return sink.MaxRecordBytes()
+	}
+	return record.MaxSize // storing the line gives the error
+}

@@ -1,0 +1,210 @@
+package broker
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"io"
+	"math/bits"
+	"net"
+	"os"
+	"reflect"
+	"strconv"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/internal/sys/fault"
+)
+
+var errBadRequest = fault.New(syscall.EPROTO, "it is no request that topicfs takes")
+
+// api is one kind of request.
+type api struct {
+	least, most int16 // the versions that are implemented
+	// serve returns nil if there is to be no answer.
+	serve func(*connection, kmsg.Request) kmsg.Response
+}
+
+var apis = map[kmsg.Key]api{}
+
+func register[Request kmsg.Request](key kmsg.Key, least, most int16, serve func(*connection, Request) kmsg.Response) {
+	apis[key] = api{least, most, func(c *connection, request kmsg.Request) kmsg.Response { return serve(c, request.(Request)) }}
+}
+
+// connection is one client's. It belongs to one goroutine.
+type connection struct {
+	*Server
+	conn       *net.TCPConn
+	in         *bufio.Reader
+	host       string // with port, this broker's address as the client is told it
+	port       int32
+	clientHost string
+	clientID   string // in the request under way
+	producedAt time.Time
+	// hangUp, if a request sets it, ends the connection with that cause.
+	hangUp error
+}
+
+func (s *Server) newConnection(conn *net.TCPConn) *connection {
+	address := s.Advertise
+	if address == "" {
+		address = conn.LocalAddr().String()
+	}
+	host, port, _ := net.SplitHostPort(address)
+	number, _ := strconv.Atoi(port) // the flag has been checked
+	return &connection{Server: s, conn: conn, in: bufio.NewReader(conn), host: host, port: int32(number), clientHost: "/" + conn.RemoteAddr().(*net.TCPAddr).IP.String()}
+}
+
+func (c *connection) serve() (err error) {
+	defer context.AfterFunc(c.ctx, func() {
+		_, _ = c.conn.SetReadDeadline(time.Now()), c.conn.SetWriteDeadline(time.Now().Add(stopPatience))
+	})()
+	for err == nil {
+		err = cmp.Or(c.serveOne(), c.hangUp)
+	}
+	// A close with requests unread is a reset, at which a producer may drop its last answers and send those batches again.
+	if c.ctx.Err() != nil && time.Since(c.producedAt) < stopPatience && c.conn.CloseWrite() == nil {
+		c.drain()
+	}
+	return err
+}
+
+// drain reads until the client closes its end. The stop may yet move the deadline, once.
+func (c *connection) drain() {
+	for until := time.Now().Add(stopPatience); time.Now().Before(until) && c.conn.SetReadDeadline(until) == nil; {
+		if _, err := io.Copy(io.Discard, c.in); !errors.Is(err, os.ErrDeadlineExceeded) {
+			return
+		}
+	}
+}
+
+// readWithin and writeWithin look for a stop last, so as not to undo its deadlines.
+func (c *connection) readWithin(limit time.Duration) error {
+	return cmp.Or(c.conn.SetReadDeadline(time.Now().Add(limit)), c.ctx.Err())
+}
+
+func (c *connection) writeWithin(limit time.Duration) {
+	if _ = c.conn.SetWriteDeadline(time.Now().Add(limit)); c.ctx.Err() != nil { // if this fails, so does the write
+		_ = c.conn.SetWriteDeadline(time.Now().Add(stopPatience))
+	}
+}
+
+// serveOne gives a request no memory until its kind and its size have been checked.
+func (c *connection) serveOne() error {
+	const sizeBytes, shortest = 4, 10
+	if err := c.readWithin(idleTimeout); err != nil {
+		return err
+	}
+	prefix, err := c.in.Peek(sizeBytes + 2)
+	if err != nil {
+		return err
+	}
+	size, key, limit := int(binary.BigEndian.Uint32(prefix)), kmsg.Key(binary.BigEndian.Uint16(prefix[sizeBytes:])), maxRequest
+	if key == kmsg.Produce {
+		limit = maxProduce
+	}
+	if _, known := apis[key]; !known || size < shortest || size > limit {
+		return fault.Of(errBadRequest, "it sent no request that topicfs takes (%.24s, %d bytes); topicfs has neither TLS nor SASL", key.Name(), size)
+	}
+	unreserve, err := c.memory.forFrame(c.ctx, size)
+	if err != nil {
+		return err
+	}
+	defer unreserve()
+	frame, free := newFrame(size)
+	defer free()
+	_, _ = c.in.Discard(sizeBytes)
+	if err := c.readWithin(transferTimeout); err != nil {
+		return err
+	} else if _, err := io.ReadFull(c.in, frame); err != nil {
+		return err
+	}
+	header, response, err := c.answer(frame)
+	if response == nil {
+		return err
+	}
+	return c.send(header, response)
+}
+
+// frames has buffers of each size that is a power of two.
+var frames [21]sync.Pool
+
+func newFrame(size int) (frame []byte, free func()) {
+	class := bits.Len(uint(size - 1))
+	if class >= len(frames) {
+		return make([]byte, size), func() {}
+	}
+	memory, _ := frames[class].Get().(*[]byte)
+	if memory == nil {
+		memory = new(make([]byte, 1<<class))
+	}
+	return (*memory)[:size], func() { frames[class].Put(memory) }
+}
+
+// answer serves a request of a known kind. The response may point into frame. header has room for its size.
+func (c *connection) answer(frame []byte) (header []byte, _ kmsg.Response, _ error) {
+	r := kbin.Reader{Src: frame}
+	key, version := kmsg.Key(r.Int16()), r.Int16()
+	header = kbin.AppendInt32(make([]byte, 4, 512), r.Int32())
+	request, api := key.Request(), apis[key]
+	if version < api.least || version > api.most {
+		if key == kmsg.ApiVersions {
+			return header, unsupportedVersions(), nil
+		}
+		return nil, nil, fault.Of(errBadRequest, "it sent %s in version %d, and topicfs has %d to %d", key.Name(), version, api.least, api.most)
+	}
+	request.SetVersion(version)
+	if c.clientID = textOf(r.NullableString()); request.IsFlexible() {
+		if kmsg.SkipTags(&r); key != kmsg.ApiVersions {
+			header = append(header, 0) // no tagged fields
+		}
+	}
+	free, err := c.memory.forDecoding(c.ctx, key, len(frame))
+	if err != nil {
+		return nil, nil, err
+	}
+	isSound := r.Ok() && (key != kmsg.Produce || checkProduce(r.Src, request)) && request.ReadFrom(r.Src) == nil
+	if free(); !isSound || countItems(reflect.ValueOf(request).Elem()) > maxItems {
+		return nil, nil, fault.Of(errBadRequest, "its %s is malformed, or names more than %d things", key.Name(), maxItems)
+	}
+	return header, api.serve(c, request), nil
+}
+
+func (c *connection) send(header []byte, response kmsg.Response) error {
+	if fetched, ok := response.(*fetchResponse); ok {
+		return c.sendFetched(header, fetched)
+	}
+	frame := response.AppendTo(header)
+	binary.BigEndian.PutUint32(frame, uint32(len(frame)-4))
+	return c.write(frame)
+}
+
+func (c *connection) write(data []byte) error {
+	c.writeWithin(transferTimeout)
+	_, err := c.conn.Write(data)
+	return err
+}
+
+func textOf(s *string) string {
+	if s == nil {
+		return ""
+	}
+	return *s
+}
+
+// distinct leaves out repeats, each of which would be answered in full.
+func distinct(names []string) (kept []string) {
+	seen := map[string]bool{}
+	for _, name := range names {
+		if !seen[name] {
+			seen[name], kept = true, append(kept, name)
+		}
+	}
+	return kept
+}

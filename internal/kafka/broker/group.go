@@ -1,0 +1,208 @@
+package broker
+
+import (
+	"bytes"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/internal/sys/clock"
+)
+
+// state has Kafka's names.
+type state string
+
+const (
+	empty state = "Empty" // it has offsets, and no members
+	dead  state = "Dead"  // it has neither
+	// A rebalance waits for every member to join, and then for the leader to hand out the partitions.
+	preparing  state = "PreparingRebalance"
+	completing state = "CompletingRebalance"
+	stable     state = "Stable"
+)
+
+// group is a consumer group that has members, under Kafka's classic protocol. coordinator.mu guards it and
+// its members. The exported fields go to the next process, so they are a part of stash.Version's layout.
+type group struct {
+	ID, ProtocolType, Protocol string
+	Generation                 int32
+	State                      state
+	Members                    []*member // the first is the leader
+
+	since   time.Time // when it came into its state
+	timer   clock.Timer
+	release func() // gives the name back to the files
+}
+
+type member struct {
+	ID, Instance, ClientID, Host string
+	// Session is how long it may be silent, and Patience how long a rebalance waits for it.
+	Session, Patience time.Duration
+	Protocols         []protocol // in order of preference
+	Assignment        []byte
+
+	heard   time.Time
+	joining chan joined // set while it waits for that answer
+	syncing chan synced
+}
+
+type protocol struct {
+	Name     string
+	Metadata []byte
+}
+
+type joined struct {
+	err                        error
+	memberID, leader, protocol string
+	generation                 int32
+	members                    []kmsg.JoinGroupResponseMember // only for the leader
+}
+
+type synced struct {
+	err                    error
+	protocolType, protocol string
+	assignment             []byte
+}
+
+// claim is who a request says that it comes from.
+type claim struct {
+	group, member, instance string
+	generation              int32
+}
+
+func (m *member) metadata(name string) ([]byte, bool) {
+	i := slices.IndexFunc(m.Protocols, func(p protocol) bool { return p.Name == name })
+	if i < 0 {
+		return nil, false
+	}
+	return m.Protocols[i].Metadata, true
+}
+
+func (m *member) instance() *string {
+	if m.Instance == "" {
+		return nil
+	}
+	return new(m.Instance)
+}
+
+func (m *member) saysTheSame(other *member) bool {
+	return slices.EqualFunc(m.Protocols, other.Protocols, func(a, b protocol) bool { return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata) })
+}
+
+// dismiss answers any request of the member's that is waiting.
+func (m *member) dismiss(cause error) {
+	if m.joining != nil {
+		m.joining <- joined{err: cause, memberID: m.ID}
+	}
+	if m.syncing != nil {
+		m.syncing <- synced{err: cause}
+	}
+	m.joining, m.syncing = nil, nil
+}
+
+// find goes by the instance, if the claim has one.
+func (g *group) find(who claim) (*member, error) {
+	for _, m := range g.Members {
+		if who.instance != "" && m.Instance == who.instance && who.member != "" && m.ID != who.member {
+			return nil, kerr.FencedInstanceID
+		} else if who.instance != "" && m.Instance == who.instance || who.instance == "" && m.ID == who.member {
+			return m, nil
+		}
+	}
+	return nil, kerr.UnknownMemberID
+}
+
+// common returns the joiner's first protocol that every member but except has, or "".
+func (g *group) common(joiner, except *member) string {
+	for _, p := range joiner.Protocols {
+		if !slices.ContainsFunc(g.Members, func(m *member) bool { _, has := m.metadata(p.Name); return !has && m != except }) {
+			return p.Name
+		}
+	}
+	return ""
+}
+
+// elect returns the protocol that most members prefer, of those that all have.
+func (g *group) elect() (winner string) {
+	votes := map[string]int{}
+	for _, m := range g.Members {
+		choice := g.common(m, nil)
+		if votes[choice]++; votes[choice] > votes[winner] {
+			winner = choice
+		}
+	}
+	return winner
+}
+
+func (g *group) enter(next state, now time.Time) { g.State, g.since = next, now }
+
+func (g *group) rebalance(now time.Time) {
+	if g.State == preparing {
+		return
+	}
+	g.enter(preparing, now)
+	for _, m := range g.Members {
+		if m.syncing != nil {
+			m.syncing <- synced{err: kerr.RebalanceInProgress}
+			m.syncing, m.heard = nil, now
+		}
+	}
+}
+
+func (g *group) remove(m *member, now time.Time) {
+	m.dismiss(kerr.UnknownMemberID)
+	g.Members = slices.DeleteFunc(g.Members, func(other *member) bool { return other == m })
+	g.rebalance(now)
+}
+
+// deadline returns when a member is dropped if nothing more is heard, and false if it is the one who waits.
+func (g *group) deadline(m *member) (time.Time, bool) {
+	at := m.heard.Add(m.Session)
+	if g.State != stable {
+		longest := slices.MaxFunc(g.Members, func(a, b *member) int { return int(a.Patience - b.Patience) }).Patience
+		if over := g.since.Add(longest); over.Before(at) {
+			at = over
+		}
+	}
+	return at, m.joining == nil && m.syncing == nil
+}
+
+func (g *group) allHaveJoined() bool {
+	return g.State == preparing && len(g.Members) > 0 && !slices.ContainsFunc(g.Members, func(m *member) bool { return m.joining == nil })
+}
+
+func (g *group) startGeneration(now time.Time) {
+	g.Generation, g.Protocol = g.Generation+1, g.elect()
+	g.enter(completing, now)
+}
+
+// answerWaiting tells each member that waits what the group's state has for it.
+func (g *group) answerWaiting(now time.Time) {
+	for _, m := range g.Members {
+		if m.joining != nil && g.State != preparing {
+			m.joining <- g.welcome(m)
+			m.joining, m.heard = nil, now
+		}
+		if m.syncing != nil && g.State == stable {
+			m.syncing <- synced{protocolType: g.ProtocolType, protocol: g.Protocol, assignment: m.Assignment}
+			m.syncing, m.heard = nil, now
+		}
+	}
+}
+
+func (g *group) welcome(m *member) joined {
+	answer := joined{memberID: m.ID, leader: g.Members[0].ID, protocol: g.Protocol, generation: g.Generation}
+	if m != g.Members[0] {
+		return answer
+	} else if g.State == stable { // a static leader has come back, and must not hand the partitions out anew
+		answer.leader = "former-" + m.ID
+		return answer
+	}
+	for _, m := range g.Members {
+		metadata, _ := m.metadata(g.Protocol)
+		answer.members = append(answer.members, kmsg.JoinGroupResponseMember{MemberID: m.ID, InstanceID: m.instance(), ProtocolMetadata: metadata})
+	}
+	return answer
+}

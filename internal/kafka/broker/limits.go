@@ -1,0 +1,120 @@
+package broker
+
+import (
+	"context"
+	"reflect"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/sys/unix"
+
+	"topicfs/internal/data/record"
+)
+
+// docs/listen.md states these.
+const (
+	maxConnections = 1000 // and as many segments again may be open for fetches
+	maxProduce     = record.MaxSize + 1<<20
+	maxRequest     = 1 << 20 // any other
+	maxFetch       = 50 << 20
+	// maxItems bounds the topics, partitions, settings and so on that one request names, all together.
+	maxItems      = 30_000
+	maxPartitions = 10_000 // of a topic that is made or grown, or that has gaps
+	maxNote       = 4096   // the text that comes with a committed offset
+
+	maxMembers      = 1000      // of all groups
+	maxSubscription = 256 << 10 // what one member says of itself
+	maxKeptOffsets  = 20_000    // those that a read-only store keeps in memory
+	minSession      = time.Second
+	maxSession      = 30 * time.Minute
+	maxFetchWait    = 30 * time.Second
+	idleTimeout     = 10 * time.Minute
+	transferTimeout = 30 * time.Second
+	stopPatience    = 500 * time.Millisecond // for the last answers to be taken
+	// A request waits for memory only among those of its own class. Small ones are not counted.
+	smallRequest, largeRequest = 4 << 10, 2 << 20
+	classMemory                = 144 << 20
+	decodedExpansion           = 140 // the most memory that one byte of a request can take as a structure
+)
+
+// connectionLimit keeps the listener to three eighths of the process's descriptors: for each connection its
+// socket and a segment, and as many segments again. The store takes half.
+func connectionLimit() int64 {
+	limit := unix.Rlimit{Cur: 8 * maxConnections}
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
+	return int64(min(limit.Cur/8, maxConnections))
+}
+
+// memory bounds what the requests under way take. Decoding has a share of its own, which is never held while
+// a client is waited for.
+type memory struct{ usual, large, decoding *semaphore.Weighted }
+
+func newMemory() memory {
+	return memory{semaphore.NewWeighted(classMemory), semaphore.NewWeighted(classMemory), semaphore.NewWeighted(classMemory)}
+}
+
+func take(ctx context.Context, from *semaphore.Weighted, size, weight int) (free func(), err error) {
+	if size <= smallRequest {
+		return func() {}, nil
+	}
+	return func() { from.Release(int64(weight)) }, from.Acquire(ctx, int64(weight))
+}
+
+func (m memory) forFrame(ctx context.Context, size int) (free func(), err error) {
+	if size > largeRequest {
+		return take(ctx, m.large, size, size)
+	}
+	return take(ctx, m.usual, size, size)
+}
+
+func (m memory) forDecoding(ctx context.Context, key kmsg.Key, size int) (free func(), err error) {
+	if key == kmsg.Produce { // checkProduce bounds its structure
+		size = min(size, maxItems)
+	}
+	return take(ctx, m.decoding, size, size*decodedExpansion)
+}
+
+// checkProduce counts the items of a Produce before it is decoded, since it may be too large to decode blindly.
+// It also refuses tagged fields, of which it has none.
+func checkProduce(body []byte, request kmsg.Request) bool {
+	r, flexible := kbin.Reader{Src: body}, request.IsFlexible()
+	items, tags := 0, uint32(0)
+	count, skipString, skipBytes, noteTags := r.ArrayLen, func() { r.Span(max(0, int(r.Int16()))) }, r.NullableBytes, func() {}
+	if flexible {
+		count, skipString, skipBytes, noteTags = r.CompactArrayLen, func() { r.CompactNullableBytes() }, r.CompactNullableBytes, func() { tags |= r.Uvarint() }
+	}
+	if request.GetVersion() >= 3 {
+		skipString() // the transactional id
+	}
+	r.Span(2 + 4) // acks, and the time-out
+	for topics := count(); topics > 0 && items <= maxItems; topics-- {
+		skipString()
+		for partitions := count(); partitions > 0 && items <= maxItems; partitions-- {
+			r.Int32()
+			skipBytes()
+			noteTags()
+			items++
+		}
+		noteTags()
+		items++
+	}
+	noteTags()
+	return r.Ok() && items <= maxItems && tags == 0
+}
+
+// countItems counts the elements of all the lists in a request. Each can cost far more to answer than to ask.
+func countItems(v reflect.Value) (items int) {
+	switch {
+	case v.Kind() == reflect.Struct:
+		for i := range v.NumField() {
+			items += countItems(v.Field(i))
+		}
+	case v.Kind() == reflect.Slice && v.Type().Elem().Kind() != reflect.Uint8:
+		for i := range v.Len() {
+			items += 1 + countItems(v.Index(i))
+		}
+	}
+	return items
+}

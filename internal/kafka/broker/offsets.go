@@ -1,0 +1,154 @@
+package broker
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"maps"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"topicfs/engine"
+	"topicfs/internal/daemon/stash"
+	"topicfs/internal/syntax/name"
+)
+
+// offsets keeps the groups' offsets, as the cursors of their names. A read-only store cannot save
+// a cursor, so there they are kept in memory, over the cursors that it has.
+type offsets struct {
+	inMemory bool
+	stash    *stash.Stash
+
+	mu    sync.Mutex                          // guards the fields below
+	kept  map[string]map[string]engine.Cursor // by TOPIC/N, then by cursor; an offset of -1 hides a stored one
+	count int
+}
+
+// place is a partition.
+type place struct {
+	topic string
+	log   *engine.Partition
+}
+
+func (at place) path() string { return pathOf(at.topic, int32(at.log.Number())) }
+
+func newOffsets(store *engine.Store, kept *stash.Stash) *offsets {
+	o := &offsets{inMemory: store.ReadOnly(), stash: kept, kept: map[string]map[string]engine.Cursor{}}
+	for _, key := range kept.Keys(stash.Offsets) {
+		var cursors map[string]engine.Cursor
+		if json.Unmarshal(kept.Get(key), &cursors) == nil {
+			o.kept[key.Name], o.count = cursors, o.count+len(cursors)
+		}
+	}
+	return o
+}
+
+func (o *offsets) find(at place, group string) (engine.Cursor, bool) {
+	cursor := name.CursorOf(group)
+	o.mu.Lock()
+	saved, ok := o.kept[at.path()][cursor]
+	o.mu.Unlock()
+	if ok {
+		return saved, saved.Offset >= 0
+	}
+	saved, err := at.log.Cursor(cursor)
+	return saved, err == nil
+}
+
+func (o *offsets) save(at place, group string, offset int64, note string) error {
+	if old, ok := o.find(at, group); ok && old.Offset == offset && old.Note == note {
+		return nil // idle consumers commit the same again and again
+	}
+	cursor, saved := name.CursorOf(group), engine.Cursor{Offset: offset, Note: note}
+	if _, reversible := name.GroupOf(cursor); !reversible {
+		saved.Group = group
+	}
+	if o.inMemory {
+		return o.keep(at, cursor, saved)
+	}
+	return at.log.Wire().Commit(cursor, saved)
+}
+
+func (o *offsets) remove(at place, group string) error {
+	if o.inMemory {
+		return o.keep(at, name.CursorOf(group), engine.Cursor{Offset: -1})
+	} else if err := at.log.RemoveCursor(name.CursorOf(group)); !errors.Is(err, engine.ErrNoCursor) {
+		return err
+	}
+	return nil
+}
+
+func (o *offsets) keep(at place, cursor string, saved engine.Cursor) error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	path := at.path()
+	if _, known := o.kept[path][cursor]; !known && o.count >= maxKeptOffsets {
+		return refuse(kerr.InvalidCommitOffsetSize, "a read-only mount keeps at most %d offsets", maxKeptOffsets)
+	} else if !known {
+		o.count++
+	}
+	if o.kept[path] == nil {
+		o.kept[path] = map[string]engine.Cursor{}
+	}
+	o.kept[path][cursor] = saved
+	text, _ := json.Marshal(o.kept[path]) // it cannot fail
+	o.stash.Apply(stash.Put(stash.Key{Kind: stash.Offsets, Name: path}, text))
+	return nil
+}
+
+// groupsAt returns the ids of the groups that have an offset in a partition.
+func (o *offsets) groupsAt(at place) (ids []string) {
+	cursors := map[string]engine.Cursor{}
+	for _, cursor := range at.log.Cursors() {
+		if saved, err := at.log.Cursor(cursor); err == nil {
+			cursors[cursor] = saved
+		}
+	}
+	o.mu.Lock()
+	maps.Copy(cursors, o.kept[at.path()])
+	o.mu.Unlock()
+	for cursor, saved := range cursors {
+		if id, ok := name.GroupOf(cursor); saved.Offset >= 0 && (ok || saved.Group != "") {
+			ids = append(ids, cmp.Or(saved.Group, id))
+		}
+	}
+	return ids
+}
+
+// savedGroups returns, in order, where each group has offsets.
+func (s *Server) savedGroups() (map[string][]place, error) {
+	saved := map[string][]place{}
+	for _, t := range s.Store.Topics() {
+		for _, number := range t.Partitions() {
+			log, err := t.Partition(s.ctx, number)
+			if err != nil && t.HasPartition(number) {
+				return nil, err
+			} else if err != nil {
+				continue
+			}
+			at := place{t.Name(), log}
+			for _, id := range s.offsets.groupsAt(at) {
+				saved[id] = append(saved[id], at)
+			}
+		}
+	}
+	return saved, nil
+}
+
+func (s *Server) placesOf(group string) ([]place, error) {
+	saved, err := s.savedGroups()
+	return saved[group], err
+}
+
+// placesOfIdle is placesOf for a group whose offsets are to be removed.
+func (s *Server) placesOfIdle(group string) ([]place, error) {
+	if hasMembers, isLocked := s.Shared.UsersOf(name.CursorOf(group)); hasMembers || isLocked {
+		return nil, kerr.NonEmptyGroup
+	}
+	places, err := s.placesOf(group)
+	if err == nil && len(places) == 0 {
+		err = kerr.GroupIDNotFound
+	}
+	return places, err
+}

@@ -1,0 +1,19 @@
+package broker
+
+import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/internal/data/record"
+)
+
+func init() { register(kmsg.InitProducerID, 0, 4, (*connection).initProducerID) }
+
+func (c *connection) initProducerID(request *kmsg.InitProducerIDRequest) kmsg.Response {
+	response := request.ResponseKind().(*kmsg.InitProducerIDResponse)
+	if request.TransactionalID != nil {
+		response.ErrorCode, response.ProducerID, response.ProducerEpoch = c.code("", errNoTransactions), -1, -1
+	} else {
+		response.ProducerID, response.ProducerEpoch = record.NewProducerID(), 0
+	}
+	return response
+}

@@ -1,0 +1,76 @@
+package broker
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/engine"
+	"topicfs/internal/data/admit"
+	"topicfs/internal/data/record"
+	"topicfs/internal/syntax/settings"
+	"topicfs/internal/wire"
+)
+
+// librdkafka compresses with nothing but zstd unless it is offered version 0.
+func init() { register(kmsg.Produce, 0, 11, (*connection).produce) }
+
+func (c *connection) produce(request *kmsg.ProduceRequest) kmsg.Response {
+	response := request.ResponseKind().(*kmsg.ProduceResponse)
+	for _, topic := range request.Topics {
+		answer := kmsg.ProduceResponseTopic{Topic: topic.Topic}
+		for _, part := range topic.Partitions {
+			result := kmsg.NewProduceResponseTopicPartition()
+			result.Partition, result.BaseOffset = part.Partition, -1
+			var err error
+			switch {
+			case request.TransactionID != nil:
+				err = errNoTransactions
+			case request.Acks < -1 || request.Acks > 1:
+				err = refuse(kerr.InvalidRequiredAcks, "acks is 0, 1 or all")
+			default:
+				err = c.produceTo(topic.Topic, part.Records, &result)
+			}
+			if result.ErrorCode, result.ErrorMessage = c.explain(pathOf(topic.Topic, part.Partition), err); err != nil && request.Acks == 0 {
+				c.hangUp = err // a producer that wants no answer can be told in no other way
+			}
+			answer.Partitions = append(answer.Partitions, result)
+		}
+		response.Topics = append(response.Topics, answer)
+	}
+	if c.producedAt = time.Now(); request.Acks == 0 {
+		return nil
+	}
+	return response
+}
+
+// produceTo stores batches in the result's partition, and fills in its offsets.
+func (c *connection) produceTo(topic string, batches []byte, result *kmsg.ProduceResponseTopicPartition) error {
+	log, err := c.partitionToChange(topic, result.Partition, func(t *engine.Topic) error { return c.checkFirstProduce(t, batches) })
+	if err != nil {
+		return err
+	}
+	result.BaseOffset, err = log.Wire().Produce(c.ctx, batches)
+	result.LogStartOffset = log.Start()
+	return err
+}
+
+// checkFirstProduce returns the error that a new partition of the topic would give for the batches.
+func (c *connection) checkFirstProduce(t *engine.Topic, batches []byte) error {
+	set := settings.Resolve(t.Config())
+	checked, err := admit.Produced(batches, &set, c.Clock.Now().UnixMilli())
+	if err != nil {
+		return err
+	}
+	first := record.Batch(batches[:checked[0].Size])
+	if first.HasOwnProducer() {
+		// If there is no room, its producer will send it again. Only a partition can remember that,
+		// and keep the producer's later batches from getting ahead of it.
+		return nil
+	}
+	if first.Magic() >= 2 && first.Producer().ID >= 0 {
+		return wire.ErrUnknownProducer
+	}
+	return t.CheckRoomForPartition(len(batches))
+}

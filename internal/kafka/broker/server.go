@@ -1,0 +1,115 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"topicfs/internal/backend"
+	"topicfs/internal/daemon/stash"
+	"topicfs/internal/sys/clock"
+	"topicfs/internal/sys/fault"
+)
+
+// nodeID is this broker's number.
+const nodeID = 1
+
+// Options says how to serve.
+type Options struct {
+	// Advertise is the HOST:PORT that clients are told. If it is empty, each is told the address that it reached.
+	Advertise string
+	// OpenToAll serves any address and user, and not only this process's user and root.
+	OpenToAll bool
+	ClusterID string
+	// Stash, unless it is nil, hands the groups to the next process.
+	Stash *stash.Stash
+	Clock clock.Clock
+	// Report is told of what was refused, since an error code cannot say why.
+	Report func(path string, err error)
+}
+
+// Server is the broker. Its fields do not change after New.
+type Server struct {
+	Options
+	backend.Local
+	groups  *coordinator
+	offsets *offsets
+	memory  memory
+	// mostConnections is also the size of spareRuns, from which a fetch takes each segment but its first.
+	mostConnections int64
+	spareRuns       *semaphore.Weighted
+
+	// layout is held to make or remove partitions.
+	layout sync.Mutex
+
+	ctx     context.Context
+	stop    context.CancelFunc
+	running sync.WaitGroup
+}
+
+// New takes over any groups that an earlier process left. It must come before the files are served.
+func New(local backend.Local, opts Options) *Server {
+	opts.Clock = cmp.Or[clock.Clock](opts.Clock, clock.System{})
+	local.Shared.Listening = true
+	s := &Server{Options: opts, Local: local, memory: newMemory(), mostConnections: connectionLimit()}
+	s.spareRuns = semaphore.NewWeighted(s.mostConnections)
+	s.ctx, s.stop = context.WithCancel(context.Background())
+	s.groups, s.offsets = newCoordinator(local.Shared, opts), newOffsets(local.Store, opts.Stash)
+	return s
+}
+
+// Serve starts taking connections, until Close.
+func (s *Server) Serve(listener *net.TCPListener) {
+	context.AfterFunc(s.ctx, func() { _ = listener.Close() })
+	s.running.Go(func() {
+		for s.ctx.Err() == nil {
+			conn, err := listener.AcceptTCP()
+			if err == nil {
+				s.admit(conn)
+			} else if s.ctx.Err() == nil {
+				s.Report("", fmt.Errorf("cannot take a connection: %w", err))
+				time.Sleep(100 * time.Millisecond) // descriptors may come free
+			}
+		}
+	})
+}
+
+func (s *Server) admit(conn *net.TCPConn) {
+	var refusal error
+	if s.Shared.Connections.Load() >= s.mostConnections {
+		refusal = fault.New(syscall.EMFILE, "there are %d already", s.mostConnections)
+	} else if !s.OpenToAll {
+		refusal = checkOwner(conn)
+	}
+	if refusal != nil {
+		_ = conn.Close()
+		if !errors.Is(refusal, errPeerGone) {
+			s.Shared.RefusedConnections.Add(1)
+			s.Report("", fault.New(fault.Errno(refusal), "a Kafka client's connection was refused: %w", refusal))
+		}
+		return
+	}
+	s.Shared.Connections.Add(1)
+	s.running.Go(func() {
+		defer s.Shared.Connections.Add(-1)
+		defer conn.Close()
+		if err := s.newConnection(conn).serve(); errors.Is(err, errBadRequest) {
+			s.Shared.RefusedConnections.Add(1)
+			s.Report("", fmt.Errorf("a Kafka client's connection was closed: %w", err))
+		}
+	})
+}
+
+// Close answers the requests that are under way, and ends every connection.
+func (s *Server) Close() {
+	s.stop()
+	s.running.Wait()
+	s.groups.close()
+}

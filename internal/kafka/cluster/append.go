@@ -1,0 +1,163 @@
+package cluster
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"sync"
+	"syscall"
+	"time"
+
+	"topicfs/internal/data/admit"
+	"topicfs/internal/data/ingest"
+	"topicfs/internal/data/record"
+	"topicfs/internal/syntax/settings"
+	"topicfs/internal/sys/fault"
+)
+
+// batchSize is near the largest batch that Kafka takes by default, because each batch costs a round trip.
+const batchSize = 1_000_000
+
+var builders = sync.Pool{New: func() any { return new(record.Builder) }}
+
+func (p *partition) settings() settings.Settings {
+	set, _ := p.topic.currentSettings() // on an error these are the last known, or unknownSettings
+	return set
+}
+
+func (p *partition) MaxRecordBytes() int { return int(p.settings().MaxMessageBytes) }
+
+func (p *partition) Append(records ...record.Record) (int, error) {
+	stored, err := p.send(func(b *record.Builder, set *settings.Settings, stamp int64, done record.Tally) error {
+		return admit.Records(b, records[done.Records:], set, stamp)
+	})
+	return int(stored.Records), err
+}
+
+func (p *partition) AppendLines(lines []byte) (size, records int, err error) {
+	stored, err := p.send(func(b *record.Builder, set *settings.Settings, stamp int64, done record.Tally) error {
+		return admit.Lines(b, lines[done.ValueBytes+done.Records:], set, stamp)
+	})
+	return int(stored.ValueBytes + stored.Records), int(stored.Records), err
+}
+
+// CheckAppend returns the error that the topic's settings or a known outage would give Append. The cluster
+// may still refuse the records for other reasons.
+func (p *partition) CheckAppend(records ...record.Record) error {
+	set, b := p.settings(), builders.Get().(*record.Builder)
+	defer builders.Put(b)
+	b.Reset(record.Limits{Max: int(set.MaxMessageBytes)})
+	if err := cmp.Or(p.topic.checkExists(), admit.Records(b, records, &set, time.Now().UnixMilli())); err != nil {
+		return err
+	}
+	if down := p.c.unreachable(); down != nil {
+		return fault.New(syscall.EIO, "it cannot be stored now: %w", down)
+	}
+	return nil
+}
+
+// encoder adds a write's records to a builder, but for the first ones, which are done.
+type encoder func(b *record.Builder, set *settings.Settings, stamp int64, done record.Tally) error
+
+// send produces the records that encode gives. If encode refuses one, send still produces those before it,
+// and then returns the refusal. If the cluster finds a batch too large, send cuts the rest smaller.
+func (p *partition) send(encode encoder) (stored record.Tally, err error) {
+	set, b, pr := p.settings(), builders.Get().(*record.Builder), &p.producer
+	defer builders.Put(b)
+	var end int64
+	defer func() { p.noteWritten(end) }()
+	pr.mu.Lock()
+	defer pr.mu.Unlock()
+	pr.lastStamp = max(pr.lastStamp, time.Now().UnixMilli())
+	for {
+		target := int(min(batchSize, set.SegmentBytes))
+		if time.Since(pr.refusedAt) < time.Minute {
+			target = min(target, pr.smallTarget)
+		}
+		b.Reset(record.Limits{Target: target, Max: int(set.MaxMessageBytes), Codec: record.CodecNamed(set.Compression)})
+		refusal := encode(b, &set, pr.lastStamp, stored)
+		buf, built := b.Finish()
+		batches := make([]record.Batch, len(built))
+		for i, batch := range built {
+			batches[i], buf = buf[:batch.Size], buf[batch.Size:]
+		}
+		count, after, err := p.produce(batches...)
+		end = max(end, after)
+		for _, batch := range built[:count] {
+			stored.Records += batch.Records
+			stored.ValueBytes += batch.ValueBytes
+		}
+		if !errors.Is(err, syscall.EMSGSIZE) || built[count].Records == 1 {
+			return stored, cmp.Or(err, refusal)
+		}
+		pr.smallTarget, pr.refusedAt = min(target, built[count].Size)/2, time.Now()
+	}
+}
+
+// AppendBatches sends each batch as it is, still compressed. It encodes the records anew if the batch is
+// in format v1, has gaps in its offsets, or has flags that only a broker sets.
+func (p *partition) AppendBatches(raw []byte) (size, count int, err error) {
+	set := p.settings()
+	var d record.Decoder
+	defer d.Release()
+	for size < len(raw) {
+		b, contents, err := admit.Next(&d, raw[size:])
+		if err == nil {
+			b = bytes.Clone(b)
+			err = admit.Batch(&d, b, contents, &set, time.Now().UnixMilli())
+		}
+		if err == nil && contents.Records > 0 {
+			err = p.sendBatch(&d, b, contents)
+		}
+		if err != nil {
+			return size, count, err
+		}
+		size, count = size+len(b), count+1
+	}
+	return size, count, nil
+}
+
+func (p *partition) sendBatch(d *record.Decoder, b record.Batch, contents record.Contents) error {
+	if !b.AsProduced() || contents.Records != contents.Span {
+		_, err := p.send(func(builder *record.Builder, _ *settings.Settings, _ int64, done record.Tally) (err error) {
+			var r record.Record
+			for d.Reset(b); err == nil && d.Next(&r); done.Records-- {
+				if done.Records <= 0 {
+					err = builder.Add(&r, r.Timestamp)
+				}
+			}
+			return cmp.Or(err, d.Err())
+		})
+		return err
+	}
+	b.SetLastOffset(contents.Span - 1)
+	p.producer.mu.Lock()
+	_, end, err := p.produce(b)
+	p.producer.mu.Unlock()
+	p.noteWritten(end)
+	return err
+}
+
+// witnessed tells its witness before it sends anything. Whether the cluster took that, only the
+// process that sent it can learn.
+type witnessed struct {
+	*partition
+	witness ingest.Witness
+}
+
+func (p *partition) Witnessed(w ingest.Witness) ingest.Sink { return witnessed{p, w} }
+
+func (p witnessed) Append(records ...record.Record) (int, error) {
+	p.witness.Begin(ingest.Remote)
+	return p.partition.Append(records...)
+}
+
+func (p witnessed) AppendLines(lines []byte) (size, records int, err error) {
+	p.witness.Begin(ingest.Remote)
+	return p.partition.AppendLines(lines)
+}
+
+func (p witnessed) AppendBatches(raw []byte) (size, count int, err error) {
+	p.witness.Begin(ingest.Remote)
+	return p.partition.AppendBatches(raw)
+}

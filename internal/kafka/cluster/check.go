@@ -1,0 +1,186 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/engine"
+	"topicfs/internal/data/record"
+)
+
+// check rebuilds the replica if the leader's offsets or epochs show that it is no prefix of the leader's log.
+// The next fetch completes that check. It sets seek if the first offset that is wanted lies beyond the
+// replica's end. The caller holds logMu.
+func (r *replica) check(ctx context.Context, l leader) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	start, end, err := r.p.bounds(ctx)
+	if err != nil {
+		return err
+	}
+	have := r.log.LogEnd()
+	r.last = r.lastBatch(ctx)
+	if why, err := r.contradiction(ctx, l, have, end); err != nil {
+		return err
+	} else if why != "" {
+		return asLocal(r.rebuild(why))
+	}
+	if have <= start {
+		r.last = nil // the leader has nothing to compare it with
+	}
+	if r.seek = -1; have < start || have == 0 || !r.progress().checked {
+		if start, err = r.firstWanted(ctx, l, start, end); err != nil {
+			return err
+		} else if start > have {
+			r.seek, r.last = start, nil
+		}
+	}
+	if r.seek >= end { // there is no batch to fetch, so store would never move the start
+		if r.seek, err = -1, r.log.StartAt(end); err != nil {
+			return asLocal(err)
+		}
+	}
+	r.update(func(s *progress) { s.checked, s.sound, s.epoch = true, r.last == nil, l.epoch })
+	return nil
+}
+
+func (r *replica) lastBatch(ctx context.Context) (last *engine.Batch) {
+	have := r.log.LogEnd()
+	for b, err := range r.log.Batches(ctx, engine.Offsets(have-1, have)) {
+		if err == nil && have > r.log.Start() {
+			last = &b
+		}
+	}
+	return last
+}
+
+// contradiction returns why the replica, which ends at have, cannot be continued from the leader's log,
+// which ends at end. It returns "" if it can.
+func (r *replica) contradiction(ctx context.Context, l leader, have, end int64) (string, error) {
+	if have > end {
+		return fmt.Sprintf("the cluster's partition ends at %d, before the replica's %d", end, have), nil
+	}
+	last := r.last
+	if last == nil {
+		return "", nil
+	}
+	if have < end && r.missedTombstones(end) {
+		return "it was away for longer than delete.retention.ms, and may have missed tombstones", nil
+	}
+	if last.LeaderEpoch < 0 || l.epoch < 0 || last.LeaderEpoch == l.epoch {
+		return "", nil
+	}
+	epochEnd, err := r.p.endOfEpoch(ctx, l, last.LeaderEpoch)
+	if err != nil || epochEnd < 0 || epochEnd >= have {
+		return "", err
+	}
+	return fmt.Sprintf("the cluster has truncated the partition to offset %d, and the replica had reached %d", epochEnd, have), nil
+}
+
+// missedTombstones reports whether the cluster may have removed tombstones, below end, that this replica
+// never fetched. After a remount it goes by the replica's last write, so it can say yes for a partition that
+// was only idle. Otherwise, and if the topic's settings are unknown, it leaves the answer to disagreement.
+func (r *replica) missedTombstones(end int64) bool {
+	config, _ := r.p.topic.lastConfig()
+	switch set := r.log.Settings(); {
+	case config == nil || set.Compact && r.progress().checked && time.Since(r.fetchedAt).Milliseconds() > set.DeleteRetentionMs:
+		r.wholeUntil = end
+	case set.Compact && !r.progress().checked:
+		return time.Since(r.log.Modified()).Milliseconds() > set.DeleteRetentionMs
+	}
+	return false
+}
+
+// disagreement returns why fetched batches cannot continue the replica, or "". A leader can lose its tail
+// and write on in the same epoch, and only the batch at the replica's end shows that. The caller holds logMu.
+func (r *replica) disagreement(batches []byte) string {
+	have := r.log.LogEnd()
+	if first, _ := record.Split(batches); first.FirstOffset() < have && !r.hasBatch(first) {
+		return fmt.Sprintf("the cluster has lost the records before offset %d, and has others in their place", have)
+	}
+	next := max(have, r.seek)
+	for b, ok := record.Split(batches); ok && next < r.wholeUntil && r.seek < 0; b, ok = record.Split(batches) {
+		span := b.LastOffset() + 1 - b.FirstOffset()
+		if b.LastOffset() >= next && (b.FirstOffset() > next || b.Magic() == 2 && int64(b.Count()) < span) {
+			return "the cluster has compacted records that it never got, so it may have missed tombstones"
+		}
+		next, batches = max(next, b.LastOffset()+1), batches[len(b):]
+	}
+	return ""
+}
+
+// hasBatch reports whether the replica ends with the leader's batch. Compaction may have thinned either.
+func (r *replica) hasBatch(theirs record.Batch) bool {
+	if theirs.LastOffset() >= r.log.LogEnd() {
+		return false
+	}
+	if ours := r.last; ours != nil && ours.Records > 0 && ours.Magic == 2 && theirs.Magic() == 2 {
+		thinned := ours.Records != int64(theirs.Count())
+		if ours.FirstOffset != theirs.FirstOffset() || ours.ProducerID != theirs.Producer().ID || ours.Control != theirs.Control() ||
+			!thinned && ours.MaxTimestamp != theirs.MaxTimestamp() {
+			return false
+		}
+	}
+	_, _, err := r.log.AppendReplica(theirs) // this stores nothing, but compares the records
+	return !errors.Is(err, engine.ErrInvalid)
+}
+
+// endOfEpoch returns where the leader's log leaves an epoch, or -1 if it cannot tell.
+func (p *partition) endOfEpoch(ctx context.Context, l leader, epoch int32) (int64, error) {
+	request := kmsg.NewPtrOffsetForLeaderEpochRequest()
+	request.ReplicaID = -1
+	request.Topics = []kmsg.OffsetForLeaderEpochRequestTopic{{Topic: p.topic.name, Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{
+		{Partition: int32(p.number), CurrentLeaderEpoch: l.epoch, LeaderEpoch: epoch},
+	}}}
+	response, err := request.RequestWith(ctx, p.c.client.Broker(int(l.broker)))
+	if err != nil {
+		return 0, err
+	} else if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
+		return 0, errNoAnswer
+	}
+	answer := response.Topics[0].Partitions[0]
+	if answer.ErrorCode == 0 && answer.LeaderEpoch >= 0 && answer.LeaderEpoch < epoch {
+		return 0, nil // the leader never had that epoch, so it has none of those records
+	}
+	return answer.EndOffset, kerr.ErrorForCode(answer.ErrorCode)
+}
+
+// firstWanted returns the first offset within the replica's bounds.
+func (r *replica) firstWanted(ctx context.Context, l leader, start, end int64) (int64, error) {
+	opts := r.p.c.opts
+	if opts.ReplicaSince > 0 {
+		offset, err := r.p.listOffset(ctx, max(0, time.Now().Add(-opts.ReplicaSince).UnixMilli()))
+		if err != nil {
+			return 0, err
+		}
+		if start = max(start, offset); offset < 0 {
+			start = end
+		}
+	}
+	if opts.ReplicaBytes == 0 || max(start, r.log.LogEnd()) >= end {
+		return min(start, end), nil
+	}
+	// Kafka cannot look an offset up by size, so estimate it from the latest records. The margin fetches
+	// more than is needed, and retention deletes the excess.
+	const sampleOffsets, margin = 1000, 2
+	from := max(start, end-sampleOffsets)
+	answers, err := r.p.c.fetch(ctx, l.broker, 0, []fetchPart{{r, l, from}})
+	if err == nil && answers[r] == nil {
+		err = errNoAnswer
+	}
+	if err != nil {
+		return 0, err
+	}
+	whole, last := wholeBatches(answers[r].RecordBatches)
+	if last == nil {
+		return start, kerr.ErrorForCode(answers[r].ErrorCode)
+	}
+	first, _ := record.Split(whole)
+	bytesPerOffset := float64(len(whole)) / float64(max(1, last.LastOffset()+1-first.FirstOffset()))
+	return end - int64(min(float64(end-start), margin*float64(opts.ReplicaBytes)/bytesPerOffset)), nil
+}

@@ -1,0 +1,237 @@
+// Package cluster shows a Kafka cluster as a backend. Writes go to the cluster, which orders and keeps the
+// records. Each partition in use is fetched, batch for batch, into a local store, and all reads come from
+// that copy, its replica. One fetcher goroutine for each leading broker fills the replicas, and one
+// watcher goroutine keeps leaders and settings up to date.
+//
+// Locks are taken in this order, and never two from one line at once:
+//
+//	producer.mu, replica.logMu
+//	partition.openMu
+//	Cluster.metadataMu
+//	Cluster.mu, topic.configMu, replica.mu, member.mu
+//
+// Only the first two lines may be held during a request to the cluster. The locks of the engine, the
+// cleaner and Options.Report come after all of these, since none of them calls back into this package.
+package cluster
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
+
+	"topicfs/cleaner"
+	"topicfs/engine"
+	"topicfs/internal/backend"
+	"topicfs/internal/sys/fault"
+)
+
+// Options says which cluster to show, and how much of it to keep.
+type Options struct {
+	// Client has the brokers, and how to connect to them.
+	Client []kgo.Opt
+	// Topics, if set, are patterns as in path.Match. Other topics are hidden.
+	Topics []string
+	// ReplicaBytes and ReplicaSince, unless zero, bound each partition's replica.
+	ReplicaBytes int64
+	ReplicaSince time.Duration
+	// ReadUncommitted must have the same value as in the store's options.
+	ReadUncommitted bool
+	// WriteTimeout is how long a write is tried, and Timeout anything else. The default is 30 seconds.
+	WriteTimeout, Timeout time.Duration
+	// SessionTimeout and RebalanceTimeout are those of a group's member. The defaults are Kafka's.
+	SessionTimeout, RebalanceTimeout time.Duration
+	// Resuming means that the mount is in use, so a cluster that now refuses it must not end it.
+	Resuming bool
+	// Report is told of faults that no call returns.
+	Report func(path string, err error)
+}
+
+// StartHint returns advice for someone who asks for records older than a replica's start. It is empty if
+// replicas have no bounds.
+func (o Options) StartHint() string {
+	var flags []string
+	if o.ReplicaBytes > 0 {
+		flags = append(flags, "--replica-bytes")
+	}
+	if o.ReplicaSince > 0 {
+		flags = append(flags, "--replica-since")
+	}
+	if flags == nil {
+		return ""
+	}
+	return "if the cluster still has it, mount again with a larger " + strings.Join(flags, " and ")
+}
+
+func (o Options) clientOptions() []kgo.Opt {
+	// These name topics in the versions up to 9. Later ones need ids, which not every broker gives.
+	versions := kversion.Stable()
+	versions.SetMaxKeyVersion(kmsg.OffsetCommit.Int16(), 9)
+	versions.SetMaxKeyVersion(kmsg.OffsetFetch.Int16(), 9)
+	return slices.Concat([]kgo.Opt{
+		kgo.ClientID("topicfs"), kgo.RequiredAcks(kgo.AllISRAcks()), kgo.DialTimeout(requestTimeout / 2), kgo.MaxVersions(versions),
+		kgo.RequestRetries(3), kgo.RetryBackoffFn(func(int) time.Duration { return retryPause }),
+		kgo.MetadataMinAge(10 * time.Millisecond), kgo.DisableClientMetrics(),
+	}, o.Client)
+}
+
+// Cluster is a connection to a cluster, and the store that holds its replicas. It is safe for concurrent
+// use. The fields above metadataMu are set once, by Open.
+type Cluster struct {
+	opts    Options
+	store   *engine.Store
+	cleaner *cleaner.Cleaner
+	client  *kgo.Client
+	admin   *kadm.Client
+
+	ctx         context.Context
+	cancel      context.CancelFunc
+	running     sync.WaitGroup
+	watcherWake chan struct{} // holds at most one request for the watcher to refresh the metadata
+
+	// metadataMu keeps ensureLocal from making a topic in the store while refresh applies metadata, and
+	// lets only one refresh do that at a time. It guards no field.
+	metadataMu sync.Mutex
+
+	// mu guards the fields below, all of fetcher's, and those that topic and partition mark.
+	mu       sync.Mutex
+	topics   map[string]*topic
+	listedAt time.Time          // when all topics were last listed
+	down     error              // why the cluster is unreachable, or nil
+	fetchers map[int32]*fetcher // by broker id
+	// throttles has the time before which a broker wants no more requests of a kind.
+	throttles map[channel]time.Time
+	// unfetched has the end of this mount's last write to each replica that may lack it.
+	unfetched map[*replica]int64
+}
+
+var _ backend.Backend = (*Cluster)(nil)
+
+// Open connects to the cluster. store must have been opened with engine.Options.Replica. If the store has
+// been used with this cluster before, Open succeeds even while the cluster is unreachable.
+func Open(store *engine.Store, cleaning *cleaner.Cleaner, opts Options) (*Cluster, error) {
+	client, err := kgo.NewClient(opts.clientOptions()...)
+	if err != nil {
+		return nil, err
+	}
+	c := &Cluster{
+		opts: opts, store: store, cleaner: cleaning, client: client, admin: kadm.NewClient(client),
+		watcherWake: make(chan struct{}, 1), topics: map[string]*topic{}, fetchers: map[int32]*fetcher{},
+		throttles: map[channel]time.Time{}, unfetched: map[*replica]int64{},
+	}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.loadStoredTopics()
+	if err := c.refresh(c.ctx); err != nil && (store.Origin() == "" || isMisconfigured(err) && !opts.Resuming) {
+		c.Close()
+		return nil, err
+	}
+	c.running.Go(c.watch)
+	return c, nil
+}
+
+// Close stops all fetching, and fails the writes that are waiting.
+func (c *Cluster) Close() {
+	c.mu.Lock()
+	c.cancel()
+	c.mu.Unlock()
+	c.running.Wait()
+	c.client.Close()
+}
+
+func (c *Cluster) findTopic(name string) *topic {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.topics[name]
+}
+
+func (*Cluster) IsRemote() bool            { return true }
+func (*Cluster) Commons() *backend.Commons { return nil }
+
+// Topics lists what the cluster has now, or had when it was last reachable.
+func (c *Cluster) Topics() []string {
+	c.refreshIfUp()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Sorted(maps.Keys(c.topics))
+}
+
+func (c *Cluster) Topic(name string) (backend.Topic, error) {
+	c.mu.Lock()
+	t, justListed := c.topics[name], time.Since(c.listedAt) < time.Second
+	c.mu.Unlock()
+	if c.shows(name) && (t == nil || !justListed) {
+		c.refreshIfUp(name)
+		t = c.findTopic(name)
+	}
+	if t == nil {
+		return nil, fault.New(syscall.ENOENT, "there is no topic %q", name)
+	}
+	return t, nil
+}
+
+// CreateTopic makes partition 0 too, because every Kafka topic has at least one partition.
+func (c *Cluster) CreateTopic(name string) error {
+	if err := engine.CheckTopicName(name); err != nil {
+		return err
+	}
+	if !c.shows(name) {
+		return fault.New(syscall.EINVAL, "this mount would hide topic %s, as internal or outside --topics", name)
+	}
+	err := c.askOnce("create the topic", func(ctx context.Context) error {
+		made, err := c.admin.CreateTopic(ctx, 1, -1, nil, name)
+		return withMessage(err, made.ErrMessage)
+	})
+	if err != nil {
+		return err
+	}
+	return c.awaitPartitions(name, 1)
+}
+
+// RemoveTopic deletes a topic with its partitions, provided that they hold no records. Kafka cannot remove
+// the partitions one by one beforehand.
+func (c *Cluster) RemoveTopic(name string) error {
+	c.refreshIfUp(name)
+	t := c.findTopic(name)
+	if t == nil {
+		return fault.New(syscall.ENOENT, "there is no topic %q", name)
+	}
+	for _, number := range t.Partitions() {
+		var start, end int64
+		err := t.ask(c.ctx, "tell whether the topic is empty", func(ctx context.Context) (err error) {
+			start, end, err = t.find(number).bounds(ctx)
+			return err
+		})
+		if err != nil {
+			return err
+		} else if start < end {
+			return fault.New(syscall.ENOTEMPTY, "%[1]s/%[2]d holds records; `echo delete-before end > %[1]s/%[2]d/ctl` deletes them", name, number)
+		}
+	}
+	err := c.askOnce("delete the topic", func(ctx context.Context) error {
+		deleted, err := c.admin.DeleteTopic(ctx, name)
+		return withMessage(err, deleted.ErrMessage)
+	})
+	if err != nil {
+		return err
+	}
+	return c.awaitMetadata(name, func(m kmsg.MetadataResponseTopic) bool { return m.ErrorCode != 0 || c.originOf(m.TopicID) != t.origin })
+}
+
+// SetAccess saves owners and modes in the local store. They grant no rights in the cluster.
+func (c *Cluster) SetAccess(path string, change engine.Access) error {
+	name, _, _ := strings.Cut(path, "/")
+	if t := c.findTopic(name); t != nil {
+		if _, err := t.ensureLocal(); err != nil {
+			return err
+		}
+	}
+	return c.store.SetAccess(path, change)
+}

@@ -1,0 +1,148 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"syscall"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/engine"
+	"topicfs/internal/syntax/name"
+	"topicfs/internal/sys/fault"
+)
+
+// A cursor is the committed offset of the consumer group with its name, as name.CursorOf spells that.
+
+// groupOf refuses the name of a group whose id is too long to be spelt out.
+func groupOf(cursor string) (string, error) {
+	if err := name.CheckCursor(cursor); err != nil {
+		return "", err
+	} else if group, ok := name.GroupOf(cursor); ok {
+		return group, nil
+	}
+	return "", fault.New(syscall.EINVAL, "the name does not spell out a group's id")
+}
+
+func (p *partition) committed(offsets kadm.OffsetResponses) (int64, bool, error) {
+	offset, ok := offsets.Lookup(p.topic.name, int32(p.number))
+	return offset.At, ok && offset.Err == nil && offset.At >= 0, offset.Err
+}
+
+// groupOffsets returns the offsets of each group whose name can be a cursor's, and which the account may see.
+func (c *Cluster) groupOffsets(ctx context.Context) (kadm.FetchOffsetsResponses, error) {
+	listed, err := c.admin.ListGroups(ctx)
+	groups := slices.DeleteFunc(listed.Groups(), func(group string) bool { _, err := groupOf(name.CursorOf(group)); return err != nil })
+	if err != nil || len(groups) == 0 {
+		return nil, err
+	}
+	offsets := c.admin.FetchManyOffsets(ctx, groups...)
+	for _, response := range offsets {
+		if response.Err != nil && isRetriable(response.Err) {
+			return offsets, response.Err
+		}
+	}
+	return offsets, nil
+}
+
+// Cursors returns no names and no error in an outage, so that a walk of the mount does not fail here.
+func (p *partition) Cursors() (cursors []string, err error) {
+	var groups kadm.FetchOffsetsResponses
+	err = p.topic.ask(p.c.ctx, "list the consumer groups", func(ctx context.Context) (err error) {
+		groups, err = p.c.groupOffsets(ctx)
+		return err
+	})
+	for group, response := range groups {
+		if _, ok, _ := p.committed(response.Fetched); ok {
+			cursors = append(cursors, name.CursorOf(group))
+		}
+	}
+	if p.c.unreachable() != nil {
+		return nil, nil
+	}
+	slices.Sort(cursors)
+	return cursors, err
+}
+
+func (p *partition) Cursor(cursor string) (engine.Cursor, error) {
+	var offset int64
+	var found bool
+	if group, err := groupOf(cursor); err == nil {
+		err := p.topic.ask(p.c.ctx, "read the consumer group's offset", func(ctx context.Context) error {
+			offsets, err := p.c.admin.FetchOffsets(ctx, group)
+			if errors.Is(err, kerr.GroupIDNotFound) {
+				return nil
+			} else if err == nil {
+				offset, found, err = p.committed(offsets)
+			}
+			return err
+		})
+		if err != nil {
+			return engine.Cursor{}, err
+		}
+	}
+	if !found {
+		return engine.Cursor{}, fault.Of(engine.ErrNoCursor, "there is no cursor %q", cursor)
+	}
+	return engine.Cursor{Offset: offset, Saved: p.topic.firstSeen}, nil
+}
+
+func (p *partition) SetCursor(cursor string, offset int64) error {
+	group, err := groupOf(cursor)
+	if err != nil {
+		return err
+	}
+	err = p.saveOffset(offset, func(ctx context.Context) error { return p.commit(ctx, p.commitRequest(group, offset)) })
+	if errors.Is(err, syscall.EBUSY) {
+		return fault.New(syscall.EBUSY, "consumer group %s has live members; stop them, or use another name: %w", cursor, err)
+	}
+	return err
+}
+
+// saveOffset calls commit, if the partition has the offset.
+func (p *partition) saveOffset(offset int64, commit func(context.Context) error) error {
+	var start, end int64
+	err := p.topic.ask(p.c.ctx, "save the cursor", func(ctx context.Context) (err error) {
+		if start, end, err = p.bounds(ctx); err != nil || offset < start || offset > end {
+			return err
+		}
+		return commit(ctx)
+	})
+	if err == nil && (offset < start || offset > end) {
+		return fault.New(syscall.ERANGE, "offset %d is outside the partition, which runs from %d to %d", offset, start, end)
+	}
+	return err
+}
+
+func (p *partition) commitRequest(group string, offset int64) *kmsg.OffsetCommitRequest {
+	part := kmsg.NewOffsetCommitRequestTopicPartition()
+	part.Partition, part.Offset = int32(p.number), offset
+	request := kmsg.NewPtrOffsetCommitRequest()
+	request.Group = group
+	request.Topics = []kmsg.OffsetCommitRequestTopic{{Topic: p.topic.name, Partitions: []kmsg.OffsetCommitRequestTopicPartition{part}}}
+	return request
+}
+
+func (p *partition) commit(ctx context.Context, request *kmsg.OffsetCommitRequest) error {
+	response, err := request.RequestWith(ctx, p.c.client)
+	if err != nil {
+		return err
+	} else if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
+		return errNoAnswer
+	}
+	return kerr.ErrorForCode(response.Topics[0].Partitions[0].ErrorCode)
+}
+
+func (p *partition) RemoveCursor(cursor string) error {
+	group, err := groupOf(cursor)
+	if err != nil {
+		return err
+	}
+	return p.topic.ask(p.c.ctx, "remove the consumer group's offset", func(ctx context.Context) error {
+		responses, err := p.c.admin.DeleteOffsets(ctx, group, p.offsets(0).TopicsSet())
+		return errors.Join(err, responses.Error())
+	})
+}
