@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"topicfs/engine"
-	"topicfs/internal/daemon/stash"
 )
 
 // handle is what the daemon keeps of an open file.
@@ -25,7 +24,7 @@ type viewHandle struct {
 	*engine.View
 	*engine.ViewReader
 	log   *modelLog
-	saved stash.View
+	saved engine.SavedView
 }
 
 func (h *viewHandle) save()  { h.saved = h.Saved() }
@@ -43,7 +42,7 @@ func (h *viewHandle) reopen(*topicModel) (err error) {
 type streamHandle struct {
 	*engine.Stream
 	log   *modelLog
-	saved stash.Stream
+	saved engine.SavedStream
 }
 
 func (h *streamHandle) save()  { h.saved = h.Saved() }

@@ -16,9 +16,9 @@ import (
 
 	"topicfs/cleaner"
 	"topicfs/engine"
-	"topicfs/internal/daemon/stash/stashtest"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/sys/clock"
+	"topicfs/internal/sys/handover/handovertest"
 	"topicfs/internal/sys/vfs"
 	"topicfs/internal/sys/vfs/crashfs"
 	"topicfs/internal/testenv"
@@ -107,7 +107,7 @@ type topicModel struct {
 	maxBytes    int64
 	deleteDelay time.Duration
 
-	memory  *stashtest.Memory
+	memory  *handovertest.Memory
 	store   *engine.Store
 	cleaner *cleaner.Cleaner
 	topic   *engine.Topic
@@ -219,14 +219,13 @@ func (m *topicModel) allLogs() []*modelLog {
 }
 
 // open starts a process, which finds in its stash what the last one left.
-func (m *topicModel) open(left stashtest.Contents) {
+func (m *topicModel) open(left handovertest.Contents) {
 	var err error
-	m.memory, err = stashtest.Open(left)
-	m.must(err)
+	m.memory = handovertest.Open(left)
 	m.store, err = engine.Open(m.dir, engine.Options{
 		FS:              m.disk,
 		Clock:           m.clock,
-		Stash:           m.memory,
+		Handover:        m.memory,
 		ReadUncommitted: bool(m.level),
 		MaxBytes:        m.maxBytes,
 		Report:          m.report,
@@ -280,7 +279,7 @@ func (m *topicModel) close() {
 	for _, f := range m.files {
 		f.close()
 	}
-	m.must(errors.Join(store.Close(), m.memory.Close()))
+	m.must(store.Close())
 }
 
 // settled runs do, and waits for the goroutines that it has left running.
@@ -306,7 +305,7 @@ func (m *topicModel) kill() {
 		for _, f := range m.files {
 			f.restore()
 		}
-		m.memory.Stash().Resumed()
+		m.memory.Resumed()
 	})
 	m.checkWhatMadeRoom()
 }

@@ -52,7 +52,13 @@ func (t *Topic) LoadedPartition(number int) *Partition {
 // SyncTimes returns how long the syncs of segments have taken.
 func (s *Store) SyncTimes() histogram.Snapshot { return s.syncTimes.Snapshot() }
 
-func (h *home) timeSync(since time.Time) { h.syncTimes.Observe(h.clock.Now().Sub(since)) }
+func (h *home) timeSync(since time.Time) {
+	took := h.clock.Now().Sub(since)
+	h.syncTimes.Observe(took)
+	if h.onSync != nil {
+		h.onSync(took)
+	}
+}
 
 // OnGrowth has f told of each append, by "topic/partition". f must be quick, and must not use the store.
 func (s *Store) OnGrowth(f func(path string)) { s.onGrowth.Store(&f) }

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"topicfs/internal/daemon/stash"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/handover"
 )
 
 // An era is the time between two changes that take records out of a partition. Each segment
@@ -27,14 +27,14 @@ type eras struct {
 	first     int64 // earlier ones were those of a removed partition with the same name
 }
 
-// savedEras is what the stash has under stash.Eras.
+// savedEras is what the stash has under handover.Eras.
 type savedEras struct {
 	Announced, First int64
 	ExpiredBefore    int64
 	StartMoves       [][2]int64 // an offset, and a time in nanoseconds
 }
 
-// savedRetired is what the stash has under stash.Retired.
+// savedRetired is what the stash has under handover.Retired.
 type savedRetired struct {
 	Summary            summary
 	End                place
@@ -44,18 +44,18 @@ type savedRetired struct {
 	Outcomes           map[int64]outcome
 }
 
-func (h *home) key(kind stash.Kind, id int64) stash.Key {
-	return stash.Key{Kind: kind, Name: h.name, ID: uint64(id)}
+func (h *home) key(kind handover.Kind, id int64) handover.Key {
+	return handover.Key{Kind: kind, Name: h.name, ID: uint64(id)}
 }
 
-func (r *resources) putJSON(key stash.Key, value any) {
+func (r *resources) putJSON(key handover.Key, value any) {
 	if r.stash != nil {
 		data, _ := json.Marshal(value) // these types cannot fail
-		r.stash.Apply(stash.Put(key, data))
+		r.stash.Apply(handover.PutBytes(key, data))
 	}
 }
 
-func (r *resources) getJSON(key stash.Key, value any) bool {
+func (r *resources) getJSON(key handover.Key, value any) bool {
 	data := r.stash.Get(key)
 	return data != nil && json.Unmarshal(data, value) == nil
 }
@@ -66,7 +66,7 @@ func (set *segmentSet) saveEras() {
 	for _, move := range set.startMoves {
 		saved.StartMoves = append(saved.StartMoves, [2]int64{move.offset, move.at.UnixNano()})
 	}
-	set.putJSON(set.key(stash.Eras, 0), saved)
+	set.putJSON(set.key(handover.Eras, 0), saved)
 }
 
 // announceEra must come before a deletion or a swap is committed on the disk.
@@ -82,21 +82,21 @@ func (set *segmentSet) announceEra() {
 func (set *segmentSet) noteRewritten(seg *segment) {
 	seg.addedIn = set.eras.current
 	if latest, _ := set.rewrittenIn(seg.base); latest != seg.addedIn {
-		set.putJSON(set.key(stash.Rewritten, seg.base), [2]int64{seg.addedIn, latest})
+		set.putJSON(set.key(handover.Rewritten, seg.base), [2]int64{seg.addedIn, latest})
 	}
 }
 
 // rewrittenIn returns the last two eras in which compaction made a segment at base, or zeros.
 func (set *segmentSet) rewrittenIn(base int64) (latest, before int64) {
 	var saved [2]int64
-	set.getJSON(set.key(stash.Rewritten, base), &saved)
+	set.getJSON(set.key(handover.Rewritten, base), &saved)
 	return saved[0], saved[1]
 }
 
 // forgetRewritten drops the note of a segment that has left, unless it is about a later one by now.
 func (set *segmentSet) forgetRewritten(seg *segment) {
 	if latest, _ := set.rewrittenIn(seg.base); latest != 0 && latest == seg.addedIn {
-		set.stash.Apply(stash.Delete(set.key(stash.Rewritten, seg.base)))
+		set.stash.Apply(handover.Delete(set.key(handover.Rewritten, seg.base)))
 	}
 }
 
@@ -112,7 +112,7 @@ func (set *segmentSet) saveRetired(seg *segment, alias int64) {
 	seg.mu.Lock()
 	defer seg.mu.Unlock()
 	r := seg.retirement
-	set.putJSON(set.key(stash.Retired, alias), savedRetired{draft.summary, seg.end, seg.addedIn, r.removedIn, r.compacted, r.idleSince, seg.modified, seg.outcomes})
+	set.putJSON(set.key(handover.Retired, alias), savedRetired{draft.summary, seg.end, seg.addedIn, r.removedIn, r.compacted, r.idleSince, seg.modified, seg.outcomes})
 }
 
 // whileRemoving runs remove, after which no saved view or stream fits a partition of this name.
@@ -129,7 +129,7 @@ func (set *segmentSet) whileRemoving(remove func() error) error {
 		change(func(eras) eras { return before })
 		return err
 	}
-	set.stash.Apply(stash.Delete(set.key(stash.Failure, 0)))
+	set.stash.Apply(handover.Delete(set.key(handover.Failure, 0)))
 	for _, seg := range set.all() {
 		set.forgetRewritten(seg)
 	}
@@ -141,7 +141,7 @@ func (set *segmentSet) whileRemoving(remove func() error) error {
 // loadEras takes over what an earlier process left, before any file is removed.
 func (set *segmentSet) loadEras() {
 	var saved savedEras
-	if !set.getJSON(set.key(stash.Eras, 0), &saved) {
+	if !set.getJSON(set.key(handover.Eras, 0), &saved) {
 		return
 	}
 	set.eras, set.startMoves = eras{saved.Announced, saved.Announced, saved.First}, nil
@@ -157,12 +157,12 @@ func (set *segmentSet) loadEras() {
 		if seg := set.loadRetired(key); seg != nil {
 			set.retired[seg] = true
 		} else {
-			set.stash.Apply(stash.Delete(key))
+			set.stash.Apply(handover.Delete(key))
 		}
 	}
 }
 
-func (set *segmentSet) loadRetired(key stash.Key) *segment {
+func (set *segmentSet) loadRetired(key handover.Key) *segment {
 	var saved savedRetired
 	if !set.getJSON(key, &saved) {
 		return nil
@@ -221,7 +221,7 @@ func (set *segmentSet) isRetiredFile(name string) bool {
 
 // finishLoading completes loadEras, once the segments and the start are known.
 func (set *segmentSet) finishLoading() {
-	if cause := set.stash.Get(set.key(stash.Failure, 0)); cause != nil {
+	if cause := set.stash.Get(set.key(handover.Failure, 0)); cause != nil {
 		set.failed.Store(new(fault.Of(ErrFailed, "%s", cause)))
 	}
 	if set.eras.current == set.eras.first {

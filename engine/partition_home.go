@@ -8,9 +8,9 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"topicfs/internal/daemon/stash"
 	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/handover"
 	"topicfs/internal/sys/vfs"
 )
 
@@ -90,7 +90,7 @@ func (h *home) fail(cause error) error {
 	}
 	err := fault.Of(ErrFailed, "%s refuses writes since %w", h.name, cause)
 	if h.failed.CompareAndSwap(nil, &err) {
-		h.stash.Apply(stash.Put(h.key(stash.Failure, 0), []byte(err.Error())))
+		h.stash.Apply(handover.PutBytes(h.key(handover.Failure, 0), []byte(err.Error())))
 		h.report(err)
 	}
 	return *h.failed.Load()

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"topicfs/internal/daemon/stash"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/sys/clock"
+	"topicfs/internal/sys/handover"
 )
 
 // A segment that leaves the set is retired: its files move to names that the next
@@ -139,7 +139,7 @@ func (set *segmentSet) free(take func() []*segment) {
 func (set *segmentSet) forget(segments []*segment) {
 	for _, seg := range segments {
 		delete(set.retired, seg)
-		set.stash.Apply(stash.Delete(set.key(stash.Retired, seg.name.Load().alias)))
+		set.stash.Apply(handover.Delete(set.key(handover.Retired, seg.name.Load().alias)))
 		seg.freed.Store(true)
 		set.expiries.Add(1)
 	}

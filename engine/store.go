@@ -14,10 +14,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"topicfs/internal/daemon/stash"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/sys/clock"
 	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/handover"
 	"topicfs/internal/sys/vfs"
 )
 
@@ -53,9 +53,10 @@ type Options struct {
 	// FS and Clock are for this module's daemon and tests.
 	FS    vfs.FS
 	Clock clock.Clock
-	// Stash is for this module's daemon. It keeps what the next process needs to
-	// restore this one's views and streams.
-	Stash stash.Holder
+	// Handover, if it is set, keeps what the next process needs to restore this one's views and streams.
+	Handover handover.Store
+	// OnSync, if it is set, is told how long each sync of a segment took.
+	OnSync func(time.Duration)
 }
 
 // Store is an open data directory.
@@ -200,7 +201,7 @@ func (s *Store) RemoveTopic(name string) error {
 		if err := datadir.RemoveIfPresent(s.disk, s.path(name+datadir.TopicSuffix)); err != nil {
 			return err
 		}
-		s.stash.Apply(stash.Delete(t.inForceKey()))
+		s.stash.Apply(handover.Delete(t.inForceKey()))
 		s.mu.Lock()
 		delete(s.topics, name)
 		s.mu.Unlock()

@@ -8,12 +8,13 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
-	"topicfs/internal/daemon/stash"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/histogram"
 	"topicfs/internal/sys/budget"
 	"topicfs/internal/sys/clock"
+	"topicfs/internal/sys/handover"
 	"topicfs/internal/sys/pool"
 	"topicfs/internal/sys/vfs"
 )
@@ -57,11 +58,12 @@ type resources struct {
 	// for. They stand in for the state of a partition that has none.
 	checkpointedStarts, recoveryPoints func() map[string]int64
 
-	stash       *stash.Stash           // nil unless a later process may restore the readers
-	retiredKeys map[string][]stash.Key // what it had of each partition's retired segments at Open
+	stash       handover.Store            // nil unless a later process may restore the readers
+	retiredKeys map[string][]handover.Key // what it had of each partition's retired segments at Open
 
 	compact   atomic.Pointer[func(*Partition)] // see Store.OnShortage
 	onGrowth  atomic.Pointer[func(path string)]
+	onSync    func(time.Duration)
 	syncTimes histogram.Histogram
 
 	calendar        *calendar
@@ -86,10 +88,8 @@ func newResources(dir string, opts Options) *resources {
 		readOnly: opts.ReadOnly, readUncommitted: opts.ReadUncommitted, startHint: opts.StartHint,
 		files: pool.New(descriptorBudget()), mappings: pool.New(maxMappings), flushes: make(semaphore, maxFlushes), sortingKeys: newMutex(),
 	}
-	if r.retiredKeys = map[string][]stash.Key{}; opts.Stash != nil {
-		r.stash = opts.Stash.Stash()
-	}
-	for _, key := range r.stash.Keys(stash.Retired) {
+	r.stash, r.onSync, r.retiredKeys = cmp.Or[handover.Store](opts.Handover, handover.Nowhere{}), opts.OnSync, map[string][]handover.Key{}
+	for _, key := range r.stash.Keys(handover.Retired) {
 		r.retiredKeys[key.Name] = append(r.retiredKeys[key.Name], key)
 	}
 	if r.readOnly {

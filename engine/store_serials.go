@@ -1,6 +1,6 @@
 package engine
 
-import "topicfs/internal/daemon/stash"
+import "topicfs/internal/sys/handover"
 
 // A partition that is removed and made again has the same name, but may be another user's. Serial
 // numbers tell the two apart. They are kept in the stash, so they last exactly as long as open files do.
@@ -18,7 +18,9 @@ func (t *Topic) Serial(number int) int64 {
 	return p.serial
 }
 
-func serialKey(partition string) stash.Key { return stash.Key{Kind: stash.Serial, Name: partition} }
+func serialKey(partition string) handover.Key {
+	return handover.Key{Kind: handover.Serial, Name: partition}
+}
 
 // savedSerial returns the serial number that an earlier process gave to a partition, or 0.
 func (s *Store) savedSerial(partition string) (serial int64) {

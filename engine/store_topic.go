@@ -11,10 +11,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"topicfs/internal/daemon/stash"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/handover"
 	"topicfs/internal/sys/vfs"
 )
 
@@ -43,7 +43,7 @@ func newTopic(s *Store, name string, file datadir.TopicFile) *Topic {
 	return t
 }
 
-func (t *Topic) inForceKey() stash.Key { return stash.Key{Kind: stash.InForce, Name: t.name} }
+func (t *Topic) inForceKey() handover.Key { return handover.Key{Kind: handover.InForce, Name: t.name} }
 
 func (t *Topic) newPartition(number int) *Partition {
 	s := t.store
@@ -129,7 +129,7 @@ func (t *Topic) Configure(changes map[string]string) error {
 			return err
 		}
 		t.staged = nil
-		t.store.stash.Apply(stash.Delete(t.inForceKey()))
+		t.store.stash.Apply(handover.Delete(t.inForceKey()))
 		t.apply(file)
 		for _, p := range t.loadedPartitions() {
 			p.settingsChanged()

@@ -8,10 +8,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"topicfs/internal/daemon/stash"
 	"topicfs/internal/data/format"
 	"topicfs/internal/data/record"
 	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/handover"
 )
 
 // keptStretches bounds the later stretches that a merge remembers. It is more than one growth can add.
@@ -285,7 +285,7 @@ func (m *Merge) add(spans []span) {
 	defer m.mu.Unlock()
 	added := stretch{m.size, spans}
 	m.size = added.end()
-	var changes []stash.Change
+	var changes []handover.Change
 	for _, s := range spans {
 		s.end = s.to
 		m.noteModified(s.source)
@@ -295,7 +295,7 @@ func (m *Merge) add(spans []span) {
 	const fewestDropped = 256 // are worth saving the rest anew
 	unwanted := sort.Search(len(m.later), func(i int) bool { return m.later[i].start > m.unwanted.Load() }) - 1
 	if dropped := max(unwanted, len(m.later)-keptStretches); dropped < max(fewestDropped, len(m.later)/3) {
-		changes = append(changes, stash.Append(m.key(stash.Stretches, 0), savedStretches(added)))
+		changes = append(changes, handover.AppendBytes(m.key(handover.Stretches, 0), savedStretches(added)))
 	} else {
 		m.later = slices.Clone(m.later[dropped:])
 		changes = append(changes, m.savedAllStretches())
@@ -333,7 +333,7 @@ func (m *Merge) open() error {
 		if err := reopenAll(m.sources, (*source).hold); err != nil {
 			return err
 		}
-		changes := []stash.Change{m.savedHeader(), m.savedAllStretches()}
+		changes := []handover.Change{m.savedHeader(), m.savedAllStretches()}
 		for _, s := range m.sources {
 			changes = append(changes, m.savedSource(s))
 		}
@@ -347,9 +347,9 @@ func (m *Merge) close() {
 	m.mu.Lock()
 	sources, isLast := m.sources, m.count == 1
 	if m.count--; isLast {
-		changes := []stash.Change{stash.Delete(m.key(stash.Composite, 0)), stash.Delete(m.key(stash.Stretches, 0))}
+		changes := []handover.Change{handover.Delete(m.key(handover.Composite, 0)), handover.Delete(m.key(handover.Stretches, 0))}
 		for _, s := range sources {
-			changes = append(changes, stash.Delete(m.key(stash.Part, s.index)))
+			changes = append(changes, handover.Delete(m.key(handover.Part, s.index)))
 		}
 		m.topic.store.stash.Apply(changes...)
 	}

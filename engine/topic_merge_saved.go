@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"topicfs/internal/daemon/stash"
+	"topicfs/internal/sys/handover"
 )
 
 // An open merge is in the stash as a header, its stretches, and each source. These are called with mu held.
@@ -17,26 +18,26 @@ func (m *Merge) carryHeader(c *stash.Codec, formatName *string, sources *int) {
 	stash.Numbers(c, sources)
 }
 
-func (m *Merge) savedHeader() stash.Change {
+func (m *Merge) savedHeader() handover.Change {
 	var c stash.Codec
 	m.carryHeader(&c, &m.format.Name, new(len(m.sources)))
-	return stash.Put(m.key(stash.Composite, 0), c.Take())
+	return handover.PutBytes(m.key(handover.Composite, 0), c.Take())
 }
 
-func (s *source) carry(c *stash.Codec, view *stash.View) {
+func (s *source) carry(c *stash.Codec, view *SavedView) {
 	stash.Numbers(c, &s.number)
 	stash.Numbers(c, &s.end.offset, &s.end.position)
-	view.Carry(c)
+	c.Tagged(view)
 }
 
-func (m *Merge) savedSource(s *source) stash.Change {
+func (m *Merge) savedSource(s *source) handover.Change {
 	var c stash.Codec
-	var view stash.View
+	var view SavedView
 	if s.view != nil {
 		view = s.view.Saved()
 	}
 	s.carry(&c, &view)
-	return stash.Put(m.key(stash.Part, s.index), c.Take())
+	return handover.PutBytes(m.key(handover.Part, s.index), c.Take())
 }
 
 // carry needs sources only to read.
@@ -66,13 +67,13 @@ func savedStretches(stretches ...stretch) []byte {
 	return c.Take()
 }
 
-func (m *Merge) savedAllStretches() stash.Change {
-	return stash.Put(m.key(stash.Stretches, 0), append(savedStretches(m.first), savedStretches(m.later...)...))
+func (m *Merge) savedAllStretches() handover.Change {
+	return handover.PutBytes(m.key(handover.Stretches, 0), append(savedStretches(m.first), savedStretches(m.later...)...))
 }
 
 // restore leaves the source of a removed partition without one. After any other failure that would
 // make the partition join again, and repeat its records.
-func (s *source) restore(t *Topic, saved stash.View) error {
+func (s *source) restore(t *Topic, saved SavedView) error {
 	if saved.Format == "" {
 		return nil
 	}
@@ -93,7 +94,7 @@ func (s *source) restore(t *Topic, saved stash.View) error {
 func (t *Topic) RestoreMerge(name string, mayJoin func(partition int) error) (m *Merge, err error) {
 	kept := t.store.stash
 	m = t.newMerge(name, nil, false, mayJoin)
-	header := kept.Get(m.key(stash.Composite, 0))
+	header := kept.Get(m.key(handover.Composite, 0))
 	if header == nil {
 		return nil, nil
 	}
@@ -104,14 +105,14 @@ func (t *Topic) RestoreMerge(name string, mayJoin func(partition int) error) (m 
 		return nil, err
 	}
 	for index := range count {
-		s, saved := &source{index: index}, stash.View{}
-		s.carry(stash.Reader(kept.Get(m.key(stash.Part, index))), &saved)
+		s, saved := &source{index: index}, SavedView{}
+		s.carry(stash.Reader(kept.Get(m.key(handover.Part, index))), &saved)
 		if err := s.restore(t, saved); err != nil {
 			return nil, err
 		}
 		m.sources, m.latest[s.number] = append(m.sources, s), s
 	}
-	c := stash.Reader(kept.Get(m.key(stash.Stretches, 0)))
+	c := stash.Reader(kept.Get(m.key(handover.Stretches, 0)))
 	for m.first.carry(c, m.sources); c.More(); {
 		var s stretch
 		s.carry(c, m.sources)

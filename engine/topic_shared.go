@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"topicfs/internal/daemon/stash"
+	"topicfs/internal/sys/handover"
 )
 
 // Composite is a file made from several partitions' records: a [Merge] or a [Table]. While it is open
@@ -40,8 +40,8 @@ func newCompositeName() string { return strconv.FormatUint(rand.Uint64(), 36) }
 // Name returns what restores the composite.
 func (o *openings) Name() string { return o.name }
 
-func (o *openings) key(kind stash.Kind, id int) stash.Key {
-	return stash.Key{Kind: kind, Name: o.name, ID: uint64(id)}
+func (o *openings) key(kind handover.Kind, id int) handover.Key {
+	return handover.Key{Kind: kind, Name: o.name, ID: uint64(id)}
 }
 
 // reopenAll opens each hold once more, or none.

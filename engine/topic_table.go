@@ -16,6 +16,7 @@ import (
 	"topicfs/internal/data/format"
 	"topicfs/internal/keyrun"
 	"topicfs/internal/sys/budget"
+	"topicfs/internal/sys/handover"
 )
 
 const (
@@ -200,7 +201,7 @@ func (t *Table) Open() (CompositeReader, error) {
 			var c stash.Codec
 			c.String(&t.format.Name)
 			t.carry(&c, nil)
-			t.store.stash.Apply(stash.Put(t.key(stash.Composite, 0), c.Take()))
+			t.store.stash.Apply(handover.PutBytes(t.key(handover.Composite, 0), c.Take()))
 		}
 	}
 	t.count++
@@ -241,7 +242,7 @@ func (t *Table) carry(c *stash.Codec, topic *Topic) {
 // RestoreTable returns the table that an earlier process had open under a name, or nil if it had none.
 func (t *Topic) RestoreTable(name string) (table *Table, err error) {
 	table = t.newTable(name, nil)
-	saved := t.store.stash.Get(table.key(stash.Composite, 0))
+	saved := t.store.stash.Get(table.key(handover.Composite, 0))
 	if saved == nil {
 		return nil, nil
 	}
@@ -321,7 +322,7 @@ func (r *tableReader) Close() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.count--; r.count == 0 {
-		r.store.stash.Apply(stash.Delete(r.key(stash.Composite, 0)))
+		r.store.stash.Apply(handover.Delete(r.key(handover.Composite, 0)))
 		closeAll(r.parts, (*tablePart).held)
 	}
 }

@@ -6,13 +6,39 @@ import (
 	"slices"
 	"time"
 
-	"topicfs/internal/daemon/stash"
 	"topicfs/internal/data/record"
 	"topicfs/internal/sys/fault"
 )
 
 // A view or a stream can be saved as a plain value, and restored by the next process that
 // opens the store with the same Options.Stash.
+
+// SavedView is all that it takes to show a view's bytes at the same positions again.
+type SavedView struct {
+	Format     string `cbor:"format,omitempty"`
+	From       int64  `cbor:"from,omitempty"`
+	To         int64  `cbor:"to,omitempty"`
+	Since      int64  `cbor:"since,omitempty"`
+	Until      int64  `cbor:"until,omitempty"`
+	Era        int64  `cbor:"era,omitempty"`
+	OneSegment bool   `cbor:"one_segment,omitempty"`
+	// The records below offset SizedTo take Size bytes.
+	SizedTo  int64 `cbor:"sized_to,omitempty"`
+	Size     int64 `cbor:"size,omitempty"`
+	Modified int64 `cbor:"modified,omitempty"` // in nanoseconds since 1970
+}
+
+// SavedStream is all that it takes to go on with a stream at the same byte.
+type SavedStream struct {
+	Format string `cbor:"format,omitempty"`
+	// Given bytes of the record or batch at Offset have been read.
+	Offset int64 `cbor:"offset,omitempty"`
+	Given  int64 `cbor:"given,omitempty"`
+	To     int64 `cbor:"to,omitempty"`
+	Since  int64 `cbor:"since,omitempty"`
+	Until  int64 `cbor:"until,omitempty"`
+	Era    int64 `cbor:"era,omitempty"`
+}
 
 // restore opens the hold on the segments that a reader from an earlier era has. Where those
 // have been freed, it gets stand-ins that are freed too.
@@ -67,10 +93,10 @@ func (set *segmentSet) standIn(base, end int64) *segment {
 }
 
 // Saved returns what RestoreView needs. It changes when the view grows or is opened.
-func (v *View) Saved() stash.View {
+func (v *View) Saved() SavedView {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return stash.View{
+	return SavedView{
 		Format: v.format.Name, From: v.from, To: v.to, Since: v.period.Since, Until: v.period.Until, Era: v.era.Load(), OneSegment: v.oneSegment,
 		SizedTo: v.sizedTo, Size: v.size, Modified: v.modified.UnixNano(),
 	}
@@ -78,7 +104,7 @@ func (v *View) Saved() stash.View {
 
 // RestoreView returns a view whose bytes are where they were in the saved one. It reads nothing
 // yet. Until the stash has resumed, it can be opened even if the cleaner has overtaken it.
-func (p *Partition) RestoreView(saved stash.View) (*View, error) {
+func (p *Partition) RestoreView(saved SavedView) (*View, error) {
 	f, err := findFormat(saved.Format)
 	if err != nil {
 		return nil, err
@@ -177,7 +203,7 @@ func endsOf(sizes []int64, total int64) (ends []int64, fit bool) {
 }
 
 // Saved returns what RestoreStream needs.
-func (s *Stream) Saved() stash.Stream {
+func (s *Stream) Saved() SavedStream {
 	saved := s.saved
 	saved.To = s.reader.to
 	return saved
@@ -198,7 +224,7 @@ func (s *Stream) notePlace() {
 }
 
 // RestoreStream returns a stream that goes on at the byte where the saved one was.
-func (p *Partition) RestoreStream(saved stash.Stream) (*Stream, error) {
+func (p *Partition) RestoreStream(saved SavedStream) (*Stream, error) {
 	f, err := findFormat(saved.Format)
 	if err != nil {
 		return nil, err

@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 
-	"topicfs/internal/daemon/stash"
 	"topicfs/internal/data/format"
 	"topicfs/internal/sys/budget"
 )
@@ -16,8 +15,8 @@ type Stream struct {
 	pendingAt int64 // the last offset in what is pending
 	given     int64 // how many bytes of the last record or batch have been read
 
-	saved    stash.Stream // where the last read ended
-	mustPass bool         // it was restored in the middle of a record or batch, and has not been read since
+	saved    SavedStream // where the last read ended
+	mustPass bool        // it was restored in the middle of a record or batch, and has not been read since
 
 	// Between calls, the budget may run dropMemory from any goroutine, under its own lock.
 	memory budget.Item
@@ -42,7 +41,7 @@ func (p *Partition) NewStream(formatName string, records Range) (*Stream, error)
 
 func newStream(r *Reader, f *format.Format) *Stream {
 	s := &Stream{reader: r, renderer: renderer{format: f}}
-	s.saved = stash.Stream{Format: f.Name, Offset: r.next, Era: r.era.Load(), Since: r.period.Since, Until: r.period.Until}
+	s.saved = SavedStream{Format: f.Name, Offset: r.next, Era: r.era.Load(), Since: r.period.Since, Until: r.period.Until}
 	s.memory.Drop = s.dropMemory
 	return s
 }

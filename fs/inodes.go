@@ -6,6 +6,7 @@ import (
 	"topicfs/fs/device"
 	"topicfs/fs/tree"
 	"topicfs/internal/daemon/stash"
+	"topicfs/internal/sys/handover"
 )
 
 // The kernel remembers every name that was looked up until memory runs short.
@@ -59,7 +60,7 @@ func newInodeTable(tr *tree.Tree, s *stash.Stash) *inodeTable {
 	return t
 }
 
-func lookupsKey(id uint64) stash.Key { return stash.Key{Kind: stash.Lookups, ID: id} }
+func lookupsKey(id uint64) handover.Key { return handover.Key{Kind: handover.Lookups, ID: id} }
 
 // adopt takes over an entry that an earlier process left, if the kernel still knows it.
 func (t *inodeTable) adopt(e *tree.Entry) {
@@ -109,7 +110,7 @@ func (t *inodeTable) add(parent *inode, e *tree.Entry) *inode {
 // saveLookups is called with t.mu held.
 func (t *inodeTable) saveLookups(in *inode) {
 	stash.Numbers(&t.codec, &in.lookups)
-	t.stash.Apply(stash.Put(lookupsKey(in.entry.ID), t.codec.Take()))
+	t.stash.Apply(handover.PutBytes(lookupsKey(in.entry.ID), t.codec.Take()))
 }
 
 // unlink makes sure that a name which is made again gets a new inode.
@@ -134,7 +135,7 @@ func (t *inodeTable) forget(id, lookups uint64) {
 	if parent := t.byID[in.entry.Parent.ID]; parent != nil && parent.children[in.entry.Name] == in {
 		delete(parent.children, in.entry.Name)
 	}
-	t.stash.Apply(stash.Delete(lookupsKey(id)))
+	t.stash.Apply(handover.Delete(lookupsKey(id)))
 	t.tree.Drop(in.entry)
 }
 

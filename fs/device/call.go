@@ -7,9 +7,9 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/hanwen/go-fuse/v2/fuse"
+	"topicfs/internal/sys/handover"
 
-	"topicfs/internal/daemon/stash"
+	"github.com/hanwen/go-fuse/v2/fuse"
 )
 
 // Call is one request, from when it is read until it is answered. As a context, it ends at any
@@ -51,7 +51,7 @@ func (c *Conn) newCall(request []byte) *Call {
 }
 
 func (call *Call) in() *fuse.InHeader { return view[fuse.InHeader](call.request) }
-func (call *Call) key() stash.Key     { return stash.Key{Kind: stash.Request, ID: call.id} }
+func (call *Call) key() handover.Key  { return handover.Key{Kind: handover.Request, ID: call.id} }
 
 // Send makes the reply to a read from p, whatever the handler returns for it.
 func (call *Call) Send(p *Payload) { call.payload = p }
@@ -99,7 +99,7 @@ func (call *Call) moveToStash() {
 
 func (call *Call) save() {
 	call.stashed = true
-	call.conn.Stash.Apply(stash.Put(call.key(), call.request), stash.Append(call.key(), []byte{call.attempts}))
+	call.conn.Stash.Apply(handover.PutBytes(call.key(), call.request), handover.AppendBytes(call.key(), []byte{call.attempts}))
 }
 
 // run serves the request until it is answered or parked.
@@ -200,7 +200,7 @@ func (call *Call) startRelease() *Call {
 
 func (call *Call) finish() {
 	if call.stashed {
-		call.conn.Stash.Apply(stash.Delete(call.key()))
+		call.conn.Stash.Apply(handover.Delete(call.key()))
 	}
 	if call.inSlot {
 		call.conn.intake.giveBack(call.slot)

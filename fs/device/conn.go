@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/internal/daemon/stash"
+	"topicfs/internal/sys/handover"
 )
 
 // maxReleasing bounds the last closes that are worked on at once, as each can block a thread.
@@ -104,7 +105,7 @@ func (c *Conn) Serve(handler Handler) {
 		// A handler's panic ends the process, since going on would leave its locks held.
 		PanicHandler: func(cause any) fuse.Status { panic(cause) },
 	})
-	if request := c.Stash.Get(stash.Key{Kind: stash.Init}); request != nil { // the kernel sends it only once
+	if request := c.Stash.Get(handover.Key{Kind: handover.Init}); request != nil { // the kernel sends it only once
 		c.negotiate(c.newCall(request))
 	}
 	c.serveOrphans()
@@ -117,7 +118,7 @@ func (c *Conn) Serve(handler Handler) {
 
 // negotiate has go-fuse work out the reply to INIT. The kernel gets that only if it still waits for it.
 func (c *Conn) negotiate(call *Call) {
-	c.Stash.Apply(stash.Put(stash.Key{Kind: stash.Init}, call.request))
+	c.Stash.Apply(handover.PutBytes(handover.Key{Kind: handover.Init}, call.request))
 	reply := call.dispatch()
 	if len(reply) == 0 || c.maxWrite.Load() != 0 {
 		return

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hanwen/go-fuse/v2/fuse"
+	"topicfs/internal/sys/handover"
 
-	"topicfs/internal/daemon/stash"
+	"github.com/hanwen/go-fuse/v2/fuse"
 )
 
 // An orphan is a request that a process had read, and had not answered when it died. The kernel
@@ -52,7 +52,7 @@ func (c *Conn) isAwaited(id uint64) bool {
 // findOrphans leaves each in the stash, so that the slots are free.
 func (c *Conn) findOrphans() {
 	c.orphans = map[uint64]*Call{}
-	for _, key := range c.Stash.Keys(stash.Request) {
+	for _, key := range c.Stash.Keys(handover.Request) {
 		saved := c.Stash.Get(key)
 		call := c.newCall(saved[:len(saved)-1])
 		call.attempts, call.stashed = saved[len(saved)-1], true
@@ -60,7 +60,7 @@ func (c *Conn) findOrphans() {
 		if call.isRelease() || c.isAwaited(call.id) {
 			c.orphans[call.id] = call
 		} else {
-			c.Stash.Apply(stash.Delete(key))
+			c.Stash.Apply(handover.Delete(key))
 		}
 	}
 	for slot := range slots {

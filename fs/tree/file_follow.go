@@ -25,13 +25,13 @@ type followFile struct {
 type followed interface {
 	Modified() time.Time
 	newStream(n name.Name) (stream, error)
-	restoreStream(saved stash.Stream) (stream, error)
+	restoreStream(saved engine.SavedStream) (stream, error)
 }
 
 // stream is bytes that are read once. Read returns 0 and no error if there are none yet.
 type stream interface {
 	Read(ctx context.Context, dst []byte) (int, error)
-	Saved() stash.Stream
+	Saved() engine.SavedStream
 	Close()
 	// changed returns a channel that is closed when there may be more to read.
 	changed() <-chan struct{}
@@ -52,7 +52,7 @@ func (r records) newStream(n name.Name) (stream, error) {
 	})
 }
 
-func (r records) restoreStream(saved stash.Stream) (stream, error) {
+func (r records) restoreStream(saved engine.SavedStream) (stream, error) {
 	s, err := r.RestoreStream(saved)
 	if err != nil {
 		return nil, err
@@ -104,7 +104,7 @@ type followHandle struct {
 	poller uint64 // the front end's name for whoever polls the file, or 0
 	// lastRead is the latest request that took bytes, and before where the stream was until then.
 	lastRead uint64
-	before   stash.Stream
+	before   engine.SavedStream
 	// filledTo is how far into its caller's buffer that request reached, if it got all that it asked for.
 	filledTo int64
 }
@@ -195,12 +195,12 @@ func (h *followHandle) watchForPoller(news news) {
 }
 
 func (h *followHandle) carry(c *stash.Codec) {
-	var now stash.Stream
+	var now engine.SavedStream
 	if h.stream != nil {
 		now = h.stream.Saved()
 	}
-	now.Carry(c)
-	h.before.Carry(c)
+	c.Tagged(&now)
+	c.Tagged(&h.before)
 	stash.Numbers(c, &h.poller, &h.lastRead)
 	stash.Numbers(c, &h.filledTo)
 	if carryError(c, &h.lost); !c.Reading() {

@@ -7,6 +7,7 @@ import (
 	"topicfs/internal/backend"
 	"topicfs/internal/daemon/stash"
 	"topicfs/internal/data/ingest"
+	"topicfs/internal/sys/handover"
 )
 
 // checkWriteOnly refuses any open for writing but an append. sync(1) opens a file that cannot be read
@@ -121,7 +122,7 @@ func (h *appendHandle) carry(c *stash.Codec) {
 		routes.carry(c)
 	}
 	if f := h.progress.file; c.Reading() {
-		s.Pending = f.t.stash.Get(f.key(stash.Pending))
+		s.Pending = f.t.stash.Get(f.key(handover.Pending))
 		h.writer.Restore(s)
 		h.savedSize = len(s.Pending)
 		h.progress.restore(h.target.logEnd)
@@ -130,15 +131,15 @@ func (h *appendHandle) carry(c *stash.Codec) {
 
 // unsaved saves only the new part of a line that has grown, or a long one written in small pieces
 // would cost the square of its length.
-func (h *appendHandle) unsaved() (pending, progress stash.Change) {
-	key, line := h.progress.file.key(stash.Pending), h.writer.State().Pending
+func (h *appendHandle) unsaved() (pending, progress handover.Change) {
+	key, line := h.progress.file.key(handover.Pending), h.writer.State().Pending
 	switch {
 	case len(line) == 0 && h.savedSize > 0:
-		pending = stash.Delete(key)
+		pending = handover.Delete(key)
 	case h.replaced && len(line) > 0:
-		pending = stash.Put(key, line)
+		pending = handover.PutBytes(key, line)
 	case len(line) > h.savedSize:
-		pending = stash.Append(key, line[h.savedSize:])
+		pending = handover.AppendBytes(key, line[h.savedSize:])
 	}
 	h.savedSize, h.replaced = len(line), false
 	return pending, h.progress.finish()

@@ -14,6 +14,7 @@ import (
 
 	"topicfs/internal/daemon/stash"
 	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/handover"
 )
 
 const (
@@ -167,7 +168,7 @@ func (j *Journal) count(dir string, errno syscall.Errno, more int64) {
 	j.counts[dir][errno] += more
 	var c stash.Codec
 	stash.Numbers(&c, new(j.counts[dir][errno]))
-	j.stash.Apply(stash.Put(stash.Key{Kind: stash.Counts, Name: dir, ID: uint64(errno)}, c.Take()))
+	j.stash.Apply(handover.PutBytes(handover.Key{Kind: handover.Counts, Name: dir, ID: uint64(errno)}, c.Take()))
 }
 
 func (j *Journal) saveLines() {
@@ -178,7 +179,7 @@ func (j *Journal) saveLines() {
 	for i := range j.lines {
 		j.lines[i].carry(&c)
 	}
-	j.stash.Apply(stash.Put(stash.Key{Kind: stash.Journal}, c.Take()))
+	j.stash.Apply(handover.PutBytes(handover.Key{Kind: handover.Journal}, c.Take()))
 }
 
 func (l *journalLine) carry(c *stash.Codec) {
@@ -192,7 +193,7 @@ func (j *Journal) keepIn(s *stash.Stash) {
 	defer j.mu.Unlock()
 	own := j.lines
 	j.stash, j.lines = s, nil
-	for c := stash.Reader(s.Get(stash.Key{Kind: stash.Journal})); c.More(); {
+	for c := stash.Reader(s.Get(handover.Key{Kind: handover.Journal})); c.More(); {
 		var line journalLine
 		line.carry(c)
 		j.keep(line)
@@ -201,7 +202,7 @@ func (j *Journal) keepIn(s *stash.Stash) {
 		j.keep(line)
 	}
 	j.saveLines()
-	for _, key := range s.Keys(stash.Counts) {
+	for _, key := range s.Keys(handover.Counts) {
 		var earlier int64
 		stash.Numbers(stash.Reader(s.Get(key)), &earlier)
 		j.count(key.Name, syscall.Errno(key.ID), earlier)
@@ -218,7 +219,7 @@ func (j *Journal) forgetCounts(dir string) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	for errno := range j.counts[dir] {
-		j.stash.Apply(stash.Delete(stash.Key{Kind: stash.Counts, Name: dir, ID: uint64(errno)}))
+		j.stash.Apply(handover.Delete(handover.Key{Kind: handover.Counts, Name: dir, ID: uint64(errno)}))
 	}
 	delete(j.counts, dir)
 }

@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"topicfs/internal/daemon/stash"
+	"topicfs/internal/sys/handover"
 )
 
 // lockTable has the files' flocks. The kernel's own would belong to a node, and one name can have several.
@@ -118,7 +119,7 @@ func (table *lockTable) grant(f *OpenFile, exclusive bool) {
 	table.held[f].holders++
 	var c stash.Codec
 	c.Bools(&exclusive)
-	f.t.stash.Apply(stash.Put(f.key(stash.Lock), c.Take()))
+	f.t.stash.Apply(handover.PutBytes(f.key(handover.Lock), c.Take()))
 }
 
 func (table *lockTable) drop(f *OpenFile) {
@@ -129,7 +130,7 @@ func (table *lockTable) drop(f *OpenFile) {
 	if delete(table.held, f); f.isCursor() {
 		f.t.commons.ReleaseLock(f.entry.Name)
 	}
-	f.t.stash.Apply(stash.Delete(f.key(stash.Lock)))
+	f.t.stash.Apply(handover.Delete(f.key(handover.Lock)))
 	if held.holders--; held.holders == 0 {
 		delete(table.locks, f.lockName())
 		go func() {
@@ -147,7 +148,7 @@ func (table *lockTable) release(f *OpenFile) {
 }
 
 func (table *lockTable) restore(f *OpenFile) {
-	if saved := f.t.stash.Get(f.key(stash.Lock)); saved != nil {
+	if saved := f.t.stash.Get(f.key(handover.Lock)); saved != nil {
 		var exclusive bool
 		stash.Reader(saved).Bools(&exclusive)
 		table.mu.Lock()

@@ -10,6 +10,7 @@ import (
 
 	"topicfs/internal/daemon/stash"
 	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/handover"
 )
 
 // maxLockedRanges bounds the separate ranges that one owner has locked in one file.
@@ -195,14 +196,14 @@ func (table *rangeLocks) replace(holder *rangeHolder, locks []RangeLock) {
 	name := holder.file.lockName()
 	holder.locks = locks
 	holders := slices.DeleteFunc(table.holders[name], func(known *rangeHolder) bool { return known == holder })
-	change := stash.Delete(holder.key())
+	change := handover.Delete(holder.key())
 	if len(locks) > 0 {
 		holders = append(holders, holder)
 		var c stash.Codec
 		for i := range locks {
 			locks[i].carry(&c)
 		}
-		change = stash.Put(holder.key(), c.Take())
+		change = handover.PutBytes(holder.key(), c.Take())
 	}
 	holder.file.t.stash.Apply(change)
 	table.holders[name] = holders
@@ -217,8 +218,8 @@ func (table *rangeLocks) replace(holder *rangeHolder, locks []RangeLock) {
 	}
 }
 
-func (holder *rangeHolder) key() stash.Key {
-	return stash.Key{Kind: stash.RangeLocks, Name: strconv.FormatUint(holder.owner, 16), ID: holder.file.ID}
+func (holder *rangeHolder) key() handover.Key {
+	return handover.Key{Kind: handover.RangeLocks, Name: strconv.FormatUint(holder.owner, 16), ID: holder.file.ID}
 }
 
 func (l *RangeLock) carry(c *stash.Codec) {
@@ -255,7 +256,7 @@ func (t *Tree) restoreRangeLocks() {
 	table := &t.rangeLocks
 	table.mu.Lock()
 	defer table.mu.Unlock()
-	for _, key := range t.stash.Keys(stash.RangeLocks) {
+	for _, key := range t.stash.Keys(handover.RangeLocks) {
 		var locks []RangeLock
 		for c := stash.Reader(t.stash.Get(key)); c.More(); {
 			var l RangeLock
@@ -264,7 +265,7 @@ func (t *Tree) restoreRangeLocks() {
 		}
 		f := t.OpenFile(key.ID)
 		if f == nil || len(locks) == 0 {
-			t.stash.Apply(stash.Delete(key))
+			t.stash.Apply(handover.Delete(key))
 			continue
 		}
 		table.replace(&rangeHolder{owner: locks[0].Owner, file: f}, locks)

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"topicfs/engine"
-	"topicfs/internal/daemon/stash"
 	"topicfs/internal/data/ingest"
+	"topicfs/internal/sys/handover"
 )
 
 // Modes, before the umask.
@@ -88,7 +88,7 @@ type appending interface {
 	failable
 	appender() *ingest.Writer
 	// unsaved returns what must go into the stash together with the file.
-	unsaved() (pending, progress stash.Change)
+	unsaved() (pending, progress handover.Change)
 }
 
 // failable is a handle that keeps a failure, which fsync then reports.

@@ -7,6 +7,7 @@ import (
 	"topicfs/internal/daemon/stash"
 	"topicfs/internal/data/ingest"
 	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/handover"
 )
 
 // lastClose stands for the request that stores a file's unfinished line.
@@ -52,12 +53,12 @@ const (
 func (g *progress) note(kind, a, b int64) { stash.Numbers(&g.notes, &kind, &a, &b) }
 
 func (g *progress) saveNotes() {
-	change := stash.Put
+	change := handover.PutBytes
 	if g.noted {
-		change = stash.Append
+		change = handover.AppendBytes
 	}
 	g.noted = true
-	g.file.t.stash.Apply(change(g.file.key(stash.Progress), g.notes.Take()))
+	g.file.t.stash.Apply(change(g.file.key(handover.Progress), g.notes.Take()))
 }
 
 // begin starts on a write, or goes on with the one that was restored. If another was, that one was
@@ -73,12 +74,12 @@ func (g *progress) begin(request uint64) {
 }
 
 // finish returns the change that must reach the stash together with the result of a write that has begun.
-func (g *progress) finish() (change stash.Change) {
+func (g *progress) finish() (change handover.Change) {
 	if !g.begun {
 		return change
 	}
 	if g.noted {
-		change = stash.Delete(g.file.key(stash.Progress))
+		change = handover.Delete(g.file.key(handover.Progress))
 	}
 	g.writeProgress = writeProgress{}
 	return change
@@ -139,7 +140,7 @@ func (w *witness) Pass(offsets int64) { w.g.stored[w.number] -= offsets }
 // far it got. So this must come before any other append, and saves what it finds.
 func (g *progress) restore(logEnd func(number int) (int64, error)) {
 	var open *witness
-	for c := stash.Reader(g.file.t.stash.Get(g.file.key(stash.Progress))); c.More(); {
+	for c := stash.Reader(g.file.t.stash.Get(g.file.key(handover.Progress))); c.More(); {
 		var kind, a, b int64
 		switch stash.Numbers(c, &kind, &a, &b); kind {
 		case noteRequest:

@@ -13,6 +13,7 @@ import (
 	"topicfs/internal/daemon/stash"
 	"topicfs/internal/data/format"
 	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/handover"
 )
 
 // An entry is in the stash for as long as the front end, an open file or a child has it.
@@ -34,7 +35,7 @@ func (t *Tree) Drop(e *Entry) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.users--; e.users == 0 && e.Parent != nil {
-		t.stash.Apply(stash.Delete(stash.Key{Kind: stash.Entry, ID: e.ID}))
+		t.stash.Apply(handover.Delete(handover.Key{Kind: handover.Entry, ID: e.ID}))
 		t.watchers.remove(e)
 		t.Drop(e.Parent)
 	}
@@ -63,7 +64,7 @@ func (t *Tree) putEntry(e *Entry) {
 	c, saved := codecs.Get().(*stash.Codec), describe(e)
 	defer codecs.Put(c)
 	saved.carry(c)
-	t.stash.Apply(stash.Put(stash.Key{Kind: stash.Entry, ID: e.ID}, c.Take()))
+	t.stash.Apply(handover.PutBytes(handover.Key{Kind: handover.Entry, ID: e.ID}, c.Take()))
 }
 
 // nodeKind's numbers are part of the stash's layout.
@@ -106,7 +107,7 @@ type savedEntry struct {
 	thread   uint32
 	rights   rights // a personal file's owner, or what a topic's file was granted
 	inode    uint64 // a segment's
-	view     stash.View
+	view     engine.SavedView
 }
 
 func (s *savedEntry) carry(c *stash.Codec) {
@@ -120,7 +121,7 @@ func (s *savedEntry) carry(c *stash.Codec) {
 	c.Time(&s.modified)
 	stash.Numbers(c, &s.offset)
 	c.Bools(&s.removed, &s.marked)
-	s.view.Carry(c)
+	c.Tagged(&s.view)
 }
 
 func (r *rights) carry(c *stash.Codec) { stash.Numbers(c, &r.uid, &r.gid, &r.bits) }
@@ -182,7 +183,7 @@ func describe(e *Entry) savedEntry {
 // restoreEntries returns the root and the entries in the stash, by ID. Each is kept once.
 func (t *Tree) restoreEntries() map[uint64]*Entry {
 	entries := map[uint64]*Entry{t.root.ID: t.root}
-	for _, key := range t.stash.Keys(stash.Entry) { // a parent's ID is lower than its child's
+	for _, key := range t.stash.Keys(handover.Entry) { // a parent's ID is lower than its child's
 		var saved savedEntry
 		saved.carry(stash.Reader(t.stash.Get(key)))
 		parent := entries[saved.parent]

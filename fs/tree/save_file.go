@@ -5,6 +5,7 @@ import (
 
 	"topicfs/internal/daemon/stash"
 	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/handover"
 )
 
 // An open file is in the stash from its open to the end of its last close. Each request that
@@ -39,7 +40,7 @@ type writeResult struct {
 	errno   syscall.Errno
 }
 
-func (f *OpenFile) key(kind stash.Kind) stash.Key { return stash.Key{Kind: kind, ID: f.ID} }
+func (f *OpenFile) key(kind handover.Kind) handover.Key { return handover.Key{Kind: kind, ID: f.ID} }
 
 // carry writes or reads all but the handle.
 func (f *OpenFile) carry(c *stash.Codec, entryID *uint64, gone *error) {
@@ -71,7 +72,7 @@ func carryError(c *stash.Codec, err *error) {
 
 // save puts the file into the stash, in one step with its unfinished line. The caller holds f.mu.
 func (f *OpenFile) save() {
-	var pending, progress stash.Change
+	var pending, progress handover.Change
 	if a, ok := f.handle.(appending); ok {
 		pending, progress = a.unsaved() // this also ends the write's progress
 	}
@@ -85,7 +86,7 @@ func (f *OpenFile) save() {
 	if h, ok := f.handle.(carried); ok {
 		h.carry(c)
 	}
-	f.t.stash.Apply(stash.Put(f.key(stash.File), c.Take()), pending, progress)
+	f.t.stash.Apply(handover.PutBytes(f.key(handover.File), c.Take()), pending, progress)
 }
 
 // forget takes the file out of the stash and the table.
@@ -93,7 +94,7 @@ func (f *OpenFile) forget() {
 	if f.syncsEachWrite {
 		f.entry.syncingFiles.Add(-1)
 	}
-	f.t.stash.Apply(stash.Delete(f.key(stash.File)), stash.Delete(f.key(stash.Pending)), stash.Delete(f.key(stash.Progress)))
+	f.t.stash.Apply(handover.Delete(f.key(handover.File)), handover.Delete(f.key(handover.Pending)), handover.Delete(f.key(handover.Progress)))
 	f.t.files.remove(f.ID)
 	f.t.Drop(f.entry)
 }
@@ -106,11 +107,11 @@ func (t *Tree) Restore(unanswered func(request uint64) bool, adopt func(*Entry))
 	t.journal.keepIn(t.stash)
 	t.restoreStopping()
 	entries := t.restoreEntries()
-	for _, key := range t.stash.Keys(stash.File) {
+	for _, key := range t.stash.Keys(handover.File) {
 		t.restoreFile(key.ID, entries)
 	}
 	t.restoreRangeLocks()
-	for _, key := range t.stash.Keys(stash.Entry) {
+	for _, key := range t.stash.Keys(handover.Entry) {
 		adopt(entries[key.ID])
 	}
 	for _, e := range entries {
@@ -127,7 +128,7 @@ func (t *Tree) Restore(unanswered func(request uint64) bool, adopt func(*Entry))
 
 func (t *Tree) restoreFile(id uint64, entries map[uint64]*Entry) {
 	f := &OpenFile{t: t, ID: id}
-	c := stash.Reader(t.stash.Get(f.key(stash.File)))
+	c := stash.Reader(t.stash.Get(f.key(handover.File)))
 	var entryID uint64
 	var err error
 	f.carry(c, &entryID, &err)
@@ -143,9 +144,9 @@ func (t *Tree) restoreFile(id uint64, entries map[uint64]*Entry) {
 	}
 	if err != nil {
 		f.handle = goneHandle{err}
-		if line := t.stash.Get(f.key(stash.Pending)); len(line) > 0 {
+		if line := t.stash.Get(f.key(handover.Pending)); len(line) > 0 {
 			t.journal.add(f.caller, f.entry.path, f.drop(line, fault.New(syscall.EIO, "an unfinished line was dropped: %w", err)))
-			t.stash.Apply(stash.Delete(f.key(stash.Pending)))
+			t.stash.Apply(handover.Delete(f.key(handover.Pending)))
 		}
 		f.save()
 		t.files.add(f)

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"topicfs/internal/daemon/stash"
+	"topicfs/internal/sys/handover"
 )
 
 func TestFileWhoseSavedStateIsUnreadableGoesStaleAlone(t *testing.T) {
@@ -23,8 +24,8 @@ func TestFileWhoseSavedStateIsUnreadableGoesStaleAlone(t *testing.T) {
 		config, log := f.open("t/config", overwrite), f.open("t/0/log", appendOnly)
 		f.ok(f.write(config, "retention.ms=123456"))
 		f.ok(f.write(log, "by"))
-		saved := kept.Get(config.key(stash.File))
-		kept.Apply(stash.Put(config.key(stash.File), saved[:bytes.Index(saved, []byte("123456"))]))
+		saved := kept.Get(config.key(handover.File))
+		kept.Apply(handover.PutBytes(config.key(handover.File), saved[:bytes.Index(saved, []byte("123456"))]))
 
 		next := New(f.tree.store, Options{Backend: f.tree.backend, Journal: NewJournal(slog.New(slog.DiscardHandler)), Stash: kept})
 		next.Restore(func(uint64) bool { return false }, func(*Entry) {})

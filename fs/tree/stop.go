@@ -7,6 +7,7 @@ import (
 
 	"topicfs/internal/daemon/stash"
 	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/handover"
 )
 
 // Stop closes the channel of Stopped. The stop command of .daemon calls it too.
@@ -33,13 +34,13 @@ func (t *Tree) noteStopping(change func()) {
 	var c stash.Codec
 	stash.Numbers(&c, new(t.streamsEnded.Load()))
 	c.Bools(new(t.writesEnded.Load()))
-	t.stash.Apply(stash.Put(stash.Key{Kind: stash.Tree}, c.Take()))
+	t.stash.Apply(handover.PutBytes(handover.Key{Kind: handover.Tree}, c.Take()))
 }
 
 func (t *Tree) restoreStopping() {
 	var streams uint64
 	var writes bool
-	c := stash.Reader(t.stash.Get(stash.Key{Kind: stash.Tree}))
+	c := stash.Reader(t.stash.Get(handover.Key{Kind: handover.Tree}))
 	stash.Numbers(c, &streams)
 	c.Bools(&writes)
 	t.streamsEnded.Store(t.files.latestID(streams))

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"topicfs/engine"
-	"topicfs/internal/daemon/stash"
 	"topicfs/internal/syntax/name"
 )
 
@@ -40,7 +39,7 @@ func (r topicRecords) newStream(n name.Name) (stream, error) {
 	}
 }
 
-func (r topicRecords) restoreStream(saved stash.Stream) (stream, error) {
+func (r topicRecords) restoreStream(saved engine.SavedStream) (stream, error) {
 	topic, err := r.stored()
 	if err != nil {
 		return nil, err
@@ -95,8 +94,8 @@ func (s *topicStream) Read(ctx context.Context, dst []byte) (int, error) {
 }
 
 // Saved puts the merge's name in place of a format.
-func (s *topicStream) Saved() stash.Stream {
-	return stash.Stream{Format: s.merge.Name(), Offset: s.position, To: s.end}
+func (s *topicStream) Saved() engine.SavedStream {
+	return engine.SavedStream{Format: s.merge.Name(), Offset: s.position, To: s.end}
 }
 
 func (s *topicStream) Close() {

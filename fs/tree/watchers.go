@@ -14,6 +14,7 @@ import (
 	"topicfs/fs/nudge"
 	"topicfs/internal/daemon/stash"
 	"topicfs/internal/data/datadir"
+	"topicfs/internal/sys/handover"
 )
 
 // The kernel raises inotify events only for what goes through the mount, and only on that node. So
@@ -79,7 +80,7 @@ func partitionOf(e *Entry) string {
 	return ""
 }
 
-func toldKey(e *Entry) stash.Key { return stash.Key{Kind: stash.Told, ID: e.ID} }
+func toldKey(e *Entry) handover.Key { return handover.Key{Kind: handover.Told, ID: e.ID} }
 
 // add and remove are called with e.mu held.
 func (w *watchers) add(e *Entry) {
@@ -108,7 +109,7 @@ func (w *watchers) add(e *Entry) {
 func (w *watchers) saveTold(e *Entry, base int64) {
 	var c stash.Codec
 	stash.Numbers(&c, &base)
-	w.stash.Apply(stash.Put(toldKey(e), c.Take()))
+	w.stash.Apply(handover.PutBytes(toldKey(e), c.Take()))
 }
 
 func (w *watchers) remove(e *Entry) {
@@ -119,7 +120,7 @@ func (w *watchers) remove(e *Entry) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if _, ok := e.node.(*segmentsDir); ok {
-		w.stash.Apply(stash.Delete(toldKey(e)))
+		w.stash.Apply(handover.Delete(toldKey(e)))
 	}
 	if delete(p.entries, e); len(p.entries) == 0 {
 		delete(w.partitions, p.path)

@@ -98,7 +98,7 @@ func (w *worker) serve() (err error) {
 func (w *worker) openStore() (store *engine.Store, err error) {
 	options := engine.Options{
 		ReadOnly: w.ReadOnly, ReadUncommitted: w.ReadUncommitted, Report: w.journal.Report, Logger: w.logger,
-		FS: w.link.Disk(), Stash: w.link,
+		FS: w.link.Disk(), Handover: w.link.Stash(),
 	}
 	if w.MaxBytes > 0 {
 		options.MaxBytes, options.OtherBytes = w.MaxBytes, 2*w.logLimit()

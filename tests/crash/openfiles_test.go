@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"topicfs/engine"
-	"topicfs/internal/daemon/stash/stashtest"
 	"topicfs/internal/data/record"
+	"topicfs/internal/sys/handover/handovertest"
 )
 
 // openFile is a file of the topic events that a user has open. It is a plain value.
@@ -27,17 +27,11 @@ type reopened struct {
 
 // openWithStash opens the store as the daemon does.
 func (w *world) openWithStash() {
-	memory, err := stashtest.Open(w.left)
-	if w.ok(err) {
-		w.memory = memory
-		w.open()
-	}
+	w.memory = handovertest.Open(w.left)
+	w.open()
 }
 
 func (w *world) closeStash() {
-	if w.memory != nil {
-		w.ok(w.memory.Close())
-	}
 	w.memory, w.left, w.files = nil, nil, nil
 }
 
@@ -183,7 +177,7 @@ func (w *world) restoreFiles() {
 				restored = append(restored, again)
 			}
 		}
-		w.memory.Stash().Resumed()
+		w.memory.Resumed()
 		if len(restored) == len(w.files) {
 			w.readRestored(restored)
 		}

@@ -16,8 +16,8 @@ import (
 
 	"topicfs/cleaner"
 	"topicfs/engine"
-	"topicfs/internal/daemon/stash/stashtest"
 	"topicfs/internal/sys/clock"
+	"topicfs/internal/sys/handover/handovertest"
 	"topicfs/internal/sys/vfs"
 	"topicfs/internal/sys/vfs/crashfs"
 )
@@ -44,8 +44,8 @@ type world struct {
 	store  *engine.Store // nil unless open
 
 	// memory is the stash of the open store, if it has one. left is what the last process left in its own.
-	memory *stashtest.Memory
-	left   stashtest.Contents
+	memory *handovertest.Memory
+	left   handovertest.Contents
 
 	// failing means that the disk gives errors, which verify would take for damage.
 	failing bool
@@ -101,7 +101,7 @@ func (w *world) open() { w.openWith(nil) }
 func (w *world) openWith(defaults config) {
 	options := engine.Options{Replica: w.replica, MaxBytes: w.maxBytes, FS: w.disk, Clock: w.clock, Defaults: defaults, Report: w.report}
 	if w.memory != nil {
-		options.Stash = w.memory
+		options.Handover = w.memory
 	}
 	open := func() (err error) {
 		w.store, err = engine.Open(w.dir, options)

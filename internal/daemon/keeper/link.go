@@ -132,7 +132,7 @@ func (l *Link) Files() device.Files { return l.files }
 // Listener returns the socket that was given to Keeper.Hold, once Opened has returned true.
 func (l *Link) Listener() int { return l.listener }
 
-// Stash implements stash.Holder.
+// Stash returns what the last worker has left, which this one keeps up to date for the next.
 func (l *Link) Stash() *stash.Stash { return l.files.Stash }
 
 // Linked hands a link to a public package, without making Link's methods a part of its API.

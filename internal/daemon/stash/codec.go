@@ -3,6 +3,8 @@ package stash
 import (
 	"encoding/binary"
 	"time"
+
+	"topicfs/internal/sys/handover"
 )
 
 // Codec turns fields into a value, or a value back into fields. One function that lists the
@@ -72,5 +74,16 @@ func (c *Codec) Time(field *time.Time) {
 	seconds, nanoseconds := field.Unix(), int64(field.Nanosecond())
 	if Numbers(c, &seconds, &nanoseconds); c.reading {
 		*field = time.Unix(seconds, nanoseconds)
+	}
+}
+
+// Tagged carries a value in the encoding of package handover.
+func (c *Codec) Tagged(field any) {
+	var encoded string
+	if !c.reading {
+		encoded = string(handover.Encode(field))
+	}
+	if c.String(&encoded); c.reading {
+		_ = handover.Decode([]byte(encoded), field)
 	}
 }

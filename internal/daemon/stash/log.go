@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"topicfs/internal/sys/handover"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -70,7 +72,7 @@ func (e extent) end() int { return e.at + e.size }
 func (l *log) bytes(e extent) []byte { return l.memory[e.at:e.end()] }
 
 // add writes a change's header and name at a position, and returns the place for its value.
-func (l *log) add(at int, what action, key Key, size int) extent {
+func (l *log) add(at int, what handover.Action, key handover.Key, size int) extent {
 	value := extent{at + changeHeader + len(key.Name), size}
 	if value.end() > len(l.memory) {
 		l.mustResize(2 * value.end())
@@ -85,12 +87,12 @@ func (l *log) add(at int, what action, key Key, size int) extent {
 }
 
 // replay visits the committed changes in order.
-func (l *log) replay(visit func(action, Key, extent)) {
+func (l *log) replay(visit func(handover.Action, handover.Key, extent)) {
 	for at := logHeader; at < int(l.end().Load()); {
 		header := l.memory[at:]
 		name := extent{at + changeHeader, int(binary.LittleEndian.Uint16(header[2:]))}
 		value := extent{name.end(), int(binary.LittleEndian.Uint32(header[4:]))}
-		visit(action(header[0]), Key{Kind(header[1]), string(l.bytes(name)), binary.LittleEndian.Uint64(header[8:])}, value)
+		visit(handover.Action(header[0]), handover.Key{Kind: handover.Kind(header[1]), Name: string(l.bytes(name)), ID: binary.LittleEndian.Uint64(header[8:])}, value)
 		at = value.end()
 	}
 }

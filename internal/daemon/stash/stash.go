@@ -5,10 +5,11 @@ package stash
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"topicfs/internal/sys/handover"
 
 	"golang.org/x/sys/unix"
 )
@@ -22,13 +23,10 @@ type Stash struct {
 
 	mu           sync.Mutex // guards the fields below; no other lock is taken under it
 	inUse, spare *log
-	values       map[Key]value
+	values       map[handover.Key]value
 	liveBytes    int // how much of a log the current values need
 	whenResumed  []func()
 }
-
-// Holder hands a stash to a public package, without making Stash's methods a part of its API.
-type Holder interface{ Stash() *Stash }
 
 // value is where a value's bytes lie. Each Append adds a part.
 type value struct {
@@ -52,7 +50,7 @@ func NewFiles() (files Files, err error) {
 
 // Open takes over a stash, which nothing else may be using.
 func Open(files Files) (s *Stash, err error) {
-	s = &Stash{values: map[Key]value{}}
+	s = &Stash{values: map[handover.Key]value{}}
 	if s.inUse, err = openLog(files[0]); err != nil {
 		return nil, err
 	}
@@ -66,12 +64,6 @@ func Open(files Files) (s *Stash, err error) {
 	s.inUse.replay(s.index)
 	s.resuming.Store(len(s.values) > 0)
 	return s, nil
-}
-
-// Close gives up this process's mappings, and leaves the values and the files as they are. Nothing may
-// use the stash afterwards.
-func (s *Stash) Close() error {
-	return errors.Join(unix.Munmap(s.inUse.memory), unix.Munmap(s.spare.memory))
 }
 
 // Resuming reports whether an earlier process's open files are yet to be restored.
@@ -105,33 +97,8 @@ func (s *Stash) Resumed() {
 	}
 }
 
-type action uint8
-
-const (
-	nothing action = iota
-	put
-	appendTo
-	remove
-)
-
-// Change is one step of Apply. The zero value changes nothing.
-type Change struct {
-	action action
-	key    Key
-	value  []byte
-}
-
-// Put gives a key a value.
-func Put(key Key, value []byte) Change { return Change{put, key, value} }
-
-// Append adds to the end of a key's value, which is empty if there is none.
-func Append(key Key, value []byte) Change { return Change{appendTo, key, value} }
-
-// Delete removes a key, if it is there.
-func Delete(key Key) Change { return Change{action: remove, key: key} }
-
 // Apply makes the changes together: the next process finds all of them, or none.
-func (s *Stash) Apply(changes ...Change) {
+func (s *Stash) Apply(changes ...handover.Change) {
 	if s == nil {
 		return
 	}
@@ -139,10 +106,10 @@ func (s *Stash) Apply(changes ...Change) {
 	defer s.mu.Unlock()
 	end := int(s.inUse.end().Load())
 	for _, change := range changes {
-		if change.action != nothing {
-			place := s.inUse.add(end, change.action, change.key, len(change.value))
-			copy(s.inUse.bytes(place), change.value)
-			s.index(change.action, change.key, place)
+		if change.Action != handover.Nothing {
+			place := s.inUse.add(end, change.Action, change.Key, len(change.Bytes))
+			copy(s.inUse.bytes(place), change.Bytes)
+			s.index(change.Action, change.Key, place)
 			end = place.end()
 		}
 	}
@@ -153,16 +120,16 @@ func (s *Stash) Apply(changes ...Change) {
 }
 
 // index brings values up to date with a change that is in the log.
-func (s *Stash) index(what action, key Key, place extent) {
+func (s *Stash) index(what handover.Action, key handover.Key, place extent) {
 	v, existed := s.values[key]
 	if existed {
 		s.liveBytes -= changeHeader + len(key.Name) + v.size
 	}
 	switch {
-	case what == remove:
+	case what == handover.Remove:
 		delete(s.values, key)
 		return
-	case what == appendTo && existed:
+	case what == handover.Extend && existed:
 		v.more, v.size = append(v.more, place), v.size+place.size
 	default:
 		v = value{first: place, size: place.size}
@@ -176,7 +143,7 @@ func (s *Stash) compact() {
 	const keptLogSize = 8 << 20
 	end := logHeader
 	for key, v := range s.values {
-		place := s.spare.add(end, put, key, v.size)
+		place := s.spare.add(end, handover.Replace, key, v.size)
 		s.appendValue(s.spare.bytes(place)[:0], v)
 		s.values[key], end = value{first: place, size: v.size}, place.end()
 	}
@@ -196,7 +163,7 @@ func (s *Stash) appendValue(dst []byte, v value) []byte {
 }
 
 // Get returns a copy of a key's value, or nil.
-func (s *Stash) Get(key Key) []byte {
+func (s *Stash) Get(key handover.Key) []byte {
 	if s == nil {
 		return nil
 	}
@@ -209,7 +176,7 @@ func (s *Stash) Get(key Key) []byte {
 }
 
 // Keys returns the keys of one kind, in order of ID.
-func (s *Stash) Keys(kind Kind) (keys []Key) {
+func (s *Stash) Keys(kind handover.Kind) (keys []handover.Key) {
 	if s == nil {
 		return nil
 	}
@@ -220,6 +187,6 @@ func (s *Stash) Keys(kind Kind) (keys []Key) {
 			keys = append(keys, key)
 		}
 	}
-	slices.SortFunc(keys, func(a, b Key) int { return cmp.Compare(a.ID, b.ID) })
+	slices.SortFunc(keys, func(a, b handover.Key) int { return cmp.Compare(a.ID, b.ID) })
 	return keys
 }

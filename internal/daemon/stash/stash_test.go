@@ -5,7 +5,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
-	"time"
+
+	"topicfs/internal/sys/handover"
 
 	"golang.org/x/sys/unix"
 )
@@ -28,27 +29,27 @@ func mustOpen(t *testing.T, files Files) *Stash {
 }
 
 func TestNextProcessFindsWhatAMapWouldHold(t *testing.T) {
-	files, random, model := newFiles(t), rand.New(rand.NewPCG(1, 2)), map[Key][]byte{}
+	files, random, model := newFiles(t), rand.New(rand.NewPCG(1, 2)), map[handover.Key][]byte{}
 	s := mustOpen(t, files)
 	for step := range 20_000 {
-		key := Key{File, []string{"", "t/0"}[random.IntN(2)], random.Uint64N(20)}
+		key := handover.Key{handover.File, []string{"", "t/0"}[random.IntN(2)], random.Uint64N(20)}
 		data := bytes.Repeat([]byte{byte(step)}, random.IntN([]int{100, 100, 100, 40_000}[step%4]))
 		switch random.IntN(3) {
 		case 0:
-			s.Apply(Put(key, data), Change{})
+			s.Apply(handover.PutBytes(key, data), handover.Change{})
 			model[key] = data
 		case 1:
-			s.Apply(Append(key, data))
+			s.Apply(handover.AppendBytes(key, data))
 			model[key] = slices.Concat(model[key], data)
 		default:
-			s.Apply(Delete(key))
+			s.Apply(handover.Delete(key))
 			delete(model, key)
 		}
 		if step%97 != 0 {
 			continue
 		}
-		if s = mustOpen(t, files); len(s.Keys(File)) != len(model) {
-			t.Fatalf("step %d: %d keys, want %d", step, len(s.Keys(File)), len(model))
+		if s = mustOpen(t, files); len(s.Keys(handover.File)) != len(model) {
+			t.Fatalf("step %d: %d keys, want %d", step, len(s.Keys(handover.File)), len(model))
 		}
 		for key, want := range model {
 			if !bytes.Equal(s.Get(key), want) {
@@ -62,43 +63,22 @@ func TestNextProcessFindsWhatAMapWouldHold(t *testing.T) {
 }
 
 func TestUncommittedWorkIsNotSeen(t *testing.T) {
-	files, key := newFiles(t), Key{Kind: File}
+	files, key := newFiles(t), handover.Key{Kind: handover.File}
 	s := mustOpen(t, files)
-	s.Apply(Put(key, []byte("old")))
+	s.Apply(handover.PutBytes(key, []byte("old")))
 	// The process dies in the middle of a change, and of a compaction.
-	copy(s.inUse.bytes(s.inUse.add(int(s.inUse.end().Load()), put, key, 3)), "new")
-	s.spare.end().Store(uint64(s.spare.add(logHeader, put, key, 1).end()))
+	copy(s.inUse.bytes(s.inUse.add(int(s.inUse.end().Load()), handover.Replace, key, 3)), "new")
+	s.spare.end().Store(uint64(s.spare.add(logHeader, handover.Replace, key, 1).end()))
 	if got := mustOpen(t, files).Get(key); string(got) != "old" {
 		t.Errorf("found %q", got)
 	}
 }
 
 func TestMemoryGoesBack(t *testing.T) {
-	s, key := mustOpen(t, newFiles(t)), Key{Kind: Pending}
-	s.Apply(Put(key, make([]byte, 20<<20)))
-	s.Apply(Delete(key))
+	s, key := mustOpen(t, newFiles(t)), handover.Key{Kind: handover.Pending}
+	s.Apply(handover.PutBytes(key, make([]byte, 20<<20)))
+	s.Apply(handover.Delete(key))
 	if size := len(s.inUse.memory) + len(s.spare.memory); size != 2*minLogSize {
 		t.Errorf("an empty stash takes %d bytes", size)
-	}
-}
-
-func TestCodecReadsWhatItWrote(t *testing.T) {
-	type fields struct {
-		view View
-		id   uint64
-		flag bool
-		when time.Time
-	}
-	carry := func(c *Codec, f *fields) {
-		f.view.Carry(c)
-		Numbers(c, &f.id)
-		c.Bools(&f.flag)
-		c.Time(&f.when)
-	}
-	want, got := fields{View{"\xff", -1, 1<<63 - 1, 8, 9, 2, true, 3, 4, 5}, 1<<64 - 1, true, time.Unix(-5, 7)}, fields{}
-	var c Codec
-	carry(&c, &want)
-	if carry(Reader(c.Take()), &got); got != want {
-		t.Errorf("read %+v, want %+v", got, want)
 	}
 }

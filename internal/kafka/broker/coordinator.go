@@ -18,6 +18,7 @@ import (
 	"topicfs/internal/daemon/stash"
 	"topicfs/internal/syntax/name"
 	"topicfs/internal/sys/clock"
+	"topicfs/internal/sys/handover"
 )
 
 // coordinator has the groups that have members. Each change is in the stash before any member hears of it,
@@ -37,7 +38,7 @@ func newCoordinator(commons *backend.Commons, opts Options) *coordinator {
 	c := &coordinator{commons: commons, stash: opts.Stash, clock: opts.Clock, groups: map[string]*group{}}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, key := range c.stash.Keys(stash.Group) {
+	for _, key := range c.stash.Keys(handover.Group) {
 		g := &group{since: c.clock.Now()}
 		if gob.NewDecoder(bytes.NewReader(c.stash.Get(key))).Decode(g) == nil && c.add(g) == nil {
 			for _, m := range g.Members {
@@ -71,7 +72,7 @@ func (c *coordinator) add(g *group) error {
 // settle follows each change to a group. It drops the members that are overdue, takes the group as far as it
 // can go, saves it, and only then answers those who wait.
 func (c *coordinator) settle(g *group) {
-	now, key := c.clock.Now(), stash.Key{Kind: stash.Group, Name: name.CursorOf(g.ID)}
+	now, key := c.clock.Now(), handover.Key{Kind: handover.Group, Name: name.CursorOf(g.ID)}
 	for _, m := range slices.Clone(g.Members) {
 		if at, applies := g.deadline(m); applies && !now.Before(at) {
 			g.remove(m, now)
@@ -81,7 +82,7 @@ func (c *coordinator) settle(g *group) {
 		g.timer.Stop()
 	}
 	if len(g.Members) == 0 {
-		c.stash.Apply(stash.Delete(key))
+		c.stash.Apply(handover.Delete(key))
 		delete(c.groups, g.ID)
 		g.release()
 		return
@@ -91,7 +92,7 @@ func (c *coordinator) settle(g *group) {
 	}
 	var saved bytes.Buffer
 	_ = gob.NewEncoder(&saved).Encode(g) // it cannot fail
-	c.stash.Apply(stash.Put(key, saved.Bytes()))
+	c.stash.Apply(handover.PutBytes(key, saved.Bytes()))
 	g.answerWaiting(now)
 
 	wait := maxSession

@@ -12,6 +12,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/daemon/stash"
 	"topicfs/internal/syntax/name"
+	"topicfs/internal/sys/handover"
 )
 
 // offsets keeps the groups' offsets, as the cursors of their names. A read-only store cannot save
@@ -35,7 +36,7 @@ func (at place) path() string { return pathOf(at.topic, int32(at.log.Number())) 
 
 func newOffsets(store *engine.Store, kept *stash.Stash) *offsets {
 	o := &offsets{inMemory: store.ReadOnly(), stash: kept, kept: map[string]map[string]engine.Cursor{}}
-	for _, key := range kept.Keys(stash.Offsets) {
+	for _, key := range kept.Keys(handover.Offsets) {
 		var cursors map[string]engine.Cursor
 		if json.Unmarshal(kept.Get(key), &cursors) == nil {
 			o.kept[key.Name], o.count = cursors, o.count+len(cursors)
@@ -93,7 +94,7 @@ func (o *offsets) keep(at place, cursor string, saved engine.Cursor) error {
 	}
 	o.kept[path][cursor] = saved
 	text, _ := json.Marshal(o.kept[path]) // it cannot fail
-	o.stash.Apply(stash.Put(stash.Key{Kind: stash.Offsets, Name: path}, text))
+	o.stash.Apply(handover.PutBytes(handover.Key{Kind: handover.Offsets, Name: path}, text))
 	return nil
 }
 

@@ -1,10 +1,4 @@
-package stash
-
-// Version names the layout of all that one worker leaves to the next: the log in log.go, the
-// kinds below, what each kind's owner puts in its values, and the keeper's messages and state.
-// A reload hands these from one release to another. So any change needs a new Version, and
-// the new release must go on reading the older ones.
-const Version = 2
+package handover
 
 // Kind says whose a value is, and what it describes.
 type Kind uint8
@@ -52,38 +46,4 @@ type Key struct {
 	Kind Kind
 	Name string
 	ID   uint64
-}
-
-// View is all that the engine needs to show a view's bytes at the same positions again.
-type View struct {
-	Format       string
-	From, To     int64
-	Since, Until int64
-	Era          int64
-	OneSegment   bool
-	// The records below offset SizedTo take Size bytes.
-	SizedTo, Size int64
-	Modified      int64 // in nanoseconds since 1970
-}
-
-// Carry writes or reads v.
-func (v *View) Carry(c *Codec) {
-	c.String(&v.Format)
-	Numbers(c, &v.From, &v.To, &v.Since, &v.Until, &v.Era, &v.SizedTo, &v.Size, &v.Modified)
-	c.Bools(&v.OneSegment)
-}
-
-// Stream is all that the engine needs to go on with a stream at the same byte.
-type Stream struct {
-	Format string
-	// Given bytes of the record or batch at Offset have been read.
-	Offset, Given int64
-	To, Era       int64
-	Since, Until  int64
-}
-
-// Carry writes or reads s.
-func (s *Stream) Carry(c *Codec) {
-	c.String(&s.Format)
-	Numbers(c, &s.Offset, &s.Given, &s.To, &s.Era, &s.Since, &s.Until)
 }

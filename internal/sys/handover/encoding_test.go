@@ -1,0 +1,28 @@
+package handover
+
+import (
+	"math"
+	"testing"
+	"time"
+)
+
+func TestFieldsCanComeAndGo(t *testing.T) {
+	type earlier struct {
+		Name    string    `cbor:"name"`
+		Dropped []int     `cbor:"dropped"`
+		ID      uint64    `cbor:"id"`
+		At      time.Time `cbor:"at"`
+	}
+	type later struct {
+		At      time.Time `cbor:"at"`
+		Added   bool      `cbor:"added"`
+		Renamed uint64    `cbor:"id"`
+		Name    string    `cbor:"name"`
+	}
+	at := time.Unix(-5, 7)
+	var got later
+	err := Decode(Encode(earlier{"\xff", []int{1}, math.MaxUint64, at}), &got)
+	if err != nil || !got.At.Equal(at) || got.Added || got.Renamed != math.MaxUint64 || got.Name != "\xff" {
+		t.Errorf("read %+v, %v", got, err)
+	}
+}
