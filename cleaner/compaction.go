@@ -8,6 +8,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/clock"
+	"topicfs/internal/sys/fault"
 )
 
 // compact brings a partition's compaction up to date if that is due or asked for.
@@ -89,15 +90,38 @@ func (c *Cleaner) pass(ctx context.Context, p *engine.Partition, work plan, set 
 		return 0, scanErr
 	}
 	keys.insertWaiting()
+	guard := tombstoneGuard{indexes: c.store.Keys(), others: p.Others()}
 	run.Until, run.Keep = until, keys.isLast
+	run.MustStay = func(tombstone *engine.Record) (bool, error) { return guard.mustStay(ctx, tombstone) }
 	set.SegmentBytes = min(set.SegmentBytes, p.LargestRewrite())
 	for _, bounds := range group(work.cleanable, until, set) {
 		if err := run.Rewrite(ctx, bounds[0], bounds[1]); err != nil {
 			return 0, err
 		}
 	}
-	if run.KeptTombstones {
+	if guard.hasKeptAny {
 		c.update(p, func(s *status) { s.keptTombstones = c.clock.Now() })
 	}
 	return until, errors.Join(run.Finish(), scanErr)
+}
+
+// tombstoneGuard keeps, during one pass, each expired tombstone that hides a value in another partition.
+type tombstoneGuard struct {
+	indexes *engine.KeyIndexes
+	others  []*engine.Partition
+	// cannotTell means that the disk has no room for the key indexes of the others.
+	cannotTell bool
+	hasKeptAny bool
+}
+
+func (g *tombstoneGuard) mustStay(ctx context.Context, tombstone *engine.Record) (bool, error) {
+	if !g.cannotTell {
+		hides, err := g.indexes.HidesValue(ctx, tombstone, g.others)
+		g.cannotTell = fault.IsFull(err)
+		if !hides && !g.cannotTell {
+			return false, err
+		}
+	}
+	g.hasKeptAny = true
+	return true, nil
 }

@@ -43,7 +43,7 @@ func Example() {
 	check(p.Roll())
 	check(c.Clean(ctx, p))
 
-	reader, err := p.NewReader(engine.Offsets(p.Start(), p.End()))
+	reader, err := engine.NewReader(p, engine.Offsets(p.Start(), p.End()))
 	check(err)
 	defer reader.Close()
 	for {

@@ -108,7 +108,7 @@ func (r *rig) write(p *engine.Partition, records string) {
 
 func (r *rig) each(p *engine.Partition, visit func(*engine.Record)) {
 	r.t.Helper()
-	reader, err := p.NewReader(engine.Offsets(p.Start(), engine.NoEnd))
+	reader, err := engine.NewReader(p, engine.Offsets(p.Start(), engine.NoEnd))
 	must(r.t, err)
 	defer reader.Close()
 	for {

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"topicfs/engine"
-	"topicfs/internal/wire/wiretest"
+	"topicfs/internal/kafka/wiretest"
 )
 
 func (r *rig) createWith(partitions int, settings string) []*engine.Partition {
@@ -48,7 +48,7 @@ func (r *rig) wantTable(want string) {
 	r.t.Helper()
 	var found []string
 	for _, key := range []string{"a", "b", "c"} {
-		err := engine.Latest(r.t.Context(), r.partitions(), []byte(key), func(_ *engine.Partition, rec *engine.Record) error {
+		err := r.store.Keys().Latest(r.t.Context(), r.partitions(), []byte(key), func(_ *engine.Partition, rec *engine.Record) error {
 			found = append(found, fmt.Sprintf("%s=%s", rec.Key, rec.Value))
 			return nil
 		})

@@ -17,12 +17,12 @@ type deletions struct {
 
 // planRetention applies the limit on size, and then that on age. Each deletes from the oldest segment
 // on, and stops at the first that it keeps.
-func planRetention(segments []engine.Segment, set settings.Settings) (d deletions) {
+func planRetention(segments []engine.SegmentInfo, set settings.Settings) (d deletions) {
 	var total int64
 	for _, s := range segments {
 		total += s.Bytes
 	}
-	take := func(isDue func(engine.Segment) bool) (offset int64) {
+	take := func(isDue func(engine.SegmentInfo) bool) (offset int64) {
 		for set.Delete && len(segments) > 0 && !segments[0].Unstable {
 			oldest := segments[0]
 			if isEmptyAndSealed := oldest.Bytes == 0 && len(segments) > 1; !isEmptyAndSealed && !isDue(oldest) {
@@ -32,12 +32,12 @@ func planRetention(segments []engine.Segment, set settings.Settings) (d deletion
 		}
 		return offset
 	}
-	d.bySize = take(func(s engine.Segment) bool { return set.RetentionBytes >= 0 && total-s.Bytes >= set.RetentionBytes })
+	d.bySize = take(func(s engine.SegmentInfo) bool { return set.RetentionBytes >= 0 && total-s.Bytes >= set.RetentionBytes })
 	// A record that is older than a tombstone is in a segment that expires at most segment.ms later.
-	d.byGreatAge = take(func(s engine.Segment) bool {
+	d.byGreatAge = take(func(s engine.SegmentInfo) bool {
 		return set.RetentionMs >= 0 && s.AgeMs > set.RetentionMs && (s.AgeMs-set.RetentionMs)/2 > set.SegmentMs
 	})
-	d.byAge = max(d.byGreatAge, take(func(s engine.Segment) bool { return set.RetentionMs >= 0 && s.AgeMs > set.RetentionMs }))
+	d.byAge = max(d.byGreatAge, take(func(s engine.SegmentInfo) bool { return set.RetentionMs >= 0 && s.AgeMs > set.RetentionMs }))
 	return d
 }
 
@@ -65,7 +65,7 @@ func (c *Cleaner) retain(ctx context.Context, p *engine.Partition, set settings.
 		return err
 	}
 	err = c.logDeletion(p, ageRule, func() error {
-		offset, err := p.FirstNeededTombstone(ctx, due.byGreatAge, due.byAge)
+		offset, err := c.store.Keys().FirstNeededTombstone(ctx, p, due.byGreatAge, due.byAge)
 		if err != nil {
 			return err
 		}

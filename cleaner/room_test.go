@@ -79,7 +79,7 @@ func TestCompactionUnderAReaderStaysWithinTheQuota(t *testing.T) {
 		_, err := p.Append(manyKeys(round*70, 100, strings.Repeat("x", 1000))...)
 		must(t, err)
 	}
-	reader, err := p.NewReader(engine.Offsets(0, engine.NoEnd))
+	reader, err := engine.NewReader(p, engine.Offsets(0, engine.NoEnd))
 	must(t, err)
 	defer reader.Close()
 	r.clean(p)
@@ -122,8 +122,8 @@ func TestReadsCostNoRecordUnderAQuota(t *testing.T) {
 			_, err := other.Append(manyKeys(0, 100, strings.Repeat("x", 1000))...)
 			must(t, err)
 			if reads && round%25 == 0 {
-				must(t, engine.Latest(t.Context(), r.partitions(), []byte("7"), func(*engine.Partition, *engine.Record) error { return nil }))
-				_, err := other.View(t.Context(), "jsonl", engine.Offsets(other.Start(), engine.NoEnd))
+				must(t, r.store.Keys().Latest(t.Context(), r.partitions(), []byte("7"), func(*engine.Partition, *engine.Record) error { return nil }))
+				_, err := engine.NewView(t.Context(), other, "jsonl", engine.Offsets(other.Start(), engine.NoEnd))
 				must(t, err)
 			}
 			r.wantWithinQuota()

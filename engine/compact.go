@@ -4,62 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
+	"syscall"
 
-	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/record"
 	"topicfs/internal/sys/fault"
 )
-
-// Segment is what a cleaning policy needs to know of a segment.
-type Segment struct {
-	// Base and End bound its offsets.
-	Base, End int64
-	Bytes     int64
-	// AgeMs counts from the later of its last record's date and arrival, and FirstAgeMs from its first
-	// record's date. Neither has any time that the clock has skipped.
-	AgeMs, FirstAgeMs int64
-	// HasExpiredTombstones means that delete.retention.ms is over for some of them.
-	HasExpiredTombstones bool
-	// Unstable means that it reaches into an open transaction.
-	Unstable bool
-}
-
-// Segments describes the segments, oldest first. The last is the active one.
-func (p *Partition) Segments(ctx context.Context) ([]Segment, error) {
-	var all []Segment
-	ages := p.calendar.ages()
-	for _, seg := range p.segments.all() {
-		sum, err := seg.describe(ctx)
-		if errors.Is(err, errSegmentGone) {
-			return p.Segments(ctx)
-		} else if err != nil {
-			return nil, err
-		}
-		end := seg.limit()
-		s := Segment{
-			Base: seg.base, End: end.Offset, Bytes: end.Position, AgeMs: ages.of(sum.MaxTime), FirstAgeMs: ages.of(sum.FirstTime),
-			HasExpiredTombstones: p.isPast(sum.DeleteHorizon, ages), Unstable: end.Offset > p.bounds.firstOpen.Load(),
-		}
-		// A replica only repeats its cluster, so it goes by the dates wherever it can.
-		if !p.isReplica || sum.MaxTime < 0 || sum.DamagedAt >= 0 {
-			s.AgeMs = min(s.AgeMs, ages.of(seg.modTime().UnixMilli()), ages.of(p.arrived.At))
-		}
-		if sum.FirstTime < 0 {
-			s.FirstAgeMs = s.AgeMs
-		}
-		all = append(all, s)
-	}
-	return all, nil
-}
-
-// isPast reports whether the time has come at which a batch's tombstones may go. horizon is -1 if none is set.
-func (p *Partition) isPast(horizon int64, ages ages) bool {
-	wait := p.settings().DeleteRetentionMs
-	setAt := horizon - wait
-	return horizon >= 0 && horizon <= ages.now-ages.steps.SkippedSince(setAt) && (p.arrived.At == 0 || ages.of(p.arrived.At) >= wait)
-}
 
 // Compacted returns the offset below which no key occurs twice.
 func (p *Partition) Compacted() int64 { return p.durability.compacted.Load() }
@@ -74,14 +26,11 @@ type Compaction struct {
 	// Keep says whether a record with a key is that key's last.
 	Keep func(*Record) bool
 
-	// KeptTombstones is set if an expired tombstone had to stay, because it hides a value in another partition.
-	KeptTombstones bool
+	// MustStay says whether a tombstone whose time is over must be kept even so. It may be nil.
+	MustStay func(*Record) (bool, error)
 
-	ages   ages // when the pass began
-	others []*Partition
-	// cannotTell means that there is no room for the key indexes of the others.
-	cannotTell bool
-	horizon    int64 // the time after which tombstones that this pass is the first to keep may go
+	ages    ages  // when the pass began
+	horizon int64 // the time after which tombstones that this pass is the first to keep may go
 	// hasData has the producers whose transaction under way has kept a record in this pass.
 	hasData map[int64]bool
 	kept    []bool // for each record of the batch being trimmed
@@ -92,7 +41,7 @@ type Compaction struct {
 func (p *Partition) NewCompaction() *Compaction {
 	ages := p.calendar.ages()
 	horizon := ages.now + min(p.settings().DeleteRetentionMs, NoEnd-ages.now)
-	return &Compaction{p: p, ages: ages, others: p.otherPartitions(), horizon: horizon, hasData: map[int64]bool{}}
+	return &Compaction{p: p, ages: ages, horizon: horizon, hasData: map[int64]bool{}}
 }
 
 // Scan visits the committed records with offsets in [from, to), until visit
@@ -104,16 +53,16 @@ func (c *Compaction) Scan(ctx context.Context, from, to int64, visit func(*Recor
 	for _, seg := range segments[covering(segments, from) : covering(segments, max(from, to-1))+1] {
 		err := w.startNear(ctx, seg, from)
 		for long := seg.newLongRead("reading keys"); err == nil; {
-			if err = long.step(ctx, w.at.Position); err == nil {
+			if err = long.step(ctx, w.At().Position); err == nil {
 				err = w.decodeNext(from, to)
 			}
-			for w.decoder.Next(&w.record) {
-				if w.record.Offset >= from && w.record.Offset < to && !visit(&w.record) {
-					return w.record.Offset, nil
+			for r := w.Next(); r != nil; r = w.Next() {
+				if r.Offset >= from && r.Offset < to && !visit(r) {
+					return r.Offset, nil
 				}
 			}
 		}
-		if !isEnd(err) {
+		if !errors.Is(err, io.EOF) {
 			return max(from, seg.base), c.explain(err)
 		}
 	}
@@ -137,8 +86,8 @@ func (c *Compaction) Rewrite(ctx context.Context, from, to int64) error {
 	if len(old) == 0 || old[0].base != from {
 		return errSegmentGone
 	}
-	if old[len(old)-1].limit().Offset > p.bounds.firstOpen.Load() {
-		return invalid("the segments reach into an open transaction")
+	if old[len(old)-1].limit().Offset > p.segments.FirstOpen() {
+		return fault.New(syscall.EINVAL, "the segments reach into an open transaction")
 	}
 	hadData := c.hasData
 	changed, err := p.rewrite(ctx, old, func(out *rewriting) (bool, error) {
@@ -158,7 +107,7 @@ func (c *Compaction) Rewrite(ctx context.Context, from, to int64) error {
 	}
 	// The segment stays, but a broker's producer state beside it must go: it may list
 	// a transaction as open whose marker this pass drops from a later segment.
-	return old[0].removeFiles(datadir.ProducerStateSuffix)
+	return old[0].RemoveProducerState()
 }
 
 // Finish records that the pass has rewritten every segment below Until.
@@ -170,27 +119,26 @@ func (c *Compaction) Finish() error {
 }
 
 func (c *Compaction) copySurvivors(ctx context.Context, seg *segment, out *rewriting) (changed bool, err error) {
-	if err := seg.prepare(ctx); err != nil {
-		return false, err
-	}
 	w := walker{committedOnly: true}
 	defer w.release()
-	w.start(seg, place{0, seg.base})
+	if err := w.StartAtBeginning(ctx, seg); err != nil {
+		return false, err
+	}
 	for long := seg.newLongRead("compacting"); ; {
-		if err := long.step(ctx, w.at.Position); err != nil {
+		if err := long.step(ctx, w.At().Position); err != nil {
 			return false, err
 		}
 		b, err := w.nextBatch(0, NoEnd)
-		if isEnd(err) {
+		if errors.Is(err, io.EOF) {
 			return changed, nil
 		} else if err != nil {
 			return false, err
 		}
-		survivor, tally, trimmed, err := c.trim(ctx, &w, b)
+		survivor, tally, trimmed, err := c.trim(&w, b)
 		if err == nil && survivor != nil {
 			err = out.add(survivor, tally)
 		}
-		if isEnd(err) {
+		if errors.Is(err, io.EOF) {
 			return false, fault.Of(errInconsistent, "no marker ends the transaction at offset %d", b.FirstOffset())
 		} else if err != nil {
 			return false, err
@@ -204,7 +152,7 @@ func (c *Compaction) copySurvivors(ctx context.Context, seg *segment, out *rewri
 // A tombstone outlives the values that it deletes by delete.retention.ms, so that
 // readers can learn of it: the first pass over it sets a horizon, and a pass after
 // that time drops it. So it is with a marker whose transaction has no records left.
-func (c *Compaction) trim(ctx context.Context, w *walker, b record.Batch) (_ record.Batch, tally record.Tally, changed bool, err error) {
+func (c *Compaction) trim(w *walker, b record.Batch) (_ record.Batch, tally record.Tally, changed bool, err error) {
 	spentMarker := false
 	if b.Control() {
 		ends, _ := b.Marker()
@@ -218,22 +166,25 @@ func (c *Compaction) trim(ctx context.Context, w *walker, b record.Batch) (_ rec
 
 	belowUntil, horizon := b.LastOffset() < c.Until, b.DeleteHorizon()
 	expired := belowUntil && c.p.isPast(horizon, c.ages)
-	firstRecord, r, needsHorizon := w.decoder, &w.record, false
-	for c.kept = c.kept[:0]; w.decoder.Next(r); {
+	needsHorizon := false
+	c.kept = c.kept[:0]
+	err = w.Preview(func(r *Record) (err error) {
 		keep := b.Control() || r.Offset >= c.Until || r.Offset >= c.p.Start() && (r.Key == nil || c.Keep(r))
 		isTombstone := r.Key != nil && r.Value == nil
-		if keep && expired && isTombstone {
-			if keep, err = c.mustStay(ctx, r); err != nil {
-				return nil, tally, false, err
+		if keep && expired && (spentMarker || isTombstone) {
+			keep = false
+			if isTombstone && c.MustStay != nil {
+				keep, err = c.MustStay(r)
 			}
 		}
-		keep = keep && !(expired && spentMarker)
-		needsHorizon = needsHorizon || keep && (spentMarker || isTombstone)
-		if c.kept = append(c.kept, keep); keep {
+		c.kept = append(c.kept, keep)
+		if keep {
 			tally.Add(r)
+			needsHorizon = needsHorizon || spentMarker || isTombstone
 		}
-	}
-	if err := w.undecodable(); err != nil || tally.Records == 0 {
+		return err
+	})
+	if err != nil || tally.Records == 0 {
 		return nil, tally, b.Magic() < 2 || b.Count() > 0 || horizon >= 0, err
 	}
 	if b.Transactional() && !b.Control() {
@@ -249,28 +200,14 @@ func (c *Compaction) trim(ctx context.Context, w *walker, b record.Batch) (_ rec
 	}
 
 	c.trimmer.Begin(b, horizon)
-	w.decoder = firstRecord
-	for i := 0; w.decoder.Next(r); i++ {
-		if c.kept[i] {
+	for _, keep := range c.kept {
+		if r := w.Next(); keep {
 			c.trimmer.Add(r)
 		}
 	}
 	trimmed, fits := c.trimmer.Finish()
 	if !fits {
-		return nil, tally, false, tooLarge("the batch at offset %d would grow past %d MiB", b.FirstOffset(), record.MaxSize>>20)
+		return nil, tally, false, fault.New(syscall.EMSGSIZE, "the batch at offset %d would grow past %d MiB", b.FirstOffset(), record.MaxSize>>20)
 	}
 	return trimmed, tally, true, nil
-}
-
-// mustStay reports whether an expired tombstone may still be hiding a value in another partition.
-func (c *Compaction) mustStay(ctx context.Context, tombstone *Record) (bool, error) {
-	if !c.cannotTell {
-		hides, err := hidesValue(ctx, tombstone, c.others)
-		c.cannotTell = fault.IsFull(err)
-		if !hides && !c.cannotTell {
-			return false, err
-		}
-	}
-	c.KeptTombstones = true
-	return true, nil
 }

@@ -95,7 +95,7 @@ func TestSwapSurvivesAKillAtEachStep(t *testing.T) {
 			disk := &steppingFS{step: func() {}}
 			r.startWith(Options{FS: disk})
 			if held {
-				reader, err := r.p.NewReader(Offsets(0, NoEnd))
+				reader, err := NewReader(r.p, Offsets(0, NoEnd))
 				must(t, err)
 				defer reader.Close()
 			}
@@ -144,7 +144,7 @@ func TestScanStopsInsideABatch(t *testing.T) {
 }
 
 func (r *rig) openView(readers int) (open []*ViewReader) {
-	view, err := r.p.View(r.t.Context(), "text", Offsets(r.p.Start(), NoEnd))
+	view, err := NewView(r.t.Context(), r.p, "text", Offsets(r.p.Start(), NoEnd))
 	must(r.t, err)
 	for range readers {
 		reader, err := view.Open()

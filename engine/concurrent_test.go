@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"runtime"
 	"testing"
 	"time"
@@ -13,7 +15,7 @@ func TestReadersKeepUpWithAnAppender(t *testing.T) {
 	const total = 1500
 	r := newRig(t, config{"segment.bytes": "8192", "index.interval.bytes": "200"})
 	want := numbered(0, total)
-	view, err := r.p.View(t.Context(), "text", Offsets(0, NoEnd))
+	view, err := NewView(t.Context(), r.p, "text", Offsets(0, NoEnd))
 	must(t, err)
 	group, ctx := errgroup.WithContext(t.Context())
 	follow := func(read func(dst []byte, position int) (int, error)) {
@@ -22,7 +24,7 @@ func TestReadersKeepUpWithAnAppender(t *testing.T) {
 			for position := 0; position < len(want); {
 				changed := r.p.Changed()
 				n, err := read(buf, position)
-				if err != nil && !isEnd(err) || string(buf[:n]) != want[position:position+n] {
+				if err != nil && !errors.Is(err, io.EOF) || string(buf[:n]) != want[position:position+n] {
 					return fmt.Errorf("a read at %d gives %q, %v", position, buf[:n], err)
 				}
 				if position += n; n == 0 {
@@ -41,7 +43,7 @@ func TestReadersKeepUpWithAnAppender(t *testing.T) {
 		must(t, err)
 		defer reader.Close()
 		follow(func(dst []byte, position int) (int, error) { return reader.ReadAt(ctx, dst, int64(position)) })
-		stream, err := r.p.NewStream("text", Offsets(0, NoEnd))
+		stream, err := NewStream(r.p, "text", Offsets(0, NoEnd))
 		must(t, err)
 		defer stream.Close()
 		follow(func(dst []byte, _ int) (int, error) { return stream.Read(ctx, dst) })

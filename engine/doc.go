@@ -53,3 +53,5 @@ func Offsets(from, to int64) Range { return record.Offsets(from, to) }
 
 // Header is a named value that travels with a record.
 type Header = record.Header
+
+const NoEnd = record.NoEnd

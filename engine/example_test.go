@@ -50,7 +50,7 @@ func Example() {
 	check(err)
 	check(p.Sync())
 
-	reader, err := p.NewReader(engine.Offsets(p.Start(), p.End()))
+	reader, err := engine.NewReader(p, engine.Offsets(p.Start(), p.End()))
 	check(err)
 	defer reader.Close()
 	for {
@@ -70,7 +70,7 @@ func Example() {
 func ExamplePartition_Changed() {
 	p, remove := newPartition("old\n")
 	defer remove()
-	reader, err := p.NewReader(engine.Offsets(p.End(), engine.NoEnd))
+	reader, err := engine.NewReader(p, engine.Offsets(p.End(), engine.NoEnd))
 	check(err)
 	defer reader.Close()
 	go func() {
@@ -94,11 +94,11 @@ func ExamplePartition_Changed() {
 }
 
 // Read records as a file, from any byte.
-func ExamplePartition_View() {
+func ExampleNewView() {
 	p, remove := newPartition("one\ntwo\nthree\n")
 	defer remove()
 	ctx := context.Background()
-	view, err := p.View(ctx, "text", engine.Offsets(1, p.End()))
+	view, err := engine.NewView(ctx, p, "text", engine.Offsets(1, p.End()))
 	check(err)
 	size, err := view.Size(ctx)
 	check(err)
@@ -122,7 +122,7 @@ func ExamplePartition_SetCursor() {
 	consumeOne := func() {
 		cursor, err := p.Cursor("mailer")
 		check(err)
-		reader, err := p.NewReader(engine.Offsets(cursor.Offset, engine.NoEnd))
+		reader, err := engine.NewReader(p, engine.Offsets(cursor.Offset, engine.NoEnd))
 		check(err)
 		defer reader.Close()
 		r, err := reader.Next(context.Background())

@@ -135,7 +135,7 @@ func (b brokerRig) wantRecords(want []Record, step int64) {
 // wantView checks a view's size, and its first bytes.
 func (b brokerRig) wantView(format string, from, to int64, want []byte, first int) {
 	what := fmt.Sprintf("%d..%d as %s", from, to, format)
-	view, err := b.p.View(b.t.Context(), format, Offsets(from, to))
+	view, err := NewView(b.t.Context(), b.p, format, Offsets(from, to))
 	must(b.t, err)
 	size, err := view.Size(b.t.Context())
 	must(b.t, err)

@@ -224,7 +224,7 @@ func (r *rig) fill(count int) {
 func (r *rig) text(from, to int64) (string, error) { return r.viewed("text", Offsets(from, to)) }
 
 func (r *rig) viewed(format string, records Range) (string, error) {
-	view, err := r.p.View(r.t.Context(), format, records)
+	view, err := NewView(r.t.Context(), r.p, format, records)
 	if err != nil {
 		return "", err
 	}
@@ -251,7 +251,7 @@ func (r *rig) wantText(from, to int64, want string) {
 
 // records reads a range by offset, as far as it can be read.
 func (r *rig) records(from, to int64) ([]Record, error) {
-	reader, err := r.p.NewReader(Offsets(from, to))
+	reader, err := NewReader(r.p, Offsets(from, to))
 	if err != nil {
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"io"
 	"math/rand/v2"
 	"slices"
 	"syscall"
@@ -40,7 +41,7 @@ func (p *viewProbe) checkLapsed(t *rapid.T, m *model, random *rand.Rand) {
 	n, err := p.ReadAt(t.Context(), buf, int64(position))
 	if errors.Is(err, syscall.ESTALE) {
 		want = want[:min(n, len(want))]
-	} else if !isEnd(err) {
+	} else if !errors.Is(err, io.EOF) {
 		must(t, err)
 	}
 	wantEqual(t, "a read after the delay", string(buf[:n]), string(want))
@@ -60,7 +61,7 @@ func (p *readerProbe) checkLapsed(t *rapid.T, m *model, random *rand.Rand, all b
 			wantEqual(t, "the next record", spell(got), spell(&m.history[reached]))
 		case errors.Is(err, syscall.ESTALE) && p.Offset() < m.start:
 			reached = p.Offset()
-		case !isEnd(err):
+		case !errors.Is(err, io.EOF):
 			must(t, err)
 		}
 		wantEqual(t, "records skipped", len(uncompacted.inRange(Range{From: from, To: reached, Period: p.rest.period})), 0)

@@ -62,13 +62,13 @@ func (m *model) openProbes(t *rapid.T) {
 }
 
 func (m *model) probe(t *rapid.T, r modelRange) {
-	view, err := m.p.View(t.Context(), r.format, r.records())
+	view, err := NewView(t.Context(), m.p, r.format, r.records())
 	must(t, err)
 	viewReader, err := view.Open()
 	must(t, err)
-	reader, err := m.p.NewReader(r.records())
+	reader, err := NewReader(m.p, r.records())
 	must(t, err)
-	stream, err := m.p.NewStream(r.format, r.records())
+	stream, err := NewStream(m.p, r.format, r.records())
 	must(t, err)
 	file := modelFile{modelRange: r}
 	for _, p := range []probe{&viewProbe{viewReader, file, 0}, &readerProbe{Reader: reader, rest: r}, &streamProbe{stream, file, 0}} {
@@ -122,7 +122,7 @@ func (m *model) checkEverything(t *rapid.T) {
 	m.dropProbes(0)
 	m.checkTimes(t, random, 30)
 	for _, outside := range []int64{m.start - 1, m.end + 1} {
-		_, err := m.p.NewReader(Offsets(outside, NoEnd))
+		_, err := NewReader(m.p, Offsets(outside, NoEnd))
 		wantError(t, err, syscall.ERANGE)
 	}
 	stats, err := m.p.Stats(t.Context())
@@ -176,7 +176,7 @@ func (m *model) randomPeriod(random *rand.Rand) record.Period {
 // thinned may come too.
 func (m *model) checkBatchesOfPeriod(t *rapid.T, random *rand.Rand) {
 	wanted := Range{From: m.start, To: m.end, Period: m.randomPeriod(random)}
-	view, err := m.p.View(t.Context(), "batches", wanted)
+	view, err := NewView(t.Context(), m.p, "batches", wanted)
 	must(t, err)
 	size, err := view.Size(t.Context())
 	must(t, err)
@@ -189,7 +189,7 @@ func (m *model) checkBatchesOfPeriod(t *rapid.T, random *rand.Rand) {
 		must(t, err)
 		position += n
 	}
-	stream, err := m.p.NewStream("batches", wanted)
+	stream, err := NewStream(m.p, "batches", wanted)
 	must(t, err)
 	defer stream.Close()
 	streamed, err := io.ReadAll(streamReader{t, stream})

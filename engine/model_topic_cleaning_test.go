@@ -6,8 +6,7 @@ import (
 	"pgregory.net/rapid"
 
 	"topicfs/engine"
-	"topicfs/internal/wire"
-	"topicfs/internal/wire/wiretest"
+	"topicfs/internal/kafka/wiretest"
 )
 
 // The model does not say where segments end, so it cannot foretell what a cleaning takes. It looks at
@@ -96,7 +95,7 @@ func (m *topicModel) checkRetention(l *modelLog) {
 
 // checkCompaction takes out of the model what a consumer is no longer given.
 func (m *topicModel) checkCompaction(l *modelLog) {
-	left, err := wiretest.Consume(m.t.Context(), l.partition.Wire(), m.disk, wire.Want{Offset: l.start, Bytes: 1 << 20})
+	left, err := wiretest.Consume(m.t.Context(), l.partition, m.disk, engine.Want{Offset: l.start, Bytes: 1 << 20})
 	m.must(err)
 	last := lastOfEachKey(l.shown(readCommitted))
 	var kept []entry

@@ -84,7 +84,7 @@ func (m *topicModel) newFileOfPartition(kind string) (*openFile, *modelLog, engi
 
 func (m *topicModel) openView() *openFile {
 	f, l, wanted := m.newFileOfPartition("a view")
-	view, err := l.partition.View(m.t.Context(), f.format, wanted)
+	view, err := engine.NewView(m.t.Context(), l.partition, f.format, wanted)
 	m.must(err)
 	reader, err := view.Open()
 	m.must(err)
@@ -94,7 +94,7 @@ func (m *topicModel) openView() *openFile {
 
 func (m *topicModel) openStream() *openFile {
 	f, l, wanted := m.newFileOfPartition("a stream")
-	stream, err := l.partition.NewStream(f.format, wanted)
+	stream, err := engine.NewStream(l.partition, f.format, wanted)
 	m.must(err)
 	f.handle = &streamHandle{Stream: stream, log: l}
 	return f
@@ -116,7 +116,7 @@ func (m *topicModel) openMerge() *openFile {
 		}
 		return within(arrived, record.Range{To: engine.NoEnd, Period: period})
 	}
-	merge, err := m.topic.NewMerge(m.t.Context(), f.format, shares, period, mayJoin)
+	merge, err := engine.NewMerge(m.t.Context(), m.topic, f.format, shares, period, mayJoin)
 	m.must(err)
 	reader, err := merge.Open()
 	m.must(err)

@@ -31,7 +31,7 @@ func (h *viewHandle) save()  { h.saved = h.Saved() }
 func (h *viewHandle) close() { h.Close() }
 
 func (h *viewHandle) reopen(*topicModel) (err error) {
-	h.View, err = h.log.partition.RestoreView(h.saved)
+	h.View, err = engine.RestoreView(h.log.partition, h.saved)
 	if err != nil {
 		return err
 	}
@@ -49,7 +49,7 @@ func (h *streamHandle) save()  { h.saved = h.Saved() }
 func (h *streamHandle) close() { h.Close() }
 
 func (h *streamHandle) reopen(*topicModel) (err error) {
-	h.Stream, err = h.log.partition.RestoreStream(h.saved)
+	h.Stream, err = engine.RestoreStream(h.log.partition, h.saved)
 	return err
 }
 
@@ -66,7 +66,7 @@ func (h *compositeHandle) reopen(m *topicModel) (err error) {
 	if _, isTable := h.Composite.(*engine.Table); isTable {
 		h.Composite, err = m.topic.RestoreTable(h.Name())
 	} else {
-		h.Composite, err = m.topic.RestoreMerge(h.Name(), anyMayJoin)
+		h.Composite, err = engine.RestoreMerge(m.topic, h.Name(), anyMayJoin)
 	}
 	if err != nil {
 		return err

@@ -8,8 +8,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/data/record"
-	"topicfs/internal/wire"
-	"topicfs/internal/wire/wiretest"
+	"topicfs/internal/kafka/wiretest"
 )
 
 // check runs after every action. It often reads nothing, since a read builds indexes and would hide the
@@ -53,7 +52,7 @@ func (m *topicModel) checkReports() {
 
 func (m *topicModel) checkBounds() {
 	for _, l := range m.allLogs() {
-		got, want := l.partition.Wire().Bounds(), wire.Bounds{Start: l.start, Stable: l.stable(), End: l.end}
+		got, want := l.partition.Bounds(), engine.WireBounds{Start: l.start, Stable: l.stable(), End: l.end}
 		m.require(got == want, "%s has the bounds %+v, want %+v", l.partition.Name(), got, want)
 		m.require(l.partition.End() == l.shownEnd(m.level), "readers of %s stop at %d", l.partition.Name(), l.partition.End())
 	}
@@ -99,7 +98,7 @@ func (m *topicModel) checkEachKey() {
 	counts := winners(m.shown())
 	for _, key := range slices.Concat(commonKeys, []string{"rare0", "rare1", "unknown"}) {
 		want := counts[key]
-		err := engine.Latest(m.t.Context(), m.partitions(), []byte(key), func(p *engine.Partition, got *engine.Record) error {
+		err := m.store.Keys().Latest(m.t.Context(), m.partitions(), []byte(key), func(p *engine.Partition, got *engine.Record) error {
 			m.wantRecord("a key", got, want)
 			m.require(p.Number() == int(want.Partition), "a key is found in %s, want %v", p.Name(), want)
 			return nil
@@ -114,8 +113,8 @@ func (m *topicModel) checkEachKey() {
 
 func (m *topicModel) checkFetch() {
 	l, level := oneOf(m, m.allLogs()...), isolation(m.oneIn(2))
-	want := wire.Want{Offset: m.between(l.start, l.end), Bytes: oneOf(m, 1, 500, 1<<20), Committed: level == readCommitted}
-	got, err := wiretest.Consume(m.t.Context(), l.partition.Wire(), m.disk, want)
+	want := engine.Want{Offset: m.between(l.start, l.end), Bytes: oneOf(m, 1, 500, 1<<20), Committed: level == readCommitted}
+	got, err := wiretest.Consume(m.t.Context(), l.partition, m.disk, want)
 	m.must(err)
 	entries := within(l.shown(level), engine.Offsets(want.Offset, engine.NoEnd))
 	m.require(len(got) == len(entries), "fetching %+v from %s gives %d records, want %d", want, l.partition.Name(), len(got), len(entries))
@@ -153,7 +152,7 @@ func (m *topicModel) checkReader() {
 	l := oneOf(m, m.logs...)
 	wanted := engine.Range{Period: m.randomPeriod()}
 	wanted.From, wanted.To = m.randomOffsets(l)
-	reader, err := l.partition.NewReader(wanted)
+	reader, err := engine.NewReader(l.partition, wanted)
 	m.must(err)
 	defer reader.Close()
 	for _, e := range within(l.shown(m.level), wanted) {
@@ -189,7 +188,7 @@ func (m *topicModel) checkSplit() {
 		total += share.To - share.From
 	}
 	count := m.between(-total-1, total+1)
-	offsets, err := m.topic.Split(m.t.Context(), shares, period, count)
+	offsets, err := engine.Split(m.t.Context(), m.topic, shares, period, count)
 	m.must(err)
 
 	want := min(count, total)

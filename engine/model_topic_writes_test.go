@@ -8,9 +8,8 @@ import (
 	"pgregory.net/rapid"
 
 	"topicfs/engine"
+	"topicfs/internal/kafka/wiretest"
 	"topicfs/internal/testenv"
-	"topicfs/internal/wire"
-	"topicfs/internal/wire/wiretest"
 )
 
 // commonKeys are few, so that they meet in every partition.
@@ -139,7 +138,7 @@ type producer struct {
 
 func (m *topicModel) send(l *modelLog, b wiretest.Batch) (int64, error) {
 	b.Offset = 0
-	return l.partition.Wire().Produce(m.t.Context(), b.Encode())
+	return l.partition.Produce(m.t.Context(), b.Encode())
 }
 
 func (m *topicModel) produce() {
@@ -165,7 +164,7 @@ func (m *topicModel) produce() {
 	}
 	if m.maxBytes == 0 { // making room could seal the last batch, after which a gap may be compaction's
 		_, err := m.send(l, wiretest.Batch{Records: m.randomRecords(1, 10, 10), Producer: id, Sequence: p.sequence + 1})
-		m.wantError(err, wire.ErrOutOfOrder)
+		m.wantError(err, engine.ErrOutOfOrder)
 	}
 }
 

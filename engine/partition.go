@@ -1,45 +1,37 @@
 package engine
 
 import (
-	"path/filepath"
-	"slices"
+	"context"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"topicfs/internal/data/datadir"
 	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/fault"
-	"topicfs/internal/sys/vfs"
+	"topicfs/internal/sys/handover"
 )
 
-// Partition is a sequence of records with rising offsets.
+// Partition is a sequence of records with rising offsets. It is safe for concurrent use.
 type Partition struct {
-	// A partition is made of parts, each with its own file, fields and lock. A part uses only
-	// those listed before it, apart from the three callbacks that newPartition gives to home.
-	// None is ever replaced. docs/architecture.md gives the order in which locks are taken.
-	*home
-	bounds     *bounds
+	// Writer has the ways to append.
+	Writer
+
+	// Each part has its own file, fields and lock, and uses only those before it. None is ever replaced.
+	*common
 	waker      *waker
 	segments   *segmentSet
 	durability *durability
+	producers  *producers
 	appender   *appender
 	cursors    *cursors
 	upkeep     *upkeep
-	keys       *keyIndex
 
-	// These two are set before the partition is shared. startMoved has the store update
-	// Kafka's checkpoint of start offsets. isNew marks a partition made by CreatePartition,
-	// which ignores Kafka's checkpoints: a line there is about a removed one of its name.
-	startMoved func() error
-	isNew      bool
-	// otherPartitions returns the rest of the topic's, loaded or not. It too is set before the partition is shared.
-	otherPartitions func() []*Partition
-
-	forRoom       compactionForRoom
-	roomCheckedAt atomic.Int64 // the count of appended bytes at which the free space was last looked at
-
-	serial int64 // set before the partition is shared; see Topic.Serial
+	// isNew is set by Create. Kafka's checkpoints may have a line about a removed partition of the same name.
+	isNew bool
+	// roomCheckedAt is the count of appended bytes at which the disk's free space was last looked at.
+	roomCheckedAt atomic.Int64
+	// onShut is run when the partition is closed or removed.
+	onShut atomic.Pointer[func()]
 
 	rewriting sync.Mutex // held to write a segment that will replace others
 
@@ -47,25 +39,44 @@ type Partition struct {
 	loaded  atomic.Bool // set under loading, and never cleared
 }
 
-func newPartition(shared *resources, name, dir string, inForce *atomic.Pointer[settings.Settings]) *Partition {
-	h := &home{resources: shared, name: name, dir: dir, fs: &vfs.Fence{FS: shared.disk}, inForce: inForce}
-	_, h.number, _ = datadir.ParsePartitionDirName(filepath.Base(dir))
-	p := &Partition{home: h, bounds: &bounds{home: h}, waker: new(waker), loading: newMutex()}
-	p.otherPartitions = func() []*Partition { return nil }
-	p.segments = newSegmentSet(h, p.bounds)
-	p.durability = &durability{home: h, bounds: p.bounds, segments: p.segments, syncedBase: -1}
-	p.appender = &appender{home: h, bounds: p.bounds, waker: p.waker, segments: p.segments, durability: p.durability}
-	p.appender.afterKeyedAppend = p.compactIfDiskIsShort
-	p.cursors = newCursors(h)
-	p.upkeep = &upkeep{home: h, bounds: p.bounds, segments: p.segments, durability: p.durability}
-
-	p.keys = &keyIndex{p: p, busy: newMutex()}
-
-	h.flusher = &flusher{clock: h.clock, flush: p.flush, stopped: h.readOnly}
-	h.progress = &progressLog{end: p.bounds.end}
-	h.outcomeOf = p.segments.outcomeOf
+// newPartition describes the partition in a directory. It touches no file until it is loaded.
+func newPartition(store *resources, topic PartitionTopic, name, dir string) *Partition {
+	p := &Partition{common: &common{resources: store, topic: topic}, waker: new(waker), loading: newMutex()}
+	p.Writer = Writer{p: p}
+	p.home = newHome(store.forSegments, name, dir, segmentOwner{p})
+	p.flusher = &flusher{clock: p.clock, flush: p.flush, stopped: p.readOnly}
+	p.segments = newSegmentSet(p.home, store.forSets)
+	p.durability = &durability{common: p.common, segments: p.segments, syncedBase: -1}
+	p.producers = &producers{common: p.common, segments: p.segments}
+	p.appender = &appender{
+		common: p.common, waker: p.waker, segments: p.segments, durability: p.durability, producers: p.producers,
+		afterKeyedAppend: p.compactIfDiskIsShort,
+	}
+	p.cursors = newCursors(p.common)
+	p.upkeep = &upkeep{common: p.common, segments: p.segments, durability: p.durability, producers: p.producers}
 	return p
 }
+
+// Dir returns the partition's directory, for what keeps files of its own there.
+func (p *Partition) Dir() *home { return p.home }
+
+// Set returns the partition's segments, to read.
+func (p *Partition) Set() *segmentSet { return p.segments }
+
+// TopicName returns the name of the partition's topic.
+func (p *Partition) TopicName() string { return p.topic.Name() }
+
+// Others returns the topic's other partitions, loaded or not.
+func (p *Partition) Others() []*Partition { return p.topic.OthersThan(p) }
+
+// MayHaveTransactions is false if the log is known to have none.
+func (p *Partition) MayHaveTransactions() bool { return p.hasTransactions.Load() }
+
+// Writable returns why the partition takes no writes, or nil.
+func (p *Partition) Writable() error { return p.writable() }
+
+// OnShut has f run when the partition is closed or removed, in place of any earlier function.
+func (p *Partition) OnShut(f func()) { p.onShut.Store(&f) }
 
 // Name returns "topic/number".
 func (p *Partition) Name() string { return p.name }
@@ -77,14 +88,24 @@ func (p *Partition) Number() int { return p.number }
 func (p *Partition) Settings() settings.Settings { return *p.settings() }
 
 // Start returns the first retained offset.
-func (p *Partition) Start() int64 { return p.bounds.start.Load() }
+func (p *Partition) Start() int64 { return p.segments.Start() }
 
 // End returns the offset that the next record will get or, unless the store
 // reads uncommitted records, that of the first open transaction.
-func (p *Partition) End() int64 { return p.bounds.end() }
+func (p *Partition) End() int64 { return p.segments.End() }
 
 // LogEnd returns the offset that the next record will get, even past an open transaction.
-func (p *Partition) LogEnd() int64 { return p.bounds.logEnd.Load() }
+func (p *Partition) LogEnd() int64 { return p.segments.LogEnd() }
+
+// OffsetAt returns the offset of the first record that is dated timestamp or later, or else End.
+func (p *Partition) OffsetAt(ctx context.Context, timestamp int64) (int64, error) {
+	return p.segments.OffsetAt(ctx, timestamp)
+}
+
+// OffsetAfterEarlier returns an offset, from or a later one, from which on no record is dated before timestamp.
+func (p *Partition) OffsetAfterEarlier(ctx context.Context, timestamp, from int64) (int64, error) {
+	return p.segments.OffsetAfterEarlier(ctx, timestamp, from)
+}
 
 // Modified returns when the partition was last written.
 func (p *Partition) Modified() time.Time { return p.segments.active().modTime() }
@@ -118,7 +139,7 @@ func (p *Partition) deleteBefore(offset int64) error {
 	if err := p.upkeep.moveStart(offset); err != nil {
 		return err
 	}
-	return p.startMoved()
+	return p.topic.StartMoved(p)
 }
 
 // settingsChanged sets the timers again, since flush.ms and file.delete.delay.ms may have changed.
@@ -177,9 +198,10 @@ func (p *Partition) moveAway(to string, withRecords bool) error {
 		}
 		removed := fault.Of(ErrRemoved, "partition %s was removed", p.name)
 		return p.segments.whileRemoving(func() error {
-			err := p.fs.MoveAway(p.dir, to, removed, func() { p.gone.Store(&removed) })
+			err := p.fs.MoveAway(p.dir, to, removed, func() { p.Shut(removed) })
 			if err == nil {
 				p.shut(removed)
+				p.forSets.stash.Apply(handover.Delete(p.failureKey()))
 			}
 			return err
 		})
@@ -189,19 +211,32 @@ func (p *Partition) moveAway(to string, withRecords bool) error {
 // shut makes every later call fail with reason. It is called within whileUnchanging.
 func (p *Partition) shut(reason error) {
 	p.durability.whileIdle(func() {
-		p.gone.Store(&reason)
+		p.Shut(reason)
 		p.release()
 		p.waker.end()
 	})
 }
 
-// release stops the timers, and closes every file and mapping.
+// release stops the timers, and closes every file and mapping. It saves nothing.
 func (p *Partition) release() {
 	p.flusher.stop()
-	p.keys.release()
+	if f := p.onShut.Load(); f != nil {
+		(*f)()
+	}
 	p.segments.freeAllRetired()
-	for _, seg := range slices.Concat(p.segments.all(), p.upkeep.stranded) {
+	p.segments.Release()
+	for _, seg := range p.upkeep.stranded {
 		seg.release()
+	}
+}
+
+// Abandon ends a read-only partition whose files another process has changed.
+func (p *Partition) Abandon() {
+	if p.awaitLoad() {
+		_ = p.whileUnchanging(func() error { // This function cannot fail.
+			p.shut(p.markOutdated())
+			return nil
+		})
 	}
 }
 

@@ -9,34 +9,30 @@ import (
 	"time"
 
 	"topicfs/internal/data/datadir"
-	"topicfs/internal/data/ingest"
 	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/settings"
+	"topicfs/internal/sys/fault"
 )
 
-// appender owns the end of a partition: it adds batches, starts new segments, and keeps
-// track of the open transactions.
+// appender owns the end of a partition: it adds batches, and starts new segments.
 //
 // Its invariant: one append runs at a time, and one that fails has stored only whole
 // batches, from the first on. Syncing is left to the flusher, except where the settings
 // ask for it, or a copied batch needs a change to the state file first.
 type appender struct {
-	*home
-	bounds     *bounds
+	*common
 	waker      *waker
 	segments   *segmentSet
 	durability *durability
+	producers  *producers
 	// afterKeyedAppend is called, without mu, when a compacted partition has grown.
 	afterKeyedAppend func()
 	// leaderEpoch is the last that a broker gave the partition, or 0. Only loading sets it. Kafka's
 	// consumers take a lower one for truncation, and read again.
 	leaderEpoch int32
 
-	// mu is held for each append, and guards the fields below it. The appender's
-	// methods are called with it held, unless they say otherwise.
-	mu       sync.Mutex
-	open     map[int64]datadir.OpenTransaction // by producer id
-	unstored map[int64]producedBatch           // by producer id, a batch that the disk has refused
+	// mu is held for each append. The appender's methods are called with it held, unless they say otherwise.
+	mu sync.Mutex
 
 	// lastFault is set under mu, and read without it.
 	lastFault atomic.Pointer[writeFault]
@@ -48,7 +44,7 @@ func (a *appender) run(needed need, write func(*settings.Settings, time.Time) er
 	set := a.settings()
 	needed.onlyTombstones = needed.onlyTombstones && set.Compact
 	a.calendar.notice(a.clock.Now())
-	err := a.quota.within(a.topic(), needed, func() error {
+	err := a.quota.Within(a.topic.Name(), needed, func() error {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		if err := a.writable(); err != nil {
@@ -73,30 +69,31 @@ func (a *appender) syncIfDue(set *settings.Settings) error {
 	return nil
 }
 
-// runAppend is run for a write that gives records the next offsets. witness may be nil.
-func (a *appender) runAppend(needed need, witness ingest.Witness, write func(*settings.Settings, time.Time) error) error {
+// runAppend is run for a write that gives records the next offsets. observer may be nil.
+func (a *appender) runAppend(needed need, observer Observer, write func(*settings.Settings, time.Time) error) error {
 	return a.run(needed, func(set *settings.Settings, now time.Time) error {
 		if err := a.checkVisible(); err != nil {
 			return err
 		}
-		if witness == nil {
+		if observer == nil {
 			return write(set, now)
 		}
-		witness.Begin(a.bounds.logEnd.Load())
+		observer.Begin(a.segments.LogEnd())
 		err := write(set, now)
-		witness.End(a.bounds.logEnd.Load())
+		observer.End(a.segments.LogEnd())
 		return err
 	})
 }
 
-// witnessed is a partition whose appends tell a witness of their offsets, unless that is nil.
-type witnessed struct {
-	*Partition
-	witness ingest.Witness
+// checkVisible refuses an append that an open transaction would hide from every reader.
+func (a *appender) checkVisible() error {
+	if end := a.segments.End(); end < a.segments.LogEnd() {
+		err := fault.Of(ErrOpenTransaction, "a transaction is open from offset %d and would hide the record", end)
+		a.noteWrite(0, err)
+		return err
+	}
+	return nil
 }
-
-// Witnessed returns the partition's appends, as they are but for telling w of their offsets.
-func (p *Partition) Witnessed(w ingest.Witness) ingest.Sink { return witnessed{p, w} }
 
 // whileIdle takes mu, and so runs f while no append is under way.
 func (a *appender) whileIdle(f func() error) error {
@@ -107,7 +104,7 @@ func (a *appender) whileIdle(f func() error) error {
 
 // assignOffsets gives batches the offsets that come next, and the leader epoch.
 func (a *appender) assignOffsets(buf []byte, batches []record.Built) {
-	next := a.bounds.logEnd.Load()
+	next := a.segments.LogEnd()
 	for _, b := range batches {
 		next += b.Span
 		record.Batch(buf[:b.Size]).SetLastOffset(next - 1)
@@ -136,7 +133,7 @@ func (a *appender) write(buf []byte, batches []record.Built, set *settings.Setti
 		n, err := seg.append(buf[:size], batches[stored:stored+count], set, now, a.publish)
 		if n > 0 {
 			a.waker.wake()
-			a.noteGrowth(a.bounds.end())
+			a.topic.Grew(a.name, a.number, a.segments.End())
 			a.flusher.flushWithin(set.FlushMs)
 		}
 		if stored += n; err != nil {
@@ -150,10 +147,10 @@ func (a *appender) write(buf []byte, batches []record.Built, set *settings.Setti
 // publish lets readers see a batch that the active segment has just taken.
 func (a *appender) publish(b record.Batch) {
 	if b.Transactional() {
-		trackTransaction(a.open, b)
-		a.publishFirstOpen()
+		a.producers.noteAppended(b)
 	}
-	a.counts.offsets.Add(b.LastOffset() + 1 - a.bounds.logEnd.Swap(b.LastOffset()+1))
+	a.counts.offsets.Add(b.LastOffset() + 1 - a.segments.LogEnd())
+	a.segments.SetLogEnd(b.LastOffset() + 1)
 	a.counts.bytes.Add(int64(len(b)))
 }
 
@@ -168,7 +165,7 @@ func (a *appender) segmentWithRoom(buf []byte, batches []record.Built, set *sett
 		if count, size = seg.room(buf, batches, set, now); count > 0 {
 			break
 		}
-		err = a.roll(a.bounds.logEnd.Load())
+		err = a.roll(a.segments.LogEnd())
 	}
 	return seg, count, size, err
 }
@@ -189,7 +186,7 @@ func (p *Partition) Roll() error {
 // must work on a full disk.
 func (a *appender) rollIfAllBefore(offset int64) error {
 	return a.whileIdle(func() error {
-		if err := a.writable(); err != nil || offset < a.bounds.logEnd.Load() || a.segments.active().base >= offset {
+		if err := a.writable(); err != nil || offset < a.segments.LogEnd() || a.segments.active().base >= offset {
 			return err
 		}
 		return a.reserve.Spend(func() error { return a.roll(offset) })
@@ -207,8 +204,7 @@ func (a *appender) roll(base int64) error {
 		return err
 	}
 	a.segments.add(seg)
-	sealed.closeTimeIndex()
-	sealed.flushIndexes()
+	sealed.FinishIndexes()
 	a.flusher.saveSoon(sealed)
 	return nil
 }

@@ -1,25 +1,21 @@
 package engine
 
 import (
+	"syscall"
 	"time"
 
 	"topicfs/internal/data/admit"
-	"topicfs/internal/data/ingest"
 	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/fault"
 )
 
 // AppendAt stores records from offset end on, and fails with [ErrEndMoved] unless that is the
 // partition's end. They make one batch, so all are stored or none, even in a crash.
-func (p *Partition) AppendAt(end int64, records ...Record) error {
-	return witnessed{p, nil}.AppendAt(end, records...)
-}
-
-func (p witnessed) AppendAt(end int64, records ...Record) error {
-	a, e := p.appender, encodings.Get().(*encoding)
+func (w Writer) AppendAt(end int64, records ...Record) error {
+	a, e := w.p.appender, encodings.Get().(*encoding)
 	defer encodings.Put(e)
-	return a.runAppend(needOfRecords(records), p.witness, func(set *settings.Settings, now time.Time) error {
-		if actual := a.bounds.logEnd.Load(); actual != end {
+	return a.runAppend(needOfRecords(records), w.observer, func(set *settings.Settings, now time.Time) error {
+		if actual := a.segments.LogEnd(); actual != end {
 			return fault.Of(ErrEndMoved, "the end is %d, not %d, so nothing was stored", actual, end)
 		}
 		limits, stamp := batchLimits(set), a.stampAt(now)
@@ -30,13 +26,11 @@ func (p witnessed) AppendAt(end int64, records ...Record) error {
 		}
 		buf, batches := e.builder.Finish()
 		if len(batches) > 1 {
-			return tooLarge("the records must fit one batch, and max.message.bytes is %d; write fewer at once, or raise that", limits.Max)
+			return fault.New(syscall.EMSGSIZE, "the records must fit one batch, and max.message.bytes is %d; write fewer at once, or raise that", limits.Max)
 		}
-		a.bounds.lastStamp.Store(stamp)
+		a.lastStamp.Store(stamp)
 		a.assignOffsets(buf, batches)
 		_, err := a.write(buf, batches, set, now)
 		return err
 	})
 }
-
-var _ ingest.ConditionalSink = witnessed{}

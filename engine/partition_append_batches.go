@@ -70,20 +70,16 @@ func appendChecked(raw []byte, decide admission, store func([]byte, []record.Bui
 
 // AppendBatches stores Kafka batches in format v2 or v1 as they are, but for
 // their offsets. It returns the size and the count of those it has dealt with.
-func (p *Partition) AppendBatches(raw []byte) (size, batches int, err error) {
-	return witnessed{p, nil}.AppendBatches(raw)
-}
-
-func (p witnessed) AppendBatches(raw []byte) (size, batches int, err error) {
-	set, now := p.settings(), p.clock.Now().UnixMilli()
+func (w Writer) AppendBatches(raw []byte) (size, batches int, err error) {
+	set, now := w.p.settings(), w.p.clock.Now().UnixMilli()
 	return appendChecked(raw, func(d *record.Decoder, b record.Batch, c record.Contents) (bool, error) {
 		err := admit.Batch(d, b, c, set, now)
 		disown(b)
 		return err == nil && c.Records > 0, err
 	}, func(buf []byte, batches []record.Built) (stored int, err error) {
-		err = p.appender.runAppend(needOfBatches(batches), p.witness, func(set *settings.Settings, now time.Time) (err error) {
-			p.appender.assignOffsets(buf, batches)
-			stored, err = p.appender.write(buf, batches, set, now)
+		err = w.p.appender.runAppend(needOfBatches(batches), w.observer, func(set *settings.Settings, now time.Time) (err error) {
+			w.p.appender.assignOffsets(buf, batches)
+			stored, err = w.p.appender.write(buf, batches, set, now)
 			return err
 		})
 		return stored, err

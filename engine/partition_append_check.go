@@ -15,8 +15,8 @@ import (
 // CheckAppend returns the error that Append would give now, and stores nothing.
 // It sets disk space aside for the records, so that an Append which follows at
 // once does not find the disk full.
-func (p *Partition) CheckAppend(records ...Record) error {
-	a, e := p.appender, encodings.Get().(*encoding)
+func (w Writer) CheckAppend(records ...Record) error {
+	a, e := w.p.appender, encodings.Get().(*encoding)
 	defer encodings.Put(e)
 	return a.run(needOfRecords(records), func(set *settings.Settings, now time.Time) error {
 		if err := a.checkVisible(); err != nil {
@@ -41,12 +41,7 @@ func (a *appender) allocate(buf []byte, batches []record.Built, set *settings.Se
 	if err != nil {
 		return err
 	}
-	f, err := seg.acquire()
-	if err != nil {
-		return err
-	}
-	defer seg.file.Release()
-	return f.Allocate(seg.limit().Position, int64(len(buf)))
+	return seg.Allocate(len(buf))
 }
 
 // writeFault is why the last append failed: a disk error or an open transaction. Unlike
@@ -75,7 +70,7 @@ func (a *appender) currentFault() error {
 	if a.readOnly {
 		return nil
 	}
-	if last != nil && errors.Is(last.cause, datadir.ErrOverQuota) && a.quota.used() > a.quota.line()-a.quota.max/segmentShare {
+	if last != nil && errors.Is(last.cause, datadir.ErrOverQuota) && a.quota.IsTight() {
 		return last.cause
 	}
 	if free, err := a.disk.FreeBytes(a.dataDir); err == nil && (free == 0 || last != nil && free < last.clearsAt) {

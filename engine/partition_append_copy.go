@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"math"
+	"syscall"
 	"time"
 
 	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/settings"
+	"topicfs/internal/sys/fault"
 )
 
 // offsetLimit keeps sums of offsets from overflowing.
@@ -31,7 +33,7 @@ func (p *Partition) AppendCopy(raw []byte) (size, batches int, err error) {
 func (p *Partition) appendWithOffsets(raw []byte, isCopy bool) (size, batches int, err error) {
 	return appendChecked(raw, func(_ *record.Decoder, b record.Batch, c record.Contents) (bool, error) {
 		if first := b.LastOffset() - c.Span + 1; first < 0 || b.LastOffset() < first || b.LastOffset() >= offsetLimit || c.Span-1 > math.MaxInt32 {
-			return false, invalid("its offset, %d, is out of range", record.StoredOffset(b))
+			return false, fault.New(syscall.EINVAL, "its offset, %d, is out of range", record.StoredOffset(b))
 		}
 		if isCopy {
 			disown(b)
@@ -70,7 +72,7 @@ func (p *Partition) appendWithOffsets(raw []byte, isCopy bool) (size, batches in
 // copyRun deals with the next batches of a copy, and returns how many. It skips the first
 // if the partition has its offsets already. Otherwise it stores it, and those that follow in order.
 func (a *appender) copyRun(buf []byte, batches []record.Built, set *settings.Settings, now time.Time) (int, error) {
-	end := a.bounds.logEnd.Load()
+	end := a.segments.LogEnd()
 	last := record.Batch(buf[:batches[0].Size]).LastOffset()
 	switch first := last - batches[0].Span + 1; {
 	case last < end:
@@ -79,24 +81,28 @@ func (a *appender) copyRun(buf []byte, batches []record.Built, set *settings.Set
 		}
 		return 1, nil
 	case first < end:
-		return 0, invalid("it has offsets %d to %d, but this partition ends at %d, inside it; the two have different records", first, last, end)
+		return 0, fault.New(syscall.EINVAL, "it has offsets %d to %d, but this partition ends at %d, inside it; the two have different records", first, last, end)
 	case last-end > math.MaxInt32: // a segment's offsets must lie within 31 bits of its base
 		if err := a.skipTo(first, false); err != nil {
 			return 0, err
 		}
 	}
-	count, size, next, irregular := 0, 0, a.bounds.logEnd.Load(), false
+	count, size, next := 0, 0, a.segments.LogEnd()
+	gaps, transactions := NoGaps, false
 	for _, built := range batches {
 		b := record.Batch(buf[size : size+built.Size])
 		first := b.LastOffset() - built.Span + 1
 		if first < next || b.LastOffset()-next > math.MaxInt32 {
 			break
 		}
-		irregular = irregular || first > next || b.Transactional()
+		if first > next {
+			gaps = GapsInsideSegments
+		}
+		transactions = transactions || b.Transactional()
 		count, size, next = count+1, size+built.Size, b.LastOffset()+1
 	}
-	if irregular { // only a sparse partition may have gaps or transactions
-		if err := a.durability.allowGaps(); err != nil {
+	if gaps != NoGaps || transactions {
+		if err := a.durability.allow(gaps, transactions); err != nil {
 			return 0, err
 		}
 	}
@@ -107,32 +113,29 @@ func (a *appender) copyRun(buf []byte, batches []record.Built, set *settings.Set
 // Compaction and retention may have thinned either side, so it compares the offsets
 // that both have. Records that cannot be read here prove nothing.
 func (a *appender) checkSameRecords(b record.Batch, first int64) error {
-	own, err := a.segments.newReader(Offsets(max(first, a.bounds.start.Load()), b.LastOffset()+1))
-	if err != nil {
-		return nil //nolint:nilerr // there is nothing to compare
-	}
-	defer own.Close()
 	var decoder record.Decoder
 	defer decoder.Release()
 	decoder.Reset(b)
-	for theirs := (Record{Offset: -1}); ; {
-		ours, err := own.Next(context.Background())
-		if err != nil {
-			return nil //nolint:nilerr // there is nothing more to compare
-		}
+	theirs := Record{Offset: -1}
+	var conflict error
+	// An error only ends the comparing.
+	_ = a.segments.Walk(context.Background(), max(first, a.segments.Start()), b.LastOffset()+1, func(ours *Record) bool {
 		for theirs.Offset < ours.Offset && decoder.Next(&theirs) {
 		}
-		if theirs.Offset == ours.Offset && (theirs.Timestamp != ours.Timestamp || !bytes.Equal(theirs.Key, ours.Key) || !bytes.Equal(theirs.Value, ours.Value)) {
-			return invalid("offset %d holds another record here; the two partitions have different records", ours.Offset)
+		isSame := theirs.Timestamp == ours.Timestamp && bytes.Equal(theirs.Key, ours.Key) && bytes.Equal(theirs.Value, ours.Value)
+		if theirs.Offset == ours.Offset && !isSame {
+			conflict = fault.New(syscall.EINVAL, "offset %d holds another record here; the two partitions have different records", ours.Offset)
 		}
-	}
+		return conflict == nil
+	})
+	return conflict
 }
 
 // skipTo starts a segment past the end, and with restart moves the start there in
 // the same step. Unlike a roll it waits for the disk, since recovery would take an
 // unsynced gap for a sign of lost segments.
 func (a *appender) skipTo(offset int64, restart bool) error {
-	if err := a.durability.allowGapsBetweenSegments(); err != nil {
+	if err := a.durability.allow(GapsAnywhere, false); err != nil {
 		return err
 	}
 	sealed := a.segments.active()
@@ -140,9 +143,9 @@ func (a *appender) skipTo(offset int64, restart bool) error {
 		return err
 	}
 	return a.durability.skipTo(offset, restart, func() {
-		if a.segments.skipTo(sealed, offset, restart); restart {
-			clear(a.open) // they lie below the new start, and their markers may never come
-			a.publishFirstOpen()
+		a.segments.skipTo(sealed, offset, restart)
+		if restart { // Open transactions lie below the new start, and their markers may never come.
+			a.producers.forgetOpen()
 		}
 	})
 }
@@ -152,7 +155,7 @@ func (a *appender) skipTo(offset int64, restart bool) error {
 // a copy of part of a partition.
 func (p *Partition) StartAt(offset int64) error {
 	if offset >= offsetLimit {
-		return invalid("offset %d is out of range; use one below %d", offset, int64(offsetLimit))
+		return fault.New(syscall.EINVAL, "offset %d is out of range; use one below %d", offset, int64(offsetLimit))
 	}
 	defer p.waker.wake()
 	err := p.appender.run(need{}, func(*settings.Settings, time.Time) error {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"path/filepath"
 	"runtime"
 	"syscall"
@@ -15,13 +16,13 @@ import (
 // batches returns what a copy is fed, from an offset on.
 func (r *rig) batches(from int64) []byte {
 	r.t.Helper()
-	stream, err := r.p.NewStream("batches", Offsets(from, r.p.End()))
+	stream, err := NewStream(r.p, "batches", Offsets(from, r.p.End()))
 	must(r.t, err)
 	defer stream.Close()
 	var all []byte
 	for buf := make([]byte, 1<<16); ; {
 		n, err := stream.Read(r.t.Context(), buf)
-		if all = append(all, buf[:n]...); isEnd(err) {
+		if all = append(all, buf[:n]...); errors.Is(err, io.EOF) {
 			return all
 		}
 		must(r.t, err)
@@ -124,7 +125,7 @@ func TestStartAtPastTheEnd(t *testing.T) {
 				if r.fill(2); open {
 					r.transact(7, false, "never", "committed")
 				}
-				follower, err := r.p.NewReader(Offsets(2, NoEnd))
+				follower, err := NewReader(r.p, Offsets(2, NoEnd))
 				must(t, err)
 				wantError(t, r.p.StartAt(NoEnd), syscall.EINVAL)
 				must(t, r.p.StartAt(offset))

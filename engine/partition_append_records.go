@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"topicfs/internal/data/admit"
-	"topicfs/internal/data/ingest"
 	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/settings"
 )
@@ -38,12 +37,8 @@ var encodings = sync.Pool{New: func() any { return new(encoding) }}
 
 // Append stores records at the end and returns how many it stored, which are
 // the first ones. A record without a timestamp gets the time of the append.
-func (p *Partition) Append(records ...Record) (int, error) {
-	return witnessed{p, nil}.Append(records...)
-}
-
-func (p witnessed) Append(records ...Record) (int, error) {
-	stored, err := p.appender.build(needOfRecords(records), p.witness, func(b *record.Builder, chunk chunk, set *settings.Settings, stamp int64) error {
+func (w Writer) Append(records ...Record) (int, error) {
+	stored, err := w.p.appender.build(needOfRecords(records), w.observer, func(b *record.Builder, chunk chunk, set *settings.Settings, stamp int64) error {
 		from, to := chunk.of(len(records))
 		return admit.Records(b, records[from:to], set, stamp)
 	})
@@ -52,16 +47,12 @@ func (p witnessed) Append(records ...Record) (int, error) {
 
 // AppendLines stores each line that ends in a newline as the value of a record.
 // It returns how many bytes of lines it stored, and how many records they made.
-func (p *Partition) AppendLines(lines []byte) (size, records int, err error) {
-	return witnessed{p, nil}.AppendLines(lines)
-}
-
-func (p witnessed) AppendLines(lines []byte) (size, records int, err error) {
+func (w Writer) AppendLines(lines []byte) (size, records int, err error) {
 	storedSize := len(lines)
-	if p.quota != nil { // nothing else needs it so exactly
+	if w.p.quota != (noQuota{}) { // Only a quota needs the size so exactly.
 		storedSize += framing * bytes.Count(lines, []byte{'\n'})
 	}
-	stored, err := p.appender.build(need{bytes: storedSize}, p.witness, func(b *record.Builder, chunk chunk, set *settings.Settings, stamp int64) error {
+	stored, err := w.p.appender.build(need{bytes: storedSize}, w.observer, func(b *record.Builder, chunk chunk, set *settings.Settings, stamp int64) error {
 		// Each line goes to the chunk that has its newline.
 		from, to := chunk.of(len(lines))
 		return admit.Lines(b, lines[bytes.LastIndexByte(lines[:from], '\n')+1:to], set, stamp)
@@ -70,7 +61,7 @@ func (p witnessed) AppendLines(lines []byte) (size, records int, err error) {
 }
 
 // MaxRecordBytes returns max.message.bytes, which no record's size reaches.
-func (p *Partition) MaxRecordBytes() int { return int(p.settings().MaxMessageBytes) }
+func (w Writer) MaxRecordBytes() int { return int(w.p.settings().MaxMessageBytes) }
 
 // chunk says which of count equal pieces of an append is meant.
 type chunk struct{ index, count int }
@@ -119,7 +110,7 @@ func encodeAhead(chunks []*encoding, encode encoder, set *settings.Settings, sta
 // which keeps the records in order of date. After a large one, the earlier dates were the wrong ones.
 func (a *appender) stampAt(now time.Time) int64 {
 	const longestStandstillMs = 60_000
-	if last := a.bounds.lastStamp.Load(); last-now.UnixMilli() <= longestStandstillMs {
+	if last := a.lastStamp.Load(); last-now.UnixMilli() <= longestStandstillMs {
 		return max(last, now.UnixMilli())
 	}
 	return now.UnixMilli()
@@ -127,15 +118,15 @@ func (a *appender) stampAt(now time.Time) int64 {
 
 // build takes mu, and stores the records that encode gives, up to the first that it refuses.
 // Their size decides how many chunks are encoded side by side.
-func (a *appender) build(needed need, witness ingest.Witness, encode encoder) (stored record.Tally, err error) {
+func (a *appender) build(needed need, observer Observer, encode encoder) (stored record.Tally, err error) {
 	var all [maxChunks]*encoding
 	chunks := all[:min(max(1, (needed.bytes+chunkSize/2)/chunkSize), maxChunks)]
 	for i := range chunks {
 		chunks[i] = encodings.Get().(*encoding)
 	}
-	err = a.runAppend(needed, witness, func(set *settings.Settings, now time.Time) error {
+	err = a.runAppend(needed, observer, func(set *settings.Settings, now time.Time) error {
 		stamp := a.stampAt(now)
-		a.bounds.lastStamp.Store(stamp)
+		a.lastStamp.Store(stamp)
 		if len(chunks) > 1 {
 			encodeAhead(slices.Clone(chunks), encode, set, stamp)
 		}

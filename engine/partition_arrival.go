@@ -5,6 +5,7 @@ import (
 	"hash/crc32"
 	"io/fs"
 	"path/filepath"
+	"slices"
 
 	"topicfs/internal/data/datadir"
 )
@@ -53,18 +54,8 @@ func (p *Partition) findArrival(saved arrival) (arrival, error) {
 	case isUnknown || found.Born != saved.Born:
 		found.At = p.clock.Now().UnixMilli()
 	}
-	if isUnknown && p.hasOtherNumber() || !isUnknown && found.Name != saved.Name {
+	if isUnknown && slices.ContainsFunc(p.segments.all(), (*segment).HasOtherNumber) || !isUnknown && found.Name != saved.Name {
 		found.ProducersFrom = p.LogEnd()
 	}
 	return found, nil
-}
-
-// hasOtherNumber reports whether a summary was written under another partition's number.
-func (p *Partition) hasOtherNumber() bool {
-	for _, seg := range p.segments.all() {
-		if seg.savedSize > 0 && seg.sum.Partition != p.number {
-			return true
-		}
-	}
-	return false
 }

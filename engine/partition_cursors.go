@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/syntax/name"
@@ -18,21 +19,28 @@ import (
 // maxCursors bounds the cost of a change, which writes all of a partition's cursors again.
 const maxCursors = 1000
 
-// Cursor is a consumer's saved Offset, and when it was Saved.
-type Cursor = name.SavedOffset
+// Cursor is a consumer's saved offset.
+type Cursor struct {
+	Offset int64     `json:"offset"`
+	Saved  time.Time `json:"saved"`
+	// Note is the metadata that a Kafka client committed with the offset.
+	Note string `json:"note,omitempty"`
+	// Group is the id of its consumer group, if that is too long for the cursor's name.
+	Group string `json:"group,omitempty"`
+}
 
 // cursors owns the offsets that a partition's consumers have saved, and their file.
 //
 // Its invariant: a change is seen only once it is on the disk, and no cursor lies past
 // the synced records.
 type cursors struct {
-	*home
+	*common
 	mu    sync.Mutex                        // held for each change
 	saved atomic.Pointer[map[string]Cursor] // replaced whole under mu, and read without it
 }
 
-func newCursors(h *home) *cursors {
-	c := &cursors{home: h}
+func newCursors(shared *common) *cursors {
+	c := &cursors{common: shared}
 	c.saved.Store(&map[string]Cursor{})
 	return c
 }
@@ -51,13 +59,27 @@ func (p *Partition) Cursor(cursor string) (Cursor, error) {
 	return c, nil
 }
 
+// CursorOffset returns the named cursor's offset.
+func (p *Partition) CursorOffset(cursor string) (int64, error) {
+	c, err := p.Cursor(cursor)
+	return c.Offset, err
+}
+
 // SetCursor durably saves an offset from Start to End under a name. It first
 // syncs the records below it, so that the cursor cannot outlive them.
 func (p *Partition) SetCursor(cursor string, offset int64) error {
-	if err := cmp.Or(name.CheckCursor(cursor), p.bounds.checkRange(offset, NoEnd)); err != nil {
+	if err := cmp.Or(name.CheckCursor(cursor), p.segments.checkRange(offset, NoEnd)); err != nil {
 		return err
 	}
 	return p.saveCursor(cursor, Cursor{Offset: offset, Group: p.cursors.all()[cursor].Group})
+}
+
+// Commit is SetCursor for a consumer group, whose offset may lie before the start or past an open transaction.
+func (p *Partition) Commit(cursor string, saved Cursor) error {
+	if end := p.LogEnd(); saved.Offset < 0 || saved.Offset > end {
+		return pastTheEnd(saved.Offset, p.Start(), end)
+	}
+	return p.saveCursor(cursor, saved)
 }
 
 func (p *Partition) saveCursor(cursor string, saved Cursor) error {
@@ -97,7 +119,7 @@ func (c *cursors) change(edit func(map[string]Cursor) error) error {
 }
 
 func (c *cursors) save(cursors map[string]Cursor) error {
-	err := c.replaceFile(datadir.CursorsFile, datadir.Envelope(cursors, 0))
+	err := c.replaceFile(c.reserve, datadir.CursorsFile, datadir.Envelope(cursors, 0))
 	if err == nil {
 		c.saved.Store(&cursors)
 	}

@@ -15,8 +15,7 @@ import (
 // Its invariant: the state file never counts a record that is not synced. So every
 // change of the state syncs the records first.
 type durability struct {
-	*home
-	bounds   *bounds
+	*common
 	segments *segmentSet
 
 	// mu is held for each sync, and guards the three fields below it.
@@ -32,28 +31,9 @@ type durability struct {
 	// These repeat state.Synced and state.Compacted. They are set under mu and read
 	// without it, so that nobody waits for a sync to learn them.
 	syncedEnd, compacted atomic.Int64
-	// sparseIsSaved means that this process has synced a state that allows gaps. Loading
-	// does not set it, since the last process may have died before its sync. saveGapRule sets it.
-	sparseIsSaved atomic.Bool
-}
-
-// stateSize is one sector, which disks write whole or not at all. Overwriting it in
-// place needs no free space.
-const stateSize = 512
-
-// state is what a partition knows that its segments cannot tell it.
-type state struct {
-	// Synced is the recovery point: every record below it has been on the disk.
-	Synced int64 `json:"synced"`
-	Start  int64 `json:"start"`
-	// Compacted is the offset below which no key occurs twice.
-	Compacted int64 `json:"compacted"`
-	// LastStamp is the last time that the partition gave to a record.
-	LastStamp int64 `json:"last_stamp"`
-	// Sparse allows gaps in the offsets. Abutting rules them out at the ends of segments.
-	Sparse   bool    `json:"sparse"`
-	Abutting bool    `json:"abutting,omitempty"`
-	Arrival  arrival `json:"arrival,omitzero"`
+	// allowedIsSaved means that this process has synced what the log is allowed to have. Loading does
+	// not set it, since the last process may have died before its sync.
+	allowedIsSaved atomic.Bool
 }
 
 // stateOnDisk is how far the state file can be trusted to survive a power cut.
@@ -82,7 +62,7 @@ func (d *durability) replaceState() error {
 	if err := d.syncSegments(); err != nil {
 		return err
 	}
-	if err := d.replaceFile(datadir.StateFile, datadir.Envelope(d.state, stateSize)); err != nil {
+	if err := d.replaceFile(d.reserve, datadir.StateFile, datadir.Envelope(d.state, stateSize)); err != nil {
 		return err
 	}
 	next := d.state
@@ -102,7 +82,7 @@ func (d *durability) resyncState(s state) error {
 }
 
 // unsynced returns how many offsets a power cut could lose.
-func (d *durability) unsynced() int64 { return d.bounds.logEnd.Load() - d.syncedEnd.Load() }
+func (d *durability) unsynced() int64 { return d.segments.LogEnd() - d.syncedEnd.Load() }
 
 // whileIdle runs f while no sync is under way.
 func (d *durability) whileIdle(f func()) {
@@ -116,7 +96,7 @@ func (d *durability) sync() error {
 	if d.readOnly {
 		return nil
 	}
-	goal := d.bounds.logEnd.Load()
+	goal := d.segments.LogEnd()
 	for waited := false; ; waited = true {
 		turnEnded := d.turnEnded.next()
 		if waited && d.syncedEnd.Load() >= goal {
@@ -154,13 +134,13 @@ func (d *durability) syncNow() error {
 // syncSegments syncs the records, and moves the recovery point up to them. It does not
 // write the state file. The caller holds mu.
 func (d *durability) syncSegments() error {
-	bytes, end := d.counts.bytes.Load(), d.bounds.logEnd.Load()
+	bytes, end := d.counts.bytes.Load(), d.segments.LogEnd()
 	segments := d.segments.all()
 	if end > d.state.Synced {
 		// The segment that ends at the recovery point is synced too, since a failed
 		// write may have been cut off it meanwhile.
 		for _, seg := range segments[covering(segments, d.state.Synced-1):] {
-			if err := seg.syncLog(); err != nil {
+			if err := d.syncLog(seg); err != nil {
 				return err
 			}
 		}
@@ -172,16 +152,25 @@ func (d *durability) syncSegments() error {
 		d.syncedBase = last.base
 	}
 	if d.state.Synced != end {
-		d.markOutdated()
+		d.noteStateChanged()
 	}
-	d.state.Synced, d.state.LastStamp = end, d.bounds.lastStamp.Load()
+	d.state.Synced, d.state.LastStamp = end, d.lastStamp.Load()
 	d.syncedEnd.Store(end)
 	d.counts.syncedBytes.Store(bytes)
 	return nil
 }
 
-// markOutdated notes that the state file no longer matches the state. The caller holds mu.
-func (d *durability) markOutdated() {
+func (d *durability) syncLog(seg *segment) error {
+	began := d.clock.Now()
+	err := seg.syncLog()
+	if d.onSync != nil {
+		d.onSync(d.clock.Now().Sub(began))
+	}
+	return err
+}
+
+// noteStateChanged notes that the state file no longer matches the state. The caller holds mu.
+func (d *durability) noteStateChanged() {
 	if d.onDisk == stateSynced {
 		d.onDisk = stateUnknown
 	}
@@ -189,7 +178,7 @@ func (d *durability) markOutdated() {
 
 // writeState saves next and makes it the state. The caller holds mu.
 func (d *durability) writeState(next state, durably bool) error {
-	d.markOutdated()
+	d.noteStateChanged()
 	f, err := d.fs.OpenFile(d.path(datadir.StateFile), os.O_WRONLY|os.O_CREATE)
 	if err != nil {
 		return err
@@ -240,28 +229,22 @@ func (d *durability) changeLocked(edit func(*state)) error {
 	return err
 }
 
-// allowGaps durably marks the partition as sparse. It must come before the first gap in
-// the offsets is written, or that would read as damage. It allows none at a segment's end.
-func (d *durability) allowGaps() error {
-	if d.sparseIsSaved.Load() {
+// allow durably adds to what the log may have. It must come before the first gap or transaction is written.
+// Otherwise the gap would read as damage, and the next mount would not look for open transactions.
+func (d *durability) allow(gaps GapRule, transactions bool) error {
+	if d.allowedIsSaved.Load() && gaps <= d.Gaps() && (!transactions || d.hasTransactions.Load()) {
 		return nil
 	}
-	return d.saveGapRule()
-}
-
-// allowGapsBetweenSegments is allowGaps for a gap at the end of a segment.
-func (d *durability) allowGapsBetweenSegments() error {
-	d.abutting.Store(false)
-	return d.saveGapRule()
-}
-
-func (d *durability) saveGapRule() error {
-	err := d.change(func(s *state) { s.Sparse, s.Abutting = true, d.abutting.Load() })
-	if err == nil {
-		d.sparse.Store(true)
-		d.sparseIsSaved.Store(true)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	gaps, transactions = max(gaps, d.Gaps()), transactions || d.hasTransactions.Load()
+	if err := d.changeLocked(func(s *state) { s.allow(gaps, transactions) }); err != nil {
+		return err
 	}
-	return err
+	d.SetGaps(gaps)
+	d.hasTransactions.Store(transactions)
+	d.allowedIsSaved.Store(true)
+	return nil
 }
 
 // skipTo durably moves the recovery point to an offset past the end, and with restart the

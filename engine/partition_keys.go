@@ -9,7 +9,6 @@ import (
 	"io"
 	"io/fs"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -18,8 +17,6 @@ import (
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/keyrun"
 	"topicfs/internal/sys/fault"
-	"topicfs/internal/sys/pool"
-	"topicfs/internal/sys/vfs"
 )
 
 const (
@@ -39,8 +36,9 @@ const (
 // Its invariant: a run on disk covers only synced records, so a crash cannot make it untrue. An entry
 // can outlive its record; see topic_latest.go.
 type keyIndex struct {
-	p    *Partition
-	busy semaphore // held for each use, and guards the fields below; release reads runs without it
+	store *KeyIndexes
+	p     *Partition
+	busy  semaphore // held for each use, and guards the fields below; release reads runs without it
 
 	loaded bool
 	runs   atomic.Pointer[[]*keyRun] // oldest first; their ranges follow each other
@@ -64,52 +62,6 @@ const (
 	onDiskOnly keyRoom = false
 )
 
-// keyRun is one run. It is in memory if the store is read-only, or the disk is full.
-type keyRun struct {
-	*keyrun.Run
-	home     *home
-	from, to int64
-	memory   *bytes.Reader
-	file     pool.Slot[vfs.File]
-}
-
-func (r *keyRun) path() string {
-	return r.home.path(fmt.Sprintf("%s%d-%d", r.home.keysPrefix(), r.from, r.to))
-}
-
-// keysPrefix keeps the index of committed records apart from that of all.
-func (h *home) keysPrefix() string {
-	if h.readUncommitted {
-		return datadir.KeysPrefix + "uncommitted."
-	}
-	return datadir.KeysPrefix
-}
-
-func (r *keyRun) ReadAt(dst []byte, position int64) (int, error) {
-	if r.memory != nil {
-		return r.memory.ReadAt(dst, position)
-	}
-	f, err := r.file.Acquire(r.home.files, func() (vfs.File, error) { return r.home.fs.OpenFile(r.path(), os.O_RDONLY) })
-	if datadir.IsLost(err) {
-		return 0, keyrun.ErrDamaged
-	} else if err != nil {
-		return 0, err
-	}
-	defer r.file.Release()
-	if err := r.home.readable(); err != nil { // the partition has closed its files already
-		r.file.Drop()
-		return 0, err
-	}
-	return f.ReadAt(dst, position)
-}
-
-// discard ignores errors, since load removes what is left.
-func (r *keyRun) discard() {
-	if r.file.Drop(); r.memory == nil && !r.home.readOnly {
-		_ = r.home.fs.Remove(r.path())
-	}
-}
-
 func (k *keyIndex) all() []*keyRun {
 	if runs := k.runs.Load(); runs != nil {
 		return *runs
@@ -127,13 +79,13 @@ func (k *keyIndex) release() {
 	k.closeFiles()
 	k.counting.Lock()
 	defer k.counting.Unlock()
-	k.p.recentKeys.Add(-k.counted)
+	k.store.recentKeys.Add(-k.counted)
 	k.counted, k.released = 0, true
 }
 
 // evict gives up the index's space on the disk. It does not wait for a use that is under way, which starts again.
 func (k *keyIndex) evict() {
-	if removed, _ := k.removeFiles(); removed { // what stays is tried again by the next write
+	if removed, _ := removeKeyFiles(k.p.Dir()); removed { // what stays is tried again by the next write
 		k.evicted.Store(true)
 		k.closeFiles()
 	}
@@ -142,23 +94,23 @@ func (k *keyIndex) evict() {
 // load takes the longest chain of sound runs, and removes all other files of the index.
 func (k *keyIndex) load() error {
 	p := k.p
-	entries, err := p.fs.ReadDir(p.dir)
+	entries, err := p.Dir().fs.ReadDir(p.Dir().dir)
 	if err != nil {
 		return err
 	}
 	var found, chain []*keyRun
 	for _, e := range entries {
-		r := &keyRun{home: p.home}
-		if _, err := fmt.Sscanf(e.Name(), p.keysPrefix()+"%d-%d", &r.from, &r.to); err == nil && r.path() == p.path(e.Name()) && !p.fromBroker {
+		r := &keyRun{home: p.Dir()}
+		if _, err := fmt.Sscanf(e.Name(), keysPrefix(p.Dir())+"%d-%d", &r.from, &r.to); err == nil && r.path() == p.Dir().path(e.Name()) && !p.Dir().fromBroker {
 			found = append(found, r)
-		} else if strings.HasPrefix(e.Name(), datadir.KeysPrefix) && !p.readOnly {
-			_ = p.fs.Remove(p.path(e.Name())) // it only wastes room
+		} else if strings.HasPrefix(e.Name(), datadir.KeysPrefix) && !p.Dir().readOnly {
+			_ = p.Dir().fs.Remove(p.Dir().path(e.Name())) // it only wastes room
 		}
 	}
 	slices.SortFunc(found, func(a, b *keyRun) int { return cmp.Or(cmp.Compare(a.from, b.from), cmp.Compare(b.to, a.to)) })
 	k.until = p.Start()
 	for _, r := range found {
-		info, err := p.fs.Stat(r.path())
+		info, err := p.Dir().fs.Stat(r.path())
 		if err == nil && (r.from == k.until || len(chain) == 0 && r.from < k.until) && r.to > k.until && r.to <= p.End() {
 			if r.Run, err = keyrun.Open(r, info.Size()); err == nil {
 				chain, k.until = append(chain, r), r.to
@@ -172,20 +124,10 @@ func (k *keyIndex) load() error {
 	return nil
 }
 
-func (k *keyIndex) removeFiles() (removed bool, err error) {
-	entries, err := k.p.fs.ReadDir(k.p.dir)
-	for _, e := range entries {
-		if strings.HasPrefix(e.Name(), datadir.KeysPrefix) {
-			removed, err = true, errors.Join(err, k.p.fs.Remove(k.p.path(e.Name())))
-		}
-	}
-	return removed, err
-}
-
 // startOver drops the index. It reports the cause, unless that is the work of compaction or of the quota.
 func (k *keyIndex) startOver(cause error) {
 	if evicted := k.evicted.Swap(false); !evicted && !errors.Is(cause, ErrRecordGone) {
-		k.p.report(fmt.Errorf("rebuilding the key index; no record is lost: %w", cause))
+		k.p.Dir().report(fmt.Errorf("rebuilding the key index; no record is lost: %w", cause))
 	}
 	for _, r := range k.all() {
 		r.discard()
@@ -201,7 +143,7 @@ func (k *keyIndex) setRecent(recent map[keyrun.Hash]keyrun.Entry) {
 	k.counting.Lock()
 	defer k.counting.Unlock()
 	if !k.released {
-		k.p.recentKeys.Add(int64(len(recent)) - k.counted)
+		k.store.recentKeys.Add(int64(len(recent)) - k.counted)
 		k.counted = int64(len(recent))
 	}
 }
@@ -218,13 +160,13 @@ func (k *keyIndex) catchUp(ctx context.Context, room keyRoom) (err error) {
 	}
 	end := p.End()
 	if err != nil || k.until >= end {
-		return cmp.Or(err, p.readable())
+		return cmp.Or(err, p.Dir().readable())
 	}
 	if end-k.until > recentKeys { // the store sorts for one partition at a time
-		if err := p.sortingKeys.acquire(ctx); err != nil {
+		if err := k.store.sortingKeys.acquire(ctx); err != nil {
 			return err
 		}
-		defer p.sortingKeys.unlock()
+		defer k.store.sortingKeys.unlock()
 	}
 	var entries []keyrun.Entry
 	for k.until < end && err == nil {
@@ -240,7 +182,7 @@ func (k *keyIndex) catchUp(ctx context.Context, room keyRoom) (err error) {
 // scan reads on from until, and moves that past the entries which it returns.
 func (k *keyIndex) scan(ctx context.Context, entries []keyrun.Entry, end int64) ([]keyrun.Entry, error) {
 	k.until = max(k.until, min(k.p.Start(), end))
-	r, err := k.p.NewReader(Offsets(k.until, end))
+	r, err := NewReader(k.p, Offsets(k.until, end))
 	if err != nil && k.p.Start() > k.until {
 		return entries, nil // retention has just moved the start, and the next call begins there
 	} else if err != nil {
@@ -250,7 +192,7 @@ func (k *keyIndex) scan(ctx context.Context, entries []keyrun.Entry, end int64) 
 	entries = slices.Grow(entries, int(min(end-k.until, keysSortedAtOnce)))
 	for count := 1; len(entries) < keysSortedAtOnce; count++ {
 		record, err := r.Next(ctx)
-		if k.until = r.Offset(); isEnd(err) {
+		if k.until = r.Offset(); errors.Is(err, io.EOF) {
 			k.until = end
 			break
 		} else if err != nil {
@@ -274,7 +216,7 @@ func (k *keyIndex) add(entries []keyrun.Entry) error {
 		from = runs[len(runs)-1].to
 	}
 	count := len(k.recent) + len(entries)
-	if count <= fewest || count <= recentKeys && k.p.recentKeys.Load()+int64(len(entries)) <= allRecentKeys {
+	if count <= fewest || count <= recentKeys && k.store.recentKeys.Load()+int64(len(entries)) <= allRecentKeys {
 		if k.recent == nil {
 			k.recent = map[keyrun.Hash]keyrun.Entry{}
 		}
@@ -321,19 +263,23 @@ func (k *keyIndex) mergeRuns() error {
 	return nil
 }
 
-func entriesOf(runs []*keyRun) (sources []keyrun.Source) {
-	for _, r := range runs {
-		sources = append(sources, r.Entries(r))
+// prepareToWrite syncs the records that a run will cover, and fails if no file can be written.
+func (k *keyIndex) prepareToWrite() error {
+	if err := k.p.Writable(); err != nil {
+		return err
 	}
-	return sources
+	if err := k.store.reserve.Require(); err != nil {
+		return err
+	}
+	return k.p.Sync()
 }
 
 // write makes a run. The file is not synced, since its checksums show what a power cut has done to it.
 func (k *keyIndex) write(from, to int64, entries func() keyrun.Source) (r *keyRun, err error) {
 	p := k.p
-	r = &keyRun{home: p.home, from: from, to: to}
-	if err = cmp.Or(p.writable(), p.reserve.Require(), p.Sync()); err == nil {
-		err = r.writeFile(entries())
+	r = &keyRun{home: p.Dir(), from: from, to: to}
+	if err = k.prepareToWrite(); err == nil {
+		err = r.writeFile(entries(), k.store.hasRoom)
 		if wasEvicted := errors.Is(err, fs.ErrNotExist); wasEvicted {
 			err = datadir.ErrOverQuota
 		} else if !fault.IsFull(err) {
@@ -347,36 +293,6 @@ func (k *keyIndex) write(from, to int64, entries func() keyrun.Source) (r *keyRu
 	r.Run, err = keyrun.Write(&memory, entries())
 	r.memory = bytes.NewReader(memory.Bytes())
 	return r, err
-}
-
-func (r *keyRun) writeFile(entries keyrun.Source) error {
-	h := r.home
-	scratch := h.path(datadir.KeysPrefix + "tmp")
-	f, err := h.fs.OpenFile(scratch, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
-	if err != nil {
-		return err
-	}
-	r.Run, err = keyrun.Write(withinQuota{h.quota, io.NewOffsetWriter(f, 0)}, entries)
-	if err = errors.Join(err, f.Close()); err == nil {
-		err = h.fs.Rename(scratch, r.path())
-	}
-	if err != nil {
-		_ = h.fs.Remove(scratch) // load removes what is left
-	}
-	return err
-}
-
-// withinQuota is a writer that takes only the room that is free.
-type withinQuota struct {
-	quota *quota
-	to    io.Writer
-}
-
-func (w withinQuota) Write(p []byte) (int, error) {
-	if !w.quota.hasRoomForKeys(len(p)) {
-		return 0, datadir.ErrOverQuota
-	}
-	return w.to.Write(p)
 }
 
 // maxRebuilds bounds how often one use of an index starts again.

@@ -5,8 +5,8 @@ import "testing"
 func TestARemovedPartitionsKeysNoLongerCount(t *testing.T) {
 	r := newRig(t, nil)
 	r.segment("a=1 b=1 c=1")
-	must(t, Latest(t.Context(), []*Partition{r.p}, []byte("a"), func(*Partition, *Record) error { return nil }))
-	wantEqual(t, "keys in memory", r.store.recentKeys.Load(), 3)
+	must(t, r.store.keys.Latest(t.Context(), []*Partition{r.p}, []byte("a"), func(*Partition, *Record) error { return nil }))
+	wantEqual(t, "keys in memory", r.store.keys.recentKeys.Load(), 3)
 	must(t, r.topic.DropPartition(0))
-	wantEqual(t, "keys in memory", r.store.recentKeys.Load(), 0)
+	wantEqual(t, "keys in memory", r.store.keys.recentKeys.Load(), 0)
 }

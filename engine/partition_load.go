@@ -4,12 +4,33 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"topicfs/internal/data/datadir"
+	"topicfs/internal/sys/vfs"
 )
 
+// Create makes the partition's directory, with an empty log. If that fails, it leaves none.
+func (p *Partition) Create() error {
+	p.isNew = true
+	if err := p.disk.Mkdir(p.dir); err != nil {
+		return err
+	}
+	err := errors.Join(p.ensureLoaded(context.Background()), p.disk.SyncDir(p.dataDir))
+	if err != nil {
+		p.release()
+		return errors.Join(err, vfs.RemoveAll(p.disk, p.dir))
+	}
+	return nil
+}
+
+// IsLoaded reports whether the partition can be used.
+func (p *Partition) IsLoaded() bool { return p.loaded.Load() }
+
+// ensureLoaded makes the partition usable, and recovers it if it was not closed. After an error it can be tried again.
 func (p *Partition) ensureLoaded(ctx context.Context) error {
 	if p.loaded.Load() {
 		return nil
@@ -26,11 +47,10 @@ func (p *Partition) ensureLoaded(ctx context.Context) error {
 	}
 	err := p.load(ctx)
 	if err == nil {
+		p.restoreFailure()
 		p.segments.finishLoading()
 	} else {
-		for _, seg := range slices.Concat(p.segments.all(), p.segments.allRetired()) {
-			seg.release()
-		}
+		p.segments.Release()
 		p.flusher.takeUnsaved()
 	}
 	p.loaded.Store(err == nil)
@@ -65,27 +85,28 @@ func (p *Partition) load(ctx context.Context) error {
 		return err
 	}
 
-	end := p.segments.active().end.Offset
+	end := p.segments.active().limit().Offset
 	if saved.Synced > end {
-		p.report(lossReport{fmt.Errorf("offsets %d to %d were synced, but are no longer in %s; the partition now ends at %d", end, saved.Synced-1, p.dir, end), true})
+		p.reportLoss("offsets %d to %d were synced, but are no longer in %s; the partition now ends at %d", end, saved.Synced-1, p.dir, end)
 	}
-	p.bounds.logEnd.Store(end)
-	p.bounds.start.Store(min(max(saved.Start, p.segments.all()[0].base), end))
+	p.segments.SetLogEnd(end)
+	p.segments.SetStart(min(max(saved.Start, p.segments.all()[0].base), end))
 	found := saved
-	found.Synced, found.Start, found.Compacted, found.Sparse = min(saved.Synced, end), min(saved.Start, end), min(saved.Compacted, end), p.sparse.Load()
+	found.Synced, found.Start, found.Compacted = min(saved.Synced, end), min(saved.Start, end), min(saved.Compacted, end)
+	found.allow(p.Gaps(), p.hasTransactions.Load())
 	if p.arrived, err = p.findArrival(saved.Arrival); err != nil {
 		return err
 	}
 	found.Arrival = p.arrived
 	p.durability.restore(found)
-	if err := errors.Join(p.cursors.load(end), p.appender.findOpenTransactions(ctx)); err != nil || p.readOnly {
+	if err := errors.Join(p.cursors.load(end), p.producers.load(ctx)); err != nil || p.readOnly {
 		return err
 	}
 	if p.appender.leaderEpoch, err = datadir.ReadLastEpoch(p.fs, p.path(datadir.EpochCheckpoint)); err != nil {
 		p.report(fmt.Errorf("appends get leader epoch 0: %w", err))
 	}
 	for _, seg := range p.segments.all() {
-		if seg.prepared.Load() { // recovery has just indexed it
+		if seg.WasScanned() {
 			if err := seg.resumeUpkeep(ctx, p.End()); err != nil {
 				return err
 			}
@@ -103,23 +124,26 @@ func (p *Partition) load(ctx context.Context) error {
 
 // loadSegments fills the segment set, with one empty segment if there is none.
 func (p *Partition) loadSegments(ctx context.Context, saved state, r recovery) error {
-	p.sparse.Store(saved.Sparse || !r.hasState)
-	p.abutting.Store(saved.Abutting || !p.sparse.Load())
+	if !r.hasState { // Nothing is known, so anything may be there.
+		saved.allow(GapsAnywhere, true)
+	}
+	p.SetGaps(saved.gaps())
+	p.hasTransactions.Store(saved.hasTransactions())
 	p.segments.loadEras()
 	segments, err := p.findSegments(ctx)
 	if err != nil {
 		return err
 	}
 	segments = p.finishDeletion(segments, saved, r.hasState)
-	p.bounds.lastStamp.Store(saved.LastStamp)
+	p.lastStamp.Store(saved.LastStamp)
 	if len(segments) == 0 {
 		seg, err := createSegment(p.home, max(saved.Synced, saved.Start))
 		if err != nil {
 			return err
 		}
 		segments = append(segments, seg)
-		p.sparse.Store(false)
-		p.abutting.Store(true)
+		p.SetGaps(NoGaps)
+		p.hasTransactions.Store(false)
 	}
 	p.segments.restore(segments)
 	return p.recover(ctx, r)
@@ -137,8 +161,8 @@ func (p *Partition) findSegments(ctx context.Context) ([]*segment, error) {
 		if !ok || suffix != datadir.LogSuffix {
 			continue
 		}
-		seg := newSegment(p.home, base)
-		if err := errors.Join(seg.stat(), seg.loadSummary()); err != nil {
+		seg, err := loadSegment(p.home, base)
+		if err != nil {
 			return nil, err
 		}
 		segments = append(segments, seg)
@@ -184,4 +208,29 @@ func (p *Partition) finishDeletion(segments []*segment, saved state, hasState bo
 		p.report(fmt.Errorf("a deleted segment stays on the disk: %w", err))
 	}
 	return segments[deleted:]
+}
+
+// maxReloads bounds how often a partition is loaded again because it changed meanwhile.
+const maxReloads = 50
+
+// checkListing lists the directory again. A listing made during a swap can lack a segment, whose records
+// would pass for compacted. Segments after the last may have come since.
+func (p *Partition) checkListing(before []fs.DirEntry, segments []*segment) error {
+	last := int64(NoEnd)
+	if len(segments) > 0 {
+		last = segments[len(segments)-1].base
+	}
+	logs := func(entries []fs.DirEntry) (names []string) {
+		for _, e := range entries {
+			if base, suffix, ok := datadir.ParseSegmentName(e.Name()); ok && base <= last && strings.TrimSuffix(suffix, datadir.SwapSuffix) == datadir.LogSuffix {
+				names = append(names, e.Name())
+			}
+		}
+		return names
+	}
+	now, err := p.fs.ReadDir(p.dir)
+	if err == nil && !slices.Equal(logs(before), logs(now)) {
+		return p.markOutdated()
+	}
+	return err
 }

@@ -5,97 +5,73 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"sync/atomic"
 
+	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/record"
-	"topicfs/internal/wire"
 )
 
-// An idempotent producer numbers its batches, and sends one again if it gets no answer. Each segment's summary
-// has the last few of each producer. So they are recovered with the log, after any crash, and need no file of their own.
+// producers owns what a partition knows of those who write to it with a producer id: their open
+// transactions, and the latest batches of the idempotent ones.
+//
+// It needs no file of its own. Each segment's summary has that segment's share, so all of it is
+// recovered with the log, after any crash.
+type producers struct {
+	*common
+	segments *segmentSet
 
-const (
-	// recentBatches is how many batches a producer may have under way.
-	recentBatches = 5
-	// maxProducers bounds a summary. The producer that has been silent for longest is forgotten.
-	maxProducers = 1000
-)
+	// allIndexed is set once every summary covers its whole segment. New segments start out so.
+	allIndexed atomic.Bool
 
-// producedBatch is a batch of an idempotent producer. It is a plain value.
-type producedBatch struct {
-	Epoch    int16 `json:"e"`
-	Sequence int32 `json:"s"`
-	Count    int32 `json:"n"`
-	Offset   int64 `json:"o"`
+	// The appender's mu guards these two, which go by producer id.
+	open    map[int64]datadir.OpenTransaction
+	refused map[int64]producedBatch // a batch that the disk had no room for
 }
 
-// producers has each producer's latest batches in a segment, the last first. Its slices are never changed.
-type producers map[int64][]producedBatch
-
-func describeProduced(b record.Batch) producedBatch {
-	return producedBatch{b.Producer().Epoch, b.Sequence(), int32(b.LastOffset()-b.FirstOffset()) + 1, b.FirstOffset()}
-}
-
-// indexProducer takes in a batch of one of the listener's producers. The caller holds mu.
-func (s *segment) indexProducer(b record.Batch) {
-	if s.sum.Producers == nil {
-		s.sum.Producers = producers{}
-	}
-	all, id := s.sum.Producers, b.Producer().ID
-	all[id] = append([]producedBatch{describeProduced(b)}, all[id][:min(len(all[id]), recentBatches-1)]...)
-	if len(all) > maxProducers {
-		for other, batches := range all {
-			if batches[0].Offset < all[id][0].Offset {
-				id = other
-			}
-		}
-		delete(all, id)
-	}
-}
-
-// learnProducers indexes what no summary covers yet, as after a crash. It comes before recentOf, with no lock held.
-func (set *segmentSet) learnProducers(ctx context.Context) error {
-	if set.allDescribed.Load() {
+// indexAll indexes what no summary covers yet, as after a crash. It comes before recentOf, with no lock held.
+func (ps *producers) indexAll(ctx context.Context) error {
+	if ps.allIndexed.Load() {
 		return nil
 	}
-	for _, s := range set.all() {
+	for _, s := range ps.segments.all() {
 		if _, err := s.describe(ctx); err != nil && !errors.Is(err, errSegmentGone) {
 			return err
 		}
 	}
-	set.allDescribed.Store(true)
+	ps.allIndexed.Store(true)
 	return nil
 }
 
-// recentOf returns a producer's latest batches, the last first. whole is false if later ones may have been
-// compacted away, or crowded out of a summary.
-func (set *segmentSet) recentOf(producer int64) (recent []producedBatch, whole bool) {
+// recentOf returns a producer's latest batches, the last first. isLatest is false if later ones may have
+// been compacted away, or crowded out of a summary.
+func (ps *producers) recentOf(producer int64) (recent []producedBatch, isLatest bool) {
 	crowded := false
-	for _, s := range slices.Backward(set.all()) {
-		s.mu.Lock()
-		batches, isFull := s.sum.Producers[producer], len(s.sum.Producers) >= maxProducers
-		s.mu.Unlock()
-		for len(batches) > 0 && batches[len(batches)-1].Offset < set.arrived.ProducersFrom {
+	for _, s := range slices.Backward(ps.segments.all()) {
+		batches, isFull := s.RecentBatches(producer)
+		for len(batches) > 0 && batches[len(batches)-1].Offset < ps.arrived.ProducersFrom {
 			batches = batches[:len(batches)-1]
 		}
 		if recent == nil && len(batches) > 0 {
-			whole = !crowded && (!s.sealed.Load() || !set.sparse.Load())
+			isLatest = !crowded && (!s.IsSealed() || ps.Gaps() == NoGaps)
 		}
-		if recent, crowded = append(recent, batches...), crowded || isFull; len(recent) >= recentBatches {
+		recent = append(recent, batches...)
+		crowded = crowded || isFull
+		if len(recent) >= recentBatches {
 			break
 		}
 	}
-	return recent, whole
+	return recent, isLatest
 }
 
-// findRepeat returns the offset that a batch has got before, if it has.
-func (set *segmentSet) findRepeat(b record.Batch) (offset int64, repeats bool) {
+// findRepeat returns the offset that a batch has got before, if it has. It needs no lock.
+func (ps *producers) findRepeat(b record.Batch) (offset int64, repeats bool) {
 	if !b.HasOwnProducer() {
 		return 0, false
 	}
 	next := describeProduced(b)
-	recent, _ := set.recentOf(b.Producer().ID)
+	recent, _ := ps.recentOf(b.Producer().ID)
 	for _, old := range recent {
-		if next.Offset = old.Offset; old == next {
+		if old.Epoch == next.Epoch && old.Sequence == next.Sequence && old.Count == next.Count {
 			return old.Offset, true
 		}
 	}
@@ -103,53 +79,51 @@ func (set *segmentSet) findRepeat(b record.Batch) (offset int64, repeats bool) {
 }
 
 // checkSequence refuses a new batch that is out of order.
-func (a *appender) checkSequence(b record.Batch) error {
+func (ps *producers) checkSequence(b record.Batch) error {
 	if b.Magic() < 2 || b.Producer().ID < 0 {
 		return nil
-	} else if !b.HasOwnProducer() {
-		return wire.ErrUnknownProducer
+	}
+	if !b.HasOwnProducer() {
+		return ErrUnknownProducer
 	}
 	id, next := b.Producer().ID, describeProduced(b)
-	recent, whole := a.segments.recentOf(id)
-	if missing, ok := a.unstored[id]; ok && missing.Epoch == next.Epoch && missing.Sequence != next.Sequence {
-		return wire.ErrOutOfOrder
+	if missing, ok := ps.refused[id]; ok && missing.Epoch == next.Epoch && missing.Sequence != next.Sequence {
+		return ErrOutOfOrder
 	}
-	delete(a.unstored, id)
-	if len(recent) == 0 { // as in Kafka: its batches may all have been deleted
+	delete(ps.refused, id)
+	recent, isLatest := ps.recentOf(id)
+	if len(recent) == 0 { // Its batches may all have been deleted, so any sequence is taken, as in Kafka.
 		return nil
 	}
 	last, skipped := recent[0], next.Sequence
 	if next.Epoch == last.Epoch {
 		skipped = (next.Sequence - last.Sequence - last.Count) & math.MaxInt32
 	}
-	if next.Epoch < last.Epoch {
-		return wire.ErrOldEpoch
-	} else if skipped != 0 && (whole || skipped > math.MaxInt32/2) {
-		return wire.ErrOutOfOrder
+	switch {
+	case next.Epoch < last.Epoch:
+		return ErrOldEpoch
+	case skipped != 0 && (isLatest || skipped > math.MaxInt32/2):
+		return ErrOutOfOrder
 	}
 	return nil
 }
 
-// noteUnstored takes mu. It keeps the batches that are on their way from getting ahead of one that the disk
-// has refused, which the log alone cannot do for a producer that it does not know.
-func (a *appender) noteUnstored(b record.Batch, cause error) {
-	if !b.HasOwnProducer() || errors.Is(cause, ErrInvalid) {
+// noteRefused keeps a producer's later batches from getting ahead of one that the disk has refused.
+// The log alone cannot do that for a producer that it does not know yet.
+func (ps *producers) noteRefused(b record.Batch) {
+	if _, isStored := ps.findRepeat(b); isStored { // It was the sync that failed.
 		return
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if _, isStored := a.segments.findRepeat(b); isStored { // it was the sync that failed
-		return
-	} else if a.unstored == nil || len(a.unstored) >= maxProducers {
-		a.unstored = map[int64]producedBatch{}
+	if ps.refused == nil || len(ps.refused) >= maxProducers {
+		ps.refused = map[int64]producedBatch{}
 	}
-	if earlier, ok := a.unstored[b.Producer().ID]; !ok || earlier.Epoch != b.Producer().Epoch {
-		a.unstored[b.Producer().ID] = describeProduced(b)
+	if earlier, ok := ps.refused[b.Producer().ID]; !ok || earlier.Epoch != b.Producer().Epoch {
+		ps.refused[b.Producer().ID] = describeProduced(b)
 	}
 }
 
-// disown takes a listener's producer off a batch that is copied here. That producer may write here too, and its
-// next batch could pass for a repeat.
+// disown takes one of the listener's producers off a batch that is copied here. That producer may write
+// here too, and its next batch could then pass for a repeat.
 func disown(b record.Batch) {
 	if b.HasOwnProducer() && !b.Transactional() {
 		b.SetProducer(record.Producer{ID: -1, Epoch: -1}, -1)

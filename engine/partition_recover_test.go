@@ -15,7 +15,7 @@ func TestCleanRestartReadsNoLog(t *testing.T) {
 		r.fill(100)
 		r.stop()
 		r.start()
-		view, err := r.p.View(t.Context(), "text", Offsets(0, NoEnd))
+		view, err := NewView(t.Context(), r.p, "text", Offsets(0, NoEnd))
 		must(t, err)
 		size, err := view.Size(t.Context())
 		must(t, err)

@@ -5,10 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"sort"
+	"syscall"
 
 	"topicfs/internal/data/datadir"
-	"topicfs/internal/data/record"
 	"topicfs/internal/sys/fault"
 )
 
@@ -32,19 +31,6 @@ func (p *Partition) TrimTo(ctx context.Context, size int64) error {
 	return p.dropDeleted(p.room())
 }
 
-// offsetAtByte returns where the batch that has a byte of the log starts, or else the last batch.
-func (s *segment) offsetAtByte(ctx context.Context, position int64) (offset int64, err error) {
-	offset = s.base
-	sort.Search(int(s.limit().Offset-s.base), func(i int) bool {
-		start, _, failure := s.locateBatch(ctx, s.base+int64(i))
-		if err = errors.Join(err, failure); start.Position <= position {
-			offset = max(offset, start.Offset)
-		}
-		return start.Position > position
-	})
-	return offset, err
-}
-
 func (p *Partition) freeOnDisk() int64 {
 	free, err := p.disk.FreeBytes(p.dataDir)
 	if err != nil {
@@ -55,11 +41,7 @@ func (p *Partition) freeOnDisk() int64 {
 
 // room returns how many bytes a copy may take.
 func (p *Partition) room() int64 {
-	free := p.freeOnDisk()
-	if q := p.quota; q != nil && q.used() <= q.max { // past the quota, a copy is the way back
-		free = min(free, q.max-q.used())
-	}
-	return free
+	return min(p.freeOnDisk(), p.quota.Room())
 }
 
 // freeIfShort frees the deleted records in the oldest segment, if space is short enough to be worth a
@@ -73,8 +55,8 @@ func (p *Partition) freeIfShort() {
 	if room >= size && !isFull {
 		return
 	}
-	first, _, err := head.locateBatch(context.Background(), p.Start())
-	if err == nil && (isFull || first.Position >= size/4) {
+	first, err := head.PositionOf(context.Background(), p.Start())
+	if err == nil && (isFull || first >= size/4) {
 		err = p.dropDeleted(p.room())
 	}
 	if err != nil {
@@ -90,14 +72,15 @@ func (p *Partition) dropDeleted(room int64) error {
 	}
 	defer p.rewriting.Unlock()
 	ctx, head := context.Background(), p.segments.all()[0]
-	first, _, err := head.locateBatch(ctx, p.Start())
-	if err != nil || first.Position == 0 {
+	start := p.Start()
+	first, err := head.PositionOf(ctx, start)
+	if err != nil || first == 0 {
 		return err
 	}
 	size, room := head.limit().Position, min(room, math.MaxInt64/2)+datadir.ReserveSize/2
-	if size-first.Position > room {
+	if size-first > room {
 		err = datadir.ErrDiskFull
-	} else if err = p.copyFrom(ctx, head, first); errors.Is(err, errSegmentGone) {
+	} else if err = p.copyFrom(ctx, head, start); errors.Is(err, errSegmentGone) {
 		return nil
 	}
 	if !fault.IsFull(err) {
@@ -105,14 +88,14 @@ func (p *Partition) dropDeleted(room int64) error {
 	}
 	advice := fmt.Sprintf("deleting before offset %d frees all its %d bytes", head.limit().Offset, size)
 	if offset, err := head.offsetAtByte(ctx, size-room/2); err == nil && offset > p.Start() {
-		if at, _, _ := head.locateBatch(ctx, offset); size-at.Position <= room {
-			advice += fmt.Sprintf(", and before offset %d about %d", offset, at.Position)
+		if at, _ := head.PositionOf(ctx, offset); size-at <= room {
+			advice += fmt.Sprintf(", and before offset %d about %d", offset, at)
 		}
 	}
-	return fault.Of(errNothingFreed, "the deleted records keep their space, as there is no room to copy the %d bytes that follow them in their segment; %s", size-first.Position, advice)
+	return fault.New(syscall.ENOSPC, "the deleted records keep their space, as there is no room to copy the %d bytes that follow them in their segment; %s", size-first, advice)
 }
 
-func (p *Partition) copyFrom(ctx context.Context, head *segment, first place) error {
+func (p *Partition) copyFrom(ctx context.Context, head *segment, start int64) error {
 	if err := p.appender.whileIdle(func() error {
 		if err := p.writable(); err != nil || p.segments.active() != head {
 			return err
@@ -121,28 +104,8 @@ func (p *Partition) copyFrom(ctx context.Context, head *segment, first place) er
 	}); err != nil {
 		return err
 	}
-	if err := head.prepare(ctx); err != nil {
-		return err
-	}
 	_, err := p.rewrite(ctx, []*segment{head}, func(out *rewriting) (bool, error) {
-		out.undecoded = true
-		return true, copyBatches(head, first, out)
+		return true, out.CopyFrom(ctx, head, start)
 	})
 	return err
-}
-
-func copyBatches(from *segment, first place, to *rewriting) error {
-	var w walker
-	defer w.release()
-	for w.start(from, first); ; {
-		b, err := w.nextBatch(0, NoEnd)
-		if isEnd(err) {
-			return nil
-		} else if err == nil {
-			err = to.add(b, record.Tally{})
-		}
-		if err != nil {
-			return err
-		}
-	}
 }

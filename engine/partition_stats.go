@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 
 	"topicfs/internal/data/record"
 )
@@ -35,12 +36,10 @@ func (p *Partition) Stats(ctx context.Context) (Stats, error) {
 	for _, seg := range segments {
 		st.DiskBytes += seg.limit().Position
 	}
-	if r, err := p.NewReader(Offsets(st.Start, st.End)); err == nil {
-		if first, err := r.Next(ctx); err == nil {
-			st.FirstTimestamp = first.Timestamp
-		}
-		r.Close()
-	}
+	_ = p.segments.Walk(ctx, st.Start, st.End, func(first *Record) bool {
+		st.FirstTimestamp = first.Timestamp
+		return false
+	})
 	for _, seg := range slices.Backward(segments) {
 		if st.Start < st.End && seg.limit().Position > 0 {
 			if latest, err := seg.maxTimestamp(ctx); err == nil {
@@ -52,8 +51,43 @@ func (p *Partition) Stats(ctx context.Context) (Stats, error) {
 	if err := p.failed.Load(); err != nil {
 		st.Failure = *err
 	}
-	if d := p.damaged.Load(); d != nil {
+	if d := p.LastDamage(); d != nil {
 		st.Damage = d
 	}
 	return st, ctx.Err()
+}
+
+// counts is what a partition has done since it was loaded.
+type counts struct {
+	offsets, bytes, syncedBytes   atomic.Int64
+	deleted, compacted, quotaCuts atomic.Int64
+}
+
+// Meters is what monitoring wants of a partition. Getting it reads no record, and waits for no disk.
+type Meters struct {
+	DiskBytes     int64
+	UnsyncedBytes int64
+	// Failing means that the last append or sync failed, and Damaged that a read has met damage.
+	Failing, Damaged bool
+
+	// These count from when the partition was loaded.
+	AppendedOffsets, AppendedBytes int64
+	DeletedBytes                   int64 // in the segments that were deleted
+	CompactedBytes                 int64 // that rewriting has saved
+	QuotaCuts                      int64
+}
+
+// Meters returns the partition's meters.
+func (p *Partition) Meters() Meters {
+	c := &p.counts
+	m := Meters{
+		Failing: p.failed.Load() != nil || p.appender.lastFault.Load() != nil, Damaged: p.LastDamage() != nil,
+		UnsyncedBytes:   c.bytes.Load() - c.syncedBytes.Load(),
+		AppendedOffsets: c.offsets.Load(), AppendedBytes: c.bytes.Load(),
+		DeletedBytes: c.deleted.Load(), CompactedBytes: c.compacted.Load(), QuotaCuts: c.quotaCuts.Load(),
+	}
+	for _, seg := range p.segments.all() {
+		m.DiskBytes += seg.limit().Position
+	}
+	return m
 }

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"io"
 
 	"topicfs/internal/keyrun"
 	"topicfs/internal/sys/fault"
@@ -13,15 +14,15 @@ import (
 
 // FirstNeededTombstone returns the offset in [from, to) of the first tombstone that hides a value of
 // another partition, or else to. On a full disk, where that cannot be told, deleting matters more.
-func (p *Partition) FirstNeededTombstone(ctx context.Context, from, to int64) (int64, error) {
-	others := p.otherPartitions()
+func (x *KeyIndexes) FirstNeededTombstone(ctx context.Context, p *Partition, from, to int64) (int64, error) {
+	others := p.Others()
 	if from >= to || len(others) == 0 {
 		return to, nil
 	}
-	segments := p.segments.all()
+	segments := p.Set().all()
 	for _, seg := range segments[covering(segments, from) : covering(segments, to-1)+1] {
 		end := min(to, seg.limit().Offset)
-		offset, err := p.firstNeededIn(ctx, seg, Offsets(max(from, seg.base, p.Start()), end), others)
+		offset, err := x.firstNeededIn(ctx, p, seg, Offsets(max(from, seg.base, p.Start()), end), others)
 		switch {
 		case fault.IsFull(err):
 			return to, nil
@@ -32,19 +33,19 @@ func (p *Partition) FirstNeededTombstone(ctx context.Context, from, to int64) (i
 	return to, nil
 }
 
-func (p *Partition) firstNeededIn(ctx context.Context, seg *segment, records Range, others []*Partition) (int64, error) {
+func (x *KeyIndexes) firstNeededIn(ctx context.Context, p *Partition, seg *segment, records Range, others []*Partition) (int64, error) {
 	c, err := seg.contents(ctx)
 	if err != nil || !c.Tombstones || records.From >= records.To {
 		return records.To, err
 	}
-	r, err := p.NewReader(records)
+	r, err := NewReader(p, records)
 	if err != nil {
 		return 0, err
 	}
 	defer r.Close()
 	for {
 		record, err := r.Next(ctx)
-		if isEnd(err) || isDamage(err) { // retention is the way to be rid of damage
+		if errors.Is(err, io.EOF) || isDamage(err) { // retention is the way to be rid of damage
 			return records.To, nil
 		} else if err != nil {
 			return 0, err
@@ -52,17 +53,17 @@ func (p *Partition) firstNeededIn(ctx context.Context, seg *segment, records Ran
 		if record.Key == nil || record.Value != nil {
 			continue
 		}
-		if hides, err := hidesValue(ctx, record, others); hides || err != nil {
+		if hides, err := x.HidesValue(ctx, record, others); hides || err != nil {
 			return record.Offset, err
 		}
 	}
 }
 
-// hidesValue reports whether any of the other partitions may have a value that a tombstone wins over.
-func hidesValue(ctx context.Context, tombstone *Record, others []*Partition) (bool, error) {
+// HidesValue reports whether any of the other partitions may have a value that a tombstone wins over.
+func (x *KeyIndexes) HidesValue(ctx context.Context, tombstone *Record, others []*Partition) (bool, error) {
 	hash := keyrun.HashOf(tombstone.Key)
 	for _, other := range others {
-		hides, err := other.mayHaveValueBefore(ctx, hash, tombstone)
+		hides, err := x.mayHaveValueBefore(ctx, other, hash, tombstone)
 		if isDamage(err) { // the value may be behind it
 			return true, nil
 		} else if hides || err != nil && !errors.Is(err, ErrRemoved) {
@@ -72,24 +73,24 @@ func hidesValue(ctx context.Context, tombstone *Record, others []*Partition) (bo
 	return false, nil
 }
 
-func (p *Partition) mayHaveValueBefore(ctx context.Context, hash keyrun.Hash, tombstone *Record) (bool, error) {
-	if !p.loaded.Load() || p.bounds.firstOpen.Load() < p.LogEnd() {
+func (x *KeyIndexes) mayHaveValueBefore(ctx context.Context, p *Partition, hash keyrun.Hash, tombstone *Record) (bool, error) {
+	if !p.IsLoaded() || p.Set().FirstOpen() < p.LogEnd() {
 		return true, nil
 	}
-	last, found, err := p.keys.find(ctx, hash, onDiskOnly)
+	last, found, err := x.of(p).find(ctx, hash, onDiskOnly)
 	if err != nil || !found {
 		return false, err
 	}
-	isOlder := last.Timestamp < tombstone.Timestamp || last.Timestamp == tombstone.Timestamp && p.number < int(tombstone.Partition)
+	isOlder := last.Timestamp < tombstone.Timestamp || last.Timestamp == tombstone.Timestamp && p.Number() < int(tombstone.Partition)
 	isOlderValue := isOlder && !last.IsTombstone()
-	if !isOlderValue && !p.showsAborted() {
+	if !isOlderValue && !showsAborted(p) {
 		return false, nil
 	}
-	err = p.visitEntry(ctx, last, tombstone.Key, onlyCommitted, func(*Record) error { return nil })
+	err = visitEntry(ctx, p, last, tombstone.Key, onlyCommitted, func(*Record) error { return nil })
 	if !errors.Is(err, ErrRecordGone) {
 		return isOlderValue, err
 	}
 	// An aborted record may stand in front of a value, and so may one that has just displaced the entry's.
-	again, _, err := p.keys.find(ctx, hash, onDiskOnly)
-	return p.showsAborted() || again != last, err
+	again, _, err := x.of(p).find(ctx, hash, onDiskOnly)
+	return showsAborted(p) || again != last, err
 }

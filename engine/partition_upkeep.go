@@ -11,10 +11,10 @@ import (
 // Its invariant: a summary on disk describes only bytes that are synced, and is never
 // that of an earlier segment with the same base.
 type upkeep struct {
-	*home
-	bounds     *bounds
+	*common
 	segments   *segmentSet
 	durability *durability
+	producers  *producers
 
 	// summarizing is held for a whole round of saveSummaries, so that an older
 	// summary never overwrites a newer one.
@@ -48,7 +48,7 @@ func (u *upkeep) flush() {
 func (u *upkeep) saveUnlessGone(s *segment, d summaryDraft) error {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if u.gone.Load() != nil {
+	if u.readable() != nil {
 		return nil
 	}
 	return s.saveSummary(d)
@@ -85,18 +85,18 @@ func (u *upkeep) saveSummaries(save func(*segment, summaryDraft) error) error {
 func (u *upkeep) moveStart(offset int64) error {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if offset > u.bounds.start.Load() && u.writable() == nil {
+	if offset > u.segments.Start() && u.writable() == nil {
 		u.segments.announceEra()
 	}
 	// The state is saved even if the start stays, since the process that moved it
 	// there may have died before its sync.
-	offset = max(offset, u.bounds.start.Load())
+	offset = max(offset, u.segments.Start())
 	if err := u.durability.change(func(s *state) { s.Start = max(s.Start, offset) }); err != nil {
 		return err
 	}
 	segments := u.segments.all()
 	old := segments[:covering(segments, offset)]
-	if offset == u.bounds.start.Load() && len(old) == 0 {
+	if offset == u.segments.Start() && len(old) == 0 {
 		return nil
 	}
 	u.takeOut(old, nil, offset)
@@ -108,7 +108,7 @@ func (u *upkeep) moveStart(offset int64) error {
 func (u *upkeep) takeOut(old []*segment, with *segment, start int64) {
 	var size int64
 	for _, seg := range old {
-		u.segments.rememberOutcomes(seg)
+		u.producers.rememberOutcomes(seg)
 		size += seg.limit().Position
 	}
 	if with == nil {

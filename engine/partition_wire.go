@@ -1,68 +1,73 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"syscall"
 	"time"
 
 	"topicfs/internal/data/admit"
 	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/settings"
-	"topicfs/internal/sys/vfs"
-	"topicfs/internal/wire"
 )
 
-// Wire returns the partition as this module's listener uses it.
-func (p *Partition) Wire() wire.Log { return wireLog{p} }
+// WireBounds is a partition's offsets as Kafka's protocol has them.
+type WireBounds struct {
+	// Stable is where the first open transaction starts, or else End.
+	Start, Stable, End int64
+}
 
-type wireLog struct{ *Partition }
-
-func (p wireLog) Bounds() wire.Bounds {
+// Bounds returns the partition's offsets.
+func (p *Partition) Bounds() WireBounds {
 	start, end := p.Start(), p.LogEnd()
-	return wire.Bounds{Start: start, Stable: max(start, min(end, p.bounds.firstOpen.Load())), End: end}
+	return WireBounds{Start: start, Stable: max(start, min(end, p.segments.FirstOpen())), End: end}
 }
 
-func (p wireLog) Commit(cursor string, saved Cursor) error {
-	if end := p.LogEnd(); saved.Offset < 0 || saved.Offset > end {
-		return pastTheEnd(saved.Offset, p.Start(), end)
-	}
-	return p.saveCursor(cursor, saved)
-}
-
-func (p wireLog) Produce(ctx context.Context, raw []byte) (offset int64, err error) {
+// Produce stores what one of Kafka's clients has sent, and returns its first offset. A repeat of an
+// idempotent producer's batch gets the offset that it got before.
+func (p *Partition) Produce(ctx context.Context, raw []byte) (offset int64, err error) {
 	batches, err := admit.Produced(raw, p.settings(), p.clock.Now().UnixMilli())
 	if err != nil {
 		return -1, err
 	}
 	first := record.Batch(raw[:batches[0].Size])
-	if first.SetLeaderEpoch(0); first.HasOwnProducer() {
-		err = p.segments.learnProducers(ctx)
+	first.SetLeaderEpoch(0)
+	if first.HasOwnProducer() {
+		err = p.producers.indexAll(ctx)
 	}
 	if err == nil {
 		offset, err = p.appender.produce(raw, batches)
 	}
-	if err != nil {
-		p.appender.noteUnstored(first, err)
-		return -1, err
+	if err == nil {
+		return offset, nil
 	}
-	return offset, nil
+	if first.HasOwnProducer() && !errors.Is(err, syscall.EINVAL) {
+		p.appender.mu.Lock()
+		defer p.appender.mu.Unlock()
+		p.producers.noteRefused(first)
+	}
+	return -1, err
 }
 
 // produce takes mu.
 func (a *appender) produce(raw []byte, batches []record.Built) (offset int64, err error) {
 	first := record.Batch(raw[:batches[0].Size])
-	offset, repeats := a.segments.findRepeat(first)
-	if repeats { // it needs no room, but must be as durable as the first answer would have promised
-		return offset, cmp.Or(a.whileIdle(a.writable), a.syncIfDue(a.settings()))
+	offset, repeats := a.producers.findRepeat(first)
+	if repeats { // It needs no room, but must be as durable as the first answer would have promised.
+		if err := a.whileIdle(a.writable); err != nil {
+			return offset, err
+		}
+		return offset, a.syncIfDue(a.settings())
 	}
 	err = a.runAppend(needOfBatches(batches), nil, func(set *settings.Settings, now time.Time) error {
-		if offset, repeats = a.segments.findRepeat(first); repeats { // another connection has just stored it
+		offset, repeats = a.producers.findRepeat(first)
+		if repeats { // Another connection has just stored it.
 			return nil
-		} else if err := a.checkSequence(first); err != nil {
+		}
+		if err := a.producers.checkSequence(first); err != nil {
 			return err
 		}
-		offset = a.bounds.logEnd.Load()
+		offset = a.segments.LogEnd()
 		a.assignOffsets(raw, batches)
 		_, err := a.write(raw, batches, set, now)
 		return err
@@ -70,84 +75,42 @@ func (a *appender) produce(raw []byte, batches []record.Built) (offset int64, er
 	return offset, err
 }
 
-func (p wireLog) Fetch(ctx context.Context, want wire.Want) (run wire.Run, err error) {
+// WireFetched is the answer to a fetch.
+type WireFetched struct {
+	WireBounds
+	Fetched
+}
+
+// Fetch returns the stored batches from an offset on, as far as one segment has them.
+func (p *Partition) Fetch(ctx context.Context, want Want) (WireFetched, error) {
 	for from := want.Offset; ; {
-		run = wire.Run{Bounds: p.Bounds()}
-		until := run.End
+		answer := WireFetched{WireBounds: p.Bounds()}
+		until := answer.End
 		if want.Committed {
-			until = run.Stable
+			until = answer.Stable
 		}
-		if want.Offset < run.Start || want.Offset > run.End {
-			return run, outOfRange(run.Start, run.End, "offset %d is outside the partition", want.Offset)
-		} else if run.More = from < until && want.Bytes <= 0 && !want.AtLeastOne; from >= until || run.More {
-			return run, p.readable()
+		if want.Offset < answer.Start || want.Offset > answer.End {
+			return answer, outOfRange(answer.Start, answer.End, "offset %d is outside the partition", want.Offset)
+		}
+		if from >= until || want.Bytes <= 0 && !want.AtLeastOne {
+			answer.More = from < until
+			return answer, p.readable()
 		}
 		segments := p.segments.all()
 		i := covering(segments, from)
-		fault := vfs.Guard(func() { err = segments[i].fetch(ctx, from, until, want, &run) })
-		if err = cmp.Or(fault, err); err == nil && run.Size > 0 {
-			var f vfs.File
-			if f, err = segments[i].acquire(); err == nil {
-				run.Fd, run.Release = f.Fd(), segments[i].file.Release
-				run.More = run.More || i+1 < len(segments) && segments[i+1].base < until
-				return run, nil
-			}
-		}
+		isLast := i+1 == len(segments)
+		found, err := segments[i].Fetch(ctx, from, until, want)
 		switch {
-		case errors.Is(err, errSegmentGone) && ctx.Err() == nil:
-		case err != nil || run.More || i+1 == len(segments):
-			return wire.Run{Bounds: run.Bounds, More: run.More}, p.segments.readError(err, from)
-		default:
-			from = segments[i+1].base // compaction has left nothing from there on in this one
+		case err == nil && found.Size > 0:
+			found.More = found.More || !isLast && segments[i+1].base < until
+			answer.Fetched = found
+			return answer, nil
+		case errors.Is(err, errSegmentGone) && ctx.Err() == nil: // Look again in the segment that has replaced it.
+		case err != nil || found.More || isLast:
+			answer.More = found.More
+			return answer, p.segments.readError(err, from)
+		default: // Compaction has left nothing from there on in this segment.
+			from = segments[i+1].base
 		}
 	}
-}
-
-// fetch finds the batches for a run, and checks them in place. It stops short of damage, unless that comes first.
-func (s *segment) fetch(ctx context.Context, from, until int64, want wire.Want, run *wire.Run) error {
-	w := walker{scanner: scanner{mapped: true}}
-	defer w.release()
-	err := w.startNear(ctx, s, from)
-	for listed := map[int64]bool{}; err == nil; {
-		var b record.Batch
-		if b, err = w.nextBatch(from, until); err != nil {
-			break
-		}
-		if run.Size == 0 {
-			run.Position = w.batchAt.Position
-		}
-		fits := run.Size+len(b) <= want.Bytes || run.Size == 0 && want.AtLeastOne
-		if run.More = !fits || w.batchAt.Position != run.Position+int64(run.Size); run.More {
-			return nil
-		}
-		if want.Committed && b.Transactional() {
-			if err = s.listIfAborted(b, listed, run); err != nil {
-				break
-			}
-		}
-		if run.Size += len(b); b.Magic() < 2 {
-			run.Records++
-		} else if !b.Control() {
-			run.Records += int64(b.Count())
-		}
-	}
-	if run.More = !isEnd(err) && run.Size > 0; isEnd(err) || run.More {
-		return nil
-	}
-	return err
-}
-
-// listIfAborted lists a transaction once. A consumer passes over its producer's batches from there to the next marker.
-func (s *segment) listIfAborted(b record.Batch, listed map[int64]bool, run *wire.Run) error {
-	producer := b.Producer().ID
-	if b.Control() {
-		delete(listed, producer)
-	} else if !listed[producer] && b.Count() > 0 {
-		fate, err := s.home.outcomeOf(s, producer, b.LastOffset())
-		if listed[producer] = fate == aborted; listed[producer] {
-			run.Aborted = append(run.Aborted, wire.Aborted{Producer: producer, Offset: b.FirstOffset()})
-		}
-		return err
-	}
-	return nil
 }

@@ -30,7 +30,7 @@ func (r *rig) readBy(way string, from, to int64) (string, error) {
 		}
 		return string(got), err
 	case "stream":
-		stream, err := r.p.NewStream(format, Offsets(from, to))
+		stream, err := NewStream(r.p, format, Offsets(from, to))
 		must(r.t, err)
 		defer stream.Close()
 		for buf := make([]byte, 4096); ; {
@@ -42,7 +42,7 @@ func (r *rig) readBy(way string, from, to int64) (string, error) {
 			}
 		}
 	default:
-		view, err := r.p.View(ctx, format, Offsets(from, to))
+		view, err := NewView(ctx, r.p, format, Offsets(from, to))
 		if err != nil {
 			return "", err
 		}
@@ -64,7 +64,7 @@ type sampleStore struct {
 	dir      string
 	batches  []Batch
 	shown    map[string][]string // by way, then by batch
-	segments []Segment
+	segments []SegmentInfo
 	end      int64
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"sort"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -27,11 +28,10 @@ type place struct {
 // partition loads, and its file and indexes are opened when they are needed.
 type segment struct {
 	// These never change once the segment is in a set. file is safe for concurrent use.
-	home    *home
-	base    int64
-	file    pool.Slot[vfs.File]
-	addedIn int64     // the era in which compaction made it, or 0
-	found   fileStamp // unless this process made the file
+	home  *home
+	base  int64
+	file  pool.Slot[vfs.File]
+	found fileStamp // unless this process made the file
 
 	fileID atomic.Uint64 // a cache for id
 
@@ -44,13 +44,6 @@ type segment struct {
 	// and freed that its files are gone or going. The segment set raises them under its
 	// mu, and free raises freed too. Once the partition is loaded, none is ever lowered.
 	sealed, retired, freed atomic.Bool
-	// retirement belongs to the segment set, and is guarded by its mu.
-	retirement struct {
-		holders   int       // how many holds have it
-		removedIn int64     // the first era that is without it
-		compacted bool      // compaction replaced it, rather than retention deleting it
-		idleSince time.Time // when its delay began
-	}
 
 	// busy is held to add to the log or to the indexes, which can take long.
 	busy semaphore
@@ -75,6 +68,28 @@ type segment struct {
 	outcomes  map[int64]outcome // a cache, by producer, for the transactions that it leaves open
 }
 
+// IsSealed reports whether a later segment exists.
+func (s *segment) IsSealed() bool { return s.sealed.Load() }
+
+// SetSealed says whether a later segment exists.
+func (s *segment) SetSealed(sealed bool) { s.sealed.Store(sealed) }
+
+// IsRetired reports whether the segment has left its partition. Readers may still be using it.
+func (s *segment) IsRetired() bool { return s.retired.Load() }
+
+// MarkRetired notes that the segment has left its partition.
+func (s *segment) MarkRetired() {
+	s.sealed.Store(true)
+	s.retired.Store(true)
+}
+
+// IsFreed reports whether the segment's files are gone, or going.
+func (s *segment) IsFreed() bool { return s.freed.Load() }
+
+// MarkFreed makes every later use of the segment fail. Free must follow.
+func (s *segment) MarkFreed() { s.freed.Store(true) }
+
+// byBase orders segments by their base offsets.
 func byBase(a, b *segment) int { return cmp.Compare(a.base, b.base) }
 
 // segmentNames is what a segment's files are called. A rename makes a new one.
@@ -228,4 +243,9 @@ func (s *segment) rename(logName string, alias int64) error {
 		}
 	}
 	return failure
+}
+
+// covering returns the index of the segment that covers offset, or 0 if all are later.
+func covering(segments []*segment, offset int64) int {
+	return max(0, sort.Search(len(segments), func(i int) bool { return segments[i].base > offset })-1)
 }

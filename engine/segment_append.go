@@ -74,12 +74,12 @@ func (s *segment) append(buf []byte, batches []record.Built, set *settings.Setti
 	s.mu.Unlock()
 
 	if due {
-		s.home.flusher.saveLater(s)
+		s.home.owner.SaveLater(s)
 	}
 	s.spillIndexes()
 	if err != nil {
 		if cutErr := f.Truncate(s.end.Position); cutErr != nil {
-			return count, s.home.fail(fmt.Errorf("a failed write could not be undone: %w", errors.Join(err, cutErr)))
+			return count, s.home.owner.Fail(fmt.Errorf("a failed write could not be undone: %w", errors.Join(err, cutErr)))
 		}
 	}
 	return count, err
@@ -106,9 +106,24 @@ func (s *segment) syncLog() error {
 		return err
 	}
 	defer s.file.Release()
-	defer s.home.timeSync(s.home.clock.Now())
 	if err := f.Sync(); err != nil {
-		return s.home.fail(fmt.Errorf("a sync failed: %w", err))
+		return s.home.owner.Fail(fmt.Errorf("a sync failed: %w", err))
 	}
 	return nil
+}
+
+// Allocate sets disk space aside for so many more bytes of log.
+func (s *segment) Allocate(size int) error {
+	f, err := s.acquire()
+	if err != nil {
+		return err
+	}
+	defer s.file.Release()
+	return f.Allocate(s.limit().Position, int64(size))
+}
+
+// FinishIndexes completes the index files of a segment that takes no more appends.
+func (s *segment) FinishIndexes() {
+	s.closeTimeIndex()
+	s.flushIndexes()
 }

@@ -91,7 +91,7 @@ func (s *segment) readContents(ctx context.Context) error {
 	var w walker
 	defer w.release()
 	w.start(s, known.End)
-	defer s.home.flusher.saveSoon(s)
+	defer s.home.owner.SaveSoon(s)
 	long := s.newLongRead("reading dates")
 	for w.at.Position < w.limit.Position {
 		from := w.at

@@ -35,7 +35,7 @@ func (r *longRead) step(ctx context.Context, position int64) error {
 		return nil
 	}
 	if h := r.seg.home; h.progress.isDue(h.clock.Now(), r.nextCheck == 0) {
-		h.logger.Info(r.what, "partition", h.name, "segment", r.seg.base, "position", position, "segment_bytes", r.seg.limit().Position, "end", h.progress.end())
+		h.logger.Info(r.what, "partition", h.name, "segment", r.seg.base, "position", position, "segment_bytes", r.seg.limit().Position)
 	}
 	r.nextCheck = position + longReadStep
 	return cmp.Or(ctx.Err(), r.seg.usable())
@@ -44,8 +44,6 @@ func (r *longRead) step(ctx context.Context, position int64) error {
 // progressLog says when a partition's long reads should log a line. Reads that follow
 // one another count as one, since many small segments take as long as a large one.
 type progressLog struct {
-	end func() int64 // gives the partition's end, for the line; never changes
-
 	mu          sync.Mutex // guards the rest
 	began, last time.Time  // of the current interval, and of the latest step
 }

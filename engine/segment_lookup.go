@@ -3,7 +3,9 @@ package engine
 import (
 	"context"
 	"errors"
+	"io"
 	"math"
+	"sort"
 
 	"topicfs/index"
 	"topicfs/internal/data/datadir"
@@ -81,7 +83,7 @@ func (s *segment) firstDated(ctx context.Context, timestamp, from, until int64, 
 	}
 	if d, ok := errors.AsType[*DamageError](err); ok {
 		return max(d.from.Offset, from), err
-	} else if isEnd(err) {
+	} else if errors.Is(err, io.EOF) {
 		return until, nil
 	}
 	return until, err
@@ -159,7 +161,7 @@ func (s *segment) locateBatch(ctx context.Context, offset int64) (start place, l
 			start, first = d.from, d.from.Offset
 		} else if flaw == nil {
 			start, first = w.batchAt, b.FirstOffset()
-		} else if start = w.at; !isEnd(flaw) {
+		} else if start = w.at; !errors.Is(flaw, io.EOF) {
 			err = flaw
 		}
 		if lowerEnd = start.Position; first < offset {
@@ -167,4 +169,23 @@ func (s *segment) locateBatch(ctx context.Context, offset int64) (start place, l
 		}
 	})
 	return start, lowerEnd, errors.Join(err, fault)
+}
+
+// offsetAtByte returns where the batch that has a byte of the log starts, or else the last batch.
+func (s *segment) offsetAtByte(ctx context.Context, position int64) (offset int64, err error) {
+	offset = s.base
+	sort.Search(int(s.limit().Offset-s.base), func(i int) bool {
+		start, _, failure := s.locateBatch(ctx, s.base+int64(i))
+		if err = errors.Join(err, failure); start.Position <= position {
+			offset = max(offset, start.Offset)
+		}
+		return start.Position > position
+	})
+	return offset, err
+}
+
+// PositionOf returns the byte at which the batch that covers offset starts, or else the next batch.
+func (s *segment) PositionOf(ctx context.Context, offset int64) (int64, error) {
+	start, _, err := s.locateBatch(ctx, offset)
+	return start.Position, err
 }

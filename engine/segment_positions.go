@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"io"
 	"math"
 
 	"topicfs/index"
@@ -192,7 +193,7 @@ func (px *positionIndex) extend(ctx context.Context, offset int64) (mark, error)
 			return end, err
 		}
 		size, d, err := px.measureNext(&w, math.MaxInt64)
-		if isEnd(err) {
+		if errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
 			return end, err
@@ -232,9 +233,9 @@ func (px *positionIndex) scheduleSave(before mark) {
 		return
 	}
 	if s.sealed.Load() && end.Position == limit.Position || end.Position-before.Position >= summaryInterval {
-		s.home.flusher.saveSoon(s)
+		s.home.owner.SaveSoon(s)
 	} else {
-		s.home.flusher.saveLater(s) // small enough to wait for the next flush
+		s.home.owner.SaveLater(s) // small enough to wait for the next flush
 	}
 }
 
@@ -266,7 +267,7 @@ func (px *positionIndex) locate(ctx context.Context, offset int64, endsRange boo
 	defer w.release()
 	for w.start(px.seg, from.place); ; {
 		size, d, err := px.measureNext(&w, offset)
-		if isEnd(err) {
+		if errors.Is(err, io.EOF) {
 			return from.Rendered, from, nil
 		} else if err != nil {
 			return 0, from, err

@@ -58,7 +58,7 @@ func (s *segment) prepareLocked(ctx context.Context) error {
 func (s *segment) noteMissingTail() bool {
 	s.mu.Lock()
 	have, want := s.sum.End, s.end
-	missing := have.Position == want.Position && have.Offset < want.Offset && s.home.abutting.Load()
+	missing := have.Position == want.Position && have.Offset < want.Offset && s.home.Gaps() != GapsAnywhere
 	if missing {
 		s.end.Position++
 	}
@@ -110,7 +110,7 @@ func (s *segment) buildIndexes(ctx context.Context, ceiling int64, isTail func(*
 		s.indexTime()
 		s.mu.Unlock()
 		s.flushIndexes()
-		s.home.flusher.saveSoon(s)
+		s.home.owner.SaveSoon(s)
 	}
 	return tail, nil
 }

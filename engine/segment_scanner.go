@@ -215,7 +215,7 @@ func (sc *scanner) checkOffsets(b record.Batch) (_ record.Batch, flaw, err error
 		var want int64
 		want, err = sc.expectedOffset()
 		fits = stored == want
-	case stored <= sc.at.Offset || !sc.seg.home.sparse.Load():
+	case stored <= sc.at.Offset || sc.seg.home.Gaps() == NoGaps:
 		fits = b.FirstOffset() == sc.at.Offset
 	case sc.at.Offset < sc.limit.Offset && last >= sc.limit.Offset:
 		// In recovery, limit.Offset is where the log once ended, so no gap can lead past it.
@@ -286,7 +286,7 @@ func (sc *scanner) read(position int64, size int) ([]byte, error) {
 	n, err := f.ReadAt(buf[:want], position)
 	sc.seg.file.Release()
 	sc.window, sc.windowAt = buf[:n], position
-	if n < size && err != nil && !isEnd(err) {
+	if n < size && err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
 	return sc.window[:min(n, size)], nil

@@ -36,10 +36,10 @@ type summary struct {
 	// DamagedAt is the position of the first damage that indexing met, or -1.
 	DamagedAt int64 `json:"damaged_at"`
 	// Partition is the number that its positions were measured with, since some formats show that.
-	Partition    int           `json:"partition,omitempty"`
-	Transactions *transactions `json:"transactions,omitempty"`
-	Producers    producers     `json:"producers,omitempty"`
-	Contents     contents      `json:"contents"`
+	Partition    int               `json:"partition,omitempty"`
+	Transactions *transactions     `json:"transactions,omitempty"`
+	Producers    batchesByProducer `json:"producers,omitempty"`
+	Contents     contents          `json:"contents"`
 
 	// The indexes' digests, as they were loaded. draftSummary takes fresh ones from the indexes.
 	Offsets   index.Extent              `json:"index"`
@@ -77,18 +77,37 @@ func (s *segment) loadSummary() error {
 	return err
 }
 
-// describe returns a summary of the whole log, indexing the log first if need be. The
-// copy shares Transactions, Producers and Positions with the segment, so those still need mu.
-func (s *segment) describe(ctx context.Context) (summary, error) {
+// Facts is what a segment's summary tells its partition. Times are in epoch milliseconds, or -1 for none.
+type Facts struct {
+	// End is how much of the log they cover.
+	End place
+	// FirstTime is the largest timestamp of the first batch that has one.
+	FirstTime, MaxTime int64
+	// DeleteHorizon is the earliest time at which compaction may drop a tombstone or a marker here.
+	DeleteHorizon int64
+	// DamagedAt is the position of the first damage that indexing met, or -1.
+	DamagedAt       int64
+	HasTransactions bool
+}
+
+// Known returns the facts as far as the log has been indexed. It reads nothing.
+func (s *segment) Known() Facts {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	sum := &s.sum
+	return Facts{sum.End, sum.FirstTime, sum.MaxTime, sum.DeleteHorizon, sum.DamagedAt, sum.Transactions != nil}
+}
+
+// describe returns the facts of the whole log, which it first indexes if need be.
+func (s *segment) describe(ctx context.Context) (Facts, error) {
 	for {
-		s.mu.Lock()
-		sum, whole := s.sum, s.sum.End.Position == s.end.Position
-		s.mu.Unlock()
-		if whole {
-			return sum, nil
+		end := s.limit()
+		known := s.Known()
+		if known.End.Position >= end.Position {
+			return known, nil
 		}
 		if err := s.prepare(ctx); err != nil {
-			return sum, err
+			return known, err
 		}
 	}
 }

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"maps"
+	"sort"
 
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/record"
@@ -101,4 +102,47 @@ func (s *segment) leftOpen() map[int64]datadir.OpenTransaction {
 		return nil
 	}
 	return maps.Clone(s.sum.Transactions.Open)
+}
+
+// OutcomeWithin says how a producer's transaction at an offset has ended, as far as the segment knows.
+func (s *segment) OutcomeWithin(producer, offset int64) (outcome, error) {
+	result := committed
+	err := s.withTransactions(context.Background(), func(t *transactions) {
+		ranges := t.Aborted[producer]
+		i := sort.Search(len(ranges), func(i int) bool { return ranges[i][1] > offset })
+		if open, ok := t.Open[producer]; ok && offset >= open.First {
+			result = s.outcomes[producer]
+		} else if i < len(ranges) && ranges[i][0] <= offset {
+			result = aborted
+		}
+	})
+	return result, err
+}
+
+// FirstOutcome returns what a producer's first marker in the segment says. That marker ends any
+// transaction that the producer has left open in an earlier segment.
+func (s *segment) FirstOutcome(producer int64) (outcome, error) {
+	result := undecided
+	err := s.withTransactions(context.Background(), func(t *transactions) {
+		if aborts, found := t.FirstAborts[producer]; aborts {
+			result = aborted
+		} else if found {
+			result = committed
+		}
+	})
+	return result, err
+}
+
+// UpdateOpen takes the transactions that are open before the segment, and makes them those that are open after it.
+func (s *segment) UpdateOpen(ctx context.Context, open map[int64]datadir.OpenTransaction) error {
+	return s.withTransactions(ctx, func(t *transactions) {
+		for id := range t.FirstAborts {
+			delete(open, id)
+		}
+		for id, txn := range t.Open {
+			if _, isEarlier := open[id]; !isEarlier {
+				open[id] = txn
+			}
+		}
+	})
 }

@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"math"
 	"slices"
@@ -121,7 +122,7 @@ func (w *walker) decode(b record.Batch) error {
 	w.decoder.Stop()
 	fate, err := committed, error(nil)
 	if b.Transactional() && !b.Control() && b.Count() > 0 && (w.committedOnly || !w.seg.home.readUncommitted) {
-		fate, err = w.seg.home.outcomeOf(w.seg, b.Producer().ID, b.LastOffset())
+		fate, err = w.seg.home.owner.OutcomeOf(w.seg, b.Producer().ID, b.LastOffset())
 	}
 	switch {
 	case b.Control() || fate == aborted:
@@ -177,7 +178,7 @@ func (w *walker) undecodable() error {
 // decodeMore is decodeNext up to the end of the segment, as it is by now.
 func (w *walker) decodeMore() error {
 	err := w.decodeNext(0, math.MaxInt64)
-	if err != nil && isEnd(err) && w.at.Position >= w.limit.Position && w.extendLimit() {
+	if err != nil && errors.Is(err, io.EOF) && w.at.Position >= w.limit.Position && w.extendLimit() {
 		return nil
 	}
 	return err
@@ -230,4 +231,97 @@ func (w *walker) measureBatch(f *format.Format, offset int64) (size int64, _ *Da
 		return size + 1, d, nil
 	}
 	return size, nil, err
+}
+
+// Next returns the next record of the batch that is being decoded, or nil. It is valid until the next call.
+func (w *walker) Next() *Record {
+	if !w.decoder.Next(&w.record) {
+		return nil
+	}
+	return &w.record
+}
+
+// Current returns the record that Next returned last.
+func (w *walker) Current() *Record { return &w.record }
+
+// Segment returns the segment that the walker is in.
+func (w *walker) Segment() *segment { return w.seg }
+
+// At returns the place after the last batch that was read.
+func (w *walker) At() place { return w.at }
+
+// BatchPosition returns the byte at which that batch starts.
+func (w *walker) BatchPosition() int64 { return w.batchAt.Position }
+
+// HasMoreLog reports whether there were further bytes in the log when the walker last looked.
+func (w *walker) HasMoreLog() bool { return w.at.Position < w.limit.Position }
+
+// IsInSharedBatch reports whether the batch is so large that its readers share it. The walker should then
+// give up its memory between calls, so that the batch can be dropped.
+func (w *walker) IsInSharedBatch() bool { return w.shared != nil }
+
+// StartAtBeginning moves to a segment's first batch.
+func (w *walker) StartAtBeginning(ctx context.Context, s *segment) error {
+	if err := s.prepare(ctx); err != nil {
+		return err
+	}
+	w.start(s, place{0, s.base})
+	return nil
+}
+
+// Preview calls visit for each record that is left in the batch, and then goes back, so that Next gives them again.
+func (w *walker) Preview(visit func(*Record) error) error {
+	start := w.decoder
+	for w.decoder.Next(&w.record) {
+		if err := visit(&w.record); err != nil {
+			return err
+		}
+	}
+	if err := w.undecodable(); err != nil {
+		return err
+	}
+	w.decoder = start
+	return nil
+}
+
+// PauseAt says where a walker goes on after it has given up its memory.
+type PauseAt int
+
+// The places to go on from.
+const (
+	NextRecord PauseAt = iota
+	ThisRecord
+	ThisBatch
+)
+
+// Pause gives up the walker's memory. From NextRecord it goes on by itself, and from the others with Resume.
+func (w *walker) Pause(at PauseAt) {
+	switch next := w.decoder.Bookmark(); {
+	case at == ThisBatch:
+		w.rewind()
+	case at == ThisRecord:
+		w.resumeAt = new(w.decoder.BookmarkBefore())
+		w.rewind()
+	case !next.AtEnd():
+		w.resumeAt = &next
+		w.rewind()
+	}
+	w.dropMemory()
+}
+
+// Resume reads the batch of a pause again. From ThisRecord, it also makes that record the current one.
+// After an error, the next call meets the same error.
+func (w *walker) Resume(from PauseAt) (record.Batch, error) {
+	resumeAt, at := w.resumeAt, w.at
+	b, err := w.scan()
+	if err == nil && from == ThisRecord {
+		w.open(b)
+		if !w.decoder.Next(&w.record) {
+			err = w.undecodable()
+		}
+	}
+	if err != nil {
+		w.at, w.resumeAt = at, resumeAt
+	}
+	return b, err
 }

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -50,7 +52,7 @@ type Options struct {
 	// Logger is told the progress of long reads, such as indexing and compaction.
 	Logger *slog.Logger
 
-	// FS and Clock are for this module's daemon and tests.
+	// FS and Clock stand in for the disk and the time. Both may be nil.
 	FS    vfs.FS
 	Clock clock.Clock
 	// Handover, if it is set, keeps what the next process needs to restore this one's views and streams.
@@ -59,15 +61,30 @@ type Options struct {
 	OnSync func(time.Duration)
 }
 
+const (
+	// maxSyncs bounds the partitions that are synced or closed at once.
+	maxSyncs = 16
+	// maxLoads bounds the partitions that are recovered at once, each of which may inflate a batch.
+	maxLoads = 8
+)
+
 // Store is an open data directory.
 type Store struct {
-	*resources
-
 	// These are set by Open, and never change afterwards.
-	lock     io.Closer
-	defaults map[string]string
+	*resources
+	dataDir   string
+	disk      vfs.FS
+	clock     clock.Clock
+	stash     handover.Store
+	readOnly  bool
+	isReplica bool
+	quota     *quota // nil if the store has no limit
+	keys      *KeyIndexes
+	lock      io.Closer
+	defaults  map[string]string
 
-	dropped droppedFiles
+	dropped  droppedFiles
+	onGrowth atomic.Pointer[func(path string)]
 
 	// changing is held for each change to topics, partitions, settings and owners.
 	// Those wait for the disk, so readers take only mu.
@@ -92,8 +109,9 @@ func Open(dir string, opts Options) (*Store, error) {
 	if err := s.open(opts); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
-	s.calendar.ages() // this notes how the clock is set
-	if !s.stash.WhenResumed(func() { s.reapAll(); go s.quota.enforce() }) {
+	s.resources.SaveCalendar()
+	isResuming := s.stash.WhenResumed(s.afterResuming)
+	if !isResuming && s.quota != nil {
 		s.quota.enforceAtOpen()
 	}
 	_ = s.reserve.Require() // this makes the reserve's file; a full disk must not stop Open
@@ -101,14 +119,45 @@ func Open(dir string, opts Options) (*Store, error) {
 }
 
 func newStore(dir string, opts Options) *Store {
-	s := &Store{resources: newResources(dir, opts), topics: map[string]*Topic{}}
-	if opts.MaxBytes > 0 && !s.readOnly {
-		s.quota = newQuota(s, opts.MaxBytes)
-		s.quota.promised.Store(opts.OtherBytes)
-		s.disk = s.quota.meter
+	s := &Store{dataDir: dir, readOnly: opts.ReadOnly, topics: map[string]*Topic{}}
+	hasRoomForKeys := func(int) bool { return true }
+	if opts.MaxBytes > 0 && !opts.ReadOnly {
+		s.quota = newQuota(quotaStore{s}, cmp.Or[vfs.FS](opts.FS, vfs.OS{}), dir, opts.MaxBytes)
+		s.quota.SetAside(opts.OtherBytes)
+		opts.FS, hasRoomForKeys = s.quota.Disk(), s.quota.hasRoomForKeys
 	}
-	s.reserve = datadir.NewReserve(s.disk, dir)
+	s.resources = newResources(dir, PartitionOptions{
+		ReadOnly: opts.ReadOnly, ReadUncommitted: opts.ReadUncommitted, Replica: opts.Replica, StartHint: opts.StartHint,
+		Report: opts.Report, Logger: opts.Logger, OnSync: opts.OnSync, Handover: opts.Handover, FS: opts.FS, Clock: opts.Clock,
+	})
+	if s.quota != nil {
+		s.resources.quota = s.quota
+	}
+	s.disk, s.clock, s.stash = s.forSegments.disk, s.forSegments.clock, s.forSets.stash
+	s.keys = NewKeyIndexes(s.resources, hasRoomForKeys)
 	return s
+}
+
+// quotaStore is a store as its quota sees it.
+type quotaStore struct{ s *Store }
+
+func (q quotaStore) LoadedPartitions() iter.Seq[*Partition] { return q.s.loadedPartitions() }
+func (q quotaStore) EvictKeys(p *Partition)                 { q.s.keys.Evict(p) }
+func (q quotaStore) DroppedBytes() int64                    { return q.s.dropped.bytes.Load() }
+func (q quotaStore) YieldDropped()                          { q.s.yieldDropped() }
+
+// Keys returns the partitions' key indexes.
+func (s *Store) Keys() *KeyIndexes { return s.keys }
+
+// OnGrowth has f told of each append, by "topic/partition". f must be quick, and must not use the store.
+func (s *Store) OnGrowth(f func(path string)) { s.onGrowth.Store(&f) }
+
+// OnShortage names what seals and compacts a partition when the disk or the quota needs room.
+func (s *Store) OnShortage(compact func(*Partition)) {
+	s.SetCompactor(compact)
+	if s.quota != nil {
+		s.quota.CanCompact()
+	}
 }
 
 // Dir returns the data directory.
@@ -152,7 +201,7 @@ func (s *Store) Topic(name string) (*Topic, error) {
 func (s *Store) change(f func() error) error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
-	if s.closed.Load() {
+	if s.IsClosed() {
 		return ErrClosed
 	}
 	if s.readOnly {
@@ -167,7 +216,7 @@ func (s *Store) CreateTopic(name string) (*Topic, error) {
 		return nil, err
 	}
 	if datadir.IsBrokerMetadata(s.disk, s.dataDir, name) {
-		return nil, invalid("%s is the broker's own log; choose another name", name)
+		return nil, fault.New(syscall.EINVAL, "%s is the broker's own log; choose another name", name)
 	}
 	t := newTopic(s, name, datadir.TopicFile{})
 	err := s.change(func() error {
@@ -205,7 +254,7 @@ func (s *Store) RemoveTopic(name string) error {
 		s.mu.Lock()
 		delete(s.topics, name)
 		s.mu.Unlock()
-		t.arrivals.waker.end()
+		t.arrivals.End()
 		return s.disk.SyncDir(s.dataDir)
 	})
 }
@@ -235,17 +284,20 @@ func (s *Store) loadedPartitions() iter.Seq[*Partition] {
 
 func (s *Store) eachLoadedPartition(f func(*Partition) error) error {
 	var group errgroup.Group
-	group.SetLimit(maxFlushes)
+	group.SetLimit(maxSyncs)
 	for p := range s.loadedPartitions() {
 		group.Go(func() error { return f(p) })
 	}
 	return group.Wait()
 }
 
-// reapAll frees the retired segments that were kept in case a restored reader needed them.
-func (s *Store) reapAll() {
+// afterResuming frees the retired segments that were kept in case a restored reader needed them.
+func (s *Store) afterResuming() {
 	for p := range s.loadedPartitions() {
-		p.segments.reap()
+		p.Set().reap()
+	}
+	if s.quota != nil {
+		go s.quota.enforce()
 	}
 }
 
@@ -256,13 +308,12 @@ func (s *Store) Sync() error { return s.eachLoadedPartition((*Partition).Sync) }
 func (s *Store) Close() error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
-	if s.closed.Swap(true) {
+	if !s.resources.Close() {
 		return nil
 	}
-	defer s.readers.Clear()
-	defer s.batches.budget.Clear()
+	defer s.DropMemory()
 	for _, t := range s.Topics() {
-		t.arrivals.waker.end()
+		t.arrivals.End()
 		for _, number := range t.Partitions() {
 			t.find(number).awaitLoad() // a partition that is loading now must be closed too
 		}
@@ -275,4 +326,12 @@ func (s *Store) unlockDirectory() error {
 		return nil
 	}
 	return s.lock.Close()
+}
+
+// DiskUse returns what counts against Options.MaxBytes, and that limit. Both are 0 if there is none.
+func (s *Store) DiskUse() (used, limit int64) {
+	if s.quota == nil {
+		return 0, 0
+	}
+	return s.quota.Disk().Total(), s.quota.Max()
 }

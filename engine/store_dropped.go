@@ -16,8 +16,6 @@ import (
 const (
 	maxDroppedFiles = 100
 	maxDroppedBytes = 16 << 20
-	// droppedShare is the fraction of a quota that dropped lines may take. It is half of the headroom.
-	droppedShare = 2 * headroomShare
 	// droppedBlock is what a file's size is rounded up to, as the quota does for every other file.
 	droppedBlock = 4096
 )
@@ -70,7 +68,9 @@ func (s *Store) KeepDropped(user uint32, data []byte) (path string, kept int, er
 		return "", 0, err
 	}
 	s.dropped.bytes.Add(added.bytes)
-	s.quota.evictKeys(0)
+	if s.quota != nil {
+		s.quota.evictKeys(0)
+	}
 	path = s.droppedPath(added)
 	if err := vfs.WriteFile(s.unmetered(), path, data); err != nil {
 		return "", 0, errors.Join(err, datadir.RemoveIfPresent(s.unmetered(), path))
@@ -86,7 +86,7 @@ func (s *Store) unmetered() vfs.FS {
 	if s.quota == nil {
 		return s.disk
 	}
-	return s.quota.meter.FS
+	return s.quota.Disk().FS
 }
 
 // droppedBound returns how many bytes the files may take together now.
@@ -94,7 +94,7 @@ func (s *Store) droppedBound() int64 {
 	if s.quota == nil {
 		return maxDroppedBytes
 	}
-	return min(maxDroppedBytes, s.quota.max/droppedShare, s.quota.max-s.quota.used()-s.quota.uncountedPositions())
+	return min(maxDroppedBytes, s.quota.RoomForDropped())
 }
 
 // listDropped returns the files, oldest first.
@@ -141,7 +141,7 @@ func (s *Store) uncountDropped() error {
 	files, err := s.listDropped()
 	s.dropped.bytes.Store(totalOf(files))
 	for _, f := range files {
-		s.quota.meter.Forget(s.droppedPath(f))
+		s.quota.Disk().Forget(s.droppedPath(f))
 	}
 	return err
 }

@@ -28,7 +28,7 @@ func (s *Store) open(opts Options) error {
 		return err
 	}
 	if s.readOnly && (opts.Adopt || len(opts.Defaults) > 0) {
-		return invalid("a read-only store can neither be adopted nor have its defaults changed")
+		return fault.New(syscall.EINVAL, "a read-only store can neither be adopted nor have its defaults changed")
 	}
 	if _, missing := s.disk.Stat(s.path(datadir.VersionFile)); missing != nil && !s.readOnly {
 		if err := datadir.MakeDir(s.disk, filepath.Clean(s.dataDir)); err != nil {
@@ -37,28 +37,28 @@ func (s *Store) open(opts Options) error {
 	}
 	ours, err := datadir.IsOurs(s.disk, s.dataDir)
 	if err == nil && !ours {
-		s.fromBroker, err = datadir.BelongsToBroker(s.disk, s.dataDir)
+		s.forSegments.fromBroker, err = datadir.BelongsToBroker(s.disk, s.dataDir)
 	}
-	if err == nil && s.fromBroker && !opts.Adopt && !s.readOnly {
+	if err == nil && s.forSegments.fromBroker && !opts.Adopt && !s.readOnly {
 		err = s.refuseBrokersDirectory()
 	}
 	if err == nil && !s.readOnly {
 		err = s.lockDirectory()
 	}
 	if err == nil && s.quota != nil {
-		err = errors.Join(s.quota.meter.Count(), s.uncountDropped())
+		err = errors.Join(s.quota.Disk().Count(), s.uncountDropped())
 	}
 	if err == nil {
 		err = s.checkOrigin(opts.Replica, ours)
 	}
-	if err == nil && s.fromBroker && !s.readOnly {
+	if err == nil && s.forSegments.fromBroker && !s.readOnly {
 		err = datadir.ForgetPartitions(s.disk, s.dataDir)
 	}
 	if err == nil {
 		err = s.loadDefaults(opts.Defaults, ours)
 	}
 	if err == nil && !s.readOnly {
-		err = s.loadCalendar()
+		err = s.resources.LoadCalendar()
 	}
 	if err == nil {
 		err = s.loadTopics()
@@ -66,22 +66,14 @@ func (s *Store) open(opts Options) error {
 	if err != nil || ours || s.readOnly {
 		return err
 	}
-	if s.fromBroker {
+	if s.forSegments.fromBroker {
 		if err := s.adopt(); err != nil {
 			return fmt.Errorf("cannot adopt %s: %w", s.dataDir, err)
 		}
-		s.fromBroker = false
+		s.forSegments.fromBroker = false
 	}
 	// The version comes last, so that an adoption cut short is simply done again.
 	return s.replace(datadir.VersionFile, []byte(datadir.Version))
-}
-
-func (s *Store) loadCalendar() error {
-	found, err := s.calendar.load()
-	// Every release makes the reserve once it has opened a directory, and a snapshot has none.
-	_, noReserve := s.disk.Stat(s.path(datadir.ReserveFile))
-	s.usedWithoutArrivals = !found && noReserve == nil && !s.fromBroker
-	return err
 }
 
 func (s *Store) refuseBrokersDirectory() error {
@@ -190,7 +182,9 @@ func (s *Store) loadTopics() error {
 			s.topics[name] = t
 		}
 		if isPartition {
-			s.topics[name].partitions[number] = s.topics[name].newPartition(number)
+			t := s.topics[name]
+			t.partitions[number] = t.newPartition(number)
+			t.serials[number] = s.savedSerial(t.partitions[number].Name())
 		}
 	}
 	if s.readOnly { // a broker's partitions take long to load, so each waits for its first use
@@ -207,7 +201,7 @@ func (s *Store) loadTopics() error {
 		for _, number := range t.Partitions() {
 			loads.Go(func() error {
 				if _, err := t.Partition(context.Background(), number); err != nil {
-					s.reportAt(t.partitions[number].name, err)
+					s.reportAt(t.partitions[number].Name(), err)
 				}
 				return nil
 			})
@@ -219,7 +213,7 @@ func (s *Store) loadTopics() error {
 func (s *Store) loadTopic(name string) (*Topic, error) {
 	var file datadir.TopicFile
 	err := datadir.ReadEnvelope(s.disk, s.path(name+datadir.TopicSuffix), &file)
-	if datadir.IsLost(err) && s.fromBroker {
+	if datadir.IsLost(err) && s.forSegments.fromBroker {
 		file.Settings = map[string]string{"retention.ms": "-1"}
 	} else if datadir.IsLost(err) {
 		// The topic's owners and modes are lost too, so it is closed to other users.

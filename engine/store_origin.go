@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"strings"
+	"syscall"
 
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/sys/fault"
@@ -25,7 +26,7 @@ func (s *Store) checkOrigin(wantReplica, used bool) error {
 		return s.disk.Remove(s.path(datadir.OriginFile)) // the first topic's creation syncs this
 	case isReplica:
 		return fault.Of(datadir.ErrReplica, "%s is a replica of a cluster", s.dataDir)
-	case used || s.fromBroker:
+	case used || s.forSegments.fromBroker:
 		return fault.Of(datadir.ErrNoReplica, "%s holds records of its own, so it cannot be a cluster's replica", s.dataDir)
 	}
 	return s.replace(datadir.OriginFile, nil)
@@ -42,7 +43,7 @@ func (s *Store) Origin() string {
 func (s *Store) SetOrigin(origin string) error {
 	return s.change(func() error {
 		if !s.isReplica { // writing the file would mark it as a replica
-			return invalid("%s is no replica, so it has no origin", s.dataDir)
+			return fault.New(syscall.EINVAL, "%s is no replica, so it has no origin", s.dataDir)
 		}
 		if err := s.replace(datadir.OriginFile, []byte(origin+"\n")); err != nil {
 			return err

@@ -1,10 +1,9 @@
 package engine
 
 import (
-	"context"
 	"errors"
-	"fmt"
-	"slices"
+	"iter"
+	"math"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -12,13 +11,11 @@ import (
 
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/format"
-	"topicfs/internal/data/record"
-	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/fault"
 	"topicfs/internal/sys/vfs"
 )
 
-// quota keeps the data directory within Options.MaxBytes. A nil quota allows everything.
+// quota keeps the data directory within a size.
 //
 // The last tenth is headroom. Below it, anything may be written. A write that would reach into it first
 // makes room: from segments that are kept only for readers, then by compaction, and then from the oldest
@@ -27,13 +24,16 @@ import (
 //
 // What reading and compaction write is kept in accounts of its own, and no record is deleted for it.
 type quota struct {
-	store *Store
+	store QuotaStore
 	meter *vfs.Meter
 	max   int64
 
-	promised atomic.Int64 // to the writes that are under way, and to Options.OtherBytes
-	deferred atomic.Bool  // Open has left making room to OnShortage
-	cutting  sync.Mutex   // held to make room
+	promised   atomic.Int64 // to the writes that are under way, and to Options.OtherBytes
+	canCompact atomic.Bool
+	deferred   atomic.Bool // Open has left making room to CanCompact
+	// compactions has, for each partition, its latest compaction for room. cutting guards it.
+	compactions map[*Partition]compactionForRoom
+	cutting     sync.Mutex // held to make room
 }
 
 // These are fractions of the quota.
@@ -51,9 +51,56 @@ const (
 	beingRewritten = "/rewritten"
 )
 
-func newQuota(s *Store, max int64) *quota {
-	return &quota{store: s, max: max, meter: vfs.NewMeter(s.disk, s.dataDir, accountOf)}
+// QuotaStore is what a quota needs of its store.
+type QuotaStore interface {
+	// LoadedPartitions returns them in order of topic.
+	LoadedPartitions() iter.Seq[*Partition]
+	// EvictKeys removes the files of a partition's key index.
+	EvictKeys(p *Partition)
+	// DroppedBytes returns the size of the files of dropped lines, which the meter does not count.
+	// YieldDropped removes those that no longer fit in RoomForDropped.
+	DroppedBytes() int64
+	YieldDropped()
 }
+
+// newQuota returns a quota of max bytes for a directory. All writes to that must go through its Disk.
+func newQuota(store QuotaStore, disk vfs.FS, dir string, max int64) *quota {
+	return &quota{store: store, max: max, meter: vfs.NewMeter(disk, dir, accountOf)}
+}
+
+// Disk returns the disk that counts what is written.
+func (q *quota) Disk() *vfs.Meter { return q.meter }
+
+// Max returns the quota's size.
+func (q *quota) Max() int64 { return q.max }
+
+// SegmentBytes returns how large segments should be, so that deleting one is a small step.
+func (q *quota) SegmentBytes() int64 { return q.max / segmentShare }
+
+// SetAside counts bytes that are written to the directory by other means. A negative count takes some out.
+func (q *quota) SetAside(bytes int64) { q.promised.Add(bytes) }
+
+// RoomForDropped returns how many bytes the files of dropped lines may take now.
+func (q *quota) RoomForDropped() int64 {
+	return min(q.headroom()/2, q.max-q.used()-q.uncountedPositions())
+}
+
+// Room implements partition.Quota. Past the quota, a copy is the way back, so it may take any room.
+func (q *quota) Room() int64 {
+	if used := q.used(); used <= q.max {
+		return q.max - used
+	}
+	return math.MaxInt64
+}
+
+// IsTight implements partition.Quota.
+func (q *quota) IsTight() bool { return q.used() > q.line()-q.SegmentBytes() }
+
+// BeforeRewrite implements partition.Quota.
+func (q *quota) BeforeRewrite(size int) { q.evictKeys(size) }
+
+// AfterRewrite implements partition.Quota. Readers may hold the old segments, and the new one has asked for no room.
+func (q *quota) AfterRewrite() { q.freeHeldFiles() }
 
 func accountOf(dirName, fileName string) string {
 	topic, _, isPartition := datadir.ParsePartitionDirName(dirName)
@@ -73,51 +120,12 @@ func accountOf(dirName, fileName string) string {
 	return topic
 }
 
-// need is what a write asks of the quota. One of no bytes asks nothing.
-type need struct {
-	bytes int
-	// onlyTombstones lets it use all of the headroom, as it frees space in the end.
-	onlyTombstones bool
-}
-
-// framing is about the most that a record, or a header, takes besides its bytes.
-const framing = 10
-
-func needOfRecords(records []Record) need {
-	n := need{onlyTombstones: true}
-	for i := range records {
-		n.bytes += framing + len(records[i].Key) + len(records[i].Value)
-		n.onlyTombstones = n.onlyTombstones && records[i].Value == nil
-		for _, h := range records[i].Headers {
-			n.bytes += framing + len(h.Key) + len(h.Value)
-		}
-	}
-	return n
-}
-
-func needOfBatches(batches []record.Built) need {
-	n := need{onlyTombstones: true}
-	for _, b := range batches {
-		n.bytes += b.Size
-		n.onlyTombstones = n.onlyTombstones && b.NullValues == b.Records
-	}
-	return n
-}
-
-// DiskUse returns what counts against Options.MaxBytes, and that limit. Both are 0 if there is none.
-func (s *Store) DiskUse() (used, limit int64) {
-	if s.quota == nil {
-		return 0, 0
-	}
-	return s.quota.meter.Total(), s.quota.max
-}
-
 func (q *quota) headroom() int64 { return q.max / headroomShare }
 func (q *quota) line() int64     { return q.max - q.headroom() }
 
 // total returns the bytes that are in the directory, or promised.
 func (q *quota) total() int64 {
-	return q.meter.Total() + q.promised.Load() + q.store.dropped.bytes.Load()
+	return q.meter.Total() + q.promised.Load() + q.store.DroppedBytes()
 }
 
 // used returns the bytes that records are deleted for.
@@ -130,25 +138,25 @@ func (q *quota) uncountedPositions() int64 { return min(q.meter.Used(measuredOnR
 
 // hasRoomForKeys reports whether key indexes may grow by so many bytes.
 func (q *quota) hasRoomForKeys(size int) bool {
-	return q == nil || q.total()+int64(size) <= q.line()+q.headroom()/2
+	return q.total()+int64(size) <= q.line()+q.headroom()/2
 }
 
 // evictKeys removes the files of key indexes, for as long as size more bytes would pass the quota.
 func (q *quota) evictKeys(size int) {
 	isOver := func() bool { return q.total()+int64(size) > q.max && q.meter.Used(keyIndexes) > 0 }
-	if q == nil || !isOver() {
+	if !isOver() {
 		return
 	}
-	for p := range q.store.loadedPartitions() {
+	for p := range q.store.LoadedPartitions() {
 		if isOver() {
-			p.keys.evict()
+			q.store.EvictKeys(p)
 		}
 	}
 }
 
-// within runs write, which adds to a topic's log, if there is room. The caller holds none of a partition's locks.
-func (q *quota) within(topic string, needed need, write func() error) error {
-	if q == nil || needed.bytes == 0 {
+// Within runs write, which adds to a topic's log, if there is room. The caller holds none of a partition's locks.
+func (q *quota) Within(topic string, needed need, write func() error) error {
+	if needed.bytes == 0 {
 		return write()
 	}
 	size := int64(needed.bytes + needed.bytes/64) // with the indexes
@@ -187,7 +195,7 @@ func (q *quota) awaitRoom(c claim) error {
 		q.promised.Add(c.size)
 	}
 	q.evictKeys(0)
-	q.store.yieldDropped()
+	q.store.YieldDropped()
 	return nil
 }
 
@@ -197,21 +205,15 @@ const pinPatience = time.Minute
 var errPinned = fault.Of(datadir.ErrOverQuota, "the data directory is at its limit, and a snapshot holds the records that would make room")
 
 // enforce makes room with no write, in case the quota has been lowered.
-func (q *quota) enforce() {
-	if q != nil {
-		_ = q.awaitRoom(claim{mayUseAll: true}) // the next write is told
-	}
-}
-
-func allowsCuts(set *settings.Settings) bool { return !set.Compact && set.RetentionMs >= 0 }
+func (q *quota) enforce() { _ = q.awaitRoom(claim{mayUseAll: true}) } // The next write is told of any failure.
 
 func (q *quota) freeHeldFiles() {
-	if q == nil || q.used() <= q.line() {
+	if q.used() <= q.line() {
 		return
 	}
-	for p := range q.store.loadedPartitions() {
-		if p.segments.anyRetired.Load() && q.used() > q.line() {
-			p.segments.freeEarly()
+	for p := range q.store.LoadedPartitions() {
+		if q.used() > q.line() {
+			p.Set().freeEarly()
 		}
 	}
 }
@@ -222,7 +224,7 @@ func (q *quota) makeRoom(c claim) error {
 	if q.used() <= q.line() {
 		return nil
 	}
-	compacting := q.startCompactions((*Partition).isDirtyEnough)
+	compacting := q.startCompactions(isDirtyEnough)
 	if len(compacting) > 0 && q.used() <= q.line()+q.headroom()/2 { // writes need not wait for them yet
 		return nil
 	}
@@ -233,126 +235,4 @@ func (q *quota) makeRoom(c claim) error {
 		err = q.cut(c)
 	}
 	return err
-}
-
-// cut deletes records until there is room for a claim, or refuses it.
-func (q *quota) cut(c claim) error {
-	var own, largest int64
-	var victims []*victim
-	for _, t := range q.store.Topics() {
-		size := q.meter.Used(t.name)
-		if largest = max(largest, size); t.name == c.topic && !c.mayUseAll {
-			own = size
-		}
-		if allowsCuts(t.settings.Load()) {
-			victims = append(victims, &victim{name: t.name, partitions: t.loadedPartitions()})
-			victims[len(victims)-1].weigh()
-		}
-	}
-	limit := q.max - max(q.uncountedPositions(), int64(float64(q.headroom())*float64(own)/float64(max(largest, 1))))
-	for q.used() > q.line() {
-		over := q.used() - limit
-		v := chooseVictim(victims, c.topic, over, q.max/sparedShare, c.size == 0)
-		switch {
-		case v != nil && v.cutOldest(q.used()-q.line()):
-		case over <= 0:
-			return nil
-		case v != nil: // a smaller topic must not pay in its place
-			return errPinned
-		default:
-			return fault.Of(datadir.ErrOverQuota, "the data directory has used %d of its %d bytes, and too few records may be deleted to make room", q.meter.Total(), q.max)
-		}
-	}
-	return nil
-}
-
-// victim is a topic that allows deletion.
-type victim struct {
-	name       string
-	partitions []*Partition // those that have records to give
-	bytes      int64        // of their logs, which is what cutting can free
-}
-
-func (v *victim) weigh() {
-	v.partitions, v.bytes = slices.DeleteFunc(v.partitions, func(p *Partition) bool { return p.Start() >= p.End() || p.writable() != nil }), 0
-	for _, p := range v.partitions {
-		v.bytes += p.Meters().DiskBytes
-	}
-}
-
-// chooseVictim returns the topic to cut for a writer that is over its limit by so much, or nil. Nothing is cut
-// for a write that would be refused even so, unless anyGain is set. Only a topic's own writes take spared bytes.
-func chooseVictim(victims []*victim, writer string, over, spared int64, anyGain bool) *victim {
-	var largest, own *victim
-	spare := -spared
-	for _, v := range victims {
-		if spare += v.bytes; largest == nil || v.bytes > largest.bytes {
-			largest = v
-		}
-		if v.name == writer {
-			own = v
-		}
-	}
-	switch {
-	case spare > 0 && (anyGain || over <= spare):
-		return largest
-	case own != nil && over > 0 && over <= own.bytes:
-		return own
-	}
-	return nil
-}
-
-// cutOldest cuts the partition with the oldest segment. It reports false if a snapshot has pinned them all.
-func (v *victim) cutOldest(excess int64) bool {
-	var oldest *Partition
-	var oldestTime int64
-	for _, p := range v.partitions {
-		if at := p.segments.all()[0].lastDateOrArrival(); !p.segments.hasPinnedHold() && (oldest == nil || at < oldestTime) {
-			oldest, oldestTime = p, at
-		}
-	}
-	if oldest == nil {
-		return false
-	}
-	if err := oldest.cutForQuota(excess / int64(len(v.partitions))); err != nil {
-		oldest.report(fmt.Errorf("cannot delete records to make room: %w", err))
-		v.partitions = slices.DeleteFunc(v.partitions, func(p *Partition) bool { return p == oldest })
-	}
-	v.weigh()
-	return true
-}
-
-func (s *segment) lastDateOrArrival() int64 {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return max(s.sum.MaxTime, s.modified.UnixMilli())
-}
-
-// cutForQuota deletes the oldest segment. Of one from before the quota, which can be much larger, it
-// deletes only its share of the excess, but at least a quarter, since the rest must be copied.
-func (p *Partition) cutForQuota(share int64) error {
-	head, start := p.segments.all()[0], p.Start()
-	size, offset := head.limit().Position, head.limit().Offset
-	if part := max(share, size/4); size > 2*p.quota.max/segmentShare && part < size {
-		if inside, err := head.offsetAtByte(context.Background(), part); err == nil && inside > start {
-			offset = inside
-		}
-	}
-	offset = min(max(offset, start+1), p.End())
-	if err := p.deleteBefore(offset); err != nil {
-		return err
-	}
-	if err := p.dropDeleted(p.freeOnDisk()); err != nil { // the next cut takes more of it
-		p.report(err)
-	}
-	p.segments.freeEarly()
-	p.counts.quotaCuts.Add(1)
-	p.report(fault.Of(datadir.ErrOverQuota, "offsets %d to %d were deleted, to keep the data directory within %d bytes", start, offset-1, p.quota.max))
-	return nil
-}
-
-// topic returns the name of the partition's topic.
-func (h *home) topic() string {
-	topic, _, _ := strings.Cut(h.name, "/")
-	return topic
 }

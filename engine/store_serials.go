@@ -11,11 +11,12 @@ const NoSerial = -1
 // Serial returns a number that is higher for each partition that is made. It is 0 for a partition
 // that the store had when it was mounted.
 func (t *Topic) Serial(number int) int64 {
-	p := t.find(number)
-	if p == nil {
+	t.store.mu.RLock()
+	defer t.store.mu.RUnlock()
+	if t.partitions[number] == nil {
 		return NoSerial
 	}
-	return p.serial
+	return t.serials[number]
 }
 
 func serialKey(partition string) handover.Key {
@@ -23,16 +24,15 @@ func serialKey(partition string) handover.Key {
 }
 
 // savedSerial returns the serial number that an earlier process gave to a partition, or 0.
-func (s *Store) savedSerial(partition string) (serial int64) {
-	s.getJSON(serialKey(partition), &serial)
+func (s *Store) savedSerial(partition string) int64 {
+	serial, _ := handover.Load[int64](s.stash, serialKey(partition))
 	return serial
 }
 
-// giveSerial must come before the partition's directory is made. The caller holds changing.
-func (s *Store) giveSerial(p *Partition) {
+// newSerial must come before the partition's directory is made. The caller holds changing.
+func (s *Store) newSerial(name string) int64 {
 	const latest = "" // No partition has this name.
 	s.lastSerial = max(s.lastSerial, s.savedSerial(latest)) + 1
-	s.putJSON(serialKey(latest), s.lastSerial)
-	s.putJSON(serialKey(p.name), s.lastSerial)
-	p.serial = s.lastSerial
+	s.stash.Apply(handover.Put(serialKey(latest), s.lastSerial), handover.Put(serialKey(name), s.lastSerial))
+	return s.lastSerial
 }

@@ -28,15 +28,18 @@ func compareStartLines(a, b startLine) int {
 
 func (s *Store) startLineOf(t *Topic, number int, p *Partition) startLine {
 	line := startLine{topic: t.name, number: number}
-	start := s.checkpointedStarts()[filepath.Base(p.dir)]
-	if p.loaded.Load() {
-		if start = p.Start(); start == p.segments.all()[0].base || p.readable() != nil {
+	start := s.checkpointedStarts()[filepath.Base(p.Dir().dir)]
+	if p.IsLoaded() {
+		if start = p.Start(); start == p.Set().all()[0].base || p.Dir().readable() != nil {
 			return line
 		}
 	}
 	line.text = fmt.Sprintf("%s %d %d\n", line.topic, line.number, start)
 	return line
 }
+
+// SaveStarts writes the checkpoint anew, unless it is right.
+func (s *Store) SaveStarts() error { return s.change(s.saveStarts) }
 
 // saveStarts looks at every partition, and writes the checkpoint if it differs.
 func (s *Store) saveStarts() error {

@@ -53,8 +53,11 @@ func (a *arrivals) since(number int64) (list []growth, next int64, whole bool) {
 	return append(list, a.list[number-a.first:]...), next, true
 }
 
-// Changed returns a channel that the next append to any partition closes.
-func (t *Topic) Changed() <-chan struct{} {
-	t.arrivals.wanted.Store(true)
-	return t.arrivals.waker.next()
+// Changed returns a channel that the next append closes.
+func (a *arrivals) Changed() <-chan struct{} {
+	a.wanted.Store(true)
+	return a.waker.next()
 }
+
+// End wakes all who wait, for good.
+func (a *arrivals) End() { a.waker.end() }

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io"
+	"syscall"
 
 	"topicfs/internal/keyrun"
 	"topicfs/internal/sys/fault"
@@ -16,13 +18,15 @@ import (
 // so it is looked for then too. So what is shown depends on the logs alone.
 
 var (
+	// ErrNoKey means that a key has no record, or that its last is a tombstone.
+	ErrNoKey = fault.New(syscall.ENOENT, "there is no such key")
 	// ErrRecordGone has Latest look again, if its visit finds that the cleaner has just removed the record.
 	ErrRecordGone = fault.Of(errInconsistent, "the key index has a record that the log has not")
 	errOtherKey   = fault.Of(errInconsistent, "the key index does not match the log")
 )
 
 // showsAborted reports whether the partition's key index may have aborted records.
-func (p *Partition) showsAborted() bool { return p.readUncommitted && p.sparse.Load() }
+func showsAborted(p *Partition) bool { return p.Dir().readUncommitted && p.MayHaveTransactions() }
 
 // winnerOf picks a key's last record from each partition's, which are in order of partition. The later
 // timestamp wins, and then the later partition. hides says that one of the others is a value.
@@ -38,9 +42,9 @@ func winnerOf(entries []keyrun.Found) (winner keyrun.Found, hides bool) {
 	return winner, hides
 }
 
-func findInEach(ctx context.Context, partitions []*Partition, hash keyrun.Hash) (entries []keyrun.Found, _ error) {
+func (x *KeyIndexes) findInEach(ctx context.Context, partitions []*Partition, hash keyrun.Hash) (entries []keyrun.Found, _ error) {
 	for i, p := range partitions {
-		e, found, err := p.keys.find(ctx, hash, inMemoryIfNeeded)
+		e, found, err := x.of(p).find(ctx, hash, inMemoryIfNeeded)
 		if err != nil {
 			return nil, err
 		} else if found {
@@ -54,10 +58,10 @@ func findInEach(ctx context.Context, partitions []*Partition, hash keyrun.Hash) 
 func findGoneLoser(ctx context.Context, partitions []*Partition, entries []keyrun.Found, winner keyrun.Found, key []byte) (*Partition, error) {
 	for _, e := range entries {
 		p := partitions[e.Source]
-		if e == winner || !p.showsAborted() {
+		if e == winner || !showsAborted(p) {
 			continue
 		}
-		err := p.visitEntry(ctx, e.Entry, key, asTheStoreShows, func(*Record) error { return nil })
+		err := visitEntry(ctx, p, e.Entry, key, asTheStoreShows, func(*Record) error { return nil })
 		if errors.Is(err, ErrRecordGone) || errors.Is(err, errOtherKey) {
 			return p, nil
 		} else if err != nil {
@@ -69,11 +73,11 @@ func findGoneLoser(ctx context.Context, partitions []*Partition, entries []keyru
 
 // Latest visits a key's last record in any of the partitions, which are in order of number. It fails
 // with [ErrNoKey] if there is none, or that record is a tombstone.
-func Latest(ctx context.Context, partitions []*Partition, key []byte, visit func(*Partition, *Record) error) error {
+func (x *KeyIndexes) Latest(ctx context.Context, partitions []*Partition, key []byte, visit func(*Partition, *Record) error) error {
 	hash := keyrun.HashOf(key)
 	missed := keyrun.Found{Source: -1}
 	for rebuilds := 0; ; {
-		entries, err := findInEach(ctx, partitions, hash)
+		entries, err := x.findInEach(ctx, partitions, hash)
 		if err != nil {
 			return err
 		} else if len(entries) == 0 {
@@ -85,16 +89,16 @@ func Latest(ctx context.Context, partitions []*Partition, key []byte, visit func
 			return err
 		}
 		if outdated != nil && rebuilds <= len(partitions) {
-			outdated.keys.distrust(ErrRecordGone)
+			x.of(outdated).distrust(ErrRecordGone)
 			rebuilds++
 			continue
 		}
 		p := partitions[winner.Source]
-		hides = hides || p.showsAborted()
+		hides = hides || showsAborted(p)
 		if winner.IsTombstone() && !hides {
 			return ErrNoKey
 		}
-		err = p.visitEntry(ctx, winner.Entry, key, asTheStoreShows, func(r *Record) error {
+		err = visitEntry(ctx, p, winner.Entry, key, asTheStoreShows, func(r *Record) error {
 			if r.Value == nil {
 				return ErrNoKey
 			}
@@ -107,7 +111,7 @@ func Latest(ctx context.Context, partitions []*Partition, key []byte, visit func
 		case isGone && !hides:
 			return ErrNoKey
 		case (isGone || errors.Is(err, errOtherKey)) && rebuilds <= len(partitions):
-			p.keys.distrust(err)
+			x.of(p).distrust(err)
 			rebuilds++
 		default:
 			return err
@@ -124,26 +128,28 @@ const (
 )
 
 // visitEntry visits the record that an entry of the key index stands for.
-func (p *Partition) visitEntry(ctx context.Context, e keyrun.Entry, key []byte, shown isolation, visit func(*Record) error) error {
-	err := p.visitAt(ctx, e.Offset(), shown, func(r *Record) error {
+func visitEntry(ctx context.Context, p *Partition, e keyrun.Entry, key []byte, shown isolation, visit func(*Record) error) error {
+	err := visitAt(ctx, p, e.Offset(), shown, func(r *Record) error {
 		if !bytes.Equal(r.Key, key) || (r.Value == nil) != e.IsTombstone() {
 			return errOtherKey
 		}
 		return visit(r)
 	})
-	if isEnd(err) || err != nil && e.Offset() < p.Start() {
+	if errors.Is(err, io.EOF) || err != nil && e.Offset() < p.Start() {
 		return ErrRecordGone
 	}
 	return err
 }
 
-func (p *Partition) visitAt(ctx context.Context, offset int64, shown isolation, visit func(*Record) error) error {
-	r, err := p.NewReader(Offsets(offset, offset+1))
+func visitAt(ctx context.Context, p *Partition, offset int64, shown isolation, visit func(*Record) error) error {
+	r, err := NewReader(p, Offsets(offset, offset+1))
 	if err != nil {
 		return err
 	}
 	defer r.Close()
-	r.walker.committedOnly = shown == onlyCommitted
+	if shown == onlyCommitted {
+		r.HideAborted()
+	}
 	record, err := r.Next(ctx)
 	if err != nil {
 		return err

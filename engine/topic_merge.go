@@ -2,9 +2,11 @@ package engine
 
 import (
 	"context"
+	"crypto/rand"
 	"io"
 	"slices"
 	"sort"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -23,13 +25,34 @@ type Share struct {
 	From, To  int64
 }
 
+// MergeTopic is what a merge needs of its topic.
+type MergeTopic interface {
+	Name() string
+	Modified() time.Time
+	// Origin is empty unless the topic is a cluster's replica.
+	Origin() string
+	// IsGone reports whether the topic has been removed, or its store closed.
+	IsGone() bool
+
+	Partitions() []int
+	PartitionCount() int
+	HasPartition(number int) bool
+	Partition(ctx context.Context, number int) (*Partition, error)
+	// LoadedPartition returns nil for a partition that would first have to be loaded.
+	LoadedPartition(number int) *Partition
+
+	Arrivals() *arrivals
+	SetResources() *setResources
+}
+
 // Merge is a topic's records as one file. It begins with the records that its ranges had when it was made:
 // each time the partition whose next record is the earliest goes next, or the lowest of several. While
 // it is open and its ranges have no end, later records follow in order of arrival, from new partitions too.
 type Merge struct {
-	openings
 	// These never change.
-	topic   *Topic
+	name    string
+	topic   MergeTopic
+	store   *setResources
 	format  *format.Format
 	period  record.Period
 	grows   bool
@@ -41,6 +64,9 @@ type Merge struct {
 	latest  map[int]*source
 
 	unwanted atomic.Int64 // no read will go back before this position
+
+	mu    sync.Mutex
+	count int // of the readers; while there are any, the holds are open and the merge is saved
 
 	// These are changed under both growing and mu.
 	sources  []*source
@@ -58,11 +84,13 @@ type source struct {
 	end           point // of what the merge has of it
 }
 
-func (s *source) hold() (*hold, int64) {
-	if s.view == nil {
-		return nil, 0
+func holdsOf(sources []*source) (holds Holds) {
+	for _, s := range sources {
+		if s.view != nil {
+			holds = append(holds, s.view.Hold())
+		}
 	}
-	return &s.view.hold, s.view.from
+	return holds
 }
 
 // point is a place between two records of a source's view.
@@ -88,13 +116,13 @@ func (s stretch) end() int64 {
 
 // NewMerge merges the records of a period, from ranges that are in order of partition. mayJoin is asked about each partition that
 // is new. It must be nil if the ranges have ends, and only then.
-func (t *Topic) NewMerge(ctx context.Context, formatName string, ranges []Share, period record.Period, mayJoin func(partition int) error) (*Merge, error) {
+func NewMerge(ctx context.Context, t MergeTopic, formatName string, ranges []Share, period record.Period, mayJoin func(partition int) error) (*Merge, error) {
 	f, err := findFormat(formatName)
 	if err != nil {
 		return nil, err
 	}
-	m := t.newMerge(newCompositeName(), f, mayJoin != nil, mayJoin)
-	if _, next, _ := t.arrivals.since(-1); t.PartitionCount() == len(ranges) {
+	m := newMerge(t, rand.Text(), f, mayJoin != nil, mayJoin)
+	if _, next, _ := t.Arrivals().since(-1); t.PartitionCount() == len(ranges) {
 		m.arrival = next
 	}
 	m.period, m.modified = period, t.Modified()
@@ -114,13 +142,13 @@ func (t *Topic) NewMerge(ctx context.Context, formatName string, ranges []Share,
 	return m, nil
 }
 
-func (t *Topic) newMerge(name string, f *format.Format, grows bool, mayJoin func(int) error) *Merge {
-	return &Merge{openings: openings{name: name}, topic: t, format: f, grows: grows, mayJoin: mayJoin, growing: newMutex(), arrival: -1, latest: map[int]*source{}}
+func newMerge(t MergeTopic, name string, f *format.Format, grows bool, mayJoin func(int) error) *Merge {
+	return &Merge{name: name, topic: t, store: t.SetResources(), format: f, grows: grows, mayJoin: mayJoin, growing: newMutex(), arrival: -1, latest: map[int]*source{}}
 }
 
 func (m *Merge) newSource(ctx context.Context, r Share) (*source, error) {
-	view, err := r.Partition.View(ctx, m.format.Name, Range{From: r.From, To: r.To, Period: m.period})
-	return &source{len(m.sources), r.Partition.number, r.Partition, view, point{r.From, 0}}, err
+	view, err := NewView(ctx, r.Partition, m.format.Name, Range{From: r.From, To: r.To, Period: m.period})
+	return &source{len(m.sources), r.Partition.Number(), r.Partition, view, point{r.From, 0}}, err
 }
 
 func (m *Merge) noteModified(s *source) {
@@ -147,6 +175,9 @@ func (m *Merge) Shows(ctx context.Context, ranges []Share, period record.Period)
 
 // Passed says that no read will go back before a position, so the order up to there need not be kept.
 func (m *Merge) Passed(position int64) { m.unwanted.Store(position) }
+
+// Name implements view.Composite.
+func (m *Merge) Name() string { return m.name }
 
 // Grows reports whether the ranges have no end.
 func (m *Merge) Grows() bool { return m.grows }
@@ -185,16 +216,16 @@ func (m *Merge) Size(ctx context.Context) (int64, error) {
 
 // grow takes in the arrivals. The caller holds growing.
 func (m *Merge) grow(ctx context.Context) error {
-	if current, _ := m.topic.store.Topic(m.topic.name); current != m.topic || m.topic.store.closed.Load() {
-		return fault.Of(ErrRemoved, "topic %s was removed", m.topic.name) // or else tail -f would wait for ever
+	if m.topic.IsGone() {
+		return fault.Of(ErrRemoved, "topic %s was removed", m.topic.Name()) // or else tail -f would wait for ever
 	}
 	if err := m.takeIn(ctx, m.missed, false); err != nil {
 		return err
 	}
 	m.missed = nil
-	list, next, whole := m.topic.arrivals.since(m.arrival)
+	list, next, whole := m.topic.Arrivals().since(m.arrival)
 	if !whole {
-		list = m.topic.ends()
+		list = endsOfAll(m.topic)
 	}
 	err := m.takeIn(ctx, list, whole)
 	if err == nil {
@@ -203,8 +234,8 @@ func (m *Merge) grow(ctx context.Context) error {
 	return err
 }
 
-// ends returns an arrival for all that each loaded partition has.
-func (t *Topic) ends() (list []growth) {
+// endsOfAll returns an arrival for all that each loaded partition has.
+func endsOfAll(t MergeTopic) (list []growth) {
 	for _, number := range t.Partitions() {
 		if p := t.LoadedPartition(number); p != nil {
 			list = append(list, growth{number, p.End()})
@@ -257,9 +288,9 @@ func (m *Merge) spanOf(ctx context.Context, a growth) (span, error) {
 
 func (m *Merge) join(ctx context.Context, p *Partition, old *source) (*source, error) {
 	if old != nil && m.topic.Origin() != "" {
-		return nil, fault.Of(errChangedMeanwhile, "the replica of %s was fetched anew; open the file again", p.name)
+		return nil, fault.Of(errChangedMeanwhile, "the replica of %s was fetched anew; open the file again", p.Name())
 	}
-	if err := m.mayJoin(p.number); err != nil {
+	if err := m.mayJoin(p.Number()); err != nil {
 		return nil, err
 	}
 	s, err := m.newSource(ctx, Share{p, p.Start(), NoEnd})
@@ -268,11 +299,11 @@ func (m *Merge) join(ctx context.Context, p *Partition, old *source) (*source, e
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if err := s.view.reopen(s.view.from); err != nil {
+	if err := s.view.Hold().reopen(); err != nil {
 		return nil, err
 	}
 	m.sources, m.latest[s.number] = append(m.sources, s), s
-	m.topic.store.stash.Apply(m.savedSource(s), m.savedHeader())
+	m.store.stash.Apply(m.savedSource(s), m.savedHeader())
 	return s, nil
 }
 
@@ -295,12 +326,12 @@ func (m *Merge) add(spans []span) {
 	const fewestDropped = 256 // are worth saving the rest anew
 	unwanted := sort.Search(len(m.later), func(i int) bool { return m.later[i].start > m.unwanted.Load() }) - 1
 	if dropped := max(unwanted, len(m.later)-keptStretches); dropped < max(fewestDropped, len(m.later)/3) {
-		changes = append(changes, handover.AppendBytes(m.key(handover.Stretches, 0), savedStretches(added)))
+		changes = append(changes, handover.Append(m.key(handover.Stretches, 0), added.saved()))
 	} else {
 		m.later = slices.Clone(m.later[dropped:])
 		changes = append(changes, m.savedAllStretches())
 	}
-	m.topic.store.stash.Apply(append(changes, m.savedHeader())...)
+	m.store.stash.Apply(append(changes, m.savedHeader())...)
 }
 
 // stretchAt returns the stretch that has a byte, or io.EOF.
@@ -330,14 +361,14 @@ func (m *Merge) open() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.count == 0 {
-		if err := reopenAll(m.sources, (*source).hold); err != nil {
+		if err := holdsOf(m.sources).Reopen(); err != nil {
 			return err
 		}
 		changes := []handover.Change{m.savedHeader(), m.savedAllStretches()}
 		for _, s := range m.sources {
 			changes = append(changes, m.savedSource(s))
 		}
-		m.topic.store.stash.Apply(changes...)
+		m.store.stash.Apply(changes...)
 	}
 	m.count++
 	return nil
@@ -351,9 +382,9 @@ func (m *Merge) close() {
 		for _, s := range sources {
 			changes = append(changes, handover.Delete(m.key(handover.Part, s.index)))
 		}
-		m.topic.store.stash.Apply(changes...)
+		m.store.stash.Apply(changes...)
 	}
 	if m.mu.Unlock(); isLast {
-		closeAll(sources, (*source).hold)
+		holdsOf(sources).Close()
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"container/heap"
 	"context"
+	"errors"
+	"io"
 
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/format"
@@ -23,6 +25,7 @@ const (
 type mergeReader struct {
 	*Merge
 	walker  walker
+	scratch []byte
 	readers map[*source]*ViewReader // for the bytes that need no merging
 	memory  budget.Item
 	closed  bool
@@ -86,7 +89,7 @@ func (r *mergeReader) Close() {
 	if r.closed {
 		return
 	}
-	r.topic.store.readers.Withdraw(&r.memory)
+	r.store.readers.Withdraw(&r.memory)
 	r.closed = true
 	r.dropMemory()
 	for _, reader := range r.readers {
@@ -99,7 +102,7 @@ func (r *mergeReader) ReadAt(ctx context.Context, dst []byte, position int64) (n
 	if r.closed {
 		return 0, errReaderClosed
 	}
-	r.topic.store.readers.Withdraw(&r.memory)
+	r.store.readers.Withdraw(&r.memory)
 	defer r.endCall()
 	var growErr error
 	if size, _ := r.knownSize(); position+int64(len(dst)) > size {
@@ -113,7 +116,7 @@ func (r *mergeReader) ReadAt(ctx context.Context, dst []byte, position int64) (n
 			n, err = n+got, readErr
 		}
 	}
-	if isEnd(err) {
+	if errors.Is(err, io.EOF) {
 		err = cmp.Or(growErr, err)
 	} else if err != nil {
 		r.dropMemory()
@@ -123,12 +126,13 @@ func (r *mergeReader) ReadAt(ctx context.Context, dst []byte, position int64) (n
 
 func (r *mergeReader) endCall() {
 	r.walker.release()
+	r.scratch = nil
 	size := 0
 	for _, f := range r.fronts {
 		size += cap(f.allRendered) + 24*cap(f.allPieces)
 	}
 	if size > 0 {
-		r.topic.store.readers.Keep(&r.memory, size)
+		r.store.readers.Keep(&r.memory, size)
 	}
 }
 
@@ -145,7 +149,7 @@ func (r *mergeReader) readView(ctx context.Context, s *source, dst []byte, posit
 	}
 	if n, err = reader.ReadAt(ctx, dst, position); n == len(dst) {
 		return n, nil
-	} else if isEnd(err) {
+	} else if errors.Is(err, io.EOF) {
 		err = errShortMerge
 	}
 	return n, err
@@ -236,7 +240,7 @@ func (r *mergeReader) fill(ctx context.Context, f *front, share int) bool {
 	f.next, f.fault = f.view.walkShown(ctx, &r.walker, f.next, f.to.offset, func(record *Record) bool {
 		time := max(record.Timestamp, -1)
 		if format.Bulk(record) > share {
-			pieces = append(pieces, frontPiece{time, r.format.Measure(record, &r.walker.scratch), true})
+			pieces = append(pieces, frontPiece{time, r.format.Measure(record, &r.scratch), true})
 			return false
 		}
 		before := len(rendered)

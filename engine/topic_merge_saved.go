@@ -3,127 +3,145 @@ package engine
 import (
 	"context"
 	"errors"
+	"time"
 
-	"topicfs/internal/daemon/stash"
+	"topicfs/internal/data/record"
 	"topicfs/internal/sys/handover"
 )
 
-// An open merge is in the stash as a header, its stretches, and each source. These are called with mu held.
+// An open merge is saved as a header, each source, and a list of its stretches, so that growth
+// saves only what it adds. The functions that save are called with mu held.
 
-func (m *Merge) carryHeader(c *stash.Codec, formatName *string, sources *int) {
-	c.String(formatName)
-	c.Bools(&m.grows)
-	c.Time(&m.modified)
-	stash.Numbers(c, &m.size, &m.period.Since, &m.period.Until)
-	stash.Numbers(c, sources)
+type savedMerge struct {
+	Format   string    `cbor:"format"`
+	Since    int64     `cbor:"since"`
+	Until    int64     `cbor:"until"`
+	Grows    bool      `cbor:"grows,omitempty"`
+	Modified time.Time `cbor:"modified"`
+	Size     int64     `cbor:"size,omitempty"`
+	Sources  int       `cbor:"sources,omitempty"`
+}
+
+type savedSource struct {
+	Number int        `cbor:"number,omitempty"`
+	End    savedPoint `cbor:"end"`
+	// View is nil if the partition has been removed.
+	View *SavedView `cbor:"view,omitempty"`
+}
+
+type savedStretch struct {
+	Start int64       `cbor:"start,omitempty"`
+	Spans []savedSpan `cbor:"spans,omitempty"`
+}
+
+type savedSpan struct {
+	Source int        `cbor:"source,omitempty"`
+	From   savedPoint `cbor:"from"`
+	To     savedPoint `cbor:"to"`
+}
+
+type savedPoint struct {
+	Offset   int64 `cbor:"offset,omitempty"`
+	Position int64 `cbor:"position,omitempty"`
+}
+
+func (p point) saved() savedPoint    { return savedPoint{p.offset, p.position} }
+func (p savedPoint) restored() point { return point{p.Offset, p.Position} }
+
+func (s stretch) saved() savedStretch {
+	saved := savedStretch{Start: s.start}
+	for _, span := range s.spans {
+		saved.Spans = append(saved.Spans, savedSpan{span.index, span.from.saved(), span.to.saved()})
+	}
+	return saved
+}
+
+func (s savedStretch) restored(sources []*source) stretch {
+	restored := stretch{start: s.Start}
+	for _, saved := range s.Spans {
+		restored.spans = append(restored.spans, span{sources[saved.Source], saved.From.restored(), saved.To.restored()})
+	}
+	return restored
+}
+
+func (m *Merge) key(kind handover.Kind, id int) handover.Key {
+	return handover.Key{Kind: kind, Name: m.name, ID: uint64(id)}
 }
 
 func (m *Merge) savedHeader() handover.Change {
-	var c stash.Codec
-	m.carryHeader(&c, &m.format.Name, new(len(m.sources)))
-	return handover.PutBytes(m.key(handover.Composite, 0), c.Take())
-}
-
-func (s *source) carry(c *stash.Codec, view *SavedView) {
-	stash.Numbers(c, &s.number)
-	stash.Numbers(c, &s.end.offset, &s.end.position)
-	c.Tagged(view)
+	return handover.Put(m.key(handover.Composite, 0), savedMerge{m.format.Name, m.period.Since, m.period.Until, m.grows, m.modified, m.size, len(m.sources)})
 }
 
 func (m *Merge) savedSource(s *source) handover.Change {
-	var c stash.Codec
-	var view SavedView
+	saved := savedSource{Number: s.number, End: s.end.saved()}
 	if s.view != nil {
-		view = s.view.Saved()
+		saved.View = new(s.view.Saved())
 	}
-	s.carry(&c, &view)
-	return handover.PutBytes(m.key(handover.Part, s.index), c.Take())
-}
-
-// carry needs sources only to read.
-func (s *stretch) carry(c *stash.Codec, sources []*source) {
-	count := len(s.spans)
-	stash.Numbers(c, &s.start)
-	if stash.Numbers(c, &count); c.Reading() {
-		s.spans = make([]span, count)
-	}
-	for i := range s.spans {
-		span, index := &s.spans[i], 0
-		if !c.Reading() {
-			index = span.index
-		}
-		if stash.Numbers(c, &index); c.Reading() {
-			span.source = sources[index]
-		}
-		stash.Numbers(c, &span.from.offset, &span.from.position, &span.to.offset, &span.to.position)
-	}
-}
-
-func savedStretches(stretches ...stretch) []byte {
-	var c stash.Codec
-	for _, s := range stretches {
-		s.carry(&c, nil)
-	}
-	return c.Take()
+	return handover.Put(m.key(handover.Part, s.index), saved)
 }
 
 func (m *Merge) savedAllStretches() handover.Change {
-	return handover.PutBytes(m.key(handover.Stretches, 0), append(savedStretches(m.first), savedStretches(m.later...)...))
+	list := handover.Encode(m.first.saved())
+	for _, s := range m.later {
+		list = append(list, handover.Encode(s.saved())...)
+	}
+	return handover.PutBytes(m.key(handover.Stretches, 0), list)
 }
 
-// restore leaves the source of a removed partition without one. After any other failure that would
-// make the partition join again, and repeat its records.
-func (s *source) restore(t *Topic, saved SavedView) error {
-	if saved.Format == "" {
-		return nil
+// restoreSource leaves the source of a removed partition without a view. Any other failure is an error,
+// since the partition would otherwise join again, and its records would be repeated.
+func (m *Merge) restoreSource(index int) (*source, error) {
+	saved, _ := handover.Load[savedSource](m.store.stash, m.key(handover.Part, index))
+	s := &source{index: index, number: saved.Number, end: saved.End.restored()}
+	if saved.View == nil || !m.topic.HasPartition(s.number) {
+		return s, nil
 	}
-	p, err := t.Partition(context.Background(), s.number)
-	var view *View
-	if err == nil {
-		view, err = p.RestoreView(saved)
+	p, err := m.topic.Partition(context.Background(), s.number)
+	if err != nil {
+		return nil, err
 	}
-	if err == nil {
-		s.partition, s.view = p, view
-	} else if !errors.Is(err, ErrRemoved) && !errors.Is(err, ErrNoPartition) {
-		return err
+	restored, err := RestoreView(p, *saved.View)
+	if errors.Is(err, ErrRemoved) {
+		return s, nil
 	}
-	return nil
+	s.partition, s.view = p, restored
+	return s, err
 }
 
 // RestoreMerge returns the merge that an earlier process had open under a name, or nil if it had none.
-func (t *Topic) RestoreMerge(name string, mayJoin func(partition int) error) (m *Merge, err error) {
-	kept := t.store.stash
-	m = t.newMerge(name, nil, false, mayJoin)
-	header := kept.Get(m.key(handover.Composite, 0))
-	if header == nil {
+func RestoreMerge(t MergeTopic, name string, mayJoin func(partition int) error) (m *Merge, err error) {
+	m = newMerge(t, name, nil, false, mayJoin)
+	header, found := handover.Load[savedMerge](m.store.stash, m.key(handover.Composite, 0))
+	if !found {
 		return nil, nil
 	}
-	var formatName string
-	var count int
-	m.carryHeader(stash.Reader(header), &formatName, &count)
-	if m.format, err = findFormat(formatName); err != nil {
+	if m.format, err = findFormat(header.Format); err != nil {
 		return nil, err
 	}
-	for index := range count {
-		s, saved := &source{index: index}, SavedView{}
-		s.carry(stash.Reader(kept.Get(m.key(handover.Part, index))), &saved)
-		if err := s.restore(t, saved); err != nil {
+	m.period = record.Period{Since: header.Since, Until: header.Until}
+	m.grows, m.modified, m.size = header.Grows, header.Modified, header.Size
+	for index := range header.Sources {
+		s, err := m.restoreSource(index)
+		if err != nil {
 			return nil, err
 		}
 		m.sources, m.latest[s.number] = append(m.sources, s), s
 	}
-	c := stash.Reader(kept.Get(m.key(handover.Stretches, 0)))
-	for m.first.carry(c, m.sources); c.More(); {
-		var s stretch
-		s.carry(c, m.sources)
-		m.later = append(m.later, s)
-	}
-	_, m.arrival, _ = t.arrivals.since(-1)
-	m.missed = t.ends()
-	if err := m.open(); err != nil { // until the files have opened it, or it is known that there are none
+	stretches, err := handover.LoadList[savedStretch](m.store.stash, m.key(handover.Stretches, 0))
+	if err != nil {
 		return nil, err
 	}
-	if !kept.WhenResumed(m.close) {
+	m.first = stretches[0].restored(m.sources)
+	for _, s := range stretches[1:] {
+		m.later = append(m.later, s.restored(m.sources))
+	}
+	_, m.arrival, _ = t.Arrivals().since(-1)
+	m.missed = endsOfAll(t)
+	// The merge counts as open until the files have opened it, or it is known that there are none.
+	if err := m.open(); err != nil {
+		return nil, err
+	}
+	if !m.store.stash.WhenResumed(m.close) {
 		m.close()
 	}
 	return m, nil

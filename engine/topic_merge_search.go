@@ -9,20 +9,19 @@ import (
 
 	"topicfs/internal/data/format"
 	"topicfs/internal/data/record"
-	"topicfs/internal/sys/fault"
 )
 
 // Split returns the offset in each range that count offsets come before, in the order of a merge.
 // A negative count is from the end. The ranges must have ends.
-func (t *Topic) Split(ctx context.Context, ranges []Share, period record.Period, count int64) ([]int64, error) {
-	m, err := t.NewMerge(ctx, format.Text.Name, ranges, period, nil)
+func Split(ctx context.Context, t MergeTopic, ranges []Share, period record.Period, count int64) ([]int64, error) {
+	m, err := NewMerge(ctx, t, format.Text.Name, ranges, period, nil)
 	if err == nil {
-		err = reopenAll(m.sources, (*source).hold)
+		err = holdsOf(m.sources).Reopen()
 	}
 	if err != nil {
 		return nil, err
 	}
-	defer closeAll(m.sources, (*source).hold)
+	defer holdsOf(m.sources).Close()
 	search := timeSearch{spans: m.first.spans, weigh: func(p point) int64 { return p.offset }}
 	if count < 0 {
 		for _, s := range search.spans {
@@ -39,8 +38,6 @@ func (t *Topic) Split(ctx context.Context, ranges []Share, period record.Period,
 	}
 	return offsets, err
 }
-
-var errSourceGone = fault.Of(ErrRemoved, "one of the partitions was removed")
 
 // timeSearch finds places in a stretch without reading it. A merge gives every record before the first
 // one of some time or later in its partition, and only then any such record. So those places make a cut.
@@ -72,7 +69,7 @@ func (s *timeSearch) bounds(ctx context.Context) error {
 		if from, to = append(from, span.from), append(to, span.to); span.view == nil {
 			return errSourceGone
 		}
-		segments := span.view.current()
+		segments := span.view.Hold().current()
 		for _, seg := range segments[covering(segments, span.from.offset) : covering(segments, span.to.offset-1)+1] {
 			timestamp, err := seg.maxTimestamp(ctx)
 			if err != nil && !errors.Is(err, errSegmentGone) {

@@ -13,7 +13,7 @@ import (
 // chooseAndOpen finds a new table's records. It adds to outdated any partition whose index has a record that
 // is gone. Such an index is made again once the records are held, so that compaction cannot outdate it again.
 func (t *Table) chooseAndOpen(ctx context.Context, partitions []*Partition, outdated map[*Partition]bool) (CompositeReader, error) {
-	defer func() { closeAll(t.parts, (*tablePart).held) }()
+	defer func() { t.holds().Close() }() // The parts are added below.
 	hiding, err := t.choose(ctx, partitions, outdated)
 	if err != nil {
 		return nil, err
@@ -32,10 +32,10 @@ func (t *Table) chooseAndOpen(ctx context.Context, partitions []*Partition, outd
 func (t *Table) choose(ctx context.Context, partitions []*Partition, outdated map[*Partition]bool) (hiding []*roaring64.Bitmap, _ error) {
 	var sources []keyrun.Source
 	for _, p := range partitions {
-		if err := p.keys.busy.acquire(ctx); err != nil {
+		if err := t.store.of(p).busy.acquire(ctx); err != nil {
 			return nil, err
 		}
-		defer p.keys.busy.unlock()
+		defer t.store.of(p).busy.unlock()
 		entries, err := t.addPart(ctx, p, outdated[p])
 		if err != nil {
 			return nil, err
@@ -49,7 +49,7 @@ func (t *Table) choose(ctx context.Context, partitions []*Partition, outdated ma
 		}
 		winner, hides := winnerOf(group)
 		for _, e := range group {
-			if e == winner && hides || partitions[e.Source].showsAborted() {
+			if e == winner && hides || showsAborted(partitions[e.Source]) {
 				inFront.add(e)
 			}
 		}
@@ -66,8 +66,9 @@ func (t *Table) choose(ctx context.Context, partitions []*Partition, outdated ma
 // addPart holds a partition's records, and returns the entries of its keys. The caller holds the index's busy.
 func (t *Table) addPart(ctx context.Context, p *Partition, isOutdated bool) (keyrun.Source, error) {
 	// The hold comes first. Compaction may then drop a record for a later one, but that is indexed too.
-	part, k := &tablePart{partition: p, number: p.number}, p.keys
-	if err := part.takeFromStart(); err != nil {
+	part, k := &tablePart{partition: p, number: p.Number()}, t.store.of(p)
+	var err error
+	if part.revision, err = part.TakeAll(p.Set()); err != nil {
 		return nil, err
 	}
 	t.parts = append(t.parts, part)
@@ -81,28 +82,11 @@ func (t *Table) addPart(ctx context.Context, p *Partition, isOutdated bool) (key
 	if at := p.Modified(); at.After(t.modified) {
 		t.modified = at
 	}
-	entries := keyrun.Merged(append(entriesOf(k.all()), k.recentEntries()), part.from)
+	entries := keyrun.Merged(append(entriesOf(k.all()), k.recentEntries()), part.From())
 	return func() (keyrun.Entry, error) {
 		e, err := entries()
 		return e, k.startOverIfDamaged(err)
 	}, nil
-}
-
-func (p *tablePart) takeFromStart() (err error) {
-	for {
-		p.from = p.partition.Start()
-		if p.revision, err = p.take(p.partition.segments, p.from, NoEnd); err == nil || p.from == p.partition.Start() {
-			return err
-		}
-	}
-}
-
-// endAt takes in the segments up to an offset, and no later ones.
-func (h *hold) endAt(offset int64) {
-	h.set.mu.Lock()
-	defer h.set.mu.Unlock()
-	h.to = offset
-	h.catchUp()
 }
 
 func (k *keyIndex) startOverIfDamaged(err error) error {
@@ -114,7 +98,7 @@ func (k *keyIndex) startOverIfDamaged(err error) error {
 
 // checkPresent fails with ErrRecordGone, unless there is a record at each of the offsets.
 func (p *tablePart) checkPresent(ctx context.Context, offsets *roaring64.Bitmap) error {
-	if !p.partition.sparse.Load() { // it has never been compacted
+	if p.partition.Dir().Gaps() == NoGaps { // it has never been compacted
 		return nil
 	}
 	var w walker

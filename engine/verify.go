@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"path/filepath"
 	"slices"
@@ -118,11 +119,11 @@ func (v *Verifier) verifyEnvelope(path string) {
 }
 
 func (v *Verifier) verifyPartition(ctx context.Context, path string) error {
-	p, done, err := Inspect(ctx, path, Options{FS: v.FS, ReadUncommitted: true, Report: func(_ string, err error) {
-		if lost, ok := errors.AsType[lossReport](err); ok && lost.certain {
-			v.reportDamage(err)
-		} else if ok {
+	p, done, err := Inspect(ctx, path, PartitionOptions{FS: v.FS, ReadUncommitted: true, Report: func(_ string, err error) {
+		if errors.Is(err, ErrMayBeGrowing) {
 			v.Found(err, false)
+		} else if errors.Is(err, ErrRecordsLost) {
+			v.reportDamage(err)
 		}
 	}})
 	if err != nil {
@@ -130,20 +131,20 @@ func (v *Verifier) verifyPartition(ctx context.Context, path string) error {
 	}
 	defer done()
 	v.Partitions++
-	v.verifyEnvelope(p.path(datadir.StateFile))
-	v.verifyEnvelope(p.path(datadir.CursorsFile))
+	v.verifyEnvelope(p.Dir().path(datadir.StateFile))
+	v.verifyEnvelope(p.Dir().path(datadir.CursorsFile))
 	v.verifyProducerStates(p)
-	for i, seg := range p.segments.all() {
+	for i, seg := range p.Set().all() {
 		v.Segments++
-		if i > 0 && p.abutting.Load() {
-			v.verifyContinuity(p.segments.all()[i-1], seg)
+		if i > 0 && p.Dir().Gaps() != GapsAnywhere {
+			v.verifyContinuity(p.Set().all()[i-1], seg)
 		}
 		if err := v.verifySegment(ctx, seg); errors.Is(err, datadir.ErrOutdated) {
 			v.Found(fmt.Errorf("%s was not checked, because a cleaner has replaced or removed it meanwhile", seg.logPath()), false)
 		} else if err != nil {
 			return err
 		}
-		if seg != p.segments.active() {
+		if seg != p.Set().active() {
 			seg.release()
 		}
 	}
@@ -151,34 +152,35 @@ func (v *Verifier) verifyPartition(ctx context.Context, path string) error {
 }
 
 func (v *Verifier) verifyContinuity(before, seg *segment) {
-	if end := before.sum.End.Offset; end < seg.base && before.sum.End.Position == before.end.Position {
+	if end := before.Known().End.Offset; end < seg.base && before.Known().End.Position == before.limit().Position {
 		v.reportDamage(fmt.Errorf("offsets %d to %d are missing before %s", end, seg.base-1, seg.logPath()))
 	}
 }
 
 func (v *Verifier) verifySegment(ctx context.Context, seg *segment) error {
 	v.verifyEnvelope(seg.path(datadir.SummarySuffix))
-	check := v.newIndexCheck(seg)
-	size := seg.end.Position
-	if err := seg.prepare(ctx); err != nil {
-		return err
-	}
-	if extra := size - seg.end.Position; extra > 0 {
-		v.Found(fmt.Errorf("%s has %d bytes after its last batch, which are ignored", seg.logPath(), extra), false)
-	}
+	check := seg.NewIndexCheck(func(missing error) { v.Found(missing, false) })
+	size := seg.limit().Position
 	var w walker
 	defer w.release()
+	if err := w.StartAtBeginning(ctx, seg); err != nil {
+		return err
+	}
+	if extra := size - seg.limit().Position; extra > 0 {
+		v.Found(fmt.Errorf("%s has %d bytes after its last batch, which are ignored", seg.logPath(), extra), false)
+	}
 	before, damaged, aborts := v.Bytes, v.Damaged, map[int64]int64{}
-	for w.start(seg, place{0, seg.base}); ctx.Err() == nil; {
+	for ctx.Err() == nil {
 		b, err := w.nextBatch(0, NoEnd)
 		if err == nil {
-			check.batch(w.batchAt.Position, b)
+			check.batch(w.BatchPosition(), b)
 			if b.Control() {
 				if _, isAbort := b.Marker(); isAbort {
 					aborts[b.LastOffset()] = b.Producer().ID
 				}
 			}
-			for w.open(b); w.decoder.Next(&w.record); {
+			w.open(b)
+			for w.Next() != nil {
 				if !b.Control() {
 					v.Records++
 				}
@@ -188,16 +190,16 @@ func (v *Verifier) verifySegment(ctx context.Context, seg *segment) error {
 		if isDamage(err) {
 			v.reportDamage(err)
 			check = indexCheck{} // stop checking the indexes, whose entries may point into the damage
-		} else if isEnd(err) {
+		} else if errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
 			return err
 		}
-		if v.Bytes = before + w.at.Position; v.Progress != nil {
+		if v.Bytes = before + w.At().Position; v.Progress != nil {
 			v.Progress(v.Bytes, max(v.total, v.Bytes))
 		}
 	}
-	if at := seg.sum.DamagedAt; at >= 0 && v.Damaged == damaged {
+	if at := seg.Known().DamagedAt; at >= 0 && v.Damaged == damaged {
 		v.reportDamage(fmt.Errorf("%s has stray bytes at byte %d; no record is missing there", seg.logPath(), at))
 	}
 	if v.Damaged == damaged && ctx.Err() == nil {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"path/filepath"
 
 	"topicfs/internal/data/datadir"
@@ -42,34 +41,31 @@ func (v *Verifier) Repair(ctx context.Context, path string) (err error) {
 	defer func() { err = errors.Join(err, s.Close()) }()
 	for _, t := range s.Topics() {
 		for _, number := range t.Partitions() {
-			if only == "" || t.find(number).dir == only {
+			if only == "" || filepath.Join(dir, datadir.PartitionDirName(t.Name(), number)) == only {
 				err = errors.Join(err, v.repairPartition(ctx, t, number))
 			}
 		}
 	}
 	if only == "" {
-		err = errors.Join(err, v.repairStoreFiles(s))
+		err = errors.Join(err, v.repairStoreFiles(s, disk))
 	}
 	return err
 }
 
-func (v *Verifier) setAside(s *Store, path string) error {
-	v.Found(fmt.Errorf("moved the garbled %s to %s", path, filepath.Base(path)+datadir.DamagedSuffix), false)
-	return s.disk.Rename(path, path+datadir.DamagedSuffix)
-}
-
-func (v *Verifier) repairStoreFiles(s *Store) (err error) {
+func (v *Verifier) repairStoreFiles(s *Store, disk vfs.FS) (err error) {
 	for _, t := range s.Topics() {
-		if datadir.IsLost(datadir.ReadEnvelope(s.disk, s.path(t.name+datadir.TopicSuffix), new(any))) {
+		if datadir.IsLost(datadir.ReadEnvelope(disk, filepath.Join(s.Dir(), t.Name()+datadir.TopicSuffix), new(any))) {
 			err = errors.Join(err, t.Configure(nil))
 		}
 	}
 	for _, name := range datadir.Checkpoints {
-		if _, flaw := datadir.ReadCheckpoint(s.disk, s.path(name)); flaw != nil {
-			err = errors.Join(err, v.setAside(s, s.path(name)))
+		path := filepath.Join(s.Dir(), name)
+		if _, flaw := datadir.ReadCheckpoint(disk, path); flaw != nil {
+			v.Found(fmt.Errorf("moved the garbled %s to %s", path, name+datadir.DamagedSuffix), false)
+			err = errors.Join(err, disk.Rename(path, path+datadir.DamagedSuffix))
 		}
 	}
-	return errors.Join(err, s.change(s.saveStarts))
+	return errors.Join(err, s.SaveStarts())
 }
 
 func (v *Verifier) repairPartition(ctx context.Context, t *Topic, number int) error {
@@ -80,7 +76,7 @@ func (v *Verifier) repairPartition(ctx context.Context, t *Topic, number int) er
 	// Find all the damage first. A repair makes the partition sparse, and after that a
 	// wrong offset could pass for a gap.
 	var damaged []*segment
-	for _, seg := range p.segments.all() {
+	for _, seg := range p.Set().all() {
 		found := false
 		err := seg.eachBatchOrDamage(ctx, func(record.Batch, record.Tally) error { return nil }, func(*DamageError) error { found = true; return nil })
 		if err != nil {
@@ -89,14 +85,14 @@ func (v *Verifier) repairPartition(ctx context.Context, t *Topic, number int) er
 		if found {
 			damaged = append(damaged, seg)
 		}
-		if _, ok := datadir.ReadProducerState(p.fs, seg.path(datadir.ProducerStateSuffix)); !ok {
-			if err := seg.removeFiles(datadir.ProducerStateSuffix); err != nil {
+		if _, ok := seg.ProducerState(); !ok {
+			if err := seg.RemoveProducerState(); err != nil {
 				return err
 			}
 		}
 	}
 	for _, seg := range damaged {
-		if seg == p.segments.active() {
+		if seg == p.Set().active() {
 			if err := p.Roll(); err != nil {
 				return err
 			}
@@ -108,33 +104,10 @@ func (v *Verifier) repairPartition(ctx context.Context, t *Topic, number int) er
 	return nil
 }
 
-// eachBatchOrDamage passes each sound batch to keep, and all else to drop.
-func (s *segment) eachBatchOrDamage(ctx context.Context, keep func(record.Batch, record.Tally) error, drop func(*DamageError) error) error {
-	if err := s.prepare(ctx); err != nil {
-		return err
-	}
-	var w walker
-	defer w.release()
-	for w.start(s, place{0, s.base}); ctx.Err() == nil; {
-		b, tally, err := w.tallyNext()
-		if d, ok := errors.AsType[*DamageError](err); ok {
-			err = drop(d)
-		} else if err == nil {
-			err = keep(b, tally)
-		}
-		if isEnd(err) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-	}
-	return ctx.Err()
-}
-
 func (v *Verifier) repairSegment(ctx context.Context, p *Partition, seg *segment) error {
 	var losses []error
 	_, err := p.rewrite(ctx, []*segment{seg}, func(out *rewriting) (_ bool, err error) {
-		losses, err = p.copySoundBatches(ctx, seg, out)
+		losses, err = copySoundBatches(ctx, p, seg, out)
 		return true, err
 	})
 	if err != nil {
@@ -147,26 +120,17 @@ func (v *Verifier) repairSegment(ctx context.Context, p *Partition, seg *segment
 }
 
 // copySoundBatches keeps the damaged bytes in files of their own, and says what was lost with them.
-func (p *Partition) copySoundBatches(ctx context.Context, seg *segment, out *rewriting) (losses []error, err error) {
-	err = seg.eachBatchOrDamage(ctx, func(b record.Batch, tally record.Tally) error {
-		out.unmeasured = out.unmeasured || b.Transactional() // readers do not see it if it was aborted
-		return out.add(b, tally)
-	}, func(d *DamageError) error {
-		f, err := seg.acquire()
-		if err != nil {
-			return err
-		}
-		defer seg.file.Release()
-		// A later repair may meet damage at the same position, so the name has the offset too.
-		kept := seg.path(fmt.Sprintf(".%d.%d%s", d.from.Offset, d.from.Position, datadir.DamagedSuffix))
+func copySoundBatches(ctx context.Context, p *Partition, seg *segment, out *rewriting) (losses []error, err error) {
+	err = seg.eachBatchOrDamage(ctx, out.AddUnseen, func(d *DamageError) error {
+		kept, err := seg.KeepDamage(d)
 		losses = append(losses, fmt.Errorf("removed damage from %s: %s lost; its bytes are kept in %s", seg.logPath(), d.offsetsInWords(), kept))
-		return datadir.CopyToFile(p.fs, kept, io.NewSectionReader(f, d.from.Position, d.to.Position-d.from.Position))
+		return err
 	})
 	if err == nil {
-		err = p.fs.SyncDir(p.dir) // the kept bytes must be on the disk before the swap removes them
+		err = p.Dir().fs.SyncDir(p.Dir().dir) // the kept bytes must be on the disk before the swap removes them
 	}
 	if err == nil { // it may name a lost record, in place of its key's one before
-		_, err = p.keys.removeFiles()
+		_, err = removeKeyFiles(p.Dir())
 	}
 	return losses, err
 }

@@ -2,9 +2,12 @@ package engine
 
 import (
 	"context"
+	"errors"
+	"io"
 	"math"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"topicfs/internal/data/format"
@@ -12,17 +15,12 @@ import (
 	"topicfs/internal/sys/fault"
 )
 
-// NoEnd, as the end of a range, takes in every record that is yet to come.
-const NoEnd = math.MaxInt64
-
 // View is a range of a partition's records, rendered as one file. A byte, once
 // in it, keeps its value and its position. It grows until the range is complete.
 type View struct {
 	hold
-	// These never change once Partition.View has returned.
-	format   *format.Format
-	from     int64
-	period   record.Period
+	// These never change once New has returned.
+	Rendering
 	revision int64 // the partition's, when the view was made
 
 	// These two are for a restored view. unmapped means that it has its size but no parts yet, and
@@ -39,27 +37,20 @@ type View struct {
 	modified time.Time
 }
 
-func findFormat(name string) (*format.Format, error) {
-	if f := format.Named(name); f != nil {
-		return f, nil
-	}
-	return nil, invalid("%q is no format; use text or one of %q", name, format.Suffixes())
-}
-
-// View returns a range of records in the named format.
+// NewView returns a range of a partition's records in the named format.
 // It may have to read them to measure them; if ctx ends that, the next call goes on.
-func (p *Partition) View(ctx context.Context, formatName string, r Range) (*View, error) {
-	return p.newView(ctx, formatName, r, false)
+func NewView(ctx context.Context, p *Partition, formatName string, r Range) (*View, error) {
+	return newView(ctx, p, formatName, r, false)
 }
 
-func (p *Partition) newView(ctx context.Context, formatName string, r Range, oneSegment bool) (*View, error) {
+func newView(ctx context.Context, p *Partition, formatName string, r Range, oneSegment bool) (*View, error) {
 	f, err := findFormat(formatName)
 	if err != nil {
 		return nil, err
 	}
-	v := &View{format: f, from: r.From, period: r.Period, sizedTo: r.From, sizing: newMutex()}
+	v := &View{Rendering: Rendering{f, r.Period}, sizedTo: r.From, sizing: newMutex()}
 	v.oneSegment = oneSegment
-	if v.revision, err = v.take(p.segments, r.From, r.To); err != nil {
+	if v.revision, err = v.take(p.Set(), r.From, r.To); err != nil {
 		return nil, err
 	}
 	defer v.close()
@@ -72,15 +63,15 @@ func (p *Partition) newView(ctx context.Context, formatName string, r Range, one
 
 // Shows reports whether a new view of the range would be the same as this one.
 func (v *View) Shows(ctx context.Context, r Range) bool {
-	if r.From != v.from || r.To != v.to || v.revision != v.set.revision.Load() || v.outdated.Load() || v.set.readable() != nil {
+	if r.From != v.From() || r.To != v.To() || v.revision != v.Set().Revision() || v.outdated.Load() || v.Set().readable() != nil {
 		return false
 	}
-	if r.Period == v.period {
+	if r.Period == v.Period {
 		return true
 	}
 	// A period that has moved with the clock has the same records, if none is dated in between or can yet arrive.
-	isComplete := v.set.readOnly || v.to <= v.set.bounds.end()
-	return isComplete && v.hasNoneBetween(ctx, r.Period.Since, v.period.Since) && v.hasNoneBetween(ctx, r.Period.Until, v.period.Until)
+	isComplete := v.Set().readOnly || v.To() <= v.Set().End()
+	return isComplete && v.hasNoneBetween(ctx, r.Period.Since, v.Period.Since) && v.hasNoneBetween(ctx, r.Period.Until, v.Period.Until)
 }
 
 func (v *View) hasNoneBetween(ctx context.Context, date, otherDate int64) bool {
@@ -88,17 +79,17 @@ func (v *View) hasNoneBetween(ctx context.Context, date, otherDate int64) bool {
 	if between.Since == between.Until {
 		return true
 	}
-	r, err := v.set.newReader(Range{From: v.from, To: v.to, Period: between})
+	r, err := newReader(v.Set(), Range{From: v.From(), To: v.To(), Period: between})
 	if err != nil {
 		return false
 	}
 	defer r.Close()
 	_, err = r.Next(ctx)
-	return isEnd(err)
+	return errors.Is(err, io.EOF)
 }
 
 // Revision changes whenever bytes that were read from the view may have become stale.
-func (v *View) Revision() int64 { return v.set.revision.Load() + v.set.expiries.Load() }
+func (v *View) Revision() int64 { return v.Set().Changes() }
 
 // Modified returns when the last record that Size has counted was written, or later.
 func (v *View) Modified() time.Time {
@@ -110,18 +101,18 @@ func (v *View) Modified() time.Time {
 // Size returns the view's exact size. With an error comes the size as far as it
 // is known. A view that the cleaner overtook while no reader had it open stops growing.
 func (v *View) Size(ctx context.Context) (int64, error) {
-	if err := v.set.readable(); err != nil { // without the error, tail -f would wait for ever
+	if err := v.Set().readable(); err != nil { // without the error, tail -f would wait for ever
 		size, _ := v.knownSize()
 		return size, err
 	}
-	until := min(v.to, v.set.bounds.end())
+	until := min(v.To(), v.Set().End())
 	if v.oneSegment {
 		until = min(until, v.current()[0].limit().Offset)
 	}
 	if size, sizedTo := v.knownSize(); sizedTo >= until {
 		return size, nil
 	}
-	if v.reopen(v.from) != nil {
+	if v.reopen() != nil {
 		size, _ := v.knownSize()
 		return size, nil //nolint:nilerr // an overtaken view just stops growing
 	}
@@ -135,7 +126,7 @@ func (v *View) Size(ctx context.Context) (int64, error) {
 		v.sizing.unlock()
 	}
 	size, sizedTo := v.knownSize()
-	return size, v.set.readError(err, sizedTo)
+	return size, v.Set().readError(err, sizedTo)
 }
 
 func (v *View) knownSize() (size, sizedTo int64) {
@@ -161,7 +152,7 @@ func (v *View) extend(ctx context.Context, until int64) (err error) {
 	var size int64
 	if len(v.parts) > 0 {
 		size = v.parts[settled].position
-		if err := v.checkSizesUnchanged(v.parts[settled].seg, math.MaxInt64); err != nil {
+		if err := v.parts[settled].seg.CheckSizes(v.revision, math.MaxInt64); err != nil {
 			return err
 		}
 	}
@@ -179,17 +170,6 @@ func (v *View) extend(ctx context.Context, until int64) (err error) {
 	return nil
 }
 
-// checkSizesUnchanged fails if position in s lies past damage that a rebuild of the indexes
-// has met since the view was made. The view's sizes are wrong from there on.
-func (v *View) checkSizesUnchanged(s *segment, position int64) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.resizedAt > v.revision && position > s.sum.DamagedAt {
-		return fault.Of(errInconsistent, "%s was found damaged after this file was opened; open it again", s.logPath())
-	}
-	return nil
-}
-
 // sizeUpTo sizes the view as far as a position, if it goes that far.
 func (v *View) sizeUpTo(ctx context.Context, position int64) error {
 	if size, _ := v.knownSize(); size >= position {
@@ -198,3 +178,13 @@ func (v *View) sizeUpTo(ctx context.Context, position int64) error {
 	_, err := v.Size(ctx)
 	return err
 }
+
+func findFormat(name string) (*format.Format, error) {
+	if f := format.Named(name); f != nil {
+		return f, nil
+	}
+	return nil, fault.New(syscall.EINVAL, "%q is no format; use text or one of %q", name, format.Suffixes())
+}
+
+// Hold returns the view's claim on its segments, for a caller that reads several views as one file.
+func (v *View) Hold() *hold { return &v.hold }

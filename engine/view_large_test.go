@@ -55,13 +55,13 @@ func TestReadersThatLoseTheirMemoryGiveTheSameBytes(t *testing.T) {
 	r, random := largeRig(t), rand.New(rand.NewPCG(1, 2))
 	for _, f := range []*format.Format{format.Text, format.KV, format.JSONL, format.Batches} {
 		want := r.rendering(f)
-		view, err := r.p.View(t.Context(), f.Name, Offsets(0, NoEnd))
+		view, err := NewView(t.Context(), r.p, f.Name, Offsets(0, NoEnd))
 		must(t, err)
 		straight, err := view.Open()
 		must(t, err)
 		jumping, err := view.Open()
 		must(t, err)
-		stream, err := r.p.NewStream(f.Name, Offsets(0, NoEnd))
+		stream, err := NewStream(r.p, f.Name, Offsets(0, NoEnd))
 		must(t, err)
 		wantRead := func(who string, at int, buf []byte, n int, err error) {
 			if t.Helper(); err != nil || !bytes.Equal(buf[:n], want[at:at+len(buf)]) {
@@ -79,7 +79,7 @@ func TestReadersThatLoseTheirMemoryGiveTheSameBytes(t *testing.T) {
 			wantRead("jumping", other, buf, n, err)
 			if at += len(buf); random.IntN(sized(3, 10)) == 0 {
 				r.goIdle()
-				wantEqual(t, "memory held when idle", straight.walker.memoryUsed()+jumping.walker.memoryUsed()+stream.reader.walker.memoryUsed(), 0)
+				wantEqual(t, "memory held when idle", straight.parts.walker.memoryUsed()+jumping.parts.walker.memoryUsed()+stream.reader.walker.memoryUsed(), 0)
 			}
 		}
 		straight.Close()
@@ -97,7 +97,7 @@ func TestReadingALargeRecordBackwardsReadsTheDiskAFewTimes(t *testing.T) {
 	for _, size := range []int{1 << 20, 4 << 20} {
 		r := newRig(t, config{"max.message.bytes": "64MiB"})
 		r.appendLine(size)
-		view, err := r.p.View(t.Context(), "text", Offsets(0, NoEnd))
+		view, err := NewView(t.Context(), r.p, "text", Offsets(0, NoEnd))
 		must(t, err)
 		reader, err := view.Open()
 		must(t, err)
@@ -119,7 +119,7 @@ func TestIdleStreamFinishesALargeRecordThatCompactionRemoved(t *testing.T) {
 	_, err := r.p.Append(Record{Key: []byte("a"), Value: large})
 	must(t, err)
 	r.segment("a=2")
-	stream, err := r.p.NewStream("text", Offsets(0, NoEnd))
+	stream, err := NewStream(r.p, "text", Offsets(0, NoEnd))
 	must(t, err)
 	defer stream.Close()
 	buf := make([]byte, 2*len(large))
@@ -142,7 +142,7 @@ func TestFilesReadInTurnAreNotDecodedAgainAndAgain(t *testing.T) {
 		var streams []*Stream
 		for offset := range int64(sharedBatchBudget/size + 2) {
 			r.appendLine(size)
-			stream, err := r.p.NewStream("text", Offsets(offset, offset+1))
+			stream, err := NewStream(r.p, "text", Offsets(offset, offset+1))
 			must(t, err)
 			defer stream.Close()
 			streams = append(streams, stream)

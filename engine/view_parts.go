@@ -4,18 +4,13 @@ import (
 	"context"
 	"io"
 	"sort"
-
-	"topicfs/internal/data/record"
 )
 
 // part is a run of a view's records in one segment. A view of all time has one for each segment.
 // It is a plain value.
 type part struct {
-	seg *segment
-	run
+	segmentPart
 	position, size int64 // in the view
-	// entry is nil if the part has all records from its segment's first byte on.
-	entry *partEntry
 	// guessed means that its segment was freed before a restored view had sized it. Its size may then
 	// have the bytes of earlier parts too, so it must never be worked out again.
 	guessed bool
@@ -26,31 +21,10 @@ func (p part) goesOnWith(seg *segment, next run) bool {
 	return p.seg == seg && p.to == next.from && p.mixed == next.mixed && !p.guessed
 }
 
-// partEntry says where in its segment's rendering a part starts. It never changes.
-type partEntry struct {
-	skip   int64          // rendered bytes before the part
-	anchor mark           // no read need begin before it
-	own    *positionIndex // the private position index that those two count by, or nil
-}
-
-func (p part) skip() int64 {
-	if p.entry == nil {
-		return 0
-	}
-	return p.entry.skip
-}
-
-func (p part) ownIndex() *positionIndex {
-	if p.entry == nil {
-		return nil
-	}
-	return p.entry.own
-}
-
 // addParts adds what a segment has of the view's offsets [from, to). The last part may grow by that.
 // It gives the parts their sizes, but not their positions.
 func (v *View) addParts(ctx context.Context, parts []part, seg *segment, from, to int64) ([]part, error) {
-	runs, err := seg.runsOf(ctx, Range{From: from, To: to, Period: v.period})
+	runs, err := seg.runsOf(ctx, Range{From: from, To: to, Period: v.Period})
 	if err != nil {
 		return nil, err
 	}
@@ -59,100 +33,18 @@ func (v *View) addParts(ctx context.Context, parts []part, seg *segment, from, t
 		if last >= 0 && parts[last].goesOnWith(seg, r) {
 			parts[last].to = r.to
 		} else {
-			entry, err := v.findEntry(ctx, seg, r)
+			found, err := seg.NewPart(ctx, v.Rendering, r)
 			if err != nil {
 				return nil, err
 			}
-			parts = append(parts, part{seg: seg, run: r, entry: entry})
+			parts = append(parts, part{segmentPart: found})
 			last++
 		}
-		if parts[last].size, err = v.sizeBefore(ctx, parts[last], r.to); err != nil {
+		if parts[last].size, err = parts[last].sizeBefore(ctx, v.Rendering, r.to); err != nil {
 			return nil, err
 		}
 	}
 	return parts, nil
-}
-
-func (v *View) findEntry(ctx context.Context, seg *segment, r run) (_ *partEntry, err error) {
-	if r.from == seg.base && !r.mixed {
-		return nil, nil
-	}
-	var entry partEntry
-	if r.mixed || v.Verbatim() {
-		first, _, err := seg.locateBatch(ctx, r.from)
-		if err != nil {
-			return nil, err
-		}
-		if !r.mixed {
-			return &partEntry{skip: first.Position}, nil
-		}
-		entry.own = seg.newPrivateIndex(v.format, v.period, first)
-		entry.anchor.place = first
-		if v.Verbatim() { // the first batch counts whole
-			return &entry, nil
-		}
-	} else if entry.own, err = v.privateIndexIfFar(ctx, seg, r); err != nil {
-		return nil, err
-	}
-	px, err := v.positionIndexOf(ctx, part{seg: seg, entry: &entry})
-	if err != nil {
-		return nil, err
-	}
-	entry.skip, entry.anchor, err = px.locate(ctx, r.from, false)
-	return &entry, err
-}
-
-// privateIndexIfFar returns a private position index for a run, if extending the segment's would
-// mostly measure records that the view does not show. Otherwise it returns nil.
-func (v *View) privateIndexIfFar(ctx context.Context, seg *segment, r run) (*positionIndex, error) {
-	shared, err := seg.positionIndex(ctx, v.format)
-	if err != nil {
-		return nil, err
-	}
-	measured, _ := shared.progress()
-	if measured.Offset >= r.from {
-		return nil, nil
-	}
-	first, _, err := seg.locateBatch(ctx, r.from)
-	if err != nil {
-		return nil, err
-	}
-	last, _, err := seg.locateBatch(ctx, r.to)
-	if err != nil || first.Position-measured.Position <= max(longReadStep, last.Position-first.Position) {
-		return nil, err
-	}
-	return seg.newPrivateIndex(v.format, record.AllTime, first), nil
-}
-
-// sizeBefore returns the size of a part's records below an offset.
-func (v *View) sizeBefore(ctx context.Context, p part, offset int64) (int64, error) {
-	if v.Verbatim() && !p.mixed {
-		_, end, err := p.seg.locateBatch(ctx, offset)
-		return end - p.skip(), err
-	}
-	if size, known := p.seg.measuredSize(v.format, offset); known && p.ownIndex() == nil {
-		return size - p.skip(), nil
-	}
-	px, err := v.positionIndexOf(ctx, p)
-	if err != nil {
-		return 0, err
-	}
-	size, _, err := px.locate(ctx, offset, true)
-	return size - p.skip(), err
-}
-
-func (v *View) positionIndexOf(ctx context.Context, p part) (*positionIndex, error) {
-	if own := p.ownIndex(); own != nil {
-		return own, p.seg.prepare(ctx)
-	}
-	return p.seg.positionIndex(ctx, v.format)
-}
-
-// piece is some bytes of one part. It is a plain value.
-type piece struct {
-	part     part
-	rendered int64 // where they start in the segment's rendering
-	size     int64
 }
 
 // pieceAt returns up to size bytes from position, or io.EOF.
@@ -164,7 +56,7 @@ func (v *View) pieceAt(position, size int64) (piece, error) {
 		return piece{}, io.EOF
 	}
 	p, within := v.parts[i], position-v.parts[i].position
-	return piece{part: p, rendered: p.skip() + within, size: min(size, p.size-within)}, nil
+	return p.Piece(within, min(size, p.size-within)), nil
 }
 
 // partFrom returns the part that has an offset, or else the next one.
@@ -185,7 +77,7 @@ func (v *View) positionOf(ctx context.Context, offset int64) (int64, error) {
 	}
 	size, sizedTo := v.knownSize()
 	if offset > sizedTo {
-		return 0, v.set.readError(errSegmentGone, sizedTo)
+		return 0, v.Set().readError(errSegmentGone, sizedTo)
 	}
 	p, found := v.partFrom(offset)
 	if !found || offset == sizedTo {
@@ -193,8 +85,8 @@ func (v *View) positionOf(ctx context.Context, offset int64) (int64, error) {
 	} else if offset <= p.from {
 		return p.position, nil
 	}
-	within, err := v.sizeBefore(ctx, p, offset)
-	return p.position + within, v.set.readError(err, offset)
+	within, err := p.sizeBefore(ctx, v.Rendering, offset)
+	return p.position + within, v.Set().readError(err, offset)
 }
 
 // walkShown visits the view's records with offsets in [from, to), which it has sized, until visit
@@ -207,7 +99,7 @@ func (v *View) walkShown(ctx context.Context, w *walker, from, to int64, visit f
 			return to, nil
 		}
 		from, err = v.walk(ctx, w, max(from, p.from), min(to, p.to), func(r *Record) bool {
-			if v.period.Has(r.Timestamp) {
+			if v.Period.Has(r.Timestamp) {
 				goOn = visit(r)
 			}
 			return goOn
@@ -233,7 +125,7 @@ func (v *View) firstAt(ctx context.Context, timestamp, from, to int64) (int64, e
 		if isDamage(err) {
 			return offset, nil
 		} else if err != nil || offset < end {
-			return offset, v.set.readError(err, from)
+			return offset, v.Set().readError(err, from)
 		}
 		from = end
 	}

@@ -4,9 +4,15 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
+	"syscall"
 
 	"topicfs/internal/data/record"
+	"topicfs/internal/sys/fault"
 )
+
+// errReaderClosed comes from any use of a reader after its Close.
+var errReaderClosed = fault.New(syscall.EBADF, "the reader is closed: %w", fs.ErrClosed)
 
 // Reader reads a range of records by offset. It belongs to one goroutine at a time.
 type Reader struct {
@@ -24,9 +30,9 @@ type Reader struct {
 
 // NewReader starts reading a range of records. The reader carries on through compaction, and fails
 // with an OvertakenError only if retention overtakes it by more than file.delete.delay.ms.
-func (p *Partition) NewReader(records Range) (*Reader, error) { return p.segments.newReader(records) }
+func NewReader(p *Partition, records Range) (*Reader, error) { return newReader(p.Set(), records) }
 
-func (set *segmentSet) newReader(records Range) (*Reader, error) {
+func newReader(set *segmentSet, records Range) (*Reader, error) {
 	r := &Reader{next: records.From, period: records.Period}
 	if _, err := r.take(set, records.From, records.To); err != nil {
 		return nil, err
@@ -47,8 +53,11 @@ func (r *Reader) usable() error {
 	if r.closed {
 		return errReaderClosed
 	}
-	return r.set.readable()
+	return r.Set().readable()
 }
+
+// HideAborted leaves out aborted records even in a store that shows them.
+func (r *Reader) HideAborted() { r.walker.committedOnly = true }
 
 // Offset returns where the reader would go on from.
 func (r *Reader) Offset() int64 { return r.next }
@@ -61,17 +70,17 @@ func (r *Reader) Next(ctx context.Context) (*Record, error) {
 	}
 	w := &r.walker
 	for {
-		for w.decoder.Next(&w.record) {
-			if w.record.Offset >= r.to {
-				r.next = r.to
+		for rec := w.Next(); rec != nil; rec = w.Next() {
+			if rec.Offset >= r.To() {
+				r.next = r.To()
 				return nil, io.EOF
 			}
-			if w.record.Offset >= r.next && r.period.Has(w.record.Timestamp) {
-				if r.next < r.set.expiredBefore.Load() {
+			if rec.Offset >= r.next && r.period.Has(rec.Timestamp) {
+				if r.next < r.Set().ExpiredBefore() {
 					return nil, r.stopAt(errSegmentGone)
 				}
-				r.next = w.record.Offset + 1
-				return &w.record, nil
+				r.next = rec.Offset + 1
+				return rec, nil
 			}
 		}
 		if err := w.undecodable(); err != nil {
@@ -91,19 +100,19 @@ func (r *Reader) Next(ctx context.Context) (*Record, error) {
 func (r *Reader) nextBatch(ctx context.Context) (record.Batch, error) {
 	w := &r.walker
 	if r.placed {
-		r.next = max(r.next, min(w.at.Offset, r.to))
+		r.next = max(r.next, min(w.At().Offset, r.To()))
 	}
-	for until := min(r.to, r.set.bounds.end()); r.next < until; {
+	for until := min(r.To(), r.Set().End()); r.next < until; {
 		b, err := r.tryBatch(ctx, until)
 		switch {
 		case errors.Is(err, errSkipped):
 		case err == nil:
 			return b, nil
-		case errors.Is(err, errSegmentGone) && r.next >= r.set.bounds.start.Load():
+		case errors.Is(err, errSegmentGone) && r.next >= r.Set().Start():
 			r.placed = false
-		case !isEnd(err):
+		case !errors.Is(err, io.EOF):
 			return nil, r.stopAt(err)
-		case w.at.Position < w.limit.Position || w.at.Offset >= until:
+		case w.HasMoreLog() || w.At().Offset >= until:
 			r.next = until
 		case !w.extendLimit():
 			r.leaveSegment(until)
@@ -114,7 +123,7 @@ func (r *Reader) nextBatch(ctx context.Context) (record.Batch, error) {
 }
 
 func (r *Reader) tryBatch(ctx context.Context, until int64) (record.Batch, error) {
-	if r.next < r.set.expiredBefore.Load() {
+	if r.next < r.Set().ExpiredBefore() {
 		return nil, errSegmentGone
 	}
 	if err := r.skipOtherDates(ctx, until); err != nil {
@@ -126,7 +135,7 @@ func (r *Reader) tryBatch(ctx context.Context, until int64) (record.Batch, error
 		}
 		r.placed = true
 	}
-	if err := r.noteRead(r.walker.seg); err != nil {
+	if err := r.noteRead(r.walker.Segment()); err != nil {
 		return nil, err
 	}
 	return r.walker.nextBatch(r.next, until)
@@ -142,7 +151,7 @@ func (r *Reader) skipOtherDates(ctx context.Context, until int64) (err error) {
 	}
 	if r.next >= r.runsUntil {
 		seg := r.advanceTo(r.next)
-		r.placed = r.placed && seg == r.walker.seg
+		r.placed = r.placed && seg == r.walker.Segment()
 		until = min(until, seg.limit().Offset)
 		if r.runs, err = seg.runsOf(ctx, Range{From: r.next, To: until, Period: r.period}); err != nil {
 			return err
@@ -159,7 +168,7 @@ func (r *Reader) skipOtherDates(ctx context.Context, until int64) (err error) {
 	if wanted <= r.next {
 		return nil
 	}
-	r.next, r.placed = min(wanted, r.to), false
+	r.next, r.placed = min(wanted, r.To()), false
 	return errSkipped
 }
 
@@ -179,7 +188,7 @@ func (r *Reader) nextBatchOfPeriod(ctx context.Context) (record.Batch, error) {
 // leaveSegment moves on from a segment that has no more offsets below until.
 func (r *Reader) leaveSegment(until int64) {
 	segments := r.current()
-	if i := covering(segments, r.walker.seg.base) + 1; i < len(segments) {
+	if i := covering(segments, r.walker.Segment().base) + 1; i < len(segments) {
 		until = min(until, segments[i].base)
 	}
 	r.next, r.placed = max(r.next, until), false
@@ -190,5 +199,5 @@ func (r *Reader) leaveSegment(until int64) {
 func (r *Reader) stopAt(err error) error {
 	r.placed = false
 	r.walker.release()
-	return r.set.readError(err, r.next)
+	return r.Set().readError(err, r.next)
 }

@@ -2,37 +2,42 @@ package engine
 
 import (
 	"context"
+	"errors"
+	"io"
 
 	"topicfs/internal/data/format"
 	"topicfs/internal/sys/budget"
 )
 
-// Stream is a range of records in a format, read once from start to end. It
-// needs no sizes, so it never waits for measuring. It belongs to one goroutine at a time.
+// Stream is a range of records in a format, read once from start to end. It needs no sizes, so it
+// never waits for measuring. It belongs to one goroutine at a time.
 type Stream struct {
 	reader *Reader
-	renderer
-	pendingAt int64 // the last offset in what is pending
-	given     int64 // how many bytes of the last record or batch have been read
+	format *format.Format
+
+	// The current item is a record, or in the batches format a batch.
+	renderer renderer
+	batch    []byte // what is left of a current batch
+	itemAt   int64  // the item's last offset
+	given    int64  // how many of its bytes have been read
 
 	saved    SavedStream // where the last read ended
-	mustPass bool        // it was restored in the middle of a record or batch, and has not been read since
+	mustPass bool        // it was restored inside an item, and has not been read since
 
 	// Between calls, the budget may run dropMemory from any goroutine, under its own lock.
 	memory budget.Item
-	// interrupted means that dropMemory ran in the middle of a large record, or of a
-	// verbatim batch with batchLeft bytes to go. The batch must then be read again.
-	interrupted bool
-	batchLeft   int
+	// paused means that dropMemory ran while the rest of the item lay in its batch, which must be read again.
+	paused    bool
+	batchLeft int // the length of batch by then
 }
 
-// NewStream starts streaming a range of records.
-func (p *Partition) NewStream(formatName string, records Range) (*Stream, error) {
+// NewStream starts streaming a range of a partition's records.
+func NewStream(p *Partition, formatName string, records Range) (*Stream, error) {
 	f, err := findFormat(formatName)
 	if err != nil {
 		return nil, err
 	}
-	r, err := p.NewReader(records)
+	r, err := NewReader(p, records)
 	if err != nil {
 		return nil, err
 	}
@@ -40,31 +45,25 @@ func (p *Partition) NewStream(formatName string, records Range) (*Stream, error)
 }
 
 func newStream(r *Reader, f *format.Format) *Stream {
-	s := &Stream{reader: r, renderer: renderer{format: f}}
-	s.saved = SavedStream{Format: f.Name, Offset: r.next, Era: r.era.Load(), Since: r.period.Since, Until: r.period.Until}
+	s := &Stream{reader: r, format: f, renderer: newRenderer(f)}
+	s.saved = SavedStream{Format: f.Name, Offset: r.next, Era: r.Era(), Since: r.period.Since, Until: r.period.Until}
 	s.memory.Drop = s.dropMemory
 	return s
 }
 
 // Close ends the stream. A second call does nothing.
 func (s *Stream) Close() {
-	s.reader.set.readers.Withdraw(&s.memory)
+	s.reader.Set().readers.Withdraw(&s.memory)
 	s.reader.Close()
 }
 
 // EndAt ends the range at offset, unless it ends sooner.
-func (s *Stream) EndAt(offset int64) {
-	r := s.reader
-	r.set.mu.Lock()
-	defer r.set.mu.Unlock()
-	r.to = min(r.to, max(offset, r.next))
-}
+func (s *Stream) EndAt(offset int64) { s.reader.endAt(min(s.reader.To(), max(offset, s.reader.next))) }
 
-// Read fills dst with what there is, which may be nothing for now. It returns
-// io.EOF once the range is complete.
+// Read fills dst with what there is, which may be nothing for now. It returns io.EOF once the range is complete.
 func (s *Stream) Read(ctx context.Context, dst []byte) (int, error) {
 	r := s.reader
-	r.set.readers.Withdraw(&s.memory)
+	r.Set().readers.Withdraw(&s.memory)
 	if err := r.usable(); err != nil {
 		return 0, err
 	}
@@ -74,108 +73,118 @@ func (s *Stream) Read(ctx context.Context, dst []byte) (int, error) {
 		}
 	}
 	defer s.endCall()
-	if (s.isMidRecord() || s.interrupted) && s.pendingAt < r.set.expiredBefore.Load() {
-		return 0, r.set.readError(errSegmentGone, s.pendingAt)
+	if s.isMidItem() && s.itemAt < r.Set().ExpiredBefore() {
+		return 0, r.Set().readError(errSegmentGone, s.itemAt)
 	}
-	if err := s.readAgain(); err != nil {
+	if err := s.resume(); err != nil {
 		return 0, err
 	}
-	n := s.drain(dst, &r.walker.record)
-	s.given += int64(n)
+	n := s.drain(dst)
 	for n < len(dst) {
 		added, err := s.putNext(ctx, dst[n:])
 		switch {
 		case err == nil:
 			n += added
 		case n > 0:
-			return n, nil // the next call meets any error again
-		case !isEnd(err) || r.next >= r.to:
+			return n, nil // The next call meets any error again.
+		case !errors.Is(err, io.EOF) || r.next >= r.To():
 			return 0, err
 		default:
-			s.buf, s.pending = nil, nil
-			return 0, r.set.readable()
+			s.renderer.Shrink()
+			return 0, r.Set().readable()
 		}
 	}
 	return n, nil
 }
 
+func (s *Stream) isMidItem() bool { return s.paused || len(s.batch) > 0 || s.renderer.isMidRecord() }
+
+// needsBatch reports whether what is left of the current item lies in its batch.
+func (s *Stream) needsBatch() bool { return s.paused || len(s.batch) > 0 || s.renderer.NeedsRecord() }
+
+// drain gives as much as fits of the current item.
+func (s *Stream) drain(dst []byte) (n int) {
+	if s.format == format.Batches {
+		n = copy(dst, s.batch)
+		s.batch = s.batch[n:]
+	} else {
+		n = s.renderer.drain(dst, s.reader.walker.Current())
+	}
+	s.given += int64(n)
+	return n
+}
+
+// putNext makes the next item the current one, and gives as much of it as fits.
 func (s *Stream) putNext(ctx context.Context, dst []byte) (int, error) {
-	if s.format.Render == nil {
+	if s.format == format.Batches {
 		b, err := s.reader.nextBatchOfPeriod(ctx)
 		if err != nil {
 			return 0, err
 		}
-		s.pending, s.pendingAt = b, b.LastOffset()
-		s.given = int64(s.drain(dst, nil))
-		return int(s.given), nil
+		s.batch, s.itemAt, s.given = b, b.LastOffset(), 0
+		return s.drain(dst), nil
 	}
 	rec, err := s.reader.Next(ctx)
 	if err != nil {
 		return 0, err
 	}
-	s.pendingAt, s.given = rec.Offset, int64(s.put(dst, rec))
-	return int(s.given), nil
-}
-
-// needsBatch reports whether what is yet to be given of the current record lies in its batch.
-func (s *Stream) needsBatch() bool {
-	return s.interrupted || s.inParts || s.format.Render == nil && len(s.pending) > 0
+	n := s.renderer.put(dst, rec)
+	s.itemAt, s.given = rec.Offset, int64(n)
+	return n, nil
 }
 
 // endCall keeps the stream's memory for the next call, for as long as the budget allows.
 func (s *Stream) endCall() {
 	r, w := s.reader, &s.reader.walker
 	s.notePlace()
+	if len(s.batch) == 0 {
+		s.batch = nil // Even an empty slice would keep the batch in memory.
+	}
 	var needed *segment
 	if s.needsBatch() {
-		needed = w.seg
+		needed = w.Segment()
 	}
 	if !r.keepThroughCompaction(needed) {
-		return // the segment is freed, so the batch could not be read again; keep its memory
+		return // The segment is freed, so the batch could not be read again.
 	}
-	if w.shared != nil {
+	if w.IsInSharedBatch() {
 		s.dropMemory()
 	} else if w.memoryUsed() > 0 {
-		r.set.readers.Keep(&s.memory, w.memoryUsed()+cap(s.buf))
+		r.Set().readers.Keep(&s.memory, w.memoryUsed()+s.renderer.memoryUsed())
 	}
 }
 
 // dropMemory gives back the stream's memory, and arranges for the current batch to be read again.
 func (s *Stream) dropMemory() {
 	w := &s.reader.walker
-	switch next := w.decoder.Bookmark(); {
-	case s.interrupted:
-	case s.format.Render == nil && len(s.pending) > 0:
-		s.interrupted, s.batchLeft, s.pending = true, len(s.pending), nil
-		w.rewind()
-	case s.inParts:
-		s.interrupted, w.resumeAt = true, new(w.decoder.BookmarkBefore())
-		w.rewind()
-	case !next.AtEnd():
-		w.resumeAt = &next
-		w.rewind()
+	switch {
+	case s.paused:
+		w.dropMemory()
+	case s.needsBatch():
+		s.paused, s.batchLeft, s.batch = true, len(s.batch), nil
+		w.Pause(s.pausePoint())
+	default:
+		w.Pause(NextRecord)
 	}
-	s.buf, s.pending = nil, append([]byte(nil), s.pending...)
-	w.dropMemory()
+	s.renderer.Shrink()
 }
 
-// readAgain fetches the record or batch that dropMemory interrupted.
-func (s *Stream) readAgain() error {
-	if !s.interrupted {
+func (s *Stream) pausePoint() PauseAt {
+	if s.format == format.Batches {
+		return ThisBatch
+	}
+	return ThisRecord
+}
+
+// resume reads the item again that dropMemory has let go of.
+func (s *Stream) resume() error {
+	if !s.paused {
 		return nil
 	}
-	w := &s.reader.walker
-	resumeAt, at := w.resumeAt, w.at
-	b, err := w.scan()
-	if err == nil && s.inParts {
-		if w.open(b); !w.decoder.Next(&w.record) {
-			err = w.undecodable()
-		}
-	} else if err == nil {
-		s.pending = b[len(b)-s.batchLeft:]
+	b, err := s.reader.walker.Resume(s.pausePoint())
+	if err != nil {
+		return s.reader.Set().readError(err, s.itemAt)
 	}
-	if s.interrupted = err != nil; s.interrupted { // the next call meets the same error
-		w.at, w.resumeAt = at, resumeAt
-	}
-	return s.reader.set.readError(err, s.pendingAt)
+	s.paused, s.batch = false, b[len(b)-s.batchLeft:]
+	return nil
 }

@@ -38,7 +38,7 @@ func (d *keysDir) lookup(ctx context.Context, name string, old node) (found node
 	if err != nil {
 		return nil, err
 	}
-	err = engine.Latest(ctx, logs, format.KeyOfName(name), func(log *engine.Partition, r *engine.Record) error {
+	err = d.records.t.store.Keys().Latest(ctx, logs, format.KeyOfName(name), func(log *engine.Partition, r *engine.Record) error {
 		if len(r.Value) <= largestCopiedValue {
 			found = reuse(old, textFile{string(r.Value), time.UnixMilli(max(r.Timestamp, 0)), modeReadOnly})
 			return nil

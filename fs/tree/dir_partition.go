@@ -121,7 +121,10 @@ func recordsOf(ctx context.Context, owner backend.Partition) (records, error) {
 	return records{log, owner}, err
 }
 
-func (r records) Cursor(name string) (engine.Cursor, error) { return r.owner.Cursor(name) }
+func (r records) CursorOffset(name string) (int64, error) {
+	cursor, err := r.owner.Cursor(name)
+	return cursor.Offset, err
+}
 
 func (r records) OffsetAt(ctx context.Context, timestamp int64) (int64, error) {
 	return r.owner.OffsetAt(ctx, timestamp)
@@ -145,7 +148,7 @@ func withRange[T any](ctx context.Context, p records, n name.Name, use func(engi
 }
 
 func checkRange(p records, wanted engine.Range) error {
-	r, err := p.NewReader(wanted)
+	r, err := engine.NewReader(p.Partition, wanted)
 	if err == nil {
 		r.Close()
 	}

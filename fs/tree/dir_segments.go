@@ -55,7 +55,7 @@ func (d *segmentsDir) list(ctx context.Context) ([]DirEntry, error) {
 	if err != nil {
 		return nil, err
 	}
-	ids, err := log.SegmentIDs(0)
+	ids, err := engine.SegmentIDs(log, 0)
 	entries := make([]DirEntry, len(ids))
 	for i, id := range ids {
 		entries[i] = DirEntry{Name: datadir.SegmentName(id.Base), Mode: syscall.S_IFREG, Ino: d.inodeOf(id)}
@@ -66,7 +66,7 @@ func (d *segmentsDir) list(ctx context.Context) ([]DirEntry, error) {
 // basesFrom returns the bases of the segment that has an offset and of those after it, or nothing after an error.
 func (d *segmentsDir) basesFrom(offset int64) (bases []int64) {
 	if log, err := d.owner.StoredRecords(); err == nil {
-		ids, _ := log.SegmentIDs(offset)
+		ids, _ := engine.SegmentIDs(log, offset)
 		for _, id := range ids {
 			bases = append(bases, id.Base)
 		}
@@ -87,7 +87,7 @@ func (d *segmentsDir) lookup(ctx context.Context, name string, old node) (node, 
 	if same, ok := old.(*viewFile); ok && same.p == p {
 		oldView = same.view.Load()
 	}
-	view, id, err := p.SegmentView(ctx, d.format, base, oldView)
+	view, id, err := engine.SegmentView(ctx, p.Partition, d.format, base, oldView)
 	if errors.Is(err, syscall.ENOENT) {
 		return nil, errNotFound
 	} else if err != nil || view == oldView {

@@ -47,7 +47,7 @@ func (f *conditionalFile) stat(context.Context) (int64, time.Time, error) { retu
 func (f *conditionalFile) open(flags Flags) (handle, error) {
 	h := &appendHandle{wholeWrites: true}
 	w := &witness{g: &h.progress}
-	sink, ok := f.p.Witnessed(w).(ingest.ConditionalSink)
+	sink, ok := f.p.WithObserver(w).(ingest.ConditionalSink)
 	if !ok {
 		return nil, fault.New(syscall.EPERM, "a cluster cannot append conditionally, since Kafka picks the offsets and takes no expected one")
 	}

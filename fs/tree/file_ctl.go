@@ -47,7 +47,7 @@ func (f *ctlFile) run(ctx context.Context, command, argument string) error {
 		}
 		offset, err := point.Resolve(ctx, records)
 		if err == nil && point.Kind == name.Time {
-			offset, err = records.FirstNotOlder(ctx, point.N)
+			offset, err = records.Set().FirstNotOlder(ctx, point.N)
 		}
 		if err != nil {
 			return err

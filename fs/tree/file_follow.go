@@ -47,13 +47,13 @@ type partitionStream struct {
 
 func (r records) newStream(n name.Name) (stream, error) {
 	return withRange(context.Background(), r, n, func(wanted engine.Range) (stream, error) {
-		s, err := r.NewStream(n.Format, wanted)
+		s, err := engine.NewStream(r.Partition, n.Format, wanted)
 		return partitionStream{s, r}, err
 	})
 }
 
 func (r records) restoreStream(saved engine.SavedStream) (stream, error) {
-	s, err := r.RestoreStream(saved)
+	s, err := engine.RestoreStream(r.Partition, saved)
 	if err != nil {
 		return nil, err
 	}

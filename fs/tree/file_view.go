@@ -40,7 +40,7 @@ func lookupView(ctx context.Context, p records, formatName string, isLog bool, r
 	if same, ok := old.(*viewFile); ok && same.p == p && same.view.Load().Shows(ctx, r) {
 		return same, nil
 	}
-	view, err := p.View(ctx, formatName, r)
+	view, err := engine.NewView(ctx, p.Partition, formatName, r)
 	f := &viewFile{p: p, format: formatName, isLog: isLog}
 	f.view.Store(view)
 	return f, err
@@ -120,7 +120,7 @@ func (f *viewFile) openView() (*engine.ViewReader, error) {
 			return nil, errLookAgain
 		}
 		fresh, err := withRange(context.Background(), f.p, name.Name{From: name.Point{Kind: name.Start}}, func(r engine.Range) (*engine.View, error) {
-			return f.p.View(context.Background(), f.format, r)
+			return engine.NewView(context.Background(), f.p.Partition, f.format, r)
 		})
 		if err != nil {
 			return nil, err

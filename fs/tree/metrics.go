@@ -192,7 +192,7 @@ func (s *scrape) addPartition(ctx context.Context, path string, labels metrics.L
 func (s *scrape) timeAt(ctx context.Context, at cursorPlace) int64 {
 	timestamp, known := s.earlierTimes[at]
 	if !known {
-		r, err := at.log.NewReader(engine.Offsets(at.offset, engine.NoEnd))
+		r, err := engine.NewReader(at.log, engine.Offsets(at.offset, engine.NoEnd))
 		if err != nil {
 			return -1
 		}
@@ -212,7 +212,6 @@ func (s *scrape) addMount() {
 	if s.t.seesAll(s.caller) {
 		s.addRefusals(metrics.Labels{}.With("topic", ""), s.t.journal.countsOf(""))
 	}
-	s.Histogram("sync_duration_seconds", "How long syncs of segments have taken.", s.t.store.SyncTimes())
 	if used, limit := s.t.store.DiskUse(); limit > 0 {
 		s.Gauge("budget_used_bytes", "The size of the data directory.").Count(nil, used)
 		s.Gauge("budget_limit_bytes", "The value of --max-bytes.").Count(nil, limit)

@@ -112,7 +112,7 @@ func (g *progress) turn(next uint32) uint32 {
 // sink returns the way to append to a partition. It serves all of the file's writes.
 func (g *progress) sink(number int, p backend.Partition) ingest.Sink {
 	w := &witness{g: g, number: number}
-	return ingest.Skipping(p.Witnessed(w), w)
+	return ingest.Skipping(p.WithObserver(w), w)
 }
 
 // witness is one partition's part of a progress.

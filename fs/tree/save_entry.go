@@ -282,7 +282,7 @@ func restoreTopicFile(records topicRecords, s *savedEntry) (node, error) {
 		} else {
 			f.content = table
 		}
-	} else if merge, err := topic.RestoreMerge(s.text, records.mayJoin); merge == nil {
+	} else if merge, err := engine.RestoreMerge(topic, s.text, records.mayJoin); merge == nil {
 		return f, err
 	} else {
 		f.content = merge
@@ -316,7 +316,7 @@ func restoreView(owner backend.Partition, s *savedEntry, isLog bool) (node, erro
 	if err != nil {
 		return nil, err
 	}
-	view, err := log.RestoreView(s.view)
+	view, err := engine.RestoreView(log, s.view)
 	f := &viewFile{p: records{log, owner}, format: s.view.Format, isLog: isLog, inode: s.inode, thread: s.thread}
 	f.view.Store(view)
 	f.spent.Store(s.marked)

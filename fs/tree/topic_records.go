@@ -92,9 +92,9 @@ func (r topicRecords) newMerge(ctx context.Context, n name.Name) (*engine.Merge,
 			topic, err = r.stored()
 		}
 		if err == nil && n.To == nil {
-			merge, err = topic.NewMerge(ctx, shownFormat(n), ranges, n.Period(), r.mayJoin)
+			merge, err = engine.NewMerge(ctx, topic, shownFormat(n), ranges, n.Period(), r.mayJoin)
 		} else if err == nil {
-			merge, err = topic.NewMerge(ctx, shownFormat(n), ranges, n.Period(), nil)
+			merge, err = engine.NewMerge(ctx, topic, shownFormat(n), ranges, n.Period(), nil)
 		}
 		if overtaken := errors.Is(err, syscall.ERANGE) || errors.Is(err, syscall.ESTALE); !overtaken || !n.From.Moves() || tries == 10 {
 			return merge, err
@@ -193,7 +193,7 @@ func (r topicRecords) resolve(ctx context.Context, partitions []records, ranges 
 		if point.Kind == name.Back {
 			point.N, period = -point.N, record.AllTime
 		}
-		return topic.Split(ctx, ranges, period, point.N)
+		return engine.Split(ctx, topic, ranges, period, point.N)
 	}
 	offsets, missing := make([]int64, len(partitions)), 0
 	for i, p := range partitions {

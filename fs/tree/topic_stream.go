@@ -44,7 +44,7 @@ func (r topicRecords) restoreStream(saved engine.SavedStream) (stream, error) {
 	if err != nil {
 		return nil, err
 	}
-	merge, err := topic.RestoreMerge(saved.Format, r.mayJoin)
+	merge, err := engine.RestoreMerge(topic, saved.Format, r.mayJoin)
 	if merge == nil {
 		return nil, errors.Join(errGone, err)
 	}

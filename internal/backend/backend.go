@@ -90,8 +90,8 @@ type Partition interface {
 	OffsetAt(ctx context.Context, timestamp int64) (int64, error)
 	Status(ctx context.Context) (Status, error)
 
-	// Witnessed returns the way to append.
-	Witnessed(w ingest.Witness) ingest.Sink
+	// WithObserver returns the way to append. The observer is told where each append begins and ends.
+	WithObserver(o ingest.Observer) ingest.Sink
 	// Copier returns the function that fills a copy, by storing batches under their own offsets.
 	Copier() (func(raw []byte) (size, batches int, err error), error)
 	Sync() error

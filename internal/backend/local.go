@@ -7,6 +7,7 @@ import (
 
 	"topicfs/cleaner"
 	"topicfs/engine"
+	"topicfs/internal/data/ingest"
 	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/fault"
 )
@@ -113,6 +114,10 @@ func (p localPartition) Status(ctx context.Context) (Status, error) {
 func StatusOf(ctx context.Context, p *engine.Partition, c *cleaner.Cleaner) (Status, error) {
 	stats, err := p.Stats(ctx)
 	return Status{Stats: stats, Modified: p.Modified(), Cleaner: c.Status(p), CompactedTo: p.Compacted()}, err
+}
+
+func (p localPartition) WithObserver(o ingest.Observer) ingest.Sink {
+	return p.Partition.WithObserver(o)
 }
 
 func (p localPartition) Copier() (func([]byte) (int, int, error), error) {

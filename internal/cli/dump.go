@@ -181,7 +181,7 @@ func (d *dump) pastDamage(ctx context.Context, from int64, met bool) (next int64
 }
 
 func (d *dump) printLog(ctx context.Context) error {
-	p, done, err := engine.Inspect(ctx, d.path, engine.Options{
+	p, done, err := engine.Inspect(ctx, d.path, engine.PartitionOptions{
 		ReadUncommitted: d.readUncommitted,
 		Report:          d.sortReport,
 	})
@@ -193,7 +193,7 @@ func (d *dump) printLog(ctx context.Context) error {
 	if d.wanted, err = d.span.Range(ctx, p, time.Now()); err != nil {
 		return err
 	}
-	inRange, err := p.NewReader(d.wanted)
+	inRange, err := engine.NewReader(p, d.wanted)
 	if err != nil {
 		return err
 	}
@@ -249,7 +249,7 @@ func (d *dump) printRecords(ctx context.Context) error {
 // printRun prints records up to the end, or up to damage at the offset stop.
 func (d *dump) printRun(ctx context.Context, from int64) (stop int64, damage, err error) {
 	const recordsPerUpdate = 256
-	reader, err := d.partition.NewReader(d.rest(from))
+	reader, err := engine.NewReader(d.partition, d.rest(from))
 	if errors.Is(err, syscall.ERANGE) { // the damage reached into an open transaction
 		return 0, nil, nil
 	} else if err != nil {

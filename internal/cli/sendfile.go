@@ -33,7 +33,7 @@ func (d *dump) sendBatches(ctx context.Context) error {
 }
 
 func (d *dump) sendRun(ctx context.Context, out *sender, from int64) (damage, err error) {
-	view, err := d.partition.View(ctx, format.Batches.Name, d.rest(from))
+	view, err := engine.NewView(ctx, d.partition, format.Batches.Name, d.rest(from))
 	if err != nil {
 		return nil, err
 	}

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"topicfs/engine"
-	"topicfs/internal/wire/wiretest"
+	"topicfs/internal/kafka/wiretest"
 )
 
 // ledger is what the store has been asked and what it has acknowledged, and so

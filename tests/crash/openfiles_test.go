@@ -69,7 +69,7 @@ func reopenedFile(file sizer, reader readerAt) reopened {
 
 func openView(c topicContents) (openFile, func(), error) {
 	p, period := c.partitions[0], fromSecondRecord(c)
-	view, err := p.View(context.Background(), "kv", engine.Range{From: p.Start(), To: p.End(), Period: period})
+	view, err := engine.NewView(context.Background(), p, "kv", engine.Range{From: p.Start(), To: p.End(), Period: period})
 	if err != nil {
 		return openFile{}, nil, err
 	}
@@ -83,7 +83,7 @@ func openView(c topicContents) (openFile, func(), error) {
 		if err != nil {
 			return reopened{}, err
 		}
-		view, err := p.RestoreView(saved)
+		view, err := engine.RestoreView(p, saved)
 		if err != nil {
 			return reopened{}, err
 		}
@@ -98,7 +98,7 @@ const streamName = "a stream"
 // openStream stops in the middle of the first record.
 func openStream(c topicContents) (openFile, func(), error) {
 	p := c.partitions[0]
-	stream, err := p.NewStream("kv", engine.Offsets(p.Start(), p.End()))
+	stream, err := engine.NewStream(p, "kv", engine.Offsets(p.Start(), p.End()))
 	if err != nil {
 		return openFile{}, nil, err
 	}
@@ -113,7 +113,7 @@ func openStream(c topicContents) (openFile, func(), error) {
 		if err != nil {
 			return reopened{}, err
 		}
-		stream, err := p.RestoreStream(saved)
+		stream, err := engine.RestoreStream(p, saved)
 		return reopened{read: func() ([]byte, error) { return readRest(stream, head) }, close: stream.Close}, err
 	}
 	return openFile{streamName, c.records[0], restore}, stream.Close, nil
@@ -149,7 +149,9 @@ func openMerge(c topicContents) (openFile, func(), error) {
 	if err != nil {
 		return openFile{}, nil, err
 	}
-	restore := func(t *engine.Topic) (reopened, error) { return reopenComposite(t.RestoreMerge(merge.Name(), nil)) }
+	restore := func(t *engine.Topic) (reopened, error) {
+		return reopenComposite(engine.RestoreMerge(t, merge.Name(), nil))
+	}
 	return openFile{"a merge", c.merged(period), restore}, reader.Close, nil
 }
 

@@ -125,7 +125,7 @@ func readAll(p *engine.Partition, from int64) (map[int64]entry, error) {
 
 // readRecords leaves out the padding, as the ledger does.
 func readRecords(p *engine.Partition, wanted engine.Range) (records []engine.Record, _ error) {
-	reader, err := p.NewReader(wanted)
+	reader, err := engine.NewReader(p, wanted)
 	if err != nil {
 		return nil, err
 	}
@@ -180,7 +180,7 @@ func (w *world) checkLog(name string, p *engine.Partition, log *log) (map[int64]
 
 func readText(p *engine.Partition, from int64) ([]byte, error) {
 	ctx := context.Background()
-	view, err := p.View(ctx, "text", engine.Offsets(from, p.End()))
+	view, err := engine.NewView(ctx, p, "text", engine.Offsets(from, p.End()))
 	if err != nil {
 		return nil, err
 	}

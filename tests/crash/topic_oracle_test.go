@@ -11,8 +11,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/data/record"
-	"topicfs/internal/wire"
-	"topicfs/internal/wire/wiretest"
+	"topicfs/internal/kafka/wiretest"
 )
 
 // padding is the key of records that are there only for their number. The ledger and the checks leave them out.
@@ -154,7 +153,7 @@ func (c topicContents) openMerge(period record.Period) (*engine.Merge, engine.Co
 	for _, p := range c.partitions {
 		shares = append(shares, engine.Share{Partition: p, From: p.Start(), To: p.End()})
 	}
-	merge, err := c.topic.NewMerge(context.Background(), "kv", shares, period, nil)
+	merge, err := engine.NewMerge(context.Background(), c.topic, "kv", shares, period, nil)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -216,7 +215,7 @@ func (w *world) checkKeys(c topicContents) error {
 	}
 	for _, key := range slices.Sorted(maps.Keys(byKey)) {
 		var got []byte
-		err := engine.Latest(ctx, c.partitions, []byte(key), func(_ *engine.Partition, r *engine.Record) error {
+		err := w.store.Keys().Latest(ctx, c.partitions, []byte(key), func(_ *engine.Partition, r *engine.Record) error {
 			got = bytes.Clone(r.Value)
 			return nil
 		})
@@ -241,8 +240,8 @@ func (w *world) checkKeys(c topicContents) error {
 
 func (w *world) checkFetches(c topicContents) error {
 	for i, p := range c.partitions {
-		want := wire.Want{Offset: p.Start(), Bytes: 1 + w.random.IntN(2000), Committed: true}
-		got, err := wiretest.Consume(context.Background(), p.Wire(), w.disk, want)
+		want := engine.Want{Offset: p.Start(), Bytes: 1 + w.random.IntN(2000), Committed: true}
+		got, err := wiretest.Consume(context.Background(), p, w.disk, want)
 		if err != nil {
 			return err
 		}

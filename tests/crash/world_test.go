@@ -336,7 +336,7 @@ func (w *world) clean(partition string, offset int64) {
 // holding runs do while a reader has all of the partition open.
 func (w *world) holding(partition string, do func()) {
 	w.with(partition, func(p *engine.Partition, _ *log) error {
-		r, err := p.NewReader(engine.Offsets(p.Start(), engine.NoEnd))
+		r, err := engine.NewReader(p, engine.Offsets(p.Start(), engine.NoEnd))
 		if err == nil {
 			defer r.Close()
 			do()

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"topicfs/engine"
-	"topicfs/internal/wire/wiretest"
+	"topicfs/internal/kafka/wiretest"
 )
 
 // These writers send again what they have no answer to, and it must then be stored once.
@@ -103,7 +103,7 @@ func (w *world) send(p *engine.Partition, log *log, b wiretest.Batch) error {
 		}
 	}
 	return w.appending(p, log, missing, allOrNone(p, missing, func() error {
-		got, err := p.Wire().Produce(context.Background(), b.Encode())
+		got, err := p.Produce(context.Background(), b.Encode())
 		if err == nil && got != want {
 			w.breaks("the batch with sequence %d is told offset %d, not %d", b.Sequence, got, want)
 		}

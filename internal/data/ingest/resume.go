@@ -8,7 +8,7 @@ import (
 )
 
 // A write that a crash has cut short is made again by the next process. That restores the Writer
-// as it was before the write, and passes over the records that a Witness saw being stored.
+// as it was before the write, and passes over the records that a Observer saw being stored.
 
 // State is all that a Writer remembers between writes. It is a plain value.
 type State struct {
@@ -36,9 +36,9 @@ func (w *Writer) Restore(s State) {
 	}
 }
 
-// Witness is told of a log's end just before an append stores anything, and just after. No other
+// Observer is told of a log's end just before an append stores anything, and just after. No other
 // append comes in between, so if End never comes, all from Begin's offset on is this append's.
-type Witness interface {
+type Observer interface {
 	Begin(end int64)
 	End(end int64)
 }

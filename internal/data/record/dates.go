@@ -79,3 +79,6 @@ func (b Batch) HasRecordIn(period Period) bool {
 	}
 	return d.Err() != nil
 }
+
+// NoEnd, as the end of a range, takes in every record that is yet to come.
+const NoEnd = math.MaxInt64

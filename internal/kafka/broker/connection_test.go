@@ -95,7 +95,7 @@ func FuzzRequest(f *testing.F) {
 		if key == kmsg.DeleteTopics || key == kmsg.DeleteRecords {
 			return
 		}
-		reader, err := log.NewReader(engine.Offsets(0, engine.NoEnd))
+		reader, err := engine.NewReader(log, engine.Offsets(0, engine.NoEnd))
 		check(t, err)
 		defer reader.Close()
 		for offset := range log.End() {

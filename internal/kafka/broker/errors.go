@@ -11,7 +11,6 @@ import (
 	"topicfs/internal/data/admit"
 	"topicfs/internal/data/record"
 	"topicfs/internal/sys/fault"
-	"topicfs/internal/wire"
 )
 
 // refusal is an error with the code that a client gets for it.
@@ -37,13 +36,13 @@ var codes = []struct {
 	{engine.ErrExists, kerr.TopicAlreadyExists},
 	{engine.ErrReadOnly, kerr.TopicAuthorizationFailed}, // no client tries that again
 	{engine.ErrTooManyCursors, kerr.InvalidCommitOffsetSize},
-	{wire.ErrOutOfOrder, kerr.OutOfOrderSequenceNumber},
-	{wire.ErrOldEpoch, kerr.InvalidProducerEpoch},
-	{wire.ErrUnknownProducer, kerr.UnknownProducerID},
+	{engine.ErrOutOfOrder, kerr.OutOfOrderSequenceNumber},
+	{engine.ErrOldEpoch, kerr.InvalidProducerEpoch},
+	{engine.ErrUnknownProducer, kerr.UnknownProducerID},
 	{record.ErrChecksum, kerr.CorruptMessage},
 	{admit.ErrTimestamp, kerr.InvalidTimestamp},
-	{engine.ErrTooLarge, kerr.MessageTooLarge},
-	{engine.ErrInvalid, kerr.InvalidRecord},
+	{syscall.EMSGSIZE, kerr.MessageTooLarge},
+	{syscall.EINVAL, kerr.InvalidRecord},
 	{syscall.ERANGE, kerr.OffsetOutOfRange},
 }
 

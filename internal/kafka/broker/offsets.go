@@ -68,7 +68,7 @@ func (o *offsets) save(at place, group string, offset int64, note string) error 
 	if o.inMemory {
 		return o.keep(at, cursor, saved)
 	}
-	return at.log.Wire().Commit(cursor, saved)
+	return at.log.Commit(cursor, saved)
 }
 
 func (o *offsets) remove(at place, group string) error {

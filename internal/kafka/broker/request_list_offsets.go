@@ -32,7 +32,7 @@ func (c *connection) listOffsets(request *kmsg.ListOffsetsRequest) kmsg.Response
 			case part.Timestamp == earliest:
 				result.Offset = log.Start()
 			case part.Timestamp == latest && request.IsolationLevel == 1:
-				result.Offset = log.Wire().Bounds().Stable
+				result.Offset = log.Bounds().Stable
 			case part.Timestamp == latest:
 				result.Offset = log.LogEnd()
 			case part.Timestamp < 0:
@@ -53,7 +53,7 @@ func firstRecordFrom(ctx context.Context, log *engine.Partition, since int64) (o
 	for {
 		var reader *engine.Reader
 		if offset, err = log.OffsetAt(ctx, since); err == nil {
-			reader, err = log.NewReader(engine.Offsets(offset, engine.NoEnd))
+			reader, err = engine.NewReader(log, engine.Offsets(offset, engine.NoEnd))
 		}
 		if errors.Is(err, syscall.ERANGE) { // retention came in between
 			continue

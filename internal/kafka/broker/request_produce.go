@@ -10,7 +10,6 @@ import (
 	"topicfs/internal/data/admit"
 	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/settings"
-	"topicfs/internal/wire"
 )
 
 // librdkafka compresses with nothing but zstd unless it is offered version 0.
@@ -51,7 +50,7 @@ func (c *connection) produceTo(topic string, batches []byte, result *kmsg.Produc
 	if err != nil {
 		return err
 	}
-	result.BaseOffset, err = log.Wire().Produce(c.ctx, batches)
+	result.BaseOffset, err = log.Produce(c.ctx, batches)
 	result.LogStartOffset = log.Start()
 	return err
 }
@@ -70,7 +69,7 @@ func (c *connection) checkFirstProduce(t *engine.Topic, batches []byte) error {
 		return nil
 	}
 	if first.Magic() >= 2 && first.Producer().ID >= 0 {
-		return wire.ErrUnknownProducer
+		return engine.ErrUnknownProducer
 	}
 	return t.CheckRoomForPartition(len(batches))
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"strconv"
+	"syscall"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -91,7 +92,7 @@ func (s *Server) makeTopic(name string, partitions int, config map[string]string
 	} else if t.PartitionCount() > 0 {
 		err = errTopicExists(name)
 	}
-	if errors.Is(err, engine.ErrInvalid) {
+	if errors.Is(err, syscall.EINVAL) {
 		return refusal{kerr.InvalidTopicException, err}
 	} else if err != nil {
 		return err

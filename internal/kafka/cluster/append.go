@@ -138,26 +138,26 @@ func (p *partition) sendBatch(d *record.Decoder, b record.Batch, contents record
 	return err
 }
 
-// witnessed tells its witness before it sends anything. Whether the cluster took that, only the
+// observed tells its observer before it sends anything. Whether the cluster took that, only the
 // process that sent it can learn.
-type witnessed struct {
+type observed struct {
 	*partition
-	witness ingest.Witness
+	observer ingest.Observer
 }
 
-func (p *partition) Witnessed(w ingest.Witness) ingest.Sink { return witnessed{p, w} }
+func (p *partition) WithObserver(w ingest.Observer) ingest.Sink { return observed{p, w} }
 
-func (p witnessed) Append(records ...record.Record) (int, error) {
-	p.witness.Begin(ingest.Remote)
+func (p observed) Append(records ...record.Record) (int, error) {
+	p.observer.Begin(ingest.Remote)
 	return p.partition.Append(records...)
 }
 
-func (p witnessed) AppendLines(lines []byte) (size, records int, err error) {
-	p.witness.Begin(ingest.Remote)
+func (p observed) AppendLines(lines []byte) (size, records int, err error) {
+	p.observer.Begin(ingest.Remote)
 	return p.partition.AppendLines(lines)
 }
 
-func (p witnessed) AppendBatches(raw []byte) (size, count int, err error) {
-	p.witness.Begin(ingest.Remote)
+func (p observed) AppendBatches(raw []byte) (size, count int, err error) {
+	p.observer.Begin(ingest.Remote)
 	return p.partition.AppendBatches(raw)
 }

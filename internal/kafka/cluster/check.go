@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -127,7 +128,7 @@ func (r *replica) hasBatch(theirs record.Batch) bool {
 		}
 	}
 	_, _, err := r.log.AppendReplica(theirs) // this stores nothing, but compares the records
-	return !errors.Is(err, engine.ErrInvalid)
+	return !errors.Is(err, syscall.EINVAL)
 }
 
 // endOfEpoch returns where the leader's log leaves an epoch, or -1 if it cannot tell.

@@ -16,17 +16,7 @@ type Log interface {
 	End() int64
 	OffsetAt(ctx context.Context, timestamp int64) (int64, error)
 	OffsetAfterEarlier(ctx context.Context, timestamp, from int64) (int64, error)
-	Cursor(name string) (SavedOffset, error)
-}
-
-// SavedOffset is a cursor's value.
-type SavedOffset struct {
-	Offset int64     `json:"offset"`
-	Saved  time.Time `json:"saved"`
-	// Note is the metadata that a Kafka client committed with the offset.
-	Note string `json:"note,omitempty"`
-	// Group is the id of its consumer group, if that is too long for the name.
-	Group string `json:"group,omitempty"`
+	CursorOffset(name string) (int64, error)
 }
 
 // Resolve returns the offset that p means now. It may lie outside the log.
@@ -41,8 +31,7 @@ func (p Point) Resolve(ctx context.Context, log Log) (int64, error) {
 	case Back:
 		return max(log.End()-p.N, log.Start()), nil
 	case Cursor:
-		c, err := log.Cursor(p.Cursor)
-		return c.Offset, err
+		return log.CursorOffset(p.Cursor)
 	default:
 		return p.N, nil
 	}

@@ -12,27 +12,28 @@ import (
 
 // OffsetAt returns the offset of the first retained record whose timestamp, in
 // epoch milliseconds, is at least the given one, or End if there is none.
-func (p *Partition) OffsetAt(ctx context.Context, timestamp int64) (int64, error) {
+func (set *segmentSet) OffsetAt(ctx context.Context, timestamp int64) (int64, error) {
+	return untilStable(func() (int64, error) { return set.offsetAt(ctx, max(timestamp, 0)) })
+}
+
+// untilStable calls look again for as long as the cleaner frees a segment under it.
+func untilStable[T any](look func() (T, error)) (T, error) {
 	for {
-		if offset, err := p.offsetAt(ctx, max(timestamp, 0)); !errors.Is(err, errSegmentGone) {
-			return offset, err
+		if result, err := look(); !errors.Is(err, errSegmentGone) {
+			return result, err
 		}
 	}
 }
 
 // OffsetAfterEarlier returns an offset, from or a later one, from which on no record is dated before
 // timestamp. In a log that is in order of date, that is what OffsetAt gives.
-func (p *Partition) OffsetAfterEarlier(ctx context.Context, timestamp, from int64) (int64, error) {
-	for {
-		if offset, err := p.offsetAfterEarlier(ctx, timestamp, from); !errors.Is(err, errSegmentGone) {
-			return offset, err
-		}
-	}
+func (set *segmentSet) OffsetAfterEarlier(ctx context.Context, timestamp, from int64) (int64, error) {
+	return untilStable(func() (int64, error) { return set.offsetAfterEarlier(ctx, timestamp, from) })
 }
 
-func (p *Partition) offsetAfterEarlier(ctx context.Context, timestamp, from int64) (int64, error) {
-	earlier := Range{From: from, To: p.End(), Period: record.Before(timestamp)}
-	list := p.segments.list.Load()
+func (set *segmentSet) offsetAfterEarlier(ctx context.Context, timestamp, from int64) (int64, error) {
+	earlier := Range{From: from, To: set.End(), Period: record.Before(timestamp)}
+	list := set.list.Load()
 	first, active := covering(list.segments, from), list.segments[len(list.segments)-1]
 	allLater, err := list.firstOfAllLater(ctx, timestamp, first)
 	if err != nil {
@@ -81,16 +82,16 @@ func (l *segmentList) firstOfAllLater(ctx context.Context, timestamp int64, firs
 
 // FirstNotOlder returns the offset of the first record that may be as recent as timestamp, or End. A record
 // with no timestamp counts as written when its segment last was.
-func (p *Partition) FirstNotOlder(ctx context.Context, timestamp int64) (int64, error) {
-	offset, err := p.OffsetAt(ctx, timestamp)
+func (set *segmentSet) FirstNotOlder(ctx context.Context, timestamp int64) (int64, error) {
+	offset, err := set.OffsetAt(ctx, timestamp)
 	if err != nil {
 		return 0, err
 	}
-	for _, seg := range p.segments.all() {
+	for _, seg := range set.all() {
 		if seg.modTime().UnixMilli() < timestamp {
 			continue
 		}
-		undated, err := seg.runsOf(ctx, Range{From: p.Start(), To: offset, Period: record.Before(0)})
+		undated, err := seg.runsOf(ctx, Range{From: set.Start(), To: offset, Period: record.Before(0)})
 		if err != nil && !errors.Is(err, errSegmentGone) {
 			return 0, err
 		} else if len(undated) > 0 {
@@ -100,8 +101,8 @@ func (p *Partition) FirstNotOlder(ctx context.Context, timestamp int64) (int64, 
 	return offset, nil
 }
 
-func (p *Partition) offsetAt(ctx context.Context, timestamp int64) (int64, error) {
-	start, end, list := p.Start(), p.End(), p.segments.list.Load()
+func (set *segmentSet) offsetAt(ctx context.Context, timestamp int64) (int64, error) {
+	start, end, list := set.Start(), set.End(), set.list.Load()
 	first, err := list.firstReaching(ctx, timestamp)
 	if err != nil {
 		return 0, err
@@ -113,7 +114,7 @@ func (p *Partition) offsetAt(ctx context.Context, timestamp int64) (int64, error
 			return offset, err
 		}
 	}
-	return end, p.readable()
+	return end, set.readable()
 }
 
 // firstReaching returns the index of the first segment whose largest timestamp is at

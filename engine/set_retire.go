@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"topicfs/internal/data/datadir"
 	"topicfs/internal/sys/clock"
 	"topicfs/internal/sys/handover"
 )
@@ -17,17 +16,17 @@ import (
 // hold has it any more, or when file.delete.delay.ms is over.
 
 // startMove is a move of the start offset. Open readers can still read the records below
-// offset until file.delete.delay.ms after it.
+// Offset until file.delete.delay.ms after it.
 type startMove struct {
-	offset int64
-	at     time.Time
+	Offset int64     `cbor:"offset"`
+	At     time.Time `cbor:"at"`
 }
 
-// markRetired notes that s has left the set. The caller holds the set's mu, or has not shared s.
-func (s *segment) markRetired(era int64, compacted bool, at time.Time) {
-	s.sealed.Store(true)
-	s.retired.Store(true)
-	s.retirement.removedIn, s.retirement.compacted, s.retirement.idleSince = era, compacted, at
+// markRetired notes that s has left the set. The caller holds mu, or is loading the partition.
+func (set *segmentSet) markRetired(s *segment, era int64, compacted bool, at time.Time) {
+	s.MarkRetired()
+	standing := set.standingOf(s)
+	standing.removedIn, standing.compacted, standing.idleSince = era, compacted, at
 }
 
 func (set *segmentSet) allRetired() []*segment {
@@ -38,39 +37,43 @@ func (set *segmentSet) allRetired() []*segment {
 
 // isHeld reports whether a hold has s, or may have it once the open files are restored. The caller holds mu.
 func (set *segmentSet) isHeld(s *segment) bool {
-	return s.retirement.holders > 0 || set.stash.Resuming()
+	return set.standingOf(s).holders > 0 || set.stash.Resuming()
 }
 
-// retire clears the file names of segments that replace has taken out, oldest first. It
-// frees those that no hold has, and renames the others. The caller holds upkeep.mu.
+// retire clears the file names of segments that Replace has taken out, oldest first. It frees those
+// that no hold has, and hides the others. Calls must not overlap.
 func (set *segmentSet) retire(old []*segment) error {
 	var failure error
 	for _, seg := range old {
-		set.mu.Lock()
-		held := set.isHeld(seg)
-		set.mu.Unlock()
-		err := seg.removeFiles(datadir.SummarySuffix, datadir.ProducerStateSuffix, datadir.TxnIndexSuffix)
-		if !held {
-			failure = errors.Join(failure, err, seg.free())
-			set.forgetRewritten(seg)
-			continue
-		}
-		alias := set.newAlias()
-		set.saveRetired(seg, alias)
-		failure = errors.Join(failure, err, seg.rename(datadir.FileName(seg.base, alias, datadir.LogSuffix), alias))
-		set.forgetRewritten(seg)
-		set.mu.Lock()
-		set.retired[seg] = true
-		set.mu.Unlock()
+		failure = errors.Join(failure, seg.RemoveDescriptions(), set.freeOrHide(seg))
 	}
 	set.reap()
 	return failure
 }
 
+func (set *segmentSet) freeOrHide(seg *segment) error {
+	set.mu.Lock()
+	held, standing := set.isHeld(seg), *set.standingOf(seg)
+	if !held {
+		seg.MarkFreed()
+		delete(set.standings, seg)
+	}
+	set.mu.Unlock()
+	defer set.forgetRewritten(seg.base, standing.addedIn)
+	if !held {
+		return seg.free()
+	}
+	err := seg.Hide(func(saved savedSegment) { set.saveRetired(saved, standing) })
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	set.retired[seg] = true
+	return err
+}
+
 // isPinned reports whether some hold keeps s past the delay. The caller holds mu.
 func (set *segmentSet) isPinned(s *segment) bool {
 	for h := range set.holds {
-		if h.pinned && h.has(s) || h.needed == s && s.retirement.compacted && set.expiredBefore.Load() < s.limit().Offset {
+		if h.pinned && h.has(s) || h.needed == s && set.standingOf(s).compacted && set.expiredBefore.Load() < s.limit().Offset {
 			return true
 		}
 	}
@@ -139,8 +142,9 @@ func (set *segmentSet) free(take func() []*segment) {
 func (set *segmentSet) forget(segments []*segment) {
 	for _, seg := range segments {
 		delete(set.retired, seg)
-		set.stash.Apply(handover.Delete(set.key(handover.Retired, seg.name.Load().alias)))
-		seg.freed.Store(true)
+		delete(set.standings, seg)
+		set.stash.Apply(handover.Delete(set.key(handover.Retired, seg.Alias())))
+		seg.MarkFreed()
 		set.expiries.Add(1)
 	}
 	set.anyRetired.Store(len(set.retired) > 0)
@@ -161,8 +165,8 @@ func (set *segmentSet) takeExpired() (expired []*segment) {
 		return left <= 0
 	}
 	moves := len(set.startMoves)
-	for len(set.startMoves) > 0 && (len(set.holds) == 0 && !set.stash.Resuming() || over(set.startMoves[0].at)) {
-		set.expiredBefore.Store(max(set.expiredBefore.Load(), set.startMoves[0].offset))
+	for len(set.startMoves) > 0 && (len(set.holds) == 0 && !set.stash.Resuming() || over(set.startMoves[0].At)) {
+		set.expiredBefore.Store(max(set.expiredBefore.Load(), set.startMoves[0].Offset))
 		set.startMoves = set.startMoves[1:]
 		set.expiries.Add(1)
 	}
@@ -171,7 +175,7 @@ func (set *segmentSet) takeExpired() (expired []*segment) {
 	}
 	for seg := range set.retired {
 		// The last two checks go through every hold, so they come only once the delay is over.
-		if !set.isHeld(seg) || over(seg.retirement.idleSince) && over(set.idleSince(seg)) && !set.isPinned(seg) {
+		if !set.isHeld(seg) || over(set.standingOf(seg).idleSince) && over(set.idleSince(seg)) && !set.isPinned(seg) {
 			expired = append(expired, seg)
 		}
 	}
@@ -194,7 +198,7 @@ func (set *segmentSet) idleSince(s *segment) time.Time {
 			h.keepAlive(s)
 		}
 	}
-	return s.retirement.idleSince
+	return set.standingOf(s).idleSince
 }
 
 func (set *segmentSet) freeAllRetired() {

@@ -7,16 +7,16 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"topicfs/engine"
 	"topicfs/internal/data/record"
 	"topicfs/internal/sys/vfs/crashfs"
-	"topicfs/internal/wire"
 )
 
 var decompressor = kgo.DefaultDecompressor()
 
 // Consume fetches from want.Offset on until nothing more comes, and returns the records that a client
 // would hand to its user. disk has the partition's files.
-func Consume(ctx context.Context, log wire.Log, disk *crashfs.Disk, want wire.Want) (records []record.Record, _ error) {
+func Consume(ctx context.Context, log *engine.Partition, disk *crashfs.Disk, want engine.Want) (records []record.Record, _ error) {
 	want.AtLeastOne = true
 	options := kgo.ProcessFetchPartitionOpts{IsolationLevel: kgo.ReadUncommitted()}
 	if want.Committed {
@@ -42,7 +42,7 @@ func Consume(ctx context.Context, log wire.Log, disk *crashfs.Disk, want wire.Wa
 	}
 }
 
-func fetch(ctx context.Context, log wire.Log, disk *crashfs.Disk, want wire.Want) (response kmsg.FetchResponseTopicPartition, _ error) {
+func fetch(ctx context.Context, log *engine.Partition, disk *crashfs.Disk, want engine.Want) (response kmsg.FetchResponseTopicPartition, _ error) {
 	run, err := log.Fetch(ctx, want)
 	if err != nil || run.Size == 0 {
 		return response, err

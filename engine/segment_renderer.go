@@ -51,3 +51,15 @@ func (r *renderer) drain(dst []byte, rec *Record) (n int) {
 		r.nextPart(rec)
 	}
 }
+
+// newRenderer returns a renderer with no current record.
+func newRenderer(f *format.Format) renderer { return renderer{format: f} }
+
+// NeedsRecord reports whether the rest of the current record has yet to be rendered from it.
+func (r *renderer) NeedsRecord() bool { return r.inParts }
+
+// memoryUsed returns how much memory Shrink would give back.
+func (r *renderer) memoryUsed() int { return cap(r.buf) }
+
+// Shrink gives up the buffer, and keeps only the bytes that are yet to be given.
+func (r *renderer) Shrink() { r.buf, r.pending = nil, append([]byte(nil), r.pending...) }

@@ -3,11 +3,13 @@ package engine
 import (
 	"errors"
 	"slices"
-	"sort"
 	"sync"
 	"sync/atomic"
+	"time"
 
+	"topicfs/internal/sys/budget"
 	"topicfs/internal/sys/clock"
+	"topicfs/internal/sys/handover"
 )
 
 // segmentSet owns a partition's list of segments, and the holds that readers have on them.
@@ -17,31 +19,28 @@ import (
 // file.delete.delay.ms; see partition_retire.go.
 type segmentSet struct {
 	*home
-	bounds *bounds
+	*setResources
+	bounds
 
 	// reaping is held while retired segments are freed, so that closing the partition
 	// can wait for that.
 	reaping sync.Mutex
 
-	// mu is held only briefly. It guards the five fields below it, most of each
-	// hold, and each segment's retirement.
+	// mu is held only briefly. It guards the six fields below it, and most of each hold.
 	mu         sync.Mutex
 	holds      map[*hold]int // how many times each is open
-	retired    map[*segment]bool
+	standings  map[*segment]*standing
+	retired    map[*segment]bool // those that are hidden, and wait to be freed
 	startMoves []startMove
 	reaper     clock.Timer
 	eras       eras
 
 	// Once the partition is loaded, these are changed under mu. They are read without it.
-	list       atomic.Pointer[segmentList]
-	anyRetired atomic.Bool
-	// expiredBefore is the start offset as it was file.delete.delay.ms ago. No reader
-	// is given a record below it.
+	list          atomic.Pointer[segmentList]
+	anyRetired    atomic.Bool
 	expiredBefore atomic.Int64
 	// expiries goes up whenever something that readers could read stops being readable.
 	expiries atomic.Int64
-	// allDescribed is set once every summary covers its whole segment. New segments are born so.
-	allDescribed atomic.Bool
 }
 
 // segmentList is the segments at one moment, oldest first. A change makes a new list.
@@ -54,12 +53,71 @@ type segmentList struct {
 	minTimes []int64 // element i is the smallest timestamp in the last i+1 sealed segments
 }
 
-func newSegmentSet(h *home, b *bounds) *segmentSet {
-	set := &segmentSet{home: h, bounds: b, holds: map[*hold]int{}, retired: map[*segment]bool{}}
+// setResources is what all the sets of a store share. It never changes.
+type setResources struct {
+	// stash keeps what the next process needs to restore this one's readers.
+	stash handover.Store
+	// readers bounds the memory that readers keep between their calls.
+	readers *budget.Budget
+	// startHint is added to the error for an offset before the start.
+	startHint string
+
+	retiredKeys map[string][]handover.Key // by partition, the retired segments that the last process left
+}
+
+// newSetResources takes in what an earlier process has left in a store.
+func newSetResources(left handover.Store, c clock.Clock, startHint string) *setResources {
+	const readersBudget = 24 << 20
+	r := &setResources{stash: left, readers: budget.New(readersBudget, inUseBudget, c), startHint: startHint, retiredKeys: map[string][]handover.Key{}}
+	for _, key := range left.Keys(handover.Retired) {
+		r.retiredKeys[key.Name] = append(r.retiredKeys[key.Name], key)
+	}
+	return r
+}
+
+// standing is when a segment came and went, and who still needs it.
+type standing struct {
+	addedIn   int64     // the era in which compaction made it, or 0
+	removedIn int64     // the first era that is without it
+	holders   int       // how many holds have it, once it is retired
+	compacted bool      // compaction replaced it, rather than retention deleting it
+	idleSince time.Time // when its file.delete.delay.ms began
+}
+
+// standingOf returns a segment's standing. That of a freed one is not kept. The caller holds mu.
+func (set *segmentSet) standingOf(s *segment) *standing {
+	found := set.standings[s]
+	if found == nil {
+		found = new(standing)
+		if !s.IsFreed() {
+			set.standings[s] = found
+		}
+	}
+	return found
+}
+
+// newSegmentSet returns an empty set, which loading must fill.
+func newSegmentSet(h *home, resources *setResources) *segmentSet {
+	set := &segmentSet{home: h, setResources: resources, holds: map[*hold]int{}, standings: map[*segment]*standing{}, retired: map[*segment]bool{}}
+	set.bounds.readUncommitted = h.readUncommitted
 	set.list.Store(&segmentList{})
 	return set
 }
 
+// ExpiredBefore returns the start as it was file.delete.delay.ms ago. No reader is given a record below it.
+func (set *segmentSet) ExpiredBefore() int64 { return set.expiredBefore.Load() }
+
+// Changes returns a number that goes up whenever bytes that were read may have become stale.
+func (set *segmentSet) Changes() int64 { return set.Revision() + set.expiries.Load() }
+
+// Release closes the files of all the segments, and of those that are retired. It removes none.
+func (set *segmentSet) Release() {
+	for _, seg := range slices.Concat(set.all(), set.allRetired()) {
+		seg.release()
+	}
+}
+
+// all returns the segments, oldest first. The caller must not change the slice.
 func (set *segmentSet) all() []*segment { return set.list.Load().segments }
 
 // active returns the last segment, the only one that takes appends.
@@ -68,15 +126,10 @@ func (set *segmentSet) active() *segment {
 	return segments[len(segments)-1]
 }
 
-// covering returns the index of the segment that covers offset, or 0 if all are later.
-func covering(segments []*segment, offset int64) int {
-	return max(0, sort.Search(len(segments), func(i int) bool { return segments[i].base > offset })-1)
-}
-
 // restore sets the list while the partition loads.
 func (set *segmentSet) restore(segments []*segment) {
 	for i, seg := range segments {
-		seg.sealed.Store(i < len(segments)-1)
+		seg.SetSealed(i < len(segments)-1)
 	}
 	set.list.Store(&segmentList{segments: slices.Clip(segments)})
 }
@@ -85,7 +138,7 @@ func (set *segmentSet) restore(segments []*segment) {
 func (set *segmentSet) add(seg *segment) {
 	set.mu.Lock()
 	defer set.mu.Unlock()
-	set.active().sealed.Store(true)
+	set.active().SetSealed(true)
 	// Older lists may share the array, but none of them is long enough to see the new element.
 	set.list.Store(&segmentList{segments: append(set.all(), seg)})
 }
@@ -103,7 +156,7 @@ func (set *segmentSet) replace(old []*segment, with *segment, start int64) {
 	set.eras.current++
 	set.eras.announced = set.eras.current
 	// The start moves first, so that a reader who misses a segment finds its offsets deleted.
-	if start > set.bounds.start.Load() {
+	if start > set.Start() {
 		set.bounds.start.Store(start)
 		set.startMoves = append(set.startMoves, startMove{start, now})
 	}
@@ -111,17 +164,17 @@ func (set *segmentSet) replace(old []*segment, with *segment, start int64) {
 		i := covering(segments, old[0].base)
 		var added []*segment
 		if with != nil {
-			with.sealed.Store(true)
+			with.SetSealed(true)
 			set.noteRewritten(with)
 			added = append(added, with)
 		}
 		set.list.Store(&segmentList{segments: slices.Concat(segments[:i], added, segments[i+len(old):])})
 	}
 	for _, seg := range old {
-		seg.markRetired(set.eras.current, with != nil, now)
+		set.markRetired(seg, set.eras.current, with != nil, now)
 	}
 	set.saveEras()
-	set.revision.Add(1)
+	set.Revise()
 }
 
 // skipTo moves the end up to offset, where the appender has just started a segment after
@@ -144,7 +197,7 @@ func (set *segmentSet) readError(err error, offset int64) error {
 	if d, ok := errors.AsType[*DamageError](err); ok {
 		return set.noteDamage(d)
 	} else if errors.Is(err, errSegmentGone) {
-		return overtaken(offset, set.bounds.start.Load())
+		return overtaken(offset, set.Start())
 	}
 	return err
 }

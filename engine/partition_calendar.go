@@ -17,7 +17,7 @@ import (
 // calendar keeps a step of the wall clock from ageing records. It notes each step in a file, so that
 // a later process of the same boot knows of it too.
 type calendar struct {
-	*resources
+	store    *resources
 	lastLook atomic.Int64 // the wall time at which the clock was last compared with the uptime
 
 	mu      sync.Mutex // guards the fields below, and the file
@@ -34,27 +34,34 @@ type ages struct {
 // of returns the milliseconds since a date, less what the clock has skipped.
 func (a ages) of(date int64) int64 { return a.now - date - a.steps.SkippedSince(date) }
 
-// load reads what earlier processes have noted, and reports whether there is such a file.
-func (c *calendar) load() (found bool, _ error) {
-	err := datadir.ReadEnvelope(c.disk, filepath.Join(c.dataDir, datadir.ClockFile), &c.steps)
+// LoadCalendar reads what earlier processes have noted of the clock. It comes before any partition loads.
+func (r *resources) LoadCalendar() error {
+	disk := r.forSegments.disk
+	err := datadir.ReadEnvelope(disk, filepath.Join(r.dataDir, datadir.ClockFile), &r.calendar.steps)
 	if err != nil && !datadir.IsLost(err) {
-		return false, err
+		return err
 	}
-	return !errors.Is(err, fs.ErrNotExist), nil
+	// Every release makes the reserve once it has opened a directory, and a snapshot has none.
+	_, noReserve := disk.Stat(filepath.Join(r.dataDir, datadir.ReserveFile))
+	r.usedWithoutArrivals = errors.Is(err, fs.ErrNotExist) && noReserve == nil && !r.forSegments.fromBroker
+	return nil
 }
+
+// SaveCalendar notes how the clock is set. It comes once the partitions have loaded.
+func (r *resources) SaveCalendar() { r.calendar.ages() }
 
 // ages looks at the clock.
 func (c *calendar) ages() ages {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now := c.clock.Now().UnixMilli()
+	now := c.store.forSegments.clock.Now().UnixMilli()
 	c.lastLook.Store(now)
-	steps, changed := c.steps.Observe(now, c.clock.Uptime())
+	steps, changed := c.steps.Observe(now, c.store.forSegments.clock.Uptime())
 	c.steps, c.unsaved = steps, c.unsaved || changed
-	if c.unsaved && !c.readOnly && !c.closed.Load() {
+	if c.unsaved && !c.store.forSegments.readOnly && !c.store.closed.Load() {
 		err := c.save()
 		if err != nil && changed {
-			c.reportAt("", fmt.Errorf("cannot note how the clock is set, and will try again; no record is lost: %w", err))
+			c.store.reportAt("", fmt.Errorf("cannot note how the clock is set, and will try again; no record is lost: %w", err))
 		}
 		c.unsaved = err != nil
 	}
@@ -62,8 +69,10 @@ func (c *calendar) ages() ages {
 }
 
 func (c *calendar) save() error {
-	path := filepath.Join(c.dataDir, datadir.ClockFile)
-	return c.reserve.Spend(func() error { return vfs.Replace(c.disk, path, path+".tmp", datadir.Envelope(c.steps, 0)) })
+	path := filepath.Join(c.store.dataDir, datadir.ClockFile)
+	return c.store.reserve.Spend(func() error {
+		return vfs.Replace(c.store.forSegments.disk, path, path+".tmp", datadir.Envelope(c.steps, 0))
+	})
 }
 
 // notice is told the time before each append, so that no record is dated by a setting of the clock that

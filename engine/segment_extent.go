@@ -3,13 +3,13 @@ package engine
 import (
 	"context"
 	"errors"
+	"io"
 
 	"topicfs/internal/sys/vfs"
 )
 
-// In the batches format a view's bytes are the segments' own. The kernel can
-// move them, so they are never copied here: each batch's checksum and offset
-// are checked in place, through a read-only mapping.
+// In the batches format the bytes are the segments' own. The kernel can move them, so they are not
+// copied here. Each batch's checksum and offset are checked in place, through a read-only mapping.
 
 // Extent is a run of a view's bytes, in a segment's file.
 type Extent struct {
@@ -25,44 +25,20 @@ type Extent struct {
 // Release gives the descriptor back. It may be called from any goroutine.
 func (e Extent) Release() { e.seg.file.Release() }
 
-// Verbatim reports whether the view is in the batches format, and so has extents.
-func (v *View) Verbatim() bool { return v.format.Render == nil }
-
-// Extent returns where up to size bytes of a verbatim view are stored, for
-// splice or sendfile. It stops short of damage and at the end of a segment. It fails with
-// [ErrScattered] where the view has only some of the batches.
-func (r *ViewReader) Extent(ctx context.Context, position int64, size int) (Extent, error) {
-	if err := r.beginCall(); err != nil {
-		return Extent{}, err
-	}
-	defer r.endCall()
-	if err := r.view.ensureMapped(ctx); err != nil {
-		return Extent{}, err
-	}
-	sizingErr := r.view.sizeUpTo(ctx, position+int64(size))
-	p, err := r.view.pieceAt(position, int64(size))
-	var e Extent
-	if err == nil && p.part.mixed {
-		return e, ErrScattered
-	} else if err == nil {
-		e, err = r.extentOf(ctx, p)
-	}
-	return e, r.explainError(err, sizingErr)
-}
-
-func (r *ViewReader) extentOf(ctx context.Context, p piece) (Extent, error) {
-	err := r.view.noteRead(p.part.seg)
-	if err != nil {
-		return Extent{}, err
+// extentOf returns where a piece in the batches format is stored. It stops short of damage. It fails with
+// ErrScattered if the part has only some of the batches, and with ErrGone at a batch below the offset expired.
+func (r *PartReader) extentOf(ctx context.Context, p piece, expired int64) (_ Extent, err error) {
+	if p.part.mixed {
+		return Extent{}, ErrScattered
 	}
 	var sound int64
 	if fault := vfs.Guard(func() { sound, err = r.checkBatches(ctx, p) }); fault != nil {
 		return Extent{}, fault
 	}
 	if sound <= p.rendered {
-		return Extent{}, r.explainEnd(err, p)
+		return Extent{}, explainEnd(err, p)
 	}
-	if r.resumeAt = r.walker.at.Offset; r.resumeAt <= r.view.set.expiredBefore.Load() {
+	if r.resumeAt = r.walker.at.Offset; r.resumeAt <= expired {
 		r.resumeAt--
 		return Extent{}, errSegmentGone
 	}
@@ -75,7 +51,7 @@ func (r *ViewReader) extentOf(ctx context.Context, p piece) (Extent, error) {
 
 // checkBatches checks the batches under a piece. It returns the position up to which they
 // are sound, with the error that stopped it there, if any.
-func (r *ViewReader) checkBatches(ctx context.Context, p piece) (int64, error) {
+func (r *PartReader) checkBatches(ctx context.Context, p piece) (int64, error) {
 	w := &r.walker
 	if r.seg != p.part.seg || p.rendered < r.rendered || p.rendered > w.at.Position {
 		w.mapped = true
@@ -88,7 +64,7 @@ func (r *ViewReader) checkBatches(ctx context.Context, p piece) (int64, error) {
 		_, err := w.scan()
 		d, damaged := errors.AsType[*DamageError](err)
 		switch {
-		case err == nil, isEnd(err) && w.extendLimit():
+		case err == nil, errors.Is(err, io.EOF) && w.extendLimit():
 		case damaged && d.to.Position <= p.rendered:
 			r.rendered = d.to.Position
 		case damaged:
@@ -102,25 +78,22 @@ func (r *ViewReader) checkBatches(ctx context.Context, p piece) (int64, error) {
 }
 
 // copyPiece is readPiece for the batches format, whose bytes need no rendering.
-func (r *ViewReader) copyPiece(ctx context.Context, p piece, dst []byte) (int, error) {
+func (r *PartReader) copyPiece(ctx context.Context, p piece, dst []byte, expired int64) (int, error) {
 	if p.part.mixed {
-		n, err := r.copyScattered(p, dst)
-		return n, r.explainEnd(err, p)
+		n, err := r.copyScattered(p, dst, expired)
+		return n, explainEnd(err, p)
 	}
-	e, err := r.extentOf(ctx, p)
+	e, err := r.extentOf(ctx, p, expired)
 	if err != nil {
 		return 0, err
 	}
 	defer e.Release()
 	n, err := e.file.ReadAt(dst[:e.Size], e.Position)
-	return n, r.explainEnd(err, p)
+	return n, explainEnd(err, p)
 }
 
 // copyScattered is copyPiece for a part that has only the batches with a record of the view's period.
-func (r *ViewReader) copyScattered(p piece, dst []byte) (n int, err error) {
-	if err := r.view.noteRead(p.part.seg); err != nil {
-		return 0, err
-	}
+func (r *PartReader) copyScattered(p piece, dst []byte, expired int64) (n int, err error) {
 	from, err := p.part.ownIndex().floor(byRendered, p.rendered)
 	if err != nil {
 		return 0, err
@@ -133,14 +106,14 @@ func (r *ViewReader) copyScattered(p piece, dst []byte) (n int, err error) {
 		if err != nil {
 			return n, err
 		}
-		if !b.HasRecordIn(r.view.period) {
+		if !b.HasRecordIn(r.how.Period) {
 			continue
 		}
 		if skip >= int64(len(b)) {
 			skip -= int64(len(b))
 			continue
 		}
-		if r.resumeAt = b.LastOffset(); r.resumeAt < r.view.set.expiredBefore.Load() {
+		if r.resumeAt = b.LastOffset(); r.resumeAt < expired {
 			return n, errSegmentGone
 		}
 		n += copy(dst[n:], b[skip:])

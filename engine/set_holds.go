@@ -4,15 +4,18 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"topicfs/internal/sys/fault"
 )
 
 // hold is a reader's claim on the run of segments that it goes through. While it is open,
 // those that the cleaner removes stay readable for file.delete.delay.ms. A view's hold is
 // opened once for each of its readers.
 type hold struct {
-	// set and pinned never change once take has returned. A pinned hold keeps its
+	// set, from and pinned never change once take has returned. A pinned hold keeps its
 	// segments for as long as it is open, even past the delay.
 	set    *segmentSet
+	from   int64
 	pinned bool
 	// oneSegment never changes either. It keeps the hold to the segment where it starts.
 	oneSegment bool
@@ -35,19 +38,47 @@ type hold struct {
 	readAt   time.Time
 }
 
-// take opens the hold at the segment that covers from, and returns the
-// partition's revision at that moment.
+// take opens the hold on the offsets [from, to), and returns the directory's revision at that moment.
 func (h *hold) take(set *segmentSet, from, to int64) (revision int64, err error) {
 	set.mu.Lock()
 	defer set.mu.Unlock()
-	if err := set.bounds.checkRange(from, to); err != nil {
+	if err := set.checkRange(from, to); err != nil {
 		return 0, err
 	}
-	h.set, h.to = set, to
+	return h.open(set, from, to), nil
+}
+
+// TakeAll is Take from the start, wherever that is at the moment, and with no end.
+func (h *hold) TakeAll(set *segmentSet) (revision int64, err error) {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	if err := set.readable(); err != nil {
+		return 0, err
+	}
+	return h.open(set, set.Start(), NoEnd), nil
+}
+
+func (h *hold) open(set *segmentSet, from, to int64) (revision int64) {
+	h.set, h.from, h.to = set, from, to
 	h.startAt(from)
 	set.holds[h]++
-	return set.revision.Load(), nil
+	return set.Revision()
 }
+
+// Set returns the set that the hold was taken on.
+func (h *hold) Set() *segmentSet { return h.set }
+
+// From returns the offset at which the hold was taken.
+func (h *hold) From() int64 { return h.from }
+
+// To returns the end of the hold's range. It must not be called beside EndAt.
+func (h *hold) To() int64 { return h.to }
+
+// Era returns what Restore needs to find the same segments.
+func (h *hold) Era() int64 { return h.era.Load() }
+
+// HasRetired reports whether any of the hold's segments has left the set.
+func (h *hold) HasRetired() bool { return slices.ContainsFunc(h.current(), (*segment).IsRetired) }
 
 func (h *hold) startAt(offset int64) {
 	all := h.set.all()
@@ -59,13 +90,13 @@ func (h *hold) startAt(offset int64) {
 }
 
 // reopen opens the hold once more. It fails if the cleaner has removed or replaced any of
-// its records, from offset from on, while it was closed.
-func (h *hold) reopen(from int64) error {
+// its records while it was closed.
+func (h *hold) reopen() error {
 	set := h.set
 	set.mu.Lock()
 	defer set.mu.Unlock()
 	if set.holds[h] == 0 && h.era.Load() != set.eras.current {
-		if from < set.bounds.start.Load() || slices.ContainsFunc(h.segments, func(s *segment) bool { return s.retired.Load() }) {
+		if h.from < set.Start() || slices.ContainsFunc(h.segments, func(s *segment) bool { return s.IsRetired() }) {
 			return errSegmentGone
 		}
 		h.era.Store(set.eras.current) // it will take in the later segments as they are now
@@ -95,7 +126,7 @@ func (h *hold) close() {
 func (h *hold) noteRetired(segments []*segment) {
 	for _, seg := range segments {
 		if h.has(seg) {
-			seg.retirement.holders++
+			h.set.standingOf(seg).holders++
 			i, _ := slices.BinarySearchFunc(h.retired, seg, byBase)
 			h.retired = slices.Insert(h.retired, i, seg)
 		}
@@ -106,7 +137,7 @@ func (h *hold) noteRetired(segments []*segment) {
 // those that nobody holds any more. The caller holds set.mu.
 func (h *hold) letGoBefore(offset int64) (unheld []*segment) {
 	for ; len(h.retired) > 0 && h.retired[0].base < offset; h.retired = h.retired[1:] {
-		if h.retired[0].retirement.holders--; h.retired[0].retirement.holders == 0 {
+		if h.set.standingOf(h.retired[0]).holders--; h.set.standingOf(h.retired[0]).holders == 0 {
 			unheld = append(unheld, h.retired[0])
 		}
 	}
@@ -120,11 +151,11 @@ func (h *hold) keepThroughCompaction(s *segment) bool {
 		h.set.mu.Lock()
 		h.needed = s
 		h.set.mu.Unlock()
-		if old != nil && old.retired.Load() {
+		if old != nil && old.IsRetired() {
 			h.set.reap()
 		}
 	}
-	return s == nil || !s.freed.Load()
+	return s == nil || !s.IsFreed()
 }
 
 // current returns the hold's segments, including any that have been started in its range.
@@ -158,7 +189,7 @@ func (h *hold) advanceTo(offset int64) *segment {
 	h.catchUp()
 	h.segments = h.segments[covering(h.segments, offset):]
 	unheld := h.letGoBefore(h.segments[0].base)
-	if h.segments[0].freed.Load() && offset >= h.set.bounds.start.Load() {
+	if h.segments[0].IsFreed() && offset >= h.set.Start() {
 		unheld = append(unheld, h.letGoBefore(NoEnd)...)
 		h.startAt(offset)
 	}
@@ -186,8 +217,8 @@ func (h *hold) noteRead(s *segment) error {
 			}
 		}
 		h.readBase, h.readAt = s.base, set.clock.Now()
-		if s.retirement.compacted {
-			s.retirement.idleSince = h.readAt
+		if h.set.standingOf(s).compacted {
+			h.set.standingOf(s).idleSince = h.readAt
 		}
 	}
 	return s.usable()
@@ -195,7 +226,80 @@ func (h *hold) noteRead(s *segment) error {
 
 // keepAlive restarts the delay of s from the hold's last read, if compaction replaced s.
 func (h *hold) keepAlive(s *segment) {
-	if s.retirement.compacted && h.readAt.After(s.retirement.idleSince) {
-		s.retirement.idleSince = h.readAt
+	if h.set.standingOf(s).compacted && h.readAt.After(h.set.standingOf(s).idleSince) {
+		h.set.standingOf(s).idleSince = h.readAt
+	}
+}
+
+// restore opens the hold on the segments that a reader from an earlier era has. Where those
+// have been freed, it gets stand-ins that are freed too.
+func (h *hold) restore(set *segmentSet, from, to, era int64) error {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	if era < set.eras.first {
+		return fault.Of(ErrRemoved, "partition %s was removed", set.name)
+	}
+	h.set, h.from, h.to = set, from, to
+	if h.startAt(from); era != set.eras.current || from < h.segments[0].base {
+		h.era.Store(era)
+		if h.segments = set.segmentsOfEra(era, from, to); h.oneSegment {
+			h.segments = h.segments[:1:1]
+		}
+		h.noteRetired(slices.DeleteFunc(slices.Clone(h.segments), func(s *segment) bool { return !s.IsRetired() || s.IsFreed() }))
+	}
+	set.holds[h]++
+	return nil
+}
+
+// segmentsOfEra returns the segments that cover [from, to) for a reader of that era. The caller holds mu.
+func (set *segmentSet) segmentsOfEra(era, from, to int64) (run []*segment) {
+	members := slices.DeleteFunc(slices.Clone(set.all()), func(s *segment) bool { return set.standingOf(s).addedIn > era })
+	for seg := range set.retired {
+		if s := set.standingOf(seg); s.addedIn <= era && era < s.removedIn {
+			members = append(members, seg)
+		}
+	}
+	slices.SortFunc(members, byBase)
+	for _, seg := range members {
+		end := seg.limit().Offset
+		if end <= from && seg != set.active() {
+			continue
+		}
+		if seg.base > from {
+			run = append(run, standIn(set.home, from, seg.base))
+		}
+		if run, from = append(run, seg), end; from >= to {
+			break
+		}
+	}
+	return run
+}
+
+// endAt takes in the segments up to an offset, and no later ones.
+func (h *hold) endAt(offset int64) {
+	h.set.mu.Lock()
+	defer h.set.mu.Unlock()
+	h.to = offset
+	h.catchUp()
+}
+
+// Holds is a hold on each of several partitions, which are opened and closed together.
+type Holds []*hold
+
+// Reopen opens each hold once more, or none.
+func (holds Holds) Reopen() error {
+	for i, h := range holds {
+		if err := h.reopen(); err != nil {
+			holds[:i].Close()
+			return err
+		}
+	}
+	return nil
+}
+
+// Close undoes one opening of each hold.
+func (holds Holds) Close() {
+	for _, h := range holds {
+		h.close()
 	}
 }

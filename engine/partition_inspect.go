@@ -1,0 +1,100 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"iter"
+	"path/filepath"
+	"syscall"
+
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
+	"topicfs/internal/syntax/settings"
+	"topicfs/internal/sys/fault"
+)
+
+// Inspect opens one partition's directory, or one segment's file, for reading only and with no store. A segment
+// alone cannot tell how its transactions end, so all its records are shown. Call done when finished.
+func Inspect(ctx context.Context, path string, opts PartitionOptions) (p *Partition, done func(), err error) {
+	if path, err = filepath.Abs(path); err != nil {
+		return nil, nil, err
+	}
+	opts.ReadOnly = true
+	store := newResources(filepath.Dir(path), opts)
+	info, err := store.forSegments.disk.Stat(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	topic := noTopic{defaults: new(settings.Resolve())}
+	if info.IsDir() {
+		for reloads := 0; reloads == 0 || errors.Is(err, datadir.ErrOutdated) && reloads <= maxReloads; reloads++ {
+			p = newPartition(store, topic, filepath.Base(path), path)
+			err = p.ensureLoaded(ctx)
+		}
+	} else {
+		store.forSegments.readUncommitted = true
+		p = newPartition(store, topic, filepath.Base(path), filepath.Dir(path))
+		err = p.loadOneSegment(ctx, info)
+	}
+	if err == nil && !p.segments.active().HasFile() {
+		err = fault.New(syscall.EINVAL, "%s holds no segment; name a partition's directory, such as DATA/orders-0", path)
+	}
+	if err != nil {
+		p.release()
+		return nil, nil, err
+	}
+	return p, p.release, nil
+}
+
+// noTopic stands in for the topic of a partition that is read alone.
+type noTopic struct{ defaults *settings.Settings }
+
+func (t noTopic) Settings() *settings.Settings     { return t.defaults }
+func (noTopic) Name() string                       { return "" }
+func (noTopic) OthersThan(*Partition) []*Partition { return nil }
+func (noTopic) Grew(string, int, int64)            {}
+func (noTopic) StartMoved(*Partition) error        { return nil }
+
+func (p *Partition) loadOneSegment(ctx context.Context, info fs.FileInfo) error {
+	seg, err := loadLoneSegment(p.home, info)
+	if err != nil {
+		return err
+	}
+	p.SetGaps(GapsAnywhere)
+	p.segments.restore([]*segment{seg})
+	err = p.recover(ctx, recovery{})
+	p.segments.SetStart(seg.base)
+	p.segments.SetLogEnd(seg.limit().Offset)
+	return err
+}
+
+// Batches describes the batches that have a record of the range, hidden ones too. It
+// goes on after an error that is damage.
+func (p *Partition) Batches(ctx context.Context, records Range) iter.Seq2[Batch, error] {
+	from, to := records.From, records.To
+	return func(yield func(Batch, error) bool) {
+		var w walker
+		defer w.release()
+		segments := p.segments.all()
+		for _, seg := range segments[covering(segments, from) : covering(segments, max(from, to-1))+1] {
+			err := w.startNear(ctx, seg, from)
+			for err == nil || isDamage(err) {
+				var b record.Batch
+				b, err = w.nextBatch(from, to)
+				if isDamage(err) && !yield(Batch{}, err) {
+					return
+				}
+				wanted := err == nil && (records.Period == record.AllTime || b.HasRecordIn(records.Period))
+				if wanted && !yield(w.describe(b)) {
+					return
+				}
+			}
+			if !errors.Is(err, io.EOF) {
+				yield(Batch{}, err)
+				return
+			}
+		}
+	}
+}
