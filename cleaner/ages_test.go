@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"topicfs/engine"
+	"topicfs/internal/data/record"
 	"topicfs/internal/sys/clock"
 )
 
@@ -25,7 +26,7 @@ func (r *rig) pass(d time.Duration) *engine.Partition {
 
 func (r *rig) writeDated(p *engine.Partition, key string, date time.Time) {
 	r.t.Helper()
-	_, err := p.Append(engine.Record{Key: []byte(key), Value: []byte("v"), Timestamp: date.UnixMilli()})
+	_, err := p.Append(record.Record{Key: []byte(key), Value: []byte("v"), Timestamp: date.UnixMilli()})
 	must(r.t, err)
 }
 
@@ -158,6 +159,6 @@ func TestDatesFollowTheClockAfterALongStepBack(t *testing.T) {
 		p = r.pass(0)
 	}
 	var dates []time.Duration
-	r.each(p, func(rec *engine.Record) { dates = append(dates, time.UnixMilli(rec.Timestamp).Sub(began)) })
+	r.each(p, func(rec *record.Record) { dates = append(dates, time.UnixMilli(rec.Timestamp).Sub(began)) })
 	wantEqual(t, "dates", dates, []time.Duration{30 * day, 0, 0, -time.Minute - time.Millisecond})
 }

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"topicfs/engine"
+	"topicfs/internal/data/record"
 )
 
 // anonymousMiB leaves out mapped files, which the kernel can take back.
@@ -31,11 +31,11 @@ func BenchmarkTenMillionKeys(b *testing.B) {
 		b.StopTimer()
 		r := started(b)
 		p := r.create("a", compacting+"segment.bytes=67108864")
-		batch := make([]engine.Record, 1000)
+		batch := make([]record.Record, 1000)
 		for offset := 0; offset < keys+repeated; offset += len(batch) {
 			for i := range batch {
 				key := strconv.AppendInt(batch[i].Key[:0], int64((offset+i)%keys), 10)
-				batch[i] = engine.Record{Key: key, Value: key}
+				batch[i] = record.Record{Key: key, Value: key}
 			}
 			_, err := p.Append(batch...)
 			must(b, err)
@@ -54,7 +54,7 @@ func BenchmarkTenMillionKeys(b *testing.B) {
 		must(b, <-done)
 
 		next := int64(repeated)
-		r.each(p, func(rec *engine.Record) {
+		r.each(p, func(rec *record.Record) {
 			if rec.Offset != next || string(rec.Key) != strconv.FormatInt(next%keys, 10) {
 				b.Fatalf("got the key %q at offset %d, want offset %d", rec.Key, rec.Offset, next)
 			}

@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"topicfs/engine"
+	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/clock"
 	"topicfs/internal/sys/fault"
@@ -92,7 +93,7 @@ func (c *Cleaner) pass(ctx context.Context, p *engine.Partition, work plan, set 
 	keys.insertWaiting()
 	guard := tombstoneGuard{indexes: c.store.Keys(), others: p.Others()}
 	run.Until, run.Keep = until, keys.isLast
-	run.MustStay = func(tombstone *engine.Record) (bool, error) { return guard.mustStay(ctx, tombstone) }
+	run.MustStay = func(tombstone *record.Record) (bool, error) { return guard.mustStay(ctx, tombstone) }
 	set.SegmentBytes = min(set.SegmentBytes, p.LargestRewrite())
 	for _, bounds := range group(work.cleanable, until, set) {
 		if err := run.Rewrite(ctx, bounds[0], bounds[1]); err != nil {
@@ -114,7 +115,7 @@ type tombstoneGuard struct {
 	hasKeptAny bool
 }
 
-func (g *tombstoneGuard) mustStay(ctx context.Context, tombstone *engine.Record) (bool, error) {
+func (g *tombstoneGuard) mustStay(ctx context.Context, tombstone *record.Record) (bool, error) {
 	if !g.cannotTell {
 		hides, err := g.indexes.HidesValue(ctx, tombstone, g.others)
 		g.cannotTell = fault.IsFull(err)

@@ -9,6 +9,7 @@ import (
 
 	"topicfs/cleaner"
 	"topicfs/engine"
+	"topicfs/internal/data/record"
 )
 
 func check(err error) {
@@ -32,9 +33,9 @@ func Example() {
 	p, err := topic.CreatePartition(0)
 	check(err)
 	_, err = p.Append(
-		engine.Record{Key: []byte("tea"), Value: []byte("3")},
-		engine.Record{Key: []byte("rice"), Value: []byte("2")},
-		engine.Record{Key: []byte("tea"), Value: []byte("4")},
+		record.Record{Key: []byte("tea"), Value: []byte("3")},
+		record.Record{Key: []byte("rice"), Value: []byte("2")},
+		record.Record{Key: []byte("tea"), Value: []byte("4")},
 	)
 	check(err)
 
@@ -43,7 +44,7 @@ func Example() {
 	check(p.Roll())
 	check(c.Clean(ctx, p))
 
-	reader, err := engine.NewReader(p, engine.Offsets(p.Start(), p.End()))
+	reader, err := engine.NewReader(p, record.Offsets(p.Start(), p.End()))
 	check(err)
 	defer reader.Close()
 	for {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"topicfs/engine"
+	"topicfs/internal/data/record"
 	"topicfs/internal/testenv"
 )
 
@@ -26,12 +27,12 @@ type entry struct {
 	keyless, tombstone bool
 }
 
-func entryOf(r *engine.Record) entry {
+func entryOf(r *record.Record) entry {
 	return entry{string(r.Key), fmt.Sprintf("@%d %d %q %q", r.Offset, r.Timestamp, r.Value, r.Headers), r.Key == nil, r.Value == nil}
 }
 
 func (r *rig) entries(p *engine.Partition) (all []entry) {
-	r.each(p, func(rec *engine.Record) { all = append(all, entryOf(rec)) })
+	r.each(p, func(rec *record.Record) { all = append(all, entryOf(rec)) })
 	return all
 }
 
@@ -40,7 +41,7 @@ func kafkas(t *testing.T, name string) (all []entry) {
 	must(t, err)
 	for line := range bytes.Lines(data) {
 		var r struct {
-			engine.Record
+			record.Record
 			Headers []struct {
 				Key   string
 				Value []byte
@@ -48,7 +49,7 @@ func kafkas(t *testing.T, name string) (all []entry) {
 		}
 		must(t, json.Unmarshal(line, &r))
 		for _, h := range r.Headers {
-			r.Record.Headers = append(r.Record.Headers, engine.Header{Key: []byte(h.Key), Value: h.Value})
+			r.Record.Headers = append(r.Record.Headers, record.Header{Key: []byte(h.Key), Value: h.Value})
 		}
 		all = append(all, entryOf(&r.Record))
 	}
@@ -96,7 +97,7 @@ func TestCompactsAllThatKafkaWrites(t *testing.T) {
 			// Displacing a few keys makes compaction rewrite batches in part.
 			for i, e := range r.entries(p) {
 				if !e.keyless && i%3 == 0 && i < 20 {
-					_, err := p.Append(engine.Record{Key: append([]byte{}, e.key...), Value: []byte("new")})
+					_, err := p.Append(record.Record{Key: append([]byte{}, e.key...), Value: []byte("new")})
 					must(t, err)
 				}
 			}

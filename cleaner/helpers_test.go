@@ -15,6 +15,7 @@ import (
 	"go.uber.org/goleak"
 
 	"topicfs/engine"
+	"topicfs/internal/data/record"
 	"topicfs/internal/sys/clock"
 	"topicfs/internal/sys/vfs"
 )
@@ -97,7 +98,7 @@ func (r *rig) write(p *engine.Partition, records string) {
 			continue
 		}
 		key, value, found := strings.Cut(text, "=")
-		rec := engine.Record{Key: []byte(key)}
+		rec := record.Record{Key: []byte(key)}
 		if found {
 			rec.Value = []byte(value)
 		}
@@ -106,9 +107,9 @@ func (r *rig) write(p *engine.Partition, records string) {
 	}
 }
 
-func (r *rig) each(p *engine.Partition, visit func(*engine.Record)) {
+func (r *rig) each(p *engine.Partition, visit func(*record.Record)) {
 	r.t.Helper()
-	reader, err := engine.NewReader(p, engine.Offsets(p.Start(), engine.NoEnd))
+	reader, err := engine.NewReader(p, record.Offsets(p.Start(), record.NoEnd))
 	must(r.t, err)
 	defer reader.Close()
 	for {
@@ -124,7 +125,7 @@ func (r *rig) each(p *engine.Partition, visit func(*engine.Record)) {
 func (r *rig) want(p *engine.Partition, want string) {
 	r.t.Helper()
 	var got []string
-	r.each(p, func(rec *engine.Record) {
+	r.each(p, func(rec *record.Record) {
 		got = append(got, strings.TrimSuffix(fmt.Sprintf("%s=%s", rec.Key, rec.Value), "="))
 	})
 	wantEqual(r.t, "records", strings.Join(got, " "), want)

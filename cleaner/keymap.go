@@ -7,11 +7,11 @@ import (
 	"math/bits"
 	"unsafe"
 
+	"topicfs/internal/data/record"
+
 	"github.com/dchest/siphash"
 	"github.com/edsrzf/mmap-go"
 	"golang.org/x/sys/unix"
-
-	"topicfs/engine"
 )
 
 // keyMap knows which records in a range of offsets are the last for their key, in a fixed amount of
@@ -88,7 +88,7 @@ func (m *keyMap) find(s slot) *slot {
 }
 
 // add takes in the next record, unless the map is full.
-func (m *keyMap) add(r *engine.Record) bool {
+func (m *keyMap) add(r *record.Record) bool {
 	if r.Key == nil {
 		return true
 	}
@@ -126,7 +126,7 @@ func (m *keyMap) insertWaiting() {
 
 // isLast reports whether no later record with r's key was added. r must be an added record, or come before
 // them all.
-func (m *keyMap) isLast(r *engine.Record) bool {
+func (m *keyMap) isLast(r *record.Record) bool {
 	switch i := r.Offset - m.first; {
 	case m.first < 0:
 		return true

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"topicfs/engine"
+	"topicfs/internal/data/record"
 	"topicfs/internal/kafka/wiretest"
 )
 
@@ -48,7 +49,7 @@ func (r *rig) wantTable(want string) {
 	r.t.Helper()
 	var found []string
 	for _, key := range []string{"a", "b", "c"} {
-		err := r.store.Keys().Latest(r.t.Context(), r.partitions(), []byte(key), func(_ *engine.Partition, rec *engine.Record) error {
+		err := r.store.Keys().Latest(r.t.Context(), r.partitions(), []byte(key), func(_ *engine.Partition, rec *record.Record) error {
 			found = append(found, fmt.Sprintf("%s=%s", rec.Key, rec.Value))
 			return nil
 		})
@@ -84,7 +85,7 @@ func (r *rig) wantTableEverywhere(opts engine.Options, want string) {
 func TestCompactionKeepsRecordsWithNoKey(t *testing.T) {
 	r := started(t)
 	p := r.create("t", "delete.retention.ms=0")
-	_, err := p.Append(engine.Record{Value: []byte("line")}, engine.Record{})
+	_, err := p.Append(record.Record{Value: []byte("line")}, record.Record{})
 	must(t, err)
 	r.write(p, "a=1 a=2 |")
 	r.first("cleanup.policy=compact")
@@ -185,8 +186,8 @@ func TestAnAbortedRecordThatIsGoneLosesToNothing(t *testing.T) {
 		p := r.createWith(2, "cleanup.policy=compact")
 		r.writeDated(p[1], "a", r.time.Now().Add(-day))
 		r.write(p[0], "a")
-		backdated := engine.Record{Key: []byte("a"), Value: []byte("aborted"), Timestamp: r.time.Now().Add(-2 * day).UnixMilli()}
-		_, _, err := p[0].AppendReplica(wiretest.Batch{Offset: 1, Records: []engine.Record{backdated}, Transactional: true}.Encode())
+		backdated := record.Record{Key: []byte("a"), Value: []byte("aborted"), Timestamp: r.time.Now().Add(-2 * day).UnixMilli()}
+		_, _, err := p[0].AppendReplica(wiretest.Batch{Offset: 1, Records: []record.Record{backdated}, Transactional: true}.Encode())
 		must(t, err)
 		must(t, p[0].AbortTransactions())
 		r.wantTable("a=v")

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"topicfs/engine"
+	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/settings"
 )
 
@@ -114,9 +115,9 @@ func TestKeyMapAgreesWithAPlainMap(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for _, budget := range []int{1, 64, 1000, 1 << 20} {
 		for _, keys := range []int{1, 40, 5000} {
-			records := make([]engine.Record, 2000)
+			records := make([]record.Record, 2000)
 			for i := range records {
-				records[i] = engine.Record{Offset: 1<<40 + 3*int64(i), Key: strconv.AppendInt(nil, int64(random.IntN(keys)), 10)}
+				records[i] = record.Record{Offset: 1<<40 + 3*int64(i), Key: strconv.AppendInt(nil, int64(random.IntN(keys)), 10)}
 			}
 			m, err := newKeyMap(3*1500, budget)
 			must(t, err)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"topicfs/engine"
+	"topicfs/internal/data/record"
 )
 
 func (r *rig) wantWithinQuota() {
@@ -24,9 +25,9 @@ func (r *rig) isOverQuota() bool {
 	return used > limit
 }
 
-func manyKeys(from, count int, value string) (records []engine.Record) {
+func manyKeys(from, count int, value string) (records []record.Record) {
 	for i := range count {
-		records = append(records, engine.Record{Key: fmt.Appendf(nil, "%d", from+i), Value: []byte(value)})
+		records = append(records, record.Record{Key: fmt.Appendf(nil, "%d", from+i), Value: []byte(value)})
 	}
 	return records
 }
@@ -79,7 +80,7 @@ func TestCompactionUnderAReaderStaysWithinTheQuota(t *testing.T) {
 		_, err := p.Append(manyKeys(round*70, 100, strings.Repeat("x", 1000))...)
 		must(t, err)
 	}
-	reader, err := engine.NewReader(p, engine.Offsets(0, engine.NoEnd))
+	reader, err := engine.NewReader(p, record.Offsets(0, record.NoEnd))
 	must(t, err)
 	defer reader.Close()
 	r.clean(p)
@@ -122,8 +123,8 @@ func TestReadsCostNoRecordUnderAQuota(t *testing.T) {
 			_, err := other.Append(manyKeys(0, 100, strings.Repeat("x", 1000))...)
 			must(t, err)
 			if reads && round%25 == 0 {
-				must(t, r.store.Keys().Latest(t.Context(), r.partitions(), []byte("7"), func(*engine.Partition, *engine.Record) error { return nil }))
-				_, err := engine.NewView(t.Context(), other, "jsonl", engine.Offsets(other.Start(), engine.NoEnd))
+				must(t, r.store.Keys().Latest(t.Context(), r.partitions(), []byte("7"), func(*engine.Partition, *record.Record) error { return nil }))
+				_, err := engine.NewView(t.Context(), other, "jsonl", record.Offsets(other.Start(), record.NoEnd))
 				must(t, err)
 			}
 			r.wantWithinQuota()

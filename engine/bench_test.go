@@ -8,6 +8,8 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"testing"
+
+	"topicfs/internal/data/record"
 )
 
 const (
@@ -49,9 +51,9 @@ func benchPartition(tb testing.TB, chunks int) *Partition {
 	return p
 }
 
-func benchRecords() (records []Record) {
+func benchRecords() (records []record.Record) {
 	for line := range bytes.Lines(benchLines()) {
-		records = append(records, Record{Value: line[:benchLineSize-1]})
+		records = append(records, record.Record{Value: line[:benchLineSize-1]})
 	}
 	return records
 }
@@ -80,7 +82,7 @@ func appendWorkload(tb testing.TB, _ int) func() int {
 func readerWorkload(tb testing.TB, chunks int) func() int {
 	p, ctx := benchPartition(tb, chunks), tb.Context()
 	return func() (records int) {
-		r, err := NewReader(p, Offsets(0, NoEnd))
+		r, err := NewReader(p, record.Offsets(0, record.NoEnd))
 		must(tb, err)
 		defer r.Close()
 		for _, err = r.Next(ctx); err == nil; _, err = r.Next(ctx) {
@@ -93,7 +95,7 @@ func readerWorkload(tb testing.TB, chunks int) func() int {
 }
 
 func openBenchView(tb testing.TB, p *Partition, formatName string) (*ViewReader, int64) {
-	view, err := NewView(tb.Context(), p, formatName, Offsets(0, NoEnd))
+	view, err := NewView(tb.Context(), p, formatName, record.Offsets(0, record.NoEnd))
 	must(tb, err)
 	size, err := view.Size(tb.Context())
 	must(tb, err)
@@ -126,7 +128,7 @@ func seekWorkload(locate func(tb testing.TB, p *Partition, offset int64) int64) 
 		p, random := benchPartition(tb, chunks), rand.New(rand.NewPCG(3, 4))
 		return func() int {
 			offset := random.Int64N(p.End())
-			r, err := NewReader(p, Offsets(locate(tb, p, offset), NoEnd))
+			r, err := NewReader(p, record.Offsets(locate(tb, p, offset), record.NoEnd))
 			must(tb, err)
 			defer r.Close()
 			got, err := r.Next(tb.Context())

@@ -20,8 +20,8 @@ import (
 )
 
 // appendOne appends a record, and returns it as it should read back.
-func (b brokerRig) appendOne() Record {
-	r := Record{Offset: b.p.End(), Timestamp: b.clock.Now().UnixMilli(), Key: []byte("k"), Value: []byte("ours")}
+func (b brokerRig) appendOne() record.Record {
+	r := record.Record{Offset: b.p.End(), Timestamp: b.clock.Now().UnixMilli(), Key: []byte("k"), Value: []byte("ours")}
 	_, err := b.p.Append(r)
 	must(b.t, err)
 	return r
@@ -127,7 +127,7 @@ func TestAdoptionLeavesTheBrokersMetadataAlone(t *testing.T) {
 }
 
 // withLaterCommits adds the records outside transactions that an open one held back.
-func (b brokerRig) withLaterCommits(visible []Record) []Record {
+func (b brokerRig) withLaterCommits(visible []record.Record) []record.Record {
 	all := &model{log: b.uncommitted()}
 	for _, batch := range b.storedBatches(filepath.Join(b.golden, b.partition)) {
 		if batch.FirstOffset() > visible[len(visible)-1].Offset && !batch.Transactional() {
@@ -257,7 +257,7 @@ func TestGapsAndEmptyBatches(t *testing.T) {
 				kept = append(kept, batch...)
 				continue
 			}
-			want = slices.DeleteFunc(want, func(r Record) bool { return r.Offset >= batch.FirstOffset() && r.Offset <= batch.LastOffset() })
+			want = slices.DeleteFunc(want, func(r record.Record) bool { return r.Offset >= batch.FirstOffset() && r.Offset <= batch.LastOffset() })
 			if count%3 == 2 {
 				kept = append(kept, rewritten(batch, func(b []byte) []byte { b[22] = 0; return append(b[:57], 0, 0, 0, 0) })...)
 			}
@@ -309,7 +309,7 @@ func TestNewPartitionIgnoresTheBrokersCheckpoint(t *testing.T) {
 func largeBrokerRig(t *testing.T) brokerRig {
 	r := newRig(t, config{"segment.bytes": "4000000"})
 	for i := range int64(900) {
-		_, err := r.p.Append(Record{Timestamp: testEpoch.UnixMilli() + i, Value: make([]byte, 10_000)})
+		_, err := r.p.Append(record.Record{Timestamp: testEpoch.UnixMilli() + i, Value: make([]byte, 10_000)})
 		must(t, err)
 	}
 	r.stop()
@@ -369,7 +369,7 @@ func TestLongReadsLogTheirProgress(t *testing.T) {
 	for delay, want := range map[time.Duration]bool{0: false, 100 * time.Millisecond: true, time.Second: true} {
 		var log bytes.Buffer
 		b.reopen(Options{ReadOnly: true, Logger: slog.New(slog.NewTextHandler(&log, nil)), FS: slowFS{pass: func() { b.clock.Advance(delay) }}})
-		_, err := b.text(0, NoEnd)
+		_, err := b.text(0, record.NoEnd)
 		must(t, err)
 		for _, what := range []string{"indexing", "measuring text"} {
 			wantEqual(t, what+" is logged when reads take "+delay.String(), strings.Contains(log.String(), what), want)

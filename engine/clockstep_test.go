@@ -4,6 +4,8 @@ import (
 	"math/rand/v2"
 	"testing"
 	"time"
+
+	"topicfs/internal/data/record"
 )
 
 func TestSmallStepsBackMisorderNothing(t *testing.T) {
@@ -24,8 +26,8 @@ func TestSmallStepsBackMisorderNothing(t *testing.T) {
 			r.start()
 		}
 	}
-	r.wantText(0, NoEnd, numbered(0, 120))
-	records, err := r.records(0, NoEnd)
+	r.wantText(0, record.NoEnd, numbered(0, 120))
+	records, err := r.records(0, record.NoEnd)
 	must(t, err)
 	for i, rec := range records[1:] {
 		if before := records[i].Timestamp; rec.Timestamp < before {

@@ -24,10 +24,10 @@ type Compaction struct {
 	// Until is the offset up to which Keep knows every key. Later records stay.
 	Until int64
 	// Keep says whether a record with a key is that key's last.
-	Keep func(*Record) bool
+	Keep func(*record.Record) bool
 
 	// MustStay says whether a tombstone whose time is over must be kept even so. It may be nil.
-	MustStay func(*Record) (bool, error)
+	MustStay func(*record.Record) (bool, error)
 
 	ages    ages  // when the pass began
 	horizon int64 // the time after which tombstones that this pass is the first to keep may go
@@ -40,13 +40,13 @@ type Compaction struct {
 // NewCompaction starts a pass. A partition takes one at a time.
 func (p *Partition) NewCompaction() *Compaction {
 	ages := p.calendar.ages()
-	horizon := ages.now + min(p.settings().DeleteRetentionMs, NoEnd-ages.now)
+	horizon := ages.now + min(p.settings().DeleteRetentionMs, record.NoEnd-ages.now)
 	return &Compaction{p: p, ages: ages, horizon: horizon, hasData: map[int64]bool{}}
 }
 
 // Scan visits the committed records with offsets in [from, to), until visit
 // refuses one. It returns the offset that it has reached, also with an error.
-func (c *Compaction) Scan(ctx context.Context, from, to int64, visit func(*Record) bool) (int64, error) {
+func (c *Compaction) Scan(ctx context.Context, from, to int64, visit func(*record.Record) bool) (int64, error) {
 	w := walker{committedOnly: true}
 	defer w.release()
 	segments := c.p.segments.all()
@@ -128,7 +128,7 @@ func (c *Compaction) copySurvivors(ctx context.Context, seg *segment, out *rewri
 		if err := long.step(ctx, w.At().Position); err != nil {
 			return false, err
 		}
-		b, err := w.nextBatch(0, NoEnd)
+		b, err := w.nextBatch(0, record.NoEnd)
 		if errors.Is(err, io.EOF) {
 			return changed, nil
 		} else if err != nil {
@@ -168,7 +168,7 @@ func (c *Compaction) trim(w *walker, b record.Batch) (_ record.Batch, tally reco
 	expired := belowUntil && c.p.isPast(horizon, c.ages)
 	needsHorizon := false
 	c.kept = c.kept[:0]
-	err = w.Preview(func(r *Record) (err error) {
+	err = w.Preview(func(r *record.Record) (err error) {
 		keep := b.Control() || r.Offset >= c.Until || r.Offset >= c.p.Start() && (r.Key == nil || c.Keep(r))
 		isTombstone := r.Key != nil && r.Value == nil
 		if keep && expired && (spentMarker || isTombstone) {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
 	"topicfs/internal/sys/clock"
 	"topicfs/internal/sys/vfs"
 )
@@ -53,7 +54,7 @@ func (r *rig) startWith(opts Options) {
 func (r *rig) segment(records string) {
 	for text := range strings.FieldsSeq(records) {
 		key, value, found := strings.Cut(text, "=")
-		rec := Record{Key: []byte(key)}
+		rec := record.Record{Key: []byte(key)}
 		if found {
 			rec.Value = []byte(value)
 		}
@@ -71,7 +72,7 @@ func (r *rig) compactAll(merge int) {
 
 // table is what a consumer of the whole partition ends up with.
 func (r *rig) table() string {
-	records, err := r.records(r.p.Start(), NoEnd)
+	records, err := r.records(r.p.Start(), record.NoEnd)
 	must(r.t, err)
 	table := map[string]string{}
 	for i, rec := range records {
@@ -95,7 +96,7 @@ func TestSwapSurvivesAKillAtEachStep(t *testing.T) {
 			disk := &steppingFS{step: func() {}}
 			r.startWith(Options{FS: disk})
 			if held {
-				reader, err := NewReader(r.p, Offsets(0, NoEnd))
+				reader, err := NewReader(r.p, record.Offsets(0, record.NoEnd))
 				must(t, err)
 				defer reader.Close()
 			}
@@ -110,7 +111,7 @@ func TestSwapSurvivesAKillAtEachStep(t *testing.T) {
 			r.compactAll(5) // drops the tombstones, and with them the last segments' ends
 			disk.step()
 			disk.step = func() {}
-			r.wantText(0, NoEnd, "1\n2\n")
+			r.wantText(0, record.NoEnd, "1\n2\n")
 			wantEqual(t, "some copy is in mid-swap", slices.ContainsFunc(copies, func(c *rig) bool { return c.files(datadir.SwapSuffix) != nil }), true)
 
 			for i, c := range copies {
@@ -135,7 +136,7 @@ func TestScanStopsInsideABatch(t *testing.T) {
 	_, _, err := r.p.AppendLines([]byte(numbered(0, 5)))
 	must(t, err)
 	var seen []int64
-	until, err := r.p.NewCompaction().Scan(t.Context(), 1, 3, func(rec *Record) bool {
+	until, err := r.p.NewCompaction().Scan(t.Context(), 1, 3, func(rec *record.Record) bool {
 		seen = append(seen, rec.Offset)
 		return true
 	})
@@ -144,7 +145,7 @@ func TestScanStopsInsideABatch(t *testing.T) {
 }
 
 func (r *rig) openView(readers int) (open []*ViewReader) {
-	view, err := NewView(r.t.Context(), r.p, "text", Offsets(r.p.Start(), NoEnd))
+	view, err := NewView(r.t.Context(), r.p, "text", record.Offsets(r.p.Start(), record.NoEnd))
 	must(r.t, err)
 	for range readers {
 		reader, err := view.Open()
@@ -202,7 +203,7 @@ func TestCompactionOfARemovedPartitionLeavesItsSuccessorAlone(t *testing.T) {
 	r.segment("a=1 a=2")
 	pass := r.p.NewCompaction()
 	var before []string
-	pass.Until, pass.Keep = 2, func(*Record) bool {
+	pass.Until, pass.Keep = 2, func(*record.Record) bool {
 		if before == nil {
 			must(t, r.topic.DropPartition(0))
 			_, err := r.topic.CreatePartition(0)

@@ -16,7 +16,7 @@ func (r *rig) transact(producer uint64, control bool, key, value string) {
 	const atCRC, atAttributes, atProducer, transactionalFlag, controlFlag = 17, 21, 43, 0x10, 0x20
 	var builder record.Builder
 	builder.Reset(record.Limits{Max: record.MaxSize})
-	must(r.t, builder.Add(&Record{Key: []byte(key), Value: []byte(value)}, r.clock.Now().UnixMilli()))
+	must(r.t, builder.Add(&record.Record{Key: []byte(key), Value: []byte(value)}, r.clock.Now().UnixMilli()))
 	b, _ := builder.Finish()
 	if b[atAttributes+1] |= transactionalFlag; control {
 		b[atAttributes+1] |= controlFlag
@@ -43,7 +43,7 @@ func TestOnlyCommittedRecordsDisplaceAndSurvive(t *testing.T) {
 		reader := r.openView(1)[0]
 		for _, markers := range []int{3, 1} { // those with no records left go as tombstones do
 			r.compactAll(merge)
-			r.wantText(0, NoEnd, "1\n2\n2\n")
+			r.wantText(0, record.NoEnd, "1\n2\n2\n")
 			stored := slices.DeleteFunc(r.storedBatches(r.p.dir), func(b record.Batch) bool { return !b.Control() })
 			wantEqual(t, "markers", len(stored), markers)
 			r.clock.Advance(time.Second)

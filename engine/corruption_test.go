@@ -50,13 +50,13 @@ func (s *sampleStore) wantRepaired(r *rig, bad int) (said string) {
 	said = r.repair()
 	r.start()
 	for _, way := range []string{"reader", "view text", "view jsonl"} {
-		got, err := r.readBy(way, 0, NoEnd)
+		got, err := r.readBy(way, 0, record.NoEnd)
 		must(r.t, err)
 		wantEqual(r.t, way+" after the repair", got, s.want(way, 0, bad)+s.want(way, bad+1, len(s.batches)))
 	}
 	end := r.p.End()
 	r.fill(1)
-	r.wantText(end, NoEnd, numbered(end, end+1))
+	r.wantText(end, record.NoEnd, numbered(end, end+1))
 	return said
 }
 
@@ -186,17 +186,17 @@ func TestRepairOfWholeSegments(t *testing.T) {
 				}
 				before, after := s.want("view text", 0, s.firstOf(10)), s.want("view text", s.firstOf(20), len(s.batches))
 				r.start()
-				text, err := r.text(0, NoEnd)
+				text, err := r.text(0, record.NoEnd)
 				wantError(r.t, err, syscall.EIO)
 				wantEqual(r.t, "the text before the damage", text, before)
-				r.wantText(20, NoEnd, after)
+				r.wantText(20, record.NoEnd, after)
 				r.stop()
 				if said := r.repair(); !strings.Contains(said, "offsets 10 to 19 are lost") {
 					r.t.Fatalf("the repair said %q", said)
 				}
 				wantEqual(r.t, "a second repair", r.repair(), "")
 				r.start()
-				r.wantText(0, NoEnd, before+after)
+				r.wantText(0, record.NoEnd, before+after)
 			})
 		}
 	})

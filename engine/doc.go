@@ -39,19 +39,3 @@
 // [OvertakenError] and [DamageError] say under errors.As where a reader can go on.
 // Each also matches a syscall.Errno.
 package engine
-
-import "topicfs/internal/data/record"
-
-// Record is one entry of a partition.
-type Record = record.Record
-
-// Range is the records between two offsets that are dated in a period.
-type Range = record.Range
-
-// Offsets returns the range of all records with offsets in [from, to).
-func Offsets(from, to int64) Range { return record.Offsets(from, to) }
-
-// Header is a named value that travels with a record.
-type Header = record.Header
-
-const NoEnd = record.NoEnd

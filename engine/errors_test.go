@@ -5,6 +5,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"topicfs/internal/data/record"
 )
 
 func errorOf[T any](_ T, err error) error { return err }
@@ -25,16 +27,16 @@ func TestErrorsMatchTheirSentinelAndTheirErrno(t *testing.T) {
 	want(errorOf(r.store.CreateTopic("events")), ErrExists, syscall.EEXIST)
 	want(errorOf(r.topic.CreatePartition(0)), ErrExists, syscall.EEXIST)
 	want(errorOf(r.store.CreateTopic("a/b")), syscall.EINVAL, syscall.EINVAL)
-	want(errorOf(r.p.Append(Record{Value: make([]byte, 200)})), syscall.EMSGSIZE, syscall.EMSGSIZE)
+	want(errorOf(r.p.Append(record.Record{Value: make([]byte, 200)})), syscall.EMSGSIZE, syscall.EMSGSIZE)
 	want(r.store.RemoveTopic("events"), ErrHasPartitions, syscall.ENOTEMPTY)
 	want(r.topic.RemovePartition(0), ErrHasRecords, syscall.ENOTEMPTY)
 	r.transact(7, false, "k", "v")
-	want(errorOf(r.p.Append(Record{})), ErrOpenTransaction, syscall.EBUSY)
+	want(errorOf(r.p.Append(record.Record{})), ErrOpenTransaction, syscall.EBUSY)
 
 	removed, err := r.topic.CreatePartition(1)
 	must(t, err)
 	must(t, r.topic.RemovePartition(1))
-	want(errorOf(removed.Append(Record{})), ErrRemoved, syscall.ESTALE)
+	want(errorOf(removed.Append(record.Record{})), ErrRemoved, syscall.ESTALE)
 	r.disk.failLogSyncs(syscall.EIO)
 	want(r.p.Sync(), ErrFailed, syscall.EIO)
 	want(r.store.Close(), ErrFailed, syscall.EIO)
@@ -46,20 +48,20 @@ func TestErrorsMatchTheirSentinelAndTheirErrno(t *testing.T) {
 func TestErrorTypesSayWhereToGoOn(t *testing.T) {
 	r := newRig(t, config{"file.delete.delay.ms": "1000"})
 	r.fill(6)
-	slow, err := NewReader(r.p, Offsets(0, NoEnd))
+	slow, err := NewReader(r.p, record.Offsets(0, record.NoEnd))
 	must(t, err)
 	defer slow.Close()
 	must(t, r.p.DeleteBefore(2))
 	r.clock.Advance(time.Second)
 
-	outside, ok := errors.AsType[*RangeError](errorOf(NewReader(r.p, Offsets(9, NoEnd))))
+	outside, ok := errors.AsType[*RangeError](errorOf(NewReader(r.p, record.Offsets(9, record.NoEnd))))
 	wantEqual(t, "a range error for 2 to 6", ok && outside.Start == 2 && outside.End == 6, true)
 	behind, ok := errors.AsType[*OvertakenError](errorOf(slow.Next(t.Context())))
 	wantEqual(t, "an overtaken error for 2", ok && behind.Resume == 2, true)
 
 	log := r.segmentFile(0, ".log")
 	r.editFile(log, func(data []byte) []byte { data[4*numberedBatchSize+70] ^= 1; return data })
-	damage, ok := errors.AsType[*DamageError](errorOf(r.records(2, NoEnd)))
+	damage, ok := errors.AsType[*DamageError](errorOf(r.records(2, record.NoEnd)))
 	wantEqual(t, "a damage error for "+log, ok && damage.File == log, true)
 	from, to := damage.Offsets()
 	wantEqual(t, "the damaged offsets", [2]int64{from, to}, [2]int64{4, 5})

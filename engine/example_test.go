@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"topicfs/engine"
+	"topicfs/internal/data/record"
 )
 
 func check(err error) {
@@ -44,13 +45,13 @@ func Example() {
 	check(err)
 
 	_, err = p.Append(
-		engine.Record{Key: []byte("ann"), Value: []byte("tea")},
-		engine.Record{Key: []byte("bob"), Value: []byte("rice")},
+		record.Record{Key: []byte("ann"), Value: []byte("tea")},
+		record.Record{Key: []byte("bob"), Value: []byte("rice")},
 	)
 	check(err)
 	check(p.Sync())
 
-	reader, err := engine.NewReader(p, engine.Offsets(p.Start(), p.End()))
+	reader, err := engine.NewReader(p, record.Offsets(p.Start(), p.End()))
 	check(err)
 	defer reader.Close()
 	for {
@@ -70,7 +71,7 @@ func Example() {
 func ExamplePartition_Changed() {
 	p, remove := newPartition("old\n")
 	defer remove()
-	reader, err := engine.NewReader(p, engine.Offsets(p.End(), engine.NoEnd))
+	reader, err := engine.NewReader(p, record.Offsets(p.End(), record.NoEnd))
 	check(err)
 	defer reader.Close()
 	go func() {
@@ -98,7 +99,7 @@ func ExampleNewView() {
 	p, remove := newPartition("one\ntwo\nthree\n")
 	defer remove()
 	ctx := context.Background()
-	view, err := engine.NewView(ctx, p, "text", engine.Offsets(1, p.End()))
+	view, err := engine.NewView(ctx, p, "text", record.Offsets(1, p.End()))
 	check(err)
 	size, err := view.Size(ctx)
 	check(err)
@@ -122,7 +123,7 @@ func ExamplePartition_SetCursor() {
 	consumeOne := func() {
 		cursor, err := p.Cursor("mailer")
 		check(err)
-		reader, err := engine.NewReader(p, engine.Offsets(cursor.Offset, engine.NoEnd))
+		reader, err := engine.NewReader(p, record.Offsets(cursor.Offset, record.NoEnd))
 		check(err)
 		defer reader.Close()
 		r, err := reader.Next(context.Background())

@@ -74,11 +74,11 @@ func (b brokerRig) glob(pattern string) []string {
 
 func (b brokerRig) last(pattern string) string { return slices.Max(b.glob(pattern)) }
 
-func (b brokerRig) expected(name string) []Record {
-	var records []Record
+func (b brokerRig) expected(name string) []record.Record {
+	var records []record.Record
 	for line := range bytes.Lines(b.readFile(filepath.Join(b.golden, name))) {
 		var r struct {
-			Record
+			record.Record
 			Headers []struct {
 				Key   string
 				Value []byte
@@ -86,16 +86,16 @@ func (b brokerRig) expected(name string) []Record {
 		}
 		must(b.t, json.Unmarshal(line, &r))
 		for _, h := range r.Headers {
-			r.Record.Headers = append(r.Record.Headers, Header{Key: []byte(h.Key), Value: h.Value})
+			r.Record.Headers = append(r.Record.Headers, record.Header{Key: []byte(h.Key), Value: h.Value})
 		}
 		records = append(records, r.Record)
 	}
 	return records
 }
 
-func (b brokerRig) uncommitted() []Record { return b.expected("expected.jsonl") }
+func (b brokerRig) uncommitted() []record.Record { return b.expected("expected.jsonl") }
 
-func (b brokerRig) committed() []Record {
+func (b brokerRig) committed() []record.Record {
 	const name = "expected-read-committed.jsonl"
 	if _, err := os.Stat(filepath.Join(b.golden, name)); err != nil {
 		return b.uncommitted()
@@ -104,10 +104,10 @@ func (b brokerRig) committed() []Record {
 }
 
 // wantRecords reads, in every format, from every step'th offset to the end, and a short range.
-func (b brokerRig) wantRecords(want []Record, step int64) {
+func (b brokerRig) wantRecords(want []record.Record, step int64) {
 	b.t.Helper()
 	m := &model{rig: b.rig, log: want, start: b.p.Start(), end: b.p.End()}
-	got, err := b.records(m.start, NoEnd)
+	got, err := b.records(m.start, record.NoEnd)
 	must(b.t, err)
 	wantEqual(b.t, "records", len(got), len(want))
 	for i := range got {
@@ -115,16 +115,16 @@ func (b brokerRig) wantRecords(want []Record, step int64) {
 	}
 	m.batches = b.storedBatches(b.p.dir)
 	for _, format := range sized(modelFormatNames, []string{"kv", "batches"}) {
-		rest := m.render(modelRange{format, m.start, NoEnd, record.AllTime})
-		b.wantView(format, m.start, NoEnd, rest, len(rest))
+		rest := m.render(modelRange{format, m.start, record.NoEnd, record.AllTime})
+		b.wantView(format, m.start, record.NoEnd, rest, len(rest))
 		for from := m.start; from <= m.end; from += step {
 			to := from + 1 + from%7
 			short := m.render(modelRange{format, from, to, record.AllTime})
 			b.wantView(format, from, to, short, len(short))
 			if format == "batches" {
-				rest = m.render(modelRange{format, from, NoEnd, record.AllTime})
+				rest = m.render(modelRange{format, from, record.NoEnd, record.AllTime})
 			}
-			b.wantView(format, from, NoEnd, rest, min(len(rest), 300))
+			b.wantView(format, from, record.NoEnd, rest, min(len(rest), 300))
 			if format != "batches" {
 				rest = rest[len(m.render(modelRange{format, from, from + step, record.AllTime})):]
 			}
@@ -135,7 +135,7 @@ func (b brokerRig) wantRecords(want []Record, step int64) {
 // wantView checks a view's size, and its first bytes.
 func (b brokerRig) wantView(format string, from, to int64, want []byte, first int) {
 	what := fmt.Sprintf("%d..%d as %s", from, to, format)
-	view, err := NewView(b.t.Context(), b.p, format, Offsets(from, to))
+	view, err := NewView(b.t.Context(), b.p, format, record.Offsets(from, to))
 	must(b.t, err)
 	size, err := view.Size(b.t.Context())
 	must(b.t, err)
@@ -150,7 +150,7 @@ func (b brokerRig) wantView(format string, from, to int64, want []byte, first in
 }
 
 // wantLookups takes the next visible record for one of Kafka's answers that is hidden.
-func (b brokerRig) wantLookups(visible []Record) {
+func (b brokerRig) wantLookups(visible []record.Record) {
 	if visible[len(visible)-1].Timestamp == record.NoTimestamp {
 		return // v0 has no timestamps
 	}
@@ -159,7 +159,7 @@ func (b brokerRig) wantLookups(visible []Record) {
 		_, err := fmt.Sscan(line, &timestamp, &kafkas)
 		must(b.t, err)
 		want := b.p.End()
-		if i := slices.IndexFunc(visible, func(r Record) bool { return r.Offset >= kafkas }); i >= 0 && kafkas >= 0 {
+		if i := slices.IndexFunc(visible, func(r record.Record) bool { return r.Offset >= kafkas }); i >= 0 && kafkas >= 0 {
 			want = visible[i].Offset
 		}
 		got, err := b.p.OffsetAt(b.t.Context(), timestamp)

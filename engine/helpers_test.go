@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
 	"topicfs/internal/sys/clock"
 	"topicfs/internal/sys/vfs"
 	"topicfs/internal/testenv"
@@ -221,9 +222,9 @@ func (r *rig) fill(count int) {
 }
 
 // text reads a range through a view, as far as it can be read.
-func (r *rig) text(from, to int64) (string, error) { return r.viewed("text", Offsets(from, to)) }
+func (r *rig) text(from, to int64) (string, error) { return r.viewed("text", record.Offsets(from, to)) }
 
-func (r *rig) viewed(format string, records Range) (string, error) {
+func (r *rig) viewed(format string, records record.Range) (string, error) {
 	view, err := NewView(r.t.Context(), r.p, format, records)
 	if err != nil {
 		return "", err
@@ -250,13 +251,13 @@ func (r *rig) wantText(from, to int64, want string) {
 }
 
 // records reads a range by offset, as far as it can be read.
-func (r *rig) records(from, to int64) ([]Record, error) {
-	reader, err := NewReader(r.p, Offsets(from, to))
+func (r *rig) records(from, to int64) ([]record.Record, error) {
+	reader, err := NewReader(r.p, record.Offsets(from, to))
 	if err != nil {
 		return nil, err
 	}
 	defer reader.Close()
-	var records []Record
+	var records []record.Record
 	for {
 		rec, err := reader.Next(r.t.Context())
 		if errors.Is(err, io.EOF) {
@@ -268,16 +269,16 @@ func (r *rig) records(from, to int64) ([]Record, error) {
 	}
 }
 
-func cloneRecord(r *Record) Record {
-	clone := Record{Offset: r.Offset, Timestamp: r.Timestamp, Key: slices.Clone(r.Key), Value: slices.Clone(r.Value)}
+func cloneRecord(r *record.Record) record.Record {
+	clone := record.Record{Offset: r.Offset, Timestamp: r.Timestamp, Key: slices.Clone(r.Key), Value: slices.Clone(r.Value)}
 	for _, h := range r.Headers {
-		clone.Headers = append(clone.Headers, Header{Key: slices.Clone(h.Key), Value: slices.Clone(h.Value)})
+		clone.Headers = append(clone.Headers, record.Header{Key: slices.Clone(h.Key), Value: slices.Clone(h.Value)})
 	}
 	return clone
 }
 
 // spell gives a record as a string in which null differs from empty.
-func spell(r *Record) string {
+func spell(r *record.Record) string {
 	field := func(b []byte) string {
 		if b == nil {
 			return " null"

@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 
+	"topicfs/internal/data/record"
 	"topicfs/internal/sys/budget"
 	"topicfs/internal/sys/handover"
 )
@@ -50,7 +51,7 @@ func (r *tableReader) ReadAt(ctx context.Context, dst []byte, position int64) (n
 		if r.start, r.chunk = mark.position, r.chunk[:0]; cap(r.chunk) > 4*tableChunk {
 			r.chunk = nil
 		}
-		if _, err := r.visitChunk(ctx, &w, mark, func(record *Record) int64 {
+		if _, err := r.visitChunk(ctx, &w, mark, func(record *record.Record) int64 {
 			before := len(r.chunk)
 			r.chunk = r.format.Render(r.chunk, record)
 			return int64(len(r.chunk) - before)

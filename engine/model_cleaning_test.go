@@ -11,6 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"topicfs/internal/data/record"
 	"topicfs/internal/sys/clock"
 )
 
@@ -64,7 +65,7 @@ func (p *readerProbe) checkLapsed(t *rapid.T, m *model, random *rand.Rand, all b
 		case !errors.Is(err, io.EOF):
 			must(t, err)
 		}
-		wantEqual(t, "records skipped", len(uncompacted.inRange(Range{From: from, To: reached, Period: p.rest.period})), 0)
+		wantEqual(t, "records skipped", len(uncompacted.inRange(record.Range{From: from, To: reached, Period: p.rest.period})), 0)
 		if err != nil {
 			return
 		}
@@ -91,7 +92,7 @@ func (m *model) deleteBefore(t *rapid.T) {
 	wantError(t, m.p.DeleteBefore(m.end+1), syscall.ERANGE)
 	must(t, m.p.DeleteBefore(offset))
 	m.start = max(m.start, offset)
-	m.deleted, m.log = append(m.deleted, m.between(0, m.start)...), m.between(m.start, NoEnd)
+	m.deleted, m.log = append(m.deleted, m.between(0, m.start)...), m.between(m.start, record.NoEnd)
 }
 
 // compactOnce runs a pass over the sealed segments with room for so many keys,
@@ -100,7 +101,7 @@ func compactOnce(ctx context.Context, p *Partition, keys, merge int) (int64, err
 	last, sealed := map[string]int64{}, p.segments.all()
 	sealed, end := sealed[:len(sealed)-1], p.segments.active().base
 	c := p.NewCompaction()
-	until, err := c.Scan(ctx, min(max(p.Compacted(), p.Start()), end), end, func(r *Record) bool {
+	until, err := c.Scan(ctx, min(max(p.Compacted(), p.Start()), end), end, func(r *record.Record) bool {
 		if len(last) == keys {
 			return false
 		} else if r.Key != nil {
@@ -111,7 +112,7 @@ func compactOnce(ctx context.Context, p *Partition, keys, merge int) (int64, err
 	if err != nil {
 		return 0, err
 	}
-	c.Until, c.Keep = until, func(r *Record) bool { return last[string(r.Key)] <= r.Offset }
+	c.Until, c.Keep = until, func(r *record.Record) bool { return last[string(r.Key)] <= r.Offset }
 	for run := range slices.Chunk(sealed, merge) {
 		if run[0].base >= until {
 			break
@@ -140,7 +141,7 @@ func (m *model) compact(t *rapid.T) {
 			last[string(r.Key)] = r.Offset
 		}
 	}
-	m.log = slices.DeleteFunc(m.log, func(r Record) bool {
+	m.log = slices.DeleteFunc(m.log, func(r record.Record) bool {
 		if r.Offset >= until || r.Key == nil {
 			return false
 		} else if last[string(r.Key)] != r.Offset {

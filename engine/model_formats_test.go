@@ -8,18 +8,20 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"topicfs/internal/data/record"
 )
 
 // modelFormats renders each format independently of the product.
-var modelFormats = map[string]func(dst []byte, r *Record) []byte{
-	"text": func(dst []byte, r *Record) []byte { return append(append(dst, r.Value...), '\n') },
-	"kv": func(dst []byte, r *Record) []byte {
+var modelFormats = map[string]func(dst []byte, r *record.Record) []byte{
+	"text": func(dst []byte, r *record.Record) []byte { return append(append(dst, r.Value...), '\n') },
+	"kv": func(dst []byte, r *record.Record) []byte {
 		if r.Value == nil {
 			return fmt.Appendf(dst, "%s\t\\N\n", r.Key)
 		}
 		return fmt.Appendf(dst, "%s\t%s\n", r.Key, r.Value)
 	},
-	"jsonl": func(dst []byte, r *Record) []byte {
+	"jsonl": func(dst []byte, r *record.Record) []byte {
 		dst = fmt.Appendf(dst, `{"offset":%d,"timestamp":%d,%s,%s`, r.Offset, r.Timestamp, jsonMember("key", r.Key), jsonMember("value", r.Value))
 		var headers []string
 		for _, h := range r.Headers {

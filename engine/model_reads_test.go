@@ -30,7 +30,9 @@ type modelRange struct {
 	period   record.Period
 }
 
-func (r modelRange) records() Range { return Range{From: r.from, To: r.to, Period: r.period} }
+func (r modelRange) records() record.Range {
+	return record.Range{From: r.from, To: r.to, Period: r.period}
+}
 
 // modelFile is the bytes that were frozen, and then a range of today's records.
 type modelFile struct {
@@ -48,7 +50,7 @@ func (m *model) openProbes(t *rapid.T) {
 	r := modelRange{
 		format: rapid.SampledFrom(modelFormatNames).Draw(t, "format"),
 		from:   m.end - rapid.Int64Range(0, m.end-m.start).Draw(t, "from, back from the end"),
-		to:     NoEnd,
+		to:     record.NoEnd,
 		period: record.AllTime,
 	}
 	if r.format != "batches" && rapid.Bool().Draw(t, "dated") {
@@ -111,9 +113,9 @@ func (m *model) checkEverything(t *rapid.T) {
 	for _, format := range modelFormatNames {
 		from := m.start + random.Int64N(m.end-m.start+1)
 		m.probe(t, modelRange{format, from, from + random.Int64N(m.end-from+1), record.AllTime})
-		m.probe(t, modelRange{format, m.start, NoEnd, record.AllTime})
+		m.probe(t, modelRange{format, m.start, record.NoEnd, record.AllTime})
 		if format != "batches" {
-			m.probe(t, modelRange{format, m.start, NoEnd, m.randomPeriod(random)})
+			m.probe(t, modelRange{format, m.start, record.NoEnd, m.randomPeriod(random)})
 		}
 	}
 	for _, p := range m.probes {
@@ -122,7 +124,7 @@ func (m *model) checkEverything(t *rapid.T) {
 	m.dropProbes(0)
 	m.checkTimes(t, random, 30)
 	for _, outside := range []int64{m.start - 1, m.end + 1} {
-		_, err := NewReader(m.p, Offsets(outside, NoEnd))
+		_, err := NewReader(m.p, record.Offsets(outside, record.NoEnd))
 		wantError(t, err, syscall.ERANGE)
 	}
 	stats, err := m.p.Stats(t.Context())
@@ -149,7 +151,7 @@ func (m *model) checkTimes(t *rapid.T, random *rand.Rand, count int) {
 
 		after, err := m.p.OffsetAfterEarlier(t.Context(), timestamp, got)
 		must(t, err)
-		wantEqual(t, "earlier records that are left over", len(m.inRange(Range{From: after, To: NoEnd, Period: record.Before(timestamp)})), 0)
+		wantEqual(t, "earlier records that are left over", len(m.inRange(record.Range{From: after, To: record.NoEnd, Period: record.Before(timestamp)})), 0)
 	}
 	m.checkBatchesOfPeriod(t, random)
 }
@@ -175,7 +177,7 @@ func (m *model) randomPeriod(random *rand.Rand) record.Period {
 // checkBatchesOfPeriod wants the batches that have a record of the period. One that compaction has
 // thinned may come too.
 func (m *model) checkBatchesOfPeriod(t *rapid.T, random *rand.Rand) {
-	wanted := Range{From: m.start, To: m.end, Period: m.randomPeriod(random)}
+	wanted := record.Range{From: m.start, To: m.end, Period: m.randomPeriod(random)}
 	view, err := NewView(t.Context(), m.p, "batches", wanted)
 	must(t, err)
 	size, err := view.Size(t.Context())
@@ -199,7 +201,7 @@ func (m *model) checkBatchesOfPeriod(t *rapid.T, random *rand.Rand) {
 		for _, b := range m.storedBatches(m.p.dir) {
 			rest, isShown := bytes.CutPrefix(got, b)
 			got = rest
-			isWanted := len(m.inRange(Range{From: b.FirstOffset(), To: b.LastOffset() + 1, Period: wanted.Period})) > 0
+			isWanted := len(m.inRange(record.Range{From: b.FirstOffset(), To: b.LastOffset() + 1, Period: wanted.Period})) > 0
 			isThinned := len(m.between(b.FirstOffset(), b.LastOffset()+1)) <= int(b.LastOffset()-b.FirstOffset())
 			if isShown != isWanted && (isWanted || !isThinned) {
 				t.Fatalf("the batch at offset %d is shown in %v: %t", b.FirstOffset(), wanted, isShown)
@@ -258,7 +260,7 @@ func (p *viewProbe) read(t *rapid.T, whole []byte, size int) {
 type readerProbe struct {
 	*Reader
 	rest   modelRange
-	frozen []Record // to be read before rest
+	frozen []record.Record // to be read before rest
 }
 
 func (p *readerProbe) freeze(m *model) {

@@ -70,7 +70,7 @@ var modelSettings = map[string][]string{
 // log start at zero or have no gaps.
 type model struct {
 	*rig
-	log        []Record
+	log        []record.Record
 	start, end int64
 	// appendTime is that of the last append, and lastStamp the last one given to a record.
 	appendTime, lastStamp int64
@@ -79,22 +79,22 @@ type model struct {
 	latestTime  int64 // of any append or record
 	spoiled     bool  // a restart has spoiled derived files, and some may still be wrong
 	probes      []*openProbe
-	history     []Record        // every record, by offset
-	deleted     []Record        // those that DeleteBefore took from log
+	history     []record.Record // every record, by offset
+	deleted     []record.Record // those that DeleteBefore took from log
 	horizons    map[int64]int64 // when the tombstone at an offset may go
 	elapsed     time.Duration   // whatever the wall clock says
 	batches     []record.Batch  // as last read from the files, or nil
 }
 
-func (m *model) between(from, to int64) []Record {
+func (m *model) between(from, to int64) []record.Record {
 	find := func(offset int64) int {
-		i, _ := slices.BinarySearchFunc(m.log, offset, func(r Record, offset int64) int { return int(min(r.Offset-offset, 1)) })
+		i, _ := slices.BinarySearchFunc(m.log, offset, func(r record.Record, offset int64) int { return int(min(r.Offset-offset, 1)) })
 		return i
 	}
 	return m.log[find(from):find(to)]
 }
 
-func (m *model) inRange(r Range) (records []Record) {
+func (m *model) inRange(r record.Range) (records []record.Record) {
 	for _, rec := range m.between(r.From, r.To) {
 		if rec.Timestamp >= r.Period.Since && rec.Timestamp < r.Period.Until {
 			records = append(records, rec)
@@ -113,7 +113,7 @@ func (m *model) offsetAt(timestamp int64) int64 {
 }
 
 // stored notes records that the partition has just taken in one call.
-func (m *model) stored(t *rapid.T, records []Record) {
+func (m *model) stored(t *rapid.T, records []record.Record) {
 	m.batches = nil
 	if now := m.clock.Now().UnixMilli(); now > m.appendTime || now < m.appendTime-60_000 {
 		m.appendTime = now
@@ -173,9 +173,9 @@ func randomField(random *rand.Rand, longest int) []byte {
 	return randomText(random, longest)
 }
 
-func (m *model) drawRecords(t *rapid.T) []Record {
+func (m *model) drawRecords(t *rapid.T) []record.Record {
 	shape := rapid.SampledFrom([]struct{ most, longest int }{{3, 3}, {30, 40}, {30, 600}, {2, 20000}}).Draw(t, "shape")
-	records := make([]Record, rapid.IntRange(1, shape.most).Draw(t, "count"))
+	records := make([]record.Record, rapid.IntRange(1, shape.most).Draw(t, "count"))
 	skew := rapid.SampledFrom([]int64{0, 5, 30000}).Draw(t, "skew")
 	random := drawRandom(t)
 	for i := range records {
@@ -185,7 +185,7 @@ func (m *model) drawRecords(t *rapid.T) []Record {
 			r.Key = []byte{'a' + byte(random.IntN(6))}
 		}
 		for range random.IntN(5) - 2 {
-			r.Headers = append(r.Headers, Header{Key: randomText(random, 4), Value: randomField(random, 4)})
+			r.Headers = append(r.Headers, record.Header{Key: randomText(random, 4), Value: randomField(random, 4)})
 		}
 		if r.Stamped = skew > 0 && random.IntN(8) > 0; r.Stamped {
 			r.Timestamp = m.clock.Now().UnixMilli() + random.Int64N(2*skew) - skew
@@ -197,7 +197,7 @@ func (m *model) drawRecords(t *rapid.T) []Record {
 	return records
 }
 
-func (m *model) appendAll(t *rapid.T, records ...Record) {
+func (m *model) appendAll(t *rapid.T, records ...record.Record) {
 	n, err := m.p.Append(records...)
 	must(t, err)
 	wantEqual(t, "records stored", n, len(records))
@@ -214,7 +214,7 @@ func (m *model) appendSingly(t *rapid.T) {
 }
 
 func (m *model) appendLines(t *rapid.T) {
-	records := make([]Record, rapid.IntRange(1, 200).Draw(t, "count"))
+	records := make([]record.Record, rapid.IntRange(1, 200).Draw(t, "count"))
 	random := drawRandom(t)
 	var lines []byte
 	for i := range records {

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"syscall"
 
-	"topicfs/engine"
 	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
 )
 
 const (
@@ -36,10 +36,10 @@ func (m *topicModel) addFiller() {
 	}
 }
 
-func (m *topicModel) largeRecords(key string) []engine.Record {
-	records := make([]engine.Record, 4)
+func (m *topicModel) largeRecords(key string) []record.Record {
+	records := make([]record.Record, 4)
 	for i := range records {
-		records[i] = engine.Record{Key: []byte(key), Value: m.newValue(4000), Timestamp: m.now()}
+		records[i] = record.Record{Key: []byte(key), Value: m.newValue(4000), Timestamp: m.now()}
 	}
 	return records
 }
@@ -89,7 +89,7 @@ func (m *topicModel) useThatCostsRecords() int64 {
 }
 
 // sizeOf returns a little more than the records take, with their batches and indexes.
-func sizeOf(records []engine.Record) int64 {
+func sizeOf(records []record.Record) int64 {
 	const framing = 100
 	size := 0
 	for _, r := range records {

@@ -6,6 +6,7 @@ import (
 	"pgregory.net/rapid"
 
 	"topicfs/engine"
+	"topicfs/internal/data/record"
 	"topicfs/internal/kafka/wiretest"
 )
 
@@ -23,7 +24,7 @@ func (m *topicModel) deleteBefore() {
 
 // moveStart returns the records that it takes.
 func (l *modelLog) moveStart(offset int64) []entry {
-	taken := within(l.entries, engine.Offsets(0, offset))
+	taken := within(l.entries, record.Offsets(0, offset))
 	l.start, l.entries = offset, l.entries[len(taken):]
 	return taken
 }

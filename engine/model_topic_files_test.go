@@ -67,11 +67,11 @@ func (m *topicModel) checkNewFile() {
 	f.checkWhole()
 }
 
-func (m *topicModel) newFileOfPartition(kind string) (*openFile, *modelLog, engine.Range) {
+func (m *topicModel) newFileOfPartition(kind string) (*openFile, *modelLog, record.Range) {
 	l := oneOf(m, m.logs...)
-	wanted := engine.Range{Period: m.randomPeriod()}
+	wanted := record.Range{Period: m.randomPeriod()}
 	wanted.From, wanted.To = m.randomOffsets(l)
-	wanted.To = oneOf(m, wanted.To, wanted.To+20, engine.NoEnd, engine.NoEnd)
+	wanted.To = oneOf(m, wanted.To, wanted.To+20, record.NoEnd, record.NoEnd)
 	f := m.newFile(fmt.Sprintf("%s of %+v in partition %d", kind, wanted, l.number), within(l.shown(m.level), wanted))
 	f.takes = func(grown *modelLog, arrived []entry) []entry {
 		if grown != l {
@@ -106,7 +106,7 @@ func (m *topicModel) openMerge() *openFile {
 	if grows {
 		mayJoin = anyMayJoin
 		for i := range shares {
-			shares[i].To = engine.NoEnd
+			shares[i].To = record.NoEnd
 		}
 	}
 	f := m.newFile(fmt.Sprintf("a merge of %s in %+v", spellShares(shares), period), m.merged(shares, period))
@@ -114,7 +114,7 @@ func (m *topicModel) openMerge() *openFile {
 		if !grows || l == m.filler {
 			return nil
 		}
-		return within(arrived, record.Range{To: engine.NoEnd, Period: period})
+		return within(arrived, record.Range{To: record.NoEnd, Period: period})
 	}
 	merge, err := engine.NewMerge(m.t.Context(), m.topic, f.format, shares, period, mayJoin)
 	m.must(err)

@@ -24,7 +24,7 @@ const (
 
 // entry is a record, and what the model knows of it.
 type entry struct {
-	engine.Record
+	record.Record
 	fate     fate
 	producer int64
 	// These two go by the time that has really passed, whatever the wall clock says.
@@ -94,7 +94,7 @@ func filter(entries []entry, isWanted func(entry) bool) (wanted []entry) {
 	return wanted
 }
 
-func within(entries []entry, r engine.Range) []entry {
+func within(entries []entry, r record.Range) []entry {
 	return filter(entries, func(e entry) bool {
 		hasOffset := r.From <= e.Offset && e.Offset < r.To
 		hasDate := r.Period.Since <= e.Timestamp && e.Timestamp < r.Period.Until

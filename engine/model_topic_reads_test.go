@@ -58,12 +58,12 @@ func (m *topicModel) checkBounds() {
 	}
 }
 
-func isSame(got *engine.Record, want entry) bool {
+func isSame(got *record.Record, want entry) bool {
 	isSameField := func(a, b []byte) bool { return bytes.Equal(a, b) && (a == nil) == (b == nil) }
 	return got.Offset == want.Offset && got.Timestamp == want.Timestamp && isSameField(got.Key, want.Key) && isSameField(got.Value, want.Value)
 }
 
-func (m *topicModel) wantRecord(what string, got *engine.Record, want entry) {
+func (m *topicModel) wantRecord(what string, got *record.Record, want entry) {
 	if !isSame(got, want) {
 		m.t.Fatalf("%s gives %v, want %v", what, entry{Record: *got}, want)
 	}
@@ -98,7 +98,7 @@ func (m *topicModel) checkEachKey() {
 	counts := winners(m.shown())
 	for _, key := range slices.Concat(commonKeys, []string{"rare0", "rare1", "unknown"}) {
 		want := counts[key]
-		err := m.store.Keys().Latest(m.t.Context(), m.partitions(), []byte(key), func(p *engine.Partition, got *engine.Record) error {
+		err := m.store.Keys().Latest(m.t.Context(), m.partitions(), []byte(key), func(p *engine.Partition, got *record.Record) error {
 			m.wantRecord("a key", got, want)
 			m.require(p.Number() == int(want.Partition), "a key is found in %s, want %v", p.Name(), want)
 			return nil
@@ -116,7 +116,7 @@ func (m *topicModel) checkFetch() {
 	want := engine.Want{Offset: m.between(l.start, l.end), Bytes: oneOf(m, 1, 500, 1<<20), Committed: level == readCommitted}
 	got, err := wiretest.Consume(m.t.Context(), l.partition, m.disk, want)
 	m.must(err)
-	entries := within(l.shown(level), engine.Offsets(want.Offset, engine.NoEnd))
+	entries := within(l.shown(level), record.Offsets(want.Offset, record.NoEnd))
 	m.require(len(got) == len(entries), "fetching %+v from %s gives %d records, want %d", want, l.partition.Name(), len(got), len(entries))
 	for i, e := range entries {
 		m.wantRecord("a fetch", &got[i], e)
@@ -150,7 +150,7 @@ func (m *topicModel) randomOffsets(l *modelLog) (from, to int64) {
 
 func (m *topicModel) checkReader() {
 	l := oneOf(m, m.logs...)
-	wanted := engine.Range{Period: m.randomPeriod()}
+	wanted := record.Range{Period: m.randomPeriod()}
 	wanted.From, wanted.To = m.randomOffsets(l)
 	reader, err := engine.NewReader(l.partition, wanted)
 	m.must(err)
@@ -175,7 +175,7 @@ func (m *topicModel) randomShares() (shares []engine.Share) {
 func (m *topicModel) merged(shares []engine.Share, period record.Period) []entry {
 	partitions := m.shown()
 	for i, share := range shares {
-		partitions[i] = within(partitions[i], engine.Range{From: share.From, To: share.To, Period: period})
+		partitions[i] = within(partitions[i], record.Range{From: share.From, To: share.To, Period: period})
 	}
 	return mergeByDate(partitions)
 }

@@ -8,6 +8,7 @@ import (
 	"pgregory.net/rapid"
 
 	"topicfs/engine"
+	"topicfs/internal/data/record"
 	"topicfs/internal/kafka/wiretest"
 	"topicfs/internal/testenv"
 )
@@ -15,7 +16,7 @@ import (
 // commonKeys are few, so that they meet in every partition.
 var commonKeys = []string{"a", "b", "c", "d", "e", "f"}
 
-func (m *topicModel) drawRecords() []engine.Record {
+func (m *topicModel) drawRecords() []record.Record {
 	// A bulk has more keys than an index keeps in memory, and is a batch large enough for readers to share.
 	const bulkCount, bulkLongest = 8300, 250
 	if !m.hasBulk && m.maxBytes == 0 && !testenv.Race && m.oneIn(150) {
@@ -27,9 +28,9 @@ func (m *topicModel) drawRecords() []engine.Record {
 }
 
 // randomRecords have the common keys, or so many rarer ones.
-func (m *topicModel) randomRecords(count, longest, rareKeys int) []engine.Record {
+func (m *topicModel) randomRecords(count, longest, rareKeys int) []record.Record {
 	skew := oneOf[int64](m, 0, 0, 3, 20_000)
-	records := make([]engine.Record, count)
+	records := make([]record.Record, count)
 	for i := range records {
 		r := &records[i]
 		r.Stamped, r.Timestamp = true, m.randomDate(skew)
@@ -62,7 +63,7 @@ func (m *topicModel) randomDate(skew int64) int64 {
 }
 
 // write runs an append, which should store the records at the end, and reports whether it has.
-func (m *topicModel) write(l *modelLog, records []engine.Record, do func() error) bool {
+func (m *topicModel) write(l *modelLog, records []record.Record, do func() error) bool {
 	err := m.underBudget(sizeOf(records), do)
 	if l.shownEnd(m.level) < l.end && !isOverBudget(err) {
 		m.wantError(err, engine.ErrOpenTransaction)
@@ -75,7 +76,7 @@ func (m *topicModel) write(l *modelLog, records []engine.Record, do func() error
 	return err == nil
 }
 
-func (m *topicModel) stored(l *modelLog, offset int64, records []engine.Record, outcome fate, producer int64) {
+func (m *topicModel) stored(l *modelLog, offset int64, records []record.Record, outcome fate, producer int64) {
 	m.change(l, func() {
 		for _, r := range records {
 			r.Offset, r.Partition = offset, int32(l.number)
@@ -91,13 +92,13 @@ func (m *topicModel) change(l *modelLog, edit func()) {
 	shownBefore := l.shownEnd(m.level)
 	edit()
 	l.lastWrite = m.elapsed
-	arrived := within(l.shown(m.level), engine.Offsets(shownBefore, engine.NoEnd))
+	arrived := within(l.shown(m.level), record.Offsets(shownBefore, record.NoEnd))
 	for _, f := range m.files {
 		f.arrive(l, arrived)
 	}
 }
 
-func (m *topicModel) appendTo(l *modelLog, records []engine.Record) {
+func (m *topicModel) appendTo(l *modelLog, records []record.Record) {
 	m.write(l, records, func() error {
 		_, err := l.partition.Append(records...)
 		return err
@@ -185,8 +186,8 @@ func (m *topicModel) produceAgain() {
 }
 
 func (m *topicModel) repeat(l *modelLog, b wiretest.Batch) {
-	isRetained := len(within(l.entries, engine.Offsets(b.Offset, b.Offset+int64(len(b.Records))))) > 0
-	isTakenNow := !slices.ContainsFunc(b.Records, func(r engine.Record) bool {
+	isRetained := len(within(l.entries, record.Offsets(b.Offset, b.Offset+int64(len(b.Records))))) > 0
+	isTakenNow := !slices.ContainsFunc(b.Records, func(r record.Record) bool {
 		return r.Key == nil && m.compacts() || r.Timestamp > m.now()+time.Hour.Milliseconds()
 	})
 	if isRetained && isTakenNow {

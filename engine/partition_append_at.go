@@ -5,13 +5,14 @@ import (
 	"time"
 
 	"topicfs/internal/data/admit"
+	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/fault"
 )
 
 // AppendAt stores records from offset end on, and fails with [ErrEndMoved] unless that is the
 // partition's end. They make one batch, so all are stored or none, even in a crash.
-func (w Writer) AppendAt(end int64, records ...Record) error {
+func (w Writer) AppendAt(end int64, records ...record.Record) error {
 	a, e := w.p.appender, encodings.Get().(*encoding)
 	defer encodings.Put(e)
 	return a.runAppend(needOfRecords(records), w.observer, func(set *settings.Settings, now time.Time) error {

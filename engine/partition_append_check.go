@@ -15,7 +15,7 @@ import (
 // CheckAppend returns the error that Append would give now, and stores nothing.
 // It sets disk space aside for the records, so that an Append which follows at
 // once does not find the disk full.
-func (w Writer) CheckAppend(records ...Record) error {
+func (w Writer) CheckAppend(records ...record.Record) error {
 	a, e := w.p.appender, encodings.Get().(*encoding)
 	defer encodings.Put(e)
 	return a.run(needOfRecords(records), func(set *settings.Settings, now time.Time) error {

@@ -14,7 +14,7 @@ import (
 )
 
 // offsetLimit keeps sums of offsets from overflowing.
-const offsetLimit = NoEnd / 2
+const offsetLimit = record.NoEnd / 2
 
 // AppendReplica stores another partition's batches, of any kind, with their
 // offsets. It skips those that it has already and allows gaps, so a copy can be
@@ -116,10 +116,10 @@ func (a *appender) checkSameRecords(b record.Batch, first int64) error {
 	var decoder record.Decoder
 	defer decoder.Release()
 	decoder.Reset(b)
-	theirs := Record{Offset: -1}
+	theirs := record.Record{Offset: -1}
 	var conflict error
 	// An error only ends the comparing.
-	_ = a.segments.Walk(context.Background(), max(first, a.segments.Start()), b.LastOffset()+1, func(ours *Record) bool {
+	_ = a.segments.Walk(context.Background(), max(first, a.segments.Start()), b.LastOffset()+1, func(ours *record.Record) bool {
 		for theirs.Offset < ours.Offset && decoder.Next(&theirs) {
 		}
 		isSame := theirs.Timestamp == ours.Timestamp && bytes.Equal(theirs.Key, ours.Key) && bytes.Equal(theirs.Value, ours.Value)

@@ -16,7 +16,7 @@ import (
 // batches returns what a copy is fed, from an offset on.
 func (r *rig) batches(from int64) []byte {
 	r.t.Helper()
-	stream, err := NewStream(r.p, "batches", Offsets(from, r.p.End()))
+	stream, err := NewStream(r.p, "batches", record.Offsets(from, r.p.End()))
 	must(r.t, err)
 	defer stream.Close()
 	var all []byte
@@ -103,7 +103,7 @@ func TestCopyRefusesToDiverge(t *testing.T) {
 	_, count, err := r.p.AppendReplica(threeBatches(t).batches(0))
 	wantError(t, err, syscall.EINVAL)
 	wantEqual(t, "batches dealt with", count, 1)
-	r.nowAndAfterRestarts(func() { r.wantText(0, NoEnd, numbered(0, 6)) })
+	r.nowAndAfterRestarts(func() { r.wantText(0, record.NoEnd, numbered(0, 6)) })
 }
 
 func TestStartAtInsideABatch(t *testing.T) {
@@ -113,7 +113,7 @@ func TestStartAtInsideABatch(t *testing.T) {
 	must(t, r.p.StartAt(6))
 	r.nowAndAfterRestarts(func() {
 		r.wantBounds(6, 12)
-		r.wantText(6, NoEnd, numbered(6, 12))
+		r.wantText(6, record.NoEnd, numbered(6, 12))
 	})
 }
 
@@ -125,9 +125,9 @@ func TestStartAtPastTheEnd(t *testing.T) {
 				if r.fill(2); open {
 					r.transact(7, false, "never", "committed")
 				}
-				follower, err := NewReader(r.p, Offsets(2, NoEnd))
+				follower, err := NewReader(r.p, record.Offsets(2, record.NoEnd))
 				must(t, err)
-				wantError(t, r.p.StartAt(NoEnd), syscall.EINVAL)
+				wantError(t, r.p.StartAt(record.NoEnd), syscall.EINVAL)
 				must(t, r.p.StartAt(offset))
 				r.fill(2)
 				_, err = follower.Next(t.Context())
@@ -135,7 +135,7 @@ func TestStartAtPastTheEnd(t *testing.T) {
 				follower.Close()
 				r.nowAndAfterRestarts(func() {
 					r.wantBounds(offset, offset+2)
-					r.wantText(offset, NoEnd, numbered(offset, offset+2))
+					r.wantText(offset, record.NoEnd, numbered(offset, offset+2))
 					wantSlice(t, "segments", r.bases(), []int64{offset})
 				})
 			})
@@ -151,7 +151,7 @@ func TestStartAtInsideAnOpenTransactionKeepsItOpen(t *testing.T) {
 	r.nowAndAfterRestarts(func() { r.wantBounds(1, 1) })
 	r.start()
 	r.transact(7, true, "\x00\x00\x00\x01", "\x00\x00\x00\x00\x00\x00")
-	r.wantText(1, NoEnd, "2\n")
+	r.wantText(1, record.NoEnd, "2\n")
 }
 
 func TestReplicasAndOtherStoresDoNotMix(t *testing.T) {
@@ -195,16 +195,16 @@ func TestCopyNeverDeletesAnAppendThatRacesIt(t *testing.T) {
 		r.p, err = r.topic.CreatePartition(number)
 		must(t, err)
 		appended := make(chan error)
-		go func() { _, err := r.p.Append(Record{Value: []byte("mine")}); appended <- err }()
+		go func() { _, err := r.p.Append(record.Record{Value: []byte("mine")}); appended <- err }()
 		if number%2 == 0 {
 			runtime.Gosched()
 		}
 		_, _, err = r.p.AppendCopy(later)
 		must(t, errors.Join(err, <-appended))
 		if r.p.Start() == 0 {
-			r.wantText(0, NoEnd, "mine\n"+numbered(8, 12))
+			r.wantText(0, record.NoEnd, "mine\n"+numbered(8, 12))
 		} else {
-			r.wantText(8, NoEnd, numbered(8, 12)+"mine\n")
+			r.wantText(8, record.NoEnd, numbered(8, 12)+"mine\n")
 		}
 	}
 }
@@ -212,13 +212,13 @@ func TestCopyNeverDeletesAnAppendThatRacesIt(t *testing.T) {
 func TestOpenTransactionRefusesTheAppendsThatItWouldHide(t *testing.T) {
 	r := newRig(t, nil)
 	r.transact(7, false, "never", "committed")
-	_, appendErr := r.p.Append(Record{})
+	_, appendErr := r.p.Append(record.Record{})
 	_, _, linesErr := r.p.AppendLines([]byte("mine\n"))
 	_, _, batchesErr := r.p.AppendBatches(threeBatches(t).batches(0))
-	for _, err := range []error{appendErr, linesErr, batchesErr, r.p.CheckAppend(Record{})} {
+	for _, err := range []error{appendErr, linesErr, batchesErr, r.p.CheckAppend(record.Record{})} {
 		wantError(t, err, syscall.EBUSY)
 	}
 	must(t, r.p.AbortTransactions())
 	r.fill(1)
-	r.nowAndAfterRestarts(func() { r.wantText(0, NoEnd, numbered(2, 3)) })
+	r.nowAndAfterRestarts(func() { r.wantText(0, record.NoEnd, numbered(2, 3)) })
 }

@@ -37,7 +37,7 @@ var encodings = sync.Pool{New: func() any { return new(encoding) }}
 
 // Append stores records at the end and returns how many it stored, which are
 // the first ones. A record without a timestamp gets the time of the append.
-func (w Writer) Append(records ...Record) (int, error) {
+func (w Writer) Append(records ...record.Record) (int, error) {
 	stored, err := w.p.appender.build(needOfRecords(records), w.observer, func(b *record.Builder, chunk chunk, set *settings.Settings, stamp int64) error {
 		from, to := chunk.of(len(records))
 		return admit.Records(b, records[from:to], set, stamp)

@@ -4,6 +4,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"topicfs/internal/data/record"
 )
 
 func TestLargeAppendStopsAtARefusalInAnyChunk(t *testing.T) {
@@ -15,6 +17,6 @@ func TestLargeAppendStopsAtARefusalInAnyChunk(t *testing.T) {
 		wantError(t, err, syscall.EMSGSIZE)
 		wantEqual(t, "bytes stored", size, len(before))
 		wantEqual(t, "records stored", int64(count), bad)
-		r.wantText(0, NoEnd, before)
+		r.wantText(0, record.NoEnd, before)
 	}
 }

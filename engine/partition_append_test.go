@@ -25,7 +25,7 @@ func TestRollBySize(t *testing.T) {
 			t.Errorf("one large append made %s %d bytes long", path, size)
 		}
 	}
-	r.wantText(0, NoEnd, numbered(0, 1000))
+	r.wantText(0, record.NoEnd, numbered(0, 1000))
 }
 
 func TestRecordLargerThanASegmentGetsItsOwn(t *testing.T) {
@@ -34,7 +34,7 @@ func TestRecordLargerThanASegmentGetsItsOwn(t *testing.T) {
 	_, _, err := r.p.AppendLines([]byte(lines))
 	must(t, err)
 	wantSlice(t, "segments", r.bases(), []int64{0, 1, 2})
-	r.wantText(0, NoEnd, lines)
+	r.wantText(0, record.NoEnd, lines)
 }
 
 func TestRollByAgeSurvivesARestart(t *testing.T) {
@@ -83,7 +83,7 @@ func TestRollBeforeARelativeOffsetOverflows(t *testing.T) {
 	r.start()
 	r.fill(3)
 	wantSlice(t, "segments", r.bases(), []int64{0, last + 1})
-	r.wantText(0, NoEnd, numbered(0, 1)+numbered(last, last+3))
+	r.wantText(0, record.NoEnd, numbered(0, 1)+numbered(last, last+3))
 }
 
 func TestRollLeavesAnEmptySegmentAlone(t *testing.T) {
@@ -96,30 +96,30 @@ func TestRollLeavesAnEmptySegmentAlone(t *testing.T) {
 }
 
 func TestRefusalKeepsTheRecordsBeforeIt(t *testing.T) {
-	good := Record{Key: []byte("k"), Value: []byte("good")}
+	good := record.Record{Key: []byte("k"), Value: []byte("good")}
 	for name, c := range map[string]struct {
 		settings config
-		bad      Record
+		bad      record.Record
 		want     error
 	}{
-		"too long":    {config{"max.message.bytes": "100"}, Record{Value: make([]byte, 100)}, syscall.EMSGSIZE},
-		"no key":      {config{"cleanup.policy": "compact"}, Record{}, syscall.EINVAL},
-		"future":      {nil, Record{Timestamp: testEpoch.Add(time.Hour).UnixMilli() + 1}, syscall.EINVAL},
-		"before 1970": {nil, Record{Timestamp: -2}, syscall.EINVAL},
+		"too long":    {config{"max.message.bytes": "100"}, record.Record{Value: make([]byte, 100)}, syscall.EMSGSIZE},
+		"no key":      {config{"cleanup.policy": "compact"}, record.Record{}, syscall.EINVAL},
+		"future":      {nil, record.Record{Timestamp: testEpoch.Add(time.Hour).UnixMilli() + 1}, syscall.EINVAL},
+		"before 1970": {nil, record.Record{Timestamp: -2}, syscall.EINVAL},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, c.settings)
 			n, err := r.p.Append(good, c.bad, good)
 			wantError(t, err, c.want)
 			wantEqual(t, "records stored", n, 1)
-			r.wantText(0, NoEnd, "good\n")
+			r.wantText(0, record.NoEnd, "good\n")
 		})
 	}
 }
 
 func TestRollByAgeAfterARecordWithNoTimestamp(t *testing.T) {
 	r := newRig(t, config{"segment.ms": "1m"})
-	_, err := r.p.Append(Record{Timestamp: record.NoTimestamp})
+	_, err := r.p.Append(record.Record{Timestamp: record.NoTimestamp})
 	must(t, err)
 	r.fill(1)
 	r.clock.Advance(time.Hour)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/name"
 	"topicfs/internal/sys/fault"
 )
@@ -68,7 +69,7 @@ func (p *Partition) CursorOffset(cursor string) (int64, error) {
 // SetCursor durably saves an offset from Start to End under a name. It first
 // syncs the records below it, so that the cursor cannot outlive them.
 func (p *Partition) SetCursor(cursor string, offset int64) error {
-	if err := cmp.Or(name.CheckCursor(cursor), p.segments.checkRange(offset, NoEnd)); err != nil {
+	if err := cmp.Or(name.CheckCursor(cursor), p.segments.checkRange(offset, record.NoEnd)); err != nil {
 		return err
 	}
 	return p.saveCursor(cursor, Cursor{Offset: offset, Group: p.cursors.all()[cursor].Group})

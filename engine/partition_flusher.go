@@ -9,12 +9,8 @@ import (
 	"topicfs/internal/sys/clock"
 )
 
-const (
-	// summaryInterval is how far the active segment grows between summaries, and so
-	// how much synced data a recovery may have to read again.
-	summaryInterval = 1 << 20
-	saveDelayMs     = 1000
-)
+// saveDelayMs is how long a summary that is due waits for others, to be saved with them.
+const saveDelayMs = 1000
 
 // flusher owns the timer of a partition's background flush, and the list of summaries
 // that the flush must save. clock and flush never change.

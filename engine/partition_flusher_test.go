@@ -4,6 +4,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"topicfs/internal/data/record"
 )
 
 func (r *rig) wantSyncs(when string, want int) {
@@ -64,9 +66,9 @@ func TestFailedSyncStopsWritesButNotReads(t *testing.T) {
 	r.wantReport("refuses writes")
 	r.disk.failLogSyncs(nil)
 	wantError(t, r.p.Sync(), syscall.EIO)
-	_, err := r.p.Append(Record{})
+	_, err := r.p.Append(record.Record{})
 	wantError(t, err, syscall.EIO)
-	r.wantText(0, NoEnd, numbered(0, 2))
+	r.wantText(0, record.NoEnd, numbered(0, 2))
 }
 
 func TestRecordsAreSyncedWhileSummariesAreBeingSaved(t *testing.T) {

@@ -72,7 +72,7 @@ func (p *Partition) loadOneSegment(ctx context.Context, info fs.FileInfo) error 
 
 // Batches describes the batches that have a record of the range, hidden ones too. It
 // goes on after an error that is damage.
-func (p *Partition) Batches(ctx context.Context, records Range) iter.Seq2[Batch, error] {
+func (p *Partition) Batches(ctx context.Context, records record.Range) iter.Seq2[Batch, error] {
 	from, to := records.From, records.To
 	return func(yield func(Batch, error) bool) {
 		var w walker

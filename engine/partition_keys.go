@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 
 	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
 	"topicfs/internal/keyrun"
 	"topicfs/internal/sys/fault"
 )
@@ -182,7 +183,7 @@ func (k *keyIndex) catchUp(ctx context.Context, room keyRoom) (err error) {
 // scan reads on from until, and moves that past the entries which it returns.
 func (k *keyIndex) scan(ctx context.Context, entries []keyrun.Entry, end int64) ([]keyrun.Entry, error) {
 	k.until = max(k.until, min(k.p.Start(), end))
-	r, err := NewReader(k.p, Offsets(k.until, end))
+	r, err := NewReader(k.p, record.Offsets(k.until, end))
 	if err != nil && k.p.Start() > k.until {
 		return entries, nil // retention has just moved the start, and the next call begins there
 	} else if err != nil {

@@ -1,11 +1,15 @@
 package engine
 
-import "testing"
+import (
+	"testing"
+
+	"topicfs/internal/data/record"
+)
 
 func TestARemovedPartitionsKeysNoLongerCount(t *testing.T) {
 	r := newRig(t, nil)
 	r.segment("a=1 b=1 c=1")
-	must(t, r.store.keys.Latest(t.Context(), []*Partition{r.p}, []byte("a"), func(*Partition, *Record) error { return nil }))
+	must(t, r.store.keys.Latest(t.Context(), []*Partition{r.p}, []byte("a"), func(*Partition, *record.Record) error { return nil }))
 	wantEqual(t, "keys in memory", r.store.keys.recentKeys.Load(), 3)
 	must(t, r.topic.DropPartition(0))
 	wantEqual(t, "keys in memory", r.store.keys.recentKeys.Load(), 0)

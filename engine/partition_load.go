@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
 	"topicfs/internal/sys/vfs"
 )
 
@@ -216,7 +217,7 @@ const maxReloads = 50
 // checkListing lists the directory again. A listing made during a swap can lack a segment, whose records
 // would pass for compacted. Segments after the last may have come since.
 func (p *Partition) checkListing(before []fs.DirEntry, segments []*segment) error {
-	last := int64(NoEnd)
+	last := int64(record.NoEnd)
 	if len(segments) > 0 {
 		last = segments[len(segments)-1].base
 	}

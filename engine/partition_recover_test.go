@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
 )
 
 func TestCleanRestartReadsNoLog(t *testing.T) {
@@ -15,7 +16,7 @@ func TestCleanRestartReadsNoLog(t *testing.T) {
 		r.fill(100)
 		r.stop()
 		r.start()
-		view, err := NewView(t.Context(), r.p, "text", Offsets(0, NoEnd))
+		view, err := NewView(t.Context(), r.p, "text", record.Offsets(0, record.NoEnd))
 		must(t, err)
 		size, err := view.Size(t.Context())
 		must(t, err)
@@ -43,7 +44,7 @@ func TestCrashRecoveryReadsOnlyTheUnsyncedTail(t *testing.T) {
 	if read := r.disk.logs().bytesRead; read < unsynced*numberedBatchSize || read > 2*unsynced*numberedBatchSize {
 		t.Errorf("recovery read %d bytes of log for a tail of %d", read, unsynced*numberedBatchSize)
 	}
-	r.wantText(end-5, NoEnd, numbered(end-5, end+unsynced))
+	r.wantText(end-5, record.NoEnd, numbered(end-5, end+unsynced))
 }
 
 func TestCrashRecoveryCutsATornTail(t *testing.T) {
@@ -73,7 +74,7 @@ func TestCrashRecoveryCutsATornTail(t *testing.T) {
 			r.fill(2)
 			r.stop()
 			r.start()
-			r.wantText(0, NoEnd, numbered(0, 9))
+			r.wantText(0, record.NoEnd, numbered(0, 9))
 		})
 	}
 }
@@ -87,20 +88,20 @@ func TestCrashRecoveryEndsAtTheFirstLoss(t *testing.T) {
 	r.wantReport("from offset 14 on were lost")
 	wantSlice(t, "segments", r.bases(), []int64{0, 10})
 	r.fill(20)
-	r.wantText(0, NoEnd, numbered(0, 34))
+	r.wantText(0, record.NoEnd, numbered(0, 34))
 }
 
 func TestTimeOfAppendHoldsAfterACrashAndAClockStep(t *testing.T) {
 	r := newRig(t, nil)
 	r.fill(1)
-	_, err := r.p.Append(Record{Timestamp: testEpoch.Add(time.Hour).UnixMilli()})
+	_, err := r.p.Append(record.Record{Timestamp: testEpoch.Add(time.Hour).UnixMilli()})
 	must(t, err)
 	r.kill()
 	must(t, os.Chtimes(r.segmentFile(0, datadir.LogSuffix), testEpoch, testEpoch))
 	r.clock.Step(-50 * time.Second)
 	r.start()
 	r.fill(1)
-	records, err := r.records(0, NoEnd)
+	records, err := r.records(0, record.NoEnd)
 	must(t, err)
 	if later := records[2].Timestamp - records[0].Timestamp; later < 0 || later > 1000 {
 		t.Errorf("the append after the crash is dated %d ms after the one before it", later)

@@ -73,7 +73,7 @@ type need struct {
 // framing is about the most that a record, or a header, takes besides its bytes.
 const framing = 10
 
-func needOfRecords(records []Record) need {
+func needOfRecords(records []record.Record) need {
 	n := need{onlyTombstones: true}
 	for i := range records {
 		n.bytes += framing + len(records[i].Key) + len(records[i].Value)

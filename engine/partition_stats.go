@@ -36,7 +36,7 @@ func (p *Partition) Stats(ctx context.Context) (Stats, error) {
 	for _, seg := range segments {
 		st.DiskBytes += seg.limit().Position
 	}
-	_ = p.segments.Walk(ctx, st.Start, st.End, func(first *Record) bool {
+	_ = p.segments.Walk(ctx, st.Start, st.End, func(first *record.Record) bool {
 		st.FirstTimestamp = first.Timestamp
 		return false
 	})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 
+	"topicfs/internal/data/record"
 	"topicfs/internal/keyrun"
 	"topicfs/internal/sys/fault"
 )
@@ -22,7 +23,7 @@ func (x *KeyIndexes) FirstNeededTombstone(ctx context.Context, p *Partition, fro
 	segments := p.Set().all()
 	for _, seg := range segments[covering(segments, from) : covering(segments, to-1)+1] {
 		end := min(to, seg.limit().Offset)
-		offset, err := x.firstNeededIn(ctx, p, seg, Offsets(max(from, seg.base, p.Start()), end), others)
+		offset, err := x.firstNeededIn(ctx, p, seg, record.Offsets(max(from, seg.base, p.Start()), end), others)
 		switch {
 		case fault.IsFull(err):
 			return to, nil
@@ -33,7 +34,7 @@ func (x *KeyIndexes) FirstNeededTombstone(ctx context.Context, p *Partition, fro
 	return to, nil
 }
 
-func (x *KeyIndexes) firstNeededIn(ctx context.Context, p *Partition, seg *segment, records Range, others []*Partition) (int64, error) {
+func (x *KeyIndexes) firstNeededIn(ctx context.Context, p *Partition, seg *segment, records record.Range, others []*Partition) (int64, error) {
 	c, err := seg.contents(ctx)
 	if err != nil || !c.Tombstones || records.From >= records.To {
 		return records.To, err
@@ -60,7 +61,7 @@ func (x *KeyIndexes) firstNeededIn(ctx context.Context, p *Partition, seg *segme
 }
 
 // HidesValue reports whether any of the other partitions may have a value that a tombstone wins over.
-func (x *KeyIndexes) HidesValue(ctx context.Context, tombstone *Record, others []*Partition) (bool, error) {
+func (x *KeyIndexes) HidesValue(ctx context.Context, tombstone *record.Record, others []*Partition) (bool, error) {
 	hash := keyrun.HashOf(tombstone.Key)
 	for _, other := range others {
 		hides, err := x.mayHaveValueBefore(ctx, other, hash, tombstone)
@@ -73,7 +74,7 @@ func (x *KeyIndexes) HidesValue(ctx context.Context, tombstone *Record, others [
 	return false, nil
 }
 
-func (x *KeyIndexes) mayHaveValueBefore(ctx context.Context, p *Partition, hash keyrun.Hash, tombstone *Record) (bool, error) {
+func (x *KeyIndexes) mayHaveValueBefore(ctx context.Context, p *Partition, hash keyrun.Hash, tombstone *record.Record) (bool, error) {
 	if !p.IsLoaded() || p.Set().FirstOpen() < p.LogEnd() {
 		return true, nil
 	}
@@ -86,7 +87,7 @@ func (x *KeyIndexes) mayHaveValueBefore(ctx context.Context, p *Partition, hash 
 	if !isOlderValue && !showsAborted(p) {
 		return false, nil
 	}
-	err = visitEntry(ctx, p, last, tombstone.Key, onlyCommitted, func(*Record) error { return nil })
+	err = visitEntry(ctx, p, last, tombstone.Key, onlyCommitted, func(*record.Record) error { return nil })
 	if !errors.Is(err, ErrRecordGone) {
 		return isOlderValue, err
 	}

@@ -47,7 +47,7 @@ func (ps *producers) forgetOpen() {
 }
 
 func (ps *producers) publishFirstOpen() {
-	first := int64(NoEnd)
+	first := int64(record.NoEnd)
 	for _, txn := range ps.open {
 		first = min(first, txn.First)
 	}

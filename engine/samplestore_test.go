@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
 	"topicfs/internal/sys/clock"
 )
 
@@ -30,7 +31,7 @@ func (r *rig) readBy(way string, from, to int64) (string, error) {
 		}
 		return string(got), err
 	case "stream":
-		stream, err := NewStream(r.p, format, Offsets(from, to))
+		stream, err := NewStream(r.p, format, record.Offsets(from, to))
 		must(r.t, err)
 		defer stream.Close()
 		for buf := make([]byte, 4096); ; {
@@ -42,7 +43,7 @@ func (r *rig) readBy(way string, from, to int64) (string, error) {
 			}
 		}
 	default:
-		view, err := NewView(ctx, r.p, format, Offsets(from, to))
+		view, err := NewView(ctx, r.p, format, record.Offsets(from, to))
 		if err != nil {
 			return "", err
 		}
@@ -76,7 +77,7 @@ func newSampleStore(t *testing.T, compacted bool, interval string, padding int) 
 			key = "displaced"
 		}
 		value := []byte(fmt.Sprint("value", i, strings.Repeat(".", padding)))
-		_, err := r.p.Append(Record{Key: []byte(key + "a"), Value: value}, Record{Key: []byte(key + "b"), Value: value})
+		_, err := r.p.Append(record.Record{Key: []byte(key + "a"), Value: value}, record.Record{Key: []byte(key + "b"), Value: value})
 		must(t, err)
 		if r.clock.Advance(1e9); i == 4 || i == 9 {
 			must(t, r.p.Roll())
@@ -87,7 +88,7 @@ func newSampleStore(t *testing.T, compacted bool, interval string, padding int) 
 	}
 	must(t, r.p.DeleteBefore(0))
 	s := &sampleStore{dir: r.dir, shown: map[string][]string{}, end: r.p.End()}
-	for b, err := range r.p.Batches(t.Context(), Offsets(0, NoEnd)) {
+	for b, err := range r.p.Batches(t.Context(), record.Offsets(0, record.NoEnd)) {
 		must(t, err)
 		s.batches = append(s.batches, b)
 		for _, way := range ways {
@@ -99,7 +100,7 @@ func newSampleStore(t *testing.T, compacted bool, interval string, padding int) 
 	}
 	wantEqual(t, "whether batches are gone", len(s.batches) < 15, compacted)
 	for _, way := range ways { // so that every format's positions are saved
-		_, err := r.readBy(way, 0, NoEnd)
+		_, err := r.readBy(way, 0, record.NoEnd)
 		must(t, err)
 	}
 	var err error
@@ -149,7 +150,7 @@ func (s *sampleStore) wantRange(r *rig, from, to int) {
 func (s *sampleStore) wantOnlyLost(r *rig, bad int) {
 	r.t.Helper()
 	for _, way := range ways {
-		got, err := r.readBy(way, 0, NoEnd)
+		got, err := r.readBy(way, 0, record.NoEnd)
 		wantError(r.t, err, syscall.EIO)
 		wantEqual(r.t, way+" up to the error", got, s.want(way, 0, bad))
 	}

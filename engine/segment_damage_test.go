@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
 )
 
 func TestDamageCostsOnlyItsBatch(t *testing.T) {
@@ -48,21 +49,21 @@ func (r *rig) wantDamageOnlyAt(bad, end int64) {
 	t := r.t
 	t.Helper()
 	wantEqual(t, "the end", r.p.End(), end)
-	records, err := r.records(0, NoEnd)
+	records, err := r.records(0, record.NoEnd)
 	wantError(t, err, syscall.EIO)
 	wantEqual(t, "records before the damage", int64(len(records)), bad)
 	if advice := fmt.Sprintf("go on from @%d", bad+1); !strings.HasSuffix(err.Error(), advice) {
 		t.Fatalf("%q does not say %q", err, advice)
 	}
-	text, err := r.text(0, NoEnd)
+	text, err := r.text(0, record.NoEnd)
 	wantError(t, err, syscall.EIO)
 	wantEqual(t, "the text before the damage", text, numbered(0, bad))
 	_, err = r.text(bad, bad+1)
 	wantError(t, err, syscall.EIO)
 
 	r.wantText(0, bad, numbered(0, bad))
-	r.wantText(bad+1, NoEnd, numbered(bad+1, end))
-	records, err = r.records(bad+1, NoEnd)
+	r.wantText(bad+1, record.NoEnd, numbered(bad+1, end))
+	records, err = r.records(bad+1, record.NoEnd)
 	must(t, err)
 	wantEqual(t, "records after the damage", int64(len(records)), end-bad-1)
 	stats, err := r.p.Stats(t.Context())
@@ -80,20 +81,20 @@ func TestMissingSegmentIsDamageUntilItIsPutBack(t *testing.T) {
 	r.wantReport("offsets 10 to 19 are unreadable")
 	for range 2 {
 		for _, from := range []int64{0, 10, 12} {
-			_, err := r.records(from, NoEnd)
+			_, err := r.records(from, record.NoEnd)
 			wantError(t, err, syscall.EIO)
-			_, err = r.text(from, NoEnd)
+			_, err = r.text(from, record.NoEnd)
 			wantError(t, err, syscall.EIO)
 		}
 		r.wantText(0, 10, numbered(0, 10))
-		r.wantText(20, NoEnd, numbered(20, 25))
+		r.wantText(20, record.NoEnd, numbered(20, 25))
 		r.stop()
 		r.start()
 	}
 	r.stop()
 	must(t, os.Rename(path+".away", path))
 	r.start()
-	r.wantText(0, NoEnd, numbered(0, 25))
+	r.wantText(0, record.NoEnd, numbered(0, 25))
 }
 
 func TestMissingSegmentIsDamageWithoutASummary(t *testing.T) {
@@ -103,10 +104,10 @@ func TestMissingSegmentIsDamageWithoutASummary(t *testing.T) {
 	must(t, os.Remove(r.segmentFile(10, datadir.LogSuffix)))
 	must(t, os.Remove(r.segmentFile(0, datadir.SummarySuffix)))
 	r.start()
-	_, err := r.text(0, NoEnd)
+	_, err := r.text(0, record.NoEnd)
 	wantError(t, err, syscall.EIO)
 	r.wantReport("offsets 10 to 19 are unreadable")
-	r.wantText(20, NoEnd, numbered(20, 25))
+	r.wantText(20, record.NoEnd, numbered(20, 25))
 }
 
 func TestStrayBytesBetweenBatchesCostNoRecord(t *testing.T) {
@@ -120,7 +121,7 @@ func TestStrayBytesBetweenBatchesCostNoRecord(t *testing.T) {
 	r.start()
 	r.wantReport("is damaged")
 	for from := range int64(3) {
-		r.wantText(from, NoEnd, numbered(from, 3))
+		r.wantText(from, record.NoEnd, numbered(from, 3))
 	}
 	v := Verifier{Found: func(error, bool) {}}
 	must(t, v.Verify(t.Context(), r.dir))

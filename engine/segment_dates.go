@@ -145,7 +145,7 @@ func appendRun(runs []run, next run) []run {
 }
 
 // runsOf returns the runs that have the segment's share of a range. Outside them no record belongs to it.
-func (s *segment) runsOf(ctx context.Context, r Range) ([]run, error) {
+func (s *segment) runsOf(ctx context.Context, r record.Range) ([]run, error) {
 	r.From, r.To = max(r.From, s.base), min(r.To, s.limit().Offset)
 	all := appendRun(nil, run{from: r.From, to: r.To})
 	if r.Period == record.AllTime || r.From >= r.To {
@@ -170,7 +170,7 @@ func (s *segment) runsOf(ctx context.Context, r Range) ([]run, error) {
 }
 
 // orderedRun is runsOf for offsets whose records are in order, and dated within bounds.
-func (s *segment) orderedRun(ctx context.Context, r Range, bounds record.Dates) ([]run, error) {
+func (s *segment) orderedRun(ctx context.Context, r record.Range, bounds record.Dates) ([]run, error) {
 	found := run{from: r.From, to: r.To}
 	var err error
 	if r.Period.Since > bounds.Earliest {
@@ -186,7 +186,7 @@ func (s *segment) orderedRun(ctx context.Context, r Range, bounds record.Dates) 
 }
 
 // appendBlocks adds the blocks that may have records of the range.
-func (s *segment) appendBlocks(ctx context.Context, runs []run, r Range, c contents) ([]run, error) {
+func (s *segment) appendBlocks(ctx context.Context, runs []run, r record.Range, c contents) ([]run, error) {
 	if err := s.prepare(ctx); err != nil {
 		return nil, err
 	}

@@ -35,13 +35,13 @@ func (r *rig) dated(format string, period record.Period) (string, error) {
 	must(r.t, err)
 	to, err = r.p.OffsetAfterEarlier(ctx, period.Until, to)
 	must(r.t, err)
-	return r.viewed(format, Range{From: from, To: to, Period: period})
+	return r.viewed(format, record.Range{From: from, To: to, Period: period})
 }
 
 func TestANarrowPeriodReadsLittleOfALogWithStrays(t *testing.T) {
 	r := newRig(t, config{"segment.bytes": "4MiB"})
 	stray := func(second int64) {
-		_, err := r.p.Append(Record{Timestamp: secondsOf(second, 0).Since, Value: []byte("stray")})
+		_, err := r.p.Append(record.Record{Timestamp: secondsOf(second, 0).Since, Value: []byte("stray")})
 		must(t, err)
 	}
 	stray(3500)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 
+	"topicfs/internal/data/record"
 	"topicfs/internal/sys/vfs"
 )
 
@@ -102,7 +103,7 @@ func (r *PartReader) copyScattered(p piece, dst []byte, expired int64) (n int, e
 	defer w.release()
 	w.start(p.part.seg, from.place)
 	for skip := p.rendered - from.Rendered; n < len(dst); {
-		b, err := w.nextBatch(0, NoEnd)
+		b, err := w.nextBatch(0, record.NoEnd)
 		if err != nil {
 			return n, err
 		}

@@ -1,6 +1,9 @@
 package engine
 
-import "topicfs/internal/data/format"
+import (
+	"topicfs/internal/data/format"
+	"topicfs/internal/data/record"
+)
 
 // renderer writes records into a caller's buffer, and keeps what does not fit. A
 // large record is rendered a part at a time, as the buffers come. It belongs to one goroutine.
@@ -16,7 +19,7 @@ type renderer struct {
 func (r *renderer) isMidRecord() bool { return len(r.pending) > 0 || r.inParts }
 
 // put renders as much of rec as fits into dst. If all is sure to fit, it skips buf.
-func (r *renderer) put(dst []byte, rec *Record) int {
+func (r *renderer) put(dst []byte, rec *record.Record) int {
 	const worstExpansion = 6
 	if len(dst) >= worstExpansion*format.Bulk(rec) {
 		return len(r.format.Render(dst[:0:len(dst)], rec))
@@ -26,7 +29,7 @@ func (r *renderer) put(dst []byte, rec *Record) int {
 }
 
 // begin makes rec, or its first part, what is pending.
-func (r *renderer) begin(rec *Record) {
+func (r *renderer) begin(rec *record.Record) {
 	if format.Bulk(rec) <= format.PartSize {
 		r.buf = r.format.Render(r.buf[:0], rec)
 		r.pending = r.buf
@@ -36,13 +39,13 @@ func (r *renderer) begin(rec *Record) {
 	r.nextPart(rec)
 }
 
-func (r *renderer) nextPart(rec *Record) {
+func (r *renderer) nextPart(rec *record.Record) {
 	r.buf, r.inParts = r.format.RenderPart(r.buf[:0], rec, &r.progress)
 	r.pending = r.buf
 }
 
 // drain gives as much as fits of the current record, which is rec.
-func (r *renderer) drain(dst []byte, rec *Record) (n int) {
+func (r *renderer) drain(dst []byte, rec *record.Record) (n int) {
 	for {
 		copied := copy(dst[n:], r.pending)
 		if n, r.pending = n+copied, r.pending[copied:]; n == len(dst) || !r.inParts {

@@ -142,7 +142,7 @@ func (r *rewriting) CopyFrom(ctx context.Context, from *segment, offset int64) e
 	err := w.startNear(ctx, from, offset)
 	for err == nil {
 		var b record.Batch
-		if b, err = w.nextBatch(offset, NoEnd); err == nil {
+		if b, err = w.nextBatch(offset, record.NoEnd); err == nil {
 			err = r.add(b, record.Tally{})
 		}
 	}

@@ -174,7 +174,7 @@ func (b *sharedBatch) waypointBefore(f *format.Format, rendered int64, c clock.C
 // findWaypoints sets a waypoint about every format.PartSize bytes, up to any malformed record.
 func (b *sharedBatch) findWaypoints(f *format.Format) []waypoint {
 	var decoder record.Decoder
-	rec := Record{Partition: int32(b.lease.key.seg.home.number)}
+	rec := record.Record{Partition: int32(b.lease.key.seg.home.number)}
 	decoder.Borrow(&b.decoder)
 	r, at := renderer{format: f}, int64(0)
 	points := []waypoint{{record: decoder.Bookmark()}}

@@ -12,6 +12,10 @@ import (
 	"topicfs/internal/sys/vfs"
 )
 
+// summaryInterval is how far the active segment grows between summaries. It bounds how much synced data
+// a recovery has to read again.
+const summaryInterval = 1 << 20
+
 const summaryVersion = 1
 
 // summary describes a segment's log up to End, and has the digests that its indexes are

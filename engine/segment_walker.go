@@ -17,7 +17,7 @@ type walker struct {
 	scanner
 	decoder record.Decoder
 	batchAt place // where the batch being decoded starts
-	record  Record
+	record  record.Record
 	tally   record.Tally // of what measureBatch last measured
 	scratch []byte
 	// committedOnly hides aborted records even in a store that reads uncommitted ones.
@@ -64,7 +64,7 @@ func (w *walker) release() {
 func (w *walker) dropMemory() {
 	w.decoder.Release()
 	w.scanner.dropMemory()
-	w.record, w.scratch = Record{}, nil
+	w.record, w.scratch = record.Record{}, nil
 }
 
 // memoryUsed returns how much memory dropMemory would give back.
@@ -234,7 +234,7 @@ func (w *walker) measureBatch(f *format.Format, offset int64) (size int64, _ *Da
 }
 
 // Next returns the next record of the batch that is being decoded, or nil. It is valid until the next call.
-func (w *walker) Next() *Record {
+func (w *walker) Next() *record.Record {
 	if !w.decoder.Next(&w.record) {
 		return nil
 	}
@@ -242,7 +242,7 @@ func (w *walker) Next() *Record {
 }
 
 // Current returns the record that Next returned last.
-func (w *walker) Current() *Record { return &w.record }
+func (w *walker) Current() *record.Record { return &w.record }
 
 // Segment returns the segment that the walker is in.
 func (w *walker) Segment() *segment { return w.seg }
@@ -270,7 +270,7 @@ func (w *walker) StartAtBeginning(ctx context.Context, s *segment) error {
 }
 
 // Preview calls visit for each record that is left in the batch, and then goes back, so that Next gives them again.
-func (w *walker) Preview(visit func(*Record) error) error {
+func (w *walker) Preview(visit func(*record.Record) error) error {
 	start := w.decoder
 	for w.decoder.Next(&w.record) {
 		if err := visit(&w.record); err != nil {

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"topicfs/internal/data/record"
 	"topicfs/internal/sys/fault"
 )
 
@@ -55,7 +56,7 @@ func (h *hold) TakeAll(set *segmentSet) (revision int64, err error) {
 	if err := set.readable(); err != nil {
 		return 0, err
 	}
-	return h.open(set, set.Start(), NoEnd), nil
+	return h.open(set, set.Start(), record.NoEnd), nil
 }
 
 func (h *hold) open(set *segmentSet, from, to int64) (revision int64) {
@@ -111,7 +112,7 @@ func (h *hold) close() {
 	set.mu.Lock()
 	if set.holds[h]--; set.holds[h] <= 0 {
 		delete(set.holds, h)
-		unheld = h.letGoBefore(NoEnd)
+		unheld = h.letGoBefore(record.NoEnd)
 	}
 	keptPastDelay := h.pinned || h.needed != nil
 	set.mu.Unlock()
@@ -190,7 +191,7 @@ func (h *hold) advanceTo(offset int64) *segment {
 	h.segments = h.segments[covering(h.segments, offset):]
 	unheld := h.letGoBefore(h.segments[0].base)
 	if h.segments[0].IsFreed() && offset >= h.set.Start() {
-		unheld = append(unheld, h.letGoBefore(NoEnd)...)
+		unheld = append(unheld, h.letGoBefore(record.NoEnd)...)
 		h.startAt(offset)
 	}
 	first := h.segments[0]

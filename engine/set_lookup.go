@@ -32,7 +32,7 @@ func (set *segmentSet) OffsetAfterEarlier(ctx context.Context, timestamp, from i
 }
 
 func (set *segmentSet) offsetAfterEarlier(ctx context.Context, timestamp, from int64) (int64, error) {
-	earlier := Range{From: from, To: set.End(), Period: record.Before(timestamp)}
+	earlier := record.Range{From: from, To: set.End(), Period: record.Before(timestamp)}
 	list := set.list.Load()
 	first, active := covering(list.segments, from), list.segments[len(list.segments)-1]
 	allLater, err := list.firstOfAllLater(ctx, timestamp, first)
@@ -91,7 +91,7 @@ func (set *segmentSet) FirstNotOlder(ctx context.Context, timestamp int64) (int6
 		if seg.modTime().UnixMilli() < timestamp {
 			continue
 		}
-		undated, err := seg.runsOf(ctx, Range{From: set.Start(), To: offset, Period: record.Before(0)})
+		undated, err := seg.runsOf(ctx, record.Range{From: set.Start(), To: offset, Period: record.Before(0)})
 		if err != nil && !errors.Is(err, errSegmentGone) {
 			return 0, err
 		} else if len(undated) > 0 {

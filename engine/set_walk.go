@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"io"
+
+	"topicfs/internal/data/record"
 )
 
 // walk visits the hold's records with offsets in [from, to), until visit returns false. It returns
 // the offset to go on from, also with an error.
-func (h *hold) walk(ctx context.Context, w *walker, from, to int64, visit func(*Record) (goOn bool)) (int64, error) {
+func (h *hold) walk(ctx context.Context, w *walker, from, to int64, visit func(*record.Record) (goOn bool)) (int64, error) {
 	for segments := h.current(); from < to; {
 		i := covering(segments, from)
 		err := h.enter(ctx, w, segments[i], from)
@@ -55,7 +57,7 @@ func (h *hold) enter(ctx context.Context, w *walker, s *segment, offset int64) e
 }
 
 // Walk visits the records with offsets in [from, to), until visit returns false. A record is valid only during its visit.
-func (set *segmentSet) Walk(ctx context.Context, from, to int64, visit func(*Record) (goOn bool)) error {
+func (set *segmentSet) Walk(ctx context.Context, from, to int64, visit func(*record.Record) (goOn bool)) error {
 	var h hold
 	if _, err := h.take(set, from, to); err != nil {
 		return err

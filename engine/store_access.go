@@ -8,15 +8,11 @@ import (
 	"topicfs/internal/data/datadir"
 )
 
-// Access is the owner, group and mode that a user has given to a name in the
-// mount. The store only keeps it. A nil field was never set.
-type Access = datadir.Access
-
 // PartitionAccess has the Access of the names in one partition's directory. "" is the directory itself.
-type PartitionAccess map[string]Access
+type PartitionAccess map[string]datadir.Access
 
 // Access returns what is kept for a path such as "", "topic" or "topic/0/log".
-func (s *Store) Access(path string) Access {
+func (s *Store) Access(path string) datadir.Access {
 	topic, rest, _ := strings.Cut(path, "/")
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -27,7 +23,7 @@ func (s *Store) Access(path string) Access {
 }
 
 // SetAccess durably changes the fields of a path's Access that are set in change.
-func (s *Store) SetAccess(path string, change Access) error {
+func (s *Store) SetAccess(path string, change datadir.Access) error {
 	if path == "" {
 		return s.change(func() error {
 			access := s.access.With(path, change)

@@ -1,12 +1,16 @@
 package engine
 
-import "testing"
+import (
+	"testing"
+
+	"topicfs/internal/data/datadir"
+)
 
 func TestSetAccessKeepsStagedSettings(t *testing.T) {
 	r := newRig(t, config{"retention.ms": "5000"})
 	must(t, r.topic.Stage(config{"retention.ms": "7000"}))
-	must(t, r.store.SetAccess("events/0/log", Access{Mode: new(uint32(0o640))}))
-	must(t, r.store.SetAccess("events/0/log", Access{UID: new(uint32(33))}))
+	must(t, r.store.SetAccess("events/0/log", datadir.Access{Mode: new(uint32(0o640))}))
+	must(t, r.store.SetAccess("events/0/log", datadir.Access{UID: new(uint32(33))}))
 	wantEqual(t, "retention.ms in force", r.topic.Config()["retention.ms"], "5000")
 	r.kill()
 	r.start()
@@ -19,8 +23,8 @@ func TestANewPartitionForgetsOnlyItsOwnPredecessorsAccess(t *testing.T) {
 	r := newRig(t, nil)
 	paths := []string{"events/10/log", "events/1", "events/config", "events/1/log", "events/10", "events/0", "events"}
 	for i, path := range paths {
-		must(t, r.store.SetAccess(path, Access{UID: new(uint32(i))}))
-		must(t, r.store.SetAccess(path, Access{Mode: new(uint32(0o600))}))
+		must(t, r.store.SetAccess(path, datadir.Access{UID: new(uint32(i))}))
+		must(t, r.store.SetAccess(path, datadir.Access{Mode: new(uint32(0o600))}))
 	}
 	_, err := r.topic.CreatePartition(1)
 	must(t, err)

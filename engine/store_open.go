@@ -217,7 +217,7 @@ func (s *Store) loadTopic(name string) (*Topic, error) {
 		file.Settings = map[string]string{"retention.ms": "-1"}
 	} else if datadir.IsLost(err) {
 		// The topic's owners and modes are lost too, so it is closed to other users.
-		file = datadir.TopicFile{Settings: keepEverything(), Access: datadir.AccessTable{}.With("", Access{Mode: new(uint32(0o700))})}
+		file = datadir.TopicFile{Settings: keepEverything(), Access: datadir.AccessTable{}.With("", datadir.Access{Mode: new(uint32(0o700))})}
 		s.reportAt(name, fault.Of(datadir.ErrSettingsLost, "the topic's settings are lost (%w), so it keeps every record", err))
 	} else if err != nil {
 		return nil, err

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
 )
 
 func TestOneStoreOwnsADirectory(t *testing.T) {
@@ -16,10 +17,10 @@ func TestOneStoreOwnsADirectory(t *testing.T) {
 	_, err := Open(r.dir, Options{})
 	wantError(t, err, syscall.EBUSY)
 	r.stop()
-	_, err = r.p.Append(Record{})
+	_, err = r.p.Append(record.Record{})
 	wantError(t, err, syscall.EIO)
 	r.start()
-	r.wantText(0, NoEnd, numbered(0, 1))
+	r.wantText(0, record.NoEnd, numbered(0, 1))
 }
 
 func TestUnknownFormatVersionIsRefused(t *testing.T) {
@@ -51,7 +52,7 @@ func TestOnlyEmptyThingsAreRemoved(t *testing.T) {
 	wantError(t, r.topic.RemovePartition(0), syscall.ENOTEMPTY)
 	wantError(t, r.store.RemoveTopic("events"), syscall.ENOTEMPTY)
 	must(t, r.topic.RemovePartition(1))
-	_, err = empty.Append(Record{})
+	_, err = empty.Append(record.Record{})
 	wantError(t, err, syscall.ESTALE)
 	r.kill()
 	r.start()

@@ -7,6 +7,7 @@ import (
 	"io"
 	"syscall"
 
+	"topicfs/internal/data/record"
 	"topicfs/internal/keyrun"
 	"topicfs/internal/sys/fault"
 )
@@ -61,7 +62,7 @@ func findGoneLoser(ctx context.Context, partitions []*Partition, entries []keyru
 		if e == winner || !showsAborted(p) {
 			continue
 		}
-		err := visitEntry(ctx, p, e.Entry, key, asTheStoreShows, func(*Record) error { return nil })
+		err := visitEntry(ctx, p, e.Entry, key, asTheStoreShows, func(*record.Record) error { return nil })
 		if errors.Is(err, ErrRecordGone) || errors.Is(err, errOtherKey) {
 			return p, nil
 		} else if err != nil {
@@ -73,7 +74,7 @@ func findGoneLoser(ctx context.Context, partitions []*Partition, entries []keyru
 
 // Latest visits a key's last record in any of the partitions, which are in order of number. It fails
 // with [ErrNoKey] if there is none, or that record is a tombstone.
-func (x *KeyIndexes) Latest(ctx context.Context, partitions []*Partition, key []byte, visit func(*Partition, *Record) error) error {
+func (x *KeyIndexes) Latest(ctx context.Context, partitions []*Partition, key []byte, visit func(*Partition, *record.Record) error) error {
 	hash := keyrun.HashOf(key)
 	missed := keyrun.Found{Source: -1}
 	for rebuilds := 0; ; {
@@ -98,7 +99,7 @@ func (x *KeyIndexes) Latest(ctx context.Context, partitions []*Partition, key []
 		if winner.IsTombstone() && !hides {
 			return ErrNoKey
 		}
-		err = visitEntry(ctx, p, winner.Entry, key, asTheStoreShows, func(r *Record) error {
+		err = visitEntry(ctx, p, winner.Entry, key, asTheStoreShows, func(r *record.Record) error {
 			if r.Value == nil {
 				return ErrNoKey
 			}
@@ -128,8 +129,8 @@ const (
 )
 
 // visitEntry visits the record that an entry of the key index stands for.
-func visitEntry(ctx context.Context, p *Partition, e keyrun.Entry, key []byte, shown isolation, visit func(*Record) error) error {
-	err := visitAt(ctx, p, e.Offset(), shown, func(r *Record) error {
+func visitEntry(ctx context.Context, p *Partition, e keyrun.Entry, key []byte, shown isolation, visit func(*record.Record) error) error {
+	err := visitAt(ctx, p, e.Offset(), shown, func(r *record.Record) error {
 		if !bytes.Equal(r.Key, key) || (r.Value == nil) != e.IsTombstone() {
 			return errOtherKey
 		}
@@ -141,8 +142,8 @@ func visitEntry(ctx context.Context, p *Partition, e keyrun.Entry, key []byte, s
 	return err
 }
 
-func visitAt(ctx context.Context, p *Partition, offset int64, shown isolation, visit func(*Record) error) error {
-	r, err := NewReader(p, Offsets(offset, offset+1))
+func visitAt(ctx context.Context, p *Partition, offset int64, shown isolation, visit func(*record.Record) error) error {
+	r, err := NewReader(p, record.Offsets(offset, offset+1))
 	if err != nil {
 		return err
 	}

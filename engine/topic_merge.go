@@ -147,7 +147,7 @@ func newMerge(t MergeTopic, name string, f *format.Format, grows bool, mayJoin f
 }
 
 func (m *Merge) newSource(ctx context.Context, r Share) (*source, error) {
-	view, err := NewView(ctx, r.Partition, m.format.Name, Range{From: r.From, To: r.To, Period: m.period})
+	view, err := NewView(ctx, r.Partition, m.format.Name, record.Range{From: r.From, To: r.To, Period: m.period})
 	return &source{len(m.sources), r.Partition.Number(), r.Partition, view, point{r.From, 0}}, err
 }
 
@@ -169,7 +169,7 @@ func (m *Merge) Shows(ctx context.Context, ranges []Share, period record.Period)
 		return false
 	}
 	return slices.EqualFunc(sources, ranges, func(s *source, r Share) bool {
-		return s.view.Shows(ctx, Range{From: r.From, To: r.To, Period: period})
+		return s.view.Shows(ctx, record.Range{From: r.From, To: r.To, Period: period})
 	})
 }
 
@@ -293,7 +293,7 @@ func (m *Merge) join(ctx context.Context, p *Partition, old *source) (*source, e
 	if err := m.mayJoin(p.Number()); err != nil {
 		return nil, err
 	}
-	s, err := m.newSource(ctx, Share{p, p.Start(), NoEnd})
+	s, err := m.newSource(ctx, Share{p, p.Start(), record.NoEnd})
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,7 @@ import (
 
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/format"
+	"topicfs/internal/data/record"
 	"topicfs/internal/sys/budget"
 	"topicfs/internal/sys/fault"
 )
@@ -72,7 +73,7 @@ func (f fronts) Less(i, j int) bool {
 // time puts a fault first, since nothing is known of the order after it.
 func (f *front) time() int64 {
 	if len(f.pieces) == 0 {
-		return -NoEnd
+		return -record.NoEnd
 	}
 	return f.pieces[0].time
 }
@@ -237,7 +238,7 @@ func (r *mergeReader) fill(ctx context.Context, f *front, share int) bool {
 	}
 	share = max(smallestShare, min(share, mergeMemory/len(r.search.spans)))
 	pieces, rendered, records := f.allPieces[:0], f.allRendered[:0], 0
-	f.next, f.fault = f.view.walkShown(ctx, &r.walker, f.next, f.to.offset, func(record *Record) bool {
+	f.next, f.fault = f.view.walkShown(ctx, &r.walker, f.next, f.to.offset, func(record *record.Record) bool {
 		time := max(record.Timestamp, -1)
 		if format.Bulk(record) > share {
 			pieces = append(pieces, frontPiece{time, r.format.Measure(record, &r.scratch), true})

@@ -78,7 +78,7 @@ func (s *timeSearch) bounds(ctx context.Context) error {
 			latest = max(latest, timestamp)
 		}
 	}
-	s.known = []cut{s.newCut(-1, from), s.newCut(min(latest, NoEnd-2)+1, to)}
+	s.known = []cut{s.newCut(-1, from), s.newCut(min(latest, record.NoEnd-2)+1, to)}
 	return nil
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
 	"topicfs/internal/data/format"
+	"topicfs/internal/data/record"
 	"topicfs/internal/keyrun"
 	"topicfs/internal/sys/handover"
 )
@@ -110,7 +111,7 @@ func (t *Table) Modified() time.Time { return t.modified }
 
 // Size implements Composite. It must render the table once; if ctx ends that, the next call goes on.
 func (t *Table) Size(ctx context.Context) (int64, error) {
-	mark, _, err := t.chunkAt(ctx, NoEnd)
+	mark, _, err := t.chunkAt(ctx, record.NoEnd)
 	return mark.position, err
 }
 
@@ -134,7 +135,7 @@ func (t *Table) chunkAt(ctx context.Context, position int64) (_ tableMark, found
 	var scratch []byte
 	for err == nil && isShort() {
 		var next tableMark
-		next, err = t.visitChunk(ctx, &w, t.chunks[len(t.chunks)-1], func(r *Record) int64 { return t.format.Measure(r, &scratch) })
+		next, err = t.visitChunk(ctx, &w, t.chunks[len(t.chunks)-1], func(r *record.Record) int64 { return t.format.Measure(r, &scratch) })
 		if err == nil {
 			t.chunks, err = append(t.chunks, next), ctx.Err()
 		}
@@ -144,20 +145,20 @@ func (t *Table) chunkAt(ctx context.Context, position int64) (_ tableMark, found
 }
 
 // visitChunk visits the records of the chunk at a mark, and returns the next. visit returns a record's size.
-func (t *Table) visitChunk(ctx context.Context, w *walker, at tableMark, visit func(*Record) int64) (tableMark, error) {
+func (t *Table) visitChunk(ctx context.Context, w *walker, at tableMark, visit func(*record.Record) int64) (tableMark, error) {
 	for full := at.position + tableChunk; at.position < full && at.part < len(t.parts); {
 		part := t.parts[at.part]
 		if part.partition == nil && !part.offsets.IsEmpty() {
 			return at, errSourceGone
 		}
-		next, err := part.walkOffsets(ctx, w, part.offsets, at.offset, func(r *Record) bool {
+		next, err := part.walkOffsets(ctx, w, part.offsets, at.offset, func(r *record.Record) bool {
 			at.position += visit(r)
 			return at.position < full
 		})
 		if err != nil {
 			return at, err
 		}
-		if at.offset = next; next == NoEnd {
+		if at.offset = next; next == record.NoEnd {
 			at.part, at.offset = at.part+1, 0
 		}
 	}
@@ -166,18 +167,18 @@ func (t *Table) visitChunk(ctx context.Context, w *walker, at tableMark, visit f
 
 // walkOffsets visits the records at some offsets, from one on, until visit returns false. It returns the
 // offset to go on from, or NoEnd. An offset with no record is of a key that has gone.
-func (p *tablePart) walkOffsets(ctx context.Context, w *walker, offsets *roaring64.Bitmap, from int64, visit func(*Record) bool) (int64, error) {
+func (p *tablePart) walkOffsets(ctx context.Context, w *walker, offsets *roaring64.Bitmap, from int64, visit func(*record.Record) bool) (int64, error) {
 	wanted := offsets.Iterator()
 	next := func(offset int64) int64 {
 		wanted.AdvanceIfNeeded(uint64(offset))
 		if !wanted.HasNext() {
-			return NoEnd
+			return record.NoEnd
 		}
 		return int64(wanted.PeekNext())
 	}
 	goOn := true
-	for from = next(from); goOn && from != NoEnd; {
-		reached, err := p.walk(ctx, w, from, p.To(), func(r *Record) bool {
+	for from = next(from); goOn && from != record.NoEnd; {
+		reached, err := p.walk(ctx, w, from, p.To(), func(r *record.Record) bool {
 			if r.Offset > from {
 				from = next(r.Offset)
 			}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
+	"topicfs/internal/data/record"
 	"topicfs/internal/keyrun"
 )
 
@@ -104,7 +105,7 @@ func (p *tablePart) checkPresent(ctx context.Context, offsets *roaring64.Bitmap)
 	var w walker
 	defer w.release()
 	missing := offsets.GetCardinality()
-	_, err := p.walkOffsets(ctx, &w, offsets, 0, func(*Record) bool {
+	_, err := p.walkOffsets(ctx, &w, offsets, 0, func(*record.Record) bool {
 		missing--
 		return true
 	})

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
 	"topicfs/internal/sys/fault"
 	"topicfs/internal/sys/vfs"
 )
@@ -171,7 +172,7 @@ func (v *Verifier) verifySegment(ctx context.Context, seg *segment) error {
 	}
 	before, damaged, aborts := v.Bytes, v.Damaged, map[int64]int64{}
 	for ctx.Err() == nil {
-		b, err := w.nextBatch(0, NoEnd)
+		b, err := w.nextBatch(0, record.NoEnd)
 		if err == nil {
 			check.batch(w.BatchPosition(), b)
 			if b.Control() {

@@ -39,11 +39,11 @@ type View struct {
 
 // NewView returns a range of a partition's records in the named format.
 // It may have to read them to measure them; if ctx ends that, the next call goes on.
-func NewView(ctx context.Context, p *Partition, formatName string, r Range) (*View, error) {
+func NewView(ctx context.Context, p *Partition, formatName string, r record.Range) (*View, error) {
 	return newView(ctx, p, formatName, r, false)
 }
 
-func newView(ctx context.Context, p *Partition, formatName string, r Range, oneSegment bool) (*View, error) {
+func newView(ctx context.Context, p *Partition, formatName string, r record.Range, oneSegment bool) (*View, error) {
 	f, err := findFormat(formatName)
 	if err != nil {
 		return nil, err
@@ -62,7 +62,7 @@ func newView(ctx context.Context, p *Partition, formatName string, r Range, oneS
 }
 
 // Shows reports whether a new view of the range would be the same as this one.
-func (v *View) Shows(ctx context.Context, r Range) bool {
+func (v *View) Shows(ctx context.Context, r record.Range) bool {
 	if r.From != v.From() || r.To != v.To() || v.revision != v.Set().Revision() || v.outdated.Load() || v.Set().readable() != nil {
 		return false
 	}
@@ -79,7 +79,7 @@ func (v *View) hasNoneBetween(ctx context.Context, date, otherDate int64) bool {
 	if between.Since == between.Until {
 		return true
 	}
-	r, err := newReader(v.Set(), Range{From: v.From(), To: v.To(), Period: between})
+	r, err := newReader(v.Set(), record.Range{From: v.From(), To: v.To(), Period: between})
 	if err != nil {
 		return false
 	}

@@ -26,7 +26,7 @@ func largeRig(t *testing.T) *rig {
 				if i%2 == 1 {
 					_, _ = random.Read(value[:len(value)/8])
 				}
-				must(t, builder.Add(&Record{Key: []byte("k"), Value: value, Headers: []Header{{Key: []byte("h"), Value: value[:len(value)/9]}}}, 5))
+				must(t, builder.Add(&record.Record{Key: []byte("k"), Value: value, Headers: []record.Header{{Key: []byte("h"), Value: value[:len(value)/9]}}}, 5))
 			}
 			raw, _ := builder.Finish()
 			_, _, err := r.p.AppendBatches(raw)
@@ -40,7 +40,7 @@ func (r *rig) rendering(f *format.Format) (all []byte) {
 	if f.Render == nil {
 		return r.readFile(r.segmentFile(0, datadir.LogSuffix))
 	}
-	records, err := r.records(0, NoEnd)
+	records, err := r.records(0, record.NoEnd)
 	must(r.t, err)
 	for i := range records {
 		all = f.Render(all, &records[i])
@@ -55,13 +55,13 @@ func TestReadersThatLoseTheirMemoryGiveTheSameBytes(t *testing.T) {
 	r, random := largeRig(t), rand.New(rand.NewPCG(1, 2))
 	for _, f := range []*format.Format{format.Text, format.KV, format.JSONL, format.Batches} {
 		want := r.rendering(f)
-		view, err := NewView(t.Context(), r.p, f.Name, Offsets(0, NoEnd))
+		view, err := NewView(t.Context(), r.p, f.Name, record.Offsets(0, record.NoEnd))
 		must(t, err)
 		straight, err := view.Open()
 		must(t, err)
 		jumping, err := view.Open()
 		must(t, err)
-		stream, err := NewStream(r.p, f.Name, Offsets(0, NoEnd))
+		stream, err := NewStream(r.p, f.Name, record.Offsets(0, record.NoEnd))
 		must(t, err)
 		wantRead := func(who string, at int, buf []byte, n int, err error) {
 			if t.Helper(); err != nil || !bytes.Equal(buf[:n], want[at:at+len(buf)]) {
@@ -97,7 +97,7 @@ func TestReadingALargeRecordBackwardsReadsTheDiskAFewTimes(t *testing.T) {
 	for _, size := range []int{1 << 20, 4 << 20} {
 		r := newRig(t, config{"max.message.bytes": "64MiB"})
 		r.appendLine(size)
-		view, err := NewView(t.Context(), r.p, "text", Offsets(0, NoEnd))
+		view, err := NewView(t.Context(), r.p, "text", record.Offsets(0, record.NoEnd))
 		must(t, err)
 		reader, err := view.Open()
 		must(t, err)
@@ -116,17 +116,17 @@ func TestReadingALargeRecordBackwardsReadsTheDiskAFewTimes(t *testing.T) {
 func TestIdleStreamFinishesALargeRecordThatCompactionRemoved(t *testing.T) {
 	r := newRig(t, config{"file.delete.delay.ms": "0"})
 	large := bytes.Repeat([]byte("x"), 100_000)
-	_, err := r.p.Append(Record{Key: []byte("a"), Value: large})
+	_, err := r.p.Append(record.Record{Key: []byte("a"), Value: large})
 	must(t, err)
 	r.segment("a=2")
-	stream, err := NewStream(r.p, "text", Offsets(0, NoEnd))
+	stream, err := NewStream(r.p, "text", record.Offsets(0, record.NoEnd))
 	must(t, err)
 	defer stream.Close()
 	buf := make([]byte, 2*len(large))
 	_, err = stream.Read(t.Context(), buf[:10])
 	must(t, err)
 	pass := r.p.NewCompaction()
-	pass.Until, pass.Keep = 2, func(rec *Record) bool { return rec.Offset == 1 }
+	pass.Until, pass.Keep = 2, func(rec *record.Record) bool { return rec.Offset == 1 }
 	must(t, pass.Rewrite(t.Context(), 0, 2))
 	r.goIdle()
 
@@ -142,7 +142,7 @@ func TestFilesReadInTurnAreNotDecodedAgainAndAgain(t *testing.T) {
 		var streams []*Stream
 		for offset := range int64(sharedBatchBudget/size + 2) {
 			r.appendLine(size)
-			stream, err := NewStream(r.p, "text", Offsets(offset, offset+1))
+			stream, err := NewStream(r.p, "text", record.Offsets(offset, offset+1))
 			must(t, err)
 			defer stream.Close()
 			streams = append(streams, stream)

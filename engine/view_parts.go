@@ -4,6 +4,8 @@ import (
 	"context"
 	"io"
 	"sort"
+
+	"topicfs/internal/data/record"
 )
 
 // part is a run of a view's records in one segment. A view of all time has one for each segment.
@@ -24,7 +26,7 @@ func (p part) goesOnWith(seg *segment, next run) bool {
 // addParts adds what a segment has of the view's offsets [from, to). The last part may grow by that.
 // It gives the parts their sizes, but not their positions.
 func (v *View) addParts(ctx context.Context, parts []part, seg *segment, from, to int64) ([]part, error) {
-	runs, err := seg.runsOf(ctx, Range{From: from, To: to, Period: v.Period})
+	runs, err := seg.runsOf(ctx, record.Range{From: from, To: to, Period: v.Period})
 	if err != nil {
 		return nil, err
 	}
@@ -91,14 +93,14 @@ func (v *View) positionOf(ctx context.Context, offset int64) (int64, error) {
 
 // walkShown visits the view's records with offsets in [from, to), which it has sized, until visit
 // returns false. It returns the offset to go on from, also with an error.
-func (v *View) walkShown(ctx context.Context, w *walker, from, to int64, visit func(*Record) (goOn bool)) (int64, error) {
+func (v *View) walkShown(ctx context.Context, w *walker, from, to int64, visit func(*record.Record) (goOn bool)) (int64, error) {
 	err := v.ensureMapped(ctx)
 	for goOn := true; goOn && err == nil && from < to; {
 		p, found := v.partFrom(from)
 		if !found || p.from >= to {
 			return to, nil
 		}
-		from, err = v.walk(ctx, w, max(from, p.from), min(to, p.to), func(r *Record) bool {
+		from, err = v.walk(ctx, w, max(from, p.from), min(to, p.to), func(r *record.Record) bool {
 			if v.Period.Has(r.Timestamp) {
 				goOn = visit(r)
 			}
@@ -138,7 +140,7 @@ func (v *View) firstInPart(ctx context.Context, p part, timestamp, from, to int6
 	var w walker
 	defer w.release()
 	first := to
-	reached, err := v.walkShown(ctx, &w, from, to, func(r *Record) bool {
+	reached, err := v.walkShown(ctx, &w, from, to, func(r *record.Record) bool {
 		if r.Timestamp >= timestamp {
 			first = r.Offset
 		}

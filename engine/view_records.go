@@ -30,9 +30,11 @@ type Reader struct {
 
 // NewReader starts reading a range of records. The reader carries on through compaction, and fails
 // with an OvertakenError only if retention overtakes it by more than file.delete.delay.ms.
-func NewReader(p *Partition, records Range) (*Reader, error) { return newReader(p.Set(), records) }
+func NewReader(p *Partition, records record.Range) (*Reader, error) {
+	return newReader(p.Set(), records)
+}
 
-func newReader(set *segmentSet, records Range) (*Reader, error) {
+func newReader(set *segmentSet, records record.Range) (*Reader, error) {
 	r := &Reader{next: records.From, period: records.Period}
 	if _, err := r.take(set, records.From, records.To); err != nil {
 		return nil, err
@@ -64,7 +66,7 @@ func (r *Reader) Offset() int64 { return r.next }
 
 // Next returns the next record, or io.EOF if there is none for now. Once the
 // store is closed or the partition removed, it fails with another error.
-func (r *Reader) Next(ctx context.Context) (*Record, error) {
+func (r *Reader) Next(ctx context.Context) (*record.Record, error) {
 	if err := r.usable(); err != nil {
 		return nil, err
 	}
@@ -153,7 +155,7 @@ func (r *Reader) skipOtherDates(ctx context.Context, until int64) (err error) {
 		seg := r.advanceTo(r.next)
 		r.placed = r.placed && seg == r.walker.Segment()
 		until = min(until, seg.limit().Offset)
-		if r.runs, err = seg.runsOf(ctx, Range{From: r.next, To: until, Period: r.period}); err != nil {
+		if r.runs, err = seg.runsOf(ctx, record.Range{From: r.next, To: until, Period: r.period}); err != nil {
 			return err
 		}
 		r.runsUntil = until

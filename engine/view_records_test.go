@@ -4,18 +4,20 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"topicfs/internal/data/record"
 )
 
 func TestOvertakenReadersStopInsideABatch(t *testing.T) {
 	r := newRig(t, config{"file.delete.delay.ms": "1000"})
 	_, _, err := r.p.AppendLines([]byte(numbered(0, 10)))
 	must(t, err)
-	reader, err := NewReader(r.p, Offsets(0, NoEnd))
+	reader, err := NewReader(r.p, record.Offsets(0, record.NoEnd))
 	must(t, err)
 	defer reader.Close()
 	reads := []func() error{func() error { _, err := reader.Next(t.Context()); return err }}
 	for format, size := range map[string]int{"text": len(numbered(0, 1)), "jsonl": 3, "batches": 3} {
-		stream, err := NewStream(r.p, format, Offsets(0, NoEnd))
+		stream, err := NewStream(r.p, format, record.Offsets(0, record.NoEnd))
 		must(t, err)
 		defer stream.Close()
 		reads = append(reads, func() error { _, err := stream.Read(t.Context(), make([]byte, size)); return err })
@@ -42,7 +44,7 @@ func TestNothingReadsOrWaitsAfterTheStoreHasClosed(t *testing.T) {
 	r.stop()
 	for _, opts := range []Options{{}, {ReadOnly: true}} {
 		r.startWith(opts)
-		follower, err := NewReader(r.p, Offsets(1, NoEnd))
+		follower, err := NewReader(r.p, record.Offsets(1, record.NoEnd))
 		must(t, err)
 		r.stop()
 		select {
@@ -53,7 +55,7 @@ func TestNothingReadsOrWaitsAfterTheStoreHasClosed(t *testing.T) {
 		_, err = follower.Next(t.Context())
 		wantError(t, err, syscall.EIO)
 		if p, err := r.topic.Partition(t.Context(), 1); err == nil {
-			_, err = NewReader(p, Offsets(0, NoEnd))
+			_, err = NewReader(p, record.Offsets(0, record.NoEnd))
 			wantError(t, err, syscall.EIO)
 		}
 	}
@@ -62,7 +64,7 @@ func TestNothingReadsOrWaitsAfterTheStoreHasClosed(t *testing.T) {
 func TestASecondCloseLeavesOtherReadersAlone(t *testing.T) {
 	r := newRig(t, nil)
 	r.fill(2)
-	view, err := NewView(t.Context(), r.p, "text", Offsets(0, NoEnd))
+	view, err := NewView(t.Context(), r.p, "text", record.Offsets(0, record.NoEnd))
 	must(t, err)
 	first, err := view.Open()
 	must(t, err)

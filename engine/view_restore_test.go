@@ -5,6 +5,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"topicfs/internal/data/record"
 )
 
 // A restored view cannot tell how its size is shared among segments that were freed before its first use.
@@ -13,7 +15,7 @@ func TestARestoredViewNeverGrowsToAWrongSize(t *testing.T) {
 	r.fill(3)
 	must(t, r.p.Roll())
 	r.fill(2)
-	view, err := NewView(t.Context(), r.p, "text", Offsets(1, NoEnd))
+	view, err := NewView(t.Context(), r.p, "text", record.Offsets(1, record.NoEnd))
 	must(t, err)
 	restored, err := RestoreView(r.p, view.Saved())
 	must(t, err)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"syscall"
 
+	"topicfs/internal/data/record"
 	"topicfs/internal/sys/fault"
 )
 
@@ -38,7 +39,7 @@ func SegmentView(ctx context.Context, p *Partition, formatName string, base int6
 		v := old
 		var viewErr error
 		if old == nil || !old.showsSegment(seg, from) {
-			v, viewErr = newView(ctx, p, formatName, Offsets(from, NoEnd), true)
+			v, viewErr = newView(ctx, p, formatName, record.Offsets(from, record.NoEnd), true)
 		}
 		id, err := seg.id(from)
 		if isUnchanged := !seg.IsRetired() && from >= p.Start(); isUnchanged {
@@ -48,5 +49,5 @@ func SegmentView(ctx context.Context, p *Partition, formatName string, base int6
 }
 
 func (v *View) showsSegment(seg *segment, from int64) bool {
-	return v.From() == from && v.current()[0] == seg && !v.outdated.Load() && seg.CheckSizes(v.revision, NoEnd) == nil
+	return v.From() == from && v.current()[0] == seg && !v.outdated.Load() && seg.CheckSizes(v.revision, record.NoEnd) == nil
 }

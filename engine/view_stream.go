@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"topicfs/internal/data/format"
+	"topicfs/internal/data/record"
 	"topicfs/internal/sys/budget"
 )
 
@@ -32,7 +33,7 @@ type Stream struct {
 }
 
 // NewStream starts streaming a range of a partition's records.
-func NewStream(p *Partition, formatName string, records Range) (*Stream, error) {
+func NewStream(p *Partition, formatName string, records record.Range) (*Stream, error) {
 	f, err := findFormat(formatName)
 	if err != nil {
 		return nil, err

@@ -7,10 +7,10 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
-	"topicfs/engine"
 	"topicfs/fs/device"
 	"topicfs/fs/tree"
 	"topicfs/internal/daemon/keeper"
+	"topicfs/internal/data/datadir"
 )
 
 // dirTimeout is how long the kernel may cache a directory's name and attributes. A file's
@@ -78,7 +78,7 @@ func (r *raw) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) 
 }
 
 func (r *raw) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
-	access := engine.Access{UID: ifSet(in.GetUID()), GID: ifSet(in.GetGID()), Mode: ifSet(in.GetMode())}
+	access := datadir.Access{UID: ifSet(in.GetUID()), GID: ifSet(in.GetGID()), Mode: ifSet(in.GetMode())}
 	if errno := r.tree.Change(callerOf(&in.InHeader), r.entry(in.NodeId), access, in.Valid&fuse.FATTR_SIZE != 0); errno != 0 {
 		return fuse.Status(errno)
 	}

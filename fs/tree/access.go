@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"topicfs/engine"
+	"topicfs/internal/data/datadir"
 	"topicfs/internal/sys/fault"
 )
 
@@ -151,9 +151,9 @@ func (t *Tree) permit(caller Caller, e *Entry, want uint32) error {
 }
 
 // changeRights is chown and chmod.
-func (t *Tree) changeRights(caller Caller, e *Entry, asked engine.Access) error {
+func (t *Tree) changeRights(caller Caller, e *Entry, asked datadir.Access) error {
 	old := t.rightsOf(e)
-	var change engine.Access
+	var change datadir.Access
 	if asked.UID != nil && *asked.UID != old.uid {
 		change.UID = asked.UID
 	}
@@ -167,7 +167,7 @@ func (t *Tree) changeRights(caller Caller, e *Entry, asked engine.Access) error 
 	t.removing.Lock()
 	defer t.removing.Unlock()
 	switch {
-	case change == engine.Access{}:
+	case change == datadir.Access{}:
 		return nil
 	case e.isRemoved(): // Rights are stored by path, and the path may be another user's by now.
 		return errGone
@@ -186,7 +186,7 @@ func isListed(e *Entry) bool {
 	return isCursor || slices.Contains([]string{"start", "end", "stats", ".errors"}, e.Name)
 }
 
-func (t *Tree) setAccess(path string, change engine.Access) error {
+func (t *Tree) setAccess(path string, change datadir.Access) error {
 	defer t.layoutChanges.Add(1)
 	return t.backend.SetAccess(path, change)
 }

@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"topicfs/engine"
+	"topicfs/internal/data/datadir"
 )
 
 // These are the names that have rights of their own in a new topic and in a new partition, with their
@@ -36,7 +37,7 @@ func (t *Tree) accessForMkdir(caller Caller, dir *Entry, mode, umask uint32) eng
 		if name == "" {
 			bits &= mode
 		}
-		access[name] = engine.Access{UID: &caller.UID, GID: &caller.GID, Mode: new(bits &^ umask)}
+		access[name] = datadir.Access{UID: &caller.UID, GID: &caller.GID, Mode: new(bits &^ umask)}
 	}
 	return access
 }
@@ -55,7 +56,7 @@ func (t *Tree) siblingsAccess(topic string, siblings []int) engine.PartitionAcce
 		}
 		common := t.narrowest(all)
 		if common != (rights{t.owner, mode &^ t.umask}) {
-			access[name] = engine.Access{UID: &common.uid, GID: &common.gid, Mode: &common.bits}
+			access[name] = datadir.Access{UID: &common.uid, GID: &common.gid, Mode: &common.bits}
 		}
 	}
 	return access

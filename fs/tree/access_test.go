@@ -4,14 +4,14 @@ import (
 	"syscall"
 	"testing"
 
-	"golang.org/x/sys/unix"
+	"topicfs/internal/data/datadir"
 
-	"topicfs/engine"
+	"golang.org/x/sys/unix"
 )
 
 func (f *front) chmod(p string, mode uint32) syscall.Errno {
 	f.Helper()
-	return f.tree.Change(f.caller, f.entry(p), engine.Access{Mode: &mode}, false)
+	return f.tree.Change(f.caller, f.entry(p), datadir.Access{Mode: &mode}, false)
 }
 
 func TestFilesObeyLogOrConfig(t *testing.T) {
@@ -46,7 +46,7 @@ func TestModesAreCheckedAtOpen(t *testing.T) {
 
 func TestOnlyRootGivesAFileAway(t *testing.T) {
 	withTree(t, func(f *front) {
-		chown := engine.Access{UID: new(uint32(7))}
+		chown := datadir.Access{UID: new(uint32(7))}
 		f.gives(f.tree.Change(f.caller, f.entry("t/0/log"), chown, false), syscall.EPERM)
 		f.ok(f.tree.Change(Caller{}, f.entry("t/0/log"), chown, false))
 		if attr, _ := f.lookup("t/0/end"); attr.UID != 7 {

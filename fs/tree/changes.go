@@ -8,13 +8,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"topicfs/engine"
+	"topicfs/internal/data/datadir"
 	"topicfs/internal/sys/fault"
 )
 
 // Change is chown and chmod, and truncate if that is set. A change of times is not among
 // them: touch succeeds, and the times stay true.
-func (t *Tree) Change(caller Caller, e *Entry, access engine.Access, truncate bool) syscall.Errno {
+func (t *Tree) Change(caller Caller, e *Entry, access datadir.Access, truncate bool) syscall.Errno {
 	if t.watchers.isNudger(caller) {
 		t.watchers.touched(e)
 	}

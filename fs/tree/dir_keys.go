@@ -11,6 +11,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/daemon/stash"
 	"topicfs/internal/data/format"
+	"topicfs/internal/data/record"
 	"topicfs/internal/sys/fault"
 )
 
@@ -38,7 +39,7 @@ func (d *keysDir) lookup(ctx context.Context, name string, old node) (found node
 	if err != nil {
 		return nil, err
 	}
-	err = d.records.t.store.Keys().Latest(ctx, logs, format.KeyOfName(name), func(log *engine.Partition, r *engine.Record) error {
+	err = d.records.t.store.Keys().Latest(ctx, logs, format.KeyOfName(name), func(log *engine.Partition, r *record.Record) error {
 		if len(r.Value) <= largestCopiedValue {
 			found = reuse(old, textFile{string(r.Value), time.UnixMilli(max(r.Timestamp, 0)), modeReadOnly})
 			return nil
@@ -47,7 +48,7 @@ func (d *keysDir) lookup(ctx context.Context, name string, old node) (found node
 		if err != nil {
 			return err
 		}
-		if found, err = lookupView(ctx, records{log, owner}, format.Raw.Name, false, engine.Offsets(r.Offset, r.Offset+1), old); err != nil {
+		if found, err = lookupView(ctx, records{log, owner}, format.Raw.Name, false, record.Offsets(r.Offset, r.Offset+1), old); err != nil {
 			return err
 		}
 		size, _, err := found.stat(ctx)

@@ -11,6 +11,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/backend"
 	"topicfs/internal/data/format"
+	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/name"
 )
 
@@ -73,7 +74,7 @@ func (d *partitionDir) lookup(ctx context.Context, entry string, old node) (node
 	} else if err != nil {
 		return nil, err
 	}
-	return withRange(ctx, p, n, func(r engine.Range) (node, error) {
+	return withRange(ctx, p, n, func(r record.Range) (node, error) {
 		if n.OffsetOnly {
 			return reuse(old, offsetFile(p, r.From)), checkRange(p, r)
 		}
@@ -132,7 +133,7 @@ func (r records) OffsetAt(ctx context.Context, timestamp int64) (int64, error) {
 
 // withRange resolves a name to offsets, and calls use with them. If retention deletes
 // those offsets in between, and the name moves with the start, it tries again.
-func withRange[T any](ctx context.Context, p records, n name.Name, use func(engine.Range) (T, error)) (T, error) {
+func withRange[T any](ctx context.Context, p records, n name.Name, use func(record.Range) (T, error)) (T, error) {
 	for {
 		start := p.Start()
 		r, err := n.Range(ctx, p, time.Now())
@@ -147,7 +148,7 @@ func withRange[T any](ctx context.Context, p records, n name.Name, use func(engi
 	}
 }
 
-func checkRange(p records, wanted engine.Range) error {
+func checkRange(p records, wanted record.Range) error {
 	r, err := engine.NewReader(p.Partition, wanted)
 	if err == nil {
 		r.Close()

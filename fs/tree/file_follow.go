@@ -10,6 +10,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/daemon/stash"
+	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/name"
 	"topicfs/internal/sys/fault"
 )
@@ -46,7 +47,7 @@ type partitionStream struct {
 }
 
 func (r records) newStream(n name.Name) (stream, error) {
-	return withRange(context.Background(), r, n, func(wanted engine.Range) (stream, error) {
+	return withRange(context.Background(), r, n, func(wanted record.Range) (stream, error) {
 		s, err := engine.NewStream(r.Partition, n.Format, wanted)
 		return partitionStream{s, r}, err
 	})

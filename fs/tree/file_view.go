@@ -11,6 +11,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/data/format"
 	"topicfs/internal/data/ingest"
+	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/name"
 )
 
@@ -36,7 +37,7 @@ var _ recordFile = (*viewFile)(nil)
 // isShared reports whether all callers get this one node, as inotify needs. It then stays out of the page cache.
 func (f *viewFile) isShared() bool { return f.isLog || f.inode != 0 }
 
-func lookupView(ctx context.Context, p records, formatName string, isLog bool, r engine.Range, old node) (node, error) {
+func lookupView(ctx context.Context, p records, formatName string, isLog bool, r record.Range, old node) (node, error) {
 	if same, ok := old.(*viewFile); ok && same.p == p && same.view.Load().Shows(ctx, r) {
 		return same, nil
 	}
@@ -119,7 +120,7 @@ func (f *viewFile) openView() (*engine.ViewReader, error) {
 		} else if !f.isLog {
 			return nil, errLookAgain
 		}
-		fresh, err := withRange(context.Background(), f.p, name.Name{From: name.Point{Kind: name.Start}}, func(r engine.Range) (*engine.View, error) {
+		fresh, err := withRange(context.Background(), f.p, name.Name{From: name.Point{Kind: name.Start}}, func(r record.Range) (*engine.View, error) {
 			return engine.NewView(context.Background(), f.p.Partition, f.format, r)
 		})
 		if err != nil {

@@ -14,6 +14,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/backend"
+	"topicfs/internal/data/record"
 	"topicfs/internal/metrics"
 )
 
@@ -192,7 +193,7 @@ func (s *scrape) addPartition(ctx context.Context, path string, labels metrics.L
 func (s *scrape) timeAt(ctx context.Context, at cursorPlace) int64 {
 	timestamp, known := s.earlierTimes[at]
 	if !known {
-		r, err := engine.NewReader(at.log, engine.Offsets(at.offset, engine.NoEnd))
+		r, err := engine.NewReader(at.log, record.Offsets(at.offset, record.NoEnd))
 		if err != nil {
 			return -1
 		}

@@ -9,7 +9,7 @@ import (
 )
 
 // explainDeleted returns a note if a range of time may lack records because they were deleted, or else nil.
-func explainDeleted(p *engine.Partition, r engine.Range) error {
+func explainDeleted(p *engine.Partition, r record.Range) error {
 	if r.Period.Since == record.AllTime.Since || r.From == 0 || r.From != p.Start() {
 		return nil
 	}

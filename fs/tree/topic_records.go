@@ -166,7 +166,7 @@ func (r topicRecords) ranges(ctx context.Context, n name.Name) ([]engine.Share, 
 	}
 	behind, ahead, count := false, false, int64(0)
 	for i := range ranges {
-		if ranges[i].From, ranges[i].To = from[i], engine.NoEnd; to != nil {
+		if ranges[i].From, ranges[i].To = from[i], record.NoEnd; to != nil {
 			ranges[i].To, behind, ahead = max(from[i], to[i]), behind || to[i] < from[i], ahead || to[i] > from[i]
 			count += ranges[i].To - from[i]
 		}

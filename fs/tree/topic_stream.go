@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"topicfs/engine"
+	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/name"
 )
 
@@ -33,7 +34,7 @@ func (r topicRecords) newStream(n name.Name) (stream, error) {
 		if err := r.checkPartitionsAfter(0); err != nil { // A stream's node does not note which there were.
 			return nil, err
 		}
-		if s, err := r.streamOf(merge, 0, engine.NoEnd); err == nil || tries == 10 {
+		if s, err := r.streamOf(merge, 0, record.NoEnd); err == nil || tries == 10 {
 			return s, err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"topicfs/cleaner"
 	"topicfs/engine"
+	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/ingest"
 )
 
@@ -18,7 +19,7 @@ type Backend interface {
 	Topic(name string) (Topic, error)
 	CreateTopic(name string) error
 	RemoveTopic(name string) error
-	SetAccess(path string, change engine.Access) error
+	SetAccess(path string, change datadir.Access) error
 	// Survey describes, for monitoring, the partitions whose logs are in use. It loads and fetches none.
 	Survey(ctx context.Context) []Surveyed
 	// AwaitWritten returns once the logs have all that was appended through this backend, to TOPIC/N, to

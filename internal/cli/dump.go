@@ -17,6 +17,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/data/format"
+	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/name"
 	"topicfs/internal/sys/fault"
 )
@@ -58,7 +59,7 @@ type dump struct {
 	out       *bufio.Writer
 	progress  *progress
 	partition *engine.Partition
-	wanted    engine.Range
+	wanted    record.Range
 	skipped   map[string]bool
 }
 
@@ -157,7 +158,7 @@ func (d *dump) sortReport(_ string, problem error) {
 }
 
 // rest returns what is wanted from an offset on.
-func (d *dump) rest(from int64) engine.Range {
+func (d *dump) rest(from int64) record.Range {
 	rest := d.wanted
 	rest.From = from
 	return rest
@@ -166,7 +167,7 @@ func (d *dump) rest(from int64) engine.Range {
 // pastDamage finds the first batch after from that follows damage. met says that the
 // damage is at from itself; otherwise it is somewhere after it.
 func (d *dump) pastDamage(ctx context.Context, from int64, met bool) (next int64, found bool) {
-	for b, err := range d.partition.Batches(ctx, engine.Offsets(from, d.wanted.To)) {
+	for b, err := range d.partition.Batches(ctx, record.Offsets(from, d.wanted.To)) {
 		switch {
 		case b.Size == 0:
 			met = true

@@ -3,6 +3,7 @@ package crash
 import (
 	"topicfs/cleaner"
 	"topicfs/engine"
+	"topicfs/internal/data/record"
 )
 
 const (
@@ -20,7 +21,7 @@ func (w *world) writeLarge(partition, keys string) {
 // disk can keep other ways of making room from working, so there it may cut all.
 func (w *world) openWithBudget(mayCutBefore int64) {
 	if w.failing {
-		mayCutBefore = engine.NoEnd
+		mayCutBefore = record.NoEnd
 	}
 	w.maxBytes, w.log(events).deleting = budget, mayCutBefore
 	w.open()

@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"topicfs/engine"
+	"topicfs/internal/data/record"
 	"topicfs/internal/kafka/wiretest"
 )
 
@@ -59,7 +59,7 @@ type entry struct {
 	kind       kind
 }
 
-func entryOf(r engine.Record) entry {
+func entryOf(r record.Record) entry {
 	return entry{key: string(r.Key), value: string(r.Value), date: r.Timestamp}
 }
 

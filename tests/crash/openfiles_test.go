@@ -14,7 +14,7 @@ import (
 // openFile is a file of the topic events that a user has open. It is a plain value.
 type openFile struct {
 	name string
-	want []engine.Record
+	want []record.Record
 	// restore opens it again in a later process.
 	restore func(*engine.Topic) (reopened, error)
 }
@@ -69,7 +69,7 @@ func reopenedFile(file sizer, reader readerAt) reopened {
 
 func openView(c topicContents) (openFile, func(), error) {
 	p, period := c.partitions[0], fromSecondRecord(c)
-	view, err := engine.NewView(context.Background(), p, "kv", engine.Range{From: p.Start(), To: p.End(), Period: period})
+	view, err := engine.NewView(context.Background(), p, "kv", record.Range{From: p.Start(), To: p.End(), Period: period})
 	if err != nil {
 		return openFile{}, nil, err
 	}
@@ -98,7 +98,7 @@ const streamName = "a stream"
 // openStream stops in the middle of the first record.
 func openStream(c topicContents) (openFile, func(), error) {
 	p := c.partitions[0]
-	stream, err := engine.NewStream(p, "kv", engine.Offsets(p.Start(), p.End()))
+	stream, err := engine.NewStream(p, "kv", record.Offsets(p.Start(), p.End()))
 	if err != nil {
 		return openFile{}, nil, err
 	}

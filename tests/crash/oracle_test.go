@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"topicfs/engine"
+	"topicfs/internal/data/record"
 )
 
 // recover opens the store after a crash, and holds it against the ledger. From
@@ -115,7 +116,7 @@ func (w *world) carryOn() {
 }
 
 func readAll(p *engine.Partition, from int64) (map[int64]entry, error) {
-	records, err := readRecords(p, engine.Offsets(from, engine.NoEnd))
+	records, err := readRecords(p, record.Offsets(from, record.NoEnd))
 	shown := map[int64]entry{}
 	for _, r := range records {
 		shown[r.Offset] = entryOf(r)
@@ -124,7 +125,7 @@ func readAll(p *engine.Partition, from int64) (map[int64]entry, error) {
 }
 
 // readRecords leaves out the padding, as the ledger does.
-func readRecords(p *engine.Partition, wanted engine.Range) (records []engine.Record, _ error) {
+func readRecords(p *engine.Partition, wanted record.Range) (records []record.Record, _ error) {
 	reader, err := engine.NewReader(p, wanted)
 	if err != nil {
 		return nil, err
@@ -138,7 +139,7 @@ func readRecords(p *engine.Partition, wanted engine.Range) (records []engine.Rec
 			return nil, err
 		}
 		if !isPadding(*r) {
-			records = append(records, engine.Record{Offset: r.Offset, Timestamp: r.Timestamp, Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value)})
+			records = append(records, record.Record{Offset: r.Offset, Timestamp: r.Timestamp, Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value)})
 		}
 	}
 }
@@ -180,7 +181,7 @@ func (w *world) checkLog(name string, p *engine.Partition, log *log) (map[int64]
 
 func readText(p *engine.Partition, from int64) ([]byte, error) {
 	ctx := context.Background()
-	view, err := engine.NewView(ctx, p, "text", engine.Offsets(from, p.End()))
+	view, err := engine.NewView(ctx, p, "text", record.Offsets(from, p.End()))
 	if err != nil {
 		return nil, err
 	}

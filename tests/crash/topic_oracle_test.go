@@ -17,13 +17,13 @@ import (
 // padding is the key of records that are there only for their number. The ledger and the checks leave them out.
 const padding = "padding"
 
-func isPadding(r engine.Record) bool { return string(r.Key) == padding }
+func isPadding(r record.Record) bool { return string(r.Key) == padding }
 
 // topicContents is a topic's partitions, and the records of each that the ledger has allowed.
 type topicContents struct {
 	topic      *engine.Topic
 	partitions []*engine.Partition
-	records    [][]engine.Record
+	records    [][]record.Record
 }
 
 func (w *world) contentsOf(t *engine.Topic) (c topicContents, _ error) {
@@ -36,7 +36,7 @@ func (w *world) contentsOf(t *engine.Topic) (c topicContents, _ error) {
 		if _, err := w.checkLog(p.Name(), p, w.log(p.Name())); err != nil {
 			return c, err
 		}
-		records, err := readRecords(p, engine.Offsets(p.Start(), engine.NoEnd))
+		records, err := readRecords(p, record.Offsets(p.Start(), record.NoEnd))
 		if err != nil {
 			return c, err
 		}
@@ -70,14 +70,14 @@ func (w *world) randomPeriod(c topicContents) record.Period {
 	return record.Period{Since: min(a, b), Until: max(a, b) + 1}
 }
 
-func dated(records []engine.Record, period record.Period) []engine.Record {
-	return slices.DeleteFunc(slices.Clone(records), func(r engine.Record) bool {
+func dated(records []record.Record, period record.Period) []record.Record {
+	return slices.DeleteFunc(slices.Clone(records), func(r record.Record) bool {
 		return r.Timestamp < period.Since || r.Timestamp >= period.Until
 	})
 }
 
 // asLines is the kv format.
-func asLines(records []engine.Record) (text []byte) {
+func asLines(records []record.Record) (text []byte) {
 	for _, r := range records {
 		value := r.Value
 		if value == nil {
@@ -88,7 +88,7 @@ func asLines(records []engine.Record) (text []byte) {
 	return text
 }
 
-func (w *world) wantLines(what string, got []byte, want []engine.Record) {
+func (w *world) wantLines(what string, got []byte, want []record.Record) {
 	got = bytes.ReplaceAll(got, []byte(padding+"\t\n"), nil)
 	if !bytes.Equal(got, asLines(want)) {
 		withoutFiller := func(text []byte) []byte { return bytes.ReplaceAll(text, []byte("x"), nil) }
@@ -127,13 +127,13 @@ func readWhole(file sizer, reader readerAt) ([]byte, error) {
 }
 
 // merged takes the earliest of the partitions' next records each time, and of several the first.
-func (c topicContents) merged(period record.Period) (merged []engine.Record) {
-	var rest [][]engine.Record
+func (c topicContents) merged(period record.Period) (merged []record.Record) {
+	var rest [][]record.Record
 	for _, records := range c.records {
 		rest = append(rest, dated(records, period))
 	}
 	for {
-		rest = slices.DeleteFunc(rest, func(records []engine.Record) bool { return len(records) == 0 })
+		rest = slices.DeleteFunc(rest, func(records []record.Record) bool { return len(records) == 0 })
 		if len(rest) == 0 {
 			return merged
 		}
@@ -176,7 +176,7 @@ func (w *world) checkMerge(c topicContents, period record.Period) error {
 
 func (w *world) checkPeriod(c topicContents, period record.Period) error {
 	for i, p := range c.partitions {
-		got, err := readRecords(p, engine.Range{From: p.Start(), To: engine.NoEnd, Period: period})
+		got, err := readRecords(p, record.Range{From: p.Start(), To: record.NoEnd, Period: period})
 		if err != nil {
 			return err
 		}
@@ -186,10 +186,10 @@ func (w *world) checkPeriod(c topicContents, period record.Period) error {
 }
 
 // latest returns the record that counts for each key, and those of them that make the table.
-func (c topicContents) latest() (byKey map[string]engine.Record, table []engine.Record) {
-	byKey = map[string]engine.Record{}
+func (c topicContents) latest() (byKey map[string]record.Record, table []record.Record) {
+	byKey = map[string]record.Record{}
 	for _, records := range c.records {
-		last := map[string]engine.Record{}
+		last := map[string]record.Record{}
 		for _, r := range records {
 			last[string(r.Key)] = r
 		}
@@ -215,7 +215,7 @@ func (w *world) checkKeys(c topicContents) error {
 	}
 	for _, key := range slices.Sorted(maps.Keys(byKey)) {
 		var got []byte
-		err := w.store.Keys().Latest(ctx, c.partitions, []byte(key), func(_ *engine.Partition, r *engine.Record) error {
+		err := w.store.Keys().Latest(ctx, c.partitions, []byte(key), func(_ *engine.Partition, r *record.Record) error {
 			got = bytes.Clone(r.Value)
 			return nil
 		})

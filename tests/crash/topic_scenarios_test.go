@@ -6,6 +6,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
 )
 
 const (
@@ -28,7 +29,7 @@ func withSibling(setup func(*world), batches ...string) func(*world) {
 // pad gives events/0 more records than a key index keeps in memory, so that its next use writes a run.
 func (w *world) pad() {
 	const count = 8200
-	w.writeRecords(events, slices.Repeat([]engine.Record{{Key: []byte(padding), Value: []byte{}}}, count))
+	w.writeRecords(events, slices.Repeat([]record.Record{{Key: []byte(padding), Value: []byte{}}}, count))
 }
 
 // readKeys checks the keys of events now, which brings its indexes up to date.

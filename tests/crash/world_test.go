@@ -16,6 +16,8 @@ import (
 
 	"topicfs/cleaner"
 	"topicfs/engine"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
 	"topicfs/internal/sys/clock"
 	"topicfs/internal/sys/handover/handovertest"
 	"topicfs/internal/sys/vfs"
@@ -218,11 +220,11 @@ func (w *world) remove(name string, how func(*engine.Topic, int) error) {
 // newRecords makes a record for each key. "-key" is a tombstone, and "key@5" is dated 5 ms ago.
 // Each value is unique, and all have one size, so that a stale batch can line up
 // behind a new one.
-func (w *world) newRecords(keys string, valueSize int) (records []engine.Record) {
+func (w *world) newRecords(keys string, valueSize int) (records []record.Record) {
 	for key := range strings.FieldsSeq(keys) {
 		key, deletes := strings.CutPrefix(key, "-")
 		key, age, isDated := strings.Cut(key, "@")
-		r := engine.Record{Key: []byte(key)}
+		r := record.Record{Key: []byte(key)}
 		if w.serial++; !deletes {
 			r.Value = fmt.Appendf(nil, "<%04d>%s", w.serial, strings.Repeat("x", valueSize))
 		}
@@ -242,7 +244,7 @@ func (w *world) write(partition, keys string) {
 	w.writeRecords(partition, w.newRecords(keys, usualValueSize))
 }
 
-func (w *world) writeRecords(partition string, records []engine.Record) {
+func (w *world) writeRecords(partition string, records []record.Record) {
 	w.with(partition, func(p *engine.Partition, log *log) error {
 		if p.End() < p.LogEnd() && failure(p) == nil {
 			w.abortTransaction()
@@ -252,7 +254,7 @@ func (w *world) writeRecords(partition string, records []engine.Record) {
 }
 
 // appending runs store, which puts some of the records at the end and says how many, and keeps the ledger.
-func (w *world) appending(p *engine.Partition, log *log, records []engine.Record, store func() (int, error)) error {
+func (w *world) appending(p *engine.Partition, log *log, records []record.Record, store func() (int, error)) error {
 	end, tried, hadFailed := p.LogEnd(), log.tried, failure(p) != nil
 	for _, r := range records {
 		if !isPadding(r) {
@@ -336,7 +338,7 @@ func (w *world) clean(partition string, offset int64) {
 // holding runs do while a reader has all of the partition open.
 func (w *world) holding(partition string, do func()) {
 	w.with(partition, func(p *engine.Partition, _ *log) error {
-		r, err := engine.NewReader(p, engine.Offsets(p.Start(), engine.NoEnd))
+		r, err := engine.NewReader(p, record.Offsets(p.Start(), record.NoEnd))
 		if err == nil {
 			defer r.Close()
 			do()
@@ -385,6 +387,6 @@ func modeFact(path string) string { return "mode of " + strings.ReplaceAll(path,
 
 func (w *world) chmod(path string, mode uint32) {
 	if w.store != nil {
-		w.ok(w.change(modeFact(path), fmt.Sprint(mode), func() error { return w.store.SetAccess(path, engine.Access{Mode: &mode}) }))
+		w.ok(w.change(modeFact(path), fmt.Sprint(mode), func() error { return w.store.SetAccess(path, datadir.Access{Mode: &mode}) }))
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"topicfs/engine"
+	"topicfs/internal/data/record"
 	"topicfs/internal/kafka/wiretest"
 )
 
@@ -13,7 +14,7 @@ import (
 
 type conditionalAppend struct {
 	from    int64
-	records []engine.Record
+	records []record.Record
 }
 
 func (c conditionalAppend) isCutAt(end int64) bool {
@@ -21,7 +22,7 @@ func (c conditionalAppend) isCutAt(end int64) bool {
 }
 
 // allOrNone runs a write that does not say how much it has stored. It may have, even if it fails.
-func allOrNone(p *engine.Partition, records []engine.Record, write func() error) func() (int, error) {
+func allOrNone(p *engine.Partition, records []record.Record, write func() error) func() (int, error) {
 	return func() (int, error) {
 		end := p.LogEnd()
 		err := write()

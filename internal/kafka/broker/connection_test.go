@@ -31,7 +31,7 @@ func newServer(t testing.TB) (*Server, *engine.Partition) {
 	check(t, s.makeTopic("t", 1, nil))
 	log, err := s.partition("t", 0)
 	check(t, err)
-	_, err = log.Append(engine.Record{Value: []byte("first")})
+	_, err = log.Append(record.Record{Value: []byte("first")})
 	check(t, err)
 	return s, log
 }
@@ -95,7 +95,7 @@ func FuzzRequest(f *testing.F) {
 		if key == kmsg.DeleteTopics || key == kmsg.DeleteRecords {
 			return
 		}
-		reader, err := engine.NewReader(log, engine.Offsets(0, engine.NoEnd))
+		reader, err := engine.NewReader(log, record.Offsets(0, record.NoEnd))
 		check(t, err)
 		defer reader.Close()
 		for offset := range log.End() {

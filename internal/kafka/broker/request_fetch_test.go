@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/engine"
+	"topicfs/internal/data/record"
 	"topicfs/internal/sys/clock"
 )
 
@@ -38,7 +39,7 @@ func TestAppendEndsALongPollEvenInAPartitionThatWasMissing(t *testing.T) {
 		<-stopped.asked
 		log, err := s.partitionToChange("t", number, func(*engine.Topic) error { return nil })
 		check(t, err)
-		_, err = log.Append(engine.Record{Value: []byte("x")})
+		_, err = log.Append(record.Record{Value: []byte("x")})
 		check(t, err)
 		got := (<-answer).(*fetchResponse)
 		if got.release(); len(got.runs) != 1 || got.runs[0].Records != 1 {

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/engine"
+	"topicfs/internal/data/record"
 )
 
 // Later versions ask for the record with the largest timestamp.
@@ -53,7 +54,7 @@ func firstRecordFrom(ctx context.Context, log *engine.Partition, since int64) (o
 	for {
 		var reader *engine.Reader
 		if offset, err = log.OffsetAt(ctx, since); err == nil {
-			reader, err = engine.NewReader(log, engine.Offsets(offset, engine.NoEnd))
+			reader, err = engine.NewReader(log, record.Offsets(offset, record.NoEnd))
 		}
 		if errors.Is(err, syscall.ERANGE) { // retention came in between
 			continue

@@ -52,7 +52,7 @@ func (r *replica) check(ctx context.Context, l leader) error {
 
 func (r *replica) lastBatch(ctx context.Context) (last *engine.Batch) {
 	have := r.log.LogEnd()
-	for b, err := range r.log.Batches(ctx, engine.Offsets(have-1, have)) {
+	for b, err := range r.log.Batches(ctx, record.Offsets(have-1, have)) {
 		if err == nil && have > r.log.Start() {
 			last = &b
 		}

@@ -31,6 +31,7 @@ import (
 	"topicfs/cleaner"
 	"topicfs/engine"
 	"topicfs/internal/backend"
+	"topicfs/internal/data/datadir"
 	"topicfs/internal/sys/fault"
 )
 
@@ -226,7 +227,7 @@ func (c *Cluster) RemoveTopic(name string) error {
 }
 
 // SetAccess saves owners and modes in the local store. They grant no rights in the cluster.
-func (c *Cluster) SetAccess(path string, change engine.Access) error {
+func (c *Cluster) SetAccess(path string, change datadir.Access) error {
 	name, _, _ := strings.Cut(path, "/")
 	if t := c.findTopic(name); t != nil {
 		if _, err := t.ensureLocal(); err != nil {
