@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"topicfs/engine"
+	"topicfs/engine/partition"
 	"topicfs/internal/data/record"
 	"topicfs/internal/sys/clock"
 )
@@ -15,7 +16,7 @@ import (
 const day = 24 * time.Hour
 
 // pass stops the store for a while, in the same boot, and cleans when it is back.
-func (r *rig) pass(d time.Duration) *engine.Partition {
+func (r *rig) pass(d time.Duration) *partition.Partition {
 	r.t.Helper()
 	r.stop()
 	r.time.Advance(d)
@@ -24,7 +25,7 @@ func (r *rig) pass(d time.Duration) *engine.Partition {
 	return p
 }
 
-func (r *rig) writeDated(p *engine.Partition, key string, date time.Time) {
+func (r *rig) writeDated(p *partition.Partition, key string, date time.Time) {
 	r.t.Helper()
 	_, err := p.Append(record.Record{Key: []byte(key), Value: []byte("v"), Timestamp: date.UnixMilli()})
 	must(r.t, err)

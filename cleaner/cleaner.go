@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"topicfs/engine"
+	"topicfs/engine/partition"
 	"topicfs/internal/sys/clock"
 )
 
@@ -58,7 +59,7 @@ type Cleaner struct {
 
 	mu       sync.Mutex // guards the fields below
 	timers   [jobs]clock.Timer
-	statuses map[*engine.Partition]status
+	statuses map[*partition.Partition]status
 }
 
 // job is retention or compaction. Each has its own timer, so that a long compaction delays no retention.
@@ -103,7 +104,7 @@ func Start(store *engine.Store, opts Options) *Cleaner {
 		store: store, clock: cmp.Or[clock.Clock](opts.Clock, clock.System{}), report: opts.Report,
 		logger:      cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
 		keyMapBytes: cmp.Or(opts.KeyMapBytes, defaultKeyMapBytes), compactionTurn: make(chan struct{}, 1),
-		statuses: map[*engine.Partition]status{},
+		statuses: map[*partition.Partition]status{},
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	if interval := cmp.Or(opts.Interval, defaultInterval); !store.ReadOnly() {
@@ -115,14 +116,14 @@ func Start(store *engine.Store, opts Options) *Cleaner {
 	return c
 }
 
-func (c *Cleaner) compactForRoom(p *engine.Partition) {
+func (c *Cleaner) compactForRoom(p *partition.Partition) {
 	if c.begin() {
 		defer c.running.Done()
 		c.runInBackground(compaction, p, forRoom)
 	}
 }
 
-func (c *Cleaner) runInBackground(j job, p *engine.Partition, why reason) {
+func (c *Cleaner) runInBackground(j job, p *partition.Partition, why reason) {
 	if err := c.run(j, p, why); err != nil && c.report != nil {
 		c.report(p.Name(), err)
 	}
@@ -182,11 +183,11 @@ func (c *Cleaner) sweep(j job) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	maps.DeleteFunc(c.statuses, func(p *engine.Partition, _ status) bool { _, ok := gone[p]; return ok })
+	maps.DeleteFunc(c.statuses, func(p *partition.Partition, _ status) bool { _, ok := gone[p]; return ok })
 }
 
 // run runs a job on one partition, and notes the result.
-func (c *Cleaner) run(j job, p *engine.Partition, why reason) error {
+func (c *Cleaner) run(j job, p *partition.Partition, why reason) error {
 	var err error
 	if set := p.Settings(); j == retention {
 		if err = c.retain(c.ctx, p, set); err != nil {
@@ -205,11 +206,11 @@ func (c *Cleaner) run(j job, p *engine.Partition, why reason) error {
 // Retain runs retention on p now.
 //
 // It is not for use outside this module.
-func (c *Cleaner) Retain(p *engine.Partition) error { return c.run(retention, p, asked) }
+func (c *Cleaner) Retain(p *partition.Partition) error { return c.run(retention, p, asked) }
 
 // Clean runs retention and compaction on p now, whatever its dirty ratio. If ctx
 // ends first, the work goes on in the background.
-func (c *Cleaner) Clean(ctx context.Context, p *engine.Partition) error {
+func (c *Cleaner) Clean(ctx context.Context, p *partition.Partition) error {
 	if !c.begin() {
 		return errors.New("the cleaner has stopped")
 	}
@@ -229,7 +230,7 @@ func (c *Cleaner) Clean(ctx context.Context, p *engine.Partition) error {
 	}
 }
 
-func (c *Cleaner) update(p *engine.Partition, change func(*status)) {
+func (c *Cleaner) update(p *partition.Partition, change func(*status)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := c.statuses[p]
@@ -237,14 +238,14 @@ func (c *Cleaner) update(p *engine.Partition, change func(*status)) {
 	c.statuses[p] = s
 }
 
-func (c *Cleaner) statusOf(p *engine.Partition) status {
+func (c *Cleaner) statusOf(p *partition.Partition) status {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.statuses[p]
 }
 
 // Status returns the cleaner's state for p.
-func (c *Cleaner) Status(p *engine.Partition) Status {
+func (c *Cleaner) Status(p *partition.Partition) Status {
 	s := c.statusOf(p)
 	return Status{s.compacting, s.checked, errors.Join(s.failures[:]...)}
 }

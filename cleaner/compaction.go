@@ -5,7 +5,8 @@ import (
 	"errors"
 	"syscall"
 
-	"topicfs/engine"
+	"topicfs/engine/keys"
+	"topicfs/engine/partition"
 	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/clock"
@@ -13,7 +14,7 @@ import (
 )
 
 // compact brings a partition's compaction up to date if that is due or asked for.
-func (c *Cleaner) compact(p *engine.Partition, set settings.Settings, why reason) error {
+func (c *Cleaner) compact(p *partition.Partition, set settings.Settings, why reason) error {
 	if !set.Compact {
 		return nil
 	}
@@ -56,7 +57,7 @@ func (c *Cleaner) compact(p *engine.Partition, set settings.Settings, why reason
 	}
 }
 
-func (c *Cleaner) plan(p *engine.Partition, set settings.Settings) (plan, error) {
+func (c *Cleaner) plan(p *partition.Partition, set settings.Settings) (plan, error) {
 	segments, err := p.Segments(c.ctx)
 	// Only sealed segments are compacted, and with no appends nothing else would roll this one.
 	if err == nil && overdue(segments[len(segments)-1], set) {
@@ -78,7 +79,7 @@ func (c *Cleaner) plan(p *engine.Partition, set settings.Settings) (plan, error)
 
 // pass compacts as far as one key map reaches, and returns that offset. If it
 // meets damage, it compacts the segments before it and then fails.
-func (c *Cleaner) pass(ctx context.Context, p *engine.Partition, work plan, set settings.Settings) (int64, error) {
+func (c *Cleaner) pass(ctx context.Context, p *partition.Partition, work plan, set settings.Settings) (int64, error) {
 	from := min(work.dirtyFrom, work.end())
 	keys, err := newKeyMap(work.end()-from, c.keyMapBytes)
 	if err != nil {
@@ -108,8 +109,8 @@ func (c *Cleaner) pass(ctx context.Context, p *engine.Partition, work plan, set 
 
 // tombstoneGuard keeps, during one pass, each expired tombstone that hides a value in another partition.
 type tombstoneGuard struct {
-	indexes *engine.KeyIndexes
-	others  []*engine.Partition
+	indexes *keys.Indexes
+	others  []*partition.Partition
 	// cannotTell means that the disk has no room for the key indexes of the others.
 	cannotTell bool
 	hasKeptAny bool

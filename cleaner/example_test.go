@@ -9,6 +9,7 @@ import (
 
 	"topicfs/cleaner"
 	"topicfs/engine"
+	"topicfs/engine/view"
 	"topicfs/internal/data/record"
 )
 
@@ -44,7 +45,7 @@ func Example() {
 	check(p.Roll())
 	check(c.Clean(ctx, p))
 
-	reader, err := engine.NewReader(p, record.Offsets(p.Start(), p.End()))
+	reader, err := view.NewRecordReader(p, record.Offsets(p.Start(), p.End()))
 	check(err)
 	defer reader.Close()
 	for {

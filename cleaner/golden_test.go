@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"topicfs/engine"
+	"topicfs/engine/partition"
+	"topicfs/engine/verify"
 	"topicfs/internal/data/record"
 	"topicfs/internal/testenv"
 )
@@ -31,7 +33,7 @@ func entryOf(r *record.Record) entry {
 	return entry{string(r.Key), fmt.Sprintf("@%d %d %q %q", r.Offset, r.Timestamp, r.Value, r.Headers), r.Key == nil, r.Value == nil}
 }
 
-func (r *rig) entries(p *engine.Partition) (all []entry) {
+func (r *rig) entries(p *partition.Partition) (all []entry) {
 	r.each(p, func(rec *record.Record) { all = append(all, entryOf(rec)) })
 	return all
 }
@@ -58,7 +60,7 @@ func kafkas(t *testing.T, name string) (all []entry) {
 
 func (r *rig) stopAndVerify() {
 	r.stop()
-	v := engine.Verifier{Found: func(problem error, isDamage bool) {
+	v := verify.Verifier{Found: func(problem error, isDamage bool) {
 		if isDamage {
 			r.t.Errorf("the verifier found: %v", problem)
 		}

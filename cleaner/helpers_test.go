@@ -15,6 +15,8 @@ import (
 	"go.uber.org/goleak"
 
 	"topicfs/engine"
+	"topicfs/engine/partition"
+	"topicfs/engine/view"
 	"topicfs/internal/data/record"
 	"topicfs/internal/sys/clock"
 	"topicfs/internal/sys/vfs"
@@ -72,7 +74,7 @@ func (r *rig) stop() {
 	must(r.t, r.store.Close())
 }
 
-func (r *rig) create(name, settings string) *engine.Partition {
+func (r *rig) create(name, settings string) *partition.Partition {
 	topic, err := r.store.CreateTopic(name)
 	must(r.t, err)
 	must(r.t, topic.Configure(parse(settings)))
@@ -82,7 +84,7 @@ func (r *rig) create(name, settings string) *engine.Partition {
 }
 
 // first returns the first topic's first partition, with some settings changed.
-func (r *rig) first(settings string) *engine.Partition {
+func (r *rig) first(settings string) *partition.Partition {
 	topic := r.store.Topics()[0]
 	must(r.t, topic.Configure(parse(settings)))
 	p, err := topic.Partition(r.t.Context(), topic.Partitions()[0])
@@ -91,7 +93,7 @@ func (r *rig) first(settings string) *engine.Partition {
 }
 
 // write appends "key=value", or "key" for a tombstone, and rolls at "|".
-func (r *rig) write(p *engine.Partition, records string) {
+func (r *rig) write(p *partition.Partition, records string) {
 	for text := range strings.FieldsSeq(records) {
 		if text == "|" {
 			must(r.t, p.Roll())
@@ -107,9 +109,9 @@ func (r *rig) write(p *engine.Partition, records string) {
 	}
 }
 
-func (r *rig) each(p *engine.Partition, visit func(*record.Record)) {
+func (r *rig) each(p *partition.Partition, visit func(*record.Record)) {
 	r.t.Helper()
-	reader, err := engine.NewReader(p, record.Offsets(p.Start(), record.NoEnd))
+	reader, err := view.NewRecordReader(p, record.Offsets(p.Start(), record.NoEnd))
 	must(r.t, err)
 	defer reader.Close()
 	for {
@@ -122,7 +124,7 @@ func (r *rig) each(p *engine.Partition, visit func(*record.Record)) {
 	}
 }
 
-func (r *rig) want(p *engine.Partition, want string) {
+func (r *rig) want(p *partition.Partition, want string) {
 	r.t.Helper()
 	var got []string
 	r.each(p, func(rec *record.Record) {
@@ -131,7 +133,7 @@ func (r *rig) want(p *engine.Partition, want string) {
 	wantEqual(r.t, "records", strings.Join(got, " "), want)
 }
 
-func (r *rig) clean(p *engine.Partition) {
+func (r *rig) clean(p *partition.Partition) {
 	r.t.Helper()
 	must(r.t, r.Clean(r.t.Context(), p))
 }

@@ -11,11 +11,13 @@ import (
 	"time"
 
 	"topicfs/engine"
+	"topicfs/engine/keys"
+	"topicfs/engine/partition"
 	"topicfs/internal/data/record"
 	"topicfs/internal/kafka/wiretest"
 )
 
-func (r *rig) createWith(partitions int, settings string) []*engine.Partition {
+func (r *rig) createWith(partitions int, settings string) []*partition.Partition {
 	r.t.Helper()
 	r.create("t", settings)
 	for number := 1; number < partitions; number++ {
@@ -25,7 +27,7 @@ func (r *rig) createWith(partitions int, settings string) []*engine.Partition {
 	return r.partitions()
 }
 
-func (r *rig) partitions() (all []*engine.Partition) {
+func (r *rig) partitions() (all []*partition.Partition) {
 	r.t.Helper()
 	topic := r.store.Topics()[0]
 	for _, number := range topic.Partitions() {
@@ -49,11 +51,11 @@ func (r *rig) wantTable(want string) {
 	r.t.Helper()
 	var found []string
 	for _, key := range []string{"a", "b", "c"} {
-		err := r.store.Keys().Latest(r.t.Context(), r.partitions(), []byte(key), func(_ *engine.Partition, rec *record.Record) error {
+		err := r.store.Keys().Latest(r.t.Context(), r.partitions(), []byte(key), func(_ *partition.Partition, rec *record.Record) error {
 			found = append(found, fmt.Sprintf("%s=%s", rec.Key, rec.Value))
 			return nil
 		})
-		if !errors.Is(err, engine.ErrNoKey) {
+		if !errors.Is(err, keys.ErrNoKey) {
 			must(r.t, err)
 		}
 	}

@@ -3,7 +3,7 @@ package cleaner
 import (
 	"math"
 
-	"topicfs/engine"
+	"topicfs/engine/partition"
 	"topicfs/internal/syntax/settings"
 )
 
@@ -11,7 +11,7 @@ import (
 type plan struct {
 	// cleanable is the segments that may be rewritten. From dirtyFrom on, their
 	// records are new to compaction.
-	cleanable []engine.SegmentInfo
+	cleanable []partition.SegmentInfo
 	dirtyFrom int64
 	// due says that the settings call for compaction now, even if nobody has asked for it.
 	due bool
@@ -19,7 +19,7 @@ type plan struct {
 
 func (p plan) end() int64 { return p.cleanable[len(p.cleanable)-1].End }
 
-func planCompaction(segments []engine.SegmentInfo, dirtyFrom int64, set settings.Settings) plan {
+func planCompaction(segments []partition.SegmentInfo, dirtyFrom int64, set settings.Settings) plan {
 	p := plan{dirtyFrom: dirtyFrom}
 	var dirty, total int64
 	for _, s := range segments[:len(segments)-1] {
@@ -38,13 +38,13 @@ func planCompaction(segments []engine.SegmentInfo, dirtyFrom int64, set settings
 }
 
 // overdue reports whether a segment's first record has waited for compaction too long.
-func overdue(s engine.SegmentInfo, set settings.Settings) bool {
+func overdue(s partition.SegmentInfo, set settings.Settings) bool {
 	return s.Bytes > 0 && s.FirstAgeMs > set.MaxCompactionLagMs
 }
 
 // group cuts the segments that start below until into runs that can become one
 // segment, and returns the offsets that bound each.
-func group(segments []engine.SegmentInfo, until int64, set settings.Settings) (runs [][2]int64) {
+func group(segments []partition.SegmentInfo, until int64, set settings.Settings) (runs [][2]int64) {
 	// A merged segment's indexes must fit segment.index.bytes too.
 	const timeEntrySize, minBatchSize = 12, 61
 	entries := set.SegmentIndexBytes / timeEntrySize

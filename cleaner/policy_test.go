@@ -7,21 +7,21 @@ import (
 	"strings"
 	"testing"
 
-	"topicfs/engine"
+	"topicfs/engine/partition"
 	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/settings"
 )
 
 // stamped makes a segment of 10 offsets and 100 bytes for each time, as it looks at the time 1000.
-func stamped(times ...int64) (segments []engine.SegmentInfo) {
+func stamped(times ...int64) (segments []partition.SegmentInfo) {
 	for i, at := range times {
 		base := int64(10 * i)
-		segments = append(segments, engine.SegmentInfo{Base: base, End: base + 10, Bytes: 100, FirstAgeMs: 1000 - at, AgeMs: 1000 - at})
+		segments = append(segments, partition.SegmentInfo{Base: base, End: base + 10, Bytes: 100, FirstAgeMs: 1000 - at, AgeMs: 1000 - at})
 	}
 	return segments
 }
 
-func second(change func(*engine.SegmentInfo)) []engine.SegmentInfo {
+func second(change func(*partition.SegmentInfo)) []partition.SegmentInfo {
 	segments := stamped(0, 0, 0, 0)
 	change(&segments[1])
 	return segments
@@ -41,7 +41,7 @@ func resolve(assignments string) settings.Settings { return settings.Resolve(nil
 func TestPlanRetention(t *testing.T) {
 	for _, c := range []struct {
 		name, settings string
-		segments       []engine.SegmentInfo
+		segments       []partition.SegmentInfo
 		want           int64
 	}{
 		{"no limits", "retention.ms=-1", stamped(0, 0), 0},
@@ -54,8 +54,8 @@ func TestPlanRetention(t *testing.T) {
 		{"size, then age", "retention.bytes=300 retention.ms=100", stamped(1000, 0, 1000, 1000), 20},
 		{"compact only", "cleanup.policy=compact retention.ms=1", stamped(0, 0), 0},
 		{"both policies", "cleanup.policy=compact,delete retention.ms=1", stamped(0, 1000), 10},
-		{"an open transaction", "retention.ms=1", second(func(s *engine.SegmentInfo) { s.Unstable = true }), 10},
-		{"an empty one shields none", "retention.ms=1", second(func(s *engine.SegmentInfo) { s.Bytes, s.AgeMs = 0, 0 }), 40},
+		{"an open transaction", "retention.ms=1", second(func(s *partition.SegmentInfo) { s.Unstable = true }), 10},
+		{"an empty one shields none", "retention.ms=1", second(func(s *partition.SegmentInfo) { s.Bytes, s.AgeMs = 0, 0 }), 40},
 	} {
 		due := planRetention(c.segments, resolve(c.settings))
 		wantEqual(t, c.name, max(due.bySize, due.byAge), c.want)
@@ -65,7 +65,7 @@ func TestPlanRetention(t *testing.T) {
 func TestPlanCompaction(t *testing.T) {
 	for _, c := range []struct {
 		name, settings string
-		segments       []engine.SegmentInfo
+		segments       []partition.SegmentInfo
 		dirtyFrom      int64
 		cleanable      int
 		due            bool
@@ -79,9 +79,9 @@ func TestPlanCompaction(t *testing.T) {
 		{"from the future", "", stamped(2000, 0), 0, 1, true},
 		{"past the most lag", "max.compaction.lag.ms=100", stamped(0, 0, 899, 0), 20, 3, true},
 		{"at the most lag", "max.compaction.lag.ms=100", stamped(0, 0, 900, 0), 20, 3, false},
-		{"at a horizon", "", second(func(s *engine.SegmentInfo) { s.HasExpiredTombstones = true }), 30, 3, true},
+		{"at a horizon", "", second(func(s *partition.SegmentInfo) { s.HasExpiredTombstones = true }), 30, 3, true},
 		{"before a horizon", "", stamped(0, 0, 0, 0), 30, 3, false},
-		{"an open transaction", "", second(func(s *engine.SegmentInfo) { s.Unstable = true }), 0, 1, true},
+		{"an open transaction", "", second(func(s *partition.SegmentInfo) { s.Unstable = true }), 0, 1, true},
 	} {
 		p := planCompaction(c.segments, c.dirtyFrom, resolve(c.settings))
 		wantEqual(t, c.name, []any{len(p.cleanable), p.due}, []any{c.cleanable, c.due})
@@ -93,7 +93,7 @@ func TestGroup(t *testing.T) {
 	four := stamped(0, 0, 0, 0)
 	for _, c := range []struct {
 		name              string
-		segments          []engine.SegmentInfo
+		segments          []partition.SegmentInfo
 		until, bytes, idx int64
 		want              [][2]int64
 	}{
@@ -104,7 +104,7 @@ func TestGroup(t *testing.T) {
 		{"until a boundary", four, 20, 400, 1200, [][2]int64{{0, 20}}},
 		{"until inside one", four, 21, 400, 1200, [][2]int64{{0, 30}}},
 		{"none", four, 0, 400, 1200, nil},
-		{"by offsets", []engine.SegmentInfo{{End: 1}, {Base: 1, End: far}, {Base: far, End: far + 1}}, far + 1, 400, 1200, [][2]int64{{0, far}, {far, far + 1}}},
+		{"by offsets", []partition.SegmentInfo{{End: 1}, {Base: 1, End: far}, {Base: far, End: far + 1}}, far + 1, 400, 1200, [][2]int64{{0, far}, {far, far + 1}}},
 	} {
 		set := settings.Settings{SegmentBytes: c.bytes, SegmentIndexBytes: c.idx, IndexIntervalBytes: 100}
 		wantEqual(t, c.name, group(c.segments, c.until, set), c.want)

@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"topicfs/engine"
+	"topicfs/engine/partition"
 	"topicfs/internal/syntax/settings"
 )
 
@@ -17,12 +17,12 @@ type deletions struct {
 
 // planRetention applies the limit on size, and then that on age. Each deletes from the oldest segment
 // on, and stops at the first that it keeps.
-func planRetention(segments []engine.SegmentInfo, set settings.Settings) (d deletions) {
+func planRetention(segments []partition.SegmentInfo, set settings.Settings) (d deletions) {
 	var total int64
 	for _, s := range segments {
 		total += s.Bytes
 	}
-	take := func(isDue func(engine.SegmentInfo) bool) (offset int64) {
+	take := func(isDue func(partition.SegmentInfo) bool) (offset int64) {
 		for set.Delete && len(segments) > 0 && !segments[0].Unstable {
 			oldest := segments[0]
 			if isEmptyAndSealed := oldest.Bytes == 0 && len(segments) > 1; !isEmptyAndSealed && !isDue(oldest) {
@@ -32,12 +32,14 @@ func planRetention(segments []engine.SegmentInfo, set settings.Settings) (d dele
 		}
 		return offset
 	}
-	d.bySize = take(func(s engine.SegmentInfo) bool { return set.RetentionBytes >= 0 && total-s.Bytes >= set.RetentionBytes })
+	d.bySize = take(func(s partition.SegmentInfo) bool {
+		return set.RetentionBytes >= 0 && total-s.Bytes >= set.RetentionBytes
+	})
 	// A record that is older than a tombstone is in a segment that expires at most segment.ms later.
-	d.byGreatAge = take(func(s engine.SegmentInfo) bool {
+	d.byGreatAge = take(func(s partition.SegmentInfo) bool {
 		return set.RetentionMs >= 0 && s.AgeMs > set.RetentionMs && (s.AgeMs-set.RetentionMs)/2 > set.SegmentMs
 	})
-	d.byAge = max(d.byGreatAge, take(func(s engine.SegmentInfo) bool { return set.RetentionMs >= 0 && s.AgeMs > set.RetentionMs }))
+	d.byAge = max(d.byGreatAge, take(func(s partition.SegmentInfo) bool { return set.RetentionMs >= 0 && s.AgeMs > set.RetentionMs }))
 	return d
 }
 
@@ -45,7 +47,7 @@ func hasRetention(set settings.Settings) bool {
 	return set.Delete && (set.RetentionMs >= 0 || set.RetentionBytes >= 0)
 }
 
-func (c *Cleaner) retain(ctx context.Context, p *engine.Partition, set settings.Settings) error {
+func (c *Cleaner) retain(ctx context.Context, p *partition.Partition, set settings.Settings) error {
 	if !hasRetention(set) {
 		return nil
 	}
@@ -82,7 +84,7 @@ func (c *Cleaner) retain(ctx context.Context, p *engine.Partition, set settings.
 }
 
 // logDeletion runs a deletion, and logs the offsets that it has taken, even if it then failed.
-func (c *Cleaner) logDeletion(p *engine.Partition, rule string, deletion func() error) error {
+func (c *Cleaner) logDeletion(p *partition.Partition, rule string, deletion func() error) error {
 	first := p.Start()
 	err := deletion()
 	if start := p.Start(); start > first {

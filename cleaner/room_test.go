@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"topicfs/engine"
+	"topicfs/engine/partition"
+	"topicfs/engine/view"
 	"topicfs/internal/data/record"
 )
 
@@ -80,7 +82,7 @@ func TestCompactionUnderAReaderStaysWithinTheQuota(t *testing.T) {
 		_, err := p.Append(manyKeys(round*70, 100, strings.Repeat("x", 1000))...)
 		must(t, err)
 	}
-	reader, err := engine.NewReader(p, record.Offsets(0, record.NoEnd))
+	reader, err := view.NewRecordReader(p, record.Offsets(0, record.NoEnd))
 	must(t, err)
 	defer reader.Close()
 	r.clean(p)
@@ -123,8 +125,8 @@ func TestReadsCostNoRecordUnderAQuota(t *testing.T) {
 			_, err := other.Append(manyKeys(0, 100, strings.Repeat("x", 1000))...)
 			must(t, err)
 			if reads && round%25 == 0 {
-				must(t, r.store.Keys().Latest(t.Context(), r.partitions(), []byte("7"), func(*engine.Partition, *record.Record) error { return nil }))
-				_, err := engine.NewView(t.Context(), other, "jsonl", record.Offsets(other.Start(), record.NoEnd))
+				must(t, r.store.Keys().Latest(t.Context(), r.partitions(), []byte("7"), func(*partition.Partition, *record.Record) error { return nil }))
+				_, err := view.New(t.Context(), other, "jsonl", record.Offsets(other.Start(), record.NoEnd))
 				must(t, err)
 			}
 			r.wantWithinQuota()

@@ -9,6 +9,8 @@ import (
 	"runtime"
 	"testing"
 
+	"topicfs/engine/partition"
+	"topicfs/engine/view"
 	"topicfs/internal/data/record"
 )
 
@@ -32,7 +34,7 @@ func benchLines() []byte {
 }
 
 // benchPartition is on the real disk and clock. Its records are dated 1, 2, 3 ms after testEpoch.
-func benchPartition(tb testing.TB, chunks int) *Partition {
+func benchPartition(tb testing.TB, chunks int) *partition.Partition {
 	store, err := Open(tb.TempDir(), Options{})
 	must(tb, err)
 	tb.Cleanup(func() { must(tb, store.Close()) })
@@ -82,7 +84,7 @@ func appendWorkload(tb testing.TB, _ int) func() int {
 func readerWorkload(tb testing.TB, chunks int) func() int {
 	p, ctx := benchPartition(tb, chunks), tb.Context()
 	return func() (records int) {
-		r, err := NewReader(p, record.Offsets(0, record.NoEnd))
+		r, err := view.NewRecordReader(p, record.Offsets(0, record.NoEnd))
 		must(tb, err)
 		defer r.Close()
 		for _, err = r.Next(ctx); err == nil; _, err = r.Next(ctx) {
@@ -94,8 +96,8 @@ func readerWorkload(tb testing.TB, chunks int) func() int {
 	}
 }
 
-func openBenchView(tb testing.TB, p *Partition, formatName string) (*ViewReader, int64) {
-	view, err := NewView(tb.Context(), p, formatName, record.Offsets(0, record.NoEnd))
+func openBenchView(tb testing.TB, p *partition.Partition, formatName string) (*view.Reader, int64) {
+	view, err := view.New(tb.Context(), p, formatName, record.Offsets(0, record.NoEnd))
 	must(tb, err)
 	size, err := view.Size(tb.Context())
 	must(tb, err)
@@ -123,12 +125,12 @@ func viewWorkload(formatName string) workload {
 }
 
 // seekWorkload reads the record at a random offset, which locate finds in its own way.
-func seekWorkload(locate func(tb testing.TB, p *Partition, offset int64) int64) workload {
+func seekWorkload(locate func(tb testing.TB, p *partition.Partition, offset int64) int64) workload {
 	return func(tb testing.TB, chunks int) func() int {
 		p, random := benchPartition(tb, chunks), rand.New(rand.NewPCG(3, 4))
 		return func() int {
 			offset := random.Int64N(p.End())
-			r, err := NewReader(p, record.Offsets(locate(tb, p, offset), record.NoEnd))
+			r, err := view.NewRecordReader(p, record.Offsets(locate(tb, p, offset), record.NoEnd))
 			must(tb, err)
 			defer r.Close()
 			got, err := r.Next(tb.Context())
@@ -180,11 +182,11 @@ func BenchmarkView(b *testing.B) {
 }
 
 func BenchmarkSeekOffset(b *testing.B) {
-	seekWorkload(func(_ testing.TB, _ *Partition, offset int64) int64 { return offset }).benchmark(b)
+	seekWorkload(func(_ testing.TB, _ *partition.Partition, offset int64) int64 { return offset }).benchmark(b)
 }
 
 func BenchmarkSeekTime(b *testing.B) {
-	seekWorkload(func(tb testing.TB, p *Partition, offset int64) int64 {
+	seekWorkload(func(tb testing.TB, p *partition.Partition, offset int64) int64 {
 		found, err := p.OffsetAt(tb.Context(), testEpoch.UnixMilli()+offset+1)
 		must(tb, err)
 		return found

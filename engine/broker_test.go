@@ -222,7 +222,7 @@ func TestBrokersOtherDirectories(t *testing.T) {
 			for _, number := range topic.Partitions() {
 				p, err := topic.Partition(t.Context(), number)
 				must(t, err)
-				if ends[p.name] = p.End(); topic != b.topic {
+				if ends[p.dir.Name] = p.End(); topic != b.topic {
 					other := brokerRig{rig: &rig{t: t, p: p}}
 					other.wantRecords(nil, 1)
 					at, err := p.OffsetAt(t.Context(), 0)

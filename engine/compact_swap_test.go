@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"topicfs/engine/view"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/record"
 	"topicfs/internal/sys/clock"
@@ -96,7 +97,7 @@ func TestSwapSurvivesAKillAtEachStep(t *testing.T) {
 			disk := &steppingFS{step: func() {}}
 			r.startWith(Options{FS: disk})
 			if held {
-				reader, err := NewReader(r.p, record.Offsets(0, record.NoEnd))
+				reader, err := view.NewRecordReader(r.p, record.Offsets(0, record.NoEnd))
 				must(t, err)
 				defer reader.Close()
 			}
@@ -144,8 +145,8 @@ func TestScanStopsInsideABatch(t *testing.T) {
 	wantSlice(t, "offsets visited, and the one reached", append(seen, until), []int64{1, 2, 3})
 }
 
-func (r *rig) openView(readers int) (open []*ViewReader) {
-	view, err := NewView(r.t.Context(), r.p, "text", record.Offsets(r.p.Start(), record.NoEnd))
+func (r *rig) openView(readers int) (open []*view.Reader) {
+	view, err := view.New(r.t.Context(), r.p, "text", record.Offsets(r.p.Start(), record.NoEnd))
 	must(r.t, err)
 	for range readers {
 		reader, err := view.Open()

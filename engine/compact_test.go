@@ -44,7 +44,7 @@ func TestOnlyCommittedRecordsDisplaceAndSurvive(t *testing.T) {
 		for _, markers := range []int{3, 1} { // those with no records left go as tombstones do
 			r.compactAll(merge)
 			r.wantText(0, record.NoEnd, "1\n2\n2\n")
-			stored := slices.DeleteFunc(r.storedBatches(r.p.dir), func(b record.Batch) bool { return !b.Control() })
+			stored := slices.DeleteFunc(r.storedBatches(r.p.dir.Path), func(b record.Batch) bool { return !b.Control() })
 			wantEqual(t, "markers", len(stored), markers)
 			r.clock.Advance(time.Second)
 		}

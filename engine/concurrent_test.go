@@ -8,16 +8,17 @@ import (
 	"testing"
 	"time"
 
-	"topicfs/internal/data/record"
-
 	"golang.org/x/sync/errgroup"
+
+	"topicfs/engine/view"
+	"topicfs/internal/data/record"
 )
 
 func TestReadersKeepUpWithAnAppender(t *testing.T) {
 	const total = 1500
 	r := newRig(t, config{"segment.bytes": "8192", "index.interval.bytes": "200"})
 	want := numbered(0, total)
-	view, err := NewView(t.Context(), r.p, "text", record.Offsets(0, record.NoEnd))
+	view, err := view.New(t.Context(), r.p, "text", record.Offsets(0, record.NoEnd))
 	must(t, err)
 	group, ctx := errgroup.WithContext(t.Context())
 	follow := func(read func(dst []byte, position int) (int, error)) {
@@ -45,7 +46,7 @@ func TestReadersKeepUpWithAnAppender(t *testing.T) {
 		must(t, err)
 		defer reader.Close()
 		follow(func(dst []byte, position int) (int, error) { return reader.ReadAt(ctx, dst, int64(position)) })
-		stream, err := NewStream(r.p, "text", record.Offsets(0, record.NoEnd))
+		stream, err := view.NewStream(r.p, "text", record.Offsets(0, record.NoEnd))
 		must(t, err)
 		defer stream.Close()
 		follow(func(dst []byte, _ int) (int, error) { return stream.Read(ctx, dst) })

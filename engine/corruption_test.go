@@ -117,7 +117,7 @@ func (s *sampleStore) wantOtherSegments(r *rig) {
 }
 
 func (s *sampleStore) firstOf(segment int64) int {
-	return slices.IndexFunc(s.batches, func(b Batch) bool { return b.Segment == segment })
+	return slices.IndexFunc(s.batches, func(b segment.BatchInfo) bool { return b.Segment == segment })
 }
 
 func TestRuinedSideFilesCostNoRecord(t *testing.T) {

@@ -8,6 +8,8 @@ import (
 	"os"
 
 	"topicfs/engine"
+	"topicfs/engine/partition"
+	"topicfs/engine/view"
 	"topicfs/internal/data/record"
 )
 
@@ -18,7 +20,7 @@ func check(err error) {
 }
 
 // newPartition makes a temporary store, with a record for each line.
-func newPartition(lines string) (p *engine.Partition, remove func()) {
+func newPartition(lines string) (p *partition.Partition, remove func()) {
 	dir, err := os.MkdirTemp("", "example")
 	check(err)
 	store, err := engine.Open(dir, engine.Options{})
@@ -51,7 +53,7 @@ func Example() {
 	check(err)
 	check(p.Sync())
 
-	reader, err := engine.NewReader(p, record.Offsets(p.Start(), p.End()))
+	reader, err := view.NewRecordReader(p, record.Offsets(p.Start(), p.End()))
 	check(err)
 	defer reader.Close()
 	for {
@@ -71,7 +73,7 @@ func Example() {
 func ExamplePartition_Changed() {
 	p, remove := newPartition("old\n")
 	defer remove()
-	reader, err := engine.NewReader(p, record.Offsets(p.End(), record.NoEnd))
+	reader, err := view.NewRecordReader(p, record.Offsets(p.End(), record.NoEnd))
 	check(err)
 	defer reader.Close()
 	go func() {
@@ -99,7 +101,7 @@ func ExampleNewView() {
 	p, remove := newPartition("one\ntwo\nthree\n")
 	defer remove()
 	ctx := context.Background()
-	view, err := engine.NewView(ctx, p, "text", record.Offsets(1, p.End()))
+	view, err := view.New(ctx, p, "text", record.Offsets(1, p.End()))
 	check(err)
 	size, err := view.Size(ctx)
 	check(err)
@@ -123,7 +125,7 @@ func ExamplePartition_SetCursor() {
 	consumeOne := func() {
 		cursor, err := p.Cursor("mailer")
 		check(err)
-		reader, err := engine.NewReader(p, record.Offsets(cursor.Offset, record.NoEnd))
+		reader, err := view.NewRecordReader(p, record.Offsets(cursor.Offset, record.NoEnd))
 		check(err)
 		defer reader.Close()
 		r, err := reader.Next(context.Background())

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"testing"
 
+	"topicfs/engine/verify"
+	"topicfs/engine/view"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/record"
 	"topicfs/internal/sys/clock"
@@ -113,7 +115,7 @@ func (b brokerRig) wantRecords(want []record.Record, step int64) {
 	for i := range got {
 		wantEqual(b.t, "a record", spell(&got[i]), spell(&want[i]))
 	}
-	m.batches = b.storedBatches(b.p.dir)
+	m.batches = b.storedBatches(b.p.dir.Path)
 	for _, format := range sized(modelFormatNames, []string{"kv", "batches"}) {
 		rest := m.render(modelRange{format, m.start, record.NoEnd, record.AllTime})
 		b.wantView(format, m.start, record.NoEnd, rest, len(rest))
@@ -135,7 +137,7 @@ func (b brokerRig) wantRecords(want []record.Record, step int64) {
 // wantView checks a view's size, and its first bytes.
 func (b brokerRig) wantView(format string, from, to int64, want []byte, first int) {
 	what := fmt.Sprintf("%d..%d as %s", from, to, format)
-	view, err := NewView(b.t.Context(), b.p, format, record.Offsets(from, to))
+	view, err := view.New(b.t.Context(), b.p, format, record.Offsets(from, to))
 	must(b.t, err)
 	size, err := view.Size(b.t.Context())
 	must(b.t, err)
@@ -171,7 +173,7 @@ func (b brokerRig) wantLookups(visible []record.Record) {
 // problems returns the damage that a Verifier finds.
 func (r *rig) problems() string {
 	var found string
-	v := Verifier{Found: func(problem error, isDamage bool) {
+	v := verify.Verifier{Found: func(problem error, isDamage bool) {
 		if isDamage {
 			found += problem.Error() + "\n"
 		}
@@ -236,7 +238,7 @@ func TestVerifierFindsEachKindOfGarbledFile(t *testing.T) {
 		b.reopen(Options{Adopt: true, Defaults: config{"index.interval.bytes": "512"}})
 		b.wantRecords(b.withLaterCommits(b.committed()), 1000)
 		b.stop()
-		garbleEach(t, b, append(b.glob("0*"), b.p.path(datadir.StateFile), b.store.path(datadir.DefaultsFile), b.store.path(b.topic.name+datadir.TopicSuffix)))
+		garbleEach(t, b, append(b.glob("0*"), b.p.dir.PathOf(datadir.StateFile), b.store.path(datadir.DefaultsFile), b.store.path(b.topic.name+datadir.TopicSuffix)))
 	})
 }
 
@@ -280,7 +282,7 @@ func TestRebuiltIndexesAreKafkasBytes(t *testing.T) {
 	b.reopen(Options{Adopt: true, Defaults: config{"index.interval.bytes": "512"}})
 	b.wantRecords(b.committed(), 1000)
 	b.stop()
-	b.wantKafkasFiles(filepath.Join(b.golden, b.partition), b.p.dir)
+	b.wantKafkasFiles(filepath.Join(b.golden, b.partition), b.p.dir.Path)
 }
 
 // storedBatches splits the logs in a partition's directory, up to any tail that is no batch.

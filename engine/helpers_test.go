@@ -14,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"topicfs/engine/partition"
+	"topicfs/engine/view"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/record"
 	"topicfs/internal/sys/clock"
@@ -78,7 +80,7 @@ type rig struct {
 	disk  *countingFS
 	store *Store
 	topic *Topic
-	p     *Partition
+	p     *partition.Partition
 
 	mu      sync.Mutex
 	reports []string
@@ -225,7 +227,7 @@ func (r *rig) fill(count int) {
 func (r *rig) text(from, to int64) (string, error) { return r.viewed("text", record.Offsets(from, to)) }
 
 func (r *rig) viewed(format string, records record.Range) (string, error) {
-	view, err := NewView(r.t.Context(), r.p, format, records)
+	view, err := view.New(r.t.Context(), r.p, format, records)
 	if err != nil {
 		return "", err
 	}
@@ -252,7 +254,7 @@ func (r *rig) wantText(from, to int64, want string) {
 
 // records reads a range by offset, as far as it can be read.
 func (r *rig) records(from, to int64) ([]record.Record, error) {
-	reader, err := NewReader(r.p, record.Offsets(from, to))
+	reader, err := view.NewRecordReader(r.p, record.Offsets(from, to))
 	if err != nil {
 		return nil, err
 	}

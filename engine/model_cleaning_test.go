@@ -11,6 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"topicfs/engine/partition"
 	"topicfs/internal/data/record"
 	"topicfs/internal/sys/clock"
 )
@@ -80,7 +81,7 @@ func (m *model) advance(d time.Duration) {
 func (m *model) freezeProbes() {
 	for _, p := range m.probes {
 		if p.freeze(m); p.lapsesAt == 0 {
-			p.lapsesAt = m.elapsed + clock.Millis(m.p.settings().FileDeleteDelayMs)
+			p.lapsesAt = m.elapsed + clock.Millis(m.p.dir.Settings().FileDeleteDelayMs)
 		}
 	}
 	m.batches = nil
@@ -97,9 +98,9 @@ func (m *model) deleteBefore(t *rapid.T) {
 
 // compactOnce runs a pass over the sealed segments with room for so many keys,
 // merging so many segments at a time, and returns how far it came.
-func compactOnce(ctx context.Context, p *Partition, keys, merge int) (int64, error) {
-	last, sealed := map[string]int64{}, p.segments.all()
-	sealed, end := sealed[:len(sealed)-1], p.segments.active().base
+func compactOnce(ctx context.Context, p *partition.Partition, keys, merge int) (int64, error) {
+	last, sealed := map[string]int64{}, p.segments.All()
+	sealed, end := sealed[:len(sealed)-1], p.segments.Active().Base
 	c := p.NewCompaction()
 	until, err := c.Scan(ctx, min(max(p.Compacted(), p.Start()), end), end, func(r *record.Record) bool {
 		if len(last) == keys {
@@ -114,10 +115,10 @@ func compactOnce(ctx context.Context, p *Partition, keys, merge int) (int64, err
 	}
 	c.Until, c.Keep = until, func(r *record.Record) bool { return last[string(r.Key)] <= r.Offset }
 	for run := range slices.Chunk(sealed, merge) {
-		if run[0].base >= until {
+		if run[0].Base >= until {
 			break
 		}
-		if err := c.Rewrite(ctx, run[0].base, run[len(run)-1].limit().Offset); err != nil {
+		if err := c.Rewrite(ctx, run[0].Base, run[len(run)-1].Limit().Offset); err != nil {
 			return 0, err
 		}
 	}
@@ -129,7 +130,7 @@ func (m *model) compact(t *rapid.T) {
 		must(t, m.p.Roll())
 	}
 	m.freezeProbes()
-	batches, now := m.storedBatches(m.p.dir), m.clock.Now().UnixMilli()
+	batches, now := m.storedBatches(m.p.dir.Path), m.clock.Now().UnixMilli()
 	keys := rapid.SampledFrom([]int{1 << 20, 10, 1}).Draw(t, "keys")
 	until, err := compactOnce(t.Context(), m.p, keys, rapid.IntRange(1, 4).Draw(t, "merge"))
 	must(t, err)
@@ -155,7 +156,7 @@ func (m *model) compact(t *rapid.T) {
 		}
 		horizon, known := m.horizons[r.Offset]
 		if !known {
-			m.horizons[r.Offset] = now + m.p.settings().DeleteRetentionMs
+			m.horizons[r.Offset] = now + m.p.dir.Settings().DeleteRetentionMs
 		}
 		return known && horizon <= now
 	})

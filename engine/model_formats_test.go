@@ -58,7 +58,7 @@ func (m *model) render(r modelRange) []byte {
 	var text []byte
 	if to = min(to, m.end); format == "batches" && from < to {
 		if m.batches == nil {
-			m.batches = m.storedBatches(m.p.dir)
+			m.batches = m.storedBatches(m.p.dir.Path)
 		}
 		for _, b := range m.batches {
 			if b.LastOffset() >= from && b.FirstOffset() < to {

@@ -9,10 +9,11 @@ import (
 	"strings"
 	"syscall"
 
+	"pgregory.net/rapid"
+
+	"topicfs/engine/view"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/record"
-
-	"pgregory.net/rapid"
 )
 
 // probe is a way of reading that stays open while the partition changes.
@@ -64,13 +65,13 @@ func (m *model) openProbes(t *rapid.T) {
 }
 
 func (m *model) probe(t *rapid.T, r modelRange) {
-	view, err := NewView(t.Context(), m.p, r.format, r.records())
+	view, err := view.New(t.Context(), m.p, r.format, r.records())
 	must(t, err)
 	viewReader, err := view.Open()
 	must(t, err)
-	reader, err := NewReader(m.p, r.records())
+	reader, err := view.NewRecordReader(m.p, r.records())
 	must(t, err)
-	stream, err := NewStream(m.p, r.format, r.records())
+	stream, err := view.NewStream(m.p, r.format, r.records())
 	must(t, err)
 	file := modelFile{modelRange: r}
 	for _, p := range []probe{&viewProbe{viewReader, file, 0}, &readerProbe{Reader: reader, rest: r}, &streamProbe{stream, file, 0}} {
@@ -124,7 +125,7 @@ func (m *model) checkEverything(t *rapid.T) {
 	m.dropProbes(0)
 	m.checkTimes(t, random, 30)
 	for _, outside := range []int64{m.start - 1, m.end + 1} {
-		_, err := NewReader(m.p, record.Offsets(outside, record.NoEnd))
+		_, err := view.NewRecordReader(m.p, record.Offsets(outside, record.NoEnd))
 		wantError(t, err, syscall.ERANGE)
 	}
 	stats, err := m.p.Stats(t.Context())
@@ -178,7 +179,7 @@ func (m *model) randomPeriod(random *rand.Rand) record.Period {
 // thinned may come too.
 func (m *model) checkBatchesOfPeriod(t *rapid.T, random *rand.Rand) {
 	wanted := record.Range{From: m.start, To: m.end, Period: m.randomPeriod(random)}
-	view, err := NewView(t.Context(), m.p, "batches", wanted)
+	view, err := view.New(t.Context(), m.p, "batches", wanted)
 	must(t, err)
 	size, err := view.Size(t.Context())
 	must(t, err)
@@ -191,14 +192,14 @@ func (m *model) checkBatchesOfPeriod(t *rapid.T, random *rand.Rand) {
 		must(t, err)
 		position += n
 	}
-	stream, err := NewStream(m.p, "batches", wanted)
+	stream, err := view.NewStream(m.p, "batches", wanted)
 	must(t, err)
 	defer stream.Close()
 	streamed, err := io.ReadAll(streamReader{t, stream})
 	must(t, err)
 
 	for _, got := range [][]byte{viewed, streamed} {
-		for _, b := range m.storedBatches(m.p.dir) {
+		for _, b := range m.storedBatches(m.p.dir.Path) {
 			rest, isShown := bytes.CutPrefix(got, b)
 			got = rest
 			isWanted := len(m.inRange(record.Range{From: b.FirstOffset(), To: b.LastOffset() + 1, Period: wanted.Period})) > 0
@@ -213,7 +214,7 @@ func (m *model) checkBatchesOfPeriod(t *rapid.T, random *rand.Rand) {
 
 type streamReader struct {
 	t      tester
-	stream *Stream
+	stream *view.Stream
 }
 
 func (r streamReader) Read(dst []byte) (int, error) { return r.stream.Read(r.t.Context(), dst) }
@@ -221,7 +222,7 @@ func (r streamReader) Read(dst []byte) (int, error) { return r.stream.Read(r.t.C
 func randomReadSize(random *rand.Rand) int { return 1 + random.IntN(1<<random.IntN(16)) }
 
 type viewProbe struct {
-	*ViewReader
+	*view.Reader
 	modelFile
 	position int // where the last read ended
 }
@@ -258,7 +259,7 @@ func (p *viewProbe) read(t *rapid.T, whole []byte, size int) {
 }
 
 type readerProbe struct {
-	*Reader
+	*view.RecordReader
 	rest   modelRange
 	frozen []record.Record // to be read before rest
 }
@@ -288,7 +289,7 @@ func (p *readerProbe) check(t *rapid.T, m *model, random *rand.Rand, all bool) {
 }
 
 type streamProbe struct {
-	*Stream
+	*view.Stream
 	modelFile
 	position int
 }

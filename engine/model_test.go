@@ -249,7 +249,7 @@ func (m *model) appendBatches(t *rapid.T) {
 	m.stored(t, records)
 	m.appendTime = appendTime
 
-	stored := m.storedBatches(m.p.dir)
+	stored := m.storedBatches(m.p.dir.Path)
 	for _, batch := range stored[len(stored)-count:] {
 		wantEqual(t, "a batch, but for its offset", string(batch[8:]), string(raw[8:len(batch)]))
 		raw = raw[len(batch):]

@@ -5,7 +5,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"topicfs/engine"
+	"topicfs/engine/segment"
 	"topicfs/internal/data/record"
 	"topicfs/internal/kafka/wiretest"
 )
@@ -96,7 +96,7 @@ func (m *topicModel) checkRetention(l *modelLog) {
 
 // checkCompaction takes out of the model what a consumer is no longer given.
 func (m *topicModel) checkCompaction(l *modelLog) {
-	left, err := wiretest.Consume(m.t.Context(), l.partition, m.disk, engine.Want{Offset: l.start, Bytes: 1 << 20})
+	left, err := wiretest.Consume(m.t.Context(), l.partition, m.disk, segment.Want{Offset: l.start, Bytes: 1 << 20})
 	m.must(err)
 	last := lastOfEachKey(l.shown(readCommitted))
 	var kept []entry

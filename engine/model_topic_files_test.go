@@ -9,7 +9,8 @@ import (
 	"syscall"
 	"time"
 
-	"topicfs/engine"
+	"topicfs/engine/merge"
+	"topicfs/engine/view"
 	"topicfs/internal/data/record"
 )
 
@@ -84,7 +85,7 @@ func (m *topicModel) newFileOfPartition(kind string) (*openFile, *modelLog, reco
 
 func (m *topicModel) openView() *openFile {
 	f, l, wanted := m.newFileOfPartition("a view")
-	view, err := engine.NewView(m.t.Context(), l.partition, f.format, wanted)
+	view, err := view.New(m.t.Context(), l.partition, f.format, wanted)
 	m.must(err)
 	reader, err := view.Open()
 	m.must(err)
@@ -94,7 +95,7 @@ func (m *topicModel) openView() *openFile {
 
 func (m *topicModel) openStream() *openFile {
 	f, l, wanted := m.newFileOfPartition("a stream")
-	stream, err := engine.NewStream(l.partition, f.format, wanted)
+	stream, err := view.NewStream(l.partition, f.format, wanted)
 	m.must(err)
 	f.handle = &streamHandle{Stream: stream, log: l}
 	return f
@@ -116,7 +117,7 @@ func (m *topicModel) openMerge() *openFile {
 		}
 		return within(arrived, record.Range{To: record.NoEnd, Period: period})
 	}
-	merge, err := engine.NewMerge(m.t.Context(), m.topic, f.format, shares, period, mayJoin)
+	merge, err := merge.New(m.t.Context(), m.topic, f.format, shares, period, mayJoin)
 	m.must(err)
 	reader, err := merge.Open()
 	m.must(err)
@@ -124,7 +125,7 @@ func (m *topicModel) openMerge() *openFile {
 	return f
 }
 
-func spellShares(shares []engine.Share) (text string) {
+func spellShares(shares []merge.Share) (text string) {
 	for _, share := range shares {
 		text += fmt.Sprintf("[%d, %d)", share.From, share.To)
 	}

@@ -3,7 +3,9 @@ package engine_test
 import (
 	"context"
 
-	"topicfs/engine"
+	"topicfs/engine/keys"
+	"topicfs/engine/merge"
+	"topicfs/engine/view"
 )
 
 // handle is what the daemon keeps of an open file.
@@ -21,17 +23,17 @@ type seekable interface {
 }
 
 type viewHandle struct {
-	*engine.View
-	*engine.ViewReader
+	*view.View
+	*view.Reader
 	log   *modelLog
-	saved engine.SavedView
+	saved view.Saved
 }
 
 func (h *viewHandle) save()  { h.saved = h.Saved() }
 func (h *viewHandle) close() { h.Close() }
 
 func (h *viewHandle) reopen(*topicModel) (err error) {
-	h.View, err = engine.RestoreView(h.log.partition, h.saved)
+	h.View, err = view.Restore(h.log.partition, h.saved)
 	if err != nil {
 		return err
 	}
@@ -40,33 +42,33 @@ func (h *viewHandle) reopen(*topicModel) (err error) {
 }
 
 type streamHandle struct {
-	*engine.Stream
+	*view.Stream
 	log   *modelLog
-	saved engine.SavedStream
+	saved view.SavedStream
 }
 
 func (h *streamHandle) save()  { h.saved = h.Saved() }
 func (h *streamHandle) close() { h.Close() }
 
 func (h *streamHandle) reopen(*topicModel) (err error) {
-	h.Stream, err = engine.RestoreStream(h.log.partition, h.saved)
+	h.Stream, err = view.RestoreStream(h.log.partition, h.saved)
 	return err
 }
 
 // compositeHandle is a merge or a table. The engine itself keeps those in the stash.
 type compositeHandle struct {
-	engine.Composite
-	engine.CompositeReader
+	view.Composite
+	view.CompositeReader
 }
 
 func (h *compositeHandle) save()  {}
 func (h *compositeHandle) close() { h.Close() }
 
 func (h *compositeHandle) reopen(m *topicModel) (err error) {
-	if _, isTable := h.Composite.(*engine.Table); isTable {
+	if _, isTable := h.Composite.(*keys.Table); isTable {
 		h.Composite, err = m.topic.RestoreTable(h.Name())
 	} else {
-		h.Composite, err = engine.RestoreMerge(m.topic, h.Name(), anyMayJoin)
+		h.Composite, err = merge.Restore(m.topic, h.Name(), anyMayJoin)
 	}
 	if err != nil {
 		return err

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"topicfs/engine"
+	"topicfs/engine/partition"
 	"topicfs/internal/data/record"
 )
 
@@ -40,7 +40,7 @@ func (e entry) String() string {
 
 // modelLog is what a partition should hold.
 type modelLog struct {
-	partition  *engine.Partition
+	partition  *partition.Partition
 	number     int
 	start, end int64
 	entries    []entry // hidden ones too, but no markers

@@ -6,7 +6,12 @@ import (
 	"io"
 	"slices"
 
-	"topicfs/engine"
+	"topicfs/engine/keys"
+	"topicfs/engine/merge"
+	"topicfs/engine/partition"
+	"topicfs/engine/segment"
+	"topicfs/engine/verify"
+	"topicfs/engine/view"
 	"topicfs/internal/data/record"
 	"topicfs/internal/kafka/wiretest"
 )
@@ -37,7 +42,7 @@ func (m *topicModel) checkEverything() {
 	m.checkFetch()
 	m.check()
 	m.close()
-	verifier := engine.Verifier{FS: m.disk, Found: func(problem error, _ bool) { m.report("verify", problem) }}
+	verifier := verify.Verifier{FS: m.disk, Found: func(problem error, _ bool) { m.report("verify", problem) }}
 	m.must(verifier.Verify(m.t.Context(), m.dir))
 	m.checkReports()
 }
@@ -52,7 +57,7 @@ func (m *topicModel) checkReports() {
 
 func (m *topicModel) checkBounds() {
 	for _, l := range m.allLogs() {
-		got, want := l.partition.Bounds(), engine.WireBounds{Start: l.start, Stable: l.stable(), End: l.end}
+		got, want := l.partition.Bounds(), partition.Bounds{Start: l.start, Stable: l.stable(), End: l.end}
 		m.require(got == want, "%s has the bounds %+v, want %+v", l.partition.Name(), got, want)
 		m.require(l.partition.End() == l.shownEnd(m.level), "readers of %s stop at %d", l.partition.Name(), l.partition.End())
 	}
@@ -76,7 +81,7 @@ func (m *topicModel) shown() (partitions [][]entry) {
 	return partitions
 }
 
-func (m *topicModel) partitions() (all []*engine.Partition) {
+func (m *topicModel) partitions() (all []*partition.Partition) {
 	for _, l := range m.logs {
 		all = append(all, l.partition)
 	}
@@ -98,13 +103,13 @@ func (m *topicModel) checkEachKey() {
 	counts := winners(m.shown())
 	for _, key := range slices.Concat(commonKeys, []string{"rare0", "rare1", "unknown"}) {
 		want := counts[key]
-		err := m.store.Keys().Latest(m.t.Context(), m.partitions(), []byte(key), func(p *engine.Partition, got *record.Record) error {
+		err := m.store.Keys().Latest(m.t.Context(), m.partitions(), []byte(key), func(p *partition.Partition, got *record.Record) error {
 			m.wantRecord("a key", got, want)
 			m.require(p.Number() == int(want.Partition), "a key is found in %s, want %v", p.Name(), want)
 			return nil
 		})
 		if want.Value == nil {
-			m.wantError(err, engine.ErrNoKey)
+			m.wantError(err, keys.ErrNoKey)
 		} else {
 			m.require(err == nil, "a key gives %v, want %v", err, want)
 		}
@@ -113,7 +118,7 @@ func (m *topicModel) checkEachKey() {
 
 func (m *topicModel) checkFetch() {
 	l, level := oneOf(m, m.allLogs()...), isolation(m.oneIn(2))
-	want := engine.Want{Offset: m.between(l.start, l.end), Bytes: oneOf(m, 1, 500, 1<<20), Committed: level == readCommitted}
+	want := segment.Want{Offset: m.between(l.start, l.end), Bytes: oneOf(m, 1, 500, 1<<20), Committed: level == readCommitted}
 	got, err := wiretest.Consume(m.t.Context(), l.partition, m.disk, want)
 	m.must(err)
 	entries := within(l.shown(level), record.Offsets(want.Offset, record.NoEnd))
@@ -152,7 +157,7 @@ func (m *topicModel) checkReader() {
 	l := oneOf(m, m.logs...)
 	wanted := record.Range{Period: m.randomPeriod()}
 	wanted.From, wanted.To = m.randomOffsets(l)
-	reader, err := engine.NewReader(l.partition, wanted)
+	reader, err := view.NewRecordReader(l.partition, wanted)
 	m.must(err)
 	defer reader.Close()
 	for _, e := range within(l.shown(m.level), wanted) {
@@ -164,15 +169,15 @@ func (m *topicModel) checkReader() {
 	m.require(errors.Is(err, io.EOF), "a reader of %+v in partition %d goes on past its end: %v", wanted, l.number, err)
 }
 
-func (m *topicModel) randomShares() (shares []engine.Share) {
+func (m *topicModel) randomShares() (shares []merge.Share) {
 	for _, l := range m.logs {
 		from, to := m.randomOffsets(l)
-		shares = append(shares, engine.Share{Partition: l.partition, From: from, To: to})
+		shares = append(shares, merge.Share{Partition: l.partition, From: from, To: to})
 	}
 	return shares
 }
 
-func (m *topicModel) merged(shares []engine.Share, period record.Period) []entry {
+func (m *topicModel) merged(shares []merge.Share, period record.Period) []entry {
 	partitions := m.shown()
 	for i, share := range shares {
 		partitions[i] = within(partitions[i], record.Range{From: share.From, To: share.To, Period: period})
@@ -188,7 +193,7 @@ func (m *topicModel) checkSplit() {
 		total += share.To - share.From
 	}
 	count := m.between(-total-1, total+1)
-	offsets, err := engine.Split(m.t.Context(), m.topic, shares, period, count)
+	offsets, err := merge.Split(m.t.Context(), m.topic, shares, period, count)
 	m.must(err)
 
 	want := min(count, total)

@@ -7,7 +7,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"topicfs/engine"
+	"topicfs/engine/partition"
 	"topicfs/internal/data/record"
 	"topicfs/internal/kafka/wiretest"
 	"topicfs/internal/testenv"
@@ -66,7 +66,7 @@ func (m *topicModel) randomDate(skew int64) int64 {
 func (m *topicModel) write(l *modelLog, records []record.Record, do func() error) bool {
 	err := m.underBudget(sizeOf(records), do)
 	if l.shownEnd(m.level) < l.end && !isOverBudget(err) {
-		m.wantError(err, engine.ErrOpenTransaction)
+		m.wantError(err, partition.ErrOpenTransaction)
 	} else if err == nil {
 		m.stored(l, l.end, records, committed, wiretest.NoProducer)
 	} else {
@@ -125,7 +125,7 @@ func (m *topicModel) appendAt() {
 	wrongEnd := oneOf(m, end, l.end-1, l.end+1)
 	err := m.underBudget(sizeOf(records), func() error { return l.partition.AppendAt(wrongEnd, records...) })
 	if !isOverBudget(err) {
-		m.wantError(err, engine.ErrEndMoved)
+		m.wantError(err, partition.ErrEndMoved)
 	}
 	m.checkWhatMadeRoom()
 }
@@ -165,7 +165,7 @@ func (m *topicModel) produce() {
 	}
 	if m.maxBytes == 0 { // making room could seal the last batch, after which a gap may be compaction's
 		_, err := m.send(l, wiretest.Batch{Records: m.randomRecords(1, 10, 10), Producer: id, Sequence: p.sequence + 1})
-		m.wantError(err, engine.ErrOutOfOrder)
+		m.wantError(err, partition.ErrOutOfOrder)
 	}
 }
 

@@ -10,13 +10,14 @@ import (
 	"syscall"
 	"testing"
 
+	"topicfs/engine/view"
 	"topicfs/internal/data/record"
 )
 
 // batches returns what a copy is fed, from an offset on.
 func (r *rig) batches(from int64) []byte {
 	r.t.Helper()
-	stream, err := NewStream(r.p, "batches", record.Offsets(from, r.p.End()))
+	stream, err := view.NewStream(r.p, "batches", record.Offsets(from, r.p.End()))
 	must(r.t, err)
 	defer stream.Close()
 	var all []byte
@@ -125,7 +126,7 @@ func TestStartAtPastTheEnd(t *testing.T) {
 				if r.fill(2); open {
 					r.transact(7, false, "never", "committed")
 				}
-				follower, err := NewReader(r.p, record.Offsets(2, record.NoEnd))
+				follower, err := view.NewRecordReader(r.p, record.Offsets(2, record.NoEnd))
 				must(t, err)
 				wantError(t, r.p.StartAt(record.NoEnd), syscall.EINVAL)
 				must(t, r.p.StartAt(offset))

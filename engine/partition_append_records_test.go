@@ -13,7 +13,7 @@ func TestLargeAppendStopsAtARefusalInAnyChunk(t *testing.T) {
 	for _, bad := range []int64{0, lines / 2, lines - 1} {
 		r := newRig(t, config{"max.message.bytes": "4096"})
 		before := numbered(0, bad)
-		size, count, err := r.p.AppendLines([]byte(before + strings.Repeat("x", 3*chunkSize) + "\n" + numbered(bad, lines)))
+		size, count, err := r.p.AppendLines([]byte(before + strings.Repeat("x", 3*partition.chunkSize) + "\n" + numbered(bad, lines)))
 		wantError(t, err, syscall.EMSGSIZE)
 		wantEqual(t, "bytes stored", size, len(before))
 		wantEqual(t, "records stored", int64(count), bad)

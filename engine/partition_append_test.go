@@ -74,7 +74,7 @@ func TestRollBeforeARelativeOffsetOverflows(t *testing.T) {
 	r.fill(1)
 	r.stop()
 	// Without its state and summary, the partition passes for one that Kafka compacted.
-	must(t, os.Remove(r.p.path(datadir.StateFile)))
+	must(t, os.Remove(r.p.dir.PathOf(datadir.StateFile)))
 	must(t, os.Remove(r.segmentFile(0, datadir.SummarySuffix)))
 	r.editFile(r.segmentFile(0, datadir.LogSuffix), func(b []byte) []byte {
 		record.Batch(b).SetLastOffset(last - 1)

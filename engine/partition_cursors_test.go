@@ -36,7 +36,7 @@ func TestGarbledCursorsAreReportedAndKept(t *testing.T) {
 	r.fill(2)
 	must(t, r.p.SetCursor("job", 2))
 	r.stop()
-	path := r.p.path(datadir.CursorsFile)
+	path := r.p.dir.PathOf(datadir.CursorsFile)
 	r.editFile(path, func(data []byte) []byte { data[3] ^= 1; return data })
 	garbled := string(r.readFile(path))
 	r.start()

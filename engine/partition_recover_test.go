@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"topicfs/engine/view"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/record"
 )
@@ -16,7 +17,7 @@ func TestCleanRestartReadsNoLog(t *testing.T) {
 		r.fill(100)
 		r.stop()
 		r.start()
-		view, err := NewView(t.Context(), r.p, "text", record.Offsets(0, record.NoEnd))
+		view, err := view.New(t.Context(), r.p, "text", record.Offsets(0, record.NoEnd))
 		must(t, err)
 		size, err := view.Size(t.Context())
 		must(t, err)
@@ -110,9 +111,9 @@ func TestTimeOfAppendHoldsAfterACrashAndAClockStep(t *testing.T) {
 
 func TestRecoverySkipsWhatWasSyncedByHand(t *testing.T) {
 	r := newRig(t, config{"flush.ms": "1h"})
-	r.fill(3 * summaryInterval / 100)
+	r.fill(3 * segment.summaryInterval / 100)
 	must(t, r.p.Sync())
-	r.clock.Advance(saveDelayMs * time.Millisecond)
+	r.clock.Advance(partition.saveDelayMs * time.Millisecond)
 	r.kill()
 	r.start()
 	wantEqual(t, "bytes of log read", r.disk.logs().bytesRead, 0)

@@ -10,6 +10,10 @@ import (
 	"syscall"
 	"testing"
 
+	"topicfs/engine/partition"
+	"topicfs/engine/segment"
+	"topicfs/engine/verify"
+	"topicfs/engine/view"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/record"
 	"topicfs/internal/sys/clock"
@@ -31,7 +35,7 @@ func (r *rig) readBy(way string, from, to int64) (string, error) {
 		}
 		return string(got), err
 	case "stream":
-		stream, err := NewStream(r.p, format, record.Offsets(from, to))
+		stream, err := view.NewStream(r.p, format, record.Offsets(from, to))
 		must(r.t, err)
 		defer stream.Close()
 		for buf := make([]byte, 4096); ; {
@@ -43,7 +47,7 @@ func (r *rig) readBy(way string, from, to int64) (string, error) {
 			}
 		}
 	default:
-		view, err := NewView(ctx, r.p, format, record.Offsets(from, to))
+		view, err := view.New(ctx, r.p, format, record.Offsets(from, to))
 		if err != nil {
 			return "", err
 		}
@@ -63,9 +67,9 @@ func (r *rig) readBy(way string, from, to int64) (string, error) {
 // sampleStore is a stopped store of three segments, and what it held when sound.
 type sampleStore struct {
 	dir      string
-	batches  []Batch
+	batches  []segment.BatchInfo
 	shown    map[string][]string // by way, then by batch
-	segments []SegmentInfo
+	segments []partition.SegmentInfo
 	end      int64
 }
 
@@ -172,7 +176,7 @@ func (s *sampleStore) wantNoEarlyRetention(r *rig) {
 }
 
 func (r *rig) verify() (problems []error) {
-	v := Verifier{Found: func(problem error, isDamage bool) {
+	v := verify.Verifier{Found: func(problem error, isDamage bool) {
 		if isDamage {
 			problems = append(problems, problem)
 		}
@@ -184,7 +188,7 @@ func (r *rig) verify() (problems []error) {
 // repair returns what Repair said, once a stopped store verifies as sound.
 func (r *rig) repair() (said string) {
 	r.t.Helper()
-	v := Verifier{FS: &countingFS{}, Found: func(done error, _ bool) { said += done.Error() + "\n" }}
+	v := verify.Verifier{FS: &countingFS{}, Found: func(done error, _ bool) { said += done.Error() + "\n" }}
 	must(r.t, v.Repair(r.t.Context(), r.dir))
 	must(r.t, errors.Join(r.verify()...))
 	return said

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"testing"
 
+	"topicfs/engine/verify"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/record"
 )
@@ -123,7 +124,7 @@ func TestStrayBytesBetweenBatchesCostNoRecord(t *testing.T) {
 	for from := range int64(3) {
 		r.wantText(from, record.NoEnd, numbered(from, 3))
 	}
-	v := Verifier{Found: func(error, bool) {}}
+	v := verify.Verifier{Found: func(error, bool) {}}
 	must(t, v.Verify(t.Context(), r.dir))
 	wantEqual(t, "damage that verify finds", v.Damaged, 1)
 }

@@ -16,6 +16,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"topicfs/engine/keys"
+	"topicfs/engine/partition"
+	"topicfs/engine/quota"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/sys/clock"
 	"topicfs/internal/sys/fault"
@@ -71,15 +74,15 @@ const (
 // Store is an open data directory.
 type Store struct {
 	// These are set by Open, and never change afterwards.
-	*resources
+	shared    *partition.Resources
 	dataDir   string
 	disk      vfs.FS
 	clock     clock.Clock
 	stash     handover.Store
 	readOnly  bool
 	isReplica bool
-	quota     *quota // nil if the store has no limit
-	keys      *KeyIndexes
+	quota     *quota.Quota // nil if the store has no limit
+	keys      *keys.Indexes
 	lock      io.Closer
 	defaults  map[string]string
 
@@ -109,12 +112,12 @@ func Open(dir string, opts Options) (*Store, error) {
 	if err := s.open(opts); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
-	s.resources.SaveCalendar()
+	s.shared.SaveCalendar()
 	isResuming := s.stash.WhenResumed(s.afterResuming)
 	if !isResuming && s.quota != nil {
-		s.quota.enforceAtOpen()
+		s.quota.EnforceAtOpen()
 	}
-	_ = s.reserve.Require() // this makes the reserve's file; a full disk must not stop Open
+	_ = s.shared.Reserve.Require() // this makes the reserve's file; a full disk must not stop Open
 	return s, nil
 }
 
@@ -122,39 +125,39 @@ func newStore(dir string, opts Options) *Store {
 	s := &Store{dataDir: dir, readOnly: opts.ReadOnly, topics: map[string]*Topic{}}
 	hasRoomForKeys := func(int) bool { return true }
 	if opts.MaxBytes > 0 && !opts.ReadOnly {
-		s.quota = newQuota(quotaStore{s}, cmp.Or[vfs.FS](opts.FS, vfs.OS{}), dir, opts.MaxBytes)
+		s.quota = quota.New(quotaStore{s}, cmp.Or[vfs.FS](opts.FS, vfs.OS{}), dir, opts.MaxBytes)
 		s.quota.SetAside(opts.OtherBytes)
-		opts.FS, hasRoomForKeys = s.quota.Disk(), s.quota.hasRoomForKeys
+		opts.FS, hasRoomForKeys = s.quota.Disk(), s.quota.HasRoomForKeys
 	}
-	s.resources = newResources(dir, PartitionOptions{
+	s.shared = partition.NewResources(dir, partition.Options{
 		ReadOnly: opts.ReadOnly, ReadUncommitted: opts.ReadUncommitted, Replica: opts.Replica, StartHint: opts.StartHint,
 		Report: opts.Report, Logger: opts.Logger, OnSync: opts.OnSync, Handover: opts.Handover, FS: opts.FS, Clock: opts.Clock,
 	})
 	if s.quota != nil {
-		s.resources.quota = s.quota
+		s.shared.Quota = s.quota
 	}
-	s.disk, s.clock, s.stash = s.forSegments.disk, s.forSegments.clock, s.forSets.stash
-	s.keys = NewKeyIndexes(s.resources, hasRoomForKeys)
+	s.disk, s.clock, s.stash = s.shared.ForSegments.Disk, s.shared.ForSegments.Clock, s.shared.ForSets.Stash
+	s.keys = keys.NewIndexes(s.shared, hasRoomForKeys)
 	return s
 }
 
 // quotaStore is a store as its quota sees it.
 type quotaStore struct{ s *Store }
 
-func (q quotaStore) LoadedPartitions() iter.Seq[*Partition] { return q.s.loadedPartitions() }
-func (q quotaStore) EvictKeys(p *Partition)                 { q.s.keys.Evict(p) }
-func (q quotaStore) DroppedBytes() int64                    { return q.s.dropped.bytes.Load() }
-func (q quotaStore) YieldDropped()                          { q.s.yieldDropped() }
+func (q quotaStore) LoadedPartitions() iter.Seq[*partition.Partition] { return q.s.loadedPartitions() }
+func (q quotaStore) EvictKeys(p *partition.Partition)                 { q.s.keys.Evict(p) }
+func (q quotaStore) DroppedBytes() int64                              { return q.s.dropped.bytes.Load() }
+func (q quotaStore) YieldDropped()                                    { q.s.yieldDropped() }
 
 // Keys returns the partitions' key indexes.
-func (s *Store) Keys() *KeyIndexes { return s.keys }
+func (s *Store) Keys() *keys.Indexes { return s.keys }
 
 // OnGrowth has f told of each append, by "topic/partition". f must be quick, and must not use the store.
 func (s *Store) OnGrowth(f func(path string)) { s.onGrowth.Store(&f) }
 
 // OnShortage names what seals and compacts a partition when the disk or the quota needs room.
-func (s *Store) OnShortage(compact func(*Partition)) {
-	s.SetCompactor(compact)
+func (s *Store) OnShortage(compact func(*partition.Partition)) {
+	s.shared.SetCompactor(compact)
 	if s.quota != nil {
 		s.quota.CanCompact()
 	}
@@ -201,11 +204,11 @@ func (s *Store) Topic(name string) (*Topic, error) {
 func (s *Store) change(f func() error) error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
-	if s.IsClosed() {
-		return ErrClosed
+	if s.shared.IsClosed() {
+		return partition.ErrClosed
 	}
 	if s.readOnly {
-		return ErrReadOnly
+		return partition.ErrReadOnly
 	}
 	return f()
 }
@@ -267,11 +270,11 @@ func (s *Store) save(name string, file datadir.TopicFile) error {
 // replace durably gives one of the data directory's own files new content. The
 // caller holds changing, or is Open.
 func (s *Store) replace(name string, data []byte) error {
-	return s.reserve.Replace(s.disk, s.dataDir, name, data)
+	return s.shared.Reserve.Replace(s.disk, s.dataDir, name, data)
 }
 
-func (s *Store) loadedPartitions() iter.Seq[*Partition] {
-	return func(yield func(*Partition) bool) {
+func (s *Store) loadedPartitions() iter.Seq[*partition.Partition] {
+	return func(yield func(*partition.Partition) bool) {
 		for _, t := range s.Topics() {
 			for _, p := range t.loadedPartitions() {
 				if !yield(p) {
@@ -282,7 +285,7 @@ func (s *Store) loadedPartitions() iter.Seq[*Partition] {
 	}
 }
 
-func (s *Store) eachLoadedPartition(f func(*Partition) error) error {
+func (s *Store) eachLoadedPartition(f func(*partition.Partition) error) error {
 	var group errgroup.Group
 	group.SetLimit(maxSyncs)
 	for p := range s.loadedPartitions() {
@@ -294,31 +297,31 @@ func (s *Store) eachLoadedPartition(f func(*Partition) error) error {
 // afterResuming frees the retired segments that were kept in case a restored reader needed them.
 func (s *Store) afterResuming() {
 	for p := range s.loadedPartitions() {
-		p.Set().reap()
+		p.Set().Reap()
 	}
 	if s.quota != nil {
-		go s.quota.enforce()
+		go s.quota.Enforce()
 	}
 }
 
 // Sync puts every record appended so far on the disk.
-func (s *Store) Sync() error { return s.eachLoadedPartition((*Partition).Sync) }
+func (s *Store) Sync() error { return s.eachLoadedPartition((*partition.Partition).Sync) }
 
 // Close syncs and closes every partition, and gives up the directory.
 func (s *Store) Close() error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
-	if !s.resources.Close() {
+	if !s.shared.Close() {
 		return nil
 	}
-	defer s.DropMemory()
+	defer s.shared.DropMemory()
 	for _, t := range s.Topics() {
 		t.arrivals.End()
 		for _, number := range t.Partitions() {
-			t.find(number).awaitLoad() // a partition that is loading now must be closed too
+			t.find(number).AwaitLoad() // a partition that is loading now must be closed too
 		}
 	}
-	return errors.Join(s.eachLoadedPartition((*Partition).close), s.unlockDirectory())
+	return errors.Join(s.eachLoadedPartition((*partition.Partition).Close), s.unlockDirectory())
 }
 
 func (s *Store) unlockDirectory() error {

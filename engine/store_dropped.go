@@ -69,7 +69,7 @@ func (s *Store) KeepDropped(user uint32, data []byte) (path string, kept int, er
 	}
 	s.dropped.bytes.Add(added.bytes)
 	if s.quota != nil {
-		s.quota.evictKeys(0)
+		s.quota.EvictKeys(0)
 	}
 	path = s.droppedPath(added)
 	if err := vfs.WriteFile(s.unmetered(), path, data); err != nil {
@@ -158,6 +158,6 @@ func (s *Store) yieldDropped() {
 		err = s.trimDropped(files, maxDroppedFiles, s.droppedBound())
 	}
 	if err != nil {
-		s.reportAt("", fault.New(fault.Errno(err), "cannot remove a dropped line's file to make room: %w", err))
+		s.shared.ReportAt("", fault.New(fault.Errno(err), "cannot remove a dropped line's file to make room: %w", err))
 	}
 }

@@ -37,9 +37,9 @@ func (s *Store) open(opts Options) error {
 	}
 	ours, err := datadir.IsOurs(s.disk, s.dataDir)
 	if err == nil && !ours {
-		s.forSegments.fromBroker, err = datadir.BelongsToBroker(s.disk, s.dataDir)
+		s.shared.ForSegments.FromBroker, err = datadir.BelongsToBroker(s.disk, s.dataDir)
 	}
-	if err == nil && s.forSegments.fromBroker && !opts.Adopt && !s.readOnly {
+	if err == nil && s.shared.ForSegments.FromBroker && !opts.Adopt && !s.readOnly {
 		err = s.refuseBrokersDirectory()
 	}
 	if err == nil && !s.readOnly {
@@ -51,14 +51,14 @@ func (s *Store) open(opts Options) error {
 	if err == nil {
 		err = s.checkOrigin(opts.Replica, ours)
 	}
-	if err == nil && s.forSegments.fromBroker && !s.readOnly {
+	if err == nil && s.shared.ForSegments.FromBroker && !s.readOnly {
 		err = datadir.ForgetPartitions(s.disk, s.dataDir)
 	}
 	if err == nil {
 		err = s.loadDefaults(opts.Defaults, ours)
 	}
 	if err == nil && !s.readOnly {
-		err = s.resources.LoadCalendar()
+		err = s.shared.LoadCalendar()
 	}
 	if err == nil {
 		err = s.loadTopics()
@@ -66,11 +66,11 @@ func (s *Store) open(opts Options) error {
 	if err != nil || ours || s.readOnly {
 		return err
 	}
-	if s.forSegments.fromBroker {
+	if s.shared.ForSegments.FromBroker {
 		if err := s.adopt(); err != nil {
 			return fmt.Errorf("cannot adopt %s: %w", s.dataDir, err)
 		}
-		s.forSegments.fromBroker = false
+		s.shared.ForSegments.FromBroker = false
 	}
 	// The version comes last, so that an adoption cut short is simply done again.
 	return s.replace(datadir.VersionFile, []byte(datadir.Version))
@@ -127,7 +127,7 @@ func (s *Store) loadDefaults(changes map[string]string, shouldExist bool) error 
 	}
 	if err != nil && shouldExist {
 		saved.Settings = keepEverything()
-		s.reportAt("", fault.Of(datadir.ErrDefaultsLost, "the saved defaults are lost (%w), so retention is off by default", err))
+		s.shared.ReportAt("", fault.Of(datadir.ErrDefaultsLost, "the saved defaults are lost (%w), so retention is off by default", err))
 	}
 	lost := err != nil
 	s.access = saved.Access
@@ -191,7 +191,7 @@ func (s *Store) loadTopics() error {
 		return nil
 	}
 	if err := vfs.RemoveAll(s.disk, s.path(datadir.RemovedDir)); err != nil {
-		s.reportAt("", err)
+		s.shared.ReportAt("", err)
 	}
 	var loads errgroup.Group
 	if loads.SetLimit(1); s.stash.Resuming() { // callers are waiting
@@ -201,7 +201,7 @@ func (s *Store) loadTopics() error {
 		for _, number := range t.Partitions() {
 			loads.Go(func() error {
 				if _, err := t.Partition(context.Background(), number); err != nil {
-					s.reportAt(t.partitions[number].Name(), err)
+					s.shared.ReportAt(t.partitions[number].Name(), err)
 				}
 				return nil
 			})
@@ -213,12 +213,12 @@ func (s *Store) loadTopics() error {
 func (s *Store) loadTopic(name string) (*Topic, error) {
 	var file datadir.TopicFile
 	err := datadir.ReadEnvelope(s.disk, s.path(name+datadir.TopicSuffix), &file)
-	if datadir.IsLost(err) && s.forSegments.fromBroker {
+	if datadir.IsLost(err) && s.shared.ForSegments.FromBroker {
 		file.Settings = map[string]string{"retention.ms": "-1"}
 	} else if datadir.IsLost(err) {
 		// The topic's owners and modes are lost too, so it is closed to other users.
 		file = datadir.TopicFile{Settings: keepEverything(), Access: datadir.AccessTable{}.With("", datadir.Access{Mode: new(uint32(0o700))})}
-		s.reportAt(name, fault.Of(datadir.ErrSettingsLost, "the topic's settings are lost (%w), so it keeps every record", err))
+		s.shared.ReportAt(name, fault.Of(datadir.ErrSettingsLost, "the topic's settings are lost (%w), so it keeps every record", err))
 	} else if err != nil {
 		return nil, err
 	}

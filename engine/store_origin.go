@@ -26,7 +26,7 @@ func (s *Store) checkOrigin(wantReplica, used bool) error {
 		return s.disk.Remove(s.path(datadir.OriginFile)) // the first topic's creation syncs this
 	case isReplica:
 		return fault.Of(datadir.ErrReplica, "%s is a replica of a cluster", s.dataDir)
-	case used || s.forSegments.fromBroker:
+	case used || s.shared.ForSegments.FromBroker:
 		return fault.Of(datadir.ErrNoReplica, "%s holds records of its own, so it cannot be a cluster's replica", s.dataDir)
 	}
 	return s.replace(datadir.OriginFile, nil)

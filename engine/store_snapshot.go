@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"topicfs/engine/partition"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/sys/fault"
 	"topicfs/internal/sys/vfs"
@@ -19,7 +20,7 @@ import (
 // Sealed segments are hard links where they can be. A replica's snapshot is an ordinary store.
 func (s *Store) Snapshot(ctx context.Context, dest string) error {
 	if s.readOnly {
-		return fault.Of(ErrReadOnly, "a read-only mount makes no snapshot; copy its data directory")
+		return fault.Of(partition.ErrReadOnly, "a read-only mount makes no snapshot; copy its data directory")
 	}
 	dest, err := filepath.Abs(dest)
 	if err != nil {
@@ -73,7 +74,7 @@ func (s *Store) copyStore(ctx context.Context, dest string) error {
 			dir := filepath.Join(dest, datadir.PartitionDirName(t.name, number))
 			p, err := t.Partition(ctx, number)
 			if err == nil {
-				err = p.copyPartition(ctx, dir)
+				err = p.CopyTo(ctx, dir)
 			}
 			if now := t.find(number); err != nil && (now == nil || p != nil && now != p) { // it was removed meanwhile
 				err = vfs.RemoveAll(s.disk, dir)

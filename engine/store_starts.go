@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"topicfs/engine/partition"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/sys/vfs"
 )
@@ -26,11 +27,11 @@ func compareStartLines(a, b startLine) int {
 	return cmp.Or(cmp.Compare(a.topic, b.topic), cmp.Compare(a.number, b.number))
 }
 
-func (s *Store) startLineOf(t *Topic, number int, p *Partition) startLine {
+func (s *Store) startLineOf(t *Topic, number int, p *partition.Partition) startLine {
 	line := startLine{topic: t.name, number: number}
-	start := s.checkpointedStarts()[filepath.Base(p.Dir().dir)]
+	start := s.shared.CheckpointedStarts()[filepath.Base(p.Dir().Path)]
 	if p.IsLoaded() {
-		if start = p.Start(); start == p.Set().all()[0].base || p.Dir().readable() != nil {
+		if start = p.Start(); start == p.Set().All()[0].Base || p.Dir().Readable() != nil {
 			return line
 		}
 	}
@@ -59,7 +60,7 @@ func (s *Store) saveStarts() error {
 }
 
 // saveStartOf is saveStarts when only one partition has changed.
-func (s *Store) saveStartOf(t *Topic, number int, p *Partition) error {
+func (s *Store) saveStartOf(t *Topic, number int, p *partition.Partition) error {
 	if current := t.find(number); s.savedStarts == nil || current != nil && current != p {
 		return s.saveStarts()
 	}

@@ -7,6 +7,11 @@ import (
 	"syscall"
 	"time"
 
+	"topicfs/engine/keys"
+	"topicfs/engine/merge"
+	"topicfs/engine/partition"
+	"topicfs/engine/segmentset"
+	"topicfs/engine/view"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/fault"
@@ -19,18 +24,18 @@ type Topic struct {
 	name     string                            // never changes
 	settings atomic.Pointer[settings.Settings] // those in force; set by apply, under store.mu
 
-	arrivals arrivals
+	arrivals merge.Arrivals
 
 	// Guarded by store.mu, and changed only under store.changing, but for replace in a read-only store.
 	file       datadir.TopicFile
-	partitions map[int]*Partition
+	partitions map[int]*partition.Partition
 	serials    map[int]int64 // see Serial
 	// staged, guarded by store.changing, has the saved settings if they are not those in force.
 	staged map[string]string
 }
 
 func newTopic(s *Store, name string, file datadir.TopicFile) *Topic {
-	t := &Topic{store: s, name: name, partitions: map[int]*Partition{}, serials: map[int]int64{}}
+	t := &Topic{store: s, name: name, partitions: map[int]*partition.Partition{}, serials: map[int]int64{}}
 	// Staged settings take effect at the next Open only if the files that staged them are gone.
 	if inForce, found := handover.Load[map[string]string](s.stash, t.inForceKey()); found {
 		t.staged, file.Settings = file.Settings, inForce
@@ -72,27 +77,27 @@ func (t *Topic) Name() string { return t.name }
 // IsGone reports whether the topic has been removed, or its store closed.
 func (t *Topic) IsGone() bool {
 	current, _ := t.store.Topic(t.name)
-	return current != t || t.store.IsClosed()
+	return current != t || t.store.shared.IsClosed()
 }
 
 // Changed returns a channel that the next append to any partition closes.
 func (t *Topic) Changed() <-chan struct{} { return t.arrivals.Changed() }
 
 // OpenTable returns the last record of each key in some of the topic's partitions, as a file.
-func (t *Topic) OpenTable(ctx context.Context, formatName string, partitions []*Partition) (*Table, CompositeReader, error) {
+func (t *Topic) OpenTable(ctx context.Context, formatName string, partitions []*partition.Partition) (*keys.Table, view.CompositeReader, error) {
 	return t.store.keys.OpenTable(ctx, formatName, partitions, t.Modified())
 }
 
 // RestoreTable returns the table that an earlier process had open under a name, or nil if it had none.
-func (t *Topic) RestoreTable(name string) (*Table, error) {
+func (t *Topic) RestoreTable(name string) (*keys.Table, error) {
 	return t.store.keys.RestoreTable(name, t.Partition)
 }
 
 // Arrivals implements merge.Topic.
-func (t *Topic) Arrivals() *arrivals { return &t.arrivals }
+func (t *Topic) Arrivals() *merge.Arrivals { return &t.arrivals }
 
 // SetResources implements merge.Topic.
-func (t *Topic) SetResources() *setResources { return t.store.forSets }
+func (t *Topic) SetResources() *segmentset.Resources { return t.store.shared.ForSets }
 
 // Config returns every setting in force, under Kafka's names.
 func (t *Topic) Config() map[string]string { return t.settings.Load().Map() }
@@ -121,7 +126,7 @@ func (t *Topic) touch() {
 func (t *Topic) change(f func() error) error {
 	return t.store.change(func() error {
 		if current, _ := t.store.Topic(t.name); current != t {
-			return fault.Of(ErrRemoved, "topic %s was removed", t.name)
+			return fault.Of(segmentset.ErrRemoved, "topic %s was removed", t.name)
 		}
 		return f()
 	})
@@ -139,7 +144,7 @@ func (t *Topic) Configure(changes map[string]string) error {
 		t.store.stash.Apply(handover.Delete(t.inForceKey()))
 		t.apply(file)
 		for _, p := range t.loadedPartitions() {
-			p.settingsChanged()
+			p.SettingsChanged()
 		}
 		return nil
 	})

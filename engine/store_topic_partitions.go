@@ -10,14 +10,15 @@ import (
 	"strconv"
 	"syscall"
 
+	"topicfs/engine/partition"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/fault"
 	"topicfs/internal/sys/vfs"
 )
 
-func (t *Topic) newPartition(number int) *Partition {
-	return newPartition(t.store.resources, partitionTopic{t}, fmt.Sprintf("%s/%d", t.name, number), t.store.path(datadir.PartitionDirName(t.name, number)))
+func (t *Topic) newPartition(number int) *partition.Partition {
+	return partition.New(t.store.shared, partitionTopic{t}, fmt.Sprintf("%s/%d", t.name, number), t.store.path(datadir.PartitionDirName(t.name, number)))
 }
 
 // partitionTopic is a topic as its partitions see it.
@@ -27,20 +28,20 @@ func (pt partitionTopic) Name() string { return pt.t.name }
 
 func (pt partitionTopic) Settings() *settings.Settings { return pt.t.settings.Load() }
 
-func (pt partitionTopic) OthersThan(p *Partition) []*Partition {
+func (pt partitionTopic) OthersThan(p *partition.Partition) []*partition.Partition {
 	pt.t.store.mu.RLock()
 	defer pt.t.store.mu.RUnlock()
-	return slices.DeleteFunc(slices.Collect(maps.Values(pt.t.partitions)), func(other *Partition) bool { return other == p })
+	return slices.DeleteFunc(slices.Collect(maps.Values(pt.t.partitions)), func(other *partition.Partition) bool { return other == p })
 }
 
 func (pt partitionTopic) Grew(name string, number int, end int64) {
-	pt.t.arrivals.note(number, end)
+	pt.t.arrivals.Note(number, end)
 	if f := pt.t.store.onGrowth.Load(); f != nil {
 		(*f)(name)
 	}
 }
 
-func (pt partitionTopic) StartMoved(p *Partition) error {
+func (pt partitionTopic) StartMoved(p *partition.Partition) error {
 	s := pt.t.store
 	return s.change(func() error { return s.saveStartOf(pt.t, p.Number(), p) })
 }
@@ -62,20 +63,20 @@ func (t *Topic) PartitionCount() int {
 // HasPartition reports whether there is a partition with that number. It loads none.
 func (t *Topic) HasPartition(number int) bool { return t.find(number) != nil }
 
-func (t *Topic) loadedPartitions() []*Partition {
+func (t *Topic) loadedPartitions() []*partition.Partition {
 	t.store.mu.RLock()
 	defer t.store.mu.RUnlock()
-	return slices.DeleteFunc(slices.Collect(maps.Values(t.partitions)), func(p *Partition) bool { return !p.IsLoaded() })
+	return slices.DeleteFunc(slices.Collect(maps.Values(t.partitions)), func(p *partition.Partition) bool { return !p.IsLoaded() })
 }
 
-func (t *Topic) find(number int) *Partition {
+func (t *Topic) find(number int) *partition.Partition {
 	t.store.mu.RLock()
 	defer t.store.mu.RUnlock()
 	return t.partitions[number]
 }
 
 // LoadedPartition returns a partition, or nil if it would first have to be loaded.
-func (t *Topic) LoadedPartition(number int) *Partition {
+func (t *Topic) LoadedPartition(number int) *partition.Partition {
 	if p := t.find(number); p != nil && p.IsLoaded() {
 		return p
 	}
@@ -83,37 +84,37 @@ func (t *Topic) LoadedPartition(number int) *Partition {
 }
 
 // Partition returns the partition with that number, loading it if need be.
-func (t *Topic) Partition(ctx context.Context, number int) (*Partition, error) {
+func (t *Topic) Partition(ctx context.Context, number int) (*partition.Partition, error) {
 	p := t.find(number)
 	if p == nil {
 		return nil, fault.Of(ErrNoPartition, "topic %s has no partition %d", t.name, number)
 	}
 	p, err := t.loadCurrent(ctx, p)
 	if err != nil {
-		return nil, fmt.Errorf("cannot load %s: %w", p.Dir().dir, err)
+		return nil, fmt.Errorf("cannot load %s: %w", p.Dir().Path, err)
 	}
 	return p, nil
 }
 
 // loadCurrent loads p, or a new partition in its place if p is outdated.
-func (t *Topic) loadCurrent(ctx context.Context, p *Partition) (*Partition, error) {
+func (t *Topic) loadCurrent(ctx context.Context, p *partition.Partition) (*partition.Partition, error) {
 	for reloads := 0; ; reloads++ {
 		if p.Dir().IsOutdated() {
 			p = t.replace(p)
 		}
-		if err := p.ensureLoaded(ctx); !p.Dir().IsOutdated() || reloads == maxReloads {
+		if err := p.EnsureLoaded(ctx); !p.Dir().IsOutdated() || reloads == partition.MaxReloads {
 			return p, err
 		}
 	}
 }
 
-func (t *Topic) replace(old *Partition) *Partition {
+func (t *Topic) replace(old *partition.Partition) *partition.Partition {
 	t.store.mu.Lock()
-	current := t.partitions[old.number]
+	current := t.partitions[old.Dir().Number]
 	first := current == old
 	if first {
-		current = t.newPartition(old.number)
-		t.partitions[old.number] = current
+		current = t.newPartition(old.Dir().Number)
+		t.partitions[old.Dir().Number] = current
 	}
 	t.store.mu.Unlock()
 	if first {
@@ -123,12 +124,12 @@ func (t *Topic) replace(old *Partition) *Partition {
 }
 
 // CreatePartition durably makes an empty partition.
-func (t *Topic) CreatePartition(number int) (*Partition, error) {
+func (t *Topic) CreatePartition(number int) (*partition.Partition, error) {
 	return t.CreatePartitionWith(number, nil)
 }
 
 // CreatePartitionWith is CreatePartition for a partition that has owners and modes from its first moment.
-func (t *Topic) CreatePartitionWith(number int, access PartitionAccess) (*Partition, error) {
+func (t *Topic) CreatePartitionWith(number int, access PartitionAccess) (*partition.Partition, error) {
 	const longestFileName = 255
 	if number < 0 || number > math.MaxInt32 {
 		return nil, fault.New(syscall.EINVAL, "%d is no partition number; use 0 to %d", number, math.MaxInt32)
@@ -165,7 +166,7 @@ func (t *Topic) CreatePartitionWith(number int, access PartitionAccess) (*Partit
 
 // CheckRoomForPartition fails unless Options.MaxBytes leaves room for a new partition with so many bytes of records.
 func (t *Topic) CheckRoomForPartition(size int) error {
-	return t.store.resources.quota.Within(t.name, need{bytes: 16<<10 + size}, func() error { return nil })
+	return t.store.shared.Quota.Within(t.name, partition.Need{Bytes: 16<<10 + size}, func() error { return nil })
 }
 
 // RemovePartition removes a partition that holds no records.
@@ -180,7 +181,7 @@ func (t *Topic) removePartition(number int, withRecords bool) error {
 		return err
 	}
 	// moveAway checks this again, but may first wait for a sync while it blocks all other changes.
-	if err := p.checkEmpty(); err != nil && !withRecords {
+	if err := p.CheckEmpty(); err != nil && !withRecords {
 		return err
 	}
 	s := t.store
@@ -191,7 +192,7 @@ func (t *Topic) removePartition(number int, withRecords bool) error {
 				return err
 			}
 		}
-		if err := p.moveAway(removed, withRecords); err != nil {
+		if err := p.MoveAway(removed, withRecords); err != nil {
 			return err
 		}
 		s.mu.Lock()

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"topicfs/engine/view"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/format"
 	"topicfs/internal/data/record"
@@ -55,13 +56,13 @@ func TestReadersThatLoseTheirMemoryGiveTheSameBytes(t *testing.T) {
 	r, random := largeRig(t), rand.New(rand.NewPCG(1, 2))
 	for _, f := range []*format.Format{format.Text, format.KV, format.JSONL, format.Batches} {
 		want := r.rendering(f)
-		view, err := NewView(t.Context(), r.p, f.Name, record.Offsets(0, record.NoEnd))
+		view, err := view.New(t.Context(), r.p, f.Name, record.Offsets(0, record.NoEnd))
 		must(t, err)
 		straight, err := view.Open()
 		must(t, err)
 		jumping, err := view.Open()
 		must(t, err)
-		stream, err := NewStream(r.p, f.Name, record.Offsets(0, record.NoEnd))
+		stream, err := view.NewStream(r.p, f.Name, record.Offsets(0, record.NoEnd))
 		must(t, err)
 		wantRead := func(who string, at int, buf []byte, n int, err error) {
 			if t.Helper(); err != nil || !bytes.Equal(buf[:n], want[at:at+len(buf)]) {
@@ -79,7 +80,7 @@ func TestReadersThatLoseTheirMemoryGiveTheSameBytes(t *testing.T) {
 			wantRead("jumping", other, buf, n, err)
 			if at += len(buf); random.IntN(sized(3, 10)) == 0 {
 				r.goIdle()
-				wantEqual(t, "memory held when idle", straight.parts.walker.memoryUsed()+jumping.parts.walker.memoryUsed()+stream.reader.walker.memoryUsed(), 0)
+				wantEqual(t, "memory held when idle", straight.parts.walker.MemoryUsed()+jumping.parts.walker.MemoryUsed()+stream.reader.walker.MemoryUsed(), 0)
 			}
 		}
 		straight.Close()
@@ -97,7 +98,7 @@ func TestReadingALargeRecordBackwardsReadsTheDiskAFewTimes(t *testing.T) {
 	for _, size := range []int{1 << 20, 4 << 20} {
 		r := newRig(t, config{"max.message.bytes": "64MiB"})
 		r.appendLine(size)
-		view, err := NewView(t.Context(), r.p, "text", record.Offsets(0, record.NoEnd))
+		view, err := view.New(t.Context(), r.p, "text", record.Offsets(0, record.NoEnd))
 		must(t, err)
 		reader, err := view.Open()
 		must(t, err)
@@ -119,7 +120,7 @@ func TestIdleStreamFinishesALargeRecordThatCompactionRemoved(t *testing.T) {
 	_, err := r.p.Append(record.Record{Key: []byte("a"), Value: large})
 	must(t, err)
 	r.segment("a=2")
-	stream, err := NewStream(r.p, "text", record.Offsets(0, record.NoEnd))
+	stream, err := view.NewStream(r.p, "text", record.Offsets(0, record.NoEnd))
 	must(t, err)
 	defer stream.Close()
 	buf := make([]byte, 2*len(large))
@@ -139,10 +140,10 @@ func TestIdleStreamFinishesALargeRecordThatCompactionRemoved(t *testing.T) {
 func TestFilesReadInTurnAreNotDecodedAgainAndAgain(t *testing.T) {
 	for _, size := range []int{record.UsualRoom - 1000, 6 << 20} {
 		r := newRig(t, config{"max.message.bytes": "64MiB"})
-		var streams []*Stream
-		for offset := range int64(sharedBatchBudget/size + 2) {
+		var streams []*view.Stream
+		for offset := range int64(segment.sharedBatchBudget/size + 2) {
 			r.appendLine(size)
-			stream, err := NewStream(r.p, "text", record.Offsets(offset, offset+1))
+			stream, err := view.NewStream(r.p, "text", record.Offsets(offset, offset+1))
 			must(t, err)
 			defer stream.Close()
 			streams = append(streams, stream)

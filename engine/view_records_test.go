@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"topicfs/engine/view"
 	"topicfs/internal/data/record"
 )
 
@@ -12,12 +13,12 @@ func TestOvertakenReadersStopInsideABatch(t *testing.T) {
 	r := newRig(t, config{"file.delete.delay.ms": "1000"})
 	_, _, err := r.p.AppendLines([]byte(numbered(0, 10)))
 	must(t, err)
-	reader, err := NewReader(r.p, record.Offsets(0, record.NoEnd))
+	reader, err := view.NewRecordReader(r.p, record.Offsets(0, record.NoEnd))
 	must(t, err)
 	defer reader.Close()
 	reads := []func() error{func() error { _, err := reader.Next(t.Context()); return err }}
 	for format, size := range map[string]int{"text": len(numbered(0, 1)), "jsonl": 3, "batches": 3} {
-		stream, err := NewStream(r.p, format, record.Offsets(0, record.NoEnd))
+		stream, err := view.NewStream(r.p, format, record.Offsets(0, record.NoEnd))
 		must(t, err)
 		defer stream.Close()
 		reads = append(reads, func() error { _, err := stream.Read(t.Context(), make([]byte, size)); return err })
@@ -44,7 +45,7 @@ func TestNothingReadsOrWaitsAfterTheStoreHasClosed(t *testing.T) {
 	r.stop()
 	for _, opts := range []Options{{}, {ReadOnly: true}} {
 		r.startWith(opts)
-		follower, err := NewReader(r.p, record.Offsets(1, record.NoEnd))
+		follower, err := view.NewRecordReader(r.p, record.Offsets(1, record.NoEnd))
 		must(t, err)
 		r.stop()
 		select {
@@ -55,7 +56,7 @@ func TestNothingReadsOrWaitsAfterTheStoreHasClosed(t *testing.T) {
 		_, err = follower.Next(t.Context())
 		wantError(t, err, syscall.EIO)
 		if p, err := r.topic.Partition(t.Context(), 1); err == nil {
-			_, err = NewReader(p, record.Offsets(0, record.NoEnd))
+			_, err = view.NewRecordReader(p, record.Offsets(0, record.NoEnd))
 			wantError(t, err, syscall.EIO)
 		}
 	}
@@ -64,7 +65,7 @@ func TestNothingReadsOrWaitsAfterTheStoreHasClosed(t *testing.T) {
 func TestASecondCloseLeavesOtherReadersAlone(t *testing.T) {
 	r := newRig(t, nil)
 	r.fill(2)
-	view, err := NewView(t.Context(), r.p, "text", record.Offsets(0, record.NoEnd))
+	view, err := view.New(t.Context(), r.p, "text", record.Offsets(0, record.NoEnd))
 	must(t, err)
 	first, err := view.Open()
 	must(t, err)

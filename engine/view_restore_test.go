@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"topicfs/engine/view"
 	"topicfs/internal/data/record"
 )
 
@@ -15,9 +16,9 @@ func TestARestoredViewNeverGrowsToAWrongSize(t *testing.T) {
 	r.fill(3)
 	must(t, r.p.Roll())
 	r.fill(2)
-	view, err := NewView(t.Context(), r.p, "text", record.Offsets(1, record.NoEnd))
+	view, err := view.New(t.Context(), r.p, "text", record.Offsets(1, record.NoEnd))
 	must(t, err)
-	restored, err := RestoreView(r.p, view.Saved())
+	restored, err := view.Restore(r.p, view.Saved())
 	must(t, err)
 	reader, err := restored.Open()
 	must(t, err)

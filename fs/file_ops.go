@@ -6,7 +6,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"topicfs/engine"
+	"topicfs/engine/segment"
 	"topicfs/fs/device"
 	"topicfs/fs/tree"
 )
@@ -65,7 +65,7 @@ func (r *raw) newPipe() (tree.Pipe, error) {
 	return pipe{p}, err
 }
 
-func (p pipe) Load(e engine.Extent) (int, error) { return p.Pipe.Load(int(e.Fd), e.Position, e.Size) }
+func (p pipe) Load(e segment.Extent) (int, error) { return p.Pipe.Load(int(e.Fd), e.Position, e.Size) }
 
 // canPoll is false for a mount that its own process may use; see turnPollOff.
 func (r *raw) canPoll() bool { return r.keeper != nil }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"topicfs/engine"
+	"topicfs/engine/partition"
 	"topicfs/internal/data/admit"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/format"
@@ -23,10 +24,10 @@ var advice = []struct {
 	text  string
 }{
 	{engine.ErrLocked, "stop that one, or choose another directory with --data"},
-	{engine.ErrNoCursor, "`touch cursors/NAME` makes one"},
-	{engine.ErrHasRecords, "`echo delete-before end > TOPIC/N/ctl` deletes them"},
-	{engine.ErrOpenTransaction, "copy the rest of it to log.replica, or give it up with `echo abort-transactions > TOPIC/N/ctl`"},
-	{engine.ErrFailed, "check the disk, then mount again"},
+	{partition.ErrNoCursor, "`touch cursors/NAME` makes one"},
+	{partition.ErrHasRecords, "`echo delete-before end > TOPIC/N/ctl` deletes them"},
+	{partition.ErrOpenTransaction, "copy the rest of it to log.replica, or give it up with `echo abort-transactions > TOPIC/N/ctl`"},
+	{partition.ErrFailed, "check the disk, then mount again"},
 	{admit.ErrNoKey, "write to log.kv or log.jsonl"},
 	{admit.ErrKeepsOffsets, "copy it through log.replica, or its records through log.jsonl"},
 	{datadir.ErrDiskFull, "make room, or delete records with retention.bytes or delete-before"},

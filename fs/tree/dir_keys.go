@@ -8,7 +8,9 @@ import (
 	"syscall"
 	"time"
 
-	"topicfs/engine"
+	"topicfs/engine/keys"
+	"topicfs/engine/partition"
+	"topicfs/engine/view"
 	"topicfs/internal/daemon/stash"
 	"topicfs/internal/data/format"
 	"topicfs/internal/data/record"
@@ -39,7 +41,7 @@ func (d *keysDir) lookup(ctx context.Context, name string, old node) (found node
 	if err != nil {
 		return nil, err
 	}
-	err = d.records.t.store.Keys().Latest(ctx, logs, format.KeyOfName(name), func(log *engine.Partition, r *record.Record) error {
+	err = d.records.t.store.Keys().Latest(ctx, logs, format.KeyOfName(name), func(log *partition.Partition, r *record.Record) error {
 		if len(r.Value) <= largestCopiedValue {
 			found = reuse(old, textFile{string(r.Value), time.UnixMilli(max(r.Timestamp, 0)), modeReadOnly})
 			return nil
@@ -53,11 +55,11 @@ func (d *keysDir) lookup(ctx context.Context, name string, old node) (found node
 		}
 		size, _, err := found.stat(ctx)
 		if err == nil && size != int64(len(r.Value)) {
-			return engine.ErrRecordGone
+			return keys.ErrRecordGone
 		}
 		return err
 	})
-	if errors.Is(err, engine.ErrNoKey) {
+	if errors.Is(err, keys.ErrNoKey) {
 		return nil, errNotFound
 	}
 	return found, err
@@ -68,9 +70,9 @@ func (*keysDir) list(context.Context) ([]DirEntry, error) { return nil, nil }
 
 // keyListing is an open keysDir. It reads the names from a table, a few at a time. OpenFile.mu guards it.
 type keyListing struct {
-	records topicRecords  // as granted at the open
-	table   *engine.Table // nil until it is first listed
-	reader  engine.CompositeReader
+	records topicRecords // as granted at the open
+	table   *keys.Table  // nil until it is first listed
+	reader  view.CompositeReader
 }
 
 func (l *keyListing) release() error {
@@ -97,7 +99,7 @@ func (l *keyListing) carry(c *stash.Codec) {
 	}
 }
 
-func (l *keyListing) use(table *engine.Table) error {
+func (l *keyListing) use(table *keys.Table) error {
 	reader, err := table.Open()
 	if err == nil {
 		_ = l.release() // cannot fail

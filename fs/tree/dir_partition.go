@@ -8,7 +8,8 @@ import (
 	"syscall"
 	"time"
 
-	"topicfs/engine"
+	"topicfs/engine/partition"
+	"topicfs/engine/view"
 	"topicfs/internal/backend"
 	"topicfs/internal/data/format"
 	"topicfs/internal/data/record"
@@ -113,7 +114,7 @@ func offsetFile(p records, offset int64) textFile {
 
 // records is a partition to read, and its owner, who takes all changes.
 type records struct {
-	*engine.Partition
+	*partition.Partition
 	owner backend.Partition
 }
 
@@ -149,7 +150,7 @@ func withRange[T any](ctx context.Context, p records, n name.Name, use func(reco
 }
 
 func checkRange(p records, wanted record.Range) error {
-	r, err := engine.NewReader(p.Partition, wanted)
+	r, err := view.NewRecordReader(p.Partition, wanted)
 	if err == nil {
 		r.Close()
 	}

@@ -10,7 +10,8 @@ import (
 	"syscall"
 	"time"
 
-	"topicfs/engine"
+	"topicfs/engine/segment"
+	"topicfs/engine/view"
 	"topicfs/internal/backend"
 	"topicfs/internal/data/datadir"
 )
@@ -46,7 +47,7 @@ func (d *segmentsDir) stat(context.Context) (int64, time.Time, error) {
 	return 0, log.Modified(), nil
 }
 
-func (d *segmentsDir) inodeOf(id engine.SegmentID) uint64 {
+func (d *segmentsDir) inodeOf(id segment.ID) uint64 {
 	return inodeNumber(fmt.Sprint(d.path, "/", id.Base, "/", id.Version))
 }
 
@@ -55,7 +56,7 @@ func (d *segmentsDir) list(ctx context.Context) ([]DirEntry, error) {
 	if err != nil {
 		return nil, err
 	}
-	ids, err := engine.SegmentIDs(log, 0)
+	ids, err := view.SegmentIDs(log, 0)
 	entries := make([]DirEntry, len(ids))
 	for i, id := range ids {
 		entries[i] = DirEntry{Name: datadir.SegmentName(id.Base), Mode: syscall.S_IFREG, Ino: d.inodeOf(id)}
@@ -66,7 +67,7 @@ func (d *segmentsDir) list(ctx context.Context) ([]DirEntry, error) {
 // basesFrom returns the bases of the segment that has an offset and of those after it, or nothing after an error.
 func (d *segmentsDir) basesFrom(offset int64) (bases []int64) {
 	if log, err := d.owner.StoredRecords(); err == nil {
-		ids, _ := engine.SegmentIDs(log, offset)
+		ids, _ := view.SegmentIDs(log, offset)
 		for _, id := range ids {
 			bases = append(bases, id.Base)
 		}
@@ -83,11 +84,11 @@ func (d *segmentsDir) lookup(ctx context.Context, name string, old node) (node, 
 	if err != nil {
 		return nil, err
 	}
-	var oldView *engine.View
+	var oldView *view.View
 	if same, ok := old.(*viewFile); ok && same.p == p {
 		oldView = same.view.Load()
 	}
-	view, id, err := engine.SegmentView(ctx, p.Partition, d.format, base, oldView)
+	view, id, err := view.OfSegment(ctx, p.Partition, d.format, base, oldView)
 	if errors.Is(err, syscall.ENOENT) {
 		return nil, errNotFound
 	} else if err != nil || view == oldView {

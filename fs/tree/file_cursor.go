@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"topicfs/engine"
+	"topicfs/engine/partition"
 	"topicfs/internal/backend"
 	"topicfs/internal/daemon/stash"
 	"topicfs/internal/sys/fault"
@@ -23,8 +23,8 @@ type cursorFile struct {
 
 	mu      sync.Mutex // guards the fields below
 	removed bool
-	saved   bool          // some open file has written an offset
-	last    engine.Cursor // as it was last read
+	saved   bool             // some open file has written an offset
+	last    partition.Cursor // as it was last read
 }
 
 var _ controlFile = (*cursorFile)(nil)

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"topicfs/engine"
+	"topicfs/engine/view"
 	"topicfs/internal/daemon/stash"
 	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/name"
@@ -26,13 +26,13 @@ type followFile struct {
 type followed interface {
 	Modified() time.Time
 	newStream(n name.Name) (stream, error)
-	restoreStream(saved engine.SavedStream) (stream, error)
+	restoreStream(saved view.SavedStream) (stream, error)
 }
 
 // stream is bytes that are read once. Read returns 0 and no error if there are none yet.
 type stream interface {
 	Read(ctx context.Context, dst []byte) (int, error)
-	Saved() engine.SavedStream
+	Saved() view.SavedStream
 	Close()
 	// changed returns a channel that is closed when there may be more to read.
 	changed() <-chan struct{}
@@ -42,19 +42,19 @@ type stream interface {
 }
 
 type partitionStream struct {
-	*engine.Stream
+	*view.Stream
 	p records
 }
 
 func (r records) newStream(n name.Name) (stream, error) {
 	return withRange(context.Background(), r, n, func(wanted record.Range) (stream, error) {
-		s, err := engine.NewStream(r.Partition, n.Format, wanted)
+		s, err := view.NewStream(r.Partition, n.Format, wanted)
 		return partitionStream{s, r}, err
 	})
 }
 
-func (r records) restoreStream(saved engine.SavedStream) (stream, error) {
-	s, err := engine.RestoreStream(r.Partition, saved)
+func (r records) restoreStream(saved view.SavedStream) (stream, error) {
+	s, err := view.RestoreStream(r.Partition, saved)
 	if err != nil {
 		return nil, err
 	}
@@ -105,7 +105,7 @@ type followHandle struct {
 	poller uint64 // the front end's name for whoever polls the file, or 0
 	// lastRead is the latest request that took bytes, and before where the stream was until then.
 	lastRead uint64
-	before   engine.SavedStream
+	before   view.SavedStream
 	// filledTo is how far into its caller's buffer that request reached, if it got all that it asked for.
 	filledTo int64
 }
@@ -196,7 +196,7 @@ func (h *followHandle) watchForPoller(news news) {
 }
 
 func (h *followHandle) carry(c *stash.Codec) {
-	var now engine.SavedStream
+	var now view.SavedStream
 	if h.stream != nil {
 		now = h.stream.Saved()
 	}

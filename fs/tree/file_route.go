@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"topicfs/engine"
+	"topicfs/engine/segmentset"
 	"topicfs/internal/backend"
 	"topicfs/internal/daemon/stash"
 	"topicfs/internal/data/format"
@@ -238,7 +239,7 @@ func (r *openRoutes) ownPartition() (ingest.Sink, error) {
 func (r *openRoutes) partition(number int) (ingest.Sink, error) {
 	p, err := r.file.topic.Partition(context.Background(), number)
 	if errors.Is(err, engine.ErrNoPartition) {
-		return nil, fault.Of(engine.ErrRemoved, "partition %s/%d was removed", r.file.topic.Name(), number)
+		return nil, fault.Of(segmentset.ErrRemoved, "partition %s/%d was removed", r.file.topic.Name(), number)
 	}
 	if err != nil {
 		return nil, err

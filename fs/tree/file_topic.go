@@ -10,7 +10,9 @@ import (
 	"syscall"
 	"time"
 
-	"topicfs/engine"
+	"topicfs/engine/keys"
+	"topicfs/engine/merge"
+	"topicfs/engine/view"
 	"topicfs/internal/daemon/stash"
 	"topicfs/internal/data/format"
 	"topicfs/internal/syntax/name"
@@ -28,7 +30,7 @@ type topicFile struct {
 	newest  int64     // the highest of the partitions' serial numbers at the look-up
 
 	mu      sync.Mutex // guards the fields below
-	content engine.Composite
+	content view.Composite
 	readers int
 	writers int
 	written int64 // the bytes that have been written through this node
@@ -62,7 +64,7 @@ func (f *topicFile) routes() *routeFile { return &routeFile{f.records.t, f.recor
 
 func (f *topicFile) sync() error { return f.routes().sync() }
 
-func (f *topicFile) made() engine.Composite {
+func (f *topicFile) made() view.Composite {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.content
@@ -70,7 +72,7 @@ func (f *topicFile) made() engine.Composite {
 
 // withContent calls use with the content. It makes that if there is none, or if the cleaner has
 // overtaken it while it had no reader.
-func (f *topicFile) withContent(ctx context.Context, use func(engine.Composite) error) error {
+func (f *topicFile) withContent(ctx context.Context, use func(view.Composite) error) error {
 	const mostTries = 10
 	content := f.made()
 	if content != nil {
@@ -94,8 +96,8 @@ func (f *topicFile) isOvertaken(err error) bool {
 }
 
 // replaceContent puts new content in the place of old, unless another caller has, and calls use with what is there.
-func (f *topicFile) replaceContent(ctx context.Context, old engine.Composite, use func(engine.Composite) error) error {
-	var content engine.Composite
+func (f *topicFile) replaceContent(ctx context.Context, old view.Composite, use func(view.Composite) error) error {
+	var content view.Composite
 	if f.isTable() {
 		table, reader, err := f.records.openTable(ctx, shownFormat(f.parsed))
 		if err != nil {
@@ -147,13 +149,13 @@ func (f *topicFile) isCurrent(ctx context.Context, parsed name.Name) bool {
 		_, _, _ = f.stat(ctx) // This makes the content to compare, and a new node meets any error again.
 	}
 	switch content := f.made().(type) {
-	case *engine.Merge:
+	case *merge.Merge:
 		if f.parsed.Log && f.records.t.backend.IsRemote() { // finding out would take a request for each partition
 			return false
 		}
 		ranges, err := f.records.ranges(ctx, parsed)
 		return err == nil && content.Shows(ctx, ranges, parsed.Period())
-	case *engine.Table:
+	case *keys.Table:
 		partitions, err := f.records.logs(ctx)
 		return err == nil && content.Shows(partitions)
 	}
@@ -161,7 +163,7 @@ func (f *topicFile) isCurrent(ctx context.Context, parsed name.Name) bool {
 }
 
 func (f *topicFile) stat(ctx context.Context) (size int64, modified time.Time, err error) {
-	err = f.withContent(ctx, func(content engine.Composite) (err error) {
+	err = f.withContent(ctx, func(content view.Composite) (err error) {
 		f.records.fetchNewPartitions(content)
 		size, err = content.Size(ctx)
 		modified = content.Modified()
@@ -212,8 +214,8 @@ func (f *topicFile) openAs(flags Flags, isNew bool) (handle, error) {
 }
 
 // openContent opens the content and counts the reader in one step, so that nobody replaces it in between.
-func (f *topicFile) openContent() (reader engine.CompositeReader, err error) {
-	err = f.withContent(context.Background(), func(engine.Composite) (err error) {
+func (f *topicFile) openContent() (reader view.CompositeReader, err error) {
+	err = f.withContent(context.Background(), func(view.Composite) (err error) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		if reader, err = f.content.Open(); err == nil {
@@ -227,7 +229,7 @@ func (f *topicFile) openContent() (reader engine.CompositeReader, err error) {
 // topicReadHandle is a topicFile that is open for reading. OpenFile.mu guards it.
 type topicReadHandle struct {
 	file   *topicFile
-	reader engine.CompositeReader
+	reader view.CompositeReader
 }
 
 func (h *topicReadHandle) release() error {

@@ -8,7 +8,8 @@ import (
 	"syscall"
 	"time"
 
-	"topicfs/engine"
+	"topicfs/engine/segment"
+	"topicfs/engine/view"
 	"topicfs/internal/data/format"
 	"topicfs/internal/data/ingest"
 	"topicfs/internal/data/record"
@@ -18,7 +19,7 @@ import (
 // viewFile is log, an @ name or a segment: a range of records as a regular file.
 type viewFile struct {
 	p      records
-	view   atomic.Pointer[engine.View] // only openView replaces it
+	view   atomic.Pointer[view.View] // only openView replaces it
 	format string
 	isLog  bool   // it is log or log.FORMAT
 	inode  uint64 // a segment's inode number, or 0
@@ -41,7 +42,7 @@ func lookupView(ctx context.Context, p records, formatName string, isLog bool, r
 	if same, ok := old.(*viewFile); ok && same.p == p && same.view.Load().Shows(ctx, r) {
 		return same, nil
 	}
-	view, err := engine.NewView(ctx, p.Partition, formatName, r)
+	view, err := view.New(ctx, p.Partition, formatName, r)
 	f := &viewFile{p: p, format: formatName, isLog: isLog}
 	f.view.Store(view)
 	return f, err
@@ -111,29 +112,29 @@ func (f *viewFile) open(flags Flags) (handle, error) {
 // openView opens the view, which the cleaner may have made stale since the look-up. An @ name
 // is then looked up again. The kernel does that only once, which fast retention can outrun,
 // so log takes a new view instead. That is safe, as its node has no reader and no cached page.
-func (f *viewFile) openView() (*engine.ViewReader, error) {
+func (f *viewFile) openView() (*view.Reader, error) {
 	for {
-		view := f.view.Load()
-		r, err := view.Open()
+		current := f.view.Load()
+		r, err := current.Open()
 		if !errors.Is(err, syscall.ESTALE) {
 			return r, err
 		} else if !f.isLog {
 			return nil, errLookAgain
 		}
-		fresh, err := withRange(context.Background(), f.p, name.Name{From: name.Point{Kind: name.Start}}, func(r record.Range) (*engine.View, error) {
-			return engine.NewView(context.Background(), f.p.Partition, f.format, r)
+		fresh, err := withRange(context.Background(), f.p, name.Name{From: name.Point{Kind: name.Start}}, func(r record.Range) (*view.View, error) {
+			return view.New(context.Background(), f.p.Partition, f.format, r)
 		})
 		if err != nil {
 			return nil, err
 		}
-		f.view.CompareAndSwap(view, fresh)
+		f.view.CompareAndSwap(current, fresh)
 	}
 }
 
 // viewHandle is a viewFile that is open for reading. OpenFile.mu guards it.
 type viewHandle struct {
 	file   *viewFile
-	reader *engine.ViewReader
+	reader *view.Reader
 	ahead  readAhead
 }
 
@@ -191,7 +192,7 @@ func (h *readAppendHandle) release() error {
 	return errors.Join(h.viewHandle.release(), h.appendHandle.release())
 }
 
-func (h *viewHandle) extentAt(ctx context.Context, r Read, skip, size int) (e engine.Extent, err error) {
+func (h *viewHandle) extentAt(ctx context.Context, r Read, skip, size int) (e segment.Extent, err error) {
 	err = withGrace(ctx, func(ctx context.Context) error {
 		e, err = h.reader.Extent(ctx, r.Position+int64(skip), size-skip)
 		return err
@@ -212,7 +213,7 @@ func (h *viewHandle) splice(ctx context.Context, r Read) (Reply, bool) {
 		return only, true
 	}
 	next, err := h.extentAt(ctx, r, first.Size, size)
-	if errors.Is(err, io.EOF) || err != nil && !r.Cached && !errors.Is(err, engine.ErrScattered) {
+	if errors.Is(err, io.EOF) || err != nil && !r.Cached && !errors.Is(err, segment.ErrScattered) {
 		return only, true
 	}
 	defer first.Release()

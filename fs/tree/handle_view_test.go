@@ -4,14 +4,14 @@ import (
 	"syscall"
 	"testing"
 
-	"topicfs/engine"
+	"topicfs/engine/segment"
 )
 
 type countingPipe struct{ extents int }
 
 func (p *countingPipe) Discard() {}
 
-func (p *countingPipe) Load(e engine.Extent) (int, error) {
+func (p *countingPipe) Load(e segment.Extent) (int, error) {
 	p.extents++
 	return e.Size, nil
 }

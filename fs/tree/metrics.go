@@ -12,7 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"topicfs/engine"
+	"topicfs/engine/partition"
+	"topicfs/engine/view"
 	"topicfs/internal/backend"
 	"topicfs/internal/data/record"
 	"topicfs/internal/metrics"
@@ -56,7 +57,7 @@ type scrape struct {
 }
 
 type cursorPlace struct {
-	log    *engine.Partition
+	log    *partition.Partition
 	offset int64
 }
 
@@ -114,7 +115,7 @@ func (s *scrape) addTopic(ctx context.Context, partitions []backend.Surveyed) {
 		return
 	}
 	topic := metrics.Labels{}.With("topic", name)
-	var sum engine.Meters
+	var sum partition.Meters
 	cleanerFailing, shown := false, 0
 	// An alert on a rise would miss the first error, if its series began only then.
 	refusals := counts{dropped: 0, syscall.EIO: 0, syscall.ENOSPC: 0}
@@ -158,7 +159,7 @@ func (s *scrape) addRefusals(labels metrics.Labels, c counts) {
 	}
 }
 
-func (s *scrape) addPartition(ctx context.Context, path string, labels metrics.Labels, p backend.Surveyed) engine.Meters {
+func (s *scrape) addPartition(ctx context.Context, path string, labels metrics.Labels, p backend.Surveyed) partition.Meters {
 	start, end, m, reads := p.Log.Start(), p.Log.End(), p.Log.Meters(), s.t.commons.ReadsOf(path)
 	s.start.Count(labels, start)
 	s.end.Count(labels, end)
@@ -193,7 +194,7 @@ func (s *scrape) addPartition(ctx context.Context, path string, labels metrics.L
 func (s *scrape) timeAt(ctx context.Context, at cursorPlace) int64 {
 	timestamp, known := s.earlierTimes[at]
 	if !known {
-		r, err := engine.NewReader(at.log, record.Offsets(at.offset, record.NoEnd))
+		r, err := view.NewRecordReader(at.log, record.Offsets(at.offset, record.NoEnd))
 		if err != nil {
 			return -1
 		}

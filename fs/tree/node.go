@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"topicfs/engine"
+	"topicfs/engine/segment"
 	"topicfs/internal/data/ingest"
 	"topicfs/internal/sys/handover"
 )
@@ -139,7 +140,7 @@ type Read struct {
 // Pipe collects extents, without copying their bytes, for one reply.
 type Pipe interface {
 	// Load adds as much of an extent as fits, and returns how much that was.
-	Load(e engine.Extent) (int, error)
+	Load(e segment.Extent) (int, error)
 	// Discard frees a pipe that will be in no reply.
 	Discard()
 }

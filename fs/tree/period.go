@@ -3,13 +3,13 @@ package tree
 import (
 	"syscall"
 
-	"topicfs/engine"
+	"topicfs/engine/partition"
 	"topicfs/internal/data/record"
 	"topicfs/internal/sys/fault"
 )
 
 // explainDeleted returns a note if a range of time may lack records because they were deleted, or else nil.
-func explainDeleted(p *engine.Partition, r record.Range) error {
+func explainDeleted(p *partition.Partition, r record.Range) error {
 	if r.Period.Since == record.AllTime.Since || r.From == 0 || r.From != p.Start() {
 		return nil
 	}

@@ -5,7 +5,8 @@ import (
 	"sync"
 	"time"
 
-	"topicfs/engine"
+	"topicfs/engine/segment"
+	"topicfs/engine/view"
 	"topicfs/internal/sys/vfs"
 )
 
@@ -36,7 +37,7 @@ var (
 // chunk is a run of a view that is rendered, or checked, before it is asked for.
 // While filling is not done, its goroutine owns the chunk. Otherwise readAhead.mu guards it.
 type chunk struct {
-	reader   *engine.ViewReader
+	reader   *view.Reader
 	position int64
 	filling  sync.WaitGroup
 	replies  sync.WaitGroup // the replies that still point into it
@@ -44,7 +45,7 @@ type chunk struct {
 	size   int
 	memory *[chunkSize]byte
 	lines  [chunkSize / stepSize]int // that end in each step of memory
-	extent *engine.Extent            // in place of memory, for stored batches
+	extent *segment.Extent           // in place of memory, for stored batches
 }
 
 func (c *chunk) fill(position int64) {
@@ -100,7 +101,7 @@ func (c *chunk) empty() {
 // kernel and the reader deal with this one. At an error it just stops, and the ordinary
 // read that follows meets the same error.
 type readAhead struct {
-	own *engine.ViewReader // the file's own reader, used only by stopLocked while there are chunks
+	own *view.Reader // the file's own reader, used only by stopLocked while there are chunks
 
 	mu             sync.Mutex // guards the fields below, which the idle timer uses too
 	runFrom, runTo int64      // the positions that the latest reads have covered in sequence

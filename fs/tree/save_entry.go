@@ -8,7 +8,10 @@ import (
 	"syscall"
 	"time"
 
-	"topicfs/engine"
+	"topicfs/engine/merge"
+	"topicfs/engine/partition"
+	"topicfs/engine/segmentset"
+	"topicfs/engine/view"
 	"topicfs/internal/backend"
 	"topicfs/internal/daemon/stash"
 	"topicfs/internal/data/format"
@@ -107,7 +110,7 @@ type savedEntry struct {
 	thread   uint32
 	rights   rights // a personal file's owner, or what a topic's file was granted
 	inode    uint64 // a segment's
-	view     engine.SavedView
+	view     view.Saved
 }
 
 func (s *savedEntry) carry(c *stash.Codec) {
@@ -216,7 +219,7 @@ func (t *Tree) containPanic(path string, restore func() error) (err error) {
 	return restore()
 }
 
-var errGone = fault.Of(engine.ErrRemoved, "it was removed")
+var errGone = fault.Of(segmentset.ErrRemoved, "it was removed")
 
 func (t *Tree) restoreNode(parent node, s *savedEntry) (node, error) {
 	text := textFile{s.text, s.modified, s.mode}
@@ -260,7 +263,7 @@ func (t *Tree) restoreNode(parent node, s *savedEntry) (node, error) {
 	case *segmentsDir:
 		return restoreView(dir.owner, s, false)
 	case *cursorsDir:
-		return &cursorFile{p: dir.p, name: s.name, removed: s.removed, saved: s.marked, last: engine.Cursor{Offset: s.offset, Saved: s.modified}}, nil
+		return &cursorFile{p: dir.p, name: s.name, removed: s.removed, saved: s.marked, last: partition.Cursor{Offset: s.offset, Saved: s.modified}}, nil
 	}
 	return nil, errGone
 }
@@ -282,7 +285,7 @@ func restoreTopicFile(records topicRecords, s *savedEntry) (node, error) {
 		} else {
 			f.content = table
 		}
-	} else if merge, err := engine.RestoreMerge(topic, s.text, records.mayJoin); merge == nil {
+	} else if merge, err := merge.Restore(topic, s.text, records.mayJoin); merge == nil {
 		return f, err
 	} else {
 		f.content = merge
@@ -316,7 +319,7 @@ func restoreView(owner backend.Partition, s *savedEntry, isLog bool) (node, erro
 	if err != nil {
 		return nil, err
 	}
-	view, err := engine.RestoreView(log, s.view)
+	view, err := view.Restore(log, s.view)
 	f := &viewFile{p: records{log, owner}, format: s.view.Format, isLog: isLog, inode: s.inode, thread: s.thread}
 	f.view.Store(view)
 	f.spent.Store(s.marked)

@@ -7,6 +7,10 @@ import (
 	"time"
 
 	"topicfs/engine"
+	"topicfs/engine/keys"
+	"topicfs/engine/merge"
+	"topicfs/engine/partition"
+	"topicfs/engine/view"
 	"topicfs/internal/backend"
 	"topicfs/internal/data/format"
 	"topicfs/internal/data/record"
@@ -45,9 +49,9 @@ func (r topicRecords) partitions(ctx context.Context) (all []records, err error)
 	return all, nil
 }
 
-func (r topicRecords) logs(ctx context.Context) ([]*engine.Partition, error) {
+func (r topicRecords) logs(ctx context.Context) ([]*partition.Partition, error) {
 	partitions, err := r.partitions(ctx)
-	logs := make([]*engine.Partition, len(partitions))
+	logs := make([]*partition.Partition, len(partitions))
 	for i, p := range partitions {
 		logs[i] = p.Partition
 	}
@@ -65,7 +69,7 @@ func shownFormat(n name.Name) string {
 	return n.Format
 }
 
-func (r topicRecords) openTable(ctx context.Context, formatName string) (*engine.Table, engine.CompositeReader, error) {
+func (r topicRecords) openTable(ctx context.Context, formatName string) (*keys.Table, view.CompositeReader, error) {
 	logs, err := r.logs(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -83,21 +87,21 @@ func (r topicRecords) openTable(ctx context.Context, formatName string) (*engine
 }
 
 // newMerge tries again if retention deletes what a name has just come to mean.
-func (r topicRecords) newMerge(ctx context.Context, n name.Name) (*engine.Merge, error) {
+func (r topicRecords) newMerge(ctx context.Context, n name.Name) (*merge.Merge, error) {
 	for tries := 0; ; tries++ {
 		ranges, err := r.ranges(ctx, n)
 		var topic *engine.Topic
-		var merge *engine.Merge
+		var made *merge.Merge
 		if err == nil {
 			topic, err = r.stored()
 		}
 		if err == nil && n.To == nil {
-			merge, err = engine.NewMerge(ctx, topic, shownFormat(n), ranges, n.Period(), r.mayJoin)
+			made, err = merge.New(ctx, topic, shownFormat(n), ranges, n.Period(), r.mayJoin)
 		} else if err == nil {
-			merge, err = engine.NewMerge(ctx, topic, shownFormat(n), ranges, n.Period(), nil)
+			made, err = merge.New(ctx, topic, shownFormat(n), ranges, n.Period(), nil)
 		}
 		if overtaken := errors.Is(err, syscall.ERANGE) || errors.Is(err, syscall.ESTALE); !overtaken || !n.From.Moves() || tries == 10 {
-			return merge, err
+			return made, err
 		}
 	}
 }
@@ -113,8 +117,8 @@ func (r topicRecords) mayJoin(partition int) error {
 }
 
 // fetchNewPartitions starts the replicas that a merge on a cluster is waiting for.
-func (r topicRecords) fetchNewPartitions(content engine.Composite) {
-	if merge, ok := content.(*engine.Merge); !ok || !merge.Grows() || !r.t.backend.IsRemote() {
+func (r topicRecords) fetchNewPartitions(content view.Composite) {
+	if merge, ok := content.(*merge.Merge); !ok || !merge.Grows() || !r.t.backend.IsRemote() {
 		return
 	}
 	for _, number := range r.topic.Partitions() {
@@ -137,7 +141,7 @@ func checkTopicName(n name.Name) error {
 }
 
 // ranges returns the offsets that a name means now.
-func (r topicRecords) ranges(ctx context.Context, n name.Name) ([]engine.Share, error) {
+func (r topicRecords) ranges(ctx context.Context, n name.Name) ([]merge.Share, error) {
 	if err := n.CheckTimes(time.Now()); err != nil {
 		return nil, err
 	}
@@ -145,9 +149,9 @@ func (r topicRecords) ranges(ctx context.Context, n name.Name) ([]engine.Share, 
 	if err != nil {
 		return nil, err
 	}
-	ranges := make([]engine.Share, len(partitions))
+	ranges := make([]merge.Share, len(partitions))
 	for i, p := range partitions {
-		ranges[i] = engine.Share{Partition: p.Partition, From: p.Start(), To: p.End()}
+		ranges[i] = merge.Share{Partition: p.Partition, From: p.Start(), To: p.End()}
 	}
 	from, err := r.resolve(ctx, partitions, ranges, n.Period(), n.From, name.Point.Resolve)
 	if err != nil {
@@ -182,7 +186,7 @@ func (r topicRecords) ranges(ctx context.Context, n name.Name) ([]engine.Share, 
 
 // resolve returns the offset that a point means in each partition. A count is taken within ranges,
 // and +N in the order that a merge of the period has. Any other point goes to inPartition.
-func (r topicRecords) resolve(ctx context.Context, partitions []records, ranges []engine.Share, period record.Period, point name.Point,
+func (r topicRecords) resolve(ctx context.Context, partitions []records, ranges []merge.Share, period record.Period, point name.Point,
 	inPartition func(name.Point, context.Context, name.Log) (int64, error),
 ) ([]int64, error) {
 	if point.Kind == name.Ahead || point.Kind == name.Back && point.N > 0 {
@@ -193,13 +197,13 @@ func (r topicRecords) resolve(ctx context.Context, partitions []records, ranges 
 		if point.Kind == name.Back {
 			point.N, period = -point.N, record.AllTime
 		}
-		return engine.Split(ctx, topic, ranges, period, point.N)
+		return merge.Split(ctx, topic, ranges, period, point.N)
 	}
 	offsets, missing := make([]int64, len(partitions)), 0
 	for i, p := range partitions {
 		var err error
 		// A partition that lacks the cursor has not been consumed yet.
-		if offsets[i], err = inPartition(point, ctx, p); errors.Is(err, engine.ErrNoCursor) && missing+1 < len(partitions) {
+		if offsets[i], err = inPartition(point, ctx, p); errors.Is(err, partition.ErrNoCursor) && missing+1 < len(partitions) {
 			offsets[i], missing = p.Start(), missing+1
 		} else if err != nil {
 			return nil, err

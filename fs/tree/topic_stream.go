@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"topicfs/engine"
+	"topicfs/engine/merge"
+	"topicfs/engine/view"
 	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/name"
 )
@@ -14,9 +16,9 @@ import (
 // topicStream is a merge of its own, read from start to end. OpenFile.mu guards it.
 type topicStream struct {
 	records       topicRecords
-	merge         *engine.Merge
+	merge         *merge.Merge
 	topic         *engine.Topic
-	reader        engine.CompositeReader
+	reader        view.CompositeReader
 	position, end int64 // end is NoEnd until the stream is told to end
 	closed        chan struct{}
 }
@@ -40,19 +42,19 @@ func (r topicRecords) newStream(n name.Name) (stream, error) {
 	}
 }
 
-func (r topicRecords) restoreStream(saved engine.SavedStream) (stream, error) {
+func (r topicRecords) restoreStream(saved view.SavedStream) (stream, error) {
 	topic, err := r.stored()
 	if err != nil {
 		return nil, err
 	}
-	merge, err := engine.RestoreMerge(topic, saved.Format, r.mayJoin)
+	merge, err := merge.Restore(topic, saved.Format, r.mayJoin)
 	if merge == nil {
 		return nil, errors.Join(errGone, err)
 	}
 	return r.streamOf(merge, saved.Offset, saved.To)
 }
 
-func (r topicRecords) streamOf(merge *engine.Merge, position, end int64) (stream, error) {
+func (r topicRecords) streamOf(merge *merge.Merge, position, end int64) (stream, error) {
 	topic, err := r.stored()
 	if err != nil {
 		return nil, err
@@ -95,8 +97,8 @@ func (s *topicStream) Read(ctx context.Context, dst []byte) (int, error) {
 }
 
 // Saved puts the merge's name in place of a format.
-func (s *topicStream) Saved() engine.SavedStream {
-	return engine.SavedStream{Format: s.merge.Name(), Offset: s.position, To: s.end}
+func (s *topicStream) Saved() view.SavedStream {
+	return view.SavedStream{Format: s.merge.Name(), Offset: s.position, To: s.end}
 }
 
 func (s *topicStream) Close() {

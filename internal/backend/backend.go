@@ -8,6 +8,7 @@ import (
 
 	"topicfs/cleaner"
 	"topicfs/engine"
+	"topicfs/engine/partition"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/ingest"
 )
@@ -85,9 +86,9 @@ type Member interface {
 type Partition interface {
 	// Records returns the log to read from. It has every record stored before the call, unless the cluster
 	// that owns them is unreachable.
-	Records(ctx context.Context) (*engine.Partition, error)
+	Records(ctx context.Context) (*partition.Partition, error)
 	// StoredRecords is Records, but does not wait for the log to catch up.
-	StoredRecords() (*engine.Partition, error)
+	StoredRecords() (*partition.Partition, error)
 	OffsetAt(ctx context.Context, timestamp int64) (int64, error)
 	Status(ctx context.Context) (Status, error)
 
@@ -102,14 +103,14 @@ type Partition interface {
 	DeleteBefore(offset int64) error
 
 	Cursors() ([]string, error)
-	Cursor(name string) (engine.Cursor, error)
+	Cursor(name string) (partition.Cursor, error)
 	SetCursor(name string, offset int64) error
 	RemoveCursor(name string) error
 }
 
 // Status is what a partition's stats file shows.
 type Status struct {
-	engine.Stats
+	partition.Stats
 	Modified    time.Time
 	Cleaner     cleaner.Status
 	CompactedTo int64
@@ -121,7 +122,7 @@ type Status struct {
 type Surveyed struct {
 	Topic   string
 	Number  int
-	Log     *engine.Partition
+	Log     *partition.Partition
 	Cleaner cleaner.Status
 	Cursors map[string]int64
 	// Stale means that the log may be behind the cluster's, and Refusing that the last write to the cluster failed.

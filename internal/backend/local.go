@@ -7,6 +7,7 @@ import (
 
 	"topicfs/cleaner"
 	"topicfs/engine"
+	"topicfs/engine/partition"
 	"topicfs/internal/data/ingest"
 	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/fault"
@@ -96,22 +97,24 @@ func (t localTopic) Stage(changes map[string]string) (func() error, error) {
 }
 
 type localPartition struct {
-	*engine.Partition
+	*partition.Partition
 	cleaner *cleaner.Cleaner
 	commons *Commons
 }
 
-func (p localPartition) Records(context.Context) (*engine.Partition, error) { return p.Partition, nil }
-func (p localPartition) StoredRecords() (*engine.Partition, error)          { return p.Partition, nil }
-func (p localPartition) Cursors() ([]string, error)                         { return p.Partition.Cursors(), nil }
-func (p localPartition) Clean(ctx context.Context) error                    { return p.cleaner.Clean(ctx, p.Partition) }
+func (p localPartition) Records(context.Context) (*partition.Partition, error) {
+	return p.Partition, nil
+}
+func (p localPartition) StoredRecords() (*partition.Partition, error) { return p.Partition, nil }
+func (p localPartition) Cursors() ([]string, error)                   { return p.Partition.Cursors(), nil }
+func (p localPartition) Clean(ctx context.Context) error              { return p.cleaner.Clean(ctx, p.Partition) }
 
 func (p localPartition) Status(ctx context.Context) (Status, error) {
 	return StatusOf(ctx, p.Partition, p.cleaner)
 }
 
 // StatusOf describes a partition of a store.
-func StatusOf(ctx context.Context, p *engine.Partition, c *cleaner.Cleaner) (Status, error) {
+func StatusOf(ctx context.Context, p *partition.Partition, c *cleaner.Cleaner) (Status, error) {
 	stats, err := p.Stats(ctx)
 	return Status{Stats: stats, Modified: p.Modified(), Cleaner: c.Status(p), CompactedTo: p.Compacted()}, err
 }

@@ -15,7 +15,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"topicfs/engine"
+	"topicfs/engine/partition"
+	"topicfs/engine/segment"
+	"topicfs/engine/view"
 	"topicfs/internal/data/format"
 	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/name"
@@ -58,7 +60,7 @@ type dump struct {
 	stdout    io.Writer
 	out       *bufio.Writer
 	progress  *progress
-	partition *engine.Partition
+	partition *partition.Partition
 	wanted    record.Range
 	skipped   map[string]bool
 }
@@ -69,7 +71,7 @@ func runDump(c *cli.Context) error {
 		return err
 	}
 	signal.Ignore(syscall.SIGPIPE) // so that write and sendfile end alike
-	columns, entries, err := engine.ReadIndex(d.path)
+	columns, entries, err := segment.ReadIndex(d.path)
 	switch {
 	case errors.Is(err, syscall.ENOTSUP):
 		err = d.printLog(c.Context)
@@ -149,9 +151,9 @@ func (d *dump) skip(problem error) {
 // sortReport takes the engine's reports. Only one of lost records fails the dump.
 func (d *dump) sortReport(_ string, problem error) {
 	switch {
-	case errors.Is(problem, engine.ErrRecordsLost):
+	case errors.Is(problem, partition.ErrRecordsLost):
 		d.skip(problem)
-	case errors.As(problem, new(*engine.DamageError)): // it counts only if the range has it, and is met then
+	case errors.As(problem, new(*segment.DamageError)): // it counts only if the range has it, and is met then
 	default:
 		d.progress.print(fmt.Errorf("note: %w", problem))
 	}
@@ -182,7 +184,7 @@ func (d *dump) pastDamage(ctx context.Context, from int64, met bool) (next int64
 }
 
 func (d *dump) printLog(ctx context.Context) error {
-	p, done, err := engine.Inspect(ctx, d.path, engine.PartitionOptions{
+	p, done, err := partition.Inspect(ctx, d.path, partition.Options{
 		ReadUncommitted: d.readUncommitted,
 		Report:          d.sortReport,
 	})
@@ -194,7 +196,7 @@ func (d *dump) printLog(ctx context.Context) error {
 	if d.wanted, err = d.span.Range(ctx, p, time.Now()); err != nil {
 		return err
 	}
-	inRange, err := engine.NewReader(p, d.wanted)
+	inRange, err := view.NewRecordReader(p, d.wanted)
 	if err != nil {
 		return err
 	}
@@ -250,7 +252,7 @@ func (d *dump) printRecords(ctx context.Context) error {
 // printRun prints records up to the end, or up to damage at the offset stop.
 func (d *dump) printRun(ctx context.Context, from int64) (stop int64, damage, err error) {
 	const recordsPerUpdate = 256
-	reader, err := engine.NewReader(d.partition, d.rest(from))
+	reader, err := view.NewRecordReader(d.partition, d.rest(from))
 	if errors.Is(err, syscall.ERANGE) { // the damage reached into an open transaction
 		return 0, nil, nil
 	} else if err != nil {

@@ -9,7 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"topicfs/engine"
+	"topicfs/engine/segment"
+	"topicfs/engine/view"
 	"topicfs/internal/data/format"
 	"topicfs/internal/sys/fault"
 )
@@ -33,7 +34,7 @@ func (d *dump) sendBatches(ctx context.Context) error {
 }
 
 func (d *dump) sendRun(ctx context.Context, out *sender, from int64) (damage, err error) {
-	view, err := engine.NewView(ctx, d.partition, format.Batches.Name, d.rest(from))
+	view, err := view.New(ctx, d.partition, format.Batches.Name, d.rest(from))
 	if err != nil {
 		return nil, err
 	}
@@ -70,9 +71,9 @@ type sender struct {
 }
 
 // sendNext sends some of a view's bytes from a position on, and returns how many.
-func (s *sender) sendNext(ctx context.Context, reader *engine.ViewReader, position int64) (n int, readErr, sendErr error) {
+func (s *sender) sendNext(ctx context.Context, reader *view.Reader, position int64) (n int, readErr, sendErr error) {
 	extent, err := reader.Extent(ctx, position, sendStep)
-	if errors.Is(err, engine.ErrScattered) {
+	if errors.Is(err, segment.ErrScattered) {
 		batches := make([]byte, outputBufferSize)
 		n, readErr = reader.ReadAt(ctx, batches, position)
 		_, err := s.to.Write(batches[:n])

@@ -9,7 +9,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"topicfs/engine"
+	"topicfs/engine/verify"
 	"topicfs/fs/tree"
 	"topicfs/internal/sys/fault"
 )
@@ -30,11 +30,11 @@ topicfs verify ~/.local/share/topicfs`,
 		Flags: []cli.Flag{
 			&cli.BoolFlag{Name: "repair", Usage: "first take the damage out, keeping a copy of it", DisableDefaultText: true},
 		},
-		Action: verify,
+		Action: runVerify,
 	}
 }
 
-func verify(c *cli.Context) error {
+func runVerify(c *cli.Context) error {
 	path, err := pathArgument(c)
 	if err != nil {
 		return err
@@ -45,7 +45,7 @@ func verify(c *cli.Context) error {
 		}
 	}
 	progress := newProgress(c.App.ErrWriter, "verifying")
-	v := engine.Verifier{Progress: progress.set, Found: func(problem error, isDamage bool) {
+	v := verify.Verifier{Progress: progress.set, Found: func(problem error, isDamage bool) {
 		kind := "note"
 		if isDamage {
 			kind = "damage"
@@ -70,7 +70,7 @@ func repair(c *cli.Context, path string) error {
 	if _, err := os.Stat(path); err != nil {
 		return explainMissing(path, err)
 	}
-	v := engine.Verifier{Found: func(done error, _ bool) { fmt.Fprintf(c.App.Writer, "repair: %s\n", tree.ErrorText(done)) }}
+	v := verify.Verifier{Found: func(done error, _ bool) { fmt.Fprintf(c.App.Writer, "repair: %s\n", tree.ErrorText(done)) }}
 	err := v.Repair(c.Context, path)
 	if errors.Is(err, syscall.EBUSY) {
 		return fault.New(syscall.EBUSY, "cannot repair %s while it is in use; unmount it first", path)

@@ -2,7 +2,7 @@ package crash
 
 import (
 	"topicfs/cleaner"
-	"topicfs/engine"
+	"topicfs/engine/partition"
 	"topicfs/internal/data/record"
 )
 
@@ -29,7 +29,7 @@ func (w *world) openWithBudget(mayCutBefore int64) {
 
 // noteCuts requires that events/0 has been cut, for good.
 func (w *world) noteCuts() {
-	w.with(events, func(p *engine.Partition, log *log) error {
+	w.with(events, func(p *partition.Partition, log *log) error {
 		log.deleted = p.Start()
 		if log.deleted == 0 && !w.failing {
 			w.breaks("the budget has cut nothing")
@@ -39,8 +39,8 @@ func (w *world) noteCuts() {
 }
 
 // compactingForRoom runs do, which must have the budget compact a partition.
-func (w *world) compactingForRoom(partition string, do func()) {
-	w.with(partition, func(p *engine.Partition, log *log) error {
+func (w *world) compactingForRoom(path string, do func()) {
+	w.with(path, func(p *partition.Partition, log *log) error {
 		c := cleaner.Start(w.store, cleaner.Options{Clock: w.clock})
 		defer c.Close()
 		log.compacting = true
@@ -48,7 +48,7 @@ func (w *world) compactingForRoom(partition string, do func()) {
 		if w.failing { // later mounts have no cleaner to finish the work, and would rightly refuse writes
 			w.maxBytes = 0
 		} else if p.Compacted() == 0 {
-			w.breaks("the budget has not compacted %s", partition)
+			w.breaks("the budget has not compacted %s", path)
 		}
 		return nil
 	})

@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"topicfs/engine"
+	"topicfs/engine/partition"
 )
 
 const noCursor = -1
@@ -22,7 +22,7 @@ func (l *log) allowCursor(name string, offset int64) {
 
 // setCursor saves a cursor of events/0, or removes it.
 func (w *world) setCursor(name string, offset int64) {
-	w.with(events, func(p *engine.Partition, log *log) (err error) {
+	w.with(events, func(p *partition.Partition, log *log) (err error) {
 		if log.allowCursor(name, offset); offset == noCursor {
 			err = p.RemoveCursor(name)
 		} else {
@@ -36,7 +36,7 @@ func (w *world) setCursor(name string, offset int64) {
 }
 
 // adoptCursors checks the recovered cursors, which the ledger expects from then on.
-func (w *world) adoptCursors(partition string, p *engine.Partition, log *log) {
+func (w *world) adoptCursors(partition string, p *partition.Partition, log *log) {
 	for _, name := range slices.AppendSeq(p.Cursors(), maps.Keys(log.cursors)) {
 		offset := int64(noCursor)
 		if c, err := p.Cursor(name); err == nil {

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"topicfs/engine"
+	"topicfs/engine/partition"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/sys/vfs/crashfs"
 )
@@ -161,7 +161,7 @@ func (w *world) checkDuring(f *fault) {
 		if f.forGood && w.log(name).unchecked && name != bystander {
 			continue // its recovery has to write
 		}
-		w.with(name, func(p *engine.Partition, log *log) error {
+		w.with(name, func(p *partition.Partition, log *log) error {
 			if f.syncFailed {
 				log.appended = log.synced
 			}
@@ -178,7 +178,7 @@ func (w *world) checkDuring(f *fault) {
 // checkAfter requires that the partition takes writes again or says why not, and
 // that it takes none if a sync of its records has failed.
 func (w *world) checkAfter(name string, f *fault) {
-	w.with(name, func(p *engine.Partition, _ *log) error {
+	w.with(name, func(p *partition.Partition, _ *log) error {
 		w.errs = nil
 		w.write(name, "y")
 		w.sync(name)

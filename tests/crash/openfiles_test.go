@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"topicfs/engine"
+	"topicfs/engine/merge"
+	"topicfs/engine/view"
 	"topicfs/internal/data/record"
 	"topicfs/internal/sys/handover/handovertest"
 )
@@ -69,26 +71,26 @@ func reopenedFile(file sizer, reader readerAt) reopened {
 
 func openView(c topicContents) (openFile, func(), error) {
 	p, period := c.partitions[0], fromSecondRecord(c)
-	view, err := engine.NewView(context.Background(), p, "kv", record.Range{From: p.Start(), To: p.End(), Period: period})
+	shown, err := view.New(context.Background(), p, "kv", record.Range{From: p.Start(), To: p.End(), Period: period})
 	if err != nil {
 		return openFile{}, nil, err
 	}
-	reader, err := view.Open()
+	reader, err := shown.Open()
 	if err != nil {
 		return openFile{}, nil, err
 	}
-	saved := view.Saved()
+	saved := shown.Saved()
 	restore := func(t *engine.Topic) (reopened, error) {
 		p, err := t.Partition(context.Background(), 0)
 		if err != nil {
 			return reopened{}, err
 		}
-		view, err := engine.RestoreView(p, saved)
+		shown, err := view.Restore(p, saved)
 		if err != nil {
 			return reopened{}, err
 		}
-		reader, err := view.Open()
-		return reopenedFile(view, reader), err
+		reader, err := shown.Open()
+		return reopenedFile(shown, reader), err
 	}
 	return openFile{"a view", dated(c.records[0], period), restore}, reader.Close, nil
 }
@@ -98,7 +100,7 @@ const streamName = "a stream"
 // openStream stops in the middle of the first record.
 func openStream(c topicContents) (openFile, func(), error) {
 	p := c.partitions[0]
-	stream, err := engine.NewStream(p, "kv", record.Offsets(p.Start(), p.End()))
+	stream, err := view.NewStream(p, "kv", record.Offsets(p.Start(), p.End()))
 	if err != nil {
 		return openFile{}, nil, err
 	}
@@ -113,13 +115,13 @@ func openStream(c topicContents) (openFile, func(), error) {
 		if err != nil {
 			return reopened{}, err
 		}
-		stream, err := engine.RestoreStream(p, saved)
+		stream, err := view.RestoreStream(p, saved)
 		return reopened{read: func() ([]byte, error) { return readRest(stream, head) }, close: stream.Close}, err
 	}
 	return openFile{streamName, c.records[0], restore}, stream.Close, nil
 }
 
-func readRest(stream *engine.Stream, head []byte) ([]byte, error) {
+func readRest(stream *view.Stream, head []byte) ([]byte, error) {
 	text, buf := append([]byte(nil), head...), make([]byte, 1000)
 	for {
 		n, err := stream.Read(context.Background(), buf)
@@ -132,7 +134,7 @@ func readRest(stream *engine.Stream, head []byte) ([]byte, error) {
 	}
 }
 
-func reopenComposite(file engine.Composite, err error) (reopened, error) {
+func reopenComposite(file view.Composite, err error) (reopened, error) {
 	if err != nil {
 		return reopened{}, err
 	}
@@ -145,12 +147,12 @@ func reopenComposite(file engine.Composite, err error) (reopened, error) {
 
 func openMerge(c topicContents) (openFile, func(), error) {
 	period := fromSecondRecord(c)
-	merge, reader, err := c.openMerge(period)
+	merged, reader, err := c.openMerge(period)
 	if err != nil {
 		return openFile{}, nil, err
 	}
 	restore := func(t *engine.Topic) (reopened, error) {
-		return reopenComposite(engine.RestoreMerge(t, merge.Name(), nil))
+		return reopenComposite(merge.Restore(t, merged.Name(), nil))
 	}
 	return openFile{"a merge", c.merged(period), restore}, reader.Close, nil
 }

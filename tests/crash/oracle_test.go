@@ -10,7 +10,9 @@ import (
 	"slices"
 	"strings"
 
-	"topicfs/engine"
+	"topicfs/engine/partition"
+	"topicfs/engine/verify"
+	"topicfs/engine/view"
 	"topicfs/internal/data/record"
 )
 
@@ -31,7 +33,7 @@ func (w *world) recover() {
 	if w.open(); w.store == nil {
 		return
 	}
-	v := engine.Verifier{FS: w.disk, Found: func(problem error, isDamage bool) {
+	v := verify.Verifier{FS: w.disk, Found: func(problem error, isDamage bool) {
 		if isDamage {
 			w.breaks("verify finds: %w", problem)
 		}
@@ -57,7 +59,7 @@ func (w *world) recover() {
 	}
 	for _, name := range w.partitions() {
 		w.log(name).unchecked = true
-		w.with(name, func(*engine.Partition, *log) error { return nil })
+		w.with(name, func(*partition.Partition, *log) error { return nil })
 	}
 	if w.readsTopics {
 		w.checkTopics()
@@ -65,7 +67,7 @@ func (w *world) recover() {
 }
 
 // adopt checks a recovered partition, whose records the ledger expects from then on.
-func (w *world) adopt(name string, p *engine.Partition, log *log) error {
+func (w *world) adopt(name string, p *partition.Partition, log *log) error {
 	shown, err := w.checkLog(name, p, log)
 	if err == nil {
 		log.endAt(p.LogEnd())
@@ -110,12 +112,12 @@ func (w *world) carryOn() {
 		w.produceAgain(name)
 		w.write(name, "a z")
 		w.sync(name)
-		w.with(name, func(p *engine.Partition, _ *log) error { w.deleteBefore(name, p.Start()); return nil })
+		w.with(name, func(p *partition.Partition, _ *log) error { w.deleteBefore(name, p.Start()); return nil })
 	}
 	w.checkBudget()
 }
 
-func readAll(p *engine.Partition, from int64) (map[int64]entry, error) {
+func readAll(p *partition.Partition, from int64) (map[int64]entry, error) {
 	records, err := readRecords(p, record.Offsets(from, record.NoEnd))
 	shown := map[int64]entry{}
 	for _, r := range records {
@@ -125,8 +127,8 @@ func readAll(p *engine.Partition, from int64) (map[int64]entry, error) {
 }
 
 // readRecords leaves out the padding, as the ledger does.
-func readRecords(p *engine.Partition, wanted record.Range) (records []record.Record, _ error) {
-	reader, err := engine.NewReader(p, wanted)
+func readRecords(p *partition.Partition, wanted record.Range) (records []record.Record, _ error) {
+	reader, err := view.NewRecordReader(p, wanted)
 	if err != nil {
 		return nil, err
 	}
@@ -144,7 +146,7 @@ func readRecords(p *engine.Partition, wanted record.Range) (records []record.Rec
 	}
 }
 
-func (l *log) noteGone(p *engine.Partition, shown map[int64]entry) {
+func (l *log) noteGone(p *partition.Partition, shown map[int64]entry) {
 	for _, offset := range l.offsets(p.Start(), p.End()) {
 		if _, ok := shown[offset]; !ok {
 			l.markGone(offset)
@@ -155,7 +157,7 @@ func (l *log) noteGone(p *engine.Partition, shown map[int64]entry) {
 var errWrongRecords = errors.New("the records are wrong")
 
 // checkLog reads the partition, and returns its records if the ledger allows them.
-func (w *world) checkLog(name string, p *engine.Partition, log *log) (map[int64]entry, error) {
+func (w *world) checkLog(name string, p *partition.Partition, log *log) (map[int64]entry, error) {
 	start, end := p.Start(), p.End()
 	shown, err := readAll(p, start)
 	if err != nil {
@@ -179,9 +181,9 @@ func (w *world) checkLog(name string, p *engine.Partition, log *log) (map[int64]
 	return shown, err
 }
 
-func readText(p *engine.Partition, from int64) ([]byte, error) {
+func readText(p *partition.Partition, from int64) ([]byte, error) {
 	ctx := context.Background()
-	view, err := engine.NewView(ctx, p, "text", record.Offsets(from, p.End()))
+	view, err := view.New(ctx, p, "text", record.Offsets(from, p.End()))
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"topicfs/engine"
+	"topicfs/engine/partition"
 )
 
 // kind is an entry's part in the transactions of the one producer.
@@ -49,8 +50,8 @@ func (e entry) batch(offset, timestamp int64) []byte {
 }
 
 // copying runs do, which may add entries, and keeps those that the partition may have.
-func (w *world) copying(do func(*engine.Partition, *log) error) {
-	w.with(events, func(p *engine.Partition, log *log) error {
+func (w *world) copying(do func(*partition.Partition, *log) error) {
+	w.with(events, func(p *partition.Partition, log *log) error {
 		if err := failure(p); err != nil {
 			return err
 		}
@@ -63,7 +64,7 @@ func (w *world) copying(do func(*engine.Partition, *log) error) {
 }
 
 func (w *world) replicate(batches source) {
-	w.copying(func(p *engine.Partition, log *log) error {
+	w.copying(func(p *partition.Partition, log *log) error {
 		var raw []byte
 		for _, offset := range slices.Sorted(maps.Keys(batches)) {
 			w.serial++
@@ -85,7 +86,7 @@ func (w *world) replicate(batches source) {
 
 // abortTransaction ends the producer's open transaction, which would refuse any append.
 func (w *world) abortTransaction() {
-	w.copying(func(p *engine.Partition, log *log) error {
+	w.copying(func(p *partition.Partition, log *log) error {
 		log.entries[p.LogEnd()], log.tried = entry{kind: abort}, p.LogEnd()+1
 		err := p.AbortTransactions()
 		if err == nil {
@@ -96,7 +97,7 @@ func (w *world) abortTransaction() {
 }
 
 func (w *world) startAt(offset int64) {
-	w.copying(func(p *engine.Partition, log *log) error {
+	w.copying(func(p *partition.Partition, log *log) error {
 		if log.deleting = max(log.deleting, offset); offset > p.LogEnd() {
 			log.tried, log.restart = offset, offset
 		}

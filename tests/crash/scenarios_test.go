@@ -6,7 +6,7 @@ import (
 	"slices"
 	"syscall"
 
-	"topicfs/engine"
+	"topicfs/engine/partition"
 	"topicfs/internal/sys/vfs"
 	"topicfs/internal/sys/vfs/crashfs"
 )
@@ -136,7 +136,7 @@ var storeScenarios = []scenario{
 		w.open()
 		w.write(events, "e")
 		w.deleteBefore(events, 2)
-		w.with(events, func(p *engine.Partition, _ *log) error { return p.TrimTo(context.Background(), 1<<20) })
+		w.with(events, func(p *partition.Partition, _ *log) error { return p.TrimTo(context.Background(), 1<<20) })
 		w.write(events, "f")
 		w.wait()
 	}},

@@ -8,6 +8,7 @@ import (
 
 	"topicfs/cleaner"
 	"topicfs/engine"
+	"topicfs/engine/partition"
 	"topicfs/internal/sys/vfs"
 )
 
@@ -79,7 +80,7 @@ func (w *world) restoredAMonthLater() *world {
 
 func (w *world) mountSnapshot() {
 	w.open()
-	w.with(events, func(*engine.Partition, *log) error {
+	w.with(events, func(*partition.Partition, *log) error {
 		w.restored = mounted
 		return nil
 	})

@@ -20,44 +20,43 @@ import (
 // neededSyncs names, for each place where the product syncs, a scenario that
 // breaks without it. A place is its function, numbered if that syncs more than once.
 var neededSyncs = map[string]string{
-	"datadir.MakeDir 1":             "store creation after a kill",
-	"datadir.MakeDir 2":             "store creation",
-	"engine.lockDirectory":          "recovery of a new partition",
-	"engine.CreatePartitionWith":    "store creation",
-	"engine.clearRemoved":           "removal",
-	"engine.RemoveTopic":            "removal",
-	"engine.syncLog":                "synchronous append",
-	"engine.syncDir":                "roll and checkpoint",
-	"engine.writeState":             "delete-before",
-	"engine.finish":                 "compaction",
-	"engine.swap 1":                 "compaction",
-	"engine.swap 2":                 "compaction",
-	"engine.removeUncommittedSwaps": "recovery of a broker's uncommitted swap",
-	"engine.cutAfter 1":             "recovery of torn segments",
-	"engine.cutAfter 3":             "recovery of a torn tail",
-	"engine.syncSetAside":           "torn segments set aside twice",
-	"datadir.CopyToFile":            "repair",
-	"engine.copySoundBatches":       "repair",
-	"engine.load":                   "recovery of a cursor",
-	"engine.KeepDropped":            "dropped line",
-	"engine.copyStore":              "snapshot",
-	"engine.copyPartition":          "snapshot",
-	"index.Sync":                    "roll and checkpoint",
-	"vfs.WriteFile":                 "config",
-	"vfs.Replace":                   "config",
+	"datadir.MakeDir 1":                "store creation after a kill",
+	"datadir.MakeDir 2":                "store creation",
+	"engine.lockDirectory":             "recovery of a new partition",
+	"partition.Create":                 "store creation",
+	"engine.clearRemoved":              "removal",
+	"engine.RemoveTopic":               "removal",
+	"segment.SyncLog":                  "synchronous append",
+	"segment.Sync":                     "roll and checkpoint",
+	"partition.writeState":             "delete-before",
+	"segment.Finish":                   "compaction",
+	"partition.swap 1":                 "compaction",
+	"partition.swap 2":                 "compaction",
+	"partition.removeUncommittedSwaps": "recovery of a broker's uncommitted swap",
+	"partition.cutAfter":               "recovery of torn segments",
+	"segment.CutOff":                   "recovery of a torn tail",
+	"partition.syncSetAside":           "torn segments set aside twice",
+	"datadir.CopyToFile":               "repair",
+	"verify.copySoundBatches":          "repair",
+	"partition.load":                   "recovery of a cursor",
+	"engine.KeepDropped":               "dropped line",
+	"engine.copyStore":                 "snapshot",
+	"partition.CopyTo":                 "snapshot",
+	"index.Sync":                       "roll and checkpoint",
+	"vfs.WriteFile":                    "config",
+	"vfs.Replace":                      "config",
 }
 
 // spareSyncs are those that no scenario needs, and why.
 var spareSyncs = map[string]string{
-	"engine.swap 3":     "if the last rename is lost, the next mount finishes the swap again",
-	"engine.cutAfter 2": "it cuts off only a broker's zeros, which the next mount would cut again",
+	"partition.swap 3": "if the last rename is lost, the next mount finishes the swap again",
 }
 
 // syncSites finds the product's syncs, and gives their names by "file:line".
 func syncSites(t *testing.T) map[string]string {
 	t.Helper()
 	paths := []string{"../../internal/sys/vfs/files.go"}
-	for _, dir := range []string{"engine", "index", "cleaner", "internal/data/datadir"} {
+	for _, dir := range []string{"engine", "engine/*", "index", "cleaner", "internal/data/datadir"} {
 		more, _ := filepath.Glob("../../" + dir + "/*.go") // the pattern is sound
 		paths = append(paths, slices.DeleteFunc(more, func(path string) bool { return strings.HasSuffix(path, "_test.go") })...)
 	}

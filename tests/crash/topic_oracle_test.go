@@ -10,6 +10,11 @@ import (
 	"slices"
 
 	"topicfs/engine"
+	"topicfs/engine/keys"
+	"topicfs/engine/merge"
+	"topicfs/engine/partition"
+	"topicfs/engine/segment"
+	"topicfs/engine/view"
 	"topicfs/internal/data/record"
 	"topicfs/internal/kafka/wiretest"
 )
@@ -22,7 +27,7 @@ func isPadding(r record.Record) bool { return string(r.Key) == padding }
 // topicContents is a topic's partitions, and the records of each that the ledger has allowed.
 type topicContents struct {
 	topic      *engine.Topic
-	partitions []*engine.Partition
+	partitions []*partition.Partition
 	records    [][]record.Record
 }
 
@@ -148,12 +153,12 @@ func (c topicContents) merged(period record.Period) (merged []record.Record) {
 	}
 }
 
-func (c topicContents) openMerge(period record.Period) (*engine.Merge, engine.CompositeReader, error) {
-	var shares []engine.Share
+func (c topicContents) openMerge(period record.Period) (*merge.Merge, view.CompositeReader, error) {
+	var shares []merge.Share
 	for _, p := range c.partitions {
-		shares = append(shares, engine.Share{Partition: p, From: p.Start(), To: p.End()})
+		shares = append(shares, merge.Share{Partition: p, From: p.Start(), To: p.End()})
 	}
-	merge, err := engine.NewMerge(context.Background(), c.topic, "kv", shares, period, nil)
+	merge, err := merge.New(context.Background(), c.topic, "kv", shares, period, nil)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -215,11 +220,11 @@ func (w *world) checkKeys(c topicContents) error {
 	}
 	for _, key := range slices.Sorted(maps.Keys(byKey)) {
 		var got []byte
-		err := w.store.Keys().Latest(ctx, c.partitions, []byte(key), func(_ *engine.Partition, r *record.Record) error {
+		err := w.store.Keys().Latest(ctx, c.partitions, []byte(key), func(_ *partition.Partition, r *record.Record) error {
 			got = bytes.Clone(r.Value)
 			return nil
 		})
-		if err != nil && !errors.Is(err, engine.ErrNoKey) {
+		if err != nil && !errors.Is(err, keys.ErrNoKey) {
 			return err
 		}
 		if !bytes.Equal(got, byKey[key].Value) {
@@ -240,7 +245,7 @@ func (w *world) checkKeys(c topicContents) error {
 
 func (w *world) checkFetches(c topicContents) error {
 	for i, p := range c.partitions {
-		want := engine.Want{Offset: p.Start(), Bytes: 1 + w.random.IntN(2000), Committed: true}
+		want := segment.Want{Offset: p.Start(), Bytes: 1 + w.random.IntN(2000), Committed: true}
 		got, err := wiretest.Consume(context.Background(), p, w.disk, want)
 		if err != nil {
 			return err

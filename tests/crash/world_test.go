@@ -16,6 +16,9 @@ import (
 
 	"topicfs/cleaner"
 	"topicfs/engine"
+	"topicfs/engine/partition"
+	"topicfs/engine/verify"
+	"topicfs/engine/view"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/record"
 	"topicfs/internal/sys/clock"
@@ -149,16 +152,16 @@ func split(partition string) (topic string, number int) {
 	return topic, number
 }
 
-func (w *world) with(partition string, do func(*engine.Partition, *log) error) {
-	topic, number := split(partition)
+func (w *world) with(path string, do func(*partition.Partition, *log) error) {
+	topic, number := split(path)
 	w.withTopic(topic, func(t *engine.Topic) error {
 		p, err := t.Partition(context.Background(), number)
 		if err != nil {
 			return err
 		}
-		log := w.log(partition)
+		log := w.log(path)
 		if log.unchecked {
-			if err := w.adopt(partition, p, log); err != nil {
+			if err := w.adopt(path, p, log); err != nil {
 				return err
 			}
 		}
@@ -244,8 +247,8 @@ func (w *world) write(partition, keys string) {
 	w.writeRecords(partition, w.newRecords(keys, usualValueSize))
 }
 
-func (w *world) writeRecords(partition string, records []record.Record) {
-	w.with(partition, func(p *engine.Partition, log *log) error {
+func (w *world) writeRecords(path string, records []record.Record) {
+	w.with(path, func(p *partition.Partition, log *log) error {
 		if p.End() < p.LogEnd() && failure(p) == nil {
 			w.abortTransaction()
 		}
@@ -254,7 +257,7 @@ func (w *world) writeRecords(partition string, records []record.Record) {
 }
 
 // appending runs store, which puts some of the records at the end and says how many, and keeps the ledger.
-func (w *world) appending(p *engine.Partition, log *log, records []record.Record, store func() (int, error)) error {
+func (w *world) appending(p *partition.Partition, log *log, records []record.Record, store func() (int, error)) error {
 	end, tried, hadFailed := p.LogEnd(), log.tried, failure(p) != nil
 	for _, r := range records {
 		if !isPadding(r) {
@@ -279,13 +282,13 @@ func (w *world) appending(p *engine.Partition, log *log, records []record.Record
 }
 
 // failure is why p refuses writes, or nil.
-func failure(p *engine.Partition) error {
+func failure(p *partition.Partition) error {
 	stats, _ := p.Stats(context.Background()) // only the context can fail it
 	return stats.Failure
 }
 
-func (w *world) sync(partition string) {
-	w.with(partition, func(p *engine.Partition, log *log) error {
+func (w *world) sync(path string) {
+	w.with(path, func(p *partition.Partition, log *log) error {
 		err := p.Sync()
 		if err == nil {
 			log.synced = p.LogEnd()
@@ -294,15 +297,15 @@ func (w *world) sync(partition string) {
 	})
 }
 
-func (w *world) roll(partition string) {
-	w.with(partition, func(p *engine.Partition, _ *log) error { return p.Roll() })
+func (w *world) roll(path string) {
+	w.with(path, func(p *partition.Partition, _ *log) error { return p.Roll() })
 }
 
 // wait lets the background flushes run.
 func (w *world) wait() { w.clock.Advance(2 * time.Second) }
 
-func (w *world) deleteBefore(partition string, offset int64) {
-	w.with(partition, func(p *engine.Partition, log *log) error {
+func (w *world) deleteBefore(path string, offset int64) {
+	w.with(path, func(p *partition.Partition, log *log) error {
 		log.deleting = max(log.deleting, offset)
 		err := p.DeleteBefore(offset)
 		if err == nil {
@@ -313,8 +316,8 @@ func (w *world) deleteBefore(partition string, offset int64) {
 }
 
 // clean runs the cleaner, whose retention is to delete what lies below offset.
-func (w *world) clean(partition string, offset int64) {
-	w.with(partition, func(p *engine.Partition, log *log) error {
+func (w *world) clean(path string, offset int64) {
+	w.with(path, func(p *partition.Partition, log *log) error {
 		c := cleaner.Start(w.store, cleaner.Options{Clock: w.clock})
 		defer c.Close()
 		log.deleting, log.compacting = max(log.deleting, offset), log.compacting || p.Settings().Compact
@@ -325,7 +328,7 @@ func (w *world) clean(partition string, offset int64) {
 			log.deleted = p.Start()
 		}
 		if p.Start() < offset && !w.failing {
-			w.breaks("retention has moved the start of %s to %d, not to %d", partition, p.Start(), offset)
+			w.breaks("retention has moved the start of %s to %d, not to %d", path, p.Start(), offset)
 		}
 		shown, err := readAll(p, p.Start())
 		if err == nil {
@@ -336,9 +339,9 @@ func (w *world) clean(partition string, offset int64) {
 }
 
 // holding runs do while a reader has all of the partition open.
-func (w *world) holding(partition string, do func()) {
-	w.with(partition, func(p *engine.Partition, _ *log) error {
-		r, err := engine.NewReader(p, record.Offsets(p.Start(), record.NoEnd))
+func (w *world) holding(path string, do func()) {
+	w.with(path, func(p *partition.Partition, _ *log) error {
+		r, err := view.NewRecordReader(p, record.Offsets(p.Start(), record.NoEnd))
 		if err == nil {
 			defer r.Close()
 			do()
@@ -379,7 +382,7 @@ func (w *world) eachFile(partition, suffix string, visit func(path string, data 
 }
 
 func (w *world) repair() {
-	v := engine.Verifier{FS: w.disk, Found: func(error, bool) {}}
+	v := verify.Verifier{FS: w.disk, Found: func(error, bool) {}}
 	w.ok(v.Repair(context.Background(), dataDir))
 }
 

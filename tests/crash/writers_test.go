@@ -5,7 +5,7 @@ import (
 	"errors"
 	"slices"
 
-	"topicfs/engine"
+	"topicfs/engine/partition"
 	"topicfs/internal/data/record"
 	"topicfs/internal/kafka/wiretest"
 )
@@ -22,7 +22,7 @@ func (c conditionalAppend) isCutAt(end int64) bool {
 }
 
 // allOrNone runs a write that does not say how much it has stored. It may have, even if it fails.
-func allOrNone(p *engine.Partition, records []record.Record, write func() error) func() (int, error) {
+func allOrNone(p *partition.Partition, records []record.Record, write func() error) func() (int, error) {
 	return func() (int, error) {
 		end := p.LogEnd()
 		err := write()
@@ -35,7 +35,7 @@ func allOrNone(p *engine.Partition, records []record.Record, write func() error)
 
 // writeAtEnd appends a record for each key to events/0, on condition that its end has not moved.
 func (w *world) writeAtEnd(keys string) {
-	w.with(events, func(p *engine.Partition, log *log) error {
+	w.with(events, func(p *partition.Partition, log *log) error {
 		if err := failure(p); err != nil {
 			return err
 		}
@@ -44,7 +44,7 @@ func (w *world) writeAtEnd(keys string) {
 	})
 }
 
-func (w *world) tryConditional(p *engine.Partition, log *log) error {
+func (w *world) tryConditional(p *partition.Partition, log *log) error {
 	c := log.conditional
 	err := w.appending(p, log, c.records, allOrNone(p, c.records, func() error { return p.AppendAt(c.from, c.records...) }))
 	if log.tried == c.from { // other records may take those offsets
@@ -53,8 +53,8 @@ func (w *world) tryConditional(p *engine.Partition, log *log) error {
 	return err
 }
 
-func (w *world) repeatConditional(partition string) {
-	w.with(partition, func(p *engine.Partition, log *log) error {
+func (w *world) repeatConditional(path string) {
+	w.with(path, func(p *partition.Partition, log *log) error {
 		c := log.conditional
 		if c.records == nil {
 			return nil
@@ -65,8 +65,8 @@ func (w *world) repeatConditional(partition string) {
 		if p.LogEnd() < c.from { // the records before it were lost too
 			log.conditional = conditionalAppend{}
 		}
-		if err := p.AppendAt(c.from, c.records...); !errors.Is(err, engine.ErrEndMoved) {
-			w.breaks("%s ends at %d, and an append at %d gives %v", partition, p.LogEnd(), c.from, err)
+		if err := p.AppendAt(c.from, c.records...); !errors.Is(err, partition.ErrEndMoved) {
+			w.breaks("%s ends at %d, and an append at %d gives %v", path, p.LogEnd(), c.from, err)
 		}
 		return nil
 	})
@@ -84,8 +84,8 @@ func (w *world) produce(keys string) {
 	w.produceAgain(events)
 }
 
-func (w *world) produceAgain(partition string) {
-	w.with(partition, func(p *engine.Partition, log *log) error {
+func (w *world) produceAgain(path string) {
+	w.with(path, func(p *partition.Partition, log *log) error {
 		for _, b := range log.produced {
 			if err := w.send(p, log, b); err != nil {
 				return err
@@ -96,7 +96,7 @@ func (w *world) produceAgain(partition string) {
 }
 
 // send requires that a batch is stored unless the log has it, and that the answer says where it is.
-func (w *world) send(p *engine.Partition, log *log, b wiretest.Batch) error {
+func (w *world) send(p *partition.Partition, log *log, b wiretest.Batch) error {
 	want, missing := p.LogEnd(), b.Records
 	for _, offset := range log.offsets(0, p.LogEnd()) {
 		if log.entries[offset].value == string(b.Records[0].Value) {

@@ -10,6 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/engine"
+	"topicfs/engine/partition"
+	"topicfs/engine/view"
 	"topicfs/internal/backend"
 	"topicfs/internal/data/record"
 	"topicfs/internal/sys/vfs/crashfs"
@@ -23,7 +25,7 @@ func check(t testing.TB, err error) {
 }
 
 // newServer has one record in t/0, on a disk in memory.
-func newServer(t testing.TB) (*Server, *engine.Partition) {
+func newServer(t testing.TB) (*Server, *partition.Partition) {
 	store, err := engine.Open("/data", engine.Options{FS: crashfs.New(time.Now)})
 	check(t, err)
 	s := New(backend.Local{Store: store, Shared: new(backend.Commons)}, Options{Report: func(string, error) {}})
@@ -95,7 +97,7 @@ func FuzzRequest(f *testing.F) {
 		if key == kmsg.DeleteTopics || key == kmsg.DeleteRecords {
 			return
 		}
-		reader, err := engine.NewReader(log, record.Offsets(0, record.NoEnd))
+		reader, err := view.NewRecordReader(log, record.Offsets(0, record.NoEnd))
 		check(t, err)
 		defer reader.Close()
 		for offset := range log.End() {

@@ -8,6 +8,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"topicfs/engine"
+	"topicfs/engine/partition"
+	"topicfs/engine/segment"
+	"topicfs/engine/segmentset"
 	"topicfs/internal/data/admit"
 	"topicfs/internal/data/record"
 	"topicfs/internal/sys/fault"
@@ -32,13 +35,13 @@ var codes = []struct {
 }{
 	{engine.ErrNoTopic, kerr.UnknownTopicOrPartition},
 	{engine.ErrNoPartition, kerr.UnknownTopicOrPartition},
-	{engine.ErrRemoved, kerr.UnknownTopicOrPartition},
+	{segmentset.ErrRemoved, kerr.UnknownTopicOrPartition},
 	{engine.ErrExists, kerr.TopicAlreadyExists},
-	{engine.ErrReadOnly, kerr.TopicAuthorizationFailed}, // no client tries that again
-	{engine.ErrTooManyCursors, kerr.InvalidCommitOffsetSize},
-	{engine.ErrOutOfOrder, kerr.OutOfOrderSequenceNumber},
-	{engine.ErrOldEpoch, kerr.InvalidProducerEpoch},
-	{engine.ErrUnknownProducer, kerr.UnknownProducerID},
+	{partition.ErrReadOnly, kerr.TopicAuthorizationFailed}, // no client tries that again
+	{partition.ErrTooManyCursors, kerr.InvalidCommitOffsetSize},
+	{partition.ErrOutOfOrder, kerr.OutOfOrderSequenceNumber},
+	{partition.ErrOldEpoch, kerr.InvalidProducerEpoch},
+	{partition.ErrUnknownProducer, kerr.UnknownProducerID},
 	{record.ErrChecksum, kerr.CorruptMessage},
 	{admit.ErrTimestamp, kerr.InvalidTimestamp},
 	{syscall.EMSGSIZE, kerr.MessageTooLarge},
@@ -51,7 +54,7 @@ func codeOf(err error) int16 {
 		return 0
 	} else if code, ok := errors.AsType[*kerr.Error](err); ok {
 		return code.Code
-	} else if errors.As(err, new(*engine.DamageError)) {
+	} else if errors.As(err, new(*segment.DamageError)) {
 		return kerr.CorruptMessage.Code
 	}
 	for _, c := range codes {

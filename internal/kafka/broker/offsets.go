@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"topicfs/engine"
+	"topicfs/engine/partition"
 	"topicfs/internal/daemon/stash"
 	"topicfs/internal/syntax/name"
 	"topicfs/internal/sys/handover"
@@ -21,23 +22,23 @@ type offsets struct {
 	inMemory bool
 	stash    *stash.Stash
 
-	mu    sync.Mutex                          // guards the fields below
-	kept  map[string]map[string]engine.Cursor // by TOPIC/N, then by cursor; an offset of -1 hides a stored one
+	mu    sync.Mutex                             // guards the fields below
+	kept  map[string]map[string]partition.Cursor // by TOPIC/N, then by cursor; an offset of -1 hides a stored one
 	count int
 }
 
 // place is a partition.
 type place struct {
 	topic string
-	log   *engine.Partition
+	log   *partition.Partition
 }
 
 func (at place) path() string { return pathOf(at.topic, int32(at.log.Number())) }
 
 func newOffsets(store *engine.Store, kept *stash.Stash) *offsets {
-	o := &offsets{inMemory: store.ReadOnly(), stash: kept, kept: map[string]map[string]engine.Cursor{}}
+	o := &offsets{inMemory: store.ReadOnly(), stash: kept, kept: map[string]map[string]partition.Cursor{}}
 	for _, key := range kept.Keys(handover.Offsets) {
-		var cursors map[string]engine.Cursor
+		var cursors map[string]partition.Cursor
 		if json.Unmarshal(kept.Get(key), &cursors) == nil {
 			o.kept[key.Name], o.count = cursors, o.count+len(cursors)
 		}
@@ -45,7 +46,7 @@ func newOffsets(store *engine.Store, kept *stash.Stash) *offsets {
 	return o
 }
 
-func (o *offsets) find(at place, group string) (engine.Cursor, bool) {
+func (o *offsets) find(at place, group string) (partition.Cursor, bool) {
 	cursor := name.CursorOf(group)
 	o.mu.Lock()
 	saved, ok := o.kept[at.path()][cursor]
@@ -61,7 +62,7 @@ func (o *offsets) save(at place, group string, offset int64, note string) error 
 	if old, ok := o.find(at, group); ok && old.Offset == offset && old.Note == note {
 		return nil // idle consumers commit the same again and again
 	}
-	cursor, saved := name.CursorOf(group), engine.Cursor{Offset: offset, Note: note}
+	cursor, saved := name.CursorOf(group), partition.Cursor{Offset: offset, Note: note}
 	if _, reversible := name.GroupOf(cursor); !reversible {
 		saved.Group = group
 	}
@@ -73,14 +74,14 @@ func (o *offsets) save(at place, group string, offset int64, note string) error 
 
 func (o *offsets) remove(at place, group string) error {
 	if o.inMemory {
-		return o.keep(at, name.CursorOf(group), engine.Cursor{Offset: -1})
-	} else if err := at.log.RemoveCursor(name.CursorOf(group)); !errors.Is(err, engine.ErrNoCursor) {
+		return o.keep(at, name.CursorOf(group), partition.Cursor{Offset: -1})
+	} else if err := at.log.RemoveCursor(name.CursorOf(group)); !errors.Is(err, partition.ErrNoCursor) {
 		return err
 	}
 	return nil
 }
 
-func (o *offsets) keep(at place, cursor string, saved engine.Cursor) error {
+func (o *offsets) keep(at place, cursor string, saved partition.Cursor) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	path := at.path()
@@ -90,7 +91,7 @@ func (o *offsets) keep(at place, cursor string, saved engine.Cursor) error {
 		o.count++
 	}
 	if o.kept[path] == nil {
-		o.kept[path] = map[string]engine.Cursor{}
+		o.kept[path] = map[string]partition.Cursor{}
 	}
 	o.kept[path][cursor] = saved
 	text, _ := json.Marshal(o.kept[path]) // it cannot fail
@@ -100,7 +101,7 @@ func (o *offsets) keep(at place, cursor string, saved engine.Cursor) error {
 
 // groupsAt returns the ids of the groups that have an offset in a partition.
 func (o *offsets) groupsAt(at place) (ids []string) {
-	cursors := map[string]engine.Cursor{}
+	cursors := map[string]partition.Cursor{}
 	for _, cursor := range at.log.Cursors() {
 		if saved, err := at.log.Cursor(cursor); err == nil {
 			cursors[cursor] = saved

@@ -5,7 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"topicfs/engine"
+	"topicfs/engine/partition"
 )
 
 func init() { register(kmsg.DeleteTopics, 0, 5, (*connection).deleteTopics) }
@@ -28,7 +28,7 @@ func (c *connection) deleteTopic(topic string) error {
 	if err != nil {
 		return err
 	} else if c.ReadOnly() {
-		return engine.ErrReadOnly
+		return partition.ErrReadOnly
 	}
 	numbers := t.Partitions()
 	for _, number := range slices.Backward(numbers) {

@@ -13,11 +13,12 @@ import (
 	"syscall"
 	"time"
 
-	"topicfs/engine"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sys/unix"
+
+	"topicfs/engine/partition"
+	"topicfs/engine/segment"
 )
 
 // Later versions name topics by their ids.
@@ -34,7 +35,7 @@ type fetchResponse struct {
 }
 
 type fetchedRun struct {
-	engine.WireFetched
+	partition.FetchResult
 	path string
 }
 
@@ -77,12 +78,12 @@ func (c *connection) gather(request *kmsg.FetchRequest) *fetchResponse {
 		answer := kmsg.FetchResponseTopic{Topic: topic.Topic}
 		for _, part := range topic.Partitions {
 			path := pathOf(topic.Topic, part.Partition)
-			run, err := c.fetchRun(response, topic.Topic, part.Partition, engine.Want{
+			run, err := c.fetchRun(response, topic.Topic, part.Partition, segment.Want{
 				Offset: part.FetchOffset, Bytes: min(int(part.PartitionMaxBytes), min(int(request.MaxBytes), maxFetch)-response.size),
 				AtLeastOne: response.size == 0, Committed: request.IsolationLevel == 1,
 			})
 			if err != nil {
-				run.WireBounds = engine.WireBounds{Start: -1, Stable: -1, End: -1}
+				run.Bounds = partition.Bounds{Start: -1, Stable: -1, End: -1}
 			}
 			result := kmsg.NewFetchResponseTopicPartition()
 			result.Partition, result.ErrorCode, result.RecordBatches = part.Partition, c.code(path, err), []byte{}
@@ -102,7 +103,7 @@ func (c *connection) gather(request *kmsg.FetchRequest) *fetchResponse {
 
 // fetchRun leaves a partition for the next fetch if too many segments are being kept open. One response may
 // have half of them.
-func (c *connection) fetchRun(response *fetchResponse, topic string, number int32, want engine.Want) (run engine.WireFetched, err error) {
+func (c *connection) fetchRun(response *fetchResponse, topic string, number int32, want segment.Want) (run partition.FetchResult, err error) {
 	if t, err := c.Store.Topic(topic); err == nil && !t.HasPartition(int(number)) {
 		response.changes = append(response.changes, receiving(t.Changed()))
 	}
@@ -155,7 +156,7 @@ func (c *connection) sendFetched(header []byte, response *fetchResponse) error {
 		if err := c.write(parts[i]); err != nil {
 			return err
 		}
-		if err := c.sendFile(socket, run.WireFetched); err != nil {
+		if err := c.sendFile(socket, run.FetchResult); err != nil {
 			return err
 		}
 		reads := c.Shared.ReadsOf(run.path)
@@ -169,7 +170,7 @@ func cork(socket syscall.RawConn, on int) {
 	_ = socket.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_CORK, on) }) // the writes report any fault
 }
 
-func (c *connection) sendFile(socket syscall.RawConn, run engine.WireFetched) (err error) {
+func (c *connection) sendFile(socket syscall.RawConn, run partition.FetchResult) (err error) {
 	for end := run.Position + int64(run.Size); run.Position < end && err == nil; {
 		c.writeWithin(transferTimeout)
 		var sent int

@@ -9,7 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"topicfs/engine"
+	"topicfs/engine/partition"
+	"topicfs/engine/view"
 	"topicfs/internal/data/record"
 )
 
@@ -50,11 +51,11 @@ func (c *connection) listOffsets(request *kmsg.ListOffsetsRequest) kmsg.Response
 }
 
 // firstRecordFrom returns -1 for both if no record is that late.
-func firstRecordFrom(ctx context.Context, log *engine.Partition, since int64) (offset, timestamp int64, err error) {
+func firstRecordFrom(ctx context.Context, log *partition.Partition, since int64) (offset, timestamp int64, err error) {
 	for {
-		var reader *engine.Reader
+		var reader *view.RecordReader
 		if offset, err = log.OffsetAt(ctx, since); err == nil {
-			reader, err = engine.NewReader(log, record.Offsets(offset, record.NoEnd))
+			reader, err = view.NewRecordReader(log, record.Offsets(offset, record.NoEnd))
 		}
 		if errors.Is(err, syscall.ERANGE) { // retention came in between
 			continue

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/engine"
+	"topicfs/engine/partition"
 	"topicfs/internal/data/admit"
 	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/settings"
@@ -69,7 +70,7 @@ func (c *connection) checkFirstProduce(t *engine.Topic, batches []byte) error {
 		return nil
 	}
 	if first.Magic() >= 2 && first.Producer().ID >= 0 {
-		return engine.ErrUnknownProducer
+		return partition.ErrUnknownProducer
 	}
 	return t.CheckRoomForPartition(len(batches))
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"topicfs/engine"
+	"topicfs/engine/partition"
 	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/fault"
 )
@@ -28,7 +29,7 @@ func widthOf(t *engine.Topic) int {
 	return numbers[len(numbers)-1] + 1
 }
 
-func (s *Server) partition(topic string, number int32) (*engine.Partition, error) {
+func (s *Server) partition(topic string, number int32) (*partition.Partition, error) {
 	t, err := s.Store.Topic(topic)
 	if err != nil {
 		return nil, err
@@ -41,7 +42,7 @@ func (s *Server) partition(topic string, number int32) (*engine.Partition, error
 }
 
 // partitionToChange fills a gap, unless check foresees that the change will be refused.
-func (s *Server) partitionToChange(topic string, number int32, check func(*engine.Topic) error) (*engine.Partition, error) {
+func (s *Server) partitionToChange(topic string, number int32, check func(*engine.Topic) error) (*partition.Partition, error) {
 	log, err := s.partition(topic, number)
 	if !errors.Is(err, errGap) {
 		return log, err
@@ -53,7 +54,7 @@ func (s *Server) partitionToChange(topic string, number int32, check func(*engin
 		return log, err
 	}
 	if s.ReadOnly() {
-		return nil, engine.ErrReadOnly
+		return nil, partition.ErrReadOnly
 	}
 	t, err := s.Store.Topic(topic)
 	if err != nil {

@@ -20,21 +20,21 @@ const batchSize = 1_000_000
 
 var builders = sync.Pool{New: func() any { return new(record.Builder) }}
 
-func (p *partition) settings() settings.Settings {
+func (p *remotePartition) settings() settings.Settings {
 	set, _ := p.topic.currentSettings() // on an error these are the last known, or unknownSettings
 	return set
 }
 
-func (p *partition) MaxRecordBytes() int { return int(p.settings().MaxMessageBytes) }
+func (p *remotePartition) MaxRecordBytes() int { return int(p.settings().MaxMessageBytes) }
 
-func (p *partition) Append(records ...record.Record) (int, error) {
+func (p *remotePartition) Append(records ...record.Record) (int, error) {
 	stored, err := p.send(func(b *record.Builder, set *settings.Settings, stamp int64, done record.Tally) error {
 		return admit.Records(b, records[done.Records:], set, stamp)
 	})
 	return int(stored.Records), err
 }
 
-func (p *partition) AppendLines(lines []byte) (size, records int, err error) {
+func (p *remotePartition) AppendLines(lines []byte) (size, records int, err error) {
 	stored, err := p.send(func(b *record.Builder, set *settings.Settings, stamp int64, done record.Tally) error {
 		return admit.Lines(b, lines[done.ValueBytes+done.Records:], set, stamp)
 	})
@@ -43,7 +43,7 @@ func (p *partition) AppendLines(lines []byte) (size, records int, err error) {
 
 // CheckAppend returns the error that the topic's settings or a known outage would give Append. The cluster
 // may still refuse the records for other reasons.
-func (p *partition) CheckAppend(records ...record.Record) error {
+func (p *remotePartition) CheckAppend(records ...record.Record) error {
 	set, b := p.settings(), builders.Get().(*record.Builder)
 	defer builders.Put(b)
 	b.Reset(record.Limits{Max: int(set.MaxMessageBytes)})
@@ -61,7 +61,7 @@ type encoder func(b *record.Builder, set *settings.Settings, stamp int64, done r
 
 // send produces the records that encode gives. If encode refuses one, send still produces those before it,
 // and then returns the refusal. If the cluster finds a batch too large, send cuts the rest smaller.
-func (p *partition) send(encode encoder) (stored record.Tally, err error) {
+func (p *remotePartition) send(encode encoder) (stored record.Tally, err error) {
 	set, b, pr := p.settings(), builders.Get().(*record.Builder), &p.producer
 	defer builders.Put(b)
 	var end int64
@@ -96,7 +96,7 @@ func (p *partition) send(encode encoder) (stored record.Tally, err error) {
 
 // AppendBatches sends each batch as it is, still compressed. It encodes the records anew if the batch is
 // in format v1, has gaps in its offsets, or has flags that only a broker sets.
-func (p *partition) AppendBatches(raw []byte) (size, count int, err error) {
+func (p *remotePartition) AppendBatches(raw []byte) (size, count int, err error) {
 	set := p.settings()
 	var d record.Decoder
 	defer d.Release()
@@ -117,7 +117,7 @@ func (p *partition) AppendBatches(raw []byte) (size, count int, err error) {
 	return size, count, nil
 }
 
-func (p *partition) sendBatch(d *record.Decoder, b record.Batch, contents record.Contents) error {
+func (p *remotePartition) sendBatch(d *record.Decoder, b record.Batch, contents record.Contents) error {
 	if !b.AsProduced() || contents.Records != contents.Span {
 		_, err := p.send(func(builder *record.Builder, _ *settings.Settings, _ int64, done record.Tally) (err error) {
 			var r record.Record
@@ -141,23 +141,23 @@ func (p *partition) sendBatch(d *record.Decoder, b record.Batch, contents record
 // observed tells its observer before it sends anything. Whether the cluster took that, only the
 // process that sent it can learn.
 type observed struct {
-	*partition
+	*remotePartition
 	observer ingest.Observer
 }
 
-func (p *partition) WithObserver(w ingest.Observer) ingest.Sink { return observed{p, w} }
+func (p *remotePartition) WithObserver(w ingest.Observer) ingest.Sink { return observed{p, w} }
 
 func (p observed) Append(records ...record.Record) (int, error) {
 	p.observer.Begin(ingest.Remote)
-	return p.partition.Append(records...)
+	return p.remotePartition.Append(records...)
 }
 
 func (p observed) AppendLines(lines []byte) (size, records int, err error) {
 	p.observer.Begin(ingest.Remote)
-	return p.partition.AppendLines(lines)
+	return p.remotePartition.AppendLines(lines)
 }
 
 func (p observed) AppendBatches(raw []byte) (size, count int, err error) {
 	p.observer.Begin(ingest.Remote)
-	return p.partition.AppendBatches(raw)
+	return p.remotePartition.AppendBatches(raw)
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"topicfs/engine"
+	"topicfs/engine/segment"
 	"topicfs/internal/data/record"
 )
 
@@ -50,7 +50,7 @@ func (r *replica) check(ctx context.Context, l leader) error {
 	return nil
 }
 
-func (r *replica) lastBatch(ctx context.Context) (last *engine.Batch) {
+func (r *replica) lastBatch(ctx context.Context) (last *segment.BatchInfo) {
 	have := r.log.LogEnd()
 	for b, err := range r.log.Batches(ctx, record.Offsets(have-1, have)) {
 		if err == nil && have > r.log.Start() {
@@ -132,7 +132,7 @@ func (r *replica) hasBatch(theirs record.Batch) bool {
 }
 
 // endOfEpoch returns where the leader's log leaves an epoch, or -1 if it cannot tell.
-func (p *partition) endOfEpoch(ctx context.Context, l leader, epoch int32) (int64, error) {
+func (p *remotePartition) endOfEpoch(ctx context.Context, l leader, epoch int32) (int64, error) {
 	request := kmsg.NewPtrOffsetForLeaderEpochRequest()
 	request.ReplicaID = -1
 	request.Topics = []kmsg.OffsetForLeaderEpochRequestTopic{{Topic: p.topic.name, Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{

@@ -62,7 +62,7 @@ func (d delivery) mayBeStored() bool {
 
 // produce sends batches in order. It returns how many the cluster has, and the offset after them if the
 // broker tells that. The caller holds p.producer.mu.
-func (p *partition) produce(batches ...record.Batch) (stored int, end int64, err error) {
+func (p *remotePartition) produce(batches ...record.Batch) (stored int, end int64, err error) {
 	pr, timeout := &p.producer, cmp.Or(p.c.opts.WriteTimeout, defaultPatience)
 	doubtful := 0 // the batches from stored up to this one may be stored
 	for since := time.Now(); stored < len(batches); {
@@ -107,7 +107,7 @@ func (c *Cluster) within(limit time.Duration, work func(context.Context)) {
 }
 
 // awaitProduceQuota reports whether it had to wait. That time does not count towards a write's time-out.
-func (p *partition) awaitProduceQuota() bool {
+func (p *remotePartition) awaitProduceQuota() bool {
 	l, _ := p.currentLeader()
 	ch := channel{l.broker, kmsg.Produce}
 	if !time.Now().Before(p.c.throttledUntil(ch)) {
@@ -126,7 +126,7 @@ func isForgotten(cause error) bool {
 }
 
 // prepareRetry reports whether to send a batch again, and finds its leader if so.
-func (p *partition) prepareRetry(cause error, mayBeStored bool, left time.Duration) (retry bool) {
+func (p *remotePartition) prepareRetry(cause error, mayBeStored bool, left time.Duration) (retry bool) {
 	if isForgotten(cause) && !mayBeStored {
 		p.producer.identity = nil
 	} else if isFinal(cause) {
@@ -140,7 +140,7 @@ func (p *partition) prepareRetry(cause error, mayBeStored bool, left time.Durati
 	return retry
 }
 
-func (p *partition) explainFailure(cause error, unsure []record.Batch, timeout time.Duration) error {
+func (p *remotePartition) explainFailure(cause error, unsure []record.Batch, timeout time.Duration) error {
 	switch {
 	case len(unsure) > 0:
 		p.producer.identity = nil // or the broker could take the next batch for a repeat of one of these
@@ -161,7 +161,7 @@ func (p *partition) explainFailure(cause error, unsure []record.Batch, timeout t
 
 // deliver makes one attempt at the first few batches, and at least at one. It does not wait for the answer
 // to one before it sends the next.
-func (p *partition) deliver(ctx context.Context, batches []record.Batch) []delivery {
+func (p *remotePartition) deliver(ctx context.Context, batches []record.Batch) []delivery {
 	pr := &p.producer
 	l, id := p.currentLeader()
 	err := cmp.Or(p.topic.checkExists(), p.c.unreachable())
@@ -197,7 +197,7 @@ func (p *partition) deliver(ctx context.Context, batches []record.Batch) []deliv
 	return deliveries
 }
 
-func (p *partition) askForIdentity(ctx context.Context) error {
+func (p *remotePartition) askForIdentity(ctx context.Context) error {
 	request := kmsg.NewPtrInitProducerIDRequest()
 	request.ProducerID, request.ProducerEpoch = -1, -1
 	response, err := request.RequestWith(ctx, p.c.client)
@@ -210,7 +210,7 @@ func (p *partition) askForIdentity(ctx context.Context) error {
 	return err
 }
 
-func (p *partition) request(ctx context.Context, l leader, id [16]byte, batch record.Batch, onWrite func()) (base int64, err error) {
+func (p *remotePartition) request(ctx context.Context, l leader, id [16]byte, batch record.Batch, onWrite func()) (base int64, err error) {
 	request := kmsg.NewPtrProduceRequest()
 	request.Acks, request.TimeoutMillis = -1, int32(requestTimeout/time.Millisecond)
 	request.Topics = []kmsg.ProduceRequestTopic{{Topic: p.topic.name, TopicID: id, Partitions: []kmsg.ProduceRequestTopicPartition{

@@ -11,14 +11,15 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"topicfs/engine"
+	"topicfs/engine/partition"
+	"topicfs/engine/segment"
 	"topicfs/internal/sys/fault"
 )
 
 // replica is the local copy of a partition. A rebuild makes a new one. p and log never change.
 type replica struct {
-	p   *partition
-	log *engine.Partition
+	p   *remotePartition
+	log *partition.Partition
 
 	// logMu guards the next group of fields, and is held around the log's AppendReplica and StartAt.
 	logMu sync.Mutex
@@ -26,7 +27,7 @@ type replica struct {
 	seek      int64
 	untrimmed int64 // bytes stored since store last ran retention
 	// last is the log's last batch, while the leader has yet to show that it has the same.
-	last      *engine.Batch
+	last      *segment.BatchInfo
 	fetchedAt time.Time // when a fetch last succeeded
 	// A gap below wholeUntil may be where compaction has removed a tombstone that the replica never got.
 	wholeUntil int64
@@ -67,7 +68,7 @@ func (r *replica) update(change func(*progress)) {
 }
 
 // openReplica returns the replica. On first use it opens or makes the log, and starts the fetching.
-func (p *partition) openReplica() (*replica, error) {
+func (p *remotePartition) openReplica() (*replica, error) {
 	p.openMu.Lock()
 	defer p.openMu.Unlock()
 	c := p.c
@@ -111,7 +112,7 @@ func (p *partition) openReplica() (*replica, error) {
 }
 
 // forgetReplica marks the replica as dropped, which stops its fetching and wakes those who wait for it.
-func (p *partition) forgetReplica() {
+func (p *remotePartition) forgetReplica() {
 	p.c.mu.Lock()
 	r := p.replica
 	p.replica = nil
@@ -142,7 +143,7 @@ func (r *replica) rebuild(why string) error {
 	return nil
 }
 
-func (p *partition) StoredRecords() (*engine.Partition, error) {
+func (p *remotePartition) StoredRecords() (*partition.Partition, error) {
 	r, err := p.openReplica()
 	if err != nil {
 		return nil, err
@@ -152,7 +153,7 @@ func (p *partition) StoredRecords() (*engine.Partition, error) {
 
 // Records waits until the replica has every record that the cluster has now. Only if the cluster cannot be
 // reached, it reports that the replica is stale, and returns it as it is.
-func (p *partition) Records(ctx context.Context) (*engine.Partition, error) {
+func (p *remotePartition) Records(ctx context.Context) (*partition.Partition, error) {
 	for {
 		// Only the metadata shows that a topic was deleted and made again; its offsets may look the same.
 		if p.c.unreachable() == nil && p.c.refresh(ctx, p.topic.name) != nil && ctx.Err() != nil {
@@ -246,7 +247,7 @@ func (r *replica) await(ctx context.Context, offset int64, epoch int32) error {
 }
 
 // isFetchThrottled allows for the fetch that follows a throttle, which may well be throttled again.
-func (p *partition) isFetchThrottled() bool {
+func (p *remotePartition) isFetchThrottled() bool {
 	l, _ := p.currentLeader()
 	return time.Since(p.c.throttledUntil(channel{l.broker, kmsg.Fetch})) < fetchWait
 }

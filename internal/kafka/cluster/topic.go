@@ -28,7 +28,7 @@ type topic struct {
 	// Guarded by c.mu.
 	id         [16]byte
 	askedAt    time.Time // when the metadata that was last applied was asked for
-	partitions map[int]*partition
+	partitions map[int]*remotePartition
 	used, gone bool // a replica has been opened; the topic was deleted or made again
 
 	configMu sync.Mutex        // guards the fields below
@@ -38,7 +38,7 @@ type topic struct {
 }
 
 func (c *Cluster) newTopic(name, origin string) *topic {
-	return &topic{c: c, name: name, origin: origin, firstSeen: time.Now(), partitions: map[int]*partition{}, resolved: unknownSettings}
+	return &topic{c: c, name: name, origin: origin, firstSeen: time.Now(), partitions: map[int]*remotePartition{}, resolved: unknownSettings}
 }
 
 func (t *topic) Origin() string { return t.origin }
@@ -130,7 +130,7 @@ func (t *topic) PartitionCount() int {
 
 func (t *topic) HasPartition(number int) bool { return t.find(number) != nil }
 
-func (t *topic) find(number int) *partition {
+func (t *topic) find(number int) *remotePartition {
 	t.c.mu.Lock()
 	defer t.c.mu.Unlock()
 	return t.partitions[number]

@@ -12,7 +12,7 @@ import (
 // unknownEnd stands for what the last process may have written. Only the cluster can tell where that ends.
 const unknownEnd = -1
 
-func (p *partition) noteWritten(end int64) {
+func (p *remotePartition) noteWritten(end int64) {
 	p.c.mu.Lock()
 	defer p.c.mu.Unlock()
 	if r := p.replica; r != nil && end > 0 && end > p.c.unfetched[r] {

@@ -7,7 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"topicfs/engine"
+	"topicfs/engine/partition"
+	"topicfs/engine/segment"
 	"topicfs/internal/data/record"
 	"topicfs/internal/sys/vfs/crashfs"
 )
@@ -16,7 +17,7 @@ var decompressor = kgo.DefaultDecompressor()
 
 // Consume fetches from want.Offset on until nothing more comes, and returns the records that a client
 // would hand to its user. disk has the partition's files.
-func Consume(ctx context.Context, log *engine.Partition, disk *crashfs.Disk, want engine.Want) (records []record.Record, _ error) {
+func Consume(ctx context.Context, log *partition.Partition, disk *crashfs.Disk, want segment.Want) (records []record.Record, _ error) {
 	want.AtLeastOne = true
 	options := kgo.ProcessFetchPartitionOpts{IsolationLevel: kgo.ReadUncommitted()}
 	if want.Committed {
@@ -42,7 +43,7 @@ func Consume(ctx context.Context, log *engine.Partition, disk *crashfs.Disk, wan
 	}
 }
 
-func fetch(ctx context.Context, log *engine.Partition, disk *crashfs.Disk, want engine.Want) (response kmsg.FetchResponseTopicPartition, _ error) {
+func fetch(ctx context.Context, log *partition.Partition, disk *crashfs.Disk, want segment.Want) (response kmsg.FetchResponseTopicPartition, _ error) {
 	run, err := log.Fetch(ctx, want)
 	if err != nil || run.Size == 0 {
 		return response, err

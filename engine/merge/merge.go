@@ -1,0 +1,394 @@
+package merge
+
+import (
+	"context"
+	"crypto/rand"
+	"io"
+	"slices"
+	"sort"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"topicfs/engine/partition"
+	"topicfs/engine/segmentset"
+	"topicfs/engine/view"
+	"topicfs/internal/data/format"
+	"topicfs/internal/data/record"
+	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/handover"
+	"topicfs/internal/sys/wait"
+)
+
+// keptStretches bounds the later stretches that a merge remembers. It is more than one growth can add.
+const keptStretches = 2 * keptArrivals
+
+// Share is the offsets [From, To) of one of a merge's partitions.
+type Share struct {
+	Partition *partition.Partition
+	From, To  int64
+}
+
+// Topic is what a merge needs of its topic.
+type Topic interface {
+	Name() string
+	Modified() time.Time
+	// Origin is empty unless the topic is a cluster's replica.
+	Origin() string
+	// IsGone reports whether the topic has been removed, or its store closed.
+	IsGone() bool
+
+	Partitions() []int
+	PartitionCount() int
+	HasPartition(number int) bool
+	Partition(ctx context.Context, number int) (*partition.Partition, error)
+	// LoadedPartition returns nil for a partition that would first have to be loaded.
+	LoadedPartition(number int) *partition.Partition
+
+	Arrivals() *Arrivals
+	SetResources() *segmentset.Resources
+}
+
+// Merge is a topic's records as one file. It begins with the records that its ranges had when it was made:
+// each time the partition whose next record is the earliest goes next, or the lowest of several. While
+// it is open and its ranges have no end, later records follow in order of arrival, from new partitions too.
+type Merge struct {
+	// These never change.
+	name    string
+	topic   Topic
+	store   *segmentset.Resources
+	format  *format.Format
+	period  record.Period
+	grows   bool
+	mayJoin func(partition int) error
+
+	growing wait.Semaphore // held to add stretches, and guards the three fields below it
+	missed  []growth       // the ends at a restart, before which the order of arrival is lost
+	arrival int64          // the number of the next arrival to take in, or -1
+	latest  map[int]*source
+
+	unwanted atomic.Int64 // no read will go back before this position
+
+	mu    sync.Mutex
+	count int // of the readers; while there are any, the holds are open and the merge is saved
+
+	// These are changed under both growing and mu.
+	sources  []*source
+	first    stretch
+	later    []stretch // the oldest may have been dropped
+	size     int64
+	modified time.Time
+}
+
+// source is a partition in a merge. Only end changes, under Merge.growing.
+type source struct {
+	index, number int
+	partition     *partition.Partition
+	view          *view.View // nil if the partition was removed before a restart
+	end           point      // of what the merge has of it
+}
+
+func holdsOf(sources []*source) (holds segmentset.Holds) {
+	for _, s := range sources {
+		if s.view != nil {
+			holds = append(holds, s.view.Hold())
+		}
+	}
+	return holds
+}
+
+// point is a place between two records of a source's view.
+type point struct{ offset, position int64 }
+
+// stretch is a part of a merge in which its spans are merged by time. They are in order of partition.
+type stretch struct {
+	start int64
+	spans []span
+}
+
+type span struct {
+	*source
+	from, to point
+}
+
+func (s stretch) end() int64 {
+	for _, span := range s.spans {
+		s.start += span.to.position - span.from.position
+	}
+	return s.start
+}
+
+// New merges the records of a period, from ranges that are in order of partition. mayJoin is asked about each partition that
+// is new. It must be nil if the ranges have ends, and only then.
+func New(ctx context.Context, t Topic, formatName string, ranges []Share, period record.Period, mayJoin func(partition int) error) (*Merge, error) {
+	f, err := view.FindFormat(formatName)
+	if err != nil {
+		return nil, err
+	}
+	m := newMerge(t, rand.Text(), f, mayJoin != nil, mayJoin)
+	if _, next, _ := t.Arrivals().since(-1); t.PartitionCount() == len(ranges) {
+		m.arrival = next
+	}
+	m.period, m.modified = period, t.Modified()
+	for _, r := range ranges {
+		s, err := m.newSource(ctx, r)
+		if err != nil {
+			return nil, err
+		}
+		m.sources, m.latest[s.number] = append(m.sources, s), s
+		from := s.end
+		if s.end.position, s.end.offset = s.view.KnownSize(); s.end != from {
+			m.first.spans = append(m.first.spans, span{s, from, s.end})
+		}
+		m.noteModified(s)
+	}
+	m.size = m.first.end()
+	return m, nil
+}
+
+func newMerge(t Topic, name string, f *format.Format, grows bool, mayJoin func(int) error) *Merge {
+	return &Merge{name: name, topic: t, store: t.SetResources(), format: f, grows: grows, mayJoin: mayJoin, growing: wait.NewMutex(), arrival: -1, latest: map[int]*source{}}
+}
+
+func (m *Merge) newSource(ctx context.Context, r Share) (*source, error) {
+	view, err := view.New(ctx, r.Partition, m.format.Name, record.Range{From: r.From, To: r.To, Period: m.period})
+	return &source{len(m.sources), r.Partition.Number(), r.Partition, view, point{r.From, 0}}, err
+}
+
+func (m *Merge) noteModified(s *source) {
+	if at := s.view.Modified(); at.After(m.modified) {
+		m.modified = at
+	}
+}
+
+// Shows reports whether a new merge of the ranges would be the same as this one.
+func (m *Merge) Shows(ctx context.Context, ranges []Share, period record.Period) bool {
+	m.mu.Lock()
+	sources, hasGrown := m.sources, m.size != m.first.end()
+	isCaughtUp := slices.EqualFunc(sources, ranges, func(s *source, r Share) bool {
+		return s.partition == r.Partition && s.end.offset >= min(r.To, r.Partition.End())
+	})
+	m.mu.Unlock()
+	if hasGrown || !isCaughtUp || len(sources) == 0 && period != m.period {
+		return false
+	}
+	return slices.EqualFunc(sources, ranges, func(s *source, r Share) bool {
+		return s.view.Shows(ctx, record.Range{From: r.From, To: r.To, Period: period})
+	})
+}
+
+// Passed says that no read will go back before a position, so the order up to there need not be kept.
+func (m *Merge) Passed(position int64) { m.unwanted.Store(position) }
+
+// Name implements view.Composite.
+func (m *Merge) Name() string { return m.name }
+
+// Grows reports whether the ranges have no end.
+func (m *Merge) Grows() bool { return m.grows }
+
+// Modified implements Composite.
+func (m *Merge) Modified() time.Time {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.modified
+}
+
+func (m *Merge) knownSize() (size int64, isOpen bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.size, m.count > 0
+}
+
+// Size implements Composite.
+func (m *Merge) Size(ctx context.Context) (int64, error) {
+	size, isOpen := m.knownSize()
+	if !m.grows || !isOpen {
+		return size, nil
+	}
+	// Opening it once more keeps the holds open, even if the last reader goes meanwhile.
+	err := m.open()
+	if err == nil {
+		defer m.close()
+		if err = m.growing.Acquire(ctx); err == nil {
+			err = m.grow(ctx)
+			m.growing.Unlock()
+		}
+	}
+	size, _ = m.knownSize()
+	return size, err
+}
+
+// grow takes in the arrivals. The caller holds growing.
+func (m *Merge) grow(ctx context.Context) error {
+	if m.topic.IsGone() {
+		return fault.Of(segmentset.ErrRemoved, "topic %s was removed", m.topic.Name()) // or else tail -f would wait for ever
+	}
+	if err := m.takeIn(ctx, m.missed, false); err != nil {
+		return err
+	}
+	m.missed = nil
+	list, next, whole := m.topic.Arrivals().since(m.arrival)
+	if !whole {
+		list = endsOfAll(m.topic)
+	}
+	err := m.takeIn(ctx, list, whole)
+	if err == nil {
+		m.arrival = next
+	}
+	return err
+}
+
+// endsOfAll returns an arrival for all that each loaded partition has.
+func endsOfAll(t Topic) (list []growth) {
+	for _, number := range t.Partitions() {
+		if p := t.LoadedPartition(number); p != nil {
+			list = append(list, growth{number, p.End()})
+		}
+	}
+	return list
+}
+
+// takeIn adds arrivals one after another if they are in order, or else merged by time.
+func (m *Merge) takeIn(ctx context.Context, list []growth, inOrder bool) error {
+	var spans []span
+	for i, a := range list {
+		s, err := m.spanOf(ctx, a)
+		if err != nil {
+			return err
+		}
+		if s.from != s.to {
+			spans = append(spans, s)
+		}
+		if inOrder || i == len(list)-1 {
+			m.add(spans)
+			spans = nil
+		}
+	}
+	return nil
+}
+
+// spanOf returns what an arrival adds, which may be nothing.
+func (m *Merge) spanOf(ctx context.Context, a growth) (span, error) {
+	s, p := m.latest[a.partition], m.topic.LoadedPartition(a.partition)
+	if p == nil {
+		return span{}, nil
+	}
+	if s == nil || s.partition != p {
+		var err error
+		if s, err = m.join(ctx, p, s); err != nil {
+			return span{}, err
+		}
+	}
+	if a.end = min(a.end, p.End()); a.end <= s.end.offset {
+		return span{}, nil
+	}
+	_, err := s.view.Size(ctx)
+	to := point{offset: a.end}
+	if err == nil {
+		to.position, err = s.view.PositionOf(ctx, a.end)
+	}
+	return span{s, s.end, to}, err
+}
+
+func (m *Merge) join(ctx context.Context, p *partition.Partition, old *source) (*source, error) {
+	if old != nil && m.topic.Origin() != "" {
+		return nil, fault.Of(segmentset.ErrChangedMeanwhile, "the replica of %s was fetched anew; open the file again", p.Name())
+	}
+	if err := m.mayJoin(p.Number()); err != nil {
+		return nil, err
+	}
+	s, err := m.newSource(ctx, Share{p, p.Start(), record.NoEnd})
+	if err != nil {
+		return nil, err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err := s.view.Hold().Reopen(); err != nil {
+		return nil, err
+	}
+	m.sources, m.latest[s.number] = append(m.sources, s), s
+	m.store.Stash.Apply(m.savedSource(s), m.savedHeader())
+	return s, nil
+}
+
+// add appends a stretch. The caller holds growing.
+func (m *Merge) add(spans []span) {
+	if len(spans) == 0 {
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	added := stretch{m.size, spans}
+	m.size = added.end()
+	var changes []handover.Change
+	for _, s := range spans {
+		s.end = s.to
+		m.noteModified(s.source)
+		changes = append(changes, m.savedSource(s.source))
+	}
+	m.later = append(m.later, added)
+	const fewestDropped = 256 // are worth saving the rest anew
+	unwanted := sort.Search(len(m.later), func(i int) bool { return m.later[i].start > m.unwanted.Load() }) - 1
+	if dropped := max(unwanted, len(m.later)-keptStretches); dropped < max(fewestDropped, len(m.later)/3) {
+		changes = append(changes, handover.Append(m.key(handover.Stretches, 0), added.saved()))
+	} else {
+		m.later = slices.Clone(m.later[dropped:])
+		changes = append(changes, m.savedAllStretches())
+	}
+	m.store.Stash.Apply(append(changes, m.savedHeader())...)
+}
+
+// stretchAt returns the stretch that has a byte, or io.EOF.
+func (m *Merge) stretchAt(position int64) (stretch, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	switch after := sort.Search(len(m.later), func(i int) bool { return m.later[i].start > position }); {
+	case position >= m.size:
+		return stretch{}, io.EOF
+	case after > 0:
+		return m.later[after-1], nil
+	case position < m.first.end():
+		return m.first, nil
+	}
+	return stretch{}, fault.Of(segmentset.ErrChangedMeanwhile, "the order in which those records arrived has been forgotten; open the file again")
+}
+
+// Open implements Composite.
+func (m *Merge) Open() (view.CompositeReader, error) {
+	if err := m.open(); err != nil {
+		return nil, err
+	}
+	return newMergeReader(m), nil
+}
+
+func (m *Merge) open() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.count == 0 {
+		if err := holdsOf(m.sources).Reopen(); err != nil {
+			return err
+		}
+		changes := []handover.Change{m.savedHeader(), m.savedAllStretches()}
+		for _, s := range m.sources {
+			changes = append(changes, m.savedSource(s))
+		}
+		m.store.Stash.Apply(changes...)
+	}
+	m.count++
+	return nil
+}
+
+func (m *Merge) close() {
+	m.mu.Lock()
+	sources, isLast := m.sources, m.count == 1
+	if m.count--; isLast {
+		changes := []handover.Change{handover.Delete(m.key(handover.Composite, 0)), handover.Delete(m.key(handover.Stretches, 0))}
+		for _, s := range sources {
+			changes = append(changes, handover.Delete(m.key(handover.Part, s.index)))
+		}
+		m.store.Stash.Apply(changes...)
+	}
+	if m.mu.Unlock(); isLast {
+		holdsOf(sources).Close()
+	}
+}

@@ -1,0 +1,261 @@
+package merge
+
+import (
+	"cmp"
+	"container/heap"
+	"context"
+	"errors"
+	"io"
+
+	"topicfs/engine/segment"
+	"topicfs/engine/view"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/format"
+	"topicfs/internal/data/record"
+	"topicfs/internal/sys/budget"
+	"topicfs/internal/sys/fault"
+)
+
+const (
+	// A reader renders ahead by about mergeMemory, shared out among the partitions within these bounds.
+	mergeMemory                 = 4 << 20
+	smallestShare, largestShare = 4 << 10, 256 << 10
+	// seekSlack is how far a reader merges on to reach a position, rather than search.
+	seekSlack = 32 << 10
+)
+
+// mergeReader reads a merge. Between calls, the budget may run dropMemory from any goroutine.
+type mergeReader struct {
+	*Merge
+	walker  segment.Walker
+	scratch []byte
+	readers map[*source]*view.Reader // for the bytes that need no merging
+	memory  budget.Item
+	closed  bool
+
+	// These are about the last stretch of several spans that was read. If fronts is nil, a read must seek.
+	search   timeSearch
+	start    int64
+	fronts   fronts
+	position int64 // in the stretch, of the next byte that fronts give
+}
+
+// front is the next records of one span.
+type front struct {
+	span
+	next     int64 // the first offset that is not in pieces
+	position int64 // in the span's view, of the first piece's next byte
+	pieces   []frontPiece
+	rendered []byte // the pieces' bytes
+	fault    error  // comes after the pieces
+
+	allPieces   []frontPiece
+	allRendered []byte
+}
+
+// frontPiece is records that follow each other in the merge, as none is later than the first.
+type frontPiece struct {
+	time, size int64
+	unrendered bool // it is one large record, which is read through the view
+}
+
+// fronts is a heap, in which each has a piece or a fault.
+type fronts []*front
+
+func (f fronts) Len() int      { return len(f) }
+func (f fronts) Swap(i, j int) { f[i], f[j] = f[j], f[i] }
+func (f *fronts) Push(x any)   { *f = append(*f, x.(*front)) }
+func (f *fronts) Pop() any     { *f = (*f)[:len(*f)-1]; return nil }
+
+func (f fronts) Less(i, j int) bool {
+	a, b := f[i].time(), f[j].time()
+	return a < b || a == b && f[i].number < f[j].number
+}
+
+// time puts a fault first, since nothing is known of the order after it.
+func (f *front) time() int64 {
+	if len(f.pieces) == 0 {
+		return -record.NoEnd
+	}
+	return f.pieces[0].time
+}
+
+func newMergeReader(m *Merge) *mergeReader {
+	r := &mergeReader{Merge: m, readers: map[*source]*view.Reader{}}
+	r.memory.Drop = r.dropMemory
+	return r
+}
+
+func (r *mergeReader) dropMemory() { r.fronts = nil }
+
+func (r *mergeReader) Close() {
+	if r.closed {
+		return
+	}
+	r.store.Readers.Withdraw(&r.memory)
+	r.closed = true
+	r.dropMemory()
+	for _, reader := range r.readers {
+		reader.Close()
+	}
+	r.close()
+}
+
+func (r *mergeReader) ReadAt(ctx context.Context, dst []byte, position int64) (n int, err error) {
+	if r.closed {
+		return 0, view.ErrReaderClosed
+	}
+	r.store.Readers.Withdraw(&r.memory)
+	defer r.endCall()
+	var growErr error
+	if size, _ := r.knownSize(); position+int64(len(dst)) > size {
+		_, growErr = r.Size(ctx)
+	}
+	for n < len(dst) && err == nil {
+		var s stretch
+		if s, err = r.stretchAt(position + int64(n)); err == nil {
+			at := position + int64(n) - s.start
+			got, readErr := r.readStretch(ctx, s, dst[n:n+int(min(int64(len(dst)-n), s.end()-s.start-at))], at)
+			n, err = n+got, readErr
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		err = cmp.Or(growErr, err)
+	} else if err != nil {
+		r.dropMemory()
+	}
+	return n, err
+}
+
+func (r *mergeReader) endCall() {
+	r.walker.Release()
+	r.scratch = nil
+	size := 0
+	for _, f := range r.fronts {
+		size += cap(f.allRendered) + 24*cap(f.allPieces)
+	}
+	if size > 0 {
+		r.store.Readers.Keep(&r.memory, size)
+	}
+}
+
+func (r *mergeReader) readView(ctx context.Context, s *source, dst []byte, position int64) (n int, err error) {
+	if s.view == nil {
+		return 0, view.ErrSourceGone
+	}
+	reader := r.readers[s]
+	if reader == nil {
+		if reader, err = s.view.Open(); err != nil {
+			return 0, err
+		}
+		r.readers[s] = reader
+	}
+	if n, err = reader.ReadAt(ctx, dst, position); n == len(dst) {
+		return n, nil
+	} else if errors.Is(err, io.EOF) {
+		err = errShortMerge
+	}
+	return n, err
+}
+
+var errShortMerge = fault.Of(datadir.ErrShortSegment, "a partition is shorter than its index says")
+
+// readStretch fills dst, or fails.
+func (r *mergeReader) readStretch(ctx context.Context, s stretch, dst []byte, position int64) (int, error) {
+	if len(s.spans) == 1 {
+		return r.readView(ctx, s.spans[0].source, dst, s.spans[0].from.position+position)
+	}
+	if r.search.spans == nil || r.start != s.start {
+		r.search, r.start, r.fronts = timeSearch{spans: s.spans, weigh: func(p point) int64 { return p.position }}, s.start, nil
+	}
+	share := largestShare
+	if r.fronts == nil || position < r.position || position > r.position+seekSlack {
+		if share = seekSlack; position == 0 { // after any other seek, the next may come soon
+			share = largestShare
+		}
+		if err := r.seek(ctx, position, share); err != nil {
+			return 0, err
+		}
+	}
+	n := 0
+	for n < len(dst) {
+		if len(r.fronts) == 0 {
+			return n, errShortMerge
+		}
+		f := r.fronts[0]
+		if len(f.pieces) == 0 {
+			return n, f.fault
+		}
+		piece, skips := &f.pieces[0], r.position < position
+		size := min(piece.size, int64(len(dst)-n))
+		switch {
+		case skips:
+			size = min(piece.size, position-r.position)
+		case piece.unrendered:
+			got, err := r.readView(ctx, f.source, dst[n:n+int(size)], f.position)
+			if n += got; err != nil {
+				return n, err
+			}
+		default:
+			n += copy(dst[n:], f.rendered[:size])
+		}
+		if !piece.unrendered {
+			f.rendered = f.rendered[size:]
+		}
+		r.position, f.position, piece.size = r.position+size, f.position+size, piece.size-size
+		if piece.size > 0 {
+			continue
+		}
+		if f.pieces = f.pieces[1:]; len(f.pieces) > 0 || r.fill(ctx, f, share) {
+			heap.Fix(&r.fronts, 0)
+		} else {
+			heap.Pop(&r.fronts)
+		}
+	}
+	return n, nil
+}
+
+// seek puts the fronts at or shortly before a position.
+func (r *mergeReader) seek(ctx context.Context, position int64, share int) error {
+	r.fronts = nil
+	c, err := r.search.cutAt(ctx, position, seekSlack)
+	if err != nil {
+		return err
+	}
+	all := fronts{}
+	for i, p := range c.points {
+		if f := (&front{span: r.search.spans[i], next: p.offset, position: p.position}); r.fill(ctx, f, min(share, 2*share/len(c.points))) {
+			all = append(all, f)
+		}
+	}
+	r.fronts, r.position = all, c.weight
+	heap.Init(&r.fronts)
+	return nil
+}
+
+// fill gives a front with no pieces its next ones. It reports false at the end of the span.
+func (r *mergeReader) fill(ctx context.Context, f *front, share int) bool {
+	if f.fault != nil {
+		return true
+	}
+	share = max(smallestShare, min(share, mergeMemory/len(r.search.spans)))
+	pieces, rendered, records := f.allPieces[:0], f.allRendered[:0], 0
+	f.next, f.fault = f.view.WalkShown(ctx, &r.walker, f.next, f.to.offset, func(record *record.Record) bool {
+		time := max(record.Timestamp, -1)
+		if format.Bulk(record) > share {
+			pieces = append(pieces, frontPiece{time, r.format.Measure(record, &r.scratch), true})
+			return false
+		}
+		before := len(rendered)
+		rendered = r.format.Render(rendered, record)
+		if size, last := int64(len(rendered)-before), len(pieces)-1; last >= 0 && time <= pieces[last].time {
+			pieces[last].size += size
+		} else {
+			pieces = append(pieces, frontPiece{time: time, size: size})
+		}
+		records++
+		return len(rendered) < share && records < share/8
+	})
+	f.pieces, f.rendered, f.allPieces, f.allRendered = pieces, rendered, pieces, rendered
+	return len(pieces) > 0 || f.fault != nil
+}

@@ -1,0 +1,120 @@
+package partition
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"topicfs/engine/segment"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/sys/fault"
+)
+
+// recover finds the true end of the log. Past the recovery point a crash can
+// have lost any block and any file, so the log ends at the first thing missing.
+func (p *Partition) recover(ctx context.Context, r segment.Recovery) error {
+	segments := p.segments.All()
+	for i, seg := range segments {
+		last, ceiling := i == len(segments)-1, int64(math.MaxInt64)
+		if !last {
+			ceiling = segments[i+1].Base
+		}
+		if !last && (!r.HasState || ceiling <= r.Synced) {
+			seg.EndBefore(ceiling)
+			continue
+		}
+		torn, err := seg.Recover(ctx, r, ceiling)
+		if err != nil {
+			return err
+		}
+		if seg.WasScanned() {
+			// Appends after the last sync may have used later times than the state knows. A
+			// writer's own timestamp can be far ahead, so the file's time is the limit.
+			latest := min(seg.Known().MaxTime, seg.ModTime().Add(time.Second).UnixMilli())
+			p.lastStamp.Store(max(p.lastStamp.Load(), latest))
+		}
+		if torn != nil || !last && seg.Limit().Offset != ceiling {
+			if err := p.cutAfter(i, torn); err != nil {
+				return err
+			}
+			break
+		}
+	}
+	return nil
+}
+
+// cutAfter makes segment i the last, and cuts off its torn tail. The later segments go
+// first, so that after a crash in between, recovery meets the same tail and goes on.
+func (p *Partition) cutAfter(i int, torn *segment.DamageError) error {
+	segments := p.segments.All()
+	last, later := segments[i], segments[i+1:]
+	p.segments.Restore(segments[:i+1])
+	if p.dir.ReadOnly {
+		p.reportUncut(last, torn)
+		return nil
+	}
+	for _, seg := range slices.Backward(later) {
+		if err := seg.SetAside(); err != nil {
+			return err
+		}
+	}
+	if len(later) > 0 {
+		if err := p.dir.FS.SyncDir(p.dir.Path); err != nil {
+			return err
+		}
+		p.dir.Report(fmt.Errorf("unsynced records from offset %d on were lost in a crash; %d later segments are kept as *%s in %s", last.Limit().Offset, len(later), datadir.TornSuffix, p.dir.Path))
+	}
+	if torn == nil {
+		return nil
+	}
+	if torn.IsPadding() {
+		return last.CutOff(torn)
+	}
+	kept, err := last.KeepTail(torn)
+	fate := "its bytes are kept in " + kept
+	if err != nil {
+		fate = fmt.Sprintf("its bytes could not be kept (%v)", err)
+	}
+	if err := last.CutOff(torn); err != nil {
+		return err
+	}
+	offset, _ := torn.Offsets()
+	p.dir.Report(fmt.Errorf("cut a torn tail off %s at offset %d, because %w; %s", last.LogPath(), offset, torn.Cause(), fate))
+	return nil
+}
+
+// syncSetAside syncs the directory if it has segments that were set aside, as an earlier Open may have
+// died before its own sync. A power cut would then put them back, behind records that are newer.
+func (p *Partition) syncSetAside(entries []fs.DirEntry) error {
+	isSetAside := func(e fs.DirEntry) bool { return strings.HasSuffix(e.Name(), segment.SetAsideSuffix) }
+	if !slices.ContainsFunc(entries, isSetAside) {
+		return nil
+	}
+	return p.dir.FS.SyncDir(p.dir.Path)
+}
+
+// reportLoss tells of records that loading has left out of the log.
+func (p *Partition) reportLoss(format string, args ...any) {
+	p.dir.Report(fault.Of(ErrRecordsLost, format, args...))
+}
+
+// reportUncut tells what a read-only partition leaves out, where a writable one would cut it off.
+func (p *Partition) reportUncut(last *segment.Segment, torn *segment.DamageError) {
+	if torn == nil {
+		p.reportLoss("unsynced records from offset %d on were lost in a crash, so the segments after %s are left out", last.Limit().Offset, last.LogPath())
+		return
+	}
+	if torn.IsPadding() {
+		return
+	}
+	kind := ErrRecordsLost
+	if last.MayBeGrowing(torn) {
+		kind = ErrMayBeGrowing
+	}
+	offset, _ := torn.Offsets()
+	p.dir.Report(fault.Of(kind, "%s has a torn tail from byte %d, offset %d, which is left out: %w", last.LogPath(), torn.Position(), offset, torn.Cause()))
+}

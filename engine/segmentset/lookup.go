@@ -1,0 +1,146 @@
+package segmentset
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"sort"
+
+	"topicfs/engine/segment"
+	"topicfs/internal/data/record"
+)
+
+// OffsetAt returns the offset of the first retained record whose timestamp, in
+// epoch milliseconds, is at least the given one, or End if there is none.
+func (set *Set) OffsetAt(ctx context.Context, timestamp int64) (int64, error) {
+	return UntilStable(func() (int64, error) { return set.offsetAt(ctx, max(timestamp, 0)) })
+}
+
+// UntilStable calls look again for as long as the cleaner frees a segment under it.
+func UntilStable[T any](look func() (T, error)) (T, error) {
+	for {
+		if result, err := look(); !errors.Is(err, segment.ErrGone) {
+			return result, err
+		}
+	}
+}
+
+// OffsetAfterEarlier returns an offset, from or a later one, from which on no record is dated before
+// timestamp. In a log that is in order of date, that is what OffsetAt gives.
+func (set *Set) OffsetAfterEarlier(ctx context.Context, timestamp, from int64) (int64, error) {
+	return UntilStable(func() (int64, error) { return set.offsetAfterEarlier(ctx, timestamp, from) })
+}
+
+func (set *Set) offsetAfterEarlier(ctx context.Context, timestamp, from int64) (int64, error) {
+	earlier := record.Range{From: from, To: set.End(), Period: record.Before(timestamp)}
+	list := set.list.Load()
+	first, active := segment.Covering(list.segments, from), list.segments[len(list.segments)-1]
+	allLater, err := list.firstOfAllLater(ctx, timestamp, first)
+	if err != nil {
+		return 0, err
+	}
+	runs, err := active.RunsOf(ctx, earlier)
+	for i := allLater - 1; i >= first && len(runs) == 0 && err == nil; i-- {
+		runs, err = list.segments[i].RunsOf(ctx, earlier)
+	}
+	if len(runs) == 0 {
+		return from, err
+	}
+	return runs[len(runs)-1].To, err
+}
+
+// firstOfAllLater returns the index, first or a later one, from which on no sealed segment has a record
+// dated before timestamp.
+func (l *segmentList) firstOfAllLater(ctx context.Context, timestamp int64, first int) (int, error) {
+	sealed := l.segments[first : len(l.segments)-1]
+	l.mu.Lock()
+	minTimes := l.minTimes
+	l.mu.Unlock()
+	if len(minTimes) < len(sealed) {
+		minTimes = slices.Clip(minTimes)
+		for _, seg := range slices.Backward(sealed[:len(sealed)-len(minTimes)]) {
+			c, err := seg.Contents(ctx)
+			if err != nil {
+				return 0, err
+			}
+			earliest := int64(math.MaxInt64)
+			if len(minTimes) > 0 {
+				earliest = minTimes[len(minTimes)-1]
+			}
+			if c.Dates.Any {
+				earliest = min(earliest, c.Dates.Earliest)
+			}
+			minTimes = append(minTimes, earliest)
+		}
+		l.mu.Lock()
+		l.minTimes = minTimes
+		l.mu.Unlock()
+	}
+	later := sort.Search(len(sealed), func(i int) bool { return minTimes[i] < timestamp })
+	return first + len(sealed) - later, nil
+}
+
+// FirstNotOlder returns the offset of the first record that may be as recent as timestamp, or End. A record
+// with no timestamp counts as written when its segment last was.
+func (set *Set) FirstNotOlder(ctx context.Context, timestamp int64) (int64, error) {
+	offset, err := set.OffsetAt(ctx, timestamp)
+	if err != nil {
+		return 0, err
+	}
+	for _, seg := range set.All() {
+		if seg.ModTime().UnixMilli() < timestamp {
+			continue
+		}
+		undated, err := seg.RunsOf(ctx, record.Range{From: set.Start(), To: offset, Period: record.Before(0)})
+		if err != nil && !errors.Is(err, segment.ErrGone) {
+			return 0, err
+		} else if len(undated) > 0 {
+			return undated[0].From, nil
+		}
+	}
+	return offset, nil
+}
+
+func (set *Set) offsetAt(ctx context.Context, timestamp int64) (int64, error) {
+	start, end, list := set.Start(), set.End(), set.list.Load()
+	first, err := list.firstReaching(ctx, timestamp)
+	if err != nil {
+		return 0, err
+	}
+	// The answer can lie in a later segment, if the matches in the first are deleted or hidden.
+	for _, seg := range list.segments[first:] {
+		offset, found, err := seg.OffsetAt(ctx, timestamp, start, end)
+		if err != nil || found {
+			return offset, err
+		}
+	}
+	return end, set.Dir.Readable()
+}
+
+// firstReaching returns the index of the first segment whose largest timestamp is at
+// least the given one, or else that of the active segment.
+func (l *segmentList) firstReaching(ctx context.Context, timestamp int64) (int, error) {
+	l.mu.Lock()
+	maxTimes := l.maxTimes
+	l.mu.Unlock()
+	highest := int64(record.NoTimestamp)
+	if len(maxTimes) > 0 {
+		highest = maxTimes[len(maxTimes)-1]
+	}
+	if highest < timestamp && len(maxTimes) < len(l.segments)-1 {
+		maxTimes = append([]int64(nil), maxTimes...)
+		for highest < timestamp && len(maxTimes) < len(l.segments)-1 {
+			latest, err := l.segments[len(maxTimes)].MaxTimestamp(ctx)
+			if err != nil {
+				return 0, err
+			}
+			highest = max(highest, latest)
+			maxTimes = append(maxTimes, highest)
+		}
+		l.mu.Lock()
+		l.maxTimes = maxTimes
+		l.mu.Unlock()
+	}
+	return sort.Search(len(maxTimes), func(i int) bool { return maxTimes[i] >= timestamp }), nil
+}

@@ -1,0 +1,154 @@
+package view
+
+import (
+	"context"
+	"io"
+	"sort"
+
+	"topicfs/engine/segment"
+	"topicfs/internal/data/record"
+)
+
+// part is a run of a view's records in one segment. A view of all time has one for each segment.
+// It is a plain value.
+type part struct {
+	segment.Part
+	position, size int64 // in the view
+	// guessed means that its segment was freed before a restored view had sized it. Its size may then
+	// have the bytes of earlier parts too, so it must never be worked out again.
+	guessed bool
+}
+
+// goesOnWith reports whether a run of a segment can become more of the part.
+func (p part) goesOnWith(seg *segment.Segment, next segment.Run) bool {
+	return p.Segment == seg && p.To == next.From && p.Mixed == next.Mixed && !p.guessed
+}
+
+// addParts adds what a segment has of the view's offsets [from, to). The last part may grow by that.
+// It gives the parts their sizes, but not their positions.
+func (v *View) addParts(ctx context.Context, parts []part, seg *segment.Segment, from, to int64) ([]part, error) {
+	runs, err := seg.RunsOf(ctx, record.Range{From: from, To: to, Period: v.Period})
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range runs {
+		last := len(parts) - 1
+		if last >= 0 && parts[last].goesOnWith(seg, r) {
+			parts[last].To = r.To
+		} else {
+			found, err := seg.NewPart(ctx, v.Rendering, r)
+			if err != nil {
+				return nil, err
+			}
+			parts = append(parts, part{Part: found})
+			last++
+		}
+		if parts[last].size, err = parts[last].SizeBefore(ctx, v.Rendering, r.To); err != nil {
+			return nil, err
+		}
+	}
+	return parts, nil
+}
+
+// pieceAt returns up to size bytes from position, or io.EOF.
+func (v *View) pieceAt(position, size int64) (segment.Piece, error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	i := sort.Search(len(v.parts), func(i int) bool { return v.parts[i].position+v.parts[i].size > position })
+	if i == len(v.parts) {
+		return segment.Piece{}, io.EOF
+	}
+	p, within := v.parts[i], position-v.parts[i].position
+	return p.Piece(within, min(size, p.size-within)), nil
+}
+
+// partFrom returns the part that has an offset, or else the next one.
+func (v *View) partFrom(offset int64) (_ part, found bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	i := sort.Search(len(v.parts), func(i int) bool { return v.parts[i].To > offset })
+	if i == len(v.parts) {
+		return part{}, false
+	}
+	return v.parts[i], true
+}
+
+// PositionOf returns how many bytes of the view come before an offset that it has sized.
+func (v *View) PositionOf(ctx context.Context, offset int64) (int64, error) {
+	if err := v.ensureMapped(ctx); err != nil {
+		return 0, err
+	}
+	size, sizedTo := v.KnownSize()
+	if offset > sizedTo {
+		return 0, v.hold.Set().ReadError(segment.ErrGone, sizedTo)
+	}
+	p, found := v.partFrom(offset)
+	if !found || offset == sizedTo {
+		return size, nil
+	} else if offset <= p.From {
+		return p.position, nil
+	}
+	within, err := p.SizeBefore(ctx, v.Rendering, offset)
+	return p.position + within, v.hold.Set().ReadError(err, offset)
+}
+
+// WalkShown visits the view's records with offsets in [from, to), which it has sized, until visit
+// returns false. It returns the offset to go on from, also with an error.
+func (v *View) WalkShown(ctx context.Context, w *segment.Walker, from, to int64, visit func(*record.Record) (goOn bool)) (int64, error) {
+	err := v.ensureMapped(ctx)
+	for goOn := true; goOn && err == nil && from < to; {
+		p, found := v.partFrom(from)
+		if !found || p.From >= to {
+			return to, nil
+		}
+		from, err = v.hold.Walk(ctx, w, max(from, p.From), min(to, p.To), func(r *record.Record) bool {
+			if v.Period.Has(r.Timestamp) {
+				goOn = visit(r)
+			}
+			return goOn
+		})
+	}
+	return from, err
+}
+
+// FirstAt returns the first of the view's offsets in [from, to) whose timestamp is at least the given
+// one, or to. If damage could hide it, it returns where the damage starts.
+func (v *View) FirstAt(ctx context.Context, timestamp, from, to int64) (int64, error) {
+	if err := v.ensureMapped(ctx); err != nil {
+		return 0, err
+	}
+	for {
+		p, found := v.partFrom(from)
+		if !found || max(from, p.From) >= to {
+			return to, nil
+		}
+		from = max(from, p.From)
+		end := min(to, p.To)
+		offset, err := v.firstInPart(ctx, p, timestamp, from, end)
+		if segment.IsDamage(err) {
+			return offset, nil
+		} else if err != nil || offset < end {
+			return offset, v.hold.Set().ReadError(err, from)
+		}
+		from = end
+	}
+}
+
+func (v *View) firstInPart(ctx context.Context, p part, timestamp, from, to int64) (int64, error) {
+	if !p.Mixed {
+		return p.Segment.FirstDated(ctx, timestamp, from, to, segment.OnlyShown)
+	}
+	var w segment.Walker
+	defer w.Release()
+	first := to
+	reached, err := v.WalkShown(ctx, &w, from, to, func(r *record.Record) bool {
+		if r.Timestamp >= timestamp {
+			first = r.Offset
+		}
+		return first == to
+	})
+	if err != nil {
+		return reached, err
+	}
+	return first, nil
+}

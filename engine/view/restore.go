@@ -1,0 +1,143 @@
+package view
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"topicfs/engine/partition"
+	"topicfs/engine/segment"
+	"topicfs/engine/segmentset"
+	"topicfs/internal/data/record"
+	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/wait"
+)
+
+// A view or a stream can be saved as a plain value, and restored by the next process that
+// opens the store with the same Options.Stash.
+
+// Saved is all that it takes to show a view's bytes at the same positions again.
+type Saved struct {
+	Format     string `cbor:"format,omitempty"`
+	From       int64  `cbor:"from,omitempty"`
+	To         int64  `cbor:"to,omitempty"`
+	Since      int64  `cbor:"since,omitempty"`
+	Until      int64  `cbor:"until,omitempty"`
+	Era        int64  `cbor:"era,omitempty"`
+	OneSegment bool   `cbor:"one_segment,omitempty"`
+	// The records below offset SizedTo take Size bytes.
+	SizedTo  int64 `cbor:"sized_to,omitempty"`
+	Size     int64 `cbor:"size,omitempty"`
+	Modified int64 `cbor:"modified,omitempty"` // in nanoseconds since 1970
+}
+
+// Saved returns what RestoreView needs. It changes when the view grows or is opened.
+func (v *View) Saved() Saved {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return Saved{
+		Format: v.Format.Name, From: v.hold.From(), To: v.hold.To(), Since: v.Period.Since, Until: v.Period.Until, Era: v.hold.Era(), OneSegment: v.hold.OneSegment,
+		SizedTo: v.sizedTo, Size: v.size, Modified: v.modified.UnixNano(),
+	}
+}
+
+// Restore returns a view whose bytes are where they were in the saved one. It reads nothing
+// yet. Until the stash has resumed, it can be opened even if the cleaner has overtaken it.
+func Restore(p *partition.Partition, saved Saved) (*View, error) {
+	f, err := FindFormat(saved.Format)
+	if err != nil {
+		return nil, err
+	}
+	v := &View{
+		Rendering: segment.Rendering{f, record.Period{Since: saved.Since, Until: saved.Until}}, revision: p.Dir().Revision(), sizing: wait.NewMutex(),
+		size: saved.Size, sizedTo: saved.SizedTo, modified: time.Unix(0, saved.Modified),
+	}
+	v.unmapped.Store(true)
+	v.hold.OneSegment = saved.OneSegment
+	if err := v.hold.Restore(p.Set(), saved.From, saved.To, saved.Era); err != nil {
+		return nil, err
+	}
+	v.outdated.Store(v.hold.From() < p.Start() || v.hold.HasRetired())
+	if !p.Set().Shared.Stash.WhenResumed(v.hold.Close) {
+		v.hold.Close()
+	}
+	return v, nil
+}
+
+// ensureMapped works out, at a restored view's first use, which segment has which of its bytes.
+func (v *View) ensureMapped(ctx context.Context) error {
+	if !v.unmapped.Load() {
+		return nil
+	}
+	if err := v.sizing.Acquire(ctx); err != nil {
+		return err
+	}
+	defer v.sizing.Unlock()
+	if !v.unmapped.Load() {
+		return nil
+	}
+	parts, sizes, err := v.findParts(ctx)
+	if err != nil {
+		return err
+	}
+	ends, fit := endsOf(sizes, v.size)
+	// A read-only store knows no eras, so only a view with no part missing is sure to be the same.
+	if !fit || v.sizedTo > v.hold.Set().LogEnd() || v.hold.Set().Dir.ReadOnly && slices.Contains(sizes, unknownSize) {
+		v.outdated.Store(true)
+		return fault.Of(segmentset.ErrChangedMeanwhile, "the log changed while this file was open; open it again")
+	}
+	var position int64
+	for i, end := range ends {
+		parts[i].position, parts[i].size = position, end-position
+		position = end
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.parts = parts
+	v.unmapped.Store(false)
+	return nil
+}
+
+const unknownSize = -1
+
+// findParts returns the parts of what the view has sized, and their sizes. A segment that has been
+// freed is one part, of unknown size.
+func (v *View) findParts(ctx context.Context) (parts []part, sizes []int64, _ error) {
+	segments := v.hold.Current()
+	for _, seg := range segments[:segment.Covering(segments, v.sizedTo)+1] {
+		found, err := v.addParts(ctx, nil, seg, v.hold.From(), v.sizedTo)
+		if errors.Is(err, segment.ErrGone) {
+			whole := segment.Run{From: max(v.hold.From(), seg.Base), To: min(v.sizedTo, seg.Limit().Offset)}
+			found = []part{{Part: segment.Part{Segment: seg, Run: whole}, size: unknownSize, guessed: true}}
+		} else if err != nil {
+			return nil, nil, err
+		}
+		for _, p := range found {
+			parts, sizes = append(parts, p), append(sizes, p.size)
+		}
+	}
+	return parts, sizes, nil
+}
+
+// endsOf returns where each part ends in a view of size total. It counts from the front
+// up to the first unknown size, and from the back up to the last. All that lies between goes
+// to that last one, whose segment is freed, so a reader gets ESTALE there.
+func endsOf(sizes []int64, total int64) (ends []int64, fit bool) {
+	ends = make([]int64, len(sizes))
+	back := len(sizes) - 1
+	for ; back >= 0; back-- {
+		if ends[back] = total; sizes[back] == unknownSize {
+			break
+		}
+		total -= sizes[back]
+	}
+	var front int64
+	for i, counting := 0, true; i < back; i++ {
+		if counting = counting && sizes[i] != unknownSize; counting {
+			front += sizes[i]
+		}
+		ends[i] = front
+	}
+	return ends, front == total || back >= 0 && front < total
+}

@@ -1,0 +1,91 @@
+package view
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"topicfs/engine/partition"
+	"topicfs/engine/segment"
+	"topicfs/engine/segmentset"
+	"topicfs/internal/data/format"
+	"topicfs/internal/data/record"
+	"topicfs/internal/sys/fault"
+)
+
+// SavedStream is all that it takes to go on with a stream at the same byte.
+type SavedStream struct {
+	Format string `cbor:"format,omitempty"`
+	// Given bytes of the record or batch at Offset have been read.
+	Offset int64 `cbor:"offset,omitempty"`
+	Given  int64 `cbor:"given,omitempty"`
+	To     int64 `cbor:"to,omitempty"`
+	Since  int64 `cbor:"since,omitempty"`
+	Until  int64 `cbor:"until,omitempty"`
+	Era    int64 `cbor:"era,omitempty"`
+}
+
+// Saved returns what RestoreStream needs.
+func (s *Stream) Saved() SavedStream {
+	saved := s.saved
+	saved.To = s.reader.hold.To()
+	return saved
+}
+
+// notePlace brings saved up to date after a read.
+func (s *Stream) notePlace() {
+	r := s.reader
+	s.saved.Offset, s.saved.Given, s.saved.Era = r.next, 0, r.hold.Era()
+	switch {
+	case s.isMidItem() && s.format == format.Batches: // The reader passes a batch only when it fetches the next.
+		s.saved.Given = s.given
+	case s.isMidItem():
+		s.saved.Offset, s.saved.Given = s.itemAt, s.given
+	case s.given > 0:
+		s.saved.Offset = max(r.next, min(s.itemAt+1, r.hold.To()))
+	}
+}
+
+// RestoreStream returns a stream that goes on at the byte where the saved one was.
+func RestoreStream(p *partition.Partition, saved SavedStream) (*Stream, error) {
+	f, err := FindFormat(saved.Format)
+	if err != nil {
+		return nil, err
+	}
+	if saved.Offset > p.LogEnd() {
+		return nil, fault.Of(segmentset.ErrChangedMeanwhile, "the log now ends at offset %d, before this stream's %d", p.LogEnd(), saved.Offset)
+	}
+	r := &RecordReader{next: saved.Offset, period: record.Period{Since: saved.Since, Until: saved.Until}}
+	if err := r.hold.Restore(p.Set(), saved.Offset, saved.To, saved.Era); err != nil {
+		return nil, err
+	}
+	s := newStream(r, f)
+	s.saved, s.mustPass = saved, saved.Given > 0
+	return s, nil
+}
+
+// passGiven drops the part of an item that was read before the stream was restored.
+func (s *Stream) passGiven(ctx context.Context) error {
+	r, saved := s.reader, s.saved
+	_, err := s.putNext(ctx, nil)
+	// Compaction leaves a record as it is, if it keeps it at all. It may change a batch.
+	isSame := s.itemAt == saved.Offset
+	if s.format == format.Batches {
+		isSame = r.hold.Era() == saved.Era
+	}
+	if errors.Is(err, io.EOF) || err == nil && !isSame {
+		err = r.hold.Set().ReadError(segment.ErrGone, saved.Offset)
+	}
+	if err != nil { // The next call must meet the same error.
+		s.renderer, s.batch = segment.NewRenderer(s.format), nil
+		r.next, r.placed = saved.Offset, false
+		r.walker.Release()
+		return err
+	}
+	scratch := make([]byte, min(saved.Given, 64<<10))
+	for s.given < saved.Given && s.isMidItem() {
+		s.drain(scratch[:min(int64(len(scratch)), saved.Given-s.given)])
+	}
+	s.mustPass = false
+	return nil
+}
