@@ -14,11 +14,11 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"topicfs/engine/keys/keyrun"
 	"topicfs/engine/partition"
 	"topicfs/engine/view"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/record"
-	"topicfs/internal/keyrun"
 	"topicfs/internal/sys/fault"
 	"topicfs/internal/sys/wait"
 )
@@ -26,34 +26,32 @@ import (
 const (
 	// keysSortedAtOnce bounds the memory that building a key index takes.
 	keysSortedAtOnce = 512 << 10
-	// recentKeys is how many keys a partition keeps in memory before it writes a run. A store keeps
-	// about allRecentKeys in all.
+	// A partition keeps up to recentKeys in memory before it writes them as a run, and all of a store's
+	// partitions together about allRecentKeys.
 	recentKeys    = 8 << 10
 	allRecentKeys = 128 << 10
 	// Runs are merged until each is this many times as large as the next.
 	runGrowth = 4
 )
 
-// index says where each key's last record is. It is made at its first use, and each use first takes
-// in the records since the last. Appends know nothing of it.
-//
-// Its invariant: a run on disk covers only synced records, so a crash cannot make it untrue. An entry
-// can outlive its record; see topic_latest.go.
+// index says where each key's last record is in one partition. A run on disk covers only synced records, so a
+// crash cannot make it untrue.
 type index struct {
 	store *Indexes
 	p     *partition.Partition
-	busy  wait.Semaphore // held for each use, and guards the fields below; release reads runs without it
 
+	// busy is held for each use, and guards the five fields below it. Closing files reads runs without it.
+	busy   wait.Semaphore
 	loaded bool
-	runs   atomic.Pointer[[]*keyRun] // oldest first; their ranges follow each other
+	runs   atomic.Pointer[[]*keyRun] // The oldest is first, and each begins where the one before ends.
 	recent map[keyrun.Hash]keyrun.Entry
-	until  int64   // the offset that the runs and recent reach
-	room   keyRoom // of the use that is under way
+	until  int64   // The runs and recent cover the records before this offset.
+	room   keyRoom // Where the use that is under way may put its runs.
 
-	evicted atomic.Bool // the quota has removed its files; set without busy
+	evicted atomic.Bool // The quota has removed the index's files.
 
-	counting sync.Mutex // guards the fields below
-	counted  int64      // its share of the store's recentKeys
+	counting sync.Mutex // It guards the fields below.
+	counted  int64      // How many keys this index has added to the store's recentKeys.
 	released bool
 }
 
@@ -62,7 +60,7 @@ type keyRoom bool
 
 const (
 	inMemoryIfNeeded keyRoom = true
-	// onDiskOnly is for uses that nobody has asked for, which must not take memory without bound.
+	// onDiskOnly is for the cleaner's uses, which must not take memory without bound in the background.
 	onDiskOnly keyRoom = false
 )
 
@@ -84,18 +82,21 @@ func (k *index) release() {
 	k.counting.Lock()
 	defer k.counting.Unlock()
 	k.store.recentKeys.Add(-k.counted)
-	k.counted, k.released = 0, true
+	k.counted = 0
+	k.released = true
 }
 
-// evict gives up the index's space on the disk. It does not wait for a use that is under way, which starts again.
+// evict removes the index's files to free disk space. It does not wait for a use that is under way; that use
+// will start again.
 func (k *index) evict() {
-	if removed, _ := RemoveFiles(k.p.Dir()); removed { // what stays is tried again by the next write
+	if removed, _ := RemoveFiles(k.p.Dir()); removed { // The next shortage of room tries any file that stays.
 		k.evicted.Store(true)
 		k.closeFiles()
 	}
 }
 
-// load takes the longest chain of sound runs, and removes all other files of the index.
+// load opens the longest chain of sound runs in which each begins where the last ends. It removes all other
+// files of the index.
 func (k *index) load() error {
 	p := k.p
 	entries, err := p.Dir().FS.ReadDir(p.Dir().Path)
@@ -104,11 +105,11 @@ func (k *index) load() error {
 	}
 	var found, chain []*keyRun
 	for _, e := range entries {
-		r := &keyRun{home: p.Dir()}
+		r := &keyRun{dir: p.Dir()}
 		if _, err := fmt.Sscanf(e.Name(), keysPrefix(p.Dir())+"%d-%d", &r.from, &r.to); err == nil && r.path() == p.Dir().PathOf(e.Name()) && !p.Dir().FromBroker {
 			found = append(found, r)
 		} else if strings.HasPrefix(e.Name(), datadir.KeysPrefix) && !p.Dir().ReadOnly {
-			_ = p.Dir().FS.Remove(p.Dir().PathOf(e.Name())) // it only wastes room
+			_ = p.Dir().FS.Remove(p.Dir().PathOf(e.Name())) // If it stays, it only wastes room.
 		}
 	}
 	slices.SortFunc(found, func(a, b *keyRun) int { return cmp.Or(cmp.Compare(a.from, b.from), cmp.Compare(b.to, a.to)) })
@@ -128,9 +129,11 @@ func (k *index) load() error {
 	return nil
 }
 
-// startOver drops the index. It reports the cause, unless that is the work of compaction or of the quota.
+// startOver empties the index, so that its next use makes it again. It reports the cause, unless that is
+// ordinary work of compaction or of the quota.
 func (k *index) startOver(cause error) {
-	if evicted := k.evicted.Swap(false); !evicted && !errors.Is(cause, ErrRecordGone) {
+	wasEvicted := k.evicted.Swap(false)
+	if !wasEvicted && !errors.Is(cause, ErrRecordGone) {
 		k.p.Dir().Report(fmt.Errorf("rebuilding the key index; no record is lost: %w", cause))
 	}
 	for _, r := range k.all() {
@@ -141,7 +144,7 @@ func (k *index) startOver(cause error) {
 	k.until = k.p.Start()
 }
 
-// setRecent also brings the store's count of recent keys up to date.
+// setRecent replaces the keys in memory, and brings the store's count of them up to date.
 func (k *index) setRecent(recent map[keyrun.Hash]keyrun.Entry) {
 	k.recent = recent
 	k.counting.Lock()
@@ -152,7 +155,8 @@ func (k *index) setRecent(recent map[keyrun.Hash]keyrun.Entry) {
 	}
 }
 
-// catchUp takes in the records up to the end. If ctx ends first, the next call goes on. The caller holds busy.
+// catchUp indexes the records that have been appended since the last use. If ctx ends first, the work is kept
+// for the next call. The caller holds busy.
 func (k *index) catchUp(ctx context.Context, room keyRoom) (err error) {
 	p := k.p
 	k.room = room
@@ -166,7 +170,7 @@ func (k *index) catchUp(ctx context.Context, room keyRoom) (err error) {
 	if err != nil || k.until >= end {
 		return cmp.Or(err, p.Dir().Readable())
 	}
-	if end-k.until > recentKeys { // the store sorts for one partition at a time
+	if end-k.until > recentKeys { // Sorting many keys takes much memory, so partitions take turns.
 		if err := k.store.sortingKeys.Acquire(ctx); err != nil {
 			return err
 		}
@@ -175,7 +179,9 @@ func (k *index) catchUp(ctx context.Context, room keyRoom) (err error) {
 	var entries []keyrun.Entry
 	for k.until < end && err == nil {
 		entries, err = k.scan(ctx, entries[:0], end)
-		err = cmp.Or(k.add(entries), err)
+		if addErr := k.add(entries); addErr != nil {
+			return addErr
+		}
 	}
 	if err == nil {
 		err = k.mergeRuns()
@@ -183,12 +189,12 @@ func (k *index) catchUp(ctx context.Context, room keyRoom) (err error) {
 	return err
 }
 
-// scan reads on from until, and moves that past the entries which it returns.
+// scan returns entries for the next records that the index lacks, and moves k.until past them.
 func (k *index) scan(ctx context.Context, entries []keyrun.Entry, end int64) ([]keyrun.Entry, error) {
 	k.until = max(k.until, min(k.p.Start(), end))
 	r, err := view.NewRecordReader(k.p, record.Offsets(k.until, end))
 	if err != nil && k.p.Start() > k.until {
-		return entries, nil // retention has just moved the start, and the next call begins there
+		return entries, nil // Retention has just moved the start, and the next call begins there.
 	} else if err != nil {
 		return entries, err
 	}
@@ -196,7 +202,8 @@ func (k *index) scan(ctx context.Context, entries []keyrun.Entry, end int64) ([]
 	entries = slices.Grow(entries, int(min(end-k.until, keysSortedAtOnce)))
 	for count := 1; len(entries) < keysSortedAtOnce; count++ {
 		record, err := r.Next(ctx)
-		if k.until = r.Offset(); errors.Is(err, io.EOF) {
+		k.until = r.Offset()
+		if errors.Is(err, io.EOF) {
 			k.until = end
 			break
 		} else if err != nil {
@@ -212,9 +219,9 @@ func (k *index) scan(ctx context.Context, entries []keyrun.Entry, end int64) ([]
 	return entries, nil
 }
 
-// add takes the entries of the records that come just before until.
+// add takes in the entries that scan has returned. It keeps a few in memory, and writes many as a run.
 func (k *index) add(entries []keyrun.Entry) error {
-	const fewest = 64 // are not worth a file
+	const fewest = 64 // So few keys are never worth a file.
 	from, runs := int64(0), k.all()
 	if len(runs) > 0 {
 		from = runs[len(runs)-1].to
@@ -233,7 +240,8 @@ func (k *index) add(entries []keyrun.Entry) error {
 	r, err := k.write(from, k.until, func() keyrun.Source {
 		return keyrun.Merged([]keyrun.Source{k.recentEntries(), keyrun.Sorted(entries)}, 0)
 	})
-	if k.setRecent(nil); err != nil {
+	k.setRecent(nil)
+	if err != nil {
 		k.until = from
 		return err
 	}
@@ -249,7 +257,8 @@ func (k *index) mergeRuns() error {
 	runs := k.all()
 	first, count := len(runs)-1, int64(0)
 	for ; first > 0; first-- {
-		if count += runs[first].Count; runs[first-1].Count >= runGrowth*count {
+		count += runs[first].Count
+		if runs[first-1].Count >= runGrowth*count {
 			break
 		}
 	}
@@ -281,10 +290,10 @@ func (k *index) prepareToWrite() error {
 // write makes a run. The file is not synced, since its checksums show what a power cut has done to it.
 func (k *index) write(from, to int64, entries func() keyrun.Source) (r *keyRun, err error) {
 	p := k.p
-	r = &keyRun{home: p.Dir(), from: from, to: to}
+	r = &keyRun{dir: p.Dir(), from: from, to: to}
 	if err = k.prepareToWrite(); err == nil {
 		err = r.writeFile(entries(), k.store.hasRoom)
-		if wasEvicted := errors.Is(err, fs.ErrNotExist); wasEvicted {
+		if errors.Is(err, fs.ErrNotExist) { // The quota has just removed the file.
 			err = datadir.ErrOverQuota
 		} else if !fault.IsFull(err) {
 			return r, err
@@ -302,7 +311,8 @@ func (k *index) write(from, to int64, entries func() keyrun.Source) (r *keyRun, 
 // maxRebuilds bounds how often one use of an index starts again.
 const maxRebuilds = 3
 
-// use runs f on an index that is up to date, and again if that turns out to be damaged.
+// use brings the index up to date and runs f. If a run turns out to be damaged, it makes the index again and
+// repeats f.
 func (k *index) use(ctx context.Context, room keyRoom, f func() error) error {
 	if err := k.busy.Acquire(ctx); err != nil {
 		return err
@@ -333,7 +343,7 @@ func (k *index) find(ctx context.Context, hash keyrun.Hash, room keyRoom) (e key
 	return e, found && e.Offset() >= k.p.Start(), err
 }
 
-// distrust drops an index that does not fit the log.
+// distrust empties an index that has turned out not to match the log.
 func (k *index) distrust(cause error) {
 	k.busy.Lock()
 	defer k.busy.Unlock()

@@ -24,7 +24,7 @@ type Indexes struct {
 	// recentKeys counts the keys that all the indexes have in memory.
 	recentKeys atomic.Int64
 
-	mu      sync.Mutex // guards indexes
+	mu      sync.Mutex // It guards indexes.
 	indexes map[*partition.Partition]*index
 }
 
@@ -46,7 +46,7 @@ func (x *Indexes) of(p *partition.Partition) *index {
 		p.OnShut(func() { x.forget(k) })
 	}
 	x.mu.Unlock()
-	if !isKnown && p.Dir().Readable() != nil { // It may have been shut too early for OnShut.
+	if !isKnown && p.Dir().Readable() != nil { // The partition may have been closed before OnShut was called.
 		x.forget(k)
 	}
 	return k

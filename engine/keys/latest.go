@@ -7,35 +7,30 @@ import (
 	"io"
 	"syscall"
 
+	"topicfs/engine/keys/keyrun"
 	"topicfs/engine/partition"
 	"topicfs/engine/segment"
 	"topicfs/engine/view"
 	"topicfs/internal/data/record"
-	"topicfs/internal/keyrun"
 	"topicfs/internal/sys/fault"
 )
-
-// A key index learns nothing of compaction, so it can have an entry for a record that is gone. Mostly that
-// just means that the key is gone. But the entry may stand in front of a value in another partition, or of
-// a committed one behind an aborted record. There its record is looked for, and if that is gone the index
-// is made again. An aborted record may also lose to another partition where the one behind it would win,
-// so it is looked for then too. So what is shown depends on the logs alone.
 
 var (
 	// ErrNoKey means that a key has no record, or that its last is a tombstone.
 	ErrNoKey = fault.New(syscall.ENOENT, "there is no such key")
-	// ErrRecordGone has Latest look again, if its visit finds that the cleaner has just removed the record.
+	// ErrRecordGone means that the cleaner has removed a record that the index points to. If Latest's visit
+	// returns it, Latest looks the key up again.
 	ErrRecordGone = fault.Of(segment.ErrInconsistent, "the key index has a record that the log has not")
 	errOtherKey   = fault.Of(segment.ErrInconsistent, "the key index does not match the log")
 )
 
-// showsAborted reports whether the partition's key index may have aborted records.
+// showsAborted reports whether the partition's key index may point to records of aborted transactions.
 func showsAborted(p *partition.Partition) bool {
 	return p.Dir().ReadUncommitted && p.MayHaveTransactions()
 }
 
-// winnerOf picks a key's last record from each partition's, which are in order of partition. The later
-// timestamp wins, and then the later partition. hides says that one of the others is a value.
+// winnerOf picks a key's last record from each partition's last, which are in order of partition. The later
+// timestamp wins, and then the later partition. hides is true if one of the losers is a value.
 func winnerOf(entries []keyrun.Found) (winner keyrun.Found, hides bool) {
 	winner = entries[0]
 	for _, e := range entries[1:] {
@@ -60,7 +55,9 @@ func (x *Indexes) findInEach(ctx context.Context, partitions []*partition.Partit
 	return entries, nil
 }
 
-// findGoneLoser returns a partition whose entry may have lost only for an aborted record that is gone, or nil.
+// findGoneLoser returns a partition whose entry lost, but points to an aborted record that compaction has
+// removed. The key's earlier record there might win, so that index must be made again. It returns nil if there
+// is no such partition.
 func findGoneLoser(ctx context.Context, partitions []*partition.Partition, entries []keyrun.Found, winner keyrun.Found, key []byte) (*partition.Partition, error) {
 	for _, e := range entries {
 		p := partitions[e.Source]
@@ -112,7 +109,7 @@ func (x *Indexes) Latest(ctx context.Context, partitions []*partition.Partition,
 		})
 		isGone := errors.Is(err, ErrRecordGone)
 		switch {
-		case isGone && winner != missed: // a later record may have displaced it, which the next try finds
+		case isGone && winner != missed: // Compaction may have removed it for a later record, which the next try finds.
 			missed = winner
 		case isGone && !hides:
 			return ErrNoKey
@@ -125,7 +122,7 @@ func (x *Indexes) Latest(ctx context.Context, partitions []*partition.Partition,
 	}
 }
 
-// isolation says whether a read leaves out aborted records even in a store that shows them.
+// isolation says whether a read leaves out aborted records even if the store reads uncommitted ones.
 type isolation bool
 
 const (

@@ -12,13 +12,13 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
+	"topicfs/engine/keys/keyrun"
 	"topicfs/engine/partition"
 	"topicfs/engine/segment"
 	"topicfs/engine/segmentset"
 	"topicfs/engine/view"
 	"topicfs/internal/data/format"
 	"topicfs/internal/data/record"
-	"topicfs/internal/keyrun"
 	"topicfs/internal/sys/handover"
 	"topicfs/internal/sys/wait"
 )
@@ -26,11 +26,11 @@ import (
 const (
 	// tableChunk is about how much of a table is rendered at once.
 	tableChunk = 64 << 10
-	// tableLeap is how many offsets a table reads past, rather than look the next one up.
+	// tableLeap is the distance in offsets from which seeking to a table's next record is quicker than reading up to it.
 	tableLeap = 256
 )
 
-// Table is each live key's last record at one moment, as [Latest] picks them, in order of partition
+// Table is each live key's last record at one moment, as [Indexes.Latest] picks them, in order of partition
 // and offset. It never changes.
 type Table struct {
 	// These never change.
@@ -40,17 +40,19 @@ type Table struct {
 	parts    []*tablePart
 	modified time.Time
 
-	mu    sync.Mutex // guards count
-	count int        // of the readers; while there are any, the holds are open and the table is saved
+	mu sync.Mutex // It guards count.
+	// count is the number of readers. While there are any, the segments are held and the table is saved.
+	count int
 
-	measuring wait.Semaphore // guards chunks
-	chunks    []tableMark    // where each chunk starts; once measured, the last is the end
+	measuring wait.Semaphore // It guards chunks.
+	// chunks has where each chunk starts. Once the whole table is measured, the last mark is its end.
+	chunks []tableMark
 }
 
 // tablePart is one partition's records in a table.
 type tablePart struct {
 	hold      segmentset.Hold
-	partition *partition.Partition // nil if it was removed before a restart
+	partition *partition.Partition // It is nil if the partition was removed before a restore.
 	number    int
 	revision  int64
 	offsets   *roaring64.Bitmap
@@ -68,6 +70,7 @@ func (t *Table) holds() (holds segmentset.Holds) {
 // Name implements view.Composite.
 func (t *Table) Name() string { return t.name }
 
+// tableMark is a place in a table: a position in the file, and the part and offset of the record there.
 type tableMark struct {
 	position int64
 	part     int
@@ -81,7 +84,7 @@ func (x *Indexes) OpenTable(ctx context.Context, formatName string, partitions [
 	if err != nil {
 		return nil, nil, err
 	}
-	for _, p := range partitions { // the long work comes first, with no other partition held up
+	for _, p := range partitions { // Catching up can take long, so it is done before all indexes are locked at once.
 		if err := x.of(p).use(ctx, inMemoryIfNeeded, func() error { return nil }); err != nil {
 			return nil, nil, err
 		}
@@ -111,10 +114,10 @@ func (t *Table) Shows(partitions []*partition.Partition) bool {
 	})
 }
 
-// Modified implements Composite.
+// Modified implements view.Composite.
 func (t *Table) Modified() time.Time { return t.modified }
 
-// Size implements Composite. It must render the table once; if ctx ends that, the next call goes on.
+// Size implements view.Composite. It must render the table once; if ctx ends that, the next call goes on.
 func (t *Table) Size(ctx context.Context) (int64, error) {
 	mark, _, err := t.chunkAt(ctx, record.NoEnd)
 	return mark.position, err
@@ -142,14 +145,16 @@ func (t *Table) chunkAt(ctx context.Context, position int64) (_ tableMark, found
 		var next tableMark
 		next, err = t.visitChunk(ctx, &w, t.chunks[len(t.chunks)-1], func(r *record.Record) int64 { return t.format.Measure(r, &scratch) })
 		if err == nil {
-			t.chunks, err = append(t.chunks, next), ctx.Err()
+			t.chunks = append(t.chunks, next)
+			err = ctx.Err()
 		}
 	}
 	after := sort.Search(len(t.chunks), func(i int) bool { return t.chunks[i].position > position })
 	return t.chunks[after-1], after < len(t.chunks), err
 }
 
-// visitChunk visits the records of the chunk at a mark, and returns the next. visit returns a record's size.
+// visitChunk visits the records of the chunk that starts at a mark, and returns where the next chunk starts.
+// visit returns a record's rendered size.
 func (t *Table) visitChunk(ctx context.Context, w *segment.Walker, at tableMark, visit func(*record.Record) int64) (tableMark, error) {
 	for full := at.position + tableChunk; at.position < full && at.part < len(t.parts); {
 		part := t.parts[at.part]
@@ -163,15 +168,16 @@ func (t *Table) visitChunk(ctx context.Context, w *segment.Walker, at tableMark,
 		if err != nil {
 			return at, err
 		}
-		if at.offset = next; next == record.NoEnd {
+		at.offset = next
+		if next == record.NoEnd {
 			at.part, at.offset = at.part+1, 0
 		}
 	}
 	return at, nil
 }
 
-// walkOffsets visits the records at some offsets, from one on, until visit returns false. It returns the
-// offset to go on from, or NoEnd. An offset with no record is of a key that has gone.
+// walkOffsets visits the records at a set of offsets, starting at from, until visit returns false. It returns
+// the offset to go on from, or NoEnd. It passes over offsets whose record the cleaner has removed.
 func (p *tablePart) walkOffsets(ctx context.Context, w *segment.Walker, offsets *roaring64.Bitmap, from int64, visit func(*record.Record) bool) (int64, error) {
 	wanted := offsets.Iterator()
 	next := func(offset int64) int64 {
@@ -201,7 +207,7 @@ func (p *tablePart) walkOffsets(ctx context.Context, w *segment.Walker, offsets 
 	return from, nil
 }
 
-// Open implements Composite.
+// Open implements view.Composite.
 func (t *Table) Open() (view.CompositeReader, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -7,15 +7,16 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
+	"topicfs/engine/keys/keyrun"
 	"topicfs/engine/partition"
 	"topicfs/engine/segment"
 	"topicfs/engine/view"
 	"topicfs/internal/data/record"
-	"topicfs/internal/keyrun"
 )
 
-// chooseAndOpen finds a new table's records. It adds to outdated any partition whose index has a record that
-// is gone. Such an index is made again once the records are held, so that compaction cannot outdate it again.
+// chooseAndOpen finds a new table's records. If an index points to a record that is gone, it fails and notes
+// the partition in outdated. The next try makes that index again while it holds the segments, so that
+// compaction cannot outdate the index once more.
 func (t *Table) chooseAndOpen(ctx context.Context, partitions []*partition.Partition, outdated map[*partition.Partition]bool) (view.CompositeReader, error) {
 	defer func() { t.holds().Close() }() // The parts are added below.
 	hiding, err := t.choose(ctx, partitions, outdated)
@@ -31,8 +32,8 @@ func (t *Table) chooseAndOpen(ctx context.Context, partitions []*partition.Parti
 	return t.Open()
 }
 
-// choose goes through all the key indexes side by side. It returns, for each partition, the offsets
-// of the entries that may stand in front of another value.
+// choose reads all the key indexes side by side, and gives each part the offsets of its winners. It returns,
+// for each partition, the offsets of records that may hide another value, and so must be checked.
 func (t *Table) choose(ctx context.Context, partitions []*partition.Partition, outdated map[*partition.Partition]bool) (hiding []*roaring64.Bitmap, _ error) {
 	var sources []keyrun.Source
 	for _, p := range partitions {
@@ -67,9 +68,11 @@ func (t *Table) choose(ctx context.Context, partitions []*partition.Partition, o
 	return inFront.finish(), nil
 }
 
-// addPart holds a partition's records, and returns the entries of its keys. The caller holds the index's busy.
+// addPart keeps a partition's segments readable for the table, and returns the entries of its keys. The caller
+// holds the index's busy lock.
 func (t *Table) addPart(ctx context.Context, p *partition.Partition, isOutdated bool) (keyrun.Source, error) {
-	// The hold comes first. Compaction may then drop a record for a later one, but that is indexed too.
+	// The segments are held before the index catches up. Compaction can then remove an indexed record only
+	// for a later one of its key, and the index has that one too.
 	part, k := &tablePart{partition: p, number: p.Number()}, t.store.of(p)
 	var err error
 	if part.revision, err = part.hold.TakeAll(p.Set()); err != nil {
@@ -102,7 +105,7 @@ func (k *index) startOverIfDamaged(err error) error {
 
 // checkPresent fails with ErrRecordGone, unless there is a record at each of the offsets.
 func (p *tablePart) checkPresent(ctx context.Context, offsets *roaring64.Bitmap) error {
-	if p.partition.Dir().Gaps() == segment.NoGaps { // it has never been compacted
+	if p.partition.Dir().Gaps() == segment.NoGaps { // It has never been compacted.
 		return nil
 	}
 	var w segment.Walker

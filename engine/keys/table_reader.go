@@ -50,14 +50,16 @@ func (r *tableReader) ReadAt(ctx context.Context, dst []byte, position int64) (n
 		if !found {
 			return n, cmp.Or(err, io.EOF)
 		}
-		if r.start, r.chunk = mark.position, r.chunk[:0]; cap(r.chunk) > 4*tableChunk {
+		r.start, r.chunk = mark.position, r.chunk[:0]
+		if cap(r.chunk) > 4*tableChunk {
 			r.chunk = nil
 		}
-		if _, err := r.visitChunk(ctx, &w, mark, func(record *record.Record) int64 {
+		_, err = r.visitChunk(ctx, &w, mark, func(record *record.Record) int64 {
 			before := len(r.chunk)
 			r.chunk = r.format.Render(r.chunk, record)
 			return int64(len(r.chunk) - before)
-		}); err != nil {
+		})
+		if err != nil {
 			r.chunk = nil
 			return n, err
 		}
@@ -70,10 +72,12 @@ func (r *tableReader) Close() {
 		return
 	}
 	r.store.readers.Withdraw(&r.memory)
-	r.closed, r.chunk = true, nil
+	r.closed = true
+	r.chunk = nil
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.count--; r.count == 0 {
+	r.count--
+	if r.count == 0 {
 		r.store.stash.Apply(handover.Delete(r.key()))
 		r.holds().Close()
 	}

@@ -5,12 +5,12 @@ import (
 	"errors"
 	"io"
 
+	"topicfs/engine/keys/keyrun"
 	"topicfs/engine/partition"
 	"topicfs/engine/segment"
 	"topicfs/engine/segmentset"
 	"topicfs/engine/view"
 	"topicfs/internal/data/record"
-	"topicfs/internal/keyrun"
 	"topicfs/internal/sys/fault"
 )
 
@@ -50,7 +50,7 @@ func (x *Indexes) firstNeededIn(ctx context.Context, p *partition.Partition, seg
 	defer r.Close()
 	for {
 		record, err := r.Next(ctx)
-		if errors.Is(err, io.EOF) || segment.IsDamage(err) { // retention is the way to be rid of damage
+		if errors.Is(err, io.EOF) || segment.IsDamage(err) { // Damage must not stop retention, which is what gets rid of it.
 			return records.To, nil
 		} else if err != nil {
 			return 0, err
@@ -69,7 +69,7 @@ func (x *Indexes) HidesValue(ctx context.Context, tombstone *record.Record, othe
 	hash := keyrun.HashOf(tombstone.Key)
 	for _, other := range others {
 		hides, err := x.mayHaveValueBefore(ctx, other, hash, tombstone)
-		if segment.IsDamage(err) { // the value may be behind it
+		if segment.IsDamage(err) { // The damage may hide such a value.
 			return true, nil
 		} else if hides || err != nil && !errors.Is(err, segmentset.ErrRemoved) {
 			return hides, err
@@ -95,7 +95,8 @@ func (x *Indexes) mayHaveValueBefore(ctx context.Context, p *partition.Partition
 	if !errors.Is(err, ErrRecordGone) {
 		return isOlderValue, err
 	}
-	// An aborted record may stand in front of a value, and so may one that has just displaced the entry's.
+	// The entry's record is aborted or gone. A committed value may lie behind an aborted one, and a record
+	// that is gone may just have been displaced by a new value.
 	again, _, err := x.of(p).find(ctx, hash, onDiskOnly)
 	return showsAborted(p) || again != last, err
 }

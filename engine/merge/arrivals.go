@@ -7,25 +7,28 @@ import (
 	"topicfs/internal/sys/wait"
 )
 
-// keptArrivals bounds a topic's list of arrivals. A merge that falls further behind sorts what it missed by time.
+// keptArrivals bounds a topic's list of arrivals. A merge that falls further behind sorts the records that it
+// has missed by time.
 const keptArrivals = 64 << 10
 
-// Arrivals lists a topic's appends in order, from when a merge or a waiter first wanted them.
+// Arrivals lists the appends to a topic's partitions in the order in which they happened. It starts only when
+// it is first asked, so a topic that nobody follows pays nothing. The zero value is ready to use.
 type Arrivals struct {
 	wanted atomic.Bool
 	waker  wait.Waker
 
-	mu    sync.Mutex // guards the fields below
-	first int64      // the number of list[0]
+	mu    sync.Mutex // It guards the fields below.
+	first int64      // The number of the arrival in list[0].
 	list  []growth
 }
 
-// growth says that a partition has grown to an end. The last one can still grow.
+// growth says that a partition has grown to an end offset. Appends to one partition in a row share one.
 type growth struct {
 	partition int
 	end       int64
 }
 
+// Note records that an append has brought a partition to an end offset.
 func (a *Arrivals) Note(partition int, end int64) {
 	if !a.wanted.Load() {
 		return
@@ -35,7 +38,8 @@ func (a *Arrivals) Note(partition int, end int64) {
 		a.list[last].end = end
 	} else {
 		if len(a.list) == keptArrivals {
-			a.first, a.list = a.first+keptArrivals/2, append(a.list[:0], a.list[keptArrivals/2:]...)
+			a.first += keptArrivals / 2
+			a.list = append(a.list[:0], a.list[keptArrivals/2:]...)
 		}
 		a.list = append(a.list, growth{partition, end})
 	}
@@ -43,13 +47,14 @@ func (a *Arrivals) Note(partition int, end int64) {
 	a.waker.Wake()
 }
 
-// since returns the arrivals from a number on, and the number to ask with next, which is the
-// last one's again. whole is false if some have been dropped.
+// since returns the arrivals from a number on. next is the number to ask with next time. It is that of the
+// last arrival, which can still grow. whole is false if some of those asked for have been dropped.
 func (a *Arrivals) since(number int64) (list []growth, next int64, whole bool) {
 	a.wanted.Store(true)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if next = a.first + int64(max(0, len(a.list)-1)); number < a.first {
+	next = a.first + int64(max(0, len(a.list)-1))
+	if number < a.first {
 		return nil, next, false
 	}
 	return append(list, a.list[number-a.first:]...), next, true
@@ -61,5 +66,5 @@ func (a *Arrivals) Changed() <-chan struct{} {
 	return a.waker.Next()
 }
 
-// End wakes all who wait, for good.
+// End closes the channel of Changed, now and for all later calls.
 func (a *Arrivals) End() { a.waker.End() }

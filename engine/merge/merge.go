@@ -20,10 +20,11 @@ import (
 	"topicfs/internal/sys/wait"
 )
 
-// keptStretches bounds the later stretches that a merge remembers. It is more than one growth can add.
+// keptStretches bounds how many stretches a merge remembers after its first. It is more than one call of grow
+// can add, so a reader that keeps up loses none.
 const keptStretches = 2 * keptArrivals
 
-// Share is the offsets [From, To) of one of a merge's partitions.
+// Share is what one partition gives to a merge: its offsets in [From, To).
 type Share struct {
 	Partition *partition.Partition
 	From, To  int64
@@ -49,9 +50,8 @@ type Topic interface {
 	SetResources() *segmentset.Resources
 }
 
-// Merge is a topic's records as one file. It begins with the records that its ranges had when it was made:
-// each time the partition whose next record is the earliest goes next, or the lowest of several. While
-// it is open and its ranges have no end, later records follow in order of arrival, from new partitions too.
+// Merge is a topic's records as one file. If its shares have no end, it grows while it is open, and takes in
+// new partitions too.
 type Merge struct {
 	// These never change.
 	name    string
@@ -62,20 +62,23 @@ type Merge struct {
 	grows   bool
 	mayJoin func(partition int) error
 
-	growing wait.Semaphore // held to add stretches, and guards the three fields below it
-	missed  []growth       // the ends at a restart, before which the order of arrival is lost
-	arrival int64          // the number of the next arrival to take in, or -1
-	latest  map[int]*source
+	// growing is held to add stretches. It guards the three fields below it.
+	growing wait.Semaphore
+	// missed has the partitions' ends at a restore. The order in which records arrived before those is lost.
+	missed  []growth
+	arrival int64           // The number of the next arrival to take in, or -1 if that is unknown.
+	latest  map[int]*source // The newest source for each partition number.
 
-	unwanted atomic.Int64 // no read will go back before this position
+	unwanted atomic.Int64 // No read will go back before this position.
 
-	mu    sync.Mutex
-	count int // of the readers; while there are any, the holds are open and the merge is saved
+	mu sync.Mutex
+	// count is the number of readers. While there are any, the segments are held and the merge is saved.
+	count int
 
 	// These are changed under both growing and mu.
 	sources  []*source
 	first    stretch
-	later    []stretch // the oldest may have been dropped
+	later    []stretch // The oldest of them may have been dropped.
 	size     int64
 	modified time.Time
 }
@@ -84,8 +87,8 @@ type Merge struct {
 type source struct {
 	index, number int
 	partition     *partition.Partition
-	view          *view.View // nil if the partition was removed before a restart
-	end           point      // of what the merge has of it
+	view          *view.View // It is nil if the partition was removed before a restore.
+	end           point      // How far the merge has taken in the view.
 }
 
 func holdsOf(sources []*source) (holds segmentset.Holds) {
@@ -100,12 +103,14 @@ func holdsOf(sources []*source) (holds segmentset.Holds) {
 // point is a place between two records of a source's view.
 type point struct{ offset, position int64 }
 
-// stretch is a part of a merge in which its spans are merged by time. They are in order of partition.
+// stretch is a run of a merge's bytes, from start on. The records of its spans, which are in order of
+// partition, are merged by time.
 type stretch struct {
 	start int64
 	spans []span
 }
 
+// span is the records of a source between two points.
 type span struct {
 	*source
 	from, to point
@@ -118,26 +123,28 @@ func (s stretch) end() int64 {
 	return s.start
 }
 
-// New merges the records of a period, from ranges that are in order of partition. mayJoin is asked about each partition that
-// is new. It must be nil if the ranges have ends, and only then.
-func New(ctx context.Context, t Topic, formatName string, ranges []Share, period record.Period, mayJoin func(partition int) error) (*Merge, error) {
+// New merges the records of a period, from shares that are in order of partition. mayJoin is asked before a
+// new partition is taken in. Pass nil for it if, and only if, the shares have ends.
+func New(ctx context.Context, t Topic, formatName string, shares []Share, period record.Period, mayJoin func(partition int) error) (*Merge, error) {
 	f, err := view.FindFormat(formatName)
 	if err != nil {
 		return nil, err
 	}
 	m := newMerge(t, rand.Text(), f, mayJoin != nil, mayJoin)
-	if _, next, _ := t.Arrivals().since(-1); t.PartitionCount() == len(ranges) {
+	_, next, _ := t.Arrivals().since(-1)
+	if t.PartitionCount() == len(shares) { // A partition that has just been made may have earlier arrivals.
 		m.arrival = next
 	}
 	m.period, m.modified = period, t.Modified()
-	for _, r := range ranges {
+	for _, r := range shares {
 		s, err := m.newSource(ctx, r)
 		if err != nil {
 			return nil, err
 		}
-		m.sources, m.latest[s.number] = append(m.sources, s), s
+		m.addSource(s)
 		from := s.end
-		if s.end.position, s.end.offset = s.view.KnownSize(); s.end != from {
+		s.end.position, s.end.offset = s.view.KnownSize()
+		if s.end != from {
 			m.first.spans = append(m.first.spans, span{s, from, s.end})
 		}
 		m.noteModified(s)
@@ -151,8 +158,13 @@ func newMerge(t Topic, name string, f *format.Format, grows bool, mayJoin func(i
 }
 
 func (m *Merge) newSource(ctx context.Context, r Share) (*source, error) {
-	view, err := view.New(ctx, r.Partition, m.format.Name, record.Range{From: r.From, To: r.To, Period: m.period})
-	return &source{len(m.sources), r.Partition.Number(), r.Partition, view, point{r.From, 0}}, err
+	v, err := view.New(ctx, r.Partition, m.format.Name, record.Range{From: r.From, To: r.To, Period: m.period})
+	return &source{len(m.sources), r.Partition.Number(), r.Partition, v, point{r.From, 0}}, err
+}
+
+func (m *Merge) addSource(s *source) {
+	m.sources = append(m.sources, s)
+	m.latest[s.number] = s
 }
 
 func (m *Merge) noteModified(s *source) {
@@ -161,32 +173,32 @@ func (m *Merge) noteModified(s *source) {
 	}
 }
 
-// Shows reports whether a new merge of the ranges would be the same as this one.
-func (m *Merge) Shows(ctx context.Context, ranges []Share, period record.Period) bool {
+// Shows reports whether a new merge of the shares would be the same as this one.
+func (m *Merge) Shows(ctx context.Context, shares []Share, period record.Period) bool {
 	m.mu.Lock()
 	sources, hasGrown := m.sources, m.size != m.first.end()
-	isCaughtUp := slices.EqualFunc(sources, ranges, func(s *source, r Share) bool {
+	isCaughtUp := slices.EqualFunc(sources, shares, func(s *source, r Share) bool {
 		return s.partition == r.Partition && s.end.offset >= min(r.To, r.Partition.End())
 	})
 	m.mu.Unlock()
 	if hasGrown || !isCaughtUp || len(sources) == 0 && period != m.period {
 		return false
 	}
-	return slices.EqualFunc(sources, ranges, func(s *source, r Share) bool {
+	return slices.EqualFunc(sources, shares, func(s *source, r Share) bool {
 		return s.view.Shows(ctx, record.Range{From: r.From, To: r.To, Period: period})
 	})
 }
 
-// Passed says that no read will go back before a position, so the order up to there need not be kept.
+// Passed tells the merge that no read will go back before a position, so it may forget the stretches there.
 func (m *Merge) Passed(position int64) { m.unwanted.Store(position) }
 
 // Name implements view.Composite.
 func (m *Merge) Name() string { return m.name }
 
-// Grows reports whether the ranges have no end.
+// Grows reports whether the merge takes in records that are appended later.
 func (m *Merge) Grows() bool { return m.grows }
 
-// Modified implements Composite.
+// Modified implements view.Composite.
 func (m *Merge) Modified() time.Time {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -199,7 +211,7 @@ func (m *Merge) knownSize() (size int64, isOpen bool) {
 	return m.size, m.count > 0
 }
 
-// Size implements Composite.
+// Size implements view.Composite.
 func (m *Merge) Size(ctx context.Context) (int64, error) {
 	size, isOpen := m.knownSize()
 	if !m.grows || !isOpen {
@@ -218,10 +230,10 @@ func (m *Merge) Size(ctx context.Context) (int64, error) {
 	return size, err
 }
 
-// grow takes in the arrivals. The caller holds growing.
+// grow adds the records that were appended since it last ran. The caller holds growing.
 func (m *Merge) grow(ctx context.Context) error {
 	if m.topic.IsGone() {
-		return fault.Of(segmentset.ErrRemoved, "topic %s was removed", m.topic.Name()) // or else tail -f would wait for ever
+		return fault.Of(segmentset.ErrRemoved, "topic %s was removed", m.topic.Name()) // Without the error, tail -f would wait for ever.
 	}
 	if err := m.takeIn(ctx, m.missed, false); err != nil {
 		return err
@@ -238,7 +250,7 @@ func (m *Merge) grow(ctx context.Context) error {
 	return err
 }
 
-// endsOfAll returns an arrival for all that each loaded partition has.
+// endsOfAll returns the current end of each loaded partition, for when the order of arrival is unknown.
 func endsOfAll(t Topic) (list []growth) {
 	for _, number := range t.Partitions() {
 		if p := t.LoadedPartition(number); p != nil {
@@ -248,7 +260,8 @@ func endsOfAll(t Topic) (list []growth) {
 	return list
 }
 
-// takeIn adds arrivals one after another if they are in order, or else merged by time.
+// takeIn adds the records up to some ends. If the list is in order of arrival, each item becomes a stretch.
+// Otherwise all become one stretch, and so are merged by time.
 func (m *Merge) takeIn(ctx context.Context, list []growth, inOrder bool) error {
 	var spans []span
 	for i, a := range list {
@@ -267,7 +280,7 @@ func (m *Merge) takeIn(ctx context.Context, list []growth, inOrder bool) error {
 	return nil
 }
 
-// spanOf returns what an arrival adds, which may be nothing.
+// spanOf returns the records that an arrival adds to the merge. The span is empty if there are none.
 func (m *Merge) spanOf(ctx context.Context, a growth) (span, error) {
 	s, p := m.latest[a.partition], m.topic.LoadedPartition(a.partition)
 	if p == nil {
@@ -279,7 +292,8 @@ func (m *Merge) spanOf(ctx context.Context, a growth) (span, error) {
 			return span{}, err
 		}
 	}
-	if a.end = min(a.end, p.End()); a.end <= s.end.offset {
+	a.end = min(a.end, p.End())
+	if a.end <= s.end.offset {
 		return span{}, nil
 	}
 	_, err := s.view.Size(ctx)
@@ -306,7 +320,7 @@ func (m *Merge) join(ctx context.Context, p *partition.Partition, old *source) (
 	if err := s.view.Hold().Reopen(); err != nil {
 		return nil, err
 	}
-	m.sources, m.latest[s.number] = append(m.sources, s), s
+	m.addSource(s)
 	m.store.Stash.Apply(m.savedSource(s), m.savedHeader())
 	return s, nil
 }
@@ -327,7 +341,8 @@ func (m *Merge) add(spans []span) {
 		changes = append(changes, m.savedSource(s.source))
 	}
 	m.later = append(m.later, added)
-	const fewestDropped = 256 // are worth saving the rest anew
+	// Dropping stretches means saving all the others again, so it waits until many can go.
+	const fewestDropped = 256
 	unwanted := sort.Search(len(m.later), func(i int) bool { return m.later[i].start > m.unwanted.Load() }) - 1
 	if dropped := max(unwanted, len(m.later)-keptStretches); dropped < max(fewestDropped, len(m.later)/3) {
 		changes = append(changes, handover.Append(m.key(handover.Stretches, 0), added.saved()))
@@ -342,7 +357,8 @@ func (m *Merge) add(spans []span) {
 func (m *Merge) stretchAt(position int64) (stretch, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	switch after := sort.Search(len(m.later), func(i int) bool { return m.later[i].start > position }); {
+	after := sort.Search(len(m.later), func(i int) bool { return m.later[i].start > position })
+	switch {
 	case position >= m.size:
 		return stretch{}, io.EOF
 	case after > 0:
@@ -353,7 +369,7 @@ func (m *Merge) stretchAt(position int64) (stretch, error) {
 	return stretch{}, fault.Of(segmentset.ErrChangedMeanwhile, "the order in which those records arrived has been forgotten; open the file again")
 }
 
-// Open implements Composite.
+// Open implements view.Composite.
 func (m *Merge) Open() (view.CompositeReader, error) {
 	if err := m.open(); err != nil {
 		return nil, err
@@ -380,15 +396,17 @@ func (m *Merge) open() error {
 
 func (m *Merge) close() {
 	m.mu.Lock()
-	sources, isLast := m.sources, m.count == 1
-	if m.count--; isLast {
+	m.count--
+	sources, isLast := m.sources, m.count == 0
+	if isLast {
 		changes := []handover.Change{handover.Delete(m.key(handover.Composite, 0)), handover.Delete(m.key(handover.Stretches, 0))}
 		for _, s := range sources {
 			changes = append(changes, handover.Delete(m.key(handover.Part, s.index)))
 		}
 		m.store.Stash.Apply(changes...)
 	}
-	if m.mu.Unlock(); isLast {
+	m.mu.Unlock()
+	if isLast {
 		holdsOf(sources).Close()
 	}
 }

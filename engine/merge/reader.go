@@ -19,8 +19,8 @@ import (
 const (
 	// A reader renders ahead by about mergeMemory, shared out among the partitions within these bounds.
 	mergeMemory                 = 4 << 20
-	smallestShare, largestShare = 4 << 10, 256 << 10
-	// seekSlack is how far a reader merges on to reach a position, rather than search.
+	smallestAhead, largestAhead = 4 << 10, 256 << 10
+	// seekSlack is how many bytes a reader merges and throws away to reach a position, rather than search for it.
 	seekSlack = 32 << 10
 )
 
@@ -29,37 +29,39 @@ type mergeReader struct {
 	*Merge
 	walker  segment.Walker
 	scratch []byte
-	readers map[*source]*view.Reader // for the bytes that need no merging
+	readers map[*source]*view.Reader // They give the bytes that need no merging.
 	memory  budget.Item
 	closed  bool
 
-	// These are about the last stretch of several spans that was read. If fronts is nil, a read must seek.
+	// These keep the reader's place in the stretch that it last had to merge. If fronts is nil, a read must seek.
 	search   timeSearch
 	start    int64
 	fronts   fronts
-	position int64 // in the stretch, of the next byte that fronts give
+	position int64 // Where in the stretch the next byte of fronts belongs.
 }
 
-// front is the next records of one span.
+// front is the next few records of one span, rendered and waiting for their turn.
 type front struct {
 	span
-	next     int64 // the first offset that is not in pieces
-	position int64 // in the span's view, of the first piece's next byte
+	next     int64 // The first offset that is not in pieces.
+	position int64 // Where in the span's view the next byte to give is.
 	pieces   []frontPiece
-	rendered []byte // the pieces' bytes
-	fault    error  // comes after the pieces
+	rendered []byte // The bytes of the pieces.
+	fault    error  // The error that a read meets after the pieces, if any.
 
+	// These are the whole buffers behind pieces and rendered, kept for the next fill.
 	allPieces   []frontPiece
 	allRendered []byte
 }
 
-// frontPiece is records that follow each other in the merge, as none is later than the first.
+// frontPiece is records of one partition of which none is dated later than the first. Once the first has its
+// turn in the merge, no other partition can come between them.
 type frontPiece struct {
 	time, size int64
-	unrendered bool // it is one large record, which is read through the view
+	unrendered bool // The piece is one large record, which is read through the view.
 }
 
-// fronts is a heap, in which each has a piece or a fault.
+// fronts is a heap with the earliest front on top. Each front in it has a piece or a fault.
 type fronts []*front
 
 func (f fronts) Len() int      { return len(f) }
@@ -72,7 +74,8 @@ func (f fronts) Less(i, j int) bool {
 	return a < b || a == b && f[i].number < f[j].number
 }
 
-// time puts a fault first, since nothing is known of the order after it.
+// time returns the date of the front's next record. A front that has only a fault sorts first, since the order
+// of all records after it is unknown.
 func (f *front) time() int64 {
 	if len(f.pieces) == 0 {
 		return -record.NoEnd
@@ -112,12 +115,9 @@ func (r *mergeReader) ReadAt(ctx context.Context, dst []byte, position int64) (n
 		_, growErr = r.Size(ctx)
 	}
 	for n < len(dst) && err == nil {
-		var s stretch
-		if s, err = r.stretchAt(position + int64(n)); err == nil {
-			at := position + int64(n) - s.start
-			got, readErr := r.readStretch(ctx, s, dst[n:n+int(min(int64(len(dst)-n), s.end()-s.start-at))], at)
-			n, err = n+got, readErr
-		}
+		var got int
+		got, err = r.readSome(ctx, dst[n:], position+int64(n))
+		n += got
 	}
 	if errors.Is(err, io.EOF) {
 		err = cmp.Or(growErr, err)
@@ -125,6 +125,16 @@ func (r *mergeReader) ReadAt(ctx context.Context, dst []byte, position int64) (n
 		r.dropMemory()
 	}
 	return n, err
+}
+
+// readSome reads from a position, as far as dst or the stretch there reaches.
+func (r *mergeReader) readSome(ctx context.Context, dst []byte, position int64) (int, error) {
+	s, err := r.stretchAt(position)
+	if err != nil {
+		return 0, err
+	}
+	size := min(int64(len(dst)), s.end()-position)
+	return r.readStretch(ctx, s, dst[:size], position-s.start)
 }
 
 func (r *mergeReader) endCall() {
@@ -150,9 +160,11 @@ func (r *mergeReader) readView(ctx context.Context, s *source, dst []byte, posit
 		}
 		r.readers[s] = reader
 	}
-	if n, err = reader.ReadAt(ctx, dst, position); n == len(dst) {
+	n, err = reader.ReadAt(ctx, dst, position)
+	if n == len(dst) {
 		return n, nil
-	} else if errors.Is(err, io.EOF) {
+	}
+	if errors.Is(err, io.EOF) {
 		err = errShortMerge
 	}
 	return n, err
@@ -160,20 +172,22 @@ func (r *mergeReader) readView(ctx context.Context, s *source, dst []byte, posit
 
 var errShortMerge = fault.Of(datadir.ErrShortSegment, "a partition is shorter than its index says")
 
-// readStretch fills dst, or fails.
+// readStretch fills all of dst from a position within a stretch, or fails.
 func (r *mergeReader) readStretch(ctx context.Context, s stretch, dst []byte, position int64) (int, error) {
 	if len(s.spans) == 1 {
 		return r.readView(ctx, s.spans[0].source, dst, s.spans[0].from.position+position)
 	}
 	if r.search.spans == nil || r.start != s.start {
-		r.search, r.start, r.fronts = timeSearch{spans: s.spans, weigh: func(p point) int64 { return p.position }}, s.start, nil
+		r.search = timeSearch{spans: s.spans, weigh: func(p point) int64 { return p.position }}
+		r.start = s.start
+		r.fronts = nil
 	}
-	share := largestShare
+	ahead := largestAhead
 	if r.fronts == nil || position < r.position || position > r.position+seekSlack {
-		if share = seekSlack; position == 0 { // after any other seek, the next may come soon
-			share = largestShare
+		if position != 0 { // A reader that jumps may soon jump again, so little is rendered ahead for it.
+			ahead = seekSlack
 		}
-		if err := r.seek(ctx, position, share); err != nil {
+		if err := r.seek(ctx, position, ahead); err != nil {
 			return 0, err
 		}
 	}
@@ -193,7 +207,8 @@ func (r *mergeReader) readStretch(ctx context.Context, s stretch, dst []byte, po
 			size = min(piece.size, position-r.position)
 		case piece.unrendered:
 			got, err := r.readView(ctx, f.source, dst[n:n+int(size)], f.position)
-			if n += got; err != nil {
+			n += got
+			if err != nil {
 				return n, err
 			}
 		default:
@@ -202,11 +217,14 @@ func (r *mergeReader) readStretch(ctx context.Context, s stretch, dst []byte, po
 		if !piece.unrendered {
 			f.rendered = f.rendered[size:]
 		}
-		r.position, f.position, piece.size = r.position+size, f.position+size, piece.size-size
+		r.position += size
+		f.position += size
+		piece.size -= size
 		if piece.size > 0 {
 			continue
 		}
-		if f.pieces = f.pieces[1:]; len(f.pieces) > 0 || r.fill(ctx, f, share) {
+		f.pieces = f.pieces[1:]
+		if len(f.pieces) > 0 || r.fill(ctx, f, ahead) {
 			heap.Fix(&r.fronts, 0)
 		} else {
 			heap.Pop(&r.fronts)
@@ -216,7 +234,7 @@ func (r *mergeReader) readStretch(ctx context.Context, s stretch, dst []byte, po
 }
 
 // seek puts the fronts at or shortly before a position.
-func (r *mergeReader) seek(ctx context.Context, position int64, share int) error {
+func (r *mergeReader) seek(ctx context.Context, position int64, ahead int) error {
 	r.fronts = nil
 	c, err := r.search.cutAt(ctx, position, seekSlack)
 	if err != nil {
@@ -224,7 +242,8 @@ func (r *mergeReader) seek(ctx context.Context, position int64, share int) error
 	}
 	all := fronts{}
 	for i, p := range c.points {
-		if f := (&front{span: r.search.spans[i], next: p.offset, position: p.position}); r.fill(ctx, f, min(share, 2*share/len(c.points))) {
+		f := &front{span: r.search.spans[i], next: p.offset, position: p.position}
+		if r.fill(ctx, f, min(ahead, 2*ahead/len(c.points))) {
 			all = append(all, f)
 		}
 	}
@@ -233,16 +252,17 @@ func (r *mergeReader) seek(ctx context.Context, position int64, share int) error
 	return nil
 }
 
-// fill gives a front with no pieces its next ones. It reports false at the end of the span.
-func (r *mergeReader) fill(ctx context.Context, f *front, share int) bool {
+// fill renders about ahead bytes of records into a front that has run out. It reports false at the end of the
+// span.
+func (r *mergeReader) fill(ctx context.Context, f *front, ahead int) bool {
 	if f.fault != nil {
 		return true
 	}
-	share = max(smallestShare, min(share, mergeMemory/len(r.search.spans)))
+	ahead = max(smallestAhead, min(ahead, mergeMemory/len(r.search.spans)))
 	pieces, rendered, records := f.allPieces[:0], f.allRendered[:0], 0
 	f.next, f.fault = f.view.WalkShown(ctx, &r.walker, f.next, f.to.offset, func(record *record.Record) bool {
 		time := max(record.Timestamp, -1)
-		if format.Bulk(record) > share {
+		if format.Bulk(record) > ahead {
 			pieces = append(pieces, frontPiece{time, r.format.Measure(record, &r.scratch), true})
 			return false
 		}
@@ -254,8 +274,9 @@ func (r *mergeReader) fill(ctx context.Context, f *front, share int) bool {
 			pieces = append(pieces, frontPiece{time: time, size: size})
 		}
 		records++
-		return len(rendered) < share && records < share/8
+		return len(rendered) < ahead && records < ahead/8
 	})
-	f.pieces, f.rendered, f.allPieces, f.allRendered = pieces, rendered, pieces, rendered
+	f.pieces, f.allPieces = pieces, pieces
+	f.rendered, f.allRendered = rendered, rendered
 	return len(pieces) > 0 || f.fault != nil
 }

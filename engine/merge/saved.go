@@ -127,7 +127,7 @@ func Restore(t Topic, name string, mayJoin func(partition int) error) (m *Merge,
 		if err != nil {
 			return nil, err
 		}
-		m.sources, m.latest[s.number] = append(m.sources, s), s
+		m.addSource(s)
 	}
 	stretches, err := handover.LoadList[savedStretch](m.store.Stash, m.key(handover.Stretches, 0))
 	if err != nil {

@@ -13,10 +13,10 @@ import (
 	"topicfs/internal/data/record"
 )
 
-// Split returns the offset in each range that count offsets come before, in the order of a merge.
-// A negative count is from the end. The ranges must have ends.
-func Split(ctx context.Context, t Topic, ranges []Share, period record.Period, count int64) ([]int64, error) {
-	m, err := New(ctx, t, format.Text.Name, ranges, period, nil)
+// Split finds the place in a merge that has count offsets before it, and returns each share's offset there. A
+// negative count is from the end. The shares must have ends.
+func Split(ctx context.Context, t Topic, shares []Share, period record.Period, count int64) ([]int64, error) {
+	m, err := New(ctx, t, format.Text.Name, shares, period, nil)
 	if err == nil {
 		err = holdsOf(m.sources).Reopen()
 	}
@@ -31,8 +31,8 @@ func Split(ctx context.Context, t Topic, ranges []Share, period record.Period, c
 		}
 	}
 	cut, err := search.cutAt(ctx, max(count, 0), 0)
-	offsets := make([]int64, len(ranges))
-	for i, r := range ranges {
+	offsets := make([]int64, len(shares))
+	for i, r := range shares {
 		offsets[i] = r.From
 	}
 	for i, p := range cut.points {
@@ -41,15 +41,18 @@ func Split(ctx context.Context, t Topic, ranges []Share, period record.Period, c
 	return offsets, err
 }
 
-// timeSearch finds places in a stretch without reading it. A merge gives every record before the first
-// one of some time or later in its partition, and only then any such record. So those places make a cut.
+// timeSearch finds a place in a stretch without merging up to it. Take any time, and in each partition the
+// first record dated then or later. The merge gives all that lies before those records before any of them, so
+// they make a cut. The search bisects the time until the cut is where it is wanted.
 type timeSearch struct {
 	spans []span
+	// weigh measures a point, in bytes or in offsets.
 	weigh func(point) int64
-	known []cut // in order of time; the next search starts between the two nearest
+	known []cut // The cuts found so far, in order of time. A search starts between the two nearest.
 }
 
-// cut is a point in each span, such that the merge gives all that is before them first.
+// cut is a point in each span, such that the merge gives everything before them first. Its weight is the
+// amount that lies before them.
 type cut struct {
 	time   int64
 	points []point
@@ -68,9 +71,10 @@ func (s *timeSearch) bounds(ctx context.Context) error {
 	var from, to []point
 	latest := int64(-1)
 	for _, span := range s.spans {
-		if from, to = append(from, span.from), append(to, span.to); span.view == nil {
+		if span.view == nil {
 			return view.ErrSourceGone
 		}
+		from, to = append(from, span.from), append(to, span.to)
 		segments := span.view.Hold().Current()
 		for _, seg := range segments[segment.Covering(segments, span.from.offset) : segment.Covering(segments, span.to.offset-1)+1] {
 			timestamp, err := seg.MaxTimestamp(ctx)
@@ -84,7 +88,7 @@ func (s *timeSearch) bounds(ctx context.Context) error {
 	return nil
 }
 
-// cutAt returns a cut whose weight is at most target. It is less by at most slack, or by part of a record.
+// cutAt returns a cut whose weight is at most target, and short of it by no more than slack or one record.
 func (s *timeSearch) cutAt(ctx context.Context, target, slack int64) (cut, error) {
 	if s.known == nil {
 		if err := s.bounds(ctx); err != nil {
@@ -106,7 +110,8 @@ func (s *timeSearch) cutAt(ctx context.Context, target, slack int64) (cut, error
 		if err != nil {
 			return cut{}, err
 		}
-		if s.known = slices.Insert(s.known, after, middle); len(s.known) > keptCuts { // drop one that is far away
+		s.known = slices.Insert(s.known, after, middle)
+		if len(s.known) > keptCuts { // Drop a cut that is far from this one.
 			far := 1
 			if after < keptCuts/2 {
 				far = len(s.known) - 2
@@ -124,7 +129,8 @@ func (s *timeSearch) cutBetween(ctx context.Context, low, high cut) (_ cut, err 
 			continue
 		}
 		p := &points[i]
-		if p.offset, err = span.view.FirstAt(ctx, time, from.offset, to.offset); p.offset == to.offset {
+		p.offset, err = span.view.FirstAt(ctx, time, from.offset, to.offset)
+		if p.offset == to.offset {
 			*p = to
 		} else if err == nil && p.offset != from.offset {
 			p.position, err = span.view.PositionOf(ctx, p.offset)
@@ -136,13 +142,15 @@ func (s *timeSearch) cutBetween(ctx context.Context, low, high cut) (_ cut, err 
 	return s.newCut(time, points), nil
 }
 
-// cutInTie cuts between two times that follow each other. There the partitions go one after another.
+// cutInTie cuts between two cuts that are one millisecond apart. The records between them tie, so the merge
+// gives them partition by partition.
 func (s *timeSearch) cutInTie(ctx context.Context, low, high cut, target, slack int64) (cut, error) {
 	points, left := slices.Clone(low.points), target-low.weight
 	for i, span := range s.spans {
 		from, to := low.points[i], high.points[i]
 		if whole := s.weigh(to) - s.weigh(from); whole <= left {
-			points[i], left = to, left-whole
+			points[i] = to
+			left -= whole
 			continue
 		}
 		for goal := s.weigh(from) + left; to.offset-from.offset > 1 && goal-s.weigh(from) > slack; {

@@ -20,7 +20,7 @@ func (v *Verifier) verifyCheckpoint(path string) {
 }
 
 func (v *Verifier) verifyProducerStates(p *partition.Partition) {
-	entries, _ := v.FS.ReadDir(p.Dir().Path) // a single segment can be checked even if its directory cannot be listed
+	entries, _ := v.FS.ReadDir(p.Dir().Path) // A single segment can be checked even if its directory cannot be listed.
 	for _, e := range entries {
 		if _, suffix, ok := datadir.ParseSegmentName(e.Name()); !ok || suffix != datadir.ProducerStateSuffix {
 			continue
@@ -38,7 +38,7 @@ func (v *Verifier) verifyProducerStates(p *partition.Partition) {
 // verifyTxnIndex checks that each entry names an abort marker. aborts has the
 // producer of each such marker in the segment, by offset. An entry is laid out so:
 //
-//	0 version i16 = 0   2 producer id   10 first offset   18 the marker's   26 last stable offset
+//	0 version (int16, zero)   2 producer id   10 first offset   18 marker's offset   26 last stable offset
 func (v *Verifier) verifyTxnIndex(seg *segment.Segment, aborts map[int64]int64) {
 	const entrySize = 34
 	path := seg.PathOf(datadir.TxnIndexSuffix)

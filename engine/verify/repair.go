@@ -25,11 +25,12 @@ func (v *Verifier) Repair(ctx context.Context, path string) (err error) {
 		return err
 	}
 	opts := engine.Options{FS: v.FS, Report: func(_ string, err error) {
-		if !segment.IsDamage(err) { // repairSegment reports damage as it removes it
+		if !segment.IsDamage(err) { // repairSegment reports damage as it removes it.
 			v.Found(err, false)
 		}
 	}}
-	dir, only, disk := path, "", cmp.Or[vfs.FS](v.FS, vfs.OS{})
+	disk := cmp.Or[vfs.FS](v.FS, vfs.OS{})
+	dir, only := path, ""
 	if ours, _ := datadir.IsOurs(disk, dir); !ours {
 		dir, only = filepath.Dir(path), path
 	}
@@ -77,12 +78,16 @@ func (v *Verifier) repairPartition(ctx context.Context, t *engine.Topic, number 
 	if err != nil {
 		return err
 	}
-	// Find all the damage first. A repair makes the partition sparse, and after that a
+	// Find all the damage first. A repair leaves gaps in the offsets, and after that a
 	// wrong offset could pass for a gap.
 	var damaged []*segment.Segment
 	for _, seg := range p.Set().All() {
 		found := false
-		err := seg.EachBatchOrDamage(ctx, func(record.Batch, record.Tally) error { return nil }, func(*segment.DamageError) error { found = true; return nil })
+		skipBatch := func(record.Batch, record.Tally) error { return nil }
+		err := seg.EachBatchOrDamage(ctx, skipBatch, func(*segment.DamageError) error {
+			found = true
+			return nil
+		})
 		if err != nil {
 			return err
 		}
@@ -123,7 +128,8 @@ func (v *Verifier) repairSegment(ctx context.Context, p *partition.Partition, se
 	return nil
 }
 
-// copySoundBatches keeps the damaged bytes in files of their own, and says what was lost with them.
+// copySoundBatches copies all of a segment but its damage, which it keeps in files of their own. It returns a
+// report of the offsets lost at each damaged place.
 func copySoundBatches(ctx context.Context, p *partition.Partition, seg *segment.Segment, out *segment.Rewriting) (losses []error, err error) {
 	err = seg.EachBatchOrDamage(ctx, out.AddUnseen, func(d *segment.DamageError) error {
 		kept, err := seg.KeepDamage(d)
@@ -131,9 +137,9 @@ func copySoundBatches(ctx context.Context, p *partition.Partition, seg *segment.
 		return err
 	})
 	if err == nil {
-		err = p.Dir().FS.SyncDir(p.Dir().Path) // the kept bytes must be on the disk before the swap removes them
+		err = p.Dir().FS.SyncDir(p.Dir().Path) // The kept bytes must be on the disk before the swap removes them.
 	}
-	if err == nil { // it may name a lost record, in place of its key's one before
+	if err == nil { // The key index may point to a lost record, so it must be made again.
 		_, err = keys.RemoveFiles(p.Dir())
 	}
 	return losses, err

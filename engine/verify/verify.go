@@ -18,18 +18,17 @@ import (
 	"topicfs/internal/sys/vfs"
 )
 
-// Verifier checks every checksum, offset, record and index entry under a path.
-// Verify needs no lock and changes nothing. A Verifier belongs to one goroutine.
+// Verifier checks or repairs what lies under a path. It belongs to one goroutine.
 type Verifier struct {
 	// Found is told of each problem. If isDamage is false, nothing that was synced is
 	// lost, and the next mount puts it right.
 	Found func(problem error, isDamage bool)
 	// Progress, if set, is told how many bytes of log are checked, of how many.
 	Progress func(done, total int64)
-	// FS is for this module's tests.
+	// FS stands in for the disk. It may be nil.
 	FS vfs.FS
 
-	// Verify adds to these.
+	// Verify adds what it has checked, and the damage that it has found, to these counts.
 	Partitions, Segments, Records, Bytes, Damaged int64
 
 	total int64
@@ -50,9 +49,11 @@ func (v *Verifier) Verify(ctx context.Context, path string) error {
 		return err
 	}
 	for _, path := range paths {
-		if err := v.verifyPartition(ctx, path); ctx.Err() != nil {
+		err := v.verifyPartition(ctx, path)
+		if ctx.Err() != nil {
 			return ctx.Err()
-		} else if err != nil {
+		}
+		if err != nil {
 			v.reportDamage(fmt.Errorf("%s cannot be checked: %w", path, err))
 		}
 	}
@@ -172,7 +173,8 @@ func (v *Verifier) verifySegment(ctx context.Context, seg *segment.Segment) erro
 	if extra := size - seg.Limit().Position; extra > 0 {
 		v.Found(fmt.Errorf("%s has %d bytes after its last batch, which are ignored", seg.LogPath(), extra), false)
 	}
-	before, damaged, aborts := v.Bytes, v.Damaged, map[int64]int64{}
+	before, damaged := v.Bytes, v.Damaged
+	aborts := map[int64]int64{}
 	for ctx.Err() == nil {
 		b, err := w.NextBatch(0, record.NoEnd)
 		if err == nil {
@@ -192,13 +194,14 @@ func (v *Verifier) verifySegment(ctx context.Context, seg *segment.Segment) erro
 		}
 		if segment.IsDamage(err) {
 			v.reportDamage(err)
-			check = segment.IndexCheck{} // stop checking the indexes, whose entries may point into the damage
+			check = segment.IndexCheck{} // Stop checking the indexes, whose entries may point into the damage.
 		} else if errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
 			return err
 		}
-		if v.Bytes = before + w.At().Position; v.Progress != nil {
+		v.Bytes = before + w.At().Position
+		if v.Progress != nil {
 			v.Progress(v.Bytes, max(v.total, v.Bytes))
 		}
 	}

@@ -19,11 +19,11 @@ type Composite interface {
 	Name() string
 }
 
-// CompositeReader belongs to one goroutine at a time.
+// CompositeReader reads a Composite. It belongs to one goroutine at a time.
 type CompositeReader interface {
 	ReadAt(ctx context.Context, dst []byte, position int64) (int, error)
 	Close()
 }
 
-// ErrSourceGone comes from a composite, for the bytes of a partition that was removed before a restart.
+// ErrSourceGone is what a restored Composite gives for the bytes of a partition that has been removed.
 var ErrSourceGone = fault.Of(segmentset.ErrRemoved, "one of the partitions was removed")

@@ -9,23 +9,23 @@ import (
 	"topicfs/internal/data/record"
 )
 
-// part is a run of a view's records in one segment. A view of all time has one for each segment.
-// It is a plain value.
+// part is a run of a view's records within one segment. A view that selects no dates has one part for each
+// segment.
 type part struct {
 	segment.Part
-	position, size int64 // in the view
-	// guessed means that its segment was freed before a restored view had sized it. Its size may then
-	// have the bytes of earlier parts too, so it must never be worked out again.
+	position, size int64 // They count bytes of the view.
+	// guessed means that the segment was freed before a restored view could measure the part. Its size is
+	// then what the other parts leave of the total, and must not be worked out again.
 	guessed bool
 }
 
-// goesOnWith reports whether a run of a segment can become more of the part.
+// goesOnWith reports whether a run continues the part, so that the two can be one.
 func (p part) goesOnWith(seg *segment.Segment, next segment.Run) bool {
 	return p.Segment == seg && p.To == next.From && p.Mixed == next.Mixed && !p.guessed
 }
 
-// addParts adds what a segment has of the view's offsets [from, to). The last part may grow by that.
-// It gives the parts their sizes, but not their positions.
+// addParts appends parts for the view's records in a segment with offsets in [from, to), or lengthens the last
+// part. It sets their sizes, and leaves their positions to the caller.
 func (v *View) addParts(ctx context.Context, parts []part, seg *segment.Segment, from, to int64) ([]part, error) {
 	runs, err := seg.RunsOf(ctx, record.Range{From: from, To: to, Period: v.Period})
 	if err != nil {
@@ -50,7 +50,7 @@ func (v *View) addParts(ctx context.Context, parts []part, seg *segment.Segment,
 	return parts, nil
 }
 
-// pieceAt returns up to size bytes from position, or io.EOF.
+// pieceAt says where to find up to size bytes of the view from a position on. Past the end it returns io.EOF.
 func (v *View) pieceAt(position, size int64) (segment.Piece, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -73,9 +73,9 @@ func (v *View) partFrom(offset int64) (_ part, found bool) {
 	return v.parts[i], true
 }
 
-// PositionOf returns how many bytes of the view come before an offset that it has sized.
+// PositionOf returns how many bytes of the view come before an offset. Size must have reached that offset.
 func (v *View) PositionOf(ctx context.Context, offset int64) (int64, error) {
-	if err := v.ensureMapped(ctx); err != nil {
+	if err := v.ensureParts(ctx); err != nil {
 		return 0, err
 	}
 	size, sizedTo := v.KnownSize()
@@ -85,17 +85,18 @@ func (v *View) PositionOf(ctx context.Context, offset int64) (int64, error) {
 	p, found := v.partFrom(offset)
 	if !found || offset == sizedTo {
 		return size, nil
-	} else if offset <= p.From {
+	}
+	if offset <= p.From {
 		return p.position, nil
 	}
 	within, err := p.SizeBefore(ctx, v.Rendering, offset)
 	return p.position + within, v.hold.Set().ReadError(err, offset)
 }
 
-// WalkShown visits the view's records with offsets in [from, to), which it has sized, until visit
-// returns false. It returns the offset to go on from, also with an error.
+// WalkShown visits the view's records with offsets in [from, to) until visit returns false. Size must have
+// reached to. It returns the offset to go on from, also with an error.
 func (v *View) WalkShown(ctx context.Context, w *segment.Walker, from, to int64, visit func(*record.Record) (goOn bool)) (int64, error) {
-	err := v.ensureMapped(ctx)
+	err := v.ensureParts(ctx)
 	for goOn := true; goOn && err == nil && from < to; {
 		p, found := v.partFrom(from)
 		if !found || p.From >= to {
@@ -114,7 +115,7 @@ func (v *View) WalkShown(ctx context.Context, w *segment.Walker, from, to int64,
 // FirstAt returns the first of the view's offsets in [from, to) whose timestamp is at least the given
 // one, or to. If damage could hide it, it returns where the damage starts.
 func (v *View) FirstAt(ctx context.Context, timestamp, from, to int64) (int64, error) {
-	if err := v.ensureMapped(ctx); err != nil {
+	if err := v.ensureParts(ctx); err != nil {
 		return 0, err
 	}
 	for {
@@ -127,7 +128,8 @@ func (v *View) FirstAt(ctx context.Context, timestamp, from, to int64) (int64, e
 		offset, err := v.firstInPart(ctx, p, timestamp, from, end)
 		if segment.IsDamage(err) {
 			return offset, nil
-		} else if err != nil || offset < end {
+		}
+		if err != nil || offset < end {
 			return offset, v.hold.Set().ReadError(err, from)
 		}
 		from = end

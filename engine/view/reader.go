@@ -13,9 +13,9 @@ import (
 type Reader struct {
 	view     *View
 	parts    segment.PartReader
-	lastRead int64 // the position at which the last read began
+	lastRead int64 // The position at which the last read began.
 
-	// Between calls, the budget may take the reader's memory from any goroutine, under its own lock.
+	// memory lets the store's budget free the reader's buffers between calls, from any goroutine.
 	memory budget.Item
 	closed bool
 }
@@ -62,14 +62,14 @@ func (r *Reader) endCall() {
 	}
 }
 
-// ReadAt is like io.ReaderAt's, with a context for any measuring that it needs. It stops short of
-// damage, and fails with EIO there.
+// ReadAt is like io.ReaderAt's, but takes a context, since it may have to measure new records. It gives the
+// bytes before any damage, and fails with EIO at the damage.
 func (r *Reader) ReadAt(ctx context.Context, dst []byte, position int64) (n int, err error) {
 	if err := r.beginCall(); err != nil {
 		return 0, err
 	}
 	defer r.endCall()
-	if err := r.view.ensureMapped(ctx); err != nil {
+	if err := r.view.ensureParts(ctx); err != nil {
 		return 0, err
 	}
 	if position < r.lastRead {
@@ -98,7 +98,7 @@ func (r *Reader) Extent(ctx context.Context, position int64, size int) (segment.
 		return segment.Extent{}, err
 	}
 	defer r.endCall()
-	if err := r.view.ensureMapped(ctx); err != nil {
+	if err := r.view.ensureParts(ctx); err != nil {
 		return segment.Extent{}, err
 	}
 	sizingErr := r.view.sizeUpTo(ctx, position+int64(size))
@@ -118,8 +118,8 @@ func (r *Reader) pieceAt(position int64, size int) (segment.Piece, error) {
 	return p, r.view.hold.NoteRead(p.Segment())
 }
 
-// explainError resets the reader after a read that ended in err, and returns the error for
-// the caller. sizingErr, if set, is why the view stops short, and takes the place of io.EOF.
+// explainError resets the reader after a failed read, and returns the error for the caller. If the view could
+// not be measured to its end, sizingErr says why, and is returned in place of io.EOF.
 func (r *Reader) explainError(err, sizingErr error) error {
 	if err == nil {
 		return nil

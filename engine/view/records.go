@@ -22,12 +22,12 @@ type RecordReader struct {
 	hold   segmentset.Hold
 	next   int64
 	period record.Period
-	// runs has what may be of the period, from next on and below runsUntil.
+	// runs lists the offsets in [next, runsUntil) whose records may be dated in the period.
 	runs      []segment.Run
 	runsUntil int64
 
 	walker segment.Walker
-	placed bool // the walker is at or shortly before next
+	placed bool // The walker is at the offset next, or shortly before it.
 	closed bool
 }
 
@@ -61,10 +61,10 @@ func (r *RecordReader) usable() error {
 	return r.hold.Set().Dir.Readable()
 }
 
-// HideAborted leaves out aborted records even in a store that shows them.
+// HideAborted leaves out the records of aborted transactions, even if the store reads uncommitted ones.
 func (r *RecordReader) HideAborted() { r.walker.CommittedOnly = true }
 
-// Offset returns where the reader would go on from.
+// Offset returns the offset from which the next call of Next will read.
 func (r *RecordReader) Offset() int64 { return r.next }
 
 // Next returns the next record, or io.EOF if there is none for now. Once the
@@ -123,7 +123,7 @@ func (r *RecordReader) nextBatch(ctx context.Context) (record.Batch, error) {
 			r.leaveSegment(until)
 		}
 	}
-	w.Release() // a reader that waits at the end holds no memory
+	w.Release() // A reader that waits at the end should hold no memory.
 	return nil, io.EOF
 }
 
@@ -146,10 +146,10 @@ func (r *RecordReader) tryBatch(ctx context.Context, until int64) (record.Batch,
 	return r.walker.NextBatch(r.next, until)
 }
 
-// errSkipped means that the reader has moved on without reading.
+// errSkipped tells nextBatch that the reader has jumped to a later offset, and must try again there.
 var errSkipped = errors.New("offsets were skipped")
 
-// skipOtherDates moves on to the next offset that may be of the period.
+// skipOtherDates jumps over offsets whose records are known to be dated outside the reader's period.
 func (r *RecordReader) skipOtherDates(ctx context.Context, until int64) (err error) {
 	if r.period == record.AllTime {
 		return nil
@@ -173,18 +173,19 @@ func (r *RecordReader) skipOtherDates(ctx context.Context, until int64) (err err
 	if wanted <= r.next {
 		return nil
 	}
-	r.next, r.placed = min(wanted, r.hold.To()), false
+	r.moveTo(min(wanted, r.hold.To()))
 	return errSkipped
 }
 
-// nextBatchOfPeriod is nextBatch, but passes over those that have no record of the period.
+// nextBatchOfPeriod returns the next batch that has a record dated in the reader's period.
 func (r *RecordReader) nextBatchOfPeriod(ctx context.Context) (record.Batch, error) {
 	for {
 		b, err := r.nextBatch(ctx)
 		if err != nil || r.period == record.AllTime {
 			return b, err
 		}
-		if inWholeRun := len(r.runs) > 0 && !r.runs[0].Mixed && b.LastOffset() < r.runs[0].To; inWholeRun || b.HasRecordIn(r.period) {
+		isKnownToBeInPeriod := len(r.runs) > 0 && !r.runs[0].Mixed && b.LastOffset() < r.runs[0].To
+		if isKnownToBeInPeriod || b.HasRecordIn(r.period) {
 			return b, nil
 		}
 	}
@@ -196,7 +197,12 @@ func (r *RecordReader) leaveSegment(until int64) {
 	if i := segment.Covering(segments, r.walker.Segment().Base) + 1; i < len(segments) {
 		until = min(until, segments[i].Base)
 	}
-	r.next, r.placed = max(r.next, until), false
+	r.moveTo(max(r.next, until))
+}
+
+func (r *RecordReader) moveTo(offset int64) {
+	r.next = offset
+	r.placed = false
 }
 
 // stopAt returns the caller's error for err. It makes the next call seek again, and so

@@ -14,9 +14,6 @@ import (
 	"topicfs/internal/sys/wait"
 )
 
-// A view or a stream can be saved as a plain value, and restored by the next process that
-// opens the store with the same Options.Stash.
-
 // Saved is all that it takes to show a view's bytes at the same positions again.
 type Saved struct {
 	Format     string `cbor:"format,omitempty"`
@@ -32,7 +29,7 @@ type Saved struct {
 	Modified int64 `cbor:"modified,omitempty"` // in nanoseconds since 1970
 }
 
-// Saved returns what RestoreView needs. It changes when the view grows or is opened.
+// Saved returns what Restore needs. It changes when the view grows or is opened.
 func (v *View) Saved() Saved {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -42,18 +39,19 @@ func (v *View) Saved() Saved {
 	}
 }
 
-// Restore returns a view whose bytes are where they were in the saved one. It reads nothing
-// yet. Until the stash has resumed, it can be opened even if the cleaner has overtaken it.
+// Restore returns a view whose bytes are where they were in the saved one. It reads nothing yet. It keeps the
+// view's segments until the process has restored all its open files, so that they can open it.
 func Restore(p *partition.Partition, saved Saved) (*View, error) {
 	f, err := FindFormat(saved.Format)
 	if err != nil {
 		return nil, err
 	}
 	v := &View{
-		Rendering: segment.Rendering{f, record.Period{Since: saved.Since, Until: saved.Until}}, revision: p.Dir().Revision(), sizing: wait.NewMutex(),
+		Rendering: segment.Rendering{Format: f, Period: record.Period{Since: saved.Since, Until: saved.Until}},
+		revision:  p.Dir().Revision(), sizing: wait.NewMutex(),
 		size: saved.Size, sizedTo: saved.SizedTo, modified: time.Unix(0, saved.Modified),
 	}
-	v.unmapped.Store(true)
+	v.lacksParts.Store(true)
 	v.hold.OneSegment = saved.OneSegment
 	if err := v.hold.Restore(p.Set(), saved.From, saved.To, saved.Era); err != nil {
 		return nil, err
@@ -65,16 +63,16 @@ func Restore(p *partition.Partition, saved Saved) (*View, error) {
 	return v, nil
 }
 
-// ensureMapped works out, at a restored view's first use, which segment has which of its bytes.
-func (v *View) ensureMapped(ctx context.Context) error {
-	if !v.unmapped.Load() {
+// ensureParts works out, at a restored view's first use, which segment has which of its bytes.
+func (v *View) ensureParts(ctx context.Context) error {
+	if !v.lacksParts.Load() {
 		return nil
 	}
 	if err := v.sizing.Acquire(ctx); err != nil {
 		return err
 	}
 	defer v.sizing.Unlock()
-	if !v.unmapped.Load() {
+	if !v.lacksParts.Load() {
 		return nil
 	}
 	parts, sizes, err := v.findParts(ctx)
@@ -82,8 +80,9 @@ func (v *View) ensureMapped(ctx context.Context) error {
 		return err
 	}
 	ends, fit := endsOf(sizes, v.size)
-	// A read-only store knows no eras, so only a view with no part missing is sure to be the same.
-	if !fit || v.sizedTo > v.hold.Set().LogEnd() || v.hold.Set().Dir.ReadOnly && slices.Contains(sizes, unknownSize) {
+	// A read-only store is not told what another process has cleaned, so it trusts no view with a part missing.
+	isInDoubt := v.hold.Set().Dir.ReadOnly && slices.Contains(sizes, unknownSize)
+	if !fit || v.sizedTo > v.hold.Set().LogEnd() || isInDoubt {
 		v.outdated.Store(true)
 		return fault.Of(segmentset.ErrChangedMeanwhile, "the log changed while this file was open; open it again")
 	}
@@ -95,14 +94,14 @@ func (v *View) ensureMapped(ctx context.Context) error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.parts = parts
-	v.unmapped.Store(false)
+	v.lacksParts.Store(false)
 	return nil
 }
 
 const unknownSize = -1
 
-// findParts returns the parts of what the view has sized, and their sizes. A segment that has been
-// freed is one part, of unknown size.
+// findParts returns the parts of a restored view, and their sizes. A segment that has been freed is one part,
+// of unknown size.
 func (v *View) findParts(ctx context.Context) (parts []part, sizes []int64, _ error) {
 	segments := v.hold.Current()
 	for _, seg := range segments[:segment.Covering(segments, v.sizedTo)+1] {
@@ -120,21 +119,23 @@ func (v *View) findParts(ctx context.Context) (parts []part, sizes []int64, _ er
 	return parts, sizes, nil
 }
 
-// endsOf returns where each part ends in a view of size total. It counts from the front
-// up to the first unknown size, and from the back up to the last. All that lies between goes
-// to that last one, whose segment is freed, so a reader gets ESTALE there.
+// endsOf returns where each part ends in a view of size total, and whether the sizes fit that. It counts from
+// the front up to the first unknown size, and from the back up to the last. The bytes in between go to that
+// last part. Its segment is freed, so a reader gets ESTALE there.
 func endsOf(sizes []int64, total int64) (ends []int64, fit bool) {
 	ends = make([]int64, len(sizes))
 	back := len(sizes) - 1
 	for ; back >= 0; back-- {
-		if ends[back] = total; sizes[back] == unknownSize {
+		ends[back] = total
+		if sizes[back] == unknownSize {
 			break
 		}
 		total -= sizes[back]
 	}
 	var front int64
 	for i, counting := 0, true; i < back; i++ {
-		if counting = counting && sizes[i] != unknownSize; counting {
+		counting = counting && sizes[i] != unknownSize
+		if counting {
 			front += sizes[i]
 		}
 		ends[i] = front

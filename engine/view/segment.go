@@ -12,7 +12,7 @@ import (
 	"topicfs/internal/sys/fault"
 )
 
-// SegmentIDs names the segments that have the offset from, or come after it.
+// SegmentIDs identifies the segment that has an offset, and all later segments.
 func SegmentIDs(p *partition.Partition, from int64) ([]segment.ID, error) {
 	return segmentset.UntilStable(func() (ids []segment.ID, _ error) {
 		segments, start := p.Set().All(), p.Start()
@@ -27,8 +27,8 @@ func SegmentIDs(p *partition.Partition, from int64) ([]segment.ID, error) {
 	})
 }
 
-// OfSegment returns a view of the retained records of the segment at base, which grows while that is
-// the active one. It returns old, which may be nil, if that is still such a view.
+// OfSegment returns a view of the retained records of the segment that starts at base. The view grows for as
+// long as that segment is the active one. If old is still such a view, it is returned again; it may be nil.
 func OfSegment(ctx context.Context, p *partition.Partition, formatName string, base int64, old *View) (*View, segment.ID, error) {
 	for {
 		if err := p.Dir().Readable(); err != nil {
@@ -45,7 +45,7 @@ func OfSegment(ctx context.Context, p *partition.Partition, formatName string, b
 			v, viewErr = newView(ctx, p, formatName, record.Offsets(from, record.NoEnd), true)
 		}
 		id, err := seg.ID(from)
-		if isUnchanged := !seg.IsRetired() && from >= p.Start(); isUnchanged {
+		if !seg.IsRetired() && from >= p.Start() { // The cleaner has not touched it meanwhile.
 			return v, id, errors.Join(viewErr, err)
 		}
 	}

@@ -18,20 +18,21 @@ type Stream struct {
 	reader *RecordReader
 	format *format.Format
 
-	// The current item is a record, or in the batches format a batch.
+	// These describe the item being read, which is a record, or in the batches format a batch.
 	renderer segment.Renderer
-	batch    []byte // what is left of a current batch
-	itemAt   int64  // the item's last offset
-	given    int64  // how many of its bytes have been read
+	batch    []byte // The unread rest of a batch.
+	itemAt   int64  // The item's last offset.
+	given    int64  // How many of the item's bytes have been read.
 
-	saved    SavedStream // where the last read ended
-	mustPass bool        // it was restored inside an item, and has not been read since
+	saved SavedStream // Where the last read ended.
+	// mustPass is set in a stream that was restored inside an item, until it has found its place there.
+	mustPass bool
 
-	// Between calls, the budget may run dropMemory from any goroutine, under its own lock.
+	// memory lets the store's budget run dropMemory between calls, from any goroutine.
 	memory budget.Item
-	// paused means that dropMemory ran while the rest of the item lay in its batch, which must be read again.
+	// paused means that dropMemory has freed a batch that is still needed, so it must be read again.
 	paused    bool
-	batchLeft int // the length of batch by then
+	batchLeft int // The length of batch when it was freed.
 }
 
 // NewStream starts streaming a range of a partition's records.
@@ -65,7 +66,8 @@ func (s *Stream) EndAt(offset int64) {
 	s.reader.hold.EndAt(min(s.reader.hold.To(), max(offset, s.reader.next)))
 }
 
-// Read fills dst with what there is, which may be nothing for now. It returns io.EOF once the range is complete.
+// Read fills dst with the bytes that are there now, which may be none. It returns io.EOF once the range is
+// complete.
 func (s *Stream) Read(ctx context.Context, dst []byte) (int, error) {
 	r := s.reader
 	r.hold.Set().Shared.Readers.Withdraw(&s.memory)
@@ -104,10 +106,10 @@ func (s *Stream) Read(ctx context.Context, dst []byte) (int, error) {
 
 func (s *Stream) isMidItem() bool { return s.paused || len(s.batch) > 0 || s.renderer.IsMidRecord() }
 
-// needsBatch reports whether what is left of the current item lies in its batch.
+// needsBatch reports whether the unread rest of the current item must still be taken from its decoded batch.
 func (s *Stream) needsBatch() bool { return s.paused || len(s.batch) > 0 || s.renderer.NeedsRecord() }
 
-// drain gives as much as fits of the current item.
+// drain copies as much of the current item's unread rest as fits into dst.
 func (s *Stream) drain(dst []byte) (n int) {
 	if s.format == format.Batches {
 		n = copy(dst, s.batch)
@@ -119,7 +121,7 @@ func (s *Stream) drain(dst []byte) (n int) {
 	return n
 }
 
-// putNext makes the next item the current one, and gives as much of it as fits.
+// putNext moves on to the next item, and copies as much of it as fits into dst.
 func (s *Stream) putNext(ctx context.Context, dst []byte) (int, error) {
 	if s.format == format.Batches {
 		b, err := s.reader.nextBatchOfPeriod(ctx)
@@ -166,7 +168,9 @@ func (s *Stream) dropMemory() {
 	case s.paused:
 		w.DropMemory()
 	case s.needsBatch():
-		s.paused, s.batchLeft, s.batch = true, len(s.batch), nil
+		s.paused = true
+		s.batchLeft = len(s.batch)
+		s.batch = nil
 		w.Pause(s.pausePoint())
 	default:
 		w.Pause(segment.NextRecord)
@@ -181,7 +185,7 @@ func (s *Stream) pausePoint() segment.PauseAt {
 	return segment.ThisRecord
 }
 
-// resume reads the item again that dropMemory has let go of.
+// resume reads the current item's batch again, if dropMemory has freed it.
 func (s *Stream) resume() error {
 	if !s.paused {
 		return nil
@@ -190,6 +194,7 @@ func (s *Stream) resume() error {
 	if err != nil {
 		return s.reader.hold.Set().ReadError(err, s.itemAt)
 	}
-	s.paused, s.batch = false, b[len(b)-s.batchLeft:]
+	s.paused = false
+	s.batch = b[len(b)-s.batchLeft:]
 	return nil
 }

@@ -16,7 +16,7 @@ import (
 // SavedStream is all that it takes to go on with a stream at the same byte.
 type SavedStream struct {
 	Format string `cbor:"format,omitempty"`
-	// Given bytes of the record or batch at Offset have been read.
+	// The stream goes on in the record or batch at Offset, of which it has already read Given bytes.
 	Offset int64 `cbor:"offset,omitempty"`
 	Given  int64 `cbor:"given,omitempty"`
 	To     int64 `cbor:"to,omitempty"`
@@ -64,7 +64,7 @@ func RestoreStream(p *partition.Partition, saved SavedStream) (*Stream, error) {
 	return s, nil
 }
 
-// passGiven drops the part of an item that was read before the stream was restored.
+// passGiven skips the bytes of an item that were read before the stream was restored.
 func (s *Stream) passGiven(ctx context.Context) error {
 	r, saved := s.reader, s.saved
 	_, err := s.putNext(ctx, nil)
@@ -78,7 +78,7 @@ func (s *Stream) passGiven(ctx context.Context) error {
 	}
 	if err != nil { // The next call must meet the same error.
 		s.renderer, s.batch = segment.NewRenderer(s.format), nil
-		r.next, r.placed = saved.Offset, false
+		r.moveTo(saved.Offset)
 		r.walker.Release()
 		return err
 	}

@@ -19,30 +19,31 @@ import (
 	"topicfs/internal/sys/wait"
 )
 
-// View is a range of a partition's records, rendered as one file. A byte, once
-// in it, keeps its value and its position. It grows until the range is complete.
+// View is a range of a partition's records, rendered as one file. It grows until the range is complete, and no
+// byte in it ever changes or moves.
 type View struct {
 	hold segmentset.Hold
 	// These never change once New has returned.
 	segment.Rendering
-	revision int64 // the partition's, when the view was made
+	revision int64 // The partition's revision when the view was made.
 
-	// These two are for a restored view. unmapped means that it has its size but no parts yet, and
-	// is cleared under sizing. outdated means that a new view would differ, and is never cleared.
-	unmapped, outdated atomic.Bool
+	// lacksParts is set in a restored view, which knows its size, until its first use has found the parts.
+	lacksParts atomic.Bool
+	// outdated is set in a restored view if a new view of the same range would differ from it.
+	outdated atomic.Bool
 
-	// sizing is held to work out a new size, which can take long. mu guards the rest.
-	// Whoever changes that holds both, so the holder of sizing may read it without mu.
+	// sizing is held to work out a new size, which can take long. mu guards the fields below it.
+	// A change to them needs both locks, so either lock is enough to read them.
 	sizing   wait.Semaphore
 	mu       sync.Mutex
-	parts    []part // in order; only the last can still grow
+	parts    []part // They are in order, and only the last can still grow.
 	size     int64
-	sizedTo  int64 // the offset that size reaches
+	sizedTo  int64 // The records before this offset are counted in size.
 	modified time.Time
 }
 
-// New returns a range of a partition's records in the named format.
-// It may have to read them to measure them; if ctx ends that, the next call goes on.
+// New returns a view of a range in the named format. It may have to read the records to learn their size. If
+// ctx ends first, the work is kept for the next call.
 func New(ctx context.Context, p *partition.Partition, formatName string, r record.Range) (*View, error) {
 	return newView(ctx, p, formatName, r, false)
 }
@@ -52,7 +53,7 @@ func newView(ctx context.Context, p *partition.Partition, formatName string, r r
 	if err != nil {
 		return nil, err
 	}
-	v := &View{Rendering: segment.Rendering{f, r.Period}, sizedTo: r.From, sizing: wait.NewMutex()}
+	v := &View{Rendering: segment.Rendering{Format: f, Period: r.Period}, sizedTo: r.From, sizing: wait.NewMutex()}
 	v.hold.OneSegment = oneSegment
 	if v.revision, err = v.hold.Take(p.Set(), r.From, r.To); err != nil {
 		return nil, err
@@ -67,14 +68,17 @@ func newView(ctx context.Context, p *partition.Partition, formatName string, r r
 
 // Shows reports whether a new view of the range would be the same as this one.
 func (v *View) Shows(ctx context.Context, r record.Range) bool {
-	if r.From != v.hold.From() || r.To != v.hold.To() || v.revision != v.hold.Set().Dir.Revision() || v.outdated.Load() || v.hold.Set().Dir.Readable() != nil {
+	set := v.hold.Set()
+	hasSameOffsets := r.From == v.hold.From() && r.To == v.hold.To()
+	if !hasSameOffsets || v.revision != set.Dir.Revision() || v.outdated.Load() || set.Dir.Readable() != nil {
 		return false
 	}
 	if r.Period == v.Period {
 		return true
 	}
-	// A period that has moved with the clock has the same records, if none is dated in between or can yet arrive.
-	isComplete := v.hold.Set().Dir.ReadOnly || v.hold.To() <= v.hold.Set().End()
+	// A period such as "the last ten minutes" moves with the clock. It still selects the same records
+	// if no more can arrive, and none is dated between its old and its new bounds.
+	isComplete := set.Dir.ReadOnly || v.hold.To() <= set.End()
 	return isComplete && v.hasNoneBetween(ctx, r.Period.Since, v.Period.Since) && v.hasNoneBetween(ctx, r.Period.Until, v.Period.Until)
 }
 
@@ -95,17 +99,17 @@ func (v *View) hasNoneBetween(ctx context.Context, date, otherDate int64) bool {
 // Revision changes whenever bytes that were read from the view may have become stale.
 func (v *View) Revision() int64 { return v.hold.Set().Changes() }
 
-// Modified returns when the last record that Size has counted was written, or later.
+// Modified returns a time no earlier than the write of the last record that Size has counted.
 func (v *View) Modified() time.Time {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return v.modified
 }
 
-// Size returns the view's exact size. With an error comes the size as far as it
-// is known. A view that the cleaner overtook while no reader had it open stops growing.
+// Size returns the view's exact size. With an error it returns the size as far as that is known. A view stops
+// growing if the cleaner removed some of its records while it was not open.
 func (v *View) Size(ctx context.Context) (int64, error) {
-	if err := v.hold.Set().Dir.Readable(); err != nil { // without the error, tail -f would wait for ever
+	if err := v.hold.Set().Dir.Readable(); err != nil { // Without the error, tail -f would wait for ever.
 		size, _ := v.KnownSize()
 		return size, err
 	}
@@ -118,10 +122,10 @@ func (v *View) Size(ctx context.Context) (int64, error) {
 	}
 	if v.hold.Reopen() != nil {
 		size, _ := v.KnownSize()
-		return size, nil //nolint:nilerr // an overtaken view just stops growing
+		return size, nil //nolint:nilerr // A view that has lost records to the cleaner just stops growing.
 	}
 	defer v.hold.Close()
-	err := v.ensureMapped(ctx)
+	err := v.ensureParts(ctx)
 	if err == nil {
 		err = v.sizing.Acquire(ctx)
 	}
@@ -133,19 +137,21 @@ func (v *View) Size(ctx context.Context) (int64, error) {
 	return size, v.hold.Set().ReadError(err, sizedTo)
 }
 
+// KnownSize returns the size that was last worked out, and the offset before which it counts the records.
 func (v *View) KnownSize() (size, sizedTo int64) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return v.size, v.sizedTo
 }
 
-// extend sizes the view up to an offset. The caller holds sizing.
+// extend adds the records before an offset to the view's parts and size. The caller holds sizing.
 func (v *View) extend(ctx context.Context, until int64) (err error) {
 	if v.sizedTo >= until {
 		return nil
 	}
 	segments := v.hold.Current()
 	segments = segments[segment.Covering(segments, v.sizedTo) : segment.Covering(segments, until-1)+1]
+	// All parts but the last are settled. The others are worked on in a copy, which readers do not see.
 	settled := max(0, len(v.parts)-1)
 	changing := append(make([]part, 0, len(segments)+1), v.parts[settled:]...)
 	for _, seg := range segments {
@@ -170,11 +176,13 @@ func (v *View) extend(ctx context.Context, until int64) (err error) {
 	if settled > 0 {
 		changing = append(v.parts[:settled], changing...)
 	}
-	v.parts, v.size, v.sizedTo, v.modified = changing, size, until, modified
+	v.parts = changing
+	v.size, v.sizedTo = size, until
+	v.modified = modified
 	return nil
 }
 
-// sizeUpTo sizes the view as far as a position, if it goes that far.
+// sizeUpTo brings the size up to date, unless the view is known to reach the position already.
 func (v *View) sizeUpTo(ctx context.Context, position int64) error {
 	if size, _ := v.KnownSize(); size >= position {
 		return nil
@@ -183,6 +191,7 @@ func (v *View) sizeUpTo(ctx context.Context, position int64) error {
 	return err
 }
 
+// FindFormat returns the format with a name, or an error that lists the formats.
 func FindFormat(name string) (*format.Format, error) {
 	if f := format.Named(name); f != nil {
 		return f, nil
@@ -190,5 +199,5 @@ func FindFormat(name string) (*format.Format, error) {
 	return nil, fault.New(syscall.EINVAL, "%q is no format; use text or one of %q", name, format.Suffixes())
 }
 
-// Hold returns the view's claim on its segments, for a caller that reads several views as one file.
+// Hold returns what keeps the view's segments readable, for a caller that reads several views as one file.
 func (v *View) Hold() *segmentset.Hold { return &v.hold }

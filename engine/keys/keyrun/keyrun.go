@@ -98,7 +98,7 @@ func Sorted(entries []Entry) Source {
 	}
 }
 
-// Run is what is kept in memory of one.
+// Run is what is kept in memory of a run's file: its count of entries, and the first hash of each block.
 type Run struct {
 	Count  int64
 	fences []uint64
@@ -130,13 +130,14 @@ func Write(to io.Writer, entries Source) (*Run, error) {
 		if err != nil {
 			break
 		}
-		if r.Count++; len(block) == 0 {
+		r.Count++
+		if len(block) == 0 {
 			r.fences = append(r.fences, e.Hash[0])
 		}
 		block = be.AppendUint64(be.AppendUint64(be.AppendUint64(be.AppendUint64(block, e.Hash[0]), e.Hash[1]), e.place), uint64(e.Timestamp))
 	}
-	ending, _ := binary.Append(nil, be, append(r.fences, uint64(r.Count))) // cannot fail
-	_, _ = out.Write(withChecksum(ending))                                 // Flush has the error
+	ending, _ := binary.Append(nil, be, append(r.fences, uint64(r.Count))) // It cannot fail for these types.
+	_, _ = out.Write(withChecksum(ending))                                 // Flush returns any error.
 	return r, out.Flush()
 }
 
@@ -146,12 +147,14 @@ func blocksFor(count int64) int64 { return (count + blockEntries - 1) / blockEnt
 func blocksEnd(count int64) int64 { return count*entrySize + blocksFor(count)*crc32.Size }
 
 func readAt(from io.ReaderAt, dst []byte, position int64) error {
-	if n, err := from.ReadAt(dst, position); n < len(dst) && errors.Is(err, io.EOF) {
-		return ErrDamaged
-	} else if n < len(dst) {
-		return err
+	n, err := from.ReadAt(dst, position)
+	if n == len(dst) {
+		return nil
 	}
-	return nil
+	if errors.Is(err, io.EOF) {
+		return ErrDamaged
+	}
+	return err
 }
 
 // Open reads the ending of a run of the given size.
@@ -197,7 +200,7 @@ func (r *Run) Find(from io.ReaderAt, hash Hash) (_ Entry, found bool, err error)
 	return Entry{}, false, nil
 }
 
-// Entries returns all of a run.
+// Entries gives all of a run's entries, in order of hash.
 func (r *Run) Entries(from io.ReaderAt) Source {
 	const blocksAtOnce = 8
 	var buffer, unchecked, block []byte
@@ -284,7 +287,8 @@ func (g *grouper) next() ([]Found, error) {
 func Groups(sources []Source) iter.Seq2[[]Found, error] {
 	return func(yield func([]Found, error) bool) {
 		for g := (grouper{sources: sources}); ; {
-			if group, err := g.next(); errors.Is(err, io.EOF) || !yield(group, err) || err != nil {
+			group, err := g.next()
+			if errors.Is(err, io.EOF) || !yield(group, err) || err != nil {
 				return
 			}
 		}
