@@ -39,7 +39,7 @@ type Options struct {
 	Logger *slog.Logger
 	// KeyMapBytes is compaction's memory; more keys take more passes. The default is 112 MiB.
 	KeyMapBytes int
-	// Clock is for this module's tests.
+	// Clock stands in for the time. It may be nil.
 	Clock clock.Clock
 }
 
@@ -51,7 +51,7 @@ type Cleaner struct {
 	report         func(string, error)
 	logger         *slog.Logger
 	keyMapBytes    int
-	compactionTurn chan struct{} // admits one compaction at a time, so that only one key map exists
+	compactionTurn chan struct{} // It admits one compaction at a time, so that only one key map exists.
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -77,7 +77,7 @@ type reason int
 const (
 	scheduled reason = iota
 	asked
-	// forRoom means that the store is short of space. It makes the active segment count too.
+	// forRoom means that the store is short of space, so the active segment is rolled and compacted too.
 	forRoom
 )
 
@@ -107,7 +107,8 @@ func Start(store *engine.Store, opts Options) *Cleaner {
 		statuses: map[*partition.Partition]status{},
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
-	if interval := cmp.Or(opts.Interval, defaultInterval); !store.ReadOnly() {
+	interval := cmp.Or(opts.Interval, defaultInterval)
+	if !store.ReadOnly() {
 		for j := range jobs {
 			c.schedule(j, min(interval, firstDelay), interval)
 		}
@@ -183,13 +184,16 @@ func (c *Cleaner) sweep(j job) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	maps.DeleteFunc(c.statuses, func(p *partition.Partition, _ status) bool { _, ok := gone[p]; return ok })
+	for p := range gone {
+		delete(c.statuses, p)
+	}
 }
 
 // run runs a job on one partition, and notes the result.
 func (c *Cleaner) run(j job, p *partition.Partition, why reason) error {
 	var err error
-	if set := p.Settings(); j == retention {
+	set := p.Settings()
+	if j == retention {
 		if err = c.retain(c.ctx, p, set); err != nil {
 			err = fmt.Errorf("retention failed: %w", err)
 		}
@@ -197,15 +201,13 @@ func (c *Cleaner) run(j job, p *partition.Partition, why reason) error {
 		err = fmt.Errorf("compaction failed: %w", err)
 	}
 	if why != asked && (c.ctx.Err() != nil || errors.Is(err, syscall.ESTALE)) {
-		return nil // the cleaner or the partition is going away
+		return nil // The cleaner or the partition is going away.
 	}
 	c.update(p, func(s *status) { s.checked, s.failures[j] = c.clock.Now(), err })
 	return err
 }
 
-// Retain runs retention on p now.
-//
-// It is not for use outside this module.
+// Retain runs retention on p now, and no compaction.
 func (c *Cleaner) Retain(p *partition.Partition) error { return c.run(retention, p, asked) }
 
 // Clean runs retention and compaction on p now, whatever its dirty ratio. If ctx

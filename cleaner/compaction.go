@@ -47,7 +47,7 @@ func (c *Cleaner) compact(p *partition.Partition, set settings.Settings, why rea
 		}
 		reached, err := c.pass(c.ctx, p, work, set)
 		if errors.Is(err, syscall.ESTALE) && p.Start() > start && p.Start() < goal {
-			continue // retention deleted segments during the pass
+			continue // Retention has deleted segments during the pass.
 		} else if errors.Is(err, syscall.ESTALE) && p.Start() > start {
 			return nil
 		}

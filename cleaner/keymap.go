@@ -21,7 +21,7 @@ import (
 // collide, and chance does so less than once in 10^15 passes.
 type keyMap struct {
 	secret [2]uint64
-	memory mmap.MMap // outside the heap, so that it is freed as soon as the pass ends
+	memory mmap.MMap // It is outside Go's heap, so that it is freed as soon as the pass ends.
 	slots  []slot
 	free   int // how many more keys fit
 	// displaced has a bit for each offset from first on, set if a later record has the same key. With it,
@@ -52,9 +52,9 @@ func newKeyMap(span int64, budget int) (*keyMap, error) {
 	if err != nil {
 		return nil, fmt.Errorf("no memory for the key map: %w", err)
 	}
-	_ = unix.Madvise(memory, unix.MADV_HUGEPAGE) // fewer faults, if the kernel will
+	_ = unix.Madvise(memory, unix.MADV_HUGEPAGE) // Huge pages mean fewer page faults, but the kernel may refuse.
 	var secret [16]byte
-	_, _ = rand.Read(secret[:]) // it cannot fail
+	_, _ = rand.Read(secret[:]) // It cannot fail.
 	return &keyMap{
 		secret: [2]uint64{binary.LittleEndian.Uint64(secret[:]), binary.LittleEndian.Uint64(secret[8:])},
 		memory: memory, first: -1, free: slots * 9 / 10, waiting: make([]slot, 0, maxWaiting),
@@ -63,7 +63,7 @@ func newKeyMap(span int64, budget int) (*keyMap, error) {
 	}, nil
 }
 
-func (m *keyMap) close() { _ = m.memory.Unmap() } // it fails only for a wrong address
+func (m *keyMap) close() { _ = m.memory.Unmap() } // Unmap fails only for a wrong address.
 
 func (m *keyMap) hash(key []byte) slot {
 	high, low := siphash.Hash128(m.secret[0], m.secret[1], key)

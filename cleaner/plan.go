@@ -28,7 +28,8 @@ func planCompaction(segments []partition.SegmentInfo, dirtyFrom int64, set setti
 			break
 		}
 		p.cleanable = append(p.cleanable, s)
-		if total += s.Bytes; isDirty {
+		total += s.Bytes
+		if isDirty {
 			dirty += s.Bytes
 		}
 		p.due = p.due || isDirty && overdue(s, set) || s.HasExpiredTombstones
@@ -55,9 +56,11 @@ func group(segments []partition.SegmentInfo, until int64, set settings.Settings)
 			break
 		}
 		if last := len(runs) - 1; last >= 0 && size+s.Bytes <= maxBytes && s.End-1-runs[last][0] <= math.MaxInt32 {
-			runs[last][1], size = s.End, size+s.Bytes
+			runs[last][1] = s.End
+			size += s.Bytes
 		} else {
-			runs, size = append(runs, [2]int64{s.Base, s.End}), s.Bytes
+			runs = append(runs, [2]int64{s.Base, s.End})
+			size = s.Bytes
 		}
 	}
 	return runs

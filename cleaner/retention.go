@@ -11,7 +11,8 @@ import (
 // deletions is the offsets below which each rule of retention deletes. One that deletes nothing has 0.
 type deletions struct {
 	bySize, byAge int64
-	// byGreatAge is like byAge, for the segments that have waited for other partitions long enough.
+	// byGreatAge is like byAge, but for segments so old that their tombstones no longer wait for the values
+	// that they hide in other partitions.
 	byGreatAge int64
 }
 
@@ -25,17 +26,21 @@ func planRetention(segments []partition.SegmentInfo, set settings.Settings) (d d
 	take := func(isDue func(partition.SegmentInfo) bool) (offset int64) {
 		for set.Delete && len(segments) > 0 && !segments[0].Unstable {
 			oldest := segments[0]
-			if isEmptyAndSealed := oldest.Bytes == 0 && len(segments) > 1; !isEmptyAndSealed && !isDue(oldest) {
+			isEmptyAndSealed := oldest.Bytes == 0 && len(segments) > 1
+			if !isEmptyAndSealed && !isDue(oldest) {
 				break
 			}
-			total, offset, segments = total-oldest.Bytes, oldest.End, segments[1:]
+			total -= oldest.Bytes
+			offset = oldest.End
+			segments = segments[1:]
 		}
 		return offset
 	}
 	d.bySize = take(func(s partition.SegmentInfo) bool {
 		return set.RetentionBytes >= 0 && total-s.Bytes >= set.RetentionBytes
 	})
-	// A record that is older than a tombstone is in a segment that expires at most segment.ms later.
+	// A value that a tombstone hides is in a segment that expires at most segment.ms after the tombstone's.
+	// So twice that is long enough to wait.
 	d.byGreatAge = take(func(s partition.SegmentInfo) bool {
 		return set.RetentionMs >= 0 && s.AgeMs > set.RetentionMs && (s.AgeMs-set.RetentionMs)/2 > set.SegmentMs
 	})
@@ -76,7 +81,7 @@ func (c *Cleaner) retain(ctx context.Context, p *partition.Partition, set settin
 	if err != nil {
 		return err
 	}
-	// A segment from before the limit was set can be far too large.
+	// A segment that was written before retention.bytes was set can be far larger than that, and is cut.
 	if limit := set.RetentionBytes; limit >= 0 && !set.OwnSegmentBytes && p.Meters().DiskBytes-limit > max(limit/5, set.SegmentBytes) {
 		return c.logDeletion(p, sizeRule, func() error { return p.TrimTo(ctx, limit) })
 	}
