@@ -66,9 +66,14 @@ func (set *Set) AnnounceEra() {
 	set.saveEras()
 }
 
-// NoteRewritten notes that compaction has put seg into the current era. The caller holds mu, or is
-// loading the partition.
+// NoteRewritten notes that compaction has put seg into the current era.
 func (set *Set) NoteRewritten(seg *segment.Segment) {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	set.noteRewrittenLocked(seg)
+}
+
+func (set *Set) noteRewrittenLocked(seg *segment.Segment) {
 	set.standingOf(seg).addedIn = set.eras.current
 	if latest := set.rewrittenIn(seg.Base).Latest; latest != set.eras.current {
 		set.Shared.Stash.Apply(handover.Put(set.key(handover.Rewritten, seg.Base), savedRewritten{Latest: set.eras.current, Before: latest}))
@@ -117,6 +122,8 @@ func (set *Set) WhileRemoving(remove func() error) error {
 
 // LoadEras takes over what an earlier process left, before any file is removed.
 func (set *Set) LoadEras() {
+	set.mu.Lock()
+	defer set.mu.Unlock()
 	saved, found := handover.Load[savedEras](set.Shared.Stash, set.key(handover.Eras, 0))
 	if !found {
 		return
@@ -161,6 +168,7 @@ func (set *Set) Dismiss(seg *segment.Segment, end int64, compacted bool) error {
 	if !set.Shared.Stash.Resuming() || !set.needsNoLaterMarker(seg) {
 		return errors.Join(seg.RemoveDescriptions(), seg.Free())
 	}
+	set.mu.Lock()
 	rewritten := set.rewrittenIn(seg.Base)
 	addedIn := rewritten.Latest
 	if addedIn == set.eras.current { // That is the segment which replaces this one.
@@ -168,6 +176,7 @@ func (set *Set) Dismiss(seg *segment.Segment, end int64, compacted bool) error {
 	}
 	set.standingOf(seg).addedIn = addedIn
 	set.markRetired(seg, set.eras.current, compacted, set.Dir.Clock.Now())
+	set.mu.Unlock()
 	return set.Retire([]*segment.Segment{seg})
 }
 

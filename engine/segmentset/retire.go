@@ -23,7 +23,7 @@ type startMove struct {
 	At     time.Time `cbor:"at"`
 }
 
-// markRetired notes that s has left the set. The caller holds mu, or is loading the partition.
+// markRetired notes that s has left the set. The caller holds mu.
 func (set *Set) markRetired(s *segment.Segment, era int64, compacted bool, at time.Time) {
 	s.MarkRetired()
 	standing := set.standingOf(s)

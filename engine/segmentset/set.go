@@ -166,7 +166,7 @@ func (set *Set) Replace(old []*segment.Segment, with *segment.Segment, start int
 		var added []*segment.Segment
 		if with != nil {
 			with.SetSealed(true)
-			set.NoteRewritten(with)
+			set.noteRewrittenLocked(with)
 			added = append(added, with)
 		}
 		set.list.Store(&segmentList{segments: slices.Concat(segments[:i], added, segments[i+len(old):])})
