@@ -78,6 +78,8 @@ func (c *common) restoreFailure() {
 type segmentOwner struct{ p *Partition }
 
 func (o segmentOwner) Settings() *settings.Settings { return o.p.topic.Settings() }
+func (o segmentOwner) End() int64                   { return o.p.End() }
+func (o segmentOwner) MayHaveTransactions() bool    { return o.p.MayHaveTransactions() }
 func (o segmentOwner) Report(err error)             { o.p.store.ReportAt(o.p.dir.Name, err) }
 func (o segmentOwner) Fail(cause error) error       { return o.p.fail(cause) }
 func (o segmentOwner) SaveLater(s *segment.Segment) { o.p.flusher.saveLater(s) }
