@@ -57,6 +57,8 @@ func (r *Resources) DropMemory() { r.batches.budget.Clear() }
 // Owner is what a segment needs of its partition.
 type Owner interface {
 	Settings() *settings.Settings
+	// MayHaveTransactions is false if the log is known to have none.
+	MayHaveTransactions() bool
 	// Report tells the user of a fault that no call returns.
 	Report(err error)
 	// Fail makes the partition refuse all writes, and returns the error that they get.
@@ -105,6 +107,9 @@ func (h *Dir) PathOf(name string) string { return filepath.Join(h.Path, name) }
 
 // Settings returns those that are in force.
 func (h *Dir) Settings() *settings.Settings { return h.owner.Settings() }
+
+// MayHaveTransactions is false if the log is known to have none.
+func (h *Dir) MayHaveTransactions() bool { return h.owner.MayHaveTransactions() }
 
 // Report tells the user of a fault that no call returns.
 func (h *Dir) Report(err error) { h.owner.Report(err) }

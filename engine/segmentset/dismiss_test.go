@@ -73,3 +73,15 @@ func TestDismissIsSafeBesideReap(t *testing.T) {
 	close(stop)
 	<-stopped
 }
+
+func TestDismissReadsALogOnlyToLookForTransactions(t *testing.T) {
+	for _, transactions := range []bool{false, true} {
+		set, segments := leftByCrash(t, &loadingPartition{settings: settings.Resolve(), transactions: transactions}, 1)
+		if err := set.Dismiss(segments[0], 1, false); err != nil {
+			t.Fatal(err)
+		}
+		if wasRead := segments[0].Known().End.Position > 0; wasRead != transactions {
+			t.Errorf("with transactions=%v, the log was read: %v", transactions, wasRead)
+		}
+	}
+}

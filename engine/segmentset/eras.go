@@ -183,6 +183,9 @@ func (set *Set) Dismiss(seg *segment.Segment, end int64, compacted bool) error {
 // needsNoLaterMarker reports whether seg ends all its transactions itself. Any other marker
 // may be gone by now, and without it aborted records could show.
 func (set *Set) needsNoLaterMarker(seg *segment.Segment) bool {
+	if !set.Dir.MayHaveTransactions() {
+		return true
+	}
 	_, err := seg.Describe(context.Background())
 	return err == nil && len(seg.LeftOpen()) == 0
 }
