@@ -57,6 +57,8 @@ func (r *Resources) DropMemory() { r.batches.budget.Clear() }
 // Owner is what a segment needs of its partition.
 type Owner interface {
 	Settings() *settings.Settings
+	// End returns the offset at which the partition's readers stop.
+	End() int64
 	// MayHaveTransactions is false if the log is known to have none.
 	MayHaveTransactions() bool
 	// Report tells the user of a fault that no call returns.

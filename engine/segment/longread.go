@@ -35,7 +35,7 @@ func (r *longRead) Step(ctx context.Context, position int64) error {
 		return nil
 	}
 	if h := r.seg.home; h.progress.isDue(h.Clock.Now(), r.nextCheck == 0) {
-		h.logger.Info(r.what, "partition", h.Name, "segment", r.seg.Base, "position", position, "segment_bytes", r.seg.Limit().Position)
+		h.logger.Info(r.what, "partition", h.Name, "segment", r.seg.Base, "position", position, "segment_bytes", r.seg.Limit().Position, "end", h.owner.End())
 	}
 	r.nextCheck = position + longReadStep
 	return cmp.Or(ctx.Err(), r.seg.Usable())
