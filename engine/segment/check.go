@@ -5,8 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"path/filepath"
+	"slices"
+	"syscall"
 
 	"topicfs/index"
 	"topicfs/internal/data/datadir"
@@ -15,62 +16,69 @@ import (
 	"topicfs/internal/sys/vfs"
 )
 
-// IndexCheck compares the entries of Kafka's two indexes with the batches, as one goroutine
-// reads through the log. The zero value checks nothing. In a broker's files, the offset in
-// an entry can belong to a later batch than the one at its position.
+// IndexCheck compares the entries of the offset index and the time index with the batches, for a caller
+// that reads through the log. The zero value checks nothing.
 type IndexCheck struct {
 	seg            *Segment
-	offsets, times []index.Entry
+	offsets, times []index.Entry // These entries have yet to be compared.
 	latest         int64
 	problem        error
 }
 
-// NewIndexCheck reads the indexes as they are on the disk. It tells noteMissing of each that is not there.
+// NewIndexCheck reads the indexes as they are on disk, and checks them against the summary. It calls
+// noteMissing for each that is not there, which is no damage.
 func (s *Segment) NewIndexCheck(noteMissing func(error)) IndexCheck {
 	c := IndexCheck{seg: s, latest: record.NoTimestamp}
+	exists := func(path string) bool {
+		_, err := s.dir.Disk.Stat(path)
+		return err == nil
+	}
 	var saved summary
-	ours := datadir.ReadEnvelope(s.home.Disk, s.PathOf(datadir.SummarySuffix), &saved) == nil && saved.Version == summaryVersion
-	for _, file := range saved.derivedFiles() {
+	err := datadir.ReadEnvelope(s.dir.Disk, s.PathOf(datadir.SummarySuffix), &saved)
+	hasSummary := err == nil && saved.Version == summaryVersion
+	for _, file := range saved.indexFiles() {
 		x := s.newIndex(file.suffix, file.layout)
 		err := x.Load(file.digest, false)
 		x.Close()
-		if _, absent := s.home.Disk.Stat(s.PathOf(file.suffix)); err != nil && absent != nil {
+		if err != nil && !exists(s.PathOf(file.suffix)) {
 			noteMissing(fmt.Errorf("%s is missing; a mount rebuilds it on first use", s.PathOf(file.suffix)))
 		} else if err != nil {
 			c.problem = err
 		}
 	}
-	// In an index that topicfs wrote, entries past the summary's count are never used.
-	_, notOurs := s.home.Disk.Stat(s.home.PathOf(datadir.StateFile))
-	read := func(suffix string, layout index.Layout, vouched index.Extent) []index.Entry {
-		entries, _ := index.ReadAll(s.home.Disk, s.PathOf(suffix), layout)
-		if ours || notOurs == nil && !s.IsSealed() {
-			return entries[:min(len(entries), vouched.Entries)]
-		}
-		return entries
+	// A file that cannot be read gives no entries to compare.
+	c.offsets, _ = index.ReadAll(s.dir.Disk, s.PathOf(datadir.OffsetsSuffix), offsetLayout)
+	c.times, _ = index.ReadAll(s.dir.Disk, s.PathOf(datadir.TimesSuffix), timeLayout)
+	// In an index that topicfs wrote, entries beyond the summary's count are never used, so they need not be right.
+	if hasSummary || exists(s.dir.PathOf(datadir.StateFile)) && !s.IsSealed() {
+		c.offsets = c.offsets[:min(len(c.offsets), saved.Offsets.Entries)]
+		c.times = c.times[:min(len(c.times), saved.Times.Entries)]
 	}
-	c.offsets, c.times = read(datadir.OffsetsSuffix, offsetLayout, saved.Offsets), read(datadir.TimesSuffix, timeLayout, saved.Times)
 	return c
 }
 
+// Batch compares the log's next batch, which starts at position, with the index entries that point to it.
 func (c *IndexCheck) Batch(position int64, b record.Batch) {
 	if c.seg == nil {
 		return
 	}
-	last := b.LastOffset() - c.seg.Base
-	if len(c.offsets) > 0 && c.offsets[0][1] <= position {
+	if len(c.offsets) > 0 && c.offsets[0][byPosition] <= position {
 		e := c.offsets[0]
 		c.offsets = c.offsets[1:]
-		if e[1] != position || e[0] < b.FirstOffset()-c.seg.Base || c.seg.Base+e[0] >= c.seg.end.Offset && c.seg.IsSealed() ||
-			len(c.offsets) > 0 && c.offsets[0][0] <= e[0] {
+		// In a Kafka broker's index, an entry's offset can belong to a later batch than the one at its position.
+		offset := c.seg.Base + e[byOffset]
+		isOutside := offset < b.FirstOffset() || offset >= c.seg.end.Offset && c.seg.IsSealed()
+		isOutOfOrder := len(c.offsets) > 0 && c.offsets[0][byOffset] <= e[byOffset]
+		if e[byPosition] != position || isOutside || isOutOfOrder {
 			c.fail(datadir.OffsetsSuffix, e)
 		}
 	}
 	c.latest = max(c.latest, b.MaxTimestamp())
-	for ; len(c.times) > 0 && c.times[0][1] <= last; c.times = c.times[1:] {
-		if c.times[0][0] != c.latest {
+	for len(c.times) > 0 && c.seg.Base+c.times[0][timeOffset] <= b.LastOffset() {
+		if c.times[0][timeMax] != c.latest {
 			c.fail(datadir.TimesSuffix, c.times[0])
 		}
+		c.times = c.times[1:]
 	}
 }
 
@@ -80,12 +88,13 @@ func (c *IndexCheck) fail(suffix string, e index.Entry) {
 	}
 }
 
+// Finish is called after the log's last batch. It returns what is wrong with the indexes, or nil.
 func (c *IndexCheck) Finish() error {
 	if c.seg == nil {
 		return nil
 	}
-	// Entries that are left over are wrong, unless a live broker has appended to the log since.
-	if info, err := c.seg.home.FS.Stat(c.seg.LogPath()); err == nil && info.Size() <= c.seg.end.Position {
+	// Entries that are left over are wrong, unless a running broker has appended to the log meanwhile.
+	if info, err := c.seg.dir.FS.Stat(c.seg.LogPath()); err == nil && info.Size() <= c.seg.end.Position {
 		if len(c.offsets) > 0 {
 			c.fail(datadir.OffsetsSuffix, c.offsets[0])
 		}
@@ -96,31 +105,29 @@ func (c *IndexCheck) Finish() error {
 	return c.problem
 }
 
-// ReadIndex returns the names of an index file's columns and its entries, with
-// absolute offsets. It fails with ENOTSUP if the file's name is no index's.
+// ReadIndex returns the names of an index file's columns, and its entries with absolute offsets. It fails
+// with ENOTSUP if the file is not named like an index.
 func ReadIndex(path string) (columns []string, entries [][]int64, err error) {
 	base, suffix, _ := datadir.ParseSegmentName(filepath.Base(path))
 	var layout index.Layout
-	relative := math.MaxInt
 	switch {
 	case suffix == datadir.OffsetsSuffix:
-		columns, layout, relative = []string{"offset", "position"}, offsetLayout, 0
+		columns, layout = []string{"offset", "position"}, offsetLayout
 	case suffix == datadir.TimesSuffix:
-		columns, layout, relative = []string{"timestamp", "offset"}, timeLayout, 1
+		columns, layout = []string{"timestamp", "offset"}, timeLayout
 	case suffix == datadir.GapsSuffix:
 		columns, layout = []string{"position", "offset"}, gapLayout
+		base = 0 // The gap index has absolute offsets already.
 	case suffix == datadir.DatesSuffix:
-		columns, layout, relative = []string{"offset", "earliest", "latest"}, dateLayout, 0
+		columns, layout = []string{"offset", "earliest", "latest"}, dateLayout
 	case filepath.Ext(suffix) == datadir.PositionSuffix:
-		columns, layout, relative = []string{"offset", "position", "rendered"}, positionLayout, byOffset
+		columns, layout = []string{"offset", "position", "rendered"}, positionLayout
 	default:
-		return nil, nil, fault.Of(errNoIndex, "%s is not an index", path)
+		return nil, nil, fault.New(syscall.ENOTSUP, "%s is not an index", path)
 	}
 	raw, err := index.ReadAll(vfs.OS{}, path, layout)
 	for _, e := range raw {
-		if relative < len(e) {
-			e[relative] += base
-		}
+		e[slices.Index(columns, "offset")] += base
 		entries = append(entries, e[:len(layout)])
 	}
 	if err != nil {
@@ -129,9 +136,9 @@ func ReadIndex(path string) (columns []string, entries [][]int64, err error) {
 	return columns, entries, err
 }
 
-// BatchInfo describes a stored batch. It is a plain value.
+// BatchInfo describes a stored batch, for a user who inspects a log.
 type BatchInfo struct {
-	Segment, Position       int64 // the segment's base offset, and where in it the batch starts
+	Segment, Position       int64 // These are the segment's base offset, and the byte of its log at which the batch starts.
 	Size                    int
 	FirstOffset, LastOffset int64
 	Records                 int64
@@ -139,13 +146,14 @@ type BatchInfo struct {
 	Codec                   string
 	MaxTimestamp            int64
 	Transactional, Control  bool
-	ProducerID              int64 // or -1
-	LeaderEpoch             int32 // or -1
+	ProducerID              int64 // It is -1 if the batch has none.
+	LeaderEpoch             int32 // It is -1 if the batch has none.
 }
 
+// Describe describes the batch just read. One in Kafka's old formats has no count of records, so it is decoded.
 func (w *Walker) Describe(b record.Batch) (BatchInfo, error) {
 	info := BatchInfo{
-		Segment: w.seg.Base, Position: w.batchAt.Position, Size: len(b),
+		Segment: w.seg.Base, Position: w.batchStart.Position, Size: len(b),
 		FirstOffset: b.FirstOffset(), LastOffset: b.LastOffset(), Magic: int(b.Magic()), Codec: b.Codec().String(),
 		MaxTimestamp: b.MaxTimestamp(), Transactional: b.Transactional(), Control: b.Control(), ProducerID: -1, LeaderEpoch: b.LeaderEpoch(),
 	}
@@ -153,20 +161,21 @@ func (w *Walker) Describe(b record.Batch) (BatchInfo, error) {
 		info.Records, info.ProducerID = int64(b.Count()), b.Producer().ID
 		return info, nil
 	}
-	for w.Open(b); w.decoder.Next(&w.record); {
+	w.Open(b)
+	for w.decoder.Next(&w.record) {
 		info.Records++
 	}
 	return info, w.Undecodable()
 }
 
-// EachBatchOrDamage passes each sound batch to keep, and all else to drop.
+// EachBatchOrDamage reads the whole log, and passes each intact batch to keep, and each stretch of damage to drop.
 func (s *Segment) EachBatchOrDamage(ctx context.Context, keep func(record.Batch, record.Tally) error, drop func(*DamageError) error) error {
-	if err := s.Prepare(ctx); err != nil {
-		return err
-	}
 	var w Walker
 	defer w.Release()
-	for w.start(s, place{0, s.Base}); ctx.Err() == nil; {
+	if err := w.StartAtBeginning(ctx, s); err != nil {
+		return err
+	}
+	for ctx.Err() == nil {
 		b, tally, err := w.tallyNext()
 		if d, ok := errors.AsType[*DamageError](err); ok {
 			err = drop(d)

@@ -2,44 +2,41 @@ package segment
 
 import (
 	"context"
-	"errors"
 	"math"
 
 	"topicfs/index"
 	"topicfs/internal/data/record"
 )
 
-// Kafka's time index has only the largest timestamp so far. That finds a period's records while they
-// are in order of date, and says nothing of one that is dated earlier than those before it. So from
-// the first such record on, a segment is cut into blocks, and its date index has the earliest and the
-// latest date of each. A segment that is in order needs no date index.
+// Kafka's time index has only the largest timestamp so far. That is enough to find the records of a period
+// while they are in order of date, but says nothing of a record that is dated earlier than those before it.
+// So from the first such record on, a segment is divided into blocks, and its date index has the earliest
+// and the latest timestamp of each. A segment whose records are in order needs no date index.
 
-// dateBlockSize is the least number of bytes of log in a block, 64 KiB by default.
-func (s *Segment) dateBlockSize() int64 { return 16 * s.home.Settings().IndexIntervalBytes }
+// dateBlockSize returns how many bytes of log one entry of the date index covers at least, which is 64 KiB by default.
+func (s *Segment) dateBlockSize() int64 { return 16 * s.dir.Settings().IndexIntervalBytes }
 
-// dateLayout is the offset at which a block ends less the base, its earliest date and its latest.
-var dateLayout = index.Layout{4, 8, 8}
-
-// contents is what only decoding tells of a segment's records, hidden ones too. Appends keep it up to
-// date. For a log that was written elsewhere, it is worked out when it is first needed.
-type contents struct {
-	// End is how far the log has been taken in.
-	End   place        `json:"end"`
+// Contents is what can be learned of a segment only by decoding its records, committed or not. Appends keep
+// it up to date. For a log that was written elsewhere, it is worked out when it is first needed.
+type Contents struct {
+	// End is how much of the log the other fields describe.
+	End   Place        `json:"end"`
 	Dates record.Dates `json:"dates"`
 	// Tombstones means that some record has no value.
 	Tombstones bool `json:"tombstones,omitempty"`
 
-	// The rest is used once Dates is unordered. The records below OrderedTo are in order.
+	// OrderedTo is the offset below which the records are in order of date. It and the fields below are set
+	// only once some record is out of order.
 	OrderedTo int64 `json:"ordered_to,omitempty"`
-	// Block has the dates of the last block, which starts at BlockStart and has no index entry yet.
+	// Block has the timestamps of the records from BlockStart on, which have no entry in the date index yet.
 	Block      record.Dates `json:"block,omitzero"`
-	BlockStart place        `json:"block_start,omitzero"`
+	BlockStart Place        `json:"block_start,omitzero"`
 	Index      index.Extent `json:"index,omitzero"`
 }
 
-// noteContents takes in the batch between two places. It does nothing unless that is the next one.
-// The caller holds mu.
-func (s *Segment) noteContents(from, to place, tally record.Tally) {
+// noteContents adds the batch between two places to the summary's Contents and to the date index. It does
+// nothing unless those end where the batch starts. The caller holds mu.
+func (s *Segment) noteContents(from, to Place, tally record.Tally) {
 	c := &s.sum.Contents
 	if c.End.Position != from.Position {
 		return
@@ -61,16 +58,16 @@ func (s *Segment) noteContents(from, to place, tally record.Tally) {
 	}
 }
 
-// knownContents returns the contents so far, and whether that is all.
-func (s *Segment) knownContents() (_ contents, whole bool) {
+// knownContents returns the Contents as far as they are known, and whether they cover the whole log.
+func (s *Segment) knownContents() (_ Contents, whole bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.sum.Contents, s.sum.Contents.End.Position >= s.end.Position
 }
 
-// Contents describes all of the segment's records, and first reads those that it knows nothing of.
-// If ctx ends that, the next call goes on.
-func (s *Segment) Contents(ctx context.Context) (contents, error) {
+// Contents describes all of the segment's records. It first decodes those that the summary does not cover.
+// If ctx ends meanwhile, the next call goes on from there.
+func (s *Segment) Contents(ctx context.Context) (Contents, error) {
 	for {
 		known, whole := s.knownContents()
 		if whole {
@@ -85,15 +82,15 @@ func (s *Segment) Contents(ctx context.Context) (contents, error) {
 	}
 }
 
-// readContents takes in the batches from where the contents end. Several callers may do so at once.
+// readContents decodes the batches that the summary's Contents do not cover yet. Several callers may do so at once.
 func (s *Segment) readContents(ctx context.Context) error {
 	known, _ := s.knownContents()
 	var w Walker
 	defer w.Release()
 	w.start(s, known.End)
-	defer s.home.owner.SaveSoon(s)
+	defer s.dir.owner.SaveSoon(s)
 	long := s.NewLongRead("reading dates")
-	for w.at.Position < w.limit.Position {
+	for w.HasMoreLog() {
 		from := w.at
 		if err := long.Step(ctx, from.Position); err != nil {
 			return err
@@ -113,8 +110,8 @@ func (s *Segment) readContents(ctx context.Context) error {
 	return nil
 }
 
-// datesOfDamage stands for the dates of records that cannot be read. It puts them in every period that
-// reaches past the records before them, so that a reader of that period runs into the damage.
+// datesOfDamage returns the dates to assume for records that cannot be read, given those of the records
+// before them. They could be from any later time, so a reader of any such period must run into the damage.
 func datesOfDamage(before record.Dates) record.Dates {
 	dates := record.Dates{Any: true, Earliest: record.NoTimestamp, Latest: math.MaxInt64, Unordered: true}
 	if before.Any && before.Unordered {
@@ -125,14 +122,14 @@ func datesOfDamage(before record.Dates) record.Dates {
 	return dates
 }
 
-// Run is offsets of one segment that may have records of some period. If it is mixed, it may
-// have other records too.
+// Run is a range of offsets [From, To) in one segment, in which records of some period of time may lie.
 type Run struct {
 	From, To int64
-	Mixed    bool
+	// Mixed means that records from outside the period may lie there too, so each must be looked at.
+	Mixed bool
 }
 
-// appendRun adds a run that follows the others, unless it is empty.
+// appendRun adds a run behind the others, or joins it to the last if it can. It ignores an empty run.
 func appendRun(runs []Run, next Run) []Run {
 	if next.From >= next.To {
 		return runs
@@ -144,7 +141,7 @@ func appendRun(runs []Run, next Run) []Run {
 	return append(runs, next)
 }
 
-// RunsOf returns the runs that have the segment's share of a range. Outside them no record belongs to it.
+// RunsOf returns, in order, the runs of offsets that have all of the segment's records within a range of offsets and dates.
 func (s *Segment) RunsOf(ctx context.Context, r record.Range) ([]Run, error) {
 	r.From, r.To = max(r.From, s.Base), min(r.To, s.Limit().Offset)
 	all := appendRun(nil, Run{From: r.From, To: r.To})
@@ -169,7 +166,8 @@ func (s *Segment) RunsOf(ctx context.Context, r record.Range) ([]Run, error) {
 	return s.appendBlocks(ctx, runs, r, c)
 }
 
-// orderedRun is runsOf for offsets whose records are in order, and dated within bounds.
+// orderedRun is RunsOf for offsets whose records are in order of date, so there is one run at most. All their
+// timestamps lie within bounds.
 func (s *Segment) orderedRun(ctx context.Context, r record.Range, bounds record.Dates) ([]Run, error) {
 	found := Run{From: r.From, To: r.To}
 	var err error
@@ -179,14 +177,14 @@ func (s *Segment) orderedRun(ctx context.Context, r record.Range, bounds record.
 	if err == nil && !r.Period.Has(bounds.Latest) {
 		found.To, err = s.FirstDated(ctx, r.Period.Until, found.From, r.To, withHidden)
 	}
-	if errors.As(err, new(*DamageError)) { // a reader must run into it, and may find more records after it
+	if IsDamage(err) { // A reader must run into the damage, and more records of the period may lie behind it.
 		return []Run{{From: found.From, To: r.To, Mixed: true}}, nil
 	}
 	return appendRun(nil, found), err
 }
 
-// appendBlocks adds the blocks that may have records of the range.
-func (s *Segment) appendBlocks(ctx context.Context, runs []Run, r record.Range, c contents) ([]Run, error) {
+// appendBlocks adds a run for each block in the date index that may have records of the range.
+func (s *Segment) appendBlocks(ctx context.Context, runs []Run, r record.Range, c Contents) ([]Run, error) {
 	if err := s.Prepare(ctx); err != nil {
 		return nil, err
 	}
@@ -198,13 +196,14 @@ func (s *Segment) appendBlocks(ctx context.Context, runs []Run, r record.Range, 
 		at = max(at, end)
 	}
 	s.mu.Lock()
-	blocks, indexed := s.dates, s.sum.Contents.End.Position >= c.End.Position
+	blocks := s.dates
+	indexed := s.sum.Contents.End.Position >= c.End.Position
 	s.mu.Unlock()
-	if !indexed { // prepare has just found the index wrong, and started it again
+	if !indexed { // Prepare has just thrown away a damaged index, so the dates must be read again.
 		return s.RunsOf(ctx, r)
 	}
-	err := blocks.EachFrom(0, at-s.Base+1, func(e index.Entry) bool {
-		addBlock(s.Base+e[0], record.Dates{Any: true, Earliest: e[1], Latest: e[2]})
+	err := blocks.EachFrom(dateEnd, at-s.Base+1, func(e index.Entry) bool {
+		addBlock(s.Base+e[dateEnd], record.Dates{Any: true, Earliest: e[dateMin], Latest: e[dateMax]})
 		return at < r.To
 	})
 	if err != nil {

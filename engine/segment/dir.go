@@ -3,6 +3,7 @@ package segment
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"path/filepath"
 	"sync"
@@ -12,89 +13,91 @@ import (
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/clock"
+	"topicfs/internal/sys/fault"
 	"topicfs/internal/sys/pool"
 	"topicfs/internal/sys/vfs"
 )
 
-// Resources is what all the segments of a store share. It is safe for concurrent use, and
-// its fields do not change once the store is open.
+// Resources is what all the segments of a store share. Its fields do not change once the store is open.
 type Resources struct {
-	Disk   vfs.FS
-	Clock  clock.Clock
-	logger *slog.Logger
+	Disk  vfs.FS
+	Clock clock.Clock
+	// Files bounds how many files are open at once.
+	Files *pool.Pool
 
 	ReadOnly bool
-	// ReadUncommitted shows the records of aborted and open transactions.
+	// ReadUncommitted shows readers the records of aborted and open transactions.
 	ReadUncommitted bool
-	// FromBroker means that the directory is Kafka's, and has not been adopted.
+	// FromBroker means that the data directory is a Kafka broker's, and has not been adopted. No summary in it is trusted.
 	FromBroker bool
 
-	// Files bounds the descriptors that are open.
-	Files    *pool.Pool
+	logger   *slog.Logger
 	mappings *pool.Pool
 	batches  *batchCache
 }
 
-const (
-	maxOpenSegments = 2048
-	maxMappings     = 4096
-	// InUseBudget bounds the memory that readers were made to give up and soon wanted again, which
-	// shows that it is in real use. Readers' own batches and shared batches each get this much.
-	InUseBudget = 512 << 20
-)
-
-// NewResources returns those of a writable store that shows only committed records.
+// NewResources returns the resources for a writable store that shows only committed records.
 func NewResources(disk vfs.FS, c clock.Clock, logger *slog.Logger) *Resources {
+	const maxMappings = 4096
 	return &Resources{
-		Disk: disk, Clock: c, logger: logger,
-		Files: pool.New(descriptorBudget()), mappings: pool.New(maxMappings), batches: newBatchCache(c),
+		Disk: disk, Clock: c, Files: pool.New(maxOpenFiles()),
+		logger: logger, mappings: pool.New(maxMappings), batches: newBatchCache(c),
 	}
 }
 
-// DropMemory frees the batches that are kept for readers.
+// maxOpenFiles returns how many files a store keeps open. It leaves half of the process's descriptors for other uses.
+func maxOpenFiles() int {
+	const enough = 2048
+	var limit syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
+		return enough
+	}
+	return int(min(limit.Cur/2, enough))
+}
+
+// DropMemory empties the cache of large batches.
 func (r *Resources) DropMemory() { r.batches.budget.Clear() }
 
 // Owner is what a segment needs of its partition.
 type Owner interface {
+	// Settings returns the topic's current settings, which must not be changed.
 	Settings() *settings.Settings
 	// End returns the offset at which the partition's readers stop.
 	End() int64
 	// MayHaveTransactions is false if the log is known to have none.
 	MayHaveTransactions() bool
-	// Report tells the user of a fault that no call returns.
+	// Report tells the user of a fault that cannot be returned to any caller.
 	Report(err error)
 	// Fail makes the partition refuse all writes, and returns the error that they get.
 	Fail(cause error) error
-	// SaveLater has the next flush save a segment's summary. SaveSoon also starts the timer for that flush.
+	// SaveLater asks that the segment's summary be saved by the next flush, whenever that comes.
 	SaveLater(s *Segment)
+	// SaveSoon is like SaveLater, and also makes sure that a flush is scheduled.
 	SaveSoon(s *Segment)
-	// OutcomeOf says how a producer's transaction at an offset of s has ended, which a later segment may hold.
+	// OutcomeOf says how a producer's transaction at an offset of s has ended. The marker may be in a later segment.
 	OutcomeOf(s *Segment, producer, offset int64) (Outcome, error)
 }
 
-// Dir is one partition's directory, and what its segments know of each other. It is safe for
-// concurrent use, and its plain fields never change.
+// Dir is one partition's directory, with the state that all of its segments share. Its exported fields never change.
 type Dir struct {
 	*Resources
-	Name   string // "topic/number"
+	Name   string // It has the form "topic/number".
 	Number int
 	Path   string
-	// FS must be used for every path in the directory, so that none is touched after its removal.
-	FS    *vfs.Fence
-	owner Owner
+	// FS must be used for every path in the directory, so that none is touched after the partition is removed.
+	FS *vfs.Fence
 
+	owner    Owner
 	progress progressLog
 
-	gaps      atomic.Int32 // a GapRule
-	revision  atomic.Int64
-	lastAlias atomic.Int64
+	gaps       atomic.Int32
+	revision   atomic.Int64
+	lastAlias  atomic.Int64
+	shutReason atomic.Pointer[error]
+	lastDamage atomic.Pointer[DamageError]
+	outdated   atomic.Bool
 
-	gone    atomic.Pointer[error]       // why nothing works any more
-	damaged atomic.Pointer[DamageError] // the last damage that was met
-	// outdated means that another process has changed the files of a read-only partition.
-	outdated atomic.Bool
-
-	// scratch is held from writing the directory's one scratch file until that is renamed.
+	// scratch is held from writing the directory's one scratch file until that file is renamed.
 	scratch sync.Mutex
 }
 
@@ -105,85 +108,97 @@ func NewDir(resources *Resources, name, path string, owner Owner) *Dir {
 }
 
 // PathOf returns the path of a file in the directory.
-func (h *Dir) PathOf(name string) string { return filepath.Join(h.Path, name) }
+func (d *Dir) PathOf(name string) string { return filepath.Join(d.Path, name) }
 
-// Settings returns those that are in force.
-func (h *Dir) Settings() *settings.Settings { return h.owner.Settings() }
+// Settings returns the topic's current settings, which must not be changed.
+func (d *Dir) Settings() *settings.Settings { return d.owner.Settings() }
 
-// MayHaveTransactions is false if the log is known to have none.
-func (h *Dir) MayHaveTransactions() bool { return h.owner.MayHaveTransactions() }
+// MayHaveTransactions is false if the partition's log is known to have none.
+func (d *Dir) MayHaveTransactions() bool { return d.owner.MayHaveTransactions() }
 
-// Report tells the user of a fault that no call returns.
-func (h *Dir) Report(err error) { h.owner.Report(err) }
+// Report tells the user of a fault that cannot be returned to any caller.
+func (d *Dir) Report(err error) { d.owner.Report(err) }
 
-// newAlias returns an unused number. It goes into the file names of a segment that is not part of
-// the log, to keep them apart from those of the live segment with the same base offset.
-func (h *Dir) newAlias() int64 { return h.lastAlias.Add(1) }
+// newAlias returns an unused number for the file names of a segment that is not part of the partition.
+// It keeps them apart from those of the live segment with the same base.
+func (d *Dir) newAlias() int64 { return d.lastAlias.Add(1) }
 
-// GapRule says where offsets may be missing. Anywhere else, a missing offset is damage.
+// GapRule says where a partition's offsets may be missing, as after compaction. Anywhere else, a missing offset is damage.
 type GapRule int32
 
-// The rules, from the strictest.
+// The rules go from the strictest to the most lenient, so they can be compared.
 const (
 	NoGaps GapRule = iota
 	GapsInsideSegments
 	GapsAnywhere
 )
 
-// Gaps returns the rule that the directory's logs are read by.
-func (h *Dir) Gaps() GapRule { return GapRule(h.gaps.Load()) }
+// Gaps returns where the partition's offsets may be missing.
+func (d *Dir) Gaps() GapRule { return GapRule(d.gaps.Load()) }
 
-// SetGaps changes that rule.
-func (h *Dir) SetGaps(rule GapRule) { h.gaps.Store(int32(rule)) }
+// SetGaps changes where the partition's offsets may be missing.
+func (d *Dir) SetGaps(rule GapRule) { d.gaps.Store(int32(rule)) }
 
-// Revision returns a number that goes up whenever a range of records may have come to look different.
-func (h *Dir) Revision() int64 { return h.revision.Load() }
+// Revision returns a number that goes up whenever records may have been removed, replaced or found damaged.
+func (d *Dir) Revision() int64 { return d.revision.Load() }
 
-// Revise raises the revision.
-func (h *Dir) Revise() { h.revision.Add(1) }
+// Revise raises the revision, which tells readers that sizes they have cached may be stale.
+func (d *Dir) Revise() { d.revision.Add(1) }
 
 // Shut makes every later use of the directory's segments fail with reason.
-func (h *Dir) Shut(reason error) { h.gone.Store(&reason) }
+func (d *Dir) Shut(reason error) { d.shutReason.Store(&reason) }
 
-// Readable returns the reason that was given to Shut, or nil.
-func (h *Dir) Readable() error {
-	if err := h.gone.Load(); err != nil {
+// Readable returns nil until the partition is closed or removed, and after that the reason that Shut was given.
+func (d *Dir) Readable() error {
+	if err := d.shutReason.Load(); err != nil {
 		return *err
 	}
 	return nil
 }
 
-// NoteDamage remembers d as the last damage that was met, and returns it.
-func (h *Dir) NoteDamage(d *DamageError) error {
-	h.damaged.Store(d)
-	return d
+// NoteDamage remembers damage for the partition's statistics, and returns it.
+func (d *Dir) NoteDamage(damage *DamageError) error {
+	d.lastDamage.Store(damage)
+	return damage
 }
 
-// LastDamage returns the last damage that was met, or nil.
-func (h *Dir) LastDamage() *DamageError { return h.damaged.Load() }
+// LastDamage returns the damage that was met most recently, or nil.
+func (d *Dir) LastDamage() *DamageError { return d.lastDamage.Load() }
 
-// Sync syncs the directory, and fails the partition if that fails. A lack of descriptors means
-// that the sync never started, so then it can be tried again.
-func (h *Dir) Sync() error {
-	err := h.FS.SyncDir(h.Path)
-	if err != nil && !errors.Is(err, syscall.EMFILE) {
-		return h.owner.Fail(fmt.Errorf("a sync failed: %w", err))
+// IsOutdated reports whether another process has changed the files of a read-only partition, which must then be loaded again.
+func (d *Dir) IsOutdated() bool { return d.outdated.Load() }
+
+// MarkOutdated notes that another process has changed the files, and returns the error for the reader that found out.
+func (d *Dir) MarkOutdated() error {
+	d.outdated.Store(true)
+	return fault.Of(datadir.ErrOutdated, "%s has been compacted or cut by its owner since it was first read; open the file again", d.Path)
+}
+
+// outdatedIfMissing returns err, unless it says that a file of a read-only partition has vanished. Another
+// process must have removed that file, so the partition is then marked as outdated.
+func (d *Dir) outdatedIfMissing(err error) error {
+	if d.ReadOnly && errors.Is(err, fs.ErrNotExist) {
+		return d.MarkOutdated()
 	}
 	return err
 }
 
-// ReplaceFile durably gives a file in the directory new content. On a full disk it uses the reserve.
-func (h *Dir) ReplaceFile(reserve *datadir.Reserve, name string, data []byte) error {
-	h.scratch.Lock()
-	defer h.scratch.Unlock()
-	return reserve.Replace(h.FS, h.Path, name, data)
+// Sync syncs the directory. If that fails, the partition refuses all later writes.
+func (d *Dir) Sync() error {
+	err := d.FS.SyncDir(d.Path)
+	if err == nil || errors.Is(err, syscall.EMFILE) { // With no free descriptor the sync never started, so it can be tried again.
+		return err
+	}
+	return d.failSync(err)
 }
 
-// descriptorBudget leaves half of the process's descriptors for other uses.
-func descriptorBudget() int {
-	var limit syscall.Rlimit
-	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
-		return maxOpenSegments
-	}
-	return int(min(limit.Cur/2, maxOpenSegments))
+func (d *Dir) failSync(cause error) error {
+	return d.owner.Fail(fmt.Errorf("a sync failed: %w", cause))
+}
+
+// ReplaceFile durably gives a file in the directory new content. On a full disk it uses the reserved space.
+func (d *Dir) ReplaceFile(reserve *datadir.Reserve, name string, data []byte) error {
+	d.scratch.Lock()
+	defer d.scratch.Unlock()
+	return reserve.Replace(d.FS, d.Path, name, data)
 }

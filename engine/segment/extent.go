@@ -4,17 +4,20 @@ import (
 	"context"
 	"errors"
 	"io"
+	"syscall"
 
 	"topicfs/internal/data/record"
+	"topicfs/internal/sys/fault"
 	"topicfs/internal/sys/vfs"
 )
 
-// In the batches format the bytes are the segments' own. The kernel can move them, so they are not
-// copied here. Each batch's checksum and offset are checked in place, through a read-only mapping.
+// ErrScattered means that the bytes asked for are not one extent of a log, so the caller must read them instead.
+var ErrScattered = fault.New(syscall.ENOTSUP, "the batches do not follow each other in their segment")
 
-// Extent is a run of a view's bytes, in a segment's file.
+// Extent is a range of bytes in a log's file, whose batches have been checked. The caller can hand it to
+// splice or sendfile, so that the bytes are never copied into this process.
 type Extent struct {
-	// Fd is a descriptor of the file, valid until Release.
+	// Fd is a descriptor of the file, and is valid until Release.
 	Fd       uintptr
 	Position int64
 	Size     int
@@ -26,20 +29,21 @@ type Extent struct {
 // Release gives the descriptor back. It may be called from any goroutine.
 func (e Extent) Release() { e.seg.file.Release() }
 
-// ExtentOf returns where a piece in the batches format is stored. It stops short of damage. It fails with
-// ErrScattered if the part has only some of the batches, and with ErrGone at a batch below the offset expired.
+// ExtentOf returns where a piece in the batches format is stored, and stops short of any damage. It fails with
+// ErrScattered if the part leaves some batches out, and with ErrGone if the batches lie below the offset expired.
 func (r *PartReader) ExtentOf(ctx context.Context, p Piece, expired int64) (_ Extent, err error) {
 	if p.part.Mixed {
 		return Extent{}, ErrScattered
 	}
-	var sound int64
-	if fault := vfs.Guard(func() { sound, err = r.checkBatches(ctx, p) }); fault != nil {
-		return Extent{}, fault
+	var intactTo int64
+	if mappingErr := vfs.Guard(func() { intactTo, err = r.checkBatches(ctx, p) }); mappingErr != nil {
+		return Extent{}, mappingErr
 	}
-	if sound <= p.rendered {
+	if intactTo <= p.rendered {
 		return Extent{}, explainEnd(err, p)
 	}
-	if r.resumeAt = r.walker.at.Offset; r.resumeAt <= expired {
+	r.resumeAt = r.walker.at.Offset
+	if r.resumeAt <= expired {
 		r.resumeAt--
 		return Extent{}, ErrGone
 	}
@@ -47,26 +51,28 @@ func (r *PartReader) ExtentOf(ctx context.Context, p Piece, expired int64) (_ Ex
 	if err != nil {
 		return Extent{}, err
 	}
-	return Extent{f.Fd(), p.rendered, int(min(p.Size, sound-p.rendered)), p.part.Segment, f}, nil
+	return Extent{f.Fd(), p.rendered, int(min(p.Size, intactTo-p.rendered)), p.part.Segment, f}, nil
 }
 
-// checkBatches checks the batches under a piece. It returns the position up to which they
-// are sound, with the error that stopped it there, if any.
+// checkBatches checks the batches under a piece in place, through a mapping of the log. It returns the
+// position up to which they are intact, with the error that stopped it there, if any.
 func (r *PartReader) checkBatches(ctx context.Context, p Piece) (int64, error) {
 	w := &r.walker
+	// Earlier calls have checked the log from r.rendered up to w.at, so a piece that starts in there needs no seek.
 	if r.seg != p.part.Segment || p.rendered < r.rendered || p.rendered > w.at.Position {
 		w.mapped = true
-		if err := w.startAtEntry(ctx, p.part.Segment, 1, p.rendered+1); err != nil {
+		if err := w.startAtEntry(ctx, p.part.Segment, byPosition, p.rendered+1); err != nil {
 			return 0, err
 		}
-		r.seg, r.rendered = p.part.Segment, w.at.Position // the log is checked from r.rendered up to w.at
+		r.seg, r.rendered = p.part.Segment, w.at.Position
 	}
 	for w.at.Position < p.rendered+p.Size {
 		_, err := w.scan()
 		d, damaged := errors.AsType[*DamageError](err)
 		switch {
-		case err == nil, errors.Is(err, io.EOF) && w.ExtendLimit():
-		case damaged && d.to.Position <= p.rendered:
+		case err == nil:
+		case errors.Is(err, io.EOF) && w.ExtendLimit():
+		case damaged && d.to.Position <= p.rendered: // The damage lies before the piece, and does not matter to it.
 			r.rendered = d.to.Position
 		case damaged:
 			r.seg = nil
@@ -78,31 +84,27 @@ func (r *PartReader) checkBatches(ctx context.Context, p Piece) (int64, error) {
 	return w.at.Position, nil
 }
 
-// copyPiece is readPiece for the batches format, whose bytes need no rendering.
-func (r *PartReader) copyPiece(ctx context.Context, p Piece, dst []byte, expired int64) (int, error) {
-	if p.part.Mixed {
-		n, err := r.copyScattered(p, dst, expired)
-		return n, explainEnd(err, p)
-	}
+// copyExtent reads a piece in the batches format whose batches follow each other in the log.
+func (r *PartReader) copyExtent(ctx context.Context, p Piece, dst []byte, expired int64) (int, error) {
 	e, err := r.ExtentOf(ctx, p, expired)
 	if err != nil {
 		return 0, err
 	}
 	defer e.Release()
-	n, err := e.file.ReadAt(dst[:e.Size], e.Position)
-	return n, explainEnd(err, p)
+	return e.file.ReadAt(dst[:e.Size], e.Position)
 }
 
-// copyScattered is copyPiece for a part that has only the batches with a record of the view's period.
+// copyScattered reads a piece in the batches format, and leaves out the batches that have no record of the reader's period.
 func (r *PartReader) copyScattered(p Piece, dst []byte, expired int64) (n int, err error) {
-	from, err := p.part.ownIndex().floor(byRendered, p.rendered)
+	from, err := p.part.privateIndex().floor(byRendered, p.rendered)
 	if err != nil {
 		return 0, err
 	}
 	var w Walker
 	defer w.Release()
-	w.start(p.part.Segment, from.place)
-	for skip := p.rendered - from.Rendered; n < len(dst); {
+	w.start(p.part.Segment, from.Place)
+	skip := p.rendered - from.Rendered
+	for n < len(dst) {
 		b, err := w.NextBatch(0, record.NoEnd)
 		if err != nil {
 			return n, err
@@ -114,7 +116,8 @@ func (r *PartReader) copyScattered(p Piece, dst []byte, expired int64) (n int, e
 			skip -= int64(len(b))
 			continue
 		}
-		if r.resumeAt = b.LastOffset(); r.resumeAt < expired {
+		r.resumeAt = b.LastOffset()
+		if r.resumeAt < expired {
 			return n, ErrGone
 		}
 		n += copy(dst[n:], b[skip:])

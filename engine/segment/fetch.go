@@ -9,40 +9,46 @@ import (
 	"topicfs/internal/sys/vfs"
 )
 
-// Want is what one of Kafka's clients asks of a partition.
+// Want is what a Kafka client's Fetch request asks of one partition.
 type Want struct {
 	Offset int64
-	// Bytes is the most that the answer may have, except that AtLeastOne lets its first batch pass that.
+	// Bytes bounds the size of the answer. With AtLeastOne, the first batch is given even if it is larger.
 	Bytes      int
 	AtLeastOne bool
-	// Committed stops at the first open transaction, and lists the aborted ones.
+	// Committed is Kafka's read_committed: the answer stops at the first open transaction, and lists the aborted ones.
 	Committed bool
 }
 
-// Fetched is whole batches that follow each other in a segment's file, and whose checksums are right.
+// Fetched says where the batches that answer a fetch lie in a log's file. They are whole, and have been checked.
 type Fetched struct {
-	// Fd is the file's descriptor. If Size is above 0, it is open until Release is called.
+	// Fd is the file's descriptor. If Size is above 0, it is valid until the caller calls Release.
 	Fd       uintptr
 	Position int64
 	Size     int
 	Release  func()
 
 	Records int64
-	// More means that there are further batches that the client could have at once.
+	// More means that the answer stops before the end, so the client need not wait before its next fetch.
 	More    bool
 	Aborted []Aborted
 }
 
-// Aborted tells a consumer to pass over a producer's batches, from an offset on to its next marker.
+// Aborted tells a Kafka consumer to skip a producer's batches, from Offset up to that producer's next marker.
 type Aborted struct{ Producer, Offset int64 }
 
-// Fetch returns batches with offsets in [from, until). It stops short of damage, unless that comes first.
+// Fetch finds the batches with offsets in [from, until), as many as want allows. It stops short of damage,
+// and fails only if the damage comes first.
 func (s *Segment) Fetch(ctx context.Context, from, until int64, want Want) (found Fetched, err error) {
-	if fault := vfs.Guard(func() { err = s.findBatches(ctx, from, until, want, &found) }); fault != nil {
-		return found, fault
+	if mappingErr := vfs.Guard(func() { err = s.findBatches(ctx, from, until, want, &found) }); mappingErr != nil {
+		return found, mappingErr
 	}
-	if err != nil || found.Size == 0 {
+	reachedEnd := errors.Is(err, io.EOF)
+	if err != nil && !reachedEnd && found.Size == 0 {
 		return found, err
+	}
+	found.More = !reachedEnd // If an error has cut the answer short, the next fetch meets it again.
+	if found.Size == 0 {
+		return found, nil
 	}
 	f, err := s.acquire()
 	if err != nil {
@@ -52,51 +58,57 @@ func (s *Segment) Fetch(ctx context.Context, from, until int64, want Want) (foun
 	return found, nil
 }
 
-// findBatches checks the batches in place, through a mapping of the file.
-func (s *Segment) findBatches(ctx context.Context, from, until int64, want Want, run *Fetched) error {
+// findBatches adds batches to found, and checks them in place through a mapping of the log. It returns nil
+// at the first that cannot be added, and io.EOF if there are no more.
+func (s *Segment) findBatches(ctx context.Context, from, until int64, want Want, found *Fetched) error {
 	w := Walker{scanner: scanner{mapped: true}}
 	defer w.Release()
-	err := w.StartNear(ctx, s, from)
-	for listed := map[int64]bool{}; err == nil; {
-		var b record.Batch
-		if b, err = w.NextBatch(from, until); err != nil {
-			break
+	if err := w.StartNear(ctx, s, from); err != nil {
+		return err
+	}
+	listed := map[int64]bool{}
+	for {
+		b, err := w.NextBatch(from, until)
+		if err != nil {
+			return err
 		}
-		if run.Size == 0 {
-			run.Position = w.batchAt.Position
+		if found.Size == 0 {
+			found.Position = w.BatchPosition()
 		}
-		fits := run.Size+len(b) <= want.Bytes || run.Size == 0 && want.AtLeastOne
-		if run.More = !fits || w.batchAt.Position != run.Position+int64(run.Size); run.More {
+		fits := found.Size+len(b) <= want.Bytes || found.Size == 0 && want.AtLeastOne
+		isAdjacent := w.BatchPosition() == found.Position+int64(found.Size)
+		if !fits || !isAdjacent {
 			return nil
 		}
 		if want.Committed && b.Transactional() {
-			if err = s.listIfAborted(b, listed, run); err != nil {
-				break
+			if err := s.listIfAborted(b, listed, found); err != nil {
+				return err
 			}
 		}
-		if run.Size += len(b); b.Magic() < 2 {
-			run.Records++
+		found.Size += len(b)
+		if b.Magic() < 2 {
+			found.Records++
 		} else if !b.Control() {
-			run.Records += int64(b.Count())
+			found.Records += int64(b.Count())
 		}
 	}
-	if run.More = !errors.Is(err, io.EOF) && run.Size > 0; errors.Is(err, io.EOF) || run.More {
-		return nil
-	}
-	return err
 }
 
-// listIfAborted lists a transaction once. A consumer passes over its producer's batches from there to the next marker.
-func (s *Segment) listIfAborted(b record.Batch, listed map[int64]bool, run *Fetched) error {
+// listIfAborted adds a batch's transaction to found.Aborted if it was aborted. listed has the producers whose
+// current transaction is there already, so that each is listed only once.
+func (s *Segment) listIfAborted(b record.Batch, listed map[int64]bool, found *Fetched) error {
 	producer := b.Producer().ID
 	if b.Control() {
 		delete(listed, producer)
-	} else if !listed[producer] && b.Count() > 0 {
-		fate, err := s.home.owner.OutcomeOf(s, producer, b.LastOffset())
-		if listed[producer] = fate == aborted; listed[producer] {
-			run.Aborted = append(run.Aborted, Aborted{Producer: producer, Offset: b.FirstOffset()})
-		}
-		return err
+		return nil
 	}
-	return nil
+	if listed[producer] || b.Count() <= 0 {
+		return nil
+	}
+	outcome, err := s.dir.owner.OutcomeOf(s, producer, b.LastOffset())
+	if outcome == aborted {
+		listed[producer] = true
+		found.Aborted = append(found.Aborted, Aborted{Producer: producer, Offset: b.FirstOffset()})
+	}
+	return err
 }

@@ -1,7 +1,6 @@
 package segment
 
 import (
-	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -10,54 +9,62 @@ import (
 )
 
 const (
+	// longReadStep is how many bytes a long read covers between two checks of whether it should stop.
 	longReadStep     = 1 << 20
 	progressInterval = 2 * time.Second
 )
 
-// longRead is a read through a segment that may take long: it can be interrupted,
-// and it logs how far it has come. It belongs to one goroutine.
-type longRead struct {
+// LongRead makes a pass over a whole segment well behaved: it can be interrupted, it yields the processor
+// to requests, and it logs its progress. It belongs to one goroutine.
+type LongRead struct {
 	what      string
 	seg       *Segment
 	nextCheck int64
 	yieldedAt int64
 }
 
-func (s *Segment) NewLongRead(what string) longRead { return longRead{what: what, seg: s} }
+// NewLongRead starts a pass over the segment. what is the message of its progress lines, such as "indexing".
+func (s *Segment) NewLongRead(what string) LongRead { return LongRead{what: what, seg: s} }
 
-// Step is called for each batch, and returns an error if the read should stop.
-func (r *longRead) Step(ctx context.Context, position int64) error {
-	if position-r.yieldedAt >= vfs.YieldEvery && r.nextCheck > 0 {
+// Step must be called with the position of each batch. It returns an error if ctx has ended, or the segment is gone.
+func (r *LongRead) Step(ctx context.Context, position int64) error {
+	isFirst := r.nextCheck == 0
+	if position-r.yieldedAt >= vfs.YieldEvery && !isFirst {
 		r.yieldedAt = position
 		vfs.Yield()
 	}
 	if position < r.nextCheck {
 		return nil
 	}
-	if h := r.seg.home; h.progress.isDue(h.Clock.Now(), r.nextCheck == 0) {
-		h.logger.Info(r.what, "partition", h.Name, "segment", r.seg.Base, "position", position, "segment_bytes", r.seg.Limit().Position, "end", h.owner.End())
-	}
 	r.nextCheck = position + longReadStep
-	return cmp.Or(ctx.Err(), r.seg.Usable())
+	dir := r.seg.dir
+	if dir.progress.isDue(dir.Clock.Now(), isFirst) {
+		dir.logger.Info(r.what, "partition", dir.Name, "segment", r.seg.Base, "position", position,
+			"segment_bytes", r.seg.Limit().Position, "end", dir.owner.End())
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return r.seg.Usable()
 }
 
-// progressLog says when a partition's long reads should log a line. Reads that follow
-// one another count as one, since many small segments take as long as a large one.
+// progressLog decides when a partition's long reads log a line of progress. Reads that follow one another
+// closely count as one, since many small segments take as long as a large one.
 type progressLog struct {
-	mu          sync.Mutex // guards the rest
-	began, last time.Time  // of the current interval, and of the latest step
+	mu                      sync.Mutex
+	intervalBegan, lastStep time.Time
 }
 
 func (l *progressLog) isDue(now time.Time, isFirstStep bool) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if isFirstStep && now.Sub(l.last) > progressInterval/2 {
-		l.began = now
+	if isFirstStep && now.Sub(l.lastStep) > progressInterval/2 {
+		l.intervalBegan = now
 	}
-	l.last = now
-	due := now.Sub(l.began) >= progressInterval
+	l.lastStep = now
+	due := now.Sub(l.intervalBegan) >= progressInterval
 	if due {
-		l.began = now
+		l.intervalBegan = now
 	}
 	return due
 }

@@ -8,31 +8,128 @@ import (
 	"topicfs/internal/sys/fault"
 )
 
-// Rendering says how records are shown as bytes, and which.
+// Rendering says how a file shows records: in which format, and from which period of time.
 type Rendering struct {
 	Format *format.Format
 	Period record.Period
 }
 
-// Verbatim reports whether the bytes are the segments' own batches.
+// Verbatim reports whether the format is "batches", whose bytes are those of the logs and need no rendering.
 func (how Rendering) Verbatim() bool { return how.Format == format.Batches }
 
-// Part is a run of one segment's records, as bytes. It is a plain value. It can grow at its end.
+// Part is the bytes that a file shows for one run of a segment's records. Its To may be raised as the segment grows.
 type Part struct {
 	Segment *Segment
 	Run
-	// entry is nil if the part has all records from its segment's first byte on.
-	entry *partEntry
+	// start is nil for the usual part, which begins at its segment's first byte and leaves no record out.
+	start *partStart
 }
 
-// NewPart finds where a run starts in the segment's rendering.
-func (s *Segment) NewPart(ctx context.Context, how Rendering, r Run) (Part, error) {
-	entry, err := how.findEntry(ctx, s, r)
-	return Part{Segment: s, Run: r, entry: entry}, err
+// partStart says where a part begins among the rendered bytes of its segment. It never changes.
+type partStart struct {
+	// skip is how many rendered bytes come before the part.
+	skip int64
+	// anchor is the last batch boundary before the part, so that no read has to start earlier.
+	anchor mark
+	// private is the position index by which skip and anchor count, or nil if that is the segment's own.
+	private *positionIndex
 }
 
-// CheckSizes fails if a position of the log lies past damage that a rebuild of the indexes has met since
-// the directory had some revision. Sizes that were measured before are wrong from there on.
+func (p Part) skip() int64 {
+	if p.start == nil {
+		return 0
+	}
+	return p.start.skip
+}
+
+func (p Part) privateIndex() *positionIndex {
+	if p.start == nil {
+		return nil
+	}
+	return p.start.private
+}
+
+// positionIndex prepares the part's segment, and returns the index by which the part's bytes are counted.
+func (p Part) positionIndex(ctx context.Context, f *format.Format) (*positionIndex, error) {
+	if private := p.privateIndex(); private != nil {
+		return private, p.Segment.Prepare(ctx)
+	}
+	return p.Segment.positionIndex(ctx, f)
+}
+
+// NewPart returns the part for a run of the segment's records. It may have to measure the records before the run.
+func (s *Segment) NewPart(ctx context.Context, how Rendering, r Run) (_ Part, err error) {
+	p := Part{Segment: s, Run: r}
+	if r.From == s.Base && !r.Mixed {
+		return p, nil
+	}
+	p.start = new(partStart)
+	if r.Mixed || how.Verbatim() {
+		first, _, err := s.locateBatch(ctx, r.From)
+		if err != nil {
+			return p, err
+		}
+		if !r.Mixed {
+			p.start.skip = first.Position
+			return p, nil
+		}
+		p.start.private = s.newPrivateIndex(how.Format, how.Period, first)
+		p.start.anchor.Place = first
+		if how.Verbatim() { // Batches are shown whole, so nothing of the first is skipped.
+			return p, nil
+		}
+	} else if p.start.private, err = s.privateIndexIfFar(ctx, how.Format, r); err != nil {
+		return p, err
+	}
+	px, err := p.positionIndex(ctx, how.Format)
+	if err != nil {
+		return p, err
+	}
+	p.start.skip, p.start.anchor, err = px.locate(ctx, r.From, false)
+	return p, err
+}
+
+// privateIndexIfFar returns a new position index that begins at a run, if extending the segment's own index
+// would mostly measure records before the run. Otherwise it returns nil.
+func (s *Segment) privateIndexIfFar(ctx context.Context, f *format.Format, r Run) (*positionIndex, error) {
+	own, err := s.positionIndex(ctx, f)
+	if err != nil {
+		return nil, err
+	}
+	measured, _ := own.ends()
+	if measured.Offset >= r.From {
+		return nil, nil
+	}
+	first, _, err := s.locateBatch(ctx, r.From)
+	if err != nil {
+		return nil, err
+	}
+	last, _, err := s.locateBatch(ctx, r.To)
+	if err != nil || first.Position-measured.Position <= max(longReadStep, last.Position-first.Position) {
+		return nil, err
+	}
+	return s.newPrivateIndex(f, record.AllTime, first), nil
+}
+
+// SizeBefore returns how many bytes the part has for its records below an offset. It measures them if need be.
+func (p Part) SizeBefore(ctx context.Context, how Rendering, offset int64) (int64, error) {
+	if how.Verbatim() && !p.Mixed {
+		_, end, err := p.Segment.locateBatch(ctx, offset)
+		return end - p.skip(), err
+	}
+	if size, known := p.Segment.measuredSize(how.Format, offset); known && p.privateIndex() == nil {
+		return size - p.skip(), nil
+	}
+	px, err := p.positionIndex(ctx, how.Format)
+	if err != nil {
+		return 0, err
+	}
+	size, _, err := px.locate(ctx, offset, true)
+	return size - p.skip(), err
+}
+
+// CheckSizes fails if sizes that were measured at a revision of the directory no longer hold at a position
+// of the log. That is so behind any damage that a later rebuild of the indexes has found.
 func (s *Segment) CheckSizes(revision, position int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -42,98 +139,15 @@ func (s *Segment) CheckSizes(revision, position int64) error {
 	return nil
 }
 
-// partEntry says where in its segment's rendering a part starts. It never changes.
-type partEntry struct {
-	skip   int64          // rendered bytes before the part
-	anchor mark           // no read need begin before it
-	own    *positionIndex // the private position index that those two count by, or nil
+// Piece is the bytes of one part that a single read asks for.
+type Piece struct {
+	part     Part
+	rendered int64 // The piece starts at this byte, as the part's position index counts.
+	Size     int64
 }
 
-func (p Part) skip() int64 {
-	if p.entry == nil {
-		return 0
-	}
-	return p.entry.skip
-}
+// Piece returns size bytes of the part, from a position in it.
+func (p Part) Piece(position, size int64) Piece { return Piece{p, p.skip() + position, size} }
 
-func (p Part) ownIndex() *positionIndex {
-	if p.entry == nil {
-		return nil
-	}
-	return p.entry.own
-}
-
-func (how Rendering) findEntry(ctx context.Context, seg *Segment, r Run) (_ *partEntry, err error) {
-	if r.From == seg.Base && !r.Mixed {
-		return nil, nil
-	}
-	var entry partEntry
-	if r.Mixed || how.Verbatim() {
-		first, _, err := seg.locateBatch(ctx, r.From)
-		if err != nil {
-			return nil, err
-		}
-		if !r.Mixed {
-			return &partEntry{skip: first.Position}, nil
-		}
-		entry.own = seg.newPrivateIndex(how.Format, how.Period, first)
-		entry.anchor.place = first
-		if how.Verbatim() { // the first batch counts whole
-			return &entry, nil
-		}
-	} else if entry.own, err = how.privateIndexIfFar(ctx, seg, r); err != nil {
-		return nil, err
-	}
-	px, err := how.positionIndexOf(ctx, Part{Segment: seg, entry: &entry})
-	if err != nil {
-		return nil, err
-	}
-	entry.skip, entry.anchor, err = px.locate(ctx, r.From, false)
-	return &entry, err
-}
-
-// privateIndexIfFar returns a private position index for a run, if extending the segment's would
-// mostly measure records that the view does not show. Otherwise it returns nil.
-func (how Rendering) privateIndexIfFar(ctx context.Context, seg *Segment, r Run) (*positionIndex, error) {
-	shared, err := seg.positionIndex(ctx, how.Format)
-	if err != nil {
-		return nil, err
-	}
-	measured, _ := shared.progress()
-	if measured.Offset >= r.From {
-		return nil, nil
-	}
-	first, _, err := seg.locateBatch(ctx, r.From)
-	if err != nil {
-		return nil, err
-	}
-	last, _, err := seg.locateBatch(ctx, r.To)
-	if err != nil || first.Position-measured.Position <= max(longReadStep, last.Position-first.Position) {
-		return nil, err
-	}
-	return seg.newPrivateIndex(how.Format, record.AllTime, first), nil
-}
-
-// SizeBefore returns the size of a part's records below an offset.
-func (p Part) SizeBefore(ctx context.Context, how Rendering, offset int64) (int64, error) {
-	if how.Verbatim() && !p.Mixed {
-		_, end, err := p.Segment.locateBatch(ctx, offset)
-		return end - p.skip(), err
-	}
-	if size, known := p.Segment.measuredSize(how.Format, offset); known && p.ownIndex() == nil {
-		return size - p.skip(), nil
-	}
-	px, err := how.positionIndexOf(ctx, p)
-	if err != nil {
-		return 0, err
-	}
-	size, _, err := px.locate(ctx, offset, true)
-	return size - p.skip(), err
-}
-
-func (how Rendering) positionIndexOf(ctx context.Context, p Part) (*positionIndex, error) {
-	if own := p.ownIndex(); own != nil {
-		return own, p.Segment.Prepare(ctx)
-	}
-	return p.Segment.positionIndex(ctx, how.Format)
-}
+// Segment returns the segment that has the piece's records.
+func (p Piece) Segment() *Segment { return p.part.Segment }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"math"
 
 	"topicfs/index"
 	"topicfs/internal/data/datadir"
@@ -16,71 +15,65 @@ import (
 // positionInterval is the least number of bytes of log between a position index's entries.
 const positionInterval = 4096
 
-// The columns of a position index.
-const (
-	byOffset = iota // less the segment's base
-	byPosition
-	byRendered
-)
-
-var positionLayout = index.Layout{4, 4, 8}
-
-// mark is a place, and how many bytes a format renders before it.
+// mark is a boundary between two batches, with the number of bytes that a format renders before it.
 type mark struct {
-	place
+	Place
 	Rendered int64 `json:"rendered"`
 }
 
-// positionIndex says how many bytes a format renders before each batch of a segment.
-// It covers the log from begin to end. Appends extend it if the format can size records
-// from their lengths, and otherwise the first reader that needs more does.
+// positionIndex says how many bytes a format renders before the batches of a segment, so that a file in
+// that format has an exact size, and can be read from any byte. It covers the log from begin to end.
+// Appends extend it if the format's size follows from the records' lengths. Otherwise the first reader
+// that needs more of it does, which is called measuring.
 //
-// A segment's own position indexes start at its first byte, and are saved. A view that
-// starts far past the end of one gets a private one, which is kept in memory. So does a
-// part of a view that shows only the records of a period.
+// A segment's own position indexes begin at its first byte, and are saved. A private one serves a single
+// file, and stays in memory. A file gets one if it starts far past the end of the segment's own, or if it
+// shows only the records of some period.
 type positionIndex struct {
-	// These never change once it is shared.
 	seg     *Segment
 	format  *format.Format
-	begin   place
+	begin   Place
 	index   *index.Index
 	private bool
-	// period is all time, except in a private index. In the batches format, it counts the batches that have
-	// a record of the period. Any other format has been made to leave out the other records itself.
+	// period is the span of time whose records are counted. It is all time, except in a private index.
 	period record.Period
-	busy   wait.Semaphore // held by a reader that extends it
+	// busy is held by the reader that extends the index, so that others wait and do not measure the same batches.
+	busy wait.Semaphore
 
-	// Guarded by seg.mu.
+	// seg.mu guards these two. lastEntry is the position in the index's last entry, or else that of begin.
 	end       mark
-	lastEntry int64 // the position in the last entry, or of begin
+	lastEntry int64
 }
 
+// savedPositions is what a summary keeps of a position index.
 type savedPositions struct {
 	End       mark         `json:"end"`
 	LastEntry int64        `json:"last_entry"`
 	Index     index.Extent `json:"index"`
 }
 
+// PositionsSuffix returns how the file name of a format's position index ends, such as ".jsonl.pos".
 func PositionsSuffix(f *format.Format) string { return "." + f.Name + datadir.PositionSuffix }
 
-func (s *Segment) newPositionIndex(f *format.Format, begin place) *positionIndex {
+func (s *Segment) newPositionIndex(f *format.Format, begin Place) *positionIndex {
 	return &positionIndex{
-		seg: s, format: f, begin: begin, period: record.AllTime, busy: wait.NewMutex(), end: mark{place: begin}, lastEntry: begin.Position,
-		index: s.newIndex(PositionsSuffix(f), positionLayout),
+		seg: s, format: f, begin: begin, index: s.newIndex(PositionsSuffix(f), positionLayout),
+		period: record.AllTime, busy: wait.NewMutex(), end: mark{Place: begin}, lastEntry: begin.Position,
 	}
 }
 
-// newPrivateIndex returns a position index for one view, which is never saved.
-func (s *Segment) newPrivateIndex(f *format.Format, period record.Period, begin place) *positionIndex {
+// newPrivateIndex returns a position index that counts only the records of a period from begin on, and is never saved.
+func (s *Segment) newPrivateIndex(f *format.Format, period record.Period, begin Place) *positionIndex {
 	if period != record.AllTime && f != format.Batches {
-		f = f.Within(period)
+		f = f.Within(period) // This format renders other records as no bytes.
 	}
 	px := s.newPositionIndex(f, begin)
-	px.private, px.period = true, period
+	px.private = true
+	px.period = period
 	return px
 }
 
-// positionIndex returns the segment's own position index for a format.
+// positionIndex prepares the segment, and returns its own position index for a format.
 func (s *Segment) positionIndex(ctx context.Context, f *format.Format) (*positionIndex, error) {
 	if err := s.Prepare(ctx); err != nil {
 		return nil, err
@@ -89,7 +82,7 @@ func (s *Segment) positionIndex(ctx context.Context, f *format.Format) (*positio
 	defer s.mu.Unlock()
 	px := s.findPositionIndex(f)
 	if px == nil {
-		px = s.newPositionIndex(f, place{0, s.Base})
+		px = s.newPositionIndex(f, s.beginning())
 		s.positions = append(s.positions, px)
 	}
 	return px, nil
@@ -104,8 +97,8 @@ func (s *Segment) findPositionIndex(f *format.Format) *positionIndex {
 	return nil
 }
 
-// measuredSize returns the rendered size of the whole segment, without opening a file. It
-// reports false if some of it is unmeasured, or if it reaches past offset.
+// measuredSize returns how many bytes a format renders for the whole segment, without opening a file. It
+// reports false if some of the segment has not been measured, or if not all of it lies below offset.
 func (s *Segment) measuredSize(f *format.Format, offset int64) (int64, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -118,9 +111,9 @@ func (s *Segment) measuredSize(f *format.Format, offset int64) (int64, bool) {
 	return end.Rendered, end.Position == s.end.Position && s.end.Offset <= offset
 }
 
-// measureTally adds a batch to the position indexes of the formats that can size records
-// from their lengths. The caller holds mu.
-func (s *Segment) measureTally(from, to place, tally record.Tally) {
+// measureTally adds the batch between two places to the position indexes of those formats whose size
+// follows from a tally of its records. The caller holds mu.
+func (s *Segment) measureTally(from, to Place, tally record.Tally) {
 	for _, px := range s.positions {
 		if px.format.Size != nil {
 			px.add(from, to, px.format.Size(tally))
@@ -128,32 +121,14 @@ func (s *Segment) measureTally(from, to place, tally record.Tally) {
 	}
 }
 
-// measureEagerFormats extends to offset end the position indexes that appends keep up to
-// date. An append can extend only one that reaches the end of the log.
-func (s *Segment) measureEagerFormats(ctx context.Context, end int64) error {
-	for _, f := range format.Rendered() {
-		if f.Size == nil {
-			continue
-		}
-		px, err := s.positionIndex(ctx, f)
-		if err == nil {
-			_, err = px.extend(ctx, end)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// add counts size rendered bytes for the log between two places. It does nothing unless
-// the index ends at from. The caller holds seg.mu.
-func (px *positionIndex) add(from, to place, size int64) {
+// add extends the index by the batch between two places, which renders as size bytes. It does nothing
+// unless the index ends where that batch starts. The caller holds seg.mu.
+func (px *positionIndex) add(from, to Place, size int64) {
 	if px.end.Position != from.Position {
 		return
 	}
 	interval := int64(positionInterval)
-	if px.period != record.AllTime { // it is in memory, and one view may have many
+	if px.period != record.AllTime { // One file may keep many such indexes in memory, so they get fewer entries.
 		interval = max(interval, px.seg.dateBlockSize())
 	}
 	if from.Position-px.lastEntry >= interval {
@@ -163,16 +138,17 @@ func (px *positionIndex) add(from, to place, size int64) {
 	px.end = mark{to, px.end.Rendered + size}
 }
 
-func (px *positionIndex) progress() (end mark, segmentEnd place) {
+// ends returns how far the index has been measured, and where the log ends.
+func (px *positionIndex) ends() (end mark, segmentEnd Place) {
 	px.seg.mu.Lock()
 	defer px.seg.mu.Unlock()
 	return px.end, px.seg.end
 }
 
-// extend measures every batch that starts below offset, and returns the new end.
+// extend measures every batch that starts below offset and is not in the index yet, and returns the index's new end.
 func (px *positionIndex) extend(ctx context.Context, offset int64) (mark, error) {
 	s := px.seg
-	end, limit := px.progress()
+	end, limit := px.ends()
 	if end.Offset >= offset || end.Position >= limit.Position {
 		return end, nil
 	}
@@ -183,17 +159,18 @@ func (px *positionIndex) extend(ctx context.Context, offset int64) (mark, error)
 		return end, err
 	}
 	defer px.busy.Unlock()
-	end, _ = px.progress()
+	end, _ = px.ends()
 	var w Walker
 	defer w.Release()
-	w.start(s, end.place)
+	w.start(s, end.Place)
 	defer px.scheduleSave(end)
-	for long := s.NewLongRead("measuring " + px.format.Name); w.at.Offset < offset; {
+	long := s.NewLongRead("measuring " + px.format.Name)
+	for w.at.Offset < offset {
 		from := w.at
 		if err := long.Step(ctx, from.Position); err != nil {
 			return end, err
 		}
-		size, d, err := px.measureNext(&w, math.MaxInt64)
+		size, d, err := px.measureNext(&w, record.NoEnd)
 		if errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
@@ -201,7 +178,7 @@ func (px *positionIndex) extend(ctx context.Context, offset int64) (mark, error)
 		}
 		s.mu.Lock()
 		px.add(from, w.at, size)
-		if d == nil && px.format != format.Batches { // the tally serves other formats too, which then need not read the batch
+		if d == nil && px.format != format.Batches { // The tally gives the size in other formats too, which spares them a read.
 			s.measureTally(from, w.at, w.tally)
 		}
 		end = px.end
@@ -210,14 +187,15 @@ func (px *positionIndex) extend(ctx context.Context, offset int64) (mark, error)
 	return end, nil
 }
 
-// measureNext returns how many bytes the walker's next batch counts for, up to an offset.
+// measureNext returns how many bytes the index counts for the walker's next batch, or for its records below
+// offset. Damage is returned apart from other errors.
 func (px *positionIndex) measureNext(w *Walker, offset int64) (int64, *DamageError, error) {
 	if px.format != format.Batches {
 		return w.measureBatch(px.format, offset)
 	}
 	b, err := w.NextBatch(0, offset)
 	if d, ok := errors.AsType[*DamageError](err); ok {
-		return 1, d, nil // so that a reader runs into it
+		return 1, d, nil // Damage counts as one byte, so that a reader runs into it.
 	}
 	if err != nil || !b.HasRecordIn(px.period) {
 		return 0, nil, err
@@ -225,37 +203,37 @@ func (px *positionIndex) measureNext(w *Walker, offset int64) (int64, *DamageErr
 	return int64(len(b)), nil, nil
 }
 
-// scheduleSave has the segment's summary saved, if the index has grown since before. A
-// view's private index is never saved.
+// scheduleSave asks for the segment's summary to be saved if the index has grown past before, so that
+// the next mount need not measure the same batches.
 func (px *positionIndex) scheduleSave(before mark) {
 	s := px.seg
-	end, limit := px.progress()
+	end, limit := px.ends()
 	if px.private || end == before {
 		return
 	}
-	if s.sealed.Load() && end.Position == limit.Position || end.Position-before.Position >= summaryInterval {
-		s.home.owner.SaveSoon(s)
+	if s.IsSealed() && end.Position == limit.Position || end.Position-before.Position >= summaryInterval {
+		s.dir.owner.SaveSoon(s)
 	} else {
-		s.home.owner.SaveLater(s) // small enough to wait for the next flush
+		s.dir.owner.SaveLater(s) // So little would be lost that it is not worth a flush of its own.
 	}
 }
 
 func (px *positionIndex) entryMark(e index.Entry) mark {
-	return mark{place{e[byPosition], px.seg.Base + e[byOffset]}, e[byRendered]}
+	return mark{Place{e[byPosition], px.seg.Base + e[byOffset]}, e[byRendered]}
 }
 
-// floor returns the last known mark whose column is at most value.
+// floor returns the index's last entry whose column is at most value, or else the index's beginning.
 func (px *positionIndex) floor(column int, value int64) (mark, error) {
 	split, err := px.seg.search(px.index, column, value+1)
 	if err != nil || !split.HasBelow {
-		return mark{place: px.begin}, err
+		return mark{Place: px.begin}, err
 	}
 	return px.entryMark(split.Below), nil
 }
 
-// locate returns how many bytes are rendered before the record at offset, and a mark to
-// read on from. If offset lies in damage, a range that starts there begins before the
-// damage and one that ends there ends after it, so that its reader gets the error.
+// locate returns how many bytes are rendered before the record at offset, and the last batch boundary before
+// that record. If offset lies in damage, the result is such that a file's reader runs into the damage: it lies
+// behind the damage if endsRange says that the file ends at offset, and otherwise before its last byte.
 func (px *positionIndex) locate(ctx context.Context, offset int64, endsRange bool) (rendered int64, from mark, err error) {
 	end, err := px.extend(ctx, offset)
 	if err != nil || end.Offset <= offset {
@@ -266,7 +244,8 @@ func (px *positionIndex) locate(ctx context.Context, offset int64, endsRange boo
 	}
 	var w Walker
 	defer w.Release()
-	for w.start(px.seg, from.place); ; {
+	w.start(px.seg, from.Place)
+	for {
 		size, d, err := px.measureNext(&w, offset)
 		if errors.Is(err, io.EOF) {
 			return from.Rendered, from, nil
@@ -289,11 +268,11 @@ func (px *positionIndex) locate(ctx context.Context, offset int64, endsRange boo
 	}
 }
 
-// renderedAfter returns how many bytes are rendered up to the end of d. The index may have
-// been made while those bytes were sound, so this counts back from the next mark. The
-// count is exact unless more damage lies on the way.
+// renderedAfter returns how many rendered bytes the index counts up to the end of some damage. The index
+// may have been made while those batches were intact, so this counts back from the next entry. The count
+// is exact unless more damage lies before that entry.
 func (px *positionIndex) renderedAfter(d *DamageError) (rendered int64, exact bool, err error) {
-	next, _ := px.progress()
+	next, _ := px.ends()
 	split, err := px.seg.search(px.index, byPosition, d.to.Position)
 	if err != nil {
 		return 0, false, err
@@ -304,13 +283,15 @@ func (px *positionIndex) renderedAfter(d *DamageError) (rendered int64, exact bo
 	var w Walker
 	defer w.Release()
 	w.start(px.seg, d.to)
-	rendered, exact = next.Rendered, d.to.Position <= next.Position
+	rendered = next.Rendered
+	exact = d.to.Position <= next.Position
 	for w.at.Position < next.Position {
-		size, more, err := px.measureNext(&w, math.MaxInt64)
+		size, more, err := px.measureNext(&w, record.NoEnd)
 		if err != nil {
 			return 0, false, err
 		}
-		rendered, exact = rendered-size, exact && more == nil
+		rendered -= size
+		exact = exact && more == nil
 	}
 	return rendered, exact, nil
 }

@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-
-	"topicfs/internal/data/datadir"
 )
 
-// Prepare makes the indexes usable: it checks them against the summary on first
-// use, and builds whatever is missing or wrong. An interrupted call keeps its progress.
+// Prepare makes the indexes usable. At the first use it checks them against the summary, and it builds
+// whatever is missing or wrong. If ctx ends first, the next call goes on from there.
 func (s *Segment) Prepare(ctx context.Context) error {
 	if s.prepared.Load() {
 		return nil
@@ -21,16 +19,7 @@ func (s *Segment) Prepare(ctx context.Context) error {
 	return s.prepareLocked(ctx)
 }
 
-// lockPrepared takes busy and prepares the segment. If that fails, it lets busy go.
-func (s *Segment) lockPrepared() error {
-	s.busy.Lock()
-	err := s.prepareLocked(context.Background())
-	if err != nil {
-		s.busy.Unlock()
-	}
-	return err
-}
-
+// prepareLocked is Prepare for a caller that holds busy.
 func (s *Segment) prepareLocked(ctx context.Context) error {
 	if s.prepared.Load() {
 		return nil
@@ -39,7 +28,7 @@ func (s *Segment) prepareLocked(ctx context.Context) error {
 		return err
 	}
 	end := s.Limit()
-	// Damage after the segment's last offset has cost no record, so the log just ends there.
+	// Damage after the segment's last offset has cost no record, so the log simply ends there.
 	isTail := func(d *DamageError) bool { return d.from.Offset >= end.Offset }
 	for {
 		if _, err := s.buildIndexes(ctx, end.Offset, isTail); err != nil {
@@ -52,36 +41,36 @@ func (s *Segment) prepareLocked(ctx context.Context) error {
 	}
 }
 
-// noteMissingTail reports whether offsets are missing at the segment's end, because the next
-// file is lost or this one was cut between batches. It then makes the log seem one byte
-// longer than its file, so that a reader meets damage there and does not skip them.
+// noteMissingTail reports whether offsets are missing at the segment's end, because the next file is lost
+// or this one was cut between batches. It then makes the log seem one byte longer than its file, so that
+// a reader meets damage there and does not skip the offsets silently.
 func (s *Segment) noteMissingTail() bool {
 	s.mu.Lock()
 	have, want := s.sum.End, s.end
-	missing := have.Position == want.Position && have.Offset < want.Offset && s.home.Gaps() != GapsAnywhere
+	missing := have.Position == want.Position && have.Offset < want.Offset && s.dir.Gaps() != GapsAnywhere
 	if missing {
 		s.end.Position++
 	}
 	s.mu.Unlock()
 	if missing {
-		s.home.Report(fmt.Errorf("offsets %d to %d are unreadable, because %s is missing, or the segment before it was cut short",
-			have.Offset, want.Offset-1, s.home.PathOf(datadir.SegmentName(have.Offset)+datadir.LogSuffix)))
+		s.dir.Report(fmt.Errorf("offsets %d to %d are unreadable, because %s is missing, or the segment before it was cut short",
+			have.Offset, want.Offset-1, s.dir.PathOf(ordinaryNames(have.Offset).log)))
 	}
 	return missing
 }
 
-// buildIndexes indexes the log from where the summary ends. Offsets must be below
-// ceiling. If isTail is true of some damage, the segment ends there, and that damage
-// is returned. The caller holds busy, or is loading the partition.
-func (s *Segment) buildIndexes(ctx context.Context, ceiling int64, isTail func(*DamageError) bool) (*DamageError, error) {
+// buildIndexes indexes the part of the log that the summary does not cover. Offsets must be below ceiling.
+// It goes past damage, unless isTail says that the segment ends there, and then it returns that damage.
+// The caller holds busy, or is loading the partition.
+func (s *Segment) buildIndexes(ctx context.Context, ceiling int64, isTail func(*DamageError) bool) (tail *DamageError, _ error) {
 	if err := s.openIndexes(); err != nil {
 		return nil, err
 	}
-	from, long := s.sum.End, s.NewLongRead("indexing")
+	from := s.sum.End
 	sc := scanner{seg: s, at: from, limit: s.Limit(), ceiling: ceiling, indexing: true}
 	defer sc.release()
-	interval := s.home.Settings().IndexIntervalBytes
-	var tail *DamageError
+	long := s.NewLongRead("indexing")
+	interval := s.dir.Settings().IndexIntervalBytes
 	for tail == nil && sc.at.Position < sc.limit.Position {
 		if err := long.Step(ctx, sc.at.Position); err != nil {
 			return nil, err
@@ -96,13 +85,14 @@ func (s *Segment) buildIndexes(ctx context.Context, ceiling int64, isTail func(*
 		case !damaged:
 			s.indexBatch(b, interval)
 		case isTail(d):
-			tail, s.end.Position = d, d.from.Position
+			tail = d
+			s.end.Position = d.from.Position
 		default:
-			s.skipDamage(d)
+			s.indexDamage(d)
 		}
 		s.mu.Unlock()
 		if damaged && tail == nil {
-			s.home.Report(s.home.NoteDamage(d))
+			s.dir.Report(s.dir.NoteDamage(d))
 		}
 	}
 	if s.sum.End != from {
@@ -110,53 +100,56 @@ func (s *Segment) buildIndexes(ctx context.Context, ceiling int64, isTail func(*
 		s.indexTime()
 		s.mu.Unlock()
 		s.flushIndexes()
-		s.home.owner.SaveSoon(s)
+		s.dir.owner.SaveSoon(s)
 	}
 	return tail, nil
 }
 
-// skipDamage moves the summary's end past damage. The caller holds mu.
-func (s *Segment) skipDamage(d *DamageError) {
+// indexDamage moves the summary's end past damage. The caller holds mu.
+func (s *Segment) indexDamage(d *DamageError) {
 	if s.sum.DamagedAt < 0 {
 		s.sum.DamagedAt = d.from.Position
 	}
 	s.sum.End = d.to
-	if s.resizedAt != 0 {
-		s.resizedAt = s.home.revision.Add(1)
+	if s.wasRebuilt { // Open files may rely on sizes that were measured while these bytes were intact.
+		s.resizedAt = s.dir.revision.Add(1)
 	}
 }
 
-// openIndexes loads the indexes, if they match the summary's digests. If not, it
-// starts over with empty ones and an empty summary.
+// openIndexes loads the indexes, unless they are open already. If they cannot be trusted, it starts over.
 func (s *Segment) openIndexes() error {
-	var problem error
-	if s.distrusted.Swap(false) {
-		problem = errors.New("one failed while in use")
-	} else if s.offsets != nil {
+	switch {
+	case s.mustRebuild.Swap(false):
+		return s.resetIndexes(errors.New("one failed while in use"))
+	case s.offsets != nil:
 		return nil
-	} else if s.sum.End.Position > 0 {
-		if problem = s.loadIndexes(); problem == nil {
-			return nil
-		}
+	case s.sum.End.Position == 0:
+		return s.resetIndexes(nil)
 	}
-	for _, x := range s.indexes(nil) {
-		x.Close()
+	if problem := s.loadIndexes(); problem != nil {
+		return s.resetIndexes(problem)
 	}
+	return nil
+}
+
+// resetIndexes replaces the summary and the indexes by empty ones. It tells the user of the problem with
+// the old ones, which is nil if the segment had no summary.
+func (s *Segment) resetIndexes(problem error) error {
+	closeAll(s.indexes(nil))
 	if err := s.removeDerived(); err != nil {
-		s.distrusted.Store(true)
+		s.mustRebuild.Store(true)
 		return err
 	}
 	if problem != nil {
-		if !s.home.ReadOnly {
-			_ = s.home.Sync() // a crash must not bring the old summary back, but reads can go on
+		if !s.dir.ReadOnly {
+			_ = s.dir.Sync() // A crash must not bring the old summary back. If the sync fails, reads can still go on.
 		}
-		s.home.Report(fmt.Errorf("rebuilding the indexes of %s; no record is lost: %w", s.LogPath(), problem))
+		s.dir.Report(fmt.Errorf("rebuilding the indexes of %s; no record is lost: %w", s.LogPath(), problem))
 	}
 	s.mu.Lock()
-	if problem != nil && s.resizedAt == 0 {
-		s.resizedAt = -1 // views may rely on the old sizes, so skipDamage must tell them of a change
-	}
-	s.sum, s.savedSize = emptySummary(s.Base), 0
+	s.wasRebuilt = s.wasRebuilt || problem != nil
+	s.sum = emptySummary(s.Base)
+	s.savedSize = 0
 	s.startIndexes()
 	s.mu.Unlock()
 	s.createKafkaIndexes()

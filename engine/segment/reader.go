@@ -10,66 +10,54 @@ import (
 	"topicfs/internal/sys/fault"
 )
 
-// Piece is some bytes of one part. It is a plain value.
-type Piece struct {
-	part     Part
-	rendered int64 // where they start in the segment's rendering
-	Size     int64
-}
-
-// Piece returns size bytes of the part, from a position in it.
-func (p Part) Piece(position, size int64) Piece { return Piece{p, p.skip() + position, size} }
-
-// Segment returns the segment that has the bytes.
-func (p Piece) Segment() *Segment { return p.part.Segment }
-
-// PartReader gives the bytes of parts. It remembers where its last read ended, so reading straight
-// through never searches or decodes twice. It belongs to one goroutine at a time.
+// PartReader reads the parts of one file, from any byte. It remembers where its last read ended, so reading
+// straight through never searches or decodes twice. It belongs to one goroutine at a time.
 type PartReader struct {
 	how      Rendering
-	from     int64 // no part has a lower offset
-	revision int64 // the directory's, when the parts were measured
+	from     int64
+	revision int64
 
 	renderer Renderer
 	walker   Walker
-	// The next byte is at position rendered in seg's rendering, as the part with that entry and
-	// that position index counts. If seg is nil, a read must seek.
+	// These four say where the last read ended: in which segment and part, and at which byte as index counts.
+	// If seg is nil, the next read must seek.
 	seg      *Segment
-	entry    *partEntry
+	start    *partStart
 	index    *positionIndex
 	rendered int64
 
-	resumeAt int64 // the offset of the first record that has not been given whole
-	// lastShared is the start of the last shared batch that was read, as sharedIn counts. A seek starts from
-	// there if it can. From the position index's entry, it might first decode another large batch.
-	lastShared mark
-	sharedIn   *positionIndex
+	resumeAt int64
+	// lastShared is the start of the last large batch that was read, as lastSharedIndex counts. A seek starts
+	// there if it can, because from the position index's entry it might first have to decode another large batch.
+	lastShared      mark
+	lastSharedIndex *positionIndex
 }
 
-// NewPartReader returns a reader for parts that start at an offset or later, and were measured at a revision.
+// NewPartReader returns a reader for a file whose records start at the offset from. revision is the
+// directory's revision when the file's parts were measured.
 func NewPartReader(how Rendering, from, revision int64) PartReader {
 	return PartReader{how: how, from: from, revision: revision, renderer: NewRenderer(how.Format), resumeAt: from}
 }
 
-// ResumeAt returns the offset at which a new reader would go on without a gap.
+// ResumeAt returns the offset of the first record that has not been read whole, at which a new reader could go on.
 func (r *PartReader) ResumeAt() int64 { return r.resumeAt }
 
 // ExpectSeeks makes later seeks within a batch fast, at some cost in memory.
 func (r *PartReader) ExpectSeeks() { r.walker.seeksBackward = true }
 
-// Rest comes between the calls of the reader's user. It lets go of a shared batch, and returns how
-// much memory DropMemory would give back.
+// Rest must be called when the reader goes idle. It lets go of any large batch, so that the cache can free
+// that, and returns how many bytes DropMemory would still give back.
 func (r *PartReader) Rest() (memory int) {
 	if r.walker.IsInSharedBatch() {
 		buf := r.renderer.buf
 		r.DropMemory()
-		r.renderer.buf = buf // It does not point into the batch, and keeping it saves an allocation.
+		r.renderer.buf = buf // The buffer does not point into the batch, and keeping it saves an allocation.
 	}
 	return r.walker.MemoryUsed() + r.renderer.MemoryUsed()
 }
 
-// DropMemory gives back the reader's memory. The next read must seek, except in the batches format,
-// where the reader remembers what it has checked.
+// DropMemory gives back the reader's buffers. The next read must then seek, except in the batches format,
+// where nothing is decoded.
 func (r *PartReader) DropMemory() {
 	r.walker.DropMemory()
 	r.renderer = NewRenderer(r.renderer.format)
@@ -78,21 +66,41 @@ func (r *PartReader) DropMemory() {
 	}
 }
 
-// Release gives up all that the reader has. It can still be used, and must be released after an error.
+// Release gives back all that the reader holds, and makes it forget its place. It must be called after an
+// error. The reader can be used again.
 func (r *PartReader) Release() {
 	r.DropMemory()
 	r.walker.Release()
 	r.seg = nil
 }
 
-// Read fills dst, which is as long as the piece. It fails with ErrGone at a record below the offset expired.
-func (r *PartReader) Read(ctx context.Context, p Piece, dst []byte, expired int64) (int, error) {
-	if r.how.Verbatim() {
-		return r.copyPiece(ctx, p, dst, expired)
+// Read copies a piece into dst, which must be of the piece's size. Records below the offset expired count
+// as deleted, so it fails with ErrGone when it comes to one.
+func (r *PartReader) Read(ctx context.Context, p Piece, dst []byte, expired int64) (n int, err error) {
+	switch {
+	case !r.how.Verbatim():
+		n, err = r.renderPiece(ctx, p, dst, expired)
+	case p.part.Mixed:
+		n, err = r.copyScattered(p, dst, expired)
+	default:
+		n, err = r.copyExtent(ctx, p, dst, expired)
 	}
-	if r.seg != p.part.Segment || r.entry != p.part.entry || r.rendered != p.rendered {
+	return n, explainEnd(err, p)
+}
+
+// explainEnd turns io.EOF inside a piece into an error. The segment is then shorter than it was measured
+// to be, which must not pass for the end of the file.
+func explainEnd(err error, p Piece) error {
+	if errors.Is(err, io.EOF) {
+		return fault.Of(datadir.ErrShortSegment, "%s is shorter than its index says", p.part.Segment.LogPath())
+	}
+	return err
+}
+
+func (r *PartReader) renderPiece(ctx context.Context, p Piece, dst []byte, expired int64) (int, error) {
+	if r.seg != p.part.Segment || r.start != p.part.start || r.rendered != p.rendered {
 		if err := r.seek(ctx, p); err != nil {
-			return 0, explainEnd(err, p)
+			return 0, err
 		}
 	}
 	n, err := r.render(dst, expired)
@@ -100,9 +108,11 @@ func (r *PartReader) Read(ctx context.Context, p Piece, dst []byte, expired int6
 	if n > 0 && r.renderer.IsMidRecord() {
 		r.resumeAt = r.walker.record.Offset
 	}
-	return n, explainEnd(err, p)
+	return n, err
 }
 
+// render fills dst from where the reader is. Text has two fast paths that copy lines without decoding each
+// record: one within a batch, and one across small batches.
 func (r *PartReader) render(dst []byte, expired int64) (int, error) {
 	w := &r.walker
 	if r.renderer.IsMidRecord() && w.record.Offset < expired {
@@ -110,9 +120,11 @@ func (r *PartReader) render(dst []byte, expired int64) (int, error) {
 	}
 	n := r.renderer.Drain(dst, &w.record)
 	for n < len(dst) {
-		if r.renderer.format == format.Text && w.batchAt.Offset >= expired {
+		if r.renderer.format == format.Text && w.batchStart.Offset >= expired {
 			if copied, last := w.decoder.CopyLines(dst[n:]); copied > 0 {
-				if n, r.resumeAt = n+copied, last+1; n == len(dst) {
+				n += copied
+				r.resumeAt = last + 1
+				if n == len(dst) {
 					break
 				}
 			}
@@ -120,7 +132,8 @@ func (r *PartReader) render(dst []byte, expired int64) (int, error) {
 		if !w.decoder.Next(&w.record) {
 			if r.renderer.format == format.Text && w.at.Offset >= expired {
 				if copied := w.copyBatchLines(dst[n:]); copied > 0 {
-					n, r.resumeAt = n+copied, w.at.Offset
+					n += copied
+					r.resumeAt = w.at.Offset
 					continue
 				}
 			}
@@ -130,7 +143,7 @@ func (r *PartReader) render(dst []byte, expired int64) (int, error) {
 			r.noteShared(r.rendered + int64(n))
 			continue
 		}
-		if w.record.Offset < r.from { // a seek stops short of such records if they take no bytes
+		if w.record.Offset < r.from { // A seek can stop before the file's first record, if the records between render as no bytes.
 			continue
 		}
 		if w.record.Offset < expired {
@@ -143,30 +156,24 @@ func (r *PartReader) render(dst []byte, expired int64) (int, error) {
 	return n, nil
 }
 
-// noteShared remembers where the batch just begun starts, if it is a shared one.
+// noteShared remembers at which rendered byte the current batch starts, if it is a large one, for later seeks.
 func (r *PartReader) noteShared(rendered int64) {
-	if w := &r.walker; w.shared != nil {
-		r.sharedIn, r.lastShared = r.index, mark{w.batchAt, rendered}
+	if r.walker.shared != nil {
+		r.lastShared, r.lastSharedIndex = mark{r.walker.batchStart, rendered}, r.index
 	}
 }
 
-// explainEnd turns io.EOF inside a piece into an error. The segment is then shorter than
-// it was measured to be, which must not pass for the end of the view.
-func explainEnd(err error, p Piece) error {
-	if errors.Is(err, io.EOF) {
-		return fault.Of(datadir.ErrShortSegment, "%s is shorter than its index says", p.part.Segment.LogPath())
-	}
-	return err
-}
-
+// seek moves to the first byte of a piece. It jumps to the nearest known batch before that, and decodes from there.
 func (r *PartReader) seek(ctx context.Context, p Piece) error {
-	r.seg, r.renderer.pending, r.renderer.inParts = nil, nil, false
-	px, err := r.how.positionIndexOf(ctx, p.part)
+	r.seg = nil
+	r.renderer.pending, r.renderer.hasMoreParts = nil, false
+	px, err := p.part.positionIndex(ctx, r.how.Format)
 	if err != nil {
 		return err
 	}
-	r.entry, r.index, r.renderer.format = p.part.entry, px, px.format
-	// The position index may have been rebuilt since it sized the view, and be shorter now.
+	r.start, r.index = p.part.start, px
+	r.renderer.format = px.format
+	// The position index may have been rebuilt since the part was measured, and not reach as far now.
 	if _, err = px.extend(ctx, p.part.To); err != nil {
 		return err
 	}
@@ -174,27 +181,29 @@ func (r *PartReader) seek(ctx context.Context, p Piece) error {
 	if err != nil {
 		return err
 	}
-	if r.entry != nil && from.Position < r.entry.anchor.Position {
-		from = r.entry.anchor
+	if r.start != nil && from.Position < r.start.anchor.Position {
+		from = r.start.anchor
 	}
-	if last := r.lastShared; r.sharedIn == px && last.Position > from.Position && last.Rendered <= p.rendered {
-		from = last
+	if r.lastSharedIndex == px && r.lastShared.Position > from.Position && r.lastShared.Rendered <= p.rendered {
+		from = r.lastShared
 	}
-	r.walker.start(p.part.Segment, from.place)
-	if err := r.advance(px, from.Rendered, p.rendered); err != nil {
+	r.walker.start(p.part.Segment, from.Place)
+	if err := r.advance(from.Rendered, p.rendered); err != nil {
 		return err
 	}
 	r.seg, r.rendered = p.part.Segment, p.rendered
-	return p.part.Segment.CheckSizes(r.revision, r.walker.at.Position)
+	return r.seg.CheckSizes(r.revision, r.walker.at.Position)
 }
 
-// advance passes over the rendered bytes from at to target.
-func (r *PartReader) advance(px *positionIndex, at, target int64) error {
+// advance skips the rendered bytes from at to target. If target lies inside a record, the rest of that is left in the renderer.
+func (r *PartReader) advance(at, target int64) error {
 	w := &r.walker
-	var doubt error // damage that was passed without learning the exact position after it
+	// Behind damage, the count of rendered bytes may be only an estimate. doubt is that damage, and is
+	// returned if the count is still inexact at the target, so that a reader never gets the wrong bytes.
+	var doubt error
 	for at < target || doubt != nil {
 		switch {
-		case r.renderer.inParts:
+		case r.renderer.hasMoreParts:
 			r.renderer.nextPart(&w.record)
 		case w.decoder.Next(&w.record):
 			if format.Bulk(&w.record) <= format.PartSize {
@@ -208,12 +217,14 @@ func (r *PartReader) advance(px *positionIndex, at, target int64) error {
 			err := w.decodeMore()
 			if d, ok := errors.AsType[*DamageError](err); ok {
 				var exact bool
-				if at, exact, err = px.renderedAfter(d); err != nil {
+				if at, exact, err = r.index.renderedAfter(d); err != nil {
 					return err
-				} else if at > target {
+				}
+				if at > target {
 					return d
 				}
-				if doubt = d; exact {
+				doubt = d
+				if exact {
 					doubt = nil
 				}
 			} else if err != nil {
@@ -228,18 +239,21 @@ func (r *PartReader) advance(px *positionIndex, at, target int64) error {
 			r.renderer.pending = r.renderer.pending[target-at:]
 			return doubt
 		}
-		at, r.renderer.pending = at+int64(len(r.renderer.pending)), nil
+		at += int64(len(r.renderer.pending))
+		r.renderer.pending = nil
 	}
 	return nil
 }
 
-// skipWithinShared passes over up to size bytes from the start of a shared batch,
-// without decoding them, and returns how many.
+// skipWithinShared jumps over up to size rendered bytes from the start of a large batch, without decoding
+// their records. It returns how many bytes it has skipped.
 func (r *PartReader) skipWithinShared(size int64) int64 {
 	w := &r.walker
-	point := w.shared.waypointBefore(r.renderer.format, size, w.seg.home.Clock)
-	if w.decoder.Skip(point.record); point.inParts {
-		r.renderer.inParts, r.renderer.progress = w.decoder.Next(&w.record), point.progress
+	point := w.shared.waypointBefore(r.renderer.format, size, w.seg.dir.Clock)
+	w.decoder.Skip(point.record)
+	if point.midRecord {
+		r.renderer.hasMoreParts = w.decoder.Next(&w.record)
+		r.renderer.progress = point.progress
 	}
 	return point.rendered
 }

@@ -4,35 +4,50 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"math"
-	"slices"
 	"syscall"
 
 	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/format"
+	"topicfs/internal/data/record"
 	"topicfs/internal/sys/fault"
 	"topicfs/internal/sys/vfs"
 )
 
-// Load reads the size and the summary of the log with a base offset.
-func Load(h *Dir, base int64) (*Segment, error) {
-	s := newSegment(h, base)
-	if err := s.stat(); err != nil {
+// The functions in this file run while a partition loads. No other goroutine uses its segments then, so
+// they change a segment without its locks.
+
+// statSegment returns the segment for a log that exists, and knows only the file's size and time.
+func statSegment(dir *Dir, base int64, names fileNames) (*Segment, error) {
+	s := newSegment(dir, base, names)
+	info, err := dir.FS.Stat(s.LogPath())
+	if err != nil {
+		return nil, dir.outdatedIfMissing(err)
+	}
+	s.end.Position, s.modified, s.loadedAs = info.Size(), info.ModTime(), stampOf(info)
+	return s, nil
+}
+
+// Load reads the summary of the segment at a base offset. The caller must then call EndBefore or Recover,
+// which settle where the segment ends.
+func Load(dir *Dir, base int64) (*Segment, error) {
+	s, err := statSegment(dir, base, ordinaryNames(base))
+	if err != nil {
 		return nil, err
 	}
 	return s, s.loadSummary()
 }
 
-// LoadAlone returns the segment in a file of any name. It must then be recovered.
-func LoadAlone(h *Dir, info fs.FileInfo) (*Segment, error) {
-	base, suffix, isNamed := datadir.ParseSegmentName(info.Name())
-	s := newSegment(h, base)
-	s.name.Store(&segmentNames{log: info.Name()})
+// LoadAlone returns the segment in a single file, which may have any name. The caller must then call Recover.
+func LoadAlone(dir *Dir, info fs.FileInfo) (*Segment, error) {
+	base, suffix, hasBase := datadir.ParseSegmentName(info.Name())
+	s := newSegment(dir, base, fileNames{log: info.Name()})
 	s.end.Position, s.modified = info.Size(), info.ModTime()
-	if isNamed && suffix == datadir.LogSuffix {
+	if hasBase && suffix == datadir.LogSuffix {
 		return s, nil
 	}
+	// The name does not give the base offset, so it is taken from the first batch.
 	sc := scanner{seg: s, limit: s.end}
 	defer s.file.Drop()
 	defer sc.release()
@@ -40,17 +55,20 @@ func LoadAlone(h *Dir, info fs.FileInfo) (*Segment, error) {
 	if flaw != nil || err != nil {
 		return nil, fault.New(syscall.EINVAL, "%s does not start with a Kafka batch: %w", s.LogPath(), errors.Join(flaw, err))
 	}
-	s.Base, s.sum = b.FirstOffset(), emptySummary(b.FirstOffset())
+	s.Base = b.FirstOffset()
+	s.sum = emptySummary(s.Base)
 	return s, nil
 }
 
-// HasFile is false for the empty segment that stands in a read-only directory with no log.
-func (s *Segment) HasFile() bool { return s.name.Load().log != "" }
+// HasOtherNumber reports whether the summary on disk was written under another partition number, which
+// shows that the directory has been renamed or copied.
+func (s *Segment) HasOtherNumber() bool { return s.savedSize > 0 && s.sum.Partition != s.dir.Number }
 
-// EndBefore says that a loaded segment was synced whole, and that the next one starts at an offset.
+// EndBefore finishes loading a segment that is known to be synced, and so needs no recovery. next is the
+// base of the segment after it.
 func (s *Segment) EndBefore(next int64) {
-	// A file that is shorter than its summary has lost bytes, which must read as damage.
-	s.end = place{max(s.end.Position, s.sum.End.Position), next}
+	// A file that is shorter than its summary says has lost bytes, which must read as damage.
+	s.end = Place{max(s.end.Position, s.sum.End.Position), next}
 	if s.sum.End.Offset > next {
 		s.sum = emptySummary(s.Base)
 	} else {
@@ -58,74 +76,20 @@ func (s *Segment) EndBefore(next int64) {
 	}
 }
 
-// WasScanned reports whether recovery has read the segment's log, which a whole summary spares it.
-func (s *Segment) WasScanned() bool { return s.prepared.Load() }
-
-// HasOtherNumber reports whether a loaded summary was written in a partition with another number.
-func (s *Segment) HasOtherNumber() bool { return s.savedSize > 0 && s.sum.Partition != s.home.Number }
-
-// CutOff truncates the log at a torn tail.
-func (s *Segment) CutOff(torn *DamageError) error {
-	f, err := s.acquire()
-	if err != nil {
-		return err
-	}
-	defer s.file.Release()
-	if err := f.Truncate(torn.from.Position); err != nil {
-		return err
-	}
-	return f.Sync()
-}
-
-// KeepTail copies a torn tail to a file of its own, and returns that file's path.
-func (s *Segment) KeepTail(torn *DamageError) (string, error) {
-	return s.keep(fmt.Sprintf(".%d%s", torn.from.Position, datadir.TornSuffix), torn.from.Position, math.MaxInt64/2)
-}
-
-// KeepDamage copies damaged bytes to a file of their own, and returns that file's path.
-func (s *Segment) KeepDamage(d *DamageError) (string, error) {
-	// A later repair may meet damage at the same position, so the name has the offset too.
-	return s.keep(fmt.Sprintf(".%d.%d%s", d.from.Offset, d.from.Position, datadir.DamagedSuffix), d.from.Position, d.to.Position-d.from.Position)
-}
-
-func (s *Segment) keep(suffix string, position, size int64) (string, error) {
-	return s.PathOf(suffix), s.copyBytes(s.home.FS, s.PathOf(suffix), position, size)
-}
-
-func (s *Segment) copyBytes(fsys vfs.FS, path string, position, size int64) error {
-	f, err := s.acquire()
-	if err != nil {
-		return err
-	}
-	defer s.file.Release()
-	return datadir.CopyToFile(fsys, path, io.NewSectionReader(f, position, size))
-}
-
-// MayBeGrowing reports whether a torn tail may be a write that another process has yet to finish.
-func (s *Segment) MayBeGrowing(torn *DamageError) bool {
-	info, err := s.home.FS.Stat(s.LogPath())
-	return err == nil && info.Size() > torn.to.Position && torn.incomplete
-}
-
-// IsDerivedSuffix reports whether a suffix is that of a summary or an index.
-func IsDerivedSuffix(suffix string) bool {
-	return suffix == datadir.SummarySuffix || slices.ContainsFunc(new(summary).derivedFiles(), func(f derivedFile) bool { return f.suffix == suffix })
-}
-
-// RemoveDerivedAt removes the summary and the indexes that have a base offset in their names.
-func RemoveDerivedAt(h *Dir, base int64) error { return newSegment(h, base).removeDerived() }
-
-// Recovery is what is known, before any segment is read, of how much was synced.
+// Recovery says how much of a partition was synced, which tells the damage that a crash can cause from other damage.
 type Recovery struct {
-	HasState     bool  // the state file could be read
-	Synced       int64 // its recovery point
-	BrokerSynced int64 // Kafka's recovery point, for a partition with no state
+	// HasState means that the partition's state file could be read. Synced is the recovery point in it.
+	HasState bool
+	Synced   int64
+	// BrokerSynced is the recovery point in Kafka's checkpoint, for a partition that has no state file.
+	BrokerSynced int64
 }
 
-// Recover indexes a segment that may have been unsynced, and returns its torn tail, if
-// it has one. Its offsets must be below ceiling.
+// Recover indexes a segment that may not have been synced. If a crash has torn its end, the segment ends
+// before that, and Recover returns the torn bytes as damage. Offsets must be below ceiling, which is the
+// next segment's base, or record.NoEnd for the last segment.
 func (s *Segment) Recover(ctx context.Context, r Recovery, ceiling int64) (*DamageError, error) {
-	size, synced := s.end.Position, min(r.Synced, ceiling)
+	size := s.end.Position
 	if s.sum.End.Position > size {
 		s.sum = emptySummary(s.Base)
 	}
@@ -134,26 +98,30 @@ func (s *Segment) Recover(ctx context.Context, r Recovery, ceiling int64) (*Dama
 		s.end = covered
 		return nil, nil
 	}
+	synced := min(r.Synced, ceiling)
 	s.end.Offset = max(synced, covered.Offset, min(r.BrokerSynced, ceiling))
 	s.dropCleanPages(covered.Position)
-	torn, err := s.buildIndexes(ctx, ceiling, func(d *DamageError) bool {
-		switch atEnd := d.to.Position == size && ceiling == math.MaxInt64; {
-		case d.from.Position < covered.Position:
+	isTorn := func(d *DamageError) bool {
+		endsPartition := d.to.Position == size && ceiling == record.NoEnd
+		switch {
+		case d.from.Position < covered.Position: // A summary covers only synced bytes, which no crash can tear.
 			return false
 		case !r.HasState:
-			return atEnd && (d.incomplete || d.from.Offset >= r.BrokerSynced)
+			return endsPartition && (d.incomplete || d.from.Offset >= r.BrokerSynced)
 		case d.from.Offset < synced:
-			return atEnd && d.incomplete
+			return endsPartition && d.incomplete
 		}
 		return true
-	})
+	}
+	torn, err := s.buildIndexes(ctx, ceiling, isTorn)
 	if err != nil {
 		return nil, err
 	}
 	if torn != nil && !r.HasState {
 		sc := scanner{seg: s, limit: torn.to}
+		defer sc.release()
 		zerosEnd, err := sc.skipZeros(torn.from.Position)
-		if sc.release(); err != nil {
+		if err != nil {
 			return nil, err
 		}
 		torn.padding = zerosEnd == size
@@ -163,10 +131,13 @@ func (s *Segment) Recover(ctx context.Context, r Recovery, ceiling int64) (*Dama
 	return torn, nil
 }
 
-// dropCleanPages has recovery read what the disk holds. After a failed fsync the
-// page cache keeps, as clean, bytes that were never written.
+// WasScanned reports whether Recover had to read the log, because the summary did not cover all of it.
+func (s *Segment) WasScanned() bool { return s.prepared.Load() }
+
+// dropCleanPages empties the page cache from a position on, so that recovery reads what the disk really
+// holds. After a failed fsync, the kernel keeps pages that were never written, and counts them as clean.
 func (s *Segment) dropCleanPages(from int64) {
-	if s.home.ReadOnly || s.home.FromBroker {
+	if s.dir.ReadOnly || s.dir.FromBroker {
 		return
 	}
 	if f, err := s.acquire(); err == nil {
@@ -175,12 +146,12 @@ func (s *Segment) dropCleanPages(from int64) {
 	}
 }
 
-// indexesLookWhole reports whether each index file has the size that the summary gives
-// it, as after a clean stop. It reads none of them.
+// indexesLookWhole reports whether each index file has the size that the summary gives it, as after a
+// clean stop. It reads none of them.
 func (s *Segment) indexesLookWhole() bool {
-	for _, file := range s.sum.derivedFiles() {
+	for _, file := range s.sum.indexFiles() {
 		var size int64
-		if info, err := s.home.FS.Stat(s.PathOf(file.suffix)); err == nil {
+		if info, err := s.dir.FS.Stat(s.PathOf(file.suffix)); err == nil {
 			size = info.Size()
 		}
 		if size != int64(file.digest.Entries*file.layout.Width()) {
@@ -190,26 +161,77 @@ func (s *Segment) indexesLookWhole() bool {
 	return true
 }
 
-const SetAsideSuffix = ".0" + datadir.TornSuffix
-
-// SetAside takes a segment out of the log, and keeps any bytes of it in a .torn file.
-func (s *Segment) SetAside() error {
-	if err := s.removeDerived(); err != nil {
-		return err
-	}
-	if s.end.Position == 0 {
-		return s.home.FS.Remove(s.LogPath())
-	}
-	return s.home.FS.Rename(s.LogPath(), s.PathOf(SetAsideSuffix))
-}
-
-// ResumeUpkeep catches up on what appends keep up to date, in a segment that recovery has just indexed.
+// ResumeUpkeep brings the dates and the rendered sizes of a recovered segment up to the offset end. Appends
+// can keep those up to date only if they reach the end of the log.
 func (s *Segment) ResumeUpkeep(ctx context.Context, end int64) error {
-	// If a summary knew nothing of the contents, they wait for their first use. That could be a long read.
+	// If the dates lagged behind even in the summary, reading them could take long, so it waits until they are needed.
 	if known, _ := s.knownContents(); known.End.Position >= s.savedSize {
 		if _, err := s.Contents(ctx); err != nil {
 			return err
 		}
 	}
-	return s.measureEagerFormats(ctx, end)
+	for _, f := range format.Rendered() {
+		if f.Size == nil {
+			continue
+		}
+		px, err := s.positionIndex(ctx, f)
+		if err != nil {
+			return err
+		}
+		if _, err := px.extend(ctx, end); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// MayBeGrowing reports whether the torn end of a log may be a write that another process has yet to finish.
+func (s *Segment) MayBeGrowing(torn *DamageError) bool {
+	info, err := s.dir.FS.Stat(s.LogPath())
+	return err == nil && info.Size() > torn.to.Position && torn.incomplete
+}
+
+// KeepTail copies the torn end of the log to a .torn file, for the user to inspect, and returns that file's path.
+func (s *Segment) KeepTail(torn *DamageError) (string, error) {
+	const allTheRest = math.MaxInt64 / 2
+	path := s.PathOf(fmt.Sprintf(".%d%s", torn.from.Position, datadir.TornSuffix))
+	return path, s.copyBytes(s.dir.FS, path, torn.from.Position, allTheRest)
+}
+
+// CutOff durably truncates the log where its torn end begins.
+func (s *Segment) CutOff(torn *DamageError) error {
+	return s.withLog(func(f vfs.File) error {
+		if err := f.Truncate(torn.from.Position); err != nil {
+			return err
+		}
+		return f.Sync()
+	})
+}
+
+// SetAsideSuffix ends the name of a log that recovery has taken out of its partition.
+const SetAsideSuffix = ".0" + datadir.TornSuffix
+
+// SetAside takes a segment that lies past the torn end of a partition out of it. Any bytes in the log
+// are kept in a .torn file, for the user to inspect.
+func (s *Segment) SetAside() error {
+	if err := s.removeDerived(); err != nil {
+		return err
+	}
+	if s.end.Position == 0 {
+		return s.dir.FS.Remove(s.LogPath())
+	}
+	return s.dir.FS.Rename(s.LogPath(), s.PathOf(SetAsideSuffix))
+}
+
+// LoadSwap indexes a compacted segment that a crash has left under its .swap name.
+func LoadSwap(ctx context.Context, dir *Dir, base int64, name string) (*Segment, error) {
+	s, err := statSegment(dir, base, fileNames{name, dir.newAlias()})
+	if err != nil {
+		return nil, err
+	}
+	_, err = s.buildIndexes(ctx, record.NoEnd, func(*DamageError) bool { return false })
+	if err != nil {
+		s.Release()
+	}
+	return s, err
 }

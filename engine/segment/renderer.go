@@ -5,21 +5,24 @@ import (
 	"topicfs/internal/data/record"
 )
 
-// Renderer writes records into a caller's buffer, and keeps what does not fit. A
-// large record is rendered a part at a time, as the buffers come. It belongs to one goroutine.
+// Renderer writes records in a format into its caller's buffers, and keeps what does not fit for the next
+// buffer. It renders a large record a part at a time, to bound its memory. It belongs to one goroutine at a time.
 type Renderer struct {
-	format   *format.Format
-	buf      []byte
-	pending  []byte // rendered, and not yet given
-	inParts  bool   // the current record has parts left, from progress on
-	progress format.Progress
+	format  *format.Format
+	buf     []byte
+	pending []byte // These bytes are rendered, and the caller has yet to get them.
+	// hasMoreParts means that the current record is a large one, and is rendered only as far as progress says.
+	hasMoreParts bool
+	progress     format.Progress
 }
 
-// IsMidRecord reports whether some of the current record is yet to be given.
-func (r *Renderer) IsMidRecord() bool { return len(r.pending) > 0 || r.inParts }
+// NewRenderer returns a renderer with no current record.
+func NewRenderer(f *format.Format) Renderer { return Renderer{format: f} }
 
-// Put renders as much of rec as fits into dst. If all is sure to fit, it skips buf.
+// Put makes rec the current record, writes as much of it as fits into dst, and returns how many bytes that is.
+// Drain gives the rest.
 func (r *Renderer) Put(dst []byte, rec *record.Record) int {
+	// No format makes more than six bytes of one, so a record that is sure to fit is rendered straight into dst.
 	const worstExpansion = 6
 	if len(dst) >= worstExpansion*format.Bulk(rec) {
 		return len(r.format.Render(dst[:0:len(dst)], rec))
@@ -28,7 +31,7 @@ func (r *Renderer) Put(dst []byte, rec *record.Record) int {
 	return r.Drain(dst, rec)
 }
 
-// begin makes rec, or its first part, what is pending.
+// begin renders rec into pending, or only its first part if it is large.
 func (r *Renderer) begin(rec *record.Record) {
 	if format.Bulk(rec) <= format.PartSize {
 		r.buf = r.format.Render(r.buf[:0], rec)
@@ -40,29 +43,34 @@ func (r *Renderer) begin(rec *record.Record) {
 }
 
 func (r *Renderer) nextPart(rec *record.Record) {
-	r.buf, r.inParts = r.format.RenderPart(r.buf[:0], rec, &r.progress)
+	r.buf, r.hasMoreParts = r.format.RenderPart(r.buf[:0], rec, &r.progress)
 	r.pending = r.buf
 }
 
-// Drain gives as much as fits of the current record, which is rec.
+// Drain writes as much as fits of the rest of the current record, which the caller passes again as rec.
 func (r *Renderer) Drain(dst []byte, rec *record.Record) (n int) {
 	for {
 		copied := copy(dst[n:], r.pending)
-		if n, r.pending = n+copied, r.pending[copied:]; n == len(dst) || !r.inParts {
+		n += copied
+		r.pending = r.pending[copied:]
+		if n == len(dst) || !r.hasMoreParts {
 			return n
 		}
 		r.nextPart(rec)
 	}
 }
 
-// NewRenderer returns a renderer with no current record.
-func NewRenderer(f *format.Format) Renderer { return Renderer{format: f} }
+// IsMidRecord reports whether Drain has more bytes of the current record to give.
+func (r *Renderer) IsMidRecord() bool { return len(r.pending) > 0 || r.hasMoreParts }
 
-// NeedsRecord reports whether the rest of the current record has yet to be rendered from it.
-func (r *Renderer) NeedsRecord() bool { return r.inParts }
+// NeedsRecord reports whether some of the current record has yet to be rendered, so that Drain still needs the record's memory.
+func (r *Renderer) NeedsRecord() bool { return r.hasMoreParts }
 
-// MemoryUsed returns how much memory Shrink would give back.
+// MemoryUsed returns how many bytes Shrink would give back.
 func (r *Renderer) MemoryUsed() int { return cap(r.buf) }
 
-// Shrink gives up the buffer, and keeps only the bytes that are yet to be given.
-func (r *Renderer) Shrink() { r.buf, r.pending = nil, append([]byte(nil), r.pending...) }
+// Shrink gives back the renderer's buffer, and keeps a copy of only those bytes that Drain has yet to give.
+func (r *Renderer) Shrink() {
+	r.pending = append([]byte(nil), r.pending...)
+	r.buf = nil
+}

@@ -4,41 +4,42 @@ import (
 	"context"
 	"errors"
 	"io"
-	"math"
 
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/record"
+	"topicfs/internal/sys/vfs"
 )
 
 const rewriteBuffer = 1 << 20
 
-// Rewriting is a new segment that compaction or a repair is writing. It belongs to one
-// goroutine until swapIn puts the segment into the partition.
+// Rewriting writes a new segment to replace old ones, for compaction, a repair, or to free the space of
+// deleted records. One goroutine adds the batches, and then calls Finish and Commit, or else Abandon.
 type Rewriting struct {
-	*Segment
+	seg         *Segment
 	buf         []byte
 	beforeWrite func(size int)
 	committed   bool
-	// unmeasured stops add from extending the position indexes. It is set from the first
-	// batch that may be hidden from readers, whose rendered size add cannot know.
+	// unmeasured is set from the first batch that readers may not see, since Add cannot know its rendered
+	// size. The first reader then measures the rest.
 	unmeasured bool
-	// undecoded means that add is given no tallies.
+	// undecoded means that Add is given empty tallies, so it knows neither dates nor sizes.
 	undecoded bool
 }
 
-// NewRewriting starts an empty segment, under a name that the next mount removes.
-func NewRewriting(h *Dir, base int64, beforeWrite func(size int)) (*Rewriting, error) {
-	seg := newSegment(h, base)
-	seg.name.Store(&segmentNames{datadir.SegmentName(base) + datadir.LogSuffix + datadir.CleanedSuffix, h.newAlias()})
-	if err := datadir.RemoveIfPresent(h.FS, seg.LogPath()); err != nil {
+// NewRewriting starts an empty segment as BASE.log.cleaned, which the next mount removes if the work is cut
+// short. It calls beforeWrite before each write, so that the caller can make room.
+func NewRewriting(dir *Dir, base int64, beforeWrite func(size int)) (*Rewriting, error) {
+	s := newSegment(dir, base, fileNames{ordinaryNames(base).log + datadir.CleanedSuffix, dir.newAlias()})
+	if err := datadir.RemoveIfPresent(dir.FS, s.LogPath()); err != nil {
 		return nil, err
 	}
-	if err := seg.create(); err != nil {
+	if err := s.createFiles(); err != nil {
 		return nil, err
 	}
-	return &Rewriting{Segment: seg, beforeWrite: beforeWrite, buf: make([]byte, 0, rewriteBuffer)}, nil
+	return &Rewriting{seg: s, beforeWrite: beforeWrite, buf: make([]byte, 0, rewriteBuffer)}, nil
 }
 
+// Add appends a batch, given a tally of its records. The batch must not belong to an aborted transaction.
 func (r *Rewriting) Add(b record.Batch, tally record.Tally) error {
 	if len(r.buf)+len(b) > rewriteBuffer {
 		if err := r.flush(); err != nil {
@@ -46,89 +47,26 @@ func (r *Rewriting) Add(b record.Batch, tally record.Tally) error {
 		}
 	}
 	r.buf = append(r.buf, b...)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	from := r.end
-	r.indexBatch(b, r.home.Settings().IndexIntervalBytes)
-	r.end = r.sum.End
+	s := r.seg
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	from := s.end
+	s.indexBatch(b, s.dir.Settings().IndexIntervalBytes)
+	s.end = s.sum.End
 	if r.undecoded {
 		return nil
 	}
-	r.noteContents(from, r.end, tally)
-	if b.Control() {
+	s.noteContents(from, s.end, tally)
+	if b.Control() { // Readers never see a marker, so it renders no bytes.
 		tally = record.Tally{}
 	}
 	if !r.unmeasured {
-		r.measureTally(from, r.end, tally)
+		s.measureTally(from, s.end, tally)
 	}
 	return nil
 }
 
-func (r *Rewriting) flush() error {
-	r.beforeWrite(len(r.buf))
-	f, err := r.acquire()
-	if err != nil {
-		return err
-	}
-	defer r.file.Release()
-	_, err = f.WriteAt(r.buf, r.end.Position-int64(len(r.buf)))
-	r.buf = r.buf[:0]
-	r.spillIndexes()
-	return err
-}
-
-func (r *Rewriting) Abandon() {
-	if !r.committed {
-		_ = r.Free() // the next Open removes what is left
-	}
-}
-
-// Finish completes and syncs the file. old is the segments that it replaces.
-func (r *Rewriting) Finish(ctx context.Context, old []*Segment) error {
-	last := old[len(old)-1]
-	sum, err := last.Describe(ctx)
-	if err != nil {
-		return err
-	}
-	if reach := max(sum.End.Offset-1, last.Base); r.end.Offset <= reach {
-		if err := r.Add(record.Empty(reach, r.end.Position == 0), record.Tally{}); err != nil {
-			return err
-		}
-	}
-	if err := r.flush(); err != nil {
-		return err
-	}
-	r.end.Offset = last.Limit().Offset
-	// A file's time says when its last record arrived, which retention goes by. After a step of the
-	// clock, that need not be the largest of the times.
-	r.modified = last.ModTime()
-	if err := r.home.FS.Chtimes(r.LogPath(), r.modified); err != nil {
-		return err
-	}
-	r.FinishIndexes()
-	f, err := r.acquire()
-	if err != nil {
-		return err
-	}
-	defer r.file.Release()
-	return f.Sync()
-}
-
-// LoadSwap indexes a committed rewriting that a crash has left under its .swap name.
-func LoadSwap(ctx context.Context, h *Dir, base int64, name string) (*Segment, error) {
-	seg := newSegment(h, base)
-	seg.name.Store(&segmentNames{name, h.newAlias()})
-	if err := seg.stat(); err != nil {
-		return nil, err
-	}
-	_, err := seg.buildIndexes(ctx, math.MaxInt64, func(*DamageError) bool { return false })
-	if err != nil {
-		seg.Release()
-	}
-	return seg, err
-}
-
-// AddUnseen is Add for a caller who keeps the batches of aborted transactions, which readers do not see.
+// AddUnseen is like Add, but the batch may belong to an aborted transaction, whose records readers do not see.
 func (r *Rewriting) AddUnseen(b record.Batch, tally record.Tally) error {
 	r.unmeasured = r.unmeasured || b.Transactional()
 	return r.Add(b, tally)
@@ -139,27 +77,76 @@ func (r *Rewriting) CopyFrom(ctx context.Context, from *Segment, offset int64) e
 	r.undecoded = true
 	var w Walker
 	defer w.Release()
-	err := w.StartNear(ctx, from, offset)
-	for err == nil {
-		var b record.Batch
-		if b, err = w.NextBatch(offset, record.NoEnd); err == nil {
-			err = r.Add(b, record.Tally{})
+	if err := w.StartNear(ctx, from, offset); err != nil {
+		return err
+	}
+	for {
+		b, err := w.NextBatch(offset, record.NoEnd)
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if err := r.Add(b, record.Tally{}); err != nil {
+			return err
 		}
 	}
-	if errors.Is(err, io.EOF) {
-		return nil
+}
+
+func (r *Rewriting) flush() error {
+	r.beforeWrite(len(r.buf))
+	return r.seg.withLog(func(f vfs.File) error {
+		_, err := f.WriteAt(r.buf, r.seg.end.Position-int64(len(r.buf)))
+		r.buf = r.buf[:0]
+		r.seg.spillIndexes()
+		return err
+	})
+}
+
+// Finish completes and syncs the new segment, which is to replace the segments in old.
+func (r *Rewriting) Finish(ctx context.Context, old []*Segment) error {
+	s := r.seg
+	last := old[len(old)-1]
+	facts, err := last.Describe(ctx)
+	if err != nil {
+		return err
 	}
-	return err
+	// The new log must reach into the last old segment, if only with an empty batch. After a crash, that is
+	// all that tells which segments it replaces.
+	if reach := max(facts.End.Offset-1, last.Base); s.end.Offset <= reach {
+		if err := r.Add(record.Empty(reach, s.end.Position == 0), record.Tally{}); err != nil {
+			return err
+		}
+	}
+	if err := r.flush(); err != nil {
+		return err
+	}
+	s.end.Offset = last.Limit().Offset
+	// Retention takes a log's modification time for the arrival of its last record, so the new log gets
+	// that of the last old one.
+	s.modified = last.ModTime()
+	if err := s.dir.FS.Chtimes(s.LogPath(), s.modified); err != nil {
+		return err
+	}
+	s.FinishIndexes()
+	return s.withLog(func(f vfs.File) error { return f.Sync() })
 }
 
-// Commit gives the finished file its .swap name. From then on, a mount after a crash finishes the swap.
+// Commit renames the finished log to BASE.log.swap, and returns its segment. From then on, a mount after a
+// crash finishes replacing the old segments.
 func (r *Rewriting) Commit() (*Segment, error) {
-	err := r.rename(datadir.SegmentName(r.Base)+datadir.LogSuffix+datadir.SwapSuffix, r.Alias())
+	err := r.seg.rename(fileNames{ordinaryNames(r.seg.Base).log + datadir.SwapSuffix, r.seg.Alias()})
 	r.committed = err == nil
-	return r.Segment, err
+	return r.seg, err
 }
 
-// TakeOrdinaryNames is the last step of a swap, once the segments that it replaces are gone.
-func (s *Segment) TakeOrdinaryNames() error {
-	return s.rename(datadir.SegmentName(s.Base)+datadir.LogSuffix, 0)
+// Abandon removes the new segment, unless it has been committed.
+func (r *Rewriting) Abandon() {
+	if !r.committed {
+		_ = r.seg.Free() // If this fails, the next mount removes the files.
+	}
 }
+
+// TakeOrdinaryNames renames a compacted segment from BASE.log.swap to BASE.log, with its indexes. The
+// segments that it replaces must be gone by then.
+func (s *Segment) TakeOrdinaryNames() error { return s.rename(ordinaryNames(s.Base)) }

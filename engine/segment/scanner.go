@@ -12,73 +12,78 @@ import (
 	"topicfs/internal/sys/vfs"
 )
 
-// A scanner's first read is small, as a look-up needs little. Each next one doubles, up to fullRead.
+// A scanner's first read is small, because a look-up needs little. Each further read is twice as large, up to fullRead.
 const (
 	firstRead = 13 << 10
 	fullRead  = 128 << 10
-	// mappingWeight is what a mapping counts as in the readers' budget. It takes no
-	// memory, but a process can have only so many.
-	mappingWeight = 64 << 10
 )
 
 var (
-	windows       = sync.Pool{New: func() any { return new([fullRead]byte) }}
+	readBuffers   = sync.Pool{New: func() any { return new([fullRead]byte) }}
 	errIncomplete = errors.New("the file ends in the middle of it")
 )
 
-// scanner reads the batches of one segment in order, and checks each one. It belongs to
-// one goroutine at a time.
+// scanner reads the batches of one segment in order, and checks the checksum and the offset of each. It
+// belongs to one goroutine at a time.
 type scanner struct {
 	seg     *Segment
-	at      place
-	limit   place
-	ceiling int64 // above every offset in the segment
-	// indexing means that there is no gap index to check offsets against yet.
+	at      Place
+	limit   Place
+	ceiling int64 // Every offset in the segment is below this.
+	// indexing means that the gap index is still being built, so a batch's offset is checked against its neighbours.
 	indexing bool
-	// fromIndex means that at.Offset is the last offset of the next batch, which
-	// is all that Kafka's index tells.
+	// fromIndex means that the scanner has jumped to an entry of the offset index. at.Offset is then the last
+	// offset of the next batch, and not the first, because that is what the entry has.
 	fromIndex bool
 
+	// nextGap caches the next entry of the gap index, if gapKnown is set.
 	gaps     *index.Index
 	nextGap  index.Entry
 	gapKnown bool
 
-	window   []byte // the file's bytes from windowAt on
+	// window has the log's bytes from position windowAt on. It lies in pooled, in mapping, or in a larger buffer of its own.
+	window   []byte
 	windowAt int64
 	pooled   *[fullRead]byte
 	readSize int
-	// mapped makes the window a mapping of the file, which must be read within vfs.Guard.
+	// mapped makes the scanner map the log, and not copy it. It must then be used within vfs.Guard.
 	mapped  bool
 	mapping vfs.Mapping
 
-	// shared is the batch last scanned, if it is so large that its readers share one copy.
-	// lease outlasts it through dropMemory, until the scanner moves on.
+	// shared is the batch just scanned, if that is so large that all its readers share one copy.
 	shared *sharedBatch
-	lease  *lease
-	// seeksBackward means that the reader has gone back. Smaller batches are then shared
-	// too, since a shared batch has waypoints, which make seeks within it fast.
+	// lease stays when dropMemory clears shared, to tell the cache that the scanner will want that batch again.
+	lease *lease
+	// seeksBackward means that the reader jumps around. Smaller batches are then shared too, because seeks
+	// within a shared batch are fast.
 	seeksBackward bool
 }
 
-// start moves to a place in a prepared segment.
-func (sc *scanner) start(s *Segment, at place) {
+// start moves to a place in a segment, which must be prepared.
+func (sc *scanner) start(s *Segment, at Place) {
 	if sc.seg != s {
 		sc.window = nil
 	}
-	sc.seg, sc.at, sc.fromIndex, sc.readSize = s, at, false, 0
+	sc.seg, sc.at = s, at
+	sc.fromIndex = false
+	sc.readSize = 0
 	sc.ExtendLimit()
 }
 
-// ExtendLimit takes in what has been appended, and reports whether there is more to read.
+// ExtendLimit lets the reader see what has been appended to the segment since it started, and reports whether there is more to read.
 func (sc *scanner) ExtendLimit() bool {
 	s := sc.seg
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	sc.limit, sc.ceiling, sc.gaps, sc.gapKnown = s.end, s.end.Offset, s.gaps, false
-	return sc.at.Position < sc.limit.Position
+	sc.limit, sc.ceiling = s.end, s.end.Offset
+	sc.gaps, sc.gapKnown = s.gaps, false
+	return sc.HasMoreLog()
 }
 
-// release gives back the scanner's memory and its lease. It can still go on.
+// HasMoreLog reports whether any bytes are left to read, not counting those appended since the last ExtendLimit.
+func (sc *scanner) HasMoreLog() bool { return sc.at.Position < sc.limit.Position }
+
+// release gives back the scanner's memory, and ends its use of any shared batch. The scanner can still go on.
 func (sc *scanner) release() {
 	sc.share(nil)
 	sc.dropMemory()
@@ -86,28 +91,31 @@ func (sc *scanner) release() {
 
 func (sc *scanner) dropMemory() {
 	if sc.pooled != nil {
-		windows.Put(sc.pooled)
+		readBuffers.Put(sc.pooled)
 	}
 	if sc.mapping != nil {
-		_ = sc.mapping.Close() // it fails only for a wrong address
+		_ = sc.mapping.Close() // Unmapping fails only for a wrong address.
 	}
-	sc.window, sc.pooled, sc.mapping, sc.shared, sc.readSize = nil, nil, nil, nil, 0
+	sc.window, sc.pooled, sc.mapping, sc.shared = nil, nil, nil, nil
+	sc.readSize = 0
 }
 
-// memoryUsed returns how much memory dropMemory would give back.
+// memoryUsed returns how many bytes dropMemory would give back.
 func (sc *scanner) memoryUsed() (size int) {
+	// A mapping takes no memory, but a process can have only so many, so it is given a cost.
+	const mappingCost = 64 << 10
 	if sc.pooled != nil {
 		size = fullRead
 	}
 	if sc.mapping != nil {
-		return size + mappingWeight
+		size += mappingCost
 	} else if cap(sc.window) > fullRead {
 		size += cap(sc.window)
 	}
 	return size
 }
 
-// maxUnshared is the size of the largest batch that the scanner keeps in memory of its own.
+// maxUnshared returns the size of the largest batch that the scanner keeps for itself. Larger ones go through the store's cache.
 func (sc *scanner) maxUnshared() int {
 	if sc.seeksBackward {
 		return record.SmallRoom
@@ -115,25 +123,27 @@ func (sc *scanner) maxUnshared() int {
 	return record.UsualRoom
 }
 
-// share makes b, which may be nil, the shared batch in use.
+// share starts to use the shared batch b, unless that is nil, and ends the use of the previous one.
 func (sc *scanner) share(b *sharedBatch) {
 	old := sc.lease
-	if sc.shared, sc.lease = b, nil; b != nil {
+	sc.shared, sc.lease = b, nil
+	if b != nil {
 		sc.lease = b.lease
 		sc.lease.users.Add(1)
 	}
 	if old != nil {
-		old.key.seg.home.batches.endUse(old)
+		old.key.seg.dir.batches.endUse(old)
 	}
 }
 
-// scan returns the next batch, which is valid until the next call, or io.EOF.
-// If the error is a *DamageError, the scanner has moved past it.
+// scan returns the next batch, which is valid until the next call, or io.EOF. If the error is a
+// *DamageError, the scanner has moved past the damage.
 func (sc *scanner) scan() (record.Batch, error) {
-	if sc.shared = nil; sc.lease != nil && sc.lease.key.position != sc.at.Position {
+	sc.shared = nil
+	if sc.lease != nil && sc.lease.key.position != sc.at.Position {
 		sc.share(nil)
 	}
-	if sc.at.Position >= sc.limit.Position {
+	if !sc.HasMoreLog() {
 		return nil, io.EOF
 	}
 	b, flaw, err := sc.batchAt(sc.at.Position)
@@ -145,14 +155,14 @@ func (sc *scanner) scan() (record.Batch, error) {
 	}
 	sc.fromIndex = false
 	if flaw != nil {
-		return nil, sc.skip(flaw)
+		return nil, sc.skipDamage(flaw)
 	}
-	sc.at = place{sc.at.Position + int64(len(b)), b.LastOffset() + 1}
+	sc.at = Place{sc.at.Position + int64(len(b)), b.LastOffset() + 1}
 	return b, nil
 }
 
-// batchAt returns the batch at position. flaw says why the bytes there are no sound batch,
-// and err why they could not be read.
+// batchAt returns the batch at position. flaw says why the bytes there are not an intact batch, and err
+// why they could not be read.
 func (sc *scanner) batchAt(position int64) (b record.Batch, flaw, err error) {
 	prefix, err := sc.read(position, record.ChecksumPrefixSize)
 	if len(prefix) < record.ChecksumPrefixSize {
@@ -167,35 +177,42 @@ func (sc *scanner) batchAt(position int64) (b record.Batch, flaw, err error) {
 	}
 	if size > fullRead && !sc.mapped {
 		key := batchKey{sc.seg, position, [record.ChecksumPrefixSize]byte(prefix)}
-		if known := sc.seg.home.batches.find(key); known != nil {
-			sc.share(known)
-			return known.stored, nil, nil
-		} else if size > sc.maxUnshared() {
+		if cached := sc.seg.dir.batches.find(key); cached != nil {
+			sc.share(cached)
+			return cached.stored, nil, nil
+		}
+		if size > sc.maxUnshared() {
 			return sc.loadShared(key, size)
 		}
 	}
-	if b, err = sc.read(position, size); len(b) < size {
+	b, err = sc.read(position, size)
+	if len(b) < size {
 		return nil, errIncomplete, err
 	}
 	return b, b.Check(), nil
 }
 
-// loadShared is batchAt for a large batch. It first checks the checksum in small reads, so
+// loadShared reads a large batch into the store's cache. It first checks the checksum in small reads, so
 // that a damaged length field cannot cause a large allocation.
 func (sc *scanner) loadShared(key batchKey, size int) (b record.Batch, flaw, err error) {
 	sum := record.NewChecksum(key.prefix[:])
-	if err := sc.addToChecksum(&sum, key.position+int64(sum.From), key.position+int64(size)); err != nil || !sum.Matches() {
+	err = sc.addToChecksum(&sum, key.position+int64(sum.From), key.position+int64(size))
+	if err != nil || !sum.Matches() {
 		return nil, record.ErrChecksum, err
 	}
 	sc.dropMemory()
-	sc.share(sc.seg.home.batches.load(key, sc.lease, func() record.Batch {
-		defer sc.dropMemory() // the shared batch keeps the window, so the scanner must not reuse it
-		if b, err = sc.read(key.position, size); len(b) < size {
+	sc.share(sc.seg.dir.batches.load(key, sc.lease, func() record.Batch {
+		defer sc.dropMemory() // The cache keeps the buffer, so the scanner must not read into it again.
+		b, err = sc.read(key.position, size)
+		if len(b) < size {
 			flaw = errIncomplete
-		} else if flaw = b.Check(); flaw == nil {
-			return b
+		} else {
+			flaw = b.Check()
 		}
-		return nil
+		if flaw != nil {
+			return nil
+		}
+		return b
 	}))
 	if sc.shared == nil {
 		return nil, flaw, err
@@ -203,7 +220,8 @@ func (sc *scanner) loadShared(key batchKey, size int) (b record.Batch, flaw, err
 	return sc.shared.stored, nil, nil
 }
 
-// checkOffsets checks that b's offset fits its place in the log. The checksum does not cover it.
+// checkOffsets checks that a batch's offsets fit its place in the log, since its checksum does not cover
+// them. It returns the batch again, because reading ahead may have moved it in memory.
 func (sc *scanner) checkOffsets(b record.Batch) (_ record.Batch, flaw, err error) {
 	stored, last := record.StoredOffset(b), b.LastOffset()
 	var fits bool
@@ -215,12 +233,13 @@ func (sc *scanner) checkOffsets(b record.Batch) (_ record.Batch, flaw, err error
 		var want int64
 		want, err = sc.expectedOffset()
 		fits = stored == want
-	case stored <= sc.at.Offset || sc.seg.home.Gaps() == NoGaps:
+	case stored <= sc.at.Offset || sc.seg.dir.Gaps() == NoGaps:
 		fits = b.FirstOffset() == sc.at.Offset
 	case sc.at.Offset < sc.limit.Offset && last >= sc.limit.Offset:
-		// In recovery, limit.Offset is where the log once ended, so no gap can lead past it.
+		// In recovery, limit.Offset is where the log is known to have ended once, so no real gap leads past it.
 	default:
-		if fits, err = sc.fitsBeforeNext(int64(len(b)), stored, last); err == nil && sc.shared == nil {
+		fits, err = sc.isGapBelievable(int64(len(b)), stored, last)
+		if err == nil && sc.shared == nil {
 			b, err = sc.read(sc.at.Position, len(b))
 		}
 	}
@@ -230,25 +249,27 @@ func (sc *scanner) checkOffsets(b record.Batch) (_ record.Batch, flaw, err error
 	return b, flaw, err
 }
 
+// expectedOffset returns what the next batch's offset field must be: the next offset, unless the gap index has another.
 func (sc *scanner) expectedOffset() (int64, error) {
-	if !sc.gapKnown || sc.nextGap[0] < sc.at.Position {
-		split, err := sc.seg.search(sc.gaps, 0, sc.at.Position)
+	if !sc.gapKnown || sc.nextGap[gapPosition] < sc.at.Position {
+		split, err := sc.seg.search(sc.gaps, gapPosition, sc.at.Position)
 		if err != nil {
 			return 0, err
 		}
-		if sc.nextGap, sc.gapKnown = split.From, true; !split.HasFrom {
-			sc.nextGap[0] = math.MaxInt64
+		sc.nextGap, sc.gapKnown = split.From, true
+		if !split.HasFrom {
+			sc.nextGap[gapPosition] = math.MaxInt64
 		}
 	}
-	if sc.nextGap[0] == sc.at.Position {
-		return sc.nextGap[1], nil
+	if sc.nextGap[gapPosition] == sc.at.Position {
+		return sc.nextGap[gapOffset], nil
 	}
 	return sc.at.Offset, nil
 }
 
-// fitsBeforeNext reports whether a gap before a batch is believable. It is not if the
-// batch overlaps the next one with the gap, and would not without it.
-func (sc *scanner) fitsBeforeNext(size, stored, last int64) (bool, error) {
+// isGapBelievable tells a real gap before the next batch from a damaged offset field. The field is damaged
+// if the batch overlaps the one after it, and would not if there were no gap.
+func (sc *scanner) isGapBelievable(size, stored, last int64) (bool, error) {
 	prefix, err := sc.read(sc.at.Position+size, record.PrefixSize)
 	if len(prefix) < record.PrefixSize {
 		return true, err
@@ -257,7 +278,7 @@ func (sc *scanner) fitsBeforeNext(size, stored, last int64) (bool, error) {
 	return next > last || next <= sc.at.Offset+last-stored, nil
 }
 
-// read returns size bytes from position, or fewer if the log ends first.
+// read returns size bytes from position, or fewer if the log ends first. They are valid until the next read.
 func (sc *scanner) read(position int64, size int) ([]byte, error) {
 	if from := position - sc.windowAt; from >= 0 && from+int64(size) <= int64(len(sc.window)) {
 		return sc.window[from : from+int64(size)], nil
@@ -273,7 +294,7 @@ func (sc *scanner) read(position int64, size int) ([]byte, error) {
 	buf := sc.window[:0]
 	if want <= fullRead {
 		if sc.pooled == nil {
-			sc.pooled = windows.Get().(*[fullRead]byte)
+			sc.pooled = readBuffers.Get().(*[fullRead]byte)
 		}
 		buf = sc.pooled[:]
 	} else if cap(buf) < want {
@@ -300,8 +321,8 @@ func (sc *scanner) readMapped(position int64, size int) ([]byte, error) {
 			return nil, err
 		}
 		defer sc.seg.file.Release()
-		// A file that was cut short is not mapped: zeros past its end could pass for the lost bytes.
-		if info, err := sc.seg.home.FS.Stat(sc.seg.LogPath()); err == nil && info.Size() < sc.limit.Position {
+		// A file that was cut short is not mapped, because the zeros past its end could pass for the lost bytes.
+		if info, err := sc.seg.dir.FS.Stat(sc.seg.LogPath()); err == nil && info.Size() < sc.limit.Position {
 			sc.mapped = false
 			return sc.read(position, size)
 		}
@@ -314,7 +335,7 @@ func (sc *scanner) readMapped(position int64, size int) ([]byte, error) {
 	return rest[:min(size, len(rest))], nil
 }
 
-// addToChecksum adds a stretch of the log to a checksum.
+// addToChecksum adds the log's bytes [from, to) to a checksum, in small reads.
 func (sc *scanner) addToChecksum(sum *record.Checksum, from, to int64) error {
 	for from < to {
 		chunk, err := sc.read(from, int(min(to-from, fullRead)))

@@ -12,64 +12,66 @@ import (
 	"topicfs/internal/sys/clock"
 )
 
-// A large batch is read and decompressed once for all its readers, who keep no
-// reference to it between their calls. So memory does not grow with their number.
-const (
-	sharedBatchBudget = 32 << 20
-	// When the batches in use exceed inUseBudget, their readers take turns. A turn lasts this
-	// many times as long as the batch took to load, so most of the time goes to reading.
-	leaseFactor = 4
-)
+// InUseBudget bounds the memory that is known to be in real use, because it was dropped and then soon needed
+// again. The readers' own buffers get this much, and so does the cache of large batches.
+const InUseBudget = 512 << 20
 
-// batchKey identifies a batch. It includes the first bytes, since recovery may cut a batch
-// off, and an append then put another at its position.
+// batchCache holds a store's large batches. Each is read and decompressed once for all its readers, who keep
+// no reference to it between their calls. So memory does not grow with the number of readers.
+//
+// If the batches that are being read do not all fit in InUseBudget, their readers take turns. Otherwise each
+// read would push out a batch that another reader is about to need.
+type batchCache struct {
+	clock   clock.Clock
+	budget  *budget.Budget
+	batches sync.Map // It maps a batchKey to a *sharedBatch.
+
+	// loading lets only one batch be loaded at a time, which bounds the memory in use beyond the budget.
+	loading sync.Mutex
+
+	// turns has the batches that were dropped, and have been given a turn to be loaded again. mu guards it.
+	mu    sync.Mutex
+	turns map[*lease]bool
+}
+
+func newBatchCache(c clock.Clock) *batchCache {
+	const ordinaryBudget = 32 << 20
+	return &batchCache{clock: c, budget: budget.New(ordinaryBudget, InUseBudget, c), turns: map[*lease]bool{}}
+}
+
+// batchKey identifies a batch in the cache. It includes the batch's first bytes, because recovery may cut a
+// batch off, and an append then put another at the same position.
 type batchKey struct {
 	seg      *Segment
 	position int64
 	prefix   [record.ChecksumPrefixSize]byte
 }
 
-// sharedBatch is a large batch whose checksum is right. Only its waypoints change once
-// it is in the cache.
+// sharedBatch is a large batch in the cache, whose checksum is right. Only its waypoints ever change.
 type sharedBatch struct {
 	stored  record.Batch
-	decoder record.Decoder // at the first record; readers borrow it
+	decoder record.Decoder // It stays at the first record. Readers borrow its decompressed bytes.
 	lease   *lease
 
-	mu        sync.Mutex // guards waypoints
+	mu        sync.Mutex // It guards waypoints.
 	waypoints map[*format.Format][]waypoint
 }
 
-// lease stands for a shared batch in the memory budget. A reader keeps it between calls:
-// it keeps none of the batch's memory alive, and shows the budget that a dropped batch
-// is wanted again. key and size never change.
+// lease is a shared batch's entry in the memory budget. A reader keeps the lease between calls, and not the
+// batch. So the batch can be freed, and if it is loaded again the budget can tell that it is in real use.
 type lease struct {
-	key   batchKey
-	size  int
-	item  budget.Item  // guarded by the budget
-	users atomic.Int32 // the scanners that have it; raised by share, lowered by endUse
-	until atomic.Int64 // the end of its turn, in Unix nanoseconds; any of its readers may move it
+	key      batchKey
+	size     int
+	item     budget.Item
+	users    atomic.Int32 // This counts the scanners that have the lease.
+	turnEnds atomic.Int64 // This is a time in Unix nanoseconds.
 }
 
-func (l *lease) extend(began, now time.Time) {
-	l.until.Store(max(l.until.Load(), now.UnixNano()) + leaseFactor*int64(now.Sub(began)))
-}
-
-// batchCache is a store's shared batches. The first three fields are safe for concurrent use.
-type batchCache struct {
-	clock   clock.Clock
-	budget  *budget.Budget
-	batches sync.Map // by batchKey
-
-	// loading admits one load at a time, which bounds the memory beyond the budget.
-	loading sync.Mutex
-
-	mu    sync.Mutex      // guards turns
-	turns map[*lease]bool // the dropped batches that have been given a turn to load again
-}
-
-func newBatchCache(c clock.Clock) *batchCache {
-	return &batchCache{clock: c, budget: budget.New(sharedBatchBudget, InUseBudget, c), turns: map[*lease]bool{}}
+// extendTurn lets the batch stay in memory for a few times as long as some work on it has just taken, so
+// that most of a turn goes to reading.
+func (l *lease) extendTurn(began, now time.Time) {
+	const factor = 4
+	l.turnEnds.Store(max(l.turnEnds.Load(), now.UnixNano()) + factor*int64(now.Sub(began)))
 }
 
 func (c *batchCache) find(key batchKey) *sharedBatch {
@@ -82,8 +84,8 @@ func (c *batchCache) find(key batchKey) *sharedBatch {
 	return b
 }
 
-// load returns the cached batch, calling read if there is none. It returns nil if read does.
-// previous is the caller's last lease, or nil. To load the same batch again, it waits its turn.
+// load returns a batch from the cache, and calls read if it is not there. It returns nil if read does.
+// previous is the caller's last lease, or nil. A caller that loads the same batch again must wait for its turn.
 func (c *batchCache) load(key batchKey, previous *lease, read func() record.Batch) *sharedBatch {
 	if previous != nil && previous.key == key {
 		c.awaitTurn(previous)
@@ -100,26 +102,28 @@ func (c *batchCache) load(key batchKey, previous *lease, read func() record.Batc
 	if b.stored == nil {
 		return nil
 	}
-	if b.decoder.Reset(b.stored); previous == nil {
-		b.lease = &lease{key: key, size: len(b.stored) + b.decoder.Held(), item: budget.Item{Drop: func() { c.batches.Delete(key) }}}
+	b.decoder.Reset(b.stored)
+	if b.lease == nil {
+		b.lease = &lease{key: key, size: len(b.stored) + b.decoder.Held()}
+		b.lease.item.Drop = func() { c.batches.Delete(key) }
 	}
-	b.lease.until.Store(0)
-	b.lease.extend(began, c.clock.Now())
+	b.lease.turnEnds.Store(0)
+	b.lease.extendTurn(began, c.clock.Now())
 	c.batches.Store(key, b)
 	c.budget.Keep(&b.lease.item, b.lease.size)
 	return b
 }
 
-// endUse ends one reader's use of a batch.
+// endUse says that one reader has moved on from a batch. After the last, the batch no longer counts as in use.
 func (c *batchCache) endUse(l *lease) {
 	if l.users.Add(-1) == 0 {
 		c.budget.Finish(&l.item)
 	}
 }
 
-// awaitTurn waits until l's batch fits in inUseBudget beside those whose turn is not over.
+// awaitTurn waits until a batch fits in InUseBudget beside those whose turn is not over, but for ten seconds at most.
 func (c *batchCache) awaitTurn(l *lease) {
-	// The wait is counted in pauses, since the clock may be stepped meanwhile.
+	// It counts its pauses and does not look at the clock, which may be set meanwhile.
 	const longestWait, pause = 10 * time.Second, 2 * time.Millisecond
 	for range longestWait / pause {
 		if c.startTurn(l) {
@@ -130,12 +134,12 @@ func (c *batchCache) awaitTurn(l *lease) {
 }
 
 func (c *batchCache) startTurn(l *lease) bool {
-	const untilLoaded = time.Second // a stand-in, until load sets the turn's true end
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now, taken := c.clock.Now(), l.size
+	now := c.clock.Now()
+	taken := l.size
 	for other := range c.turns {
-		if other.until.Load() <= now.UnixNano() || other.users.Load() == 0 {
+		if other.turnEnds.Load() <= now.UnixNano() || other.users.Load() == 0 {
 			delete(c.turns, other)
 		} else if other != l {
 			taken += other.size
@@ -145,44 +149,48 @@ func (c *batchCache) startTurn(l *lease) bool {
 		return false
 	}
 	c.turns[l] = true
-	l.until.Store(now.Add(untilLoaded).UnixNano())
+	l.turnEnds.Store(now.Add(time.Second).UnixNano()) // This is a guess. load sets the real end once the batch is in memory.
 	return true
 }
 
-// waypoint is a point in a batch's rendering from which rendering can resume.
+// waypoint is a point inside a large batch from which rendering can go on, so that a seek need not decode the records before it.
 type waypoint struct {
-	rendered int64 // bytes before it, from the start of the batch
+	rendered int64 // This many bytes of the batch are rendered before it.
 	record   record.Bookmark
-	inParts  bool // it lies inside that record, at progress
-	progress format.Progress
+	// midRecord means that the point lies inside that record, at progress, and not before it.
+	midRecord bool
+	progress  format.Progress
 }
 
-// waypointBefore returns the last waypoint at or before a byte of the batch's
-// rendering. The first call for a format renders the whole batch.
+// waypointBefore returns the last waypoint at or before a byte of the batch's rendering. The first call
+// for a format renders the whole batch.
 func (b *sharedBatch) waypointBefore(f *format.Format, rendered int64, c clock.Clock) waypoint {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.waypoints[f] == nil {
 		began := c.Now()
 		b.waypoints[f] = b.findWaypoints(f)
-		b.lease.extend(began, c.Now())
+		b.lease.extendTurn(began, c.Now())
 	}
 	points := b.waypoints[f]
 	return points[sort.Search(len(points), func(i int) bool { return points[i].rendered > rendered })-1]
 }
 
-// findWaypoints sets a waypoint about every format.PartSize bytes, up to any malformed record.
+// findWaypoints renders the batch, and sets a waypoint about every format.PartSize bytes. It stops at a malformed record.
 func (b *sharedBatch) findWaypoints(f *format.Format) []waypoint {
 	var decoder record.Decoder
-	rec := record.Record{Partition: int32(b.lease.key.seg.home.Number)}
 	decoder.Borrow(&b.decoder)
-	r, at := Renderer{format: f}, int64(0)
+	rec := record.Record{Partition: int32(b.lease.key.seg.dir.Number)}
+	r := NewRenderer(f)
 	points := []waypoint{{record: decoder.Bookmark()}}
+	var at int64
 	for decoder.Next(&rec) {
 		r.begin(&rec)
-		for at += int64(len(r.pending)); r.inParts; at += int64(len(r.pending)) {
+		at += int64(len(r.pending))
+		for r.hasMoreParts {
 			points = append(points, waypoint{at, decoder.BookmarkBefore(), true, r.progress})
 			r.nextPart(&rec)
+			at += int64(len(r.pending))
 		}
 		if at-points[len(points)-1].rendered >= format.PartSize {
 			points = append(points, waypoint{rendered: at, record: decoder.Bookmark()})

@@ -12,40 +12,42 @@ import (
 	"topicfs/internal/sys/vfs"
 )
 
-// summaryInterval is how far the active segment grows between summaries. It bounds how much synced data
-// a recovery has to read again.
+// summaryInterval is how many bytes the active segment grows before its summary is saved again. It bounds
+// how much synced data a recovery has to read.
 const summaryInterval = 1 << 20
 
 const summaryVersion = 1
 
-// summary describes a segment's log up to End, and has the digests that its indexes are
-// checked against. The one on disk covers only synced bytes, so it is true after any
-// crash, and indexing can go on from its End. The one in memory is under the segment's mu.
+// summary describes a segment's log up to End, so that loading need not read the log. The one on disk
+// covers only synced bytes, so it is true after any crash, and indexing can go on from its End.
+// Times are in epoch milliseconds.
 type summary struct {
 	Version int   `json:"version"`
 	Base    int64 `json:"base"`
-	End     place `json:"end"`
+	End     Place `json:"end"`
 
-	// Began is when the first append came, or 0. After the summary was lost, it is the next one's time.
+	// Began is the time of the first append since the summary was started, or 0.
 	Began int64 `json:"began,omitempty"`
 	// FirstTime is the largest timestamp of the first batch that has one.
 	FirstTime     int64 `json:"first_time"`
 	MaxTime       int64 `json:"max_time"`
 	MaxTimeOffset int64 `json:"max_time_offset"`
-	IndexedTime   int64 `json:"indexed_time"` // that of the time index's last entry
-	// Unindexed counts the bytes since the last entry of the offset index.
+	// IndexedTime is the timestamp in the time index's last entry.
+	IndexedTime int64 `json:"indexed_time"`
+	// Unindexed counts the bytes of log since the offset index's last entry.
 	Unindexed int64 `json:"unindexed"`
-	// DeleteHorizon is the earliest time at which compaction may drop a tombstone or marker here, or -1.
+	// DeleteHorizon is the earliest time at which compaction may drop a tombstone or a marker here, or -1.
 	DeleteHorizon int64 `json:"delete_horizon"`
 	// DamagedAt is the position of the first damage that indexing met, or -1.
 	DamagedAt int64 `json:"damaged_at"`
-	// Partition is the number that its positions were measured with, since some formats show that.
-	Partition    int               `json:"partition,omitempty"`
-	Transactions *transactions     `json:"transactions,omitempty"`
-	Producers    batchesByProducer `json:"producers,omitempty"`
-	Contents     contents          `json:"contents"`
+	// Partition is the partition's number when the summary was saved. Some formats print it, so their sizes depend on it.
+	Partition    int           `json:"partition,omitempty"`
+	Transactions *transactions `json:"transactions,omitempty"`
+	// Producers has each idempotent producer's latest batches, newest first. A slice is replaced, and never changed.
+	Producers map[int64][]ProducedBatch `json:"producers,omitempty"`
+	Contents  Contents                  `json:"contents"`
 
-	// The indexes' digests, as they were loaded. draftSummary takes fresh ones from the indexes.
+	// These have each index's entry count and checksum. They are brought up to date only in a draft that is to be saved.
 	Offsets   index.Extent              `json:"index"`
 	Times     index.Extent              `json:"timeindex"`
 	Gaps      index.Extent              `json:"gaps"`
@@ -55,37 +57,41 @@ type summary struct {
 func emptySummary(base int64) summary {
 	const none = record.NoTimestamp
 	return summary{
-		Version: summaryVersion, Base: base, End: place{0, base}, Contents: contents{End: place{0, base}},
+		Version: summaryVersion, Base: base, End: Place{0, base}, Contents: Contents{End: Place{0, base}},
 		FirstTime: none, MaxTime: none, IndexedTime: none, DeleteHorizon: none, DamagedAt: -1,
 	}
 }
 
-// loadSummary takes the summary on disk, if there is a sound one.
+// loadSummary reads the summary on disk. One that is missing, garbled or stale is ignored, and is rebuilt later.
 func (s *Segment) loadSummary() error {
 	sum := emptySummary(s.Base)
-	sum.Base = -1
-	err := datadir.ReadEnvelope(s.home.FS, s.PathOf(datadir.SummarySuffix), &sum)
-	if err == nil && !s.home.FromBroker && sum.Version == summaryVersion && sum.Base == s.Base {
-		if t := sum.Transactions; t != nil && t.Uncommitted != s.home.ReadUncommitted {
-			t.Uncommitted, sum.Positions = s.home.ReadUncommitted, nil
-		}
-		if sum.Partition != s.home.Number { // the directory has been renamed
-			delete(sum.Positions, format.Stamped.Name)
-			delete(sum.Positions, format.TopicJSONL.Name)
-		}
-		s.sum, s.savedSize = sum, sum.End.Position
-	}
+	sum.Base = -1 // The file must name the base itself.
+	err := datadir.ReadEnvelope(s.dir.FS, s.PathOf(datadir.SummarySuffix), &sum)
 	if datadir.IsLost(err) {
 		return nil
 	}
-	return err
+	if err != nil || s.dir.FromBroker || sum.Version != summaryVersion || sum.Base != s.Base {
+		return err
+	}
+	// Rendered sizes are dropped if they were measured under the other isolation level, or another partition number.
+	if t := sum.Transactions; t != nil && t.Uncommitted != s.dir.ReadUncommitted {
+		t.Uncommitted = s.dir.ReadUncommitted
+		sum.Positions = nil
+	}
+	if sum.Partition != s.dir.Number {
+		delete(sum.Positions, format.Stamped.Name)
+		delete(sum.Positions, format.TopicJSONL.Name)
+	}
+	s.sum = sum
+	s.savedSize = sum.End.Position
+	return nil
 }
 
-// Facts is what a segment's summary tells its partition. Times are in epoch milliseconds, or -1 for none.
+// Facts is the part of a segment's summary that its partition needs. Times are in epoch milliseconds, or -1 for none.
 type Facts struct {
-	// End is how much of the log they cover.
-	End place
-	// FirstTime is the largest timestamp of the first batch that has one.
+	// End is how much of the log the facts cover.
+	End Place
+	// FirstTime is the largest timestamp of the first batch that has one, and MaxTime the largest of all.
 	FirstTime, MaxTime int64
 	// DeleteHorizon is the earliest time at which compaction may drop a tombstone or a marker here.
 	DeleteHorizon int64
@@ -94,7 +100,7 @@ type Facts struct {
 	HasTransactions bool
 }
 
-// Known returns the facts as far as the log has been indexed. It reads nothing.
+// Known returns the facts about as much of the log as has been indexed. It reads no file.
 func (s *Segment) Known() Facts {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -102,7 +108,7 @@ func (s *Segment) Known() Facts {
 	return Facts{sum.End, sum.FirstTime, sum.MaxTime, sum.DeleteHorizon, sum.DamagedAt, sum.Transactions != nil}
 }
 
-// Describe returns the facts of the whole log, which it first indexes if need be.
+// Describe returns the facts about the whole log. It first indexes any part that the summary does not cover.
 func (s *Segment) Describe(ctx context.Context) (Facts, error) {
 	for {
 		end := s.Limit()
@@ -116,34 +122,37 @@ func (s *Segment) Describe(ctx context.Context) (Facts, error) {
 	}
 }
 
-// SummaryDraft is a summary that is yet to be saved, with the indexes that must be synced first.
+// SummaryDraft is a copy of a segment's summary that is yet to be saved, with the indexes that must be synced first.
 type SummaryDraft struct {
-	summary
+	sum     summary
 	indexes []*index.Index
 }
 
+// DraftSummary copies the summary as it is now. The caller then syncs the log, and gives the draft to SaveSummary.
 func (s *Segment) DraftSummary() SummaryDraft {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	draft := SummaryDraft{s.sum, s.indexesLocked(nil)}
-	draft.Partition, draft.Transactions = s.home.Number, draft.Transactions.clone()
-	if draft.Producers = maps.Clone(draft.Producers); s.offsets == nil {
-		return draft
+	sum := s.sum
+	sum.Partition = s.dir.Number
+	sum.Transactions = sum.Transactions.clone()
+	sum.Producers = maps.Clone(sum.Producers)
+	if s.offsets != nil {
+		sum.Offsets, sum.Times, sum.Gaps = s.offsets.Extent(), s.times.Extent(), s.gaps.Extent()
+		sum.Contents.Index = s.dates.Extent()
+		sum.Positions = map[string]savedPositions{}
+		maps.Copy(sum.Positions, s.sum.Positions)
+		for _, px := range s.positions {
+			sum.Positions[px.format.Name] = savedPositions{px.end, px.lastEntry, px.index.Extent()}
+		}
 	}
-	draft.Offsets, draft.Times, draft.Gaps = s.offsets.Extent(), s.times.Extent(), s.gaps.Extent()
-	draft.Contents.Index = s.dates.Extent()
-	draft.Positions = map[string]savedPositions{}
-	maps.Copy(draft.Positions, s.sum.Positions)
-	for _, px := range s.positions {
-		draft.Positions[px.format.Name] = savedPositions{px.end, px.lastEntry, px.index.Extent()}
-	}
-	return draft
+	return SummaryDraft{sum, s.indexesLocked(nil)}
 }
 
-// SaveSummary writes a draft whose bytes of log are synced by now. The directory needs
-// no sync, since an older summary is true too. The caller holds upkeep.mu.
+// SaveSummary syncs the indexes and writes a draft. The log must have been synced since the draft was made,
+// and the segment must not be retired or renamed during the call. The directory is not synced, because an
+// older summary that comes back after a crash is still true.
 func (s *Segment) SaveSummary(draft SummaryDraft) error {
-	if s.retired.Load() {
+	if s.IsRetired() {
 		return nil
 	}
 	for _, x := range draft.indexes {
@@ -151,18 +160,18 @@ func (s *Segment) SaveSummary(draft SummaryDraft) error {
 			return err
 		}
 	}
-	s.home.scratch.Lock()
-	defer s.home.scratch.Unlock()
-	fsys, scratch := s.home.FS, s.home.PathOf(datadir.ScratchFile)
-	err := vfs.WriteFile(fsys, scratch, datadir.Envelope(draft.summary, 0))
+	s.dir.scratch.Lock()
+	defer s.dir.scratch.Unlock()
+	scratch := s.dir.PathOf(datadir.ScratchFile)
+	err := vfs.WriteFile(s.dir.FS, scratch, datadir.Envelope(draft.sum, 0))
 	if err == nil {
-		err = fsys.Rename(scratch, s.PathOf(datadir.SummarySuffix))
+		err = s.dir.FS.Rename(scratch, s.PathOf(datadir.SummarySuffix))
 	}
 	if err != nil {
-		return errors.Join(err, datadir.RemoveIfPresent(fsys, scratch))
+		return errors.Join(err, datadir.RemoveIfPresent(s.dir.FS, scratch))
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.savedSize = draft.End.Position
+	s.savedSize = draft.sum.End.Position
 	return nil
 }

@@ -1,45 +1,57 @@
 package segment
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
-	"math"
 	"slices"
 
 	"topicfs/internal/data/format"
 	"topicfs/internal/data/record"
 )
 
-// Walker reads the records of one segment in order. It belongs to one goroutine at a time.
+// Walker reads the batches of one segment in order, and the records in them. Start it, then for each batch
+// call NextBatch and Decode, and then Next until that gives nil. Release it at the end.
+//
+// Decode hides markers, and in most stores the records of aborted and open transactions. Open hides nothing.
+// The zero value is ready to be started. A Walker belongs to one goroutine at a time.
 type Walker struct {
-	scanner
-	decoder record.Decoder
-	batchAt place // where the batch being decoded starts
-	record  record.Record
-	tally   record.Tally // of what measureBatch last measured
-	scratch []byte
-	// CommittedOnly hides aborted records even in a store that reads uncommitted ones.
+	// CommittedOnly hides aborted and open transactions even if the store shows them to readers.
 	CommittedOnly bool
-	// resumeAt, if set, is where to go on when the batch at batchAt is read again.
+
+	scanner
+	decoder    record.Decoder
+	batchStart Place
+	record     record.Record
+	tally      record.Tally // This counts the records that the last measureBatch went through.
+	scratch    []byte
+	// resumeAt is set by Pause, to the record at which decoding goes on once the batch has been read again.
 	resumeAt *record.Bookmark
 }
 
-func (w *Walker) start(s *Segment, at place) {
+func (w *Walker) start(s *Segment, at Place) {
 	w.decoder.Stop()
 	w.resumeAt = nil
 	w.scanner.start(s, at)
 }
 
-// StartNear moves to a batch at or shortly before offset.
-func (w *Walker) StartNear(ctx context.Context, s *Segment, offset int64) error {
-	// An entry gives only its batch's last offset. One strictly below offset names a batch
-	// that is not wanted, so its first offset need not be known.
-	return w.startAtEntry(ctx, s, 0, offset-s.Base)
+// StartAtBeginning moves to a segment's first batch.
+func (w *Walker) StartAtBeginning(ctx context.Context, s *Segment) error {
+	if err := s.Prepare(ctx); err != nil {
+		return err
+	}
+	w.start(s, s.beginning())
+	return nil
 }
 
-// startAtEntry moves to the last entry of the offset index whose column is below value.
+// StartNear moves to the batch that has an offset, or to one shortly before it.
+func (w *Walker) StartNear(ctx context.Context, s *Segment, offset int64) error {
+	// An index entry has only its batch's last offset. If that is below the wanted one, the batch will be
+	// skipped, so it does not matter that its first offset is unknown.
+	return w.startAtEntry(ctx, s, byOffset, offset-s.Base)
+}
+
+// startAtEntry moves to the last entry of the offset index whose column is below value, or else to the segment's first batch.
 func (w *Walker) startAtEntry(ctx context.Context, s *Segment, column int, value int64) error {
 	if err := s.Prepare(ctx); err != nil {
 		return err
@@ -51,33 +63,22 @@ func (w *Walker) startAtEntry(ctx context.Context, s *Segment, column int, value
 	if err != nil {
 		return err
 	}
-	w.start(s, place{split.Below[1], s.Base + split.Below[0]})
+	w.start(s, Place{split.Below[byPosition], s.Base + split.Below[byOffset]})
 	w.fromIndex = split.HasBelow
 	return nil
 }
 
-func (w *Walker) Release() {
-	w.share(nil)
-	w.DropMemory()
-}
+// Segment returns the segment that the walker is in.
+func (w *Walker) Segment() *Segment { return w.seg }
 
-func (w *Walker) DropMemory() {
-	w.decoder.Release()
-	w.scanner.dropMemory()
-	w.record, w.scratch = record.Record{}, nil
-}
+// At returns the place after the batch that was read last.
+func (w *Walker) At() Place { return w.at }
 
-// MemoryUsed returns how much memory dropMemory would give back.
-func (w *Walker) MemoryUsed() int {
-	const headerSize = 48
-	return w.scanner.memoryUsed() + w.decoder.Held() + cap(w.scratch) + headerSize*cap(w.record.Headers)
-}
+// BatchPosition returns the byte of the log at which the batch that was read last starts.
+func (w *Walker) BatchPosition() int64 { return w.batchStart.Position }
 
-// rewind makes the batch last read the next one again.
-func (w *Walker) rewind() { w.at, w.gapKnown = w.batchAt, false }
-
-// NextBatch returns the next batch that overlaps the offsets [from, until), or io.EOF.
-// It passes over damage that covers no offset, or only offsets below from.
+// NextBatch returns the next batch that overlaps the offsets [from, until), or io.EOF. It skips damage that
+// covers no offset from from on. After any other *DamageError, the next call goes on behind the damage.
 func (w *Walker) NextBatch(from, until int64) (record.Batch, error) {
 	for w.at.Offset < until {
 		at := w.at
@@ -87,58 +88,56 @@ func (w *Walker) NextBatch(from, until int64) (record.Batch, error) {
 		} else if err != nil {
 			return nil, err
 		}
-		if at != w.batchAt {
+		if at != w.batchStart {
 			w.resumeAt = nil
 		}
-		// FirstOffset comes last, and not for a resumed batch, as in v0 and v1 it decompresses.
+		// FirstOffset is asked only if it must be, because it has to decompress a batch in Kafka's old formats.
 		if b.LastOffset() >= until && w.resumeAt == nil && b.FirstOffset() >= until {
 			w.at = at
 			break
 		}
 		if b.LastOffset() >= from {
-			w.batchAt = at
+			w.batchStart = at
 			return b, nil
 		}
 	}
 	return nil, io.EOF
 }
 
-// DecodeNext starts on the records of the next batch. It is called when the
-// decoder has run out, and first reports if that was because of damage.
-func (w *Walker) DecodeNext(from, until int64) error {
-	if err := w.Undecodable(); err != nil {
-		return err
-	}
-	b, err := w.NextBatch(from, until)
-	if err != nil {
-		return err
-	}
-	return w.Decode(b)
+// rewind goes back, so that the batch that was read last is read again.
+func (w *Walker) rewind() {
+	w.at = w.batchStart
+	w.gapKnown = false
 }
 
-// Decode starts on the records of the batch just read, unless they are hidden.
-// A transaction that is still open counts as the end.
+// Decode makes Next give the records of the batch just read, or none if it is a marker or was aborted. If its
+// transaction is still open, Decode returns io.EOF and goes back to before the batch.
 func (w *Walker) Decode(b record.Batch) error {
 	w.decoder.Stop()
-	fate, err := Committed, error(nil)
-	if b.Transactional() && !b.Control() && b.Count() > 0 && (w.CommittedOnly || !w.seg.home.ReadUncommitted) {
-		fate, err = w.seg.home.owner.OutcomeOf(w.seg, b.Producer().ID, b.LastOffset())
+	outcome := Committed
+	if b.Transactional() && !b.Control() && b.Count() > 0 && (w.CommittedOnly || !w.seg.dir.ReadUncommitted) {
+		var err error
+		outcome, err = w.seg.dir.owner.OutcomeOf(w.seg, b.Producer().ID, b.LastOffset())
+		if err != nil {
+			w.rewind()
+			return err
+		}
 	}
 	switch {
-	case b.Control() || fate == aborted:
+	case b.Control() || outcome == aborted:
 		w.share(nil)
-	case err != nil || fate == Undecided:
+	case outcome == Undecided:
 		w.rewind()
-		return cmp.Or(err, io.EOF)
+		return io.EOF
 	default:
 		w.Open(b)
 	}
 	return nil
 }
 
-// Open starts on the records of the batch just read, even hidden ones.
+// Open makes Next give the records of the batch just read, even if it is a marker, or its transaction has not committed.
 func (w *Walker) Open(b record.Batch) {
-	w.record.Partition = int32(w.seg.home.Number)
+	w.record.Partition = int32(w.seg.dir.Number)
 	if w.shared == nil {
 		w.openAloneOrShare(b)
 	}
@@ -151,89 +150,25 @@ func (w *Walker) Open(b record.Batch) {
 	}
 }
 
-// openAloneOrShare shares a batch that turns out large once it is decompressed.
+// openAloneOrShare starts the walker's own decoder on a batch. If the batch turns out to be large once it
+// is decompressed, it gets a shared copy from the store's cache instead.
 func (w *Walker) openAloneOrShare(b record.Batch) {
 	if b.Codec() == record.None {
 		w.decoder.Reset(b)
 		return
 	}
-	cache, key := w.seg.home.batches, batchKey{w.seg, w.batchAt.Position, [record.ChecksumPrefixSize]byte(b)}
-	if known := cache.find(key); known != nil {
-		w.share(known)
+	cache := w.seg.dir.batches
+	key := batchKey{w.seg, w.batchStart.Position, [record.ChecksumPrefixSize]byte(b)}
+	if cached := cache.find(key); cached != nil {
+		w.share(cached)
 	} else if !w.decoder.ResetWithin(b, w.maxUnshared()) {
 		w.decoder.Release()
 		w.share(cache.load(key, w.lease, func() record.Batch { return slices.Clone(b) }))
 	}
 }
 
-func (w *Walker) Undecodable() error {
-	cause := w.decoder.Err()
-	if cause == nil {
-		return nil
-	}
-	w.decoder.Stop()
-	return &DamageError{File: w.seg.LogPath(), from: w.batchAt, to: w.at, cause: cause}
-}
-
-// decodeMore is decodeNext up to the end of the segment, as it is by now.
-func (w *Walker) decodeMore() error {
-	err := w.DecodeNext(0, math.MaxInt64)
-	if err != nil && errors.Is(err, io.EOF) && w.at.Position >= w.limit.Position && w.ExtendLimit() {
-		return nil
-	}
-	return err
-}
-
-// copyBatchLines passes over the next batches that have been read already, if they are plain ones, and
-// copies their lines. It is called when the decoder has run out, and leaves all doubt to decodeMore.
-func (w *Walker) copyBatchLines(dst []byte) int {
-	from, to := w.at.Position-w.windowAt, min(w.windowAt+int64(len(w.window)), w.limit.Position, w.nextGap[0])-w.windowAt
-	if from < 0 || from >= to || !w.gapKnown || w.fromIndex || w.lease != nil || w.resumeAt != nil || w.decoder.Err() != nil {
-		return 0
-	}
-	n, run := record.CopyBatchLines(dst, w.window[from:to], w.at.Offset, w.ceiling)
-	if n > 0 {
-		w.batchAt = place{w.at.Position + run.LastAt, w.at.Offset + run.LastSpan}
-		w.at = place{w.at.Position + run.Size, w.at.Offset + run.Span}
-	}
-	return n
-}
-
-// tallyNext returns the next batch and a tally of its records, even hidden ones. If the error is a
-// *DamageError, the walker has moved past it.
-func (w *Walker) tallyNext() (b record.Batch, tally record.Tally, err error) {
-	w.batchAt = w.at
-	if b, err = w.scan(); err != nil {
-		return nil, tally, err
-	}
-	for w.Open(b); w.decoder.Next(&w.record); {
-		tally.Add(&w.record)
-	}
-	return b, tally, w.Undecodable()
-}
-
-// measureBatch returns the rendered size of the next batch's records below
-// offset. Damage counts as one byte more, so that a reader runs into it.
-func (w *Walker) measureBatch(f *format.Format, offset int64) (size int64, _ *DamageError, err error) {
-	w.tally = record.Tally{}
-	if err = w.DecodeNext(0, offset); err == nil {
-		for w.decoder.Next(&w.record) && w.record.Offset < offset {
-			if w.tally.Add(&w.record); f.Size == nil {
-				size += f.Measure(&w.record, &w.scratch)
-			}
-		}
-		if f.Size != nil {
-			size = f.Size(w.tally)
-		}
-		err = w.Undecodable()
-	}
-	if d, ok := err.(*DamageError); ok { //nolint:errorlint // it is not wrapped
-		return size + 1, d, nil
-	}
-	return size, nil, err
-}
-
-// Next returns the next record of the batch that is being decoded, or nil. It is valid until the next call.
+// Next returns the batch's next record, which is valid until the next call. It returns nil at the end of the
+// batch, and also at a malformed record, which Undecodable then reports.
 func (w *Walker) Next() *record.Record {
 	if !w.decoder.Next(&w.record) {
 		return nil
@@ -244,29 +179,36 @@ func (w *Walker) Next() *record.Record {
 // Current returns the record that Next returned last.
 func (w *Walker) Current() *record.Record { return &w.record }
 
-// Segment returns the segment that the walker is in.
-func (w *Walker) Segment() *Segment { return w.seg }
+// Undecodable returns a *DamageError if Next has stopped at a malformed record, and otherwise nil. It reports that only once.
+func (w *Walker) Undecodable() error {
+	cause := w.decoder.Err()
+	if cause == nil {
+		return nil
+	}
+	w.decoder.Stop()
+	return &DamageError{File: w.seg.LogPath(), from: w.batchStart, to: w.at, cause: cause}
+}
 
-// At returns the place after the last batch that was read.
-func (w *Walker) At() place { return w.at }
-
-// BatchPosition returns the byte at which that batch starts.
-func (w *Walker) BatchPosition() int64 { return w.batchAt.Position }
-
-// HasMoreLog reports whether there were further bytes in the log when the walker last looked.
-func (w *Walker) HasMoreLog() bool { return w.at.Position < w.limit.Position }
-
-// IsInSharedBatch reports whether the batch is so large that its readers share it. The walker should then
-// give up its memory between calls, so that the batch can be dropped.
-func (w *Walker) IsInSharedBatch() bool { return w.shared != nil }
-
-// StartAtBeginning moves to a segment's first batch.
-func (w *Walker) StartAtBeginning(ctx context.Context, s *Segment) error {
-	if err := s.Prepare(ctx); err != nil {
+// DecodeNext is NextBatch followed by Decode. It first fails if the previous batch had a malformed record.
+func (w *Walker) DecodeNext(from, until int64) error {
+	if err := w.Undecodable(); err != nil {
 		return err
 	}
-	w.start(s, place{0, s.Base})
-	return nil
+	b, err := w.NextBatch(from, until)
+	if err != nil {
+		return err
+	}
+	return w.Decode(b)
+}
+
+// decodeMore is DecodeNext for a reader that follows appends. If it has reached the end and the segment has
+// grown since, it returns nil with no records, and the caller tries again.
+func (w *Walker) decodeMore() error {
+	err := w.DecodeNext(0, record.NoEnd)
+	if err != nil && errors.Is(err, io.EOF) && !w.HasMoreLog() && w.ExtendLimit() {
+		return nil
+	}
+	return err
 }
 
 // Preview calls visit for each record that is left in the batch, and then goes back, so that Next gives them again.
@@ -284,19 +226,99 @@ func (w *Walker) Preview(visit func(*record.Record) error) error {
 	return nil
 }
 
-// PauseAt says where a walker goes on after it has given up its memory.
+// copyBatchLines is the fast path for text. Between batches, it copies the lines of as many of the next
+// batches as are in memory already and need no special care. It returns 0 if the next one must be decoded as usual.
+func (w *Walker) copyBatchLines(dst []byte) int {
+	from := w.at.Position - w.windowAt
+	to := min(w.windowAt+int64(len(w.window)), w.limit.Position, w.nextGap[gapPosition]) - w.windowAt
+	if from < 0 || from >= to || !w.gapKnown || w.fromIndex || w.lease != nil || w.resumeAt != nil || w.decoder.Err() != nil {
+		return 0
+	}
+	n, run := record.CopyBatchLines(dst, w.window[from:to], w.at.Offset, w.ceiling)
+	if n > 0 {
+		w.batchStart = Place{w.at.Position + run.LastAt, w.at.Offset + run.LastSpan}
+		w.at = Place{w.at.Position + run.Size, w.at.Offset + run.Span}
+	}
+	return n
+}
+
+// tallyNext returns the next batch and a tally of all its records, committed or not. If the error is a
+// *DamageError, the walker has moved past the damage.
+func (w *Walker) tallyNext() (b record.Batch, tally record.Tally, err error) {
+	w.batchStart = w.at
+	if b, err = w.scan(); err != nil {
+		return nil, tally, err
+	}
+	w.Open(b)
+	for w.decoder.Next(&w.record) {
+		tally.Add(&w.record)
+	}
+	return b, tally, w.Undecodable()
+}
+
+// measureBatch returns how many bytes a format renders for the next batch's records below offset. Damage
+// counts as one byte more, so that a reader runs into it, and is returned apart from other errors.
+func (w *Walker) measureBatch(f *format.Format, offset int64) (size int64, _ *DamageError, _ error) {
+	w.tally = record.Tally{}
+	err := w.DecodeNext(0, offset)
+	if err == nil {
+		for w.decoder.Next(&w.record) && w.record.Offset < offset {
+			w.tally.Add(&w.record)
+			if f.Size == nil {
+				size += f.Measure(&w.record, &w.scratch)
+			}
+		}
+		if f.Size != nil {
+			size = f.Size(w.tally)
+		}
+		err = w.Undecodable()
+	}
+	if d, ok := err.(*DamageError); ok { //nolint:errorlint // it is not wrapped
+		return size + 1, d, nil
+	}
+	return size, nil, err
+}
+
+// Release gives back all that the walker holds. It can then be started again.
+func (w *Walker) Release() {
+	w.share(nil)
+	w.DropMemory()
+}
+
+// DropMemory gives back the walker's buffers, and with them any records left in its batch. Use Pause to get those again.
+func (w *Walker) DropMemory() {
+	w.decoder.Release()
+	w.scanner.dropMemory()
+	w.record = record.Record{}
+	w.scratch = nil
+}
+
+// MemoryUsed returns how many bytes DropMemory would give back.
+func (w *Walker) MemoryUsed() int {
+	const headerSize = 48
+	return w.scanner.memoryUsed() + w.decoder.Held() + cap(w.scratch) + headerSize*cap(w.record.Headers)
+}
+
+// IsInSharedBatch reports whether the current batch is so large that all its readers share one copy. A reader
+// should then Pause before it goes idle, or it would keep the cache from freeing that copy.
+func (w *Walker) IsInSharedBatch() bool { return w.shared != nil }
+
+// PauseAt says where a walker goes on after Pause has given back its memory.
 type PauseAt int
 
-// The places to go on from.
 const (
+	// NextRecord goes on after the record that Next returned last. The caller continues with NextBatch.
 	NextRecord PauseAt = iota
+	// ThisRecord goes back to the record that Next returned last. The caller continues with Resume.
 	ThisRecord
+	// ThisBatch goes back to the batch that NextBatch returned last. The caller continues with Resume.
 	ThisBatch
 )
 
-// Pause gives up the walker's memory. From NextRecord it goes on by itself, and from the others with Resume.
+// Pause gives back the walker's memory, and arranges to read the current batch again if it is still needed.
 func (w *Walker) Pause(at PauseAt) {
-	switch next := w.decoder.Bookmark(); {
+	next := w.decoder.Bookmark()
+	switch {
 	case at == ThisBatch:
 		w.rewind()
 	case at == ThisRecord:
@@ -309,10 +331,10 @@ func (w *Walker) Pause(at PauseAt) {
 	w.DropMemory()
 }
 
-// Resume reads the batch of a pause again. From ThisRecord, it also makes that record the current one.
-// After an error, the next call meets the same error.
+// Resume reads the batch again that Pause let go of. After a pause at ThisRecord, it also restores Current.
+// After an error the walker stays paused, so the next call tries the same batch.
 func (w *Walker) Resume(from PauseAt) (record.Batch, error) {
-	resumeAt, at := w.resumeAt, w.at
+	at, resumeAt := w.at, w.resumeAt
 	b, err := w.scan()
 	if err == nil && from == ThisRecord {
 		w.Open(b)
