@@ -3,28 +3,25 @@ package segmentset
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"topicfs/engine/segment"
+	"topicfs/internal/sys/fault"
 	"topicfs/internal/sys/handover"
 )
 
-// An era is the time between two changes that take records out of a partition. Each segment
-// knows the eras in which it came and went, so one number says which segments a reader has.
-// With Options.Stash, this file keeps those facts and the retired segments for the next
-// process, which can then give the readers the same bytes.
-//
-// A change is announced in the stash before it is made on the disk. So whatever the next
-// process finds half done belongs to the era that was announced last.
-
-// eras is the part of a segment set that counts them. The set's mu guards it.
+// eras numbers the versions of a partition's list of segments. Each deletion or compaction starts a new
+// era, and a roll does not. So a reader's era tells a later process which segments that reader had.
 type eras struct {
-	current   int64
-	announced int64 // current, or the one after it
-	first     int64 // earlier ones were those of a removed partition with the same name
+	current int64
+	// announced is one more than current while a change is being made on the disk, and otherwise the same.
+	announced int64
+	// first is the partition's first era. Earlier ones belong to a removed partition that had the same name.
+	first int64
 }
 
-// savedEras is what the next process needs of them.
+// savedEras is what the next process needs to know of a partition's eras, and of its deleted but still readable offsets.
 type savedEras struct {
 	Announced     int64       `cbor:"announced,omitempty"`
 	First         int64       `cbor:"first,omitempty"`
@@ -32,7 +29,7 @@ type savedEras struct {
 	StartMoves    []startMove `cbor:"start_moves,omitempty"`
 }
 
-// savedRetired is a retired segment and its standing.
+// savedRetired is what the next process needs to know of a segment that has left the list, and that readers still hold.
 type savedRetired struct {
 	Segment   segment.Saved `cbor:"segment"`
 	AddedIn   int64         `cbor:"added_in,omitempty"`
@@ -41,8 +38,8 @@ type savedRetired struct {
 	IdleSince time.Time     `cbor:"idle_since"`
 }
 
-// savedRewritten has the last two eras in which compaction made a segment at some base offset. A crash
-// may leave both segments on the disk.
+// savedRewritten has the last two eras in which compaction made a segment at some base offset. It takes two,
+// because a crash may leave both the new segment and the one that it replaces on the disk.
 type savedRewritten struct {
 	Latest int64 `cbor:"latest,omitempty"`
 	Before int64 `cbor:"before,omitempty"`
@@ -52,13 +49,19 @@ func (set *Set) key(kind handover.Kind, id int64) handover.Key {
 	return handover.Key{Kind: kind, Name: set.Dir.Name, ID: uint64(id)}
 }
 
-// saveEras is called with mu held.
+// saveEras saves the eras and the recent moves of the start offset for the next process. The caller holds mu.
 func (set *Set) saveEras() {
-	saved := savedEras{set.eras.announced, set.eras.first, set.expiredBefore.Load(), set.startMoves}
+	saved := savedEras{set.eras.announced, set.eras.first, set.ExpiredBefore(), set.startMoves}
 	set.Shared.Stash.Apply(handover.Put(set.key(handover.Eras, 0), saved))
 }
 
-// AnnounceEra must come before a deletion or a swap is committed on the disk.
+func (set *Set) saveRetired(seg segment.Saved, life lifetime) {
+	saved := savedRetired{seg, life.addedIn, life.removedIn, life.compacted, life.idleSince}
+	set.Shared.Stash.Apply(handover.Put(set.key(handover.Retired, seg.Alias), saved))
+}
+
+// AnnounceEra must be called before a deletion or a compaction is committed on the disk. If this process then
+// dies, the next one knows that the list has changed since any reader was opened.
 func (set *Set) AnnounceEra() {
 	set.mu.Lock()
 	defer set.mu.Unlock()
@@ -66,7 +69,8 @@ func (set *Set) AnnounceEra() {
 	set.saveEras()
 }
 
-// NoteRewritten notes that compaction has put seg into the current era.
+// NoteRewritten notes that seg is the result of a compaction which loading has just finished, so that readers
+// from earlier eras are not given it.
 func (set *Set) NoteRewritten(seg *segment.Segment) {
 	set.mu.Lock()
 	defer set.mu.Unlock()
@@ -74,53 +78,54 @@ func (set *Set) NoteRewritten(seg *segment.Segment) {
 }
 
 func (set *Set) noteRewrittenLocked(seg *segment.Segment) {
-	set.standingOf(seg).addedIn = set.eras.current
+	set.lifetimeOf(seg).addedIn = set.eras.current
 	if latest := set.rewrittenIn(seg.Base).Latest; latest != set.eras.current {
-		set.Shared.Stash.Apply(handover.Put(set.key(handover.Rewritten, seg.Base), savedRewritten{Latest: set.eras.current, Before: latest}))
+		saved := savedRewritten{Latest: set.eras.current, Before: latest}
+		set.Shared.Stash.Apply(handover.Put(set.key(handover.Rewritten, seg.Base), saved))
 	}
 }
 
+// rewrittenIn returns the last two eras in which compaction made a segment at base, or zeros if it never did.
 func (set *Set) rewrittenIn(base int64) savedRewritten {
 	saved, _ := handover.Load[savedRewritten](set.Shared.Stash, set.key(handover.Rewritten, base))
 	return saved
 }
 
-// forgetRewritten drops the note of a segment that has left, unless it is about a later one by now.
+// forgetRewritten deletes the saved era of a compacted segment that has left the list, unless the entry
+// belongs to a newer segment with the same base by now.
 func (set *Set) forgetRewritten(base, addedIn int64) {
 	if addedIn != 0 && set.rewrittenIn(base).Latest == addedIn {
 		set.Shared.Stash.Apply(handover.Delete(set.key(handover.Rewritten, base)))
 	}
 }
 
-func (set *Set) saveRetired(seg segment.Saved, s standing) {
-	set.Shared.Stash.Apply(handover.Put(set.key(handover.Retired, seg.Alias), savedRetired{seg, s.addedIn, s.removedIn, s.compacted, s.idleSince}))
-}
-
-// WhileRemoving runs remove, after which no saved view or stream fits a partition of this name.
+// WhileRemoving runs remove, which takes the partition off the disk. It first ends the partition's eras, so
+// that no open file is ever restored onto a new partition with the same name. It undoes that if remove fails.
 func (set *Set) WhileRemoving(remove func() error) error {
-	change := func(to func(eras) eras) (before eras) {
-		set.mu.Lock()
-		defer set.mu.Unlock()
-		before, set.eras = set.eras, to(set.eras)
-		set.saveEras()
-		return before
-	}
-	before := change(func(e eras) eras { return eras{e.current, e.current + 1, e.current + 1} })
-	if err := remove(); err != nil {
-		change(func(eras) eras { return before })
-		return err
-	}
+	set.mu.Lock()
+	before := set.eras
+	set.eras.announced = before.current + 1
+	set.eras.first = before.current + 1
+	set.saveEras()
+	set.mu.Unlock()
+
+	err := remove()
+
 	set.mu.Lock()
 	defer set.mu.Unlock()
+	if err != nil {
+		set.eras = before
+		set.saveEras()
+		return err
+	}
 	for _, seg := range set.All() {
-		set.forgetRewritten(seg.Base, set.standingOf(seg).addedIn)
+		set.forgetRewritten(seg.Base, set.lifetimeOf(seg).addedIn)
 	}
 	return nil
 }
 
-// The rest runs while the partition loads.
-
-// LoadEras takes over what an earlier process left, before any file is removed.
+// LoadEras takes over the eras and the retired segments that the previous process left. Loading must call it
+// before it removes any file, since readers may still need some.
 func (set *Set) LoadEras() {
 	set.mu.Lock()
 	defer set.mu.Unlock()
@@ -128,8 +133,9 @@ func (set *Set) LoadEras() {
 	if !found {
 		return
 	}
-	set.eras, set.startMoves = eras{saved.Announced, saved.Announced, saved.First}, nil
-	if saved.Announced == saved.First { // the rest is about the removed partition
+	set.eras = eras{current: saved.Announced, announced: saved.Announced, first: saved.First}
+	set.startMoves = nil
+	if saved.Announced == saved.First { // Whatever else was saved is about a removed partition with the same name.
 		return
 	}
 	set.expiredBefore.Store(saved.ExpiredBefore)
@@ -144,6 +150,7 @@ func (set *Set) LoadEras() {
 	}
 }
 
+// loadRetired returns a retired segment that the previous process saved, or nil if its files are not there. The caller holds mu.
 func (set *Set) loadRetired(key handover.Key) *segment.Segment {
 	saved, found := handover.Load[savedRetired](set.Shared.Stash, key)
 	if !found {
@@ -153,36 +160,37 @@ func (set *Set) loadRetired(key handover.Key) *segment.Segment {
 	if seg == nil {
 		return nil
 	}
-	if saved.Compacted { // Its delay runs from its last read, which is not saved.
+	if saved.Compacted { // Such a segment's delay counts from its last read. That time is not saved, so the delay starts again.
 		saved.IdleSince = set.Dir.Clock.Now()
 	}
-	set.standingOf(seg).addedIn = saved.AddedIn
+	set.lifetimeOf(seg).addedIn = saved.AddedIn
 	set.markRetired(seg, saved.RemovedIn, saved.Compacted, saved.IdleSince)
 	return seg
 }
 
-// Dismiss takes away a segment that a deletion or a swap has left behind, and that ends at offset
-// end. If the process that began that change had readers, they may still need it.
+// Dismiss removes a segment that an unfinished deletion or compaction has left on the disk, and whose offsets
+// reach up to end. If the previous process's open files are being restored, it is kept for them as a retired segment.
 func (set *Set) Dismiss(seg *segment.Segment, end int64, compacted bool) error {
 	seg.StretchTo(end)
-	if !set.Shared.Stash.Resuming() || !set.needsNoLaterMarker(seg) {
-		return errors.Join(seg.RemoveDescriptions(), seg.Free())
+	if !set.Shared.Stash.Resuming() || !set.endsItsTransactions(seg) {
+		err := seg.RemoveDescriptions()
+		return errors.Join(err, seg.Free())
 	}
 	set.mu.Lock()
 	rewritten := set.rewrittenIn(seg.Base)
-	addedIn := rewritten.Latest
-	if addedIn == set.eras.current { // That is the segment which replaces this one.
-		addedIn = rewritten.Before
+	life := set.lifetimeOf(seg)
+	life.addedIn = rewritten.Latest
+	if life.addedIn == set.eras.current { // That era belongs to the segment which replaces this one.
+		life.addedIn = rewritten.Before
 	}
-	set.standingOf(seg).addedIn = addedIn
 	set.markRetired(seg, set.eras.current, compacted, set.Dir.Clock.Now())
 	set.mu.Unlock()
 	return set.Retire([]*segment.Segment{seg})
 }
 
-// needsNoLaterMarker reports whether seg ends all its transactions itself. Any other marker
-// may be gone by now, and without it aborted records could show.
-func (set *Set) needsNoLaterMarker(seg *segment.Segment) bool {
+// endsItsTransactions reports whether seg has the markers of all its transactions. If not, it is unsafe to read
+// once it has left the list: the later marker may be gone, and aborted records would then pass for committed.
+func (set *Set) endsItsTransactions(seg *segment.Segment) bool {
 	if !set.Dir.MayHaveTransactions() {
 		return true
 	}
@@ -190,7 +198,7 @@ func (set *Set) needsNoLaterMarker(seg *segment.Segment) bool {
 	return err == nil && len(seg.LeftOpen()) == 0
 }
 
-// IsRetiredFile reports whether name is one of the files that are kept for readers.
+// IsRetiredFile reports whether a *.deleted file in the directory is still kept for readers, so that loading must not remove it.
 func (set *Set) IsRetiredFile(name string) bool {
 	set.mu.Lock()
 	defer set.mu.Unlock()
@@ -202,7 +210,8 @@ func (set *Set) IsRetiredFile(name string) bool {
 	return false
 }
 
-// FinishLoading completes loadEras, once the segments and the start are known.
+// FinishLoading restores the era of each compacted segment, and starts the timer that frees the retired ones.
+// Loading calls it last, once the segments and the start offset are known.
 func (set *Set) FinishLoading() {
 	if set.eras.current == set.eras.first {
 		return
@@ -210,11 +219,60 @@ func (set *Set) FinishLoading() {
 	set.mu.Lock()
 	for _, seg := range set.All() {
 		if era := set.rewrittenIn(seg.Base).Latest; era != 0 {
-			set.standingOf(seg).addedIn = era
+			set.lifetimeOf(seg).addedIn = era
 		}
 	}
-	// The start may have moved on the disk alone. If not, this repeats a move, and has no effect.
+	// The previous process may have moved the start on the disk, and died before it saved that move. If it
+	// did save it, this repeats the move, which does no harm.
 	set.startMoves = append(set.startMoves, startMove{set.Start(), set.Dir.Clock.Now()})
 	set.mu.Unlock()
 	set.Reap()
+}
+
+// Restore opens the hold on the offsets [from, to), with the segments that were in the list in a given era.
+// It is for a file that was opened in an earlier process. Offsets whose segment has been freed fail when they are read.
+func (h *Hold) Restore(set *Set, from, to, era int64) error {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	if era < set.eras.first {
+		return fault.Of(ErrRemoved, "partition %s was removed", set.Dir.Name)
+	}
+	h.open(set, from, to)
+	if era == set.eras.current && from >= h.segments[0].Base {
+		return nil
+	}
+	h.era.Store(era)
+	h.segments = set.segmentsOfEra(era, from, to)
+	if h.OneSegment {
+		h.segments = h.segments[:1:1]
+	}
+	h.noteRetired(slices.DeleteFunc(slices.Clone(h.segments), func(s *segment.Segment) bool { return !s.IsRetired() || s.IsFreed() }))
+	return nil
+}
+
+// segmentsOfEra returns the segments that covered the offsets [from, to) in an era, with a placeholder for
+// any that have been freed. The caller holds mu.
+func (set *Set) segmentsOfEra(era, from, to int64) (covering []*segment.Segment) {
+	members := slices.DeleteFunc(slices.Clone(set.All()), func(s *segment.Segment) bool { return set.lifetimeOf(s).addedIn > era })
+	for seg := range set.retired {
+		if life := set.lifetimeOf(seg); life.addedIn <= era && era < life.removedIn {
+			members = append(members, seg)
+		}
+	}
+	slices.SortFunc(members, segment.ByBase)
+	for _, seg := range members {
+		end := seg.Limit().Offset
+		if end <= from && seg != set.Active() {
+			continue
+		}
+		if seg.Base > from {
+			covering = append(covering, segment.StandIn(set.Dir, from, seg.Base))
+		}
+		covering = append(covering, seg)
+		from = end
+		if from >= to {
+			break
+		}
+	}
+	return covering
 }

@@ -1,41 +1,43 @@
 package segmentset
 
 import (
+	"context"
+	"errors"
+	"io"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"topicfs/engine/segment"
 	"topicfs/internal/data/record"
-	"topicfs/internal/sys/fault"
 )
 
-// Hold is a reader's claim on the run of segments that it goes through. While it is open,
-// those that the cleaner removes stay readable for file.delete.delay.ms. A view's hold is
-// opened once for each of its readers.
+// Hold is a reader's claim on the segments that cover a range of offsets. While it is open, those that the
+// cleaner removes stay readable for file.delete.delay.ms.
+//
+// Take, TakeAll or Restore opens it first. Readers of the same file can share it: each further one calls
+// Reopen, and each calls Close.
 type Hold struct {
-	// set, from and pinned never change once take has returned. A pinned hold keeps its
-	// segments for as long as it is open, even past the delay.
-	set    *Set
-	from   int64
+	// Pinned keeps the segments for as long as the hold is open, even past the delay. It is set before the hold is taken.
 	Pinned bool
-	// OneSegment never changes either. It keeps the hold to the segment where it starts.
+	// OneSegment limits the hold to the segment in which it starts. It is set before the hold is taken.
 	OneSegment bool
 
-	// After take, only a Stream changes these two. It does so under set.mu, and reads them without it.
-	to     int64            // the end of its range of offsets
-	needed *segment.Segment // see keepThroughCompaction
+	set  *Set
+	from int64
+	// Only a hold with a single reader changes these two. That reader sets them under set.mu, and reads them without it.
+	to          int64
+	midRecordIn *segment.Segment
 
-	// era says which segments it has; see partition_eras.go. It is set under set.mu, and read without it.
+	// era says which version of the list the segments come from. It is set under set.mu, and read without it.
 	era atomic.Int64
 
-	// The rest is guarded by set.mu.
+	// set.mu guards the fields below.
 	segments []*segment.Segment
-	// retired has those of the segments that have left the set, in order. Each counts
-	// this hold among its holders.
+	// retired has those of the segments that have left the list, in order. Each counts this hold among its holders.
 	retired []*segment.Segment
-	// readBase is the base of the segment last read, and readAt when that was. They
-	// are kept up only while the set has retired segments.
+	// readBase is the base of the segment that was read last, and readAt is when. They are kept up to date
+	// only while the set has retired segments.
 	readBase int64
 	readAt   time.Time
 }
@@ -47,122 +49,94 @@ func (h *Hold) Take(set *Set, from, to int64) (revision int64, err error) {
 	if err := set.CheckRange(from, to); err != nil {
 		return 0, err
 	}
-	return h.open(set, from, to), nil
+	h.open(set, from, to)
+	return set.Dir.Revision(), nil
 }
 
-// TakeAll is Take from the start, wherever that is at the moment, and with no end.
+// TakeAll is like Take, for the whole partition and all that is appended later. Unlike a Take at Start, it
+// cannot fail because retention has just moved the start.
 func (h *Hold) TakeAll(set *Set) (revision int64, err error) {
 	set.mu.Lock()
 	defer set.mu.Unlock()
 	if err := set.Dir.Readable(); err != nil {
 		return 0, err
 	}
-	return h.open(set, set.Start(), record.NoEnd), nil
+	h.open(set, set.Start(), record.NoEnd)
+	return set.Dir.Revision(), nil
 }
 
-func (h *Hold) open(set *Set, from, to int64) (revision int64) {
+func (h *Hold) open(set *Set, from, to int64) {
 	h.set, h.from, h.to = set, from, to
 	h.startAt(from)
 	set.holds[h]++
-	return set.Dir.Revision()
 }
 
-// Set returns the set that the hold was taken on.
-func (h *Hold) Set() *Set { return h.set }
-
-// From returns the offset at which the hold was taken.
-func (h *Hold) From() int64 { return h.from }
-
-// To returns the end of the hold's range. It must not be called beside EndAt.
-func (h *Hold) To() int64 { return h.to }
-
-// Era returns what Restore needs to find the same segments.
-func (h *Hold) Era() int64 { return h.era.Load() }
-
-// HasRetired reports whether any of the hold's segments has left the set.
-func (h *Hold) HasRetired() bool {
-	return slices.ContainsFunc(h.Current(), (*segment.Segment).IsRetired)
-}
-
+// startAt gives the hold the segments that are in the list now, from the one that covers offset on. The caller holds set.mu.
 func (h *Hold) startAt(offset int64) {
 	all := h.set.All()
-	h.era.Store(h.set.eras.current)
-	h.segments = slices.Clip(all[segment.Covering(all, offset) : segment.Covering(all, max(offset, h.to-1))+1])
+	first, last := segment.Covering(all, offset), segment.Covering(all, max(offset, h.to-1))
 	if h.OneSegment {
-		h.segments = h.segments[:1:1]
+		last = first
 	}
+	h.segments = slices.Clip(all[first : last+1])
+	h.era.Store(h.set.eras.current)
 }
 
-// Reopen opens the hold once more. It fails if the cleaner has removed or replaced any of
-// its records while it was closed.
+// Reopen opens the hold once more. It fails with segment.ErrGone if the cleaner has removed or replaced any
+// of its records while it was closed.
 func (h *Hold) Reopen() error {
 	set := h.set
 	set.mu.Lock()
 	defer set.mu.Unlock()
-	if set.holds[h] == 0 && h.era.Load() != set.eras.current {
-		if h.from < set.Start() || slices.ContainsFunc(h.segments, func(s *segment.Segment) bool { return s.IsRetired() }) {
+	if set.holds[h] == 0 && h.Era() != set.eras.current {
+		if h.from < set.Start() || slices.ContainsFunc(h.segments, (*segment.Segment).IsRetired) {
 			return segment.ErrGone
 		}
-		h.era.Store(set.eras.current) // it will take in the later segments as they are now
+		h.era.Store(set.eras.current) // Its segments are all in the current list, and any later ones will come from there.
 	}
 	set.holds[h]++
 	return nil
 }
 
+// Close undoes one opening of the hold. The last one frees any retired segments that no other hold has.
 func (h *Hold) Close() {
 	set := h.set
 	var unheld []*segment.Segment
 	set.mu.Lock()
-	if set.holds[h]--; set.holds[h] <= 0 {
+	set.holds[h]--
+	if set.holds[h] <= 0 {
 		delete(set.holds, h)
 		unheld = h.letGoBefore(record.NoEnd)
 	}
-	keptPastDelay := h.Pinned || h.needed != nil
+	mayHaveKeptExpired := h.Pinned || h.midRecordIn != nil
 	set.mu.Unlock()
 	set.freeUnheld(unheld)
-	if keptPastDelay {
-		set.reapIfAny()
+	if mayHaveKeptExpired && set.anyRetired.Load() {
+		set.Reap()
 	}
 }
 
-// noteRetired is told of segments that are leaving the set, and becomes a holder of those
-// that it has. The caller holds set.mu.
-func (h *Hold) noteRetired(segments []*segment.Segment) {
-	for _, seg := range segments {
-		if h.has(seg) {
-			h.set.standingOf(seg).holders++
-			i, _ := slices.BinarySearchFunc(h.retired, seg, segment.ByBase)
-			h.retired = slices.Insert(h.retired, i, seg)
-		}
-	}
+// Set returns the set that the hold was taken on.
+func (h *Hold) Set() *Set { return h.set }
+
+// From returns the offset at which the hold's range starts.
+func (h *Hold) From() int64 { return h.from }
+
+// To returns the offset at which the hold's range ends. It must not be called at the same time as EndAt.
+func (h *Hold) To() int64 { return h.to }
+
+// Era returns the number that Restore needs in order to find the same segments in a later process.
+func (h *Hold) Era() int64 { return h.era.Load() }
+
+// EndAt moves the end of the hold's range to an offset. The hold keeps the segments that it has already.
+func (h *Hold) EndAt(offset int64) {
+	h.set.mu.Lock()
+	defer h.set.mu.Unlock()
+	h.to = offset
+	h.catchUp()
 }
 
-// letGoBefore gives up the retired segments that start below offset, and returns
-// those that nobody holds any more. The caller holds set.mu.
-func (h *Hold) letGoBefore(offset int64) (unheld []*segment.Segment) {
-	for ; len(h.retired) > 0 && h.retired[0].Base < offset; h.retired = h.retired[1:] {
-		if h.set.standingOf(h.retired[0]).holders--; h.set.standingOf(h.retired[0]).holders == 0 {
-			unheld = append(unheld, h.retired[0])
-		}
-	}
-	return unheld
-}
-
-// KeepThroughCompaction keeps s past the delay if compaction replaces it, since a stream
-// is in the middle of one of its records. nil ends that. It reports false if s is freed already.
-func (h *Hold) KeepThroughCompaction(s *segment.Segment) bool {
-	if old := h.needed; s != old {
-		h.set.mu.Lock()
-		h.needed = s
-		h.set.mu.Unlock()
-		if old != nil && old.IsRetired() {
-			h.set.Reap()
-		}
-	}
-	return s == nil || !s.IsFreed()
-}
-
-// Current returns the hold's segments, including any that have been started in its range.
+// Current returns the hold's segments, including any that have been started in its range since it was taken.
 func (h *Hold) Current() []*segment.Segment {
 	h.set.mu.Lock()
 	defer h.set.mu.Unlock()
@@ -170,9 +144,19 @@ func (h *Hold) Current() []*segment.Segment {
 	return h.segments
 }
 
-// catchUp takes in the segments that were started since the last call. The caller holds set.mu.
+// HasRetired reports whether the cleaner has removed or replaced any of the hold's segments.
+func (h *Hold) HasRetired() bool {
+	return slices.ContainsFunc(h.Current(), (*segment.Segment).IsRetired)
+}
+
+func (h *Hold) has(s *segment.Segment) bool {
+	return h.segments[segment.Covering(h.segments, s.Base)] == s
+}
+
+// catchUp adds the segments that have been started in the hold's range since the last call. The caller holds set.mu.
 func (h *Hold) catchUp() {
-	all, last := h.set.All(), h.segments[len(h.segments)-1]
+	all := h.set.All()
+	last := h.segments[len(h.segments)-1]
 	if last == all[len(all)-1] || h.OneSegment {
 		return
 	}
@@ -186,8 +170,8 @@ func (h *Hold) catchUp() {
 	}
 }
 
-// AdvanceTo lets go of the segments before offset, and returns the one that covers it.
-// If compaction has replaced and freed that one, the hold moves to the current segments.
+// AdvanceTo lets go of the segments before offset, and returns the one that covers it. If compaction has
+// replaced that one and it has been freed, the hold moves on to the segments that are in the list now.
 func (h *Hold) AdvanceTo(offset int64) *segment.Segment {
 	h.set.mu.Lock()
 	h.catchUp()
@@ -203,96 +187,145 @@ func (h *Hold) AdvanceTo(offset int64) *segment.Segment {
 	return first
 }
 
-func (h *Hold) has(s *segment.Segment) bool {
-	return h.segments[segment.Covering(h.segments, s.Base)] == s
+// noteRetired is told of segments that are leaving the list, and keeps those that the hold has from being
+// freed. The caller holds set.mu.
+func (h *Hold) noteRetired(segments []*segment.Segment) {
+	for _, seg := range segments {
+		if h.has(seg) {
+			h.set.lifetimeOf(seg).holders++
+			i, _ := slices.BinarySearchFunc(h.retired, seg, segment.ByBase)
+			h.retired = slices.Insert(h.retired, i, seg)
+		}
+	}
 }
 
-// NoteRead fails if s is gone. Otherwise it restarts the delay of the segments that
-// compaction has replaced and that this reader still needs.
+// letGoBefore gives up the hold's retired segments that start below offset, and returns those that no other
+// hold has. The caller holds set.mu, and frees them after it has let go of that.
+func (h *Hold) letGoBefore(offset int64) (unheld []*segment.Segment) {
+	for len(h.retired) > 0 && h.retired[0].Base < offset {
+		life := h.set.lifetimeOf(h.retired[0])
+		life.holders--
+		if life.holders == 0 {
+			unheld = append(unheld, h.retired[0])
+		}
+		h.retired = h.retired[1:]
+	}
+	return unheld
+}
+
+// KeepThroughCompaction says that the reader is in the middle of a record in s, or of none if s is nil. Such
+// a reader cannot move to a compacted segment, so s is kept even past the delay if compaction replaces it.
+// It reports false if s has been freed already.
+func (h *Hold) KeepThroughCompaction(s *segment.Segment) bool {
+	if old := h.midRecordIn; s != old {
+		h.set.mu.Lock()
+		h.midRecordIn = s
+		h.set.mu.Unlock()
+		if old != nil && old.IsRetired() {
+			h.set.Reap()
+		}
+	}
+	return s == nil || !s.IsFreed()
+}
+
+// NoteRead must be called before each read of s, and fails if s is gone. It shows that the reader is not
+// idle, which restarts the delay of the segments that compaction has replaced and that it has yet to finish.
 func (h *Hold) NoteRead(s *segment.Segment) error {
-	if set := h.set; set.anyRetired.Load() {
-		set.mu.Lock()
-		defer set.mu.Unlock()
-		if s.Base > h.readBase {
-			// A view's readers share its hold. This one is about to overwrite readBase, so the
-			// last read, which may be a slower reader's, is first credited to what lay ahead of it.
-			for _, seg := range h.retired[segment.Covering(h.retired, h.readBase):] {
-				if seg.Base >= h.readBase {
-					h.keepAlive(seg)
-				}
+	set := h.set
+	if !set.anyRetired.Load() {
+		return s.Usable()
+	}
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	if s.Base > h.readBase {
+		// Several readers may share the hold, and the previous read may be that of a slower one. Before it is
+		// forgotten, it restarts the delay of the segments that lay ahead of it.
+		for _, seg := range h.retired[segment.Covering(h.retired, h.readBase):] {
+			if seg.Base >= h.readBase {
+				h.keepAlive(seg)
 			}
 		}
-		h.readBase, h.readAt = s.Base, set.Dir.Clock.Now()
-		if h.set.standingOf(s).compacted {
-			h.set.standingOf(s).idleSince = h.readAt
-		}
+	}
+	h.readBase, h.readAt = s.Base, set.Dir.Clock.Now()
+	if life := set.lifetimeOf(s); life.compacted {
+		life.idleSince = h.readAt
 	}
 	return s.Usable()
 }
 
-// keepAlive restarts the delay of s from the hold's last read, if compaction replaced s.
+// keepAlive makes the delay of s count from the hold's last read, if compaction has replaced s. The caller holds set.mu.
 func (h *Hold) keepAlive(s *segment.Segment) {
-	if h.set.standingOf(s).compacted && h.readAt.After(h.set.standingOf(s).idleSince) {
-		h.set.standingOf(s).idleSince = h.readAt
+	if life := h.set.lifetimeOf(s); life.compacted && h.readAt.After(life.idleSince) {
+		life.idleSince = h.readAt
 	}
 }
 
-// Restore opens the hold on the segments that a reader from an earlier era has. Where those
-// have been freed, it gets stand-ins that are freed too.
-func (h *Hold) Restore(set *Set, from, to, era int64) error {
-	set.mu.Lock()
-	defer set.mu.Unlock()
-	if era < set.eras.first {
-		return fault.Of(ErrRemoved, "partition %s was removed", set.Dir.Name)
-	}
-	h.set, h.from, h.to = set, from, to
-	if h.startAt(from); era != set.eras.current || from < h.segments[0].Base {
-		h.era.Store(era)
-		if h.segments = set.segmentsOfEra(era, from, to); h.OneSegment {
-			h.segments = h.segments[:1:1]
+// Walk visits the hold's records with offsets in [from, to), until visit returns false. It returns the offset
+// to go on from, even with an error. The caller lends it a walker, so that many calls can share one's buffers.
+func (h *Hold) Walk(ctx context.Context, w *segment.Walker, from, to int64, visit func(*record.Record) (goOn bool)) (int64, error) {
+	segments := h.Current()
+	for from < to {
+		i := segment.Covering(segments, from)
+		err := h.enter(ctx, w, segments[i], from)
+		for err == nil {
+			if err = w.DecodeNext(from, to); err != nil {
+				break
+			}
+			for r := w.Next(); r != nil; r = w.Next() {
+				if r.Offset >= to {
+					return to, nil
+				}
+				if r.Offset < from {
+					continue
+				}
+				from = r.Offset + 1
+				if !visit(r) {
+					return from, nil
+				}
+			}
 		}
-		h.noteRetired(slices.DeleteFunc(slices.Clone(h.segments), func(s *segment.Segment) bool { return !s.IsRetired() || s.IsFreed() }))
-	}
-	set.holds[h]++
-	return nil
-}
-
-// segmentsOfEra returns the segments that cover [from, to) for a reader of that era. The caller holds mu.
-func (set *Set) segmentsOfEra(era, from, to int64) (run []*segment.Segment) {
-	members := slices.DeleteFunc(slices.Clone(set.All()), func(s *segment.Segment) bool { return set.standingOf(s).addedIn > era })
-	for seg := range set.retired {
-		if s := set.standingOf(seg); s.addedIn <= era && era < s.removedIn {
-			members = append(members, seg)
+		if !errors.Is(err, io.EOF) {
+			return from, h.set.ReadError(err, from)
 		}
-	}
-	slices.SortFunc(members, segment.ByBase)
-	for _, seg := range members {
-		end := seg.Limit().Offset
-		if end <= from && seg != set.Active() {
-			continue
-		}
-		if seg.Base > from {
-			run = append(run, segment.StandIn(set.Dir, from, seg.Base))
-		}
-		if run, from = append(run, seg), end; from >= to {
+		if i+1 == len(segments) {
 			break
 		}
+		from = max(from, segments[i+1].Base)
 	}
-	return run
+	return to, nil
 }
 
-// EndAt takes in the segments up to an offset, and no later ones.
-func (h *Hold) EndAt(offset int64) {
-	h.set.mu.Lock()
-	defer h.set.mu.Unlock()
-	h.to = offset
-	h.catchUp()
+// enter moves a walker to an offset in one of the hold's segments. It fails if that offset can no longer be read.
+func (h *Hold) enter(ctx context.Context, w *segment.Walker, s *segment.Segment, offset int64) error {
+	if err := h.set.Dir.Readable(); err != nil {
+		return err
+	}
+	if offset < h.set.ExpiredBefore() {
+		return segment.ErrGone
+	}
+	if err := h.NoteRead(s); err != nil {
+		return err
+	}
+	return w.StartNear(ctx, s, offset)
 }
 
-// Holds is a hold on each of several partitions, which are opened and closed together.
+// Walk visits the records with offsets in [from, to), until visit returns false. A record is valid only during its visit.
+func (set *Set) Walk(ctx context.Context, from, to int64, visit func(*record.Record) (goOn bool)) error {
+	var h Hold
+	if _, err := h.Take(set, from, to); err != nil {
+		return err
+	}
+	defer h.Close()
+	var w segment.Walker
+	defer w.Release()
+	_, err := h.Walk(ctx, &w, from, min(to, set.End()), visit)
+	return err
+}
+
+// Holds is one hold on each of several partitions, for a file that reads from all of them.
 type Holds []*Hold
 
-// Reopen opens each hold once more, or none.
+// Reopen opens each hold once more. If one fails, it opens none.
 func (holds Holds) Reopen() error {
 	for i, h := range holds {
 		if err := h.Reopen(); err != nil {

@@ -12,41 +12,80 @@ import (
 	"topicfs/internal/sys/handover"
 )
 
-// A segment that leaves the set is retired: its files move to names that the next
-// Open removes, and the holds that have it can still read it. It is freed when no
-// hold has it any more, or when file.delete.delay.ms is over.
+// lifetime says when a segment joined and left the list, and who still needs it. The set's mu guards it.
+type lifetime struct {
+	addedIn   int64     // This is the era in which compaction made the segment, or 0 if appends did.
+	removedIn int64     // This is the first era that is without the segment.
+	holders   int       // Once the segment is retired, this counts the holds that have it.
+	compacted bool      // The segment was replaced by compaction, and not deleted by retention.
+	idleSince time.Time // The segment's file.delete.delay.ms counts from this time.
+}
 
-// startMove is a move of the start offset. Open readers can still read the records below
-// Offset until file.delete.delay.ms after it.
+// startMove is a move of the start offset. Readers that are open can still read the records below Offset
+// for file.delete.delay.ms after it.
 type startMove struct {
 	Offset int64     `cbor:"offset"`
 	At     time.Time `cbor:"at"`
 }
 
-// markRetired notes that s has left the set. The caller holds mu.
+// lifetimeOf returns a segment's lifetime, and starts one if it has none. For a freed segment it returns a
+// blank one and does not keep that, so the map cannot leak. The caller holds mu.
+func (set *Set) lifetimeOf(s *segment.Segment) *lifetime {
+	life := set.lifetimes[s]
+	if life == nil {
+		life = new(lifetime)
+		if !s.IsFreed() {
+			set.lifetimes[s] = life
+		}
+	}
+	return life
+}
+
+// markRetired notes that s has left the list as of an era, and starts its delay at the given time. The caller holds mu.
 func (set *Set) markRetired(s *segment.Segment, era int64, compacted bool, at time.Time) {
 	s.MarkRetired()
-	standing := set.standingOf(s)
-	standing.removedIn, standing.compacted, standing.idleSince = era, compacted, at
+	life := set.lifetimeOf(s)
+	life.removedIn, life.compacted, life.idleSince = era, compacted, at
 }
 
-func (set *Set) allRetired() []*segment.Segment {
+// retiredInOrder returns the segments that wait to be freed, oldest first. The caller holds mu.
+func (set *Set) retiredInOrder() []*segment.Segment {
+	return slices.SortedFunc(maps.Keys(set.retired), segment.ByBase)
+}
+
+// isHeld reports whether some hold has the retired segment s, or may have it once the previous process's
+// open files are restored. The caller holds mu.
+func (set *Set) isHeld(s *segment.Segment) bool {
+	return set.lifetimeOf(s).holders > 0 || set.Shared.Stash.Resuming()
+}
+
+// isPinned reports whether some hold keeps s even when its delay is over. The caller holds mu.
+func (set *Set) isPinned(s *segment.Segment) bool {
+	for h := range set.holds {
+		if h.Pinned && h.has(s) {
+			return true
+		}
+		if h.midRecordIn == s && set.lifetimeOf(s).compacted && set.ExpiredBefore() < s.Limit().Offset {
+			return true
+		}
+	}
+	return false
+}
+
+// HasPinnedHold reports whether a pinned hold is open, so that deleting segments might not free their space.
+func (set *Set) HasPinnedHold() bool {
 	set.mu.Lock()
 	defer set.mu.Unlock()
-	return slices.Collect(maps.Keys(set.retired))
+	return slices.ContainsFunc(slices.Collect(maps.Keys(set.holds)), func(h *Hold) bool { return h.Pinned })
 }
 
-// isHeld reports whether a hold has s, or may have it once the open files are restored. The caller holds mu.
-func (set *Set) isHeld(s *segment.Segment) bool {
-	return set.standingOf(s).holders > 0 || set.Shared.Stash.Resuming()
-}
-
-// Retire clears the file names of segments that Replace has taken out, oldest first. It frees those
-// that no hold has, and hides the others. Calls must not overlap.
+// Retire removes the files of the segments that Replace has taken out, oldest first. Those that a reader
+// holds are only renamed, and are freed later. Calls must not overlap.
 func (set *Set) Retire(old []*segment.Segment) error {
 	var failure error
 	for _, seg := range old {
-		failure = errors.Join(failure, seg.RemoveDescriptions(), set.freeOrHide(seg))
+		failure = errors.Join(failure, seg.RemoveDescriptions())
+		failure = errors.Join(failure, set.freeOrHide(seg))
 	}
 	set.Reap()
 	return failure
@@ -54,120 +93,112 @@ func (set *Set) Retire(old []*segment.Segment) error {
 
 func (set *Set) freeOrHide(seg *segment.Segment) error {
 	set.mu.Lock()
-	held, standing := set.isHeld(seg), *set.standingOf(seg)
+	held := set.isHeld(seg)
+	life := *set.lifetimeOf(seg)
 	if !held {
 		seg.MarkFreed()
-		delete(set.standings, seg)
+		delete(set.lifetimes, seg)
 	}
 	set.mu.Unlock()
-	defer set.forgetRewritten(seg.Base, standing.addedIn)
+	defer set.forgetRewritten(seg.Base, life.addedIn)
 	if !held {
 		return seg.Free()
 	}
-	err := seg.Hide(func(saved segment.Saved) { set.saveRetired(saved, standing) })
+	err := seg.Hide(func(saved segment.Saved) { set.saveRetired(saved, life) })
 	set.mu.Lock()
 	defer set.mu.Unlock()
 	set.retired[seg] = true
 	return err
 }
 
-// isPinned reports whether some hold keeps s past the delay. The caller holds mu.
-func (set *Set) isPinned(s *segment.Segment) bool {
-	for h := range set.holds {
-		if h.Pinned && h.has(s) || h.needed == s && set.standingOf(s).compacted && set.expiredBefore.Load() < s.Limit().Offset {
-			return true
-		}
-	}
-	return false
-}
+// Reap frees the retired segments that no reader holds or whose delay is over, and sets a timer for the rest.
+func (set *Set) Reap() { set.free(set.findExpired) }
 
-func (set *Set) HasPinnedHold() bool {
-	set.mu.Lock()
-	defer set.mu.Unlock()
-	return slices.ContainsFunc(slices.Collect(maps.Keys(set.holds)), func(h *Hold) bool { return h.Pinned })
-}
-
-// FreeEarly frees the retired segments without waiting for their delay, but for those that are pinned.
+// FreeEarly frees the retired segments without waiting for their delay, because space is short. It spares those that are pinned.
 func (set *Set) FreeEarly() {
-	if !set.anyRetired.Load() {
-		return
-	}
-	set.free(func() []*segment.Segment {
-		set.mu.Lock()
-		defer set.mu.Unlock()
-		segments := slices.DeleteFunc(slices.SortedFunc(maps.Keys(set.retired), segment.ByBase), set.isPinned)
-		set.forget(segments)
-		return segments
-	})
-}
-
-func (set *Set) reapIfAny() {
 	if set.anyRetired.Load() {
-		set.Reap()
+		set.free(func() []*segment.Segment { return slices.DeleteFunc(set.retiredInOrder(), set.isPinned) })
 	}
 }
 
-// Reap frees what is no longer held or whose delay is over, and sets a timer for the rest.
-func (set *Set) Reap() { set.free(set.takeExpired) }
-
-// freeUnheld frees segments whose last holder has gone. It skips one that retire is
-// still renaming, which the reap at the end of retire then frees.
+// freeUnheld frees segments whose last hold has let go of them. It skips one that Retire is still renaming,
+// which Retire then frees itself.
 func (set *Set) freeUnheld(segments []*segment.Segment) {
 	if len(segments) == 0 {
 		return
 	}
 	set.free(func() []*segment.Segment {
-		set.mu.Lock()
-		defer set.mu.Unlock()
-		segments = slices.DeleteFunc(segments, func(seg *segment.Segment) bool { return !set.retired[seg] || set.isHeld(seg) })
-		set.forget(segments)
-		return segments
+		return slices.DeleteFunc(segments, func(s *segment.Segment) bool { return !set.retired[s] || set.isHeld(s) })
 	})
 }
 
-// free removes the files of the segments that take returns.
-func (set *Set) free(take func() []*segment.Segment) {
+// FreeAllRetired frees every retired segment and stops the timer, when the partition is closed or removed.
+func (set *Set) FreeAllRetired() {
+	set.reaping.Lock()
+	defer set.reaping.Unlock()
+	retired := set.takeRetired(func() []*segment.Segment {
+		set.stopReaper()
+		return set.retiredInOrder()
+	})
+	for _, seg := range retired {
+		_ = seg.Free() // If this fails, the next mount removes the files.
+	}
+}
+
+// free deletes the retired segments that choose returns, unless the partition is closed. It calls choose with mu held.
+func (set *Set) free(choose func() []*segment.Segment) {
 	set.reaping.Lock()
 	defer set.reaping.Unlock()
 	if set.Dir.Readable() != nil {
 		return
 	}
-	for _, seg := range take() {
+	for _, seg := range set.takeRetired(choose) {
 		if err := seg.Free(); err != nil {
 			set.Dir.Report(fmt.Errorf("a deleted segment stays on the disk until the next mount: %w", err))
 		}
 	}
 }
 
-// forget marks retired segments as freed, and drops them from the set. The caller holds mu.
-func (set *Set) forget(segments []*segment.Segment) {
-	for _, seg := range segments {
+// takeRetired calls choose with mu held, and makes the retired segments that it returns unreadable. The
+// caller then deletes their files, which would take too long under mu.
+func (set *Set) takeRetired(choose func() []*segment.Segment) []*segment.Segment {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	chosen := choose()
+	for _, seg := range chosen {
 		delete(set.retired, seg)
-		delete(set.standings, seg)
+		delete(set.lifetimes, seg)
 		set.Shared.Stash.Apply(handover.Delete(set.key(handover.Retired, seg.Alias())))
 		seg.MarkFreed()
 		set.expiries.Add(1)
 	}
 	set.anyRetired.Store(len(set.retired) > 0)
+	return chosen
 }
 
-// takeExpired returns the retired segments that can be freed, and forgets them. It also moves
-// expiredBefore past the start's moves whose delay is over, and sets the timer for the rest.
-func (set *Set) takeExpired() (expired []*segment.Segment) {
-	set.mu.Lock()
-	defer set.mu.Unlock()
-	now, delay := set.Dir.Clock.Now(), clock.Millis(set.Dir.Settings().FileDeleteDelayMs)
-	soonest, waiting := delay, false
-	over := func(since time.Time) bool {
+func (set *Set) stopReaper() {
+	if set.reaper != nil {
+		set.reaper.Stop()
+	}
+}
+
+// findExpired returns the retired segments that can be freed now, oldest first. It also moves ExpiredBefore
+// up to any start offset whose delay is over, and sets the timer for the next delay to end. The caller holds mu.
+func (set *Set) findExpired() (expired []*segment.Segment) {
+	now := set.Dir.Clock.Now()
+	delay := clock.Millis(set.Dir.Settings().FileDeleteDelayMs)
+	var soonest time.Duration // This is the shortest time that any delay has left to run, or 0 if none is running.
+	isOver := func(since time.Time) bool {
 		left := delay - max(0, now.Sub(since))
-		if left > 0 {
-			soonest, waiting = min(soonest, left), true
+		if left > 0 && (soonest == 0 || left < soonest) {
+			soonest = left
 		}
 		return left <= 0
 	}
 	moves := len(set.startMoves)
-	for len(set.startMoves) > 0 && (len(set.holds) == 0 && !set.Shared.Stash.Resuming() || over(set.startMoves[0].At)) {
-		set.expiredBefore.Store(max(set.expiredBefore.Load(), set.startMoves[0].Offset))
+	hasNoReaders := len(set.holds) == 0 && !set.Shared.Stash.Resuming()
+	for len(set.startMoves) > 0 && (hasNoReaders || isOver(set.startMoves[0].At)) {
+		set.expiredBefore.Store(max(set.ExpiredBefore(), set.startMoves[0].Offset))
 		set.startMoves = set.startMoves[1:]
 		set.expiries.Add(1)
 	}
@@ -175,43 +206,26 @@ func (set *Set) takeExpired() (expired []*segment.Segment) {
 		set.saveEras()
 	}
 	for seg := range set.retired {
-		// The last two checks go through every hold, so they come only once the delay is over.
-		if !set.isHeld(seg) || over(set.standingOf(seg).idleSince) && over(set.idleSince(seg)) && !set.isPinned(seg) {
+		// lastNeeded and isPinned go through every hold, so they are asked only once the plain delay is over.
+		if !set.isHeld(seg) || isOver(set.lifetimeOf(seg).idleSince) && isOver(set.lastNeeded(seg)) && !set.isPinned(seg) {
 			expired = append(expired, seg)
 		}
 	}
 	slices.SortFunc(expired, segment.ByBase)
-	set.forget(expired)
-	if set.reaper != nil {
-		set.reaper.Stop()
-	}
-	if waiting { // a pinned segment needs no timer, as closing its hold reaps
+	set.stopReaper()
+	if soonest > 0 { // A pinned segment needs no timer, because closing its hold calls Reap.
 		set.reaper = set.Dir.Clock.AfterFunc(soonest, set.Reap)
 	}
 	return expired
 }
 
-// idleSince returns when a retired segment was last in use. One that compaction has
-// replaced counts as in use while a reader is still reading towards it. The caller holds mu.
-func (set *Set) idleSince(s *segment.Segment) time.Time {
+// lastNeeded returns the time from which a retired segment's delay counts. If compaction has replaced the
+// segment, that is the latest read by any reader who has yet to get past it. The caller holds mu.
+func (set *Set) lastNeeded(s *segment.Segment) time.Time {
 	for h := range set.holds {
 		if h.readBase <= s.Base && h.has(s) {
 			h.keepAlive(s)
 		}
 	}
-	return set.standingOf(s).idleSince
-}
-
-func (set *Set) FreeAllRetired() {
-	set.reaping.Lock()
-	defer set.reaping.Unlock()
-	set.mu.Lock()
-	retired := slices.SortedFunc(maps.Keys(set.retired), segment.ByBase)
-	if set.forget(retired); set.reaper != nil {
-		set.reaper.Stop()
-	}
-	set.mu.Unlock()
-	for _, seg := range retired {
-		_ = seg.Free() // the next Open removes what is left
-	}
+	return set.lifetimeOf(s).idleSince
 }

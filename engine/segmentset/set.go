@@ -1,11 +1,9 @@
 package segmentset
 
 import (
-	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"topicfs/engine/segment"
 	"topicfs/internal/sys/budget"
@@ -13,60 +11,20 @@ import (
 	"topicfs/internal/sys/handover"
 )
 
-// Set owns a partition's list of segments, and the holds that readers have on them.
-//
-// Its invariant: the list is never empty once loaded, and is in order of base. A
-// segment that leaves it keeps its files while a hold needs them, within
-// file.delete.delay.ms; see partition_retire.go.
-type Set struct {
-	Dir    *segment.Dir
-	Shared *Resources
-	bounds
-
-	// reaping is held while retired segments are freed, so that closing the partition
-	// can wait for that.
-	reaping sync.Mutex
-
-	// mu is held only briefly. It guards the six fields below it, and most of each hold.
-	mu         sync.Mutex
-	holds      map[*Hold]int // how many times each is open
-	standings  map[*segment.Segment]*standing
-	retired    map[*segment.Segment]bool // those that are hidden, and wait to be freed
-	startMoves []startMove
-	reaper     clock.Timer
-	eras       eras
-
-	// Once the partition is loaded, these are changed under mu. They are read without it.
-	list          atomic.Pointer[segmentList]
-	anyRetired    atomic.Bool
-	expiredBefore atomic.Int64
-	// expiries goes up whenever something that readers could read stops being readable.
-	expiries atomic.Int64
-}
-
-// segmentList is the segments at one moment, oldest first. A change makes a new list.
-type segmentList struct {
-	segments []*segment.Segment
-
-	// These are caches, guarded by mu, that look-ups fill as far as they need.
-	mu       sync.Mutex
-	maxTimes []int64 // element i is the largest timestamp in the first i+1 sealed segments
-	minTimes []int64 // element i is the smallest timestamp in the last i+1 sealed segments
-}
-
 // Resources is what all the sets of a store share. It never changes.
 type Resources struct {
-	// Stash keeps what the next process needs to restore this one's readers.
+	// Stash keeps what the next process needs in order to restore this one's readers.
 	Stash handover.Store
 	// Readers bounds the memory that readers keep between their calls.
 	Readers *budget.Budget
-	// startHint is added to the error for an offset before the start.
-	startHint string
 
-	retiredKeys map[string][]handover.Key // by partition, the retired segments that the last process left
+	startHint string
+	// retiredKeys names the retired segments that the previous process left, by the name of their partition.
+	retiredKeys map[string][]handover.Key
 }
 
-// NewResources takes in what an earlier process has left in a store.
+// NewResources returns the resources for a store that takes over from whichever process filled left.
+// startHint is for a replica of a cluster: it is the advice to a reader who asks for an offset before the start.
 func NewResources(left handover.Store, c clock.Clock, startHint string) *Resources {
 	const readersBudget = 24 << 20
 	r := &Resources{Stash: left, Readers: budget.New(readersBudget, segment.InUseBudget, c), startHint: startHint, retiredKeys: map[string][]handover.Key{}}
@@ -76,58 +34,92 @@ func NewResources(left handover.Store, c clock.Clock, startHint string) *Resourc
 	return r
 }
 
-// standing is when a segment came and went, and who still needs it.
-type standing struct {
-	addedIn   int64     // the era in which compaction made it, or 0
-	removedIn int64     // the first era that is without it
-	holders   int       // how many holds have it, once it is retired
-	compacted bool      // compaction replaced it, rather than retention deleting it
-	idleSince time.Time // when its file.delete.delay.ms began
+// Set is a partition's list of segments, its start and end offsets, and the holds that readers have on the segments.
+type Set struct {
+	Dir    *segment.Dir
+	Shared *Resources
+
+	// Only the one append that is under way moves these two.
+	logEnd, firstOpen atomic.Int64
+
+	// reaping is held while retired segments are freed, so that closing the partition can wait for that.
+	reaping sync.Mutex
+
+	// mu is held only briefly. It guards the fields of this group, and most of each hold.
+	mu         sync.Mutex
+	holds      map[*Hold]int // It counts how many times each hold is open.
+	lifetimes  map[*segment.Segment]*lifetime
+	retired    map[*segment.Segment]bool // These have been renamed to *.deleted, and wait to be freed.
+	startMoves []startMove
+	reaper     clock.Timer
+	eras       eras
+
+	// Once the partition is loaded, these are changed under mu. They are read without it.
+	list          atomic.Pointer[segmentList]
+	start         atomic.Int64
+	expiredBefore atomic.Int64
+	anyRetired    atomic.Bool
+	// expiries goes up whenever deleted records that open readers could still read stop being readable.
+	expiries atomic.Int64
 }
 
-// standingOf returns a segment's standing. That of a freed one is not kept. The caller holds mu.
-func (set *Set) standingOf(s *segment.Segment) *standing {
-	found := set.standings[s]
-	if found == nil {
-		found = new(standing)
-		if !s.IsFreed() {
-			set.standings[s] = found
-		}
+// New returns an empty set. While the partition loads, it calls LoadEras, Restore, SetStart, SetLogEnd and
+// SetFirstOpen, and then FinishLoading.
+func New(dir *segment.Dir, resources *Resources) *Set {
+	set := &Set{
+		Dir: dir, Shared: resources,
+		holds: map[*Hold]int{}, lifetimes: map[*segment.Segment]*lifetime{}, retired: map[*segment.Segment]bool{},
 	}
-	return found
-}
-
-// New returns an empty set, which loading must fill.
-func New(h *segment.Dir, resources *Resources) *Set {
-	set := &Set{Dir: h, Shared: resources, holds: map[*Hold]int{}, standings: map[*segment.Segment]*standing{}, retired: map[*segment.Segment]bool{}}
-	set.bounds.readUncommitted = h.ReadUncommitted
 	set.list.Store(&segmentList{})
 	return set
 }
 
-// ExpiredBefore returns the start as it was file.delete.delay.ms ago. No reader is given a record below it.
+// Start returns the first offset that has not been deleted.
+func (set *Set) Start() int64 { return set.start.Load() }
+
+// LogEnd returns the offset that the next record will get.
+func (set *Set) LogEnd() int64 { return set.logEnd.Load() }
+
+// FirstOpen returns the offset at which the oldest open transaction starts, or record.NoEnd if none is open.
+func (set *Set) FirstOpen() int64 { return set.firstOpen.Load() }
+
+// End returns the offset at which readers stop. That is LogEnd, or the start of the oldest open transaction
+// if readers see only committed records.
+func (set *Set) End() int64 {
+	end := set.LogEnd()
+	if first := set.FirstOpen(); first < end && !set.Dir.ReadUncommitted {
+		return max(first, set.Start())
+	}
+	return end
+}
+
+// SetStart sets the start offset while the partition loads. After that, only Replace and SkipTo move it.
+func (set *Set) SetStart(offset int64) { set.start.Store(offset) }
+
+// SetLogEnd lets readers see the records below an offset.
+func (set *Set) SetLogEnd(offset int64) { set.logEnd.Store(offset) }
+
+// SetFirstOpen says where the oldest open transaction starts. It must come before the SetLogEnd that passes
+// that offset, or readers could see records that are not committed.
+func (set *Set) SetFirstOpen(offset int64) { set.firstOpen.Store(offset) }
+
+// ExpiredBefore returns the offset below which even a reader that is already open gets no record. It follows
+// the start offset, with a delay of up to file.delete.delay.ms.
 func (set *Set) ExpiredBefore() int64 { return set.expiredBefore.Load() }
 
-// Changes returns a number that goes up whenever bytes that were read may have become stale.
+// Changes returns a number that goes up whenever bytes that a reader has read ahead may have become stale.
 func (set *Set) Changes() int64 { return set.Dir.Revision() + set.expiries.Load() }
-
-// Release closes the files of all the segments, and of those that are retired. It removes none.
-func (set *Set) Release() {
-	for _, seg := range slices.Concat(set.All(), set.allRetired()) {
-		seg.Release()
-	}
-}
 
 // All returns the segments, oldest first. The caller must not change the slice.
 func (set *Set) All() []*segment.Segment { return set.list.Load().segments }
 
-// Active returns the last segment, the only one that takes appends.
+// Active returns the last segment, which is the only one that takes appends.
 func (set *Set) Active() *segment.Segment {
 	segments := set.All()
 	return segments[len(segments)-1]
 }
 
-// Restore sets the list while the partition loads.
+// Restore sets the whole list of segments, while the partition loads.
 func (set *Set) Restore(segments []*segment.Segment) {
 	for i, seg := range segments {
 		seg.SetSealed(i < len(segments)-1)
@@ -135,7 +127,7 @@ func (set *Set) Restore(segments []*segment.Segment) {
 	set.list.Store(&segmentList{segments: slices.Clip(segments)})
 }
 
-// Add makes seg the active segment.
+// Add seals the active segment, and makes seg the active one.
 func (set *Set) Add(seg *segment.Segment) {
 	set.mu.Lock()
 	defer set.mu.Unlock()
@@ -144,32 +136,33 @@ func (set *Set) Add(seg *segment.Segment) {
 	set.list.Store(&segmentList{segments: append(set.All(), seg)})
 }
 
-// Replace takes a run of sealed segments out of the list, puts with in their place
-// unless it is nil, and moves the start up to start. The caller must then retire them.
+// Replace takes some consecutive sealed segments out of the list, and moves the start offset up to start.
+// with is the compacted segment that takes their place, or nil for a deletion. The caller must then call Retire.
 func (set *Set) Replace(old []*segment.Segment, with *segment.Segment, start int64) {
 	set.mu.Lock()
 	defer set.mu.Unlock()
 	for h := range set.holds {
-		h.catchUp() // it may not know yet of a segment that is about to leave
+		h.catchUp() // A hold may not know yet of a segment in its range that is about to leave.
 		h.noteRetired(old)
 	}
-	now, segments := set.Dir.Clock.Now(), set.All()
+	now := set.Dir.Clock.Now()
 	set.eras.current++
 	set.eras.announced = set.eras.current
 	// The start moves first, so that a reader who misses a segment finds its offsets deleted.
 	if start > set.Start() {
-		set.bounds.start.Store(start)
+		set.start.Store(start)
 		set.startMoves = append(set.startMoves, startMove{start, now})
 	}
 	if len(old) > 0 {
-		i := segment.Covering(segments, old[0].Base)
 		var added []*segment.Segment
 		if with != nil {
 			with.SetSealed(true)
 			set.noteRewrittenLocked(with)
 			added = append(added, with)
 		}
-		set.list.Store(&segmentList{segments: slices.Concat(segments[:i], added, segments[i+len(old):])})
+		all := set.All()
+		i := segment.Covering(all, old[0].Base)
+		set.list.Store(&segmentList{segments: slices.Concat(all[:i], added, all[i+len(old):])})
 	}
 	for _, seg := range old {
 		set.markRetired(seg, set.eras.current, with != nil, now)
@@ -178,27 +171,27 @@ func (set *Set) Replace(old []*segment.Segment, with *segment.Segment, start int
 	set.Dir.Revise()
 }
 
-// SkipTo moves the end up to offset, where the appender has just started a segment after
-// sealed. With restart the start moves there too, and open readers fail with no delay: one
-// that went on would miss the skipped offsets without noticing.
+// SkipTo moves the end up to offset, and leaves the offsets between unused. The caller has just started a
+// segment there, after sealed. With restart, the start moves there too, and open readers fail at once,
+// because one that went on would miss the skipped offsets without noticing.
 func (set *Set) SkipTo(sealed *segment.Segment, offset int64, restart bool) {
 	set.mu.Lock()
 	defer set.mu.Unlock()
 	sealed.StretchTo(offset)
 	if restart {
-		set.bounds.start.Store(offset)
+		set.start.Store(offset)
 		set.expiredBefore.Store(offset)
 		set.expiries.Add(1)
 	}
-	set.bounds.logEnd.Store(offset)
+	set.logEnd.Store(offset)
 }
 
-// ReadError is what a reader's caller gets if err stopped it at offset. It keeps any damage for Stats.
-func (set *Set) ReadError(err error, offset int64) error {
-	if d, ok := errors.AsType[*segment.DamageError](err); ok {
-		return set.Dir.NoteDamage(d)
-	} else if errors.Is(err, segment.ErrGone) {
-		return overtaken(offset, set.Start())
+// Release closes the files of all the segments, retired ones included. It removes none.
+func (set *Set) Release() {
+	set.mu.Lock()
+	retired := set.retiredInOrder()
+	set.mu.Unlock()
+	for _, seg := range slices.Concat(set.All(), retired) {
+		seg.Release()
 	}
-	return err
 }
