@@ -129,7 +129,7 @@ type Run struct {
 	Mixed bool
 }
 
-// appendRun adds a run behind the others, or joins it to the last if it can. It ignores an empty run.
+// appendRun adds a run after the others, or joins it to the last if it can. It ignores an empty run.
 func appendRun(runs []Run, next Run) []Run {
 	if next.From >= next.To {
 		return runs
@@ -177,7 +177,7 @@ func (s *Segment) orderedRun(ctx context.Context, r record.Range, bounds record.
 	if err == nil && !r.Period.Has(bounds.Latest) {
 		found.To, err = s.FirstDated(ctx, r.Period.Until, found.From, r.To, withHidden)
 	}
-	if IsDamage(err) { // A reader must run into the damage, and more records of the period may lie behind it.
+	if IsDamage(err) { // A reader must run into the damage, and more records of the period may lie past it.
 		return []Run{{From: found.From, To: r.To, Mixed: true}}, nil
 	}
 	return appendRun(nil, found), err

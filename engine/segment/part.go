@@ -78,8 +78,11 @@ func (s *Segment) NewPart(ctx context.Context, how Rendering, r Run) (_ Part, er
 		if how.Verbatim() { // Batches are shown whole, so nothing of the first is skipped.
 			return p, nil
 		}
-	} else if p.start.private, err = s.privateIndexIfFar(ctx, how.Format, r); err != nil {
-		return p, err
+	} else {
+		p.start.private, err = s.privateIndexIfFar(ctx, how.Format, r)
+		if err != nil {
+			return p, err
+		}
 	}
 	px, err := p.positionIndex(ctx, how.Format)
 	if err != nil {
@@ -129,7 +132,7 @@ func (p Part) SizeBefore(ctx context.Context, how Rendering, offset int64) (int6
 }
 
 // CheckSizes fails if sizes that were measured at a revision of the directory no longer hold at a position
-// of the log. That is so behind any damage that a later rebuild of the indexes has found.
+// of the log. That is so past any damage that a later rebuild of the indexes has found.
 func (s *Segment) CheckSizes(revision, position int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -233,7 +233,7 @@ func (px *positionIndex) floor(column int, value int64) (mark, error) {
 
 // locate returns how many bytes are rendered before the record at offset, and the last batch boundary before
 // that record. If offset lies in damage, the result is such that a file's reader runs into the damage: it lies
-// behind the damage if endsRange says that the file ends at offset, and otherwise before its last byte.
+// after the damage if endsRange says that the file ends at offset, and otherwise before its last byte.
 func (px *positionIndex) locate(ctx context.Context, offset int64, endsRange bool) (rendered int64, from mark, err error) {
 	end, err := px.extend(ctx, offset)
 	if err != nil || end.Offset <= offset {

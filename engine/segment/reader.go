@@ -198,7 +198,7 @@ func (r *PartReader) seek(ctx context.Context, p Piece) error {
 // advance skips the rendered bytes from at to target. If target lies inside a record, the rest of that is left in the renderer.
 func (r *PartReader) advance(at, target int64) error {
 	w := &r.walker
-	// Behind damage, the count of rendered bytes may be only an estimate. doubt is that damage, and is
+	// Past damage, the count of rendered bytes may be only an estimate. doubt is that damage, and is
 	// returned if the count is still inexact at the target, so that a reader never gets the wrong bytes.
 	var doubt error
 	for at < target || doubt != nil {

@@ -96,8 +96,7 @@ type Facts struct {
 	// DeleteHorizon is the earliest time at which compaction may drop a tombstone or a marker here.
 	DeleteHorizon int64
 	// DamagedAt is the position of the first damage that indexing met, or -1.
-	DamagedAt       int64
-	HasTransactions bool
+	DamagedAt int64
 }
 
 // Known returns the facts about as much of the log as has been indexed. It reads no file.
@@ -105,7 +104,7 @@ func (s *Segment) Known() Facts {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	sum := &s.sum
-	return Facts{sum.End, sum.FirstTime, sum.MaxTime, sum.DeleteHorizon, sum.DamagedAt, sum.Transactions != nil}
+	return Facts{sum.End, sum.FirstTime, sum.MaxTime, sum.DeleteHorizon, sum.DamagedAt}
 }
 
 // Describe returns the facts about the whole log. It first indexes any part that the summary does not cover.

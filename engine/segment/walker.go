@@ -78,7 +78,7 @@ func (w *Walker) At() Place { return w.at }
 func (w *Walker) BatchPosition() int64 { return w.batchStart.Position }
 
 // NextBatch returns the next batch that overlaps the offsets [from, until), or io.EOF. It skips damage that
-// covers no offset from from on. After any other *DamageError, the next call goes on behind the damage.
+// costs none of those offsets. After any other *DamageError, the next call goes on past the damage.
 func (w *Walker) NextBatch(from, until int64) (record.Batch, error) {
 	for w.at.Offset < until {
 		at := w.at

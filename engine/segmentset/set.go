@@ -27,11 +27,11 @@ type Resources struct {
 // startHint is for a replica of a cluster: it is the advice to a reader who asks for an offset before the start.
 func NewResources(left handover.Store, c clock.Clock, startHint string) *Resources {
 	const readersBudget = 24 << 20
-	r := &Resources{Stash: left, Readers: budget.New(readersBudget, segment.InUseBudget, c), startHint: startHint, retiredKeys: map[string][]handover.Key{}}
+	retiredKeys := map[string][]handover.Key{}
 	for _, key := range left.Keys(handover.Retired) {
-		r.retiredKeys[key.Name] = append(r.retiredKeys[key.Name], key)
+		retiredKeys[key.Name] = append(retiredKeys[key.Name], key)
 	}
-	return r
+	return &Resources{left, budget.New(readersBudget, segment.InUseBudget, c), startHint, retiredKeys}
 }
 
 // Set is a partition's list of segments, its start and end offsets, and the holds that readers have on the segments.
