@@ -79,10 +79,11 @@ func (p *Partition) cutAfter(i int, torn *segment.DamageError) error {
 	if err != nil {
 		fate = fmt.Sprintf("its bytes could not be kept (%v)", err)
 	}
-	if err := last.CutOff(torn); err != nil {
-		return err
-	}
 	offset, _ := torn.Offsets()
+	if err := last.CutOff(torn); err != nil {
+		// If only the sync has failed, the next load finds no tail, so this is the last chance to tell of it.
+		return fmt.Errorf("cannot finish cutting a torn tail off %s at offset %d (%s): %w", last.LogPath(), offset, fate, err)
+	}
 	p.dir.Report(fmt.Errorf("cut a torn tail off %s at offset %d, because %w; %s", last.LogPath(), offset, torn.Cause(), fate))
 	return nil
 }
