@@ -149,6 +149,12 @@ func (q quotaStore) EvictKeys(p *partition.Partition)                 { q.s.keys
 func (q quotaStore) DroppedBytes() int64                              { return q.s.dropped.bytes.Load() }
 func (q quotaStore) YieldDropped()                                    { q.s.yieldDropped() }
 
+func (q quotaStore) TopicNames() []string {
+	q.s.mu.RLock()
+	defer q.s.mu.RUnlock()
+	return slices.Collect(maps.Keys(q.s.topics))
+}
+
 // Keys returns the partitions' key indexes.
 func (s *Store) Keys() *keys.Indexes { return s.keys }
 

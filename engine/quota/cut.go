@@ -15,11 +15,8 @@ func allowsCuts(set settings.Settings) bool { return !set.Compact && set.Retenti
 
 // sizesFor returns the size that a claim's topic counts as, and that of the largest topic.
 func (q *Quota) sizesFor(c claim) (own, largest int64) {
-	var last string
-	for p := range q.store.LoadedPartitions() {
-		if topic := p.TopicName(); topic != last {
-			largest, last = max(largest, q.meter.Used(topic)), topic
-		}
+	for _, topic := range q.store.TopicNames() {
+		largest = max(largest, q.meter.Used(topic))
 	}
 	if !c.mayUseAll {
 		own = q.meter.Used(c.topic)

@@ -55,6 +55,8 @@ const (
 
 // QuotaStore is what a quota needs of its store.
 type QuotaStore interface {
+	// TopicNames returns the names of all the topics, even those with no loaded partition.
+	TopicNames() []string
 	// LoadedPartitions returns them in order of topic.
 	LoadedPartitions() iter.Seq[*partition.Partition]
 	// EvictKeys removes the files of a partition's key index.
