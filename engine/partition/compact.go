@@ -174,7 +174,7 @@ func (c *Compaction) trim(w *segment.Walker, b record.Batch) (_ record.Batch, ta
 		isTombstone := r.Key != nil && r.Value == nil
 		if keep && expired && (spentMarker || isTombstone) {
 			keep = false
-			if isTombstone && c.MustStay != nil {
+			if !spentMarker && c.MustStay != nil {
 				keep, err = c.MustStay(r)
 			}
 		}
