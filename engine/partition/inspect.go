@@ -64,6 +64,7 @@ func (p *Partition) loadOneSegment(ctx context.Context, info fs.FileInfo) error 
 		return err
 	}
 	p.dir.SetGaps(segment.GapsAnywhere)
+	p.hasTransactions.Store(true)
 	p.segments.Restore([]*segment.Segment{seg})
 	err = p.recover(ctx, segment.Recovery{})
 	p.segments.SetStart(seg.Base)
