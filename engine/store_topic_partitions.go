@@ -197,6 +197,7 @@ func (t *Topic) removePartition(number int, withRecords bool) error {
 		}
 		s.mu.Lock()
 		delete(t.partitions, number)
+		delete(t.serials, number)
 		s.mu.Unlock()
 		t.touch()
 		return errors.Join(s.clearRemoved(), s.saveStartOf(t, number, p))
