@@ -8,10 +8,12 @@ import (
 	"topicfs/internal/data/datadir"
 )
 
-// PartitionAccess has the Access of the names in one partition's directory. "" is the directory itself.
+// PartitionAccess has owners and modes for the files that a mount shows in one partition's directory, by name.
+// The name "" is the directory itself.
 type PartitionAccess map[string]datadir.Access
 
-// Access returns what is kept for a path such as "", "topic" or "topic/0/log".
+// Access returns the saved owner and mode of a path in the mount, such as "", "topic" or "topic/0/log".
+// The store only keeps them, and enforces none.
 func (s *Store) Access(path string) datadir.Access {
 	topic, rest, _ := strings.Cut(path, "/")
 	s.mu.RLock()
@@ -22,12 +24,12 @@ func (s *Store) Access(path string) datadir.Access {
 	return s.access.Get(path)
 }
 
-// SetAccess durably changes the fields of a path's Access that are set in change.
+// SetAccess durably changes a path's owner, group or mode. Those that are not set in change stay as they are.
 func (s *Store) SetAccess(path string, change datadir.Access) error {
 	if path == "" {
 		return s.change(func() error {
 			access := s.access.With(path, change)
-			if err := s.save(datadir.DefaultsFile, datadir.TopicFile{Settings: s.defaults, Access: access}); err != nil {
+			if err := s.saveDefaults(access); err != nil {
 				return err
 			}
 			s.mu.Lock()
@@ -50,15 +52,15 @@ func (t *Topic) saveAccess(access datadir.AccessTable) error {
 	return t.save(file)
 }
 
-// resetAccess saves the rights of a partition that is about to be made, in place of those of any removed
-// one. They reach the disk before its directory does, so no crash can leave it without them.
-func (t *Topic) resetAccess(partition string, access PartitionAccess) error {
+// resetAccess saves the owners and modes of a partition that is about to be made, in place of those of any
+// removed one. They reach the disk before its directory does, so no crash can leave it without them.
+func (t *Topic) resetAccess(number string, access PartitionAccess) error {
 	table := t.file.Access
-	if t.Origin() == "" { // A replica remakes a partition to fetch it again, and that keeps its rights.
-		table = table.WithoutPartition(partition)
+	if t.Origin() == "" { // A replica removes a partition to fetch it anew, and that must not change its owners.
+		table = table.WithoutPartition(number)
 	}
 	for name, given := range access {
-		table = table.With(path.Join(partition, name), given)
+		table = table.With(path.Join(number, name), given)
 	}
 	if slices.Equal(table, t.file.Access) {
 		return nil

@@ -1,41 +1,36 @@
-// Package engine is Kafka's log storage as a library.
+// Package engine is Kafka's log storage, with no FUSE and no network.
 //
-// A [Store] is a Kafka log directory. It holds topics, a [Topic] holds numbered
-// partitions, and a [Partition] is a sequence of records with rising offsets.
-// On disk a partition is a run of segments, of which only the last is written.
+// A [Store] is a data directory in Kafka's layout. It holds topics, and a [Topic] holds settings and
+// numbered partitions. This package owns what is about the whole directory: its lock, the files of
+// settings and owners, Kafka's checkpoint of start offsets, and snapshots. [Open] a store, get a partition
+// from a topic, and go on with the packages below. Each imports only those above it here.
 //
-// # Writing
+//	segment     one .log file and its indexes
+//	segmentset  a partition's list of segments, and keeping deleted ones for open readers
+//	partition   appending, syncing, recovery, producers, cursors, deleting and compacting
+//	view        reading a partition as records, as a stream, or as a file
+//	merge       a topic's partitions as one file, in order of time
+//	keys        the latest record of each key
+//	quota       keeping the directory within a size
+//	engine      this package, which joins them
+//	verify      finding and repairing damage
 //
-// [Open] a store, make a topic and a partition, and call [Partition.Append],
-// [Partition.AppendLines] or [Partition.AppendBatches]. Settings have Kafka's
-// names; see [Topic.Configure]. The engine removes no record by itself: package
-// cleaner applies retention and compaction.
+// The engine deletes records by itself only for a quota. Package cleaner applies retention and compaction.
 //
-// An append is visible, and survives the death of the process, when it returns.
-// It survives a power cut after [Partition.Sync], or after flush.ms. The page
-// cache is the only cache of records.
+// # Invariants
 //
-// # Reading
+//   - A change to topics, partitions, settings or owners is on the disk when its call returns.
+//   - A directory counts as a store once it has its version file, so Open and Snapshot write that last.
+//   - A partition that cannot be loaded stops no other, and is tried again at each use.
+//   - Lost settings are replaced by ones that delete nothing.
 //
-// A [Reader] gives records by offset, and follows new ones with
-// [Partition.Changed]. A [Stream] gives them as bytes in a format, such as "text"
-// or "jsonl". A [View] shows them as a file, with an exact size and any byte
-// within reach. [Partition.OffsetAt] finds a time, and [Partition.SetCursor] saves
-// a consumer's place.
+// # Locks
 //
-// # Copies and checks
+// Stores and topics are safe for concurrent use. Store.changing is held for each change, while that waits
+// for the disk. It comes after the quota's lock, and before a partition's. Store.mu guards the maps that
+// look-ups read, and no other lock is taken under it. droppedFiles.mu guards the files of dropped lines.
 //
-// [Store.Snapshot] copies a live store. [Partition.AppendReplica] takes another
-// partition's "batches" format and keeps its offsets. A [Verifier] finds and
-// repairs damage.
+// # Errors
 //
-// # Concurrency and errors
-//
-// Stores, topics, partitions and views are safe for concurrent use. Each reader
-// belongs to one goroutine at a time, and a record that it returns is valid
-// until its next call.
-//
-// Errors match the sentinels, such as [ErrNoTopic], under errors.Is. [RangeError],
-// [OvertakenError] and [DamageError] say under errors.As where a reader can go on.
-// Each also matches a syscall.Errno.
+// Errors match sentinels, such as [ErrNoTopic], under errors.Is. Each sentinel also matches a syscall.Errno.
 package engine

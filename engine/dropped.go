@@ -20,16 +20,17 @@ const (
 	droppedBlock = 4096
 )
 
-// droppedFiles keeps the bytes that a writer gave, and that could not be stored, for the user to look at.
+// droppedFiles are the files that keep dropped lines: unfinished last lines that could not be stored as
+// records, when it may have been too late to tell their writers. The user may remove them at any time.
 //
-// They must never cost a record. So the quota does not count them: they lie in the room that it has left,
-// and are removed when anything else needs that room. The user may remove them at any time.
+// No record may be deleted for their sake. So the quota's meter does not count them: they take only room that
+// is left over, and are removed when anything else needs it.
 type droppedFiles struct {
 	mu    sync.Mutex   // held to add or remove a file
 	bytes atomic.Int64 // the files' total when they were last listed; set under mu
 }
 
-// droppedFile is one of them. It is a plain value.
+// droppedFile describes the file of one dropped line: when it was saved, whose it is, and its size on the disk.
 type droppedFile struct {
 	millis int64
 	user   uint32
@@ -45,13 +46,13 @@ func totalOf(files []droppedFile) (bytes int64) {
 	return bytes
 }
 
-// KeepDropped durably saves what a user wrote, and what could not be stored, in a file of its own. It returns
-// the file's path, and how many of the bytes there was room for. Older such files go to make room.
+// KeepDropped durably saves a user's line that could not be stored as a record, in a file of its own. It returns
+// the file's path, and how many of the bytes there was room for. Older such files are removed to make room.
 func (s *Store) KeepDropped(user uint32, data []byte) (path string, kept int, err error) {
 	s.dropped.mu.Lock()
 	defer s.dropped.mu.Unlock()
 	bound := s.droppedBound()
-	most := bound / 2 / droppedBlock * droppedBlock // One line must not push out all the others.
+	most := bound / 2 / droppedBlock * droppedBlock // One long line must not push out all the others.
 	if most <= 0 {
 		return "", 0, fault.Of(datadir.ErrOverQuota, "the data directory is at its limit")
 	}
@@ -82,14 +83,15 @@ func (s *Store) droppedPath(f droppedFile) string {
 	return filepath.Join(s.dataDir, datadir.DroppedName(f.millis, f.user))
 }
 
+// unmetered returns the disk without the quota's meter, so that what is written through it is not counted.
 func (s *Store) unmetered() vfs.FS {
 	if s.quota == nil {
 		return s.disk
 	}
-	return s.quota.Disk().FS
+	return s.quota.Meter().FS
 }
 
-// droppedBound returns how many bytes the files may take together now.
+// droppedBound returns how many bytes the files of dropped lines may now take together.
 func (s *Store) droppedBound() int64 {
 	if s.quota == nil {
 		return maxDroppedBytes
@@ -97,7 +99,7 @@ func (s *Store) droppedBound() int64 {
 	return min(maxDroppedBytes, s.quota.RoomForDropped())
 }
 
-// listDropped returns the files, oldest first.
+// listDropped returns the files of dropped lines, oldest first.
 func (s *Store) listDropped() (files []droppedFile, err error) {
 	entries, err := s.disk.ReadDir(s.dataDir)
 	for _, e := range entries {
@@ -113,11 +115,12 @@ func (s *Store) listDropped() (files []droppedFile, err error) {
 	return files, err
 }
 
-// trimDropped removes files until they are within both bounds. Each time it takes the oldest of the user
-// who has the most, so that one user cannot push out another's. The caller holds dropped.mu.
+// trimDropped removes files of dropped lines until at most count files and bytes bytes remain. It takes the
+// oldest of the user who has the most, so that one user cannot push out another's. The caller holds dropped.mu.
 func (s *Store) trimDropped(files []droppedFile, count int, bytes int64) error {
 	for len(files) > 0 && (len(files) > count || totalOf(files) > bytes) {
-		shares, largest := map[uint32]int64{}, int64(0)
+		shares := map[uint32]int64{}
+		var largest int64
 		for _, f := range files {
 			if len(files) > count {
 				shares[f.user]++
@@ -136,18 +139,18 @@ func (s *Store) trimDropped(files []droppedFile, count int, bytes int64) error {
 	return nil
 }
 
-// uncountDropped takes the files that were there at Open out of the quota, whose meter has just counted them.
+// uncountDropped takes the files of dropped lines out of the quota's meter, which has just counted the whole directory.
 func (s *Store) uncountDropped() error {
 	files, err := s.listDropped()
 	s.dropped.bytes.Store(totalOf(files))
 	for _, f := range files {
-		s.quota.Disk().Forget(s.droppedPath(f))
+		s.quota.Meter().Forget(s.droppedPath(f))
 	}
 	return err
 }
 
-// yieldDropped removes the files that lie in room which the quota has just promised to a write.
-func (s *Store) yieldDropped() {
+// shrinkDropped removes files of dropped lines, if the quota has just given their room to a write.
+func (s *Store) shrinkDropped() {
 	if bytes := s.dropped.bytes.Load(); bytes == 0 || bytes <= s.droppedBound() {
 		return
 	}

@@ -9,42 +9,15 @@ import (
 	"slices"
 	"strconv"
 	"syscall"
+	"time"
 
 	"topicfs/engine/partition"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/handover"
 	"topicfs/internal/sys/vfs"
 )
-
-func (t *Topic) newPartition(number int) *partition.Partition {
-	return partition.New(t.store.shared, partitionTopic{t}, fmt.Sprintf("%s/%d", t.name, number), t.store.path(datadir.PartitionDirName(t.name, number)))
-}
-
-// partitionTopic is a topic as its partitions see it.
-type partitionTopic struct{ t *Topic }
-
-func (pt partitionTopic) Name() string { return pt.t.name }
-
-func (pt partitionTopic) Settings() *settings.Settings { return pt.t.settings.Load() }
-
-func (pt partitionTopic) OthersThan(p *partition.Partition) []*partition.Partition {
-	pt.t.store.mu.RLock()
-	defer pt.t.store.mu.RUnlock()
-	return slices.DeleteFunc(slices.Collect(maps.Values(pt.t.partitions)), func(other *partition.Partition) bool { return other == p })
-}
-
-func (pt partitionTopic) Grew(name string, number int, end int64) {
-	pt.t.arrivals.Note(number, end)
-	if f := pt.t.store.onGrowth.Load(); f != nil {
-		(*f)(name)
-	}
-}
-
-func (pt partitionTopic) StartMoved(p *partition.Partition) error {
-	s := pt.t.store
-	return s.change(func() error { return s.saveStartOf(pt.t, p.Number(), p) })
-}
 
 // Partitions returns the numbers of the topic's partitions, in order.
 func (t *Topic) Partitions() []int {
@@ -60,22 +33,32 @@ func (t *Topic) PartitionCount() int {
 	return len(t.partitions)
 }
 
-// HasPartition reports whether there is a partition with that number. It loads none.
+// HasPartition reports whether the topic has a partition with that number. It does not load it.
 func (t *Topic) HasPartition(number int) bool { return t.find(number) != nil }
 
-func (t *Topic) loadedPartitions() []*partition.Partition {
-	t.store.mu.RLock()
-	defer t.store.mu.RUnlock()
-	return slices.DeleteFunc(slices.Collect(maps.Values(t.partitions)), func(p *partition.Partition) bool { return !p.IsLoaded() })
+// PartitionModified returns when a partition's directory last changed. It does not load the partition.
+func (t *Topic) PartitionModified(number int) time.Time {
+	return t.store.modTime(datadir.PartitionDirName(t.name, number))
 }
 
+// find returns a partition, which may not be loaded yet, or nil if the topic has none with that number.
 func (t *Topic) find(number int) *partition.Partition {
 	t.store.mu.RLock()
 	defer t.store.mu.RUnlock()
 	return t.partitions[number]
 }
 
-// LoadedPartition returns a partition, or nil if it would first have to be loaded.
+func (t *Topic) allPartitions() []*partition.Partition {
+	t.store.mu.RLock()
+	defer t.store.mu.RUnlock()
+	return slices.Collect(maps.Values(t.partitions))
+}
+
+func (t *Topic) loadedPartitions() []*partition.Partition {
+	return slices.DeleteFunc(t.allPartitions(), func(p *partition.Partition) bool { return !p.IsLoaded() })
+}
+
+// LoadedPartition returns the partition with that number, or nil if it is missing or not loaded yet.
 func (t *Topic) LoadedPartition(number int) *partition.Partition {
 	if p := t.find(number); p != nil && p.IsLoaded() {
 		return p
@@ -83,44 +66,49 @@ func (t *Topic) LoadedPartition(number int) *partition.Partition {
 	return nil
 }
 
-// Partition returns the partition with that number, loading it if need be.
+// Partition returns the partition with that number, loading it if need be. In a read-only store, it loads
+// the partition anew if another process has compacted it or deleted from it since.
 func (t *Topic) Partition(ctx context.Context, number int) (*partition.Partition, error) {
 	p := t.find(number)
 	if p == nil {
 		return nil, fault.Of(ErrNoPartition, "topic %s has no partition %d", t.name, number)
 	}
-	p, err := t.loadCurrent(ctx, p)
+	var err error
+	for range 1 + partition.MaxReloads {
+		if p.Dir().IsOutdated() {
+			p = t.replaceOutdated(p)
+		}
+		err = p.EnsureLoaded(ctx)
+		if !p.Dir().IsOutdated() {
+			break
+		}
+	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot load %s: %w", p.Dir().Path, err)
 	}
 	return p, nil
 }
 
-// loadCurrent loads p, or a new partition in its place if p is outdated.
-func (t *Topic) loadCurrent(ctx context.Context, p *partition.Partition) (*partition.Partition, error) {
-	for reloads := 0; ; reloads++ {
-		if p.Dir().IsOutdated() {
-			p = t.replace(p)
-		}
-		if err := p.EnsureLoaded(ctx); !p.Dir().IsOutdated() || reloads == partition.MaxReloads {
-			return p, err
-		}
-	}
-}
-
-func (t *Topic) replace(old *partition.Partition) *partition.Partition {
+// replaceOutdated puts a partition that is not loaded yet in the place of old, unless another caller has
+// done so. It returns the partition that has that place now.
+func (t *Topic) replaceOutdated(old *partition.Partition) *partition.Partition {
 	t.store.mu.Lock()
-	current := t.partitions[old.Dir().Number]
-	first := current == old
-	if first {
-		current = t.newPartition(old.Dir().Number)
-		t.partitions[old.Dir().Number] = current
+	current := t.partitions[old.Number()]
+	isFirst := current == old
+	if isFirst {
+		current = t.newPartition(old.Number())
+		t.partitions[old.Number()] = current
 	}
 	t.store.mu.Unlock()
-	if first {
+	if isFirst {
 		old.Abandon()
 	}
 	return current
+}
+
+func (t *Topic) newPartition(number int) *partition.Partition {
+	dir := t.store.path(datadir.PartitionDirName(t.name, number))
+	return partition.New(t.store.shared, partitionTopic{t}, fmt.Sprintf("%s/%d", t.name, number), dir)
 }
 
 // CreatePartition durably makes an empty partition.
@@ -128,7 +116,7 @@ func (t *Topic) CreatePartition(number int) (*partition.Partition, error) {
 	return t.CreatePartitionWith(number, nil)
 }
 
-// CreatePartitionWith is CreatePartition for a partition that has owners and modes from its first moment.
+// CreatePartitionWith durably makes an empty partition that has the given owners and modes from its first moment.
 func (t *Topic) CreatePartitionWith(number int, access PartitionAccess) (*partition.Partition, error) {
 	const longestFileName = 255
 	if number < 0 || number > math.MaxInt32 {
@@ -137,25 +125,26 @@ func (t *Topic) CreatePartitionWith(number int, access PartitionAccess) (*partit
 	if len(datadir.PartitionDirName(t.name, number)) > longestFileName {
 		return nil, fault.New(syscall.ENAMETOOLONG, "the topic's name and the partition's number must fit in a file name of %d bytes", longestFileName)
 	}
-	s, p := t.store, t.newPartition(number)
 	if err := t.CheckRoomForPartition(0); err != nil {
 		return nil, err
 	}
+	p := t.newPartition(number)
 	err := t.change(func() error {
-		if t.find(number) != nil {
+		if t.HasPartition(number) {
 			return fault.Of(ErrExists, "partition %s exists", p.Name())
 		}
 		if err := t.resetAccess(strconv.Itoa(number), access); err != nil {
 			return err
 		}
-		serial := s.newSerial(p.Name())
+		serial := t.store.newSerial(p.Name())
 		if err := p.Create(); err != nil {
 			return err
 		}
 		t.touch()
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		t.partitions[number], t.serials[number] = p, serial
+		t.store.mu.Lock()
+		defer t.store.mu.Unlock()
+		t.partitions[number] = p
+		t.serials[number] = serial
 		return nil
 	})
 	if err != nil {
@@ -164,15 +153,17 @@ func (t *Topic) CreatePartitionWith(number int, access PartitionAccess) (*partit
 	return p, nil
 }
 
-// CheckRoomForPartition fails unless Options.MaxBytes leaves room for a new partition with so many bytes of records.
+// CheckRoomForPartition fails unless Options.MaxBytes leaves room for a new partition with size bytes of records.
+// Like an append, it may delete old records to make that room.
 func (t *Topic) CheckRoomForPartition(size int) error {
-	return t.store.shared.Quota.Within(t.name, partition.Need{Bytes: 16<<10 + size}, func() error { return nil })
+	const emptyPartitionSize = 16 << 10
+	return t.store.shared.Quota.Within(t.name, partition.Need{Bytes: emptyPartitionSize + size}, func() error { return nil })
 }
 
-// RemovePartition removes a partition that holds no records.
+// RemovePartition durably removes a partition. It fails with partition.ErrHasRecords unless that is empty.
 func (t *Topic) RemovePartition(number int) error { return t.removePartition(number, false) }
 
-// DropPartition removes a partition with its records.
+// DropPartition durably removes a partition with all its records.
 func (t *Topic) DropPartition(number int) error { return t.removePartition(number, true) }
 
 func (t *Topic) removePartition(number int, withRecords bool) error {
@@ -180,14 +171,14 @@ func (t *Topic) removePartition(number int, withRecords bool) error {
 	if err != nil {
 		return err
 	}
-	// moveAway checks this again, but may first wait for a sync while it blocks all other changes.
+	// MoveAway checks this too, but it may first wait for a sync, and all other changes would wait with it.
 	if err := p.CheckEmpty(); err != nil && !withRecords {
 		return err
 	}
 	s := t.store
 	return t.change(func() error {
 		removed := s.path(datadir.RemovedDir)
-		if _, err := s.disk.Stat(removed); err == nil { // an earlier removal failed half way
+		if _, err := s.disk.Stat(removed); err == nil { // An earlier removal has failed half way.
 			if err := s.clearRemoved(); err != nil {
 				return err
 			}
@@ -200,15 +191,68 @@ func (t *Topic) removePartition(number int, withRecords bool) error {
 		delete(t.serials, number)
 		s.mu.Unlock()
 		t.touch()
-		return errors.Join(s.clearRemoved(), s.saveStartOf(t, number, p))
+		err := s.clearRemoved()
+		return errors.Join(err, s.saveStartOf(t, p))
 	})
 }
 
-// clearRemoved deletes a partition that was moved away. It syncs the move first, or a
-// crash could bring the partition back with some of its files gone.
+// clearRemoved deletes the files of a removed partition, whose directory has been renamed. It syncs that
+// renaming first, or a power cut could bring the partition back with some of its files gone.
 func (s *Store) clearRemoved() error {
 	if err := s.disk.SyncDir(s.dataDir); err != nil {
 		return err
 	}
 	return vfs.RemoveAll(s.disk, s.path(datadir.RemovedDir))
+}
+
+// NoSerial is what Topic.Serial returns for a partition that does not exist.
+const NoSerial = -1
+
+// Serial tells a partition from a removed one that had the same number, and may have had another owner. Each
+// new partition gets a higher serial number, and those that were there at the mount have 0. Like open
+// files, serial numbers last through a reload, but not past the unmount.
+func (t *Topic) Serial(number int) int64 {
+	t.store.mu.RLock()
+	defer t.store.mu.RUnlock()
+	if serial, found := t.serials[number]; found {
+		return serial
+	}
+	return NoSerial
+}
+
+func serialKey(name string) handover.Key { return handover.Key{Kind: handover.Serial, Name: name} }
+
+// savedSerial returns the serial number that an earlier process of this mount gave to the named partition, or 0.
+func (s *Store) savedSerial(name string) int64 {
+	serial, _ := handover.Load[int64](s.stash, serialKey(name))
+	return serial
+}
+
+// newSerial gives the named partition the next serial number. It must come before the partition's directory is
+// made, so that after a crash the next process never finds it with an old number. The caller holds changing.
+func (s *Store) newSerial(name string) int64 {
+	const latest = "" // The highest serial number so far is saved under this name, which no partition has.
+	s.lastSerial = max(s.lastSerial, s.savedSerial(latest)) + 1
+	s.stash.Apply(handover.Put(serialKey(latest), s.lastSerial), handover.Put(serialKey(name), s.lastSerial))
+	return s.lastSerial
+}
+
+// partitionTopic implements partition.Topic, without adding those methods to Topic.
+type partitionTopic struct{ *Topic }
+
+func (t partitionTopic) Settings() *settings.Settings { return t.settings.Load() }
+
+func (t partitionTopic) OthersThan(p *partition.Partition) []*partition.Partition {
+	return slices.DeleteFunc(t.allPartitions(), func(other *partition.Partition) bool { return other == p })
+}
+
+func (t partitionTopic) Grew(name string, number int, end int64) {
+	t.arrivals.Note(number, end)
+	if f := t.store.onGrowth.Load(); f != nil {
+		(*f)(name)
+	}
+}
+
+func (t partitionTopic) StartMoved(p *partition.Partition) error {
+	return t.store.change(func() error { return t.store.saveStartOf(t.Topic, p) })
 }

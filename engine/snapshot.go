@@ -15,9 +15,9 @@ import (
 	"topicfs/internal/sys/vfs"
 )
 
-// Snapshot makes dest, which must be missing or empty, a store with each
-// partition as it is at some moment during the call. Appends and cleaning go on.
-// Sealed segments are hard links where they can be. A replica's snapshot is an ordinary store.
+// Snapshot copies the store to dest, which must be missing or empty. Each partition is copied as it is at some
+// moment during the call, while appends and cleaning go on. Segments that are no longer written become hard
+// links where they can. A replica's snapshot is an ordinary store.
 func (s *Store) Snapshot(ctx context.Context, dest string) error {
 	if s.readOnly {
 		return fault.Of(partition.ErrReadOnly, "a read-only mount makes no snapshot; copy its data directory")
@@ -32,16 +32,19 @@ func (s *Store) Snapshot(ctx context.Context, dest string) error {
 	if err := datadir.MakeDir(s.disk, dest); err != nil {
 		return err
 	}
-	if entries, err := s.disk.ReadDir(dest); err != nil {
+	entries, err := s.disk.ReadDir(dest)
+	if err != nil {
 		return err
-	} else if len(entries) > 0 {
+	}
+	if len(entries) > 0 {
 		return fault.New(syscall.ENOTEMPTY, "%s is not empty; name a new directory", dest)
 	}
-	if err = s.copyStore(ctx, dest); err == nil {
+	err = s.copyStore(ctx, dest)
+	if err == nil {
 		return nil
 	}
-	// Clear away the failed snapshot, unless it has its version file. It is whole then, and
-	// if it were half removed it would still pass for a store.
+	// The failed snapshot is cleared away, unless it has got as far as its version file. It is whole then,
+	// and if it were half removed it would still pass for a store.
 	if _, missing := s.disk.Stat(filepath.Join(dest, datadir.VersionFile)); errors.Is(missing, fs.ErrNotExist) {
 		entries, _ := s.disk.ReadDir(dest)
 		for _, e := range entries {
@@ -67,16 +70,16 @@ func (s *Store) copyStore(ctx context.Context, dest string) error {
 	files := map[string]datadir.TopicFile{datadir.DefaultsFile: {Settings: s.defaults, Access: s.access}}
 	s.mu.RUnlock()
 	for _, t := range s.Topics() {
-		s.mu.RLock()
-		files[t.name+datadir.TopicSuffix] = t.file
-		s.mu.RUnlock()
+		files[t.fileName()] = t.currentFile()
 		for _, number := range t.Partitions() {
 			dir := filepath.Join(dest, datadir.PartitionDirName(t.name, number))
 			p, err := t.Partition(ctx, number)
 			if err == nil {
 				err = p.CopyTo(ctx, dir)
 			}
-			if now := t.find(number); err != nil && (now == nil || p != nil && now != p) { // it was removed meanwhile
+			current := t.find(number)
+			wasRemoved := current == nil || p != nil && current != p
+			if err != nil && wasRemoved {
 				err = vfs.RemoveAll(s.disk, dir)
 			}
 			if err != nil {
@@ -89,7 +92,7 @@ func (s *Store) copyStore(ctx context.Context, dest string) error {
 			return err
 		}
 	}
-	// The version comes last, so that an unfinished snapshot is not taken for a store.
+	// The version file comes last, so that an unfinished snapshot is not taken for a store.
 	if err := s.disk.SyncDir(dest); err != nil {
 		return err
 	}

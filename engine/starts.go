@@ -12,26 +12,26 @@ import (
 	"topicfs/internal/sys/vfs"
 )
 
-// Kafka's checkpoint of start offsets lists each partition whose start lies inside a
-// segment. A broker reads it, and so does a partition that has lost its state file.
-// Everything in this file runs under Store.changing.
-
-// startLine is one partition's line in the checkpoint.
+// startLine is one partition's line in Kafka's checkpoint file of start offsets. That file lists each partition
+// whose start lies inside a segment. A broker reads it, and so does a partition that has lost its state file.
 type startLine struct {
 	topic  string
 	number int
-	text   string // empty if the partition needs none
+	text   string // empty if the partition needs no line
 }
 
 func compareStartLines(a, b startLine) int {
 	return cmp.Or(cmp.Compare(a.topic, b.topic), cmp.Compare(a.number, b.number))
 }
 
-func (s *Store) startLineOf(t *Topic, number int, p *partition.Partition) startLine {
-	line := startLine{topic: t.name, number: number}
+// startLineOf returns a partition's line in the checkpoint of start offsets. One that is not loaded keeps the
+// start that the file had for it.
+func (s *Store) startLineOf(t *Topic, p *partition.Partition) startLine {
+	line := startLine{topic: t.name, number: p.Number()}
 	start := s.shared.CheckpointedStarts()[filepath.Base(p.Dir().Path)]
 	if p.IsLoaded() {
-		if start = p.Start(); start == p.Set().All()[0].Base || p.Dir().Readable() != nil {
+		start = p.Start()
+		if start == p.Set().All()[0].Base || p.Dir().Readable() != nil {
 			return line
 		}
 	}
@@ -39,50 +39,52 @@ func (s *Store) startLineOf(t *Topic, number int, p *partition.Partition) startL
 	return line
 }
 
-// SaveStarts writes the checkpoint anew, unless it is right.
+// SaveStarts writes Kafka's checkpoint file of start offsets anew, unless it is right already.
 func (s *Store) SaveStarts() error { return s.change(s.saveStarts) }
 
-// saveStarts looks at every partition, and writes the checkpoint if it differs.
 func (s *Store) saveStarts() error {
 	lines := []startLine{}
 	for _, t := range s.Topics() {
 		for _, number := range t.Partitions() {
-			if line := s.startLineOf(t, number, t.find(number)); line.text != "" {
+			if line := s.startLineOf(t, t.find(number)); line.text != "" {
 				lines = append(lines, line)
 			}
 		}
 	}
-	if old, err := vfs.ReadFile(s.disk, s.path(datadir.StartCheckpoint)); bytes.Equal(old, formatStarts(lines)) || datadir.IsLost(err) && len(lines) == 0 {
+	old, err := vfs.ReadFile(s.disk, s.path(datadir.StartCheckpoint))
+	if bytes.Equal(old, formatStarts(lines)) || datadir.IsLost(err) && len(lines) == 0 {
 		s.savedStarts = lines
 		return nil
 	}
 	return s.writeStarts(lines)
 }
 
-// saveStartOf is saveStarts when only one partition has changed.
-func (s *Store) saveStartOf(t *Topic, number int, p *partition.Partition) error {
-	if current := t.find(number); s.savedStarts == nil || current != nil && current != p {
+// saveStartOf updates the checkpoint file of start offsets after one partition's start has moved, or it has
+// been removed. If it can, it does so without looking at the others. The caller holds changing.
+func (s *Store) saveStartOf(t *Topic, p *partition.Partition) error {
+	if current := t.find(p.Number()); s.savedStarts == nil || current != nil && current != p {
 		return s.saveStarts()
 	}
-	line := s.startLineOf(t, number, p)
-	switch i, listed := slices.BinarySearchFunc(s.savedStarts, line, compareStartLines); {
-	case listed && line.text == "":
+	line := s.startLineOf(t, p)
+	i, isListed := slices.BinarySearchFunc(s.savedStarts, line, compareStartLines)
+	switch {
+	case isListed && line.text == "":
 		return s.writeStarts(slices.Delete(s.savedStarts, i, i+1))
-	case listed && s.savedStarts[i] != line:
+	case isListed && s.savedStarts[i] != line:
 		return s.writeStarts(slices.Replace(s.savedStarts, i, i+1, line))
-	case !listed && line.text != "":
+	case !isListed && line.text != "":
 		return s.writeStarts(slices.Insert(s.savedStarts, i, line))
 	}
 	return nil
 }
 
 func (s *Store) writeStarts(lines []startLine) error {
-	s.savedStarts = nil
-	err := s.replace(datadir.StartCheckpoint, formatStarts(lines))
-	if err == nil {
-		s.savedStarts = lines
+	s.savedStarts = nil // If the write fails, the file may have either content.
+	if err := s.replaceFile(datadir.StartCheckpoint, formatStarts(lines)); err != nil {
+		return err
 	}
-	return err
+	s.savedStarts = lines
+	return nil
 }
 
 func formatStarts(lines []startLine) []byte {

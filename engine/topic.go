@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"topicfs/engine/keys"
@@ -18,70 +17,61 @@ import (
 	"topicfs/internal/sys/handover"
 )
 
-// Topic is a named set of partitions that share their settings.
+// Topic is a named set of partitions that share their settings. It is safe for concurrent use.
 type Topic struct {
-	store    *Store                            // never changes
-	name     string                            // never changes
-	settings atomic.Pointer[settings.Settings] // those in force; set by apply, under store.mu
-
+	store    *Store
+	name     string
+	settings atomic.Pointer[settings.Settings] // the topic's own, over the store's defaults; set under store.mu
 	arrivals merge.Arrivals
 
-	// Guarded by store.mu, and changed only under store.changing, but for replace in a read-only store.
+	// store.mu guards these three. Whoever changes them holds store.changing too, except that a read-only
+	// store replaces an outdated partition without it.
 	file       datadir.TopicFile
 	partitions map[int]*partition.Partition
-	serials    map[int]int64 // see Serial
-	// staged, guarded by store.changing, has the saved settings if they are not those in force.
+	serials    map[int]int64 // by partition number; see Serial
+
+	// staged has the settings that Stage has saved but not put into effect, or is nil. store.changing guards it.
 	staged map[string]string
 }
 
 func newTopic(s *Store, name string, file datadir.TopicFile) *Topic {
 	t := &Topic{store: s, name: name, partitions: map[int]*partition.Partition{}, serials: map[int]int64{}}
-	// Staged settings take effect at the next Open only if the files that staged them are gone.
-	if inForce, found := handover.Load[map[string]string](s.stash, t.inForceKey()); found {
-		t.staged, file.Settings = file.Settings, inForce
+	// After a reload, the open file that staged some settings is still open, so they must stay staged.
+	if active, found := handover.Load[map[string]string](s.stash, t.activeSettingsKey()); found {
+		t.staged = file.Settings
+		file.Settings = active
 	}
 	t.apply(file)
 	return t
 }
 
-func (t *Topic) inForceKey() handover.Key { return handover.Key{Kind: handover.InForce, Name: t.name} }
-
-func (t *Topic) apply(file datadir.TopicFile) {
-	t.store.mu.Lock()
-	defer t.store.mu.Unlock()
-	t.file = file
-	set := settings.Resolve(t.store.defaults, file.Settings)
-	if q := t.store.quota; q != nil {
-		set.FitSegments(q.SegmentBytes())
-	}
-	t.settings.Store(&set)
-}
-
-// save writes the topic's file, with any staged settings, and puts file in force. The
-// caller holds store.changing.
-func (t *Topic) save(file datadir.TopicFile) error {
-	saved := file
-	if t.staged != nil {
-		saved.Settings = t.staged
-	}
-	err := t.store.save(t.name+datadir.TopicSuffix, saved)
-	if err == nil {
-		t.apply(file)
-	}
-	return err
-}
-
 // Name returns the topic's name.
 func (t *Topic) Name() string { return t.name }
 
+func (t *Topic) fileName() string { return t.name + datadir.TopicSuffix }
+
 // IsGone reports whether the topic has been removed, or its store closed.
-func (t *Topic) IsGone() bool {
+func (t *Topic) IsGone() bool { return t.isRemoved() || t.store.shared.IsClosed() }
+
+func (t *Topic) isRemoved() bool {
 	current, _ := t.store.Topic(t.name)
-	return current != t || t.store.shared.IsClosed()
+	return current != t
 }
 
-// Changed returns a channel that the next append to any partition closes.
+// Modified returns when the topic's settings or its set of partitions last changed.
+func (t *Topic) Modified() time.Time { return t.store.modTime(t.fileName()) }
+
+// touch updates the time that Modified gives. Nothing else needs it, so errors are ignored.
+func (t *Topic) touch() { _ = t.store.disk.Chtimes(t.store.path(t.fileName()), t.store.clock.Now()) }
+
+// Changed returns a channel that is closed by the next append to any of the topic's partitions.
 func (t *Topic) Changed() <-chan struct{} { return t.arrivals.Changed() }
+
+// Arrivals returns the order of the latest appends to the topic's partitions, which package merge follows.
+func (t *Topic) Arrivals() *merge.Arrivals { return &t.arrivals }
+
+// SetResources returns what the store's segment sets share, for package merge. It changes nothing.
+func (t *Topic) SetResources() *segmentset.Resources { return t.store.shared.ForSets }
 
 // OpenTable returns the last record of each key in some of the topic's partitions, as a file.
 func (t *Topic) OpenTable(ctx context.Context, formatName string, partitions []*partition.Partition) (*keys.Table, view.CompositeReader, error) {
@@ -93,55 +83,33 @@ func (t *Topic) RestoreTable(name string) (*keys.Table, error) {
 	return t.store.keys.RestoreTable(name, t.Partition)
 }
 
-// Arrivals implements merge.Topic.
-func (t *Topic) Arrivals() *merge.Arrivals { return &t.arrivals }
+// Origin returns the id of the cluster's topic that this one is a replica of, as given to SetOrigin, or "".
+func (t *Topic) Origin() string { return t.currentFile().Origin }
 
-// SetResources implements merge.Topic.
-func (t *Topic) SetResources() *segmentset.Resources { return t.store.shared.ForSets }
-
-// Config returns every setting in force, under Kafka's names.
-func (t *Topic) Config() map[string]string { return t.settings.Load().Map() }
-
-// OwnConfig returns the settings that the topic does not take from the defaults.
-func (t *Topic) OwnConfig() map[string]string {
-	t.store.mu.RLock()
-	defer t.store.mu.RUnlock()
-	return maps.Clone(t.file.Settings)
-}
-
-// Modified returns when the topic's settings or its set of partitions last changed.
-func (t *Topic) Modified() time.Time { return t.store.modTime(t.name + datadir.TopicSuffix) }
-
-// PartitionModified returns when a partition's directory last changed. It does
-// not load the partition.
-func (t *Topic) PartitionModified(number int) time.Time {
-	return t.store.modTime(datadir.PartitionDirName(t.name, number))
-}
-
-// touch updates the time that Modified gives. Nothing else needs it, so errors are ignored.
-func (t *Topic) touch() {
-	_ = t.store.disk.Chtimes(t.store.path(t.name+datadir.TopicSuffix), t.store.clock.Now())
-}
-
-func (t *Topic) change(f func() error) error {
-	return t.store.change(func() error {
-		if current, _ := t.store.Topic(t.name); current != t {
-			return fault.Of(segmentset.ErrRemoved, "topic %s was removed", t.name)
-		}
-		return f()
+// SetOrigin durably saves the id of the cluster's topic that this one is a replica of.
+func (t *Topic) SetOrigin(origin string) error {
+	return t.change(func() error {
+		file := t.file
+		file.Origin = origin
+		return t.save(file)
 	})
 }
 
-// Configure changes the named settings, together and durably. An empty value
-// goes back to the default.
+// Config returns every setting that applies to the topic, under Kafka's names.
+func (t *Topic) Config() map[string]string { return t.settings.Load().Map() }
+
+// OwnConfig returns the settings that the topic does not take from the defaults.
+func (t *Topic) OwnConfig() map[string]string { return maps.Clone(t.currentFile().Settings) }
+
+// Configure changes the named settings, together and durably. An empty value goes back to the default.
 func (t *Topic) Configure(changes map[string]string) error {
 	return t.change(func() error {
-		file, err := t.saveWith(changes)
+		file, err := t.writeFileWith(changes)
 		if err != nil {
 			return err
 		}
 		t.staged = nil
-		t.store.stash.Apply(handover.Delete(t.inForceKey()))
+		t.store.stash.Apply(handover.Delete(t.activeSettingsKey()))
 		t.apply(file)
 		for _, p := range t.loadedPartitions() {
 			p.SettingsChanged()
@@ -150,12 +118,12 @@ func (t *Topic) Configure(changes map[string]string) error {
 	})
 }
 
-// Stage saves changes that take effect only when the store is next opened. The
-// next Configure or Stage replaces them.
+// Stage durably saves changes to the settings, but they take effect only at the next mount. The next
+// Configure or Stage replaces them. It is for a config file that has been written, but is still open.
 func (t *Topic) Stage(changes map[string]string) error {
 	return t.change(func() error {
-		t.store.stash.Apply(handover.Put(t.inForceKey(), t.file.Settings))
-		file, err := t.saveWith(changes)
+		t.store.stash.Apply(handover.Put(t.activeSettingsKey(), t.file.Settings))
+		file, err := t.writeFileWith(changes)
 		if err == nil {
 			t.staged = file.Settings
 		}
@@ -163,18 +131,81 @@ func (t *Topic) Stage(changes map[string]string) error {
 	})
 }
 
-func (t *Topic) saveWith(changes map[string]string) (file datadir.TopicFile, err error) {
-	file = t.file
-	if file.Settings, err = mergeSettings(file.Settings, changes); err != nil {
-		return file, err
-	}
-	return file, t.store.save(t.name+datadir.TopicSuffix, file)
+// activeSettingsKey is where the next process finds the settings that are in effect, while the topic's
+// file holds others that Stage has saved.
+func (t *Topic) activeSettingsKey() handover.Key {
+	return handover.Key{Kind: handover.InForce, Name: t.name}
 }
 
-// CheckTopicName returns an error unless a topic may have that name.
-func CheckTopicName(name string) error {
-	if !datadir.IsTopicName(name) {
-		return fault.New(syscall.EINVAL, "%q is no topic name; use 1 to 249 of a-z A-Z 0-9 . _ - and do not start with a dot", name)
+// change runs f with Store.changing held, unless the topic has been removed.
+func (t *Topic) change(f func() error) error {
+	return t.store.change(func() error {
+		if t.isRemoved() {
+			return fault.Of(segmentset.ErrRemoved, "topic %s was removed", t.name)
+		}
+		return f()
+	})
+}
+
+func (t *Topic) currentFile() datadir.TopicFile {
+	t.store.mu.RLock()
+	defer t.store.mu.RUnlock()
+	return t.file
+}
+
+// apply puts a topic file's settings and owners into effect. It writes nothing.
+func (t *Topic) apply(file datadir.TopicFile) {
+	t.store.mu.Lock()
+	defer t.store.mu.Unlock()
+	t.file = file
+	set := settings.Resolve(t.store.defaults, file.Settings)
+	if q := t.store.quota; q != nil {
+		set.FitSegments(q.SegmentBytes())
 	}
+	t.settings.Store(&set)
+}
+
+// save writes file and puts it into effect, but keeps on the disk any settings that Stage has saved. The
+// caller holds store.changing.
+func (t *Topic) save(file datadir.TopicFile) error {
+	saved := file
+	if t.staged != nil {
+		saved.Settings = t.staged
+	}
+	if err := t.writeFile(saved); err != nil {
+		return err
+	}
+	t.apply(file)
 	return nil
+}
+
+func (t *Topic) writeFile(file datadir.TopicFile) error {
+	return t.store.replaceFile(t.fileName(), file.Envelope())
+}
+
+// writeFileWith writes the topic's file with some settings changed, and returns its new content.
+func (t *Topic) writeFileWith(changes map[string]string) (file datadir.TopicFile, err error) {
+	file = t.file
+	file.Settings, err = mergeSettings(file.Settings, changes)
+	if err != nil {
+		return file, err
+	}
+	return file, t.writeFile(file)
+}
+
+// mergeSettings checks changes, and returns a copy of base with them applied. An empty value removes its key.
+func mergeSettings(base, changes map[string]string) (map[string]string, error) {
+	result := map[string]string{}
+	maps.Copy(result, base)
+	for key, value := range changes {
+		value, err := settings.Check(key, value)
+		if err != nil {
+			return nil, err
+		}
+		result[key] = value
+		if value == "" {
+			delete(result, key)
+		}
+	}
+	return result, nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,40 +18,55 @@ import (
 	"topicfs/internal/sys/wait"
 )
 
-// appender owns the end of a partition: it adds batches, and starts new segments.
-//
-// Its invariant: one append runs at a time, and one that fails has stored only whole
-// batches, from the first on. Syncing is left to the flusher, except where the settings
-// ask for it, or a copied batch needs a change to the state file first.
+// Writer appends to a partition. It is a plain value, and is safe for concurrent use.
+type Writer struct {
+	p        *Partition
+	observer Observer // may be nil
+}
+
+// Observer is told the log's end before and after each append, while no other append can run.
+type Observer interface {
+	Begin(end int64)
+	End(end int64)
+}
+
+// WithObserver returns a writer that reports the log's end to o before and after each append. A
+// restarted worker uses that to tell what was already stored.
+func (p *Partition) WithObserver(o Observer) Writer { return Writer{p, o} }
+
+// appender owns the end of a partition: it adds batches, and starts new segments. It leaves syncing to
+// the background flush, unless the settings ask for more, or the state file must change first.
 type appender struct {
 	*common
-	waker      *wait.Waker
 	segments   *segmentset.Set
 	durability *durability
 	producers  *producers
-	// afterKeyedAppend is called, without mu, when a compacted partition has grown.
-	afterKeyedAppend func()
-	// leaderEpoch is the last that a broker gave the partition, or 0. Only loading sets it. Kafka's
-	// consumers take a lower one for truncation, and read again.
+	// compactIfDiskIsShort is called, without mu, after each append to a compacted topic.
+	compactIfDiskIsShort func()
+	// leaderEpoch is the last that a broker gave the partition, or 0. Only loading sets it. New batches
+	// carry it, because Kafka's consumers take a lower epoch to mean that the log was truncated.
 	leaderEpoch int32
 
 	// mu is held for each append. The appender's methods are called with it held, unless they say otherwise.
 	mu sync.Mutex
 
-	// lastFault is set under mu, and read without it.
-	lastFault atomic.Pointer[writeFault]
+	followers wait.Waker                 // wakes the readers who wait for more records
+	lastFault atomic.Pointer[writeFault] // nil if the last append succeeded; read without mu
 }
 
-// run makes room for what is needed, and calls write with mu held. Afterwards it syncs, if
-// flush.messages or flush.ms asks for that.
-func (a *appender) run(needed Need, write func(*settings.Settings, time.Time) error) error {
+// writeFunc is the work of one append, which runs with appender.mu held.
+type writeFunc func(set *settings.Settings, now time.Time) error
+
+// run is the frame around every append. It asks the quota for room, takes mu and calls write.
+// Afterwards it syncs, if flush.messages or flush.ms asks for that.
+func (a *appender) run(needed Need, write writeFunc) error {
 	set := a.dir.Settings()
 	needed.OnlyTombstones = needed.OnlyTombstones && set.Compact
-	a.store.calendar.notice(a.dir.Clock.Now())
+	a.store.clockWatch.checkForJump()
 	err := a.store.Quota.Within(a.topic.Name(), needed, func() error {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		if err := a.writable(); err != nil {
+		if err := a.Writable(); err != nil {
 			return err
 		}
 		return write(set, a.dir.Clock.Now())
@@ -59,23 +75,18 @@ func (a *appender) run(needed Need, write func(*settings.Settings, time.Time) er
 		a.lastFault.Store(&writeFault{cause: err})
 	}
 	if err == nil && set.Compact && needed.Bytes > 0 && !a.store.isReplica {
-		a.afterKeyedAppend()
+		a.compactIfDiskIsShort()
 	}
-	return cmp.Or(err, a.syncIfDue(set))
+	syncErr := a.syncIfDue(set) // Even a failed append may have stored some batches.
+	return cmp.Or(err, syncErr)
 }
 
-// syncIfDue is called without mu.
-func (a *appender) syncIfDue(set *settings.Settings) error {
-	if unsynced := a.durability.unsynced(); unsynced >= set.FlushMessages || unsynced > 0 && set.FlushMs == 0 {
-		return a.durability.sync()
-	}
-	return nil
-}
-
-// runAppend is run for a write that gives records the next offsets. observer may be nil.
-func (a *appender) runAppend(needed Need, observer Observer, write func(*settings.Settings, time.Time) error) error {
+// runForNewRecords is appender.run for records that have no offsets yet. It refuses them while an open
+// transaction would hide them, and tells the observer, which may be nil, which offsets they took.
+func (a *appender) runForNewRecords(needed Need, observer Observer, write writeFunc) error {
 	return a.run(needed, func(set *settings.Settings, now time.Time) error {
-		if err := a.checkVisible(); err != nil {
+		if err := a.producers.checkNoneHides(); err != nil {
+			a.noteResult(0, err)
 			return err
 		}
 		if observer == nil {
@@ -88,12 +99,11 @@ func (a *appender) runAppend(needed Need, observer Observer, write func(*setting
 	})
 }
 
-// checkVisible refuses an append that an open transaction would hide from every reader.
-func (a *appender) checkVisible() error {
-	if end := a.segments.End(); end < a.segments.LogEnd() {
-		err := fault.Of(ErrOpenTransaction, "a transaction is open from offset %d and would hide the record", end)
-		a.noteWrite(0, err)
-		return err
+// syncIfDue syncs if flush.messages or flush.ms=0 asks for it. It is called without mu, so that
+// appends go on meanwhile.
+func (a *appender) syncIfDue(set *settings.Settings) error {
+	if unsynced := a.durability.unsynced(); unsynced >= set.FlushMessages || unsynced > 0 && set.FlushMs == 0 {
+		return a.durability.sync()
 	}
 	return nil
 }
@@ -108,23 +118,30 @@ func (a *appender) whileIdle(f func() error) error {
 // assignOffsets gives batches the offsets that come next, and the leader epoch.
 func (a *appender) assignOffsets(buf []byte, batches []record.Built) {
 	next := a.segments.LogEnd()
-	for _, b := range batches {
-		next += b.Span
-		record.Batch(buf[:b.Size]).SetLastOffset(next - 1)
+	for _, built := range batches {
+		b := record.Batch(buf[:built.Size])
+		next += built.Span
+		b.SetLastOffset(next - 1)
 		if a.leaderEpoch > 0 {
-			record.Batch(buf[:b.Size]).SetLeaderEpoch(a.leaderEpoch)
+			b.SetLeaderEpoch(a.leaderEpoch)
 		}
-		buf = buf[b.Size:]
+		buf = buf[built.Size:]
 	}
 }
 
-// write stores batches that have their offsets, with one write for each segment that they
-// reach, and returns how many it stored.
+// writeNew gives batches the next offsets and stores them. It returns how many it stored.
+func (a *appender) writeNew(buf []byte, batches []record.Built, set *settings.Settings, now time.Time) (stored int, err error) {
+	a.assignOffsets(buf, batches)
+	return a.write(buf, batches, set, now)
+}
+
+// write stores batches that have their offsets, with one system call for each segment that they
+// reach. It returns how many it stored.
 func (a *appender) write(buf []byte, batches []record.Built, set *settings.Settings, now time.Time) (stored int, err error) {
 	if len(batches) == 0 {
 		return 0, nil
 	}
-	defer func() { a.noteWrite(len(buf), err) }()
+	defer func() { a.noteResult(len(buf), err) }()
 	if err := a.store.Reserve.Require(); err != nil {
 		return 0, err
 	}
@@ -134,12 +151,13 @@ func (a *appender) write(buf []byte, batches []record.Built, set *settings.Setti
 			return stored, err
 		}
 		n, err := seg.Append(buf[:size], batches[stored:stored+count], set, now, a.publish)
+		stored += n
 		if n > 0 {
-			a.waker.Wake()
+			a.followers.Wake()
 			a.topic.Grew(a.dir.Name, a.dir.Number, a.segments.End())
 			a.flusher.flushWithin(set.FlushMs)
 		}
-		if stored += n; err != nil {
+		if err != nil {
 			return stored, err
 		}
 		buf = buf[size:]
@@ -147,56 +165,65 @@ func (a *appender) write(buf []byte, batches []record.Built, set *settings.Setti
 	return stored, nil
 }
 
-// publish lets readers see a batch that the active segment has just taken.
+// publish lets readers see a batch that has just been written to the last segment.
 func (a *appender) publish(b record.Batch) {
 	if b.Transactional() {
-		a.producers.noteAppended(b)
+		a.producers.noteTransactional(b)
 	}
-	a.counts.offsets.Add(b.LastOffset() + 1 - a.segments.LogEnd())
-	a.segments.SetLogEnd(b.LastOffset() + 1)
+	end := b.LastOffset() + 1
+	a.counts.offsets.Add(end - a.segments.LogEnd())
+	a.segments.SetLogEnd(end)
 	a.counts.bytes.Add(int64(len(b)))
 }
 
-// segmentWithRoom returns the active segment, after a roll if that is due, and
-// how many of the batches and of their bytes it can take.
+// segmentWithRoom returns the segment to append to, which is a new one if the last is full or too old.
+// It also returns how many of the batches that segment can take, and their size.
 func (a *appender) segmentWithRoom(buf []byte, batches []record.Built, set *settings.Settings, now time.Time) (seg *segment.Segment, count, size int, err error) {
-	for err == nil {
+	for {
 		seg = a.segments.Active()
-		if err = seg.Prepare(context.Background()); err != nil {
-			break
+		if err := seg.Prepare(context.Background()); err != nil {
+			return nil, 0, 0, err
 		}
-		if count, size = seg.Room(buf, batches, set, now); count > 0 {
-			break
+		count, size = seg.Room(buf, batches, set, now)
+		if count > 0 {
+			return seg, count, size, nil
 		}
-		err = a.roll(a.segments.LogEnd())
+		if err := a.roll(a.segments.LogEnd()); err != nil {
+			return nil, 0, 0, err
+		}
 	}
-	return seg, count, size, err
 }
 
-// Roll seals the active segment, unless it is empty, and starts a new one. That works on a full disk
-// too, since the cleaner frees only sealed segments.
+// Roll starts a new segment, unless the last one is empty. It works on a full disk too, since the
+// cleaner can free a segment only once it has a later one.
 func (p *Partition) Roll() error {
 	return p.appender.run(Need{}, func(*settings.Settings, time.Time) error {
 		if p.segments.Active().Limit().Position == 0 {
 			return nil
 		}
-		return p.store.Reserve.Spend(func() error { return p.appender.roll(p.LogEnd()) })
+		return p.appender.rollEvenIfFull()
 	})
 }
 
-// rollIfAllBefore takes mu, and starts a segment at offset if every record lies below
-// that, since the active segment cannot be deleted. It may use the reserve, as deleting
-// must work on a full disk.
-func (a *appender) rollIfAllBefore(offset int64) error {
-	return a.whileIdle(func() error {
-		if err := a.writable(); err != nil || offset < a.segments.LogEnd() || a.segments.Active().Base >= offset {
-			return err
-		}
-		return a.store.Reserve.Spend(func() error { return a.roll(offset) })
-	})
+// rollIf takes mu, and starts a new segment if isWanted says so of the last one.
+func (a *appender) rollIf(isWanted func(active *segment.Segment) bool) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if err := a.Writable(); err != nil {
+		return err
+	}
+	if !isWanted(a.segments.Active()) {
+		return nil
+	}
+	return a.rollEvenIfFull()
 }
 
-// roll starts a segment at base. It leaves all syncing to the flusher.
+// rollEvenIfFull starts a segment at the log's end. On a full disk it uses the store's reserved space.
+func (a *appender) rollEvenIfFull() error {
+	return a.store.Reserve.Spend(func() error { return a.roll(a.segments.LogEnd()) })
+}
+
+// roll starts a segment at the offset base. It only creates files, and leaves syncing to the background flush.
 func (a *appender) roll(base int64) error {
 	sealed := a.segments.Active()
 	if err := sealed.Prepare(context.Background()); err != nil {
@@ -209,5 +236,40 @@ func (a *appender) roll(base int64) error {
 	a.segments.Add(seg)
 	sealed.FinishIndexes()
 	a.flusher.saveSoon(sealed)
+	return nil
+}
+
+// writeFault is why the last append failed, such as a full disk or an open transaction. It is kept only
+// to be shown: unlike a failed sync, it does not stop the next append from trying.
+type writeFault struct {
+	cause     error
+	needsFree int64 // if the disk was full, how many free bytes it must have for that append to fit
+}
+
+// noteResult remembers whether an append of size bytes failed, and why.
+func (a *appender) noteResult(size int, err error) {
+	if err == nil {
+		a.lastFault.Store(nil)
+		return
+	}
+	free, _ := a.dir.Disk.FreeBytes(a.store.dataDir) // It is 0 if it is unknown.
+	a.lastFault.Store(&writeFault{cause: err, needsFree: min(free, math.MaxInt64-int64(size)) + int64(size)})
+}
+
+// currentFault says why an append is likely to fail now, or returns nil. It needs no lock.
+func (a *appender) currentFault() error {
+	last := a.lastFault.Load()
+	switch {
+	case last != nil && !fault.IsFull(last.cause):
+		return last.cause
+	case a.dir.ReadOnly:
+		return nil
+	case last != nil && errors.Is(last.cause, datadir.ErrOverQuota) && a.store.Quota.IsTight():
+		return last.cause
+	}
+	free, err := a.dir.Disk.FreeBytes(a.store.dataDir)
+	if err == nil && (free == 0 || last != nil && free < last.needsFree) {
+		return datadir.ErrDiskFull
+	}
 	return nil
 }

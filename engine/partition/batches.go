@@ -1,8 +1,10 @@
 package partition
 
 import (
+	"context"
 	"errors"
 	"sync"
+	"syscall"
 	"time"
 
 	"topicfs/internal/data/admit"
@@ -10,78 +12,138 @@ import (
 	"topicfs/internal/syntax/settings"
 )
 
-// checkedBatches is a copy of a caller's batches, which can be given their offsets in
-// place. It belongs to the one append that has taken it from checkedPool.
+// AppendBatches stores Kafka batches in format v2 or v1 as they are, except that they get the next offsets.
+// It skips empty ones. It returns the size and the count of those that it has stored or skipped.
+func (w Writer) AppendBatches(raw []byte) (size, batches int, err error) {
+	a := w.p.appender
+	set := a.dir.Settings()
+	now := a.dir.Clock.Now().UnixMilli()
+	in := checkBatches(raw, func(d *record.Decoder, b record.Batch, c record.Contents) (bool, error) {
+		if err := admit.Batch(d, b, c, set, now); err != nil {
+			return false, err
+		}
+		clearProducerID(b)
+		return c.Records > 0, nil
+	})
+	defer checkedPool.Put(in)
+	var stored int
+	err = a.runForNewRecords(needOfBatches(in.batches), w.observer, func(set *settings.Settings, now time.Time) (err error) {
+		stored, err = a.writeNew(in.buf, in.batches, set, now)
+		return err
+	})
+	return in.result(stored, err)
+}
+
+// checkedBatches is a copy of a caller's batches, made so that their offsets can be set in place.
+// It has the valid batches up to the first that was refused, without those that are to be skipped.
 type checkedBatches struct {
 	buf     []byte
 	batches []record.Built
-	// consumed[i] is how much of the input there is up to the end of batches[i], in bytes
-	// and in batches. It also counts the batches that were not kept.
-	consumed [][2]int
+	ends    []inputPosition // where each of batches ends in the caller's input
+	end     inputPosition   // where checking stopped
+	refusal error           // why it stopped there, or nil if that is the end of the input
 }
+
+// inputPosition says how many bytes and batches of a caller's input lie before some point.
+type inputPosition struct{ size, batches int }
 
 var checkedPool = sync.Pool{New: func() any { return new(checkedBatches) }}
 
-// admission says whether to keep a sound batch, or refuses it. It may change the batch.
-type admission func(d *record.Decoder, b record.Batch, c record.Contents) (keep bool, err error)
+// batchFilter says whether to store or skip a well-formed batch, or refuses it with an error. It may change the batch.
+type batchFilter func(d *record.Decoder, b record.Batch, c record.Contents) (keep bool, err error)
 
-// take checks and copies the batches of raw, up to the first that is refused. It returns
-// how much of raw it got through, in bytes and in batches.
-func (in *checkedBatches) take(raw []byte, decide admission) (consumed [2]int, err error) {
-	in.buf, in.batches, in.consumed = in.buf[:0], in.batches[:0], in.consumed[:0]
+// checkBatches checks and copies the batches of raw. The caller must put the result back into checkedPool.
+func checkBatches(raw []byte, filter batchFilter) *checkedBatches {
+	in := checkedPool.Get().(*checkedBatches)
+	*in = checkedBatches{buf: in.buf[:0], batches: in.batches[:0], ends: in.ends[:0]}
 	var d record.Decoder
 	defer d.Release()
-	for len(raw) > 0 {
-		b, contents, err := admit.Next(&d, raw)
-		if err != nil {
-			return consumed, err
-		}
-		start := len(in.buf)
-		in.buf = append(in.buf, b...)
-		keep, err := decide(&d, in.buf[start:], contents)
-		if !keep {
-			in.buf = in.buf[:start]
-		}
-		if err != nil {
-			return consumed, err
-		}
-		if raw, consumed = raw[len(b):], [2]int{consumed[0] + len(b), consumed[1] + 1}; keep {
-			in.batches, in.consumed = append(in.batches, contents.Built), append(in.consumed, consumed)
-		}
+	for in.end.size < len(raw) && in.refusal == nil {
+		in.refusal = in.addFirst(&d, raw[in.end.size:], filter)
 	}
-	return consumed, nil
+	return in
 }
 
-// appendChecked passes the batches of raw that decide keeps to store, which says how many
-// it stored. It returns how much of raw has been stored or skipped.
-func appendChecked(raw []byte, decide admission, store func([]byte, []record.Built) (int, error)) (size, batches int, err error) {
-	in := checkedPool.Get().(*checkedBatches)
-	defer checkedPool.Put(in)
-	consumed, refusal := in.take(raw, decide)
-	n, err := store(in.buf, in.batches)
-	switch {
-	case n == len(in.batches):
-		return consumed[0], consumed[1], errors.Join(err, refusal)
-	case n == 0:
-		return 0, 0, err
+// addFirst checks the first batch of raw, and copies it unless the filter skips or refuses it.
+func (in *checkedBatches) addFirst(d *record.Decoder, raw []byte, filter batchFilter) error {
+	b, contents, err := admit.Next(d, raw)
+	if err != nil {
+		return err
 	}
-	return in.consumed[n-1][0], in.consumed[n-1][1], err
+	grown := append(in.buf, b...)
+	keep, err := filter(d, grown[len(in.buf):], contents)
+	if err != nil {
+		return err
+	}
+	in.end.size += len(b)
+	in.end.batches++
+	if keep {
+		in.buf = grown
+		in.batches = append(in.batches, contents.Built)
+		in.ends = append(in.ends, in.end)
+	}
+	return nil
 }
 
-// AppendBatches stores Kafka batches in format v2 or v1 as they are, but for
-// their offsets. It returns the size and the count of those it has dealt with.
-func (w Writer) AppendBatches(raw []byte) (size, batches int, err error) {
-	set, now := w.p.dir.Settings(), w.p.dir.Clock.Now().UnixMilli()
-	return appendChecked(raw, func(d *record.Decoder, b record.Batch, c record.Contents) (bool, error) {
-		err := admit.Batch(d, b, c, set, now)
-		disown(b)
-		return err == nil && c.Records > 0, err
-	}, func(buf []byte, batches []record.Built) (stored int, err error) {
-		err = w.p.appender.runAppend(needOfBatches(batches), w.observer, func(set *settings.Settings, now time.Time) (err error) {
-			w.p.appender.assignOffsets(buf, batches)
-			stored, err = w.p.appender.write(buf, batches, set, now)
+// result turns the number of checked batches that were stored, and the write's error, into how much of
+// the caller's input has been dealt with. A refusal is returned only if all before it was stored.
+func (in *checkedBatches) result(stored int, writeErr error) (size, batches int, err error) {
+	switch stored {
+	case len(in.batches):
+		return in.end.size, in.end.batches, errors.Join(writeErr, in.refusal)
+	case 0:
+		return 0, 0, writeErr
+	}
+	return in.ends[stored-1].size, in.ends[stored-1].batches, writeErr
+}
+
+// Produce stores the batches that a Kafka client has sent, and returns their first offset. If an
+// idempotent producer sends a batch again, it is stored only once, and gets the same offset.
+func (p *Partition) Produce(ctx context.Context, raw []byte) (offset int64, err error) {
+	batches, err := admit.Produced(raw, p.dir.Settings(), p.dir.Clock.Now().UnixMilli())
+	if err != nil {
+		return -1, err
+	}
+	first := record.Batch(raw[:batches[0].Size])
+	first.SetLeaderEpoch(0)
+	offset, err = p.appender.produce(ctx, raw, batches)
+	if err == nil {
+		return offset, nil
+	}
+	if first.HasOwnProducer() && !errors.Is(err, syscall.EINVAL) {
+		p.appender.mu.Lock()
+		defer p.appender.mu.Unlock()
+		p.producers.noteFailed(first)
+	}
+	return -1, err
+}
+
+// produce stores a Kafka client's batches, unless they are duplicates or out of order. It takes mu.
+func (a *appender) produce(ctx context.Context, raw []byte, batches []record.Built) (offset int64, err error) {
+	first := record.Batch(raw[:batches[0].Size])
+	if err := a.producers.prepareFor(ctx, first); err != nil {
+		return 0, err
+	}
+	offset, isDuplicate := a.producers.findDuplicate(first)
+	if isDuplicate {
+		// A duplicate needs no room from the quota. But its answer promises as much as the original's
+		// would have, so it waits for any append under way, and for the sync that the settings ask for.
+		if err := a.whileIdle(a.Writable); err != nil {
+			return 0, err
+		}
+		return offset, a.syncIfDue(a.dir.Settings())
+	}
+	err = a.runForNewRecords(needOfBatches(batches), nil, func(set *settings.Settings, now time.Time) error {
+		offset, isDuplicate = a.producers.findDuplicate(first)
+		if isDuplicate { // Another connection stored it while this one waited for the lock.
+			return nil
+		}
+		if err := a.producers.checkSequence(first); err != nil {
 			return err
-		})
-		return stored, err
+		}
+		offset = a.segments.LogEnd()
+		_, err := a.writeNew(raw, batches, set, now)
+		return err
 	})
+	return offset, err
 }

@@ -14,10 +14,14 @@ import (
 	"topicfs/internal/sys/vfs"
 )
 
-// calendar keeps a step of the wall clock from ageing records. It notes each step in a file, so that
-// a later process of the same boot knows of it too.
-type calendar struct {
-	store    *Resources
+// clockWatch notices when the wall clock is set, by comparing it with the uptime. Without that, a jump
+// forward would make records look old, and retention would delete them. It saves each jump in a file,
+// so that a later process of the same boot knows of it too.
+type clockWatch struct {
+	store *Resources
+	clock clock.Clock
+	path  string
+
 	lastLook atomic.Int64 // the wall time at which the clock was last compared with the uptime
 
 	mu      sync.Mutex // guards the fields below, and the file
@@ -25,60 +29,59 @@ type calendar struct {
 	unsaved bool
 }
 
-// ages tells how old dates are at one moment. It is a plain value.
-type ages struct {
-	now   int64
-	steps clock.Steps
+// moment is a reading of the wall clock, with the jumps that the clock had made by then.
+type moment struct {
+	millis int64
+	steps  clock.Steps
 }
 
-// of returns the milliseconds since a date, less what the clock has skipped.
-func (a ages) of(date int64) int64 { return a.now - date - a.steps.SkippedSince(date) }
+// since returns the milliseconds that have really passed since a timestamp, without the clock's jumps forward.
+func (m moment) since(timestamp int64) int64 {
+	return m.millis - timestamp - m.steps.SkippedSince(timestamp)
+}
 
-// LoadCalendar reads what earlier processes have noted of the clock. It comes before any partition loads.
-func (r *Resources) LoadCalendar() error {
+// LoadClock reads the jumps of the wall clock that earlier processes have saved. Call it before any partition loads.
+func (r *Resources) LoadClock() error {
 	disk := r.ForSegments.Disk
-	err := datadir.ReadEnvelope(disk, filepath.Join(r.dataDir, datadir.ClockFile), &r.calendar.steps)
+	err := datadir.ReadEnvelope(disk, r.clockWatch.path, &r.clockWatch.steps)
 	if err != nil && !datadir.IsLost(err) {
 		return err
 	}
-	// Every release makes the reserve once it has opened a directory, and a snapshot has none.
+	// The clock file came in the same release as arrivals. A snapshot lacks it too, but also lacks the
+	// reserve file, which every release makes when it opens a directory.
 	_, noReserve := disk.Stat(filepath.Join(r.dataDir, datadir.ReserveFile))
-	r.usedWithoutArrivals = errors.Is(err, fs.ErrNotExist) && noReserve == nil && !r.ForSegments.FromBroker
+	r.predatesArrivals = errors.Is(err, fs.ErrNotExist) && noReserve == nil && !r.ForSegments.FromBroker
 	return nil
 }
 
-// SaveCalendar notes how the clock is set. It comes once the partitions have loaded.
-func (r *Resources) SaveCalendar() { r.calendar.ages() }
+// SaveClock saves how the wall clock is set, so that a later jump can be told. Call it once the partitions have loaded.
+func (r *Resources) SaveClock() { r.clockWatch.now() }
 
-// ages looks at the clock.
-func (c *calendar) ages() ages {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	now := c.store.ForSegments.Clock.Now().UnixMilli()
-	c.lastLook.Store(now)
-	steps, changed := c.steps.Observe(now, c.store.ForSegments.Clock.Uptime())
-	c.steps, c.unsaved = steps, c.unsaved || changed
-	if c.unsaved && !c.store.ForSegments.ReadOnly && !c.store.closed.Load() {
-		err := c.save()
+// now reads the wall clock, and saves any jump that it has made since the last reading.
+func (w *clockWatch) now() moment {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	now := w.clock.Now().UnixMilli()
+	w.lastLook.Store(now)
+	steps, changed := w.steps.Observe(now, w.clock.Uptime())
+	w.steps = steps
+	w.unsaved = w.unsaved || changed
+	if w.unsaved && !w.store.ForSegments.ReadOnly && !w.store.IsClosed() {
+		err := w.store.Reserve.Spend(func() error {
+			return vfs.Replace(w.store.ForSegments.Disk, w.path, w.path+".tmp", datadir.Envelope(steps, 0))
+		})
 		if err != nil && changed {
-			c.store.ReportAt("", fmt.Errorf("cannot note how the clock is set, and will try again; no record is lost: %w", err))
+			w.store.ReportAt("", fmt.Errorf("cannot note how the clock is set, and will try again; no record is lost: %w", err))
 		}
-		c.unsaved = err != nil
+		w.unsaved = err != nil
 	}
-	return ages{now, steps}
+	return moment{now, steps}
 }
 
-func (c *calendar) save() error {
-	path := filepath.Join(c.store.dataDir, datadir.ClockFile)
-	return c.store.Reserve.Spend(func() error {
-		return vfs.Replace(c.store.ForSegments.Disk, path, path+".tmp", datadir.Envelope(c.steps, 0))
-	})
-}
-
-// notice is told the time before each append, so that no record is dated by a setting of the clock that
-// goes unnoted. It looks at the uptime once a second at most.
-func (c *calendar) notice(now time.Time) {
-	if now.Sub(time.UnixMilli(c.lastLook.Load())).Abs() >= time.Second {
-		c.ages()
+// checkForJump runs before each append, so that a jump of the clock is saved before any record is dated
+// by it. To be cheap, it does nothing while the clock is within a second of its last reading.
+func (w *clockWatch) checkForJump() {
+	if w.clock.Now().Sub(time.UnixMilli(w.lastLook.Load())).Abs() >= time.Second {
+		w.now()
 	}
 }

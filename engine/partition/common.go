@@ -9,37 +9,36 @@ import (
 	"topicfs/internal/sys/handover"
 )
 
-// common is what all of a partition's parts share: the directory, the settings, and whether the
-// partition still takes writes.
-type common struct {
-	dir     *segment.Dir
-	store   *Resources
-	topic   PartitionTopic
-	flusher *flusher
-
-	arrived   arrival               // set by loading
-	lastStamp atomic.Int64          // the last time that was given to a record; moved by appends
-	failed    atomic.Pointer[error] // why writes are refused; once it is set, it stays
-	// hasTransactions is false only if the log is known to have none. It is set before the first is written.
-	hasTransactions atomic.Bool
-
-	counts counts
-}
-
-// PartitionTopic is what a partition needs of its topic.
-type PartitionTopic interface {
+// Topic is what a partition needs of its topic.
+type Topic interface {
 	Name() string
-	// Settings returns those that are in force. They must not be changed.
+	// Settings returns the topic's current settings. The caller must not change them.
 	Settings() *settings.Settings
 	// OthersThan returns the topic's other partitions, loaded or not.
 	OthersThan(p *Partition) []*Partition
-	// Grew is told of each append, with the end that readers now see. It must be quick, and must not use the partition.
+	// Grew is told of each append, with the end that readers now see. It runs inside the append, so it
+	// must be quick and must not use the partition.
 	Grew(name string, number int, end int64)
-	// StartMoved is told when a partition's start has moved.
+	// StartMoved is told when a partition's oldest records have been deleted, so that it can
+	// update Kafka's checkpoint of start offsets.
 	StartMoved(p *Partition) error
 }
 
-func (c *common) writable() error {
+// common is what a partition's parts share: the directory, the settings, the counters, and whether
+// the partition still takes writes.
+type common struct {
+	dir     *segment.Dir
+	store   *Resources
+	topic   Topic
+	flusher *flusher
+	counts  counts
+
+	lastStamp atomic.Int64          // the last timestamp that an append gave to records that had none
+	failed    atomic.Pointer[error] // why writes are refused; once it is set, it stays
+}
+
+// Writable returns why the partition takes no writes, or nil if it takes them.
+func (c *common) Writable() error {
 	if err := c.failed.Load(); err != nil {
 		return *err
 	}
@@ -49,12 +48,8 @@ func (c *common) writable() error {
 	return c.dir.Readable()
 }
 
-func (c *common) failureKey() handover.Key {
-	return handover.Key{Kind: handover.Failure, Name: c.dir.Name}
-}
-
-// fail makes the partition refuse writes, because what the disk holds is no longer known. After a
-// failed fsync, a second one can succeed without writing anything.
+// fail makes the partition refuse writes, because what the disk holds is no longer known. Trying
+// again would not help: after a failed fsync, a second one can succeed without writing anything.
 func (c *common) fail(cause error) error {
 	if gone := c.dir.Readable(); gone != nil {
 		return gone
@@ -67,17 +62,24 @@ func (c *common) fail(cause error) error {
 	return *c.failed.Load()
 }
 
-// restoreFailure keeps a restart of the worker from letting writes in again.
+// restoreFailure goes on refusing writes if the last process of this mount did. Otherwise a reload
+// or a crash would let writes in again after a failed sync.
 func (c *common) restoreFailure() {
 	if cause, found := handover.Load[string](c.store.ForSets.Stash, c.failureKey()); found {
 		c.failed.Store(new(fault.Of(ErrFailed, "%s", cause)))
 	}
 }
 
-// segmentOwner is a partition as its segments see it.
+func (c *common) failureKey() handover.Key {
+	return handover.Key{Kind: handover.Failure, Name: c.dir.Name}
+}
+
+// segmentOwner implements segment.Owner, without adding those methods to Partition.
 type segmentOwner struct{ p *Partition }
 
 func (o segmentOwner) Settings() *settings.Settings { return o.p.topic.Settings() }
+func (o segmentOwner) End() int64                   { return o.p.End() }
+func (o segmentOwner) MayHaveTransactions() bool    { return o.p.MayHaveTransactions() }
 func (o segmentOwner) Report(err error)             { o.p.store.ReportAt(o.p.dir.Name, err) }
 func (o segmentOwner) Fail(cause error) error       { return o.p.fail(cause) }
 func (o segmentOwner) SaveLater(s *segment.Segment) { o.p.flusher.saveLater(s) }

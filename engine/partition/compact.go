@@ -17,44 +17,45 @@ import (
 // Compacted returns the offset below which no key occurs twice.
 func (p *Partition) Compacted() int64 { return p.durability.compacted.Load() }
 
-// Compaction is one pass over a partition's sealed segments. First Scan the
-// records that are new to compaction, then Rewrite the segments in order from
-// the oldest, then Finish. It belongs to one goroutine.
+// Compaction is one pass of log compaction over a partition. First Scan the records from Compacted on, to
+// learn each key's last offset. Then set Until and Keep, Rewrite the segments in order from the oldest,
+// and Finish. It belongs to one goroutine.
 type Compaction struct {
-	p *Partition
-	// Until is the offset up to which Keep knows every key. Later records stay.
+	// Until is the offset that Scan has reached. Records from there on are all kept.
 	Until int64
 	// Keep says whether a record with a key is that key's last.
 	Keep func(*record.Record) bool
-
-	// MustStay says whether a tombstone whose time is over must be kept even so. It may be nil.
+	// MustStay says whether to keep a tombstone although its delete.retention.ms is over. It may be nil.
 	MustStay func(*record.Record) (bool, error)
 
-	ages    ages  // when the pass began
-	horizon int64 // the time after which tombstones that this pass is the first to keep may go
-	// hasData has the producers whose transaction under way has kept a record in this pass.
-	hasData map[int64]bool
-	kept    []bool // for each record of the batch being trimmed
-	trimmer record.Trimmer
+	p     *Partition
+	began moment
+	// deleteHorizon is the time after which a tombstone may be dropped, if this pass is the first to see it.
+	deleteHorizon int64
+	// hasRecords has the producers whose current transaction has a record that this pass has kept.
+	hasRecords map[int64]bool
+	kept       []bool // whether each record of the current batch is kept
+	trimmer    record.Trimmer
 }
 
-// NewCompaction starts a pass. A partition takes one at a time.
+// NewCompaction starts a pass of compaction. The caller must not run two on one partition at once.
 func (p *Partition) NewCompaction() *Compaction {
-	ages := p.store.calendar.ages()
-	horizon := ages.now + min(p.dir.Settings().DeleteRetentionMs, record.NoEnd-ages.now)
-	return &Compaction{p: p, ages: ages, horizon: horizon, hasData: map[int64]bool{}}
+	now := p.store.clockWatch.now()
+	horizon := now.millis + min(p.dir.Settings().DeleteRetentionMs, record.NoEnd-now.millis)
+	return &Compaction{p: p, began: now, deleteHorizon: horizon, hasRecords: map[int64]bool{}}
 }
 
-// Scan visits the committed records with offsets in [from, to), until visit
-// refuses one. It returns the offset that it has reached, also with an error.
+// Scan visits the committed records with offsets in [from, to), until visit returns false.
+// It returns the offset that it has reached, also with an error.
 func (c *Compaction) Scan(ctx context.Context, from, to int64, visit func(*record.Record) bool) (int64, error) {
 	w := segment.Walker{CommittedOnly: true}
 	defer w.Release()
-	segments := c.p.segments.All()
-	for _, seg := range segments[segment.Covering(segments, from) : segment.Covering(segments, max(from, to-1))+1] {
+	for _, seg := range c.p.segmentsWith(from, to) {
 		err := w.StartNear(ctx, seg, from)
-		for long := seg.NewLongRead("reading keys"); err == nil; {
-			if err = long.Step(ctx, w.At().Position); err == nil {
+		long := seg.NewLongRead("reading keys")
+		for err == nil {
+			err = long.Step(ctx, w.At().Position)
+			if err == nil {
 				err = w.DecodeNext(from, to)
 			}
 			for r := w.Next(); r != nil; r = w.Next() {
@@ -70,6 +71,7 @@ func (c *Compaction) Scan(ctx context.Context, from, to int64, visit func(*recor
 	return to, nil
 }
 
+// explain notes any damage in err for Stats, and adds that compaction cannot go past it.
 func (c *Compaction) explain(err error) error {
 	if d, ok := errors.AsType[*segment.DamageError](err); ok {
 		return fmt.Errorf("compaction stops at damage: %w", c.p.dir.NoteDamage(d))
@@ -77,22 +79,22 @@ func (c *Compaction) explain(err error) error {
 	return err
 }
 
-// Rewrite replaces the sealed segments whose bases are in [from, to) by one with
-// only the records that survive. It fails with ESTALE if retention removes them first.
+// Rewrite replaces the segments whose base offsets are in [from, to) by one with only the records that survive
+// compaction. The last segment is never among them. It fails with ESTALE if retention removes them first.
 func (c *Compaction) Rewrite(ctx context.Context, from, to int64) error {
 	c.p.rewriting.Lock()
 	defer c.p.rewriting.Unlock()
-	p, segments := c.p, c.p.segments.All()
+	segments := c.p.segments.All()
 	old := segments[segment.Covering(segments, from):segment.Covering(segments, to)]
 	if len(old) == 0 || old[0].Base != from {
 		return segment.ErrGone
 	}
-	if old[len(old)-1].Limit().Offset > p.segments.FirstOpen() {
+	if old[len(old)-1].Limit().Offset > c.p.segments.FirstOpen() {
 		return fault.New(syscall.EINVAL, "the segments reach into an open transaction")
 	}
-	hadData := c.hasData
-	changed, err := p.Rewrite(ctx, old, func(out *segment.Rewriting) (bool, error) {
-		c.hasData = maps.Clone(hadData)
+	hadRecords := c.hasRecords
+	changed, err := c.p.Rewrite(ctx, old, func(out *segment.Rewriting) (bool, error) {
+		c.hasRecords = maps.Clone(hadRecords) // On a full disk this function runs twice, and must start afresh.
 		changed := len(old) > 1
 		for _, seg := range old {
 			trimmed, err := c.copySurvivors(ctx, seg, out)
@@ -106,12 +108,12 @@ func (c *Compaction) Rewrite(ctx context.Context, from, to int64) error {
 	if err != nil || changed {
 		return err
 	}
-	// The segment stays, but a broker's producer state beside it must go: it may list
-	// a transaction as open whose marker this pass drops from a later segment.
+	// The segment stays as it is, but Kafka's .snapshot file of producers beside it must go. That file may
+	// list a transaction as open whose marker this pass drops from a later segment.
 	return old[0].RemoveProducerState()
 }
 
-// Finish records that the pass has rewritten every segment below Until.
+// Finish durably notes that every segment below Until is compacted, so that the next pass scans from there.
 func (c *Compaction) Finish() error {
 	if c.Until <= c.p.Compacted() {
 		return nil
@@ -119,13 +121,15 @@ func (c *Compaction) Finish() error {
 	return c.p.durability.change(func(s *state) { s.Compacted = c.Until })
 }
 
+// copySurvivors adds to out what compaction keeps of seg, and reports whether that differs from seg.
 func (c *Compaction) copySurvivors(ctx context.Context, seg *segment.Segment, out *segment.Rewriting) (changed bool, err error) {
 	w := segment.Walker{CommittedOnly: true}
 	defer w.Release()
 	if err := w.StartAtBeginning(ctx, seg); err != nil {
 		return false, err
 	}
-	for long := seg.NewLongRead("compacting"); ; {
+	long := seg.NewLongRead("compacting")
+	for {
 		if err := long.Step(ctx, w.At().Position); err != nil {
 			return false, err
 		}
@@ -135,11 +139,8 @@ func (c *Compaction) copySurvivors(ctx context.Context, seg *segment.Segment, ou
 		} else if err != nil {
 			return false, err
 		}
-		survivor, tally, trimmed, err := c.trim(&w, b)
-		if err == nil && survivor != nil {
-			err = out.Add(survivor, tally)
-		}
-		if errors.Is(err, io.EOF) {
+		trimmed, err := c.copyBatch(&w, b, out)
+		if errors.Is(err, io.EOF) { // The walker gives EOF for a batch whose transaction is undecided.
 			return false, fault.Of(segment.ErrInconsistent, "no marker ends the transaction at offset %d", b.FirstOffset())
 		} else if err != nil {
 			return false, err
@@ -148,67 +149,88 @@ func (c *Compaction) copySurvivors(ctx context.Context, seg *segment.Segment, ou
 	}
 }
 
-// trim returns what survives of a batch, if anything, and whether that is a change.
+// copyBatch adds to out what compaction keeps of a batch, and reports whether that differs from the batch.
 //
-// A tombstone outlives the values that it deletes by delete.retention.ms, so that
-// readers can learn of it: the first pass over it sets a horizon, and a pass after
-// that time drops it. So it is with a marker whose transaction has no records left.
-func (c *Compaction) trim(w *segment.Walker, b record.Batch) (_ record.Batch, tally record.Tally, changed bool, err error) {
-	spentMarker := false
+// A tombstone outlives the values that it deletes by delete.retention.ms, so that readers can learn of it.
+// The first pass over it writes a delete horizon into its batch, and a pass after that time drops it. The
+// marker that ends a transaction goes the same way, once none of the transaction's records are left.
+func (c *Compaction) copyBatch(w *segment.Walker, b record.Batch, out *segment.Rewriting) (changed bool, err error) {
+	isSpareMarker := false
 	if b.Control() {
-		ends, _ := b.Marker()
-		if spentMarker = ends && !c.hasData[b.Producer().ID]; ends {
-			delete(c.hasData, b.Producer().ID)
+		if ends, _ := b.Marker(); ends {
+			isSpareMarker = !c.hasRecords[b.Producer().ID]
+			delete(c.hasRecords, b.Producer().ID)
 		}
 		w.Open(b)
 	} else if err := w.Decode(b); err != nil {
-		return nil, tally, false, err
+		return false, err
+	}
+	tally, needsHorizon, err := c.chooseRecords(w, b, isSpareMarker)
+	if err != nil {
+		return false, err
+	}
+	horizon := b.DeleteHorizon()
+	if tally.Records == 0 {
+		// Dropping a plain empty batch is no reason to rewrite a segment: the last pass may have put it there.
+		return b.Magic() < 2 || b.Count() > 0 || horizon >= 0, nil
+	}
+	if b.Transactional() && !b.Control() {
+		c.hasRecords[b.Producer().ID] = true
+	}
+	if !needsHorizon {
+		horizon = record.NoTimestamp
+	} else if horizon < 0 && b.LastOffset() < c.Until {
+		horizon = c.deleteHorizon
+	}
+	if horizon == b.DeleteHorizon() && !slices.Contains(c.kept, false) {
+		return false, out.Add(b, tally)
 	}
 
-	belowUntil, horizon := b.LastOffset() < c.Until, b.DeleteHorizon()
-	expired := belowUntil && c.p.isPast(horizon, c.ages)
-	needsHorizon := false
+	c.trimmer.Begin(b, horizon)
+	for _, keep := range c.kept {
+		r := w.Next()
+		if keep {
+			c.trimmer.Add(r)
+		}
+	}
+	trimmed, fits := c.trimmer.Finish()
+	if !fits {
+		return false, fault.New(syscall.EMSGSIZE, "the batch at offset %d would grow past %d MiB", b.FirstOffset(), record.MaxSize>>20)
+	}
+	return true, out.Add(trimmed, tally)
+}
+
+// chooseRecords fills c.kept for the batch that w has open, and returns the totals of the kept records.
+// needsHorizon means that they include a tombstone or a marker that a later pass should drop.
+func (c *Compaction) chooseRecords(w *segment.Walker, b record.Batch, isSpareMarker bool) (tally record.Tally, needsHorizon bool, err error) {
+	isExpired := b.LastOffset() < c.Until && c.p.isPastHorizon(b.DeleteHorizon(), c.began)
 	c.kept = c.kept[:0]
 	err = w.Preview(func(r *record.Record) (err error) {
 		keep := b.Control() || r.Offset >= c.Until || r.Offset >= c.p.Start() && (r.Key == nil || c.Keep(r))
-		isTombstone := r.Key != nil && r.Value == nil
-		if keep && expired && (spentMarker || isTombstone) {
+		expires := isSpareMarker || r.Key != nil && r.Value == nil
+		if keep && expires && isExpired {
 			keep = false
-			if !spentMarker && c.MustStay != nil {
+			if !isSpareMarker && c.MustStay != nil {
 				keep, err = c.MustStay(r)
 			}
 		}
 		c.kept = append(c.kept, keep)
 		if keep {
 			tally.Add(r)
-			needsHorizon = needsHorizon || spentMarker || isTombstone
+			needsHorizon = needsHorizon || expires
 		}
 		return err
 	})
-	if err != nil || tally.Records == 0 {
-		return nil, tally, b.Magic() < 2 || b.Count() > 0 || horizon >= 0, err
-	}
-	if b.Transactional() && !b.Control() {
-		c.hasData[b.Producer().ID] = true
-	}
-	if !needsHorizon {
-		horizon = record.NoTimestamp
-	} else if belowUntil && horizon < 0 {
-		horizon = c.horizon
-	}
-	if horizon == b.DeleteHorizon() && !slices.Contains(c.kept, false) {
-		return b, tally, false, nil
-	}
+	return tally, needsHorizon, err
+}
 
-	c.trimmer.Begin(b, horizon)
-	for _, keep := range c.kept {
-		if r := w.Next(); keep {
-			c.trimmer.Add(r)
-		}
+// isPastHorizon reports whether the tombstones of a batch may be dropped, given its delete horizon, which is -1
+// if it has none. They get all of delete.retention.ms again if the partition has been copied or restored.
+func (p *Partition) isPastHorizon(horizon int64, now moment) bool {
+	wait := p.dir.Settings().DeleteRetentionMs
+	if horizon < 0 || p.arrival.At != 0 && now.since(p.arrival.At) < wait {
+		return false
 	}
-	trimmed, fits := c.trimmer.Finish()
-	if !fits {
-		return nil, tally, false, fault.New(syscall.EMSGSIZE, "the batch at offset %d would grow past %d MiB", b.FirstOffset(), record.MaxSize>>20)
-	}
-	return trimmed, tally, true, nil
+	setAt := horizon - wait
+	return horizon <= now.millis-now.steps.SkippedSince(setAt)
 }

@@ -1,7 +1,6 @@
 package partition
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -18,7 +17,7 @@ import (
 	"topicfs/internal/sys/fault"
 )
 
-// maxCursors bounds the cost of a change, which writes all of a partition's cursors again.
+// maxCursors bounds the cost of saving a cursor, which writes all of the partition's cursors again.
 const maxCursors = 1000
 
 // Cursor is a consumer's saved offset.
@@ -27,24 +26,16 @@ type Cursor struct {
 	Saved  time.Time `json:"saved"`
 	// Note is the metadata that a Kafka client committed with the offset.
 	Note string `json:"note,omitempty"`
-	// Group is the id of its consumer group, if that is too long for the cursor's name.
+	// Group is the id of the cursor's consumer group, if that is too long to be the cursor's name.
 	Group string `json:"group,omitempty"`
 }
 
-// cursors owns the offsets that a partition's consumers have saved, and their file.
-//
-// Its invariant: a change is seen only once it is on the disk, and no cursor lies past
-// the synced records.
+// cursors owns the offsets that a partition's consumers have saved, and their file. A change is seen only
+// once it is on the disk, and no cursor lies past the synced records.
 type cursors struct {
 	*common
 	mu    sync.Mutex                        // held for each change
 	saved atomic.Pointer[map[string]Cursor] // replaced whole under mu, and read without it
-}
-
-func newCursors(shared *common) *cursors {
-	c := &cursors{common: shared}
-	c.saved.Store(&map[string]Cursor{})
-	return c
 }
 
 func (c *cursors) all() map[string]Cursor { return *c.saved.Load() }
@@ -52,10 +43,10 @@ func (c *cursors) all() map[string]Cursor { return *c.saved.Load() }
 // Cursors returns the names of the partition's cursors, in order.
 func (p *Partition) Cursors() []string { return slices.Sorted(maps.Keys(p.cursors.all())) }
 
-// Cursor returns the named cursor. Retention may have overtaken it.
+// Cursor returns the named cursor. Its offset may be below Start, if retention has deleted those records since.
 func (p *Partition) Cursor(cursor string) (Cursor, error) {
-	c, ok := p.cursors.all()[cursor]
-	if !ok {
+	c, found := p.cursors.all()[cursor]
+	if !found {
 		return c, fault.Of(ErrNoCursor, "there is no cursor %q", cursor)
 	}
 	return c, nil
@@ -67,31 +58,32 @@ func (p *Partition) CursorOffset(cursor string) (int64, error) {
 	return c.Offset, err
 }
 
-// SetCursor durably saves an offset from Start to End under a name. It first
-// syncs the records below it, so that the cursor cannot outlive them.
+// SetCursor durably saves an offset under a name. The offset must lie from Start to End.
 func (p *Partition) SetCursor(cursor string, offset int64) error {
-	if err := cmp.Or(name.CheckCursor(cursor), p.segments.CheckRange(offset, record.NoEnd)); err != nil {
+	if err := name.CheckCursor(cursor); err != nil {
 		return err
 	}
-	return p.saveCursor(cursor, Cursor{Offset: offset, Group: p.cursors.all()[cursor].Group})
+	if err := p.segments.CheckRange(offset, record.NoEnd); err != nil {
+		return err
+	}
+	return p.Commit(cursor, Cursor{Offset: offset, Group: p.cursors.all()[cursor].Group})
 }
 
-// Commit is SetCursor for a consumer group, whose offset may lie before the start or past an open transaction.
+// Commit durably saves a consumer group's offset, which may lie before the start or past an open transaction.
+// It first syncs the records below the offset, so that a power cut cannot leave the cursor past the end.
 func (p *Partition) Commit(cursor string, saved Cursor) error {
 	if end := p.LogEnd(); saved.Offset < 0 || saved.Offset > end {
 		return segmentset.PastTheEnd(saved.Offset, p.Start(), end)
 	}
-	return p.saveCursor(cursor, saved)
-}
-
-func (p *Partition) saveCursor(cursor string, saved Cursor) error {
-	if saved.Saved = p.dir.Clock.Now().UTC(); saved.Offset > p.durability.syncedEnd.Load() {
+	saved.Saved = p.dir.Clock.Now().UTC()
+	if saved.Offset > p.durability.syncedEnd.Load() {
 		if err := p.Sync(); err != nil {
 			return err
 		}
 	}
 	return p.cursors.change(func(cursors map[string]Cursor) error {
-		if cursors[cursor] = saved; len(cursors) > maxCursors {
+		cursors[cursor] = saved
+		if len(cursors) > maxCursors {
 			return fault.Of(ErrTooManyCursors, "a partition has at most %d cursors; remove one", maxCursors)
 		}
 		return nil
@@ -107,60 +99,67 @@ func (p *Partition) RemoveCursor(cursor string) error {
 	})
 }
 
+// change gives edit a copy of the cursors, and saves that unless edit fails.
 func (c *cursors) change(edit func(map[string]Cursor) error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.dir.ReadOnly {
 		return ErrReadOnly
 	}
+	if err := c.dir.Readable(); err != nil {
+		return err
+	}
 	cursors := maps.Clone(c.all())
-	if err := errors.Join(c.dir.Readable(), edit(cursors)); err != nil {
+	if err := edit(cursors); err != nil {
 		return err
 	}
 	return c.save(cursors)
 }
 
 func (c *cursors) save(cursors map[string]Cursor) error {
-	err := c.dir.ReplaceFile(c.store.Reserve, datadir.CursorsFile, datadir.Envelope(cursors, 0))
-	if err == nil {
-		c.saved.Store(&cursors)
+	if err := c.dir.ReplaceFile(c.store.Reserve, datadir.CursorsFile, datadir.Envelope(cursors, 0)); err != nil {
+		return err
 	}
-	return err
+	c.saved.Store(&cursors)
+	return nil
 }
 
-// load reads the cursors of a log that ends at end. It lowers any that lies past
-// that, or its consumer would skip the records that come to have those offsets.
+// load reads the cursors of a log that ends at the offset end. It lowers any cursor that lies past that,
+// or its consumer would skip the new records that get those offsets.
 func (c *cursors) load(end int64) error {
 	cursors := map[string]Cursor{}
 	c.saved.Store(&cursors)
-	err := datadir.ReadEnvelope(c.dir.FS, c.dir.PathOf(datadir.CursorsFile), &cursors)
-	if errors.Is(err, fs.ErrNotExist) {
+	path := c.dir.PathOf(datadir.CursorsFile)
+	err := datadir.ReadEnvelope(c.dir.FS, path, &cursors)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		return nil
-	} else if !datadir.IsLost(err) && err != nil {
+	case datadir.IsLost(err):
+		c.dir.Report(fmt.Errorf("the cursors are lost (%w); consumers will start again from the start", err))
+	case err != nil:
 		return err
 	}
-	changed := err != nil
-	if changed {
-		c.dir.Report(fmt.Errorf("the cursors are lost (%w); consumers will start again from the start", err))
-	}
+	isDamaged := err != nil
+	isLowered := false
 	for cursor, found := range cursors {
 		if found.Offset > end {
 			c.dir.Report(fmt.Errorf("cursor %s was at %d, past the end, and is lowered to %d", cursor, found.Offset, end))
-			cursors[cursor], changed = Cursor{Offset: end, Saved: found.Saved, Group: found.Group}, true
+			cursors[cursor] = Cursor{Offset: end, Saved: found.Saved, Group: found.Group}
+			isLowered = true
 		}
 	}
 	if c.dir.ReadOnly {
 		return nil
 	}
-	if !changed {
-		// The process that saved them may have died before its sync. A failure here must not stop reads.
-		if err := c.dir.FS.SyncDir(c.dir.Path); err != nil {
-			c.dir.Report(fmt.Errorf("a power cut may undo the last change to a cursor; check the disk: %w", err))
-		}
-		return nil
+	if isDamaged {
+		_ = c.dir.FS.Link(path, path+datadir.DamagedSuffix) // The copy is only for the user to look at.
 	}
-	if err != nil {
-		_ = c.dir.FS.Link(c.dir.PathOf(datadir.CursorsFile), c.dir.PathOf(datadir.CursorsFile+datadir.DamagedSuffix)) // a copy for the user to look at
+	if isDamaged || isLowered {
+		return c.save(cursors)
 	}
-	return c.save(cursors)
+	// The process that saved the cursors may have died before its sync. A failure here must not stop reads.
+	if err := c.dir.FS.SyncDir(c.dir.Path); err != nil {
+		c.dir.Report(fmt.Errorf("a power cut may undo the last change to a cursor; check the disk: %w", err))
+	}
+	return nil
 }

@@ -8,105 +8,140 @@ import (
 	"syscall"
 
 	"topicfs/engine/segment"
+	"topicfs/engine/segmentset"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/sys/fault"
 )
 
-// Records before the start keep their bytes until their segment goes. Where that matters, the rest of
-// the segment is copied to a new one, and swapped in as after compaction. A hole could not be read by Kafka.
+// DeleteBefore durably moves the start up to offset, and removes the segments that lie wholly below it.
+// If disk space is short, it also frees the deleted records in the segment that has the new start.
+func (p *Partition) DeleteBefore(offset int64) error {
+	if end := p.End(); offset > end {
+		return segmentset.PastTheEnd(offset, p.Start(), end)
+	}
+	if err := p.deleteBefore(offset); err != nil {
+		return err
+	}
+	if err := p.freeDeletedIfShort(); err != nil {
+		p.dir.Report(err) // The records are deleted all the same, so the call has not failed.
+	}
+	return nil
+}
 
-// TrimTo deletes the oldest batches, and frees their space, for as long as size bytes of log remain.
-// It cuts only inside the oldest segment.
+// deleteBefore moves the start up to offset, which must not be past the log's end, and removes whole segments.
+func (p *Partition) deleteBefore(offset int64) error {
+	// The last segment cannot be removed. If all its records are to go, an empty one must first follow it.
+	err := p.appender.rollIf(func(active *segment.Segment) bool { return offset >= p.LogEnd() && offset > active.Base })
+	if err != nil {
+		return err
+	}
+	if err := p.upkeep.moveStart(offset); err != nil {
+		return err
+	}
+	return p.topic.StartMoved(p)
+}
+
+// TrimTo deletes the oldest batches and frees their space, but leaves at least size bytes of log.
+// It deletes only within the oldest segment.
 func (p *Partition) TrimTo(ctx context.Context, size int64) error {
 	segments := p.segments.All()
-	for _, seg := range segments {
-		size -= seg.Limit().Position
-	}
-	offset, err := segments[0].OffsetAtByte(ctx, -size)
-	if err == nil && min(offset, p.End()) > p.Start() {
-		err = p.deleteBefore(min(offset, p.End()))
-	}
+	offset, err := segments[0].OffsetAtByte(ctx, sizeOf(segments)-size)
 	if err != nil {
 		return err
 	}
-	return p.dropDeleted(p.room())
-}
-
-func (p *Partition) freeOnDisk() int64 {
-	free, err := p.dir.Disk.FreeBytes(p.store.dataDir)
-	if err != nil {
-		return math.MaxInt64
-	}
-	return free
-}
-
-// room returns how many bytes a copy may take.
-func (p *Partition) room() int64 {
-	return min(p.freeOnDisk(), p.store.Quota.Room())
-}
-
-// freeIfShort frees the deleted records in the oldest segment, if space is short enough to be worth a
-// copy. If that fails they are deleted all the same, so it only reports.
-func (p *Partition) freeIfShort() {
-	head := p.segments.All()[0]
-	if head.Base >= p.Start() {
-		return
-	}
-	size, room, isFull := head.Limit().Position, p.room(), p.IsOutOfSpace()
-	if room >= size && !isFull {
-		return
-	}
-	first, err := head.PositionOf(context.Background(), p.Start())
-	if err == nil && (isFull || first >= size/4) {
-		err = p.dropDeleted(p.room())
-	}
-	if err != nil {
-		p.dir.Report(err)
-	}
-}
-
-// dropDeleted replaces the oldest segment by one without the batches before the start. It does
-// nothing while compaction is rewriting, which drops them too.
-func (p *Partition) dropDeleted(room int64) error {
-	if !p.rewriting.TryLock() {
-		return nil
-	}
-	defer p.rewriting.Unlock()
-	ctx, head := context.Background(), p.segments.All()[0]
-	start := p.Start()
-	first, err := head.PositionOf(ctx, start)
-	if err != nil || first == 0 {
-		return err
-	}
-	size, room := head.Limit().Position, min(room, math.MaxInt64/2)+datadir.ReserveSize/2
-	if size-first > room {
-		err = datadir.ErrDiskFull
-	} else if err = p.copyFrom(ctx, head, start); errors.Is(err, segment.ErrGone) {
-		return nil
-	}
-	if !fault.IsFull(err) {
-		return err
-	}
-	advice := fmt.Sprintf("deleting before offset %d frees all its %d bytes", head.Limit().Offset, size)
-	if offset, err := head.OffsetAtByte(ctx, size-room/2); err == nil && offset > p.Start() {
-		if at, _ := head.PositionOf(ctx, offset); size-at <= room {
-			advice += fmt.Sprintf(", and before offset %d about %d", offset, at)
-		}
-	}
-	return fault.New(syscall.ENOSPC, "the deleted records keep their space, as there is no room to copy the %d bytes that follow them in their segment; %s", size-first, advice)
-}
-
-func (p *Partition) copyFrom(ctx context.Context, head *segment.Segment, start int64) error {
-	if err := p.appender.whileIdle(func() error {
-		if err := p.writable(); err != nil || p.segments.Active() != head {
+	offset = min(offset, p.End())
+	if offset > p.Start() {
+		if err := p.deleteBefore(offset); err != nil {
 			return err
 		}
-		return p.store.Reserve.Spend(func() error { return p.appender.roll(p.LogEnd()) })
-	}); err != nil {
+	}
+	return p.freeDeleted(p.roomToCopy())
+}
+
+// DeleteOldest deletes the oldest segment to make room for a quota, and returns the offsets [from, to) that
+// went. Of a segment larger than largest bytes, it deletes only the first wanted bytes. That is raised to a
+// quarter of the segment, since the rest must be copied to free them.
+func (p *Partition) DeleteOldest(wanted, largest int64) (from, to int64, _ error) {
+	oldest := p.segments.All()[0]
+	size := oldest.Limit().Position
+	from, to = p.Start(), oldest.Limit().Offset
+	if part := max(wanted, size/4); size > largest && part < size {
+		if inside, err := oldest.OffsetAtByte(context.Background(), part); err == nil && inside > from {
+			to = inside
+		}
+	}
+	to = min(max(to, from+1), p.End())
+	if err := p.deleteBefore(to); err != nil {
+		return 0, 0, err
+	}
+	if err := p.freeDeleted(p.freeOnDisk()); err != nil {
+		p.dir.Report(err) // The next call deletes more of the segment, and so has less to copy.
+	}
+	p.segments.FreeEarly()
+	p.counts.quotaCuts.Add(1)
+	return from, to, nil
+}
+
+// freeDeletedIfShort frees the deleted records in the oldest segment, if appends are being refused for lack of
+// space. It also does so if they are a quarter of a segment that is larger than the room that is left.
+func (p *Partition) freeDeletedIfShort() error {
+	oldest := p.segments.All()[0]
+	if oldest.Base >= p.Start() {
+		return nil
+	}
+	size := oldest.Limit().Position
+	isFull := p.IsOutOfSpace()
+	if !isFull && p.roomToCopy() >= size {
+		return nil
+	}
+	deletedBytes, err := oldest.PositionOf(context.Background(), p.Start())
+	if err != nil || !isFull && deletedBytes < size/4 {
 		return err
 	}
-	_, err := p.Rewrite(ctx, []*segment.Segment{head}, func(out *segment.Rewriting) (bool, error) {
-		return true, out.CopyFrom(ctx, head, start)
+	return p.freeDeleted(p.roomToCopy())
+}
+
+// freeDeleted frees the batches before the start in the oldest segment, by copying the rest to a new segment
+// of at most room bytes. Punching a hole would be cheaper, but Kafka could not read the file.
+func (p *Partition) freeDeleted(room int64) error {
+	if !p.rewriting.TryLock() {
+		return nil // A compaction is under way, and it drops the deleted batches too.
+	}
+	defer p.rewriting.Unlock()
+	ctx := context.Background()
+	oldest := p.segments.All()[0]
+	start := p.Start()
+	deletedBytes, err := oldest.PositionOf(ctx, start)
+	if err != nil || deletedBytes == 0 {
+		return err
+	}
+	size := oldest.Limit().Position
+	room = min(room, math.MaxInt64/2) + datadir.ReserveSize/2
+	if size-deletedBytes <= room {
+		err := p.rewriteFrom(ctx, oldest, start)
+		if errors.Is(err, segment.ErrGone) {
+			return nil
+		}
+		if !fault.IsFull(err) {
+			return err
+		}
+	}
+	advice := fmt.Sprintf("deleting before offset %d frees all its %d bytes", oldest.Limit().Offset, size)
+	if offset, err := oldest.OffsetAtByte(ctx, size-room/2); err == nil && offset > p.Start() {
+		if freed, _ := oldest.PositionOf(ctx, offset); size-freed <= room {
+			advice += fmt.Sprintf(", and before offset %d about %d", offset, freed)
+		}
+	}
+	return fault.New(syscall.ENOSPC, "the deleted records keep their space, as there is no room to copy the %d bytes that follow them in their segment; %s", size-deletedBytes, advice)
+}
+
+// rewriteFrom replaces seg by a copy of its batches from the offset start on.
+func (p *Partition) rewriteFrom(ctx context.Context, seg *segment.Segment, start int64) error {
+	if err := p.appender.rollIf(func(active *segment.Segment) bool { return active == seg }); err != nil {
+		return err
+	}
+	_, err := p.Rewrite(ctx, []*segment.Segment{seg}, func(out *segment.Rewriting) (bool, error) {
+		return true, out.CopyFrom(ctx, seg, start)
 	})
 	return err
 }

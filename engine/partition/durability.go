@@ -13,10 +13,8 @@ import (
 	"topicfs/internal/sys/wait"
 )
 
-// durability owns a partition's state file, and syncs its records.
-//
-// Its invariant: the state file never counts a record that is not synced. So every
-// change of the state syncs the records first.
+// durability owns a partition's state file, and syncs its records. The state file must never count a
+// record that is not synced, so every change of the state syncs the records first.
 type durability struct {
 	*common
 	segments *segmentset.Set
@@ -25,30 +23,32 @@ type durability struct {
 	mu         sync.Mutex
 	state      state
 	onDisk     stateOnDisk
-	syncedBase int64 // of the last segment whose file name is known to be on the disk
+	syncedBase int64 // the base offset of the last segment whose directory entry is known to be synced
 
-	// syncing is set by the one caller of sync whose turn it is, and turnEnded wakes the others.
+	// Callers of sync take turns. The one whose turn it is sets syncing, and turnEnded wakes the others.
 	syncing   atomic.Bool
 	turnEnded wait.Waker
 
-	// These repeat state.Synced and state.Compacted. They are set under mu and read
-	// without it, so that nobody waits for a sync to learn them.
-	syncedEnd, compacted atomic.Int64
-	// allowedIsSaved means that this process has synced what the log is allowed to have. Loading does
-	// not set it, since the last process may have died before its sync.
-	allowedIsSaved atomic.Bool
+	// These repeat parts of the state, so that they can be read without waiting for a sync to release mu.
+	syncedEnd           atomic.Int64
+	compacted           atomic.Int64
+	mayHaveTransactions atomic.Bool
+
+	// featuresAreSynced means that this process has synced a state that says which gaps and transactions the
+	// log may have. Loading does not set it, since the last process may have died before its own sync.
+	featuresAreSynced atomic.Bool
 }
 
 // stateOnDisk is how far the state file can be trusted to survive a power cut.
 type stateOnDisk int
 
 const (
-	stateUnknown stateOnDisk = iota // it may differ from the state in memory
-	stateWritten                    // the last write has not been synced
+	stateUnknown stateOnDisk = iota // The file may differ from the state in memory.
+	stateWritten                    // The last write to the file has not been synced.
 	stateSynced
 )
 
-// restore takes the state that loading has worked out.
+// restore sets the state in memory to what loading has worked out.
 func (d *durability) restore(s state) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -57,8 +57,8 @@ func (d *durability) restore(s state) {
 	d.compacted.Store(s.Compacted)
 }
 
-// replaceState syncs the records, and replaces a state file that is missing or wrong. It
-// must come before the first append, as recovery needs the file to tell a crash from damage.
+// replaceState syncs the records, and replaces a state file that is missing or wrong. It must come before
+// the first append, as recovery needs the file to tell an unsynced tail from damage.
 func (d *durability) replaceState() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -68,12 +68,15 @@ func (d *durability) replaceState() error {
 	if err := d.dir.ReplaceFile(d.store.Reserve, datadir.StateFile, datadir.Envelope(d.state, stateSize)); err != nil {
 		return err
 	}
-	next := d.state
 	born, err := d.dir.FS.Born(d.dir.PathOf(datadir.StateFile))
-	if next.Arrival.Born = born; err != nil || next == d.state {
+	if err != nil || born == d.state.Arrival.Born {
 		return err
 	}
-	return d.writeState(next, false) // if this is lost, the records only count as newly arrived
+	// The file holds its own creation time, which is known only now. That needs no sync: if it is lost,
+	// the partition passes for a fresh copy, and retention only keeps its records longer.
+	next := d.state
+	next.Arrival.Born = born
+	return d.writeState(next, false)
 }
 
 // resyncState durably writes a state that was just read, since the process that wrote it
@@ -94,7 +97,8 @@ func (d *durability) whileIdle(f func()) {
 	f()
 }
 
-// sync returns once the records so far are on the disk. Those who come during a sync share the next.
+// sync returns once the records appended so far are on the disk. All the callers who arrive during one
+// fsync share the next one.
 func (d *durability) sync() error {
 	if d.dir.ReadOnly {
 		return nil
@@ -103,7 +107,7 @@ func (d *durability) sync() error {
 	for waited := false; ; waited = true {
 		turnEnded := d.turnEnded.Next()
 		if waited && d.syncedEnd.Load() >= goal {
-			return d.writable()
+			return d.Writable()
 		}
 		if d.syncing.CompareAndSwap(false, true) {
 			defer d.turnEnded.Wake()
@@ -117,31 +121,35 @@ func (d *durability) sync() error {
 func (d *durability) syncNow() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if err := d.writable(); err != nil {
+	if err := d.Writable(); err != nil {
 		return err
 	}
 	before := d.state.Synced
-	if err := d.syncSegments(); err != nil || d.state.Synced == before {
+	if err := d.syncSegments(); err != nil {
 		return err
+	}
+	if d.state.Synced == before {
+		return nil
 	}
 	if d.flusher.hasUnsaved() {
 		d.flusher.flushWithin(saveDelayMs)
 	}
-	// If this write is lost, recovery only checks more. That is not worth a second sync.
+	// If the new recovery point is lost, recovery only checks more of the log. That is not worth a second sync.
 	if err := d.writeState(d.state, false); err != nil {
 		d.dir.Report(fmt.Errorf("the recovery point could not be saved; no record is at risk: %w", err))
 	}
 	return nil
 }
 
-// syncSegments syncs the records, and moves the recovery point up to them. It does not
+// syncSegments syncs the records, and moves the recovery point in memory up to them. It does not
 // write the state file. The caller holds mu.
 func (d *durability) syncSegments() error {
-	bytes, end := d.counts.bytes.Load(), d.segments.LogEnd()
+	bytes := d.counts.bytes.Load()
+	end := d.segments.LogEnd()
 	segments := d.segments.All()
 	if end > d.state.Synced {
-		// The segment that ends at the recovery point is synced too, since a failed
-		// write may have been cut off it meanwhile.
+		// A segment that ends exactly at the recovery point is synced too, since it may have been
+		// truncated after a failed write.
 		for _, seg := range segments[segment.Covering(segments, d.state.Synced-1):] {
 			if err := d.syncLog(seg); err != nil {
 				return err
@@ -157,7 +165,8 @@ func (d *durability) syncSegments() error {
 	if d.state.Synced != end {
 		d.noteStateChanged()
 	}
-	d.state.Synced, d.state.LastStamp = end, d.lastStamp.Load()
+	d.state.Synced = end
+	d.state.LastStamp = d.lastStamp.Load()
 	d.syncedEnd.Store(end)
 	d.counts.syncedBytes.Store(bytes)
 	return nil
@@ -172,33 +181,36 @@ func (d *durability) syncLog(seg *segment.Segment) error {
 	return err
 }
 
-// noteStateChanged notes that the state file no longer matches the state. The caller holds mu.
+// noteStateChanged notes that the state file may no longer match the state in memory. The caller holds mu.
 func (d *durability) noteStateChanged() {
 	if d.onDisk == stateSynced {
 		d.onDisk = stateUnknown
 	}
 }
 
-// writeState saves next and makes it the state. The caller holds mu.
+// writeState overwrites the state file with next, and then makes that the state in memory. The caller holds mu.
 func (d *durability) writeState(next state, durably bool) error {
 	d.noteStateChanged()
 	f, err := d.dir.FS.OpenFile(d.dir.PathOf(datadir.StateFile), os.O_WRONLY|os.O_CREATE)
 	if err != nil {
 		return err
 	}
-	if _, err = f.WriteAt(datadir.Envelope(next, stateSize), 0); err == nil && durably {
+	_, err = f.WriteAt(datadir.Envelope(next, stateSize), 0)
+	if err == nil && durably {
 		err = f.Sync()
 	}
-	if err = errors.Join(err, f.Close()); err != nil {
+	if err := errors.Join(err, f.Close()); err != nil {
 		return err
 	}
-	if d.state, d.onDisk = next, stateWritten; durably {
+	d.state = next
+	d.onDisk = stateWritten
+	if durably {
 		d.onDisk = stateSynced
 	}
 	return nil
 }
 
-// syncState syncs the state file, if its last write was not.
+// syncState syncs the state file, if its last write was not synced.
 func (d *durability) syncState() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -208,6 +220,9 @@ func (d *durability) syncState() error {
 	return d.writeState(d.state, true)
 }
 
+// checkpoint syncs the records, and then a state file whose recovery point covers them.
+func (d *durability) checkpoint() error { return d.change(func(*state) {}) }
+
 // change syncs the records, and then durably changes the state.
 func (d *durability) change(edit func(*state)) error {
 	d.mu.Lock()
@@ -216,7 +231,7 @@ func (d *durability) change(edit func(*state)) error {
 }
 
 func (d *durability) changeLocked(edit func(*state)) error {
-	if err := d.writable(); err != nil {
+	if err := d.Writable(); err != nil {
 		return err
 	}
 	before := d.state
@@ -224,7 +239,8 @@ func (d *durability) changeLocked(edit func(*state)) error {
 		return err
 	}
 	next := d.state
-	if edit(&next); next == before && d.onDisk == stateSynced {
+	edit(&next)
+	if next == before && d.onDisk == stateSynced {
 		return nil
 	}
 	err := d.store.Reserve.Spend(func() error { return d.writeState(next, true) })
@@ -232,31 +248,42 @@ func (d *durability) changeLocked(edit func(*state)) error {
 	return err
 }
 
-// allow durably adds to what the log may have. It must come before the first gap or transaction is written.
-// Otherwise the gap would read as damage, and the next mount would not look for open transactions.
-func (d *durability) allow(gaps segment.GapRule, transactions bool) error {
-	if d.allowedIsSaved.Load() && gaps <= d.dir.Gaps() && (!transactions || d.hasTransactions.Load()) {
+// mayHave returns which gaps and transactions the log may have. It needs no lock.
+func (d *durability) mayHave() features {
+	return features{gaps: d.dir.Gaps(), transactions: d.mayHaveTransactions.Load()}
+}
+
+// assume tells readers which gaps and transactions the log may have. It does not change the state file.
+func (d *durability) assume(f features) {
+	d.dir.SetGaps(f.gaps)
+	d.mayHaveTransactions.Store(f.transactions)
+}
+
+// allow durably notes that the log may have gaps or transactions. It must come before the first is written.
+// Otherwise a gap would read as damage, and the next mount would not look for open transactions.
+func (d *durability) allow(more features) error {
+	if allowed := d.mayHave(); d.featuresAreSynced.Load() && allowed.with(more) == allowed {
 		return nil
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	gaps, transactions = max(gaps, d.dir.Gaps()), transactions || d.hasTransactions.Load()
-	if err := d.changeLocked(func(s *state) { s.allow(gaps, transactions) }); err != nil {
+	allowed := d.mayHave().with(more)
+	if err := d.changeLocked(func(s *state) { s.setMayHave(allowed) }); err != nil {
 		return err
 	}
-	d.dir.SetGaps(gaps)
-	d.hasTransactions.Store(transactions)
-	d.allowedIsSaved.Store(true)
+	d.assume(allowed)
+	d.featuresAreSynced.Store(true)
 	return nil
 }
 
-// skipTo durably moves the recovery point to an offset past the end, and with restart the
-// start too. It runs moveEnd before it lets go of mu, or a sync could save the old end again.
-func (d *durability) skipTo(offset int64, restart bool, moveEnd func()) error {
+// skipTo durably moves the recovery point, and with moveStart the start, to an offset past the log's end.
+// It then runs moveEnd while it still holds mu, since a sync in between would save the old end again.
+func (d *durability) skipTo(offset int64, moveStart bool, moveEnd func()) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	err := d.changeLocked(func(s *state) {
-		if s.Synced = offset; restart {
+		s.Synced = offset
+		if moveStart {
 			s.Start = offset
 		}
 	})

@@ -16,23 +16,24 @@ var (
 	ErrFailed = fault.New(syscall.EIO, "the partition refuses writes")
 	// ErrHasRecords comes from removing a partition that is not empty.
 	ErrHasRecords = fault.New(syscall.ENOTEMPTY, "the partition holds records")
-	// ErrRecordsLost matches each report of records that loading has left out.
+
+	// ErrRecordsLost is given to Options.Report when loading finds records missing, or leaves some out.
 	ErrRecordsLost = fault.New(syscall.EIO, "records were lost")
-	// ErrMayBeGrowing is such a report for bytes that another process may still be writing.
+	// ErrMayBeGrowing is an ErrRecordsLost about an unfinished batch that another process may still be writing.
 	ErrMayBeGrowing = fault.Of(ErrRecordsLost, "the log may be growing")
 
 	// ErrNoCursor is for a cursor that does not exist.
 	ErrNoCursor = fault.New(syscall.ENOENT, "there is no such cursor")
-	// ErrTooManyCursors comes from SetCursor for a new name, once a partition has 1,000.
+	// ErrTooManyCursors comes from saving a new cursor in a partition that has 1,000.
 	ErrTooManyCursors = fault.New(syscall.ENOSPC, "the partition has too many cursors")
 
-	// ErrEndMoved comes from an append at an offset that is not the end.
+	// ErrEndMoved comes from AppendAt with an offset that is not the partition's end.
 	ErrEndMoved = fault.New(syscall.EEXIST, "the partition does not end there")
-	// ErrOpenTransaction comes from an append that readers would not see, because a
-	// transaction before it has no marker yet. See Partition.AbortTransactions.
+	// ErrOpenTransaction comes from an append that readers would not see, because a transaction
+	// before it has neither committed nor aborted. See Partition.AbortTransactions.
 	ErrOpenTransaction = fault.New(syscall.EBUSY, "a transaction is open")
 
-	// These refuse an idempotent producer's batch.
+	// Produce refuses an idempotent producer's batch with one of these three.
 	ErrOutOfOrder      = fault.New(syscall.EINVAL, "the batch does not follow its producer's last")
 	ErrOldEpoch        = fault.New(syscall.EINVAL, "its producer has gone on to a later epoch")
 	ErrUnknownProducer = fault.New(syscall.EINVAL, "its producer's id was given by another broker")

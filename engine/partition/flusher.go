@@ -10,18 +10,16 @@ import (
 	"topicfs/internal/sys/clock"
 )
 
-// saveDelayMs is how long a summary that is due waits for others, to be saved with them.
+// saveDelayMs is how long saving a segment's summary is put off, so that several can share one sync.
 const saveDelayMs = 1000
 
-// flusher owns the timer of a partition's background flush, and the list of summaries
-// that the flush must save. clock and flush never change.
-//
-// Its invariant: a timer is set only on request, so an idle partition has none.
+// flusher owns the timer of a partition's background flush, and the list of segments whose summaries
+// that flush must save. The timer is set only when there is work, so an idle partition has none.
 type flusher struct {
 	clock clock.Clock
 	flush func() // what the timer runs
 
-	mu      sync.Mutex // guards the rest
+	mu      sync.Mutex // guards the fields below
 	timer   clock.Timer
 	delayMs int64 // the delay that timer was set with
 	stopped bool
@@ -35,8 +33,9 @@ func (f *flusher) flushWithin(ms int64) {
 	if f.stopped || ms == math.MaxInt64 || f.timer != nil && f.delayMs <= ms {
 		return
 	}
-	// The timer with the longer delay is not stopped, since it may be due sooner.
-	f.timer, f.delayMs = f.clock.AfterFunc(clock.Millis(ms), f.flush), ms
+	// Any earlier timer keeps running. Its delay is longer, but most of that may have passed.
+	f.timer = f.clock.AfterFunc(clock.Millis(ms), f.flush)
+	f.delayMs = ms
 }
 
 // started says that a flush has begun, so that later work needs a new timer.
@@ -56,7 +55,7 @@ func (f *flusher) saveLater(s *segment.Segment) {
 	f.unsaved[s] = true
 }
 
-// saveSoon is saveLater, and also sets the timer for a flush.
+// saveSoon has a flush save a segment's summary within saveDelayMs.
 func (f *flusher) saveSoon(s *segment.Segment) {
 	f.saveLater(s)
 	f.flushWithin(saveDelayMs)

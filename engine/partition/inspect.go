@@ -19,7 +19,8 @@ import (
 // Inspect opens one partition's directory, or one segment's file, for reading only and with no store. A segment
 // alone cannot tell how its transactions end, so all its records are shown. Call done when finished.
 func Inspect(ctx context.Context, path string, opts Options) (p *Partition, done func(), err error) {
-	if path, err = filepath.Abs(path); err != nil {
+	path, err = filepath.Abs(path)
+	if err != nil {
 		return nil, nil, err
 	}
 	opts.ReadOnly = true
@@ -30,9 +31,12 @@ func Inspect(ctx context.Context, path string, opts Options) (p *Partition, done
 	}
 	topic := noTopic{defaults: new(settings.Resolve())}
 	if info.IsDir() {
-		for reloads := 0; reloads == 0 || errors.Is(err, datadir.ErrOutdated) && reloads <= MaxReloads; reloads++ {
+		for range 1 + MaxReloads {
 			p = New(store, topic, filepath.Base(path), path)
 			err = p.EnsureLoaded(ctx)
+			if !errors.Is(err, datadir.ErrOutdated) {
+				break
+			}
 		}
 	} else {
 		store.ForSegments.ReadUncommitted = true
@@ -49,7 +53,7 @@ func Inspect(ctx context.Context, path string, opts Options) (p *Partition, done
 	return p, p.release, nil
 }
 
-// noTopic stands in for the topic of a partition that is read alone.
+// noTopic is the Topic of a partition that Inspect opens with no store.
 type noTopic struct{ defaults *settings.Settings }
 
 func (t noTopic) Settings() *settings.Settings     { return t.defaults }
@@ -63,8 +67,7 @@ func (p *Partition) loadOneSegment(ctx context.Context, info fs.FileInfo) error 
 	if err != nil {
 		return err
 	}
-	p.dir.SetGaps(segment.GapsAnywhere)
-	p.hasTransactions.Store(true)
+	p.durability.assume(allFeatures)
 	p.segments.Restore([]*segment.Segment{seg})
 	err = p.recover(ctx, segment.Recovery{})
 	p.segments.SetStart(seg.Base)
@@ -72,19 +75,17 @@ func (p *Partition) loadOneSegment(ctx context.Context, info fs.FileInfo) error 
 	return err
 }
 
-// Batches describes the batches that have a record of the range, hidden ones too. It
-// goes on after an error that is damage.
+// Batches describes each stored batch that has a record in the range, even transaction markers and
+// aborted batches. It yields an error for damage and then goes on. Any other error ends it.
 func (p *Partition) Batches(ctx context.Context, records record.Range) iter.Seq2[segment.BatchInfo, error] {
-	from, to := records.From, records.To
 	return func(yield func(segment.BatchInfo, error) bool) {
 		var w segment.Walker
 		defer w.Release()
-		segments := p.segments.All()
-		for _, seg := range segments[segment.Covering(segments, from) : segment.Covering(segments, max(from, to-1))+1] {
-			err := w.StartNear(ctx, seg, from)
+		for _, seg := range p.segmentsWith(records.From, records.To) {
+			err := w.StartNear(ctx, seg, records.From)
 			for err == nil || segment.IsDamage(err) {
 				var b record.Batch
-				b, err = w.NextBatch(from, to)
+				b, err = w.NextBatch(records.From, records.To)
 				if segment.IsDamage(err) && !yield(segment.BatchInfo{}, err) {
 					return
 				}

@@ -3,40 +3,71 @@ package partition
 import (
 	"context"
 	"errors"
+	"maps"
 	"math"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"topicfs/engine/segment"
 	"topicfs/engine/segmentset"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/record"
+	"topicfs/internal/syntax/settings"
+	"topicfs/internal/sys/fault"
 )
 
-// producers owns what a partition knows of those who write to it with a producer id: their open
-// transactions, and the latest batches of the idempotent ones.
+// producers owns what a partition knows of the Kafka clients that write to it with a producer id: which
+// transactions are open, how the others ended, and the latest batches of each idempotent producer.
 //
-// It needs no file of its own. Each segment's summary has that segment's share, so all of it is
-// recovered with the log, after any crash.
+// It has no file of its own. Each segment's summary holds that segment's share, so all of it is recovered
+// with the log after any crash.
 type producers struct {
-	*common
 	segments *segmentset.Set
-
-	// allIndexed is set once every summary covers its whole segment. New segments start out so.
+	// firstOffset, which loading sets, is where the log ended when it was copied or renamed to this
+	// partition. Earlier batches were sent to another partition, so their sequence numbers do not count.
+	firstOffset int64
+	// allIndexed is set once every segment's summary lists all its producers. New segments always do.
 	allIndexed atomic.Bool
 
-	// The appender's mu guards these two, which go by producer id.
-	open    map[int64]datadir.OpenTransaction
-	refused map[int64]segment.ProducedBatch // a batch that the disk had no room for
+	// The appender's mu guards these two maps, whose keys are producer ids.
+	open   map[int64]datadir.OpenTransaction
+	failed map[int64]segment.ProducedBatch // a batch that could not be written, and must come next
 }
 
-// indexAll indexes what no summary covers yet, as after a crash. It comes before recentOf, with no lock held.
-func (ps *producers) indexAll(ctx context.Context) error {
-	if ps.allIndexed.Load() {
+// load works out which transactions are open. It starts from Kafka's latest .snapshot file of producers,
+// if there is one, so that the segments before that need not be read.
+func (ps *producers) load(ctx context.Context, s state) error {
+	ps.firstOffset = s.Arrival.ProducersFrom
+	ps.open = map[int64]datadir.OpenTransaction{}
+	defer ps.publishFirstOpen()
+	if !s.mayHave().transactions {
 		return nil
 	}
-	for _, s := range ps.segments.All() {
-		if _, err := s.Describe(ctx); err != nil && !errors.Is(err, segment.ErrGone) {
+	segments := ps.segments.All()
+	for i, seg := range slices.Backward(segments) {
+		if open, found := seg.ProducerState(); found {
+			ps.open = open
+			segments = segments[i:]
+			break
+		}
+	}
+	for _, seg := range segments {
+		if err := seg.UpdateOpen(ctx, ps.open); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// prepareFor must be called before findDuplicate or checkSequence is given a batch. After a crash it may
+// have to read whole segments to learn their producers, so the caller holds no lock.
+func (ps *producers) prepareFor(ctx context.Context, b record.Batch) error {
+	if !b.HasOwnProducer() || ps.allIndexed.Load() {
+		return nil
+	}
+	for _, seg := range ps.segments.All() {
+		if _, err := seg.Describe(ctx); err != nil && !errors.Is(err, segment.ErrGone) {
 			return err
 		}
 	}
@@ -44,20 +75,21 @@ func (ps *producers) indexAll(ctx context.Context) error {
 	return nil
 }
 
-// recentOf returns a producer's latest batches, the last first. isLatest is false if later ones may have
-// been compacted away, or crowded out of a summary.
-func (ps *producers) recentOf(producer int64) (recent []segment.ProducedBatch, isLatest bool) {
-	crowded := false
-	for _, s := range slices.Backward(ps.segments.All()) {
-		batches, isFull := s.RecentBatches(producer)
-		for len(batches) > 0 && batches[len(batches)-1].Offset < ps.arrived.ProducersFrom {
+// recentBatches returns an idempotent producer's latest known batches, the last first. isLatest is false if it
+// may have sent later ones, which compaction has removed or a summary had no room to list.
+func (ps *producers) recentBatches(producer int64) (recent []segment.ProducedBatch, isLatest bool) {
+	passedFullSummary := false
+	for _, seg := range slices.Backward(ps.segments.All()) {
+		batches, isFull := seg.RecentBatches(producer)
+		for len(batches) > 0 && batches[len(batches)-1].Offset < ps.firstOffset {
 			batches = batches[:len(batches)-1]
 		}
 		if recent == nil && len(batches) > 0 {
-			isLatest = !crowded && (!s.IsSealed() || ps.dir.Gaps() == segment.NoGaps)
+			mayBeCompacted := seg.IsSealed() && ps.segments.Dir.Gaps() != segment.NoGaps
+			isLatest = !passedFullSummary && !mayBeCompacted
 		}
 		recent = append(recent, batches...)
-		crowded = crowded || isFull
+		passedFullSummary = passedFullSummary || isFull
 		if len(recent) >= segment.RecentBatches {
 			break
 		}
@@ -65,13 +97,14 @@ func (ps *producers) recentOf(producer int64) (recent []segment.ProducedBatch, i
 	return recent, isLatest
 }
 
-// findRepeat returns the offset that a batch has got before, if it has. It needs no lock.
-func (ps *producers) findRepeat(b record.Batch) (offset int64, repeats bool) {
+// findDuplicate reports whether an idempotent producer's batch is already stored, and at which offset.
+// It needs no lock.
+func (ps *producers) findDuplicate(b record.Batch) (offset int64, found bool) {
 	if !b.HasOwnProducer() {
 		return 0, false
 	}
 	next := segment.DescribeProduced(b)
-	recent, _ := ps.recentOf(b.Producer().ID)
+	recent, _ := ps.recentBatches(b.Producer().ID)
 	for _, old := range recent {
 		if old.Epoch == next.Epoch && old.Sequence == next.Sequence && old.Count == next.Count {
 			return old.Offset, true
@@ -80,7 +113,7 @@ func (ps *producers) findRepeat(b record.Batch) (offset int64, repeats bool) {
 	return 0, false
 }
 
-// checkSequence refuses a new batch that is out of order.
+// checkSequence refuses an idempotent producer's new batch unless it follows that producer's last one.
 func (ps *producers) checkSequence(b record.Batch) error {
 	if b.Magic() < 2 || b.Producer().ID < 0 {
 		return nil
@@ -88,46 +121,142 @@ func (ps *producers) checkSequence(b record.Batch) error {
 	if !b.HasOwnProducer() {
 		return ErrUnknownProducer
 	}
-	id, next := b.Producer().ID, segment.DescribeProduced(b)
-	if missing, ok := ps.refused[id]; ok && missing.Epoch == next.Epoch && missing.Sequence != next.Sequence {
+	id := b.Producer().ID
+	next := segment.DescribeProduced(b)
+	if missing, found := ps.failed[id]; found && missing.Epoch == next.Epoch && missing.Sequence != next.Sequence {
 		return ErrOutOfOrder
 	}
-	delete(ps.refused, id)
-	recent, isLatest := ps.recentOf(id)
-	if len(recent) == 0 { // Its batches may all have been deleted, so any sequence is taken, as in Kafka.
+	delete(ps.failed, id)
+	recent, isLatest := ps.recentBatches(id)
+	if len(recent) == 0 { // The producer's batches may all have been deleted, so any sequence is taken, as in Kafka.
 		return nil
 	}
-	last, skipped := recent[0], next.Sequence
+	last := recent[0]
+	if next.Epoch < last.Epoch {
+		return ErrOldEpoch
+	}
+	skipped := next.Sequence // Each epoch starts at sequence number 0.
 	if next.Epoch == last.Epoch {
+		// Sequence numbers wrap at 31 bits, so a step back shows as a very large step forward.
 		skipped = (next.Sequence - last.Sequence - last.Count) & math.MaxInt32
 	}
-	switch {
-	case next.Epoch < last.Epoch:
-		return ErrOldEpoch
-	case skipped != 0 && (isLatest || skipped > math.MaxInt32/2):
+	if skipped != 0 && (isLatest || skipped > math.MaxInt32/2) {
 		return ErrOutOfOrder
 	}
 	return nil
 }
 
-// noteRefused keeps a producer's later batches from getting ahead of one that the disk has refused.
-// The log alone cannot do that for a producer that it does not know yet.
-func (ps *producers) noteRefused(b record.Batch) {
-	if _, isStored := ps.findRepeat(b); isStored { // It was the sync that failed.
+// noteFailed remembers a batch that could not be written, so that its producer's later batches are refused
+// until it is sent again. The log alone cannot enforce that order if it has no earlier batch of that producer.
+func (ps *producers) noteFailed(b record.Batch) {
+	if _, isStored := ps.findDuplicate(b); isStored { // The batch was written, and only the sync failed.
 		return
 	}
-	if ps.refused == nil || len(ps.refused) >= segment.MaxProducers {
-		ps.refused = map[int64]segment.ProducedBatch{}
+	if ps.failed == nil || len(ps.failed) >= segment.MaxProducers {
+		ps.failed = map[int64]segment.ProducedBatch{}
 	}
-	if earlier, ok := ps.refused[b.Producer().ID]; !ok || earlier.Epoch != b.Producer().Epoch {
-		ps.refused[b.Producer().ID] = segment.DescribeProduced(b)
+	if earlier, found := ps.failed[b.Producer().ID]; !found || earlier.Epoch != b.Producer().Epoch {
+		ps.failed[b.Producer().ID] = segment.DescribeProduced(b)
 	}
 }
 
-// disown takes one of the listener's producers off a batch that is copied here. That producer may write
-// here too, and its next batch could then pass for a repeat.
-func disown(b record.Batch) {
+// clearProducerID takes a producer id that topicfs gave out off a batch that is copied from another
+// partition. That producer may write here too, and its next batch could then pass for a duplicate.
+func clearProducerID(b record.Batch) {
 	if b.HasOwnProducer() && !b.Transactional() {
 		b.SetProducer(record.Producer{ID: -1, Epoch: -1}, -1)
 	}
+}
+
+// MayHaveTransactions is false if the log is known to have no transactional batch.
+func (p *Partition) MayHaveTransactions() bool { return p.durability.mayHaveTransactions.Load() }
+
+// noteTransactional opens or ends a transaction for a batch that is being appended. It must come before
+// readers can see the batch.
+func (ps *producers) noteTransactional(b record.Batch) {
+	segment.TrackTransaction(ps.open, b)
+	ps.publishFirstOpen()
+}
+
+func (ps *producers) forgetOpen() {
+	clear(ps.open)
+	ps.publishFirstOpen()
+}
+
+// publishFirstOpen tells readers where the oldest open transaction starts, since they must stop there.
+func (ps *producers) publishFirstOpen() {
+	first := int64(record.NoEnd)
+	for _, txn := range ps.open {
+		first = min(first, txn.First)
+	}
+	ps.segments.SetFirstOpen(first)
+}
+
+// checkNoneHides fails if an open transaction would hide a new record from every reader.
+func (ps *producers) checkNoneHides() error {
+	if end := ps.segments.End(); end < ps.segments.LogEnd() {
+		return fault.Of(ErrOpenTransaction, "a transaction is open from offset %d and would hide the record", end)
+	}
+	return nil
+}
+
+// outcomeOf says whether a producer's transactional batch, at an offset in seg, was committed or aborted,
+// or is still undecided. It needs no lock.
+func (ps *producers) outcomeOf(seg *segment.Segment, producer, offset int64) (segment.Outcome, error) {
+	firstOpen := ps.segments.FirstOpen() // It is read first, in case the transaction ends during the search.
+	outcome, err := seg.OutcomeWithin(producer, offset)
+	if err != nil || outcome != segment.Undecided {
+		return outcome, err
+	}
+	segments := ps.segments.All()
+	for _, later := range segments[segment.Covering(segments, seg.Base):] {
+		if later.Base < seg.Limit().Offset {
+			continue
+		}
+		outcome, err := later.FirstOutcome(producer)
+		if err != nil {
+			return segment.Undecided, err
+		}
+		if outcome != segment.Undecided {
+			seg.RememberOutcome(producer, outcome)
+			return outcome, nil
+		}
+	}
+	if offset < firstOpen {
+		// No marker ends the transaction, but Kafka's .snapshot file did not list it as open. Kafka
+		// shows such records.
+		return segment.Committed, nil
+	}
+	return segment.Undecided, nil
+}
+
+// rememberOutcomes has a segment that is about to be removed cache how its transactions end. Its readers
+// may outlast the later segments that have the commit and abort markers.
+func (ps *producers) rememberOutcomes(seg *segment.Segment) {
+	for producer, txn := range seg.LeftOpen() {
+		_, _ = ps.outcomeOf(seg, producer, txn.First) // A reader that needs the outcome gets the error itself.
+	}
+}
+
+// abortMarkers returns the batches that would abort every open transaction.
+func (ps *producers) abortMarkers(now time.Time) (buf []byte, batches []record.Built) {
+	for _, id := range slices.Sorted(maps.Keys(ps.open)) {
+		marker := record.AbortMarker(record.Producer{ID: id, Epoch: ps.open[id].Epoch}, now.UnixMilli())
+		built := record.Built{Size: len(marker), Span: 1}
+		built.Dates.Add(now.UnixMilli())
+		buf = append(buf, marker...)
+		batches = append(batches, built)
+	}
+	return buf, batches
+}
+
+// AbortTransactions durably aborts every open transaction, for when its producer will never end it.
+// The transaction's records stay hidden, and those after them become visible.
+func (p *Partition) AbortTransactions() error {
+	err := p.appender.run(Need{}, func(set *settings.Settings, now time.Time) error {
+		buf, batches := p.producers.abortMarkers(now)
+		_, err := p.appender.writeNew(buf, batches, set, now)
+		return err
+	})
+	return errors.Join(err, p.Sync())
 }

@@ -20,13 +20,13 @@ import (
 
 // Options says how a store's partitions are opened. The zero value is ready to use.
 type Options struct {
-	// ReadOnly never writes to the directory. Each partition stays as it was at its first use.
+	// ReadOnly never writes to the directory. Each partition shows the records that it had at its first use.
 	ReadOnly bool
 	// ReadUncommitted shows the records of aborted and open transactions.
 	ReadUncommitted bool
-	// Replica says that the partitions follow a cluster.
+	// Replica says that the partitions are local copies of a Kafka cluster's.
 	Replica bool
-	// StartHint is added to the error for an offset before a partition's start.
+	// StartHint is advice to add to the error for an offset before a partition's start.
 	StartHint string
 
 	// Report is told of faults that no call returns, such as a failed background flush. path is
@@ -36,9 +36,10 @@ type Options struct {
 	Logger *slog.Logger
 	// OnSync is told how long each sync of a segment took.
 	OnSync func(time.Duration)
-	// Handover keeps what the next process needs to restore this one's views and streams.
+	// Handover keeps what the next process needs to restore this one's open views and streams.
 	Handover handover.Store
 
+	// FS and Clock let tests replace the disk and the time.
 	FS    vfs.FS
 	Clock clock.Clock
 }
@@ -53,36 +54,38 @@ type Resources struct {
 	ForSets     *segmentset.Resources
 	Reserve     *datadir.Reserve
 	Quota       Quota
-	// ReportAt is Options.Report, or else writes to the log.
+	// ReportAt is Options.Report, or writes to Options.Logger if that is nil.
 	ReportAt func(path string, err error)
 
-	dataDir   string
-	isReplica bool
-	onSync    func(time.Duration)
-	calendar  *calendar
-	flushes   wait.Semaphore
-	// usedWithoutArrivals means that the directory was last in use by a release that noted no arrivals.
-	usedWithoutArrivals bool
+	// These two read Kafka's checkpoint files at their first call, and give the offsets there by the name
+	// of a partition's directory. A partition that has no state file goes by them instead.
+	CheckpointedStarts func() map[string]int64
+	recoveryPoints     func() map[string]int64
 
-	// These give the offsets in Kafka's checkpoints, by the name of a partition's directory. They stand
-	// in for the state of a partition that has none. Each reads its file once.
-	CheckpointedStarts, recoveryPoints func() map[string]int64
+	dataDir    string
+	isReplica  bool
+	onSync     func(time.Duration)
+	clockWatch *clockWatch
+	flushes    wait.Semaphore
+	// predatesArrivals means that the directory was last used by a release whose state files had no arrival field.
+	predatesArrivals bool
 
 	compact atomic.Pointer[func(*Partition)]
 	closed  atomic.Bool
 }
 
-// NewResources touches no file.
+// NewResources returns the resources for the partitions in dataDir, with no quota. It touches no file.
 func NewResources(dataDir string, opts Options) *Resources {
 	disk := cmp.Or[vfs.FS](opts.FS, vfs.OS{})
 	if opts.ReadOnly {
 		disk = vfs.ReadOnly{FS: disk}
 	}
-	now := cmp.Or[clock.Clock](opts.Clock, clock.System{})
+	wallClock := cmp.Or[clock.Clock](opts.Clock, clock.System{})
 	logger := cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
+	stash := cmp.Or[handover.Store](opts.Handover, handover.Nowhere{})
 	r := &Resources{
-		ForSegments: segment.NewResources(disk, now, logger),
-		ForSets:     segmentset.NewResources(cmp.Or[handover.Store](opts.Handover, handover.Nowhere{}), now, opts.StartHint),
+		ForSegments: segment.NewResources(disk, wallClock, logger),
+		ForSets:     segmentset.NewResources(stash, wallClock, opts.StartHint),
 		Reserve:     datadir.NewReserve(disk, dataDir),
 		Quota:       noQuota{},
 		ReportAt:    opts.Report,
@@ -91,16 +94,18 @@ func NewResources(dataDir string, opts Options) *Resources {
 		onSync:      opts.OnSync,
 		flushes:     make(wait.Semaphore, maxFlushes),
 	}
-	r.ForSegments.ReadOnly, r.ForSegments.ReadUncommitted = opts.ReadOnly, opts.ReadUncommitted
+	r.ForSegments.ReadOnly = opts.ReadOnly
+	r.ForSegments.ReadUncommitted = opts.ReadUncommitted
 	if r.ReportAt == nil {
 		r.ReportAt = func(path string, err error) { logger.Warn(err.Error(), "path", path) }
 	}
-	r.calendar = &calendar{store: r}
-	r.CheckpointedStarts, r.recoveryPoints = r.checkpoint(datadir.StartCheckpoint), r.checkpoint(datadir.RecoveryCheckpoint)
+	r.clockWatch = &clockWatch{store: r, clock: wallClock, path: filepath.Join(dataDir, datadir.ClockFile)}
+	r.CheckpointedStarts = r.checkpointReader(datadir.StartCheckpoint)
+	r.recoveryPoints = r.checkpointReader(datadir.RecoveryCheckpoint)
 	return r
 }
 
-func (r *Resources) checkpoint(name string) func() map[string]int64 {
+func (r *Resources) checkpointReader(name string) func() map[string]int64 {
 	return sync.OnceValue(func() map[string]int64 {
 		offsets, err := datadir.ReadCheckpoint(r.ForSegments.Disk, filepath.Join(r.dataDir, name))
 		if err != nil {
@@ -110,7 +115,7 @@ func (r *Resources) checkpoint(name string) func() map[string]int64 {
 	})
 }
 
-// SetCompactor names what seals and compacts a partition when space is short.
+// SetCompactor sets the function that rolls and compacts a partition when space is short.
 func (r *Resources) SetCompactor(compact func(*Partition)) { r.compact.Store(&compact) }
 
 // Close keeps any further partition from loading. It reports false if it has been called before.
@@ -119,7 +124,7 @@ func (r *Resources) Close() bool { return !r.closed.Swap(true) }
 // IsClosed reports whether Close has been called.
 func (r *Resources) IsClosed() bool { return r.closed.Load() }
 
-// DropMemory frees what is kept for readers.
+// DropMemory frees the decoded batches that are cached for readers.
 func (r *Resources) DropMemory() {
 	r.ForSets.Readers.Clear()
 	r.ForSegments.DropMemory()

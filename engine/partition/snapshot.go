@@ -2,7 +2,6 @@ package partition
 
 import (
 	"context"
-	"errors"
 	"path/filepath"
 
 	"topicfs/engine/segment"
@@ -11,80 +10,94 @@ import (
 	"topicfs/internal/sys/vfs"
 )
 
-// frozen is a partition as it was at one moment, for a snapshot. Its hold keeps the
-// segments until they are copied. It belongs to the goroutine that makes the snapshot.
-type frozen struct {
-	hold      segmentset.Hold
+// snapshot is a partition as it was at one moment, while CopyTo copies it.
+type snapshot struct {
+	hold      segmentset.Hold // keeps the cleaner from freeing the segments until they are copied
 	state     state
 	cursors   map[string]Cursor
-	noted     []*segment.Segment
-	sizes     []int64 // of each segment's log
-	linked    []bool  // whether each is in the snapshot already, as a hard link
-	firstOpen int64
+	segments  []*segment.Segment
+	sizes     []int64 // the size of each segment's log
+	linked    []bool  // whether each segment's log is in the copy already, as a hard link
+	firstOpen int64   // where the oldest open transaction starts
 }
 
-// freeze notes the partition as it is, and links its sealed segments into dest while
-// nothing can rename them. Appends wait only until it is noted.
-func (p *Partition) freeze(dest string) (*frozen, error) {
-	p.upkeep.mu.Lock()
-	defer p.upkeep.mu.Unlock()
-	f := &frozen{hold: segmentset.Hold{Pinned: true}}
-	if err := p.appender.whileIdle(func() error { return f.note(p) }); err != nil {
-		return nil, err
-	}
-	// Only synced segments are linked. Recovery may cut others short, and a link with them.
-	synced := p.durability.change(func(*state) {}) == nil
-	for i, seg := range f.noted {
-		f.linked = append(f.linked, synced && i < len(f.noted)-1 && seg.LinkLog(dest) == nil)
-	}
-	return f, nil
-}
-
-func (f *frozen) note(p *Partition) error {
-	if _, err := f.hold.TakeAll(p.segments); err != nil {
-		return err
-	}
-	f.noted, f.firstOpen, f.cursors = f.hold.Current(), p.segments.FirstOpen(), p.cursors.all()
-	for _, seg := range f.noted {
-		f.sizes = append(f.sizes, seg.Limit().Position)
-	}
-	f.state = state{
-		Synced: p.LogEnd(), Start: p.Start(), Compacted: p.Compacted(), LastStamp: p.lastStamp.Load(),
-		Arrival: p.arrived.inSnapshot(),
-	}
-	f.state.allow(p.dir.Gaps(), p.hasTransactions.Load())
-	return nil
-}
-
-// CopyTo makes dest a copy of the partition's directory.
+// CopyTo makes dest a durable copy of the partition's directory, as it is at one moment. Appends go on meanwhile.
 func (p *Partition) CopyTo(ctx context.Context, dest string) error {
-	fsys := p.dir.Disk
-	if err := fsys.Mkdir(dest); err != nil {
+	disk := p.dir.Disk
+	if err := disk.Mkdir(dest); err != nil {
 		return err
 	}
-	f, err := p.freeze(dest)
+	s, err := p.beginSnapshot(dest)
 	if err != nil {
 		return err
 	}
-	defer f.hold.Close()
-	for i, seg := range f.noted {
-		if err = ctx.Err(); err == nil && !f.linked[i] {
-			err = seg.CopyLog(dest, f.sizes[i])
+	defer s.hold.Close()
+	for i := range s.segments {
+		if err := ctx.Err(); err != nil {
+			return err
 		}
-		if err == nil {
-			err = seg.CopyProducerState(dest)
-		}
-		// From an open transaction on, the indexes are not copied. It may have ended since,
-		// and they would then count records that the snapshot must hide.
-		if err == nil && i < len(f.noted)-1 && f.noted[i+1].Base <= f.firstOpen {
-			err = seg.CopyDerived(dest)
-		}
-		if err != nil {
+		if err := s.copySegment(i, dest); err != nil {
 			return err
 		}
 	}
-	return errors.Join(
-		vfs.WriteFile(fsys, filepath.Join(dest, datadir.StateFile), datadir.Envelope(f.state, stateSize)),
-		vfs.WriteFile(fsys, filepath.Join(dest, datadir.CursorsFile), datadir.Envelope(f.cursors, 0)),
-		fsys.SyncDir(dest))
+	if err := vfs.WriteFile(disk, filepath.Join(dest, datadir.StateFile), datadir.Envelope(s.state, stateSize)); err != nil {
+		return err
+	}
+	if err := vfs.WriteFile(disk, filepath.Join(dest, datadir.CursorsFile), datadir.Envelope(s.cursors, 0)); err != nil {
+		return err
+	}
+	return disk.SyncDir(dest)
+}
+
+// beginSnapshot notes the partition's segments and their sizes, which is all that appends wait for. It then
+// hard-links all but the last into dest, while the cleaner cannot rename them.
+func (p *Partition) beginSnapshot(dest string) (*snapshot, error) {
+	p.upkeep.mu.Lock()
+	defer p.upkeep.mu.Unlock()
+	s := &snapshot{hold: segmentset.Hold{Pinned: true}}
+	if err := p.appender.whileIdle(func() error { return s.note(p) }); err != nil {
+		return nil, err
+	}
+	// Only synced segments may be linked. Recovery can truncate any other, and that would change the copy too.
+	if p.durability.checkpoint() == nil {
+		for i, seg := range s.segments[:len(s.segments)-1] {
+			s.linked[i] = seg.LinkLog(dest) == nil
+		}
+	}
+	return s, nil
+}
+
+func (s *snapshot) note(p *Partition) error {
+	if _, err := s.hold.TakeAll(p.segments); err != nil {
+		return err
+	}
+	s.segments = s.hold.Current()
+	s.linked = make([]bool, len(s.segments))
+	for _, seg := range s.segments {
+		s.sizes = append(s.sizes, seg.Limit().Position)
+	}
+	s.firstOpen = p.segments.FirstOpen()
+	s.cursors = p.cursors.all()
+	s.state = state{Synced: p.LogEnd(), Start: p.Start(), Compacted: p.Compacted(), LastStamp: p.lastStamp.Load(), Arrival: p.arrival}
+	s.state.Arrival.Born = -1 // No file has this creation time, so the copy's first mount knows that it is a copy.
+	s.state.setMayHave(p.durability.mayHave())
+	return nil
+}
+
+func (s *snapshot) copySegment(i int, dest string) error {
+	seg := s.segments[i]
+	if !s.linked[i] {
+		if err := seg.CopyLog(dest, s.sizes[i]); err != nil {
+			return err
+		}
+	}
+	if err := seg.CopyProducerState(dest); err != nil {
+		return err
+	}
+	// Indexes are left out from the first open transaction on. It may have committed since, and they would
+	// then count records that the copy must hide.
+	if i+1 == len(s.segments) || s.segments[i+1].Base > s.firstOpen {
+		return nil
+	}
+	return seg.CopyDerived(dest)
 }

@@ -1,22 +1,23 @@
 package partition
 
 import (
-	"context"
 	"math"
 
 	"topicfs/internal/data/record"
+	"topicfs/internal/sys/fault"
 )
 
-// Quota is the bound on a store's size, as its partitions see it.
+// Quota is what a partition needs of the limit on its store's size. Package quota implements it.
 type Quota interface {
 	// Within runs write, which adds to a topic's log, if there is room. It may delete records first, so
 	// the caller must hold no lock of any partition.
 	Within(topic string, needed Need, write func() error) error
-	// BeforeRewrite and AfterRewrite come around the writes of a segment that will replace others.
-	// Those are never refused, since they are made to free space.
+	// BeforeRewrite is told the size of each write to a segment that will replace others. Such a write is
+	// never refused, since its purpose is to free space.
 	BeforeRewrite(size int)
+	// AfterRewrite is called once a rewritten segment has replaced the old ones, or has failed to.
 	AfterRewrite()
-	// Room returns how many bytes a copy of a segment may take.
+	// Room returns how many bytes the copy of a segment may take.
 	Room() int64
 	// IsTight reports whether a write that was refused is likely to be refused again.
 	IsTight() bool
@@ -30,56 +31,23 @@ func (noQuota) AfterRewrite()                                     {}
 func (noQuota) Room() int64                                       { return math.MaxInt64 }
 func (noQuota) IsTight() bool                                     { return false }
 
-// CompactForRoom seals and compacts the partition, and returns when that is done. It does nothing
-// until the store has been given a compactor.
-func (p *Partition) CompactForRoom() {
-	if compact := p.store.compact.Load(); compact != nil {
-		(*compact)(p)
-	}
-}
-
-// LeastDirtyBytes is the least that is worth a compaction while there are other ways to make room.
-const LeastDirtyBytes = 64 << 10
-
-// DeleteOldest deletes the oldest segment for a quota, and returns the offsets that went. If the segment is
-// above largest bytes, only about share bytes go, but at least a quarter, since the rest must be copied.
-func (p *Partition) DeleteOldest(share, largest int64) (from, to int64, _ error) {
-	head, start := p.segments.All()[0], p.Start()
-	size, offset := head.Limit().Position, head.Limit().Offset
-	if part := max(share, size/4); size > largest && part < size {
-		if inside, err := head.OffsetAtByte(context.Background(), part); err == nil && inside > start {
-			offset = inside
-		}
-	}
-	offset = min(max(offset, start+1), p.End())
-	if err := p.deleteBefore(offset); err != nil {
-		return 0, 0, err
-	}
-	if err := p.dropDeleted(p.freeOnDisk()); err != nil { // The next deletion takes more of it.
-		p.dir.Report(err)
-	}
-	p.segments.FreeEarly()
-	p.counts.quotaCuts.Add(1)
-	return start, offset, nil
-}
-
-// Need is what a write asks of the quota. One of no bytes asks nothing.
+// Need is the room that a write asks of the quota. A write that needs no bytes is always let through.
 type Need struct {
 	Bytes int
-	// OnlyTombstones lets it use all of the headroom, as it frees space in the end.
+	// OnlyTombstones lets the write go right up to the limit, since tombstones free space once they are compacted.
 	OnlyTombstones bool
 }
 
-// framing is about the most that a record, or a header, takes besides its bytes.
-const framing = 10
+// recordOverhead is about the most bytes that encoding adds to a record's key and value, or to a header's.
+const recordOverhead = 10
 
 func needOfRecords(records []record.Record) Need {
 	n := Need{OnlyTombstones: true}
 	for i := range records {
-		n.Bytes += framing + len(records[i].Key) + len(records[i].Value)
+		n.Bytes += recordOverhead + len(records[i].Key) + len(records[i].Value)
 		n.OnlyTombstones = n.OnlyTombstones && records[i].Value == nil
 		for _, h := range records[i].Headers {
-			n.Bytes += framing + len(h.Key) + len(h.Value)
+			n.Bytes += recordOverhead + len(h.Key) + len(h.Value)
 		}
 	}
 	return n
@@ -94,14 +62,41 @@ func needOfBatches(batches []record.Built) Need {
 	return n
 }
 
-// LargestRewrite returns the size up to which segments can be compacted at once in the disk's free space.
+// IsOutOfSpace reports whether appends are being refused for lack of space.
+func (p *Partition) IsOutOfSpace() bool { return fault.IsFull(p.appender.currentFault()) }
+
+// freeOnDisk returns the disk's free bytes, or the largest int64 if they are unknown.
+func (p *Partition) freeOnDisk() int64 {
+	free, err := p.dir.Disk.FreeBytes(p.store.dataDir)
+	if err != nil {
+		return math.MaxInt64
+	}
+	return free
+}
+
+// roomToCopy returns how many bytes the disk and the quota both allow for the copy of a segment.
+func (p *Partition) roomToCopy() int64 { return min(p.freeOnDisk(), p.store.Quota.Room()) }
+
+// LeastDirtyBytes is how many bytes must be new since the last compaction for an early one to be worth its work.
+const LeastDirtyBytes = 64 << 10
+
+// LargestRewrite returns how many bytes of segments may be compacted at once, given the disk's free space.
 func (p *Partition) LargestRewrite() int64 { return max(p.freeOnDisk()/4, LeastDirtyBytes) }
 
-// compactIfDiskIsShort comes after each append to a compacted partition. Once the disk is full, the
-// records that survive compaction may have nowhere to go.
+// CompactForRoom rolls and compacts the partition, and returns when that is done. It does nothing until
+// Resources.SetCompactor has been called.
+func (p *Partition) CompactForRoom() {
+	if compact := p.store.compact.Load(); compact != nil {
+		(*compact)(p)
+	}
+}
+
+// compactIfDiskIsShort compacts the partition before its last segment outgrows the disk's free space. On a
+// full disk, the records that survive compaction would have nowhere to go.
 func (p *Partition) compactIfDiskIsShort() {
-	appended, checked := p.counts.bytes.Load(), p.roomCheckedAt.Load()
-	if appended-checked < LeastDirtyBytes || !p.roomCheckedAt.CompareAndSwap(checked, appended) {
+	appended := p.counts.bytes.Load()
+	checked := p.spaceCheckedAt.Load()
+	if appended-checked < LeastDirtyBytes || !p.spaceCheckedAt.CompareAndSwap(checked, appended) {
 		return
 	}
 	if p.segments.Active().Limit().Position >= p.LargestRewrite() {

@@ -8,57 +8,54 @@ import (
 	"topicfs/engine/segmentset"
 )
 
-// upkeep owns the changes to a partition's files that go on beside appends and reads:
-// saving summaries, deleting segments, and swapping compacted ones in.
-//
-// Its invariant: a summary on disk describes only bytes that are synced, and is never
-// that of an earlier segment with the same base.
+// upkeep owns the changes to a partition's files that go on beside appends and reads: saving summaries,
+// deleting segments, and swapping compacted ones in. A summary on the disk describes only bytes that are
+// synced, and is never that of an earlier segment with the same base offset.
 type upkeep struct {
 	*common
 	segments   *segmentset.Set
 	durability *durability
 	producers  *producers
 
-	// summarizing is held for a whole round of saveSummaries, so that an older
-	// summary never overwrites a newer one.
+	// summarizing is held for a whole call of saveSummaries, so that an older summary never overwrites a newer one.
 	summarizing sync.Mutex
 
-	// mu is held while a summary is written, or segments are taken out or renamed.
+	// mu is held while a summary is written, or segments are removed or renamed. It guards the field below.
 	mu sync.Mutex
-	// stranded, guarded by mu, has the segments that a failed swap was to replace.
-	// Their files must stay for the next Open, which finishes the swap.
-	stranded []*segment.Segment
+	// leftByFailedSwap has the segments that a compacted one was to replace when a disk error stopped that.
+	// Their files must stay for the next load, which finishes the swap.
+	leftByFailedSwap []*segment.Segment
 }
 
 // flush syncs the records and saves the summaries that are out of date.
 func (u *upkeep) flush() {
 	var err error
 	if u.summarizing.TryLock() {
-		err = u.saveSummaries(u.saveUnlessGone)
+		err = u.saveSummaries(u.saveUnlessShut)
 		u.summarizing.Unlock()
-	} else { // an earlier round is still saving, and the records must not wait for it
+	} else { // An earlier flush is still saving summaries, and the sync of the records must not wait for it.
 		err = u.durability.sync()
 		u.flusher.flushWithin(saveDelayMs)
 	}
-	if err != nil && u.writable() == nil {
+	if err != nil && u.Writable() == nil {
 		u.dir.Report(fmt.Errorf("the background flush failed, and will be tried again: %w", err))
 		u.flusher.flushWithin(saveDelayMs)
 	}
 }
 
-// saveUnlessGone saves a summary, unless the partition is closed or removed. It holds mu
-// for that one only, so that retention need not wait for a whole round.
-func (u *upkeep) saveUnlessGone(s *segment.Segment, d segment.SummaryDraft) error {
+// saveUnlessShut saves a summary, unless the partition is closed or removed. It holds mu for that one
+// summary only, so that retention need not wait for all of them.
+func (u *upkeep) saveUnlessShut(seg *segment.Segment, draft segment.SummaryDraft) error {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if u.dir.Readable() != nil {
 		return nil
 	}
-	return s.SaveSummary(d)
+	return seg.SaveSummary(draft)
 }
 
-// saveSummaries drafts the summaries that are out of date, syncs, and then saves
-// them. In that order none describes an unsynced byte. The caller holds summarizing.
+// saveSummaries drafts the summaries that are out of date, syncs the records, and then saves the drafts.
+// In that order, no saved summary describes an unsynced byte. The caller holds summarizing.
 func (u *upkeep) saveSummaries(save func(*segment.Segment, segment.SummaryDraft) error) error {
 	segments := u.flusher.takeUnsaved()
 	drafts := make([]segment.SummaryDraft, len(segments))
@@ -88,11 +85,11 @@ func (u *upkeep) saveSummaries(save func(*segment.Segment, segment.SummaryDraft)
 func (u *upkeep) moveStart(offset int64) error {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if offset > u.segments.Start() && u.writable() == nil {
+	if offset > u.segments.Start() && u.Writable() == nil {
 		u.segments.AnnounceEra()
 	}
-	// The state is saved even if the start stays, since the process that moved it
-	// there may have died before its sync.
+	// The state is saved even if the start stays where it is, since the process that moved it there may
+	// have died before its sync.
 	offset = max(offset, u.segments.Start())
 	if err := u.durability.change(func(s *state) { s.Start = max(s.Start, offset) }); err != nil {
 		return err
@@ -102,22 +99,16 @@ func (u *upkeep) moveStart(offset int64) error {
 	if offset == u.segments.Start() && len(old) == 0 {
 		return nil
 	}
-	u.takeOut(old, nil, offset)
+	u.counts.deleted.Add(sizeOf(old))
+	u.replace(old, nil, offset)
 	return u.segments.Retire(old)
 }
 
-// takeOut is segmentSet.replace, at a moment when no sync is using the old segments.
-// The caller holds mu.
-func (u *upkeep) takeOut(old []*segment.Segment, with *segment.Segment, start int64) {
-	var size int64
+// replace takes old out of the list of segments, puts with in their place unless it is nil, and moves the
+// start up to start. It waits for any sync under way, which may be using the old files. The caller holds mu.
+func (u *upkeep) replace(old []*segment.Segment, with *segment.Segment, start int64) {
 	for _, seg := range old {
 		u.producers.rememberOutcomes(seg)
-		size += seg.Limit().Position
-	}
-	if with == nil {
-		u.counts.deleted.Add(size)
-	} else {
-		u.counts.compacted.Add(max(0, size-with.Limit().Position))
 	}
 	u.durability.whileIdle(func() { u.segments.Replace(old, with, start) })
 }

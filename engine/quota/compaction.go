@@ -6,111 +6,106 @@ import (
 	"topicfs/engine/partition"
 )
 
-// Compaction frees space at no cost in records, so under a quota it comes before any deletion, and
-// before any write is refused. On a disk that is filling up, it comes while there is still room for it.
-
 const (
-	// leastDirtyShare bounds that work: a partition is rewritten once for each such share of it that is written.
-	leastDirtyShare = 8
-	// compactionPause is how often a partition is compacted for the refused writes of other topics.
+	// dirtyShare bounds the work of compacting for room: at least this fraction of a partition must be new.
+	dirtyShare = 8
+	// compactionPause is the least time between two compactions of a partition for other topics' refused writes.
 	compactionPause = time.Minute
 )
 
-// CanCompact says that the store has been given a compactor.
-func (q *Quota) CanCompact() {
+// EnableCompaction tells the quota that partitions can now be compacted, because the store has a cleaner.
+func (q *Quota) EnableCompaction() {
 	q.canCompact.Store(true)
-	if q.deferred.Swap(false) {
+	if q.enforceLater.Swap(false) {
 		go q.Enforce()
 	}
 }
 
-// EnforceAtOpen cuts nothing while compaction could make room, since nothing can compact yet. Room is
-// then made once CanCompact is called, or by the first write.
+// EnforceAtOpen is Enforce for a store that has no cleaner yet. If compaction could make room, it deletes
+// nothing, and leaves the work to EnableCompaction or to the first write.
 func (q *Quota) EnforceAtOpen() {
-	if q.used() <= q.line() {
-		return
+	canWait := false
+	q.eachPartitionWhile(q.needsRoom, func(p *partition.Partition) {
+		canWait = canWait || p.Settings().Compact && isDirtyEnough(p, compaction{})
+	})
+	if canWait {
+		q.enforceLater.Store(true)
+	} else if q.needsRoom() {
+		q.Enforce()
 	}
-	for p := range q.store.LoadedPartitions() {
-		if p.Settings().Compact && isDirtyEnough(p, compactionForRoom{}) {
-			q.deferred.Store(true)
-			return
-		}
-	}
-	q.Enforce()
 }
 
-// compactionForRoom is a partition's latest compaction for the quota.
-type compactionForRoom struct {
-	done  chan struct{} // nil before the first
-	began time.Time
-	end   int64 // of the log by then
+// compaction is a compaction of one partition that the quota has started to make room. The zero value means none.
+type compaction struct {
+	done   chan struct{}
+	began  time.Time
+	logEnd int64 // where the partition ended when it began
 }
 
-func (c compactionForRoom) isUnderWay() bool {
-	if c.done == nil {
-		return false
-	}
+func (c compaction) isUnderWay() bool {
 	select {
 	case <-c.done:
 		return false
 	default:
-		return true
+		return c.done != nil
 	}
 }
 
-// untriedBytes returns the size of the segments with records that no compaction has seen, and of all.
-func untriedBytes(p *partition.Partition, last compactionForRoom) (untried, total int64) {
-	from := max(p.Compacted(), last.end)
+// dirtyBytes returns the size of the segments with records that no compaction has yet seen, and that of all segments.
+func dirtyBytes(p *partition.Partition, last compaction) (dirty, total int64) {
+	from := max(p.Compacted(), last.logEnd)
 	for _, seg := range p.Set().All() {
 		end := seg.Limit()
 		total += end.Position
 		if end.Offset > from {
-			untried += end.Position
+			dirty += end.Position
 		}
 	}
-	return untried, total
+	return dirty, total
 }
 
-// isDirtyEnough reports whether compacting the partition comes before deleting other topics' records.
-func isDirtyEnough(p *partition.Partition, last compactionForRoom) bool {
-	untried, total := untriedBytes(p, last)
-	return untried >= partition.LeastDirtyBytes && untried >= total/leastDirtyShare
+// isDirtyEnough reports whether so much of a partition is new that compacting it should come before
+// deleting other topics' records.
+func isDirtyEnough(p *partition.Partition, last compaction) bool {
+	dirty, total := dirtyBytes(p, last)
+	return dirty >= partition.LeastDirtyBytes && dirty >= total/dirtyShare
 }
 
-// mayCompactFor says what is tried before a topic's write is refused.
-func mayCompactFor(writer string) func(*partition.Partition, compactionForRoom) bool {
-	return func(p *partition.Partition, last compactionForRoom) bool {
-		untried, _ := untriedBytes(p, last)
-		return untried > 0 && (p.TopicName() == writer || p.Dir().Clock.Now().Sub(last.began).Abs() >= compactionPause)
-	}
+// isWorthALastTry reports whether to compact a partition, however little of it is new, before
+// the write that has made this claim is refused.
+func (c claim) isWorthALastTry(p *partition.Partition, last compaction) bool {
+	dirty, _ := dirtyBytes(p, last)
+	return dirty > 0 && (p.TopicName() == c.topic || p.Dir().Clock.Now().Sub(last.began).Abs() >= compactionPause)
 }
 
-// startCompactions starts on the compacted partitions that are wanted, and returns all that are being
-// compacted for room. The caller holds cutting.
-func (q *Quota) startCompactions(isWanted func(*partition.Partition, compactionForRoom) bool) (underWay []*partition.Partition) {
+// startCompactions starts compacting each partition of a compacted topic that isWanted chooses. It returns
+// those compactions, and any earlier ones that are still under way. The caller holds makingRoom.
+func (q *Quota) startCompactions(isWanted func(p *partition.Partition, last compaction) bool) (underWay []compaction) {
 	if !q.canCompact.Load() {
 		return nil
 	}
-	latest := map[*partition.Partition]compactionForRoom{} // This leaves out the partitions that are gone.
-	for p := range q.store.LoadedPartitions() {
-		if !p.Settings().Compact {
-			continue
+	latest := map[*partition.Partition]compaction{} // The map is made anew, so that it forgets removed partitions.
+	for _, partitions := range q.store.Topics() {
+		for _, p := range partitions {
+			if !p.Settings().Compact {
+				continue
+			}
+			last := q.compactions[p]
+			if last.isUnderWay() {
+				underWay = append(underWay, last)
+			} else if isWanted(p, last) {
+				last = startCompaction(p)
+				underWay = append(underWay, last)
+			}
+			latest[p] = last
 		}
-		last := q.compactions[p]
-		if last.isUnderWay() {
-			underWay = append(underWay, p)
-		} else if isWanted(p, last) {
-			last = startCompaction(p)
-			underWay = append(underWay, p)
-		}
-		latest[p] = last
 	}
 	q.compactions = latest
 	return underWay
 }
 
-func startCompaction(p *partition.Partition) compactionForRoom {
-	c := compactionForRoom{done: make(chan struct{}), began: p.Dir().Clock.Now(), end: p.LogEnd()}
+func startCompaction(p *partition.Partition) compaction {
+	c := compaction{done: make(chan struct{}), began: p.Dir().Clock.Now(), logEnd: p.LogEnd()}
 	go func() {
 		defer close(c.done)
 		p.CompactForRoom()
@@ -118,12 +113,12 @@ func startCompaction(p *partition.Partition) compactionForRoom {
 	return c
 }
 
-// awaitCompactions returns once they have made room, or are all done. The caller holds cutting.
-func (q *Quota) awaitCompactions(partitions []*partition.Partition) {
-	for _, p := range partitions {
-		if q.used() > q.line() {
-			<-q.compactions[p].done
-			q.freeHeldFiles()
+// awaitCompactions returns once the compactions have made enough room, or are all done.
+func (q *Quota) awaitCompactions(underWay []compaction) {
+	for _, c := range underWay {
+		if q.needsRoom() {
+			<-c.done
+			q.freeHeldSegments()
 		}
 	}
 }

@@ -5,119 +5,109 @@ import (
 	"slices"
 
 	"topicfs/engine/partition"
-	"topicfs/engine/segment"
 	"topicfs/internal/data/datadir"
-	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/fault"
 )
 
-func allowsCuts(set settings.Settings) bool { return !set.Compact && set.RetentionMs >= 0 }
-
-// sizesFor returns the size that a claim's topic counts as, and that of the largest topic.
-func (q *Quota) sizesFor(c claim) (own, largest int64) {
-	for _, topic := range q.store.TopicNames() {
-		largest = max(largest, q.meter.Used(topic))
-	}
-	if !c.mayUseAll {
-		own = q.meter.Used(c.topic)
-	}
-	return own, largest
-}
-
-// cut deletes records until there is room for a claim, or refuses it.
-func (q *Quota) cut(c claim) error {
+// deleteFor deletes the oldest records until there is room for a write. If too few may be deleted, it lets
+// the write use its topic's part of the headroom, or else refuses it.
+func (q *Quota) deleteFor(c claim) error {
 	var victims []*victim
-	for p := range q.store.LoadedPartitions() {
-		topic := p.TopicName()
-		if !allowsCuts(p.Settings()) {
+	var ownSize, largestSize int64
+	for topic, partitions := range q.store.Topics() {
+		size := q.meter.Used(topic)
+		largestSize = max(largestSize, size)
+		if topic == c.topic && !c.mayUseAllHeadroom {
+			ownSize = size
+		}
+		v := &victim{name: topic, partitions: partitions}
+		v.weigh()
+		victims = append(victims, v)
+	}
+	// The largest topic may use none of the headroom, one of half its size may use half, and so on.
+	forbidden := int64(float64(q.headroom()) * float64(ownSize) / float64(max(largestSize, 1)))
+	ownLimit := q.limit - max(forbidden, q.uncountedPositions())
+	for q.needsRoom() {
+		excess := q.used() - ownLimit
+		v := q.chooseVictim(victims, c, excess)
+		if v != nil && q.deleteOldest(v) {
 			continue
 		}
-		if len(victims) == 0 || victims[len(victims)-1].name != topic {
-			victims = append(victims, &victim{name: topic})
-		}
-		v := victims[len(victims)-1]
-		v.partitions = append(v.partitions, p)
-	}
-	for _, v := range victims {
-		v.weigh()
-	}
-	own, largest := q.sizesFor(c)
-	limit := q.max - max(q.uncountedPositions(), int64(float64(q.headroom())*float64(own)/float64(max(largest, 1))))
-	for q.used() > q.line() {
-		over := q.used() - limit
-		v := chooseVictim(victims, c.topic, over, q.max/sparedShare, c.size == 0)
 		switch {
-		case v != nil && q.cutOldest(v):
-		case over <= 0:
+		case excess <= 0:
 			return nil
-		case v != nil: // a smaller topic must not pay in its place
-			return errPinned
-		default:
-			return fault.Of(datadir.ErrOverQuota, "the data directory has used %d of its %d bytes, and too few records may be deleted to make room", q.meter.Total(), q.max)
+		case v != nil: // A snapshot holds that topic's records, and a smaller topic must not pay in its place.
+			return errHeldBySnapshot
 		}
+		return fault.Of(datadir.ErrOverQuota, "the data directory has used %d of its %d bytes, and too few records may be deleted to make room", q.meter.Total(), q.limit)
 	}
 	return nil
 }
 
-// victim is a topic that allows deletion.
+// victim is what the quota may delete of one topic to make room.
 type victim struct {
 	name       string
-	partitions []*partition.Partition // those that have records to give
-	bytes      int64                  // of their logs, which is what cutting can free
+	partitions []*partition.Partition // those that allow deletion and have records
+	bytes      int64                  // the size of their logs
 }
 
+// weigh drops the partitions from which nothing may be deleted, and adds up the size of the others.
 func (v *victim) weigh() {
-	v.partitions, v.bytes = slices.DeleteFunc(v.partitions, func(p *partition.Partition) bool { return p.Start() >= p.End() || p.Writable() != nil }), 0
+	v.partitions = slices.DeleteFunc(v.partitions, func(p *partition.Partition) bool {
+		set := p.Settings()
+		return set.Compact || set.RetentionMs < 0 || p.Start() >= p.End() || p.Writable() != nil
+	})
+	v.bytes = 0
 	for _, p := range v.partitions {
 		v.bytes += p.Meters().DiskBytes
 	}
 }
 
-// chooseVictim returns the topic to cut for a writer that is over its limit by so much, or nil. Nothing is cut
-// for a write that would be refused even so, unless anyGain is set. Only a topic's own writes take spared bytes.
-func chooseVictim(victims []*victim, writer string, over, spared int64, anyGain bool) *victim {
+// chooseVictim returns the topic to delete from, for a write that is excess bytes over its topic's limit.
+// It returns nil if the write would be refused even after deleting, so that no record is lost for nothing.
+func (q *Quota) chooseVictim(victims []*victim, c claim, excess int64) *victim {
 	var largest, own *victim
-	spare := -spared
+	deletable := -q.limit / sparedShare
 	for _, v := range victims {
-		if spare += v.bytes; largest == nil || v.bytes > largest.bytes {
+		deletable += v.bytes
+		if largest == nil || v.bytes > largest.bytes {
 			largest = v
 		}
-		if v.name == writer {
+		if v.name == c.topic {
 			own = v
 		}
 	}
 	switch {
-	case spare > 0 && (anyGain || over <= spare):
+	case deletable > 0 && (excess <= deletable || c.size == 0): // Enforce claims no size, and any gain helps it.
 		return largest
-	case own != nil && over > 0 && over <= own.bytes:
+	case own != nil && excess > 0 && excess <= own.bytes: // A topic's own writes may delete all its records.
 		return own
 	}
 	return nil
 }
 
-// cutOldest cuts the partition with the oldest segment. It reports false if a snapshot has pinned them all.
-func (q *Quota) cutOldest(v *victim) bool {
+// deleteOldest deletes a topic's oldest segment. It reports false if a snapshot is copying all its partitions.
+func (q *Quota) deleteOldest(v *victim) bool {
 	var oldest *partition.Partition
 	var oldestTime int64
 	for _, p := range v.partitions {
-		if at := lastDateOrArrival(p.Set().All()[0]); !p.Set().HasPinnedHold() && (oldest == nil || at < oldestTime) {
-			oldest, oldestTime = p, at
+		first := p.Set().All()[0]
+		lastWritten := max(first.Known().MaxTime, first.ModTime().UnixMilli())
+		if !p.Set().HasPinnedHold() && (oldest == nil || lastWritten < oldestTime) {
+			oldest, oldestTime = p, lastWritten
 		}
 	}
 	if oldest == nil {
 		return false
 	}
-	from, to, err := oldest.DeleteOldest((q.used()-q.line())/int64(len(v.partitions)), 2*q.SegmentBytes())
+	wanted := (q.used() - q.threshold()) / int64(len(v.partitions))
+	from, to, err := oldest.DeleteOldest(wanted, 2*q.SegmentBytes())
 	if err == nil {
-		oldest.Dir().Report(fault.Of(datadir.ErrOverQuota, "offsets %d to %d were deleted, to keep the data directory within %d bytes", from, to-1, q.max))
+		oldest.Dir().Report(fault.Of(datadir.ErrOverQuota, "offsets %d to %d were deleted, to keep the data directory within %d bytes", from, to-1, q.limit))
 	} else {
 		oldest.Dir().Report(fmt.Errorf("cannot delete records to make room: %w", err))
 		v.partitions = slices.DeleteFunc(v.partitions, func(p *partition.Partition) bool { return p == oldest })
 	}
 	v.weigh()
 	return true
-}
-
-func lastDateOrArrival(s *segment.Segment) int64 {
-	return max(s.Known().MaxTime, s.ModTime().UnixMilli())
 }

@@ -17,95 +17,58 @@ import (
 	"topicfs/internal/sys/vfs"
 )
 
-// Quota keeps the data directory within a size.
-//
-// The last tenth is headroom. Below it, anything may be written. A write that would reach into it first
-// makes room: from segments that are kept only for readers, then by compaction, and then from the oldest
-// records of the largest topic that allows deletion. If there is no such room, a topic may use the more
-// of the headroom the smaller it is, so the largest is refused first.
-//
-// What reading and compaction write is kept in accounts of its own, and no record is deleted for it.
-type Quota struct {
-	store QuotaStore
-	meter *vfs.Meter
-	max   int64
-
-	promised   atomic.Int64 // to the writes that are under way, and to Options.OtherBytes
-	canCompact atomic.Bool
-	deferred   atomic.Bool // Open has left making room to CanCompact
-	// compactions has, for each partition, its latest compaction for room. cutting guards it.
-	compactions map[*partition.Partition]compactionForRoom
-	cutting     sync.Mutex // held to make room
+// Store is what a quota needs of its store.
+type Store interface {
+	// Topics yields each topic's name, in order, with those of its partitions that are loaded.
+	Topics() iter.Seq2[string, []*partition.Partition]
+	// EvictKeys removes the files of a partition's key index, which can be rebuilt from its log.
+	EvictKeys(p *partition.Partition)
+	// DroppedBytes returns the size of the files that keep lines which could not be stored. The quota's
+	// meter does not count them.
+	DroppedBytes() int64
+	// ShrinkDropped removes such files until they fit in Quota.RoomForDropped.
+	ShrinkDropped()
 }
 
-// These are fractions of the quota.
+// Quota keeps a data directory within a size. It implements partition.Quota, and is safe for concurrent use.
+type Quota struct {
+	store Store
+	meter *vfs.Meter
+	limit int64
+
+	claimed    atomic.Int64 // the bytes of the writes under way, and those that New has set aside
+	canCompact atomic.Bool  // set by EnableCompaction
+	// enforceLater means that EnforceAtOpen has left its work to EnableCompaction.
+	enforceLater atomic.Bool
+
+	makingRoom  sync.Mutex                          // held to make room; guards the field below
+	compactions map[*partition.Partition]compaction // the latest that the quota has started on each partition
+}
+
+// These divide the limit.
 const (
 	headroomShare = 10
-	// sparedShare is what the topics that allow deletion keep together, however much the others write.
+	// However much other topics write, those that allow deletion keep this share of the limit among them.
 	sparedShare  = 20
 	segmentShare = 32
 )
 
-// These accounts have names that no topic can have.
+// The meter counts most files under their topic's name, but these kinds apart. No topic can have such a name.
 const (
-	keyIndexes     = "/keys"
-	measuredOnRead = "/positions"
-	beingRewritten = "/rewritten"
+	keyIndexes      = "/keys"
+	positionIndexes = "/positions" // only of the formats that are indexed when they are first read
+	beingRewritten  = "/rewritten"
 )
 
-// QuotaStore is what a quota needs of its store.
-type QuotaStore interface {
-	// TopicNames returns the names of all the topics, even those with no loaded partition.
-	TopicNames() []string
-	// LoadedPartitions returns them in order of topic.
-	LoadedPartitions() iter.Seq[*partition.Partition]
-	// EvictKeys removes the files of a partition's key index.
-	EvictKeys(p *partition.Partition)
-	// DroppedBytes returns the size of the files of dropped lines, which the meter does not count.
-	// YieldDropped removes those that no longer fit in RoomForDropped.
-	DroppedBytes() int64
-	YieldDropped()
+// New returns a quota of limit bytes for dir. Every write to dir must go through the quota's Meter, except
+// for setAside bytes, which are kept free for other writers.
+func New(store Store, disk vfs.FS, dir string, limit, setAside int64) *Quota {
+	q := &Quota{store: store, limit: limit, meter: vfs.NewMeter(disk, dir, accountOf)}
+	q.claimed.Store(setAside)
+	return q
 }
 
-// New returns a quota of max bytes for a directory. All writes to that must go through its Disk.
-func New(store QuotaStore, disk vfs.FS, dir string, max int64) *Quota {
-	return &Quota{store: store, max: max, meter: vfs.NewMeter(disk, dir, accountOf)}
-}
-
-// Disk returns the disk that counts what is written.
-func (q *Quota) Disk() *vfs.Meter { return q.meter }
-
-// Max returns the quota's size.
-func (q *Quota) Max() int64 { return q.max }
-
-// SegmentBytes returns how large segments should be, so that deleting one is a small step.
-func (q *Quota) SegmentBytes() int64 { return q.max / segmentShare }
-
-// SetAside counts bytes that are written to the directory by other means. A negative count takes some out.
-func (q *Quota) SetAside(bytes int64) { q.promised.Add(bytes) }
-
-// RoomForDropped returns how many bytes the files of dropped lines may take now.
-func (q *Quota) RoomForDropped() int64 {
-	return min(q.headroom()/2, q.max-q.used()-q.uncountedPositions())
-}
-
-// Room implements partition.Quota. Past the quota, a copy is the way back, so it may take any room.
-func (q *Quota) Room() int64 {
-	if used := q.used(); used <= q.max {
-		return q.max - used
-	}
-	return math.MaxInt64
-}
-
-// IsTight implements partition.Quota.
-func (q *Quota) IsTight() bool { return q.used() > q.line()-q.SegmentBytes() }
-
-// BeforeRewrite implements partition.Quota.
-func (q *Quota) BeforeRewrite(size int) { q.EvictKeys(size) }
-
-// AfterRewrite implements partition.Quota. Readers may hold the old segments, and the new one has asked for no room.
-func (q *Quota) AfterRewrite() { q.freeHeldFiles() }
-
+// accountOf returns the name under which the meter counts a file.
 func accountOf(dirName, fileName string) string {
 	topic, _, isPartition := datadir.ParsePartitionDirName(dirName)
 	switch {
@@ -118,125 +81,167 @@ func accountOf(dirName, fileName string) string {
 	}
 	for _, f := range format.Rendered() {
 		if f.Size == nil && strings.HasSuffix(fileName, segment.PositionsSuffix(f)) {
-			return measuredOnRead
+			return positionIndexes
 		}
 	}
 	return topic
 }
 
-func (q *Quota) headroom() int64 { return q.max / headroomShare }
-func (q *Quota) line() int64     { return q.max - q.headroom() }
+// Meter returns the file system that counts what is written to the directory.
+func (q *Quota) Meter() *vfs.Meter { return q.meter }
 
-// total returns the bytes that are in the directory, or promised.
-func (q *Quota) total() int64 {
-	return q.meter.Total() + q.promised.Load() + q.store.DroppedBytes()
-}
+// Limit returns the size that the directory is kept within.
+func (q *Quota) Limit() int64 { return q.limit }
 
-// used returns the bytes that records are deleted for.
+// SegmentBytes returns how large segments should be, so that deleting one loses only a small share of the records.
+func (q *Quota) SegmentBytes() int64 { return q.limit / segmentShare }
+
+func (q *Quota) headroom() int64  { return q.limit / headroomShare }
+func (q *Quota) threshold() int64 { return q.limit - q.headroom() }
+func (q *Quota) needsRoom() bool  { return q.used() > q.threshold() }
+
+// total returns all the bytes that are in the directory, or that writes under way have claimed.
+func (q *Quota) total() int64 { return q.meter.Total() + q.claimed.Load() + q.store.DroppedBytes() }
+
+// used returns the bytes that can cause records to be deleted. It leaves out what reading and compaction write.
 func (q *Quota) used() int64 {
-	return q.meter.Total() + q.promised.Load() - q.meter.Used(keyIndexes) - q.meter.Used(beingRewritten) - q.uncountedPositions()
+	return q.meter.Total() + q.claimed.Load() - q.meter.Used(keyIndexes) - q.meter.Used(beingRewritten) - q.uncountedPositions()
 }
 
-// uncountedPositions is bounded, because position indexes that are in use cannot be given up.
-func (q *Quota) uncountedPositions() int64 { return min(q.meter.Used(measuredOnRead), q.headroom()/2) }
+// uncountedPositions returns how many bytes of position indexes Quota.used leaves out. That is at most half the
+// headroom: an index that a reader is using cannot be removed, so beyond that, records must make room for it.
+func (q *Quota) uncountedPositions() int64 { return min(q.meter.Used(positionIndexes), q.headroom()/2) }
 
-// HasRoomForKeys reports whether key indexes may grow by so many bytes.
+// RoomForDropped returns how many bytes may now be taken by the files that keep lines which could not be stored.
+func (q *Quota) RoomForDropped() int64 {
+	return min(q.headroom()/2, q.limit-q.used()-q.uncountedPositions())
+}
+
+// HasRoomForKeys reports whether key indexes may grow by size bytes.
 func (q *Quota) HasRoomForKeys(size int) bool {
-	return q.total()+int64(size) <= q.line()+q.headroom()/2
+	return q.total()+int64(size) <= q.threshold()+q.headroom()/2
 }
 
-// EvictKeys removes the files of key indexes, for as long as size more bytes would pass the quota.
+// Room returns how many bytes the copy of a segment may take. Once the limit is passed there is no bound,
+// since a copy without the deleted records is the only way back under it.
+func (q *Quota) Room() int64 {
+	if used := q.used(); used <= q.limit {
+		return q.limit - used
+	}
+	return math.MaxInt64
+}
+
+// IsTight reports whether less than a segment's worth can be written before room must be made.
+func (q *Quota) IsTight() bool { return q.used() > q.threshold()-q.SegmentBytes() }
+
+// BeforeRewrite removes key indexes, if compaction's next write of size bytes needs their room.
+func (q *Quota) BeforeRewrite(size int) { q.EvictKeys(size) }
+
+// AfterRewrite frees replaced segments that readers still hold, if room is short. Compaction claims no
+// room for its new segment, so old and new together may be over the limit.
+func (q *Quota) AfterRewrite() { q.freeHeldSegments() }
+
+// EvictKeys removes the files of key indexes, for as long as size more bytes would pass the limit.
 func (q *Quota) EvictKeys(size int) {
-	isOver := func() bool { return q.total()+int64(size) > q.max && q.meter.Used(keyIndexes) > 0 }
-	if !isOver() {
+	q.eachPartitionWhile(func() bool { return q.total()+int64(size) > q.limit && q.meter.Used(keyIndexes) > 0 }, q.store.EvictKeys)
+}
+
+// freeHeldSegments frees the deleted segments that are kept only for open readers, for as long as room is needed.
+func (q *Quota) freeHeldSegments() {
+	q.eachPartitionWhile(q.needsRoom, func(p *partition.Partition) { p.Set().FreeEarly() })
+}
+
+func (q *Quota) eachPartitionWhile(isNeeded func() bool, f func(*partition.Partition)) {
+	if !isNeeded() { // This is the usual case, and it spares listing the topics.
 		return
 	}
-	for p := range q.store.LoadedPartitions() {
-		if isOver() {
-			q.store.EvictKeys(p)
+	for _, partitions := range q.store.Topics() {
+		for _, p := range partitions {
+			if isNeeded() {
+				f(p)
+			}
 		}
 	}
 }
 
-// Within runs write, which adds to a topic's log, if there is room. The caller holds none of a partition's locks.
+// claim is the room that one write has asked for.
+type claim struct {
+	topic             string
+	size              int64
+	mayUseAllHeadroom bool
+}
+
+// Within runs write, which adds to a topic's log, if there is room or room can be made. Otherwise it fails
+// with datadir.ErrOverQuota. The caller must hold no lock of any partition.
 func (q *Quota) Within(topic string, needed partition.Need, write func() error) error {
 	if needed.Bytes == 0 {
 		return write()
 	}
-	size := int64(needed.Bytes + needed.Bytes/64) // with the indexes
-	q.promised.Add(size)
-	defer q.promised.Add(-size)
-	if err := q.awaitRoom(claim{topic: topic, size: size, mayUseAll: needed.OnlyTombstones}); err != nil {
+	size := int64(needed.Bytes + needed.Bytes/64) // The indexes add about a 64th.
+	q.claimed.Add(size)
+	defer q.claimed.Add(-size)
+	if err := q.awaitRoom(claim{topic: topic, size: size, mayUseAllHeadroom: needed.OnlyTombstones}); err != nil {
 		return err
 	}
 	return write()
 }
 
-// claim is the room that has been promised to one write.
-type claim struct {
-	topic     string
-	size      int64
-	mayUseAll bool // of the headroom
+// Enforce makes room without waiting for a write, in case the limit has been lowered since the last mount.
+func (q *Quota) Enforce() {
+	_ = q.awaitRoom(claim{mayUseAllHeadroom: true}) // If no room can be made, the next write gets the error.
 }
 
+const (
+	// snapshotWait is how long a write waits for a snapshot to finish with the segments that must be deleted.
+	snapshotWait = time.Minute
+	snapshotPoll = 20 * time.Millisecond
+)
+
+var errHeldBySnapshot = fault.Of(datadir.ErrOverQuota, "the data directory is at its limit, and a snapshot holds the records that would make room")
+
+// awaitRoom returns nil once a write may go ahead. The claim's size is already in Quota.claimed. It is taken
+// out while the write waits, so that it does not count against the writes that are ahead of it.
 func (q *Quota) awaitRoom(c claim) error {
-	if q.total() <= q.line() {
+	if q.total() <= q.threshold() {
 		return nil
 	}
-	for began := time.Now(); q.used() > q.line(); {
-		q.promised.Add(-c.size) // a write that is waiting must not count against those ahead of it
-		q.cutting.Lock()
-		q.promised.Add(c.size)
+	began := time.Now()
+	for q.needsRoom() {
+		q.claimed.Add(-c.size)
+		q.makingRoom.Lock()
+		q.claimed.Add(c.size)
 		err := q.makeRoom(c)
-		q.cutting.Unlock()
+		q.makingRoom.Unlock()
 		if err == nil {
 			break
-		} else if !errors.Is(err, errPinned) || time.Since(began) > pinPatience {
+		}
+		if !errors.Is(err, errHeldBySnapshot) || time.Since(began) > snapshotWait {
 			return err
 		}
-		q.promised.Add(-c.size)
-		time.Sleep(pinPatience / 3000)
-		q.promised.Add(c.size)
+		q.claimed.Add(-c.size)
+		time.Sleep(snapshotPoll)
+		q.claimed.Add(c.size)
 	}
 	q.EvictKeys(0)
-	q.store.YieldDropped()
+	q.store.ShrinkDropped()
 	return nil
 }
 
-// pinPatience is how long a write waits for a snapshot to let go of the segments that must make room.
-const pinPatience = time.Minute
-
-var errPinned = fault.Of(datadir.ErrOverQuota, "the data directory is at its limit, and a snapshot holds the records that would make room")
-
-// Enforce makes room with no write, in case the quota has been lowered.
-func (q *Quota) Enforce() { _ = q.awaitRoom(claim{mayUseAll: true}) } // The next write is told of any failure.
-
-func (q *Quota) freeHeldFiles() {
-	if q.used() <= q.line() {
-		return
-	}
-	for p := range q.store.LoadedPartitions() {
-		if q.used() > q.line() {
-			p.Set().FreeEarly()
-		}
-	}
-}
-
-// makeRoom is called with cutting held.
+// makeRoom frees, compacts and deletes until a write may go ahead, or refuses it. The caller holds makingRoom.
 func (q *Quota) makeRoom(c claim) error {
-	q.freeHeldFiles()
-	if q.used() <= q.line() {
+	q.freeHeldSegments()
+	if !q.needsRoom() {
 		return nil
 	}
-	compacting := q.startCompactions(isDirtyEnough)
-	if len(compacting) > 0 && q.used() <= q.line()+q.headroom()/2 { // writes need not wait for them yet
-		return nil
+	underWay := q.startCompactions(isDirtyEnough)
+	if len(underWay) > 0 && q.used() <= q.threshold()+q.headroom()/2 {
+		return nil // While partitions are being compacted, writes may use half the headroom without waiting.
 	}
-	q.awaitCompactions(compacting)
-	err := q.cut(c)
-	if err != nil && !errors.Is(err, errPinned) {
-		q.awaitCompactions(q.startCompactions(mayCompactFor(c.topic)))
-		err = q.cut(c)
+	q.awaitCompactions(underWay)
+	err := q.deleteFor(c)
+	if err == nil || errors.Is(err, errHeldBySnapshot) {
+		return err
 	}
-	return err
+	q.awaitCompactions(q.startCompactions(c.isWorthALastTry))
+	return q.deleteFor(c)
 }

@@ -22,7 +22,7 @@ import (
 var neededSyncs = map[string]string{
 	"datadir.MakeDir 1":                "store creation after a kill",
 	"datadir.MakeDir 2":                "store creation",
-	"engine.lockDirectory":             "recovery of a new partition",
+	"engine.takeDirectory":             "recovery of a new partition",
 	"partition.Create":                 "store creation",
 	"engine.clearRemoved":              "removal",
 	"engine.RemoveTopic":               "removal",
