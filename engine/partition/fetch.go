@@ -1,0 +1,62 @@
+package partition
+
+import (
+	"context"
+	"errors"
+
+	"topicfs/engine/segment"
+	"topicfs/engine/segmentset"
+)
+
+// Bounds is a partition's offsets as Kafka's protocol has them.
+type Bounds struct {
+	// Stable is the last stable offset: where the oldest open transaction starts, or else End.
+	Start, Stable, End int64
+}
+
+// Bounds returns the partition's offsets for a Kafka client. Its End is LogEnd, even past an open transaction.
+func (p *Partition) Bounds() Bounds {
+	start, end := p.Start(), p.LogEnd()
+	return Bounds{Start: start, Stable: max(start, min(end, p.segments.FirstOpen())), End: end}
+}
+
+// FetchResult is one partition's answer to a Kafka client's fetch request.
+type FetchResult struct {
+	Bounds
+	segment.Fetched
+}
+
+// Fetch finds the stored batches from an offset on, for a Kafka client. They all come from one segment.
+func (p *Partition) Fetch(ctx context.Context, want segment.Want) (FetchResult, error) {
+	for from := want.Offset; ; {
+		answer := FetchResult{Bounds: p.Bounds()}
+		until := answer.End
+		if want.Committed {
+			until = answer.Stable
+		}
+		if want.Offset < answer.Start || want.Offset > answer.End {
+			return answer, segmentset.OutOfRange(answer.Start, answer.End, "offset %d is outside the partition", want.Offset)
+		}
+		if from >= until || want.Bytes <= 0 && !want.AtLeastOne {
+			answer.More = from < until
+			return answer, p.dir.Readable()
+		}
+		segments := p.segments.All()
+		i := segment.Covering(segments, from)
+		isLast := i+1 == len(segments)
+		found, err := segments[i].Fetch(ctx, from, until, want)
+		switch {
+		case err == nil && found.Size > 0:
+			found.More = found.More || !isLast && segments[i+1].Base < until
+			answer.Fetched = found
+			return answer, nil
+		case errors.Is(err, segment.ErrGone) && ctx.Err() == nil:
+			continue // The cleaner has just removed the segment, so look in the new list.
+		case err != nil || found.More || isLast:
+			answer.More = found.More
+			return answer, p.segments.ReadError(err, from)
+		default: // Compaction has removed the rest of this segment's records.
+			from = segments[i+1].Base
+		}
+	}
+}
