@@ -1,4 +1,4 @@
-package engine
+package engine_test
 
 import (
 	"bytes"
@@ -9,6 +9,8 @@ import (
 	"runtime"
 	"testing"
 
+	"topicfs/engine"
+	. "topicfs/engine/enginetest"
 	"topicfs/engine/partition"
 	"topicfs/engine/view"
 	"topicfs/internal/data/record"
@@ -33,22 +35,22 @@ func benchLines() []byte {
 	return lines
 }
 
-// benchPartition is on the real disk and clock. Its records are dated 1, 2, 3 ms after testEpoch.
+// benchPartition is on the real disk and clock. Its records are dated 1, 2, 3 ms after Epoch.
 func benchPartition(tb testing.TB, chunks int) *partition.Partition {
-	store, err := Open(tb.TempDir(), Options{})
-	must(tb, err)
-	tb.Cleanup(func() { must(tb, store.Close()) })
+	store, err := engine.Open(tb.TempDir(), engine.Options{})
+	Must(tb, err)
+	tb.Cleanup(func() { Must(tb, store.Close()) })
 	topic, err := store.CreateTopic("events")
-	must(tb, err)
+	Must(tb, err)
 	p, err := topic.CreatePartition(0)
-	must(tb, err)
+	Must(tb, err)
 	records := benchRecords()
 	for chunk := range chunks {
 		for i := range records {
-			records[i].Timestamp = testEpoch.UnixMilli() + int64(chunk*benchChunk+i+1)
+			records[i].Timestamp = Epoch.UnixMilli() + int64(chunk*benchChunk+i+1)
 		}
 		_, err = p.Append(records...)
-		must(tb, err)
+		Must(tb, err)
 	}
 	return p
 }
@@ -67,7 +69,7 @@ func appendLinesWorkload(tb testing.TB, _ int) func() int {
 	p, lines := benchPartition(tb, 0), benchLines()
 	return func() int {
 		_, records, err := p.AppendLines(lines)
-		must(tb, err)
+		Must(tb, err)
 		return records
 	}
 }
@@ -76,7 +78,7 @@ func appendWorkload(tb testing.TB, _ int) func() int {
 	p, records := benchPartition(tb, 0), benchRecords()
 	return func() int {
 		stored, err := p.Append(records...)
-		must(tb, err)
+		Must(tb, err)
 		return stored
 	}
 }
@@ -85,24 +87,24 @@ func readerWorkload(tb testing.TB, chunks int) func() int {
 	p, ctx := benchPartition(tb, chunks), tb.Context()
 	return func() (records int) {
 		r, err := view.NewRecordReader(p, record.Offsets(0, record.NoEnd))
-		must(tb, err)
+		Must(tb, err)
 		defer r.Close()
 		for _, err = r.Next(ctx); err == nil; _, err = r.Next(ctx) {
 			records++
 		}
-		wantError(tb, err, io.EOF)
-		wantEqual(tb, "records", records, chunks*benchChunk)
+		WantError(tb, err, io.EOF)
+		WantEqual(tb, "records", records, chunks*benchChunk)
 		return records
 	}
 }
 
 func openBenchView(tb testing.TB, p *partition.Partition, formatName string) (*view.Reader, int64) {
-	view, err := view.New(tb.Context(), p, formatName, record.Offsets(0, record.NoEnd))
-	must(tb, err)
-	size, err := view.Size(tb.Context())
-	must(tb, err)
-	r, err := view.Open()
-	must(tb, err)
+	v, err := view.New(tb.Context(), p, formatName, record.Offsets(0, record.NoEnd))
+	Must(tb, err)
+	size, err := v.Size(tb.Context())
+	Must(tb, err)
+	r, err := v.Open()
+	Must(tb, err)
 	tb.Cleanup(r.Close)
 	return r, size
 }
@@ -115,9 +117,9 @@ func viewWorkload(formatName string) workload {
 			for position := int64(0); position < size; position += int64(len(buf)) {
 				n, err := r.ReadAt(tb.Context(), buf, position)
 				if !errors.Is(err, io.EOF) {
-					must(tb, err)
+					Must(tb, err)
 				}
-				wantEqual(tb, "bytes read", int64(n), min(int64(len(buf)), size-position))
+				WantEqual(tb, "bytes read", int64(n), min(int64(len(buf)), size-position))
 			}
 			return chunks * benchChunk
 		}
@@ -131,11 +133,11 @@ func seekWorkload(locate func(tb testing.TB, p *partition.Partition, offset int6
 		return func() int {
 			offset := random.Int64N(p.End())
 			r, err := view.NewRecordReader(p, record.Offsets(locate(tb, p, offset), record.NoEnd))
-			must(tb, err)
+			Must(tb, err)
 			defer r.Close()
 			got, err := r.Next(tb.Context())
-			must(tb, err)
-			wantEqual(tb, "offset", got.Offset, offset)
+			Must(tb, err)
+			WantEqual(tb, "offset", got.Offset, offset)
 			return 1
 		}
 	}
@@ -147,8 +149,8 @@ func seekByteWorkload(tb testing.TB, chunks int) func() int {
 	return func() int {
 		position := random.Int64N(size/benchLineSize-1) * benchLineSize
 		_, err := r.ReadAt(tb.Context(), buf, position)
-		must(tb, err)
-		wantSlice(tb, "line", buf, lines[position%int64(len(lines)):][:benchLineSize])
+		Must(tb, err)
+		WantSlice(tb, "line", buf, lines[position%int64(len(lines)):][:benchLineSize])
 		return 1
 	}
 }
@@ -187,8 +189,8 @@ func BenchmarkSeekOffset(b *testing.B) {
 
 func BenchmarkSeekTime(b *testing.B) {
 	seekWorkload(func(tb testing.TB, p *partition.Partition, offset int64) int64 {
-		found, err := p.OffsetAt(tb.Context(), testEpoch.UnixMilli()+offset+1)
-		must(tb, err)
+		found, err := p.OffsetAt(tb.Context(), Epoch.UnixMilli()+offset+1)
+		Must(tb, err)
 		return found
 	}).benchmark(b)
 }

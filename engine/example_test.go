@@ -70,7 +70,7 @@ func Example() {
 }
 
 // Follow a partition as it grows.
-func ExamplePartition_Changed() {
+func Example_follow() {
 	p, remove := newPartition("old\n")
 	defer remove()
 	reader, err := view.NewRecordReader(p, record.Offsets(p.End(), record.NoEnd))
@@ -97,15 +97,15 @@ func ExamplePartition_Changed() {
 }
 
 // Read records as a file, from any byte.
-func ExampleNewView() {
+func Example_view() {
 	p, remove := newPartition("one\ntwo\nthree\n")
 	defer remove()
 	ctx := context.Background()
-	view, err := view.New(ctx, p, "text", record.Offsets(1, p.End()))
+	v, err := view.New(ctx, p, "text", record.Offsets(1, p.End()))
 	check(err)
-	size, err := view.Size(ctx)
+	size, err := v.Size(ctx)
 	check(err)
-	file, err := view.Open()
+	file, err := v.Open()
 	check(err)
 	defer file.Close()
 
@@ -117,7 +117,7 @@ func ExampleNewView() {
 }
 
 // Consume at least once: move the cursor only after the work is done.
-func ExamplePartition_SetCursor() {
+func Example_cursor() {
 	p, remove := newPartition("one\ntwo\n")
 	defer remove()
 	check(p.SetCursor("mailer", p.Start()))

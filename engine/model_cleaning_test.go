@@ -1,7 +1,6 @@
-package engine
+package engine_test
 
 import (
-	"context"
 	"errors"
 	"io"
 	"math/rand/v2"
@@ -11,7 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"topicfs/engine/partition"
+	. "topicfs/engine/enginetest"
 	"topicfs/internal/data/record"
 	"topicfs/internal/sys/clock"
 )
@@ -44,14 +43,14 @@ func (p *viewProbe) checkLapsed(t *rapid.T, m *model, random *rand.Rand) {
 	if errors.Is(err, syscall.ESTALE) {
 		want = want[:min(n, len(want))]
 	} else if !errors.Is(err, io.EOF) {
-		must(t, err)
+		Must(t, err)
 	}
-	wantEqual(t, "a read after the delay", string(buf[:n]), string(want))
+	WantEqual(t, "a read after the delay", string(buf[:n]), string(want))
 }
 
 // checkLapsed lets a reader miss only what compaction removed, and fail only behind the start.
 func (p *readerProbe) checkLapsed(t *rapid.T, m *model, random *rand.Rand, all bool) {
-	uncompacted := &model{log: slices.Concat(m.deleted, m.log)}
+	uncompacted := slices.Concat(m.deleted, m.log)
 	for all || random.IntN(20) > 0 {
 		from := p.Offset()
 		got, err := p.Next(t.Context())
@@ -59,14 +58,14 @@ func (p *readerProbe) checkLapsed(t *rapid.T, m *model, random *rand.Rand, all b
 		switch {
 		case err == nil:
 			reached = got.Offset
-			wantEqual(t, "the reader went back", reached < from, false)
-			wantEqual(t, "the next record", spell(got), spell(&m.history[reached]))
+			WantEqual(t, "the reader went back", reached < from, false)
+			WantEqual(t, "the next record", Spell(got), Spell(&m.history[reached]))
 		case errors.Is(err, syscall.ESTALE) && p.Offset() < m.start:
 			reached = p.Offset()
 		case !errors.Is(err, io.EOF):
-			must(t, err)
+			Must(t, err)
 		}
-		wantEqual(t, "records skipped", len(uncompacted.inRange(record.Range{From: from, To: reached, Period: p.rest.period})), 0)
+		WantEqual(t, "records skipped", len(uncompacted.InRange(record.Range{From: from, To: reached, Period: p.rest.period})), 0)
 		if err != nil {
 			return
 		}
@@ -75,13 +74,14 @@ func (p *readerProbe) checkLapsed(t *rapid.T, m *model, random *rand.Rand, all b
 
 func (m *model) advance(d time.Duration) {
 	m.elapsed += d
-	m.clock.Advance(d)
+	m.Clock.Advance(d)
 }
 
 func (m *model) freezeProbes() {
 	for _, p := range m.probes {
-		if p.freeze(m); p.lapsesAt == 0 {
-			p.lapsesAt = m.elapsed + clock.Millis(m.p.dir.Settings().FileDeleteDelayMs)
+		p.freeze(m)
+		if p.lapsesAt == 0 {
+			p.lapsesAt = m.elapsed + clock.Millis(m.Partition.Dir().Settings().FileDeleteDelayMs)
 		}
 	}
 	m.batches = nil
@@ -90,54 +90,25 @@ func (m *model) freezeProbes() {
 func (m *model) deleteBefore(t *rapid.T) {
 	offset := rapid.Int64Range(m.start-1, m.end).Draw(t, "offset")
 	m.freezeProbes()
-	wantError(t, m.p.DeleteBefore(m.end+1), syscall.ERANGE)
-	must(t, m.p.DeleteBefore(offset))
+	WantError(t, m.Partition.DeleteBefore(m.end+1), syscall.ERANGE)
+	Must(t, m.Partition.DeleteBefore(offset))
 	m.start = max(m.start, offset)
-	m.deleted, m.log = append(m.deleted, m.between(0, m.start)...), m.between(m.start, record.NoEnd)
-}
-
-// compactOnce runs a pass over the sealed segments with room for so many keys,
-// merging so many segments at a time, and returns how far it came.
-func compactOnce(ctx context.Context, p *partition.Partition, keys, merge int) (int64, error) {
-	last, sealed := map[string]int64{}, p.segments.All()
-	sealed, end := sealed[:len(sealed)-1], p.segments.Active().Base
-	c := p.NewCompaction()
-	until, err := c.Scan(ctx, min(max(p.Compacted(), p.Start()), end), end, func(r *record.Record) bool {
-		if len(last) == keys {
-			return false
-		} else if r.Key != nil {
-			last[string(r.Key)] = r.Offset
-		}
-		return true
-	})
-	if err != nil {
-		return 0, err
-	}
-	c.Until, c.Keep = until, func(r *record.Record) bool { return last[string(r.Key)] <= r.Offset }
-	for run := range slices.Chunk(sealed, merge) {
-		if run[0].Base >= until {
-			break
-		}
-		if err := c.Rewrite(ctx, run[0].Base, run[len(run)-1].Limit().Offset); err != nil {
-			return 0, err
-		}
-	}
-	return until, c.Finish()
+	m.deleted, m.log = append(m.deleted, m.log.Between(0, m.start)...), m.log.Between(m.start, record.NoEnd)
 }
 
 func (m *model) compact(t *rapid.T) {
 	if rapid.Bool().Draw(t, "roll first") {
-		must(t, m.p.Roll())
+		Must(t, m.Partition.Roll())
 	}
 	m.freezeProbes()
-	batches, now := m.storedBatches(m.p.dir.Path), m.clock.Now().UnixMilli()
+	batches, now := m.StoredBatches(m.Partition.Dir().Path), m.Clock.Now().UnixMilli()
 	keys := rapid.SampledFrom([]int{1 << 20, 10, 1}).Draw(t, "keys")
-	until, err := compactOnce(t.Context(), m.p, keys, rapid.IntRange(1, 4).Draw(t, "merge"))
-	must(t, err)
-	wantEqual(t, "compacted", m.p.Compacted() >= until, true)
+	until, err := CompactOnce(t.Context(), m.Partition, keys, rapid.IntRange(1, 4).Draw(t, "merge"))
+	Must(t, err)
+	WantEqual(t, "compacted", m.Partition.Compacted() >= until, true)
 
 	last := map[string]int64{}
-	for _, r := range m.between(0, until) {
+	for _, r := range m.log.Between(0, until) {
 		if r.Key != nil {
 			last[string(r.Key)] = r.Offset
 		}
@@ -156,7 +127,7 @@ func (m *model) compact(t *rapid.T) {
 		}
 		horizon, known := m.horizons[r.Offset]
 		if !known {
-			m.horizons[r.Offset] = now + m.p.dir.Settings().DeleteRetentionMs
+			m.horizons[r.Offset] = now + m.Partition.Dir().Settings().DeleteRetentionMs
 		}
 		return known && horizon <= now
 	})

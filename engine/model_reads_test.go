@@ -1,4 +1,4 @@
-package engine
+package engine_test
 
 import (
 	"bytes"
@@ -11,10 +11,19 @@ import (
 
 	"pgregory.net/rapid"
 
+	. "topicfs/engine/enginetest"
 	"topicfs/engine/view"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/record"
 )
+
+func (m *model) render(r modelRange) []byte {
+	if r.format == "batches" && m.batches == nil {
+		m.batches = m.StoredBatches(m.Partition.Dir().Path)
+	}
+	r.to = min(r.to, m.end)
+	return m.log.Render(r.format, r.records(), m.batches)
+}
 
 // probe is a way of reading that stays open while the partition changes.
 type probe interface {
@@ -49,7 +58,7 @@ func (f *modelFile) freeze(m *model) { f.frozen, f.from = string(f.bytes(m)), mi
 
 func (m *model) openProbes(t *rapid.T) {
 	r := modelRange{
-		format: rapid.SampledFrom(modelFormatNames).Draw(t, "format"),
+		format: rapid.SampledFrom(FormatNames).Draw(t, "format"),
 		from:   m.end - rapid.Int64Range(0, m.end-m.start).Draw(t, "from, back from the end"),
 		to:     record.NoEnd,
 		period: record.AllTime,
@@ -65,16 +74,16 @@ func (m *model) openProbes(t *rapid.T) {
 }
 
 func (m *model) probe(t *rapid.T, r modelRange) {
-	view, err := view.New(t.Context(), m.p, r.format, r.records())
-	must(t, err)
-	viewReader, err := view.Open()
-	must(t, err)
-	reader, err := view.NewRecordReader(m.p, r.records())
-	must(t, err)
-	stream, err := view.NewStream(m.p, r.format, r.records())
-	must(t, err)
+	v, err := view.New(t.Context(), m.Partition, r.format, r.records())
+	Must(t, err)
+	viewReader, err := v.Open()
+	Must(t, err)
+	reader, err := view.NewRecordReader(m.Partition, r.records())
+	Must(t, err)
+	stream, err := view.NewStream(m.Partition, r.format, r.records())
+	Must(t, err)
 	file := modelFile{modelRange: r}
-	for _, p := range []probe{&viewProbe{viewReader, file, 0}, &readerProbe{Reader: reader, rest: r}, &streamProbe{stream, file, 0}} {
+	for _, p := range []probe{&viewProbe{viewReader, file, 0}, &readerProbe{RecordReader: reader, rest: r}, &streamProbe{stream, file, 0}} {
 		m.probes = append(m.probes, &openProbe{probe: p})
 	}
 }
@@ -85,15 +94,15 @@ func (m *model) dropProbes(keep int) {
 		m.probes[0].Close()
 	}
 	if keep == 0 {
-		wantSlice(m.t, "files that nobody holds", m.files(datadir.DeletedSuffix), nil)
+		WantSlice(m.T, "files that nobody holds", m.Files(datadir.DeletedSuffix), nil)
 	}
 }
 
 // check runs after every action. It often reads nothing, since a read builds
 // indexes and would hide the faults of a partition that has not been read.
 func (m *model) check(t *rapid.T) {
-	wantEqual(t, "start and end", [2]int64{m.p.Start(), m.p.End()}, [2]int64{m.start, m.end})
-	for report := range strings.Lines(m.takeReports()) {
+	WantEqual(t, "start and end", [2]int64{m.Partition.Start(), m.Partition.End()}, [2]int64{m.start, m.end})
+	for report := range strings.Lines(m.TakeReports()) {
 		if !strings.HasPrefix(report, "rebuilding the indexes") {
 			t.Fatalf("unexpected report: %s", report)
 		}
@@ -111,7 +120,7 @@ func (m *model) check(t *rapid.T) {
 
 func (m *model) checkEverything(t *rapid.T) {
 	random := drawRandom(t)
-	for _, format := range modelFormatNames {
+	for _, format := range FormatNames {
 		from := m.start + random.Int64N(m.end-m.start+1)
 		m.probe(t, modelRange{format, from, from + random.Int64N(m.end-from+1), record.AllTime})
 		m.probe(t, modelRange{format, m.start, record.NoEnd, record.AllTime})
@@ -125,15 +134,15 @@ func (m *model) checkEverything(t *rapid.T) {
 	m.dropProbes(0)
 	m.checkTimes(t, random, 30)
 	for _, outside := range []int64{m.start - 1, m.end + 1} {
-		_, err := view.NewRecordReader(m.p, record.Offsets(outside, record.NoEnd))
-		wantError(t, err, syscall.ERANGE)
+		_, err := view.NewRecordReader(m.Partition, record.Offsets(outside, record.NoEnd))
+		WantError(t, err, syscall.ERANGE)
 	}
-	stats, err := m.p.Stats(t.Context())
-	must(t, err)
-	must(t, errors.Join(stats.Damage, stats.Failure))
-	wantEqual(t, "segments", stats.Segments, len(m.bases()))
-	m.stop()
-	for problem := range strings.Lines(m.problems()) {
+	stats, err := m.Partition.Stats(t.Context())
+	Must(t, err)
+	Must(t, errors.Join(stats.Damage, stats.Failure))
+	WantEqual(t, "segments", stats.Segments, len(m.Bases()))
+	m.Stop()
+	for problem := range strings.Lines(m.Problems()) {
 		if !m.spoiled || strings.Contains(problem, datadir.LogSuffix) {
 			t.Fatalf("the verifier found: %s", problem)
 		}
@@ -142,17 +151,17 @@ func (m *model) checkEverything(t *rapid.T) {
 
 func (m *model) checkTimes(t *rapid.T, random *rand.Rand, count int) {
 	for range count {
-		timestamp := m.clock.Now().UnixMilli()
+		timestamp := m.Clock.Now().UnixMilli()
 		if len(m.log) > 0 {
 			timestamp = max(0, m.log[random.IntN(len(m.log))].Timestamp+random.Int64N(3)-1)
 		}
-		got, err := m.p.OffsetAt(t.Context(), timestamp)
-		must(t, err)
-		wantEqual(t, fmt.Sprintf("the offset at time %d", timestamp), got, m.offsetAt(timestamp))
+		got, err := m.Partition.OffsetAt(t.Context(), timestamp)
+		Must(t, err)
+		WantEqual(t, fmt.Sprintf("the offset at time %d", timestamp), got, m.offsetAt(timestamp))
 
-		after, err := m.p.OffsetAfterEarlier(t.Context(), timestamp, got)
-		must(t, err)
-		wantEqual(t, "earlier records that are left over", len(m.inRange(record.Range{From: after, To: record.NoEnd, Period: record.Before(timestamp)})), 0)
+		after, err := m.Partition.OffsetAfterEarlier(t.Context(), timestamp, got)
+		Must(t, err)
+		WantEqual(t, "earlier records that are left over", len(m.log.InRange(record.Range{From: after, To: record.NoEnd, Period: record.Before(timestamp)})), 0)
 	}
 	m.checkBatchesOfPeriod(t, random)
 }
@@ -161,7 +170,7 @@ func (m *model) checkTimes(t *rapid.T, random *rand.Rand, count int) {
 func (m *model) randomPeriod(random *rand.Rand) record.Period {
 	date := func() int64 {
 		if len(m.log) == 0 {
-			return m.clock.Now().UnixMilli()
+			return m.Clock.Now().UnixMilli()
 		}
 		return m.log[random.IntN(len(m.log))].Timestamp + random.Int64N(3) - 1
 	}
@@ -179,41 +188,41 @@ func (m *model) randomPeriod(random *rand.Rand) record.Period {
 // thinned may come too.
 func (m *model) checkBatchesOfPeriod(t *rapid.T, random *rand.Rand) {
 	wanted := record.Range{From: m.start, To: m.end, Period: m.randomPeriod(random)}
-	view, err := view.New(t.Context(), m.p, "batches", wanted)
-	must(t, err)
-	size, err := view.Size(t.Context())
-	must(t, err)
-	reader, err := view.Open()
-	must(t, err)
+	v, err := view.New(t.Context(), m.Partition, "batches", wanted)
+	Must(t, err)
+	size, err := v.Size(t.Context())
+	Must(t, err)
+	reader, err := v.Open()
+	Must(t, err)
 	defer reader.Close()
 	viewed := make([]byte, size)
 	for position := 0; position < len(viewed); {
 		n, err := reader.ReadAt(t.Context(), viewed[position:min(position+100*randomReadSize(random), len(viewed))], int64(position))
-		must(t, err)
+		Must(t, err)
 		position += n
 	}
-	stream, err := view.NewStream(m.p, "batches", wanted)
-	must(t, err)
+	stream, err := view.NewStream(m.Partition, "batches", wanted)
+	Must(t, err)
 	defer stream.Close()
 	streamed, err := io.ReadAll(streamReader{t, stream})
-	must(t, err)
+	Must(t, err)
 
 	for _, got := range [][]byte{viewed, streamed} {
-		for _, b := range m.storedBatches(m.p.dir.Path) {
+		for _, b := range m.StoredBatches(m.Partition.Dir().Path) {
 			rest, isShown := bytes.CutPrefix(got, b)
 			got = rest
-			isWanted := len(m.inRange(record.Range{From: b.FirstOffset(), To: b.LastOffset() + 1, Period: wanted.Period})) > 0
-			isThinned := len(m.between(b.FirstOffset(), b.LastOffset()+1)) <= int(b.LastOffset()-b.FirstOffset())
+			isWanted := len(m.log.InRange(record.Range{From: b.FirstOffset(), To: b.LastOffset() + 1, Period: wanted.Period})) > 0
+			isThinned := len(m.log.Between(b.FirstOffset(), b.LastOffset()+1)) <= int(b.LastOffset()-b.FirstOffset())
 			if isShown != isWanted && (isWanted || !isThinned) {
 				t.Fatalf("the batch at offset %d is shown in %v: %t", b.FirstOffset(), wanted, isShown)
 			}
 		}
-		wantEqual(t, "bytes that are no batch of the log", len(got), 0)
+		WantEqual(t, "bytes that are no batch of the log", len(got), 0)
 	}
 }
 
 type streamReader struct {
-	t      tester
+	t      TB
 	stream *view.Stream
 }
 
@@ -239,9 +248,9 @@ func (p *viewProbe) check(t *rapid.T, m *model, random *rand.Rand, all bool) {
 		p.position = 0
 		p.read(t, want, len(want)+1)
 	}
-	size, err := p.view.Size(t.Context())
-	must(t, err)
-	wantEqual(t, fmt.Sprintf("the size of %v", p.modelRange), size, int64(len(want)))
+	size, err := p.View().Size(t.Context())
+	Must(t, err)
+	WantEqual(t, fmt.Sprintf("the size of %v", p.modelRange), size, int64(len(want)))
 }
 
 func (p *viewProbe) read(t *rapid.T, whole []byte, size int) {
@@ -250,11 +259,11 @@ func (p *viewProbe) read(t *rapid.T, whole []byte, size int) {
 	buf := make([]byte, size)
 	n, err := p.ReadAt(t.Context(), buf, int64(p.position))
 	if len(want) < size {
-		wantError(t, err, io.EOF)
+		WantError(t, err, io.EOF)
 	} else {
-		must(t, err)
+		Must(t, err)
 	}
-	wantEqual(t, what, string(buf[:n]), string(want))
+	WantEqual(t, what, string(buf[:n]), string(want))
 	p.position += n
 }
 
@@ -265,26 +274,27 @@ type readerProbe struct {
 }
 
 func (p *readerProbe) freeze(m *model) {
-	p.frozen = append(p.frozen, m.inRange(p.rest.records())...)
+	p.frozen = append(p.frozen, m.log.InRange(p.rest.records())...)
 	p.rest.from = min(p.rest.to, m.end)
 }
 
 func (p *readerProbe) check(t *rapid.T, m *model, random *rand.Rand, all bool) {
 	p.freeze(m)
 	want := p.frozen
-	if all = all || random.IntN(2) == 0; !all {
+	all = all || random.IntN(2) == 0
+	if !all {
 		want = want[:random.IntN(len(want)+1)]
 	}
 	for i := range want {
 		got, err := p.Next(t.Context())
-		must(t, err)
-		wantEqual(t, "the next record", spell(got), spell(&want[i]))
+		Must(t, err)
+		WantEqual(t, "the next record", Spell(got), Spell(&want[i]))
 		p.frozen = p.frozen[1:]
 	}
 	if all {
 		_, err := p.Next(t.Context())
-		wantError(t, err, io.EOF)
-		wantEqual(t, "the offset to go on from", p.Offset(), min(p.rest.to, m.end))
+		WantError(t, err, io.EOF)
+		WantEqual(t, "the offset to go on from", p.Offset(), min(p.rest.to, m.end))
 	}
 }
 
@@ -301,12 +311,13 @@ func (p *streamProbe) check(t *rapid.T, m *model, random *rand.Rand, all bool) {
 		want := whole[p.position:min(p.position+len(buf), len(whole))]
 		n, err := p.Read(t.Context(), buf)
 		if len(want) == 0 && p.to <= m.end {
-			wantError(t, err, io.EOF)
+			WantError(t, err, io.EOF)
 		} else {
-			must(t, err)
+			Must(t, err)
 		}
-		wantEqual(t, fmt.Sprintf("the stream of %v at %d", p.modelRange, p.position), string(buf[:n]), string(want))
-		if p.position += n; n == 0 {
+		WantEqual(t, fmt.Sprintf("the stream of %v at %d", p.modelRange, p.position), string(buf[:n]), string(want))
+		p.position += n
+		if n == 0 {
 			return
 		}
 	}

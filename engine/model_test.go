@@ -1,7 +1,6 @@
-package engine
+package engine_test
 
 import (
-	"flag"
 	"maps"
 	"math/rand/v2"
 	"os"
@@ -11,6 +10,8 @@ import (
 
 	"pgregory.net/rapid"
 
+	"topicfs/engine"
+	. "topicfs/engine/enginetest"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/record"
 )
@@ -20,29 +21,25 @@ import (
 //
 //	go test ./engine -run Model -rapid.seed=7 -rapid.checks=5000
 func TestModel(t *testing.T) {
-	if flag.Lookup("rapid.seed").Value.String() == "0" {
-		must(t, flag.Set("rapid.seed", "1"))
-	}
-	if checks := flag.Lookup("rapid.checks"); checks.Value.String() == checks.DefValue {
-		must(t, checks.Value.Set(sized(checks.DefValue, "20")))
-	}
+	setRapidDefaults(t)
+	t.Parallel()
 	root := t.TempDir()
 	rapid.Check(t, func(t *rapid.T) {
 		dir, err := os.MkdirTemp(root, "")
-		must(t, err)
+		Must(t, err)
 		t.Cleanup(func() { _ = os.RemoveAll(dir) })
-		settings := config{"retention.ms": "-1", "file.delete.delay.ms": "20s", "delete.retention.ms": "1s"}
+		settings := Config{"retention.ms": "-1", "file.delete.delay.ms": "20s", "delete.retention.ms": "1s"}
 		for _, key := range slices.Sorted(maps.Keys(modelSettings)) {
 			settings[key] = rapid.SampledFrom(modelSettings[key]).Draw(t, key)
 		}
-		m := &model{rig: newRigIn(t, dir, settings), horizons: map[int64]int64{}}
+		m := &model{Rig: NewRigIn(t, dir, engine.Options{}, settings), horizons: map[int64]int64{}}
 		t.Repeat(map[string]func(*rapid.T){
 			"append":         m.appendRecords,
 			"append singly":  m.appendSingly,
 			"append lines":   m.appendLines,
 			"append batches": m.appendBatches,
-			"roll":           func(t *rapid.T) { must(t, m.p.Roll()) },
-			"sync":           func(t *rapid.T) { must(t, m.p.Sync()) },
+			"roll":           func(t *rapid.T) { Must(t, m.Partition.Roll()) },
+			"sync":           func(t *rapid.T) { Must(t, m.Partition.Sync()) },
 			"configure":      m.configure,
 			"pass time":      m.passTime,
 			"restart":        m.restart,
@@ -69,8 +66,8 @@ var modelSettings = map[string][]string{
 // model is what the partition should hold. Nothing assumes that the offsets in
 // log start at zero or have no gaps.
 type model struct {
-	*rig
-	log        []record.Record
+	*Rig
+	log        Log
 	start, end int64
 	// appendTime is that of the last append, and lastStamp the last one given to a record.
 	appendTime, lastStamp int64
@@ -80,27 +77,10 @@ type model struct {
 	spoiled     bool  // a restart has spoiled derived files, and some may still be wrong
 	probes      []*openProbe
 	history     []record.Record // every record, by offset
-	deleted     []record.Record // those that DeleteBefore took from log
+	deleted     Log             // those that DeleteBefore took from log
 	horizons    map[int64]int64 // when the tombstone at an offset may go
 	elapsed     time.Duration   // whatever the wall clock says
 	batches     []record.Batch  // as last read from the files, or nil
-}
-
-func (m *model) between(from, to int64) []record.Record {
-	find := func(offset int64) int {
-		i, _ := slices.BinarySearchFunc(m.log, offset, func(r record.Record, offset int64) int { return int(min(r.Offset-offset, 1)) })
-		return i
-	}
-	return m.log[find(from):find(to)]
-}
-
-func (m *model) inRange(r record.Range) (records []record.Record) {
-	for _, rec := range m.between(r.From, r.To) {
-		if rec.Timestamp >= r.Period.Since && rec.Timestamp < r.Period.Until {
-			records = append(records, rec)
-		}
-	}
-	return records
 }
 
 func (m *model) offsetAt(timestamp int64) int64 {
@@ -115,7 +95,7 @@ func (m *model) offsetAt(timestamp int64) int64 {
 // stored notes records that the partition has just taken in one call.
 func (m *model) stored(t *rapid.T, records []record.Record) {
 	m.batches = nil
-	if now := m.clock.Now().UnixMilli(); now > m.appendTime || now < m.appendTime-60_000 {
+	if now := m.Clock.Now().UnixMilli(); now > m.appendTime || now < m.appendTime-60_000 {
 		m.appendTime = now
 	}
 	m.latestTime = max(m.latestTime, m.appendTime)
@@ -132,9 +112,9 @@ func (m *model) stored(t *rapid.T, records []record.Record) {
 // stamp returns the time of the append that stored the record at m.end.
 func (m *model) stamp(t *rapid.T) int64 {
 	if m.stampUnsure {
-		got, err := m.records(m.end, m.end+1)
-		must(t, err)
-		wantEqual(t, "records just appended", len(got), 1)
+		got, err := m.Records(m.end, m.end+1)
+		Must(t, err)
+		WantEqual(t, "records just appended", len(got), 1)
 		if got[0].Timestamp < m.appendTime {
 			t.Fatalf("the time of append went back from %d to %d", m.appendTime, got[0].Timestamp)
 		}
@@ -156,7 +136,8 @@ func randomText(random *rand.Rand, longest int) []byte {
 	text := make([]byte, random.IntN(longest+1))
 	next := byte(random.Uint32())
 	for i := range text {
-		if next += 7; next != '\n' {
+		next += 7
+		if next != '\n' {
 			text[i] = next
 		}
 	}
@@ -187,8 +168,9 @@ func (m *model) drawRecords(t *rapid.T) []record.Record {
 		for range random.IntN(5) - 2 {
 			r.Headers = append(r.Headers, record.Header{Key: randomText(random, 4), Value: randomField(random, 4)})
 		}
-		if r.Stamped = skew > 0 && random.IntN(8) > 0; r.Stamped {
-			r.Timestamp = m.clock.Now().UnixMilli() + random.Int64N(2*skew) - skew
+		r.Stamped = skew > 0 && random.IntN(8) > 0
+		if r.Stamped {
+			r.Timestamp = m.Clock.Now().UnixMilli() + random.Int64N(2*skew) - skew
 			if random.IntN(30) == 0 {
 				r.Timestamp = -random.Int64N(2) // none, or the epoch itself
 			}
@@ -198,9 +180,9 @@ func (m *model) drawRecords(t *rapid.T) []record.Record {
 }
 
 func (m *model) appendAll(t *rapid.T, records ...record.Record) {
-	n, err := m.p.Append(records...)
-	must(t, err)
-	wantEqual(t, "records stored", n, len(records))
+	n, err := m.Partition.Append(records...)
+	Must(t, err)
+	WantEqual(t, "records stored", n, len(records))
 	m.stored(t, records)
 }
 
@@ -221,9 +203,9 @@ func (m *model) appendLines(t *rapid.T) {
 		records[i].Value = randomText(random, 100)
 		lines = append(append(lines, records[i].Value...), '\n')
 	}
-	size, count, err := m.p.AppendLines(append(lines, randomText(random, 2)...))
-	must(t, err)
-	wantEqual(t, "bytes and records stored", [2]int{size, count}, [2]int{len(lines), len(records)})
+	size, count, err := m.Partition.AppendLines(append(lines, randomText(random, 2)...))
+	Must(t, err)
+	WantEqual(t, "bytes and records stored", [2]int{size, count}, [2]int{len(lines), len(records)})
 	m.stored(t, records)
 }
 
@@ -237,34 +219,34 @@ func (m *model) appendBatches(t *rapid.T) {
 	for i := range records {
 		r := &records[i]
 		if !r.Stamped {
-			r.Timestamp, r.Stamped = m.clock.Now().UnixMilli(), true
+			r.Timestamp, r.Stamped = m.Clock.Now().UnixMilli(), true
 		}
-		must(t, b.Add(r, r.Timestamp))
+		Must(t, b.Add(r, r.Timestamp))
 	}
 	raw, built := b.Finish()
-	size, count, err := m.p.AppendBatches(raw)
-	must(t, err)
-	wantEqual(t, "bytes and batches stored", [2]int{size, count}, [2]int{len(raw), len(built)})
+	size, count, err := m.Partition.AppendBatches(raw)
+	Must(t, err)
+	WantEqual(t, "bytes and batches stored", [2]int{size, count}, [2]int{len(raw), len(built)})
 	appendTime := m.appendTime // batches take no time of append
 	m.stored(t, records)
 	m.appendTime = appendTime
 
-	stored := m.storedBatches(m.p.dir.Path)
+	stored := m.StoredBatches(m.Partition.Dir().Path)
 	for _, batch := range stored[len(stored)-count:] {
-		wantEqual(t, "a batch, but for its offset", string(batch[8:]), string(raw[8:len(batch)]))
+		WantEqual(t, "a batch, but for its offset", string(batch[8:]), string(raw[8:len(batch)]))
 		raw = raw[len(batch):]
 	}
 }
 
 func (m *model) configure(t *rapid.T) {
 	key := rapid.SampledFrom(slices.Sorted(maps.Keys(modelSettings))).Draw(t, "key")
-	must(t, m.topic.Configure(config{key: rapid.SampledFrom(modelSettings[key]).Draw(t, "value")}))
+	Must(t, m.Topic.Configure(Config{key: rapid.SampledFrom(modelSettings[key]).Draw(t, "value")}))
 }
 
 func (m *model) passTime(t *rapid.T) {
 	d := time.Duration(rapid.SampledFrom([]int{1000, 3, 25000, -4000}).Draw(t, "ms")) * time.Millisecond
 	if d < 0 {
-		m.clock.Step(d)
+		m.Clock.Step(d)
 	} else {
 		m.advance(d)
 	}
@@ -272,34 +254,34 @@ func (m *model) passTime(t *rapid.T) {
 
 func (m *model) restart(t *rapid.T) {
 	m.dropProbes(0)
-	settings := m.topic.Config()
+	settings := m.Topic.Config()
 	if rapid.Bool().Draw(t, "crash") {
-		m.kill()
+		m.Kill()
 		m.appendTime, m.stampUnsure = m.lastStamp, true
 	} else {
-		m.stop()
+		m.Stop()
 	}
 
 	if rapid.Bool().Draw(t, "spoil indexes") {
 		m.spoilDerivedFiles(drawRandom(t))
 		m.stampUnsure, m.spoiled = true, true
 	}
-	m.rig.start()
-	if !maps.Equal(m.topic.Config(), settings) {
-		t.Fatalf("the settings went from %v to %v", settings, m.topic.Config())
+	m.Start()
+	if !maps.Equal(m.Topic.Config(), settings) {
+		t.Fatalf("the settings went from %v to %v", settings, m.Topic.Config())
 	}
 }
 
 func (m *model) spoilDerivedFiles(random *rand.Rand) {
 	for _, suffix := range []string{datadir.OffsetsSuffix, datadir.TimesSuffix, datadir.GapsSuffix, datadir.DatesSuffix, datadir.PositionSuffix, datadir.SummarySuffix} {
-		for _, path := range m.files(suffix) {
+		for _, path := range m.Files(suffix) {
 			switch random.IntN(8) {
 			case 0, 1:
-				must(m.t, os.Remove(path))
+				Must(m.T, os.Remove(path))
 			case 2:
-				m.editFile(path, func(b []byte) []byte { return b[:len(b)/2] })
+				m.EditFile(path, func(b []byte) []byte { return b[:len(b)/2] })
 			case 3:
-				m.editFile(path, func(b []byte) []byte { return make([]byte, len(b)) })
+				m.EditFile(path, func(b []byte) []byte { return make([]byte, len(b)) })
 			}
 		}
 	}

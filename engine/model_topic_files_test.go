@@ -85,11 +85,11 @@ func (m *topicModel) newFileOfPartition(kind string) (*openFile, *modelLog, reco
 
 func (m *topicModel) openView() *openFile {
 	f, l, wanted := m.newFileOfPartition("a view")
-	view, err := view.New(m.t.Context(), l.partition, f.format, wanted)
+	v, err := view.New(m.t.Context(), l.partition, f.format, wanted)
 	m.must(err)
-	reader, err := view.Open()
+	reader, err := v.Open()
 	m.must(err)
-	f.handle = &viewHandle{View: view, ViewReader: reader, log: l}
+	f.handle = &viewHandle{View: v, Reader: reader, log: l}
 	return f
 }
 
@@ -117,11 +117,11 @@ func (m *topicModel) openMerge() *openFile {
 		}
 		return within(arrived, record.Range{To: record.NoEnd, Period: period})
 	}
-	merge, err := merge.New(m.t.Context(), m.topic, f.format, shares, period, mayJoin)
+	merged, err := merge.New(m.t.Context(), m.topic, f.format, shares, period, mayJoin)
 	m.must(err)
-	reader, err := merge.Open()
+	reader, err := merged.Open()
 	m.must(err)
-	f.handle = &compositeHandle{merge, reader}
+	f.handle = &compositeHandle{merged, reader}
 	return f
 }
 

@@ -37,7 +37,7 @@ func (h *viewHandle) reopen(*topicModel) (err error) {
 	if err != nil {
 		return err
 	}
-	h.ViewReader, err = h.Open()
+	h.Reader, err = h.Open()
 	return err
 }
 

@@ -29,10 +29,7 @@ import (
 //
 //	go test ./engine -run ModelOfATopic -rapid.seed=7 -rapid.checks=5000
 func TestModelOfATopic(t *testing.T) {
-	setUnlessGiven(t, "rapid.seed", "1")
-	if testenv.Race {
-		setUnlessGiven(t, "rapid.checks", "20")
-	}
+	setRapidDefaults(t)
 	rapid.Check(t, func(t *rapid.T) {
 		m := newTopicModel(t)
 		actions := map[string]func(){
@@ -65,6 +62,14 @@ func TestModelOfATopic(t *testing.T) {
 		}
 		m.checkEverything()
 	})
+}
+
+// setRapidDefaults makes the models repeatable, and short under the race detector.
+func setRapidDefaults(t *testing.T) {
+	setUnlessGiven(t, "rapid.seed", "1")
+	if testenv.Race {
+		setUnlessGiven(t, "rapid.checks", "20")
+	}
 }
 
 func setUnlessGiven(t *testing.T, name, value string) {

@@ -1,4 +1,4 @@
-package engine
+package view_test
 
 import (
 	"bytes"
@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	. "topicfs/engine/enginetest"
 	"topicfs/engine/view"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/format"
@@ -16,8 +17,8 @@ import (
 
 // largeRig has batches on both sides of each size at which reading changes its
 // ways: one record or many, plain or compressed.
-func largeRig(t *testing.T) *rig {
-	r, random := newRig(t, config{"max.message.bytes": "64MiB"}), rand.NewChaCha8([32]byte{})
+func largeRig(t *testing.T) *Rig {
+	r, random := NewRig(t, Config{"max.message.bytes": "64MiB"}), rand.NewChaCha8([32]byte{})
 	for _, codec := range []record.Codec{record.None, record.Zstd} {
 		for _, shape := range [][2]int{{3, 10}, {1, 50_000}, {2, 200_000}, {1, record.UsualRoom + 9}, {3000, 800}, {1, 1}} {
 			var builder record.Builder
@@ -27,22 +28,22 @@ func largeRig(t *testing.T) *rig {
 				if i%2 == 1 {
 					_, _ = random.Read(value[:len(value)/8])
 				}
-				must(t, builder.Add(&record.Record{Key: []byte("k"), Value: value, Headers: []record.Header{{Key: []byte("h"), Value: value[:len(value)/9]}}}, 5))
+				Must(t, builder.Add(&record.Record{Key: []byte("k"), Value: value, Headers: []record.Header{{Key: []byte("h"), Value: value[:len(value)/9]}}}, 5))
 			}
 			raw, _ := builder.Finish()
-			_, _, err := r.p.AppendBatches(raw)
-			must(t, err)
+			_, _, err := r.Partition.AppendBatches(raw)
+			Must(t, err)
 		}
 	}
 	return r
 }
 
-func (r *rig) rendering(f *format.Format) (all []byte) {
+func rendering(r *Rig, f *format.Format) (all []byte) {
 	if f.Render == nil {
-		return r.readFile(r.segmentFile(0, datadir.LogSuffix))
+		return r.ReadFile(r.SegmentFile(0, datadir.LogSuffix))
 	}
-	records, err := r.records(0, record.NoEnd)
-	must(r.t, err)
+	records, err := r.Records(0, record.NoEnd)
+	Must(r.T, err)
 	for i := range records {
 		all = f.Render(all, &records[i])
 	}
@@ -50,22 +51,24 @@ func (r *rig) rendering(f *format.Format) (all []byte) {
 }
 
 // goIdle lets the budgets take back all that readers keep.
-func (r *rig) goIdle() { r.clock.Advance(3 * time.Second) }
+func goIdle(r *Rig) { r.Clock.Advance(3 * time.Second) }
 
 func TestReadersThatLoseTheirMemoryGiveTheSameBytes(t *testing.T) {
+	t.Parallel()
 	r, random := largeRig(t), rand.New(rand.NewPCG(1, 2))
 	for _, f := range []*format.Format{format.Text, format.KV, format.JSONL, format.Batches} {
-		want := r.rendering(f)
-		view, err := view.New(t.Context(), r.p, f.Name, record.Offsets(0, record.NoEnd))
-		must(t, err)
-		straight, err := view.Open()
-		must(t, err)
-		jumping, err := view.Open()
-		must(t, err)
-		stream, err := view.NewStream(r.p, f.Name, record.Offsets(0, record.NoEnd))
-		must(t, err)
+		want := rendering(r, f)
+		v, err := view.New(t.Context(), r.Partition, f.Name, record.Offsets(0, record.NoEnd))
+		Must(t, err)
+		straight, err := v.Open()
+		Must(t, err)
+		jumping, err := v.Open()
+		Must(t, err)
+		stream, err := view.NewStream(r.Partition, f.Name, record.Offsets(0, record.NoEnd))
+		Must(t, err)
 		wantRead := func(who string, at int, buf []byte, n int, err error) {
-			if t.Helper(); err != nil || !bytes.Equal(buf[:n], want[at:at+len(buf)]) {
+			t.Helper()
+			if err != nil || !bytes.Equal(buf[:n], want[at:at+len(buf)]) {
 				t.Fatalf("%s, %s: %d bytes at %d give %d, %v, or differ", f.Name, who, len(buf), at, n, err)
 			}
 		}
@@ -78,9 +81,10 @@ func TestReadersThatLoseTheirMemoryGiveTheSameBytes(t *testing.T) {
 			other := random.IntN(len(want) - len(buf) + 1)
 			n, err = jumping.ReadAt(t.Context(), buf, int64(other))
 			wantRead("jumping", other, buf, n, err)
-			if at += len(buf); random.IntN(sized(3, 10)) == 0 {
-				r.goIdle()
-				wantEqual(t, "memory held when idle", straight.parts.walker.MemoryUsed()+jumping.parts.walker.MemoryUsed()+stream.reader.walker.MemoryUsed(), 0)
+			at += len(buf)
+			if random.IntN(Sized(3, 10)) == 0 {
+				goIdle(r)
+				WantEqual(t, "memory held when idle", straight.MemoryUsed()+jumping.MemoryUsed()+stream.MemoryUsed(), 0)
 			}
 		}
 		straight.Close()
@@ -89,62 +93,66 @@ func TestReadersThatLoseTheirMemoryGiveTheSameBytes(t *testing.T) {
 	}
 }
 
-func (r *rig) appendLine(size int) {
-	_, _, err := r.p.AppendLines([]byte(strings.Repeat("x", size-1) + "\n"))
-	must(r.t, err)
+func appendLine(r *Rig, size int) {
+	_, _, err := r.Partition.AppendLines([]byte(strings.Repeat("x", size-1) + "\n"))
+	Must(r.T, err)
 }
 
 func TestReadingALargeRecordBackwardsReadsTheDiskAFewTimes(t *testing.T) {
+	t.Parallel()
 	for _, size := range []int{1 << 20, 4 << 20} {
-		r := newRig(t, config{"max.message.bytes": "64MiB"})
-		r.appendLine(size)
-		view, err := view.New(t.Context(), r.p, "text", record.Offsets(0, record.NoEnd))
-		must(t, err)
-		reader, err := view.Open()
-		must(t, err)
+		r := NewRig(t, Config{"max.message.bytes": "64MiB"})
+		appendLine(r, size)
+		v, err := view.New(t.Context(), r.Partition, "text", record.Offsets(0, record.NoEnd))
+		Must(t, err)
+		reader, err := v.Open()
+		Must(t, err)
 		defer reader.Close()
 		const block = 64 << 10
 		for at := size - block; at >= 0; at -= block {
 			_, err := reader.ReadAt(t.Context(), make([]byte, block), int64(at))
-			must(t, err)
+			Must(t, err)
 		}
-		if read := r.disk.logs().bytesRead; read > 4*size {
+		if read := r.Disk.Logs().BytesRead; read > 4*size {
 			t.Errorf("a record of %d bytes took %d from the disk", size, read)
 		}
 	}
 }
 
 func TestIdleStreamFinishesALargeRecordThatCompactionRemoved(t *testing.T) {
-	r := newRig(t, config{"file.delete.delay.ms": "0"})
+	t.Parallel()
+	r := NewRig(t, Config{"file.delete.delay.ms": "0"})
 	large := bytes.Repeat([]byte("x"), 100_000)
-	_, err := r.p.Append(record.Record{Key: []byte("a"), Value: large})
-	must(t, err)
-	r.segment("a=2")
-	stream, err := view.NewStream(r.p, "text", record.Offsets(0, record.NoEnd))
-	must(t, err)
+	_, err := r.Partition.Append(record.Record{Key: []byte("a"), Value: large})
+	Must(t, err)
+	r.AppendSegment("a=2")
+	stream, err := view.NewStream(r.Partition, "text", record.Offsets(0, record.NoEnd))
+	Must(t, err)
 	defer stream.Close()
 	buf := make([]byte, 2*len(large))
 	_, err = stream.Read(t.Context(), buf[:10])
-	must(t, err)
-	pass := r.p.NewCompaction()
+	Must(t, err)
+	pass := r.Partition.NewCompaction()
 	pass.Until, pass.Keep = 2, func(rec *record.Record) bool { return rec.Offset == 1 }
-	must(t, pass.Rewrite(t.Context(), 0, 2))
-	r.goIdle()
+	Must(t, pass.Rewrite(t.Context(), 0, 2))
+	goIdle(r)
 
 	n, err := stream.Read(t.Context(), buf[10:])
-	must(t, err)
-	wantEqual(t, "the stream", string(buf[:10+n]), string(large)+"\n2\n")
-	wantEqual(t, "segments kept for it", len(r.files(".log.deleted")), 0)
+	Must(t, err)
+	WantEqual(t, "the stream", string(buf[:10+n]), string(large)+"\n2\n")
+	WantEqual(t, "segments kept for it", len(r.Files(".log.deleted")), 0)
 }
 
 func TestFilesReadInTurnAreNotDecodedAgainAndAgain(t *testing.T) {
+	t.Parallel()
+	const sharedBatchBudget = 32 << 20 // The batches must not all fit in what package segment keeps of them.
 	for _, size := range []int{record.UsualRoom - 1000, 6 << 20} {
-		r := newRig(t, config{"max.message.bytes": "64MiB"})
+		r := NewRig(t, Config{"max.message.bytes": "64MiB"})
 		var streams []*view.Stream
-		for offset := range int64(segment.sharedBatchBudget/size + 2) {
-			r.appendLine(size)
-			stream, err := view.NewStream(r.p, "text", record.Offsets(offset, offset+1))
-			must(t, err)
+		for offset := range int64(sharedBatchBudget/size + 2) {
+			appendLine(r, size)
+			stream, err := view.NewStream(r.Partition, "text", record.Offsets(offset, offset+1))
+			Must(t, err)
 			defer stream.Close()
 			streams = append(streams, stream)
 		}
@@ -152,13 +160,16 @@ func TestFilesReadInTurnAreNotDecodedAgainAndAgain(t *testing.T) {
 		for round := range 6 {
 			for _, stream := range streams {
 				_, err := stream.Read(t.Context(), make([]byte, 4096))
-				must(t, err)
+				Must(t, err)
 			}
 			if round == 2 {
-				settled = r.disk.logs().bytesRead
+				settled = r.Disk.Logs().BytesRead
 			}
 		}
-		if more := r.disk.logs().bytesRead - settled; more > size {
+		if settled < (len(streams)+1)*size {
+			t.Errorf("no batch of %d bytes was read twice, so they all fit in the budget", size)
+		}
+		if more := r.Disk.Logs().BytesRead - settled; more > size {
 			t.Errorf("three more rounds over batches of %d bytes read %d from the disk", size, more)
 		}
 	}
