@@ -66,7 +66,8 @@ func benchRecords() (records []record.Record) {
 type workload func(tb testing.TB, chunks int) (step func() int)
 
 func appendLinesWorkload(tb testing.TB, _ int) func() int {
-	p, lines := benchPartition(tb, 0), benchLines()
+	p := benchPartition(tb, 0)
+	lines := benchLines()
 	return func() int {
 		_, records, err := p.AppendLines(lines)
 		Must(tb, err)
@@ -75,7 +76,8 @@ func appendLinesWorkload(tb testing.TB, _ int) func() int {
 }
 
 func appendWorkload(tb testing.TB, _ int) func() int {
-	p, records := benchPartition(tb, 0), benchRecords()
+	p := benchPartition(tb, 0)
+	records := benchRecords()
 	return func() int {
 		stored, err := p.Append(records...)
 		Must(tb, err)
@@ -84,7 +86,8 @@ func appendWorkload(tb testing.TB, _ int) func() int {
 }
 
 func readerWorkload(tb testing.TB, chunks int) func() int {
-	p, ctx := benchPartition(tb, chunks), tb.Context()
+	p := benchPartition(tb, chunks)
+	ctx := tb.Context()
 	return func() (records int) {
 		r, err := view.NewRecordReader(p, record.Offsets(0, record.NoEnd))
 		Must(tb, err)
@@ -129,7 +132,8 @@ func viewWorkload(formatName string) workload {
 // seekWorkload reads the record at a random offset, which locate finds in its own way.
 func seekWorkload(locate func(tb testing.TB, p *partition.Partition, offset int64) int64) workload {
 	return func(tb testing.TB, chunks int) func() int {
-		p, random := benchPartition(tb, chunks), rand.New(rand.NewPCG(3, 4))
+		p := benchPartition(tb, chunks)
+		random := rand.New(rand.NewPCG(3, 4))
 		return func() int {
 			offset := random.Int64N(p.End())
 			r, err := view.NewRecordReader(p, record.Offsets(locate(tb, p, offset), record.NoEnd))
@@ -145,7 +149,9 @@ func seekWorkload(locate func(tb testing.TB, p *partition.Partition, offset int6
 
 func seekByteWorkload(tb testing.TB, chunks int) func() int {
 	r, size := openBenchView(tb, benchPartition(tb, chunks), "text")
-	lines, buf, random := benchLines(), make([]byte, benchLineSize), rand.New(rand.NewPCG(5, 6))
+	lines := benchLines()
+	buf := make([]byte, benchLineSize)
+	random := rand.New(rand.NewPCG(5, 6))
 	return func() int {
 		position := random.Int64N(size/benchLineSize-1) * benchLineSize
 		_, err := r.ReadAt(tb.Context(), buf, position)
@@ -164,7 +170,8 @@ func allocationCount() uint64 {
 func (w workload) benchmark(b *testing.B) {
 	step := w(b, benchChunks)
 	b.ReportAllocs()
-	records, before := 0, allocationCount()
+	records := 0
+	before := allocationCount()
 	for b.Loop() {
 		records += step()
 	}
@@ -204,7 +211,8 @@ func TestNothingIsAllocatedForEachRecord(t *testing.T) {
 	}
 	for name, w := range workloads {
 		t.Run(name, func(t *testing.T) {
-			step, records := w(t, 4), 0
+			step := w(t, 4)
+			records := 0
 			allocations := testing.AllocsPerRun(20, func() { records = step() })
 			if allocations >= limit*float64(records) {
 				t.Fatalf("%.0f allocations for %d records", allocations, records)

@@ -66,7 +66,10 @@ func TestErrorTypesSayWhereToGoOn(t *testing.T) {
 	WantEqual(t, "an overtaken error for 2", ok && behind.Resume == 2, true)
 
 	log := r.SegmentFile(0, ".log")
-	r.EditFile(log, func(data []byte) []byte { data[4*NumberedBatchSize+70] ^= 1; return data })
+	r.EditFile(log, func(data []byte) []byte {
+		data[4*NumberedBatchSize+70] ^= 1
+		return data
+	})
 	damage, ok := errors.AsType[*segment.DamageError](ErrorOf(r.Records(2, record.NoEnd)))
 	WantEqual(t, "a damage error for "+log, ok && damage.File == log, true)
 	from, to := damage.Offsets()

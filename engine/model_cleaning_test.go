@@ -37,7 +37,8 @@ func (p *openProbe) check(t *rapid.T, m *model, random *rand.Rand, all bool) {
 // checkLapsed allows ESTALE, but no wrong byte and no early end.
 func (p *viewProbe) checkLapsed(t *rapid.T, m *model, random *rand.Rand) {
 	whole := p.bytes(m)
-	position, buf := random.IntN(len(whole)+1), make([]byte, randomReadSize(random))
+	position := random.IntN(len(whole) + 1)
+	buf := make([]byte, randomReadSize(random))
 	want := whole[position:min(position+len(buf), len(whole))]
 	n, err := p.ReadAt(t.Context(), buf, int64(position))
 	if errors.Is(err, syscall.ESTALE) {
@@ -93,7 +94,8 @@ func (m *model) deleteBefore(t *rapid.T) {
 	WantError(t, m.Partition.DeleteBefore(m.end+1), syscall.ERANGE)
 	Must(t, m.Partition.DeleteBefore(offset))
 	m.start = max(m.start, offset)
-	m.deleted, m.log = append(m.deleted, m.log.Between(0, m.start)...), m.log.Between(m.start, record.NoEnd)
+	m.deleted = append(m.deleted, m.log.Between(0, m.start)...)
+	m.log = m.log.Between(m.start, record.NoEnd)
 }
 
 func (m *model) compact(t *rapid.T) {
@@ -101,7 +103,8 @@ func (m *model) compact(t *rapid.T) {
 		Must(t, m.Partition.Roll())
 	}
 	m.freezeProbes()
-	batches, now := m.StoredBatches(m.Partition.Dir().Path), m.Clock.Now().UnixMilli()
+	batches := m.StoredBatches(m.Partition.Dir().Path)
+	now := m.Clock.Now().UnixMilli()
 	keys := rapid.SampledFrom([]int{1 << 20, 10, 1}).Draw(t, "keys")
 	until, err := CompactOnce(t.Context(), m.Partition, keys, rapid.IntRange(1, 4).Draw(t, "merge"))
 	Must(t, err)

@@ -103,8 +103,10 @@ func (m *model) stored(t *rapid.T, records []record.Record) {
 		if !r.Stamped {
 			r.Timestamp = m.stamp(t)
 		}
-		r.Offset, m.latestTime = m.end, max(m.latestTime, r.Timestamp)
-		m.log, m.history = append(m.log, r), append(m.history, r)
+		r.Offset = m.end
+		m.latestTime = max(m.latestTime, r.Timestamp)
+		m.log = append(m.log, r)
+		m.history = append(m.history, r)
 		m.end++
 	}
 }
@@ -121,7 +123,8 @@ func (m *model) stamp(t *rapid.T) int64 {
 		if got[0].Timestamp > m.latestTime {
 			t.Fatalf("the time of append, %d, is later than any the partition has seen", got[0].Timestamp)
 		}
-		m.appendTime, m.stampUnsure = got[0].Timestamp, false
+		m.appendTime = got[0].Timestamp
+		m.stampUnsure = false
 	}
 	m.lastStamp = m.appendTime
 	return m.lastStamp
@@ -161,7 +164,8 @@ func (m *model) drawRecords(t *rapid.T) []record.Record {
 	random := drawRandom(t)
 	for i := range records {
 		r := &records[i]
-		r.Key, r.Value = randomField(random, 5), randomField(random, shape.longest)
+		r.Key = randomField(random, 5)
+		r.Value = randomField(random, shape.longest)
 		if random.IntN(2) == 0 {
 			r.Key = []byte{'a' + byte(random.IntN(6))}
 		}
@@ -219,7 +223,8 @@ func (m *model) appendBatches(t *rapid.T) {
 	for i := range records {
 		r := &records[i]
 		if !r.Stamped {
-			r.Timestamp, r.Stamped = m.Clock.Now().UnixMilli(), true
+			r.Timestamp = m.Clock.Now().UnixMilli()
+			r.Stamped = true
 		}
 		Must(t, b.Add(r, r.Timestamp))
 	}
@@ -257,14 +262,16 @@ func (m *model) restart(t *rapid.T) {
 	settings := m.Topic.Config()
 	if rapid.Bool().Draw(t, "crash") {
 		m.Kill()
-		m.appendTime, m.stampUnsure = m.lastStamp, true
+		m.appendTime = m.lastStamp
+		m.stampUnsure = true
 	} else {
 		m.Stop()
 	}
 
 	if rapid.Bool().Draw(t, "spoil indexes") {
 		m.spoilDerivedFiles(drawRandom(t))
-		m.stampUnsure, m.spoiled = true, true
+		m.stampUnsure = true
+		m.spoiled = true
 	}
 	m.Start()
 	if !maps.Equal(m.Topic.Config(), settings) {

@@ -25,7 +25,8 @@ func (m *topicModel) deleteBefore() {
 // moveStart returns the records that it takes.
 func (l *modelLog) moveStart(offset int64) []entry {
 	taken := within(l.entries, record.Offsets(0, offset))
-	l.start, l.entries = offset, l.entries[len(taken):]
+	l.start = offset
+	l.entries = l.entries[len(taken):]
 	return taken
 }
 

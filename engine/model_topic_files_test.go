@@ -102,7 +102,9 @@ func (m *topicModel) openStream() *openFile {
 }
 
 func (m *topicModel) openMerge() *openFile {
-	shares, period, grows := m.randomShares(), m.randomPeriod(), !m.oneIn(3)
+	shares := m.randomShares()
+	period := m.randomPeriod()
+	grows := !m.oneIn(3)
 	var mayJoin func(int) error
 	if grows {
 		mayJoin = anyMayJoin
@@ -240,7 +242,8 @@ func (f *openFile) rest(size int) []byte {
 }
 
 func (f *openFile) checkRead(file seekable, size int) {
-	want, got := f.rest(size), make([]byte, size)
+	want := f.rest(size)
+	got := make([]byte, size)
 	n, err := file.ReadAt(f.m.t.Context(), got, int64(f.position))
 	switch {
 	case f.isOvertaken(err):

@@ -117,7 +117,8 @@ func (m *topicModel) checkEachKey() {
 }
 
 func (m *topicModel) checkFetch() {
-	l, level := oneOf(m, m.allLogs()...), isolation(m.oneIn(2))
+	l := oneOf(m, m.allLogs()...)
+	level := isolation(m.oneIn(2))
 	want := segment.Want{Offset: m.between(l.start, l.end), Bytes: oneOf(m, 1, 500, 1<<20), Committed: level == readCommitted}
 	got, err := wiretest.Consume(m.t.Context(), l.partition, m.disk, want)
 	m.must(err)
@@ -187,7 +188,8 @@ func (m *topicModel) merged(shares []merge.Share, period record.Period) []entry 
 
 // checkSplit wants so many offsets before the split, and their records first in the merge.
 func (m *topicModel) checkSplit() {
-	shares, period := m.randomShares(), m.randomPeriod()
+	shares := m.randomShares()
+	period := m.randomPeriod()
 	var total int64
 	for _, share := range shares {
 		total += share.To - share.From

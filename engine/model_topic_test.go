@@ -302,7 +302,8 @@ func (m *topicModel) kill() {
 	for _, f := range m.files {
 		f.save()
 	}
-	disk, left := m.disk.Clone(), m.memory.Contents()
+	disk := m.disk.Clone()
+	left := m.memory.Contents()
 	m.close()
 	m.disk = disk
 	m.settled(func() {

@@ -33,7 +33,8 @@ func (m *topicModel) randomRecords(count, longest, rareKeys int) []record.Record
 	records := make([]record.Record, count)
 	for i := range records {
 		r := &records[i]
-		r.Stamped, r.Timestamp = true, m.randomDate(skew)
+		r.Stamped = true
+		r.Timestamp = m.randomDate(skew)
 		switch {
 		case !m.compacts() && m.oneIn(8):
 		case m.oneIn(4):
@@ -79,7 +80,8 @@ func (m *topicModel) write(l *modelLog, records []record.Record, do func() error
 func (m *topicModel) stored(l *modelLog, offset int64, records []record.Record, outcome fate, producer int64) {
 	m.change(l, func() {
 		for _, r := range records {
-			r.Offset, r.Partition = offset, int32(l.number)
+			r.Offset = offset
+			r.Partition = int32(l.number)
 			l.entries = append(l.entries, entry{Record: r, fate: outcome, producer: producer, arrived: m.elapsed})
 			offset++
 		}
@@ -144,7 +146,8 @@ func (m *topicModel) send(l *modelLog, b wiretest.Batch) (int64, error) {
 
 func (m *topicModel) produce() {
 	const inFlight = 5
-	l, id := m.drawLog(), wiretest.FirstProducer+m.between(0, 1)
+	l := m.drawLog()
+	id := wiretest.FirstProducer + m.between(0, 1)
 	if l.producers[id] == nil {
 		l.producers[id] = &producer{}
 	}
@@ -208,7 +211,9 @@ func (m *topicModel) copyBatches() {
 		b := wiretest.Batch{Offset: l.end + oneOf[int64](m, 0, 0, 3), Records: m.drawRecords(), Producer: wiretest.NoProducer, Compressed: m.mayCompress()}
 		outcome := committed
 		if !m.oneIn(4) {
-			b.Producer, b.Transactional, outcome = id, true, undecided
+			b.Producer = id
+			b.Transactional = true
+			outcome = undecided
 		}
 		m.copyBatch(l, b, func() { m.stored(l, b.Offset, b.Records, outcome, b.Producer) })
 		if m.oneIn(2) {

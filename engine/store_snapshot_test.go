@@ -64,9 +64,12 @@ func restore(r *Rig, dir string) *Rig {
 func TestSnapshotUnderTheCleaner(t *testing.T) {
 	t.Parallel()
 	for name, meanwhile := range map[string]func(*Rig){
-		"appends":    func(r *Rig) { r.AppendSegment("d=1") },
-		"retention":  func(r *Rig) { Must(r.T, r.Partition.DeleteBefore(r.Partition.End())) },
-		"compaction": func(r *Rig) { r.AppendSegment("a=3"); r.CompactAll(9) },
+		"appends":   func(r *Rig) { r.AppendSegment("d=1") },
+		"retention": func(r *Rig) { Must(r.T, r.Partition.DeleteBefore(r.Partition.End())) },
+		"compaction": func(r *Rig) {
+			r.AppendSegment("a=3")
+			r.CompactAll(9)
+		},
 	} {
 		for _, noLinks := range []bool{false, true} {
 			t.Run(fmt.Sprintf("%s, links %t", name, !noLinks), func(t *testing.T) {
@@ -76,7 +79,10 @@ func TestSnapshotUnderTheCleaner(t *testing.T) {
 				want := string(r.Batches(1))
 				sealed, err := os.Stat(r.SegmentFile(2, datadir.LogSuffix))
 				Must(t, err)
-				disk.meanwhile = func() { meanwhile(r); r.Clock.Advance(time.Hour) }
+				disk.meanwhile = func() {
+					meanwhile(r)
+					r.Clock.Advance(time.Hour)
+				}
 				Must(t, r.Store.Snapshot(t.Context(), disk.dest))
 				WantEqual(t, "it was disturbed", disk.meanwhile == nil, true)
 				WantSlice(t, "segments still held", r.Files(datadir.DeletedSuffix), nil)

@@ -82,12 +82,30 @@ func (c *CountingFS) Rename(from, to string) error {
 	return c.OS.Rename(from, to)
 }
 
-// WhileSavingASummary seals the active segment, and runs f in the middle of the background flush that
-// saves its summary. It stands for a slow disk.
+// WhileSavingASummary seals the active segment, and runs f while the background flush that saves its
+// summary is held up, as by a slow disk.
 func (r *Rig) WhileSavingASummary(f func()) {
 	r.T.Helper()
 	Must(r.T, r.Partition.Roll())
-	r.Disk.beforeSummary = f
-	r.Clock.Advance(time.Second)
-	WantEqual(r.T, "a summary was saved", r.Disk.beforeSummary == nil, true)
+	saving := make(chan struct{})
+	resume := make(chan struct{})
+	flushed := make(chan struct{})
+	r.Disk.beforeSummary = func() {
+		close(saving)
+		<-resume
+	}
+	go func() {
+		defer close(flushed)
+		r.Clock.Advance(time.Second)
+	}()
+	defer func() { // This also runs if f ends the test, which could otherwise not close the store.
+		close(resume)
+		<-flushed
+	}()
+	select {
+	case <-saving:
+		f()
+	case <-flushed:
+		r.T.Fatalf("the flush saved no summary")
+	}
 }

@@ -54,7 +54,8 @@ func (r *Rig) StoredBatches(dir string) []record.Batch {
 	for _, path := range paths {
 		data := r.ReadFile(path)
 		for b, ok := record.Split(data); ok; b, ok = record.Split(data) {
-			batches, data = append(batches, b), data[len(b):]
+			batches = append(batches, b)
+			data = data[len(b):]
 		}
 	}
 	return batches

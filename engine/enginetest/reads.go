@@ -176,3 +176,20 @@ func (r *Rig) wantView(format string, from, to int64, want []byte, first int) {
 	Must(r.T, err)
 	WantEqual(r.T, what, string(got), string(want[:first]))
 }
+
+// WantFile checks a merge or a table: its size, and a read from each of its bytes to its end.
+func (r *Rig) WantFile(file view.Composite, want string) {
+	r.T.Helper()
+	reader, err := file.Open()
+	Must(r.T, err)
+	defer reader.Close()
+	size, err := file.Size(r.T.Context())
+	Must(r.T, err)
+	for position := range len(want) + 1 {
+		buf := make([]byte, len(want)+1)
+		n, err := reader.ReadAt(r.T.Context(), buf, int64(position))
+		WantError(r.T, err, io.EOF)
+		WantEqual(r.T, fmt.Sprintf("the file from byte %d", position), string(buf[:n]), want[position:])
+	}
+	WantEqual(r.T, "the file's size", size, int64(len(want)))
+}

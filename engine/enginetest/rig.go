@@ -11,6 +11,7 @@ import (
 	"topicfs/engine"
 	"topicfs/engine/partition"
 	"topicfs/internal/sys/clock"
+	"topicfs/internal/sys/handover/handovertest"
 )
 
 // Config is a topic's settings, under Kafka's names.
@@ -31,6 +32,9 @@ type Rig struct {
 	Store     *engine.Store
 	Topic     *engine.Topic
 	Partition *partition.Partition
+
+	// Handover is nil unless the rig comes from NewRigWithHandover.
+	Handover *handovertest.Memory
 
 	mu      sync.Mutex // guards reports
 	reports []string
@@ -158,4 +162,23 @@ func (r *Rig) NowAndAfterRestarts(check func()) {
 	}
 	r.Stop()
 	WantEqual(r.T, "damage", r.Problems(), "")
+}
+
+// NewRigWithHandover is NewRig for a store that saves what TakeOver needs.
+func NewRigWithHandover(t *testing.T, settings Config) *Rig {
+	t.Helper()
+	saved := handovertest.Open(nil)
+	r := NewRigIn(t, t.TempDir(), engine.Options{Handover: saved}, settings)
+	r.Handover = saved
+	return r
+}
+
+// TakeOver kills the store, and starts the next one with the state that it had saved. The test should then
+// restore its open files, and call Handover.Resumed.
+func (r *Rig) TakeOver() {
+	r.T.Helper()
+	left := r.Handover.Contents()
+	r.Kill()
+	r.Handover = handovertest.Open(left)
+	r.StartWith(engine.Options{Handover: r.Handover})
 }

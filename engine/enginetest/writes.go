@@ -125,3 +125,15 @@ func CompactOnce(ctx context.Context, p *partition.Partition, keys, joined int) 
 	}
 	return until, c.Finish()
 }
+
+// AppendAtOffset appends one record with a given offset, which may leave a gap, as a replica does.
+func (r *Rig) AppendAtOffset(offset int64) {
+	r.T.Helper()
+	var builder record.Builder
+	builder.Reset(record.Limits{Max: record.MaxSize})
+	value := strings.TrimSuffix(Numbered(offset, offset+1), "\n")
+	Must(r.T, builder.Add(&record.Record{Value: []byte(value)}, r.Clock.Now().UnixMilli()))
+	b, _ := builder.Finish()
+	record.Batch(b).SetLastOffset(offset)
+	r.CopyIn(b)
+}

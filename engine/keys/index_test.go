@@ -1,12 +1,12 @@
 package keys_test
 
 import (
+	"fmt"
 	"path/filepath"
 	"strconv"
 	"testing"
 
 	. "topicfs/engine/enginetest"
-	"topicfs/engine/partition"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/record"
 )
@@ -21,8 +21,7 @@ func indexKeys(r *Rig, number, count int) bool {
 	}
 	_, err := p.Append(records...)
 	Must(r.T, err)
-	ignore := func(*partition.Partition, *record.Record) error { return nil }
-	Must(r.T, r.Store.Keys().Latest(r.T.Context(), []*partition.Partition{p}, []byte("0"), ignore))
+	WantEqual(r.T, "the first key", latest(r, "0", p), fmt.Sprintf("v in %d@0", number))
 	files, err := filepath.Glob(p.Dir().PathOf(datadir.KeysPrefix + "*"))
 	Must(r.T, err)
 	return len(files) > 0
@@ -39,4 +38,26 @@ func TestARemovedPartitionsKeysNoLongerCount(t *testing.T) {
 	WantEqual(t, "a file once the memory is used up", indexKeys(r, 17, 100), true)
 	Must(t, r.Topic.DropPartition(1))
 	WantEqual(t, "a file after a removal", indexKeys(r, 18, most), false)
+}
+
+func TestAGarbledIndexIsMadeAgain(t *testing.T) {
+	t.Parallel()
+	r := NewRig(t, nil)
+	WantEqual(t, "a file for so many keys", indexKeys(r, 1, 9000), true)
+	r.Stop()
+	files, err := filepath.Glob(filepath.Join(r.Dir, "events-1", datadir.KeysPrefix+"*"))
+	Must(t, err)
+	r.EditFile(files[0], func(data []byte) []byte {
+		for i := 100; i < len(data)*9/10; i += 100 { // The end is spared, so that the file still opens.
+			data[i] ^= 1
+		}
+		return data
+	})
+	r.Start()
+	p, err := r.Topic.Partition(t.Context(), 1)
+	Must(t, err)
+	for key := 0; key < 9000; key += 1000 {
+		WantEqual(t, "a key", latest(r, strconv.Itoa(key), p), fmt.Sprintf("v in 1@%d", key))
+	}
+	r.WantReport("rebuilding the key index")
 }

@@ -34,9 +34,12 @@ func TestBrokersOddities(t *testing.T) {
 		"torn tail": {func(b BrokerRig) {
 			b.EditFile(b.Last("*.log"), func(data []byte) []byte { return append(data, data[:70]...) })
 		}, "torn tail"},
-		"preallocated log":  {func(b BrokerRig) { b.EditFile(b.Last("*.log"), padded) }, ""},
-		"all logs padded":   {func(b BrokerRig) { b.EditAll("*.log", padded) }, ""},
-		"padded indexes":    {func(b BrokerRig) { b.EditAll("*.index", padded); b.EditAll("*.timeindex", padded) }, ""},
+		"preallocated log": {func(b BrokerRig) { b.EditFile(b.Last("*.log"), padded) }, ""},
+		"all logs padded":  {func(b BrokerRig) { b.EditAll("*.log", padded) }, ""},
+		"padded indexes": {func(b BrokerRig) {
+			b.EditAll("*.index", padded)
+			b.EditAll("*.timeindex", padded)
+		}, ""},
 		"no indexes":        {func(b BrokerRig) { b.RemoveAll("*index") }, ""},
 		"no snapshots":      {func(b BrokerRig) { b.RemoveAll("*.snapshot") }, ""},
 		"empty snapshots":   {func(b BrokerRig) { b.EditAll("*.snapshot", func([]byte) []byte { return nil }) }, ""},

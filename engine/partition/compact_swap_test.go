@@ -96,7 +96,8 @@ func TestCompactionOfARemovedPartitionLeavesItsSuccessorAlone(t *testing.T) {
 	r.AppendSegment("a=1 a=2")
 	pass := r.Partition.NewCompaction()
 	var before []string
-	pass.Until, pass.Keep = 2, func(*record.Record) bool {
+	pass.Until = 2
+	pass.Keep = func(*record.Record) bool {
 		if before == nil {
 			Must(t, r.Topic.DropPartition(0))
 			_, err := r.Topic.CreatePartition(0)

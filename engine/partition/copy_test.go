@@ -20,7 +20,8 @@ func TestCopyOfEachGoldenCase(t *testing.T) {
 		b.Reopen(engine.Options{ReadOnly: true})
 		start, end := b.Partition.Start(), b.Partition.End()
 		b.Reopen(engine.Options{ReadOnly: true, ReadUncommitted: true})
-		all, r := b.Batches(start), NewRig(t, Config{"segment.bytes": "8192"})
+		all := b.Batches(start)
+		r := NewRig(t, Config{"segment.bytes": "8192"})
 		first, _ := record.Split(all)
 		Must(t, r.Partition.StartAt(min(start, first.FirstOffset())))
 
@@ -140,7 +141,10 @@ func TestCopyNeverDeletesAnAppendThatRacesIt(t *testing.T) {
 		r.Partition, err = r.Topic.CreatePartition(number)
 		Must(t, err)
 		appended := make(chan error)
-		go func() { _, err := r.Partition.Append(record.Record{Value: []byte("mine")}); appended <- err }()
+		go func() {
+			_, err := r.Partition.Append(record.Record{Value: []byte("mine")})
+			appended <- err
+		}()
 		if number%2 == 0 {
 			runtime.Gosched()
 		}

@@ -33,7 +33,10 @@ func TestGarbledCursorsAreReportedAndKept(t *testing.T) {
 	Must(t, r.Partition.SetCursor("job", 2))
 	r.Stop()
 	path := r.Partition.Dir().PathOf(datadir.CursorsFile)
-	r.EditFile(path, func(data []byte) []byte { data[3] ^= 1; return data })
+	r.EditFile(path, func(data []byte) []byte {
+		data[3] ^= 1
+		return data
+	})
 	garbled := string(r.ReadFile(path))
 	r.Start()
 	r.WantReport("the cursors are lost")

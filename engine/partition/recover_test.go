@@ -55,8 +55,14 @@ func TestCrashRecoveryCutsATornTail(t *testing.T) {
 	t.Parallel()
 	const at = 7 * NumberedBatchSize
 	tears := map[string]func([]byte) []byte{
-		"zeros":                  func(b []byte) []byte { clear(b[at:]); return b },
-		"a hole before the rest": func(b []byte) []byte { clear(b[at+70 : at+90]); return b },
+		"zeros": func(b []byte) []byte {
+			clear(b[at:])
+			return b
+		},
+		"a hole before the rest": func(b []byte) []byte {
+			clear(b[at+70 : at+90])
+			return b
+		},
 	}
 	for _, kept := range []int{1, 12, 20, 21, 61, NumberedBatchSize - 1} {
 		tears[fmt.Sprintf("%d bytes of a batch", kept)] = func(b []byte) []byte { return b[:at+kept] }

@@ -24,18 +24,23 @@ import (
 func TestGapsAndEmptyBatches(t *testing.T) {
 	t.Parallel()
 	b := NewBrokerRig(t, "v2-zstd")
-	want, count := b.Committed(), 0
+	want := b.Committed()
+	count := 0
 	b.RemoveAll("*index")
 	b.EditAll("*.log", func(data []byte) (kept []byte) {
 		for batch, ok := record.Split(data); ok; batch, ok = record.Split(data) {
-			data, count = data[len(batch):], count+1
+			data = data[len(batch):]
+			count = count + 1
 			if count%3 == 0 {
 				kept = append(kept, batch...)
 				continue
 			}
 			want = slices.DeleteFunc(want, func(r record.Record) bool { return r.Offset >= batch.FirstOffset() && r.Offset <= batch.LastOffset() })
 			if count%3 == 2 {
-				kept = append(kept, Rewritten(batch, func(b []byte) []byte { b[22] = 0; return append(b[:57], 0, 0, 0, 0) })...)
+				kept = append(kept, Rewritten(batch, func(b []byte) []byte {
+					b[22] = 0
+					return append(b[:57], 0, 0, 0, 0)
+				})...)
 			}
 		}
 		return kept

@@ -193,7 +193,8 @@ func TestRepairOfWholeSegments(t *testing.T) {
 				if !summaries {
 					removeSummaries(r)
 				}
-				before, after := s.want("view text", 0, s.firstOf(10)), s.want("view text", s.firstOf(20), len(s.batches))
+				before := s.want("view text", 0, s.firstOf(10))
+				after := s.want("view text", s.firstOf(20), len(s.batches))
 				r.Start()
 				text, err := r.Text(0, record.NoEnd)
 				WantError(r.T, err, syscall.EIO)

@@ -15,7 +15,8 @@ func TestVerifierFindsEachKindOfGarbledFile(t *testing.T) {
 	garbleEach := func(t *testing.T, b BrokerRig, paths []string) {
 		seen := map[string]bool{}
 		for _, path := range paths {
-			kind, sound := strings.TrimLeft(filepath.Base(path), "0123456789"), b.ReadFile(path)
+			kind := strings.TrimLeft(filepath.Base(path), "0123456789")
+			sound := b.ReadFile(path)
 			if seen[kind] || len(sound) == 0 {
 				continue
 			}
@@ -26,7 +27,10 @@ func TestVerifierFindsEachKindOfGarbledFile(t *testing.T) {
 			} else if strings.HasSuffix(kind, "checkpoint") {
 				at = len(sound) - 2 // a digit
 			}
-			b.EditFile(path, func(data []byte) []byte { data[at] ^= 0x55; return data })
+			b.EditFile(path, func(data []byte) []byte {
+				data[at] ^= 0x55
+				return data
+			})
 			if found := b.Problems(); !strings.Contains(found, path) {
 				t.Errorf("%s was garbled, and the verifier found %q", path, found)
 			}

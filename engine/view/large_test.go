@@ -18,7 +18,8 @@ import (
 // largeRig has batches on both sides of each size at which reading changes its
 // ways: one record or many, plain or compressed.
 func largeRig(t *testing.T) *Rig {
-	r, random := NewRig(t, Config{"max.message.bytes": "64MiB"}), rand.NewChaCha8([32]byte{})
+	r := NewRig(t, Config{"max.message.bytes": "64MiB"})
+	random := rand.NewChaCha8([32]byte{})
 	for _, codec := range []record.Codec{record.None, record.Zstd} {
 		for _, shape := range [][2]int{{3, 10}, {1, 50_000}, {2, 200_000}, {1, record.UsualRoom + 9}, {3000, 800}, {1, 1}} {
 			var builder record.Builder
@@ -55,7 +56,8 @@ func goIdle(r *Rig) { r.Clock.Advance(3 * time.Second) }
 
 func TestReadersThatLoseTheirMemoryGiveTheSameBytes(t *testing.T) {
 	t.Parallel()
-	r, random := largeRig(t), rand.New(rand.NewPCG(1, 2))
+	r := largeRig(t)
+	random := rand.New(rand.NewPCG(1, 2))
 	for _, f := range []*format.Format{format.Text, format.KV, format.JSONL, format.Batches} {
 		want := rendering(r, f)
 		v, err := view.New(t.Context(), r.Partition, f.Name, record.Offsets(0, record.NoEnd))
@@ -133,7 +135,8 @@ func TestIdleStreamFinishesALargeRecordThatCompactionRemoved(t *testing.T) {
 	_, err = stream.Read(t.Context(), buf[:10])
 	Must(t, err)
 	pass := r.Partition.NewCompaction()
-	pass.Until, pass.Keep = 2, func(rec *record.Record) bool { return rec.Offset == 1 }
+	pass.Until = 2
+	pass.Keep = func(rec *record.Record) bool { return rec.Offset == 1 }
 	Must(t, pass.Rewrite(t.Context(), 0, 2))
 	goIdle(r)
 

@@ -19,12 +19,18 @@ func TestOvertakenReadersStopInsideABatch(t *testing.T) {
 	reader, err := view.NewRecordReader(r.Partition, record.Offsets(0, record.NoEnd))
 	Must(t, err)
 	defer reader.Close()
-	reads := []func() error{func() error { _, err := reader.Next(t.Context()); return err }}
+	reads := []func() error{func() error {
+		_, err := reader.Next(t.Context())
+		return err
+	}}
 	for format, size := range map[string]int{"text": len(Numbered(0, 1)), "jsonl": 3, "batches": 3} {
 		stream, err := view.NewStream(r.Partition, format, record.Offsets(0, record.NoEnd))
 		Must(t, err)
 		defer stream.Close()
-		reads = append(reads, func() error { _, err := stream.Read(t.Context(), make([]byte, size)); return err })
+		reads = append(reads, func() error {
+			_, err := stream.Read(t.Context(), make([]byte, size))
+			return err
+		})
 	}
 	wantAll := func(want error) {
 		t.Helper()
