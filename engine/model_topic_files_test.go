@@ -85,11 +85,11 @@ func (m *topicModel) newFileOfPartition(kind string) (*openFile, *modelLog, reco
 
 func (m *topicModel) openView() *openFile {
 	f, l, wanted := m.newFileOfPartition("a view")
-	view, err := view.New(m.t.Context(), l.partition, f.format, wanted)
+	v, err := view.New(m.t.Context(), l.partition, f.format, wanted)
 	m.must(err)
-	reader, err := view.Open()
+	reader, err := v.Open()
 	m.must(err)
-	f.handle = &viewHandle{View: view, ViewReader: reader, log: l}
+	f.handle = &viewHandle{View: v, Reader: reader, log: l}
 	return f
 }
 
@@ -102,7 +102,9 @@ func (m *topicModel) openStream() *openFile {
 }
 
 func (m *topicModel) openMerge() *openFile {
-	shares, period, grows := m.randomShares(), m.randomPeriod(), !m.oneIn(3)
+	shares := m.randomShares()
+	period := m.randomPeriod()
+	grows := !m.oneIn(3)
 	var mayJoin func(int) error
 	if grows {
 		mayJoin = anyMayJoin
@@ -117,11 +119,11 @@ func (m *topicModel) openMerge() *openFile {
 		}
 		return within(arrived, record.Range{To: record.NoEnd, Period: period})
 	}
-	merge, err := merge.New(m.t.Context(), m.topic, f.format, shares, period, mayJoin)
+	merged, err := merge.New(m.t.Context(), m.topic, f.format, shares, period, mayJoin)
 	m.must(err)
-	reader, err := merge.Open()
+	reader, err := merged.Open()
 	m.must(err)
-	f.handle = &compositeHandle{merge, reader}
+	f.handle = &compositeHandle{merged, reader}
 	return f
 }
 
@@ -240,7 +242,8 @@ func (f *openFile) rest(size int) []byte {
 }
 
 func (f *openFile) checkRead(file seekable, size int) {
-	want, got := f.rest(size), make([]byte, size)
+	want := f.rest(size)
+	got := make([]byte, size)
 	n, err := file.ReadAt(f.m.t.Context(), got, int64(f.position))
 	switch {
 	case f.isOvertaken(err):
