@@ -21,7 +21,7 @@ import (
 //
 //	go test ./engine -run Model -rapid.seed=7 -rapid.checks=5000
 func TestModel(t *testing.T) {
-	setRapidDefaults(t)
+	setUpModel(t)
 	t.Parallel()
 	root := t.TempDir()
 	rapid.Check(t, func(t *rapid.T) {

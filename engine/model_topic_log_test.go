@@ -85,7 +85,8 @@ func (l *modelLog) committed() []entry {
 	return filter(l.entries, func(e entry) bool { return e.fate == committed })
 }
 
-func filter(entries []entry, isWanted func(entry) bool) (wanted []entry) {
+func filter(entries []entry, isWanted func(entry) bool) []entry {
+	wanted := make([]entry, 0, len(entries))
 	for _, e := range entries {
 		if isWanted(e) {
 			wanted = append(wanted, e)

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -29,7 +30,7 @@ import (
 //
 //	go test ./engine -run ModelOfATopic -rapid.seed=7 -rapid.checks=5000
 func TestModelOfATopic(t *testing.T) {
-	setRapidDefaults(t)
+	setUpModel(t)
 	rapid.Check(t, func(t *rapid.T) {
 		m := newTopicModel(t)
 		actions := map[string]func(){
@@ -64,12 +65,15 @@ func TestModelOfATopic(t *testing.T) {
 	})
 }
 
-// setRapidDefaults makes the models repeatable, and short under the race detector.
-func setRapidDefaults(t *testing.T) {
+// setUpModel makes a model repeatable, and short under the race detector.
+func setUpModel(t *testing.T) {
 	setUnlessGiven(t, "rapid.seed", "1")
 	if testenv.Race {
 		setUnlessGiven(t, "rapid.checks", "20")
 	}
+	// A model makes much garbage and keeps little, so collecting less often saves a third of its time.
+	usual := debug.SetGCPercent(400)
+	t.Cleanup(func() { debug.SetGCPercent(usual) })
 }
 
 func setUnlessGiven(t *testing.T, name, value string) {
