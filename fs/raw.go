@@ -11,6 +11,7 @@ import (
 	"topicfs/fs/device"
 	"topicfs/fs/tree"
 	"topicfs/internal/daemon/keeper"
+	"topicfs/internal/sys/failpoint"
 )
 
 // dirTimeout is how long the kernel may cache a directory's name and attributes. A file's
@@ -59,6 +60,7 @@ func (r *raw) link(dir *inode, e *tree.Entry, attr tree.Attr, errno syscall.Errn
 
 func (r *raw) Lookup(_ <-chan struct{}, h *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
 	dir := r.inodes.get(h.NodeId)
+	failpoint.Reach(failpoint.Lookup, name)
 	e, attr, errno := r.tree.Lookup(r.conn.Call(h.Unique), callerOf(h), dir, name)
 	return r.link(dir, e, attr, errno, out)
 }

@@ -5,6 +5,8 @@ import (
 	"unsafe"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"topicfs/internal/sys/failpoint"
 )
 
 // The opcodes that the loop must tell apart, which go-fuse does not export.
@@ -62,6 +64,9 @@ func (c *Conn) WakePoller(poller uint64) {
 // Prune asks the kernel to forget those of the nodes that are not in use. It reports false
 // before Linux 6.18, which cannot.
 func (c *Conn) Prune(nodes []uint64) bool {
+	if failpoint.IsSet(failpoint.NoPrune) {
+		return false
+	}
 	body := native.AppendUint32(nil, uint32(len(nodes)))
 	body = append(body, make([]byte, unsafe.Sizeof(fuse.NotifyPruneOut{})-4)...)
 	for _, node := range nodes {

@@ -18,6 +18,7 @@ import (
 	"topicfs/internal/daemon/keeper"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/kafka/cluster"
+	"topicfs/internal/sys/failpoint"
 	"topicfs/internal/sys/fault"
 )
 
@@ -68,6 +69,9 @@ func (w *worker) serve() (err error) {
 		return err
 	}
 	defer closeBackend()
+	if failpoint.IsSet(failpoint.WorkerStart) {
+		return errors.New("a planted failure")
+	}
 	if !w.link.Opened() {
 		return nil
 	}
