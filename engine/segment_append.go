@@ -9,6 +9,7 @@ import (
 
 	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/settings"
+	"topicfs/internal/sys/failpoint"
 )
 
 // room returns how many of the batches, and how many bytes of them, the segment is
@@ -107,6 +108,7 @@ func (s *segment) syncLog() error {
 	}
 	defer s.file.Release()
 	defer s.home.timeSync(s.home.clock.Now())
+	failpoint.Reach(failpoint.SegmentSync, "")
 	if err := f.Sync(); err != nil {
 		return s.home.fail(fmt.Errorf("a sync failed: %w", err))
 	}

@@ -7,6 +7,7 @@ import (
 	"topicfs/internal/backend"
 	"topicfs/internal/daemon/stash"
 	"topicfs/internal/data/ingest"
+	"topicfs/internal/sys/failpoint"
 	"topicfs/internal/sys/handover"
 )
 
@@ -80,6 +81,7 @@ func (h *appendHandle) write(_ context.Context, w Write) (int, error) {
 		return 0, h.refuse(w, errCutWrite)
 	}
 	n, err := h.writer.Write(w.Data, w.MayBeCut)
+	failpoint.Reach(failpoint.WriteStored, w.Data)
 	h.replaced = len(h.writer.State().Pending) != h.savedSize+len(w.Data)
 	// The kernel sends no fsync for a write under O_DSYNC, or O_SYNC, which includes that bit.
 	if n > 0 && w.Flags.has(syscall.O_DSYNC) {
