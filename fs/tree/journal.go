@@ -27,8 +27,8 @@ const (
 type Journal struct {
 	logger *slog.Logger
 
-	mu       sync.Mutex   // guards the fields below
-	stash    *stash.Stash // nil unless the lines and counts must outlive the process
+	mu       sync.Mutex     // guards the fields below
+	stash    handover.Store // Nowhere unless the lines and counts must outlive the process
 	lines    []journalLine
 	modified time.Time
 	counts   map[string]counts // by topic/partition, by topic, or by "" for the root
@@ -76,7 +76,7 @@ func (c counts) refusals() (sum int64) {
 
 // NewJournal returns an empty journal that also writes to logger.
 func NewJournal(logger *slog.Logger) *Journal {
-	return &Journal{logger: logger, modified: time.Now(), counts: map[string]counts{}}
+	return &Journal{logger: logger, stash: handover.Nowhere{}, modified: time.Now(), counts: map[string]counts{}}
 }
 
 // LoggerOf returns the log that j writes to.
@@ -172,7 +172,7 @@ func (j *Journal) count(dir string, errno syscall.Errno, more int64) {
 }
 
 func (j *Journal) saveLines() {
-	if j.stash == nil {
+	if j.stash == (handover.Nowhere{}) {
 		return
 	}
 	var c stash.Codec
@@ -188,7 +188,7 @@ func (l *journalLine) carry(c *stash.Codec) {
 }
 
 // keepIn takes over what an earlier process left in s, and keeps that up to date from now on.
-func (j *Journal) keepIn(s *stash.Stash) {
+func (j *Journal) keepIn(s handover.Store) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	own := j.lines

@@ -10,7 +10,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/backend"
-	"topicfs/internal/daemon/stash"
+	"topicfs/internal/sys/handover"
 )
 
 // Tree is the files of one mount. It is safe for concurrent use.
@@ -20,7 +20,7 @@ type Tree struct {
 	backend    backend.Backend // owns the records, and takes every change
 	commons    *backend.Commons
 	journal    *Journal
-	stash      *stash.Stash
+	stash      handover.Store
 	daemon     Daemon
 	notify     func(poller uint64)
 	root       *Entry
@@ -70,7 +70,7 @@ type Options struct {
 	// Notify wakes a poller; see OpenFile.Poll.
 	Notify func(poller uint64)
 	// Stash and Daemon are nil unless another process can take over from this one.
-	Stash  *stash.Stash
+	Stash  handover.Store
 	Daemon Daemon
 	// Nudger, unless it is nil, tells inotify watchers of all growth.
 	Nudger Nudger
@@ -80,6 +80,7 @@ type Options struct {
 func New(store *engine.Store, opts Options) *Tree {
 	umask := syscall.Umask(0o077) // there is no call that only reads it
 	syscall.Umask(umask)
+	opts.Stash = cmp.Or[handover.Store](opts.Stash, handover.Nowhere{})
 	t := &Tree{
 		store: store, backend: opts.Backend, journal: opts.Journal, stash: opts.Stash, daemon: opts.Daemon, notify: opts.Notify,
 		owner: owner{uint32(os.Geteuid()), uint32(os.Getegid())}, umask: uint32(umask), allowOther: opts.AllowOther,

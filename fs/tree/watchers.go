@@ -37,7 +37,7 @@ type Nudger interface {
 // watchers knows which entries may be watched. Without a nudger it does nothing.
 type watchers struct {
 	nudger Nudger // never changes
-	stash  *stash.Stash
+	stash  handover.Store
 
 	mu         sync.Mutex          // guards the fields below, and each watched's entries
 	partitions map[string]*watched // by path
