@@ -6,8 +6,9 @@ type Kind uint8
 // The kinds, by owner. Their numbers are part of the layout.
 const (
 	// fs/device
-	Init    Kind = 1 // the kernel's INIT request
-	Request Kind = 2 // by its id, a request that is under way
+	Init    Kind = 1  // the kernel's INIT request
+	Request Kind = 2  // by its id, a request that is under way
+	Orphan  Kind = 60 // by a request's id, how many workers have crashed before answering it
 
 	// fs
 	Lookups Kind = 3 // by node id, how often the kernel has been given it
