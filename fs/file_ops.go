@@ -21,35 +21,38 @@ func (r *raw) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.S
 
 func (r *raw) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
 	dir := r.inodes.get(in.NodeId)
-	f, e, attr, errno := r.tree.Create(r.conn.Call(in.Unique), callerOf(&in.InHeader), dir, name, tree.Flags(in.Flags))
+	f, e, attr, errno := r.tree.Create(r.conn.Request(in.Unique), callerOf(&in.InHeader), dir, name, tree.Flags(in.Flags))
 	if errno == 0 {
 		fillOpen(&out.OpenOut, f)
 	}
-	return r.link(dir, e, attr, errno, &out.EntryOut)
+	return r.answerWithEntry(dir, e, attr, errno, &out.EntryOut)
 }
 
-// fillOpen never sets FOPEN_NOFLUSH, since even a reader's close ends its process's POSIX locks.
+// fillOpen never sets FOPEN_NOFLUSH. Any close, even a reader's, must end its process's POSIX locks
+// on the file, and FLUSH is how the tree hears of it.
 func fillOpen(out *fuse.OpenOut, f *tree.OpenFile) {
+	out.Fh = f.ID
 	// Direct I/O goes round the page cache, which pads the end of a growing file with NUL bytes.
-	out.Fh, out.OpenFlags = f.ID, fuse.FOPEN_DIRECT_IO
+	out.OpenFlags = fuse.FOPEN_DIRECT_IO
 	if f.IsStream() {
 		out.OpenFlags |= fuse.FOPEN_NONSEEKABLE | fuse.FOPEN_STREAM
 	}
 }
 
 func (r *raw) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
-	call := r.conn.Call(in.Unique)
-	reply, errno := r.tree.OpenFile(in.Fh).Read(call, callerOf(&in.InHeader), tree.Read{
-		Dst: buf, Position: int64(in.Offset), MaxSplice: device.MaxSplice, NewPipe: r.newPipe, Retry: call.Retry,
+	request := r.conn.Request(in.Unique)
+	reply, errno := r.tree.OpenFile(in.Fh).Read(request, callerOf(&in.InHeader), tree.Read{
+		Dst: buf, Position: int64(in.Offset), MaxSplice: device.MaxSplice, NewPipe: r.newPipe, Retry: request.Retry,
 		// A direct read always names its lock owner, and a read for the page cache never does.
 		Cached:      in.ReadFlags&fuse.READ_LOCKOWNER == 0,
-		Nonblocking: in.Flags&syscall.O_NONBLOCK != 0 && r.canPoll(),
+		Nonblocking: in.Flags&syscall.O_NONBLOCK != 0,
 	})
-	switch collected, _ := reply.Pipe.(pipe); {
+	switch {
 	case reply.Later:
-		call.Park()
+		request.Park()
 	case errno == 0:
-		call.Send(&device.Payload{
+		collected, _ := reply.Pipe.(pipe)
+		request.Send(&device.Payload{
 			Size: reply.Size, Bytes: reply.Bytes, Pipe: collected.Pipe,
 			InFile: reply.InFile, Fd: int(reply.Fd), Position: reply.Position, Done: reply.Done,
 		})
@@ -57,7 +60,7 @@ func (r *raw) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadRes
 	return nil, fuse.Status(errno)
 }
 
-// pipe is a tree.Pipe.
+// pipe adapts a device's pipe to tree.Pipe.
 type pipe struct{ *device.Pipe }
 
 func (r *raw) newPipe() (tree.Pipe, error) {
@@ -67,32 +70,33 @@ func (r *raw) newPipe() (tree.Pipe, error) {
 
 func (p pipe) Load(e engine.Extent) (int, error) { return p.Pipe.Load(int(e.Fd), e.Position, e.Size) }
 
-// canPoll is false for a mount that its own process may use; see turnPollOff.
-func (r *raw) canPoll() bool { return r.keeper != nil }
-
 func (r *raw) Poll(file, poller uint64) (uint32, fuse.Status) {
-	switch f := r.tree.OpenFile(file); {
-	case !r.canPoll():
-		return 0, fuse.ENOSYS
-	case f.Poll(poller):
-		return unix.EPOLLIN | unix.EPOLLRDNORM | unix.EPOLLOUT | unix.EPOLLWRNORM, fuse.OK // as for any regular file
+	if !r.tree.OpenFile(file).Poll(poller) {
+		return 0, fuse.OK
 	}
-	return 0, fuse.OK
+	// These are the events that any regular file on a disk reports.
+	return unix.EPOLLIN | unix.EPOLLRDNORM | unix.EPOLLOUT | unix.EPOLLWRNORM, fuse.OK
 }
 
+// smallWrite is the most bytes after which the writer's own goroutine answers the waiting followers.
+// That spares them a thread's wake-up, but for a larger write it would hold the writer up too long.
+const smallWrite = 4096
+
 func (r *raw) Write(_ <-chan struct{}, in *fuse.WriteIn, p []byte) (uint32, fuse.Status) {
-	call, caller := r.conn.Call(in.Unique), callerOf(&in.InHeader)
-	caller.Fatal = call.Fatal()
+	request := r.conn.Request(in.Unique)
+	caller := callerOf(&in.InHeader)
+	caller.Fatal = request.Fatal()
 	f := r.tree.OpenFile(in.Fh)
-	if f.IsDaemon() { // a reload waits for the keeper, which waits for this process to serve
-		call.Yield()
+	if f.IsDaemon() {
+		// After a reload, the write that asked for it comes to the new worker as an orphan. It gets its
+		// answer from the keeper only once this worker serves, so the start must not wait for it.
+		request.Yield()
 	}
-	n, errno := f.Write(call, caller,
-		tree.Write{
-			Data: p, Position: int64(in.Offset), Flags: tree.Flags(in.Flags), Table: in.LockOwner,
-			MayBeCut: r.conn.MayBeCut(len(p)), Room: r.conn.MaxWrite() - len(p),
-		})
-	if n <= 4096 { // reading more would hold the writer up
+	n, errno := f.Write(request, caller, tree.Write{
+		Data: p, Position: int64(in.Offset), Flags: tree.Flags(in.Flags), Table: in.LockOwner,
+		MayBeCut: r.conn.MayBeCut(len(p)), Room: r.conn.MaxWrite() - len(p),
+	})
+	if n <= smallWrite {
 		r.tree.WakeFollowers()
 	}
 	return uint32(n), fuse.Status(errno)
@@ -119,20 +123,23 @@ func (r *raw) GetLk(_ <-chan struct{}, in *fuse.LkIn, out *fuse.LkOut) fuse.Stat
 func (r *raw) SetLk(_ <-chan struct{}, in *fuse.LkIn) fuse.Status { return r.lock(in, nil) }
 
 func (r *raw) SetLkw(_ <-chan struct{}, in *fuse.LkIn) fuse.Status {
-	return r.lock(in, r.conn.Call(in.Unique).Retry)
+	return r.lock(in, r.conn.Request(in.Unique).Retry)
 }
 
+// lock serves both flock and fcntl. If retry is nil, the caller does not want to wait for the lock.
 func (r *raw) lock(in *fuse.LkIn, retry func()) fuse.Status {
-	call, caller, f := r.conn.Call(in.Unique), callerOf(&in.InHeader), r.tree.OpenFile(in.Fh)
+	request := r.conn.Request(in.Unique)
+	caller := callerOf(&in.InHeader)
+	f := r.tree.OpenFile(in.Fh)
 	var later bool
 	var errno syscall.Errno
 	if in.LkFlags&fuse.LK_FLOCK != 0 {
-		later, errno = f.Lock(call, caller, tree.Lock{Kind: int(in.Lk.Typ), Retry: retry})
+		later, errno = f.Lock(request, caller, tree.Lock{Kind: int(in.Lk.Typ), Retry: retry})
 	} else {
-		later, errno = f.LockRange(call, caller, rangeLockOf(in), retry)
+		later, errno = f.LockRange(request, caller, rangeLockOf(in), retry)
 	}
 	if later {
-		call.Park()
+		request.Park()
 	}
 	return fuse.Status(errno)
 }
@@ -143,14 +150,18 @@ func (r *raw) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status {
 
 func (r *raw) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 	f := r.tree.OpenFile(in.Fh)
-	if f == nil { // an earlier process released it
+	if f == nil { // An earlier worker released it, and died before it could say so.
 		return
 	}
-	call, caller := r.conn.Call(in.Unique), callerOf(&in.InHeader)
-	if caller.Fatal = call.Fatal(); f.Closed(caller) {
+	request := r.conn.Request(in.Unique)
+	caller := callerOf(&in.InHeader)
+	caller.Fatal = request.Fatal()
+	if quick := f.Closed(caller); quick {
 		f.Release()
 	} else {
-		call.Then(f.Release, in.Flags&syscall.O_ACCMODE != syscall.O_RDONLY)
+		// A writer's release may store its last line, which later requests wait for.
+		urgent := in.Flags&syscall.O_ACCMODE != syscall.O_RDONLY
+		request.AfterReply(f.Release, urgent)
 	}
 	r.inodes.closed(in.NodeId)
 }
@@ -161,7 +172,7 @@ func (r *raw) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fus
 }
 
 func (r *raw) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
-	entries, errno := r.tree.OpenFile(in.Fh).List(r.conn.Call(in.Unique), callerOf(&in.InHeader), in.Offset)
+	entries, errno := r.tree.OpenFile(in.Fh).List(r.conn.Request(in.Unique), callerOf(&in.InHeader), in.Offset)
 	for _, e := range entries {
 		if !out.AddDirEntry(fuse.DirEntry{Name: e.Name, Mode: e.Mode, Ino: e.Ino, Off: e.Next}) {
 			break

@@ -5,12 +5,12 @@ import (
 
 	"topicfs/fs/device"
 	"topicfs/fs/tree"
-	"topicfs/internal/daemon/stash"
 	"topicfs/internal/sys/handover"
 )
 
-// The kernel remembers every name that was looked up until memory runs short.
-// There is no end to @ names, so it is asked to drop all but the latest.
+// The kernel remembers every name that was looked up, until memory runs short. But there is no end
+// to transient names, such as @N. So the kernel is asked to forget all but the latest keptNames of
+// them, in batches of at least evictionBatch.
 const (
 	keptNames     = 128
 	evictionBatch = 128
@@ -23,12 +23,17 @@ type inode struct {
 	entry *tree.Entry
 
 	// inodeTable.mu guards these.
-	lookups  uint64            // how many replies have named it, less those that the kernel has forgotten
-	children map[string]*inode // the newest inode of each name
-	evicted  bool              // the kernel has been asked to forget it
+	lookups  uint64            // counts the replies that named it, less those that the kernel has forgotten
+	children map[string]*inode // has the newest inode of each name
+	evicted  bool              // means that the kernel has been asked to forget it
 }
 
 var _ tree.Dir = (*inode)(nil)
+
+// savedInode is what the next worker needs, to know when the kernel has forgotten an inode.
+type savedInode struct {
+	Lookups uint64 `cbor:"lookups,omitempty"`
+}
 
 func (in *inode) Entry() *tree.Entry { return in.entry }
 
@@ -45,31 +50,32 @@ func (in *inode) Known(name string) *tree.Entry {
 type inodeTable struct {
 	// These never change.
 	tree    *tree.Tree
-	stash   *stash.Stash
+	stash   handover.Store
 	crowded chan struct{} // wakes evictOld
 
 	mu     sync.RWMutex // guards the fields below
 	byID   map[uint64]*inode
-	recent []uint64 // the ids of transient entries, oldest first
-	codec  stash.Codec
+	recent []uint64 // has the ids of transient entries, oldest first
 }
 
-func newInodeTable(tr *tree.Tree, s *stash.Stash) *inodeTable {
+func newInodeTable(tr *tree.Tree, s handover.Store) *inodeTable {
 	t := &inodeTable{tree: tr, stash: s, crowded: make(chan struct{}, 1)}
 	t.byID = map[uint64]*inode{tr.Root().ID: {table: t, entry: tr.Root(), lookups: 1}}
 	return t
 }
 
-func lookupsKey(id uint64) handover.Key { return handover.Key{Kind: handover.Lookups, ID: id} }
+func inodeKey(id uint64) handover.Key { return handover.Key{Kind: handover.Lookups, ID: id} }
 
-// adopt takes over an entry that an earlier process left, if the kernel still knows it.
-func (t *inodeTable) adopt(e *tree.Entry) {
-	var lookups uint64
-	if stash.Numbers(stash.Reader(t.stash.Get(lookupsKey(e.ID))), &lookups); lookups > 0 {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.add(t.byID[e.Parent.ID], e).lookups = lookups
+// restore takes over an entry that an earlier worker left, if the kernel still knows it.
+func (t *inodeTable) restore(e *tree.Entry) {
+	saved, found := handover.Load[savedInode](t.stash, inodeKey(e.ID))
+	if !found {
+		return
 	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	in := t.add(t.byID[e.Parent.ID], e)
+	in.lookups = saved.Lookups
 }
 
 func (t *inodeTable) get(id uint64) *inode {
@@ -78,9 +84,9 @@ func (t *inodeTable) get(id uint64) *inode {
 	return t.byID[id]
 }
 
-// link counts one look-up in parent that gave e. If the process dies before the kernel has the
-// answer, the count is too high, and the node is only remembered for too long.
-func (t *inodeTable) link(parent *inode, e *tree.Entry) {
+// lookedUp counts one look-up in parent that gave e. If the worker dies before the kernel has the
+// answer, the count stays too high. That only keeps the inode in memory for too long.
+func (t *inodeTable) lookedUp(parent *inode, e *tree.Entry) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	in := t.add(parent, e)
@@ -88,17 +94,21 @@ func (t *inodeTable) link(parent *inode, e *tree.Entry) {
 	t.saveLookups(in)
 }
 
-// add makes e its name's newest entry in parent, unless that is nil. The caller holds t.mu.
+// add returns e's inode, and notes that e's name in parent now stands for it. parent is nil if the
+// kernel has forgotten that directory. The caller holds t.mu.
 func (t *inodeTable) add(parent *inode, e *tree.Entry) *inode {
 	in := t.byID[e.ID]
 	if in == nil {
 		in = &inode{table: t, entry: e}
 		t.byID[e.ID] = in
-		if t.tree.Keep(e); e.Transient() {
+		t.tree.Keep(e)
+		if e.Transient() {
 			t.queueEviction(in)
 		}
 	}
-	if parent != nil && parent.entry == e.Parent && !e.IsAside() { // with another parent, it was found under an alias
+	// An entry can also be found through a directory that is not its parent, or be made for one open
+	// file alone. Neither kind may take the name over.
+	if parent != nil && parent.entry == e.Parent && !e.IsAside() {
 		if parent.children == nil {
 			parent.children = map[string]*inode{}
 		}
@@ -109,8 +119,7 @@ func (t *inodeTable) add(parent *inode, e *tree.Entry) *inode {
 
 // saveLookups is called with t.mu held.
 func (t *inodeTable) saveLookups(in *inode) {
-	stash.Numbers(&t.codec, &in.lookups)
-	t.stash.Apply(handover.PutBytes(lookupsKey(in.entry.ID), t.codec.Take()))
+	t.stash.Apply(handover.Put(inodeKey(in.entry.ID), savedInode{Lookups: in.lookups}))
 }
 
 // unlink makes sure that a name which is made again gets a new inode.
@@ -124,10 +133,11 @@ func (t *inodeTable) forget(id, lookups uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	in := t.byID[id]
-	if in == nil || in.entry.Parent == nil {
+	if in == nil || in.entry.Parent == nil { // The root is never forgotten.
 		return
 	}
-	if in.lookups -= lookups; in.lookups > 0 {
+	in.lookups -= lookups
+	if in.lookups > 0 {
 		t.saveLookups(in)
 		return
 	}
@@ -135,14 +145,15 @@ func (t *inodeTable) forget(id, lookups uint64) {
 	if parent := t.byID[in.entry.Parent.ID]; parent != nil && parent.children[in.entry.Name] == in {
 		delete(parent.children, in.entry.Name)
 	}
-	t.stash.Apply(handover.Delete(lookupsKey(id)))
+	t.stash.Apply(handover.Delete(inodeKey(id)))
 	t.tree.Drop(in.entry)
 }
 
 // queueEviction is called with t.mu held.
 func (t *inodeTable) queueEviction(in *inode) {
 	in.evicted = false
-	if t.recent = append(t.recent, in.entry.ID); len(t.recent) >= keptNames+evictionBatch {
+	t.recent = append(t.recent, in.entry.ID)
+	if len(t.recent) >= keptNames+evictionBatch {
 		select {
 		case t.crowded <- struct{}{}:
 		default:
@@ -150,8 +161,8 @@ func (t *inodeTable) queueEviction(in *inode) {
 	}
 }
 
-// closed queues an inode for eviction again, if the kernel was asked to forget it while a
-// file was open on it.
+// closed is called when a file on an inode has been closed. The kernel cannot forget an inode that
+// is open, so if it was asked to meanwhile, it must be asked again.
 func (t *inodeTable) closed(id uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -186,7 +197,8 @@ func (t *inodeTable) takeOld() (old []*inode, ids []uint64) {
 	for _, id := range t.recent[:n] {
 		if in := t.byID[id]; in != nil {
 			in.evicted = true
-			old, ids = append(old, in), append(ids, id)
+			old = append(old, in)
+			ids = append(ids, id)
 		}
 	}
 	t.recent = append(t.recent[:0], t.recent[n:]...)

@@ -10,7 +10,6 @@ import (
 	"topicfs/engine"
 	"topicfs/fs/device"
 	"topicfs/fs/tree"
-	"topicfs/internal/daemon/keeper"
 	"topicfs/internal/sys/failpoint"
 )
 
@@ -24,7 +23,7 @@ type raw struct {
 	conn   *device.Conn
 	tree   *tree.Tree
 	inodes *inodeTable
-	keeper *keeper.Link // nil if the mount is this process's own
+	keeper Keeper
 }
 
 var _ device.Handler = (*raw)(nil)
@@ -36,20 +35,30 @@ func callerOf(h *fuse.InHeader) tree.Caller {
 func (r *raw) entry(id uint64) *tree.Entry { return r.inodes.get(id).entry }
 
 func fillAttr(out *fuse.Attr, attr tree.Attr) {
-	out.Ino, out.Nlink, out.Mode, out.Owner = attr.Ino, 1, attr.Mode, fuse.Owner{Uid: attr.UID, Gid: attr.GID}
-	// With too few blocks, tar takes a file for sparse and archives NUL bytes.
-	out.Size, out.Blocks, out.Blksize = uint64(attr.Size), uint64(attr.Size+511)/512, attr.BlockSize
+	*out = fuse.Attr{
+		Ino:   attr.Ino,
+		Nlink: 1,
+		Mode:  attr.Mode,
+		Owner: fuse.Owner{Uid: attr.UID, Gid: attr.GID},
+		Size:  uint64(attr.Size),
+		// If a file has too few blocks for its size, tar takes it for sparse and archives NUL bytes.
+		Blocks:  uint64(attr.Size+511) / 512,
+		Blksize: attr.BlockSize,
+	}
 	out.SetTimes(&attr.Modified, &attr.Modified, &attr.Modified)
 }
 
-// link answers a request that finds or makes an entry. If it succeeded, the entry gets an id.
-func (r *raw) link(dir *inode, e *tree.Entry, attr tree.Attr, errno syscall.Errno, out *fuse.EntryOut) fuse.Status {
+// answerWithEntry answers a request that finds or makes an entry. The kernel counts each such
+// answer as one look-up of the entry, so the inode table must count it too.
+func (r *raw) answerWithEntry(dir *inode, e *tree.Entry, attr tree.Attr, errno syscall.Errno, out *fuse.EntryOut) fuse.Status {
 	if errno != 0 {
 		return fuse.Status(errno)
 	}
-	r.inodes.link(dir, e)
-	out.NodeId, out.Generation = e.ID, 1
-	if fillAttr(&out.Attr, attr); out.IsDir() {
+	r.inodes.lookedUp(dir, e)
+	out.NodeId = e.ID
+	out.Generation = 1
+	fillAttr(&out.Attr, attr)
+	if out.IsDir() {
 		out.SetEntryTimeout(dirTimeout)
 	}
 	if attr.Lasting {
@@ -61,8 +70,8 @@ func (r *raw) link(dir *inode, e *tree.Entry, attr tree.Attr, errno syscall.Errn
 func (r *raw) Lookup(_ <-chan struct{}, h *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
 	dir := r.inodes.get(h.NodeId)
 	failpoint.Reach(failpoint.Lookup, name)
-	e, attr, errno := r.tree.Lookup(r.conn.Call(h.Unique), callerOf(h), dir, name)
-	return r.link(dir, e, attr, errno, out)
+	e, attr, errno := r.tree.Lookup(r.conn.Request(h.Unique), callerOf(h), dir, name)
+	return r.answerWithEntry(dir, e, attr, errno, out)
 }
 
 func (r *raw) Forget(id, lookups uint64) { r.inodes.forget(id, lookups) }
@@ -72,8 +81,9 @@ func (r *raw) Access(_ <-chan struct{}, in *fuse.AccessIn) fuse.Status {
 }
 
 func (r *raw) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
-	attr, errno := r.tree.Stat(r.conn.Call(in.Unique), callerOf(&in.InHeader), r.entry(in.NodeId))
-	if fillAttr(&out.Attr, attr); attr.Lasting {
+	attr, errno := r.tree.Stat(r.conn.Request(in.Unique), callerOf(&in.InHeader), r.entry(in.NodeId))
+	fillAttr(&out.Attr, attr)
+	if attr.Lasting {
 		out.SetTimeout(dirTimeout)
 	}
 	return fuse.Status(errno)
@@ -81,7 +91,8 @@ func (r *raw) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) 
 
 func (r *raw) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
 	access := engine.Access{UID: ifSet(in.GetUID()), GID: ifSet(in.GetGID()), Mode: ifSet(in.GetMode())}
-	if errno := r.tree.Change(callerOf(&in.InHeader), r.entry(in.NodeId), access, in.Valid&fuse.FATTR_SIZE != 0); errno != 0 {
+	resizes := in.Valid&fuse.FATTR_SIZE != 0
+	if errno := r.tree.Change(callerOf(&in.InHeader), r.entry(in.NodeId), access, resizes); errno != 0 {
 		return fuse.Status(errno)
 	}
 	return r.GetAttr(nil, &fuse.GetAttrIn{InHeader: in.InHeader}, out)
@@ -96,8 +107,8 @@ func ifSet(value uint32, set bool) *uint32 {
 
 func (r *raw) Mkdir(_ <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
 	dir := r.inodes.get(in.NodeId)
-	e, attr, errno := r.tree.Mkdir(r.conn.Call(in.Unique), callerOf(&in.InHeader), dir, name, in.Mode, in.Umask)
-	return r.link(dir, e, attr, errno, out)
+	e, attr, errno := r.tree.Mkdir(r.conn.Request(in.Unique), callerOf(&in.InHeader), dir, name, in.Mode, in.Umask)
+	return r.answerWithEntry(dir, e, attr, errno, out)
 }
 
 func (r *raw) Rmdir(_ <-chan struct{}, h *fuse.InHeader, name string) fuse.Status {
@@ -119,8 +130,8 @@ func (r *raw) remove(h *fuse.InHeader, name string, remove func(tree.Caller, tre
 
 func (r *raw) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, out *fuse.EntryOut) fuse.Status {
 	dir := r.inodes.get(in.NodeId)
-	e, attr, errno := r.tree.Mknod(r.conn.Call(in.Unique), callerOf(&in.InHeader), dir, name)
-	return r.link(dir, e, attr, errno, out)
+	e, attr, errno := r.tree.Mknod(r.conn.Request(in.Unique), callerOf(&in.InHeader), dir, name)
+	return r.answerWithEntry(dir, e, attr, errno, out)
 }
 
 func (r *raw) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, _ *fuse.EntryOut) fuse.Status {
@@ -136,10 +147,9 @@ func (r *raw) Rename(_ <-chan struct{}, in *fuse.RenameIn, name, _ string) fuse.
 }
 
 func (r *raw) StatFs(_ <-chan struct{}, h *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
-	if r.keeper != nil {
-		// This is how a new mount asks whether the old one lives, perhaps just after the keeper was killed.
-		r.keeper.ExitIfAlone()
-	}
+	// `topicfs mount` uses statfs to learn whether an old mount is dead. If the keeper has just been
+	// killed, the answer must be yes, though this worker may not have noticed yet.
+	r.keeper.ExitIfAlone()
 	var st syscall.Statfs_t
 	errno := r.tree.Statfs(callerOf(h), &st)
 	out.FromStatfsT(&st)

@@ -9,8 +9,6 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"topicfs/fs/detach"
 )
 
 const (
@@ -18,38 +16,37 @@ const (
 	Path = "/dev/fuse"
 	// FilesystemType is what the mount table shows.
 	FilesystemType = "fuse.topicfs"
-	// MaxRequest is the largest read or write that the kernel is asked to send.
-	MaxRequest = 1 << 20
+	// ContainerAdvice goes at the end of each error that a container's default settings can cause.
+	ContainerAdvice = "a container needs --device /dev/fuse --cap-add SYS_ADMIN"
 )
 
 // MountOptions says how the kernel treats a mount.
 type MountOptions struct {
-	Source     string // what df shows as the device
+	Source     string // is what df shows as the device
 	AllowOther bool
 	NoExec     bool
 }
 
 // Mount makes a mount, and returns the descriptor on which its requests come. That descriptor
-// must never become an os.File, or Go would poll it.
+// must never become an os.File, or Go's runtime would add it to its own epoll set.
 func Mount(mountpoint string, opts MountOptions) (fd int, err error) {
-	if opts.Source == "" {
-		opts.Source = "topicfs"
-	}
-	if fd, err = mountDirectly(mountpoint, opts); err != nil {
-		if _, missing := detach.FindFusermount(); missing == nil {
-			fd, err = mountAsUser(mountpoint, opts)
+	fd, err = mountDirectly(mountpoint, opts)
+	if err != nil {
+		if fusermount, missing := FindFusermount(); missing == nil {
+			fd, err = mountAsUser(fusermount, mountpoint, opts)
 		}
 	}
-	if err == nil {
-		err = unix.SetNonblock(fd, true)
+	if err != nil {
+		return -1, err
 	}
-	return fd, err
+	return fd, unix.SetNonblock(fd, true)
 }
 
 // forFuse returns the options that the FUSE driver reads itself.
 func (opts MountOptions) forFuse() string {
-	options := fmt.Sprint("max_read=", MaxRequest)
-	if opts.AllowOther { // the kernel checks no modes unless it is told to
+	options := fmt.Sprint("max_read=", maxRequest)
+	if opts.AllowOther {
+		// Without default_permissions, the kernel would check no file's mode.
 		options += ",allow_other,default_permissions"
 	}
 	return options
@@ -72,24 +69,21 @@ func mountDirectly(mountpoint string, opts MountOptions) (int, error) {
 }
 
 // mountAsUser has fusermount3 mount, which sends the descriptor back over a socket.
-func mountAsUser(mountpoint string, opts MountOptions) (int, error) {
-	fusermount, err := detach.FindFusermount()
-	if err != nil {
-		return -1, err
-	}
+func mountAsUser(fusermount, mountpoint string, opts MountOptions) (int, error) {
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return -1, err
 	}
-	ours, theirs := os.NewFile(uintptr(ends[0]), "socket"), os.NewFile(uintptr(ends[1]), "socket")
-	defer ours.Close()
+	defer unix.Close(ends[0])
+	theirs := os.NewFile(uintptr(ends[1]), "socket")
 	defer theirs.Close()
 	options := opts.forFuse() + ",subtype=topicfs,fsname=" + strings.NewReplacer(`\`, `\\`, `,`, `\,`).Replace(opts.Source)
 	if opts.NoExec {
 		options += ",noexec"
 	}
 	command := exec.Command(fusermount, "-o", options, "--", mountpoint)
-	command.Env, command.ExtraFiles = []string{"_FUSE_COMMFD=3"}, []*os.File{theirs}
+	command.Env = []string{"_FUSE_COMMFD=3"}
+	command.ExtraFiles = []*os.File{theirs}
 	if output, err := command.CombinedOutput(); err != nil {
 		return -1, fmt.Errorf("%s (%w)", bytes.TrimSpace(output), err)
 	}
@@ -104,17 +98,18 @@ func mountAsUser(mountpoint string, opts MountOptions) (int, error) {
 func Receive(socket int, buffer []byte, flags int) (size int, fds []int, err error) {
 	const mostDescriptors = 8
 	control := make([]byte, unix.CmsgSpace(4*mostDescriptors))
-	controlSize := 0
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		size, controlSize, _, _, err = unix.Recvmsg(socket, buffer, control, flags|unix.MSG_CMSG_CLOEXEC)
+	size, controlSize, _, _, err := unix.Recvmsg(socket, buffer, control, flags|unix.MSG_CMSG_CLOEXEC)
+	if errors.Is(err, unix.EINTR) {
+		return Receive(socket, buffer, flags)
 	}
 	if err != nil || controlSize == 0 {
 		return size, nil, err
 	}
 	messages, err := unix.ParseSocketControlMessage(control[:controlSize])
-	if err == nil {
-		fds, err = unix.ParseUnixRights(&messages[0])
+	if err != nil {
+		return size, nil, err
 	}
+	fds, err = unix.ParseUnixRights(&messages[0])
 	return size, fds, err
 }
 

@@ -1,123 +1,144 @@
 package device
 
 import (
-	"bytes"
 	"maps"
 	"slices"
 	"time"
 
-	"topicfs/internal/sys/handover"
-
 	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"topicfs/internal/sys/handover"
 )
 
-// An orphan is a request that a process had read, and had not answered when it died. The kernel
-// keeps its caller waiting, and takes the answer from any process that has the descriptor. So
-// nothing here needs the kernel to send it again, which only Linux 6.9 and later can do.
+// An orphan is a request that a worker had read, and had not answered when it died. The kernel
+// keeps its caller waiting, and takes the answer from any process that has the device open. So the
+// kernel need not send it again, which only Linux 6.9 and later can do.
 
 const (
-	// fatalAttempts is how many processes must take a request over and die, for it to count as
-	// their killer. It is more than one, since a kill from outside says little about the cause.
-	// A request that panics when it is taken over counts as such at once.
-	fatalAttempts = 6
-	// Orphans run one at a time, so that one that kills the process takes no other with it, and so that
-	// the rest of a write follows its first part. Slow ones are waited for only this long, in all.
+	// fatalCrashes is how many workers must die with a request unanswered before it is blamed for
+	// that. It is well above one, since a kill from outside says nothing about the requests under way.
+	fatalCrashes = 6
+	// orphanPatience bounds the total time that a new worker waits for slow orphans. Within that time
+	// orphans run one by one. So one that kills the worker gets no other blamed with it, and the
+	// parts of a large write stay in order.
 	orphanPatience = 40 * time.Millisecond
 )
 
-// Fatal reports whether the request keeps killing the process, and must be refused.
-func (call *Call) Fatal() bool { return call.attempts >= fatalAttempts }
+// savedOrphan is what a worker tells the next about an orphan. The request itself is saved as the
+// kernel sent it, under requestKey.
+type savedOrphan struct {
+	Crashes int `cbor:"crashes,omitempty"`
+}
 
-func (call *Call) notePanic() {
-	if call.attempts > 0 && !call.Fatal() {
-		call.attempts = fatalAttempts - 1
-		call.save()
+func orphanKey(id uint64) handover.Key { return handover.Key{Kind: handover.Orphan, ID: id} }
+
+func (r *Request) saveCrashes(crashes int) {
+	r.conn.opts.Stash.Apply(handover.Put(orphanKey(r.id), savedOrphan{Crashes: crashes}))
+}
+
+// Fatal reports whether the request keeps killing workers, and must be refused.
+func (r *Request) Fatal() bool { return r.crashes >= fatalCrashes }
+
+// notePanic makes the next worker find the request fatal, if it has been through a crash already.
+// Unlike a kill from outside, a panic shows which request is to blame.
+func (r *Request) notePanic() {
+	if r.crashes > 0 && !r.Fatal() {
+		r.saveCrashes(fatalCrashes - 1)
 	}
 }
 
-// Yield lets other orphans and new requests go ahead of this one, which may take long.
-func (call *Call) Yield() {
-	if call.settled != nil {
-		close(call.settled)
-		call.settled = nil
+// Yield lets other orphans and new requests go ahead of this one, which may take long. It does
+// nothing for a request that is no orphan.
+func (r *Request) Yield() {
+	if r.settled != nil {
+		close(r.settled)
+		r.settled = nil
 	}
 }
 
-// isAwaited reports whether the kernel waits for the answer to a request. It refuses a reply to
-// the INTERRUPT of any other, and such a reply has no effect.
+// IsOrphan reports whether an earlier worker left the request with that id unanswered.
+func (c *Conn) IsOrphan(id uint64) bool { return c.orphans[id] != nil }
+
+// isAwaited reports whether the kernel still waits for the answer to a request. It finds out by
+// replying to the request's INTERRUPT. Such a reply has no effect, and the kernel refuses it unless
+// the request is unanswered.
 func (c *Conn) isAwaited(id uint64) bool {
-	return c.write(outHeader(nil, id|interruptBit, fuse.OK, 0)) == nil
+	return c.write(appendOutHeader(nil, id|interruptBit, fuse.OK, 0)) == nil
 }
 
-// findOrphans leaves each in the stash, so that the slots are free.
+// findOrphans fills c.orphans from the stash and the intake. It moves those in the intake to the
+// stash, so that all slots are free for new requests.
 func (c *Conn) findOrphans() {
-	c.orphans = map[uint64]*Call{}
-	for _, key := range c.Stash.Keys(handover.Request) {
-		saved := c.Stash.Get(key)
-		call := c.newCall(saved[:len(saved)-1])
-		call.attempts, call.stashed = saved[len(saved)-1], true
-		// A release stays in the stash after its reply, until its work is done.
-		if call.isRelease() || c.isAwaited(call.id) {
-			c.orphans[call.id] = call
+	for _, key := range c.opts.Stash.Keys(handover.Request) {
+		saved, _ := handover.Load[savedOrphan](c.opts.Stash, orphanKey(key.ID))
+		r := c.newRequest(c.opts.Stash.Get(key))
+		r.stashed = true
+		r.crashes = saved.Crashes
+		// A RELEASE is answered before its work is done, so it counts even if the kernel no longer waits.
+		if r.isRelease() || c.isAwaited(r.id) {
+			c.orphans[r.id] = r
 		} else {
-			c.Stash.Apply(handover.Delete(key))
+			r.finish()
 		}
 	}
 	for slot := range slots {
-		memory := c.intake.slot(slot)
-		in := view[fuse.InHeader](memory)
-		if in.Length > 0 && in.Opcode != opInterrupt && c.orphans[in.Unique] == nil && c.isAwaited(in.Unique) {
-			call := c.newCall(bytes.Clone(memory[:in.Length]))
-			call.save()
-			c.orphans[call.id] = call
+		memory := c.intake.bytes(slot)
+		in := as[fuse.InHeader](memory)
+		if in.Length == 0 || in.Opcode == opInterrupt || c.IsOrphan(in.Unique) || !c.isAwaited(in.Unique) {
+			continue
 		}
+		r := c.newRequest(memory[:in.Length])
+		r.moveToStash()
+		c.orphans[r.id] = r
 	}
 }
 
-func (call *Call) isRelease() bool {
-	return call.in().Opcode == opRelease || call.in().Opcode == opReleaseDir
-}
-
-// IsOrphan reports whether an earlier process left a request unanswered.
-func (c *Conn) IsOrphan(id uint64) bool { return c.orphans[id] != nil }
-
+// serveOrphans runs the orphans in the order in which the kernel sent them.
 func (c *Conn) serveOrphans() {
-	var batch []*Call
+	var batch []*Request
 	for _, id := range slices.Sorted(maps.Keys(c.orphans)) {
-		call := c.orphans[id]
-		if c.AfterDeath {
-			call.attempts++ // it is saved only when the call starts
-		}
-		switch {
-		case call.in().Opcode == opInit:
-			c.negotiate(call)
-			call.finish()
-		case call.isRelease():
-			if call.save(); call.startRelease() != nil {
-				batch = append(batch, call)
-				if c.AfterDeath { // its work has not started, and another orphan may come first and kill
-					call.attempts--
-					call.save()
-					call.attempts++
-				}
-			}
-		default:
-			c.register(call)
-			// This makes the kernel send the request's INTERRUPT again, if there was one.
-			_ = c.write(outHeader(nil, id|interruptBit, fuse.EAGAIN, 0))
-			batch = append(batch, call)
+		if r := c.orphans[id]; c.admitOrphan(r) {
+			batch = append(batch, r)
 		}
 	}
 	outOfPatience := make(chan struct{})
-	defer time.AfterFunc(orphanPatience, func() { close(outOfPatience) }).Stop()
-	for _, call := range batch {
+	timer := time.AfterFunc(orphanPatience, func() { close(outOfPatience) })
+	defer timer.Stop()
+	for _, r := range batch {
 		settled := make(chan struct{})
-		call.settled = settled
-		call.save()
-		c.busy.Go(call.run)
+		r.settled = settled
+		r.saveCrashes(r.crashes)
+		go r.run()
 		select {
 		case <-settled:
 		case <-outOfPatience:
 		}
 	}
+}
+
+// admitOrphan does for an orphan what admit does for a new request, and reports whether it must
+// still be run. The latest crash is saved against an orphan only as its own work starts, so that it
+// is not blamed for an earlier orphan that kills this worker first.
+func (c *Conn) admitOrphan(r *Request) bool {
+	earlierCrashes := r.crashes
+	if c.opts.AfterCrash {
+		r.crashes++
+	}
+	switch {
+	case r.header().Opcode == opInit:
+		c.negotiate(r)
+		r.finish()
+		return false
+	case r.isRelease():
+		r.saveCrashes(r.crashes)
+		hasWork := r.startRelease()
+		if hasWork {
+			r.saveCrashes(earlierCrashes)
+		}
+		return hasWork
+	}
+	c.register(r)
+	// The dead worker may have read an INTERRUPT for the request. EAGAIN makes the kernel send it again.
+	_ = c.write(appendOutHeader(nil, r.id|interruptBit, fuse.EAGAIN, 0))
+	return true
 }

@@ -9,7 +9,7 @@ import (
 	"topicfs/internal/sys/failpoint"
 )
 
-// The opcodes that the loop must tell apart, which go-fuse does not export.
+// These are the opcodes that the loop must tell apart. go-fuse does not export them.
 const (
 	opForget      = 2
 	opRead        = 15
@@ -27,62 +27,65 @@ const (
 )
 
 const (
-	inHeaderSize  = int(unsafe.Sizeof(fuse.InHeader{}))
-	outHeaderSize = int(unsafe.Sizeof(fuse.OutHeader{}))
-	// interruptBit turns a request's id into that of its INTERRUPT.
+	// maxRequest is the largest read or write that the kernel is asked to send.
+	maxRequest = 1 << 20
+	// defaultMaxPages is how many pages a request can have if the kernel lacks CAP_MAX_PAGES.
+	defaultMaxPages = 32
+	outHeaderSize   = int(unsafe.Sizeof(fuse.OutHeader{}))
+	// interruptBit turns a request's id into the id of its INTERRUPT.
 	interruptBit = 1
 )
 
 var native = binary.NativeEndian
 
-// pollIn is a POLL request.
+// pollIn is the kernel's fuse_poll_in, after the request's header.
 type pollIn struct {
 	fuse.InHeader
 	File, Poller  uint64
 	Flags, Events uint32
 }
 
-// view returns a request as the struct that its opcode says it starts with.
-func view[T any](request []byte) *T { return (*T)(unsafe.Pointer(&request[0])) }
+// as returns the struct that a message starts with, without copying it.
+func as[T any](message []byte) *T { return (*T)(unsafe.Pointer(&message[0])) }
 
-// outHeader begins a reply of size more bytes. A notice has the id 0, and its code for a status.
-func outHeader(dst []byte, id uint64, status fuse.Status, size int) []byte {
-	dst = native.AppendUint32(dst, uint32(outHeaderSize+size))
+func appendOutHeader(dst []byte, id uint64, status fuse.Status, bodySize int) []byte {
+	dst = native.AppendUint32(dst, uint32(outHeaderSize+bodySize))
 	dst = native.AppendUint32(dst, uint32(-status))
 	return native.AppendUint64(dst, id)
 }
 
-func notice(code fuse.Status, body []byte) []byte {
-	return append(outHeader(nil, 0, code, len(body)), body...)
+// notification returns a message that answers no request. Its code goes where a reply has its status.
+func notification(code fuse.Status, body []byte) []byte {
+	return append(appendOutHeader(nil, 0, code, len(body)), body...)
 }
 
 // WakePoller tells the kernel that a file which it has polled may be ready.
 func (c *Conn) WakePoller(poller uint64) {
-	_ = c.write(notice(fuse.NOTIFY_POLL, native.AppendUint64(nil, poller))) // it fails only once the mount is gone
+	_ = c.write(notification(fuse.NOTIFY_POLL, native.AppendUint64(nil, poller))) // This fails only once the mount is gone.
 }
 
 // Prune asks the kernel to forget those of the nodes that are not in use. It reports false
-// before Linux 6.18, which cannot.
+// before Linux 6.18, which cannot do that.
 func (c *Conn) Prune(nodes []uint64) bool {
 	if failpoint.IsSet(failpoint.NoPrune) {
 		return false
 	}
-	body := native.AppendUint32(nil, uint32(len(nodes)))
-	body = append(body, make([]byte, unsafe.Sizeof(fuse.NotifyPruneOut{})-4)...)
+	body := make([]byte, unsafe.Sizeof(fuse.NotifyPruneOut{}))
+	as[fuse.NotifyPruneOut](body).Count = uint32(len(nodes))
 	for _, node := range nodes {
 		body = native.AppendUint64(body, node)
 	}
-	return c.write(notice(fuse.NOTIFY_PRUNE, body)) == nil
+	return c.write(notification(fuse.NOTIFY_PRUNE, body)) == nil
 }
 
-// Invalidate asks the kernel to forget a name. The kernel can keep the sender of that waiting,
-// unkillably, for a look-up that only the next process would answer. So a keeper sends it.
+// Invalidate asks the kernel to forget a name in a directory.
+//
+// The keeper sends this notification, because its sender can be made to wait, unkillably, until a
+// LOOKUP in that directory is answered. A worker that crashed then could never exit, and so no new
+// worker would come to answer the LOOKUP.
 func (c *Conn) Invalidate(parent uint64, name string) {
-	body := native.AppendUint32(native.AppendUint64(nil, parent), uint32(len(name)))
-	message := notice(fuse.NOTIFY_INVAL_ENTRY, append(append(native.AppendUint32(body, 0), name...), 0))
-	if c.Forward != nil {
-		c.Forward(message)
-	} else {
-		_ = c.write(message) // the kernel may have forgotten the name already
-	}
+	body := make([]byte, unsafe.Sizeof(fuse.NotifyInvalEntryOut{}))
+	*as[fuse.NotifyInvalEntryOut](body) = fuse.NotifyInvalEntryOut{Parent: parent, NameLen: uint32(len(name))}
+	body = append(body, name+"\x00"...)
+	c.opts.Forward(notification(fuse.NOTIFY_INVAL_ENTRY, body))
 }

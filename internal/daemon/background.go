@@ -15,10 +15,10 @@ import (
 	"topicfs/internal/sys/fault"
 )
 
-// daemonVariable marks a background daemon, which is the same command line run again
-// and detached from the terminal. Until the mount works, the daemon shares its starter's
-// standard error, so it explains its own failures. Its standard output is a pipe to the
-// starter, on which any text means success.
+// daemonVariable marks a background daemon. The command that starts it, its starter, runs its own
+// command line again with this set. Until the mount works, the daemon shares the starter's standard
+// error, so it explains its own failures. Its standard output is a pipe to the starter, on which any
+// text means success.
 const daemonVariable = "_TOPICFS_DAEMON"
 
 // ErrExplained means that a background daemon failed, and has itself printed why.
@@ -41,7 +41,7 @@ func StartInBackground(args []string, stdout io.Writer) error {
 	go func() { _ = daemon.Process.Signal(<-signals) }()
 
 	if banner, _ := io.ReadAll(pipe); len(banner) > 0 {
-		_, _ = stdout.Write(banner) // the mount works whether or not anyone listens
+		_, _ = stdout.Write(banner) // The mount works even if this cannot be printed.
 		return nil
 	}
 	err = daemon.Wait()
@@ -69,33 +69,41 @@ func spawn(args []string) (*exec.Cmd, io.Reader, error) {
 // ServeInBackground serves until the mount is gone. Once the mount works, it tells the
 // process that started it, and logs to a file from then on.
 func ServeInBackground(c *Config, version string) error {
-	log := &logFile{limit: c.logLimit(), fd: unix.Stderr}
-	defer log.release()
-	h := newHost(c, version, log)
-	h.announce = func() error {
-		// Until now it had to be in its starter's process group, the only one that an automount lets by.
-		if _, err := unix.Setsid(); err != nil {
-			return err
-		}
-		where, err := c.logPath()
-		if err == nil {
-			err = log.open(where)
-		}
-		if h.LogPath = log.path; err != nil {
-			// Mount without a log: the disk may be full, and the user needs the mount to make room.
-			where = fmt.Sprintf("none (%v)", err)
-			if err := redirect(unix.Stderr, os.DevNull); err != nil {
-				return err
-			}
-		}
-		log.release()
-		fmt.Fprintf(os.Stdout, "%s\nlog:     %s\n", c.banner(), where)
-		return redirect(unix.Stdout, os.DevNull)
-	}
-	// The starter's directory may be on a filesystem that someone wants to unmount. A NOTIFY_SOCKET
-	// belongs to whichever service happened to run the command.
-	if err := errors.Join(os.Chdir("/"), os.Unsetenv("NOTIFY_SOCKET")); err != nil {
+	// The starter's directory may be on a filesystem that someone wants to unmount.
+	if err := os.Chdir("/"); err != nil {
 		return err
 	}
+	// If this is set, it belongs to whichever service happened to run the command.
+	if err := os.Unsetenv("NOTIFY_SOCKET"); err != nil {
+		return err
+	}
+	log := &logFile{limit: c.logLimit(), fd: unix.Stderr}
+	defer log.release()
+	h := newHost(&setup{Config: c}, version, log)
+	h.announce = func() error { return h.leaveStarter(log) }
 	return h.run()
+}
+
+// leaveStarter tells the starter that the mount works, and lets go of its session and its streams.
+func (h *host) leaveStarter(log *logFile) error {
+	// This cannot be done sooner, since an automount lets only its own process group reach the mount point.
+	if _, err := unix.Setsid(); err != nil {
+		return err
+	}
+	where, err := h.logPath()
+	if err == nil {
+		err = log.open(where)
+	}
+	if err == nil {
+		h.LogPath = where
+	} else {
+		// The daemon goes on without a log. The disk may be full, and the user needs the mount to make room.
+		where = fmt.Sprintf("none (%v)", err)
+		if err := redirect(unix.Stderr, os.DevNull); err != nil {
+			return err
+		}
+	}
+	log.release()
+	fmt.Fprintf(os.Stdout, "%s\nlog:     %s\n", h.banner(), where)
+	return redirect(unix.Stdout, os.DevNull)
 }

@@ -8,28 +8,38 @@ import (
 	"topicfs/internal/kafka/cluster"
 )
 
-// Config says what a daemon serves, and how. A reload hands it
-// to another release, so its fields are a part of stash.Version's layout.
+// Config says what a daemon serves, and how. A reload hands it to another release, in package
+// handover's encoding.
 type Config struct {
-	Mountpoint, DataDir string // as Resolve returns them
+	// These two paths must come from Resolve.
+	Mountpoint string `cbor:"mountpoint,omitempty"`
+	DataDir    string `cbor:"data_dir,omitempty"`
 
-	// These are as in engine.Options.
-	Defaults                         map[string]string
-	ReadOnly, Adopt, ReadUncommitted bool
+	// These are passed on in engine.Options.
+	Defaults        map[string]string `cbor:"defaults,omitempty"`
+	ReadOnly        bool              `cbor:"read_only,omitempty"`
+	Adopt           bool              `cbor:"adopt,omitempty"`
+	ReadUncommitted bool              `cbor:"read_uncommitted,omitempty"`
 
-	MaxBytes      int64         // bounds the data directory, unless it is 0
-	CheckInterval time.Duration // the time between the cleaner's checks
-	AllowOther    bool
-	NoExec        bool             // matters only while the mount is made
-	Cluster       *cluster.Profile // nil if the store owns the records
-	LogFormat     string           // one that IsLogFormat takes
+	// MaxBytes bounds the data directory, unless it is 0.
+	MaxBytes int64 `cbor:"max_bytes,omitempty"`
+	// CheckInterval is the time between the cleaner's checks.
+	CheckInterval time.Duration `cbor:"check_interval,omitempty"`
+	AllowOther    bool          `cbor:"allow_other,omitempty"`
+	NoExec        bool          `cbor:"no_exec,omitempty"`
+	// Cluster is the Kafka cluster that owns the records, or nil if the data directory does.
+	Cluster *cluster.Profile `cbor:"cluster,omitempty"`
+	// LogFormat is a name that IsLogFormat accepts.
+	LogFormat string `cbor:"log_format,omitempty"`
 
-	// Listen is the IP:PORT for Kafka's clients, or empty. The other two are as in broker.Options.
-	Listen, Advertise string
-	OpenToAll         bool
+	// Listen is the IP:PORT at which Kafka's clients are served, or empty.
+	Listen string `cbor:"listen,omitempty"`
+	// These are passed on in broker.Options.
+	Advertise string `cbor:"advertise,omitempty"`
+	OpenToAll bool   `cbor:"open_to_all,omitempty"`
 }
 
-// CheckMaxBytes returns an error if MaxBytes cannot go with the rest.
+// CheckMaxBytes returns an error if MaxBytes is too small, or cannot go with the other settings.
 func (c *Config) CheckMaxBytes() error {
 	const least = 4 << 20
 	switch {
@@ -52,16 +62,16 @@ func (c *Config) banner() string {
 	return text
 }
 
-// facts is a Config with what the keeper has found out since. It is a part of the same layout.
-type facts struct {
-	*Config
+// setup is what the keeper gives each worker: the Config, and what it has found out since it started.
+type setup struct {
+	*Config `cbor:"config,omitempty"`
 	// LockPatience is how long the first worker waits for the data directory's lock.
-	LockPatience time.Duration
-	// DataID tells the data directory from another at the same path.
-	DataID fileID
+	LockPatience time.Duration `cbor:"lock_patience,omitempty"`
+	// DataID tells the data directory from another that is later put at the same path.
+	DataID fileID `cbor:"data_id,omitempty"`
 	// Major and Minor are the mount's device number.
-	Major, Minor int
-	LogPath      string // empty unless the log is a file of the daemon's own
+	Major int `cbor:"major,omitempty"`
+	Minor int `cbor:"minor,omitempty"`
+	// LogPath is the daemon's own log file, or empty if it logs to the standard error that it was given.
+	LogPath string `cbor:"log_path,omitempty"`
 }
-
-type fileID struct{ Device, Inode uint64 }

@@ -7,136 +7,76 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
-	"time"
 
-	systemd "github.com/coreos/go-systemd/v22/daemon"
-	"golang.org/x/sys/unix"
-
-	"topicfs/fs/detach"
 	"topicfs/fs/device"
-	"topicfs/fs/nudge"
 	"topicfs/internal/daemon/keeper"
 	"topicfs/internal/sys/fault"
 )
 
 // host is the daemon's part of the keeper's process. Once the mount is ready, only Amend changes it.
 type host struct {
-	facts
+	*setup
 	version  string
 	log      io.Writer
 	logger   *slog.Logger
-	announce func() error // says that the mount works
+	announce func() error // tells whoever started the daemon that the mount works
 }
 
 var _ keeper.Host = (*host)(nil)
 
-func newHost(c *Config, version string, log io.Writer) *host {
-	signal.Ignore(syscall.SIGPIPE) // losing the log's reader must not end the mount
-	return &host{facts: facts{Config: c}, version: version, log: log, logger: slog.New(logHandlers[c.LogFormat](log))}
+func newHost(s *setup, version string, log io.Writer) *host {
+	signal.Ignore(syscall.SIGPIPE) // The mount must go on if the log is a pipe whose reader has gone.
+	return &host{setup: s, version: version, log: log, logger: s.newLogger(log)}
 }
 
-// ServeInForeground serves until the mount is gone, and tells a service manager when it works.
-func ServeInForeground(c *Config, version string, stdout, stderr io.Writer) error {
-	h := newHost(c, version, stderr)
-	h.announce = func() error {
-		fmt.Fprintln(stdout, c.banner())
-		if _, err := systemd.SdNotify(false, systemd.SdNotifyReady); err != nil {
-			return fault.New(syscall.EIO, "cannot tell the service manager that the mount is ready: %w; unset NOTIFY_SOCKET if there is none", err)
-		}
-		return nil
-	}
-	return h.run()
-}
-
-// run returns when the mount is gone and the store is on disk.
-func (h *host) run() error {
-	crashed, err := h.preflight(h.logger)
-	if err != nil {
-		return err
-	}
-	// A daemon that was killed, or stopped by umount, loses its mount a moment before it lets go of the lock.
-	if crashed || !isSourceOfMount(h.DataDir) {
-		h.LockPatience = 2 * time.Second
-	}
-	k, err := keeper.New(&h.facts, h.Mountpoint)
-	if err != nil {
-		return err
-	}
-	if k.Host, k.Log, k.Logger = h, h.log, h.logger; h.Listen != "" {
-		listener, err := h.listen()
-		if err != nil {
-			return err
-		}
-		k.Hold(listener, h.Listen)
-	}
-	return k.Run()
-}
-
-// RunIfPart does the work of a process that a keeper has started or turned into, whatever its
-// command line says. It reports false for any other process.
-func RunIfPart(version string) (isPart bool, err error) {
-	if keeper.IsWorker() {
-		work(version)
-	}
-	if nudge.IsProcess() {
-		keeper.TakeOwnName()
-		nudge.Serve()
-		return true, nil
-	}
-	if !keeper.IsHeir() {
-		return false, nil
-	}
-	var known facts
-	k, err := keeper.Inherit(&known)
-	if err != nil {
-		return true, err
-	}
-	h := newHost(known.Config, version, &logFile{limit: known.logLimit(), fd: unix.Stderr, path: known.LogPath, released: true})
-	h.facts, k.Host, k.Log, k.Logger = known, h, h.log, h.logger
-	h.logger.Info("reloaded", "pid", os.Getpid(), "version", version)
-	_, _ = systemd.SdNotify(false, systemd.SdNotifyReady) // the manager knows that already
-	return true, k.Resume()
-}
+func (h *host) Log() (io.Writer, *slog.Logger) { return h.log, h.logger }
 
 func (h *host) Mount() (fd int, err error) {
 	if h.DataID, err = identify(h.DataDir); err != nil {
 		return 0, err
 	}
-	options := device.MountOptions{Source: h.DataDir, AllowOther: h.AllowOther, NoExec: h.NoExec}
-	if fd, err = device.Mount(h.Mountpoint, options); err != nil {
+	fd, err = device.Mount(h.Mountpoint, device.MountOptions{Source: h.DataDir, AllowOther: h.AllowOther, NoExec: h.NoExec})
+	if err != nil {
 		return 0, fault.New(syscall.EIO, "cannot mount on %s: %w; check that the directory is yours and that FUSE mounts are allowed here (%s)",
-			h.Mountpoint, err, detach.ContainerAdvice)
+			h.Mountpoint, err, device.ContainerAdvice)
 	}
-	if mounted, _ := mountAt(h.Mountpoint); mounted != nil { // preflight could read the table
+	// The error is ignored because preflight has just read the mount table.
+	if mounted, _ := mountAt(h.Mountpoint); mounted != nil {
 		h.Major, h.Minor = mounted.Major, mounted.Minor
 	}
 	return fd, nil
 }
 
 func (h *host) Ready() error {
-	err := h.announce()
-	if err == nil {
-		h.logger.Info("mounted", "mountpoint", h.Mountpoint, "data", h.DataDir, "pid", os.Getpid(), "version", h.version)
+	if err := h.announce(); err != nil {
+		return err
 	}
-	return err
+	h.logger.Info("mounted", "mountpoint", h.Mountpoint, "data", h.DataDir, "pid", os.Getpid(), "version", h.version)
+	return nil
 }
 
-func (f *facts) Detach() error {
-	if mounted, err := mountAt(f.Mountpoint); err != nil || mounted == nil || mounted.Major != f.Major || mounted.Minor != f.Minor {
-		return err // whatever is there now is not this mount
+// Detach unmounts lazily, unless the mount has gone and something else is at its mount point now.
+func (s *setup) Detach() error {
+	mounted, err := mountAt(s.Mountpoint)
+	if err != nil {
+		return err
 	}
-	return detach.Unmount(f.Mountpoint, detach.Lazily)
+	if mounted == nil || mounted.Major != s.Major || mounted.Minor != s.Minor {
+		return nil
+	}
+	return device.Unmount(s.Mountpoint, device.Lazily)
 }
 
-// Amend takes the argument that Reload gives the reload command.
+// Amend takes the argument that Reload writes after the reload command in .daemon.
 func (h *host) Amend(change string) (undo func(), err error) {
 	old := h.MaxBytes
+	undo = func() { h.MaxBytes = old }
 	if change == "" {
-		return func() {}, nil
-	} else if _, err := fmt.Sscanf(change, maxBytesChange, &h.MaxBytes); err != nil {
+		return undo, nil
+	}
+	if _, err := fmt.Sscanf(change, maxBytesChange, &h.MaxBytes); err != nil {
 		return nil, fmt.Errorf("this daemon cannot change %q; reload it first", change)
 	}
-	undo = func() { h.MaxBytes = old }
 	if err := h.CheckMaxBytes(); err != nil {
 		undo()
 		return nil, err
@@ -144,18 +84,13 @@ func (h *host) Amend(change string) (undo func(), err error) {
 	return undo, nil
 }
 
-// Abort matters only if the kernel is holding up a notice. Otherwise the keeper's exit does the same.
+// Abort ends the connection through sysfs. The keeper's exit would end it too, but the keeper cannot
+// exit while the kernel holds up a notification that it is writing.
 func (h *host) Abort() {
-	if abort, err := os.OpenFile(fmt.Sprintf("/sys/fs/fuse/connections/%d/abort", h.Minor), os.O_WRONLY, 0); err == nil {
-		defer abort.Close()
-		fmt.Fprintln(abort, 1)
+	abort, err := os.OpenFile(fmt.Sprintf("/sys/fs/fuse/connections/%d/abort", h.Minor), os.O_WRONLY, 0)
+	if err != nil {
+		return
 	}
-}
-
-func identify(path string) (fileID, error) {
-	var st unix.Stat_t
-	if err := unix.Stat(path, &st); err != nil {
-		return fileID{}, &os.PathError{Op: "stat", Path: path, Err: err}
-	}
-	return fileID{st.Dev, st.Ino}, nil
+	defer abort.Close()
+	fmt.Fprintln(abort, 1)
 }

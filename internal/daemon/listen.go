@@ -17,10 +17,11 @@ import (
 	"topicfs/internal/sys/fault"
 )
 
-// listen opens the socket that the keeper holds, so that clients wait in its queue between two workers.
-// It notes the port, which may have been left to the kernel.
+// listen opens the socket for Kafka's clients. The keeper holds it, so that new clients wait in its
+// queue between two workers. h.Listen gets the real port, in case the choice was left to the kernel.
 func (h *host) listen() (fd int, err error) {
-	network := "tcp4" // or 0.0.0.0 would take in IPv6 too
+	// With the network "tcp", Go would take 0.0.0.0 to include IPv6.
+	network := "tcp4"
 	if strings.HasPrefix(h.Listen, "[") {
 		network = "tcp"
 	}
@@ -34,33 +35,43 @@ func (h *host) listen() (fd int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	closed := raw.Control(func(own uintptr) { fd, err = unix.FcntlInt(own, unix.F_DUPFD_CLOEXEC, 0) })
-	return fd, errors.Join(closed, err)
+	controlErr := raw.Control(func(own uintptr) { fd, err = unix.FcntlInt(own, unix.F_DUPFD_CLOEXEC, 0) })
+	return fd, errors.Join(controlErr, err)
 }
 
-// newBroker returns what starts the listener, once the files are served, and what stops it.
-func (w *worker) newBroker(owner backend.Backend) (start func() error, stop func()) {
-	if w.Listen == "" {
-		return func() error { return nil }, func() {}
-	}
-	// A mount of this listener keeps its replicas for as long as the id stays the same.
-	id := sha256.Sum256(fmt.Append(nil, w.DataDir, w.dataInode()))
-	server := broker.New(owner.(backend.Local), broker.Options{
-		Advertise: w.Advertise, OpenToAll: w.OpenToAll, ClusterID: base64.RawURLEncoding.EncodeToString(id[:16]),
-		Stash: w.link.Stash(), Report: w.journal.ReportClient,
+// newBroker returns the server for Kafka's clients. It must be made before the open files are
+// restored, and be started only once they are served.
+func (w *worker) newBroker(owner backend.Backend) *broker.Server {
+	// Another mount that has this listener as its cluster keeps its replicas only while the cluster's
+	// id stays the same. So the id comes from the data directory alone.
+	data, _ := identify(w.DataDir) // This cannot fail, since the store is open.
+	id := sha256.Sum256(fmt.Append(nil, w.DataDir, data.Inode))
+	return broker.New(owner.(backend.Local), broker.Options{
+		Advertise: w.Advertise,
+		OpenToAll: w.OpenToAll,
+		ClusterID: base64.RawURLEncoding.EncodeToString(id[:16]),
+		Stash:     w.link.Stash(),
+		Report:    w.journal.ReportClient,
 	})
-	return func() error {
-		file := os.NewFile(uintptr(w.link.Listener()), w.Listen)
-		defer file.Close()
-		listener, err := net.FileListener(file)
-		if err == nil {
-			server.Serve(listener.(*net.TCPListener))
-		}
-		return err
-	}, server.Close
 }
 
-func (w *worker) dataInode() uint64 {
-	id, _ := identify(w.DataDir) // the store is open, so it is there
-	return id.Inode
+func (w *worker) startBroker() error {
+	if w.broker == nil {
+		return nil
+	}
+	file := os.NewFile(uintptr(w.link.Listener()), w.Listen)
+	defer file.Close()
+	listener, err := net.FileListener(file)
+	if err != nil {
+		return err
+	}
+	w.broker.Serve(listener.(*net.TCPListener))
+	return nil
+}
+
+// stopBroker may be called more than once.
+func (w *worker) stopBroker() {
+	if w.broker != nil {
+		w.broker.Close()
+	}
 }

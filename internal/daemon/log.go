@@ -31,20 +31,22 @@ var logHandlers = map[string]func(io.Writer) slog.Handler{
 	"json": func(w io.Writer) slog.Handler { return slog.NewJSONHandler(w, nil) },
 }
 
+func (c *Config) newLogger(w io.Writer) *slog.Logger { return slog.New(logHandlers[c.LogFormat](w)) }
+
 // IsLogFormat reports whether Config.LogFormat can be name.
 func IsLogFormat(name string) bool { return logHandlers[name] != nil }
 
-// logFile is a background daemon's log. It takes over a descriptor, standard
-// error, so that the runtime's panics land in the file too. Lines are held back
-// until release, because a refused mount must leave no file in the data
-// directory. At limit bytes the file moves to path.1, replacing the one before.
+// logFile is a background daemon's log. It redirects standard error to the file, so that Go's own
+// panics land there too. Lines are held back until release is called, because a mount that is
+// refused must leave no file in the data directory. At limit bytes the file is renamed to path.1,
+// which replaces the one before.
 type logFile struct {
 	limit int64
 	fd    int
 
 	mu       sync.Mutex // guards the fields below
-	path     string     // set once the file is open
-	held     []byte     // the lines written before release
+	path     string     // is set once the file is open
+	held     []byte     // has the lines that were written before release
 	released bool
 }
 
@@ -63,7 +65,8 @@ func (l *logFile) release() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	_, _ = unix.Write(l.fd, l.held)
-	l.held, l.released = nil, true
+	l.held = nil
+	l.released = true
 }
 
 func (l *logFile) Write(line []byte) (int, error) {
@@ -73,14 +76,19 @@ func (l *logFile) Write(line []byte) (int, error) {
 		l.held = append(l.held, line...)
 		return len(line), nil
 	}
-	var stat unix.Stat_t
-	if l.path != "" && unix.Fstat(l.fd, &stat) == nil && stat.Size >= l.limit {
+	if l.path != "" && l.isFull() {
 		// If either step fails, the old file goes on taking lines.
 		_ = os.Rename(l.path, l.path+".1")
 		_ = redirect(l.fd, l.path)
 	}
 	n, err := unix.Write(l.fd, line)
 	return max(n, 0), err
+}
+
+func (l *logFile) isFull() bool {
+	var stat unix.Stat_t
+	err := unix.Fstat(l.fd, &stat)
+	return err == nil && stat.Size >= l.limit
 }
 
 // redirect makes fd append to the file at path.
@@ -93,7 +101,7 @@ func redirect(fd int, path string) error {
 	return unix.Dup3(int(file.Fd()), fd, 0)
 }
 
-// logPath makes a place for a background daemon's log. A read-only mount may not
+// logPath returns the path for a background daemon's log. A read-only mount may not
 // write to the data directory, so it gets a directory elsewhere for each mount point.
 func (c *Config) logPath() (string, error) {
 	if !c.ReadOnly {
@@ -102,7 +110,8 @@ func (c *Config) logPath() (string, error) {
 	sum := sha256.Sum256([]byte(c.Mountpoint))
 	name := fmt.Sprintf("%.32s-%x", filepath.Base(c.Mountpoint), sum[:4])
 	if state, ok := c.resolveOutside(stateDir()); ok {
-		if dir := filepath.Join(state, name); os.MkdirAll(dir, 0o700) == nil {
+		dir := filepath.Join(state, name)
+		if err := os.MkdirAll(dir, 0o700); err == nil {
 			return filepath.Join(dir, logName), nil
 		}
 	}
@@ -124,7 +133,7 @@ func (c *Config) resolveOutside(dir string) (string, bool) {
 	return dir, err == nil && !within(c.DataDir, dir) && !within(c.Mountpoint, dir)
 }
 
-// stateDir follows the XDG rules. It returns "" for a user with no home.
+// stateDir returns the directory that the XDG rules give this program for logs. It returns "" for a user with no home.
 func stateDir() string {
 	if base := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(base) {
 		return filepath.Join(base, "topicfs")

@@ -13,15 +13,13 @@ import (
 	"topicfs/internal/sys/fault"
 )
 
-const filesystemType = device.FilesystemType
-
 // mountAt returns the topmost mount at a resolved path, or nil.
 func mountAt(path string) (*mountinfo.Info, error) {
 	return lastMount(func(m *mountinfo.Info) bool { return m.Mountpoint == path })
 }
 
 func isSourceOfMount(dataDir string) bool {
-	mounted, _ := lastMount(func(m *mountinfo.Info) bool { return m.FSType == filesystemType && m.Source == dataDir })
+	mounted, _ := lastMount(func(m *mountinfo.Info) bool { return m.FSType == device.FilesystemType && m.Source == dataDir })
 	return mounted != nil
 }
 
@@ -42,16 +40,19 @@ func sameFilesystem(as *mountinfo.Info) func(*mountinfo.Info) bool {
 	}
 }
 
-// isMountedAnywhere looks in the namespace of each process that this one may inspect.
+// isMountedAnywhere reports whether any mount namespace still has the filesystem. It can see only
+// the namespaces of the processes that this one may inspect.
 func isMountedAnywhere(filesystem *mountinfo.Info) bool {
-	seen := map[string]bool{"": true}
+	seen := map[string]bool{}
 	for _, pid := range processes() {
-		if namespace := procLink(pid, "ns/mnt"); !seen[namespace] {
-			seen[namespace] = true
-			mounts, _ := mountinfo.GetMountsFromReader(strings.NewReader(procFile(pid, "mountinfo")), nil)
-			if slices.ContainsFunc(mounts, sameFilesystem(filesystem)) {
-				return true
-			}
+		namespace := procLink(pid, "ns/mnt")
+		if namespace == "" || seen[namespace] {
+			continue
+		}
+		seen[namespace] = true
+		mounts, _ := mountinfo.GetMountsFromReader(strings.NewReader(procFile(pid, "mountinfo")), nil)
+		if slices.ContainsFunc(mounts, sameFilesystem(filesystem)) {
+			return true
 		}
 	}
 	return false
@@ -69,11 +70,12 @@ func isDisconnected(err error) bool {
 
 // CheckMounted returns an error unless a live daemon serves mountpoint.
 func CheckMounted(mountpoint string) error {
-	switch mounted, err := mountAt(mountpoint); {
+	mounted, err := mountAt(mountpoint)
+	switch {
 	case err != nil:
 		return err
-	case mounted == nil || mounted.FSType != filesystemType:
-		return fault.New(syscall.EINVAL, "%s is no topicfs mount point; `findmnt -t %s` lists them", mountpoint, filesystemType)
+	case mounted == nil || mounted.FSType != device.FilesystemType:
+		return fault.New(syscall.EINVAL, "%s is no topicfs mount point; `findmnt -t %s` lists them", mountpoint, device.FilesystemType)
 	case isDead(mountpoint):
 		return fault.New(syscall.ENOTCONN, "the daemon of %s has died; mount it again", mountpoint)
 	}

@@ -31,7 +31,8 @@ func Resolve(path string) (string, error) {
 			resolved = next
 			continue
 		}
-		if links++; links > maxSymlinks {
+		links++
+		if links > maxSymlinks {
 			return "", fault.New(syscall.ELOOP, "the symbolic links in %q form a loop; give the real path", path)
 		}
 		if filepath.IsAbs(target) {
@@ -45,4 +46,18 @@ func Resolve(path string) (string, error) {
 // within reports whether path is dir or lies under it. Both must be resolved.
 func within(dir, path string) bool {
 	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
+}
+
+// fileID identifies a file whatever its path.
+type fileID struct {
+	Device uint64 `cbor:"device,omitempty"`
+	Inode  uint64 `cbor:"inode,omitempty"`
+}
+
+func identify(path string) (fileID, error) {
+	var st syscall.Stat_t
+	if err := syscall.Stat(path, &st); err != nil {
+		return fileID{}, &os.PathError{Op: "stat", Path: path, Err: err}
+	}
+	return fileID{st.Dev, st.Ino}, nil
 }

@@ -11,7 +11,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"topicfs/fs/detach"
 	"topicfs/fs/device"
 	"topicfs/internal/sys/fault"
 )
@@ -52,19 +51,20 @@ func checkFUSE() error {
 	file, err := os.OpenFile(device.Path, os.O_RDWR, 0)
 	switch {
 	case errors.Is(err, os.ErrNotExist), errors.Is(err, syscall.ENODEV):
-		return fault.New(syscall.ENODEV, "%s is missing; run `modprobe fuse` as root (%s)", device.Path, detach.ContainerAdvice)
+		return fault.New(syscall.ENODEV, "%s is missing; run `modprobe fuse` as root (%s)", device.Path, device.ContainerAdvice)
 	case err != nil:
-		return fault.New(syscall.EACCES, "cannot use FUSE: %w; run `chmod 666 %s` as root, which is its usual mode (%s)", err, device.Path, detach.ContainerAdvice)
+		return fault.New(syscall.EACCES, "cannot use FUSE: %w; run `chmod 666 %s` as root, which is its usual mode (%s)", err, device.Path, device.ContainerAdvice)
 	}
 	_ = file.Close()
 	if mayMountDirectly() {
 		return nil
 	}
-	_, err = detach.FindFusermount()
+	_, err = device.FindFusermount()
 	return err
 }
 
-// warnOfRequestTimeout looks in the directory of FUSE's sysctls. No filesystem can opt out of them.
+// warnOfRequestTimeout warns if one of FUSE's sysctls, whose files are in dir, limits how long a
+// request may wait. A filesystem cannot opt out of that limit.
 func warnOfRequestTimeout(logger *slog.Logger, dir string) {
 	for _, name := range []string{"default_request_timeout", "max_request_timeout"} {
 		text, _ := os.ReadFile(filepath.Join(dir, name))
@@ -78,22 +78,24 @@ func warnOfRequestTimeout(logger *slog.Logger, dir string) {
 func mayMountDirectly() bool {
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
 	var sets [2]unix.CapUserData
-	return unix.Capget(&header, &sets[0]) == nil && sets[0].Effective&(1<<unix.CAP_SYS_ADMIN) != 0
+	err := unix.Capget(&header, &sets[0])
+	return err == nil && sets[0].Effective&(1<<unix.CAP_SYS_ADMIN) != 0
 }
 
-// clearDeadMount clears a dead mount of ours from mountpoint, and refuses any other.
+// clearDeadMount unmounts the topicfs mounts at mountpoint whose daemons have died. If any other
+// mount is there, it fails with EBUSY.
 func clearDeadMount(mountpoint string) (cleared bool, err error) {
 	for {
 		mounted, err := mountAt(mountpoint)
 		switch {
-		case err != nil || mounted == nil || mounted.FSType == "autofs": // an automount is waiting for this very mount
+		case err != nil || mounted == nil || mounted.FSType == "autofs": // An automount is waiting for this very mount.
 			return cleared, err
-		case mounted.FSType != filesystemType:
+		case mounted.FSType != device.FilesystemType:
 			return cleared, fault.New(syscall.EBUSY, "the mount point %s is busy: a %s filesystem is mounted there; unmount it, or name a directory inside it", mountpoint, mounted.FSType)
 		case !isDead(mountpoint):
 			return cleared, fault.New(syscall.EBUSY, "%s is already mounted, from %s; use it as it is, or run `topicfs unmount` on it first", mountpoint, mounted.Source)
 		}
-		if err := detach.Unmount(mountpoint, detach.Lazily); err != nil {
+		if err := device.Unmount(mountpoint, device.Lazily); err != nil {
 			return cleared, err
 		}
 		cleared = true
@@ -129,18 +131,19 @@ func checkAllowOther() error {
 	}
 	config, err := os.ReadFile(fuseConfig)
 	if os.IsPermission(err) {
-		return nil // fusermount3 may still be able to read it
+		return nil // fusermount3 is setuid, so it may be able to read the file.
 	}
 	for line := range strings.Lines(string(config)) {
-		if setting, _, _ := strings.Cut(line, "#"); strings.TrimSpace(setting) == "user_allow_other" {
+		setting, _, _ := strings.Cut(line, "#")
+		if strings.TrimSpace(setting) == "user_allow_other" {
 			return nil
 		}
 	}
 	return fault.New(syscall.EPERM, "only root may use --allow-other here; mount as root, or run `echo user_allow_other >> %s` as root", fuseConfig)
 }
 
-// makeDataPrivate keeps other users from getting round the mount's modes by
-// reading the segments. A sticky directory, such as /tmp, is shared on purpose.
+// makeDataPrivate keeps other users from getting round the mount's modes by reading the segments.
+// It leaves a sticky directory, such as /tmp, as it is, since that is shared on purpose.
 func (c *Config) makeDataPrivate(logger *slog.Logger) {
 	info, err := os.Stat(c.DataDir)
 	switch {

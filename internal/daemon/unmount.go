@@ -11,7 +11,7 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
-	"topicfs/fs/detach"
+	"topicfs/fs/device"
 	"topicfs/internal/sys/fault"
 )
 
@@ -30,11 +30,11 @@ func Unmount(mountpoint string, force bool) error {
 	case err != nil:
 		return err
 	case mounted == nil:
-		return fault.New(syscall.EINVAL, "%s is not mounted; `findmnt -t %s` lists the mount points", mountpoint, filesystemType)
-	case mounted.FSType != filesystemType:
+		return fault.New(syscall.EINVAL, "%s is not mounted; `findmnt -t %s` lists the mount points", mountpoint, device.FilesystemType)
+	case mounted.FSType != device.FilesystemType:
 		return fault.New(syscall.EINVAL, "%s is a %s mount, not topicfs; use umount", mountpoint, mounted.FSType)
 	case isDead(mountpoint):
-		return detach.Unmount(mountpoint, detach.Lazily)
+		return device.Unmount(mountpoint, device.Lazily)
 	}
 	daemon, err := findDaemon(mountpoint)
 	if err != nil {
@@ -53,7 +53,8 @@ func Unmount(mountpoint string, force bool) error {
 func retryWhileBusy(patience time.Duration, try func() error) error {
 	deadline := time.Now().Add(patience)
 	for {
-		if err := try(); !errors.Is(err, syscall.EBUSY) || time.Now().After(deadline) {
+		err := try()
+		if !errors.Is(err, syscall.EBUSY) || time.Now().After(deadline) {
 			return err
 		}
 		time.Sleep(20 * time.Millisecond)
@@ -61,7 +62,7 @@ func retryWhileBusy(patience time.Duration, try func() error) error {
 }
 
 func unmountIfIdle(daemon *process) error {
-	// Look for other users first, so that no stream is ended for an unmount that must fail.
+	// Other users are looked for first, so that no stream is ended for an unmount that would fail anyway.
 	blockers := slices.DeleteFunc(usersOf(daemon.mountpoint), func(u user) bool { return u.follows })
 	if len(blockers) > 0 {
 		return busyError(daemon.mountpoint, blockers)
@@ -69,7 +70,7 @@ func unmountIfIdle(daemon *process) error {
 	if err := daemon.tell("end-streams"); err != nil {
 		return fault.New(syscall.EIO, "cannot sync %s: %w; see its .errors, or use --force", daemon.mountpoint, err)
 	}
-	err := retryWhileBusy(followerPatience, func() error { return detach.Unmount(daemon.mountpoint, detach.IfIdle) })
+	err := retryWhileBusy(followerPatience, func() error { return device.Unmount(daemon.mountpoint, device.IfIdle) })
 	if errors.Is(err, syscall.EBUSY) {
 		return busyError(daemon.mountpoint, usersOf(daemon.mountpoint))
 	}
@@ -79,8 +80,9 @@ func unmountIfIdle(daemon *process) error {
 func unmountByForce(daemon *process) error {
 	syncErr := daemon.tell("end-streams")
 	stopErr := daemon.tell("stop")
-	_, lost := errors.AsType[refusal](stopErr)
-	// The daemon may be gone before it has answered.
+	// The daemon stops even if it refuses the command. A refusal means that some lines could not be stored.
+	lost := isRefusal(stopErr)
+	// Being disconnected is no failure, since the daemon may exit before it has answered.
 	if stopErr != nil && !lost && !isDisconnected(stopErr) {
 		return fault.New(syscall.EIO, "cannot stop the daemon: %w; send SIGTERM to process %d", stopErr, daemon.PID)
 	}
@@ -97,9 +99,9 @@ func unmountByForce(daemon *process) error {
 	return nil
 }
 
-// awaitExit waits for the daemon of a detached mount to exit. The kernel tells the daemon
-// only when its filesystem is mounted nowhere. If a bind mount remains here, that is an
-// error; if only another namespace still has the mount, the daemon is told to stop.
+// awaitExit waits for the daemon to exit after an unmount. The kernel tells the daemon only once its
+// filesystem is mounted nowhere. If a bind mount remains in this namespace, that is an error. If only
+// another namespace still has the mount, the daemon is told to stop.
 func awaitExit(daemon *process, detached *mountinfo.Info) error {
 	if daemon.wait(time.Second) {
 		return nil
@@ -117,24 +119,32 @@ func awaitExit(daemon *process, detached *mountinfo.Info) error {
 // UnmountAndWait unmounts as umount(8) would, and then waits for the daemon to let go of the data
 // directory, whose filesystem may be the next to be unmounted. It does not wait for a daemon that
 // still has a mount or open files to serve.
-func UnmountAndWait(mountpoint string, mode detach.Mode) error {
+func UnmountAndWait(mountpoint string, mode device.UnmountMode) error {
 	const patience = time.Minute
 	mounted, err := mountAt(mountpoint)
 	if err != nil {
 		return err
 	}
-	if mounted == nil || mode != detach.IfIdle { // the daemon may be stuck, so it is not asked
-		return detach.Unmount(mountpoint, mode)
+	// Whoever unmounts lazily or by force may have a daemon that is stuck, so it is asked nothing then.
+	if mounted == nil || mode != device.IfIdle {
+		return device.Unmount(mountpoint, mode)
 	}
 	daemon, err := findDaemon(mountpoint)
-	if err != nil { // it is dead, or another user's
-		return detach.Unmount(mountpoint, mode)
+	if err != nil { // The daemon is dead, or is another user's.
+		return device.Unmount(mountpoint, mode)
 	}
 	defer daemon.close()
-	if err := detach.Unmount(mountpoint, mode); err != nil {
+	if err := device.Unmount(mountpoint, mode); err != nil {
 		return err
 	}
-	if !daemon.wait(50*time.Millisecond) && !isMountedAnywhere(mounted) && !daemon.wait(patience) {
+	// Most daemons exit at once, which saves searching the other namespaces.
+	if daemon.wait(50 * time.Millisecond) {
+		return nil
+	}
+	if isMountedAnywhere(mounted) {
+		return nil
+	}
+	if !daemon.wait(patience) {
 		return fault.New(syscall.EBUSY, "%s is unmounted, but process %d has not yet let go of %s", mountpoint, daemon.PID, daemon.Data)
 	}
 	return nil

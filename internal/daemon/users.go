@@ -14,8 +14,8 @@ import (
 type user struct {
 	pid     int
 	name    string
-	path    string // one of the things it holds
-	follows bool   // it reads a .follow stream, and is expected to exit when that ends
+	path    string // is one of the files or directories that it holds
+	follows bool   // means that it reads a .follow stream, and should exit when that ends
 }
 
 // usersOf finds the processes, of those this one may inspect, that use the
@@ -24,7 +24,7 @@ func usersOf(mountpoint string) []user {
 	namespace := procLink(os.Getpid(), "ns/mnt")
 	var users []user
 	for _, pid := range processes() {
-		if procLink(pid, "ns/mnt") != namespace || strings.Contains(procFile(pid, "cmdline"), "\x00"+nudge.Flag+"\x00") {
+		if procLink(pid, "ns/mnt") != namespace || isNudger(pid) {
 			continue
 		}
 		held := slices.Concat(openFiles(pid), mappedFiles(pid), []string{procLink(pid, "cwd")})
@@ -40,6 +40,11 @@ func usersOf(mountpoint string) []user {
 		})
 	}
 	return users
+}
+
+// isNudger recognizes the daemon's helper for inotify events, which holds the mount only for moments.
+func isNudger(pid int) bool {
+	return strings.Contains(procFile(pid, "cmdline"), "\x00"+nudge.Flag+"\x00")
 }
 
 func processes() (pids []int) {
@@ -77,7 +82,7 @@ func mappedFiles(pid int) []string {
 	return paths
 }
 
-// procLink and procFile give "" for a process that has gone or is not ours.
+// procLink and procFile give "" for a process that has gone, or that this one may not inspect.
 func procLink(pid int, name string) string {
 	target, _ := os.Readlink(fmt.Sprintf("/proc/%d/%s", pid, name))
 	return withoutDeletedMark(target)

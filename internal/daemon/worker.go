@@ -14,48 +14,57 @@ import (
 	"topicfs/cleaner"
 	"topicfs/engine"
 	"topicfs/fs"
+	"topicfs/fs/nudge"
+	"topicfs/fs/tree"
 	"topicfs/internal/backend"
 	"topicfs/internal/daemon/keeper"
 	"topicfs/internal/data/datadir"
+	"topicfs/internal/kafka/broker"
 	"topicfs/internal/kafka/cluster"
 	"topicfs/internal/sys/failpoint"
 	"topicfs/internal/sys/fault"
 )
 
-// stopPatience is how long a daemon that is stopping tries to hand a cluster its last lines.
+// stopPatience is how long a daemon that is stopping tries to send its open files' unfinished lines to a cluster.
 const stopPatience = 5 * time.Second
 
-// worker is the daemon's part of a worker's process. It belongs to one goroutine.
+// worker is the daemon's part of a worker's process.
 type worker struct {
-	facts
+	setup
 	link    *keeper.Link
 	logger  *slog.Logger
-	journal *fs.Journal
+	journal *tree.Journal
 	cluster cluster.Options
+	broker  *broker.Server // is nil unless Listen is set
+	version string
 }
 
-// work never returns.
-func work(version string) {
+// runWorker never returns.
+func runWorker(version string) {
 	ballast := tuneRuntime()
-	w := new(worker)
-	w.link = keeper.Connect(w, &w.facts, version)
-	w.logger = slog.New(logHandlers[w.LogFormat](os.Stderr))
-	w.journal = fs.NewJournal(w.logger)
-	err := w.serve()
+	w := &worker{version: version}
+	w.link = keeper.Connect(w, &w.setup)
+	w.logger = w.newLogger(os.Stderr)
+	w.journal = tree.NewJournal(w.logger)
+	err := w.run()
 	runtime.KeepAlive(ballast)
+	if err != nil {
+		err = errors.New(tree.ErrorText(err)) // Only the text reaches the keeper, so the advice is added here.
+	}
 	w.link.Exit(err)
 }
 
-// serve returns when the mount is gone and the store is on disk.
-func (w *worker) serve() (err error) {
+// run returns when the mount is gone and the store is on disk.
+func (w *worker) run() (err error) {
 	store, err := w.openStore()
 	if err != nil {
 		return err
 	}
-	var mount *fs.Server
+	var server *fs.Server
 	defer func() {
-		// Closing would remove the segments that are kept for readers, whom the next worker may yet serve.
-		if mount != nil || w.link.First() {
+		// A later worker that fails to start leaves the store open. Closing it would remove the deleted
+		// segments that are kept for open files, which the next worker may yet serve.
+		if server != nil || w.link.First() {
 			err = errors.Join(err, store.Close())
 		}
 	}()
@@ -75,28 +84,64 @@ func (w *worker) serve() (err error) {
 	if !w.link.Opened() {
 		return nil
 	}
+
 	if death := w.link.Death(); death != nil {
 		w.journal.Report("", fmt.Errorf("the daemon's worker was restarted, as %w", death))
 	}
-	startBroker, stopBroker := w.newBroker(owner)
-	defer stopBroker()
-	w.link.BeforeRetiring = stopBroker
-	mount, err = fs.Mount(w.Mountpoint, store, fs.Options{Journal: w.journal, Backend: owner, AllowOther: w.AllowOther, Keeper: w.link})
+	if w.Listen != "" {
+		w.broker = w.newBroker(owner)
+	}
+	defer w.stopBroker()
+	server, err = w.restore(store, owner)
 	if err != nil {
 		return err
 	}
-	if err := startBroker(); err != nil {
-		return errors.Join(err, mount.Close())
+	serveErr := w.serve(server)
+	// Closing the mount stores the unfinished lines. If a cluster is unreachable, that blocks until
+	// the backend is closed.
+	time.AfterFunc(stopPatience, closeBackend)
+	return errors.Join(serveErr, server.Close())
+}
+
+func (w *worker) restore(store *engine.Store, owner backend.Backend) (*fs.Server, error) {
+	return fs.Restore(store, fs.Options{
+		Keeper: keeperLink{w.link, tree.About{
+			PID: w.link.KeeperPID(), WorkerPID: os.Getpid(), Version: w.version, Restarts: w.link.Restarts(), Listen: w.Listen,
+		}},
+		Device:     w.link.Device(),
+		Backend:    owner,
+		Journal:    w.journal,
+		Nudger:     &nudge.Nudger{Mountpoint: w.Mountpoint, Report: func(err error) { w.journal.Report("", err) }},
+		Logger:     w.logger,
+		AllowOther: w.AllowOther,
+	})
+}
+
+// keeperLink adds to a link the facts that the mount's .daemon file shows.
+type keeperLink struct {
+	*keeper.Link
+	about tree.About
+}
+
+func (k keeperLink) About() tree.About { return k.about }
+
+// serve serves the files and Kafka's clients, and returns when it is time to stop.
+func (w *worker) serve(server *fs.Server) error {
+	w.link.Restored()
+	server.Serve()
+	w.link.Serving(func() {
+		w.stopBroker()
+		server.Freeze()
+	})
+	if err := w.startBroker(); err != nil {
+		return err
 	}
 	select {
-	case <-mount.Done():
+	case <-server.Done():
 	case <-w.link.Stopping():
 	}
-	stopBroker()
-	// Closing the mount stores the unfinished lines. If a cluster is unreachable, that
-	// blocks until the backend is closed.
-	time.AfterFunc(stopPatience, closeBackend)
-	return mount.Close()
+	w.stopBroker()
+	return nil
 }
 
 func (w *worker) openStore() (store *engine.Store, err error) {
@@ -105,16 +150,19 @@ func (w *worker) openStore() (store *engine.Store, err error) {
 		FS: w.link.Disk(), Handover: w.link.Stash(),
 	}
 	if w.MaxBytes > 0 {
-		options.MaxBytes, options.OtherBytes = w.MaxBytes, 2*w.logLimit()
+		options.MaxBytes = w.MaxBytes
+		options.OtherBytes = 2 * w.logLimit()
 	}
 	if w.link.First() {
-		options.Defaults, options.Adopt = w.Defaults, w.Adopt
+		options.Defaults = w.Defaults
+		options.Adopt = w.Adopt
 	}
 	if w.Cluster != nil {
 		if err := w.readProfile(); err != nil {
 			return nil, err
 		}
-		options.Replica, options.StartHint = true, w.cluster.StartHint()
+		options.Replica = true
+		options.StartHint = w.cluster.StartHint()
 	}
 	err = retryWhileBusy(w.LockPatience, func() (err error) {
 		store, err = engine.Open(w.DataDir, options)
@@ -123,32 +171,43 @@ func (w *worker) openStore() (store *engine.Store, err error) {
 	return store, err
 }
 
-// Check keeps a restart from making an empty store, and going on as if nothing were missing.
+// Check refuses to start a later worker if the data directory has gone. That worker would make an
+// empty store, and go on as if nothing were missing.
 func (w *worker) Check(first bool) error {
 	if first {
 		return nil
 	}
-	now, err := identify(w.DataDir)
-	if err == nil && now != w.DataID {
-		err = errors.New("another is in its place")
-	}
-	if err == nil && !w.ReadOnly {
-		_, err = identify(filepath.Join(w.DataDir, datadir.VersionFile))
-	}
-	if err != nil {
+	if err := w.findData(); err != nil {
 		return fmt.Errorf("the data directory %s is gone: %w", w.DataDir, err)
 	}
 	return nil
 }
 
-func (w *worker) readProfile() (err error) {
-	var ignored []string
-	if w.cluster, ignored, err = w.Cluster.Options(); w.link.First() {
+func (w *worker) findData() error {
+	id, err := identify(w.DataDir)
+	switch {
+	case err != nil:
+		return err
+	case id != w.DataID:
+		return errors.New("another is in its place")
+	case w.ReadOnly: // A broker's own directory can be mounted this way, and has no version file.
+		return nil
+	}
+	_, err = identify(filepath.Join(w.DataDir, datadir.VersionFile))
+	return err
+}
+
+func (w *worker) readProfile() error {
+	options, ignored, err := w.Cluster.Options()
+	if w.link.First() {
 		for _, line := range ignored {
 			w.logger.Info("ignoring a client property that topicfs does not use", "where", line)
 		}
 	}
-	w.cluster.Report, w.cluster.ReadUncommitted, w.cluster.Resuming = w.journal.Report, w.ReadUncommitted, !w.link.First()
+	w.cluster = options
+	w.cluster.Report = w.journal.Report
+	w.cluster.ReadUncommitted = w.ReadUncommitted
+	w.cluster.Resuming = !w.link.First()
 	return err
 }
 
@@ -161,7 +220,8 @@ func (w *worker) openBackend(store *engine.Store, cleaning *cleaner.Cleaner) (ba
 	opened, err := cluster.Open(store, cleaning, w.cluster)
 	if errors.Is(err, syscall.EINVAL) {
 		return nil, nil, err
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, nil, fault.New(syscall.EIO, "%w; check --brokers, and the TLS and SASL settings in --client-config", err)
 	}
 	return opened, sync.OnceFunc(opened.Close), nil
@@ -170,7 +230,7 @@ func (w *worker) openBackend(store *engine.Store, cleaning *cleaner.Cleaner) (ba
 // tuneRuntime suits Go's runtime to a daemon whose heap is small and whose callers
 // wait for it. The result must stay reachable.
 func tuneRuntime() (ballast []byte) {
-	// A goroutine that waits for the device can hold a processor for 10 ms, so other work needs spare ones.
+	// A goroutine that sleeps on the device can keep one of Go's processors for 10 ms, so other work needs spare ones.
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 4)
 	}

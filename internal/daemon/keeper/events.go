@@ -11,52 +11,67 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// One goroutine does all of a keeper's work, and waits only in next. So at an exec nothing is half
-// read: what the old program has not taken is still in the socket or the pipe for the new one.
+// One goroutine does all of a keeper's reading, in next. So when the keeper execs, nothing is half
+// read. Whatever the old program has not taken is still in the socket or the pipe for the new one.
 
-var errLate = errors.New("it did not answer in time")
+var (
+	noDeadline time.Time
+	errLate    = errors.New("it did not answer in time")
+)
 
-// next returns the next message of w. Meanwhile it copies the workers' output, and runs what is posted.
-// If w has died, or the deadline passes, it reaps w and returns the cause. A zero deadline never passes.
-func (k *Keeper) next(w *worker, deadline time.Time) (message, error) {
+// next returns the next message from w. Meanwhile it copies the workers' output, and runs what is
+// posted. If w dies, or the deadline passes, it reaps w and returns the cause.
+func (k *Keeper) next(w *process, deadline time.Time) (message, error) {
 	for {
-		watched := []unix.PollFd{{Fd: int32(w.Socket)}, {Fd: int32(k.bell)}, {Fd: int32(w.Output)}}
-		if k.Worker != nil {
-			watched = append(watched, unix.PollFd{Fd: int32(k.Worker.Output)})
-		}
-		for i := range watched {
-			watched[i].Events = unix.POLLIN
-		}
-		if k.stopping && w != k.Worker && deadline.IsZero() { // a stop must not wait for ever for a start
+		// A daemon that was asked to stop must not wait for ever for a worker that does not start.
+		if k.stopping && w != k.Worker && deadline.IsZero() {
 			deadline = time.Now().Add(candidatePatience)
 		}
 		timeout := -1
 		if !deadline.IsZero() {
-			if timeout = int(time.Until(deadline).Milliseconds()); timeout <= 0 {
+			timeout = int(time.Until(deadline).Milliseconds())
+			if timeout <= 0 {
 				_ = k.reap(w)
 				return message{}, errLate
 			}
 		}
-		_, _ = unix.Poll(watched, timeout) // after a signal, it is only tried again
-		if w.copyOutput(k.Log, k.buffer[:]); k.Worker != nil {
-			k.Worker.copyOutput(k.Log, k.buffer[:])
-		}
-		k.runPosted()
-		if watched[0].Revents != 0 {
-			m, err := receive(w.Socket, &k.buffer)
-			if err != nil {
-				err = k.reap(w)
-			}
-			return m, err
+		if k.poll(w, timeout) {
+			return k.receiveFrom(w)
 		}
 	}
 }
 
-func (k *Keeper) reap(w *worker) error {
-	if k.Worker == w {
-		k.Worker = nil
+// poll waits for any event, for up to timeout milliseconds. It reports whether w's socket can be
+// read, and deals with the other events itself.
+func (k *Keeper) poll(w *process, timeout int) bool {
+	workers := []*process{w}
+	if k.Worker != nil && k.Worker != w {
+		workers = append(workers, k.Worker)
 	}
-	return w.reap(k.Log, k.buffer[:])
+	watched := []unix.PollFd{readable(w.Socket), readable(k.postedEvent)}
+	for _, worker := range workers {
+		watched = append(watched, readable(worker.Output))
+	}
+	_, _ = unix.Poll(watched, timeout) // If a signal interrupts this, the caller tries again.
+	for _, worker := range workers {
+		worker.copyOutput(k.log, k.buffer[:])
+	}
+	k.runPosted()
+	return watched[0].Revents != 0
+}
+
+func readable(fd int) unix.PollFd { return unix.PollFd{Fd: int32(fd), Events: unix.POLLIN} }
+
+func (k *Keeper) receiveFrom(w *process) (message, error) {
+	m, err := receive(w.Socket, k.buffer[:])
+	if err == nil {
+		return m, nil
+	}
+	death := k.reap(w)
+	if errors.Is(err, errIncompatible) {
+		return m, explained{err}
+	}
+	return m, death
 }
 
 // tell sends a message to the worker that serves, if there is one.
@@ -66,16 +81,17 @@ func (k *Keeper) tell(m message) {
 	}
 }
 
-// post has the keeper's goroutine run f.
+// post has the keeper's goroutine run f. Any goroutine may call it.
 func (k *Keeper) post(f func()) {
 	k.posted <- f
-	_, _ = unix.Write(k.bell, binary.NativeEndian.AppendUint64(nil, 1))
+	_, _ = unix.Write(k.postedEvent, binary.NativeEndian.AppendUint64(nil, 1))
 }
 
 func (k *Keeper) runPosted() {
-	_, _ = unix.Read(k.bell, make([]byte, 8))
+	_, _ = unix.Read(k.postedEvent, make([]byte, 8))
 	for len(k.posted) > 0 {
-		(<-k.posted)()
+		f := <-k.posted
+		f()
 	}
 }
 
@@ -83,16 +99,18 @@ func (k *Keeper) runPosted() {
 func StopSignals() chan os.Signal {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT)
-	if !signal.Ignored(syscall.SIGHUP) { // nohup ignores it, and that must hold
+	if !signal.Ignored(syscall.SIGHUP) { // Under nohup, SIGHUP must stay ignored.
 		signal.Notify(signals, syscall.SIGHUP)
 	}
 	return signals
 }
 
-// catchSignals turns a stop signal into a stop in good order. Later ones stay caught, so that they
-// cannot cut the last sync short.
+// catchSignals makes the first stop signal stop the daemon in good order. Later ones are caught and
+// ignored, so that they cannot cut the last sync short. It sets releaseSignals, which undoes that,
+// and acts on any signal that has been caught by then.
 func (k *Keeper) catchSignals() {
-	signals, done := StopSignals(), make(chan struct{})
+	signals := StopSignals()
+	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		if received, ok := <-signals; ok {
@@ -104,13 +122,5 @@ func (k *Keeper) catchSignals() {
 		close(signals)
 		<-done
 		k.runPosted()
-	}
-}
-
-// forwardNotices writes the workers' notices to the device. The kernel can hold such a write up
-// until a worker has answered some request, so it has a goroutine of its own.
-func (k *Keeper) forwardNotices(device int) {
-	for notice := range k.notices {
-		_, _ = unix.Write(device, notice) // the kernel may have forgotten the name already
 	}
 }

@@ -13,139 +13,130 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/fs/device"
-	"topicfs/fs/tree"
 	"topicfs/internal/daemon/stash"
 	"topicfs/internal/sys/vfs"
 )
 
-// Link is a worker's connection to its keeper. The fields above mu change only while the worker starts.
-type Link struct {
-	work     Work
-	about    tree.About
-	first    bool
-	death    error
-	files    device.Files
-	lock     int
-	listener int
-	newLock  bool // this worker took it
-	freeze   func()
-	// BeforeRetiring, if it is set, runs at a reload while the files are still served.
-	BeforeRetiring func()
-
-	replies  chan message  // the keeper's open, serve and detached
-	serving  chan struct{} // closed once the keeper has been told so
-	stopping chan struct{}
-	// If the keeper dies while it changes its program, that was a stop signal which it could not catch.
-	// This worker then stops in good order, alone.
-	changing atomic.Bool
-	alone    chan struct{}
-
-	mu      sync.Mutex // guards reloads
-	reloads map[uint64]chan message
-}
-
-var _ tree.Daemon = (*Link)(nil)
-
-// Work is the daemon's side of a worker.
+// Work is the daemon's part of a worker's process.
 type Work interface {
-	// Check finds what would stop this worker, as far as it can while another still serves.
+	// Check looks for what would keep this worker from starting. It must change nothing, since at a
+	// reload the old worker still serves. first means that the mount is yet to be made.
 	Check(first bool) error
-	// Detach is Host.Detach, for when the keeper is gone.
+	// Detach does what Host.Detach does. It is called only if the keeper has gone.
 	Detach() error
 }
 
-// Connect fills in config, and returns when this worker may open the store. If it cannot, it exits.
-func Connect(work Work, config any, version string) *Link {
-	l := &Link{
-		work: work, alone: make(chan struct{}), lock: none, replies: make(chan message, 1), serving: make(chan struct{}), stopping: make(chan struct{}),
-		reloads: map[uint64]chan message{},
-	}
+// Link is a worker's connection to its keeper. The worker must call Opened, Restored and Serving in
+// that order, and end with Exit.
+type Link struct {
+	// These are set while the worker starts, and do not change once it serves.
+	work         Work
+	keeper       state
+	openMessage  message
+	serveMessage message
+	stash        *stash.Stash
+	newLock      int // is the data directory's lock if this worker was the one to take it, or else none
+	beforeRetire func()
+
+	replies  chan message  // gets the keeper's open, serve and detached
+	reloads  sync.Map      // has a chan error for each FUSE request that waits for a reload, by its id
+	serving  chan struct{} // is closed once the keeper has been told that this worker serves
+	stopping chan struct{}
+	// While the keeper execs it cannot catch a stop signal, and so dies of one. This worker then
+	// closes alone, and stops in good order by itself.
+	keeperChanging atomic.Bool
+	alone          chan struct{}
+}
+
+// Connect fills in what config points to, and returns once this worker may open the store. If the
+// worker cannot start, Connect ends the process.
+func Connect(work Work, config any) *Link {
+	TakeOwnName()
 	closeAll(workerBinary)
 	unix.CloseOnExec(workerSocket)
-	s := state{config: config}
-	if err := s.load(workerState); err != nil {
-		l.Exit(err)
+	l := &Link{
+		work:     work,
+		newLock:  none,
+		replies:  make(chan message, 1),
+		serving:  make(chan struct{}),
+		stopping: make(chan struct{}),
+		alone:    make(chan struct{}),
 	}
-	if err := work.Check(s.Device == none); err != nil {
+	if err := l.keeper.load(workerState, config); err != nil {
+		// A keeper whose state cannot be read may not be able to read a message either. But every
+		// keeper quotes the first line that a failed worker has printed.
+		fmt.Fprintln(os.Stderr, err)
+		syscall.Exit(1)
+	}
+	if err := work.Check(l.First()); err != nil {
 		l.Exit(err)
 	}
 	go l.listen()
 	send(workerSocket, message{Kind: prepared})
-	m := <-l.replies
-	l.about = tree.About{PID: s.PID, WorkerPID: unix.Getpid(), Version: version, Restarts: m.Restarts, Listen: s.Listen}
-	l.first, l.death = s.Device == none, m.err()
-	if len(m.fds) > 2 {
-		l.lock = m.fds[2]
-	}
-	kept, err := stash.Open(stash.Files(m.fds))
+	l.openMessage = <-l.replies
+	kept, err := stash.Open(stash.Files{l.openMessage.fd(stashFd), l.openMessage.fd(spareStashFd)})
 	if err != nil {
 		l.Exit(err)
 	}
-	l.files = device.Files{Stash: kept, AfterDeath: l.death != nil, Forward: l.forward}
+	l.stash = kept
 	return l
 }
 
+// listen ignores kinds of message that it does not know, so that a later release can add some.
 func (l *Link) listen() {
 	beginStopping := sync.OnceFunc(func() { close(l.stopping) })
-	for buffer := new([maxMessage]byte); ; {
+	buffer := make([]byte, maxMessage)
+	for {
 		m, err := receive(workerSocket, buffer)
-		if err != nil && l.changing.Load() {
-			signal.Ignore(syscall.SIGPIPE) // the keeper was the log's reader
-			close(l.alone)
-			beginStopping()
-			return
-		} else if err != nil {
-			syscall.Exit(1)
+		if err != nil {
+			break
 		}
 		switch m.Kind {
+		case open, serve, detached:
+			l.replies <- m
 		case changing, changed:
-			l.changing.Store(m.Kind == changing)
+			l.keeperChanging.Store(m.Kind == changing)
 		case stop:
 			beginStopping()
 		case retire:
 			go l.retire()
 		case reloaded:
-			l.answerTo(m.Request) <- m
-		default:
-			l.replies <- m
+			if answer, found := l.reloads.LoadAndDelete(m.Request); found {
+				answer.(chan error) <- m.err()
+			}
 		}
 	}
+	if !l.keeperChanging.Load() {
+		syscall.Exit(1)
+	}
+	signal.Ignore(syscall.SIGPIPE) // The keeper was the one that read this worker's output.
+	close(l.alone)
+	beginStopping()
 }
 
 func (l *Link) retire() {
-	if <-l.serving; l.BeforeRetiring != nil {
-		l.BeforeRetiring()
-	}
-	l.freeze()
+	<-l.serving
+	l.beforeRetire()
 	syscall.Exit(0)
 }
 
-// First reports whether the mount is yet to be made.
-func (l *Link) First() bool { return l.first }
+// First reports whether this is the first worker, for which the mount is yet to be made.
+func (l *Link) First() bool { return l.keeper.Device == none }
+
+// KeeperPID returns the keeper's process id, which is the daemon's for as long as the mount lasts.
+func (l *Link) KeeperPID() int { return l.keeper.PID }
+
+// Restarts returns how many workers have died. Those that retired for a reload do not count.
+func (l *Link) Restarts() int { return l.openMessage.Restarts }
 
 // Death returns how the last worker died, or nil if there was none or it retired.
-func (l *Link) Death() error { return l.death }
+func (l *Link) Death() error { return l.openMessage.err() }
 
-// Files returns what outlives this worker, once Opened has returned true.
-func (l *Link) Files() device.Files { return l.files }
+// Stash returns what the last worker has left, which this one must keep up to date for the next.
+func (l *Link) Stash() *stash.Stash { return l.stash }
 
-// Listener returns the socket that was given to Keeper.Hold, once Opened has returned true.
-func (l *Link) Listener() int { return l.listener }
-
-// Stash returns what the last worker has left, which this one keeps up to date for the next.
-func (l *Link) Stash() *stash.Stash { return l.files.Stash }
-
-// Linked hands a link to a public package, without making Link's methods a part of its API.
-type Linked interface{ Link() *Link }
-
-// Link implements Linked.
-func (l *Link) Link() *Link { return l }
-
-// About implements tree.Daemon.
-func (l *Link) About() tree.About { return l.about }
-
-// Disk is the real disk, but the data directory's lock is the keeper's. So no other process can
-// take the directory between two workers.
+// Disk returns the real disk, except that the keeper holds the data directory's lock. So no other
+// process can take the directory between two workers.
 func (l *Link) Disk() vfs.FS { return keptDisk{link: l} }
 
 type keptDisk struct {
@@ -153,38 +144,50 @@ type keptDisk struct {
 	link *Link
 }
 
-func (d keptDisk) Lock(path string) (_ io.Closer, err error) {
-	if l := d.link; l.lock == none {
-		l.lock, err = vfs.LockForGood(path)
-		l.newLock = err == nil
+func (d keptDisk) Lock(path string) (io.Closer, error) {
+	if d.link.openMessage.fd(lockFd) == none && d.link.newLock == none {
+		fd, err := vfs.LockForGood(path)
+		if err != nil {
+			return nil, err
+		}
+		d.link.newLock = fd
 	}
-	return io.NopCloser(nil), err
+	return io.NopCloser(nil), nil
 }
 
-// Opened says that the store is open, and waits for the device. It reports false if the mount failed.
+// Opened tells the keeper that the store is open, and waits for the device. It reports false if the
+// mount could not be made.
 func (l *Link) Opened() bool {
-	m := message{Kind: opened}
-	if l.newLock {
-		m.fds = []int{l.lock}
-	}
-	send(workerSocket, m)
+	send(workerSocket, message{Kind: opened, fds: map[string]int{lockFd: l.newLock}})
 	select {
-	case m = <-l.replies:
-		if l.files.Device, l.files.Intake = m.fds[0], m.fds[1]; len(m.fds) > 2 {
-			l.listener = m.fds[2]
-		}
+	case l.serveMessage = <-l.replies:
 		return true
 	case <-l.stopping:
 		return false
 	}
 }
 
-// Restored says that the open files have been taken over.
+// Device returns the connection to the kernel, once Opened has reported true.
+func (l *Link) Device() device.Options {
+	return device.Options{
+		Device:     l.serveMessage.fd(deviceFd),
+		Intake:     l.serveMessage.fd(intakeFd),
+		Stash:      l.stash,
+		AfterCrash: l.Death() != nil,
+		Forward:    func(notification []byte) { l.ask(message{Kind: askNotify, Notification: notification}) },
+	}
+}
+
+// Listener returns the socket that was given to Keeper.HoldListener, once Opened has reported true.
+func (l *Link) Listener() int { return l.serveMessage.fd(listenerFd) }
+
+// Restored tells the keeper that the open files have been taken over.
 func (*Link) Restored() { send(workerSocket, message{Kind: restored}) }
 
-// Serving says that the mount works. At a reload, the process exits as soon as freeze returns.
-func (l *Link) Serving(freeze func()) {
-	l.freeze = freeze
+// Serving tells the keeper that the mount works. At a reload, beforeRetire is called while requests
+// are still being served, and the process exits as soon as it returns.
+func (l *Link) Serving(beforeRetire func()) {
+	l.beforeRetire = beforeRetire
 	send(workerSocket, message{Kind: serving})
 	close(l.serving)
 }
@@ -192,16 +195,14 @@ func (l *Link) Serving(freeze func()) {
 // Stopping is closed when the keeper wants the daemon to stop.
 func (l *Link) Stopping() <-chan struct{} { return l.stopping }
 
-// ask sends a request. Until this worker serves, the keeper expects only the steps of its start.
+// ask sends a message once this worker serves. Until then the keeper expects only the steps of its start.
 func (l *Link) ask(m message) {
 	<-l.serving
 	send(workerSocket, m)
 }
 
-func (l *Link) forward(notice []byte) { l.ask(message{Kind: askNotice, Notice: notice}) }
-
-// Detach has the keeper unmount lazily. If a worker did that, and was killed while the kernel
-// waited for its own answer, it could never exit.
+// Detach has the keeper unmount lazily. An unmount can send a request to the worker. If the worker
+// itself unmounted, and was killed while it waited for its own answer, it could never exit.
 func (l *Link) Detach() error {
 	l.ask(message{Kind: askDetach})
 	select {
@@ -212,43 +213,38 @@ func (l *Link) Detach() error {
 	}
 }
 
-// Reload implements tree.Daemon.
+// Reload asks the keeper for a reload, on behalf of the FUSE request with that id. If the reload
+// goes ahead, this process exits. The next worker calls Reload for the same request, and gets the result.
 func (l *Link) Reload(request uint64, change string) error {
+	answer := make(chan error, 1)
+	l.reloads.Store(request, answer)
 	l.ask(message{Kind: askReload, Request: request, Change: change})
-	answer := <-l.answerTo(request)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	delete(l.reloads, request)
-	return answer.err()
+	return <-answer
 }
 
-func (l *Link) answerTo(request uint64) chan message {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.reloads[request] == nil {
-		l.reloads[request] = make(chan message, 1)
-	}
-	return l.reloads[request]
-}
-
-// ExitIfAlone exits if the keeper has died or is dying, which listen may not know yet.
+// ExitIfAlone exits if the keeper has died or is dying. The worker would soon do that anyway, once
+// the keeper's socket has closed.
 func (l *Link) ExitIfAlone() {
-	if !l.changing.Load() && (unix.Getppid() != l.about.PID || isDying(l.about.PID)) {
+	if l.keeperChanging.Load() {
+		return
+	}
+	if unix.Getppid() != l.keeper.PID || isDying(l.keeper.PID) {
 		syscall.Exit(1)
 	}
 }
 
-// Exit ends the worker, and with it the daemon unless the worker had not started. err may be nil.
-func (*Link) Exit(err error) {
-	send(workerSocket, message{Kind: finished, Failure: textOf(err)})
-	syscall.Exit(0)
-}
-
-// isDying reports whether a process has been sent SIGKILL. kill(2) returns well before it is gone.
+// isDying reports whether a process has been sent SIGKILL. kill(2) returns well before it has gone.
 func isDying(pid int) bool {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	_, line, _ := strings.Cut(string(status), "ShdPnd:")
 	var pending uint64
 	_, _ = fmt.Sscanf(line, "%x", &pending)
 	return pending&(1<<(unix.SIGKILL-1)) != 0
+}
+
+// Exit ends the worker. If it was serving, the daemon ends too, with err as its result. Otherwise
+// err says why this worker could not start.
+func (*Link) Exit(err error) {
+	send(workerSocket, message{Kind: finished, Failure: failureOf(err)})
+	syscall.Exit(0)
 }

@@ -1,58 +1,71 @@
 package keeper
 
 import (
-	"encoding/json"
 	"errors"
 	"io"
 
 	"golang.org/x/sys/unix"
 
 	"topicfs/fs/device"
+	"topicfs/internal/sys/handover"
 )
 
-// kind says what a message is for. The messages are a part of stash.Version's layout.
+// kind says what a message is for. The package's comment explains those with which a worker starts.
 type kind string
 
-// From a worker.
+// A worker sends these.
 const (
 	prepared  kind = "prepared"
-	opened    kind = "opened" // with the lock, if this worker took it
+	opened    kind = "opened"
 	restored  kind = "restored"
 	serving   kind = "serving"
-	askNotice kind = "notice" // write Notice to the device
-	askReload kind = "reload" // for the FUSE request with the id Request
-	askDetach kind = "detach" // it has begun to stop
-	finished  kind = "finished"
+	askNotify kind = "notify"   // asks the keeper to write Notification to the device
+	askReload kind = "reload"   // asks for a reload, on behalf of the FUSE request with the id Request
+	askDetach kind = "detach"   // asks the keeper to unmount, since the worker has begun to stop
+	finished  kind = "finished" // says that the worker is exiting on purpose
 )
 
-// From the keeper.
+// The keeper sends these.
 const (
-	open     kind = "open"  // with the stash, and the lock if there is one
-	serve    kind = "serve" // with the device, the intake, and any listener
-	stop     kind = "stop"
-	retire   kind = "retire"   // exit, and leave the open files to the next worker
-	changing kind = "changing" // the keeper is about to exec, and a stop signal would kill it
-	changed  kind = "changed"
-	reloaded kind = "reloaded"
-	detached kind = "detached"
+	open     kind = "open"
+	serve    kind = "serve"
+	stop     kind = "stop"     // asks the worker to unmount, close the store and exit
+	retire   kind = "retire"   // asks the worker to exit, and leave the open files to the next
+	changing kind = "changing" // says that the keeper is about to exec, and cannot catch signals
+	changed  kind = "changed"  // says that it can catch them again
+	reloaded kind = "reloaded" // answers askReload
+	detached kind = "detached" // answers askDetach
 )
 
-// message is one packet on the socket between the keeper and a worker. It is a plain value.
-type message struct {
-	Kind kind
-	// Failure is why the step failed. In open, it is how the last worker died.
-	Failure  string `json:",omitempty"`
-	Request  uint64 `json:",omitempty"`
-	Change   string `json:",omitempty"` // for Host.Amend
-	Restarts int    `json:",omitempty"`
-	Notice   []byte `json:",omitempty"`
+// These name the descriptors that a message can carry.
+const (
+	stashFd      = "stash"
+	spareStashFd = "spare-stash"
+	lockFd       = "lock"
+	deviceFd     = "device"
+	intakeFd     = "intake"
+	listenerFd   = "listener"
+)
 
-	fds []int // raw, since Go would poll the device if it were an os.File
+// message is one packet on the socket between the keeper and a worker.
+type message struct {
+	Kind kind `cbor:"kind,omitempty"`
+	// Failure says why the step failed. In an open message, it says how the last worker died.
+	Failure string `cbor:"failure,omitempty"`
+	Request uint64 `cbor:"request,omitempty"`
+	// Change is the argument for Host.Amend.
+	Change       string `cbor:"change,omitempty"`
+	Restarts     int    `cbor:"restarts,omitempty"`
+	Notification []byte `cbor:"notification,omitempty"`
+	// Attached names the descriptors that travel with the packet, in order. send fills it in from fds.
+	Attached []string `cbor:"attached,omitempty"`
+
+	fds map[string]int
 }
 
 const (
 	maxFailure = 8 << 10
-	maxMessage = 8 * maxFailure // JSON can take six bytes for one
+	maxMessage = 64 << 10
 )
 
 func (m message) err() error {
@@ -62,28 +75,65 @@ func (m message) err() error {
 	return errors.New(m.Failure)
 }
 
+// failureOf is the inverse of message.err.
+func failureOf(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
+}
+
+// fd returns the descriptor that came with the message under that name, or none.
+func (m message) fd(name string) int {
+	if fd, found := m.fds[name]; found {
+		return fd
+	}
+	return none
+}
+
 // send ignores errors. They mean that the other side has died, which receive reports.
 func send(socket int, m message) {
 	m.Failure = m.Failure[:min(len(m.Failure), maxFailure)]
-	packet, _ := json.Marshal(m) // cannot fail
-	var rights []byte
-	if len(m.fds) > 0 {
-		rights = unix.UnixRights(m.fds...)
+	var fds []int
+	for name, fd := range m.fds {
+		if fd != none {
+			m.Attached = append(m.Attached, name)
+			fds = append(fds, fd)
+		}
 	}
-	for errors.Is(unix.Sendmsg(socket, packet, rights, nil, unix.MSG_NOSIGNAL), unix.EINTR) {
+	var rights []byte
+	if len(fds) > 0 {
+		rights = unix.UnixRights(fds...)
+	}
+	packet := handover.Encode(m)
+	for {
+		if err := unix.Sendmsg(socket, packet, rights, nil, unix.MSG_NOSIGNAL); !errors.Is(err, unix.EINTR) {
+			return
+		}
 	}
 }
 
-func receive(socket int, buffer *[maxMessage]byte) (m message, err error) {
-	var size int
-	// A side that exits with messages unread causes one ECONNRESET, ahead of those that it sent.
-	for err = unix.ECONNRESET; errors.Is(err, unix.ECONNRESET); {
-		size, m.fds, err = device.Receive(socket, buffer[:], 0)
+// receive returns io.EOF once the other side has gone.
+func receive(socket int, buffer []byte) (message, error) {
+	size, fds, err := device.Receive(socket, buffer, 0)
+	switch {
+	case errors.Is(err, unix.ECONNRESET):
+		// The other side has exited without reading all of its messages. Those that it sent can still be read.
+		return receive(socket, buffer)
+	case err != nil:
+		return message{}, err
+	case size == 0:
+		return message{}, io.EOF
 	}
-	if err != nil {
-		return m, err
-	} else if size == 0 {
-		return m, io.EOF
+	m := message{fds: map[string]int{}}
+	if handover.Decode(buffer[:size], &m) != nil {
+		return message{}, errIncompatible
 	}
-	return m, json.Unmarshal(buffer[:size], &m)
+	if len(fds) != len(m.Attached) {
+		return message{}, unix.EMFILE // The kernel drops the descriptors that this process has no room for.
+	}
+	for i, name := range m.Attached {
+		m.fds[name] = fds[i]
+	}
+	return m, nil
 }

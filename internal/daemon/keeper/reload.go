@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -13,51 +12,79 @@ import (
 )
 
 const (
-	// candidatePatience is how long a new program gets to prepare, and at least how long to start.
+	// candidatePatience is how long a worker of a new program gets to prepare. It then gets at least
+	// as long again to take over.
 	candidatePatience = 10 * time.Second
-	// retirePatience outlasts a write to a cluster, by default.
+	// retirePatience is how long the old worker gets to finish its writes. It is longer than the
+	// default timeout of a write to a cluster.
 	retirePatience = 35 * time.Second
 	keptReloads    = 16
 )
 
-// reload moves the mount to the program on disk. The request that asks for it outlives the worker, so
-// the next one asks again, and is given the result. An error means that no worker can start.
+var errStopping = errors.New("the daemon is stopping")
+
+// reload moves the mount to the program that is now on disk. An error means that no worker can start.
+//
+// The FUSE request that asks for a reload outlives the old worker, so the new worker asks again on
+// its behalf. That is why the answer is kept in k.Reloads, and given when the same request comes back.
 func (k *Keeper) reload(request uint64, change string) error {
-	isAnswer := func(m message) bool { return m.Request == request }
-	if !slices.ContainsFunc(k.Reloads, isAnswer) {
-		undo, err := k.Host.Amend(change)
-		if err != nil {
-			k.tell(message{Kind: reloaded, Request: request, Failure: err.Error()})
-			return nil
-		}
-		k.Reloads = append(k.Reloads[max(0, len(k.Reloads)+1-keptReloads):], message{Kind: reloaded, Request: request})
-		asker, err := k.Worker, k.replaceWorker()
-		if err != nil {
-			undo()
-			err = fmt.Errorf("%s cannot serve the mount, so the old program goes on: %w", k.Program, err)
-		} else if err = k.exec(); err != nil {
-			err = fmt.Errorf("%s serves the mount, but the keeper is still the old program: %w", k.Program, err)
-		}
-		k.Logger.Error("the reload failed", "cause", err.Error())
-		if k.Reloads[len(k.Reloads)-1].Failure = err.Error(); k.Worker == nil {
-			return k.restart(nil)
-		} else if k.Worker != asker {
+	for _, answer := range k.Reloads {
+		if answer.Request == request {
+			k.tell(answer)
 			return nil
 		}
 	}
-	k.tell(k.Reloads[slices.IndexFunc(k.Reloads, isAnswer)])
+	undo, err := k.host.Amend(change)
+	if err != nil {
+		k.tell(message{Kind: reloaded, Request: request, Failure: err.Error()})
+		return nil
+	}
+	// The answer is noted as a success beforehand, since a successful exec does not return.
+	if len(k.Reloads) >= keptReloads {
+		k.Reloads = k.Reloads[1:]
+	}
+	k.Reloads = append(k.Reloads, message{Kind: reloaded, Request: request})
+	asker := k.Worker
+	err = k.changeProgram(undo)
+
+	k.logger.Error("the reload failed", "cause", err.Error())
+	answer := &k.Reloads[len(k.Reloads)-1]
+	answer.Failure = err.Error()
+	switch k.Worker {
+	case nil:
+		return k.restart(nil)
+	case asker:
+		k.tell(*answer)
+	}
 	return nil
 }
 
-var errStopping = errors.New("the daemon is stopping")
+// changeProgram replaces the worker, and then this process. It returns only if that fails.
+func (k *Keeper) changeProgram(undo func()) error {
+	if err := k.replaceWorker(); err != nil {
+		undo()
+		return fmt.Errorf("%s cannot serve the mount, so the old program goes on: %w", k.Program, err)
+	}
+	err := k.exec()
+	return fmt.Errorf("%s serves the mount, but the keeper is still the old program: %w", k.Program, err)
+}
 
-// replaceWorker leaves the old worker alone unless the new program is known to run, and to take this state.
+// replaceWorker leaves the old worker alone until the new program has run and has read the keeper's state.
 func (k *Keeper) replaceWorker() error {
 	binary, err := openBinary(k.Program)
 	if err != nil {
 		return err
 	}
-	defer func() { closeAll(binary) }()
+	if err := k.replaceWorkerWith(binary); err != nil {
+		closeAll(binary)
+		return err
+	}
+	closeAll(k.Binary)
+	k.Binary = binary
+	return nil
+}
+
+func (k *Keeper) replaceWorkerWith(binary int) error {
 	candidate, err := k.prepare(binary, time.Now().Add(candidatePatience))
 	if err != nil {
 		return err
@@ -66,64 +93,70 @@ func (k *Keeper) replaceWorker() error {
 		_ = k.reap(candidate)
 		return errStopping
 	}
-	// What else the old worker asks for meanwhile, the next will ask for again.
 	k.tell(message{Kind: retire})
-	for deadline := time.Now().Add(retirePatience); k.Worker != nil; {
+	deadline := time.Now().Add(retirePatience)
+	for k.Worker != nil {
+		// The old worker's last messages are dropped. The next worker will ask for the same things again.
 		_, _ = k.next(k.Worker, deadline)
 	}
-	if _, err = k.start(candidate, nil, time.Now().Add(max(candidatePatience, 10*k.LongestStart))); err == nil {
-		k.Binary, binary = binary, k.Binary
-	}
+	patience := max(candidatePatience, 10*k.LongestStart)
+	_, err = k.handOver(candidate, nil, time.Now().Add(patience))
 	return err
 }
 
-// exec turns this process into the new program. It returns only if that fails.
+// exec turns this process into the program that k.Binary is open on. It returns only if that fails.
 func (k *Keeper) exec() error {
-	saved, err := k.save()
+	saved, err := k.save(k.config)
 	if err != nil {
 		return err
 	}
 	defer saved.Close()
+	// A stop signal that was caught just before the exec would be forgotten. So signals are left to
+	// kill the keeper for that moment, and the worker is told to finish the stop alone if one does.
 	k.tell(message{Kind: changing})
 	defer k.tell(message{Kind: changed})
-	k.releaseSignals() // one that was caught would be forgotten
+	k.releaseSignals()
 	defer k.catchSignals()
 	if k.stopping {
 		return errStopping
 	}
 	inherited := append(k.descriptors(), int(saved.Fd()))
-	setCloseOnExec(inherited, 0)
-	defer setCloseOnExec(inherited, unix.FD_CLOEXEC)
+	setDescriptorFlags(inherited, 0)
+	defer setDescriptorFlags(inherited, unix.FD_CLOEXEC)
 	return syscall.Exec(pathOf(k.Binary), os.Args, append(os.Environ(), fmt.Sprint(keeperVariable, "=", saved.Fd())))
 }
 
-func setCloseOnExec(fds []int, flag int) {
+func setDescriptorFlags(fds []int, flags int) {
 	for _, fd := range fds {
-		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFD, flag) // it fails only for none
+		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFD, flags) // This fails only if fd is none.
 	}
 }
 
-// Inherit returns the keeper that this process was before a reload, and fills in config.
+// Inherit returns the keeper that this process was before a reload, and fills in what config points to.
 func Inherit(config any) (*Keeper, error) {
 	k, err := newKeeper(config)
 	if err != nil {
 		return nil, err
 	}
 	k.catchSignals()
+	TakeOwnName()
 	fd, err := strconv.Atoi(os.Getenv(keeperVariable))
-	if err == nil {
-		err = errors.Join(k.load(fd), os.Unsetenv(keeperVariable))
-	}
 	if err != nil {
 		return nil, err
 	}
-	setCloseOnExec(k.descriptors(), unix.FD_CLOEXEC)
+	if err := os.Unsetenv(keeperVariable); err != nil {
+		return nil, err
+	}
+	if err := k.load(fd, config); err != nil {
+		return nil, err
+	}
+	setDescriptorFlags(k.descriptors(), unix.FD_CLOEXEC)
 	k.tell(message{Kind: changed})
 	return k, nil
 }
 
-// Resume is Run for a keeper that Inherit returned.
-func (k *Keeper) Resume() error {
-	go k.forwardNotices(k.Device)
+// Resume takes the place of Run for a keeper that Inherit returned.
+func (k *Keeper) Resume(host Host) error {
+	k.setHost(host)
 	return k.keep()
 }

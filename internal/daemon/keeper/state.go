@@ -1,115 +1,90 @@
 package keeper
 
 import (
-	"encoding/gob"
 	"errors"
 	"fmt"
 	"io"
 	"math"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"topicfs/internal/daemon/stash"
+	"topicfs/internal/sys/handover"
 )
 
-const (
-	// These variables give a process its role. The keeper's holds the descriptor of its state.
-	workerVariable = "_TOPICFS_WORKER"
-	keeperVariable = "_TOPICFS_KEEPER"
+// none stands for a descriptor that is not open.
+const none = -1
 
-	none = -1 // no descriptor
-)
+// errIncompatible is the refusal of a reload between two programs that cannot read each other's
+// state or messages. It comes before the old worker is touched.
+var errIncompatible = errors.New("the running daemon and this program hand open files over in different ways; unmount and mount once to change programs")
 
-// IsWorker reports whether a keeper started this process, which must then call Connect.
-func IsWorker() bool { return os.Getenv(workerVariable) != "" }
-
-// IsHeir reports whether a keeper has just turned into this program, which must then call Inherit.
-func IsHeir() bool { return os.Getenv(keeperVariable) != "" }
-
-// state is all that a keeper knows. It goes to each worker, and to the keeper's own next program,
-// as three gobs: stash.Version, the exported fields, and config. JSON would spoil paths that are not UTF-8.
+// state is all that a keeper knows. Each worker gets a copy, and so does the program that the
+// keeper turns into at a reload.
 type state struct {
-	config any // the daemon's
-	PID    int
-	// Program is the path at which a reload looks, and Mountpoint is for ps to show.
-	Program, Mountpoint string
+	Version int `cbor:"version,omitempty"` // is stash.Version
+	// Config is the daemon's own settings, encoded.
+	Config []byte `cbor:"config,omitempty"`
+	PID    int    `cbor:"pid,omitempty"`
+	// Program is the path at which a reload looks for the new program.
+	Program string `cbor:"program,omitempty"`
+	// Mountpoint goes on each worker's command line, only so that ps shows it.
+	Mountpoint string `cbor:"mountpoint,omitempty"`
 
-	// These are descriptors. Binary is the program that is running, which may have left the disk.
-	Binary, Device, Intake, Lock int
-	// Listener is a socket that each worker takes connections from, at the address Listen, if that is set.
-	Listener int
-	Listen   string
-	Stash    stash.Files
+	// These are descriptors. Binary is the running program, whose file may since have been replaced.
+	Binary   int         `cbor:"binary,omitempty"`
+	Device   int         `cbor:"device,omitempty"`
+	Intake   int         `cbor:"intake,omitempty"`
+	Lock     int         `cbor:"lock,omitempty"`
+	Listener int         `cbor:"listener,omitempty"`
+	Stash    stash.Files `cbor:"stash,omitempty"`
 
-	Worker       *worker // the one that serves, or nil
-	Restarts     int
-	LongestStart time.Duration
-	Reloads      []message // the latest answers to askReload
+	// Worker is the worker that serves, or nil between two.
+	Worker       *process      `cbor:"worker,omitempty"`
+	Restarts     int           `cbor:"restarts,omitempty"`
+	LongestStart time.Duration `cbor:"longest_start,omitempty"`
+	// Reloads has the answers to the latest askReload messages.
+	Reloads []message `cbor:"reloads,omitempty"`
 }
 
+// descriptors returns those that must stay open when the keeper execs.
 func (s *state) descriptors() []int {
 	return []int{s.Binary, s.Device, s.Intake, s.Lock, s.Listener, s.Stash[0], s.Stash[1], s.Worker.Socket, s.Worker.Output}
 }
 
-// save returns a file in memory that holds the state. The cluster's secrets are in it, so it
-// must not go through the environment.
-func (s *state) save() (*os.File, error) {
+// save returns a file in memory that holds the state and config. A cluster's passwords are in
+// there, so they must not be passed in the environment.
+func (s *state) save(config any) (*os.File, error) {
 	fd, err := unix.MemfdCreate("topicfs-state", unix.MFD_CLOEXEC)
 	if err != nil {
 		return nil, err
 	}
 	file := os.NewFile(uintptr(fd), "state")
-	encoder := gob.NewEncoder(file)
-	if err := errors.Join(encoder.Encode(stash.Version), encoder.Encode(s), encoder.Encode(s.config)); err != nil {
+	s.Config = handover.Encode(config)
+	if _, err := file.Write(handover.Encode(s)); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return file, nil
 }
 
-// load reads what save wrote, and closes it. It fills in what s.config points to.
-func (s *state) load(fd int) error {
-	TakeOwnName()
+// load reads the file that save made, and closes it. It fills in what config points to.
+func (s *state) load(fd int, config any) error {
 	file := os.NewFile(uintptr(fd), "state")
 	defer file.Close()
-	var version int
-	decoder := gob.NewDecoder(io.NewSectionReader(file, 0, math.MaxInt64))
-	if err := decoder.Decode(&version); err == nil && version != stash.Version {
-		return fmt.Errorf("the running daemon hands over version %d of its state, and this program takes version %d; unmount and mount instead", version, stash.Version)
-	} else if err = errors.Join(err, decoder.Decode(s), decoder.Decode(s.config)); err != nil {
+	saved, err := io.ReadAll(io.NewSectionReader(file, 0, math.MaxInt64))
+	if err != nil {
 		return fmt.Errorf("cannot read the keeper's state: %w", err)
+	}
+	if handover.Decode(saved, s) != nil || s.Version != stash.Version {
+		return errIncompatible
+	}
+	if handover.Decode(s.Config, config) != nil {
+		return errIncompatible
 	}
 	return nil
 }
-
-// TakeOwnName is for a program that was run by way of /proc. It is named after that path, which pgrep would miss.
-func TakeOwnName() {
-	names, _ := filepath.Glob("/proc/self/task/*/comm")
-	for _, name := range names {
-		_ = os.WriteFile(name, []byte(filepath.Base(os.Args[0])), 0)
-	}
-}
-
-// Program returns the path by which this program was run. It keeps symbolic links, since
-// an upgrade may be made by changing one.
-func Program() (string, error) {
-	if path, err := exec.LookPath(os.Args[0]); err == nil {
-		named, _ := os.Stat(path)
-		if running, err := os.Stat(ownBinary); err == nil && os.SameFile(named, running) {
-			return filepath.Abs(path)
-		}
-	}
-	return os.Executable()
-}
-
-const ownBinary = "/proc/self/exe"
-
-func openBinary(path string) (int, error) { return unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0) }
-
-func pathOf(fd int) string { return fmt.Sprint("/proc/self/fd/", fd) }
 
 func closeAll(fds ...int) {
 	for _, fd := range fds {

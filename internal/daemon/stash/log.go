@@ -6,9 +6,9 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"topicfs/internal/sys/handover"
-
 	"golang.org/x/sys/unix"
+
+	"topicfs/internal/sys/handover"
 )
 
 // A log is a file in memory. It begins with two words, its generation and its end. Changes
@@ -43,18 +43,22 @@ func openLog(fd int) (*log, error) {
 }
 
 func (l *log) resize(size int) error {
-	err := unix.Ftruncate(l.fd, int64(size))
-	var memory []byte
-	if err == nil && l.memory == nil {
-		memory, err = unix.Mmap(l.fd, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	} else if err == nil {
-		memory, err = unix.Mremap(l.memory, size, unix.MREMAP_MAYMOVE)
-	}
+	memory, err := l.remap(size)
 	if err != nil {
 		return fmt.Errorf("cannot get %d bytes of shared memory: %w", size, err)
 	}
 	l.memory = memory
 	return nil
+}
+
+func (l *log) remap(size int) ([]byte, error) {
+	if err := unix.Ftruncate(l.fd, int64(size)); err != nil {
+		return nil, err
+	}
+	if l.memory == nil {
+		return unix.Mmap(l.fd, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	}
+	return unix.Mremap(l.memory, size, unix.MREMAP_MAYMOVE)
 }
 
 // mustResize ends the process if it fails, as the runtime does when it runs out of memory.
@@ -78,7 +82,8 @@ func (l *log) add(at int, what handover.Action, key handover.Key, size int) exte
 		l.mustResize(2 * value.end())
 	}
 	header := l.memory[at:]
-	header[0], header[1] = byte(what), byte(key.Kind)
+	header[0] = byte(what)
+	header[1] = byte(key.Kind)
 	binary.LittleEndian.PutUint16(header[2:], uint16(len(key.Name)))
 	binary.LittleEndian.PutUint32(header[4:], uint32(size))
 	binary.LittleEndian.PutUint64(header[8:], key.ID)
@@ -92,7 +97,8 @@ func (l *log) replay(visit func(handover.Action, handover.Key, extent)) {
 		header := l.memory[at:]
 		name := extent{at + changeHeader, int(binary.LittleEndian.Uint16(header[2:]))}
 		value := extent{name.end(), int(binary.LittleEndian.Uint32(header[4:]))}
-		visit(handover.Action(header[0]), handover.Key{Kind: handover.Kind(header[1]), Name: string(l.bytes(name)), ID: binary.LittleEndian.Uint64(header[8:])}, value)
+		key := handover.Key{Kind: handover.Kind(header[1]), Name: string(l.bytes(name)), ID: binary.LittleEndian.Uint64(header[8:])}
+		visit(handover.Action(header[0]), key, value)
 		at = value.end()
 	}
 }

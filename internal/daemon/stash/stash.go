@@ -9,26 +9,28 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"topicfs/internal/sys/handover"
-
 	"golang.org/x/sys/unix"
+
+	"topicfs/internal/sys/handover"
 )
 
-// Stash is a map from keys to bytes. It is safe for concurrent use. A nil Stash keeps nothing.
+// Stash is a handover.Store in shared memory. A nil Stash keeps nothing.
 //
-// Changes go to the end of one of two logs. When most of that is outdated, the current
-// values are written to the other log, which then gets the higher generation.
+// Changes are added to the end of one of two logs. When most of that log is outdated, the current
+// values are written to the other, which then gets the higher generation and takes over.
 type Stash struct {
-	resuming atomic.Bool // set by Open, and cleared by Resumed
+	resuming atomic.Bool // is set by Open, and cleared by Resumed
 
 	mu           sync.Mutex // guards the fields below; no other lock is taken under it
 	inUse, spare *log
 	values       map[handover.Key]value
-	liveBytes    int // how much of a log the current values need
+	liveBytes    int // is how much of a log the current values need
 	whenResumed  []func()
 }
 
-// value is where a value's bytes lie. Each Append adds a part.
+var _ handover.Store = (*Stash)(nil)
+
+// value says where a value's bytes lie in the log. Each append to it adds an extent.
 type value struct {
 	first extent
 	more  []extent
@@ -60,7 +62,7 @@ func Open(files Files) (s *Stash, err error) {
 	if s.spare.generation().Load() > s.inUse.generation().Load() {
 		s.inUse, s.spare = s.spare, s.inUse
 	}
-	s.inUse.end().CompareAndSwap(0, logHeader)
+	s.inUse.end().CompareAndSwap(0, logHeader) // A new log is all zeros.
 	s.inUse.replay(s.index)
 	s.resuming.Store(len(s.values) > 0)
 	return s, nil
@@ -130,7 +132,8 @@ func (s *Stash) index(what handover.Action, key handover.Key, place extent) {
 		delete(s.values, key)
 		return
 	case what == handover.Extend && existed:
-		v.more, v.size = append(v.more, place), v.size+place.size
+		v.more = append(v.more, place)
+		v.size += place.size
 	default:
 		v = value{first: place, size: place.size}
 	}
@@ -138,18 +141,21 @@ func (s *Stash) index(what handover.Action, key handover.Key, place extent) {
 	s.liveBytes += changeHeader + len(key.Name) + v.size
 }
 
+// compact writes the current values to the spare log, and swaps the two logs.
 func (s *Stash) compact() {
-	// A log up to this size keeps its pages while it is the spare, so that using it costs no faults.
+	// A log up to this size keeps its pages while it is the spare, so that using it again costs no page faults.
 	const keptLogSize = 8 << 20
 	end := logHeader
 	for key, v := range s.values {
 		place := s.spare.add(end, handover.Replace, key, v.size)
 		s.appendValue(s.spare.bytes(place)[:0], v)
-		s.values[key], end = value{first: place, size: v.size}, place.end()
+		s.values[key] = value{first: place, size: v.size}
+		end = place.end()
 	}
 	s.spare.end().Store(uint64(end))
 	s.spare.generation().Store(s.inUse.generation().Load() + 1)
-	if s.inUse, s.spare = s.spare, s.inUse; len(s.spare.memory) > keptLogSize {
+	s.inUse, s.spare = s.spare, s.inUse
+	if len(s.spare.memory) > keptLogSize {
 		s.spare.mustResize(minLogSize)
 	}
 }

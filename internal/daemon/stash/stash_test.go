@@ -6,9 +6,9 @@ import (
 	"slices"
 	"testing"
 
-	"topicfs/internal/sys/handover"
-
 	"golang.org/x/sys/unix"
+
+	"topicfs/internal/sys/handover"
 )
 
 func newFiles(t *testing.T) Files {
@@ -29,10 +29,12 @@ func mustOpen(t *testing.T, files Files) *Stash {
 }
 
 func TestNextProcessFindsWhatAMapWouldHold(t *testing.T) {
-	files, random, model := newFiles(t), rand.New(rand.NewPCG(1, 2)), map[handover.Key][]byte{}
+	files := newFiles(t)
+	random := rand.New(rand.NewPCG(1, 2))
+	model := map[handover.Key][]byte{}
 	s := mustOpen(t, files)
 	for step := range 20_000 {
-		key := handover.Key{handover.File, []string{"", "t/0"}[random.IntN(2)], random.Uint64N(20)}
+		key := handover.Key{Kind: handover.File, Name: []string{"", "t/0"}[random.IntN(2)], ID: random.Uint64N(20)}
 		data := bytes.Repeat([]byte{byte(step)}, random.IntN([]int{100, 100, 100, 40_000}[step%4]))
 		switch random.IntN(3) {
 		case 0:
@@ -48,7 +50,8 @@ func TestNextProcessFindsWhatAMapWouldHold(t *testing.T) {
 		if step%97 != 0 {
 			continue
 		}
-		if s = mustOpen(t, files); len(s.Keys(handover.File)) != len(model) {
+		s = mustOpen(t, files)
+		if len(s.Keys(handover.File)) != len(model) {
 			t.Fatalf("step %d: %d keys, want %d", step, len(s.Keys(handover.File)), len(model))
 		}
 		for key, want := range model {
@@ -63,7 +66,8 @@ func TestNextProcessFindsWhatAMapWouldHold(t *testing.T) {
 }
 
 func TestUncommittedWorkIsNotSeen(t *testing.T) {
-	files, key := newFiles(t), handover.Key{Kind: handover.File}
+	files := newFiles(t)
+	key := handover.Key{Kind: handover.File}
 	s := mustOpen(t, files)
 	s.Apply(handover.PutBytes(key, []byte("old")))
 	// The process dies in the middle of a change, and of a compaction.
@@ -75,7 +79,8 @@ func TestUncommittedWorkIsNotSeen(t *testing.T) {
 }
 
 func TestMemoryGoesBack(t *testing.T) {
-	s, key := mustOpen(t, newFiles(t)), handover.Key{Kind: handover.Pending}
+	s := mustOpen(t, newFiles(t))
+	key := handover.Key{Kind: handover.Pending}
 	s.Apply(handover.PutBytes(key, make([]byte, 20<<20)))
 	s.Apply(handover.Delete(key))
 	if size := len(s.inUse.memory) + len(s.spare.memory); size != 2*minLogSize {

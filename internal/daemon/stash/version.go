@@ -1,7 +1,8 @@
 package stash
 
-// Version names the layout of all that one worker leaves to the next: the log in log.go, the
-// kinds below, what each kind's owner puts in its values, and the keeper's messages and state.
-// A reload hands these from one release to another. So any change needs a new Version, and
-// the new release must go on reading the older ones.
-const Version = 2
+// Version numbers the layout of all that one worker leaves to the next. A program refuses to take
+// over from a daemon that has another Version, and its user must then unmount and mount once.
+//
+// Adding or dropping a tagged field needs no new Version. Changing the log's format (log.go), or
+// the meaning of a handover.Kind, a field or one of the keeper's messages, does.
+const Version = 3

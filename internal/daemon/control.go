@@ -21,19 +21,19 @@ import (
 
 const (
 	controlName = ".daemon"
-	forever     = -time.Millisecond // poll's "no timeout"
+	forever     = -time.Millisecond // is what poll(2) takes for no timeout
 )
 
 // Status is the daemon's part of status --json. Scripts rely on its keys.
 type Status struct {
 	PID       int    `json:"pid"`
-	WorkerPID int    `json:"worker_pid"` // 0 if there is no keeper
+	WorkerPID int    `json:"worker_pid"`
 	Version   string `json:"version"`
 	Restarts  int    `json:"restarts"`
 	Listen    string `json:"listen,omitempty"`
 }
 
-// StatusOf returns nil if the mount does not tell this user about its daemon.
+// StatusOf describes the daemon of a mount. It returns nil if this user may not read the mount's .daemon file.
 func StatusOf(mountpoint string) *Status {
 	d, err := findDaemon(mountpoint)
 	if err != nil {
@@ -48,7 +48,7 @@ type process struct {
 	tree.About
 
 	mountpoint string
-	pidfd      int // -1 if the process cannot be watched from here
+	pidfd      int // is -1 if the process cannot be watched from here
 }
 
 // findDaemon asks a mount who serves it. The caller closes the result.
@@ -56,7 +56,7 @@ func findDaemon(mountpoint string) (*process, error) {
 	p := &process{mountpoint: mountpoint, pidfd: -1}
 	text, err := os.ReadFile(filepath.Join(mountpoint, controlName))
 	if err == nil {
-		err = json.Unmarshal(text, p)
+		err = json.Unmarshal(text, &p.About)
 	}
 	if err != nil {
 		return nil, fault.New(syscall.EIO, "cannot reach the daemon of %s: %w; run this as the user who mounted it, or use umount", mountpoint, err)
@@ -82,6 +82,11 @@ type refusal string
 
 func (r refusal) Error() string { return string(r) }
 
+func isRefusal(err error) bool {
+	_, ok := errors.AsType[refusal](err)
+	return ok
+}
+
 // tell has the daemon carry out a command. If that fails, the error is a refusal,
 // unless the daemon did not live to give one.
 func (p *process) tell(command string) error {
@@ -90,12 +95,16 @@ func (p *process) tell(command string) error {
 		return err
 	}
 	defer control.Close()
-	if _, err = fmt.Fprintln(control, command); err != nil {
-		if cause, readErr := io.ReadAll(io.NewSectionReader(control, 0, 64<<10)); readErr == nil {
-			return refusal(cause)
-		}
+	_, err = fmt.Fprintln(control, command)
+	if err == nil {
+		return nil
 	}
-	return err
+	// After a command has failed, reading the same open file gives the cause.
+	cause, readErr := io.ReadAll(io.NewSectionReader(control, 0, 64<<10))
+	if readErr != nil {
+		return err
+	}
+	return refusal(cause)
 }
 
 // wait reports whether the daemon exited in time. A zombie counts as exited, and so does
@@ -141,14 +150,16 @@ func Snapshot(mountpoint, dest string) error {
 		}
 	}
 	err = d.tell("snapshot " + url.PathEscape(dest))
-	if _, refused := errors.AsType[refusal](err); refused {
+	if isRefusal(err) {
 		return fmt.Errorf("no snapshot was made: %w", err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("the snapshot in %s is unfinished: %w", dest, err)
 	}
 	return nil
 }
 
+// maxBytesChange is the argument of a reload command that changes Config.MaxBytes.
 const maxBytesChange = "max-bytes=%d"
 
 // Reload moves the daemon of mountpoint to the program that is now on disk. Unless maxBytes is
@@ -159,15 +170,12 @@ func Reload(mountpoint string, maxBytes *int64) error {
 		return err
 	}
 	defer d.close()
-	if d.WorkerPID == 0 {
-		return fault.New(syscall.ENOTSUP, "the daemon of %s has no keeper, so it cannot reload; one restart is needed (unmount and mount), and later upgrades need none", mountpoint)
-	}
 	command := "reload"
 	if maxBytes != nil {
 		command += " " + fmt.Sprintf(maxBytesChange, *maxBytes)
 	}
 	err = d.tell(command)
-	if _, refused := errors.AsType[refusal](err); err != nil && !refused {
+	if err != nil && !isRefusal(err) {
 		return fmt.Errorf("the daemon ended during the reload: %w; see its log, and mount again", err)
 	}
 	return err

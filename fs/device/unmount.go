@@ -1,5 +1,4 @@
-// Package detach unmounts a FUSE filesystem, with or without privileges.
-package detach
+package device
 
 import (
 	"bytes"
@@ -13,22 +12,20 @@ import (
 	"topicfs/internal/sys/fault"
 )
 
-// ContainerAdvice is for each error that a container's defaults can cause.
-const ContainerAdvice = "a container needs --device /dev/fuse --cap-add SYS_ADMIN"
+// UnmountMode says what to do about a mount that is in use.
+type UnmountMode int
 
-// Mode says what to do about a mount that is in use.
-type Mode int
-
-// IfIdle fails with EBUSY then, and Lazily lets its users finish out of sight. Aborting can go
-// with either, and first has the kernel end the connection.
 const (
-	IfIdle   Mode = 0
-	Lazily   Mode = unix.MNT_DETACH
-	Aborting Mode = unix.MNT_FORCE
+	// IfIdle fails with EBUSY if the mount is in use.
+	IfIdle UnmountMode = 0
+	// Lazily takes the mount out of sight at once, and lets those who use it finish.
+	Lazily UnmountMode = unix.MNT_DETACH
+	// Aborting first has the kernel end the connection. It can be combined with Lazily.
+	Aborting UnmountMode = unix.MNT_FORCE
 )
 
-// Unmount goes through fusermount3 if it must.
-func Unmount(mountpoint string, mode Mode) error {
+// Unmount unmounts, through fusermount3 if this process lacks the privilege.
+func Unmount(mountpoint string, mode UnmountMode) error {
 	err := unix.Unmount(mountpoint, int(mode))
 	if errors.Is(err, syscall.EPERM) {
 		return unmountAsUser(mountpoint, mode)
@@ -39,7 +36,7 @@ func Unmount(mountpoint string, mode Mode) error {
 	return nil
 }
 
-func unmountAsUser(mountpoint string, mode Mode) error {
+func unmountAsUser(mountpoint string, mode UnmountMode) error {
 	fusermount, err := FindFusermount()
 	if err != nil {
 		return err
@@ -54,14 +51,15 @@ func unmountAsUser(mountpoint string, mode Mode) error {
 	if err == nil {
 		return nil
 	}
+	output = bytes.TrimSpace(output)
 	errno := syscall.EPERM
-	if output = bytes.TrimSpace(output); bytes.HasSuffix(output, []byte("busy")) {
+	if bytes.HasSuffix(output, []byte("busy")) {
 		errno = syscall.EBUSY
 	}
 	return fault.New(errno, "cannot unmount %s: %s (%w)", mountpoint, output, err)
 }
 
-// FindFusermount looks in PATH, and then where distributions put it.
+// FindFusermount returns the path of fusermount3. It looks in PATH, and then where distributions put it.
 func FindFusermount() (string, error) {
 	for _, name := range []string{"fusermount3", "/bin/fusermount3", "fusermount", "/bin/fusermount"} {
 		if path, err := exec.LookPath(name); err == nil {

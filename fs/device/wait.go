@@ -1,0 +1,84 @@
+package device
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// waitSet is what a connection's readers sleep on: an epoll set of the device and a timer. While
+// one reader spins (see spin.go), the device is out of the set and the timer runs.
+type waitSet struct {
+	device, epoll, timer int // never change
+
+	spinner atomic.Pointer[waiter] // is the reader that spins, or nil; it is changed under mu
+	looking atomic.Bool            // means that the spinner is looking for a request, not serving one
+	foundAt atomic.Int64           // is when the latest request was found, as now tells the time
+
+	streak       atomic.Int32 // counts the brief requests in a row
+	streakLasted atomic.Int64 // is the time that they took together
+	streakWanted atomic.Int32 // is how long a streak must be for spinning to start
+
+	mu             sync.Mutex // guards the epoll set, the timer, and the fields below
+	coresCheckedAt time.Duration
+	coreIsFree     bool
+}
+
+var started = time.Now()
+
+// now reads a monotonic clock, as a number that fits in an atomic.
+func now() time.Duration { return time.Since(started) }
+
+func newWaitSet(device int) (*waitSet, error) {
+	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	timer, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
+	if err != nil {
+		return nil, err
+	}
+	s := &waitSet{device: device, epoll: epoll, timer: timer}
+	s.streakWanted.Store(minStreak)
+	if err := s.add(timer); err != nil {
+		return nil, err
+	}
+	return s, s.add(device)
+}
+
+// add asks for edge-triggered events, so that each wakes one reader and not all of them in turn.
+func (s *waitSet) add(fd int) error {
+	return unix.EpollCtl(s.epoll, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLET, Fd: int32(fd)})
+}
+
+// waiter is one reader's use of the waitSet. It belongs to that reader's goroutine.
+type waiter struct {
+	*waitSet
+	trials      trials
+	postponedAt time.Duration // is when it last postponed the timer
+}
+
+// await calls look whenever there may be requests, until look reports that it has found some.
+func (w *waiter) await(look func() bool) {
+	if w.spin(look) {
+		return
+	}
+	w.sleep(look)
+	w.countStreak(now())
+}
+
+func (s *waitSet) sleep(look func() bool) {
+	var events [1]unix.EpollEvent
+	for {
+		_, err := unix.EpollWait(s.epoll, events[:], -1)
+		switch {
+		case err != nil: // A signal has interrupted the wait.
+		case int(events[0].Fd) == s.timer:
+			s.relieveSpinner()
+		case look():
+			return
+		}
+	}
+}
