@@ -8,7 +8,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"topicfs/fs/detach"
+	"topicfs/fs/device"
 	"topicfs/internal/daemon"
 )
 
@@ -83,12 +83,12 @@ func runUnmountHelper(args []string) error {
 	if len(args) == 0 || strings.HasPrefix(args[0], "-") || slices.Contains(args, "-N") {
 		return usageError{fmt.Errorf("%s takes MOUNTPOINT [-flnrv], from umount; for another namespace use umount -i", unmountHelper)}
 	}
-	mode := detach.IfIdle
+	mode := device.IfIdle
 	if slices.Contains(args, "-l") {
-		mode |= detach.Lazily
+		mode |= device.Lazily
 	}
 	if slices.Contains(args, "-f") {
-		mode |= detach.Aborting
+		mode |= device.Aborting
 	}
 	ensurePath()
 	mountpoint, err := daemon.Resolve(args[0])
