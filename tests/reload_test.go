@@ -45,9 +45,9 @@ func TestFailedReloadLeavesTheOldProgramServing(t *testing.T) {
 		`touch bin/topicfs`:          "permission denied",
 		`mkdir bin/topicfs`:          "permission denied",
 		script(`echo usage; exit 2`): `status 2, and printed "usage"`,
-		`head -c 100000 "$1" > bin/topicfs; chmod +x bin/topicfs`: "cannot serve",
-		script(`FAULT=version exec ` + faultyBinary(t) + ` "$@"`): "unmount and mount instead",
-		script(`FAULT=start exec ` + faultyBinary(t) + ` "$@"`):   "a planted failure",
+		`head -c 100000 "$1" > bin/topicfs; chmod +x bin/topicfs`:                   "cannot serve",
+		script(`exec ` + binary(t) + ` "$@" 5< "$0"`):                               "unmount and mount once", // descriptor 5 is the keeper's state
+		script(`TOPICFS_FAILPOINTS=worker-start exec ` + faultyBinary(t) + ` "$@"`): "a planted failure",
 	} {
 		write(t, file, "a")
 		s.sh("rm -rf bin/topicfs; "+install, binary(t))
