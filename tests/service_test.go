@@ -147,6 +147,8 @@ func TestPackageUpgradeReloadsARunningService(t *testing.T) {
 	s := newSite(t)
 	s.wantOutput(`mkdir bin; printf '#!/bin/sh\necho "$*"; test "$1" != "$FAIL"\n' > bin/systemctl; chmod +x bin/systemctl
 		PATH=$WORK/bin:$PATH unshare -m bash -euc 'mount -t tmpfs run /run; FAIL=none $0 configure 1; mkdir -p /run/systemd/system
-			for FAIL in is-active none reload; do FAIL=$FAIL $0 configure 1 2>&1 | tail -n 1; done' `+testenv.Root(t)+`/packaging/postinstall`,
-		"is-active --quiet topicfs.service\nreload topicfs.service\ntopicfs.service still runs the old program; 'journalctl -u topicfs' says why\n")
+			for FAIL in is-active none reload; do FAIL=$FAIL $0 configure 1 > out 2>&1; tail -n +2 out; done' `+testenv.Root(t)+`/packaging/postinstall`,
+		"is-active --quiet topicfs.service\n"+strings.Repeat("is-active --quiet topicfs.service\nreload topicfs.service\n", 2)+
+			"topicfs.service still runs the old program; 'journalctl -u topicfs' says why\n"+
+			"'systemctl restart topicfs' starts the new one, but files that are open on the mount must then be opened again\n")
 }
