@@ -7,8 +7,8 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
-	"topicfs/internal/sys/buffer"
 	"topicfs/internal/sys/handover"
+	"topicfs/internal/sys/pool"
 )
 
 // Request is one of the kernel's requests, from when it is read until it is answered. It is also a
@@ -18,7 +18,7 @@ type Request struct {
 	// fixedReply has room for any reply of a fixed size. It comes first so that it is aligned.
 	fixedReply  [320]byte
 	replyHeader [outHeaderSize]byte
-	largeReply  *buffer.Buffer // is set while a reply of any other size is being made
+	largeReply  *[]byte // is set while a reply of any other size is being made
 
 	context.Context
 	cancel context.CancelFunc
@@ -221,12 +221,12 @@ func (r *Request) dispatch() []byte {
 	body := r.fixedReply[:]
 	switch r.header().Opcode {
 	case opRead, opReadDir:
-		r.largeReply = buffer.Get(int(as[fuse.ReadIn](r.data).Size))
-		body = r.largeReply.Bytes
+		r.largeReply = pool.GetBuffer(int(as[fuse.ReadIn](r.data).Size))
+		body = *r.largeReply
 	case opGetXAttr, opListXAttr, opIoctl:
 		// None of these is supported, but go-fuse says so only if there is room for the answer.
-		r.largeReply = buffer.Get(128 << 10)
-		body = r.largeReply.Bytes
+		r.largeReply = pool.GetBuffer(128 << 10)
+		body = *r.largeReply
 	}
 	size, status := r.conn.server.HandleRequest([][]byte{r.data}, [][]byte{r.replyHeader[:], body})
 	if !status.Ok() {
@@ -237,7 +237,7 @@ func (r *Request) dispatch() []byte {
 
 func (r *Request) freeLargeReply() {
 	if r.largeReply != nil {
-		r.largeReply.Free()
+		pool.PutBuffer(r.largeReply)
 		r.largeReply = nil
 	}
 }

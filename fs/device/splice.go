@@ -46,7 +46,7 @@ func (r *Request) sendPayload() {
 		return
 	}
 	if !r.splice(p) {
-		body := r.largeReply.Bytes[:p.Size]
+		body := (*r.largeReply)[:p.Size]
 		r.reply(p.copyTo(body), body)
 	}
 }
