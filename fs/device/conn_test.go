@@ -172,7 +172,8 @@ func TestNextWorkerAnswersEveryUnansweredRequest(t *testing.T) {
 		}
 		next.wantWritten(id, size)
 	}
-	if fresh := next.sendWrite(1); next.IsOrphan(fresh) {
+	fresh := next.sendWrite(1)
+	if next.IsOrphan(fresh) {
 		t.Error("a new request is an orphan")
 	}
 }

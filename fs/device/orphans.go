@@ -97,7 +97,8 @@ func (c *Conn) findOrphans() {
 func (c *Conn) serveOrphans() {
 	var batch []*Request
 	for _, id := range slices.Sorted(maps.Keys(c.orphans)) {
-		if r := c.orphans[id]; c.admitOrphan(r) {
+		r := c.orphans[id]
+		if c.admitOrphan(r) {
 			batch = append(batch, r)
 		}
 	}

@@ -48,6 +48,12 @@ type pollIn struct {
 // as returns the struct that a message starts with, without copying it.
 func as[T any](message []byte) *T { return (*T)(unsafe.Pointer(&message[0])) }
 
+// encode returns the bytes of one of go-fuse's structs. Those have a fixed size, so this cannot fail.
+func encode(value any) []byte {
+	bytes, _ := binary.Append(nil, native, value)
+	return bytes
+}
+
 func appendOutHeader(dst []byte, id uint64, status fuse.Status, bodySize int) []byte {
 	dst = native.AppendUint32(dst, uint32(outHeaderSize+bodySize))
 	dst = native.AppendUint32(dst, uint32(-status))
@@ -70,8 +76,7 @@ func (c *Conn) Prune(nodes []uint64) bool {
 	if failpoint.IsSet(failpoint.NoPrune) {
 		return false
 	}
-	body := make([]byte, unsafe.Sizeof(fuse.NotifyPruneOut{}))
-	as[fuse.NotifyPruneOut](body).Count = uint32(len(nodes))
+	body := encode(fuse.NotifyPruneOut{Count: uint32(len(nodes))})
 	for _, node := range nodes {
 		body = native.AppendUint64(body, node)
 	}
@@ -84,8 +89,7 @@ func (c *Conn) Prune(nodes []uint64) bool {
 // LOOKUP in that directory is answered. A worker that crashed then could never exit, and so no new
 // worker would come to answer the LOOKUP.
 func (c *Conn) Invalidate(parent uint64, name string) {
-	body := make([]byte, unsafe.Sizeof(fuse.NotifyInvalEntryOut{}))
-	*as[fuse.NotifyInvalEntryOut](body) = fuse.NotifyInvalEntryOut{Parent: parent, NameLen: uint32(len(name))}
+	body := encode(fuse.NotifyInvalEntryOut{Parent: parent, NameLen: uint32(len(name))})
 	body = append(body, name+"\x00"...)
 	c.opts.Forward(notification(fuse.NOTIFY_INVAL_ENTRY, body))
 }
