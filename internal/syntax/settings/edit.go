@@ -6,13 +6,11 @@ import (
 	"strings"
 	"syscall"
 
+	"topicfs/internal/syntax/charset"
 	"topicfs/internal/sys/fault"
 )
 
-const (
-	maxEditBytes = 64 << 10
-	bom          = "\uFEFF"
-)
+const maxEditBytes = 64 << 10
 
 // Edit gathers what is written to one open config file. The zero value is
 // ready. It is not safe for concurrent use.
@@ -22,6 +20,7 @@ type Edit struct {
 	// Shown is the text that the file had when it was opened, as Format prints it.
 	Shown string
 
+	decoder    charset.Decoder
 	finished   []assignment
 	unfinished []byte
 	afterCR    bool // the last byte ended a line, so a newline now would not end another
@@ -42,7 +41,7 @@ func (e *Edit) Write(p []byte) error {
 }
 
 func (e *Edit) write(p []byte) error {
-	for _, b := range p {
+	for _, b := range e.decoder.Next(p) {
 		if err := e.writeByte(b); err != nil {
 			return err
 		}
@@ -85,6 +84,9 @@ func (e *Edit) Changes() (map[string]string, error) {
 	if e.err != nil {
 		return nil, e.err
 	}
+	if e.decoder.Held != "" {
+		return nil, fault.New(syscall.EINVAL, "line %d: the text ends in the middle of a character", e.lines+1)
+	}
 	written, err := e.withLastLine(slices.Clone(e.finished))
 	if err != nil {
 		return nil, err
@@ -123,11 +125,7 @@ func (e *Edit) withoutUnedited(written []assignment) []assignment {
 
 // withLastLine appends the unfinished line's assignment to list, if it has one.
 func (e *Edit) withLastLine(list []assignment) ([]assignment, error) {
-	line := string(e.unfinished)
-	if looksLikeUTF16(line) {
-		return nil, fault.New(syscall.EINVAL, "line %d: the text is UTF-16 or binary; convert it to UTF-8, as with iconv -f UTF-16 -t UTF-8", e.lines+1)
-	}
-	line, _, _ = strings.Cut(strings.TrimPrefix(line, bom), "#")
+	line, _, _ := strings.Cut(string(e.unfinished), "#")
 	line = strings.TrimSpace(line)
 	if line == "" {
 		return list, nil
@@ -143,16 +141,9 @@ func (e *Edit) withLastLine(list []assignment) ([]assignment, error) {
 	return append(list, a), nil
 }
 
-func looksLikeUTF16(line string) bool {
-	return strings.HasPrefix(line, "\xff\xfe") || strings.HasPrefix(line, "\xfe\xff") || strings.Contains(line, "\x00")
-}
-
 // lastLineCanBeMended reports whether more bytes could make a setting of the unfinished line.
 func (e *Edit) lastLineCanBeMended() bool {
-	if strings.HasPrefix(bom, string(e.unfinished)) {
-		return true
-	}
-	line := strings.TrimLeft(strings.TrimPrefix(string(e.unfinished), bom), " \t")
+	line := strings.TrimLeft(string(e.unfinished), " \t")
 	keyPart, _, hasValue := strings.Cut(strings.ToLower(line), "=")
 	key := strings.TrimSpace(keyPart)
 	known := slices.Clone(spellings)

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"golang.org/x/text/encoding/unicode"
 )
 
 func writeAll(t *testing.T, e *Edit, writes ...string) {
@@ -25,6 +27,10 @@ func wantChanges(t *testing.T, e *Edit, want string) {
 func TestEdit(t *testing.T) {
 	const messy = "\uFEFF# a=b\r\n\r\n flush.ms = 2s # soon\r\n\tsegment.ms=\r\nsegment.bytes=64MiB"
 	const tidy = "flush.ms=2000\nsegment.bytes=67108864\nsegment.ms=\n"
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM).NewEncoder().String(messy)
+	if err != nil {
+		t.Fatal(err)
+	}
 	var bytewise []string
 	for b := range slices.Chunk([]byte(messy), 1) {
 		bytewise = append(bytewise, string(b))
@@ -35,6 +41,7 @@ func TestEdit(t *testing.T) {
 	}{
 		"nothing":                   {[]string{""}, ""},
 		"messy":                     {[]string{messy}, tidy},
+		"UTF-16":                    {[]string{utf16[:5], utf16[5:]}, tidy},
 		"a byte at a time":          {bytewise, tidy},
 		"the last wins":             {[]string{"flush.ms=1\n", "flush.ms=2\n"}, "flush.ms=2\n"},
 		"the finer unit wins":       {[]string{"log.retention.ms=-1\nlog.retention.hours=1\nlog.roll.hours=1\nlog.roll.ms=5"}, "retention.ms=-1\nsegment.ms=5\n"},
@@ -63,9 +70,8 @@ func TestEditRefusalsStick(t *testing.T) {
 		"retention.ms 7d":           `has no "="`,
 		"hello":                     `has no "="`,
 		"nosuch=":                   "no such setting",
-		"\xff\xfef\x00":             "UTF-16",
-		"\xfe\xff":                  "UTF-16",
-		"#\x00\n\x00":               "UTF-16",
+		"\uFEFFflush.ms=1":          `line 2: cannot set "\ufeffflush.ms"`,
+		"#\x00\n\x00":               `line 3: "\x00" has no "="`,
 		strings.Repeat("#", 64<<10): "line 2: over 64 KiB",
 	} {
 		var e Edit
