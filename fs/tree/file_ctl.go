@@ -9,6 +9,7 @@ import (
 
 	"topicfs/internal/backend"
 	"topicfs/internal/daemon/stash"
+	"topicfs/internal/syntax/charset"
 	"topicfs/internal/syntax/name"
 	"topicfs/internal/sys/fault"
 )
@@ -66,7 +67,7 @@ type commandHandle struct {
 }
 
 func (h *commandHandle) write(ctx context.Context, w Write) (int, error) {
-	for line := range strings.Lines(strings.TrimPrefix(string(w.Data), "\ufeff")) {
+	for line := range strings.Lines(string(charset.Decode(w.Data))) {
 		if words := strings.Fields(line); h.err == nil && len(words) > 0 {
 			err := withGrace(ctx, func(ctx context.Context) error { return h.run(ctx, words[0], strings.Join(words[1:], " ")) })
 			if errors.Is(err, context.Canceled) {

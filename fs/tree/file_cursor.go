@@ -13,6 +13,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/backend"
 	"topicfs/internal/daemon/stash"
+	"topicfs/internal/syntax/charset"
 	"topicfs/internal/sys/fault"
 )
 
@@ -136,9 +137,10 @@ type cursorHandle struct {
 	open    *OpenFile
 	err     error
 
-	line   string      // the unfinished line
-	moved  bool        // a part of that line has been saved
-	before cursorState // the cursor before that happened
+	decoder charset.Decoder
+	line    string      // the unfinished line
+	moved   bool        // a part of that line has been saved
+	before  cursorState // the cursor before that happened
 	// needsDigits means that the line is below the start so far. It is atomic because the last close
 	// must not wait for OpenFile.mu.
 	needsDigits atomic.Bool
@@ -154,6 +156,7 @@ func (h *cursorHandle) carry(c *stash.Codec) {
 	c.String((*string)(&h.textHandle))
 	c.Bools(&h.created, &h.moved, &h.before.saved, &needsDigits)
 	c.String(&h.line)
+	carryDecoder(c, &h.decoder)
 	stash.Numbers(c, &h.before.offset)
 	h.needsDigits.Store(needsDigits)
 }
@@ -163,9 +166,10 @@ func (h *cursorHandle) write(ctx context.Context, w Write) (int, error) {
 		return 0, h.err
 	}
 	if w.Position == 0 { // the writer has gone back to overwrite the offset
+		h.decoder = charset.Decoder{}
 		h.startLine()
 	}
-	for piece := range strings.Lines(string(w.Data)) {
+	for piece := range strings.Lines(string(h.decoder.Next(w.Data))) {
 		h.line += piece
 		h.err = h.saveLine(ctx)
 		if h.err != nil {
@@ -185,9 +189,9 @@ func (h *cursorHandle) startLine() {
 
 // saveLine saves the offset that the line has so far.
 func (h *cursorHandle) saveLine(ctx context.Context) error {
-	const bom, longestLine = "\ufeff", 4096
-	number := strings.TrimSpace(strings.TrimPrefix(h.line, bom))
-	isBlank := number == "" || strings.HasPrefix(bom, h.line)
+	const longestLine = 4096
+	number := strings.TrimSpace(h.line)
+	isBlank := number == ""
 	offset, err := strconv.ParseUint(number, 10, 63)
 	if len(h.line) > longestLine || err != nil && !isBlank {
 		return fault.New(syscall.EINVAL, "%.40q is no offset; write a whole number, such as what `cat @end.offset` prints", number)

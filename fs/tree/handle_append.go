@@ -7,6 +7,7 @@ import (
 	"topicfs/internal/backend"
 	"topicfs/internal/daemon/stash"
 	"topicfs/internal/data/ingest"
+	"topicfs/internal/syntax/charset"
 	"topicfs/internal/sys/handover"
 )
 
@@ -80,7 +81,9 @@ func (h *appendHandle) write(_ context.Context, w Write) (int, error) {
 		return 0, h.refuse(w, errCutWrite)
 	}
 	n, err := h.writer.Write(w.Data, w.MayBeCut)
-	h.replaced = len(h.writer.State().Pending) != h.savedSize+len(w.Data)
+	// The sizes tell nothing about UTF-16, whose text may be longer or shorter than the write.
+	state := h.writer.State()
+	h.replaced = len(state.Pending) != h.savedSize+len(w.Data) || state.Decoder.IsUTF16()
 	// The kernel sends no fsync for a write under O_DSYNC, or O_SYNC, which includes that bit.
 	if n > 0 && w.Flags.has(syscall.O_DSYNC) {
 		if err := h.target.sync(); err != nil {
@@ -116,6 +119,7 @@ func (h *appendHandle) carry(c *stash.Codec) {
 	stash.Numbers(c, &s.RefusedSum)
 	c.Bools(&s.Overlong, &s.MidCall, &s.Started, &h.place.allowed, &h.place.begun)
 	stash.Numbers(c, &h.place.next)
+	carryDecoder(c, &s.Decoder)
 	carryError(c, &s.Refusal)
 	carryError(c, &s.Err)
 	if routes, ok := h.target.(carried); ok {
@@ -127,6 +131,12 @@ func (h *appendHandle) carry(c *stash.Codec) {
 		h.savedSize = len(s.Pending)
 		h.progress.restore(h.target.logEnd)
 	}
+}
+
+func carryDecoder(c *stash.Codec, d *charset.Decoder) {
+	c.Bools(&d.Started)
+	c.String(&d.BOM)
+	c.String(&d.Held)
 }
 
 // unsaved saves only the new part of a line that has grown, or a long one written in small pieces

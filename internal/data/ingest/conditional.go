@@ -13,7 +13,7 @@ import (
 // NewConditional returns a writer that gives store all the records which one write completes. store
 // must take all of them or none. maxBytes is max.message.bytes.
 func NewConditional(f *format.Format, store func([]record.Record) error, maxBytes func() int) *Writer {
-	return &Writer{input: &wholeWrites{parser: parsedLines{format: f}, storeAll: store, maxBytes: maxBytes}}
+	return &Writer{input: &wholeWrites{parser: parsedLines{format: f}, storeAll: store, maxBytes: maxBytes}, decodes: f != format.Text}
 }
 
 type wholeWrites struct {

@@ -4,15 +4,13 @@ import (
 	"bytes"
 	"math"
 	"sync"
-	"syscall"
 
 	"topicfs/internal/data/format"
 	"topicfs/internal/data/record"
-	"topicfs/internal/sys/fault"
 )
 
 // parsedLines is a text format in which each line describes a record. It takes
-// files as editors save them: with a BOM, CRLF and blank lines.
+// files as editors save them: with CRLF and blank lines.
 type parsedLines struct {
 	lines
 	sink    recordSink
@@ -32,18 +30,12 @@ type progress struct{ size, lines int }
 // parseStep bounds the records that are held at once.
 const parseStep = 4096
 
-var (
-	parsedPool = sync.Pool{New: func() any { return new(parsed) }}
-	utf8BOM    = []byte("\ufeff")
-)
+var parsedPool = sync.Pool{New: func() any { return new(parsed) }}
 
 // limit allows for escapes, which take up to six bytes for one.
 func (l *parsedLines) limit() int { return min(6*l.sink.MaxRecordBytes()+1024, 2*record.MaxSize) }
 
 func (l *parsedLines) store(units []byte) (size, count int, err error) {
-	if err := l.checkEncoding(units); err != nil {
-		return 0, 0, err
-	}
 	l.started = true
 	p := parsedPool.Get().(*parsed)
 	defer parsedPool.Put(p)
@@ -60,17 +52,10 @@ func (l *parsedLines) store(units []byte) (size, count int, err error) {
 	return done.size, done.lines, err
 }
 
-func (l *parsedLines) checkEncoding(units []byte) error {
-	if !l.started && (bytes.HasPrefix(units, []byte{0xff, 0xfe}) || bytes.HasPrefix(units, []byte{0xfe, 0xff})) {
-		return fault.New(syscall.EINVAL, "the file is UTF-16; save it as UTF-8, or pipe it through iconv -f UTF-16 -t UTF-8")
-	}
-	return nil
-}
-
 // complete also accepts a file whose lines end in CR alone. Only at the file's end can that be told from
 // one long line with CRs in it: there was no LF, and the first two pieces both parse.
 func (l *parsedLines) complete(rest []byte) ([]byte, error) {
-	if pieces := bytes.SplitN(bytes.TrimPrefix(rest, utf8BOM), []byte{'\r'}, 3); !l.started && len(pieces) > 1 && l.parses(pieces[0]) && l.parses(pieces[1]) {
+	if pieces := bytes.SplitN(rest, []byte{'\r'}, 3); !l.started && len(pieces) > 1 && l.parses(pieces[0]) && l.parses(pieces[1]) {
 		rest = bytes.ReplaceAll(rest, []byte{'\r'}, []byte{'\n'})
 	}
 	return l.lines.complete(rest)
@@ -78,9 +63,6 @@ func (l *parsedLines) complete(rest []byte) ([]byte, error) {
 
 func (l *parsedLines) check(rest []byte) (unfinished bool, err error) {
 	units, _ := l.complete(rest) // it cannot fail
-	if err := l.checkEncoding(units); err != nil {
-		return false, err
-	}
 	var p parsed
 	if _, err := l.parse(&p, units, progress{}, math.MaxInt); err != nil {
 		return true, err
@@ -96,7 +78,7 @@ func (l *parsedLines) parses(line []byte) bool {
 func (l *parsedLines) parse(p *parsed, units []byte, done progress, most int) (progress, error) {
 	p.records, p.before, p.memory = p.records[:0], p.before[:0], p.memory[:0]
 	for line := range bytes.Lines(units[done.size:]) {
-		text := bytes.TrimPrefix(bytes.TrimSuffix(line[:len(line)-1], []byte{'\r'}), utf8BOM)
+		text := bytes.TrimSuffix(line[:len(line)-1], []byte{'\r'})
 		if !l.format.IsBlank(text) {
 			p.records = append(p.records, record.Record{})
 			if err := l.format.Parse(text, &p.records[len(p.records)-1], &p.memory); err != nil {

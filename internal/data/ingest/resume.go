@@ -5,6 +5,7 @@ import (
 
 	"topicfs/internal/data/admit"
 	"topicfs/internal/data/record"
+	"topicfs/internal/syntax/charset"
 )
 
 // A write that a crash has cut short is made again by the next process. That restores the Writer
@@ -19,17 +20,19 @@ type State struct {
 	RefusedSize      int
 	RefusedSum       uint32
 	Refusal, Err     error
+	Decoder          charset.Decoder
 }
 
 // State returns the writer's state, which is valid until its next call.
 func (w *Writer) State() State {
 	parsed, _ := w.input.(*parsedLines)
-	return State{w.pending, w.count, w.overlong, w.midCall, parsed != nil && parsed.started, w.refused.size, w.refused.sum, w.refused.err, w.err}
+	return State{w.pending, w.count, w.overlong, w.midCall, parsed != nil && parsed.started, w.refused.size, w.refused.sum, w.refused.err, w.err, w.decoder}
 }
 
 // Restore gives a new writer another's state.
 func (w *Writer) Restore(s State) {
 	w.setPending(s.Pending)
+	w.decoder = s.Decoder
 	w.count, w.overlong, w.midCall, w.refused, w.err = s.Count, s.Overlong, s.MidCall, fingerprint{s.RefusedSize, s.RefusedSum, s.Refusal}, s.Err
 	if parsed, ok := w.input.(*parsedLines); ok {
 		parsed.started = s.Started

@@ -33,7 +33,7 @@ func New(sink Sink, f *format.Format) *Writer {
 	case format.Batches:
 		return &Writer{input: batches{sink.AppendBatches, sink.MaxRecordBytes}}
 	}
-	return &Writer{input: &parsedLines{sink: sink, format: f}}
+	return &Writer{input: &parsedLines{sink: sink, format: f}, decodes: true}
 }
 
 // NewCopy returns the writer for log.replica, which fills a copy of a partition. It gives store whole

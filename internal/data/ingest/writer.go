@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"topicfs/internal/syntax/charset"
 	"topicfs/internal/sys/fault"
 )
 
@@ -56,6 +57,9 @@ type Writer struct {
 	// forgiving lets a failed write of whole lines leave the file usable, for
 	// loggers that never open their file again.
 	forgiving bool
+	// decodes means that the input goes through decoder first, so it may have a BOM or be UTF-16.
+	decodes bool
+	decoder charset.Decoder
 
 	count   int // units stored
 	pending []byte
@@ -78,7 +82,7 @@ type fingerprint struct {
 
 // Write stores the whole units in p and keeps the rest. more says that p may be only a part of what the
 // caller gave to one write call. On an error it returns how many bytes of p were stored.
-func (w *Writer) Write(p []byte, more bool) (int, error) { return w.write(p, more, w.take) }
+func (w *Writer) Write(p []byte, more bool) (int, error) { return w.write(p, more, w.takeDecoded) }
 
 // Refuse is a Write that fails with cause, and stores nothing.
 func (w *Writer) Refuse(p []byte, more bool, cause error) error {
@@ -116,6 +120,19 @@ func (w *Writer) write(p []byte, more bool, take func([]byte) (int, error)) (int
 
 func (w *Writer) explain(err error) error {
 	return fmt.Errorf("%s %d: %w", w.input.unit(), w.count+1, err)
+}
+
+// takeDecoded is take for bytes that may need decoding. Its count is of the caller's own bytes.
+func (w *Writer) takeDecoded(p []byte) (int, error) {
+	if !w.decodes {
+		return w.take(p)
+	}
+	before := w.decoder
+	stored, err := w.take(w.decoder.Next(p))
+	if err != nil {
+		return before.SourceSize(p, stored), err
+	}
+	return len(p), nil
 }
 
 func (w *Writer) take(p []byte) (int, error) {
@@ -175,7 +192,7 @@ func (w *Writer) tooLong() error {
 }
 
 // Unfinished reports whether Close has something left to store.
-func (w *Writer) Unfinished() bool { return len(w.pending) > 0 }
+func (w *Writer) Unfinished() bool { return len(w.pending) > 0 || w.err == nil && w.decoder.Held != "" }
 
 // Err returns the failure that the file is stuck with, if any.
 func (w *Writer) Err() error {
@@ -188,10 +205,10 @@ func (w *Writer) Err() error {
 // Verdict returns the error that Close would give for the unfinished last line, and changes nothing.
 // Unless endsHere is set, it leaves out an error that more bytes could put right.
 func (w *Writer) Verdict(endsHere bool) error {
-	if len(w.pending) == 0 {
+	if !w.Unfinished() {
 		return nil
 	}
-	unfinished, err := w.input.check(w.pending)
+	unfinished, err := w.input.check(append(w.pending, w.decoder.Rest()...))
 	if err == nil || unfinished && !endsHere {
 		return nil
 	}
@@ -207,10 +224,10 @@ func (w *Writer) Fail(err error) {
 // Close stores the unfinished last line.
 func (w *Writer) Close() error {
 	defer w.Fail(fault.New(syscall.EIO, "the file is closed"))
-	if err := w.Err(); err != nil || len(w.pending) == 0 {
+	if err := w.Err(); err != nil || !w.Unfinished() {
 		return err
 	}
-	last, err := w.input.complete(w.pending)
+	last, err := w.input.complete(append(w.pending, w.decoder.Rest()...))
 	if err == nil {
 		var count int
 		_, count, err = w.input.store(last)
