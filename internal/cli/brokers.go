@@ -99,11 +99,7 @@ func readBounds(c *cli.Context) (int64, time.Duration, error) {
 		return size, 0, nil
 	}
 	since, err := readDuration(c, "replica-since")
-	if err != nil {
-		return 0, 0, err
-	}
-	// Retention counts whole milliseconds, and none at all would mean no bound.
-	return size, max(since, time.Millisecond), nil
+	return size, since, err
 }
 
 func readProperties(c *cli.Context, config *daemon.Config) error {

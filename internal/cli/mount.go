@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,7 +13,6 @@ import (
 
 	"topicfs/internal/daemon"
 	"topicfs/internal/syntax/settings"
-	"topicfs/internal/syntax/unit"
 	"topicfs/internal/sys/fault"
 )
 
@@ -79,19 +79,20 @@ func readMaxBytes(c *cli.Context) (*int64, error) {
 
 // readDuration reads a flag that takes a length of time.
 func readDuration(c *cli.Context, flag string) (time.Duration, error) {
-	length, ok := unit.Interval(c.String(flag))
-	if !ok || length <= 0 {
+	const longest = math.MaxInt64 / int64(time.Millisecond)
+	ms, ok := settings.ParseMillis(c.String(flag))
+	if !ok || ms < 1 || ms > longest {
 		return 0, usagef(c, "--%s %q is no length of time above 0 and up to 292 years; use one such as 30s, 5m or 1d12h", flag, c.String(flag))
 	}
-	return length, nil
+	return time.Duration(ms) * time.Millisecond, nil
 }
 
 // parseSize takes a bare number for bytes.
 func parseSize(text string) (int64, bool) {
-	if size, ok := unit.Bytes(text); ok {
+	if size, ok := settings.ParseBytes(text); ok {
 		return size, true
 	}
-	return unit.Bytes(text + "b")
+	return settings.ParseBytes(text + "b")
 }
 
 func readUncommittedFlag() cli.Flag {

@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"strings"
 	"time"
+
+	"topicfs/internal/syntax/settings"
 )
 
 const (
@@ -34,6 +36,10 @@ type Time struct {
 	finer  bool // the time had a fraction of a millisecond
 }
 
+func timeOf(t time.Time, form Form) Time {
+	return Time{Millis: t.UnixMilli(), Form: form, finer: t.Nanosecond()%1e6 != 0}
+}
+
 // Ceil returns Millis rounded up, so that a range that starts there holds no record from before t.
 func (t Time) Ceil() int64 {
 	if t.finer {
@@ -59,9 +65,15 @@ func Parse(s string, now time.Time) (Time, error) {
 	if age, ok := strings.CutPrefix(s, "-"); ok {
 		return parseAge(s, age, now)
 	}
+	if age, ok := strings.CutSuffix(s, " ago"); ok {
+		return parseAge(s, age, now)
+	}
+	if s == "now" {
+		return Time{Millis: now.UnixMilli(), Form: Age}, nil
+	}
 	// Try RFC 3339 first: it is much faster than the patterns, and an import parses a time for every line.
 	if t, err := time.Parse(time.RFC3339, s); err == nil {
-		return Time{t.UnixMilli(), Zoned, t.Nanosecond()%1e6 != 0}, nil
+		return timeOf(t, Zoned), nil
 	}
 	if fields := extendedForm.FindStringSubmatch(s); fields != nil {
 		return parseCalendar(fields, now.Location())
@@ -75,15 +87,16 @@ func Parse(s string, now time.Time) (Time, error) {
 	if epoch != nil {
 		return parseEpoch(s, epoch[1], epoch[2])
 	}
-	if t, ok, err := parseSpoken(s, now); ok {
-		return t, err
+	t, err := parseSpoken(s, now)
+	if err != nil {
+		return Time{}, fmt.Errorf("%q %w", s, err)
 	}
-	return Time{}, fmt.Errorf("%q is not a time such as 2026-12-25, 2026-12-25T10:00:00+01:00, 1798192800, 07:02, yesterday or -10m", s)
+	return t, nil
 }
 
 func parseAge(s, length string, now time.Time) (Time, error) {
 	// Now is rounded down, as records' times are, or -0s would be in the future.
-	ms, ok := Length(length)
+	ms, ok := settings.ParseMillis(length)
 	if !ok || now.UnixMilli() < math.MinInt64+ms {
 		return Time{}, fmt.Errorf("%q is not an age such as -10m, -2h30m or 7d ago (units: ms, s, m, h, d, w)", s)
 	}

@@ -1,143 +1,132 @@
 package instant
 
 import (
+	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
-
-	"topicfs/internal/syntax/unit"
 )
 
-// These are the times that people type, and that date(1) prints.
-
-const (
-	clock    = `(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?(?: ?([AaPp][Mm]))?`
-	weekday  = `(?:(Mon|Tue|Wed|Thu|Fri|Sat|Sun),? +)?`
-	month    = `(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)`
-	zoneWord = `(?: +([A-Za-z]{1,5}|[+-]\d\d(?::?\d\d)?))?`
-)
+// This file has the times that people type, and that date(1) prints. Each error here completes a sentence
+// that begins with the text.
 
 var (
-	dayAndClock = regexp.MustCompile(`^(?:(today|yesterday)(?: +|$))?(?:` + clock + zoneWord + `)?$`)
-	// Each of these has the submatches weekday, month, day and year in its own order, then clock's and the zone.
-	monthFirst = regexp.MustCompile(`^` + weekday + month + ` +(\d\d?) +` + clock + zoneWord + ` +(\d{4})$`)
-	dayFirst   = regexp.MustCompile(`^` + weekday + `(\d\d?) +` + month + ` +(\d{4}) +` + clock + zoneWord + `$`)
-	yearLast   = regexp.MustCompile(`^` + weekday + `(\d\d?) +` + month + ` +` + clock + zoneWord + ` +(\d{4})$`)
-	namedZone  = regexp.MustCompile(`^(\d{4})-(\d\d)-(\d\d)[Tt ]` + clock + zoneWord + `$`)
-
-	unitWord = regexp.MustCompile(`(?i)\b(?:(s)ec(?:ond)?|(m)in(?:ute)?|(h)(?:ou)?r|(d)ay|(w)eek)s?\b`)
-	glued    = regexp.MustCompile(`(\d)([A-Za-z]{2,})`)
+	errNoTime     = errors.New("is not a time such as 2026-12-25, 2026-12-25T10:00:00+01:00, 1798192800, 07:02, yesterday or -10m")
+	errOutOfRange = errors.New("is not a date and time that exists")
 )
 
-// Length parses a length of time such as 2h30m or 10 minutes, in milliseconds.
-func Length(s string) (int64, bool) {
-	s = glued.ReplaceAllString(s, "$1 $2")
-	return unit.Millis(unitWord.ReplaceAllStringFunc(s, func(word string) string { return strings.ToLower(word[:1]) }))
-}
+const zoneByName = " MST"
 
-// spoken is a date and a time of day as they were written. Each field may be empty.
-type spoken struct {
-	text                      string
-	weekday, year, month, day string
-	clock                     []string // hour, minute, second, fraction, and AM or PM
-	zone                      string
-}
+// layout is a layout for time.Parse, and the part of it that stands for the zone.
+type layout struct{ whole, zone string }
 
-// parseSpoken reports false if s has none of these forms.
-func parseSpoken(s string, now time.Time) (_ Time, ok bool, err error) {
-	if s == "now" {
-		return Time{Millis: now.UnixMilli(), Form: Age}, true, nil
-	}
-	if age, ok := strings.CutSuffix(s, " ago"); ok {
-		t, err := parseAge(s, age, now)
-		return t, true, err
-	}
-	var t Time
-	if f := dayAndClock.FindStringSubmatch(s); f != nil && s != "" {
-		t, err = spoken{text: s, clock: f[2:7], zone: f[7]}.onDay(f[1], now)
-	} else if f := monthFirst.FindStringSubmatch(s); f != nil {
-		t, err = spoken{s, f[1], f[10], monthNumber(f[2]), f[3], f[4:9], f[9]}.parse(now.Location())
-	} else if f := dayFirst.FindStringSubmatch(s); f != nil {
-		t, err = spoken{s, f[1], f[4], monthNumber(f[3]), f[2], f[5:10], f[10]}.parse(now.Location())
-	} else if f := yearLast.FindStringSubmatch(s); f != nil {
-		t, err = spoken{s, f[1], f[10], monthNumber(f[3]), f[2], f[4:9], f[9]}.parse(now.Location())
-	} else if f := namedZone.FindStringSubmatch(s); f != nil {
-		t, err = spoken{s, "", f[1], f[2], f[3], f[4:9], f[9]}.parse(now.Location())
-	} else {
-		return t, false, nil
-	}
-	return t, true, err
-}
+var layouts = combineLayouts()
 
-func monthNumber(name string) string {
-	return fmt.Sprint(strings.Index("JanFebMarAprMayJunJulAugSepOctNovDec", name)/3 + 1)
-}
-
-// onDay gives the time a date. With no word for the day, that is the latest on which it is not after now.
-func (s spoken) onDay(word string, now time.Time) (t Time, err error) {
-	daysBack := map[string][]int{"today": {0}, "yesterday": {1}, "": {-1, 0, 1, 2}}[word] // another zone's date can be ahead
-	for _, back := range daysBack {
-		year, month, day := time.Date(now.Year(), now.Month(), now.Day()-back, 0, 0, 0, 0, time.UTC).Date()
-		s.year, s.month, s.day = fmt.Sprint(year), fmt.Sprint(int(month)), fmt.Sprint(day)
-		if t, err = s.parse(now.Location()); err == nil && t.Millis <= now.UnixMilli() {
-			break
+// combineLayouts puts each way to write a time of day and a zone into each way to write a date.
+func combineLayouts() (all []layout) {
+	for _, date := range []string{"2006-01-02 %s", "2006-01-02T%s", "Jan 2 %s 2006", "2 Jan 2006 %s", "2 Jan %s 2006"} {
+		for _, clock := range []string{"15:04:05", "15:04", "3:04:05 PM", "3:04 PM", "3:04:05PM", "3:04PM"} {
+			for _, zone := range []string{"", " Z07:00", " Z0700", " Z07", zoneByName} {
+				all = append(all, layout{whole: fmt.Sprintf(date, clock+zone), zone: zone})
+			}
 		}
 	}
-	if t.Form = Local; word == "" {
-		t.Form = Clock
+	return all
+}
+
+func parseSpoken(s string, now time.Time) (Time, error) {
+	word, rest, _ := strings.Cut(s, " ")
+	switch {
+	case word == "today":
+		return onDay(0, rest, now)
+	case word == "yesterday":
+		return onDay(-1, rest, now)
+	case strings.Contains(word, ":") && !strings.Contains(word, "-"):
+		return latestClock(s, now)
 	}
+	weekday := strings.TrimSuffix(word, ",")
+	if _, err := time.Parse("Mon", weekday); err == nil {
+		return parseDate(strings.TrimLeft(rest, " "), weekday, now.Location())
+	}
+	return parseDate(s, "", now.Location())
+}
+
+// onDay returns a time of day, or midnight if clock is empty, on the date that is some days from today.
+func onDay(days int, clock string, now time.Time) (Time, error) {
+	if clock == "" {
+		clock = "00:00"
+	}
+	date := time.Date(now.Year(), now.Month(), now.Day()+days, 0, 0, 0, 0, time.UTC)
+	t, err := parseDate(date.Format(time.DateOnly)+" "+clock, "", now.Location())
+	t.Form = Local
 	return t, err
 }
 
-func (s spoken) parse(local *time.Location) (Time, error) {
-	hour := number[int](s.clock[0])
-	if half := strings.ToUpper(s.clock[4]); half != "" {
-		if hour < 1 || hour > 12 {
-			return Time{}, fmt.Errorf("%q has %s after an hour that is not 1 to 12", s.text, half)
-		}
-		if hour %= 12; half == "PM" {
-			hour += 12
+// latestClock returns the last moment, up to now, that had a time of day. It starts with tomorrow, because
+// the text may name a zone whose date is ahead.
+func latestClock(clock string, now time.Time) (Time, error) {
+	for days := 1; ; days-- {
+		t, err := onDay(days, clock, now)
+		if err != nil || t.Millis <= now.UnixMilli() {
+			t.Form = Clock
+			return t, err
 		}
 	}
-	fields := []string{s.text, s.year, s.month, s.day, fmt.Sprint(hour), s.clock[1], s.clock[2], s.clock[3], "Z"}
-	wall, err := parseCalendar(fields, local)
+}
+
+// parseDate parses a date with a time of day. weekday, unless it is empty, must fit the date.
+func parseDate(s, weekday string, local *time.Location) (Time, error) {
+	t, zoneLayout, err := tryLayouts(strings.ToUpper(s))
 	if err != nil {
-		return wall, err
+		return Time{}, err
 	}
-	if actual := time.UnixMilli(wall.Millis).UTC().Weekday().String()[:3]; s.weekday != "" && s.weekday != actual {
-		return Time{}, fmt.Errorf("%q has the wrong weekday for its date, which is a %s", s.text, actual)
+	if actual := t.Format("Mon"); weekday != "" && !strings.EqualFold(weekday, actual) {
+		return Time{}, fmt.Errorf("has the wrong weekday for its date, which is a %s", actual)
 	}
-	switch zone := strings.ToUpper(s.zone); {
-	case zone == "UTC" || zone == "GMT" || zone == "Z":
-		return wall, nil
-	case zone != "" && zone[0] != '+' && zone[0] != '-':
-		return inOwnZone(s.text, wall, zone, local)
+	abbreviation, _ := t.Zone()
+	switch {
+	case zoneLayout == "":
+		return timeOf(t.Add(-time.Duration(localOffset(t.Unix(), local))*time.Second), Local), nil
+	case zoneLayout == zoneByName && abbreviation != "UTC" && abbreviation != "GMT":
+		return inOwnZone(t, abbreviation, local)
 	}
-	if fields[8] = s.zone; len(s.zone) > 2 && (s.zone[1:3] > "23" || len(s.zone) > 3 && s.zone[len(s.zone)-2:] > "59") {
-		return Time{}, fmt.Errorf("%q has no zone that exists", s.text)
+	return timeOf(t, Zoned), nil
+}
+
+// tryLayouts parses s by the first layout that fits, and returns that layout's zone. Unless s gives
+// its zone as a number, t has the clock's reading as if it were in UTC.
+func tryLayouts(s string) (t time.Time, zoneLayout string, err error) {
+	failure := errNoTime
+	for _, layout := range layouts {
+		t, err := time.ParseInLocation(layout.whole, s, time.UTC)
+		if err == nil {
+			return t, layout.zone, nil
+		}
+		if mismatch, ok := errors.AsType[*time.ParseError](err); ok && strings.HasSuffix(mismatch.Message, "out of range") {
+			failure = fmt.Errorf("%w%s", errOutOfRange, mismatch.Message)
+		}
 	}
-	return parseCalendar(fields, local)
+	return time.Time{}, "", failure
 }
 
 // inOwnZone takes an abbreviation only if the local zone went by it within a year of that time. Others are
 // ambiguous: CST is in use in both China and America. An abbreviation keeps its offset out of season, so in
 // New York EST is -05:00 in July too.
-func inOwnZone(text string, wall Time, abbreviation string, local *time.Location) (Time, error) {
-	// The nearest use comes first, because some zones have changed what an abbreviation means.
-	at := time.UnixMilli(wall.Millis - 1000*localOffset(wall.Millis/1000, local)).In(local)
+func inOwnZone(wall time.Time, abbreviation string, local *time.Location) (Time, error) {
+	at := time.Unix(wall.Unix()-localOffset(wall.Unix(), local), 0).In(local)
 	var own []string
+	// The nearest use comes first, because some zones have changed what an abbreviation means.
 	for weeks := range 53 {
 		for _, days := range []int{-7 * weeks, 7 * weeks} {
 			name, offset := at.Add(time.Duration(days) * 24 * time.Hour).Zone()
 			if strings.EqualFold(name, abbreviation) {
-				return Time{wall.Millis - 1000*int64(offset), Zoned, wall.finer}, nil
+				return timeOf(wall.Add(-time.Duration(offset)*time.Second), Zoned), nil
 			}
 			if !slices.Contains(own, name) {
 				own = append(own, name)
 			}
 		}
 	}
-	return Time{}, fmt.Errorf("in %q, the zone %s is ambiguous, as it is neither UTC nor the daemon's own (%s); write it as an offset such as +01:00", text, abbreviation, strings.Join(own, ", "))
+	return Time{}, fmt.Errorf("has the zone %s, which is ambiguous, as it is neither UTC nor the daemon's own (%s); write it as an offset such as +01:00", abbreviation, strings.Join(own, ", "))
 }

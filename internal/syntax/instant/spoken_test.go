@@ -27,8 +27,8 @@ func TestSpokenTimes(t *testing.T) {
 		"Fri Dec 25 10:00:00 +03 2026": "2026-12-25T07:00:00Z", "Fri Dec 25 10:00:00 2026": "2026-12-25T09:00:00Z",
 
 		"2026-12-25 10:00 CST": "ambiguous", "10:00 EST": "ambiguous",
-		"Thu Dec 25 10:00:00 UTC 2026": "wrong weekday", "25:00": "not a date and time that exists", "13:00 PM": "not 1 to 12",
-		"1M ago": "not an age", "1 month ago": "not an age", "10:00 +99": "no zone", "tomorrow": "not a time", "": "not a time",
+		"Thu Dec 25 10:00:00 UTC 2026": "wrong weekday", "25:00": "not a date and time that exists", "13:00 PM": "hour out of range",
+		"1M ago": "not an age", "1 month ago": "not an age", "10:00 +99": "zone offset hour out of range", "tomorrow": "not a time", "": "not a time",
 	} {
 		parsed, err := Parse(text, now)
 		got := time.UnixMilli(parsed.Millis).UTC().Format(time.RFC3339Nano)

@@ -12,6 +12,7 @@ import (
 
 	"topicfs/internal/data/format"
 	"topicfs/internal/syntax/instant"
+	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/fault"
 )
 
@@ -67,7 +68,7 @@ func orInvalid(p Point, err error) (Point, error) {
 
 func parseTo(from Point, fromText, s string, now time.Time) (Point, error) {
 	if amount, isAhead := strings.CutPrefix(s, "+"); isAhead {
-		ms, isLength := instant.Length(amount)
+		ms, isLength := settings.ParseMillis(amount)
 		if !isLength {
 			return parseNumber(Ahead, amount, s)
 		} else if from.Kind != Time {

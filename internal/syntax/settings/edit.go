@@ -161,8 +161,10 @@ func (e *Edit) lastLineCanBeMended() bool {
 	return slices.Contains(known, key) // the cluster can judge only a whole value
 }
 
-// sampleValues have, among their tails, an ending for the start of any value that a setting takes.
-var sampleValues = slices.Concat(compressions, []string{"compact,delete", "delete,compact", "-1", "1e-1", "1.5KiB1KiB", "1.5d1s"})
+// sampleValues are chosen so that the start of any valid value can be completed by a tail of one of them.
+var sampleValues = slices.Concat(compressions, []string{
+	"compact,delete", "delete,compact", "-1", "1e-1", "1.5KiB1KiB", "1.5d1s", "seconds", "minutes", "hours", "days", "weeks",
+})
 
 // someEndingCompletes tries the tails of sampleValues on a line, so that the grammar of values is stated
 // only in the code that parses them.

@@ -63,7 +63,7 @@ func TestEditRefusalsStick(t *testing.T) {
 		"retention.ms=abc":          "line 2: cannot set retention.ms",
 		"\n\nretention.ms=abc\n":    "line 4: ",
 		"retention.ms\n":            "line 2: ",
-		"retention.ms=7days":        "line 2: cannot set retention.ms",
+		"retention.ms=7years":       "line 2: cannot set retention.ms",
 		"segment.bytes=4G":          "line 2: cannot set segment.bytes",
 		"segment.bytes=1 # a":       "line 2: cannot set segment.bytes",
 		"cleanup.policy=compacted":  "line 2: cannot set cleanup.policy",
@@ -108,6 +108,7 @@ func TestLineMayBeCutAnywhere(t *testing.T) {
 	for _, line := range []string{
 		"segment.bytes=64MiB", "segment.bytes = 1024", "segment.bytes=0.001 GB", "segment.bytes=1.5k", "segment.bytes=2GB", "segment.index.bytes=24b",
 		"retention.ms=-1", "retention.ms=+5", "retention.ms=2h30m", "retention.ms=1d 12h # a day=and a half", "segment.ms=0.5s", "segment.ms=0d1ms",
+		"retention.ms=2 weeks 7days 3hrs 1 minute 5secs",
 		`retention.ms="7 d"`, "retention.bytes='-1'", `flush.ms=""`, "flush.messages=010", "LOG.RETENTION.HOURS = -1", "\uFEFF\tlog.roll.hours=12",
 		"min.cleanable.dirty.ratio=.25", "min.cleanable.dirty.ratio=5e-1", "min.cleanable.dirty.ratio=1.0", "compression.type=Uncompressed",
 		"compression.type=lz4", "cleanup.policy=compact", "cleanup.policy=Delete , compact", `cleanup.policy="compact,delete"`,

@@ -17,7 +17,7 @@ type brokerName struct {
 
 var brokerNames = map[string]brokerName{
 	"log.retention.ms":                   {key: "retention.ms"},
-	"log.retention.minutes":              {"retention.ms", hour / 60},
+	"log.retention.minutes":              {"retention.ms", minute},
 	"log.retention.hours":                {"retention.ms", hour},
 	"log.retention.bytes":                {key: "retention.bytes"},
 	"log.roll.ms":                        {key: "segment.ms"},

@@ -7,15 +7,15 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"topicfs/internal/syntax/unit"
 )
 
 const (
 	noLimit = math.MaxInt64
 	second  = 1000
-	hour    = 3600 * second
+	minute  = 60 * second
+	hour    = 60 * minute
 	day     = 24 * hour
+	week    = 7 * day
 )
 
 var defaults = Settings{
@@ -78,8 +78,8 @@ type quantity struct {
 }
 
 var (
-	size  = quantity{"bytes, or a size such as 64MiB (units: KiB, MiB, GiB, TiB)", unit.Bytes}
-	span  = quantity{"milliseconds, or a time such as 7d or 2h30m (units: ms, s, m, h, d, w)", unit.Millis}
+	size  = quantity{"bytes, or a size such as 64MiB (units: KiB, MiB, GiB, TiB)", ParseBytes}
+	span  = quantity{"milliseconds, or a time such as 7d or 2h30m (units: ms, s, m, h, d, w)", ParseMillis}
 	count = quantity{what: "a whole number"}
 )
 
