@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
+
+	"topicfs/internal/sys/pool"
 )
 
 // These are the sizes of the pooled buffers that a decoder inflates into. It tries the smaller first.
@@ -14,10 +16,6 @@ const (
 )
 
 var (
-	rooms = map[int]*sync.Pool{
-		SmallRoom: {New: func() any { return new(make([]byte, 0, SmallRoom)) }},
-		UsualRoom: {New: func() any { return new(make([]byte, 0, UsualRoom)) }},
-	}
 	// usualRoomTurns limits how many decoders try a UsualRoom buffer at once, so that many readers of one
 	// huge batch do not each take one only to find it too small.
 	usualRoomTurns = make(chan struct{}, runtime.NumCPU())
@@ -55,12 +53,12 @@ func (d *Decoder) inflate(b Batch, compressed []byte, most int) ([]byte, error) 
 
 func (d *Decoder) takeRoom(size int) {
 	d.returnRoom()
-	d.room = rooms[size].Get().(*[]byte)
+	d.room = pool.GetBuffer(size)
 }
 
 func (d *Decoder) returnRoom() {
 	if d.room != nil {
-		rooms[cap(*d.room)].Put(d.room)
+		pool.PutBuffer(d.room)
 	}
 	d.room, d.grown = nil, 0
 }

@@ -7,12 +7,10 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
-	"math/bits"
 	"net"
 	"os"
 	"reflect"
 	"strconv"
-	"sync"
 	"syscall"
 	"time"
 
@@ -20,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/pool"
 )
 
 var errBadRequest = fault.New(syscall.EPROTO, "it is no request that topicfs takes")
@@ -84,13 +83,16 @@ func (c *connection) drain() {
 	}
 }
 
-// readWithin and writeWithin look for a stop last, so as not to undo its deadlines.
+// readWithin sets the deadline for reads. It checks for a stop afterwards, because it may just have
+// overwritten the deadline that the stop had set.
 func (c *connection) readWithin(limit time.Duration) error {
 	return cmp.Or(c.conn.SetReadDeadline(time.Now().Add(limit)), c.ctx.Err())
 }
 
-func (c *connection) writeWithin(limit time.Duration) {
-	if _ = c.conn.SetWriteDeadline(time.Now().Add(limit)); c.ctx.Err() != nil { // if this fails, so does the write
+// renewWriteDeadline gives the client time to take more of a response, but only a little once the server is stopping.
+func (c *connection) renewWriteDeadline() {
+	_ = c.conn.SetWriteDeadline(time.Now().Add(transferTimeout)) // If this fails, so does the write.
+	if c.ctx.Err() != nil {
 		_ = c.conn.SetWriteDeadline(time.Now().Add(stopPatience))
 	}
 }
@@ -117,34 +119,19 @@ func (c *connection) serveOne() error {
 		return err
 	}
 	defer unreserve()
-	frame, free := newFrame(size)
-	defer free()
+	frame := pool.GetBuffer(size)
+	defer pool.PutBuffer(frame)
 	_, _ = c.in.Discard(sizeBytes)
 	if err := c.readWithin(transferTimeout); err != nil {
 		return err
-	} else if _, err := io.ReadFull(c.in, frame); err != nil {
+	} else if _, err := io.ReadFull(c.in, *frame); err != nil {
 		return err
 	}
-	header, response, err := c.answer(frame)
+	header, response, err := c.answer(*frame)
 	if response == nil {
 		return err
 	}
 	return c.send(header, response)
-}
-
-// frames has buffers of each size that is a power of two.
-var frames [21]sync.Pool
-
-func newFrame(size int) (frame []byte, free func()) {
-	class := bits.Len(uint(size - 1))
-	if class >= len(frames) {
-		return make([]byte, size), func() {}
-	}
-	memory, _ := frames[class].Get().(*[]byte)
-	if memory == nil {
-		memory = new(make([]byte, 1<<class))
-	}
-	return (*memory)[:size], func() { frames[class].Put(memory) }
 }
 
 // answer serves a request of a known kind. The response may point into frame. header has room for its size.
@@ -186,7 +173,7 @@ func (c *connection) send(header []byte, response kmsg.Response) error {
 }
 
 func (c *connection) write(data []byte) error {
-	c.writeWithin(transferTimeout)
+	c.renewWriteDeadline()
 	_, err := c.conn.Write(data)
 	return err
 }

@@ -2,12 +2,10 @@ package broker
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/binary"
 	"errors"
-	"io"
 	"reflect"
 	"slices"
 	"syscall"
@@ -17,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sys/unix"
 
+	"topicfs/internal/sys/vfs"
 	"topicfs/internal/wire"
 )
 
@@ -155,7 +154,7 @@ func (c *connection) sendFetched(header []byte, response *fetchResponse) error {
 		if err := c.write(parts[i]); err != nil {
 			return err
 		}
-		if err := c.sendFile(socket, run.Run); err != nil {
+		if _, err := vfs.SendFile(socket, run.Fd, run.Position, run.Size, c.renewWriteDeadline); err != nil {
 			return err
 		}
 		reads := c.Shared.ReadsOf(run.path)
@@ -167,21 +166,4 @@ func (c *connection) sendFetched(header []byte, response *fetchResponse) error {
 
 func cork(socket syscall.RawConn, on int) {
 	_ = socket.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_CORK, on) }) // the writes report any fault
-}
-
-func (c *connection) sendFile(socket syscall.RawConn, run wire.Run) (err error) {
-	for end := run.Position + int64(run.Size); run.Position < end && err == nil; {
-		c.writeWithin(transferTimeout)
-		var sent int
-		waitErr := socket.Write(func(fd uintptr) bool {
-			sent, err = unix.Sendfile(int(fd), int(run.Fd), &run.Position, int(end-run.Position))
-			return !errors.Is(err, unix.EAGAIN)
-		})
-		if err = cmp.Or(waitErr, err); errors.Is(err, unix.EINTR) {
-			err = nil
-		} else if err == nil && sent == 0 {
-			err = io.ErrUnexpectedEOF // the file was cut short
-		}
-	}
-	return err
 }

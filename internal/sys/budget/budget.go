@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"topicfs/internal/sys/clock"
+	"topicfs/internal/sys/lru"
 )
 
 // idlePeriod is how often idle items are looked for. An item is dropped after one to two periods unused.
@@ -18,9 +19,9 @@ type Item struct {
 	// between Withdraw and the next Keep.
 	Drop func()
 
-	prev, next *Item // nil unless it is kept
-	size       int
-	period     int64 // the budget's period when it was last used
+	link   lru.Link[*Item] // in a list for as long as the item is kept
+	size   int
+	period int64 // the budget's period when it was last used
 	// crowdedOut means that it was dropped for lack of room, and so counts against the inUse limit.
 	crowdedOut bool
 }
@@ -43,16 +44,12 @@ type Budget struct {
 // queue is the items under one limit. The newest stays even if it alone exceeds the limit.
 type queue struct {
 	limit, used int
-	ring        Item // ring.next is the least recently used
+	items       lru.List[*Item]
 }
 
 // New returns a budget with the ordinary limit and the one for items in real use, in bytes.
 func New(ordinary, inUse int, c clock.Clock) *Budget {
-	b := &Budget{clock: c, ordinary: queue{limit: ordinary}, inUse: queue{limit: inUse}}
-	for _, q := range b.queues() {
-		q.ring.prev, q.ring.next = &q.ring, &q.ring
-	}
-	return b
+	return &Budget{clock: c, ordinary: queue{limit: ordinary}, inUse: queue{limit: inUse}}
 }
 
 func (b *Budget) queues() [2]*queue { return [2]*queue{&b.ordinary, &b.inUse} }
@@ -77,7 +74,7 @@ func (b *Budget) Keep(item *Item, size int) {
 func (b *Budget) Touch(item *Item) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if item.next != nil {
+	if item.link.IsListed() {
 		b.keep(item, item.size, item.crowdedOut)
 	}
 }
@@ -86,7 +83,7 @@ func (b *Budget) Touch(item *Item) {
 func (b *Budget) Finish(item *Item) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if item.next != nil && item.crowdedOut {
+	if item.link.IsListed() && item.crowdedOut {
 		b.keep(item, item.size, false)
 	}
 }
@@ -96,8 +93,7 @@ func (b *Budget) keep(item *Item, size int, inUse bool) {
 	item.size, item.period, item.crowdedOut = size, b.period, inUse
 	q := b.queueOf(item)
 	q.dropWhile(func(*Item) bool { return q.used+size > q.limit })
-	item.prev, item.next = q.ring.prev, &q.ring
-	item.prev.next, q.ring.prev = item, item
+	q.items.Push(&item.link, item)
 	if q.used += size; b.timer == nil {
 		b.timer = b.clock.AfterFunc(idlePeriod, b.dropIdle)
 	}
@@ -129,14 +125,15 @@ func (b *Budget) dropIdle() {
 	b.period++
 	b.timer = nil
 	for _, q := range b.queues() {
-		if q.dropWhile(b.isIdle); b.timer == nil && q.ring.next != &q.ring {
+		if q.dropWhile(b.isIdle); b.timer == nil && !q.items.IsEmpty() {
 			b.timer = b.clock.AfterFunc(idlePeriod, b.dropIdle)
 		}
 	}
 }
 
 func (q *queue) dropWhile(due func(oldest *Item) bool) {
-	for oldest := q.ring.next; oldest != &q.ring && due(oldest); oldest = q.ring.next {
+	for !q.items.IsEmpty() && due(q.items.Oldest()) {
+		oldest := q.items.Oldest()
 		q.unlink(oldest)
 		oldest.crowdedOut = true // Keep undoes this for one that was idle
 		oldest.Drop()
@@ -144,8 +141,8 @@ func (q *queue) dropWhile(due func(oldest *Item) bool) {
 }
 
 func (q *queue) unlink(item *Item) {
-	if item.next != nil {
-		item.prev.next, item.next.prev = item.next, item.prev
-		item.prev, item.next, q.used = nil, nil, q.used-item.size
+	if item.link.IsListed() {
+		item.link.Remove()
+		q.used -= item.size
 	}
 }

@@ -156,3 +156,13 @@ func TestConcurrentUse(t *testing.T) {
 		t.Errorf("%d things are left, and the pool counts %d", n, p.open)
 	}
 }
+
+func TestBufferHasTheSizeThatWasAskedFor(t *testing.T) {
+	for _, size := range []int{0, 1, 4096, 4097, 8192, 2 << 20, 2<<20 + 1, 2<<20 + 2} {
+		buffer := GetBuffer(size)
+		if len(*buffer) != size || cap(*buffer) > max(2*size, smallestBuffer) {
+			t.Errorf("asked for %d bytes, and got %d of %d", size, len(*buffer), cap(*buffer))
+		}
+		PutBuffer(buffer)
+	}
+}

@@ -3,13 +3,15 @@ package pool
 import (
 	"io"
 	"sync/atomic"
+
+	"topicfs/internal/sys/lru"
 )
 
 // Slot holds one thing that is opened on demand. The zero value is ready. A slot is safe for concurrent
 // use, and must not be copied. The first Acquire sets pool for good, and that pool's mu guards the rest.
 type Slot[T io.Closer] struct {
 	pool    atomic.Pointer[Pool]
-	link    link
+	link    lru.Link[openSlot]
 	thing   T
 	isOpen  bool
 	opening bool
@@ -31,7 +33,7 @@ func (s *Slot[T]) Acquire(p *Pool, open func() (T, error)) (T, error) {
 	}
 	if s.isOpen {
 		s.users++
-		s.link.remove()
+		s.link.Remove()
 		thing := s.thing
 		p.mu.Unlock()
 		return thing, nil
@@ -50,7 +52,7 @@ func (s *Slot[T]) fill(p *Pool, open func() (T, error)) (thing T, err error) {
 		if succeeded {
 			p.open++
 			s.users++
-			s.thing, s.isOpen, s.link.slot = thing, true, s
+			s.thing, s.isOpen = thing, true
 			if s.stale {
 				s.dropped = append(s.dropped, s.take())
 			}
@@ -72,7 +74,7 @@ func (s *Slot[T]) Release() {
 	}
 	s.users--
 	if s.users == 0 && s.isOpen {
-		p.pushIdle(&s.link)
+		p.idle.Push(&s.link, s)
 	}
 	p.unlockAndClose(s.takeUnused())
 }
@@ -97,7 +99,7 @@ func (s *Slot[T]) take() io.Closer {
 	var none T
 	thing := s.thing
 	s.thing, s.isOpen = none, false
-	s.link.remove()
+	s.link.Remove()
 	return thing
 }
 
