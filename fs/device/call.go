@@ -3,11 +3,10 @@ package device
 import (
 	"bytes"
 	"context"
-	"math/bits"
-	"sync"
 	"unsafe"
 
 	"topicfs/internal/sys/handover"
+	"topicfs/internal/sys/pool"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 )
@@ -208,20 +207,14 @@ func (call *Call) finish() {
 	call.Yield()
 }
 
-// bodies has buffers of each size that is a power of two.
-var bodies [32]sync.Pool
-
 func (call *Call) newBody(size int) []byte {
-	class := bits.Len(uint(max(size, 4096) - 1))
-	if call.body, _ = bodies[class].Get().(*[]byte); call.body == nil {
-		call.body = new(make([]byte, 1<<class))
-	}
-	return (*call.body)[:size]
+	call.body = pool.GetBuffer(size)
+	return *call.body
 }
 
 func (call *Call) freeBody() {
 	if call.body != nil {
-		bodies[bits.Len(uint(len(*call.body)-1))].Put(call.body)
+		pool.PutBuffer(call.body)
 		call.body = nil
 	}
 }
