@@ -12,6 +12,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"topicfs/internal/daemon"
+	"topicfs/internal/kafka/clientconfig"
 	"topicfs/internal/kafka/cluster"
 	"topicfs/internal/sys/fault"
 )
@@ -109,13 +110,12 @@ func readProperties(c *cli.Context, config *daemon.Config) error {
 	if info, err := os.Stat(file); err == nil && !info.Mode().IsRegular() && !c.Bool("foreground") {
 		return usagef(c, "--client-config needs a regular file, or else --foreground")
 	}
-	text, err := os.ReadFile(file)
+	profile := config.Cluster
+	profile.Files = clientconfig.Files{}
+	var err error
+	profile.ClientConfig, err = os.ReadFile(file)
 	if err == nil {
-		config.Cluster.Properties = string(text)
-		_, _, err = config.Cluster.Options()
-	}
-	if err == nil {
-		err = cluster.CheckHasSetting(config.Cluster.Properties)
+		_, err = clientconfig.Parse(profile.ClientConfig, profile.Files)
 	}
 	if err != nil {
 		return fault.New(syscall.EINVAL, "--client-config %q: %w", file, err)

@@ -26,62 +26,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"github.com/twmb/franz-go/pkg/kversion"
 
 	"topicfs/cleaner"
 	"topicfs/engine"
 	"topicfs/internal/backend"
 	"topicfs/internal/sys/fault"
 )
-
-// Options says which cluster to show, and how much of it to keep.
-type Options struct {
-	// Client has the brokers, and how to connect to them.
-	Client []kgo.Opt
-	// Topics, if set, are patterns as in path.Match. Other topics are hidden.
-	Topics []string
-	// ReplicaBytes and ReplicaSince, unless zero, bound each partition's replica.
-	ReplicaBytes int64
-	ReplicaSince time.Duration
-	// ReadUncommitted must have the same value as in the store's options.
-	ReadUncommitted bool
-	// WriteTimeout is how long a write is tried, and Timeout anything else. The default is 30 seconds.
-	WriteTimeout, Timeout time.Duration
-	// SessionTimeout and RebalanceTimeout are those of a group's member. The defaults are Kafka's.
-	SessionTimeout, RebalanceTimeout time.Duration
-	// Resuming means that the mount is in use, so a cluster that now refuses it must not end it.
-	Resuming bool
-	// Report is told of faults that no call returns.
-	Report func(path string, err error)
-}
-
-// StartHint returns advice for someone who asks for records older than a replica's start. It is empty if
-// replicas have no bounds.
-func (o Options) StartHint() string {
-	var flags []string
-	if o.ReplicaBytes > 0 {
-		flags = append(flags, "--replica-bytes")
-	}
-	if o.ReplicaSince > 0 {
-		flags = append(flags, "--replica-since")
-	}
-	if flags == nil {
-		return ""
-	}
-	return "if the cluster still has it, mount again with a larger " + strings.Join(flags, " and ")
-}
-
-func (o Options) clientOptions() []kgo.Opt {
-	// These name topics in the versions up to 9. Later ones need ids, which not every broker gives.
-	versions := kversion.Stable()
-	versions.SetMaxKeyVersion(kmsg.OffsetCommit.Int16(), 9)
-	versions.SetMaxKeyVersion(kmsg.OffsetFetch.Int16(), 9)
-	return slices.Concat([]kgo.Opt{
-		kgo.ClientID("topicfs"), kgo.RequiredAcks(kgo.AllISRAcks()), kgo.DialTimeout(requestTimeout / 2), kgo.MaxVersions(versions),
-		kgo.RequestRetries(3), kgo.RetryBackoffFn(func(int) time.Duration { return retryPause }),
-		kgo.MetadataMinAge(10 * time.Millisecond), kgo.DisableClientMetrics(),
-	}, o.Client)
-}
 
 // Cluster is a connection to a cluster, and the store that holds its replicas. It is safe for concurrent
 // use. The fields above metadataMu are set once, by Open.

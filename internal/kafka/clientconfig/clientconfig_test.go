@@ -1,4 +1,4 @@
-package cluster
+package clientconfig
 
 import (
 	"slices"
@@ -10,6 +10,10 @@ import (
 func TestPropertiesAreRefusedWithoutTheirValues(t *testing.T) {
 	const sasl, ssl = "security.protocol=sasl_plaintext\n", "security.protocol=ssl\n"
 	for text, cause := range map[string]string{
+		"# note\nUSER=secret":                                  "has no client setting",
+		ssl + `ssl.keystore.password=secret\:`:                 "line 2 (ssl.keystore.password): the value is ambiguous",
+		"ssl.truststore.type=PEM\nsasl.password=secret\\n":     "line 2 (sasl.password): the value is ambiguous",
+		"ssl.truststore.type=PEM\nsasl.password=secreté":       "line 2 (sasl.password): the value is ambiguous",
 		"# note\nsecret":                                       "line 2: it is not of the form",
 		"sasl.password secret=":                                "line 1: it is not of the form",
 		"sasl.password:secret=":                                "line 1: it is not of the form",
@@ -33,7 +37,7 @@ func TestPropertiesAreRefusedWithoutTheirValues(t *testing.T) {
 		ssl + "ssl.key.location=secret":                        "needs ssl.certificate.location",
 		ssl + "enable.ssl.certificate.verification=secret":     "one of true",
 	} {
-		_, err := new(Options).applyProperties(text, map[string][]byte{})
+		_, err := Parse([]byte(text), Files{})
 		if err == nil || !strings.Contains(err.Error(), cause) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%q gave %v, want %q and no secret", text, err, cause)
 		}
@@ -41,10 +45,9 @@ func TestPropertiesAreRefusedWithoutTheirValues(t *testing.T) {
 }
 
 func TestOtherPropertiesAreIgnored(t *testing.T) {
-	var o Options
-	ignored, err := o.applyProperties("\ufefflinger.ms=5\r\n\n delivery.timeout.ms = 1500\r\nc2VjcmV0==\nclient.id=me\nssl.endpoint.identification.algorithm=", nil)
-	if want := []string{"line 1 (linger.ms)", "line 4"}; err != nil || !slices.Equal(ignored, want) {
-		t.Errorf("ignored %q (%v), want %q", ignored, err, want)
+	o, err := Parse([]byte("\ufefflinger.ms=5\r\n\n delivery.timeout.ms = 1500\r\nc2VjcmV0==\nclient.id=me\nssl.endpoint.identification.algorithm="), nil)
+	if want := []string{"line 1 (linger.ms)", "line 4"}; err != nil || !slices.Equal(o.Ignored, want) {
+		t.Errorf("ignored %q (%v), want %q", o.Ignored, err, want)
 	}
 	if o.WriteTimeout != 1500*time.Millisecond || len(o.Client) != 1 {
 		t.Errorf("got a time-out of %v and %d client options", o.WriteTimeout, len(o.Client))
@@ -53,17 +56,19 @@ func TestOtherPropertiesAreIgnored(t *testing.T) {
 
 func TestEachKindOfFileIsReadAsItsOwnClientsDo(t *testing.T) {
 	for text, want := range map[string]string{
-		`client.id=a\:b\u00e9`:                            "a:bé",
-		"! note \\\nclient.id : a\\\r\n   b\r\nx=y\r\n":   "ab",
-		"client.id a\\\\\nx=y":                            `a\`,
-		"ssl.truststore.type=PEM\nclient.id=a\\tb${x}":    "a\tb${x}",
-		"ssl.truststore.type=PEM\nclient.id=\xe9":         "é",
-		"# café in C:\\kafka\nclient.id: a":               "a",
-		`client.id=DOMAIN\name`:                           `DOMAIN\name`,
-		`client.id=é`:                                     `é`,
+		`client.id: a\:b\u00e9`:                                              "a:bé",
+		"! note \\\nclient.id : a\\\r\n   b\r\nx=y\r\n":                      "ab",
+		"client.id a\\\\\nx=y":                                               `a\`,
+		"ssl.truststore.type=PEM\nclient.id=a\\tb${x}":                       "a\tb${x}",
+		"ssl.truststore.type=PEM\nclient.id=\xe9":                            "é",
+		"# café in C:\\kafka\nclient.id: a":                                  "a",
+		"sasl.username=u\nclient.id=DOMAIN\\name":                            `DOMAIN\name`,
+		"bootstrap.servers=a\\:9092\nclient.id=a":                            "a",
+		"\xff\xfec\x00l\x00i\x00e\x00n\x00t\x00.\x00i\x00d\x00:\x00\xe9\x00": "é",
+		`client.id=é`: `é`,
 		"sasl.password=x\nclient.id=a\\:b\\\nlinger.ms=1": `a\:b\`,
 	} {
-		if ps, err := parseProperties(text, nil); err != nil || ps["client.id"].value != want {
+		if ps, err := parseProperties([]byte(text), nil); err != nil || ps["client.id"].value != want {
 			t.Errorf("%q gave %q (%v), want %q", text, ps["client.id"].value, err, want)
 		}
 	}
@@ -88,7 +93,7 @@ func TestLinesMayEndInAnyWay(t *testing.T) {
 			"# note\nsecurity.protocol=ssl\nclient.id=a\\\n  b\n":               "ab",
 			"# note\nsecurity.protocol=ssl\nclient.id=a\\n\nsasl.username=me\n": `a\n`,
 		} {
-			ps, err := parseProperties(strings.ReplaceAll(text, "\n", end), nil)
+			ps, err := parseProperties([]byte(strings.ReplaceAll(text, "\n", end)), nil)
 			if protocol := ps["security.protocol"]; err != nil || protocol.value != "ssl" || protocol.line != 2 || ps["client.id"].value != want {
 				t.Errorf("%q with the line end %q gave %v (%v)", text, end, ps, err)
 			}
@@ -110,16 +115,17 @@ func TestMisreadSecuritySettingsAreNeverIgnored(t *testing.T) {
 		"export KAFKA_SECURITY_PROTOCOL=SSL":   misplaced,
 		"client.id=a, security.protocol=ssl":   misplaced,
 		"acks=1\u2028security.protocol=ssl":    misplaced,
-		"client.id=a\\\nsecurity.protocol=ssl": misplaced,
+		"client.id:a\\\nsecurity.protocol=ssl": misplaced,
+		"client.id=a\\\nsecurity.protocol=ssl": "ambiguous",
 		"s\x00e\x00c\x00=\x00s\x00":            "UTF-16",
 	} {
-		_, err := new(Options).applyProperties("linger.ms=5\n"+line, nil)
+		_, err := Parse([]byte("linger.ms=5\n"+line), nil)
 		if err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%q gave %v, want %q", line, err, cause)
 		}
 	}
 	const harmless = "# security.protocol=ssl\ndebug=security,broker\nclient.id=lossless-ssl\nx.lossless=1\n"
-	if _, err := new(Options).applyProperties(harmless, nil); err != nil {
+	if _, err := Parse([]byte(harmless), nil); err != nil {
 		t.Errorf("%q gave %v", harmless, err)
 	}
 }

@@ -1,4 +1,4 @@
-package cluster
+package clientconfig
 
 import (
 	"bytes"
@@ -14,14 +14,16 @@ import (
 	"software.sslmate.com/src/go-pkcs12"
 )
 
-// Java keeps certificates and keys in stores of three kinds. Their first bytes tell which.
+// Java keeps certificates and keys in stores of three kinds: PEM, JKS and PKCS12. The content of a store
+// shows its kind, so ssl.truststore.type and ssl.keystore.type are not needed.
 
 var (
 	jksMagic = []byte{0xfe, 0xed, 0xfe, 0xed}
-	// A value has lost its line ends, if its lines were continued.
-	pemEdge = regexp.MustCompile(`-----(BEGIN|END) [A-Z0-9 ]+-----`)
+	pemEdge  = regexp.MustCompile(`-----(BEGIN|END) [A-Z0-9 ]+-----`)
 )
 
+// inlinePEM returns the PEM text in a property's value. Continued lines are joined without their line ends,
+// so it puts back those that PEM needs around BEGIN and END.
 func inlinePEM(p property) []byte { return []byte(pemEdge.ReplaceAllString(p.value, "\n$0\n")) }
 
 func isPEM(store []byte) bool { return bytes.Contains(store, []byte("-----BEGIN ")) }
@@ -67,33 +69,40 @@ func trustedPEM(store []byte, password string) (certificates []byte, err error) 
 				certificates = appendPEM(certificates, "CERTIFICATE", entry.Certificate.Content)
 			}
 		}
-		if password == "" && certificates != nil { // as in Java, the store is then taken unchecked
+		if password == "" && certificates != nil { // With no password, Java too skips the check of the store's integrity.
 			err = nil
 		}
 		return certificates, err
 	}
 	trusted, err := pkcs12.DecodeTrustStore(store, password)
-	if _, leaf, chain, notKeyStore := pkcs12.DecodeChain(store, password); err != nil && notKeyStore == nil { // one file serves as both stores
-		trusted, err = append(chain, leaf), nil
+	if err != nil {
+		// The file may be a key store that serves as the trust store too.
+		_, leaf, chain, keyStoreErr := pkcs12.DecodeChain(store, password)
+		if keyStoreErr != nil {
+			return nil, err
+		}
+		trusted = append(chain, leaf)
 	}
 	for _, certificate := range trusted {
 		certificates = appendPEM(certificates, "CERTIFICATE", certificate.Raw)
 	}
-	return certificates, err
+	return certificates, nil
 }
 
 // takeKeyStore returns the client's certificate that ssl.keystore names, or nil if it is not set.
 func (ps properties) takeKeyStore() ([]tls.Certificate, error) {
 	location, key := ps.take("ssl.keystore.location"), ps.take("ssl.keystore.key")
 	ps.take("ssl.keystore.type")
-	given, both := key, append(inlinePEM(ps.take("ssl.keystore.certificate.chain")), inlinePEM(key)...)
+	given := key
+	both := append(inlinePEM(ps.take("ssl.keystore.certificate.chain")), inlinePEM(key)...)
 	if location.value != "" {
 		store, err := location.readFile()
 		if err != nil {
 			return nil, err
 		}
 		password := ps.take("ssl.keystore.password").value
-		if both, err = keyPEM(store, password, cmp.Or(ps.take("ssl.key.password").value, password)); err != nil {
+		keyPassword := ps.take("ssl.key.password").value
+		if both, err = keyPEM(store, password, cmp.Or(keyPassword, password)); err != nil {
 			return nil, location.refuse("cannot open the store; check ssl.keystore.password and ssl.key.password: %v", err)
 		}
 		given = location
@@ -144,7 +153,7 @@ func jksKeyPEM(store []byte, password, keyPassword string) (both []byte, err err
 
 // takeLeastVersion returns the oldest TLS that Java's keys allow. topicfs has none older than 1.2.
 func (ps properties) takeLeastVersion() (uint16, error) {
-	ps.take("ssl.protocol") // in Java too, this only sets the newest
+	ps.take("ssl.protocol") // It limits only the newest version, so ignoring it weakens nothing.
 	switch enabled := ps.take("ssl.enabled.protocols"); {
 	case enabled.value == "" || strings.Contains(enabled.value, "TLSv1.2"):
 		return tls.VersionTLS12, nil

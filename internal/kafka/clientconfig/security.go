@@ -1,4 +1,4 @@
-package cluster
+package clientconfig
 
 import (
 	"crypto/tls"
@@ -16,7 +16,7 @@ import (
 )
 
 // takeSecurity takes the keys that security.protocol uses, and returns the client's options. It leaves the
-// other security keys, which applyProperties then refuses.
+// other security keys, which Parse then refuses.
 func (ps properties) takeSecurity() (opts []kgo.Opt, err error) {
 	given := ps.take("security.protocol")
 	protocol, err := given.choice("plaintext", "ssl", "sasl_plaintext", "sasl_ssl")
@@ -29,7 +29,7 @@ func (ps properties) takeSecurity() (opts []kgo.Opt, err error) {
 			return nil, err
 		}
 		opts = append(opts, kgo.DialTLSConfig(config))
-	} else if check := ps["ssl.endpoint.identification.algorithm"]; check.value == "" { // it asks for nothing
+	} else if check := ps["ssl.endpoint.identification.algorithm"]; check.value == "" { // An empty value only turns a check off, which is harmless without TLS.
 		ps.take(check.key)
 	}
 	if strings.HasPrefix(protocol, "sasl") {
@@ -43,15 +43,17 @@ func (ps properties) takeSecurity() (opts []kgo.Opt, err error) {
 }
 
 func (ps properties) takeSASL(protocol property) (sasl.Mechanism, error) {
-	given, user, password := ps.take("sasl.mechanism"), ps.take("sasl.username").value, ps.take("sasl.password").value
+	given := ps.take("sasl.mechanism")
+	user := ps.take("sasl.username").value
+	password := ps.take("sasl.password").value
 	mechanism, err := given.choice("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
-	if err == nil && user == "" && password == "" && ps["sasl.jaas.config"].line > 0 {
+	if err == nil && user == "" && password == "" && ps["sasl.jaas.config"].isSet() {
 		user, password, err = jaasAccount(ps.take("sasl.jaas.config"))
 	}
 	switch {
 	case err != nil:
 		return nil, err
-	case given.line == 0 || user == "" || password == "":
+	case !given.isSet() || user == "" || password == "":
 		return nil, protocol.refuse("SASL needs sasl.mechanism, and sasl.username and sasl.password or else sasl.jaas.config with both")
 	case mechanism == "PLAIN":
 		return plain.Auth{User: user, Pass: password}.AsMechanism(), nil
@@ -111,9 +113,11 @@ func readRoots(location property) (*x509.CertPool, error) {
 		}
 	}
 	roots := x509.NewCertPool()
-	if pem, err := location.readFile(); err != nil {
+	pem, err := location.readFile()
+	if err != nil {
 		return nil, err
-	} else if !roots.AppendCertsFromPEM(pem) {
+	}
+	if !roots.AppendCertsFromPEM(pem) {
 		return nil, location.refuse("it holds no certificate in PEM form")
 	}
 	return roots, nil
@@ -121,11 +125,11 @@ func readRoots(location property) (*x509.CertPool, error) {
 
 func readCertificate(certificate, key property) ([]tls.Certificate, error) {
 	switch {
-	case certificate.line == 0 && key.line == 0:
+	case !certificate.isSet() && !key.isSet():
 		return nil, nil
-	case key.line == 0:
+	case !key.isSet():
 		return nil, certificate.refuse("it needs ssl.key.location too")
-	case certificate.line == 0:
+	case !certificate.isSet():
 		return nil, key.refuse("it needs ssl.certificate.location too")
 	}
 	certificatePEM, certificateErr := certificate.readFile()
