@@ -8,6 +8,8 @@
 //   - status and consume use only the files of a mount, as a script would.
 //   - dump and verify need no mount, and read a data directory through engine.
 //
+// The work of consume and of dump is in the packages of those names.
+//
 // A command returns an error and never exits. Run prints the error, and picks the status.
 package cli
 
@@ -59,7 +61,7 @@ MOUNTPOINT/
 Flags work before or after the arguments.
 The exit status is 0, 1 for a failure, or 2 for wrong usage.`
 
-// version is set by a release build; see buildVersion.
+// version is set by the linker in a release build.
 var version string
 
 func commands(args []string) []*cli.Command {
@@ -79,14 +81,14 @@ func newApp(args []string) *cli.App {
 		Description:               overview,
 		Version:                   buildVersion(),
 		Commands:                  commands(args),
-		DisableSliceFlagSeparator: true, // cleanup.policy=compact,delete is one value
+		DisableSliceFlagSeparator: true, // The comma in cleanup.policy=compact,delete does not separate two values.
 		OnUsageError:              flagError,
-		ExitErrHandler:            func(*cli.Context, error) {}, // only main exits
+		ExitErrHandler:            func(*cli.Context, error) {}, // The default handler would exit the process.
 		Action:                    func(c *cli.Context) error { return unknownCommand(c, c.Args().First()) },
 	}
 	for _, command := range app.Commands {
 		command.OnUsageError = flagError
-		command.HideHelpCommand = true // an argument may be called "help"
+		command.HideHelpCommand = true // A path may be called "help".
 	}
 	return app
 }
@@ -106,7 +108,7 @@ func Run(args []string, stdout, stderr io.Writer) int {
 			return report(err, stderr)
 		}
 		ensurePath()
-		return Run(line, io.Discard, stderr) // mount(8) is silent when it works
+		return Run(line, io.Discard, stderr) // A helper of mount(8) prints nothing when it succeeds.
 	}
 	var helpErr error
 	app.Writer, app.ErrWriter = stdout, stderr

@@ -23,11 +23,11 @@ func flagsFirst(app *cli.App, args []string) []string {
 		case arg == "-" || !strings.HasPrefix(arg, "-"):
 			operands = append(operands, arg)
 		case arg == "-h" || arg == "--help":
-			return append(flags[:2], arg) // urfave/cli would take an argument for a help topic
+			return append(flags[:2], arg) // The rest is dropped, or urfave/cli would look for help on it.
 		case !takesValue(command, strings.TrimLeft(arg, "-")):
 			flags = append(flags, arg)
 		case len(rest) == 1:
-			return append(flags, arg) // the parser reports the missing value
+			return append(flags, arg) // The parser will report that its value is missing.
 		default:
 			rest = rest[1:]
 			flags = append(flags, arg, rest[0])

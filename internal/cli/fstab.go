@@ -12,9 +12,9 @@ import (
 	"topicfs/internal/daemon"
 )
 
-// genericOptions are those that mount(8) and systemd act on or add themselves,
-// and those that mean nothing for files that are neither devices nor links, and have
-// no time of access. The mount is always nodev and nosuid, and modes are always checked.
+// genericOptions are accepted and ignored. Some are for mount(8) and systemd themselves. The others change
+// nothing here: the mount has no devices, links or access times, is always nodev and nosuid, and always
+// checks modes.
 var genericOptions = strings.Fields(`rw defaults auto noauto nofail _netdev comment
 	user users nouser owner group dev nodev suid nosuid async
 	atime noatime diratime nodiratime relatime norelatime strictatime nostrictatime lazytime nolazytime
@@ -37,7 +37,7 @@ func mountHelperArgs(args []string) ([]string, error) {
 		switch option {
 		case "ro":
 			flag = "read-only"
-		case "exec": // it undoes an earlier noexec, such as the one that "user" implies
+		case "exec": // This undoes an earlier noexec, such as the one that "user" implies.
 			flag, value, hasValue = "noexec", "false", true
 		}
 		switch {
@@ -53,7 +53,7 @@ func mountHelperArgs(args []string) ([]string, error) {
 				flag += "=" + strings.Trim(value, `"`)
 			}
 			line = append(line, "--"+flag)
-		case inValue && !hasValue: // the rest of set=cleanup.policy=compact,delete
+		case inValue && !hasValue: // The comma was inside a value, as in set=cleanup.policy=compact,delete.
 			line[len(line)-1] += "," + strings.TrimSuffix(option, `"`)
 		default:
 			known := strings.ReplaceAll(strings.Join(optionFlags(command), ", "), "-", "_")

@@ -16,7 +16,7 @@ import (
 	"topicfs/internal/sys/fault"
 )
 
-// mountCommand needs the whole command line, to repeat it in the background.
+// mountCommand is given the whole command line, which it runs again to start the daemon in the background.
 func mountCommand(args []string) *cli.Command {
 	return &cli.Command{
 		Name:      "mount",
@@ -77,7 +77,6 @@ func readMaxBytes(c *cli.Context) (*int64, error) {
 	return &size, nil
 }
 
-// readDuration reads a flag that takes a length of time.
 func readDuration(c *cli.Context, flag string) (time.Duration, error) {
 	const longest = math.MaxInt64 / int64(time.Millisecond)
 	ms, ok := settings.ParseMillis(c.String(flag))
@@ -87,7 +86,7 @@ func readDuration(c *cli.Context, flag string) (time.Duration, error) {
 	return time.Duration(ms) * time.Millisecond, nil
 }
 
-// parseSize takes a bare number for bytes.
+// parseSize parses a size with a unit, or a bare number of bytes.
 func parseSize(text string) (int64, bool) {
 	if size, ok := settings.ParseBytes(text); ok {
 		return size, true
@@ -134,9 +133,11 @@ func readMountFlags(c *cli.Context) (*daemon.Config, error) {
 	if err := readClusterFlags(c, config); err != nil {
 		return nil, err
 	}
-	if maxBytes, err := readMaxBytes(c); err != nil {
+	maxBytes, err := readMaxBytes(c)
+	if err != nil {
 		return nil, err
-	} else if maxBytes != nil {
+	}
+	if maxBytes != nil {
 		config.MaxBytes = *maxBytes
 	}
 	if err := config.CheckMaxBytes(); err != nil {

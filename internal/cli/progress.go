@@ -6,18 +6,18 @@ import (
 	"os"
 	"time"
 
-	"topicfs/fs/tree"
-
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
+
+	"topicfs/fs/tree"
 )
 
 // longRun is how long a command works before it shows a bar.
 const longRun = time.Second
 
-// progress is a command's standard error: its messages, and under them a bar
-// if that is a terminal and the run is long.
-type progress struct {
+// progressBar shows how far a long command has come, if standard error is a terminal. The command's messages
+// go through it, so that the bar does not overwrite them.
+type progressBar struct {
 	stderr io.Writer
 	label  string
 	wanted bool
@@ -26,40 +26,25 @@ type progress struct {
 	bar    *progressbar.ProgressBar
 }
 
-func newProgress(stderr io.Writer, label string) *progress {
-	return &progress{stderr: stderr, label: label, wanted: isTerminal(stderr), now: time.Now, began: time.Now()}
+func newProgressBar(stderr io.Writer, label string) *progressBar {
+	return &progressBar{stderr: stderr, label: label, wanted: isTerminal(stderr), now: time.Now, began: time.Now()}
 }
 
-func isTerminal(w io.Writer) bool {
-	terminal := false
-	if file, ok := w.(*os.File); ok {
-		_ = withDescriptor(file, func(fd int) error {
-			terminal = term.IsTerminal(fd)
-			return nil
-		})
+// isTerminal avoids File.Fd, which may switch a file that other processes share to blocking mode.
+func isTerminal(w io.Writer) (terminal bool) {
+	file, _ := w.(*os.File)
+	if conn, err := file.SyscallConn(); err == nil {
+		_ = conn.Control(func(fd uintptr) { terminal = term.IsTerminal(int(fd)) })
 	}
 	return terminal
 }
 
-// withDescriptor calls use with the descriptor of file. It avoids File.Fd, which
-// may switch a shared file to blocking.
-func withDescriptor(file *os.File, use func(fd int) error) (err error) {
-	conn, err := file.SyscallConn()
-	if err != nil {
-		return err
-	}
-	if closed := conn.Control(func(fd uintptr) { err = use(int(fd)) }); closed != nil {
-		return closed
-	}
-	return err
-}
-
-func (p *progress) set(done, total int64) {
+func (p *progressBar) set(done, total int64) {
 	const steps = 1000
 	if !p.wanted || total <= 0 || p.bar == nil && p.now().Sub(p.began) < longRun {
 		return
 	}
-	// A bar that has reached its end is never drawn again.
+	// Stay short of the end, because the library never draws a finished bar again.
 	step := min(int64(float64(done)/float64(total)*steps), steps-1)
 	if p.bar == nil {
 		p.bar = progressbar.NewOptions(steps,
@@ -73,13 +58,13 @@ func (p *progress) set(done, total int64) {
 	_ = p.bar.Set64(step)
 }
 
-func (p *progress) clear() {
+func (p *progressBar) clear() {
 	if p.bar != nil {
 		_ = p.bar.Clear()
 	}
 }
 
-func (p *progress) print(problem error) {
+func (p *progressBar) print(problem error) {
 	p.clear()
 	fmt.Fprintf(p.stderr, "topicfs: %s\n", tree.ErrorText(problem))
 }

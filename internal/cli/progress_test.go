@@ -13,7 +13,7 @@ func TestBarNeedsATerminalAndALongRun(t *testing.T) {
 		shown    bool
 	}{{true, longRun, true}, {true, longRun - 1, false}, {false, time.Hour, false}} {
 		var stderr strings.Builder
-		p := newProgress(&stderr, "working")
+		p := newProgressBar(&stderr, "working")
 		p.wanted = p.wanted || test.terminal
 		p.now = func() time.Time { return p.began.Add(test.elapsed) }
 		p.set(1, 4)

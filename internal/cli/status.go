@@ -15,6 +15,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"topicfs/internal/backend"
+	"topicfs/internal/cli/consume"
 	"topicfs/internal/daemon"
 )
 
@@ -110,11 +111,14 @@ func readPartitions(mountpoint string) ([]*partitionStatus, error) {
 				continue
 			}
 			p := &partitionStatus{Topic: topic.Name(), Partition: number, Cursors: []cursorStatus{}, Problems: []string{}}
-			if err := p.read(filepath.Join(mountpoint, topic.Name(), entry.Name())); errors.Is(err, fs.ErrNotExist) {
+			err = p.read(filepath.Join(mountpoint, topic.Name(), entry.Name()))
+			switch {
+			case errors.Is(err, fs.ErrNotExist):
 				continue
-			} else if err != nil {
-				p.unreadable, p.Problems = true, []string{"unreadable: " + err.Error()}
-			} else {
+			case err != nil:
+				p.unreadable = true
+				p.Problems = []string{"unreadable: " + err.Error()}
+			default:
 				p.findProblems()
 			}
 			partitions = append(partitions, p)
@@ -138,7 +142,7 @@ func (p *partitionStatus) read(dir string) error {
 	}
 	cursors, err := os.ReadDir(filepath.Join(dir, "cursors"))
 	for _, cursor := range cursors {
-		offset, err := readOffset(filepath.Join(dir, "cursors", cursor.Name()))
+		offset, err := consume.ReadOffset(filepath.Join(dir, "cursors", cursor.Name()))
 		if err == nil {
 			p.Cursors = append(p.Cursors, cursorStatus{cursor.Name(), offset, max(p.End-offset, 0), offset < p.Start})
 		} else if !errors.Is(err, fs.ErrNotExist) {

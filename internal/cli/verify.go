@@ -44,16 +44,16 @@ func verify(c *cli.Context) error {
 			return err
 		}
 	}
-	progress := newProgress(c.App.ErrWriter, "verifying")
-	v := engine.Verifier{Progress: progress.set, Found: func(problem error, isDamage bool) {
+	bar := newProgressBar(c.App.ErrWriter, "verifying")
+	v := engine.Verifier{Progress: bar.set, Found: func(problem error, isDamage bool) {
 		kind := "note"
 		if isDamage {
 			kind = "damage"
 		}
-		progress.print(fmt.Errorf("%s: %w", kind, problem))
+		bar.print(fmt.Errorf("%s: %w", kind, problem))
 	}}
 	err = v.Verify(c.Context, path)
-	progress.clear()
+	bar.clear()
 	if err != nil {
 		return explainMissing(path, err)
 	}

@@ -1,6 +1,7 @@
-package cli
+package consume
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -21,12 +22,24 @@ const (
 
 var errNotTaken = errors.New("the reader stopped before the last record")
 
-// outputFeeder gives records to standard output.
-type outputFeeder struct{ out io.Writer }
+// feed hands one run's records over, and returns nil only if all of them were taken.
+func (c *Consumer) feed(ctx context.Context, file *os.File, offsets runRange) error {
+	records := bufio.NewReaderSize(file, feedBuffer)
+	_, err := records.Peek(1)
+	switch {
+	case errors.Is(err, io.EOF): // Compaction and transactions can leave a range of offsets with no record.
+		return nil
+	case err != nil:
+		return err
+	case len(c.opts.Command) > 0:
+		return c.feedCommand(ctx, records, offsets)
+	}
+	return c.feedOutput(ctx, records)
+}
 
-func (f outputFeeder) feed(ctx context.Context, records io.Reader, _ runRange) error {
+func (c *Consumer) feedOutput(ctx context.Context, records io.Reader) error {
 	done := make(chan error, 1)
-	go func() { done <- f.write(records) }()
+	go func() { done <- writeOutput(c.opts.Stdout, records) }()
 	select {
 	case err := <-done:
 		return err
@@ -40,33 +53,28 @@ func (f outputFeeder) feed(ctx context.Context, records io.Reader, _ runRange) e
 	}
 }
 
-func (f outputFeeder) write(records io.Reader) error {
-	file, _ := f.out.(*os.File)
+func writeOutput(out io.Writer, records io.Reader) error {
+	file, _ := out.(*os.File)
 	info, statErr := file.Stat()
 	if statErr == nil && info.Mode()&os.ModeNamedPipe != 0 {
 		return fillPipe(context.Background(), file, records)
 	}
-	_, err := io.Copy(f.out, records)
+	_, err := io.Copy(out, records)
 	if err == nil && statErr == nil && info.Mode().IsRegular() {
-		return file.Sync() // after a power cut, the cursor must not be ahead of the output
+		return file.Sync() // After a power cut, the cursor must not be ahead of the output.
 	}
 	return err
 }
 
-// commandFeeder gives records to a new process.
-type commandFeeder struct {
-	argv           []string
-	stdout, stderr io.Writer
-}
-
-func (f commandFeeder) feed(ctx context.Context, records io.Reader, offsets runRange) error {
+func (c *Consumer) feedCommand(ctx context.Context, records io.Reader, offsets runRange) error {
+	argv := c.opts.Command
 	input, pipe, err := os.Pipe()
 	if err != nil {
 		return err
 	}
 	defer pipe.Close()
-	command := exec.Command(f.argv[0], f.argv[1:]...)
-	command.Stdin, command.Stdout, command.Stderr = input, f.stdout, f.stderr
+	command := exec.Command(argv[0], argv[1:]...)
+	command.Stdin, command.Stdout, command.Stderr = input, c.opts.Stdout, c.opts.Stderr
 	command.Env = append(os.Environ(), fmt.Sprint("TOPICFS_FROM=", offsets.from), fmt.Sprint("TOPICFS_TO=", offsets.to), "TOPICFS_PARTITION="+offsets.partition)
 	// If this process dies, the cursor's lock is free. The command must die too, or it
 	// would work on the same records as the next consume.
@@ -84,21 +92,21 @@ func (f commandFeeder) feed(ctx context.Context, records io.Reader, offsets runR
 	go func() {
 		err := fillPipe(running, pipe, records)
 		if err != nil && !errors.Is(err, errNotTaken) {
-			terminate() // or the command would take the end of its input for the end of the records
+			terminate() // Otherwise the command would take the end of its input for the end of the records.
 		}
 		_ = pipe.Close()
 		filled <- err
 	}()
 	exitErr := command.Wait()
 	exited()
-	_ = pipe.SetWriteDeadline(time.Now()) // a child of the command may keep the pipe open
+	_ = pipe.SetWriteDeadline(time.Now()) // A child of the command may keep the pipe open, and block the filling.
 	switch err := <-filled; {
 	case err != nil && !errors.Is(err, errNotTaken):
 		return err
 	case exitErr != nil:
-		return fmt.Errorf("%q failed: %w", f.argv[0], exitErr)
+		return fmt.Errorf("%q failed: %w", argv[0], exitErr)
 	case err != nil:
-		return fmt.Errorf("%q exited without reading all of its input", f.argv[0])
+		return fmt.Errorf("%q exited without reading all of its input", argv[0])
 	}
 	return nil
 }
@@ -152,9 +160,13 @@ func awaitEmpty(ctx context.Context, pipe *os.File) error {
 			abandoned = abandoned || broken > 0
 			unread, askErr = unix.IoctlGetInt(int(fd), unix.TIOCINQ)
 		})
-		if err := errors.Join(err, askErr); err != nil || unread == 0 {
+		if err := errors.Join(err, askErr); err != nil {
 			return err
-		} else if abandoned {
+		}
+		if unread == 0 {
+			return nil
+		}
+		if abandoned {
 			return errNotTaken
 		}
 		pause(ctx, delay)

@@ -57,16 +57,17 @@ func readClusterFlags(c *cli.Context, config *daemon.Config) (err error) {
 			return usagef(c, "--topics %q is no pattern; use one such as orders or 'logs.*'", pattern)
 		}
 	}
-	if profile.ReplicaBytes, profile.ReplicaSince, err = readBounds(c); err != nil {
+	if profile.ReplicaBytes, profile.ReplicaSince, err = readReplicaBounds(c); err != nil {
 		return err
 	}
 	if c.IsSet("client-config") {
-		return readProperties(c, config)
+		return readClientConfig(c, config)
 	}
 	return nil
 }
 
-// refuseFlags refuses any of the flags that is given, since the one that they need is not.
+// refuseFlags fails if any of the flags is given. The caller has found that the flag which they all need is
+// missing.
 func refuseFlags(c *cli.Context, flags []cli.Flag, needed string) error {
 	for _, flag := range flags {
 		if name := flag.Names()[0]; c.IsSet(name) {
@@ -90,7 +91,7 @@ func splitList(list string) []string {
 	return items
 }
 
-func readBounds(c *cli.Context) (int64, time.Duration, error) {
+func readReplicaBounds(c *cli.Context) (int64, time.Duration, error) {
 	text := c.String("replica-bytes")
 	size, _ := parseSize(text)
 	if c.IsSet("replica-bytes") && size < 1024 {
@@ -103,7 +104,7 @@ func readBounds(c *cli.Context) (int64, time.Duration, error) {
 	return size, since, err
 }
 
-func readProperties(c *cli.Context, config *daemon.Config) error {
+func readClientConfig(c *cli.Context, config *daemon.Config) error {
 	file := c.String("client-config")
 	// A background daemon reads the file again. A pipe would be empty by then, and the
 	// daemon would connect without TLS or SASL.

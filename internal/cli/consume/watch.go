@@ -1,4 +1,4 @@
-package cli
+package consume
 
 import (
 	"context"
@@ -9,16 +9,16 @@ import (
 	"syscall"
 )
 
-// arrivals tells of new records. Its stream stays open until the process ends: unmount
-// takes a process with an open stream for one that will exit when the stream ends.
+// arrivals tells of new records, by reading a .follow stream. The stream stays open until the process exits.
+// That tells unmount to wait for this process, rather than refuse because of its other open files.
 type arrivals struct {
 	stream *os.File // used only by the goroutine that runs watch
 	some   chan struct{}
 	ended  chan error
 }
 
-func watchArrivals(partition string) (*arrivals, error) {
-	stream, err := os.Open(filepath.Join(partition, "@end.follow"))
+func watchArrivals(dir string) (*arrivals, error) {
+	stream, err := os.Open(filepath.Join(dir, "@end.follow"))
 	if err != nil {
 		return nil, err
 	}
@@ -28,7 +28,8 @@ func watchArrivals(partition string) (*arrivals, error) {
 }
 
 func (a *arrivals) watch() error {
-	for buffer := make([]byte, feedBuffer); ; {
+	buffer := make([]byte, feedBuffer)
+	for {
 		_, err := a.stream.Read(buffer)
 		if errors.Is(err, syscall.ESTALE) || errors.Is(err, syscall.EIO) {
 			// Keep watching. The next run meets the same error, and reports it.
