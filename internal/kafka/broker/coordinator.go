@@ -1,10 +1,8 @@
 package broker
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/rand"
-	"encoding/gob"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,17 +13,16 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/backend"
-	"topicfs/internal/daemon/stash"
 	"topicfs/internal/syntax/name"
 	"topicfs/internal/sys/clock"
 	"topicfs/internal/sys/handover"
 )
 
-// coordinator has the groups that have members. Each change is in the stash before any member hears of it,
-// so a restart costs no rebalance.
+// coordinator has the groups that have members. Each change is saved for the next worker before any
+// member hears of it, so a restart costs no rebalance.
 type coordinator struct {
 	commons *backend.Commons
-	stash   *stash.Stash
+	saved   handover.Store
 	clock   clock.Clock
 
 	mu      sync.Mutex // guards the fields below
@@ -35,17 +32,22 @@ type coordinator struct {
 }
 
 func newCoordinator(commons *backend.Commons, opts Options) *coordinator {
-	c := &coordinator{commons: commons, stash: opts.Stash, clock: opts.Clock, groups: map[string]*group{}}
+	c := &coordinator{commons: commons, saved: opts.Handover, clock: opts.Clock, groups: map[string]*group{}}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, key := range c.stash.Keys(handover.Group) {
-		g := &group{since: c.clock.Now()}
-		if gob.NewDecoder(bytes.NewReader(c.stash.Get(key))).Decode(g) == nil && c.add(g) == nil {
-			for _, m := range g.Members {
-				m.heard = g.since
-			}
-			c.settle(g)
+	for _, key := range c.saved.Keys(handover.Group) {
+		g, found := handover.Load[*group](c.saved, key)
+		if !found {
+			continue
 		}
+		if err := c.add(g); err != nil {
+			continue // Its members will be told that they are unknown, and will join again.
+		}
+		g.since = c.clock.Now()
+		for _, m := range g.Members {
+			m.heard = g.since
+		}
+		c.settle(g)
 	}
 	return c
 }
@@ -82,7 +84,7 @@ func (c *coordinator) settle(g *group) {
 		g.timer.Stop()
 	}
 	if len(g.Members) == 0 {
-		c.stash.Apply(handover.Delete(key))
+		c.saved.Apply(handover.Delete(key))
 		delete(c.groups, g.ID)
 		g.release()
 		return
@@ -90,9 +92,7 @@ func (c *coordinator) settle(g *group) {
 	if g.allHaveJoined() {
 		g.startGeneration(now)
 	}
-	var saved bytes.Buffer
-	_ = gob.NewEncoder(&saved).Encode(g) // it cannot fail
-	c.stash.Apply(handover.PutBytes(key, saved.Bytes()))
+	c.saved.Apply(handover.Put(key, g))
 	g.answerWaiting(now)
 
 	wait := maxSession

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"errors"
+	"reflect"
 	"strconv"
 	"testing"
 	"time"
@@ -10,6 +11,7 @@ import (
 
 	"topicfs/internal/backend"
 	"topicfs/internal/sys/clock"
+	"topicfs/internal/sys/handover/handovertest"
 )
 
 const (
@@ -26,11 +28,11 @@ type meeting struct {
 
 func newMeeting(t *testing.T) meeting {
 	fake := clock.NewFake(time.Unix(1e9, 0))
-	return meeting{t, newCoordinator(new(backend.Commons), Options{Clock: fake}), fake}
+	return meeting{t, newCoordinator(new(backend.Commons), Options{Clock: fake, Handover: handovertest.Open(nil)}), fake}
 }
 
 func (m meeting) ask(id, instance string, protocols ...string) <-chan joined {
-	joiner := &member{ID: id, Instance: instance, Session: session, Patience: patience}
+	joiner := &member{ID: id, Instance: instance, SessionTimeout: session, RebalanceTimeout: patience}
 	for _, name := range protocols {
 		joiner.Protocols = append(joiner.Protocols, protocol{Name: name})
 	}
@@ -139,7 +141,37 @@ func TestMembersAgreeOnAProtocol(t *testing.T) {
 func TestMembersAreLimited(t *testing.T) {
 	m := newMeeting(t)
 	for i := range maxMembers {
-		m.want(answerOf(m, m.join(strconv.Itoa(i), "consumer", &member{Session: session, Patience: patience, Protocols: []protocol{{Name: "range"}}}, false)).err, nil)
+		m.want(answerOf(m, m.join(strconv.Itoa(i), "consumer", &member{SessionTimeout: session, RebalanceTimeout: patience, Protocols: []protocol{{Name: "range"}}}, false)).err, nil)
 	}
 	m.want(answerOf(m, m.ask("", "", "range")).err, kerr.GroupMaxSizeReached)
+}
+
+func TestNextWorkerTakesTheGroupOverWithNoRebalance(t *testing.T) {
+	m := newMeeting(t)
+	leader, follower := m.pair("a", "")
+	before, _ := m.describe("g")
+	m.close()
+	m.clock.Advance(session - 1)
+	m.coordinator = newCoordinator(new(backend.Commons), Options{Clock: m.clock, Handover: m.saved})
+	if after, _ := m.describe("g"); !reflect.DeepEqual(after, before) {
+		t.Errorf("the group was %+v, and is %+v", before, after)
+	}
+	m.clock.Advance(session - 1)
+	m.want(m.hear(follower, preparing), nil)
+	m.clock.Advance(1)
+	m.want(m.hear(leader, preparing), kerr.UnknownMemberID)
+}
+
+func TestNextWorkerHasTheOffsetsThatWereKeptInMemory(t *testing.T) {
+	s, log := newServer(t)
+	at := place{"t", log}
+	saved := handovertest.Open(nil)
+	first := newOffsets(s.Store, saved)
+	first.inMemory = true
+	check(t, first.save(at, "kept", 0, "a note that is not UTF-8: \xff"))
+	check(t, first.save(at, "removed", 1, ""))
+	check(t, first.remove(at, "removed"))
+	if next := newOffsets(s.Store, saved); !reflect.DeepEqual(next.kept, first.kept) || next.count != 2 {
+		t.Errorf("kept %v, and the next worker has %d: %v", first.kept, next.count, next.kept)
+	}
 }

@@ -24,33 +24,40 @@ const (
 )
 
 // group is a consumer group that has members, under Kafka's classic protocol. coordinator.mu guards it and
-// its members. The exported fields go to the next process, so they are a part of stash.Version's layout.
+// its members. The tagged fields are saved for the next worker.
 type group struct {
-	ID, ProtocolType, Protocol string
-	Generation                 int32
-	State                      state
-	Members                    []*member // the first is the leader
+	ID           string    `cbor:"id,omitempty"`
+	ProtocolType string    `cbor:"protocol_type,omitempty"`
+	Protocol     string    `cbor:"protocol,omitempty"`
+	Generation   int32     `cbor:"generation,omitempty"`
+	State        state     `cbor:"state,omitempty"`
+	Members      []*member `cbor:"members,omitempty"` // The first is the leader.
 
 	since   time.Time // when it came into its state
 	timer   clock.Timer
-	release func() // gives the name back to the files
+	release func() // lets the mount's files use the group's cursors again
 }
 
 type member struct {
-	ID, Instance, ClientID, Host string
-	// Session is how long it may be silent, and Patience how long a rebalance waits for it.
-	Session, Patience time.Duration
-	Protocols         []protocol // in order of preference
-	Assignment        []byte
+	ID string `cbor:"id,omitempty"`
+	// Instance is the group.instance.id of a static member, and otherwise empty.
+	Instance string `cbor:"instance,omitempty"`
+	ClientID string `cbor:"client_id,omitempty"`
+	Host     string `cbor:"host,omitempty"`
+	// SessionTimeout is how long it may be silent, and RebalanceTimeout how long a rebalance waits for it.
+	SessionTimeout   time.Duration `cbor:"session_timeout,omitempty"`
+	RebalanceTimeout time.Duration `cbor:"rebalance_timeout,omitempty"`
+	Protocols        []protocol    `cbor:"protocols,omitempty"` // in order of preference
+	Assignment       []byte        `cbor:"assignment,omitempty"`
 
 	heard   time.Time
-	joining chan joined // set while it waits for that answer
-	syncing chan synced
+	joining chan joined // set while its JoinGroup waits for an answer
+	syncing chan synced // set while its SyncGroup waits for an answer
 }
 
 type protocol struct {
-	Name     string
-	Metadata []byte
+	Name     string `cbor:"name,omitempty"`
+	Metadata []byte `cbor:"metadata,omitempty"`
 }
 
 type joined struct {
@@ -159,9 +166,9 @@ func (g *group) remove(m *member, now time.Time) {
 
 // deadline returns when a member is dropped if nothing more is heard, and false if it is the one who waits.
 func (g *group) deadline(m *member) (time.Time, bool) {
-	at := m.heard.Add(m.Session)
+	at := m.heard.Add(m.SessionTimeout)
 	if g.State != stable {
-		longest := slices.MaxFunc(g.Members, func(a, b *member) int { return int(a.Patience - b.Patience) }).Patience
+		longest := slices.MaxFunc(g.Members, func(a, b *member) int { return int(a.RebalanceTimeout - b.RebalanceTimeout) }).RebalanceTimeout
 		if over := g.since.Add(longest); over.Before(at) {
 			at = over
 		}

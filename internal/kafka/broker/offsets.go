@@ -2,7 +2,6 @@ package broker
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"maps"
 	"sync"
@@ -10,7 +9,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"topicfs/engine"
-	"topicfs/internal/daemon/stash"
 	"topicfs/internal/syntax/name"
 	"topicfs/internal/sys/handover"
 )
@@ -19,7 +17,7 @@ import (
 // a cursor, so there they are kept in memory, over the cursors that it has.
 type offsets struct {
 	inMemory bool
-	stash    *stash.Stash
+	saved    handover.Store
 
 	mu    sync.Mutex                          // guards the fields below
 	kept  map[string]map[string]engine.Cursor // by TOPIC/N, then by cursor; an offset of -1 hides a stored one
@@ -34,12 +32,12 @@ type place struct {
 
 func (at place) path() string { return pathOf(at.topic, int32(at.log.Number())) }
 
-func newOffsets(store *engine.Store, kept *stash.Stash) *offsets {
-	o := &offsets{inMemory: store.ReadOnly(), stash: kept, kept: map[string]map[string]engine.Cursor{}}
-	for _, key := range kept.Keys(handover.Offsets) {
-		var cursors map[string]engine.Cursor
-		if json.Unmarshal(kept.Get(key), &cursors) == nil {
-			o.kept[key.Name], o.count = cursors, o.count+len(cursors)
+func newOffsets(store *engine.Store, saved handover.Store) *offsets {
+	o := &offsets{inMemory: store.ReadOnly(), saved: saved, kept: map[string]map[string]engine.Cursor{}}
+	for _, key := range saved.Keys(handover.Offsets) {
+		if cursors, found := handover.Load[map[string]engine.Cursor](saved, key); found {
+			o.kept[key.Name] = cursors
+			o.count += len(cursors)
 		}
 	}
 	return o
@@ -93,8 +91,7 @@ func (o *offsets) keep(at place, cursor string, saved engine.Cursor) error {
 		o.kept[path] = map[string]engine.Cursor{}
 	}
 	o.kept[path][cursor] = saved
-	text, _ := json.Marshal(o.kept[path]) // it cannot fail
-	o.stash.Apply(handover.PutBytes(handover.Key{Kind: handover.Offsets, Name: path}, text))
+	o.saved.Apply(handover.Put(handover.Key{Kind: handover.Offsets, Name: path}, o.kept[path]))
 	return nil
 }
 

@@ -19,7 +19,7 @@ func (c *connection) joinGroup(request *kmsg.JoinGroupRequest) kmsg.Response {
 	switch {
 	case request.Group == "":
 		result.err = kerr.InvalidGroupID
-	case joiner.Session < minSession || joiner.Session > maxSession:
+	case joiner.SessionTimeout < minSession || joiner.SessionTimeout > maxSession:
 		result.err = kerr.InvalidSessionTimeout
 	case size > maxSubscription:
 		result.err = refuse(kerr.InvalidRequest, "a member's subscription takes %d bytes, and the limit is %d", size, maxSubscription)
@@ -42,10 +42,10 @@ func (c *connection) joinGroup(request *kmsg.JoinGroupRequest) kmsg.Response {
 func newMember(request *kmsg.JoinGroupRequest, clientID, host string) (m *member, size int) {
 	m = &member{
 		ID: request.MemberID, Instance: textOf(request.InstanceID), ClientID: clientID, Host: host,
-		Session: time.Duration(request.SessionTimeoutMillis) * time.Millisecond, Patience: time.Duration(request.RebalanceTimeoutMillis) * time.Millisecond,
+		SessionTimeout: time.Duration(request.SessionTimeoutMillis) * time.Millisecond, RebalanceTimeout: time.Duration(request.RebalanceTimeoutMillis) * time.Millisecond,
 	}
 	if request.Version == 0 {
-		m.Patience = m.Session
+		m.RebalanceTimeout = m.SessionTimeout
 	}
 	for _, p := range request.Protocols {
 		m.Protocols, size = append(m.Protocols, protocol{p.Name, bytes.Clone(p.Metadata)}), size+decodedExpansion+len(p.Name)+len(p.Metadata)

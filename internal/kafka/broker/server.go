@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"topicfs/internal/backend"
-	"topicfs/internal/daemon/stash"
 	"topicfs/internal/sys/clock"
 	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/handover"
 )
 
 // nodeID is this broker's number.
@@ -28,9 +28,9 @@ type Options struct {
 	// OpenToAll serves any address and user, and not only this process's user and root.
 	OpenToAll bool
 	ClusterID string
-	// Stash, unless it is nil, hands the groups to the next process.
-	Stash *stash.Stash
-	Clock clock.Clock
+	// Handover, unless it is nil, keeps the groups for the next worker.
+	Handover handover.Store
+	Clock    clock.Clock
 	// Report is told of what was refused, since an error code cannot say why.
 	Report func(path string, err error)
 }
@@ -57,11 +57,12 @@ type Server struct {
 // New takes over any groups that an earlier process left. It must come before the files are served.
 func New(local backend.Local, opts Options) *Server {
 	opts.Clock = cmp.Or[clock.Clock](opts.Clock, clock.System{})
+	opts.Handover = cmp.Or[handover.Store](opts.Handover, handover.Nowhere{})
 	local.Shared.Listening = true
 	s := &Server{Options: opts, Local: local, memory: newMemory(), mostConnections: connectionLimit()}
 	s.spareRuns = semaphore.NewWeighted(s.mostConnections)
 	s.ctx, s.stop = context.WithCancel(context.Background())
-	s.groups, s.offsets = newCoordinator(local.Shared, opts), newOffsets(local.Store, opts.Stash)
+	s.groups, s.offsets = newCoordinator(local.Shared, opts), newOffsets(local.Store, opts.Handover)
 	return s
 }
 

@@ -21,12 +21,12 @@ type Log interface {
 
 // SavedOffset is a cursor's value.
 type SavedOffset struct {
-	Offset int64     `json:"offset"`
-	Saved  time.Time `json:"saved"`
+	Offset int64     `json:"offset" cbor:"offset,omitempty"`
+	Saved  time.Time `json:"saved" cbor:"saved,omitempty"`
 	// Note is the metadata that a Kafka client committed with the offset.
-	Note string `json:"note,omitempty"`
+	Note string `json:"note,omitempty" cbor:"note,omitempty"`
 	// Group is the id of its consumer group, if that is too long for the name.
-	Group string `json:"group,omitempty"`
+	Group string `json:"group,omitempty" cbor:"group,omitempty"`
 }
 
 // Resolve returns the offset that p means now. It may lie outside the log.
