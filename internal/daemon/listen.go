@@ -47,7 +47,7 @@ func (w *worker) newBroker(owner backend.Backend) (start func() error, stop func
 	id := sha256.Sum256(fmt.Append(nil, w.DataDir, w.dataInode()))
 	server := broker.New(owner.(backend.Local), broker.Options{
 		Advertise: w.Advertise, OpenToAll: w.OpenToAll, ClusterID: base64.RawURLEncoding.EncodeToString(id[:16]),
-		Stash: w.link.Stash(), Report: w.journal.ReportClient,
+		Handover: w.link.Stash(), Report: w.journal.ReportClient,
 	})
 	return func() error {
 		file := os.NewFile(uintptr(w.link.Listener()), w.Listen)
