@@ -2,7 +2,6 @@ package broker
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -23,7 +22,7 @@ import (
 
 var errBadRequest = fault.New(syscall.EPROTO, "it is no request that topicfs takes")
 
-// api is one kind of request.
+// api is how one kind of request is served.
 type api struct {
 	least, most int16 // the versions that are implemented
 	// serve returns nil if there is to be no answer.
@@ -36,12 +35,13 @@ func register[Request kmsg.Request](key kmsg.Key, least, most int16, serve func(
 	apis[key] = api{least, most, func(c *connection, request kmsg.Request) kmsg.Response { return serve(c, request.(Request)) }}
 }
 
-// connection is one client's. It belongs to one goroutine.
+// connection is one client's TCP connection. It belongs to one goroutine.
 type connection struct {
 	*Server
-	conn       *net.TCPConn
-	in         *bufio.Reader
-	host       string // with port, this broker's address as the client is told it
+	conn *net.TCPConn
+	in   *bufio.Reader
+	// host and port are the address that this client is told to reach the broker at.
+	host       string
 	port       int32
 	clientHost string
 	clientID   string // in the request under way
@@ -56,27 +56,40 @@ func (s *Server) newConnection(conn *net.TCPConn) *connection {
 		address = conn.LocalAddr().String()
 	}
 	host, port, _ := net.SplitHostPort(address)
-	number, _ := strconv.Atoi(port) // the flag has been checked
+	number, _ := strconv.Atoi(port) // The command line has checked the address.
 	return &connection{Server: s, conn: conn, in: bufio.NewReader(conn), host: host, port: int32(number), clientHost: "/" + conn.RemoteAddr().(*net.TCPAddr).IP.String()}
 }
 
 func (c *connection) serve() (err error) {
 	defer context.AfterFunc(c.ctx, func() {
-		_, _ = c.conn.SetReadDeadline(time.Now()), c.conn.SetWriteDeadline(time.Now().Add(stopPatience))
+		_ = c.conn.SetReadDeadline(time.Now())
+		_ = c.conn.SetWriteDeadline(time.Now().Add(stopPatience))
 	})()
 	for err == nil {
-		err = cmp.Or(c.serveOne(), c.hangUp)
+		err = c.serveOne()
+		if err == nil {
+			err = c.hangUp
+		}
 	}
-	// A close with requests unread is a reset, at which a producer may drop its last answers and send those batches again.
-	if c.ctx.Err() != nil && time.Since(c.producedAt) < stopPatience && c.conn.CloseWrite() == nil {
+	// Closing a socket with requests unread resets the connection. A producer may then lose its last
+	// responses, and send batches again that are stored already.
+	if c.ctx.Err() != nil && time.Since(c.producedAt) < stopPatience {
 		c.drain()
 	}
 	return err
 }
 
-// drain reads until the client closes its end. The stop may yet move the deadline, once.
+// drain ends the responses, and discards requests until the client closes its end or stopPatience is over.
+// It loops because the server's stop may set the read deadline to now, just after this has set it.
 func (c *connection) drain() {
-	for until := time.Now().Add(stopPatience); time.Now().Before(until) && c.conn.SetReadDeadline(until) == nil; {
+	if err := c.conn.CloseWrite(); err != nil {
+		return
+	}
+	until := time.Now().Add(stopPatience)
+	for time.Now().Before(until) {
+		if err := c.conn.SetReadDeadline(until); err != nil {
+			return
+		}
 		if _, err := io.Copy(io.Discard, c.in); !errors.Is(err, os.ErrDeadlineExceeded) {
 			return
 		}
@@ -86,7 +99,10 @@ func (c *connection) drain() {
 // readWithin sets the deadline for reads. It checks for a stop afterwards, because it may just have
 // overwritten the deadline that the stop had set.
 func (c *connection) readWithin(limit time.Duration) error {
-	return cmp.Or(c.conn.SetReadDeadline(time.Now().Add(limit)), c.ctx.Err())
+	if err := c.conn.SetReadDeadline(time.Now().Add(limit)); err != nil {
+		return err
+	}
+	return c.ctx.Err()
 }
 
 // renewWriteDeadline gives the client time to take more of a response, but only a little once the server is stopping.
@@ -97,7 +113,8 @@ func (c *connection) renewWriteDeadline() {
 	}
 }
 
-// serveOne gives a request no memory until its kind and its size have been checked.
+// serveOne reads one request and answers it. It allocates nothing for the request until its kind and size
+// have been checked.
 func (c *connection) serveOne() error {
 	const sizeBytes, shortest = 4, 10
 	if err := c.readWithin(idleTimeout); err != nil {
@@ -134,7 +151,8 @@ func (c *connection) serveOne() error {
 	return c.send(header, response)
 }
 
-// answer serves a request of a known kind. The response may point into frame. header has room for its size.
+// answer serves a request of a known kind. The response may point into frame. The first four bytes of its
+// header are left for the caller to put the size in.
 func (c *connection) answer(frame []byte) (header []byte, _ kmsg.Response, _ error) {
 	r := kbin.Reader{Src: frame}
 	key, version := kmsg.Key(r.Int16()), r.Int16()
@@ -149,7 +167,7 @@ func (c *connection) answer(frame []byte) (header []byte, _ kmsg.Response, _ err
 	request.SetVersion(version)
 	if c.clientID = textOf(r.NullableString()); request.IsFlexible() {
 		if kmsg.SkipTags(&r); key != kmsg.ApiVersions {
-			header = append(header, 0) // no tagged fields
+			header = append(header, 0) // The header has no tagged fields.
 		}
 	}
 	free, err := c.memory.forDecoding(c.ctx, key, len(frame))
@@ -185,7 +203,7 @@ func textOf(s *string) string {
 	return *s
 }
 
-// distinct leaves out repeats, each of which would be answered in full.
+// distinct drops repeated names. Otherwise a small request could ask for the same large answer many times.
 func distinct(names []string) (kept []string) {
 	seen := map[string]bool{}
 	for _, name := range names {

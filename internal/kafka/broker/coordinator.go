@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -27,7 +28,7 @@ type coordinator struct {
 
 	mu      sync.Mutex // guards the fields below
 	groups  map[string]*group
-	offered []string // the latest ids that were given out, and have yet to be used
+	offered []string // the latest member ids that were given out, and that nobody has joined with yet
 	closed  bool
 }
 
@@ -61,7 +62,8 @@ func (c *coordinator) close() {
 	}
 }
 
-// add refuses with a code after which consumers try again, and so take over when the lock is gone.
+// add takes the group's cursors for its members. If a program has locked one, it fails with a code that
+// makes consumers try again, so they take over once the lock is gone.
 func (c *coordinator) add(g *group) error {
 	release, ok := c.commons.ClaimForGroup(name.CursorOf(g.ID))
 	if !ok {
@@ -71,8 +73,8 @@ func (c *coordinator) add(g *group) error {
 	return nil
 }
 
-// settle follows each change to a group. It drops the members that are overdue, takes the group as far as it
-// can go, saves it, and only then answers those who wait.
+// settle must be called after each change to a group. It drops the members that are overdue, starts the next
+// generation if all have joined, saves the group, and only then answers the requests that wait.
 func (c *coordinator) settle(g *group) {
 	now, key := c.clock.Now(), handover.Key{Kind: handover.Group, Name: name.CursorOf(g.ID)}
 	for _, m := range slices.Clone(g.Members) {
@@ -110,14 +112,15 @@ func (c *coordinator) settle(g *group) {
 	})
 }
 
-// join returns where the answer will come. With confirms, a new member is first given only its id.
+// join returns the channel on which the answer will come. If confirms is set, a new member is first given
+// only its id, and must join again with it.
 func (c *coordinator) join(id, protocolType string, joiner *member, confirms bool) <-chan joined {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	answer := make(chan joined, 1)
 	g := cmp.Or(c.groups[id], &group{ID: id, ProtocolType: protocolType, State: empty})
 	old, err := g.find(claim{member: joiner.ID, instance: joiner.Instance})
-	if joiner.ID == "" || err == kerr.UnknownMemberID && slices.Contains(c.offered, joiner.ID) { //nolint:errorlint // it is not wrapped
+	if joiner.ID == "" || errors.Is(err, kerr.UnknownMemberID) && slices.Contains(c.offered, joiner.ID) {
 		err = nil
 	}
 	switch {
@@ -166,15 +169,22 @@ func (c *coordinator) admit(g *group, joiner *member, confirms bool) error {
 	return nil
 }
 
-// readmit puts a member's new request in the place of its last. It starts a rebalance only if that may change anything.
+// readmit replaces a member that joins again. It starts a rebalance only if that could change the assignments.
 func (g *group) readmit(old, joiner *member, now time.Time) {
-	place, restarted := slices.Index(g.Members, old), joiner.ID == ""
-	if g.Members[place], joiner.Assignment = joiner, old.Assignment; restarted {
+	i := slices.Index(g.Members, old)
+	g.Members[i] = joiner
+	joiner.Assignment = old.Assignment
+	if joiner.ID == "" { // A static member has restarted, so its old process is fenced off.
 		joiner.ID = newMemberID(joiner)
-		if old.dismiss(kerr.FencedInstanceID); g.State != stable || g.elect() != g.Protocol {
+		old.dismiss(kerr.FencedInstanceID)
+		if g.State != stable || g.elect() != g.Protocol {
 			g.rebalance(now)
 		}
-	} else if old.dismiss(kerr.RebalanceInProgress); !joiner.saysTheSame(old) || place == 0 && g.State == stable {
+		return
+	}
+	old.dismiss(kerr.RebalanceInProgress)
+	isLeader := i == 0
+	if !joiner.hasSameProtocols(old) || isLeader && g.State == stable {
 		g.rebalance(now)
 	}
 }
@@ -195,7 +205,7 @@ func (c *coordinator) check(who claim) (*group, *member, error) {
 	return g, m, nil
 }
 
-// hear takes a member's sign of life. It tells of a rebalance if the group is in the given state.
+// hear notes that a member is alive. It returns RebalanceInProgress if the group is in the given state.
 func (c *coordinator) hear(who claim, rebalancing state) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -206,7 +216,8 @@ func (c *coordinator) hear(who claim, rebalancing state) error {
 	return err
 }
 
-// mayCommit lets a client that is no member commit only while nobody else uses the name.
+// mayCommit returns why a client may not commit offsets, or nil. One that is not a member may do so only
+// while the group has no members and none of its cursors is locked.
 func (c *coordinator) mayCommit(who claim) error {
 	hasMembers, isLocked := c.commons.UsersOf(name.CursorOf(who.group))
 	if who.generation < 0 && !hasMembers && !isLocked {

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	session  = 10 * time.Second
-	patience = 25 * time.Second
+	session          = 10 * time.Second
+	rebalanceTimeout = 25 * time.Second
 )
 
 // meeting is group "g" under a clock that only the test moves. Every answer is then there at once, or not due.
@@ -32,7 +32,7 @@ func newMeeting(t *testing.T) meeting {
 }
 
 func (m meeting) ask(id, instance string, protocols ...string) <-chan joined {
-	joiner := &member{ID: id, Instance: instance, SessionTimeout: session, RebalanceTimeout: patience}
+	joiner := &member{ID: id, Instance: instance, SessionTimeout: session, RebalanceTimeout: rebalanceTimeout}
 	for _, name := range protocols {
 		joiner.Protocols = append(joiner.Protocols, protocol{Name: name})
 	}
@@ -98,7 +98,7 @@ func TestRebalanceWaitsForABusyMemberButNotForEver(t *testing.T) {
 		if len(newcomer) > 0 {
 			t.Fatal("the rebalance did not wait")
 		}
-		m.clock.Advance(patience / 5)
+		m.clock.Advance(rebalanceTimeout / 5)
 	}
 	m.want(answerOf(m, newcomer).err, nil)
 	if got := answerOf(m, rejoined); len(got.members) != 2 {
@@ -141,7 +141,7 @@ func TestMembersAgreeOnAProtocol(t *testing.T) {
 func TestMembersAreLimited(t *testing.T) {
 	m := newMeeting(t)
 	for i := range maxMembers {
-		m.want(answerOf(m, m.join(strconv.Itoa(i), "consumer", &member{SessionTimeout: session, RebalanceTimeout: patience, Protocols: []protocol{{Name: "range"}}}, false)).err, nil)
+		m.want(answerOf(m, m.join(strconv.Itoa(i), "consumer", &member{SessionTimeout: session, RebalanceTimeout: rebalanceTimeout, Protocols: []protocol{{Name: "range"}}}, false)).err, nil)
 	}
 	m.want(answerOf(m, m.ask("", "", "range")).err, kerr.GroupMaxSizeReached)
 }
@@ -164,7 +164,7 @@ func TestNextWorkerTakesTheGroupOverWithNoRebalance(t *testing.T) {
 
 func TestNextWorkerHasTheOffsetsThatWereKeptInMemory(t *testing.T) {
 	s, log := newServer(t)
-	at := place{"t", log}
+	at := topicPartition{"t", log}
 	saved := handovertest.Open(nil)
 	first := newOffsets(s.Store, saved)
 	first.inMemory = true

@@ -26,7 +26,7 @@ func refuse(code *kerr.Error, format string, args ...any) error {
 	return refusal{code, fault.New(syscall.EINVAL, format, args...)}
 }
 
-// codes is searched in order.
+// codes gives Kafka's code for each of the store's errors. The first match counts.
 var codes = []struct {
 	cause error
 	code  *kerr.Error
@@ -35,7 +35,7 @@ var codes = []struct {
 	{engine.ErrNoPartition, kerr.UnknownTopicOrPartition},
 	{engine.ErrRemoved, kerr.UnknownTopicOrPartition},
 	{engine.ErrExists, kerr.TopicAlreadyExists},
-	{engine.ErrReadOnly, kerr.TopicAuthorizationFailed}, // no client tries that again
+	{engine.ErrReadOnly, kerr.TopicAuthorizationFailed}, // Clients do not retry after this code.
 	{engine.ErrTooManyCursors, kerr.InvalidCommitOffsetSize},
 	{wire.ErrOutOfOrder, kerr.OutOfOrderSequenceNumber},
 	{wire.ErrOldEpoch, kerr.InvalidProducerEpoch},
@@ -60,11 +60,11 @@ func codeOf(err error) int16 {
 			return c.code.Code
 		}
 	}
-	return kerr.KafkaStorageError.Code // clients try again
+	return kerr.KafkaStorageError.Code // Clients retry after this code.
 }
 
-// explain returns the code and the message for an error, which may be nil. It tells .errors too, unless
-// clients meet that error in the ordinary course of things.
+// explain returns the code and the message for an error, which may be nil. It also reports the error for
+// .errors, unless it is one that healthy clients meet all the time.
 func (c *connection) explain(path string, err error) (int16, *string) {
 	if err == nil {
 		return 0, nil
@@ -82,5 +82,17 @@ func (c *connection) code(path string, err error) int16 {
 	return code
 }
 
-// errNoTransactions has the one code that every client takes as final for a transactional producer.
+// errNoTransactions refuses a transactional producer, with the only code at which every client gives up.
 var errNoTransactions = refuse(kerr.TransactionalIDAuthorizationFailed, "topicfs has no transactions; leave transactional.id unset")
+
+// groupCode is code for a request about a consumer group. A fault of the store becomes
+// CoordinatorNotAvailable, after which consumers and tools retry.
+func (c *connection) groupCode(err error) int16 {
+	if _, isCode := err.(*kerr.Error); isCode || err == nil { //nolint:errorlint // A bare code has no cause to report.
+		return codeOf(err)
+	}
+	if c.code("", err) == kerr.TopicAuthorizationFailed.Code {
+		return kerr.GroupAuthorizationFailed.Code
+	}
+	return kerr.CoordinatorNotAvailable.Code
+}

@@ -11,12 +11,12 @@ import (
 	"topicfs/internal/sys/clock"
 )
 
-// state has Kafka's names.
+// state is a group's state, under the name that Kafka has for it.
 type state string
 
 const (
-	empty state = "Empty" // it has offsets, and no members
-	dead  state = "Dead"  // it has neither
+	empty state = "Empty" // The group has offsets, and no members.
+	dead  state = "Dead"  // The group has neither.
 	// A rebalance waits for every member to join, and then for the leader to hand out the partitions.
 	preparing  state = "PreparingRebalance"
 	completing state = "CompletingRebalance"
@@ -73,7 +73,7 @@ type synced struct {
 	assignment             []byte
 }
 
-// claim is who a request says that it comes from.
+// claim is the member that a request says it comes from. It has yet to be checked.
 type claim struct {
 	group, member, instance string
 	generation              int32
@@ -94,11 +94,11 @@ func (m *member) instance() *string {
 	return new(m.Instance)
 }
 
-func (m *member) saysTheSame(other *member) bool {
+func (m *member) hasSameProtocols(other *member) bool {
 	return slices.EqualFunc(m.Protocols, other.Protocols, func(a, b protocol) bool { return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata) })
 }
 
-// dismiss answers any request of the member's that is waiting.
+// dismiss fails the member's JoinGroup or SyncGroup, if one is waiting.
 func (m *member) dismiss(cause error) {
 	if m.joining != nil {
 		m.joining <- joined{err: cause, memberID: m.ID}
@@ -109,22 +109,31 @@ func (m *member) dismiss(cause error) {
 	m.joining, m.syncing = nil, nil
 }
 
-// find goes by the instance, if the claim has one.
+// find looks a static member up by its instance id, and any other by its member id.
 func (g *group) find(who claim) (*member, error) {
 	for _, m := range g.Members {
-		if who.instance != "" && m.Instance == who.instance && who.member != "" && m.ID != who.member {
-			return nil, kerr.FencedInstanceID
-		} else if who.instance != "" && m.Instance == who.instance || who.instance == "" && m.ID == who.member {
+		if who.instance == "" && m.ID == who.member {
+			return m, nil
+		}
+		if who.instance != "" && m.Instance == who.instance {
+			if who.member != "" && m.ID != who.member {
+				return nil, kerr.FencedInstanceID
+			}
 			return m, nil
 		}
 	}
 	return nil, kerr.UnknownMemberID
 }
 
-// common returns the joiner's first protocol that every member but except has, or "".
+// common returns the first of joiner's protocols that all the members support, or "". The member except is
+// not asked.
 func (g *group) common(joiner, except *member) string {
 	for _, p := range joiner.Protocols {
-		if !slices.ContainsFunc(g.Members, func(m *member) bool { _, has := m.metadata(p.Name); return !has && m != except }) {
+		lacksIt := func(m *member) bool {
+			_, has := m.metadata(p.Name)
+			return !has && m != except
+		}
+		if !slices.ContainsFunc(g.Members, lacksIt) {
 			return p.Name
 		}
 	}
@@ -164,7 +173,8 @@ func (g *group) remove(m *member, now time.Time) {
 	g.rebalance(now)
 }
 
-// deadline returns when a member is dropped if nothing more is heard, and false if it is the one who waits.
+// deadline returns when a member is dropped if nothing more is heard from it. It reports false while the
+// member is waiting for an answer, since its silence is then not its fault.
 func (g *group) deadline(m *member) (time.Time, bool) {
 	at := m.heard.Add(m.SessionTimeout)
 	if g.State != stable {
@@ -185,7 +195,7 @@ func (g *group) startGeneration(now time.Time) {
 	g.enter(completing, now)
 }
 
-// answerWaiting tells each member that waits what the group's state has for it.
+// answerWaiting answers each waiting JoinGroup and SyncGroup, if the rebalance has come far enough for it.
 func (g *group) answerWaiting(now time.Time) {
 	for _, m := range g.Members {
 		if m.joining != nil && g.State != preparing {
@@ -203,7 +213,8 @@ func (g *group) welcome(m *member) joined {
 	answer := joined{memberID: m.ID, leader: g.Members[0].ID, protocol: g.Protocol, generation: g.Generation}
 	if m != g.Members[0] {
 		return answer
-	} else if g.State == stable { // a static leader has come back, and must not hand the partitions out anew
+	} else if g.State == stable {
+		// A static leader has restarted. Naming another leader keeps it from assigning the partitions anew.
 		answer.leader = "former-" + m.ID
 		return answer
 	}

@@ -13,11 +13,11 @@ import (
 	"topicfs/internal/data/record"
 )
 
-// docs/listen.md states these.
+// The manual lists these limits, so change it with them.
 const (
-	maxConnections = 1000 // and as many segments again may be open for fetches
+	maxConnections = 1000 // connectionLimit may lower this.
 	maxProduce     = record.MaxSize + 1<<20
-	maxRequest     = 1 << 20 // any other
+	maxRequest     = 1 << 20 // for any request but Produce
 	maxFetch       = 50 << 20
 	// maxItems bounds the topics, partitions, settings and so on that one request names, all together.
 	maxItems      = 30_000
@@ -25,15 +25,16 @@ const (
 	maxNote       = 4096   // the text that comes with a committed offset
 
 	maxMembers      = 1000      // of all groups
-	maxSubscription = 256 << 10 // what one member says of itself
+	maxSubscription = 256 << 10 // the metadata of one member's protocols
 	maxKeptOffsets  = 20_000    // those that a read-only store keeps in memory
 	minSession      = time.Second
 	maxSession      = 30 * time.Minute
 	maxFetchWait    = 30 * time.Second
 	idleTimeout     = 10 * time.Minute
 	transferTimeout = 30 * time.Second
-	stopPatience    = 500 * time.Millisecond // for the last answers to be taken
-	// A request waits for memory only among those of its own class. Small ones are not counted.
+	stopPatience    = 500 * time.Millisecond // how long a stop waits for clients to take their last responses
+	// Large requests and usual ones have classMemory each, so that neither kind starves the other. Small
+	// ones are not counted.
 	smallRequest, largeRequest = 4 << 10, 2 << 20
 	classMemory                = 144 << 20
 	decodedExpansion           = 140 // the most memory that one byte of a request can take as a structure
@@ -47,8 +48,8 @@ func connectionLimit() int64 {
 	return int64(min(limit.Cur/8, maxConnections))
 }
 
-// memory bounds what the requests under way take. Decoding has a share of its own, which is never held while
-// a client is waited for.
+// memory bounds the memory of the requests under way. Decoding has a share of its own. That is never held
+// while waiting for a client, so a slow client cannot hold up the decoding of others.
 type memory struct{ usual, large, decoding *semaphore.Weighted }
 
 func newMemory() memory {
@@ -70,20 +71,24 @@ func (m memory) forFrame(ctx context.Context, size int) (free func(), err error)
 }
 
 func (m memory) forDecoding(ctx context.Context, key kmsg.Key, size int) (free func(), err error) {
-	if key == kmsg.Produce { // checkProduce bounds its structure
+	if key == kmsg.Produce { // Its records are not copied, and checkProduce bounds the count of its other parts.
 		size = min(size, maxItems)
 	}
 	return take(ctx, m.decoding, size, size*decodedExpansion)
 }
 
 // checkProduce counts the items of a Produce before it is decoded, since it may be too large to decode blindly.
-// It also refuses tagged fields, of which it has none.
+// It also refuses tagged fields, since the protocol defines none for Produce.
 func checkProduce(body []byte, request kmsg.Request) bool {
-	r, flexible := kbin.Reader{Src: body}, request.IsFlexible()
+	r := kbin.Reader{Src: body}
 	items, tags := 0, uint32(0)
-	count, skipString, skipBytes, noteTags := r.ArrayLen, func() { r.Span(max(0, int(r.Int16()))) }, r.NullableBytes, func() {}
-	if flexible {
-		count, skipString, skipBytes, noteTags = r.CompactArrayLen, func() { r.CompactNullableBytes() }, r.CompactNullableBytes, func() { tags |= r.Uvarint() }
+	count, skipBytes := r.ArrayLen, r.NullableBytes
+	skipString := func() { r.Span(max(0, int(r.Int16()))) }
+	noteTags := func() {}
+	if request.IsFlexible() {
+		count, skipBytes = r.CompactArrayLen, r.CompactNullableBytes
+		skipString = func() { r.CompactNullableBytes() }
+		noteTags = func() { tags |= r.Uvarint() }
 	}
 	if request.GetVersion() >= 3 {
 		skipString() // the transactional id

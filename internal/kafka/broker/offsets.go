@@ -14,7 +14,7 @@ import (
 )
 
 // offsets keeps the groups' offsets, as the cursors of their names. A read-only store cannot save
-// a cursor, so there they are kept in memory, over the cursors that it has.
+// a cursor, so there they are kept in memory, and take precedence over the cursors on the disk.
 type offsets struct {
 	inMemory bool
 	saved    handover.Store
@@ -24,13 +24,13 @@ type offsets struct {
 	count int
 }
 
-// place is a partition.
-type place struct {
+// topicPartition is a partition with the name of its topic.
+type topicPartition struct {
 	topic string
 	log   *engine.Partition
 }
 
-func (at place) path() string { return pathOf(at.topic, int32(at.log.Number())) }
+func (at topicPartition) path() string { return pathOf(at.topic, int32(at.log.Number())) }
 
 func newOffsets(store *engine.Store, saved handover.Store) *offsets {
 	o := &offsets{inMemory: store.ReadOnly(), saved: saved, kept: map[string]map[string]engine.Cursor{}}
@@ -43,7 +43,7 @@ func newOffsets(store *engine.Store, saved handover.Store) *offsets {
 	return o
 }
 
-func (o *offsets) find(at place, group string) (engine.Cursor, bool) {
+func (o *offsets) find(at topicPartition, group string) (engine.Cursor, bool) {
 	cursor := name.CursorOf(group)
 	o.mu.Lock()
 	saved, ok := o.kept[at.path()][cursor]
@@ -55,9 +55,9 @@ func (o *offsets) find(at place, group string) (engine.Cursor, bool) {
 	return saved, err == nil
 }
 
-func (o *offsets) save(at place, group string, offset int64, note string) error {
+func (o *offsets) save(at topicPartition, group string, offset int64, note string) error {
 	if old, ok := o.find(at, group); ok && old.Offset == offset && old.Note == note {
-		return nil // idle consumers commit the same again and again
+		return nil // Idle consumers commit the same offset again and again, and each save costs a sync.
 	}
 	cursor, saved := name.CursorOf(group), engine.Cursor{Offset: offset, Note: note}
 	if _, reversible := name.GroupOf(cursor); !reversible {
@@ -69,7 +69,7 @@ func (o *offsets) save(at place, group string, offset int64, note string) error 
 	return at.log.Wire().Commit(cursor, saved)
 }
 
-func (o *offsets) remove(at place, group string) error {
+func (o *offsets) remove(at topicPartition, group string) error {
 	if o.inMemory {
 		return o.keep(at, name.CursorOf(group), engine.Cursor{Offset: -1})
 	} else if err := at.log.RemoveCursor(name.CursorOf(group)); !errors.Is(err, engine.ErrNoCursor) {
@@ -78,13 +78,14 @@ func (o *offsets) remove(at place, group string) error {
 	return nil
 }
 
-func (o *offsets) keep(at place, cursor string, saved engine.Cursor) error {
+func (o *offsets) keep(at topicPartition, cursor string, saved engine.Cursor) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	path := at.path()
-	if _, known := o.kept[path][cursor]; !known && o.count >= maxKeptOffsets {
-		return refuse(kerr.InvalidCommitOffsetSize, "a read-only mount keeps at most %d offsets", maxKeptOffsets)
-	} else if !known {
+	if _, known := o.kept[path][cursor]; !known {
+		if o.count >= maxKeptOffsets {
+			return refuse(kerr.InvalidCommitOffsetSize, "a read-only mount keeps at most %d offsets", maxKeptOffsets)
+		}
 		o.count++
 	}
 	if o.kept[path] == nil {
@@ -96,7 +97,7 @@ func (o *offsets) keep(at place, cursor string, saved engine.Cursor) error {
 }
 
 // groupsAt returns the ids of the groups that have an offset in a partition.
-func (o *offsets) groupsAt(at place) (ids []string) {
+func (o *offsets) groupsAt(at topicPartition) (ids []string) {
 	cursors := map[string]engine.Cursor{}
 	for _, cursor := range at.log.Cursors() {
 		if saved, err := at.log.Cursor(cursor); err == nil {
@@ -114,9 +115,9 @@ func (o *offsets) groupsAt(at place) (ids []string) {
 	return ids
 }
 
-// savedGroups returns, in order, where each group has offsets.
-func (s *Server) savedGroups() (map[string][]place, error) {
-	saved := map[string][]place{}
+// savedGroups returns, by group, the partitions in which it has an offset, in order of topic and number.
+func (s *Server) savedGroups() (map[string][]topicPartition, error) {
+	saved := map[string][]topicPartition{}
 	for _, t := range s.Store.Topics() {
 		for _, number := range t.Partitions() {
 			log, err := t.Partition(s.ctx, number)
@@ -125,7 +126,7 @@ func (s *Server) savedGroups() (map[string][]place, error) {
 			} else if err != nil {
 				continue
 			}
-			at := place{t.Name(), log}
+			at := topicPartition{t.Name(), log}
 			for _, id := range s.offsets.groupsAt(at) {
 				saved[id] = append(saved[id], at)
 			}
@@ -134,19 +135,20 @@ func (s *Server) savedGroups() (map[string][]place, error) {
 	return saved, nil
 }
 
-func (s *Server) placesOf(group string) ([]place, error) {
+func (s *Server) partitionsOfGroup(group string) ([]topicPartition, error) {
 	saved, err := s.savedGroups()
 	return saved[group], err
 }
 
-// placesOfIdle is placesOf for a group whose offsets are to be removed.
-func (s *Server) placesOfIdle(group string) ([]place, error) {
+// partitionsOfIdleGroup is partitionsOfGroup for a group whose offsets are to be removed. It fails if the
+// group is in use, or has no offsets.
+func (s *Server) partitionsOfIdleGroup(group string) ([]topicPartition, error) {
 	if hasMembers, isLocked := s.Shared.UsersOf(name.CursorOf(group)); hasMembers || isLocked {
 		return nil, kerr.NonEmptyGroup
 	}
-	places, err := s.placesOf(group)
-	if err == nil && len(places) == 0 {
+	partitions, err := s.partitionsOfGroup(group)
+	if err == nil && len(partitions) == 0 {
 		err = kerr.GroupIDNotFound
 	}
-	return places, err
+	return partitions, err
 }

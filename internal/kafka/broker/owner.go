@@ -49,7 +49,7 @@ type (
 	}
 )
 
-// ownerOf asks the kernel about the socket at one address that is connected to another.
+// ownerOf asks the kernel which user owns the socket that has the address at, and is connected to peer.
 func ownerOf(at, peer *net.TCPAddr) (uid uint32, err error) {
 	const every = ^uint32(0)
 	request := diagRequest{Family: unix.AF_INET6, Protocol: unix.IPPROTO_TCP, States: every, ID: socketID{Cookie: [2]uint32{every, every}}}
@@ -68,12 +68,12 @@ func ownerOf(at, peer *net.TCPAddr) (uid uint32, err error) {
 		return 0, err
 	}
 	defer unix.Close(fd)
-	packet, _ := binary.Append(nil, binary.NativeEndian, request) // it has a fixed size
+	packet, _ := binary.Append(nil, binary.NativeEndian, request) // It cannot fail for a struct of fixed size.
 	if err := unix.Sendto(fd, packet, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}); err != nil {
 		return 0, err
 	}
 	packet = make([]byte, 4096)
-	if _, _, err := unix.Recvfrom(fd, packet, unix.MSG_DONTWAIT); err != nil { // the kernel answers within the send
+	if _, _, err := unix.Recvfrom(fd, packet, unix.MSG_DONTWAIT); err != nil { // The kernel has answered by the time the send returns.
 		return 0, err
 	}
 	var answer diagAnswer
@@ -81,7 +81,8 @@ func ownerOf(at, peer *net.TCPAddr) (uid uint32, err error) {
 	switch {
 	case answer.Header.Type != unix.SOCK_DIAG_BY_FAMILY:
 		return 0, syscall.Errno(-int32(binary.NativeEndian.Uint32(packet[unix.SizeofNlMsghdr:])))
-	// A socket that has been closed has no owner, and is shown as root's. If it is gone, the answer can be about a listener on its port.
+	// The kernel shows a closed socket as root's, with no inode. If the socket is gone altogether, the kernel
+	// may describe a listener on the same port instead. Neither must pass for the client.
 	case answer.Node == 0 || answer.ID.PeerPort != request.ID.PeerPort:
 		return 0, errPeerGone
 	}

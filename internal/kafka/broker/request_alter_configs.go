@@ -1,27 +1,29 @@
 package broker
 
 import (
-	"cmp"
-
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/engine"
 )
 
+// AlterConfigs, versions 0 to 2, replaces all of a topic's own settings. Those that the request does not
+// name go back to their defaults. A topic gets all of its changes or none. A broker's settings cannot be
+// changed.
 func init() { register(kmsg.AlterConfigs, 0, 2, (*connection).alterConfigs) }
 
-// alterConfigs gives a topic just the settings that are named. The others go back to their defaults.
 func (c *connection) alterConfigs(request *kmsg.AlterConfigsRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.AlterConfigsResponse)
 	for _, resource := range request.Resources {
-		err := c.configure(resource.ResourceType, resource.ResourceName, request.ValidateOnly, func(t *engine.Topic, changes map[string]string) (err error) {
+		err := c.configure(resource.ResourceType, resource.ResourceName, request.ValidateOnly, func(t *engine.Topic, changes map[string]string) error {
 			for key := range t.OwnConfig() {
 				changes[key] = ""
 			}
 			for _, given := range resource.Configs {
-				err = cmp.Or(err, addSetting(changes, given.Name, given.Value))
+				if err := addSetting(changes, given.Name, given.Value); err != nil {
+					return err
+				}
 			}
-			return err
+			return nil
 		})
 		result := kmsg.AlterConfigsResponseResource{ResourceType: resource.ResourceType, ResourceName: resource.ResourceName}
 		result.ErrorCode, result.ErrorMessage = c.explain(resource.ResourceName, err)

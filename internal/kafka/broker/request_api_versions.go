@@ -8,6 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+// ApiVersions, versions 0 to 4, lists each request that is registered, with its versions. A client that asks
+// in a later version is told which ones there are, and asks again.
 func init() { register(kmsg.ApiVersions, 0, 4, (*connection).apiVersions) }
 
 func (*connection) apiVersions(request *kmsg.ApiVersionsRequest) kmsg.Response {

@@ -1,12 +1,14 @@
 package broker
 
 import (
-	"cmp"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+// CreateTopics, versions 0 to 6, makes topics with their partitions and settings. The replication factor can
+// only be 1. A directory that mkdir has made, and that has no partition yet, does not count as a topic.
+//
+// From version 5 the response has the topic's settings. Version 7 adds topic ids, which topicfs lacks.
 func init() { register(kmsg.CreateTopics, 0, 6, (*connection).createTopics) }
 
 func (c *connection) createTopics(request *kmsg.CreateTopicsRequest) kmsg.Response {
@@ -17,9 +19,9 @@ func (c *connection) createTopics(request *kmsg.CreateTopicsRequest) kmsg.Respon
 		if t, missing := c.Store.Topic(topic.Topic); missing == nil && t.PartitionCount() > 0 {
 			err = errTopicExists(topic.Topic)
 		} else if err == nil && !request.ValidateOnly {
-			c.layout.Lock()
+			c.topicsMu.Lock()
 			err = c.makeTopic(topic.Topic, count, config)
-			c.layout.Unlock()
+			c.topicsMu.Unlock()
 		}
 		if result.Topic = topic.Topic; err == nil {
 			result.NumPartitions, result.ReplicationFactor, result.Configs = int32(count), 1, []kmsg.CreateTopicsResponseTopicConfig{}
@@ -33,23 +35,32 @@ func (c *connection) createTopics(request *kmsg.CreateTopicsRequest) kmsg.Respon
 	return response
 }
 
+// planTopic checks what a client asks of a new topic.
 func planTopic(topic kmsg.CreateTopicsRequestTopic) (partitions int, config map[string]string, err error) {
 	const unset = -1
-	config, partitions, err = map[string]string{}, int(topic.NumPartitions), checkTopicName(topic.Topic)
+	if err := checkTopicName(topic.Topic); err != nil {
+		return 0, nil, err
+	}
+	config = map[string]string{}
 	for _, setting := range topic.Configs {
-		err = cmp.Or(err, addSetting(config, setting.Name, setting.Value))
+		if err := addSetting(config, setting.Name, setting.Value); err != nil {
+			return 0, nil, err
+		}
 	}
 	for _, placed := range topic.ReplicaAssignment {
-		err = cmp.Or(err, checkReplicas(placed.Replicas))
+		if err := checkReplicas(placed.Replicas); err != nil {
+			return 0, nil, err
+		}
 	}
+	if topic.ReplicationFactor != 1 && topic.ReplicationFactor != unset {
+		return 0, nil, refuse(kerr.InvalidReplicationFactor, "topicfs is one broker, so the replication factor is 1")
+	}
+	partitions = int(topic.NumPartitions)
 	if partitions == unset {
 		partitions = max(1, len(topic.ReplicaAssignment))
 	}
-	if topic.ReplicationFactor != 1 && topic.ReplicationFactor != unset {
-		err = cmp.Or(err, refuse(kerr.InvalidReplicationFactor, "topicfs is one broker, so the replication factor is 1"))
-	}
 	if partitions < 1 || partitions > maxPartitions {
-		err = cmp.Or(err, refuse(kerr.InvalidPartitions, "a topic is made with 1 to %d partitions", maxPartitions))
+		return 0, nil, refuse(kerr.InvalidPartitions, "a topic is made with 1 to %d partitions", maxPartitions)
 	}
-	return partitions, config, err
+	return partitions, config, nil
 }

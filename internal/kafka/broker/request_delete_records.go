@@ -7,6 +7,7 @@ import (
 	"topicfs/engine"
 )
 
+// DeleteRecords, versions 0 to 2, moves a partition's start up to an offset, or with -1 to its end.
 func init() { register(kmsg.DeleteRecords, 0, 2, (*connection).deleteRecords) }
 
 func (c *connection) deleteRecords(request *kmsg.DeleteRecordsRequest) kmsg.Response {

@@ -8,6 +8,9 @@ import (
 	"topicfs/engine"
 )
 
+// DeleteTopics, versions 0 to 5, deletes topics with all their records.
+//
+// Version 6 adds topic ids, which topicfs lacks.
 func init() { register(kmsg.DeleteTopics, 0, 5, (*connection).deleteTopics) }
 
 func (c *connection) deleteTopics(request *kmsg.DeleteTopicsRequest) kmsg.Response {
@@ -20,10 +23,10 @@ func (c *connection) deleteTopics(request *kmsg.DeleteTopicsRequest) kmsg.Respon
 	return response
 }
 
-// deleteTopic goes from the last partition, so that a crash leaves a topic that clients can still use.
+// deleteTopic removes the highest partition first, so that a crash leaves a topic with no gaps.
 func (c *connection) deleteTopic(topic string) error {
-	c.layout.Lock()
-	defer c.layout.Unlock()
+	c.topicsMu.Lock()
+	defer c.topicsMu.Unlock()
 	t, err := c.Store.Topic(topic)
 	if err != nil {
 		return err

@@ -8,6 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+// DescribeConfigs, versions 0 to 4, returns a topic's settings, and says which of them are its own. For the
+// broker it returns a few fixed ones.
 func init() { register(kmsg.DescribeConfigs, 0, 4, (*connection).describeConfigs) }
 
 type setting = kmsg.DescribeConfigsResponseResourceConfig
@@ -40,7 +42,7 @@ func (c *connection) describeConfigs(request *kmsg.DescribeConfigsRequest) kmsg.
 	return response
 }
 
-// settingsOf returns none for a topic that does not exist.
+// settingsOf returns a topic's settings, or none if it does not exist.
 func (c *connection) settingsOf(topic string) []setting {
 	t, err := c.Store.Topic(topic)
 	if err != nil {

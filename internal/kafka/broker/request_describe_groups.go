@@ -1,9 +1,9 @@
 package broker
 
-import (
-	"github.com/twmb/franz-go/pkg/kmsg"
-)
+import "github.com/twmb/franz-go/pkg/kmsg"
 
+// DescribeGroups, versions 0 to 5, returns a group's state and members. A group with no members is Empty if
+// it has cursors, and otherwise Dead.
 func init() { register(kmsg.DescribeGroups, 0, 5, (*connection).describeGroups) }
 
 func (c *connection) describeGroups(request *kmsg.DescribeGroupsRequest) kmsg.Response {

@@ -19,16 +19,23 @@ import (
 	"topicfs/internal/wire"
 )
 
-// Later versions name topics by their ids.
+// Fetch, versions 4 to 12, returns whole batches from an offset on, at most one run of a segment's bytes for
+// each partition. If there are fewer than MinBytes, it waits for more, up to MaxWaitMillis. The batches go
+// from the segment to the socket by sendfile. There are no fetch sessions, so each request names all of its
+// partitions.
+//
+// Versions before 4 are for old formats of batches. Version 13 names topics by id, which topicfs lacks.
 func init() { register(kmsg.Fetch, 4, 12, (*connection).fetch) }
 
-// fetchResponse has placeholder in the place of each run of batches, until it is sent.
+// fetchResponse is a response whose batches are still in their segments. Where a partition has batches, the
+// response has placeholder instead, and runs says where they are, in the same order.
 type fetchResponse struct {
 	*kmsg.FetchResponse
 	runs []fetchedRun
 	size int
-	// isDue means that waiting would not make it better.
-	isDue   bool
+	// isDue means that it is sent without waiting for MinBytes, as when it has an error or more is ready.
+	isDue bool
+	// changes has the channels that are closed when one of its partitions changes.
 	changes []reflect.SelectCase
 }
 
@@ -37,7 +44,8 @@ type fetchedRun struct {
 	path string
 }
 
-// placeholder is never sent, so no client can put it into a response by way of a topic's name.
+// placeholder marks where batches go in an encoded response. It is random and never sent, so a client cannot
+// forge it in a topic's name.
 var placeholder = []byte(rand.Text())
 
 func (r *fetchResponse) release() {
@@ -46,7 +54,6 @@ func (r *fetchResponse) release() {
 	}
 }
 
-// fetch keeps no sessions, so each request names all its partitions.
 func (c *connection) fetch(request *kmsg.FetchRequest) kmsg.Response {
 	if request.SessionID != 0 {
 		response := request.ResponseKind().(*kmsg.FetchResponse)
@@ -99,8 +106,8 @@ func (c *connection) gather(request *kmsg.FetchRequest) *fetchResponse {
 	return response
 }
 
-// fetchRun leaves a partition for the next fetch if too many segments are being kept open. One response may
-// have half of them.
+// fetchRun finds one partition's batches. Each run keeps a segment open until it is sent, so if spareRuns is
+// used up, or this response has half of it, the partition's batches are left for the next fetch.
 func (c *connection) fetchRun(response *fetchResponse, topic string, number int32, want wire.Want) (run wire.Run, err error) {
 	if t, err := c.Store.Topic(topic); err == nil && !t.HasPartition(int(number)) {
 		response.changes = append(response.changes, receiving(t.Changed()))
@@ -120,7 +127,10 @@ func (c *connection) fetchRun(response *fetchResponse, topic string, number int3
 	}
 	run, err = log.Wire().Fetch(c.ctx, want)
 	if release := run.Release; isSpare && run.Size > 0 {
-		run.Release = func() { release(); c.spareRuns.Release(1) }
+		run.Release = func() {
+			release()
+			c.spareRuns.Release(1)
+		}
 	} else if isSpare {
 		c.spareRuns.Release(1)
 	}
@@ -131,7 +141,8 @@ func (c *connection) fetchRun(response *fetchResponse, topic string, number int3
 func (c *connection) sendFetched(header []byte, response *fetchResponse) error {
 	defer response.release()
 	parts, size := bytes.Split(response.AppendTo(header), placeholder), response.size-4
-	for i, run := range response.runs { // the placeholder's length comes just before it
+	// Each part but the last ends in the placeholder's length, which must become that of the run.
+	for i, run := range response.runs {
 		if part := slices.Clip(parts[i]); response.IsFlexible() {
 			parts[i] = binary.AppendUvarint(part[:len(part)-1:len(part)-1], uint64(run.Size)+1)
 		} else {
@@ -146,7 +157,7 @@ func (c *connection) sendFetched(header []byte, response *fetchResponse) error {
 	if err != nil {
 		return err
 	}
-	if len(response.runs) > 0 { // or each piece would wake the client
+	if len(response.runs) > 0 { // Without the cork, each part would be a packet that wakes the client.
 		cork(socket, 1)
 		defer cork(socket, 0)
 	}
@@ -165,5 +176,5 @@ func (c *connection) sendFetched(header []byte, response *fetchResponse) error {
 }
 
 func cork(socket syscall.RawConn, on int) {
-	_ = socket.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_CORK, on) }) // the writes report any fault
+	_ = socket.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_CORK, on) }) // The writes report any fault.
 }

@@ -1,9 +1,11 @@
 package broker
 
-import (
-	"github.com/twmb/franz-go/pkg/kmsg"
-)
+import "github.com/twmb/franz-go/pkg/kmsg"
 
+// FindCoordinator, versions 0 to 4, names this broker as the coordinator of every group. Asking for a
+// transaction's coordinator is refused.
+//
+// Version 4 asks about several groups at once.
 func init() { register(kmsg.FindCoordinator, 0, 4, (*connection).findCoordinator) }
 
 func (c *connection) findCoordinator(request *kmsg.FindCoordinatorRequest) kmsg.Response {

@@ -1,9 +1,8 @@
 package broker
 
-import (
-	"github.com/twmb/franz-go/pkg/kmsg"
-)
+import "github.com/twmb/franz-go/pkg/kmsg"
 
+// Heartbeat, versions 0 to 4, keeps a member's session alive, and tells it when a rebalance has begun.
 func init() { register(kmsg.Heartbeat, 0, 4, (*connection).heartbeat) }
 
 func (c *connection) heartbeat(request *kmsg.HeartbeatRequest) kmsg.Response {

@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
@@ -11,16 +10,20 @@ import (
 	"topicfs/engine"
 )
 
+// IncrementalAlterConfigs, versions 0 and 1, sets or deletes single settings of a topic. A topic gets all of
+// its changes or none. Only cleanup.policy is a list, which can be appended to or subtracted from.
 func init() { register(kmsg.IncrementalAlterConfigs, 0, 1, (*connection).incrementalAlterConfigs) }
 
 func (c *connection) incrementalAlterConfigs(request *kmsg.IncrementalAlterConfigsRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.IncrementalAlterConfigsResponse)
 	for _, resource := range request.Resources {
-		err := c.configure(resource.ResourceType, resource.ResourceName, request.ValidateOnly, func(t *engine.Topic, changes map[string]string) (err error) {
+		err := c.configure(resource.ResourceType, resource.ResourceName, request.ValidateOnly, func(t *engine.Topic, changes map[string]string) error {
 			for _, change := range resource.Configs {
-				err = cmp.Or(err, addChange(t, changes, change))
+				if err := addChange(t, changes, change); err != nil {
+					return err
+				}
 			}
-			return err
+			return nil
 		})
 		result := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: resource.ResourceType, ResourceName: resource.ResourceName}
 		result.ErrorCode, result.ErrorMessage = c.explain(resource.ResourceName, err)

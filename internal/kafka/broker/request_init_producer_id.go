@@ -6,6 +6,8 @@ import (
 	"topicfs/internal/data/record"
 )
 
+// InitProducerID, versions 0 to 4, gives an idempotent producer a new id, always with epoch 0. A
+// transactional producer is refused.
 func init() { register(kmsg.InitProducerID, 0, 4, (*connection).initProducerID) }
 
 func (c *connection) initProducerID(request *kmsg.InitProducerIDRequest) kmsg.Response {

@@ -10,6 +10,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+// JoinGroup, versions 0 to 7, adds a member to a group, and answers once every member has joined. The
+// leader's answer has all the members' subscriptions.
+//
+// Version 1 adds the rebalance time-out. From version 4 a new member first gets only its id, and must ask
+// again with it, so a client that never hears the answer leaves no member behind. Version 5 adds static
+// members.
 func init() { register(kmsg.JoinGroup, 0, 7, (*connection).joinGroup) }
 
 func (c *connection) joinGroup(request *kmsg.JoinGroupRequest) kmsg.Response {
@@ -24,7 +30,6 @@ func (c *connection) joinGroup(request *kmsg.JoinGroupRequest) kmsg.Response {
 	case size > maxSubscription:
 		result.err = refuse(kerr.InvalidRequest, "a member's subscription takes %d bytes, and the limit is %d", size, maxSubscription)
 	default:
-		// An id must be confirmed, so that a client that never hears the answer leaves no member behind.
 		result = await(c.ctx, c.groups.join(request.Group, request.ProtocolType, joiner, request.Version >= 4), joined{err: kerr.NotCoordinator})
 	}
 	if errors.As(result.err, new(refusal)) {
@@ -38,7 +43,8 @@ func (c *connection) joinGroup(request *kmsg.JoinGroupRequest) kmsg.Response {
 	return response
 }
 
-// newMember copies what it keeps, since the request's memory is used again.
+// newMember returns the member that a request describes, and the memory that it takes. It copies the
+// metadata, because the request's buffer is reused.
 func newMember(request *kmsg.JoinGroupRequest, clientID, host string) (m *member, size int) {
 	m = &member{
 		ID: request.MemberID, Instance: textOf(request.InstanceID), ClientID: clientID, Host: host,

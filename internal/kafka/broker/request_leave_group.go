@@ -1,9 +1,10 @@
 package broker
 
-import (
-	"github.com/twmb/franz-go/pkg/kmsg"
-)
+import "github.com/twmb/franz-go/pkg/kmsg"
 
+// LeaveGroup, versions 0 to 5, removes members from a group, which starts a rebalance.
+//
+// From version 3 a request has a list of members, and may name static ones by their instance ids.
 func init() { register(kmsg.LeaveGroup, 0, 5, (*connection).leaveGroup) }
 
 func (c *connection) leaveGroup(request *kmsg.LeaveGroupRequest) kmsg.Response {

@@ -9,6 +9,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+// ListGroups, versions 0 to 5, lists the groups that have members or cursors.
+//
+// Version 4 can filter them by state, and version 5 by type.
 func init() { register(kmsg.ListGroups, 0, 5, (*connection).listGroups) }
 
 func (c *connection) listGroups(request *kmsg.ListGroupsRequest) kmsg.Response {

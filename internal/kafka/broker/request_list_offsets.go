@@ -12,7 +12,11 @@ import (
 	"topicfs/engine"
 )
 
-// Later versions ask for the record with the largest timestamp.
+// ListOffsets, versions 1 to 6, returns a partition's start, its end, or the first record that is dated at a
+// time or later.
+//
+// From version 2 a client can ask for the end of the committed records. Version 7 can ask for the record
+// with the largest timestamp, which topicfs does not look up.
 func init() { register(kmsg.ListOffsets, 1, 6, (*connection).listOffsets) }
 
 func (c *connection) listOffsets(request *kmsg.ListOffsetsRequest) kmsg.Response {
@@ -48,14 +52,14 @@ func (c *connection) listOffsets(request *kmsg.ListOffsetsRequest) kmsg.Response
 	return response
 }
 
-// firstRecordFrom returns -1 for both if no record is that late.
+// firstRecordFrom finds the first record that is dated since or later. It returns -1 twice if there is none.
 func firstRecordFrom(ctx context.Context, log *engine.Partition, since int64) (offset, timestamp int64, err error) {
 	for {
 		var reader *engine.Reader
 		if offset, err = log.OffsetAt(ctx, since); err == nil {
 			reader, err = log.NewReader(engine.Offsets(offset, engine.NoEnd))
 		}
-		if errors.Is(err, syscall.ERANGE) { // retention came in between
+		if errors.Is(err, syscall.ERANGE) { // Retention has deleted that offset since the look-up.
 			continue
 		} else if err != nil {
 			return -1, -1, err

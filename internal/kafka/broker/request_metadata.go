@@ -9,7 +9,10 @@ import (
 	"topicfs/engine"
 )
 
-// Later versions have topic ids, which topicfs does not.
+// Metadata, versions 0 to 9, describes topics, with this broker as the leader and only replica of every
+// partition. A topic that is asked for by name and is missing is made, with one partition.
+//
+// From version 4 a client can forbid that. Version 10 adds topic ids, which topicfs lacks.
 func init() { register(kmsg.Metadata, 0, 9, (*connection).metadata) }
 
 // noEpoch keeps clients from looking for truncation by leader epochs. There is only ever one leader,
@@ -49,14 +52,15 @@ func (c *connection) metadata(request *kmsg.MetadataRequest) kmsg.Response {
 	return response
 }
 
-// partitionsOf takes a topic with no partitions for one that does not exist yet.
+// partitionsOf returns how many partitions clients see in a topic. If it has none or is missing, it is made
+// when mayMake is set.
 func (c *connection) partitionsOf(name string, mayMake bool) (count int, err error) {
 	if err := checkTopicName(name); err != nil {
 		return 0, err
 	}
 	t, err := c.Store.Topic(name)
 	if err == nil {
-		count = widthOf(t)
+		count = partitionsShown(t)
 	}
 	switch {
 	case count > maxPartitions && count > t.PartitionCount():
@@ -66,9 +70,9 @@ func (c *connection) partitionsOf(name string, mayMake bool) (count int, err err
 	case !mayMake:
 		return 0, kerr.UnknownTopicOrPartition
 	}
-	c.layout.Lock()
+	c.topicsMu.Lock()
 	err = c.makeTopic(name, 1, nil)
-	c.layout.Unlock()
+	c.topicsMu.Unlock()
 	if err != nil && !errors.Is(err, engine.ErrExists) {
 		return 0, err
 	}

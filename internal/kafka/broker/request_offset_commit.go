@@ -10,6 +10,9 @@ import (
 	"topicfs/engine"
 )
 
+// OffsetCommit, versions 2 to 8, saves a group's offsets as the cursors of its name. They are on the disk
+// when it answers, unless the store is read-only. A client that is not a member may commit only while the
+// group has no members and none of its cursors is locked.
 func init() { register(kmsg.OffsetCommit, 2, 8, (*connection).offsetCommit) }
 
 func (c *connection) offsetCommit(request *kmsg.OffsetCommitRequest) kmsg.Response {
@@ -40,14 +43,14 @@ func (c *connection) commit(group, topic string, part kmsg.OffsetCommitRequestTo
 	case refused != nil:
 		return codeOf(refused)
 	case isGap && part.Offset == 0 && c.ReadOnly():
-		return 0 // It will never have a record, so there is nothing to keep.
+		return 0 // A read-only store never makes the partition, so there is nothing to save.
 	default:
 		err = c.saveOffset(group, topic, part)
 	}
 	if code := c.code(pathOf(topic, part.Partition), err); code != kerr.KafkaStorageError.Code {
 		return code
 	}
-	return kerr.CoordinatorNotAvailable.Code // consumers know this one, and try again
+	return kerr.CoordinatorNotAvailable.Code // Consumers retry a commit after this code, but not after a storage error.
 }
 
 func (c *connection) saveOffset(group, topic string, part kmsg.OffsetCommitRequestTopicPartition) error {
@@ -59,5 +62,5 @@ func (c *connection) saveOffset(group, topic string, part kmsg.OffsetCommitReque
 	if err != nil {
 		return err
 	}
-	return c.offsets.save(place{topic, log}, group, part.Offset, note)
+	return c.offsets.save(topicPartition{topic, log}, group, part.Offset, note)
 }

@@ -7,13 +7,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+// OffsetDelete, version 0, removes a group's cursors from some partitions. It is refused for a topic that
+// the group's members subscribe to.
 func init() { register(kmsg.OffsetDelete, 0, 0, (*connection).offsetDelete) }
 
 func (c *connection) offsetDelete(request *kmsg.OffsetDeleteRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.OffsetDeleteResponse)
 	live, isLive := c.groups.describe(request.Group)
 	if !isLive {
-		_, err := c.placesOfIdle(request.Group)
+		_, err := c.partitionsOfIdleGroup(request.Group)
 		if response.ErrorCode = c.groupCode(err); err != nil {
 			return response
 		}
@@ -25,7 +27,7 @@ func (c *connection) offsetDelete(request *kmsg.OffsetDeleteRequest) kmsg.Respon
 			if err == nil && subscribed {
 				err = refuse(kerr.GroupSubscribedToTopic, "the group's members read the topic")
 			} else if err == nil {
-				err = c.offsets.remove(place{topic.Topic, log}, request.Group)
+				err = c.offsets.remove(topicPartition{topic.Topic, log}, request.Group)
 			}
 			answer.Partitions = append(answer.Partitions, kmsg.OffsetDeleteResponseTopicPartition{Partition: part.Partition, ErrorCode: c.code(pathOf(topic.Topic, part.Partition), err)})
 		}
@@ -34,7 +36,8 @@ func (c *connection) offsetDelete(request *kmsg.OffsetDeleteRequest) kmsg.Respon
 	return response
 }
 
-// isSubscribed says yes if it cannot tell.
+// isSubscribed reports whether any member reads the topic. One whose subscription cannot be decoded counts
+// as reading it.
 func isSubscribed(group kmsg.DescribeGroupsResponseGroup, topic string) bool {
 	return slices.ContainsFunc(group.Members, func(m kmsg.DescribeGroupsResponseGroupMember) bool {
 		var subscription kmsg.ConsumerMemberMetadata

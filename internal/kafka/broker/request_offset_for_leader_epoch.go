@@ -1,12 +1,11 @@
 package broker
 
-import (
-	"github.com/twmb/franz-go/pkg/kmsg"
-)
+import "github.com/twmb/franz-go/pkg/kmsg"
 
+// OffsetForLeaderEpoch, versions 2 to 4, tells a client where a leader epoch ends, so that it can notice a
+// truncated log. There has never been another leader to truncate one, so every epoch lasts to the log's end.
 func init() { register(kmsg.OffsetForLeaderEpoch, 2, 4, (*connection).offsetForLeaderEpoch) }
 
-// offsetForLeaderEpoch has every epoch last to the end, since no other leader can have cut one short.
 func (c *connection) offsetForLeaderEpoch(request *kmsg.OffsetForLeaderEpochRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.OffsetForLeaderEpochResponse)
 	for _, topic := range request.Topics {

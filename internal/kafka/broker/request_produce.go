@@ -13,7 +13,11 @@ import (
 	"topicfs/internal/wire"
 )
 
-// librdkafka compresses with nothing but zstd unless it is offered version 0.
+// Produce, versions 0 to 11, checks a producer's batch and stores it, still compressed. An idempotent
+// producer's retry is stored only once. A transactional producer is refused. With acks=0 there is no
+// response, so a refusal closes the connection.
+//
+// Versions 0 to 2 are offered because librdkafka would otherwise compress with nothing but zstd.
 func init() { register(kmsg.Produce, 0, 11, (*connection).produce) }
 
 func (c *connection) produce(request *kmsg.ProduceRequest) kmsg.Response {
@@ -33,7 +37,7 @@ func (c *connection) produce(request *kmsg.ProduceRequest) kmsg.Response {
 				err = c.produceTo(topic.Topic, part.Records, &result)
 			}
 			if result.ErrorCode, result.ErrorMessage = c.explain(pathOf(topic.Topic, part.Partition), err); err != nil && request.Acks == 0 {
-				c.hangUp = err // a producer that wants no answer can be told in no other way
+				c.hangUp = err // A producer that takes no response can be told in no other way.
 			}
 			answer.Partitions = append(answer.Partitions, result)
 		}
@@ -65,8 +69,8 @@ func (c *connection) checkFirstProduce(t *engine.Topic, batches []byte) error {
 	}
 	first := record.Batch(batches[:checked[0].Size])
 	if first.HasOwnProducer() {
-		// If there is no room, its producer will send it again. Only a partition can remember that,
-		// and keep the producer's later batches from getting ahead of it.
+		// The partition is made even if the disk has no room. The producer will retry a refused batch, and
+		// only a partition can track its sequence numbers, so that later batches do not overtake that one.
 		return nil
 	}
 	if first.Magic() >= 2 && first.Producer().ID >= 0 {

@@ -7,6 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+// SyncGroup, versions 0 to 5, ends a rebalance. The leader's request has every member's assignment, and each
+// member's request waits for that and is answered with its own.
 func init() { register(kmsg.SyncGroup, 0, 5, (*connection).syncGroup) }
 
 func (c *connection) syncGroup(request *kmsg.SyncGroupRequest) kmsg.Response {

@@ -39,22 +39,24 @@ type Options struct {
 type Server struct {
 	Options
 	backend.Local
-	groups  *coordinator
-	offsets *offsets
-	memory  memory
-	// mostConnections is also the size of spareRuns, from which a fetch takes each segment but its first.
+	groups          *coordinator
+	offsets         *offsets
+	memory          memory
 	mostConnections int64
-	spareRuns       *semaphore.Weighted
+	// spareRuns bounds the segments that fetches keep open. A fetch's first segment is not counted, so
+	// that every fetch can return something.
+	spareRuns *semaphore.Weighted
 
-	// layout is held to make or remove partitions.
-	layout sync.Mutex
+	// topicsMu is held to make or remove partitions.
+	topicsMu sync.Mutex
 
 	ctx     context.Context
 	stop    context.CancelFunc
 	running sync.WaitGroup
 }
 
-// New takes over any groups that an earlier process left. It must come before the files are served.
+// New returns a broker that has taken over any groups which an earlier worker left. Call it before the mount
+// serves requests, or a program could lock a cursor that one of those groups is using.
 func New(local backend.Local, opts Options) *Server {
 	opts.Clock = cmp.Or[clock.Clock](opts.Clock, clock.System{})
 	opts.Handover = cmp.Or[handover.Store](opts.Handover, handover.Nowhere{})
@@ -76,7 +78,7 @@ func (s *Server) Serve(listener *net.TCPListener) {
 				s.admit(conn)
 			} else if s.ctx.Err() == nil {
 				s.Report("", fmt.Errorf("cannot take a connection: %w", err))
-				time.Sleep(100 * time.Millisecond) // descriptors may come free
+				time.Sleep(100 * time.Millisecond) // The usual cause is a lack of descriptors, which may pass.
 			}
 		}
 	})

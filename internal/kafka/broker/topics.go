@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"cmp"
 	"errors"
 	"strconv"
 
@@ -14,12 +13,13 @@ import (
 
 func pathOf(topic string, number int32) string { return topic + "/" + strconv.Itoa(int(number)) }
 
-// Clients take a topic's partitions to be numbered from 0. mkdir can leave gaps, and so does a broker that had only
-// its share of a topic. To clients such a partition is empty, and the first produce makes it.
+// errGap means that a partition is missing below the topic's highest. mkdir can leave such gaps, and so does
+// a Kafka broker that had only its share of a topic. Clients expect every number from 0, so they are shown
+// an empty partition, and the first change to it makes it.
 var errGap = fault.Of(engine.ErrNoPartition, "the partition is not in this directory")
 
-// widthOf returns how many partitions clients see.
-func widthOf(t *engine.Topic) int {
+// partitionsShown returns how many partitions clients see.
+func partitionsShown(t *engine.Topic) int {
 	numbers := t.Partitions()
 	if len(numbers) == 0 {
 		return 0
@@ -33,20 +33,21 @@ func (s *Server) partition(topic string, number int32) (*engine.Partition, error
 		return nil, err
 	}
 	log, err := t.Partition(s.ctx, int(number))
-	if errors.Is(err, engine.ErrNoPartition) && number >= 0 && number < maxPartitions && int(number) < widthOf(t) {
+	if errors.Is(err, engine.ErrNoPartition) && number >= 0 && number < maxPartitions && int(number) < partitionsShown(t) {
 		return nil, errGap
 	}
 	return log, err
 }
 
-// partitionToChange fills a gap, unless check foresees that the change will be refused.
+// partitionToChange returns a partition, and makes it if it is a gap. It first calls check, so that a
+// request which is going to be refused leaves no partition behind.
 func (s *Server) partitionToChange(topic string, number int32, check func(*engine.Topic) error) (*engine.Partition, error) {
 	log, err := s.partition(topic, number)
 	if !errors.Is(err, errGap) {
 		return log, err
 	}
-	s.layout.Lock()
-	defer s.layout.Unlock()
+	s.topicsMu.Lock()
+	defer s.topicsMu.Unlock()
 	log, err = s.partition(topic, number)
 	if !errors.Is(err, errGap) {
 		return log, err
@@ -81,8 +82,9 @@ func checkTopicName(name string) error {
 	return nil
 }
 
-// makeTopic makes all of a topic or, as far as it can, nothing. To clients, one with no partitions does not
-// exist yet. The caller holds layout.
+// makeTopic makes a topic with its partitions and settings. If that fails, it removes what it has made, as
+// far as it can. A topic that has no partitions does not exist for clients, so it is filled in. The caller
+// holds topicsMu.
 func (s *Server) makeTopic(name string, partitions int, config map[string]string) error {
 	t, err := s.Store.Topic(name)
 	isNew := err != nil
@@ -104,31 +106,38 @@ func (s *Server) makeTopic(name string, partitions int, config map[string]string
 	}
 	if err != nil && isNew && s.ctx.Err() == nil {
 		for _, number := range t.Partitions() {
-			_ = t.RemovePartition(number) // one that has got records stays
+			_ = t.RemovePartition(number) // This fails, as it should, if records have arrived meanwhile.
 		}
 		_ = s.Store.RemoveTopic(name)
 	}
 	return err
 }
 
-// errTopicExists has the words that some tools look for.
+// errTopicExists uses Kafka's own wording, because some tools match on it.
 func errTopicExists(name string) error {
 	return refusal{kerr.TopicAlreadyExists, fault.Of(engine.ErrExists, "Topic '%s' already exists.", name)}
 }
 
-// grow makes the partitions below count that are missing. The highest comes first, so that no client
-// spreads its keys over a part of them, even after a crash. The caller holds layout.
-func (s *Server) grow(t *engine.Topic, count int) (err error) {
+// grow makes the partitions below count that are missing. It makes the highest first, so that clients see the
+// final count at once, even after a crash, and route their keys by it. The caller holds topicsMu.
+func (s *Server) grow(t *engine.Topic, count int) error {
 	access := s.siblingsAccess(t)
-	for number := count - 1; number >= 0 && err == nil; number-- {
-		if !t.HasPartition(number) {
-			err = cmp.Or(makePartition(t, number, access), s.ctx.Err())
+	for number := count - 1; number >= 0; number-- {
+		if t.HasPartition(number) {
+			continue
+		}
+		if err := makePartition(t, number, access); err != nil {
+			return err
+		}
+		if err := s.ctx.Err(); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
-// siblingsAccess returns the owners and modes for a new partition. A client has none of its own to give.
+// siblingsAccess returns the owners and modes for a new partition. They come from the topic's other
+// partitions, since a Kafka client has no user or umask.
 func (s *Server) siblingsAccess(t *engine.Topic) engine.PartitionAccess {
 	if s.Shared.SiblingsAccess == nil {
 		return nil
@@ -143,16 +152,19 @@ func makePartition(t *engine.Topic, number int, access engine.PartitionAccess) e
 	return nil
 }
 
-// alwaysSo has the settings of Kafka's that tools often give, with the one value that is true of topicfs.
-var alwaysSo = map[string]string{"min.insync.replicas": "1", "message.timestamp.type": "CreateTime"}
+// fixedSettings are Kafka's settings that topicfs lacks, and that tools often give. Each is accepted with
+// the one value that describes what topicfs does.
+var fixedSettings = map[string]string{"min.insync.replicas": "1", "message.timestamp.type": "CreateTime"}
 
 // addSetting checks a setting, and adds it to changes. A nil value is the default.
 func addSetting(changes map[string]string, key string, value *string) error {
-	if only, ok := alwaysSo[key]; ok && value != nil && *value != only {
-		return refuse(kerr.InvalidConfig, "%s can only be %s", key, only)
-	} else if ok {
+	if only, isFixed := fixedSettings[key]; isFixed {
+		if value != nil && *value != only {
+			return refuse(kerr.InvalidConfig, "%s can only be %s", key, only)
+		}
 		return nil
-	} else if value != nil && *value == "" {
+	}
+	if value != nil && *value == "" {
 		return refuse(kerr.InvalidConfig, "%.80s needs a value", key)
 	}
 	checked, err := settings.Check(key, textOf(value))
