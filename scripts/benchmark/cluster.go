@@ -2,9 +2,9 @@ package main
 
 import "os"
 
-func (l *lab) newClusterMount() *daemon { return l.newDaemonWith("--brokers", l.kafka().address) }
+func (l *lab) newClusterMount() *daemon { return l.newDaemon("--brokers", l.kafka().address) }
 
-// emptyTopic does not touch log, which would start its replica.
+// emptyTopic makes a topic on the cluster. It does not look log up, since that would start the replica early.
 func (l *lab) emptyTopic() (string, partition) {
 	topic := l.name("topic")
 	return topic, l.clusterMount().partition(topic, 0)

@@ -43,7 +43,7 @@ func (l *lab) newCorpus() *corpus {
 
 func (c *corpus) first(count int) []byte { return c.data[:count*lineSize] }
 
-// line goes round the corpus, as a log of several copies does.
+// line returns line i of the corpus repeated without end, to match a log that holds several copies.
 func (c *corpus) line(i int) []byte { return c.data[i%c.count*lineSize:][:lineSize] }
 
 func (c *corpus) value(i int) []byte { return c.line(i)[:lineSize-1] }

@@ -7,19 +7,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// firstRelease did not poll /dev/fuse, so it shows what polling costs.
-const firstRelease = "38986a0"
-
-func (l *lab) startFirstRelease() *daemon {
-	o := l.options
-	o.source, o.binary = l.mkdir("release"), ""
-	l.run("sh", "-c", `git -C "$1" archive "$2" | tar -x -C "$3"`, "sh", l.source, firstRelease, o.source)
-	old := newLab(l.ctx, o)
-	l.atClose(old.close)
-	old.build()
-	return old.mount()
-}
-
 // cpuSeconds counts all the threads of these processes, exactly.
 func cpuSeconds(pids []int) (seconds float64) {
 	for _, pid := range pids {
@@ -31,31 +18,30 @@ func cpuSeconds(pids []int) (seconds float64) {
 	return seconds
 }
 
-// cpuPerRecord writes evenly spaced lines for two seconds, which takes in two syncs.
+// cpuPerRecord writes evenly spaced lines for two seconds, which includes two syncs. Run it with -against to
+// see what a change to the polling of /dev/fuse costs.
 func cpuPerRecord(perSecond int) func(*lab) contenders {
 	return func(l *lab) contenders {
 		count := l.scaled(2 * perSecond)
-		round := func(d *daemon) func() float64 {
-			return func() float64 {
-				runtime.LockOSThread()
-				defer runtime.UnlockOSThread()
-				check(unix.Prctl(unix.PR_SET_TIMERSLACK, 1, 0, 0, 0))
-				p, pids := d.newTopic(), d.processes()
-				fd := open(p.log(), appending)
-				defer closeFile(fd)
-				before, began := cpuSeconds(pids), time.Now()
-				for i := range count {
-					if wait := time.Until(began.Add(time.Duration(i) * time.Second / time.Duration(perSecond))); wait > 0 {
-						_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(wait))), nil) // a signal only makes this write early
-					}
-					write(fd, l.corpus().line(i))
+		d := l.mount()
+		return contenders{topicfs: func() float64 {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			check(unix.Prctl(unix.PR_SET_TIMERSLACK, 1, 0, 0, 0))
+			p, pids := d.newTopic(), d.processes()
+			fd := open(p.log(), appending)
+			defer closeFile(fd)
+			before, began := cpuSeconds(pids), time.Now()
+			for i := range count {
+				if wait := time.Until(began.Add(time.Duration(i) * time.Second / time.Duration(perSecond))); wait > 0 {
+					_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(wait))), nil) // A signal only makes this write early.
 				}
-				used := cpuSeconds(pids) - before
-				l.wantFile(p.log(), l.corpus().first(count), 1)
-				p.discard()
-				return used / float64(count)
+				write(fd, l.corpus().line(i))
 			}
-		}
-		return contenders{topicfs: round(l.mount()), releaseOne: round(l.release())}
+			used := cpuSeconds(pids) - before
+			l.wantFile(p.log(), l.corpus().first(count), 1)
+			p.discard()
+			return used / float64(count)
+		}}
 	}
 }

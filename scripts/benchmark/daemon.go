@@ -1,12 +1,10 @@
 package main
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 )
@@ -19,9 +17,7 @@ type daemon struct {
 	flags            []string
 }
 
-func (l *lab) newDaemon() *daemon { return l.newDaemonWith() }
-
-func (l *lab) newDaemonWith(flags ...string) *daemon {
+func (l *lab) newDaemon(flags ...string) *daemon {
 	d := &daemon{lab: l, flags: flags, mountpoint: l.mkdir("mount"), data: l.mkdir("data")}
 	d.start()
 	return d
@@ -31,14 +27,14 @@ func (d *daemon) start() {
 	d.process = d.lab.start("mounted:", d.lab.binary, append([]string{"mount", "--foreground", "--data", d.data, d.mountpoint}, d.flags...)...)
 }
 
-// worker returns the process that serves the files. An older checkout has only the one.
+// worker returns the process that serves the files.
 func (d *daemon) worker() int {
 	var about struct{ Worker int }
 	check(json.Unmarshal(must(os.ReadFile(filepath.Join(d.mountpoint, ".daemon"))), &about))
-	return cmp.Or(about.Worker, d.pid)
+	return about.Worker
 }
 
-func (d *daemon) processes() []int { return slices.Compact([]int{d.pid, d.worker()}) }
+func (d *daemon) processes() []int { return []int{d.pid, d.worker()} }
 
 func anonymousMemoryOf(pid int) float64 {
 	return procBytes(fmt.Sprintf("/proc/%d/status", pid), "RssAnon")
@@ -84,7 +80,8 @@ func (p partition) file(name string) string { return filepath.Join(string(p), na
 func (p partition) log() string             { return p.file("log") }
 func (p partition) command(line string)     { appendTo(p.file("ctl"), []byte(line+"\n")) }
 
-// discard frees the disk, and leaves the daemon nothing to flush in a rival's round.
+// discard deletes the records. That frees the disk, and leaves the daemon nothing to sync while a rival is
+// being measured.
 func (p partition) discard() { p.command("delete-before end") }
 
 func (p partition) sync() {

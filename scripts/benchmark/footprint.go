@@ -38,7 +38,7 @@ func memoryAfterLookups(l *lab) contenders {
 		l.checkInterrupt()
 		offset := random.IntN(records)
 		path := p.file(fmt.Sprint("@", offset))
-		closeFile(open(path, unix.O_PATH)) // a look-up and nothing else
+		closeFile(open(path, unix.O_PATH)) // O_PATH makes the kernel look the name up and do nothing else.
 		if i%1000 == 0 {
 			wantBytes(path, readStart(path, make([]byte, lineSize)), l.corpus().line(offset))
 		}
@@ -58,7 +58,7 @@ func memoryOfPartitions(l *lab) contenders {
 	return contenders{topicfs: func() float64 { return memory }}
 }
 
-// mounting counts until the log's size is known, since partitions load at their first use.
+// mounting times a mount up to the moment when the log's size is known, since partitions load at their first use.
 func mounting(l *lab) contenders {
 	remount := func(d *daemon, want int) func() float64 {
 		log := d.mainLog().log()
@@ -79,7 +79,7 @@ func idling(l *lab) contenders {
 	d := l.large()
 	return contenders{topicfs: func() float64 {
 		pids := d.processes()
-		l.pause(2 * time.Second) // past the last flush
+		l.pause(2 * time.Second) // Let the last sync go by.
 		before := cpuTicks(pids)
 		l.pause(5 * time.Second)
 		return float64(cpuTicks(pids)-before) / ticksPerSecond

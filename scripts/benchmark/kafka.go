@@ -52,7 +52,7 @@ func (l *lab) newApache() apache {
 	return apache{l.brokerAt(strings.Fields(listeners)[1]), dir}
 }
 
-// startApache returns a broker whose code has been compiled by use.
+// startApache returns a broker that has been warmed up, so that the JVM has compiled its code.
 func (l *lab) startApache() apache {
 	a := l.newApache()
 	for range 3 {
@@ -78,7 +78,7 @@ type kafkaStream struct {
 func (b broker) newStream() kafkaStream {
 	s, admin := kafkaStream{b, b.lab.name("stream")}, kadm.NewClient(b.client)
 	must(admin.CreateTopic(b.lab.ctx, 1, 1, nil, s.topic))
-	for must(admin.ListEndOffsets(b.lab.ctx, s.topic)).Error() != nil { // Kafka answers before the partition has a leader
+	for must(admin.ListEndOffsets(b.lab.ctx, s.topic)).Error() != nil { // Kafka answers before the partition has a leader.
 		b.lab.checkInterrupt()
 	}
 	return s
@@ -93,7 +93,7 @@ func (s kafkaStream) appendOne(i int) {
 	check(s.client.ProduceSync(s.lab.ctx, &kgo.Record{Topic: s.topic, Value: s.lab.corpus().value(i)}).FirstErr())
 }
 
-// follower returns what waits for each next record, and what ends that.
+// follower starts a consumer. next waits for its next record, and stop closes it.
 func (s kafkaStream) follower() (next func() []byte, stop func()) {
 	client := s.newClient(kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{s.topic: {0: kgo.NewOffset().At(0)}}))
 	return func() []byte {
@@ -103,7 +103,7 @@ func (s kafkaStream) follower() (next func() []byte, stop func()) {
 	}, client.Close
 }
 
-// produce has kcat make the same promise as a write to the mount.
+// produce sends a file's lines with kcat, as safely as a write to the mount would: acknowledged and idempotent.
 func (b broker) produce(topic, path string) {
 	b.lab.run("kcat", "-b", b.address, "-P", "-t", topic, "-p", "0", "-l", "-X", "acks=all", "-X", "enable.idempotence=true",
 		"-X", "queue.buffering.max.messages=10000000", path)
@@ -170,7 +170,7 @@ func (b broker) toolReader() func() float64 {
 		b.produce(s.topic, b.lab.corpus().path)
 	}
 	return func() float64 {
-		const recordsColumn, rateColumn = 4, 9 // the rate leaves out the joining of the group
+		const recordsColumn, rateColumn = 4, 9 // This rate leaves out the time to join the group.
 		report := b.lab.kafkaScript("tool", "consumer-perf-test", "--bootstrap-server", b.address, "--topic", s.topic, "--num-records", count, "--hide-header")
 		columns := strings.Split(strings.TrimSpace(report), ", ")
 		if len(columns) <= rateColumn || columns[recordsColumn] != count {
@@ -180,7 +180,7 @@ func (b broker) toolReader() func() float64 {
 	}
 }
 
-// firstWrite counts from nothing, to a record that has been acknowledged.
+// firstWrite times everything from an empty directory to the first acknowledged record.
 func firstWrite(startAndWrite func(*lab) *daemon) func(*lab) contenders {
 	return func(l *lab) contenders {
 		l.kafkaScript("fetch")

@@ -35,7 +35,6 @@ type lab struct {
 	nats         func() *natsPeer
 	kafka        func() apache
 	clusterMount func() *daemon
-	release      func() *daemon
 	engineTests  func() string
 	crowded      map[int]*daemon // by the count of partitions
 }
@@ -45,7 +44,7 @@ func newLab(ctx context.Context, o options) *lab {
 	l.atClose(func() { check(os.RemoveAll(l.dir)) })
 	l.crowded = map[int]*daemon{}
 	l.corpus = sync.OnceValue(l.newCorpus)
-	l.mount = sync.OnceValue(l.newDaemon)
+	l.mount = sync.OnceValue(func() *daemon { return l.newDaemon() })
 	l.loaded = sync.OnceValue(func() partition { return l.mount().load(l.corpus().path) })
 	l.large = sync.OnceValue(l.newLargeStore)
 	l.keyed = sync.OnceValue(l.newKeyedStore)
@@ -54,7 +53,6 @@ func newLab(ctx context.Context, o options) *lab {
 	l.nats = sync.OnceValue(l.startNATS)
 	l.kafka = sync.OnceValue(l.startApache)
 	l.clusterMount = sync.OnceValue(l.newClusterMount)
-	l.release = sync.OnceValue(l.startFirstRelease)
 	l.engineTests = sync.OnceValue(l.buildEngineTests)
 	return l
 }
@@ -148,13 +146,13 @@ func (l *lab) start(marker, program string, args ...string) process {
 	log := must(os.Create(l.path("log")))
 	defer log.Close()
 	cmd := exec.Command(program, args...)
-	// In a group of its own it misses the terminal's SIGINT, and is stopped in order.
+	// In its own process group the server does not get the terminal's SIGINT, so the lab can stop it in turn.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
 	cmd.Stderr = log
 	output := bufio.NewReader(must(cmd.StdoutPipe()))
 	check(cmd.Start())
 	stop := sync.OnceFunc(func() {
-		_ = cmd.Process.Signal(syscall.SIGTERM) // it may have exited
+		_ = cmd.Process.Signal(syscall.SIGTERM) // It may have exited already.
 		defer time.AfterFunc(time.Minute, func() { _ = cmd.Process.Kill() }).Stop()
 		if err := cmd.Wait(); err != nil {
 			failf("%s: %w: %s", cmd, err, must(os.ReadFile(log.Name())))

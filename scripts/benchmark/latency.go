@@ -26,7 +26,7 @@ func timeEach(count int, work func(i int)) []float64 {
 	return seconds
 }
 
-// mean counts the slow calls too, as a loop of them would.
+// mean is used in place of the median where slow calls must count, as they would in a user's loop.
 func mean(samples []float64) (sum float64) {
 	for _, s := range samples {
 		sum += s
@@ -64,7 +64,7 @@ func singleWrites(l *lab) contenders {
 	if !l.noPeers {
 		field[kafkaName] = func() float64 {
 			s := l.kafka().newStream()
-			s.appendOne(0) // this one finds the topic
+			s.appendOne(0) // The first record also fetches the topic's metadata, so it is not timed.
 			return mean(timeEach(count, s.appendOne))
 		}
 	}
@@ -128,7 +128,7 @@ func wakeUp(followers int, q float64) func(*lab) contenders {
 				for i := range receivers {
 					next, stop := s.follower()
 					defer stop()
-					next() // it has connected
+					next() // Once it has this record, it is connected.
 					receivers[i] = next
 				}
 				return quantile(l.broadcast(count, s.appendOne, receivers), q)
@@ -163,7 +163,7 @@ func (l *lab) broadcast(count int, send func(i int), receivers []func() []byte) 
 		}()
 	}
 	for i := range count {
-		time.Sleep(time.Millisecond + time.Duration(len(receivers))*50*time.Microsecond) // for all to block again
+		time.Sleep(time.Millisecond + time.Duration(len(receivers))*50*time.Microsecond) // Let every receiver block again.
 		deadline := time.After(10 * time.Second)
 		sent := time.Now()
 		send(i)

@@ -14,7 +14,7 @@ import (
 )
 
 func (l *lab) newListener() (*daemon, broker) {
-	d := l.newDaemonWith("--listen", "0")
+	d := l.newDaemon("--listen", "0")
 	var about struct{ Listen string }
 	check(json.Unmarshal(must(os.ReadFile(filepath.Join(d.mountpoint, ".daemon"))), &about))
 	return d, l.brokerAt(about.Listen)
@@ -33,7 +33,7 @@ func (b broker) singleAppender() func() float64 {
 	return func() float64 { return median(timeEach(b.lab.scaled(5000), s.appendOne)) }
 }
 
-// bareClient touches no record, as a mirror need not, and reuses its memory. An ordinary client spends far
+// bareClient moves whole batches without decoding them, and reuses its memory. An ordinary client spends far
 // more on each record than a broker does, and so hides the broker's own rate.
 type bareClient struct {
 	net.Conn
@@ -100,7 +100,7 @@ func (b broker) batchReader() func() float64 {
 func (b broker) batchAppender() func() float64 {
 	var batches [][]byte
 	c := b.newBareClient()
-	b.loadedStream().fetchBatches(c, func(batch []byte) { batches = append(batches, slices.Concat(make([]byte, 8), batch[8:])) }) // at offset 0
+	b.loadedStream().fetchBatches(c, func(batch []byte) { batches = append(batches, slices.Concat(make([]byte, 8), batch[8:])) }) // A producer's batch starts at offset 0.
 	return func() float64 {
 		s := b.newStream()
 		seconds := timed(func() {
@@ -121,7 +121,7 @@ func cpuOfListener(l *lab) contenders {
 	round := func(b broker, pids ...int) func() float64 {
 		return func() float64 {
 			before := cpuSeconds(pids)
-			b.kcatAppender()() // it fetches them too, to check them
+			b.kcatAppender()() // This also fetches the records, to check them.
 			return (cpuSeconds(pids) - before) / float64(l.corpus().count)
 		}
 	}

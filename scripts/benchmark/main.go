@@ -90,7 +90,8 @@ func run(ctx context.Context, o options) {
 	check(failures)
 }
 
-// failure unwinds a measurement: any error spoils it, so none is handled on the way.
+// failure is the panic that check raises and attempt catches. Any error spoils a measurement, so none is
+// handled on the way.
 type failure struct{ error }
 
 func attempt(work func()) (err error) {

@@ -18,7 +18,7 @@ const (
 	inFlight = 2000 // records that a bulk append or read has on the way
 )
 
-// peer is a broker.
+// peer is another message store that topicfs is compared with.
 type peer interface{ newStream() stream }
 
 // stream is a peer's log. Its records are the corpus's, from the start.
@@ -115,7 +115,7 @@ type natsPeer struct {
 
 func (l *lab) startNATS() *natsPeer {
 	url := l.start(readyMarker, must(os.Executable()), "serve-nats", l.mkdir("nats")).greeting
-	if url == "" { // the client would fall back on its default address
+	if url == "" { // The client would fall back on its default address.
 		failf("the NATS server gave no address")
 	}
 	conn := must(nats.Connect(url, nats.NoReconnect()))
@@ -161,7 +161,7 @@ func (s natsStream) read(count int) [][]byte {
 	consumer := must(s.js.OrderedConsumer(s.lab.ctx, s.name, jetstream.OrderedConsumerConfig{}))
 	messages := must(consumer.Messages(jetstream.PullMaxMessages(inFlight)))
 	defer messages.Stop()
-	defer time.AfterFunc(time.Minute, messages.Stop).Stop() // a lost record must not hang the run
+	defer time.AfterFunc(time.Minute, messages.Stop).Stop() // A lost record must not hang the run.
 	values := make([][]byte, count)
 	for i := range values {
 		values[i] = must(messages.Next()).Data()

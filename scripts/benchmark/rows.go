@@ -13,9 +13,9 @@ func rows() []row {
 		{name: "echo x >> log", unit: micros, prepare: echoLoop, targets: []target{atMost(0.6, nullMount)}},
 		{name: "64 writers with O_DSYNC", unit: thousands, prepare: syncingWriters, targets: []target{atLeast(1, plainFile)}},
 		{name: "slowest append during sync log", unit: millis, prepare: appendDuringSync, targets: []target{atMost(0.1, theSync)}},
-		{name: "CPU for a record, at 100 writes a second", unit: micros, prepare: cpuPerRecord(100), targets: []target{atMost(1.2, releaseOne)}},
-		{name: "CPU for a record, at 1,000 writes a second", unit: micros, prepare: cpuPerRecord(1000), targets: []target{atMost(1.2, releaseOne)}},
-		{name: "CPU for a record, at 10,000 writes a second", unit: micros, prepare: cpuPerRecord(10_000), targets: []target{atMost(1.2, releaseOne)}},
+		{name: "CPU for a record, at 100 writes a second", unit: micros, prepare: cpuPerRecord(100)},
+		{name: "CPU for a record, at 1,000 writes a second", unit: micros, prepare: cpuPerRecord(1000)},
+		{name: "CPU for a record, at 10,000 writes a second", unit: micros, prepare: cpuPerRecord(10_000)},
 		{name: "cat log", unit: perSecond, prepare: bulkRead,
 			targets: []target{atLeast(0.8, nullMount), atLeast(10, kafkaName), atLeast(20, redisName), atLeast(20, natsName)}},
 		{name: "cat log, a batch for each record", unit: perSecond, prepare: smallBatchRead, targets: []target{atLeast(0.4, nullMount)}},
@@ -101,7 +101,6 @@ const (
 	kafkaName       = "Kafka"
 	kafkaWithKcat   = "Kafka with kcat"
 	kafkaWithTools  = "Kafka with its perf tools"
-	releaseOne      = "release 1"
 	theSync         = "the sync"
 	kcatName        = "kcat"
 	cpName          = "cp"

@@ -120,7 +120,7 @@ func metricsOfPartitions(l *lab) contenders {
 	return tenfold(l.scaled(10_000), func(count int) func() float64 {
 		d := l.withPartitions(count)
 		return func() float64 {
-			l.pause(time.Second) // or it would be the last scrape's page
+			l.pause(time.Second) // A scrape within a second of the last would get the same page again.
 			var page string
 			seconds := timed(func() { page = l.run("cat", d.mountpoint+"/.metrics") })
 			if series := strings.Count(page, "\ntopicfs_end_offset{"); series != count {
@@ -131,7 +131,7 @@ func metricsOfPartitions(l *lab) contenders {
 	})
 }
 
-// routedEcho is the same work on ten times the partitions.
+// routedEcho times one keyed line to a topic, which should cost the same with ten times the partitions.
 func routedEcho(l *lab) contenders {
 	routed := func(count int) func() float64 {
 		log := l.withPartitions(count).partition("many", 0).file("../log.kv")
@@ -217,7 +217,8 @@ func openBatchesFiles(l *lab) contenders {
 	})
 }
 
-// afterRestart leaves out the memory that writing took.
+// afterRestart returns the worker's peak memory during read. It restarts the daemon first, to leave out
+// the memory that writing took.
 func (d *daemon) afterRestart(read func()) (peakBytes float64) {
 	d.stop()
 	d.start()

@@ -17,7 +17,7 @@ import (
 type row struct {
 	name    string
 	unit    unit
-	once    bool // a state and not a speed: one sample, and no warm-up
+	once    bool // take one sample with no warm-up, as suits a figure such as memory
 	prepare func(*lab) contenders
 	targets []target
 }
@@ -90,9 +90,9 @@ func (r row) measure(l *lab) map[string][]float64 {
 				samples[name] = append(samples[name], figure/r.unit.size)
 			}
 		}
-		order = append(order[1:], order[0]) // nobody always goes first
+		order = append(order[1:], order[0]) // Rotate, so that no contender always goes first.
 	}
-	if kcat, tools := samples[kafkaWithKcat], samples[kafkaWithTools]; kcat != nil { // the better client counts
+	if kcat, tools := samples[kafkaWithKcat], samples[kafkaWithTools]; kcat != nil { // Kafka is credited with its faster client.
 		if samples[kafkaName] = kcat; median(tools) > median(kcat) {
 			samples[kafkaName] = tools
 		}

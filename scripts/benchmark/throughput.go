@@ -101,7 +101,8 @@ func bulkRead(l *lab) contenders {
 	})
 }
 
-// smallBatchRead copies the batches of a few single writes, since a million take long.
+// smallBatchRead reads a log with a batch for each record. It builds that by copying the batches of a few
+// single writes, since a million such writes would take long.
 func smallBatchRead(l *lab) contenders {
 	const copies = 100
 	count := l.scaled(10_000)
@@ -240,5 +241,5 @@ func appendAtBudget(l *lab) contenders {
 		}
 		return func() float64 { return float64(c.count) / l.cat(c.path, p.log()) }
 	}
-	return contenders{topicfs: rate(l.newDaemonWith("--max-bytes", fmt.Sprint(max(4<<20, len(c.data)*5/2)))), noBudget: rate(l.newDaemon())}
+	return contenders{topicfs: rate(l.newDaemon("--max-bytes", fmt.Sprint(max(4<<20, len(c.data)*5/2)))), noBudget: rate(l.newDaemon())}
 }

@@ -10,7 +10,8 @@ import (
 	"time"
 )
 
-// mergedRead spreads the corpus over the partitions by turns, of a write each or of a record each.
+// mergedRead reads a topic's merged log. The corpus is dealt out to the partitions in turn, a thousand
+// records at a time or, with byRecord, one at a time.
 func mergedRead(byRecord bool) func(*lab) contenders {
 	return func(l *lab) contenders {
 		const partitions, recordsAWrite = 16, 1000
