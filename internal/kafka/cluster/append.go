@@ -20,21 +20,21 @@ const batchSize = 1_000_000
 
 var builders = sync.Pool{New: func() any { return new(record.Builder) }}
 
-func (p *partition) settings() settings.Settings {
-	set, _ := p.topic.currentSettings() // on an error these are the last known, or unknownSettings
+func (p *remotePartition) settings() settings.Settings {
+	set, _ := p.topic.currentSettings() // On an error these are the last known settings, or unknownSettings.
 	return set
 }
 
-func (p *partition) MaxRecordBytes() int { return int(p.settings().MaxMessageBytes) }
+func (p *remotePartition) MaxRecordBytes() int { return int(p.settings().MaxMessageBytes) }
 
-func (p *partition) Append(records ...record.Record) (int, error) {
+func (p *remotePartition) Append(records ...record.Record) (int, error) {
 	stored, err := p.send(func(b *record.Builder, set *settings.Settings, stamp int64, done record.Tally) error {
 		return admit.Records(b, records[done.Records:], set, stamp)
 	})
 	return int(stored.Records), err
 }
 
-func (p *partition) AppendLines(lines []byte) (size, records int, err error) {
+func (p *remotePartition) AppendLines(lines []byte) (size, records int, err error) {
 	stored, err := p.send(func(b *record.Builder, set *settings.Settings, stamp int64, done record.Tally) error {
 		return admit.Lines(b, lines[done.ValueBytes+done.Records:], set, stamp)
 	})
@@ -43,11 +43,14 @@ func (p *partition) AppendLines(lines []byte) (size, records int, err error) {
 
 // CheckAppend returns the error that the topic's settings or a known outage would give Append. The cluster
 // may still refuse the records for other reasons.
-func (p *partition) CheckAppend(records ...record.Record) error {
+func (p *remotePartition) CheckAppend(records ...record.Record) error {
 	set, b := p.settings(), builders.Get().(*record.Builder)
 	defer builders.Put(b)
 	b.Reset(record.Limits{Max: int(set.MaxMessageBytes)})
-	if err := cmp.Or(p.topic.checkExists(), admit.Records(b, records, &set, time.Now().UnixMilli())); err != nil {
+	if err := p.topic.checkExists(); err != nil {
+		return err
+	}
+	if err := admit.Records(b, records, &set, time.Now().UnixMilli()); err != nil {
 		return err
 	}
 	if down := p.c.unreachable(); down != nil {
@@ -56,12 +59,13 @@ func (p *partition) CheckAppend(records ...record.Record) error {
 	return nil
 }
 
-// encoder adds a write's records to a builder, but for the first ones, which are done.
+// encoder adds a write's records to a builder. It skips the first ones, which done counts, since they are
+// stored already.
 type encoder func(b *record.Builder, set *settings.Settings, stamp int64, done record.Tally) error
 
 // send produces the records that encode gives. If encode refuses one, send still produces those before it,
 // and then returns the refusal. If the cluster finds a batch too large, send cuts the rest smaller.
-func (p *partition) send(encode encoder) (stored record.Tally, err error) {
+func (p *remotePartition) send(encode encoder) (stored record.Tally, err error) {
 	set, b, pr := p.settings(), builders.Get().(*record.Builder), &p.producer
 	defer builders.Put(b)
 	var end int64
@@ -96,7 +100,7 @@ func (p *partition) send(encode encoder) (stored record.Tally, err error) {
 
 // AppendBatches sends each batch as it is, still compressed. It encodes the records anew if the batch is
 // in format v1, has gaps in its offsets, or has flags that only a broker sets.
-func (p *partition) AppendBatches(raw []byte) (size, count int, err error) {
+func (p *remotePartition) AppendBatches(raw []byte) (size, count int, err error) {
 	set := p.settings()
 	var d record.Decoder
 	defer d.Release()
@@ -117,7 +121,7 @@ func (p *partition) AppendBatches(raw []byte) (size, count int, err error) {
 	return size, count, nil
 }
 
-func (p *partition) sendBatch(d *record.Decoder, b record.Batch, contents record.Contents) error {
+func (p *remotePartition) sendBatch(d *record.Decoder, b record.Batch, contents record.Contents) error {
 	if !b.AsProduced() || contents.Records != contents.Span {
 		_, err := p.send(func(builder *record.Builder, _ *settings.Settings, _ int64, done record.Tally) (err error) {
 			var r record.Record
@@ -126,7 +130,10 @@ func (p *partition) sendBatch(d *record.Decoder, b record.Batch, contents record
 					err = builder.Add(&r, r.Timestamp)
 				}
 			}
-			return cmp.Or(err, d.Err())
+			if err != nil {
+				return err
+			}
+			return d.Err()
 		})
 		return err
 	}
@@ -138,26 +145,26 @@ func (p *partition) sendBatch(d *record.Decoder, b record.Batch, contents record
 	return err
 }
 
-// witnessed tells its witness before it sends anything. Whether the cluster took that, only the
-// process that sent it can learn.
+// witnessed announces each append before it is sent. If the worker then dies, the next one cannot learn
+// whether the cluster stored it, and reports the outcome as unknown.
 type witnessed struct {
-	*partition
+	*remotePartition
 	witness ingest.Witness
 }
 
-func (p *partition) Witnessed(w ingest.Witness) ingest.Sink { return witnessed{p, w} }
+func (p *remotePartition) Witnessed(w ingest.Witness) ingest.Sink { return witnessed{p, w} }
 
 func (p witnessed) Append(records ...record.Record) (int, error) {
 	p.witness.Begin(ingest.Remote)
-	return p.partition.Append(records...)
+	return p.remotePartition.Append(records...)
 }
 
 func (p witnessed) AppendLines(lines []byte) (size, records int, err error) {
 	p.witness.Begin(ingest.Remote)
-	return p.partition.AppendLines(lines)
+	return p.remotePartition.AppendLines(lines)
 }
 
 func (p witnessed) AppendBatches(raw []byte) (size, count int, err error) {
 	p.witness.Begin(ingest.Remote)
-	return p.partition.AppendBatches(raw)
+	return p.remotePartition.AppendBatches(raw)
 }

@@ -25,27 +25,29 @@ func (r *replica) check(ctx context.Context, l leader) error {
 	}
 	have := r.log.LogEnd()
 	r.last = r.lastBatch(ctx)
-	if why, err := r.contradiction(ctx, l, have, end); err != nil {
+	why, err := r.contradiction(ctx, l, have, end)
+	if err != nil {
 		return err
-	} else if why != "" {
+	}
+	if why != "" {
 		return asLocal(r.rebuild(why))
 	}
 	if have <= start {
-		r.last = nil // the leader has nothing to compare it with
+		r.last = nil // The leader has deleted that batch, so there is nothing to compare it with.
 	}
-	if r.seek = -1; have < start || have == 0 || !r.progress().checked {
+	if r.seek = -1; have < start || have == 0 || !r.state().checked {
 		if start, err = r.firstWanted(ctx, l, start, end); err != nil {
 			return err
 		} else if start > have {
 			r.seek, r.last = start, nil
 		}
 	}
-	if r.seek >= end { // there is no batch to fetch, so store would never move the start
+	if r.seek >= end { // No batch will be fetched, so store would never move the start.
 		if r.seek, err = -1, r.log.StartAt(end); err != nil {
 			return asLocal(err)
 		}
 	}
-	r.update(func(s *progress) { s.checked, s.sound, s.epoch = true, r.last == nil, l.epoch })
+	r.update(func(s *replicaState) { s.checked, s.sound, s.epoch = true, r.last == nil, l.epoch })
 	return nil
 }
 
@@ -83,14 +85,15 @@ func (r *replica) contradiction(ctx context.Context, l leader, have, end int64) 
 }
 
 // missedTombstones reports whether the cluster may have removed tombstones, below end, that this replica
-// never fetched. After a remount it goes by the replica's last write, so it can say yes for a partition that
-// was only idle. Otherwise, and if the topic's settings are unknown, it leaves the answer to disagreement.
+// never fetched. Just after a mount it goes by the time of the replica's last write, so it can say yes for a
+// partition that was only idle. After a long outage, or if the topic's settings are unknown, it sets
+// wholeUntil instead, and disagreement then looks for gaps in what is fetched.
 func (r *replica) missedTombstones(end int64) bool {
 	config, _ := r.p.topic.lastConfig()
 	switch set := r.log.Settings(); {
-	case config == nil || set.Compact && r.progress().checked && time.Since(r.fetchedAt).Milliseconds() > set.DeleteRetentionMs:
+	case config == nil || set.Compact && r.state().checked && time.Since(r.fetchedAt).Milliseconds() > set.DeleteRetentionMs:
 		r.wholeUntil = end
-	case set.Compact && !r.progress().checked:
+	case set.Compact && !r.state().checked:
 		return time.Since(r.log.Modified()).Milliseconds() > set.DeleteRetentionMs
 	}
 	return false
@@ -114,7 +117,8 @@ func (r *replica) disagreement(batches []byte) string {
 	return ""
 }
 
-// hasBatch reports whether the replica ends with the leader's batch. Compaction may have thinned either.
+// hasBatch reports whether the replica ends with the leader's batch. Compaction may have removed
+// records from either copy.
 func (r *replica) hasBatch(theirs record.Batch) bool {
 	if theirs.LastOffset() >= r.log.LogEnd() {
 		return false
@@ -126,12 +130,13 @@ func (r *replica) hasBatch(theirs record.Batch) bool {
 			return false
 		}
 	}
-	_, _, err := r.log.AppendReplica(theirs) // this stores nothing, but compares the records
+	_, _, err := r.log.AppendReplica(theirs) // For offsets that the log has already, this only compares the records.
 	return !errors.Is(err, engine.ErrInvalid)
 }
 
-// endOfEpoch returns where the leader's log leaves an epoch, or -1 if it cannot tell.
-func (p *partition) endOfEpoch(ctx context.Context, l leader, epoch int32) (int64, error) {
+// endOfEpoch returns the offset at which a leader epoch ends in the leader's log, or -1 if the leader cannot
+// tell.
+func (p *remotePartition) endOfEpoch(ctx context.Context, l leader, epoch int32) (int64, error) {
 	request := kmsg.NewPtrOffsetForLeaderEpochRequest()
 	request.ReplicaID = -1
 	request.Topics = []kmsg.OffsetForLeaderEpochRequestTopic{{Topic: p.topic.name, Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{
@@ -145,12 +150,12 @@ func (p *partition) endOfEpoch(ctx context.Context, l leader, epoch int32) (int6
 	}
 	answer := response.Topics[0].Partitions[0]
 	if answer.ErrorCode == 0 && answer.LeaderEpoch >= 0 && answer.LeaderEpoch < epoch {
-		return 0, nil // the leader never had that epoch, so it has none of those records
+		return 0, nil // The leader never had that epoch, so it has none of those records.
 	}
 	return answer.EndOffset, kerr.ErrorForCode(answer.ErrorCode)
 }
 
-// firstWanted returns the first offset within the replica's bounds.
+// firstWanted returns the first offset that --replica-since and --replica-bytes let the replica keep.
 func (r *replica) firstWanted(ctx context.Context, l leader, start, end int64) (int64, error) {
 	opts := r.p.c.opts
 	if opts.ReplicaSince > 0 {

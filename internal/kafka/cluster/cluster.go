@@ -1,17 +1,3 @@
-// Package cluster shows a Kafka cluster as a backend. Writes go to the cluster, which orders and keeps the
-// records. Each partition in use is fetched, batch for batch, into a local store, and all reads come from
-// that copy, its replica. One fetcher goroutine for each leading broker fills the replicas, and one
-// watcher goroutine keeps leaders and settings up to date.
-//
-// Locks are taken in this order, and never two from one line at once:
-//
-//	producer.mu, replica.logMu
-//	partition.openMu
-//	Cluster.metadataMu
-//	Cluster.mu, topic.configMu, replica.mu, member.mu
-//
-// Only the first two lines may be held during a request to the cluster. The locks of the engine, the
-// cleaner and Options.Report come after all of these, since none of them calls back into this package.
 package cluster
 
 import (
@@ -58,8 +44,8 @@ type Cluster struct {
 	down     error              // why the cluster is unreachable, or nil
 	fetchers map[int32]*fetcher // by broker id
 	// throttles has the time before which a broker wants no more requests of a kind.
-	throttles map[channel]time.Time
-	// unfetched has the end of this mount's last write to each replica that may lack it.
+	throttles map[throttleKey]time.Time
+	// unfetched has the offset after this mount's last write, for each replica that may not have fetched it yet.
 	unfetched map[*replica]int64
 }
 
@@ -75,7 +61,7 @@ func Open(store *engine.Store, cleaning *cleaner.Cleaner, opts Options) (*Cluste
 	c := &Cluster{
 		opts: opts, store: store, cleaner: cleaning, client: client, admin: kadm.NewClient(client),
 		watcherWake: make(chan struct{}, 1), topics: map[string]*topic{}, fetchers: map[int32]*fetcher{},
-		throttles: map[channel]time.Time{}, unfetched: map[*replica]int64{},
+		throttles: map[throttleKey]time.Time{}, unfetched: map[*replica]int64{},
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.loadStoredTopics()

@@ -50,7 +50,7 @@ func (t *topic) describe() (all, own map[string]string, err error) {
 		return nil, nil, err
 	}
 	t.configMu.Lock()
-	if t.config == nil || asked.After(t.configAt) { // a later answer may have come first
+	if t.config == nil || asked.After(t.configAt) { // The answer to a later request may have come first.
 		t.config, t.resolved, t.configAt = all, settings.ResolveNearest(all), asked
 	}
 	latest := t.config
@@ -160,7 +160,8 @@ func (t *topic) hasSettings(ctx context.Context, broker *kgo.Broker, wanted map[
 	return true, nil
 }
 
-// plainValue undoes how a broker spells a value anew, such as 1.0 for 1.
+// plainValue normalizes a setting's value for comparison, since a broker may report 1.0 where it was given
+// 1.
 func plainValue(value string) string {
 	if number, err := strconv.ParseFloat(value, 64); err == nil {
 		return fmt.Sprint(number)
@@ -185,7 +186,7 @@ func (t *topic) Stage(changes map[string]string) (func() error, error) {
 func (t *topic) configureReplicas(config map[string]string) error {
 	local, err := t.c.store.Topic(t.name)
 	if err != nil || local.Origin() != t.origin {
-		return nil //nolint:nilerr // it has no replicas
+		return nil //nolint:nilerr // The topic has no replicas to configure.
 	}
 	wanted, have := t.c.replicaSettings(config), local.Config()
 	maps.DeleteFunc(wanted, func(key, value string) bool { return have[key] == value })

@@ -15,19 +15,22 @@ import (
 	"topicfs/internal/sys/fault"
 )
 
-// A cursor is the committed offset of the consumer group with its name, as name.CursorOf spells that.
+// A cursor is the committed offset of the consumer group of the same name. name.CursorOf turns a
+// group's id into a file name.
 
-// groupOf refuses the name of a group whose id is too long to be spelt out.
+// groupOf returns the id of a cursor's group. It fails for a name that ends in a hash, since the id cannot
+// be recovered from that.
 func groupOf(cursor string) (string, error) {
 	if err := name.CheckCursor(cursor); err != nil {
 		return "", err
-	} else if group, ok := name.GroupOf(cursor); ok {
+	}
+	if group, ok := name.GroupOf(cursor); ok {
 		return group, nil
 	}
 	return "", fault.New(syscall.EINVAL, "the name does not spell out a group's id")
 }
 
-func (p *partition) committed(offsets kadm.OffsetResponses) (int64, bool, error) {
+func (p *remotePartition) committed(offsets kadm.OffsetResponses) (int64, bool, error) {
 	offset, ok := offsets.Lookup(p.topic.name, int32(p.number))
 	return offset.At, ok && offset.Err == nil && offset.At >= 0, offset.Err
 }
@@ -49,7 +52,7 @@ func (c *Cluster) groupOffsets(ctx context.Context) (kadm.FetchOffsetsResponses,
 }
 
 // Cursors returns no names and no error in an outage, so that a walk of the mount does not fail here.
-func (p *partition) Cursors() (cursors []string, err error) {
+func (p *remotePartition) Cursors() (cursors []string, err error) {
 	var groups kadm.FetchOffsetsResponses
 	err = p.topic.ask(p.c.ctx, "list the consumer groups", func(ctx context.Context) (err error) {
 		groups, err = p.c.groupOffsets(ctx)
@@ -67,7 +70,7 @@ func (p *partition) Cursors() (cursors []string, err error) {
 	return cursors, err
 }
 
-func (p *partition) Cursor(cursor string) (engine.Cursor, error) {
+func (p *remotePartition) Cursor(cursor string) (engine.Cursor, error) {
 	var offset int64
 	var found bool
 	if group, err := groupOf(cursor); err == nil {
@@ -90,7 +93,7 @@ func (p *partition) Cursor(cursor string) (engine.Cursor, error) {
 	return engine.Cursor{Offset: offset, Saved: p.topic.firstSeen}, nil
 }
 
-func (p *partition) SetCursor(cursor string, offset int64) error {
+func (p *remotePartition) SetCursor(cursor string, offset int64) error {
 	group, err := groupOf(cursor)
 	if err != nil {
 		return err
@@ -102,8 +105,9 @@ func (p *partition) SetCursor(cursor string, offset int64) error {
 	return err
 }
 
-// saveOffset calls commit, if the partition has the offset.
-func (p *partition) saveOffset(offset int64, commit func(context.Context) error) error {
+// saveOffset calls commit if the offset lies between the partition's start and end. Kafka itself would take
+// any.
+func (p *remotePartition) saveOffset(offset int64, commit func(context.Context) error) error {
 	var start, end int64
 	err := p.topic.ask(p.c.ctx, "save the cursor", func(ctx context.Context) (err error) {
 		if start, end, err = p.bounds(ctx); err != nil || offset < start || offset > end {
@@ -117,7 +121,7 @@ func (p *partition) saveOffset(offset int64, commit func(context.Context) error)
 	return err
 }
 
-func (p *partition) commitRequest(group string, offset int64) *kmsg.OffsetCommitRequest {
+func (p *remotePartition) commitRequest(group string, offset int64) *kmsg.OffsetCommitRequest {
 	part := kmsg.NewOffsetCommitRequestTopicPartition()
 	part.Partition, part.Offset = int32(p.number), offset
 	request := kmsg.NewPtrOffsetCommitRequest()
@@ -126,7 +130,7 @@ func (p *partition) commitRequest(group string, offset int64) *kmsg.OffsetCommit
 	return request
 }
 
-func (p *partition) commit(ctx context.Context, request *kmsg.OffsetCommitRequest) error {
+func (p *remotePartition) commit(ctx context.Context, request *kmsg.OffsetCommitRequest) error {
 	response, err := request.RequestWith(ctx, p.c.client)
 	if err != nil {
 		return err
@@ -136,7 +140,7 @@ func (p *partition) commit(ctx context.Context, request *kmsg.OffsetCommitReques
 	return kerr.ErrorForCode(response.Topics[0].Partitions[0].ErrorCode)
 }
 
-func (p *partition) RemoveCursor(cursor string) error {
+func (p *remotePartition) RemoveCursor(cursor string) error {
 	group, err := groupOf(cursor)
 	if err != nil {
 		return err

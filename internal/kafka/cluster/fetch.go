@@ -82,7 +82,7 @@ type fetchPart struct {
 }
 
 func (c *Cluster) fetchOnce(ctx context.Context, broker int32, replicas map[*replica]leader) {
-	if c.awaitThrottle(ctx, channel{broker, kmsg.Fetch}) != nil {
+	if c.awaitThrottle(ctx, throttleKey{broker, kmsg.Fetch}) != nil {
 		return
 	}
 	var wants []fetchPart
@@ -112,13 +112,13 @@ func (c *Cluster) fetchOnce(ctx context.Context, broker int32, replicas map[*rep
 func (r *replica) nextFetch(ctx context.Context, l leader) (int64, bool) {
 	r.logMu.Lock()
 	defer r.logMu.Unlock()
-	state := r.progress()
+	state := r.state()
 	if state.dropped || time.Now().Before(state.retryAt) {
 		return 0, false
 	}
 	// Check after any error too, because the leader's log may have been replaced meanwhile.
 	if !state.checked || state.epoch != l.epoch || state.lastErr != nil {
-		if err := r.check(ctx, l); err != nil || r.progress().dropped {
+		if err := r.check(ctx, l); err != nil || r.state().dropped {
 			r.noteOutcome(ctx, err)
 			return 0, false
 		}
@@ -143,14 +143,14 @@ func (r *replica) noteOutcome(ctx context.Context, err error) {
 	pause := retryPause
 	if isLasting(err) {
 		pause = time.Second
-		if before := r.progress(); before.lastErr == nil && !before.dropped {
+		if before := r.state(); before.lastErr == nil && !before.dropped {
 			r.p.c.opts.Report(r.p.path(), fmt.Errorf("the replica is stale: %w", err))
 		}
 	}
 	if err != nil {
 		r.p.c.wakeWatcher()
 	}
-	r.update(func(s *progress) {
+	r.update(func(s *replicaState) {
 		if s.lastErr = err; err != nil {
 			s.sound, s.retryAt = false, time.Now().Add(pause)
 		}
@@ -163,7 +163,7 @@ func (c *Cluster) fetch(ctx context.Context, broker int32, wait time.Duration, w
 	request := kmsg.NewPtrFetchRequest()
 	request.ReplicaID, request.SessionEpoch = -1, -1
 	request.MaxWaitMillis, request.MinBytes, request.MaxBytes = int32(wait.Milliseconds()), 1, 2*fetchBytes
-	if err := c.awaitThrottle(ctx, channel{broker, kmsg.Fetch}); err != nil {
+	if err := c.awaitThrottle(ctx, throttleKey{broker, kmsg.Fetch}); err != nil {
 		return nil, err
 	}
 	for _, w := range wants {
@@ -171,7 +171,8 @@ func (c *Cluster) fetch(ctx context.Context, broker int32, wait time.Duration, w
 		part := kmsg.NewFetchRequestTopicPartition()
 		part.Partition, part.CurrentLeaderEpoch, part.FetchOffset, part.PartitionMaxBytes = int32(p.number), w.leader.epoch, w.offset, fetchBytes
 		i := slices.IndexFunc(request.Topics, func(t kmsg.FetchRequestTopic) bool { return t.Topic == p.topic.name })
-		if _, id := p.currentLeader(); i < 0 {
+		if i < 0 {
+			_, id := p.currentLeader()
 			i, request.Topics = len(request.Topics), append(request.Topics, kmsg.FetchRequestTopic{Topic: p.topic.name, TopicID: id})
 		}
 		request.Topics[i].Partitions = append(request.Topics[i].Partitions, part)
@@ -190,7 +191,7 @@ func (c *Cluster) fetch(ctx context.Context, broker int32, wait time.Duration, w
 		p := w.replica.p
 		_, id := p.currentLeader()
 		for _, t := range response.Topics {
-			if t.Topic != p.topic.name && (t.Topic != "" || t.TopicID != id) { // from v13 on, only the id comes back
+			if t.Topic != p.topic.name && (t.Topic != "" || t.TopicID != id) { // From version 13, a response has only the topic's id.
 				continue
 			}
 			if i := slices.IndexFunc(t.Partitions, func(a kmsg.FetchResponseTopicPartition) bool { return int(a.Partition) == p.number }); i >= 0 {
@@ -213,8 +214,8 @@ func wholeBatches(data []byte) (whole []byte, last record.Batch) {
 func (r *replica) receive(w fetchPart, answer *kmsg.FetchResponseTopicPartition) error {
 	r.logMu.Lock()
 	defer r.logMu.Unlock()
-	if err := kerr.ErrorForCode(answer.ErrorCode); err != nil || r.progress().dropped {
-		return err // nextFetch checks after any error, and so finds out why an offset is out of range
+	if err := kerr.ErrorForCode(answer.ErrorCode); err != nil || r.state().dropped {
+		return err // After any error nextFetch checks the replica, which deals with an offset that is out of range.
 	}
 	whole, last := wholeBatches(answer.RecordBatches)
 	if last == nil && len(answer.RecordBatches) >= record.PrefixSize {
@@ -230,14 +231,14 @@ func (r *replica) receive(w fetchPart, answer *kmsg.FetchResponseTopicPartition)
 			return asLocal(err)
 		}
 		r.last = nil
-		r.update(func(s *progress) { s.sound = true })
+		r.update(func(s *replicaState) { s.sound = true })
 	}
 	return r.followStart(answer.LogStartOffset)
 }
 
 // store appends fetched batches, and runs retention when it is due. The caller holds logMu.
 func (r *replica) store(batches []byte) error {
-	if first, _ := record.Split(batches); r.seek >= 0 { // seek may lie inside the first batch
+	if first, _ := record.Split(batches); r.seek >= 0 { // The offset seek may lie inside the first batch.
 		if err := r.log.StartAt(min(r.seek, first.FirstOffset())); err != nil {
 			return err
 		}

@@ -18,7 +18,8 @@ import (
 	"topicfs/internal/sys/fault"
 )
 
-// The first two are Kafka's defaults. A member hears of a rebalance only with a heartbeat, so those are frequent.
+// The first two are Kafka's defaults. Heartbeats are frequent, because a member learns of a rebalance only
+// from the answer to one.
 const (
 	defaultSessionTimeout   = 45 * time.Second
 	defaultRebalanceTimeout = 5 * time.Minute
@@ -37,10 +38,10 @@ type member struct {
 	mu      sync.Mutex
 	changed sync.Cond    // signalled when held changes
 	share   map[int]bool // the partitions that it may begin to work on
-	settled bool         // share is the group's latest word
+	settled bool         // no rebalance is changing share
 	held    int          // the partition that it is working on, or -1
 	leaving bool         // held is to go to another member once the work is done
-	refusal error        // why the group will not have it
+	refusal error        // why the group refuses this member, or nil
 	// inherited means that an earlier worker began the work on held, so the client does not know of it.
 	inherited bool
 	// owesRebalance means that an earlier worker may have given up a partition, and died before it told the group.
@@ -54,7 +55,7 @@ func (t *topic) Join(group, instance string, resumed bool, held int) (_ backend.
 	m := &member{t: t, group: group, instance: instance, left: make(chan struct{}), share: map[int]bool{}}
 	m.held, m.inherited, m.owesRebalance = held, held >= 0, resumed
 	m.changed.L = &m.mu
-	ctx, stop := context.WithCancel(c.ctx) // its end also cuts short a join that waits for the group
+	ctx, stop := context.WithCancel(c.ctx) // Ending this also cuts short a join that is waiting for the group.
 	m.stop = stop
 	m.client, err = kgo.NewClient(slices.Concat(c.opts.clientOptions(), []kgo.Opt{
 		kgo.WithContext(ctx), kgo.ConsumerGroup(group), kgo.InstanceID(instance), kgo.DisableAutoCommit(), kgo.WithHooks(m),
@@ -82,7 +83,8 @@ func (t *topic) Join(group, instance string, resumed bool, held int) (_ backend.
 	return m, nil
 }
 
-// claimingBalancer tells the group of an inherited partition, which then goes to nobody else.
+// claimingBalancer lists an inherited partition among those that the member owns when it joins. Otherwise
+// the group could give it to another member while the work on it goes on.
 type claimingBalancer struct {
 	kgo.GroupBalancer
 	m *member
@@ -98,8 +100,9 @@ func (b claimingBalancer) JoinGroupMetadata(topics []string, owned map[string][]
 	return b.GroupBalancer.JoinGroupMetadata(topics, owned, generation)
 }
 
-// payRebalance is called with mu held.
-func (m *member) payRebalance() {
+// rebalanceIfOwed starts the rebalance that an earlier worker may have failed to start, once that is safe.
+// The caller holds mu.
+func (m *member) rebalanceIfOwed() {
 	if m.owesRebalance && m.settled && !m.inherited {
 		m.owesRebalance = false
 		m.client.ForceRebalance()
@@ -113,7 +116,7 @@ func (m *member) gain(_ context.Context, _ *kgo.Client, gained map[string][]int3
 		m.share[int(number)] = true
 	}
 	m.settled, m.refusal = true, nil
-	m.payRebalance()
+	m.rebalanceIfOwed()
 }
 
 // giveUp keeps the group from handing a partition on while it is being worked on.
@@ -136,7 +139,8 @@ func (m *member) lose(context.Context, *kgo.Client, map[string][]int32) {
 	m.settled, m.inherited = false, false
 }
 
-// OnGroupManageError is a hook of the client, which would try again for ever.
+// OnGroupManageError is called by the client, which would retry for ever. It keeps a lasting refusal for
+// Share to return.
 func (m *member) OnGroupManageError(err error) {
 	if !isRetriable(err) && errnoOf(err) != syscall.EBUSY {
 		m.mu.Lock()
@@ -155,28 +159,28 @@ func (m *member) Share() (partitions []int, settled bool, err error) {
 	if m.settled {
 		return slices.Sorted(maps.Keys(m.share)), true, nil
 	}
-	m.t.c.wakeWatcher() // or an outage might go unnoticed
+	m.t.c.wakeWatcher() // The group may be unsettled because of an outage that nobody has noticed yet.
 	return nil, false, cannot("join the consumer group", cmp.Or(m.refusal, down))
 }
 
-func (m *member) Hold(partition int) {
+func (m *member) Hold(number int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.held, m.leaving, m.inherited = partition, false, false
-	m.payRebalance()
+	m.held, m.leaving, m.inherited = number, false, false
+	m.rebalanceIfOwed()
 	m.changed.Broadcast()
 }
 
 var errTakenAway = errors.New("the group has given the partition to another member meanwhile, which gets the same records")
 
-func (m *member) Save(partition int, offset int64) error {
-	p := m.t.find(partition)
+func (m *member) Save(number int, offset int64) error {
+	p := m.t.find(number)
 	if p == nil {
-		return fault.New(syscall.ENOENT, "topic %s has no partition %d", m.t.name, partition)
+		return fault.New(syscall.ENOENT, "topic %s has no partition %d", m.t.name, number)
 	}
 	return p.saveOffset(offset, func(ctx context.Context) error {
 		m.mu.Lock()
-		ours, settled := partition != m.held || m.leaving || m.inherited || m.share[partition], m.settled
+		ours, settled := number != m.held || m.leaving || m.inherited || m.share[number], m.settled
 		m.mu.Unlock()
 		id, generation := m.client.GroupMetadata()
 		if !ours && settled {
@@ -189,7 +193,7 @@ func (m *member) Save(partition int, offset int64) error {
 		request.MemberID, request.Generation, request.InstanceID = id, generation, &m.instance
 		err := p.commit(ctx, request)
 		if errnoOf(err) == syscall.EBUSY {
-			return errors.New(err.Error()) // no longer a refusal, so that it is tried in the next generation
+			return errors.New(err.Error()) // Without Kafka's code the error counts as retriable, so the commit is tried in the next generation.
 		}
 		return err
 	})
@@ -207,7 +211,7 @@ func (m *member) leave() {
 	m.client.Close()
 	request := kmsg.NewPtrLeaveGroupRequest()
 	request.Group, request.Members = m.group, []kmsg.LeaveGroupRequestMember{{InstanceID: &m.instance}}
-	_ = m.t.c.attempt(context.Background(), func(ctx context.Context) error { // if this fails, the session times out
+	_ = m.t.c.attempt(context.Background(), func(ctx context.Context) error { // If this fails, the session times out.
 		_, err := request.RequestWith(ctx, m.t.c.client)
 		return err
 	})

@@ -3,13 +3,11 @@ package cluster
 import (
 	"context"
 	"crypto/x509"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"maps"
 	"path"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -32,7 +30,8 @@ var (
 	errUnreachable  = errors.New("the cluster is unreachable")
 )
 
-// isOutage reports whether err is that no broker of the cluster answers. Only then is a stale replica served.
+// isOutage reports whether err means that no broker of the cluster answers. Only then is a stale replica
+// served.
 func isOutage(err error) bool {
 	return errors.Is(err, errUnreachable) || errors.Is(err, errOtherCluster)
 }
@@ -42,6 +41,7 @@ func isMisconfigured(err error) bool {
 	return errors.Is(err, errOtherCluster) || errors.Is(err, kerr.SaslAuthenticationFailed) || errors.Is(err, kerr.UnsupportedSaslMechanism)
 }
 
+// shows reports whether the mount has a topic of that name, if the cluster does.
 func (c *Cluster) shows(name string) bool {
 	matches := func(pattern string) bool { ok, _ := path.Match(pattern, name); return ok }
 	return engine.CheckTopicName(name) == nil && (len(c.opts.Topics) == 0 || slices.ContainsFunc(c.opts.Topics, matches))
@@ -94,11 +94,14 @@ func (c *Cluster) watch() {
 		for _, t := range inUse {
 			names = append(names, t.name)
 		}
-		if len(names) == 0 && c.unreachable() == nil || c.refresh(c.ctx, names...) != nil {
+		if len(names) == 0 && c.unreachable() == nil {
+			continue
+		}
+		if err := c.refresh(c.ctx, names...); err != nil {
 			continue
 		}
 		for _, t := range inUse {
-			_, _ = t.currentSettings() // if this fails, the old settings apply until the next try
+			_, _ = t.currentSettings() // If this fails, the old settings apply until the next try.
 		}
 	}
 }
@@ -118,7 +121,7 @@ func (c *Cluster) topicsInUse() []*topic {
 // refreshIfUp is refresh, but spares the caller the wait for a cluster that is known to be unreachable.
 func (c *Cluster) refreshIfUp(names ...string) {
 	if c.unreachable() == nil {
-		_ = c.refresh(c.ctx, names...) // refresh reports an outage itself
+		_ = c.refresh(c.ctx, names...) // An outage is reported by refresh itself.
 	}
 }
 
@@ -187,7 +190,7 @@ func (c *Cluster) setDown(err error) error {
 		err = fmt.Errorf("%w; only a certificate's subjectAltName counts, not its CN, so give it one, or set ssl.endpoint.identification.algorithm=none", err)
 	}
 	c.mu.Lock()
-	began := err != nil && c.down == nil && c.store.Origin() != "" // with no origin yet, Open returns the error instead
+	began := err != nil && c.down == nil && c.store.Origin() != "" // At a directory's first mount, Open returns the error instead.
 	c.down = err
 	c.mu.Unlock()
 	if began && isLasting(err) {
@@ -228,7 +231,7 @@ func (c *Cluster) applyMetadata(response *kmsg.MetadataResponse, complete bool, 
 		name, err := *m.Topic, kerr.ErrorForCode(m.ErrorCode)
 		t, unknown := c.topics[name], errors.Is(err, kerr.UnknownTopicOrPartition)
 		if listed[name] = true; t != nil && t.askedAt.After(asked) || err != nil && !unknown {
-			continue // a newer response has been applied already, or this one has only an error
+			continue // A newer response has been applied already, or this one has only an error.
 		}
 		origin := c.originOf(m.TopicID)
 		if t != nil && (unknown || t.origin != origin) {
@@ -266,7 +269,7 @@ func (c *Cluster) applyMetadata(response *kmsg.MetadataResponse, complete bool, 
 // originOf returns the label that is stored with a topic's replicas; those with another label are dropped.
 // It includes the bounds, because wider ones need older records, and a replica cannot grow backwards.
 func (c *Cluster) originOf(id [16]byte) string {
-	return strings.Join([]string{hex.EncodeToString(id[:]), fmt.Sprint(c.opts.ReplicaBytes), c.opts.ReplicaSince.String()}, " ")
+	return fmt.Sprintf("%x %d %s", id, c.opts.ReplicaBytes, c.opts.ReplicaSince)
 }
 
 // awaitMetadata waits for the brokers to hear of a change to a topic, and then takes it in.

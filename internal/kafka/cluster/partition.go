@@ -18,7 +18,7 @@ import (
 	"topicfs/internal/sys/fault"
 )
 
-// The times that ListOffsets takes for a partition's ends.
+// In place of a time, these ask ListOffsets for a partition's end and for its start.
 const (
 	latest   = -1
 	earliest = -2
@@ -38,8 +38,8 @@ var (
 
 type leader struct{ broker, epoch int32 }
 
-// partition is one of the cluster's partitions. c, topic and number never change.
-type partition struct {
+// remotePartition is one of the cluster's partitions. c, topic and number never change.
+type remotePartition struct {
 	c      *Cluster
 	topic  *topic
 	number int
@@ -53,20 +53,20 @@ type partition struct {
 	producer producer
 }
 
-func (t *topic) newPartition(number int) *partition {
-	return &partition{c: t.c, topic: t, number: number, leader: leader{-1, -1}, warnedAt: map[error]time.Time{}}
+func (t *topic) newPartition(number int) *remotePartition {
+	return &remotePartition{c: t.c, topic: t, number: number, leader: leader{-1, -1}, warnedAt: map[error]time.Time{}}
 }
 
-func (p *partition) path() string { return p.topic.path(p.number) }
+func (p *remotePartition) path() string { return p.topic.path(p.number) }
 
-func (p *partition) currentLeader() (leader, [16]byte) {
+func (p *remotePartition) currentLeader() (leader, [16]byte) {
 	p.c.mu.Lock()
 	defer p.c.mu.Unlock()
 	return p.leader, p.topic.id
 }
 
 // warn reports a kind of trouble, at most once a minute.
-func (p *partition) warn(kind error, causes ...error) {
+func (p *remotePartition) warn(kind error, causes ...error) {
 	p.c.mu.Lock()
 	due := time.Since(p.warnedAt[kind]) > time.Minute
 	if due {
@@ -83,20 +83,24 @@ func (p *partition) warn(kind error, causes ...error) {
 
 // askLeader runs request against the leader. After a retriable error it refreshes the metadata and tries
 // again, until ctx ends.
-func (p *partition) askLeader(ctx context.Context, request func(leader) error) error {
-	for before := error(nil); ; {
-		err := p.topic.checkExists()
-		if err != nil {
+func (p *remotePartition) askLeader(ctx context.Context, request func(leader) error) error {
+	var previous error
+	for {
+		if err := p.topic.checkExists(); err != nil {
 			return err
 		}
-		if l, _ := p.currentLeader(); l.broker < 0 {
-			err = errNoLeader
-		} else if err = request(l); err == nil {
-			return nil
-		} else if ctx.Err() != nil {
-			return cmp.Or(before, err) // that says more than the time-out does
+		err := errNoLeader
+		if l, _ := p.currentLeader(); l.broker >= 0 {
+			err = request(l)
+			if err == nil {
+				return nil
+			}
+			if ctx.Err() != nil {
+				return cmp.Or(previous, err) // The previous error says more than the time-out does.
+			}
 		}
-		if before = err; !isRetriable(err) || sleep(ctx, retryPause/4) != nil {
+		previous = err
+		if !isRetriable(err) || sleep(ctx, retryPause/4) != nil {
 			return err
 		}
 		if down := p.c.refresh(ctx, p.topic.name); down != nil && ctx.Err() == nil {
@@ -106,11 +110,11 @@ func (p *partition) askLeader(ctx context.Context, request func(leader) error) e
 }
 
 // listOffset returns the first offset at a time or later, or -1 if there is none.
-func (p *partition) listOffset(ctx context.Context, timestamp int64) (int64, error) {
+func (p *remotePartition) listOffset(ctx context.Context, timestamp int64) (int64, error) {
 	return p.listOffsetAs(ctx, timestamp, readUncommitted)
 }
 
-func (p *partition) listOffsetAs(ctx context.Context, timestamp int64, isolation int8) (offset int64, err error) {
+func (p *remotePartition) listOffsetAs(ctx context.Context, timestamp int64, isolation int8) (offset int64, err error) {
 	err = p.askLeader(ctx, func(l leader) error {
 		part := kmsg.NewListOffsetsRequestTopicPartition()
 		part.Partition, part.Timestamp, part.CurrentLeaderEpoch = int32(p.number), timestamp, l.epoch
@@ -131,7 +135,7 @@ func (p *partition) listOffsetAs(ctx context.Context, timestamp int64, isolation
 
 var errNoAnswer = errors.New("the broker's answer leaves the partition out")
 
-func (p *partition) bounds(ctx context.Context) (start, end int64, err error) {
+func (p *remotePartition) bounds(ctx context.Context) (start, end int64, err error) {
 	if start, err = p.listOffset(ctx, earliest); err == nil {
 		end, err = p.listOffset(ctx, latest)
 	}
@@ -140,7 +144,7 @@ func (p *partition) bounds(ctx context.Context) (start, end int64, err error) {
 
 // OffsetAt looks a time up in the replica. It fails with ERANGE if the cluster's first record from that
 // time is older than the replica's start.
-func (p *partition) OffsetAt(ctx context.Context, timestamp int64) (int64, error) {
+func (p *remotePartition) OffsetAt(ctx context.Context, timestamp int64) (int64, error) {
 	r, err := p.openReplica()
 	if err != nil {
 		return 0, err
@@ -156,7 +160,7 @@ func (p *partition) OffsetAt(ctx context.Context, timestamp int64) (int64, error
 		return err
 	})
 	if err != nil && !isOutage(err) {
-		return 0, cmp.Or(ctx.Err(), err)
+		return 0, interruptedOr(ctx, err)
 	}
 	if start := r.log.Start(); err == nil && theirs >= 0 && theirs < start {
 		return 0, fault.New(syscall.ERANGE, "that time is at offset %d, before the replica's start at @%d; %s", theirs, start, hint)
@@ -165,7 +169,7 @@ func (p *partition) OffsetAt(ctx context.Context, timestamp int64) (int64, error
 }
 
 // Status opens no replica, so that asking for every partition's status does not copy the whole cluster.
-func (p *partition) Status(ctx context.Context) (backend.Status, error) {
+func (p *remotePartition) Status(ctx context.Context) (backend.Status, error) {
 	p.c.mu.Lock()
 	r := p.replica
 	p.c.mu.Unlock()
@@ -189,7 +193,7 @@ func (p *partition) Status(ctx context.Context) (backend.Status, error) {
 		status.Start, status.End = start, end
 	}
 	if stale == nil && r != nil {
-		stale = r.progress().lastErr
+		stale = r.state().lastErr
 	}
 	if last := p.producer.fault.Load(); last != nil {
 		status.WriteFault = cmp.Or(*last, status.WriteFault)
@@ -199,7 +203,7 @@ func (p *partition) Status(ctx context.Context) (backend.Status, error) {
 }
 
 // storedLog returns the partition's log in the local store, or nil if it has none from this topic.
-func (p *partition) storedLog() *engine.Partition {
+func (p *remotePartition) storedLog() *engine.Partition {
 	if local, err := p.c.store.Topic(p.topic.name); err == nil && local.Origin() == p.topic.origin {
 		if log, err := local.Partition(p.c.ctx, p.number); err == nil {
 			return log
@@ -208,38 +212,38 @@ func (p *partition) storedLog() *engine.Partition {
 	return nil
 }
 
-func (p *partition) Copier() (func([]byte) (int, int, error), error) {
+func (p *remotePartition) Copier() (func([]byte) (int, int, error), error) {
 	return nil, fault.New(syscall.EPERM, "Kafka gives the offsets itself; write to log.batches instead")
 }
 
 // Sync has nothing to do: a write returns only once Kafka's in-sync replicas have it.
-func (p *partition) Sync() error { return nil }
+func (p *remotePartition) Sync() error { return nil }
 
-func (p *partition) Roll() error {
+func (p *remotePartition) Roll() error {
 	return fault.New(syscall.EPERM, "Kafka rolls its segments by itself; set segment.bytes or segment.ms in the topic's config")
 }
 
-func (p *partition) AbortTransactions() error {
+func (p *remotePartition) AbortTransactions() error {
 	return fault.New(syscall.EPERM, "Kafka ends its transactions by itself")
 }
 
 // Clean cleans the replica. Kafka's own cleaner cannot be told to run.
-func (p *partition) Clean(ctx context.Context) error {
+func (p *remotePartition) Clean(ctx context.Context) error {
 	log, err := p.Records(ctx)
 	if err != nil {
 		return err
 	}
-	_, _, _ = p.topic.describe() // if this fails, the last known settings apply
+	_, _, _ = p.topic.describe() // If this fails, the last known settings apply.
 	return p.c.cleaner.Clean(ctx, log)
 }
 
-func (p *partition) offsets(offset int64) kadm.Offsets {
+func (p *remotePartition) offsets(offset int64) kadm.Offsets {
 	var offsets kadm.Offsets
 	offsets.Add(kadm.Offset{Topic: p.topic.name, Partition: int32(p.number), At: offset, LeaderEpoch: -1})
 	return offsets
 }
 
-func (p *partition) DeleteBefore(offset int64) error {
+func (p *remotePartition) DeleteBefore(offset int64) error {
 	err := p.c.askOnce(fmt.Sprintf("delete the records before %d", offset), func(ctx context.Context) error {
 		if start, err := p.listOffset(ctx, earliest); err != nil || offset <= start {
 			return err

@@ -62,10 +62,11 @@ func (d delivery) mayBeStored() bool {
 
 // produce sends batches in order. It returns how many the cluster has, and the offset after them if the
 // broker tells that. The caller holds p.producer.mu.
-func (p *partition) produce(batches ...record.Batch) (stored int, end int64, err error) {
+func (p *remotePartition) produce(batches ...record.Batch) (stored int, end int64, err error) {
 	pr, timeout := &p.producer, cmp.Or(p.c.opts.WriteTimeout, defaultPatience)
-	doubtful := 0 // the batches from stored up to this one may be stored
-	for since := time.Now(); stored < len(batches); {
+	doubtful := 0 // The batches from stored up to this index have an unknown outcome.
+	since := time.Now()
+	for stored < len(batches) {
 		if p.awaitProduceQuota() {
 			since = time.Now()
 		}
@@ -73,12 +74,14 @@ func (p *partition) produce(batches ...record.Batch) (stored int, end int64, err
 		p.c.within(min(timeout-time.Since(since), math.MaxInt64-answerGrace)+answerGrace, func(ctx context.Context) {
 			deliveries = p.deliver(ctx, batches[stored:])
 		})
-		for ; len(deliveries) > 0 && deliveries[0].err == nil; deliveries, stored = deliveries[1:], stored+1 {
+		for len(deliveries) > 0 && deliveries[0].err == nil {
 			count := batches[stored].Count()
 			pr.sequence, pr.answeredAt, since = (pr.sequence+count)&math.MaxInt32, time.Now(), time.Now()
 			if base := deliveries[0].base; base >= 0 {
 				end = base + int64(count)
 			}
+			deliveries = deliveries[1:]
+			stored++
 		}
 		if len(deliveries) == 0 {
 			continue
@@ -107,43 +110,48 @@ func (c *Cluster) within(limit time.Duration, work func(context.Context)) {
 }
 
 // awaitProduceQuota reports whether it had to wait. That time does not count towards a write's time-out.
-func (p *partition) awaitProduceQuota() bool {
+func (p *remotePartition) awaitProduceQuota() bool {
 	l, _ := p.currentLeader()
-	ch := channel{l.broker, kmsg.Produce}
-	if !time.Now().Before(p.c.throttledUntil(ch)) {
+	key := throttleKey{l.broker, kmsg.Produce}
+	if !time.Now().Before(p.c.throttledUntil(key)) {
 		return false
 	}
 	p.warn(errThrottled)
-	return p.c.awaitThrottle(p.c.ctx, ch) == nil
+	return p.c.awaitThrottle(p.c.ctx, key) == nil
 }
 
 func isFinal(cause error) bool {
 	return !isRetriable(cause) || errors.Is(cause, kerr.CorruptMessage) || errors.Is(cause, syscall.ESTALE)
 }
 
+// isForgotten reports whether the broker has lost track of the producer, which then needs a new id.
 func isForgotten(cause error) bool {
 	return errors.Is(cause, kerr.UnknownProducerID) || errors.Is(cause, kerr.OutOfOrderSequenceNumber) || errors.Is(cause, kerr.InvalidProducerEpoch)
 }
 
 // prepareRetry reports whether to send a batch again, and finds its leader if so.
-func (p *partition) prepareRetry(cause error, mayBeStored bool, left time.Duration) (retry bool) {
+func (p *remotePartition) prepareRetry(cause error, mayBeStored bool, left time.Duration) (retry bool) {
 	if isForgotten(cause) && !mayBeStored {
 		p.producer.identity = nil
 	} else if isFinal(cause) {
 		return false
 	}
 	p.c.within(left, func(ctx context.Context) {
-		if retry = sleep(ctx, retryPause/4) == nil; retry && p.c.refresh(ctx, p.topic.name) != nil {
+		if err := sleep(ctx, retryPause/4); err != nil {
+			return
+		}
+		retry = true
+		if err := p.c.refresh(ctx, p.topic.name); err != nil {
 			_ = sleep(ctx, retryPause)
 		}
 	})
 	return retry
 }
 
-func (p *partition) explainFailure(cause error, unsure []record.Batch, timeout time.Duration) error {
+func (p *remotePartition) explainFailure(cause error, unsure []record.Batch, timeout time.Duration) error {
 	switch {
 	case len(unsure) > 0:
-		p.producer.identity = nil // or the broker could take the next batch for a repeat of one of these
+		p.producer.identity = nil // Under the same id, the broker could take the next batch for a repeat of one of these.
 		var count int32
 		for _, b := range unsure {
 			count += b.Count()
@@ -161,10 +169,13 @@ func (p *partition) explainFailure(cause error, unsure []record.Batch, timeout t
 
 // deliver makes one attempt at the first few batches, and at least at one. It does not wait for the answer
 // to one before it sends the next.
-func (p *partition) deliver(ctx context.Context, batches []record.Batch) []delivery {
+func (p *remotePartition) deliver(ctx context.Context, batches []record.Batch) []delivery {
 	pr := &p.producer
 	l, id := p.currentLeader()
-	err := cmp.Or(p.topic.checkExists(), p.c.unreachable())
+	err := p.topic.checkExists()
+	if err == nil {
+		err = p.c.unreachable()
+	}
 	if err == nil && l.broker < 0 {
 		err = errNoLeader
 	}
@@ -184,6 +195,7 @@ func (p *partition) deliver(ctx context.Context, batches []record.Batch) []deliv
 		batches[i].SetProducer(*pr.identity, sequence)
 		sequence = (sequence + batches[i].Count()) & math.MaxInt32
 		var written atomic.Bool
+		// The next batch must not be sent before this one is on the connection, or has failed.
 		settled, settle := context.WithCancel(context.Background())
 		sending.Go(func() {
 			defer settle()
@@ -197,20 +209,22 @@ func (p *partition) deliver(ctx context.Context, batches []record.Batch) []deliv
 	return deliveries
 }
 
-func (p *partition) askForIdentity(ctx context.Context) error {
+func (p *remotePartition) askForIdentity(ctx context.Context) error {
 	request := kmsg.NewPtrInitProducerIDRequest()
 	request.ProducerID, request.ProducerEpoch = -1, -1
 	response, err := request.RequestWith(ctx, p.c.client)
-	if err == nil {
-		err = kerr.ErrorForCode(response.ErrorCode)
+	if err != nil {
+		return err
 	}
-	if pr := &p.producer; err == nil {
-		pr.identity, pr.sequence, pr.answeredAt = &record.Producer{ID: response.ProducerID, Epoch: response.ProducerEpoch}, 0, time.Time{}
+	if err := kerr.ErrorForCode(response.ErrorCode); err != nil {
+		return err
 	}
-	return err
+	pr := &p.producer
+	pr.identity, pr.sequence, pr.answeredAt = &record.Producer{ID: response.ProducerID, Epoch: response.ProducerEpoch}, 0, time.Time{}
+	return nil
 }
 
-func (p *partition) request(ctx context.Context, l leader, id [16]byte, batch record.Batch, onWrite func()) (base int64, err error) {
+func (p *remotePartition) request(ctx context.Context, l leader, id [16]byte, batch record.Batch, onWrite func()) (base int64, err error) {
 	request := kmsg.NewPtrProduceRequest()
 	request.Acks, request.TimeoutMillis = -1, int32(requestTimeout/time.Millisecond)
 	request.Topics = []kmsg.ProduceRequestTopic{{Topic: p.topic.name, TopicID: id, Partitions: []kmsg.ProduceRequestTopicPartition{

@@ -17,7 +17,7 @@ import (
 
 // replica is the local copy of a partition. A rebuild makes a new one. p and log never change.
 type replica struct {
-	p   *partition
+	p   *remotePartition
 	log *engine.Partition
 
 	// logMu guards the next group of fields, and is held around the log's AppendReplica and StartAt.
@@ -32,12 +32,12 @@ type replica struct {
 	wholeUntil int64
 
 	mu      sync.Mutex // guards latest and changed
-	latest  progress
+	latest  replicaState
 	changed chan struct{} // closed and replaced at each update
 }
 
-// progress is how far a replica's fetching has come. The replica's mu guards it, and readers get copies.
-type progress struct {
+// replicaState is how a replica's fetching is going. The replica's mu guards it, and readers get copies.
+type replicaState struct {
 	// checked means that the log has been checked against a leader's, last under leader epoch epoch.
 	// sound means that it was found to be a prefix of that log, and that no request has failed since.
 	checked, sound bool
@@ -47,18 +47,18 @@ type progress struct {
 	dropped        bool      // the replica is out of use for good
 }
 
-func (r *replica) progress() progress {
+func (r *replica) state() replicaState {
 	seen, _ := r.watch()
 	return seen
 }
 
-func (r *replica) watch() (progress, <-chan struct{}) {
+func (r *replica) watch() (replicaState, <-chan struct{}) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.latest, r.changed
 }
 
-func (r *replica) update(change func(*progress)) {
+func (r *replica) update(change func(*replicaState)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	change(&r.latest)
@@ -67,7 +67,7 @@ func (r *replica) update(change func(*progress)) {
 }
 
 // openReplica returns the replica. On first use it opens or makes the log, and starts the fetching.
-func (p *partition) openReplica() (*replica, error) {
+func (p *remotePartition) openReplica() (*replica, error) {
 	p.openMu.Lock()
 	defer p.openMu.Unlock()
 	c := p.c
@@ -95,11 +95,11 @@ func (p *partition) openReplica() (*replica, error) {
 			return nil, err
 		}
 	}
-	_, _ = p.topic.currentSettings() // if this fails, the watcher tries again
+	_, _ = p.topic.currentSettings() // If this fails, the watcher tries again.
 	r = &replica{p: p, log: log, seek: -1, changed: make(chan struct{})}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if p.topic.gone { // deleted meanwhile, so no fetcher would serve this replica
+	if p.topic.gone { // The topic was deleted meanwhile, so no fetcher would serve this replica.
 		r.latest.dropped = true
 		return r, nil
 	}
@@ -111,13 +111,13 @@ func (p *partition) openReplica() (*replica, error) {
 }
 
 // forgetReplica marks the replica as dropped, which stops its fetching and wakes those who wait for it.
-func (p *partition) forgetReplica() {
+func (p *remotePartition) forgetReplica() {
 	p.c.mu.Lock()
 	r := p.replica
 	p.replica = nil
 	p.c.mu.Unlock()
 	if r != nil {
-		r.update(func(s *progress) { s.dropped = true })
+		r.update(func(s *replicaState) { s.dropped = true })
 	}
 }
 
@@ -127,7 +127,7 @@ func (r *replica) rebuild(why string) error {
 	p := r.p
 	p.openMu.Lock()
 	defer p.openMu.Unlock()
-	if r.progress().dropped {
+	if r.state().dropped {
 		return nil
 	}
 	local, err := p.c.store.Topic(p.topic.name)
@@ -142,7 +142,7 @@ func (r *replica) rebuild(why string) error {
 	return nil
 }
 
-func (p *partition) StoredRecords() (*engine.Partition, error) {
+func (p *remotePartition) StoredRecords() (*engine.Partition, error) {
 	r, err := p.openReplica()
 	if err != nil {
 		return nil, err
@@ -152,11 +152,13 @@ func (p *partition) StoredRecords() (*engine.Partition, error) {
 
 // Records waits until the replica has every record that the cluster has now. Only if the cluster cannot be
 // reached, it reports that the replica is stale, and returns it as it is.
-func (p *partition) Records(ctx context.Context) (*engine.Partition, error) {
+func (p *remotePartition) Records(ctx context.Context) (*engine.Partition, error) {
 	for {
 		// Only the metadata shows that a topic was deleted and made again; its offsets may look the same.
-		if p.c.unreachable() == nil && p.c.refresh(ctx, p.topic.name) != nil && ctx.Err() != nil {
-			return nil, ctx.Err()
+		if p.c.unreachable() == nil {
+			if err := p.c.refresh(ctx, p.topic.name); err != nil && ctx.Err() != nil {
+				return nil, ctx.Err()
+			}
 		}
 		if err := p.topic.checkExists(); err != nil {
 			return nil, err
@@ -169,7 +171,7 @@ func (p *partition) Records(ctx context.Context) (*engine.Partition, error) {
 		switch {
 		case ctx.Err() != nil && err != nil:
 			return nil, ctx.Err()
-		case r.progress().dropped:
+		case r.state().dropped:
 			continue
 		case err == nil:
 			return r.log, nil
@@ -177,7 +179,7 @@ func (p *partition) Records(ctx context.Context) (*engine.Partition, error) {
 			return nil, err
 		case isLasting(err) || !isOutage(err):
 			return nil, fault.New(errnoOf(err), "the replica cannot catch up: %w", err)
-		case r.log.LogEnd() == 0 && !r.progress().checked:
+		case r.log.LogEnd() == 0 && !r.state().checked:
 			return nil, fault.New(syscall.EIO, "%w, and this host has no replica of %s yet", err, p.path())
 		}
 		p.warn(errStale, err)
@@ -191,6 +193,7 @@ type localFault struct{ error }
 
 func (f localFault) Unwrap() error { return f.error }
 
+// catchUp waits until the replica has all that the cluster has now, and starts where the cluster does.
 func (r *replica) catchUp(ctx context.Context) error {
 	p, had := r.p, r.log.LogEnd()
 	var start, end int64
@@ -217,9 +220,11 @@ func (r *replica) catchUp(ctx context.Context) error {
 // if the replica is dropped. It gives up on one that does not grow, unless a quota is the cause.
 func (r *replica) await(ctx context.Context, offset int64, epoch int32) error {
 	c := r.p.c
-	for reached, since := r.log.LogEnd(), time.Now(); ; {
+	reached, since := r.log.LogEnd(), time.Now()
+	for {
 		seen, changed := r.watch()
-		switch now, down := r.log.LogEnd(), c.unreachable(); {
+		now, down := r.log.LogEnd(), c.unreachable()
+		switch {
 		case seen.dropped || seen.sound && seen.epoch >= epoch && now >= offset:
 			return nil
 		case isLasting(seen.lastErr):
@@ -232,7 +237,10 @@ func (r *replica) await(ctx context.Context, offset int64, epoch int32) error {
 			r.p.warn(errThrottled)
 			since = time.Now()
 		case time.Since(since) > c.patience():
-			return cmp.Or(c.refresh(ctx, r.p.topic.name), fmt.Errorf("it is stuck at offset %d of %d: %w", reached, offset, cmp.Or(seen.lastErr, errNoAnswer)))
+			if down := c.refresh(ctx, r.p.topic.name); down != nil {
+				return down
+			}
+			return fmt.Errorf("it is stuck at offset %d of %d: %w", reached, offset, cmp.Or(seen.lastErr, errNoAnswer))
 		}
 		select {
 		case <-changed:
@@ -245,10 +253,11 @@ func (r *replica) await(ctx context.Context, offset int64, epoch int32) error {
 	}
 }
 
-// isFetchThrottled allows for the fetch that follows a throttle, which may well be throttled again.
-func (p *partition) isFetchThrottled() bool {
+// isFetchThrottled reports whether a quota is holding the fetches back. It stays true for one fetch after
+// the throttle has ended, since that fetch may well be throttled again.
+func (p *remotePartition) isFetchThrottled() bool {
 	l, _ := p.currentLeader()
-	return time.Since(p.c.throttledUntil(channel{l.broker, kmsg.Fetch})) < fetchWait
+	return time.Since(p.c.throttledUntil(throttleKey{l.broker, kmsg.Fetch})) < fetchWait
 }
 
 var errStopped = fault.New(syscall.EIO, "the daemon is stopping")

@@ -23,7 +23,7 @@ const (
 	// requestTimeout bounds one attempt at a request.
 	requestTimeout = 5 * time.Second
 	retryPause     = 100 * time.Millisecond
-	// lastVersionByName is that of both Fetch and Produce. Later ones name a topic by its id.
+	// lastVersionByName is the last version of Fetch, and of Produce, that takes a topic's name rather than its id.
 	lastVersionByName = 12
 )
 
@@ -49,9 +49,10 @@ func (c *Cluster) attempt(ctx context.Context, request func(context.Context) err
 	return err
 }
 
-// ask is askOnce, but tries again after what may pass, such as a change of leader or coordinator.
+// ask is askOnce, but retries after an error that may go away, such as a change of leader or coordinator.
 func (t *topic) ask(ctx context.Context, what string, request func(context.Context) error) error {
-	for began := time.Now(); ; {
+	began := time.Now()
+	for {
 		if err := t.checkExists(); err != nil {
 			return err
 		}
@@ -70,6 +71,14 @@ func cannot(what string, err error) error {
 		return nil
 	}
 	return fault.New(errnoOf(err), "cannot %s: %w", what, err)
+}
+
+// interruptedOr returns ctx's error if ctx has ended, since that is then the real cause of err.
+func interruptedOr(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return err
 }
 
 // isRetriable reports whether the same request may yet succeed.
@@ -112,28 +121,30 @@ func withMessage(err error, message string) error {
 	return fmt.Errorf("%w (%s)", err, message)
 }
 
-// channel is the connection that takes one kind of request to one broker. A quota throttles each by itself.
-type channel struct {
+// throttleKey is one kind of request to one broker. Each has its own connection, which a quota throttles
+// separately.
+type throttleKey struct {
 	broker int32
 	key    kmsg.Key
 }
 
-func (c *Cluster) throttledUntil(ch channel) time.Time {
+func (c *Cluster) throttledUntil(key throttleKey) time.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.throttles[ch]
+	return c.throttles[key]
 }
 
 // awaitThrottle waits for as long as the broker has asked. The client would wait too, but would hold up all
 // other requests to that broker meanwhile, and the cluster would seem unreachable.
-func (c *Cluster) awaitThrottle(ctx context.Context, ch channel) error {
-	if wait := time.Until(c.throttledUntil(ch)); wait > 0 {
+func (c *Cluster) awaitThrottle(ctx context.Context, key throttleKey) error {
+	if wait := time.Until(c.throttledUntil(key)); wait > 0 {
 		return sleep(ctx, wait)
 	}
 	return nil
 }
 
-// streamed is a Fetch or a Produce on its way.
+// streamed is a Fetch or a Produce. It wraps the request to cap its version, and to learn when it is
+// written.
 type streamed struct {
 	kmsg.Request
 	// byName is set if a topic has no id, as on some brokers that know the newer versions.
@@ -165,7 +176,7 @@ func (c *Cluster) stream(ctx context.Context, broker int32, request streamed) (k
 	if ms, clientWaits := response.(kmsg.ThrottleResponse).Throttle(); ms > 0 && clientWaits {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.throttles[channel{broker, kmsg.Key(request.Key())}] = time.Now().Add(time.Duration(ms) * time.Millisecond)
+		c.throttles[throttleKey{broker, kmsg.Key(request.Key())}] = time.Now().Add(time.Duration(ms) * time.Millisecond)
 	}
 	return response, nil
 }
@@ -189,7 +200,8 @@ func (c *Cluster) askAnyBroker(ctx context.Context, names []string) (*kmsg.Metad
 	}
 	ask(c.client)
 	var failure error
-	for impatience := time.After(slow); awaited > 0; {
+	impatience := time.After(slow)
+	for awaited > 0 {
 		select {
 		case a := <-answers:
 			if a.err == nil || isMisconfigured(a.err) {

@@ -11,7 +11,7 @@ import (
 	"topicfs/internal/syntax/name"
 )
 
-// Survey covers the partitions that are being fetched. In an outage it has no cursors.
+// Survey describes the partitions that are being fetched. In an outage it leaves their cursors out.
 func (c *Cluster) Survey(context.Context) (all []backend.Surveyed) {
 	var replicas []*replica
 	c.mu.Lock()
@@ -24,7 +24,7 @@ func (c *Cluster) Survey(context.Context) (all []backend.Surveyed) {
 	}
 	c.mu.Unlock()
 	var groups kadm.FetchOffsetsResponses
-	_ = c.attempt(c.ctx, func(ctx context.Context) (err error) { // a survey does not wait
+	_ = c.attempt(c.ctx, func(ctx context.Context) (err error) { // There is one attempt only, since monitoring must not wait.
 		groups, err = c.groupOffsets(ctx)
 		return err
 	})
@@ -32,7 +32,7 @@ func (c *Cluster) Survey(context.Context) (all []backend.Surveyed) {
 	for _, r := range replicas {
 		s := backend.Surveyed{
 			Topic: r.p.topic.name, Number: r.p.number, Log: r.log, Cleaner: c.cleaner.Status(r.log), Cursors: map[string]int64{},
-			Stale: down || r.progress().lastErr != nil,
+			Stale: down || r.state().lastErr != nil,
 		}
 		if last := r.p.producer.fault.Load(); last != nil {
 			s.Refusing = *last != nil

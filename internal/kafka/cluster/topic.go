@@ -28,8 +28,9 @@ type topic struct {
 	// Guarded by c.mu.
 	id         [16]byte
 	askedAt    time.Time // when the metadata that was last applied was asked for
-	partitions map[int]*partition
-	used, gone bool // a replica has been opened; the topic was deleted or made again
+	partitions map[int]*remotePartition
+	used       bool // a replica has been opened
+	gone       bool // the topic was deleted or made again
 
 	configMu sync.Mutex        // guards the fields below
 	config   map[string]string // nil until first read; replaced whole and never edited
@@ -38,7 +39,7 @@ type topic struct {
 }
 
 func (c *Cluster) newTopic(name, origin string) *topic {
-	return &topic{c: c, name: name, origin: origin, firstSeen: time.Now(), partitions: map[int]*partition{}, resolved: unknownSettings}
+	return &topic{c: c, name: name, origin: origin, firstSeen: time.Now(), partitions: map[int]*remotePartition{}, resolved: unknownSettings}
 }
 
 func (t *topic) Origin() string { return t.origin }
@@ -100,7 +101,9 @@ func (t *topic) ensureLocal() (*engine.Topic, error) {
 	if err != nil {
 		return nil, err
 	}
-	return local, errors.Join(local.Configure(t.c.replicaSettings(nil)), local.SetOrigin(t.origin))
+	configureErr := local.Configure(t.c.replicaSettings(nil))
+	originErr := local.SetOrigin(t.origin)
+	return local, errors.Join(configureErr, originErr)
 }
 
 func (t *topic) checkExists() error {
@@ -130,7 +133,7 @@ func (t *topic) PartitionCount() int {
 
 func (t *topic) HasPartition(number int) bool { return t.find(number) != nil }
 
-func (t *topic) find(number int) *partition {
+func (t *topic) find(number int) *remotePartition {
 	t.c.mu.Lock()
 	defer t.c.mu.Unlock()
 	return t.partitions[number]
@@ -148,9 +151,11 @@ func (*topic) Serial(number int) int64 { return int64(number) }
 
 func (t *topic) CreatePartition(number int, _ engine.PartitionAccess) error {
 	t.c.refreshIfUp(t.name)
-	if next := t.PartitionCount(); number < next {
+	next := t.PartitionCount()
+	if number < next {
 		return fault.New(syscall.EEXIST, "partition %d exists", number)
-	} else if number > next {
+	}
+	if number > next {
 		return fault.New(syscall.EINVAL, "Kafka numbers partitions without gaps; the next is %d", next)
 	}
 	err := t.c.askOnce("add the partition", func(ctx context.Context) error {

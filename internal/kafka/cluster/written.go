@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"maps"
 )
@@ -9,10 +8,11 @@ import (
 // A write returns once the cluster has it. Files that are open already must not end before it, so their
 // reads wait for the replica.
 
-// unknownEnd stands for what the last process may have written. Only the cluster can tell where that ends.
+// unknownEnd stands for the end of whatever an earlier worker may have written. Only the cluster can tell
+// where that is.
 const unknownEnd = -1
 
-func (p *partition) noteWritten(end int64) {
+func (p *remotePartition) noteWritten(end int64) {
 	p.c.mu.Lock()
 	defer p.c.mu.Unlock()
 	if r := p.replica; r != nil && end > 0 && end > p.c.unfetched[r] {
@@ -20,7 +20,8 @@ func (p *partition) noteWritten(end int64) {
 	}
 }
 
-// unfetchedAt is for TOPIC/N, for TOPIC, or with "" for all.
+// unfetchedAt returns the replicas under a path that lack some of this mount's writes, with the end that
+// each must reach. The path is TOPIC/N, TOPIC, or "" for all.
 func (c *Cluster) unfetchedAt(path string) map[*replica]int64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -44,7 +45,7 @@ func (c *Cluster) AwaitWritten(ctx context.Context, path string) error {
 		if err := r.awaitWritten(ctx, end); isOutage(err) {
 			r.p.warn(errStale, err)
 		} else if err != nil {
-			return cmp.Or(ctx.Err(), cannot("read what this mount has written", err))
+			return interruptedOr(ctx, cannot("read what this mount has written", err))
 		}
 	}
 	return nil
