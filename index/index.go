@@ -1,6 +1,5 @@
 // Package index keeps the sparse indexes of a segment: files of fixed-width entries, sorted in every
-// column, that are mapped and binary-searched. It serves the engine, and is not for use outside this
-// module.
+// column, that are mapped and binary-searched.
 //
 // New entries wait in memory and are written with pwrite, because a store into a mapping on a full disk is
 // a SIGBUS. An index that is never flushed, or cannot be, works all the same. All methods are safe for
@@ -121,18 +120,12 @@ func (x *Index) Search(column int, value int64) (Split, error) {
 		return s, fs.ErrClosed
 	}
 	err := x.withWritten(func(written []byte) {
-		at := func(i int) Entry {
-			if i < x.written {
-				return x.layout.decode(written[i*x.width:])
-			}
-			return x.layout.decode(x.tail[(i-x.written)*x.width:])
-		}
-		i := sort.Search(x.digest.Entries, func(i int) bool { return at(i)[column] >= value })
+		i := x.firstFrom(written, column, value)
 		if s.HasBelow = i > 0; s.HasBelow {
-			s.Below = at(i - 1)
+			s.Below = x.entry(written, i-1)
 		}
 		if s.HasFrom = i < x.digest.Entries; s.HasFrom {
-			s.From = at(i)
+			s.From = x.entry(written, i)
 		}
 	})
 	return s, err
@@ -162,14 +155,15 @@ func (x *Index) openMapping() (vfs.Mapping, error) {
 
 func (x *Index) withFile(use func(vfs.File) error) error {
 	flag := os.O_WRONLY
-	if x.written == 0 { // recreating a lost file later would leave a hole where its entries were
+	if x.written == 0 { // Once entries are written, making a lost file anew would leave a hole in their place.
 		flag |= os.O_CREATE
 	}
 	f, err := x.fs.OpenFile(x.path, flag)
 	if err != nil {
 		return err
 	}
-	return errors.Join(use(f), f.Close())
+	err = use(f)
+	return errors.Join(err, f.Close())
 }
 
 // Create makes the file exist even if there are no entries.
@@ -201,6 +195,36 @@ func (x *Index) flush(atLeast int) error {
 	x.written, x.tail, x.unsynced = x.digest.Entries, nil, true
 	x.mapping.Drop()
 	return nil
+}
+
+// EachFrom visits the entries in order, from the first whose column is at least value, until visit
+// returns false. visit must not use the index.
+func (x *Index) EachFrom(column int, value int64, visit func(Entry) bool) error {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.closed {
+		return fs.ErrClosed
+	}
+	return x.withWritten(func(written []byte) {
+		for i := x.firstFrom(written, column, value); i < x.digest.Entries; i++ {
+			if !visit(x.entry(written, i)) {
+				return
+			}
+		}
+	})
+}
+
+// firstFrom returns the number of the first entry whose column is at least value.
+func (x *Index) firstFrom(written []byte, column int, value int64) int {
+	return sort.Search(x.digest.Entries, func(i int) bool { return x.entry(written, i)[column] >= value })
+}
+
+// entry returns entry number i, from the file's bytes or from those that wait in memory.
+func (x *Index) entry(written []byte, i int) Entry {
+	if i < x.written {
+		return x.layout.decode(written[i*x.width:])
+	}
+	return x.layout.decode(x.tail[(i-x.written)*x.width:])
 }
 
 // Sync puts every entry on the disk. Appends and searches go on during the fsync. After one fsync has

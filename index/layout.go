@@ -46,7 +46,7 @@ func (l Layout) append(dst []byte, e Entry) []byte {
 	return dst
 }
 
-// ReadAll returns the entries of an index file, less the zeros that a broker
+// ReadAll returns the entries of an index file, without the zeros that a broker
 // pads its active indexes with.
 func ReadAll(fsys vfs.FS, path string, layout Layout) ([]Entry, error) {
 	data, err := vfs.ReadFile(fsys, path)

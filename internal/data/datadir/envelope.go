@@ -27,7 +27,7 @@ func checksumLine(body []byte) []byte {
 func Envelope(v any, size int) []byte {
 	body, err := json.Marshal(v)
 	if err != nil {
-		panic(err) // only plain structs come here
+		panic(err) // Only plain structs come here, and those always encode.
 	}
 	body = append(body, bytes.Repeat([]byte{' '}, max(0, size-len(body)-len(checksumLine(nil))))...)
 	return append(body, checksumLine(body)...)

@@ -35,12 +35,13 @@ func CopyToFile(fsys vfs.FS, path string, r io.Reader) error {
 	return nil
 }
 
-// MakeDir durably makes a directory and its missing parents. It also syncs the name
-// of the deepest one that exists, since an earlier call may have died before its
-// sync. If that is not allowed, the directory was made by someone else, and is left.
+// MakeDir durably makes a directory and its missing parents. It also syncs the parent of the deepest one
+// that exists, since an earlier call may have died before doing so. A lack of rights for that sync is no
+// error: someone else made that directory.
 func MakeDir(fsys vfs.FS, dir string) error {
 	parent := filepath.Dir(dir)
-	if _, err := fsys.Stat(dir); err == nil {
+	_, err := fsys.Stat(dir)
+	if err == nil {
 		if err = fsys.SyncDir(parent); errors.Is(err, syscall.EIO) || fault.IsFull(err) {
 			return err
 		}

@@ -63,7 +63,8 @@ func BelongsToBroker(fsys vfs.FS, dir string) (bool, error) {
 		_, _, isPartition := ParsePartitionDirName(e.Name())
 		if _, suffix, _ := ParseSegmentName(e.Name()); suffix == LogSuffix {
 			return false, fault.Of(ErrPartitionDir, "%s is one partition's directory", dir)
-		} else if isPartition && !e.Type().IsRegular() || e.Name() == BrokerIdentityFile || e.Name() == RecoveryCheckpoint {
+		}
+		if isPartition && !e.Type().IsRegular() || e.Name() == BrokerIdentityFile || e.Name() == RecoveryCheckpoint {
 			fromBroker = true
 		} else if e.IsDir() && e.Name() != "lost+found" {
 			other = e.Name()
@@ -80,26 +81,39 @@ func BelongsToBroker(fsys vfs.FS, dir string) (bool, error) {
 // a partition's new state makes this durable.
 func ForgetPartitions(fsys vfs.FS, dir string) error {
 	entries, err := fsys.ReadDir(dir)
+	if err != nil {
+		return err
+	}
 	for _, e := range entries {
-		if topic, _, ok := ParsePartitionDirName(e.Name()); err == nil && ok && !e.Type().IsRegular() && !IsBrokerMetadata(fsys, dir, topic) {
-			err = forgetPartition(fsys, filepath.Join(dir, e.Name()))
+		topic, _, isPartition := ParsePartitionDirName(e.Name())
+		if !isPartition || e.Type().IsRegular() || IsBrokerMetadata(fsys, dir, topic) {
+			continue
+		}
+		if err := forgetPartition(fsys, filepath.Join(dir, e.Name())); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 func forgetPartition(fsys vfs.FS, dir string) error {
 	entries, err := fsys.ReadDir(dir)
+	if err != nil {
+		return err
+	}
 	for _, e := range entries {
-		// An index is trusted only on its summary's word.
-		if name := e.Name(); err == nil && (name == StateFile || strings.HasSuffix(name, SummarySuffix) || strings.HasPrefix(name, KeysPrefix)) {
-			err = fsys.Remove(filepath.Join(dir, name))
+		// The indexes can stay, since one is trusted only if a summary has its checksum.
+		name := e.Name()
+		if name == StateFile || strings.HasSuffix(name, SummarySuffix) || strings.HasPrefix(name, KeysPrefix) {
+			if err := fsys.Remove(filepath.Join(dir, name)); err != nil {
+				return err
+			}
 		}
 	}
-	return err
+	return nil
 }
 
-// IsBrokerMetadata reports whether what looks like a topic of a directory is a KRaft broker's own log.
+// IsBrokerMetadata reports whether a topic of the directory is really the metadata log of a KRaft broker.
 func IsBrokerMetadata(fsys vfs.FS, dir, topic string) bool {
 	if topic != "__cluster_metadata" {
 		return false

@@ -50,11 +50,12 @@ func (r *Reserve) Spend(write func() error) error {
 	if err := RemoveIfPresent(r.fs, r.path); err != nil {
 		return err
 	}
-	defer r.refill() //nolint:errcheck // the next append tries again
+	defer r.refill() //nolint:errcheck // The next append tries again.
 	return write()
 }
 
-// Require fails while the reserve cannot be made whole.
+// Require fails with ErrDiskFull while there is no room to make the reserve whole. Appends call it first, so
+// that records never take the reserve's space.
 func (r *Reserve) Require() error {
 	if !r.short.Load() {
 		return nil
@@ -87,7 +88,7 @@ func (r *Reserve) grow(size int64) error {
 		return err
 	}
 	filler := make([]byte, ReserveSize-size)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(filler) // zeros take no room on a disk that compresses
+	_, _ = rand.NewChaCha8([32]byte{}).Read(filler) // Zeros would take no room on a disk that compresses.
 	_, err = f.WriteAt(filler, size)
 	return errors.Join(err, f.Close())
 }

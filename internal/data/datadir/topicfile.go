@@ -28,7 +28,7 @@ type accessEntry struct {
 }
 
 func newAccessEntry(path string, access Access) *accessEntry {
-	object, _ := json.Marshal(map[string]Access{path: access}) // it cannot fail
+	object, _ := json.Marshal(map[string]Access{path: access}) // It cannot fail for these types.
 	return &accessEntry{path, access, object[1 : len(object)-1]}
 }
 
@@ -56,10 +56,10 @@ func (t AccessTable) With(path string, change Access) AccessTable {
 	return slices.Concat(t[:before], AccessTable{entry}, t[after:])
 }
 
-// WithoutPartition returns the table with nothing of a partition's directory or what is in it.
+// WithoutPartition returns the table without the entries of a partition's directory and its files.
 func (t AccessTable) WithoutPartition(number string) AccessTable {
 	from, _ := t.search(number)
-	to, _ := t.search(number + "0") // the slash sorts just before the digits
+	to, _ := t.search(number + "0") // "/" sorts just before "0", so this is the first path after the directory's own.
 	if from == to {
 		return t
 	}
@@ -67,7 +67,7 @@ func (t AccessTable) WithoutPartition(number string) AccessTable {
 }
 
 func (t AccessTable) appendJSON(dst []byte) []byte {
-	size := 64 // for what the caller adds
+	size := 64 // This leaves room for what the caller adds.
 	for _, e := range t {
 		size += len(e.encoded) + 1
 	}
@@ -103,7 +103,7 @@ type TopicFile struct {
 func (f TopicFile) Envelope() []byte {
 	access := f.Access
 	f.Access = nil
-	body, _ := json.Marshal(f) // it cannot fail
+	body, _ := json.Marshal(f) // It cannot fail for these types.
 	if len(access) > 0 {
 		body = append(body[:len(body)-1], `,"access":`...)
 		body = append(access.appendJSON(body), '}')

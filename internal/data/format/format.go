@@ -25,11 +25,17 @@ type Format struct {
 	// Parse fills the zero record r from a line without its ending. r may point
 	// into line, and into bytes that Parse appends to *memory.
 	Parse func(line []byte, r *record.Record, memory *[]byte) error
-	// ReadOnly means that what it prints cannot be written back. Internal means that no file name selects it.
-	ReadOnly, Internal bool
+	// ReadOnly means that what it prints cannot be written back.
+	ReadOnly bool
+	// Internal means that no file name selects it.
+	Internal bool
 	// IsBlank reports whether a line stands for no record.
 	IsBlank func(line []byte) bool
 }
+
+// Batches shows Kafka's stored batches as they are. It renders nothing, so it
+// needs no position index.
+var Batches = register(&Format{Name: "batches"})
 
 var all, rendered []*Format
 
@@ -92,4 +98,24 @@ func (f *Format) Measure(r *record.Record, scratch *[]byte) int64 {
 		*scratch, more = f.RenderPart((*scratch)[:0], r, &at)
 	}
 	return size
+}
+
+// Within returns a format that shows the records of a period as f does, and all others as no bytes
+// at all. Whatever can measure, seek and render a format can then do so for a part of the records.
+// f must be one of Rendered.
+func (f *Format) Within(period record.Period) *Format {
+	within := &Format{Name: f.Name, ReadOnly: true, Internal: true}
+	within.Render = func(dst []byte, r *record.Record) []byte {
+		if !period.Has(r.Timestamp) {
+			return dst
+		}
+		return f.Render(dst, r)
+	}
+	within.Joint = func(dst []byte, r *record.Record, field int) ([]byte, Encoding) {
+		if !period.Has(r.Timestamp) {
+			return dst, nil
+		}
+		return f.Joint(dst, r, field)
+	}
+	return within
 }

@@ -37,7 +37,8 @@ var TopicJSONL = register(&Format{
 	ReadOnly: true, Internal: true,
 })
 
-// withPartition makes the partition the first member of the object that open begins.
+// withPartition calls open, which appends the start of a JSON object, and makes the record's partition that
+// object's first member.
 func withPartition(dst []byte, r *record.Record, open func([]byte) []byte) []byte {
 	dst = strconv.AppendInt(append(dst, `{"partition":`...), int64(r.Partition), 10)
 	brace := len(dst)
@@ -105,7 +106,8 @@ func appendMember(dst, data []byte) []byte {
 	dst, rest := appendPrintable(append(dst, `":"`...), data)
 	if len(rest) == 0 {
 		return append(dst, '"')
-	} else if utf8.Valid(rest) {
+	}
+	if utf8.Valid(rest) {
 		return append(appendEscaped(dst, rest), '"')
 	}
 	return append(base64.StdEncoding.AppendEncode(append(dst[:opened], `_base64":"`...), data), '"')

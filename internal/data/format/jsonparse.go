@@ -66,13 +66,14 @@ func parseJSONL(line []byte, r *record.Record, memory *[]byte) error {
 		return invalid("it starts a JSON array; give one object a line, as jq -c '.[]' prints them")
 	}
 	s.object(r, recordFields)
-	if s.peek(); s.at < len(line) {
+	s.peek() // This skips any spaces.
+	if s.at < len(line) {
 		return invalid("%.20q follows the object; give one object a line, as jq -c prints them", line[s.at:])
 	}
 	return s.err
 }
 
-// object reads a record, or a header as a record with fewer fields.
+// object reads a JSON object into r. A header is read in the same way, with only its key and value allowed.
 func (s *jsonReader) object(r *record.Record, allowed fields) {
 	s.expect('{', `an object such as {"value":"hi"}`)
 	var seen, seenEncoded fields
@@ -140,7 +141,7 @@ func (s *jsonReader) base64() []byte {
 		return nil
 	}
 	if *s.memory = memory; len(memory) == start {
-		return text[:0] // empty, not null
+		return text[:0] // The result must be empty, since nil would mean null.
 	}
 	return memory[start:]
 }
@@ -152,7 +153,7 @@ func (s *jsonReader) headers(r *record.Record) {
 	s.expect('[', `a list of headers such as [{"key":"h","value":"x"}]`)
 	for s.more(len(r.Headers) == 0, ']') {
 		var h record.Record
-		if s.peek() == '"' { // kcat lists each key and then its value
+		if s.peek() == '"' { // kcat prints a flat list, with each key followed by its value.
 			h.Key = s.text()
 			s.expect(',', "a header's value after its key")
 			r.Headers = append(r.Headers, record.Header{Key: h.Key, Value: s.data(false)})

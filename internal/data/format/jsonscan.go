@@ -152,7 +152,8 @@ func (s *jsonReader) raw() []byte {
 	return text
 }
 
-// skip moves to where a value ends, if it is well formed.
+// skip moves past a value. It only matches brackets and quotes, so the caller must check that the value is
+// well formed.
 func (s *jsonReader) skip() {
 	for depth := 0; s.at < len(s.line); s.at++ {
 		switch c := s.line[s.at]; c {

@@ -111,7 +111,8 @@ func codeUnit(s []byte) rune {
 	var unit [2]byte
 	if len(s) < 6 || s[0] != '\\' || s[1] != 'u' {
 		return -1
-	} else if _, err := hex.Decode(unit[:], s[2:6]); err != nil {
+	}
+	if _, err := hex.Decode(unit[:], s[2:6]); err != nil {
 		return -1
 	}
 	return rune(binary.BigEndian.Uint16(unit[:]))

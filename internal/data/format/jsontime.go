@@ -46,7 +46,7 @@ func (s *jsonReader) resolveNumericTimestamp(r *record.Record, number []byte, is
 	if r.Stamped && r.Timestamp >= earliestSeconds && r.Timestamp < 1e10 {
 		ms = 1000 * r.Timestamp
 	} else if !r.Stamped && bytes.IndexByte(number, '.') == len("1262304000") {
-		t, _ := instant.Parse(string(number), time.Time{}) // a failure gives 0, which is out of range
+		t, _ := instant.Parse(string(number), time.Time{}) // A failure gives 0, which the check below rejects.
 		ms = t.Millis
 	}
 	if !isCopy && ms >= 1000*earliestSeconds && ms <= time.Now().Add(clockSkew).UnixMilli() {

@@ -15,7 +15,8 @@ var KeyNames = register(&Format{
 	Internal: true, ReadOnly: true,
 })
 
-// emptyKeyName is no other key's name, since a % is always encoded.
+// emptyKeyName is the file name of the empty key. No other key has it, since a key's own % is always
+// encoded.
 const emptyKeyName = "%"
 
 // AppendKeyName appends the file name that stands for a key. It percent-encodes /, %, control
@@ -24,7 +25,8 @@ func AppendKeyName(dst, key []byte) []byte {
 	if len(key) == 0 {
 		return append(dst, emptyKeyName...)
 	}
-	for onlyDots := string(key) == "." || string(key) == ".."; len(key) > 0; {
+	onlyDots := string(key) == "." || string(key) == ".."
+	for len(key) > 0 {
 		const digits = "0123456789ABCDEF"
 		c, size := utf8.DecodeRune(key)
 		if onlyDots || c == '/' || c == '%' || unicode.IsControl(c) || c == utf8.RuneError && size == 1 {

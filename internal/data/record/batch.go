@@ -132,7 +132,8 @@ func (b Batch) attributes() uint16 {
 	return be.Uint16(b[atAttributes:])
 }
 
-// lastDelta is 0 in the old formats, whose offset field is the last offset.
+// lastDelta is how far the last offset lies beyond the offset field. It is 0 in formats v0 and v1, whose
+// offset field is the last offset.
 func (b Batch) lastDelta() int64 {
 	if b.Magic() < 2 {
 		return 0
@@ -168,7 +169,7 @@ func (b Batch) MaxTimestamp() int64 {
 	if timestamp := int64(be.Uint64(b[atMaxTime:])); timestamp != 0 || b.Count() != 0 {
 		return timestamp
 	}
-	return NoTimestamp // Empty's 0 is only for brokers
+	return NoTimestamp // The 0 that Empty writes is there for Kafka's sake, and is no date.
 }
 
 // SetLastOffset renumbers the batch so that its last offset is offset.

@@ -39,10 +39,8 @@ func (c Codec) String() string {
 // CodecNamed returns the codec for a compression.type. Any other name is None.
 func CodecNamed(name string) Codec { return Codec(max(0, slices.Index(codecNames, name))) }
 
-const (
-	// maxZstdWindow is what zstd's highest level asks for.
-	maxZstdWindow = 128 << 20
-)
+// maxZstdWindow is what zstd's highest level asks for.
+const maxZstdWindow = 128 << 20
 
 // ErrInflated means that a batch is larger than MaxSize once decompressed.
 var ErrInflated = fmt.Errorf("it inflates to more than %d MiB", MaxSize>>20)
@@ -133,7 +131,7 @@ func inflateStream(dst []byte, grow bool, open func() (io.Reader, error)) ([]byt
 	}
 	dst = dst[:cap(dst)]
 	n := 0
-	for n < len(dst) && err == nil { // io.ReadFull cannot tell the end from a cut stream
+	for n < len(dst) && err == nil { // io.ReadFull would report a whole stream and a truncated one alike.
 		var got int
 		got, err = r.Read(dst[n:])
 		n += got
@@ -146,12 +144,14 @@ func inflateStream(dst []byte, grow bool, open func() (io.Reader, error)) ([]byt
 		return nil, errNoRoom
 	}
 	rest, err := io.Copy(io.Discard, io.LimitReader(r, int64(MaxSize+1-n)))
-	if size := n + int(rest); size > MaxSize {
+	size := n + int(rest)
+	if size > MaxSize {
 		return nil, ErrInflated
-	} else if err == nil {
-		return inflateStream(make([]byte, size+1), grow, open)
 	}
-	return nil, err
+	if err != nil {
+		return nil, err
+	}
+	return inflateStream(make([]byte, size+1), grow, open)
 }
 
 func inflateSnappy(dst, src []byte, grow bool) ([]byte, error) {
@@ -167,7 +167,7 @@ func inflateSnappy(dst, src []byte, grow bool) ([]byte, error) {
 		return nil, err
 	case size > MaxSize:
 		return nil, ErrInflated
-	case size > 22*int64(len(src)): // no tag gives more than 64 bytes for 3
+	case size > 22*int64(len(src)): // Snappy expands 3 bytes to 64 at most, so the claimed size is false.
 		return nil, snappy.ErrCorrupt
 	}
 	return xerial.DecodeCapped(make([]byte, 0, size), src)
@@ -205,7 +205,7 @@ func inflateZstd(dst, src []byte, grow bool) ([]byte, error) {
 	} else if !grow {
 		return nil, errNoRoom
 	}
-	d = newZstdDecoder() // a stream's window is too large to keep in the pool
+	d = newZstdDecoder() // Streaming allocates a window that is too large to keep in the pool.
 	defer d.Close()
 	return inflateStream(dst, grow, func() (io.Reader, error) { return d, d.Reset(bytes.NewReader(src)) })
 }
@@ -231,7 +231,7 @@ func inflateLZ4(dst, src []byte, magic byte, grow bool) ([]byte, error) {
 	defer lz4Readers.Put(r)
 	header := bytes.Clone(src[:size])
 	if magic == 0 {
-		header[size-1] = 0x82 // right for the flags that Kafka writes
+		header[size-1] = 0x82 // Try first the checksum that is right for the flags that Kafka writes.
 	}
 	// Kafka wrote a wrong header checksum in format v0. The library cannot be told to ignore it, so each
 	// value is tried in turn.

@@ -1,8 +1,6 @@
 package record
 
-import (
-	"errors"
-)
+import "errors"
 
 var errMalformed = errors.New("a record in it is malformed")
 
@@ -27,8 +25,8 @@ type Decoder struct {
 // Reset starts on b, whose checksum the caller has verified.
 func (d *Decoder) Reset(b Batch) { d.ResetWithin(b, MaxSize) }
 
-// ResetWithin is Reset, unless b inflates to more than most, which is SmallRoom,
-// UsualRoom or MaxSize. It then reports false, and holds no records.
+// ResetWithin is Reset with a limit on the memory for decompressing, which is SmallRoom, UsualRoom or
+// MaxSize. If b needs more, it reports false, and the decoder has no records.
 func (d *Decoder) ResetWithin(b Batch, most int) bool {
 	d.grown = 0
 	d.lastOffset, d.legacy, d.err = b.LastOffset(), b.Magic() < 2, nil
@@ -167,4 +165,28 @@ func field(b []byte, i int, length int64) ([]byte, int) {
 	}
 	end := i + int(length)
 	return b[i:end:end], end
+}
+
+// Bookmark is a place between the records of a batch. It refers to no memory, so
+// it holds for any decoder of the same batch.
+type Bookmark struct {
+	bytesLeft int
+	left      int32
+	previous  int64
+}
+
+// Bookmark returns the place of the record that Next would give.
+func (d *Decoder) Bookmark() Bookmark { return Bookmark{len(d.rest), d.left, d.previous} }
+
+// BookmarkBefore returns the place of the record that Next has just given.
+func (d *Decoder) BookmarkBefore() Bookmark { return Bookmark{d.before, d.left + 1, d.previous - 1} }
+
+// AtEnd reports whether the batch has nothing after the bookmark.
+func (b Bookmark) AtEnd() bool { return b.bytesLeft == 0 && b.left == 0 }
+
+// Skip moves forward to a bookmark. It keeps any error that Reset has met.
+func (d *Decoder) Skip(to Bookmark) {
+	if d.err == nil {
+		d.rest, d.left, d.previous = d.rest[len(d.rest)-to.bytesLeft:], to.left, to.previous
+	}
 }

@@ -46,7 +46,7 @@ func (d *Decoder) inflate(b Batch, compressed []byte, most int) ([]byte, error) 
 		err = errNoRoom
 	}
 	if err != nil && !errors.Is(err, ErrInflated) && !errors.Is(err, errNoRoom) {
-		err = fmt.Errorf("it cannot be decompressed as %v: %s", b.Codec(), err.Error()) // not wrapped: an io.EOF here is no end of the log
+		err = fmt.Errorf("it cannot be decompressed as %v: %s", b.Codec(), err.Error()) // The cause is not wrapped, or an io.EOF would pass for the end of the log.
 	}
 	return plain, err
 }

@@ -60,10 +60,12 @@ func (b Batch) SetProducer(p Producer, sequence int32) {
 	b.seal()
 }
 
-// ownProducers is the first of the ids that the listener gives out. Brokers count theirs up from 0.
+// ownProducers is the lowest producer id that topicfs gives out. Kafka's brokers count theirs up from 0, so
+// the two never meet.
 const ownProducers = 1 << 62
 
-// NewProducerID needs no saved counter: there are too many ids for one to come up twice.
+// NewProducerID returns a random id. There are too many for one to come up twice, so no counter has to be
+// saved.
 func NewProducerID() int64 { return ownProducers + rand.Int64N(ownProducers) }
 
 // HasOwnProducer reports whether the batch has an id that NewProducerID gave.
@@ -83,7 +85,7 @@ func (b Batch) LeaderEpoch() int32 {
 	return int32(be.Uint32(b[atLeaderEpoch:]))
 }
 
-// SetLeaderEpoch leaves the CRC right, as that does not cover it. Older formats have none.
+// SetLeaderEpoch sets a v2 batch's leader epoch, which the CRC does not cover. Older formats have none.
 func (b Batch) SetLeaderEpoch(epoch int32) {
 	if b.Magic() >= 2 {
 		be.PutUint32(b[atLeaderEpoch:], uint32(epoch))

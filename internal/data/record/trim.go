@@ -58,9 +58,9 @@ func (t *Trimmer) Finish() (Batch, bool) {
 	return t.builder.finishBatch(t.codec), fits
 }
 
-// Empty returns a batch that covers one offset and has no record. alone says that its segment has no other.
-// It then has the timestamp 0: a broker dates a segment with none by its file, looks for later times
-// there, and gives up on finding no record.
+// Empty returns a batch that covers one offset and has no record. alone says that its segment has no other
+// batch, and gives it the timestamp 0. Otherwise Kafka would date the segment by its file's time, send
+// look-ups by time to it, and give up on finding no record there.
 func Empty(offset int64, alone bool) Batch {
 	b := Builder{buf: appendHeader(nil), baseTime: NoTimestamp, maxTime: NoTimestamp}
 	if alone {

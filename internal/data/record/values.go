@@ -48,7 +48,7 @@ func (b *Builder) addShortLines(lines []byte) []byte {
 		binary.LittleEndian.PutUint64(buf[at+lengthSize:], fields)
 		at += lengthSize + fieldsSize
 		at += copy(buf[at:], lines[:n+1])
-		buf[at-1] = 0 // the newline's byte becomes the header count
+		buf[at-1] = 0 // The newline's byte becomes the count of headers.
 		lines, count = lines[n+1:], count+1
 	}
 	b.tally.ValueBytes += int64(size-len(lines)) - (int64(count) - b.tally.Records)
@@ -64,14 +64,15 @@ func takeShort(w uint64) (zigzag uint64, size int, ok bool) {
 	return w&0x7f | w>>1&0x3f80, 2, w&0x8000 == 0
 }
 
-// nextShort is Next for a record whose numbers are short and which has no headers. It takes no other.
+// nextShort is a fast path of Next, for a record with no headers whose varints take one or two bytes. For
+// any other record it reports false, and leaves the decoder as it was.
 func (d *Decoder) nextShort(r *Record) bool {
 	rest := d.rest
 	if len(rest) < 10 {
 		return false
 	}
 	length, lengthSize, ok := takeShort(uint64(binary.LittleEndian.Uint16(rest)))
-	w := binary.LittleEndian.Uint64(rest[lengthSize:]) >> 8 // past the attributes
+	w := binary.LittleEndian.Uint64(rest[lengthSize:]) >> 8 // The shift skips the attributes.
 	timeDelta, timeSize, timeOK := takeShort(w)
 	w >>= 8 * timeSize & 63
 	offsetDelta, offsetSize, offsetOK := takeShort(w)
@@ -128,8 +129,11 @@ func (d *Decoder) CopyLines(dst []byte) (n int, last int64) {
 	return n, d.previous
 }
 
-// Run is how far CopyBatchLines has come: in bytes of batches and in offsets, and the same for the start of the last.
-type Run struct{ Size, Span, LastAt, LastSpan int64 }
+// Run is the batches that CopyBatchLines has copied.
+type Run struct {
+	Size, Span       int64 // their bytes, and their offsets
+	LastAt, LastSpan int64 // the bytes and the offsets that come before the last of them
+}
 
 // CopyBatchLines is CopyLines for the whole batches that data starts with, as long as they are sound, have only
 // short lines, and have the offsets from next on and below ceiling. A log of single writes has a batch for each

@@ -1,4 +1,5 @@
-// Package instant parses the times that people and programs write.
+// Package instant parses the times that people and programs write: epoch seconds and milliseconds, ISO 8601
+// with any of its end left out, ages, and what date(1) prints. It never guesses at a zone or a weekday.
 package instant
 
 import (
@@ -95,7 +96,7 @@ func Parse(s string, now time.Time) (Time, error) {
 }
 
 func parseAge(s, length string, now time.Time) (Time, error) {
-	// Now is rounded down, as records' times are, or -0s would be in the future.
+	// now is rounded down to a millisecond, as records' times are. Otherwise -0s would be in the future.
 	ms, ok := settings.ParseMillis(length)
 	if !ok || now.UnixMilli() < math.MinInt64+ms {
 		return Time{}, fmt.Errorf("%q is not an age such as -10m, -2h30m or 7d ago (units: ms, s, m, h, d, w)", s)

@@ -10,13 +10,15 @@ import (
 
 // A consumer group's id can be any text, and its cursors need a name that a file can have.
 
-// longestCursor lets @cursor=NAME.jsonl.follow fit a file name.
+// longestCursor leaves room for @cursor=NAME.jsonl.follow in the 255 bytes of a file name.
 const longestCursor = 200
 
+// shortened matches a name that CursorOf has cut.
 var shortened = regexp.MustCompile(`^[\w%-]{100}%%[0-9a-f]{32}$`)
 
-// CursorOf returns the name of a group's cursors. That is the id if it can be, and otherwise has %XX for each
-// byte but a letter, a digit, _ and -. If that is too long it is cut, and ends in a hash of the id.
+// CursorOf returns the name of a group's cursors. An id that is a valid name is used as it is. In any other,
+// each byte except letters, digits, _ and - becomes %XX. A name that is then too long is cut, and ends in a
+// hash of the id.
 func CursorOf(group string) string {
 	if isPlainCursor(group) && len(group) <= longestCursor {
 		return group

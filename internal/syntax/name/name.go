@@ -94,5 +94,6 @@ func cutWord(s string) (rest, word string) {
 	return s[:dot], s[dot+1:]
 }
 
-// MemberPrefix, followed by a cursor's name, is the file in a cluster's topic that joins the group of that name.
+// MemberPrefix begins the name of the file, in a cluster's topic, that joins a consumer group. The name of
+// the group's cursors follows it.
 const MemberPrefix = "member="

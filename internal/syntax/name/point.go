@@ -76,10 +76,11 @@ func parseTo(from Point, fromText, s string, now time.Time) (Point, error) {
 		}
 		return Point{Kind: Time, N: from.N + min(ms, math.MaxInt64-max(from.N, 0))}, nil
 	}
-	if strings.TrimPrefix(s, "ts=") == "now" { // a record that was written in this millisecond is before now too
+	if strings.TrimPrefix(s, "ts=") == "now" { // A record that was written in this very millisecond counts as before now.
 		return Point{Kind: Time, N: now.UnixMilli() + 1}, nil
 	}
-	// After a time, a time of day is the next such.
+	// A time of day normally means the latest one before now. At the end of a range it means the first one
+	// after the range's start, so now is moved to just under a day after that start.
 	if t, err := instant.Parse(strings.TrimPrefix(s, "ts="), now); err == nil && t.Form == instant.Clock && from.Kind == Time {
 		now = time.UnixMilli(from.N).In(now.Location()).AddDate(0, 0, 1).Add(-time.Millisecond)
 	}

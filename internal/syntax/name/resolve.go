@@ -48,7 +48,8 @@ func (p Point) Resolve(ctx context.Context, log Log) (int64, error) {
 	}
 }
 
-// ResolveEnd is Resolve for the end of a range. A time then lies past every record that is dated earlier.
+// ResolveEnd is Resolve for the end of a range. Records need not be in order of date, so a time resolves to
+// the offset after the last record that is dated earlier.
 func (p Point) ResolveEnd(ctx context.Context, log Log) (int64, error) {
 	offset, err := p.Resolve(ctx, log)
 	if err != nil || p.Kind != Time {
@@ -61,7 +62,7 @@ func (p Point) ResolveEnd(ctx context.Context, log Log) (int64, error) {
 func (n Name) Period() record.Period {
 	period := record.AllTime
 	if n.From.Kind == Time {
-		period.Since = max(n.From.N, 0) // below that are the records with no date
+		period.Since = max(n.From.N, 0) // Records with no date count as -1, and must stay out.
 	}
 	if n.To != nil && n.To.Kind == Time {
 		period.Until = n.To.N
@@ -103,7 +104,7 @@ func (n Name) Range(ctx context.Context, log Log, now time.Time) (r record.Range
 // Moves reports whether p may resolve to another offset after the log's oldest records are deleted.
 func (p Point) Moves() bool { return p.Kind != Offset && p.Kind != Cursor }
 
-// CheckCursor refuses what is no cursor's name.
+// CheckCursor fails with EINVAL unless s can be a cursor's name.
 func CheckCursor(s string) error {
 	if !ValidCursor(s) || len(s) > longestCursor {
 		return fault.New(syscall.EINVAL, "%.80q is no cursor name; one has 1 to 200 %s", s, cursorRule)

@@ -46,7 +46,7 @@ func (e *Edit) write(p []byte) error {
 			return err
 		}
 	}
-	if len(p) == 1 { // a program that writes single bytes has more to come
+	if len(p) == 1 { // A program that writes single bytes has more to come.
 		return nil
 	}
 	_, err := e.withLastLine(nil)
@@ -147,7 +147,7 @@ func (e *Edit) lastLineCanBeMended() bool {
 	keyPart, _, hasValue := strings.Cut(strings.ToLower(line), "=")
 	key := strings.TrimSpace(keyPart)
 	known := slices.Clone(spellings)
-	for shown := range strings.Lines(e.Shown) { // a cluster shows settings that only it knows
+	for shown := range strings.Lines(e.Shown) { // A cluster also has settings that topicfs does not know.
 		name, _, _ := strings.Cut(shown, "=")
 		known = append(known, name)
 	}
@@ -158,7 +158,7 @@ func (e *Edit) lastLineCanBeMended() bool {
 	case slices.Contains(spellings, key):
 		return someEndingCompletes(line)
 	}
-	return slices.Contains(known, key) // the cluster can judge only a whole value
+	return slices.Contains(known, key) // The cluster judges this setting, and can do so only once the value is whole.
 }
 
 // sampleValues are chosen so that the start of any valid value can be completed by a tail of one of them.

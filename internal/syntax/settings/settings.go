@@ -1,5 +1,5 @@
 // Package settings parses, checks and prints a topic's settings, which have
-// Kafka's names and meanings.
+// Kafka's names and meanings. It also parses the sizes and lengths of time that settings and flags take.
 package settings
 
 import (
@@ -41,7 +41,7 @@ type Settings struct {
 
 // FitSegments keeps segments to about size, unless segment.bytes was set.
 func (s *Settings) FitSegments(size int64) {
-	const smallest = 4 << 10 // a block of the disk
+	const smallest = 4 << 10 // That is one block of the disk.
 	if !s.OwnSegmentBytes {
 		s.SegmentBytes = min(s.SegmentBytes, max(size, smallest))
 	}
@@ -66,7 +66,7 @@ func Check(key, value string) (canonical string, err error) {
 }
 
 func suggest(unknown string) string {
-	const longest = 80 // bounds the cost of comparing
+	const longest = 80 // This bounds the cost of comparing.
 	unknown = strings.ToLower(unknown[:min(len(unknown), longest)])
 	distance := func(key string) int { return smetrics.WagnerFischer(unknown, key, 1, 1, 1) }
 	nearest := slices.MinFunc(spellings, func(a, b string) int { return distance(a) - distance(b) })
@@ -82,12 +82,18 @@ func Resolve(layers ...map[string]string) Settings {
 	s := defaults
 	for _, layer := range layers {
 		for key, value := range layer {
-			if setting, known := table[key]; known && setting.set(&s, strings.TrimSpace(value)) && key == "segment.bytes" {
+			setting, known := table[key]
+			if !known {
+				continue
+			}
+			accepted := setting.set(&s, strings.TrimSpace(value))
+			if accepted && key == "segment.bytes" {
 				s.OwnSegmentBytes = true
 			}
 		}
 	}
-	if s.Delete && s.RetentionBytes >= 0 { // retention keeps up to one segment too many
+	if s.Delete && s.RetentionBytes >= 0 {
+		// Retention deletes only whole segments, so they must be small beside the limit.
 		s.FitSegments(s.RetentionBytes / 8)
 	}
 	return s

@@ -40,8 +40,8 @@ var brokerNames = map[string]brokerName{
 // assignment is one KEY=VALUE, under the setting's own name and in its canonical form.
 type assignment struct {
 	key, value string
-	unitMs     int64  // as in brokerName
-	spelled    string // KEY=VALUE with the name and the units that were written, less spaces and quotes
+	unitMs     int64  // the unit that its name implies, as in brokerName
+	spelled    string // KEY=VALUE as it was written, but without spaces and quotes
 }
 
 // overrides reports whether a replaces an earlier assignment to the same setting. As in Kafka, the name

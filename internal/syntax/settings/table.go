@@ -38,11 +38,11 @@ var defaults = Settings{
 }
 
 type setting struct {
-	accepts string                       // completes "it takes ..."
+	accepts string                       // describes the valid values, for messages
 	set     func(*Settings, string) bool // changes nothing if it refuses
 	get     func(*Settings) string
 
-	least, most int64 // of a whole number, or else 0
+	least, most int64 // the bounds, if the setting is a whole number
 }
 
 var table = map[string]setting{
@@ -115,7 +115,7 @@ func setRatio(s *Settings, value string) bool {
 	if err != nil || math.IsNaN(ratio) || ratio < 0 || ratio > 1 {
 		return false
 	}
-	s.MinCleanableDirtyRatio = math.Abs(ratio) // -0 would print its sign
+	s.MinCleanableDirtyRatio = math.Abs(ratio) // Otherwise -0 would be printed with its sign.
 	return true
 }
 

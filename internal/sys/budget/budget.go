@@ -135,7 +135,7 @@ func (q *queue) dropWhile(due func(oldest *Item) bool) {
 	for !q.items.IsEmpty() && due(q.items.Oldest()) {
 		oldest := q.items.Oldest()
 		q.unlink(oldest)
-		oldest.crowdedOut = true // Keep undoes this for one that was idle
+		oldest.crowdedOut = true // Keep ignores this mark on an item that was dropped for being idle.
 		oldest.Drop()
 	}
 }

@@ -37,14 +37,14 @@ type System struct{}
 func (System) Now() time.Time { return time.Now() }
 
 var bootID = sync.OnceValue(func() string {
-	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // without it, a reboot passes for a step of the clock
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // If this fails, a reboot looks like a change of the wall clock.
 	return strings.TrimSpace(string(id))
 })
 
 // Uptime reads CLOCK_BOOTTIME.
 func (System) Uptime() Uptime {
 	var since unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &since) // every supported kernel has that clock
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &since) // Every supported kernel has that clock.
 	return Uptime{Boot: bootID(), SinceBoot: time.Duration(since.Nano())}
 }
 

@@ -8,8 +8,9 @@ const (
 	keptSettings   = 100
 )
 
-// Steps is how the wall clock has been set during one boot. With it, the time since the clock showed some
-// date can be told without what the clock has skipped. It is a plain value, and can be saved as JSON.
+// Steps records how the wall clock has been set during one boot. Retention subtracts what the clock has
+// skipped from a record's age, so setting the clock forward deletes nothing early. It is a plain value, and
+// can be saved as JSON.
 type Steps struct {
 	Boot string `json:"boot"`
 	// Offset is the wall time less the uptime, in milliseconds. Only a step changes that.
@@ -23,7 +24,8 @@ type Setting struct {
 	Until  int64 `json:"until"`
 }
 
-// Observe returns the steps as they are at a wall time in epoch milliseconds, and whether that is a change.
+// Observe compares the wall time, in epoch milliseconds, with the uptime. It returns the steps, with a new
+// one if the clock has been set, and reports whether they have changed.
 func (s Steps) Observe(now int64, uptime Uptime) (_ Steps, changed bool) {
 	up := uptime.SinceBoot.Milliseconds()
 	offset := now - up
@@ -34,7 +36,7 @@ func (s Steps) Observe(now int64, uptime Uptime) (_ Steps, changed bool) {
 		return s, false
 	}
 	earlier := append(slices.Clone(s.Earlier), Setting{Offset: s.Offset, Until: s.Offset + up + smallestStepMs})
-	if len(earlier) > keptSettings { // joining two makes no date seem older
+	if len(earlier) > keptSettings { // Join the oldest two, in a way that can only make ages shorter.
 		earlier[1] = Setting{Offset: min(earlier[0].Offset, earlier[1].Offset), Until: max(earlier[0].Until, earlier[1].Until)}
 		earlier = earlier[1:]
 	}

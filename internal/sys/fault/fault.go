@@ -6,7 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
+	"strings"
 	"syscall"
+	"unicode/utf8"
 )
 
 type fault struct {
@@ -49,4 +52,24 @@ func Errno(err error) syscall.Errno {
 // IsFull reports whether err means that the disk or the quota has no room.
 func IsFull(err error) bool {
 	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+}
+
+const maxPrinted = 1000
+
+// Printable escapes what could forge a line or drive a terminal, and cuts a long text short.
+func Printable(text string) string {
+	var b strings.Builder
+	for len(text) > 0 {
+		if b.Len() >= maxPrinted {
+			return b.String() + "..."
+		}
+		r, size := utf8.DecodeRuneInString(text)
+		if r != utf8.RuneError && strconv.IsPrint(r) {
+			b.WriteRune(r)
+		} else {
+			b.WriteString(strings.Trim(strconv.QuoteToASCII(text[:size]), `"`))
+		}
+		text = text[size:]
+	}
+	return b.String()
 }

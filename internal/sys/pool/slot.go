@@ -45,7 +45,7 @@ func (s *Slot[T]) Acquire(p *Pool, open func() (T, error)) (T, error) {
 
 func (s *Slot[T]) fill(p *Pool, open func() (T, error)) (thing T, err error) {
 	succeeded := false
-	defer func() { // deferred, so that a panic in open strands no waiter
+	defer func() { // This is deferred so that a panic in open leaves nobody waiting.
 		p.mu.Lock()
 		s.opening = false
 		p.opened.Broadcast()

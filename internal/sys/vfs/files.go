@@ -70,7 +70,7 @@ func Replace(fsys FS, path, tmpPath string, data []byte) error {
 // RemoveAll removes path, if it exists, and all below it. It follows no symbolic link.
 func RemoveAll(fsys FS, path string) error {
 	err := fsys.Remove(path)
-	if errors.Is(err, fs.ErrExist) { // which ENOTEMPTY matches
+	if errors.Is(err, fs.ErrExist) { // ENOTEMPTY matches this too.
 		err = removeTree(fsys, path)
 	}
 	if errors.Is(err, fs.ErrNotExist) {

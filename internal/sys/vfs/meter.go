@@ -28,7 +28,7 @@ type Meter struct {
 type AccountOf func(dirName, fileName string) string
 
 type meteredDir struct {
-	name  string // the one that it was made with
+	name  string // its first name, which decides its account even after a rename
 	files map[string]*meteredSize
 }
 
@@ -43,7 +43,7 @@ func NewMeter(fsys FS, root string, accountOf AccountOf) *Meter {
 	return &Meter{FS: fsys, root: filepath.Clean(root), accountOf: accountOf, dirs: map[string]*meteredDir{}, accounts: map[string]int64{}}
 }
 
-// Count takes in what the root holds already. It must come once, before any change under it.
+// Count counts what the root holds already. Call it once, before any change under the root.
 func (m *Meter) Count() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -55,9 +55,11 @@ func (m *Meter) countDir(path, name string) error {
 	entries, err := m.FS.ReadDir(path)
 	for _, e := range entries {
 		inner := filepath.Join(path, e.Name())
-		if info, err := m.FS.Stat(inner); err != nil {
-			continue // whoever needs it gets the error
-		} else if !info.IsDir() {
+		info, err := m.FS.Stat(inner)
+		if err != nil {
+			continue // Whoever uses the file will get the error.
+		}
+		if !info.IsDir() {
 			m.resize(m.sizeOf(inner), info.Size())
 		} else if path == m.root {
 			_ = m.countDir(inner, e.Name())
@@ -83,7 +85,7 @@ func (m *Meter) Used(account string) int64 {
 	return m.accounts[account]
 }
 
-// These four are called with mu held.
+// The callers of charge, addDir, sizeOf and resize hold mu.
 
 func (m *Meter) charge(account string, bytes int64) {
 	if m.accounts[account] += bytes; m.accounts[account] == 0 {
@@ -97,7 +99,8 @@ func (m *Meter) addDir(path, name string) {
 	m.charge(m.accountOf(name, ""), blockSize)
 }
 
-// sizeOf returns a size that counts for nothing, if the path is not under the root.
+// sizeOf returns the entry that counts a file's size. For a path outside the root, the entry belongs to no
+// account.
 func (m *Meter) sizeOf(path string) *meteredSize {
 	dir, name := m.dirs[filepath.Dir(path)], filepath.Base(path)
 	if dir == nil {
@@ -143,12 +146,13 @@ func (m *Meter) OpenFile(path string, flag int) (File, error) {
 	if flag&(os.O_WRONLY|os.O_RDWR) == 0 {
 		return f, err
 	}
-	return f, m.after(err, func() {
+	err = m.after(err, func() {
 		size := m.sizeOf(path)
 		if f = (meteredFile{f, m, size}); flag&os.O_TRUNC != 0 {
 			m.resize(size, 0)
 		}
 	})
+	return f, err
 }
 
 // Mkdir implements FS.
@@ -164,7 +168,7 @@ func (m *Meter) Mkdir(path string) error {
 func (m *Meter) Remove(path string) error {
 	return m.after(m.FS.Remove(path), func() {
 		if dir := m.dirs[path]; dir != nil {
-			for name := range dir.files { // something else has removed them
+			for name := range dir.files { // Another program must have removed these, since the directory was empty.
 				m.take(filepath.Join(path, name))
 			}
 			m.charge(m.accountOf(dir.name, ""), -blockSize)
@@ -208,7 +212,7 @@ func (f meteredFile) WriteAt(p []byte, position int64) (int, error) {
 	return n, err
 }
 
-// DropCleanPages lets the advice reach a simulated disk too.
+// DropCleanPages passes the call on, since the wrapper would hide a simulated file's own method.
 func (f meteredFile) DropCleanPages(position int64) { DropCleanPages(f.File, position) }
 
 func (f meteredFile) Truncate(size int64) error {

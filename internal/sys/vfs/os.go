@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"time"
 
@@ -60,7 +61,8 @@ func (OS) SyncDir(path string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(dir.call("sync", unix.Fsync), dir.Close())
+	err = dir.call("sync", unix.Fsync)
+	return errors.Join(err, dir.Close())
 }
 
 // Lock implements FS with an open file description lock. Unlike flock, that
@@ -83,7 +85,8 @@ func (OS) Lock(path string) (io.Closer, error) {
 	return nil, err
 }
 
-// LockForGood is OS.Lock, but returns a descriptor, or -1. The lock lasts while any process has a copy of that.
+// LockForGood is OS.Lock, but returns a descriptor, or -1. The lock lasts for as long as any process has a
+// copy of the descriptor, so it can be handed to another process.
 func LockForGood(path string) (int, error) {
 	lock, err := OS{}.Lock(path)
 	if err != nil {
@@ -91,4 +94,23 @@ func LockForGood(path string) (int, error) {
 	}
 	defer lock.Close()
 	return unix.FcntlInt(lock.(*osFile).Fd(), unix.F_DUPFD_CLOEXEC, 0)
+}
+
+// FreeBytes implements FS.
+func (OS) FreeBytes(path string) (int64, error) {
+	var st unix.Statfs_t
+	if err := unix.Statfs(path, &st); err != nil {
+		return 0, &fs.PathError{Op: "statfs", Path: path, Err: err}
+	}
+	return freeBytes(&st), nil
+}
+
+func freeBytes(st *unix.Statfs_t) int64 {
+	switch {
+	case st.Blocks == 0: // The filesystem keeps no count.
+		return math.MaxInt64
+	case os.Geteuid() == 0: // Root may use the reserved blocks.
+		return int64(st.Bfree) * st.Bsize
+	}
+	return int64(st.Bavail) * st.Bsize
 }

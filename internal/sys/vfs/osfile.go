@@ -5,10 +5,14 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"runtime"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/edsrzf/mmap-go"
 	"golang.org/x/sys/unix"
+
+	"topicfs/internal/sys/fault"
 )
 
 type osFile struct {
@@ -46,7 +50,10 @@ func uninterrupted(do func() error) error {
 // call pins the descriptor, so that a concurrent Close cannot hand its number
 // to another file in the middle of do.
 func (f *osFile) call(op string, do func(fd int) error) (err error) {
-	if f.raw.Control(func(fd uintptr) { err = uninterrupted(func() error { return do(int(fd)) }) }) != nil {
+	closed := f.raw.Control(func(fd uintptr) {
+		err = uninterrupted(func() error { return do(int(fd)) })
+	})
+	if closed != nil {
 		err = fs.ErrClosed
 	}
 	if err != nil {
@@ -77,7 +84,7 @@ func (f *osFile) Sync() error { return f.call("sync", unix.Fdatasync) }
 
 func (f *osFile) Map(size int) (Mapping, error) {
 	m := &osMapping{}
-	if size == 0 { // mmap refuses it, but an empty index is an ordinary thing
+	if size == 0 { // The kernel refuses an empty mapping, but an index may well be empty.
 		return m, nil
 	}
 	err := f.call("mmap", func(int) (err error) {
@@ -103,4 +110,61 @@ func (m *osMapping) Close() error {
 		return nil
 	}
 	return m.region.Unmap()
+}
+
+// Allocate implements File. If the filesystem cannot set space aside, it only checks that enough is free.
+func (f *osFile) Allocate(position, size int64) error {
+	return f.call("allocate", func(fd int) error {
+		err := unix.Fallocate(fd, unix.FALLOC_FL_KEEP_SIZE, position, size)
+		if err == nil || errors.Is(err, unix.EINTR) || fault.IsFull(err) {
+			return err
+		}
+		var st unix.Statfs_t
+		if unix.Fstatfs(fd, &st) == nil && freeBytes(&st) < size {
+			return unix.ENOSPC
+		}
+		return nil
+	})
+}
+
+// memoryFault matches the panic for a bad address, but not that for a nil pointer, which has no Addr.
+type memoryFault interface {
+	runtime.Error
+	Addr() uintptr
+}
+
+// Guard runs f, which reads a Mapping. If the file was cut short or the disk
+// fails, it returns EIO where the process would have died. Other panics go on.
+func Guard(f func()) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		switch cause := recover().(type) {
+		case nil:
+		case memoryFault:
+			err = fault.New(syscall.EIO, "a mapped file cannot be read: it was cut short while in use, or the disk is failing")
+		default:
+			panic(cause)
+		}
+	}()
+	f()
+	return nil
+}
+
+// DropCleanPages asks the kernel to drop its cached pages of f from position on, except those not yet
+// written to the disk. The kernel may ignore this.
+func DropCleanPages(f File, position int64) {
+	if own, ok := f.(interface{ DropCleanPages(int64) }); ok { // A simulated disk has its own cache.
+		own.DropCleanPages(position)
+		return
+	}
+	_ = unix.Fadvise(int(f.Fd()), position, 0, unix.FADV_DONTNEED)
+}
+
+// Identity tells a file from all others on its filesystem, across renames and reboots. Inode numbers are
+// reused, so it mixes in the file's time of birth, where the filesystem keeps that.
+func Identity(f File) uint64 {
+	var st unix.Statx_t
+	_ = unix.Statx(int(f.Fd()), "", unix.AT_EMPTY_PATH, unix.STATX_INO|unix.STATX_BTIME, &st) // This fails for a simulated file, whose identity is then 0.
+	const spread = 0x9e3779b97f4a7c15
+	return st.Ino*spread + uint64(st.Btime.Sec)*1e9 + uint64(st.Btime.Nsec)
 }

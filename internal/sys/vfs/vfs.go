@@ -1,4 +1,6 @@
-// Package vfs is the disk as an interface, so that tests can crash and fail it.
+// Package vfs is the disk as an interface, so that tests can crash and fail it. OS is the real disk.
+// ReadOnly, Fence and Meter each wrap another FS: to refuse changes, to cut off a removed directory, and to
+// count the space in use.
 package vfs
 
 import (

@@ -7,7 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// YieldEvery is how many bytes of background work take about as long as a request does.
+// YieldEvery is how many bytes of background work to do between calls of Yield. That takes about as long as
+// serving one request.
 const YieldEvery = 64 << 10
 
 var (
@@ -25,7 +26,8 @@ func Yield() {
 		return
 	}
 	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
-	// A program that never sleeps takes a whole time slice at each yield, and would starve the work.
+	// A long absence means that a busy program shares the core. It takes a whole time slice at each yield,
+	// which would starve the background work, so stop yielding for a while.
 	if away := time.Since(started) - before; away > busyProgram {
 		yieldsResume.Store(int64(before + rest*away))
 	}

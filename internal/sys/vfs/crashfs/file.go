@@ -55,7 +55,8 @@ type mapping struct {
 
 // Bytes panics where a real mapping would fault.
 func (m *mapping) Bytes() (data []byte) {
-	if err := m.use(func(n *node) error { data = n.cached; return nil }); err != nil || len(data) < m.size {
+	err := m.use(func(n *node) error { data = n.cached; return nil })
+	if err != nil || len(data) < m.size {
 		panic("crashfs: the mapping is closed, or reaches past its file's end")
 	}
 	return data[:m.size]
@@ -74,7 +75,8 @@ func (f *file) call(op Op, do func(n *node, fault error) error) error {
 		return pathError(op, f.path, syscall.EBADF)
 	}
 	fault := f.disk.before(op, f.path)
-	return pathError(op, f.path, cmp.Or(fault, f.use(func(n *node) error { return do(n, fault) })))
+	err := f.use(func(n *node) error { return do(n, fault) })
+	return pathError(op, f.path, cmp.Or(fault, err))
 }
 
 func (f *file) ReadAt(p []byte, at int64) (count int, err error) {
@@ -141,7 +143,9 @@ func (f *file) Map(size int) (m vfs.Mapping, err error) {
 
 // Close frees the handle even if it fails, as close(2) does.
 func (f *file) Close() error {
-	return pathError(Close, f.path, cmp.Or(f.disk.before(Close, f.path), f.handle.Close()))
+	fault := f.disk.before(Close, f.path)
+	err := f.handle.Close()
+	return pathError(Close, f.path, cmp.Or(fault, err))
 }
 
 // DropCleanPages serves vfs.DropCleanPages.

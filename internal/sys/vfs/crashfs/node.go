@@ -69,7 +69,7 @@ func (n *node) write(p []byte, at int) {
 		return
 	}
 	end := at + len(p)
-	if end > len(n.cached) { // the size can reach the disk without the data
+	if end > len(n.cached) { // The new size can reach the disk without the data.
 		n.writes = append(n.writes, write{at: end})
 	}
 	n.cached = applied(n.cached, []write{{at, p}})
