@@ -121,10 +121,12 @@ func (x *Index) Search(column int, value int64) (Split, error) {
 	}
 	err := x.withWritten(func(written []byte) {
 		i := x.firstFrom(written, column, value)
-		if s.HasBelow = i > 0; s.HasBelow {
+		s.HasBelow = i > 0
+		if s.HasBelow {
 			s.Below = x.entry(written, i-1)
 		}
-		if s.HasFrom = i < x.digest.Entries; s.HasFrom {
+		s.HasFrom = i < x.digest.Entries
+		if s.HasFrom {
 			s.From = x.entry(written, i)
 		}
 	})
@@ -192,7 +194,9 @@ func (x *Index) flush(atLeast int) error {
 	if err != nil {
 		return err
 	}
-	x.written, x.tail, x.unsynced = x.digest.Entries, nil, true
+	x.written = x.digest.Entries
+	x.tail = nil
+	x.unsynced = true
 	x.mapping.Drop()
 	return nil
 }
@@ -236,7 +240,9 @@ func (x *Index) Sync() error {
 		return err
 	}
 	x.mu.Lock()
-	path, needed, syncErr := x.path, x.unsynced && !x.closed, x.syncErr
+	path := x.path
+	needed := x.unsynced && !x.closed
+	syncErr := x.syncErr
 	x.unsynced = false
 	x.mu.Unlock()
 	if !needed || syncErr != nil {

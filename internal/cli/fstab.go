@@ -38,7 +38,9 @@ func mountHelperArgs(args []string) ([]string, error) {
 		case "ro":
 			flag = "read-only"
 		case "exec": // This undoes an earlier noexec, such as the one that "user" implies.
-			flag, value, hasValue = "noexec", "false", true
+			flag = "noexec"
+			value = "false"
+			hasValue = true
 		}
 		switch {
 		case name == "", slices.Contains(genericOptions, name), strings.HasPrefix(strings.ToLower(name), "x-"):
@@ -46,7 +48,8 @@ func mountHelperArgs(args []string) ([]string, error) {
 		case slices.Contains([]string{"context", "fscontext", "defcontext", "rootcontext"}, name):
 			return nil, usageError{fmt.Errorf("the mount option %s= is not supported; SELinux gives the files its label for FUSE, fusefs_t", name)}
 		case slices.Contains(optionFlags(command), flag):
-			if inValue = takesValue(command, flag); inValue && !hasValue {
+			inValue = takesValue(command, flag)
+			if inValue && !hasValue {
 				return nil, usageError{fmt.Errorf("the mount option %q needs a value, as in %s=VALUE", option, name)}
 			}
 			if hasValue {

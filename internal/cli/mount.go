@@ -53,7 +53,8 @@ topicfs mount ~/topics --listen 9092`,
 			case daemon.InBackground():
 				return daemon.ServeInBackground(config, buildVersion())
 			}
-			if err = daemon.StartInBackground(args, c.App.Writer); errors.Is(err, daemon.ErrExplained) {
+			err = daemon.StartInBackground(args, c.App.Writer)
+			if errors.Is(err, daemon.ErrExplained) {
 				return exitStatus(1)
 			}
 			return err
@@ -149,7 +150,8 @@ func readMountFlags(c *cli.Context) (*daemon.Config, error) {
 		if c.IsSet("data") {
 			return nil, usagef(c, "--data needs a directory")
 		}
-		if dataDir, err = defaultDataDir(); err != nil {
+		dataDir, err = defaultDataDir()
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -57,7 +57,8 @@ func readClusterFlags(c *cli.Context, config *daemon.Config) (err error) {
 			return usagef(c, "--topics %q is no pattern; use one such as orders or 'logs.*'", pattern)
 		}
 	}
-	if profile.ReplicaBytes, profile.ReplicaSince, err = readReplicaBounds(c); err != nil {
+	profile.ReplicaBytes, profile.ReplicaSince, err = readReplicaBounds(c)
+	if err != nil {
 		return err
 	}
 	if c.IsSet("client-config") {

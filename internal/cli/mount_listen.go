@@ -22,7 +22,8 @@ func listenFlags() []cli.Flag {
 func readListenFlags(c *cli.Context, config *daemon.Config) error {
 	if !c.IsSet("listen") {
 		return refuseFlags(c, listenFlags(), "listen")
-	} else if c.IsSet("brokers") {
+	}
+	if c.IsSet("brokers") {
 		return usagef(c, "--listen serves a directory's own records, so it cannot go with --brokers")
 	}
 	given := c.String("listen")
@@ -37,10 +38,13 @@ func readListenFlags(c *cli.Context, config *daemon.Config) error {
 	if err != nil {
 		return usagef(c, "--listen %q: %v", c.String("listen"), err)
 	}
-	config.Listen, config.Advertise, config.OpenToAll = address.String(), c.String("advertise"), c.Bool("listen-open-to-all")
+	config.Listen = address.String()
+	config.Advertise = c.String("advertise")
+	config.OpenToAll = c.Bool("listen-open-to-all")
 	if !address.IP.IsLoopback() && !config.OpenToAll {
 		return usagef(c, "--listen %s is not on loopback, and there is neither TLS nor a login; use an SSH tunnel, or add --listen-open-to-all", given)
-	} else if c.IsSet("advertise") && !isHostAndPort(config.Advertise) {
+	}
+	if c.IsSet("advertise") && !isHostAndPort(config.Advertise) {
 		return usagef(c, "--advertise takes HOST:PORT")
 	}
 	return nil

@@ -62,9 +62,11 @@ func roughAge(timestamp *int64, now time.Time) string {
 }
 
 func roughSize(bytes int64) string {
-	text, size := fmt.Sprintf("%dB", bytes), float64(bytes)
+	text := fmt.Sprintf("%dB", bytes)
+	size := float64(bytes)
 	for _, prefix := range "KMGTP" {
-		if size /= 1024; size >= 1 {
+		size /= 1024
+		if size >= 1 {
 			text = fmt.Sprintf("%.1f%ciB", size, prefix)
 		}
 	}

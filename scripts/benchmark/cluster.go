@@ -11,7 +11,8 @@ func (l *lab) emptyTopic() (string, partition) {
 }
 
 func clusterAppend(l *lab) contenders {
-	k, c := l.kafka(), l.corpus()
+	k := l.kafka()
+	c := l.corpus()
 	round := func(send func(topic string, p partition)) func() float64 {
 		return func() float64 {
 			topic, p := l.emptyTopic()
@@ -28,7 +29,8 @@ func clusterAppend(l *lab) contenders {
 }
 
 func clusterRead(l *lab) contenders {
-	k, c := l.kafka(), l.corpus()
+	k := l.kafka()
+	c := l.corpus()
 	round := func(read func(topic string, p partition, to string)) func() float64 {
 		return func() float64 {
 			topic, p := l.emptyTopic()

@@ -22,7 +22,8 @@ func (l *lab) newCorpus() *corpus {
 		words := strings.Fields(list)
 		return func() string { return words[random.IntN(len(words))] }
 	}
-	method, status := chooser("GET GET GET POST PUT DELETE"), chooser("200 200 200 200 201 304 404 500")
+	method := chooser("GET GET GET POST PUT DELETE")
+	status := chooser("200 200 200 200 201 304 404 500")
 	resource := chooser("orders users carts items search invoices sessions reviews")
 	word := chooser("cache hit miss retry upstream slow paid shipped queued eu-west us-east mobile web token renewed")
 	c := &corpus{count: l.scaled(1_000_000)}

@@ -28,10 +28,12 @@ func cpuPerRecord(perSecond int) func(*lab) contenders {
 			runtime.LockOSThread()
 			defer runtime.UnlockOSThread()
 			check(unix.Prctl(unix.PR_SET_TIMERSLACK, 1, 0, 0, 0))
-			p, pids := d.newTopic(), d.processes()
+			p := d.newTopic()
+			pids := d.processes()
 			fd := open(p.log(), appending)
 			defer closeFile(fd)
-			before, began := cpuSeconds(pids), time.Now()
+			before := cpuSeconds(pids)
+			began := time.Now()
 			for i := range count {
 				if wait := time.Until(began.Add(time.Duration(i) * time.Second / time.Duration(perSecond))); wait > 0 {
 					_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(wait))), nil) // A signal only makes this write early.

@@ -20,7 +20,8 @@ func (l *lab) engineMetric(names, metric string) (figures []float64) {
 	var output strings.Builder
 	cmd := exec.CommandContext(l.ctx, l.engineTests(), "-test.run=^$", "-test.bench=^Benchmark("+names+")$",
 		fmt.Sprintf("-test.benchtime=%dms", l.scaled(200)))
-	cmd.Env, cmd.Stdout = append(cmd.Environ(), "TMPDIR="+l.dir), &output
+	cmd.Env = append(cmd.Environ(), "TMPDIR="+l.dir)
+	cmd.Stdout = &output
 	l.finish(cmd)
 	for _, match := range regexp.MustCompile(`(\S+) `+metric).FindAllStringSubmatch(output.String(), -1) {
 		figures = append(figures, must(strconv.ParseFloat(match[1], 64)))

@@ -32,8 +32,10 @@ func memoryOfLargeLog(l *lab) contenders {
 }
 
 func memoryAfterLookups(l *lab) contenders {
-	d, random := l.large(), rand.New(rand.NewPCG(7, 8))
-	p, records := d.mainLog(), largeCopies*l.corpus().count
+	d := l.large()
+	random := rand.New(rand.NewPCG(7, 8))
+	p := d.mainLog()
+	records := largeCopies * l.corpus().count
 	for i := range l.scaled(1_000_000) {
 		l.checkInterrupt()
 		offset := random.IntN(records)
@@ -47,7 +49,8 @@ func memoryAfterLookups(l *lab) contenders {
 }
 
 func memoryOfPartitions(l *lab) contenders {
-	d, lines := l.newDaemon(), l.corpus().first(l.scaled(1000))
+	d := l.newDaemon()
+	lines := l.corpus().first(l.scaled(1000))
 	defer d.stop()
 	for number := range l.scaled(1000) {
 		p := d.partition("many", number)
@@ -65,7 +68,10 @@ func mounting(l *lab) contenders {
 		return func() float64 {
 			d.stop()
 			size := 0
-			seconds := timed(func() { d.start(); size = sizeOf(log) })
+			seconds := timed(func() {
+				d.start()
+				size = sizeOf(log)
+			})
 			if size != want {
 				failf("%s has %d bytes after a remount, not %d", log, size, want)
 			}

@@ -58,7 +58,8 @@ func (l *lab) startApache() apache {
 	for range 3 {
 		a.kcatReader()()
 	}
-	s, count := a.newStream(), l.scaled(20_000)
+	s := a.newStream()
+	count := l.scaled(20_000)
 	timeEach(count, s.appendOne)
 	s.drop()
 	return a
@@ -76,7 +77,8 @@ type kafkaStream struct {
 }
 
 func (b broker) newStream() kafkaStream {
-	s, admin := kafkaStream{b, b.lab.name("stream")}, kadm.NewClient(b.client)
+	s := kafkaStream{b, b.lab.name("stream")}
+	admin := kadm.NewClient(b.client)
 	must(admin.CreateTopic(b.lab.ctx, 1, 1, nil, s.topic))
 	for must(admin.ListEndOffsets(b.lab.ctx, s.topic)).Error() != nil { // Kafka answers before the partition has a leader.
 		b.lab.checkInterrupt()
@@ -121,7 +123,8 @@ func (b broker) consume(topic, path string, count int) {
 }
 
 func (s kafkaStream) wantCorpus() {
-	c, copied := s.lab.corpus(), s.lab.path("copy")
+	c := s.lab.corpus()
+	copied := s.lab.path("copy")
 	s.consume(s.topic, copied, c.count)
 	s.lab.wantFile(copied, c.data, 1)
 	check(os.Remove(copied))
@@ -129,7 +132,8 @@ func (s kafkaStream) wantCorpus() {
 
 func (b broker) kcatAppender() func() float64 {
 	return func() float64 {
-		s, c := b.newStream(), b.lab.corpus()
+		s := b.newStream()
+		c := b.lab.corpus()
 		seconds := timed(func() { b.produce(s.topic, c.path) })
 		s.wantCorpus()
 		s.drop()
@@ -138,7 +142,8 @@ func (b broker) kcatAppender() func() float64 {
 }
 
 func (b broker) kcatReader() func() float64 {
-	s, c := b.newStream(), b.lab.corpus()
+	s := b.newStream()
+	c := b.lab.corpus()
 	b.produce(s.topic, c.path)
 	s.wantCorpus()
 	return func() float64 {
@@ -152,7 +157,8 @@ const toolCopies = 3
 func (b broker) toolAppender() func() float64 {
 	rate := regexp.MustCompile(`(\d+) records sent, ([\d.]+) records/sec.*99.9th`)
 	return func() float64 {
-		s, count := b.newStream(), fmt.Sprint(toolCopies*b.lab.corpus().count)
+		s := b.newStream()
+		count := fmt.Sprint(toolCopies * b.lab.corpus().count)
 		report := b.lab.kafkaScript("tool", "producer-perf-test", "--bootstrap-server", b.address, "--topic", s.topic, "--num-records", count, "--throughput", "-1",
 			"--payload-file", b.lab.corpus().path, "--command-property", "acks=all", "batch.size=524288", "linger.ms=5")
 		s.drop()
@@ -165,7 +171,8 @@ func (b broker) toolAppender() func() float64 {
 }
 
 func (b broker) toolReader() func() float64 {
-	s, count := b.newStream(), fmt.Sprint(toolCopies*b.lab.corpus().count)
+	s := b.newStream()
+	count := fmt.Sprint(toolCopies * b.lab.corpus().count)
 	for range toolCopies {
 		b.produce(s.topic, b.lab.corpus().path)
 	}
@@ -211,7 +218,8 @@ func (l *lab) apacheFirstWrite() float64 {
 }
 
 func memoryBesideKafka(l *lab) contenders {
-	d, c := l.newDaemon(), l.corpus()
+	d := l.newDaemon()
+	c := l.corpus()
 	for range toolCopies {
 		l.wantFile(d.load(c.path).log(), c.data, 1)
 	}

@@ -100,7 +100,8 @@ func wakeUp(followers int, q float64) func(*lab) contenders {
 				defer closeFile(out)
 				receivers := make([]func() []byte, followers)
 				for i := range receivers {
-					fd, buf := open(p.file("log.follow"), syscall.O_RDONLY), make([]byte, lineSize)
+					fd := open(p.file("log.follow"), syscall.O_RDONLY)
+					buf := make([]byte, lineSize)
 					defer closeFile(fd)
 					receivers[i] = func() []byte { return bytes.TrimSuffix(fill(fd, buf), []byte("\n")) }
 				}
@@ -110,7 +111,8 @@ func wakeUp(followers int, q float64) func(*lab) contenders {
 				s := l.redis().newStream().(redisStream)
 				receivers := make([]func() []byte, followers)
 				for i := range receivers {
-					conn, last := s.dial(), []byte("0")
+					conn := s.dial()
+					last := []byte("0")
 					defer conn.Close()
 					receivers[i] = func() (value []byte) {
 						streams := must(redis.Values(conn.Do("XREAD", "BLOCK", 0, "STREAMS", s.key, last)))
@@ -123,7 +125,8 @@ func wakeUp(followers int, q float64) func(*lab) contenders {
 		}
 		if !l.noPeers {
 			field[kafkaName] = func() float64 {
-				s, receivers := l.kafka().newStream(), make([]func() []byte, followers)
+				s := l.kafka().newStream()
+				receivers := make([]func() []byte, followers)
 				s.appendOne(0)
 				for i := range receivers {
 					next, stop := s.follower()
@@ -156,7 +159,8 @@ func (l *lab) broadcast(count int, send func(i int), receivers []func() []byte) 
 					a.at = time.Now()
 					wantBytes("a follower", value, l.corpus().value(i))
 				})
-				if arrivals <- a; a.err != nil {
+				arrivals <- a
+				if a.err != nil {
 					return
 				}
 			}
@@ -208,7 +212,12 @@ func writesUnderUpkeep(l *lab) contenders {
 		return quantile(seconds, 0.999)
 	}
 	return contenders{
-		topicfs:  func() float64 { return round(func(p partition) { p.sync(); p.command("roll\nclean") }) },
+		topicfs: func() float64 {
+			return round(func(p partition) {
+				p.sync()
+				p.command("roll\nclean")
+			})
+		},
 		quietLog: func() float64 { return round(func(partition) {}) },
 	}
 }

@@ -63,7 +63,8 @@ func (c *bareClient) ask(request kmsg.Request) kmsg.Response {
 // fetchBatches calls visit with each batch of the corpus.
 func (s kafkaStream) fetchBatches(c *bareClient, visit func(batch []byte)) {
 	const lengthAt, lastDeltaAt, prefix = 8, 23, 12
-	request, part := kmsg.NewPtrFetchRequest(), kmsg.NewFetchRequestTopicPartition()
+	request := kmsg.NewPtrFetchRequest()
+	part := kmsg.NewFetchRequestTopicPartition()
 	request.Version, part.PartitionMaxBytes = 12, 1<<20
 	request.Topics = []kmsg.FetchRequestTopic{{Topic: s.topic, Partitions: []kmsg.FetchRequestTopicPartition{part}}}
 	for next := &request.Topics[0].Partitions[0].FetchOffset; *next < int64(s.lab.corpus().count); {
@@ -73,11 +74,13 @@ func (s kafkaStream) fetchBatches(c *bareClient, visit func(batch []byte)) {
 			size := prefix + int(binary.BigEndian.Uint32(rest[lengthAt:]))
 			if size > len(rest) {
 				break
-			} else if first := int64(binary.BigEndian.Uint64(rest)); first != *next {
+			}
+			if first := int64(binary.BigEndian.Uint64(rest)); first != *next {
 				failf("got offset %d in place of %d", first, *next)
 			}
 			visit(rest[:size])
-			*next, rest = *next+int64(binary.BigEndian.Uint32(rest[lastDeltaAt:]))+1, rest[size:]
+			*next = *next + int64(binary.BigEndian.Uint32(rest[lastDeltaAt:])) + 1
+			rest = rest[size:]
 		}
 	}
 }
@@ -91,7 +94,8 @@ func (b broker) loadedStream() kafkaStream {
 }
 
 func (b broker) batchReader() func() float64 {
-	s, c := b.loadedStream(), b.newBareClient()
+	s := b.loadedStream()
+	c := b.newBareClient()
 	return func() float64 {
 		return float64(b.lab.corpus().count) / timed(func() { s.fetchBatches(c, func([]byte) {}) })
 	}

@@ -56,12 +56,15 @@ func (nullHandlers) Lookup(_ <-chan struct{}, _ *fuse.InHeader, name string, out
 	if err != nil {
 		return fuse.ENOENT
 	}
-	out.NodeId, out.Generation, out.Attr = emptyNode+size, 1, nullAttr(emptyNode+size)
+	out.NodeId = emptyNode + size
+	out.Generation = 1
+	out.Attr = nullAttr(emptyNode + size)
 	return fuse.OK
 }
 
 func (nullHandlers) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
-	if out.Attr = nullAttr(in.NodeId); out.IsDir() {
+	out.Attr = nullAttr(in.NodeId)
+	if out.IsDir() {
 		out.SetTimeout(time.Second)
 	}
 	return fuse.OK

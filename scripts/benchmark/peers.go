@@ -181,7 +181,8 @@ func (c *corpus) wantValues(values [][]byte, count int) {
 // withPeers adds a contender for each peer.
 func (l *lab) withPeers(field contenders, contender func(peer) func() float64) contenders {
 	if !l.noPeers {
-		field[redisName], field[natsName] = contender(l.redis()), contender(l.nats())
+		field[redisName] = contender(l.redis())
+		field[natsName] = contender(l.nats())
 	}
 	return field
 }

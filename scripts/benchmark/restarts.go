@@ -23,7 +23,8 @@ func reload(d *daemon) { d.lab.run(d.lab.binary, "reload", d.mountpoint) }
 func pauseAt(restart func(*daemon), partitions int) func(*lab) contenders {
 	return func(l *lab) contenders {
 		const files = 1000
-		d, line := l.newDaemon(), l.corpus().first(1)
+		d := l.newDaemon()
+		line := l.corpus().first(1)
 		turned := append(bytes.Clone(line[10:]), line[:10]...)
 		return contenders{topicfs: func() float64 {
 			var writers, readers []int

@@ -3,7 +3,8 @@ package main
 // rows is the table, in order. A new row is an entry here, and a function that
 // prepares its contenders. Rows of the large store come last, as it fills the page cache.
 func rows() []row {
-	aboutTenfold, fasterThanKafka := []target{atMost(13, aTenth)}, []target{atLeast(1.5, kafkaName)}
+	aboutTenfold := []target{atMost(13, aTenth)}
+	fasterThanKafka := []target{atLeast(1.5, kafkaName)}
 	return []row{
 		{name: "cat file >> log", unit: perSecond, prepare: bulkAppend,
 			targets: []target{atLeast(0.6, plainFile), atLeast(4, kafkaName), atLeast(15, redisName), atLeast(15, natsName)}},

@@ -24,7 +24,8 @@ func longLine(size int) []byte { return append(bytes.Repeat([]byte{'x'}, size-1)
 
 func lastLine(l *lab) contenders {
 	return tenfold(l.scaled(20_000_000), func(size int) func() float64 {
-		p, line := l.mount().newTopic("max.message.bytes=64MiB"), longLine(size)
+		p := l.mount().newTopic("max.message.bytes=64MiB")
+		line := longLine(size)
 		appendTo(p.log(), line)
 		p.sync()
 		return func() float64 {
@@ -65,7 +66,8 @@ func oneBatch(lines []byte) []byte {
 	for line := range bytes.Lines(lines) {
 		r := kmsg.Record{OffsetDelta: batch.NumRecords, Value: line[:len(line)-1]}
 		r.Length = int32(len(r.AppendTo(nil)) - 1)
-		batch.Records, batch.LastOffsetDelta = r.AppendTo(batch.Records), batch.NumRecords
+		batch.Records = r.AppendTo(batch.Records)
+		batch.LastOffsetDelta = batch.NumRecords
 		batch.NumRecords++
 	}
 	batch.Length = int32(len(batch.AppendTo(nil)) - lengthEnds)
@@ -95,7 +97,10 @@ func makingPartitions(mode os.FileMode) func(*lab) contenders {
 		return tenfold(l.scaled(10_000), func(count int) func() float64 {
 			return func() float64 {
 				d := l.newDaemonInMemory()
-				defer func() { d.stop(); check(os.RemoveAll(d.data)) }()
+				defer func() {
+					d.stop()
+					check(os.RemoveAll(d.data))
+				}()
 				return timed(func() { d.manyPartitions(count, mode) })
 			}
 		})
@@ -170,7 +175,10 @@ func rollsUnderFollowers(l *lab) contenders {
 	return tenfold(l.scaled(1000), func(followers int) func() float64 {
 		return func() float64 {
 			p := l.mount().newTopic()
-			roll := func() { appendTo(p.log(), line); p.command("roll") }
+			roll := func() {
+				appendTo(p.log(), line)
+				p.command("roll")
+			}
 			for range heldSegments {
 				roll()
 			}
@@ -227,7 +235,9 @@ func (d *daemon) afterRestart(read func()) (peakBytes float64) {
 }
 
 func memoryOfIdleReaders(l *lab) contenders {
-	d, line, count := l.newDaemon(), longLine(1_000_000), l.scaled(500)
+	d := l.newDaemon()
+	line := longLine(1_000_000)
+	count := l.scaled(500)
 	defer d.stop()
 	p := d.newTopic()
 	for range count {
@@ -244,7 +254,8 @@ func memoryOfIdleReaders(l *lab) contenders {
 }
 
 func memoryOfInflatingReaders(l *lab) contenders {
-	d, line := l.newDaemon(), longLine(l.scaled(60_000_000))
+	d := l.newDaemon()
+	line := longLine(l.scaled(60_000_000))
 	p := d.newTopic("max.message.bytes=64MiB", "compression.type=gzip")
 	appendTo(p.log(), line)
 	return tenfold(20, func(readers int) func() float64 {

@@ -35,7 +35,8 @@ func byTime(p partition, stats partitionStats, random *rand.Rand) (string, func(
 // mount or, if large, in 100 M beside 1 M.
 func seeks(pick picker, large bool) func(*lab) contenders {
 	return func(l *lab) contenders {
-		count, random := l.scaled(2000), rand.New(rand.NewPCG(5, 6))
+		count := l.scaled(2000)
+		random := rand.New(rand.NewPCG(5, 6))
 		visit := func(paths []string) (seconds float64, lines []byte) {
 			lines = make([]byte, count*lineSize)
 			return mean(timeEach(count, func(i int) { readStart(paths[i], lines[i*lineSize:][:lineSize]) })), lines
@@ -44,7 +45,8 @@ func seeks(pick picker, large bool) func(*lab) contenders {
 			var stats partitionStats
 			check(json.Unmarshal(readStart(p.file("stats"), make([]byte, 4096)), &stats))
 			return func() float64 {
-				paths, offsets := make([]string, count), make([]func() int, count)
+				paths := make([]string, count)
+				offsets := make([]func() int, count)
 				for i := range paths {
 					paths[i], offsets[i] = pick(p, stats, random)
 					paths[i] = p.file(paths[i])

@@ -10,7 +10,8 @@ import (
 
 func syncingWriters(l *lab) contenders {
 	const writers = 64
-	each, line := l.scaled(100), l.corpus().line(0)
+	each := l.scaled(100)
+	line := l.corpus().line(0)
 	rate := func(path string) float64 {
 		var errs [writers]error
 		var writing sync.WaitGroup
@@ -59,7 +60,13 @@ func appendDuringSync(l *lab) contenders {
 		return slices.Max(seconds), syncing
 	}
 	return contenders{
-		topicfs: func() float64 { slowest, _ := round(); return slowest },
-		theSync: func() float64 { _, syncing := round(); return syncing },
+		topicfs: func() float64 {
+			slowest, _ := round()
+			return slowest
+		},
+		theSync: func() float64 {
+			_, syncing := round()
+			return syncing
+		},
 	}
 }

@@ -86,14 +86,17 @@ func (r row) measure(l *lab) map[string][]float64 {
 	for round := range l.rounds + 1 {
 		for _, name := range order {
 			l.checkInterrupt()
-			if figure := field[name](); round > 0 {
+			figure := field[name]()
+			if round > 0 {
 				samples[name] = append(samples[name], figure/r.unit.size)
 			}
 		}
 		order = append(order[1:], order[0]) // Rotate, so that no contender always goes first.
 	}
-	if kcat, tools := samples[kafkaWithKcat], samples[kafkaWithTools]; kcat != nil { // Kafka is credited with its faster client.
-		if samples[kafkaName] = kcat; median(tools) > median(kcat) {
+	kcat, tools := samples[kafkaWithKcat], samples[kafkaWithTools]
+	if kcat != nil { // Kafka is credited with its faster client.
+		samples[kafkaName] = kcat
+		if median(tools) > median(kcat) {
 			samples[kafkaName] = tools
 		}
 	}
@@ -103,7 +106,8 @@ func (r row) measure(l *lab) map[string][]float64 {
 func quantile(samples []float64, q float64) float64 {
 	sorted := slices.Sorted(slices.Values(samples))
 	at := q * float64(len(sorted)-1)
-	low, high := sorted[int(at)], sorted[int(math.Ceil(at))]
+	low := sorted[int(at)]
+	high := sorted[int(math.Ceil(at))]
 	return low + (high-low)*(at-math.Floor(at))
 }
 
@@ -128,7 +132,8 @@ func printCells(cells ...string) { fmt.Println("|", strings.Join(cells, " | "), 
 
 // printRow prints a line for each target, then one for each rival that has none.
 func printRow(r row, samples map[string][]float64) {
-	name, own := r.name, r.unit.show(samples[topicfs])
+	name := r.name
+	own := r.unit.show(samples[topicfs])
 	line := func(rival, goal, verdict string) {
 		beside, ratio := "", ""
 		if rival != "" {
@@ -139,11 +144,14 @@ func printRow(r row, samples map[string][]float64) {
 		name, own = "", ""
 	}
 	for _, t := range r.targets {
-		value, suffix := median(samples[topicfs]), " "+r.unit.name
+		value := median(samples[topicfs])
+		suffix := " " + r.unit.name
 		if t.rival != "" && samples[t.rival] == nil {
 			continue
-		} else if t.rival != "" {
-			value, suffix = value/median(samples[t.rival]), "×"
+		}
+		if t.rival != "" {
+			value = value / median(samples[t.rival])
+			suffix = "×"
 		}
 		sign, verdict := t.judge(value)
 		line(t.rival, sign+" "+digits(t.bound)+suffix, verdict)

@@ -50,13 +50,15 @@ func bulkAppend(l *lab) contenders {
 		},
 	}, l.peerAppender)
 	if !l.noPeers {
-		field[kafkaWithKcat], field[kafkaWithTools] = l.kafka().kcatAppender(), l.kafka().toolAppender()
+		field[kafkaWithKcat] = l.kafka().kcatAppender()
+		field[kafkaWithTools] = l.kafka().toolAppender()
 	}
 	return field
 }
 
 func jsonlAppend(l *lab) contenders {
-	c, count := l.corpus(), l.scaled(500_000)
+	c := l.corpus()
+	count := l.scaled(500_000)
 	var input []byte
 	for i := range count {
 		input = c.jsonTail(append(input, '{'), i)
@@ -83,11 +85,13 @@ func (l *lab) readBesideNull(path string, records int, want []byte) contenders {
 }
 
 func bulkRead(l *lab) contenders {
-	c, count := l.corpus(), l.scaled(peerRecords)
+	c := l.corpus()
+	count := l.scaled(peerRecords)
 	field := l.readBesideNull(l.loaded().log(), c.count, c.data)
 	field[plainFile] = l.reader(c.path, c.count, c.data)
 	if !l.noPeers {
-		field[kafkaWithKcat], field[kafkaWithTools] = l.kafka().kcatReader(), l.kafka().toolReader()
+		field[kafkaWithKcat] = l.kafka().kcatReader()
+		field[kafkaWithTools] = l.kafka().toolReader()
 	}
 	return l.withPeers(field, func(p peer) func() float64 {
 		s := p.newStream()
@@ -106,7 +110,9 @@ func bulkRead(l *lab) contenders {
 func smallBatchRead(l *lab) contenders {
 	const copies = 100
 	count := l.scaled(10_000)
-	lines, seed, p := l.corpus().first(count), l.mount().newTopic(), l.mount().newTopic()
+	lines := l.corpus().first(count)
+	seed := l.mount().newTopic()
+	p := l.mount().newTopic()
 	writeEach(seed.log(), lines)
 	appendTo(p.file("log.batches"), bytes.Repeat(readAll(seed.file("log.batches")), copies))
 	p.sync()
@@ -114,7 +120,9 @@ func smallBatchRead(l *lab) contenders {
 }
 
 func batchesRead(l *lab) contenders {
-	c, path, replica := l.corpus(), l.loaded().file("log.batches"), l.mount().newTopic()
+	c := l.corpus()
+	path := l.loaded().file("log.batches")
+	replica := l.mount().newTopic()
 	batches := readAll(path)
 	appendTo(replica.file("log.batches"), batches)
 	l.wantFile(replica.log(), c.data, 1)
@@ -123,7 +131,8 @@ func batchesRead(l *lab) contenders {
 }
 
 func jsonlRead(l *lab) contenders {
-	c, path := l.corpus(), l.loaded().file("log.jsonl")
+	c := l.corpus()
+	path := l.loaded().file("log.jsonl")
 	rendered := readAll(path)
 	var want []byte
 	records := 0
@@ -200,7 +209,8 @@ func zstdRead(l *lab) contenders {
 }
 
 func compaction(l *lab) contenders {
-	count, d := l.scaled(500_000), l.mount()
+	count := l.scaled(500_000)
+	d := l.mount()
 	lines := l.corpus().keyed(count)
 	want := survivors(lines)
 	sealed := func(policy string) partition {

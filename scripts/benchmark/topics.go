@@ -15,9 +15,11 @@ import (
 func mergedRead(byRecord bool) func(*lab) contenders {
 	return func(l *lab) contenders {
 		const partitions, recordsAWrite = 16, 1000
-		c, topic := l.corpus(), l.name("topic")
+		c := l.corpus()
+		topic := l.name("topic")
 		inputs := make([][]byte, partitions)
-		for i, began := 0, time.Now().UnixMilli()-int64(c.count); i < c.count; i++ {
+		began := time.Now().UnixMilli() - int64(c.count)
+		for i := range c.count {
 			turn := i
 			if !byRecord {
 				turn /= recordsAWrite
@@ -40,7 +42,9 @@ func mergedRead(byRecord bool) func(*lab) contenders {
 }
 
 func memoryOfMergedRead(l *lab) contenders {
-	d, lines, count := l.newDaemon(), l.corpus().first(l.scaled(1000)), l.scaled(1000)
+	d := l.newDaemon()
+	lines := l.corpus().first(l.scaled(1000))
+	count := l.scaled(1000)
 	defer d.stop()
 	for number := range count {
 		appendTo(d.partition("many", number).log(), lines)
@@ -60,7 +64,8 @@ func (l *lab) newKeyedStore() *daemon {
 	}
 	var lines []byte
 	for key := range l.keyCount() {
-		if lines = fmt.Appendf(lines, "user-%d\t%d\n", key, key); len(lines) > 8<<20 || key == l.keyCount()-1 {
+		lines = fmt.Appendf(lines, "user-%d\t%d\n", key, key)
+		if len(lines) > 8<<20 || key == l.keyCount()-1 {
 			appendTo(filepath.Join(d.mountpoint, "table", "log.kv"), lines)
 			lines = lines[:0]
 		}
@@ -69,7 +74,9 @@ func (l *lab) newKeyedStore() *daemon {
 }
 
 func keyLookups(l *lab) contenders {
-	p, random, buffer := l.keyed().partition("table", 0), rand.New(rand.NewPCG(9, 10)), make([]byte, lineSize)
+	p := l.keyed().partition("table", 0)
+	random := rand.New(rand.NewPCG(9, 10))
+	buffer := make([]byte, lineSize)
 	return contenders{
 		topicfs: func() float64 {
 			return mean(timeEach(l.scaled(3000), func(int) {

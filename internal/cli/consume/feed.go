@@ -74,7 +74,9 @@ func (c *Consumer) feedCommand(ctx context.Context, records io.Reader, offsets r
 	}
 	defer pipe.Close()
 	command := exec.Command(argv[0], argv[1:]...)
-	command.Stdin, command.Stdout, command.Stderr = input, c.opts.Stdout, c.opts.Stderr
+	command.Stdin = input
+	command.Stdout = c.opts.Stdout
+	command.Stderr = c.opts.Stderr
 	command.Env = append(os.Environ(), fmt.Sprint("TOPICFS_FROM=", offsets.from), fmt.Sprint("TOPICFS_TO=", offsets.to), "TOPICFS_PARTITION="+offsets.partition)
 	// If this process dies, the cursor's lock is free. The command must die too, or it
 	// would work on the same records as the next consume.
@@ -126,7 +128,8 @@ func fillPipe(ctx context.Context, pipe *os.File, records io.Reader) error {
 				return err
 			}
 			return awaitEmpty(ctx, pipe)
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		last := held + n - 1

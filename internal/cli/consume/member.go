@@ -70,7 +70,8 @@ func (m *member) whileHolding(partition string, run func() error) (ours bool, er
 		return false, err
 	}
 	assigned, _, err := m.assignment()
-	if ours = slices.Contains(assigned, partition); ours {
+	ours = slices.Contains(assigned, partition)
+	if ours {
 		err = run()
 	}
 	return ours, errors.Join(err, m.tell("release"))

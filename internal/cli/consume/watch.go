@@ -39,7 +39,8 @@ func (a *arrivals) watch() error {
 		}
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		a.wake()

@@ -23,7 +23,8 @@ const sendStep = 4 << 20
 // its own.
 func (d *printer) sendBatches(ctx context.Context) error {
 	out := &sender{to: d.stdout}
-	for from, more := d.wanted.From, true; more && from <= d.log.End(); {
+	from, more := d.wanted.From, true
+	for more && from <= d.log.End() {
 		damage, err := d.sendRun(ctx, out, from)
 		if damage == nil {
 			return err
@@ -82,7 +83,8 @@ func (s *sender) sendNext(ctx context.Context, reader *engine.ViewReader, positi
 		n, readErr = reader.ReadAt(ctx, batches, position)
 		_, err := s.to.Write(batches[:n])
 		return n, readErr, writeError(err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return 0, err, nil
 	}
 	defer extent.Release()

@@ -133,7 +133,8 @@ func (d *printer) printLog(ctx context.Context, path string) error {
 	}
 	defer done()
 	d.log = p
-	if d.wanted, err = d.Range.Range(ctx, p, time.Now()); err != nil {
+	d.wanted, err = d.Range.Range(ctx, p, time.Now())
+	if err != nil {
 		return err
 	}
 	// Opening a reader checks that the range lies inside the log.
@@ -166,7 +167,8 @@ func (d *printer) describeBatches(ctx context.Context) error {
 		if errors.Is(err, syscall.EIO) {
 			d.skip(err)
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		if _, err := fmt.Fprintf(d.out, "first=%d last=%d records=%d segment=%d position=%d size=%d magic=%d codec=%s max_timestamp=%d producer=%d transactional=%t control=%t\n",
@@ -181,7 +183,8 @@ func (d *printer) describeBatches(ctx context.Context) error {
 // printRecords prints the range in a line format. It uses a Reader, since
 // a Stream cannot say where damage stopped it.
 func (d *printer) printRecords(ctx context.Context) error {
-	for from, more := d.wanted.From, true; more; {
+	from, more := d.wanted.From, true
+	for more {
 		stop, damage, err := d.printRun(ctx, from)
 		if damage == nil {
 			return err
@@ -198,7 +201,8 @@ func (d *printer) printRun(ctx context.Context, from int64) (stop int64, damage,
 	reader, err := d.log.NewReader(d.rest(from))
 	if errors.Is(err, syscall.ERANGE) { // The damage ends inside an open transaction, whose records are hidden.
 		return 0, nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return 0, nil, err
 	}
 	defer reader.Close()

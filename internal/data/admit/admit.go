@@ -119,7 +119,8 @@ func Produced(raw []byte, set *settings.Settings, now int64) (batches []record.B
 		isAlone := batches == nil && len(raw) == 0
 		if contents.Records != contents.Span || b.Magic() == 2 && (!b.AsProduced() || !isAlone) {
 			return nil, fault.New(syscall.EINVAL, "a producer sends one batch for a partition, with a record at each offset and no flags but its codec")
-		} else if b.Magic() == 2 && b.Producer().ID >= 0 && (b.Sequence() < 0 || b.Producer().Epoch < 0) {
+		}
+		if b.Magic() == 2 && b.Producer().ID >= 0 && (b.Sequence() < 0 || b.Producer().Epoch < 0) {
 			return nil, fault.New(syscall.EINVAL, "the batch has a producer id, but no epoch or no sequence number")
 		}
 		batches = append(batches, contents.Built)

@@ -26,7 +26,8 @@ func CopyToFile(fsys vfs.FS, path string, r io.Reader) error {
 	if err != nil {
 		return err
 	}
-	if _, err = io.Copy(io.NewOffsetWriter(f, 0), r); err == nil {
+	_, err = io.Copy(io.NewOffsetWriter(f, 0), r)
+	if err == nil {
 		err = f.Sync()
 	}
 	if err = errors.Join(err, f.Close()); err != nil {
@@ -42,11 +43,13 @@ func MakeDir(fsys vfs.FS, dir string) error {
 	parent := filepath.Dir(dir)
 	_, err := fsys.Stat(dir)
 	if err == nil {
-		if err = fsys.SyncDir(parent); errors.Is(err, syscall.EIO) || fault.IsFull(err) {
+		err = fsys.SyncDir(parent)
+		if errors.Is(err, syscall.EIO) || fault.IsFull(err) {
 			return err
 		}
 		return nil
-	} else if !errors.Is(err, fs.ErrNotExist) {
+	}
+	if !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	if err := MakeDir(fsys, parent); err != nil {

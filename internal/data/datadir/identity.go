@@ -38,14 +38,18 @@ func IsOurs(fsys vfs.FS, dir string) (bool, error) {
 	data, err := vfs.ReadFile(fsys, path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return false, err
 	}
-	if found, want := strings.TrimSpace(string(data)), strings.TrimSpace(Version); found != want {
+	found := strings.TrimSpace(string(data))
+	want := strings.TrimSpace(Version)
+	if found != want {
 		return false, fault.New(syscall.EINVAL, "%s gives the format version %.20q, and this topicfs reads version %s; use a newer topicfs", path, found, want)
 	}
 	// A broker makes this file as it starts. Adoption removes it, and topicfs never writes it.
-	if _, err = fsys.Stat(filepath.Join(dir, RecoveryCheckpoint)); errors.Is(err, fs.ErrNotExist) {
+	_, err = fsys.Stat(filepath.Join(dir, RecoveryCheckpoint))
+	if errors.Is(err, fs.ErrNotExist) {
 		return true, nil
 	}
 	return false, err

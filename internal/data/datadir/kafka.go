@@ -43,7 +43,8 @@ func ReadCheckpoint(fsys vfs.FS, path string) (map[string]int64, error) {
 	data, err := vfs.ReadFile(fsys, path)
 	if IsLost(err) {
 		return nil, nil
-	} else if err != nil || len(data) == 0 {
+	}
+	if err != nil || len(data) == 0 {
 		return nil, err
 	}
 	offsets := map[string]int64{}
@@ -66,7 +67,8 @@ func ReadLastEpoch(fsys vfs.FS, path string) (int32, error) {
 	words := strings.Fields(string(data))
 	if IsLost(err) || err == nil && len(words) <= 2 {
 		return 0, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return 0, err
 	}
 	epoch, err := strconv.ParseUint(words[len(words)-2], 10, 31)

@@ -19,7 +19,8 @@ func appendDecimal(dst []byte, n int64) []byte {
 	digits := eightDigits(leading)
 	skipped := bits.TrailingZeros64(digits) / 8
 	dst = binary.LittleEndian.AppendUint64(dst, (digits|zeros)>>(8*skipped&63))
-	if dst = dst[:len(dst)-skipped]; n >= eight {
+	dst = dst[:len(dst)-skipped]
+	if n >= eight {
 		dst = binary.LittleEndian.AppendUint64(dst, eightDigits(uint64(n)%eight)|zeros)
 	}
 	return dst

@@ -104,7 +104,8 @@ func (s *jsonReader) object(r *record.Record, allowed fields) {
 				s.raw()
 			}
 		}
-		if seen |= f; encoded {
+		seen |= f
+		if encoded {
 			seenEncoded |= f
 		}
 	}
@@ -140,7 +141,8 @@ func (s *jsonReader) base64() []byte {
 		s.fail(invalid("%.40q is not standard, padded base64: %w", text, err))
 		return nil
 	}
-	if *s.memory = memory; len(memory) == start {
+	*s.memory = memory
+	if len(memory) == start {
 		return text[:0] // The result must be empty, since nil would mean null.
 	}
 	return memory[start:]
@@ -159,7 +161,8 @@ func (s *jsonReader) headers(r *record.Record) {
 			r.Headers = append(r.Headers, record.Header{Key: h.Key, Value: s.data(false)})
 			continue
 		}
-		if s.object(&h, headerFields); h.Key == nil {
+		s.object(&h, headerFields)
+		if h.Key == nil {
 			s.fail(invalid("a header has no key; give it one"))
 		}
 		r.Headers = append(r.Headers, record.Header{Key: h.Key, Value: h.Value})

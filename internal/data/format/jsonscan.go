@@ -92,12 +92,14 @@ func (s *jsonReader) text() []byte {
 	for {
 		run := s.line[s.at:]
 		run = run[:plainPrefix(run, 0)]
-		if s.at += len(run); s.at == len(s.line) {
+		s.at += len(run)
+		if s.at == len(s.line) {
 			s.unexpected("a closing quote")
 			return nil
 		}
 		if s.line[s.at] == '"' {
-			if s.at++; len(*s.memory) == start {
+			s.at++
+			if len(*s.memory) == start {
 				return run
 			}
 			*s.memory = append(*s.memory, run...)
@@ -107,7 +109,8 @@ func (s *jsonReader) text() []byte {
 		if size == 0 {
 			s.fail(invalid(`a string has %.6q at byte %d; escape control characters, and write a backslash as \\`, s.line[s.at:], s.at+1))
 			return nil
-		} else if utf16.IsSurrogate(r) {
+		}
+		if utf16.IsSurrogate(r) {
 			s.fail(invalid("%s at byte %d is a lone surrogate, which is no character; put such data in value_base64", s.line[s.at:s.at+size], s.at+1))
 			return nil
 		}
@@ -128,7 +131,8 @@ func (s *jsonReader) integer() (n int64, ok bool) {
 	for ; end < len(s.line) && s.line[end]-'0' < 10; end++ {
 		u = 10*u + uint64(s.line[end]-'0')
 	}
-	if n = int64(u); negative {
+	n = int64(u)
+	if negative {
 		n = -n
 	}
 	digits := end - first
@@ -163,14 +167,16 @@ func (s *jsonReader) skip() {
 			*s.memory = (*s.memory)[:kept]
 			s.at--
 		case '{', '[':
-			if depth++; depth > maxDepth {
+			depth++
+			if depth > maxDepth {
 				s.fail(invalid("its JSON is nested more than %d deep; put it in a string", maxDepth))
 				return
 			}
 		case '}', ']', ',', ' ', '\t', '\r':
 			if depth == 0 {
 				return
-			} else if c == '}' || c == ']' {
+			}
+			if c == '}' || c == ']' {
 				depth--
 			}
 		}

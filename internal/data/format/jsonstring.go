@@ -50,10 +50,12 @@ func appendPrintable(dst, text []byte) (_, rest []byte) {
 	for len(text) > 0 {
 		var plain int
 		if len(text) >= 16 && len(out) >= 16 {
-			a, b := binary.LittleEndian.Uint64(text), binary.LittleEndian.Uint64(text[8:])
+			a := binary.LittleEndian.Uint64(text)
+			b := binary.LittleEndian.Uint64(text[8:])
 			binary.LittleEndian.PutUint64(out, a)
 			binary.LittleEndian.PutUint64(out[8:], b)
-			first, second := special(a)|a&highBits, special(b)|b&highBits
+			first := special(a) | a&highBits
+			second := special(b) | b&highBits
 			if first|second == 0 {
 				text, out = text[16:], out[16:]
 				continue
@@ -63,7 +65,8 @@ func appendPrintable(dst, text []byte) (_, rest []byte) {
 		} else {
 			plain = copy(out, text[:plainPrefix(text, highBits)])
 		}
-		if text, out = text[plain:], out[plain:]; len(text) == 0 || text[0] != '"' && text[0] != '\\' {
+		text, out = text[plain:], out[plain:]
+		if len(text) == 0 || text[0] != '"' && text[0] != '\\' {
 			break
 		}
 		out[0], out[1] = '\\', text[0]
@@ -75,7 +78,8 @@ func appendPrintable(dst, text []byte) (_, rest []byte) {
 func appendEscaped(dst, text []byte) []byte {
 	for {
 		plain := plainPrefix(text, 0)
-		if dst = append(dst, text[:plain]...); plain == len(text) {
+		dst = append(dst, text[:plain]...)
+		if plain == len(text) {
 			return dst
 		}
 		if c := text[plain]; c >= ' ' {
@@ -97,7 +101,8 @@ func unescape(s []byte) (r rune, size int) {
 	if i := strings.IndexByte(escapeLetters, s[1]); i >= 0 {
 		return rune(escapedBytes[i]), 2
 	}
-	if r = codeUnit(s); r < 0 {
+	r = codeUnit(s)
+	if r < 0 {
 		return 0, 0
 	}
 	if pair := utf16.DecodeRune(r, codeUnit(s[6:])); pair != utf8.RuneError {

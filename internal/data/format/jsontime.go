@@ -24,7 +24,8 @@ func (s *jsonReader) timestamp(r *record.Record) (number []byte) {
 	}
 	if s.peek() != '"' {
 		start := s.at
-		if r.Timestamp, r.Stamped = s.integer(); !r.Stamped {
+		r.Timestamp, r.Stamped = s.integer()
+		if !r.Stamped {
 			s.raw()
 		}
 		return s.line[start:s.at]

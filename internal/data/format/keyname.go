@@ -46,7 +46,8 @@ func KeyOfName(name string) []byte {
 	key := []byte{}
 	for i := 0; i < len(name) && name != emptyKeyName; i++ {
 		if b, err := hex.DecodeString(name[i+1 : min(i+3, len(name))]); name[i] == '%' && err == nil && len(b) == 1 {
-			key, i = append(key, b[0]), i+2
+			key = append(key, b[0])
+			i = i + 2
 		} else {
 			key = append(key, name[i])
 		}

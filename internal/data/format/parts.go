@@ -55,13 +55,15 @@ type Progress struct {
 func (f *Format) RenderPart(dst []byte, r *record.Record, at *Progress) (_ []byte, more bool) {
 	for start := len(dst); len(dst)-start < PartSize; {
 		if at.encode == nil {
-			if dst, at.encode = f.Joint(dst, r, at.field); at.field == fieldCount(r) {
+			dst, at.encode = f.Joint(dst, r, at.field)
+			if at.field == fieldCount(r) {
 				return dst, false
 			}
 		}
 		if at.encode != nil {
 			rest := fieldData(r, at.field)[at.done:]
-			if dst = at.encode(dst, rest[:min(len(rest), PartSize)]); len(rest) > PartSize {
+			dst = at.encode(dst, rest[:min(len(rest), PartSize)])
+			if len(rest) > PartSize {
 				at.done += PartSize
 				continue
 			}

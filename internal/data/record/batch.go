@@ -69,7 +69,8 @@ func Size(prefix []byte) (int, error) {
 
 // Plausible reports whether a batch could start with prefix.
 func Plausible(prefix []byte) bool {
-	size, magic := claimedSize(prefix), int64(prefix[atMagic])
+	size := claimedSize(prefix)
+	magic := int64(prefix[atMagic])
 	return size <= MaxSize && (magic == 2 && size >= HeaderSize || magic < 2 && size >= minLegacySize+8*magic)
 }
 
@@ -116,7 +117,8 @@ func (c *Checksum) Matches() bool { return c.sum == c.want }
 // Check verifies the CRC.
 func (b Batch) Check() error {
 	c := NewChecksum(b)
-	if c.Add(b[c.From:]); !c.Matches() {
+	c.Add(b[c.From:])
+	if !c.Matches() {
 		return ErrChecksum
 	}
 	return nil

@@ -94,7 +94,9 @@ func (b *Builder) begin(body int, timestamp int64) error {
 	if size := HeaderSize + varintSize(int64(body)) + body; size > b.limits.Max {
 		return TooLarge(size, b.limits.Max)
 	}
-	b.start, b.baseTime, b.maxTime = len(b.buf), timestamp, timestamp
+	b.start = len(b.buf)
+	b.baseTime = timestamp
+	b.maxTime = timestamp
 	b.buf = appendHeader(b.buf)
 	return nil
 }
@@ -135,8 +137,10 @@ func (b *Builder) finishBatch(codec Codec) Batch {
 
 // compress compresses the open batch in place if that shrinks it, and returns it.
 func (b *Builder) compress(codec Codec) Batch {
-	if records := b.buf[b.start+HeaderSize:]; codec != None {
-		if b.scratch = codec.compress(b.scratch, records); len(b.scratch) < len(records) {
+	if codec != None {
+		records := b.buf[b.start+HeaderSize:]
+		b.scratch = codec.compress(b.scratch, records)
+		if len(b.scratch) < len(records) {
 			b.buf = append(b.buf[:b.start+HeaderSize], b.scratch...)
 			b.buf[b.start+atAttributes+1] |= byte(codec)
 		}

@@ -138,9 +138,11 @@ func inflateStream(dst []byte, grow bool, open func() (io.Reader, error)) ([]byt
 	}
 	if errors.Is(err, io.EOF) {
 		return dst[:n], nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
-	} else if !grow {
+	}
+	if !grow {
 		return nil, errNoRoom
 	}
 	rest, err := io.Copy(io.Discard, io.LimitReader(r, int64(MaxSize+1-n)))
@@ -158,7 +160,8 @@ func inflateSnappy(dst, src []byte, grow bool) ([]byte, error) {
 	out, err := xerial.DecodeCapped(dst[:0], src)
 	if !errors.Is(err, xerial.ErrDstTooSmall) {
 		return out, err
-	} else if !grow {
+	}
+	if !grow {
 		return nil, errNoRoom
 	}
 	size, err := snappySize(src)
@@ -184,7 +187,8 @@ func snappySize(src []byte) (int64, error) {
 	var size int64
 	for i := headerSize; i+4 <= len(src); {
 		var block []byte
-		if block, i = field(src, i+4, int64(be.Uint32(src[i:]))); i < 0 {
+		block, i = field(src, i+4, int64(be.Uint32(src[i:])))
+		if i < 0 {
 			return 0, snappy.ErrCorrupt
 		}
 		n, err := snappy.DecodedLen(block)
@@ -202,7 +206,8 @@ func inflateZstd(dst, src []byte, grow bool) ([]byte, error) {
 	zstdDecoders.Put(d)
 	if err == nil {
 		return out, nil
-	} else if !grow {
+	}
+	if !grow {
 		return nil, errNoRoom
 	}
 	d = newZstdDecoder() // Streaming allocates a window that is too large to keep in the pool.

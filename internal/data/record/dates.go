@@ -61,7 +61,8 @@ func (d *Dates) Join(next Dates) {
 		*d = next
 	} else if next.Any {
 		d.Unordered = d.Unordered || next.Unordered || next.Earliest < d.Latest
-		d.Earliest, d.Latest = min(d.Earliest, next.Earliest), max(d.Latest, next.Latest)
+		d.Earliest = min(d.Earliest, next.Earliest)
+		d.Latest = max(d.Latest, next.Latest)
 	}
 }
 

@@ -29,7 +29,9 @@ func (d *Decoder) Reset(b Batch) { d.ResetWithin(b, MaxSize) }
 // MaxSize. If b needs more, it reports false, and the decoder has no records.
 func (d *Decoder) ResetWithin(b Batch, most int) bool {
 	d.grown = 0
-	d.lastOffset, d.legacy, d.err = b.LastOffset(), b.Magic() < 2, nil
+	d.lastOffset = b.LastOffset()
+	d.legacy = b.Magic() < 2
+	d.err = nil
 	d.appendTime = b.Magic() > 0 && b.attributes()&flagLogAppendTime != 0
 	if d.appendTime {
 		d.baseTime = b.MaxTimestamp()
@@ -43,14 +45,17 @@ func (d *Decoder) ResetWithin(b Batch, most int) bool {
 	if errors.Is(err, errNoRoom) {
 		d.Stop()
 		return false
-	} else if err != nil {
+	}
+	if err != nil {
 		d.fail(err)
 	}
 	return true
 }
 
 func (d *Decoder) resetV2(b Batch, most int) (err error) {
-	d.rest, d.left, d.baseOffset = b[HeaderSize:], b.Count(), StoredOffset(b)
+	d.rest = b[HeaderSize:]
+	d.left = b.Count()
+	d.baseOffset = StoredOffset(b)
 	d.previous = d.baseOffset - 1
 	if !d.appendTime {
 		d.baseTime = int64(be.Uint64(b[atBaseTime:]))
@@ -62,7 +67,11 @@ func (d *Decoder) resetV2(b Batch, most int) (err error) {
 }
 
 // Stop drops the rest of the batch, and any error.
-func (d *Decoder) Stop() { d.rest, d.left, d.err = nil, 0, nil }
+func (d *Decoder) Stop() {
+	d.rest = nil
+	d.left = 0
+	d.err = nil
+}
 
 // Err says why Next returned false, or is nil at the end of a sound batch.
 func (d *Decoder) Err() error { return d.err }
@@ -75,7 +84,8 @@ func (d *Decoder) Next(r *Record) bool {
 		}
 		return false
 	}
-	if d.before = len(d.rest); d.legacy {
+	d.before = len(d.rest)
+	if d.legacy {
 		return d.nextLegacy(r)
 	}
 	return d.nextShort(r) || d.nextAny(r)
@@ -114,7 +124,9 @@ func (d *Decoder) nextAny(r *Record) bool {
 }
 
 func (d *Decoder) fail(err error) bool {
-	d.rest, d.left, d.err = nil, 0, err
+	d.rest = nil
+	d.left = 0
+	d.err = err
 	return false
 }
 
@@ -187,6 +199,8 @@ func (b Bookmark) AtEnd() bool { return b.bytesLeft == 0 && b.left == 0 }
 // Skip moves forward to a bookmark. It keeps any error that Reset has met.
 func (d *Decoder) Skip(to Bookmark) {
 	if d.err == nil {
-		d.rest, d.left, d.previous = d.rest[len(d.rest)-to.bytesLeft:], to.left, to.previous
+		d.rest = d.rest[len(d.rest)-to.bytesLeft:]
+		d.left = to.left
+		d.previous = to.previous
 	}
 }

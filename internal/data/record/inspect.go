@@ -23,9 +23,11 @@ func (d *Decoder) Inspect(b Batch) (Contents, error) {
 	first := d.previous + 1
 	for d.Next(&r) {
 		c.Add(&r)
-		c.MaxTimestamp, c.Keyless = max(c.MaxTimestamp, r.Timestamp), c.Keyless || r.Key == nil
+		c.MaxTimestamp = max(c.MaxTimestamp, r.Timestamp)
+		c.Keyless = c.Keyless || r.Key == nil
 	}
-	if c.Span = d.lastOffset - first + 1; d.err == nil && (c.Span < 1 || c.Span > math.MaxInt32) {
+	c.Span = d.lastOffset - first + 1
+	if d.err == nil && (c.Span < 1 || c.Span > math.MaxInt32) {
 		return c, errors.New("its offsets run backwards or too far")
 	}
 	return c, d.err
@@ -37,7 +39,8 @@ func (d *Decoder) Relocatable(b Batch) error {
 	if b.Magic() < 2 {
 		_, payload, _ = b.legacyFields()
 		if b.Codec() != None {
-			if d.Reset(b); d.err == nil && StoredOffset(d.rest) != 0 {
+			d.Reset(b)
+			if d.err == nil && StoredOffset(d.rest) != 0 {
 				return errors.New("the offsets inside a v1 wrapper must count from 0")
 			}
 		}

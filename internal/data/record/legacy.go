@@ -53,7 +53,9 @@ func (d *Decoder) resetLegacy(b Batch, most int) error {
 		if err := inner.Check(); err != nil {
 			return fmt.Errorf("a message in it is damaged: %w", err)
 		}
-		d.left, last, set = d.left+1, StoredOffset(inner), set[len(inner):]
+		d.left = d.left + 1
+		last = StoredOffset(inner)
+		set = set[len(inner):]
 	}
 	if d.left == 0 {
 		return errors.New("it is a wrapper with no messages")
@@ -74,12 +76,15 @@ func (d *Decoder) nextLegacy(r *Record) bool {
 	d.left--
 	var ok bool
 	r.Key, r.Value, ok = m.legacyFields()
-	r.Offset, r.Headers = d.baseOffset+StoredOffset(m), r.Headers[:0]
+	r.Offset = d.baseOffset + StoredOffset(m)
+	r.Headers = r.Headers[:0]
 	if !ok || r.Offset <= d.previous || r.Offset > d.lastOffset {
 		return d.fail(errMalformed)
 	}
 	d.previous = r.Offset
-	if r.Timestamp, r.Stamped = m.MaxTimestamp(), true; d.appendTime {
+	r.Timestamp = m.MaxTimestamp()
+	r.Stamped = true
+	if d.appendTime {
 		r.Timestamp = d.baseTime
 	}
 	return true
@@ -90,7 +95,8 @@ func (d *Decoder) nextLegacy(r *Record) bool {
 func (b Batch) firstWrappedOffset() int64 {
 	var d Decoder
 	defer d.Release()
-	if d.Reset(b); d.err != nil {
+	d.Reset(b)
+	if d.err != nil {
 		return StoredOffset(b)
 	}
 	return min(d.previous+1, StoredOffset(b))

@@ -32,7 +32,8 @@ func (d *Decoder) inflate(b Batch, compressed []byte, most int) ([]byte, error) 
 	if errors.Is(err, errNoRoom) && cap(*d.room) < UsualRoom && most >= UsualRoom {
 		usualRoomTurns <- struct{}{}
 		d.takeRoom(UsualRoom)
-		if plain, err = b.Codec().inflate(*d.room, compressed, b.Magic(), false); errors.Is(err, errNoRoom) {
+		plain, err = b.Codec().inflate(*d.room, compressed, b.Magic(), false)
+		if errors.Is(err, errNoRoom) {
 			d.takeRoom(SmallRoom)
 		}
 		<-usualRoomTurns

@@ -32,7 +32,8 @@ func (b Batch) Marker() (ends, aborts bool) {
 	var d Decoder
 	defer d.Release()
 	var r Record
-	if d.Reset(b); !d.Next(&r) || len(r.Key) < 4 {
+	d.Reset(b)
+	if !d.Next(&r) || len(r.Key) < 4 {
 		return false, false
 	}
 	kind := be.Uint16(r.Key[2:])

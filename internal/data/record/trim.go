@@ -23,7 +23,8 @@ type Trimmer struct {
 func (t *Trimmer) Begin(old Batch, horizon int64) {
 	b := &t.builder
 	b.Reset(Limits{})
-	t.codec, t.base = old.Codec(), old.FirstOffset()
+	t.codec = old.Codec()
+	t.base = old.FirstOffset()
 	var attributes uint16
 	if old.Magic() == 2 {
 		b.buf = append(b.buf, old[:HeaderSize]...)

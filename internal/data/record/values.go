@@ -34,7 +34,10 @@ func lineFields(delta uint64, deltaSize int, length uint64, lengthSize int) (uin
 func (b *Builder) addShortLines(lines []byte) []byte {
 	end := b.start + b.limits.Target
 	b.buf = slices.Grow(b.buf, max(0, min(end-len(b.buf), len(lines)+len(lines)/4+lineFraming)))
-	buf, at, count, size := b.buf[:max(min(end, cap(b.buf)), len(b.buf))], len(b.buf), int(b.tally.Records), len(lines)
+	buf := b.buf[:max(min(end, cap(b.buf)), len(b.buf))]
+	at := len(b.buf)
+	count := int(b.tally.Records)
+	size := len(lines)
 	for count < shortLimit {
 		n := bytes.IndexByte(lines, '\n')
 		if uint(n) >= shortLimit || at+n+lineFraming > len(buf) {
@@ -77,7 +80,9 @@ func (d *Decoder) nextShort(r *Record) bool {
 	w >>= 8 * timeSize & 63
 	offsetDelta, offsetSize, offsetOK := takeShort(w)
 	keyLength, keySize, keyOK := takeShort(w >> (8 * offsetSize & 63))
-	keyAt, end, offset := lengthSize+1+timeSize+offsetSize+keySize, lengthSize+int(length>>1), d.baseOffset+int64(offsetDelta>>1)
+	keyAt := lengthSize + 1 + timeSize + offsetSize + keySize
+	end := lengthSize + int(length>>1)
+	offset := d.baseOffset + int64(offsetDelta>>1)
 	keyEnd := keyAt + int(keyLength>>1)
 	if !ok || !timeOK || !offsetOK || !keyOK || (length|timeDelta|offsetDelta)&1 != 0 || keyLength&1 != 0 && keyLength != 1 ||
 		end > len(rest) || keyEnd+2 > end || offset <= d.previous || offset > d.lastOffset || d.appendTime {
@@ -87,12 +92,18 @@ func (d *Decoder) nextShort(r *Record) bool {
 	if !ok || valueLength&1 != 0 || keyEnd+valueSize+int(valueLength>>1) != end-1 || rest[end-1] != 0 {
 		return false
 	}
-	if r.Key = nil; keyLength != 1 {
+	r.Key = nil
+	if keyLength != 1 {
 		r.Key = rest[keyAt:keyEnd:keyEnd]
 	}
-	r.Value, r.Headers = rest[keyEnd+valueSize:end-1:end-1], r.Headers[:0]
-	r.Offset, r.Timestamp, r.Stamped = offset, d.baseTime+int64(timeDelta>>1), true
-	d.rest, d.left, d.previous = rest[end:], d.left-1, offset
+	r.Value = rest[keyEnd+valueSize : end-1 : end-1]
+	r.Headers = r.Headers[:0]
+	r.Offset = offset
+	r.Timestamp = d.baseTime + int64(timeDelta>>1)
+	r.Stamped = true
+	d.rest = rest[end:]
+	d.left = d.left - 1
+	d.previous = offset
 	return true
 }
 
@@ -125,7 +136,9 @@ func (d *Decoder) CopyLines(dst []byte) (n int, last int64) {
 		dst[n-1] = '\n'
 		rest = rest[at+length:]
 	}
-	d.rest, d.left, d.previous = rest, d.left-int32(index-first), d.previous+int64(index-first)
+	d.rest = rest
+	d.left = d.left - int32(index-first)
+	d.previous = d.previous + int64(index-first)
 	return n, d.previous
 }
 
@@ -141,18 +154,24 @@ type Run struct {
 func CopyBatchLines(dst, data []byte, next, ceiling int64) (n int, run Run) {
 	var d Decoder
 	for len(data) >= HeaderSize {
-		size, count := claimedSize(data), Batch(data).Count()
-		d.baseOffset, d.lastOffset = next+run.Span, next+run.Span+int64(count)-1
+		size := claimedSize(data)
+		count := Batch(data).Count()
+		d.baseOffset = next + run.Span
+		d.lastOffset = next + run.Span + int64(count) - 1
 		if size < HeaderSize || size > int64(len(data)) || data[atMagic] != 2 || be.Uint16(data[atAttributes:]) != 0 || count < 1 ||
 			StoredOffset(data) != d.baseOffset || int32(be.Uint32(data[atLastDelta:])) != count-1 || d.lastOffset >= ceiling {
 			break
 		}
-		d.rest, d.left, d.previous = data[HeaderSize:size], count, d.baseOffset-1
+		d.rest = data[HeaderSize:size]
+		d.left = count
+		d.previous = d.baseOffset - 1
 		copied, _ := d.CopyLines(dst[n:])
 		if d.left > 0 || len(d.rest) > 0 || crc32.Checksum(data[atAttributes:size], castagnoli) != be.Uint32(data[atChecksum:]) {
 			break
 		}
-		n, data, run = n+copied, data[size:], Run{run.Size + size, run.Span + int64(count), run.Size, run.Span}
+		n = n + copied
+		data = data[size:]
+		run = Run{run.Size + size, run.Span + int64(count), run.Size, run.Span}
 	}
 	return n, run
 }

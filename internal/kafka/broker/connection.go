@@ -124,7 +124,9 @@ func (c *connection) serveOne() error {
 	if err != nil {
 		return err
 	}
-	size, key, limit := int(binary.BigEndian.Uint32(prefix)), kmsg.Key(binary.BigEndian.Uint16(prefix[sizeBytes:])), maxRequest
+	size := int(binary.BigEndian.Uint32(prefix))
+	key := kmsg.Key(binary.BigEndian.Uint16(prefix[sizeBytes:]))
+	limit := maxRequest
 	if key == kmsg.Produce {
 		limit = maxProduce
 	}
@@ -141,7 +143,8 @@ func (c *connection) serveOne() error {
 	_, _ = c.in.Discard(sizeBytes)
 	if err := c.readWithin(transferTimeout); err != nil {
 		return err
-	} else if _, err := io.ReadFull(c.in, *frame); err != nil {
+	}
+	if _, err := io.ReadFull(c.in, *frame); err != nil {
 		return err
 	}
 	header, response, err := c.answer(*frame)
@@ -155,9 +158,11 @@ func (c *connection) serveOne() error {
 // header are left for the caller to put the size in.
 func (c *connection) answer(frame []byte) (header []byte, _ kmsg.Response, _ error) {
 	r := kbin.Reader{Src: frame}
-	key, version := kmsg.Key(r.Int16()), r.Int16()
+	key := kmsg.Key(r.Int16())
+	version := r.Int16()
 	header = kbin.AppendInt32(make([]byte, 4, 512), r.Int32())
-	request, api := key.Request(), apis[key]
+	request := key.Request()
+	api := apis[key]
 	if version < api.least || version > api.most {
 		if key == kmsg.ApiVersions {
 			return header, unsupportedVersions(), nil
@@ -165,8 +170,10 @@ func (c *connection) answer(frame []byte) (header []byte, _ kmsg.Response, _ err
 		return nil, nil, fault.Of(errBadRequest, "it sent %s in version %d, and topicfs has %d to %d", key.Name(), version, api.least, api.most)
 	}
 	request.SetVersion(version)
-	if c.clientID = textOf(r.NullableString()); request.IsFlexible() {
-		if kmsg.SkipTags(&r); key != kmsg.ApiVersions {
+	c.clientID = textOf(r.NullableString())
+	if request.IsFlexible() {
+		kmsg.SkipTags(&r)
+		if key != kmsg.ApiVersions {
 			header = append(header, 0) // The header has no tagged fields.
 		}
 	}
@@ -175,7 +182,8 @@ func (c *connection) answer(frame []byte) (header []byte, _ kmsg.Response, _ err
 		return nil, nil, err
 	}
 	isSound := r.Ok() && (key != kmsg.Produce || checkProduce(r.Src, request)) && request.ReadFrom(r.Src) == nil
-	if free(); !isSound || countItems(reflect.ValueOf(request).Elem()) > maxItems {
+	free()
+	if !isSound || countItems(reflect.ValueOf(request).Elem()) > maxItems {
 		return nil, nil, fault.Of(errBadRequest, "its %s is malformed, or names more than %d things", key.Name(), maxItems)
 	}
 	return header, api.serve(c, request), nil
@@ -208,7 +216,8 @@ func distinct(names []string) (kept []string) {
 	seen := map[string]bool{}
 	for _, name := range names {
 		if !seen[name] {
-			seen[name], kept = true, append(kept, name)
+			seen[name] = true
+			kept = append(kept, name)
 		}
 	}
 	return kept

@@ -76,7 +76,8 @@ func (c *coordinator) add(g *group) error {
 // settle must be called after each change to a group. It drops the members that are overdue, starts the next
 // generation if all have joined, saves the group, and only then answers the requests that wait.
 func (c *coordinator) settle(g *group) {
-	now, key := c.clock.Now(), handover.Key{Kind: handover.Group, Name: name.CursorOf(g.ID)}
+	now := c.clock.Now()
+	key := handover.Key{Kind: handover.Group, Name: name.CursorOf(g.ID)}
 	for _, m := range slices.Clone(g.Members) {
 		if at, applies := g.deadline(m); applies && !now.Before(at) {
 			g.remove(m, now)
@@ -153,7 +154,8 @@ func (c *coordinator) admit(g *group, joiner *member, confirms bool) error {
 		return refuse(kerr.GroupMaxSizeReached, "the groups have %d members already", maxMembers)
 	}
 	if joiner.ID == "" {
-		if joiner.ID = newMemberID(joiner); confirms && joiner.Instance == "" {
+		joiner.ID = newMemberID(joiner)
+		if confirms && joiner.Instance == "" {
 			c.offered = append(c.offered[max(0, len(c.offered)+1-maxMembers):], joiner.ID)
 			return kerr.MemberIDRequired
 		}
@@ -198,7 +200,8 @@ func (c *coordinator) check(who claim) (*group, *member, error) {
 	m, err := g.find(who)
 	if err != nil {
 		return nil, nil, err
-	} else if who.generation != g.Generation {
+	}
+	if who.generation != g.Generation {
 		return nil, nil, kerr.IllegalGeneration
 	}
 	m.heard = c.clock.Now()
@@ -239,7 +242,8 @@ func (c *coordinator) sync(who claim, assignments map[string][]byte) <-chan sync
 		return answer
 	}
 	m.dismiss(kerr.RebalanceInProgress)
-	if m.syncing = answer; g.State == completing && m == g.Members[0] {
+	m.syncing = answer
+	if g.State == completing && m == g.Members[0] {
 		for _, m := range g.Members {
 			m.Assignment = assignments[m.ID]
 		}
@@ -272,7 +276,10 @@ func (c *coordinator) describe(id string) (_ kmsg.DescribeGroupsResponseGroup, h
 	defer c.mu.Unlock()
 	described := kmsg.NewDescribeGroupsResponseGroup()
 	g := cmp.Or(c.groups[id], new(group))
-	if described.Group, described.State, described.ProtocolType = id, string(g.State), g.ProtocolType; g.State == stable {
+	described.Group = id
+	described.State = string(g.State)
+	described.ProtocolType = g.ProtocolType
+	if g.State == stable {
 		described.Protocol = g.Protocol
 	}
 	for _, m := range g.Members {

@@ -50,9 +50,11 @@ var codes = []struct {
 func codeOf(err error) int16 {
 	if err == nil {
 		return 0
-	} else if code, ok := errors.AsType[*kerr.Error](err); ok {
+	}
+	if code, ok := errors.AsType[*kerr.Error](err); ok {
 		return code.Code
-	} else if errors.As(err, new(*engine.DamageError)) {
+	}
+	if errors.As(err, new(*engine.DamageError)) {
 		return kerr.CorruptMessage.Code
 	}
 	for _, c := range codes {

@@ -145,7 +145,8 @@ func (g *group) elect() (winner string) {
 	votes := map[string]int{}
 	for _, m := range g.Members {
 		choice := g.common(m, nil)
-		if votes[choice]++; votes[choice] > votes[winner] {
+		votes[choice]++
+		if votes[choice] > votes[winner] {
 			winner = choice
 		}
 	}
@@ -191,7 +192,8 @@ func (g *group) allHaveJoined() bool {
 }
 
 func (g *group) startGeneration(now time.Time) {
-	g.Generation, g.Protocol = g.Generation+1, g.elect()
+	g.Generation++
+	g.Protocol = g.elect()
 	g.enter(completing, now)
 }
 
@@ -213,7 +215,8 @@ func (g *group) welcome(m *member) joined {
 	answer := joined{memberID: m.ID, leader: g.Members[0].ID, protocol: g.Protocol, generation: g.Generation}
 	if m != g.Members[0] {
 		return answer
-	} else if g.State == stable {
+	}
+	if g.State == stable {
 		// A static leader has restarted. Naming another leader keeps it from assigning the partitions anew.
 		answer.leader = "former-" + m.ID
 		return answer

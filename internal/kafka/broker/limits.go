@@ -91,9 +91,9 @@ func checkProduce(body []byte, request kmsg.Request) bool {
 		noteTags = func() { tags |= r.Uvarint() }
 	}
 	if request.GetVersion() >= 3 {
-		skipString() // the transactional id
+		skipString() // This skips the transactional id.
 	}
-	r.Span(2 + 4) // acks, and the time-out
+	r.Span(2 + 4) // This skips acks and the time-out.
 	for topics := count(); topics > 0 && items <= maxItems; topics-- {
 		skipString()
 		for partitions := count(); partitions > 0 && items <= maxItems; partitions-- {

@@ -59,7 +59,8 @@ func (o *offsets) save(at topicPartition, group string, offset int64, note strin
 	if old, ok := o.find(at, group); ok && old.Offset == offset && old.Note == note {
 		return nil // Idle consumers commit the same offset again and again, and each save costs a sync.
 	}
-	cursor, saved := name.CursorOf(group), engine.Cursor{Offset: offset, Note: note}
+	cursor := name.CursorOf(group)
+	saved := engine.Cursor{Offset: offset, Note: note}
 	if _, reversible := name.GroupOf(cursor); !reversible {
 		saved.Group = group
 	}
@@ -72,7 +73,8 @@ func (o *offsets) save(at topicPartition, group string, offset int64, note strin
 func (o *offsets) remove(at topicPartition, group string) error {
 	if o.inMemory {
 		return o.keep(at, name.CursorOf(group), engine.Cursor{Offset: -1})
-	} else if err := at.log.RemoveCursor(name.CursorOf(group)); !errors.Is(err, engine.ErrNoCursor) {
+	}
+	if err := at.log.RemoveCursor(name.CursorOf(group)); !errors.Is(err, engine.ErrNoCursor) {
 		return err
 	}
 	return nil
@@ -123,7 +125,8 @@ func (s *Server) savedGroups() (map[string][]topicPartition, error) {
 			log, err := t.Partition(s.ctx, number)
 			if err != nil && t.HasPartition(number) {
 				return nil, err
-			} else if err != nil {
+			}
+			if err != nil {
 				continue
 			}
 			at := topicPartition{t.Name(), log}

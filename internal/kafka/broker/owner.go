@@ -19,9 +19,11 @@ func checkOwner(conn *net.TCPConn) error {
 	uid, err := ownerOf(conn.RemoteAddr().(*net.TCPAddr), conn.LocalAddr().(*net.TCPAddr))
 	if errors.Is(err, errPeerGone) {
 		return err
-	} else if err != nil {
+	}
+	if err != nil {
 		return fault.New(syscall.EACCES, "the kernel does not tell whose it is: %v; --listen-open-to-all would serve anyone", err)
-	} else if uid != 0 && int(uid) != os.Geteuid() {
+	}
+	if uid != 0 && int(uid) != os.Geteuid() {
 		return fault.New(syscall.EACCES, "it belongs to user %d; only the user who mounted and root are served, without --listen-open-to-all", uid)
 	}
 	return nil
@@ -56,7 +58,9 @@ func ownerOf(at, peer *net.TCPAddr) (uid uint32, err error) {
 	request.Header = unix.NlMsghdr{Len: uint32(binary.Size(request)), Type: unix.SOCK_DIAG_BY_FAMILY, Flags: unix.NLM_F_REQUEST}
 	address, peerAddress := at.IP, peer.IP
 	if at.IP.To4() != nil {
-		request.Family, address, peerAddress = unix.AF_INET, at.IP.To4(), peer.IP.To4()
+		request.Family = unix.AF_INET
+		address = at.IP.To4()
+		peerAddress = peer.IP.To4()
 	}
 	copy(request.ID.Address[:], address)
 	copy(request.ID.PeerAddress[:], peerAddress)

@@ -23,8 +23,11 @@ func (c *connection) createTopics(request *kmsg.CreateTopicsRequest) kmsg.Respon
 			err = c.makeTopic(topic.Topic, count, config)
 			c.topicsMu.Unlock()
 		}
-		if result.Topic = topic.Topic; err == nil {
-			result.NumPartitions, result.ReplicationFactor, result.Configs = int32(count), 1, []kmsg.CreateTopicsResponseTopicConfig{}
+		result.Topic = topic.Topic
+		if err == nil {
+			result.NumPartitions = int32(count)
+			result.ReplicationFactor = 1
+			result.Configs = []kmsg.CreateTopicsResponseTopicConfig{}
 			for _, setting := range c.settingsOf(topic.Topic) {
 				result.Configs = append(result.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: setting.Name, Value: setting.Value, Source: int8(setting.Source)})
 			}

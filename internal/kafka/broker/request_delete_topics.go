@@ -30,7 +30,8 @@ func (c *connection) deleteTopic(topic string) error {
 	t, err := c.Store.Topic(topic)
 	if err != nil {
 		return err
-	} else if c.ReadOnly() {
+	}
+	if c.ReadOnly() {
 		return engine.ErrReadOnly
 	}
 	numbers := t.Partitions()
@@ -39,7 +40,8 @@ func (c *connection) deleteTopic(topic string) error {
 			return err
 		}
 	}
-	if err = c.Store.RemoveTopic(topic); err == nil && c.Shared.TopicRemoved != nil {
+	err = c.Store.RemoveTopic(topic)
+	if err == nil && c.Shared.TopicRemoved != nil {
 		c.Shared.TopicRemoved(topic, numbers)
 	}
 	return err

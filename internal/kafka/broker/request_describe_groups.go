@@ -14,7 +14,8 @@ func (c *connection) describeGroups(request *kmsg.DescribeGroupsRequest) kmsg.Re
 		if !isLive && saved[id] != nil {
 			described.State = string(empty)
 		} else if !isLive {
-			described.State, described.ErrorCode = string(dead), c.groupCode(err)
+			described.State = string(dead)
+			described.ErrorCode = c.groupCode(err)
 		}
 		response.Groups = append(response.Groups, described)
 	}

@@ -91,13 +91,20 @@ func (c *connection) gather(request *kmsg.FetchRequest) *fetchResponse {
 				run.Bounds = wire.Bounds{Start: -1, Stable: -1, End: -1}
 			}
 			result := kmsg.NewFetchResponseTopicPartition()
-			result.Partition, result.ErrorCode, result.RecordBatches = part.Partition, c.code(path, err), []byte{}
-			result.LogStartOffset, result.LastStableOffset, result.HighWatermark = run.Start, run.Stable, run.End
+			result.Partition = part.Partition
+			result.ErrorCode = c.code(path, err)
+			result.RecordBatches = []byte{}
+			result.LogStartOffset = run.Start
+			result.LastStableOffset = run.Stable
+			result.HighWatermark = run.End
 			for _, txn := range run.Aborted {
 				result.AbortedTransactions = append(result.AbortedTransactions, kmsg.FetchResponseTopicPartitionAbortedTransaction{ProducerID: txn.Producer, FirstOffset: txn.Offset})
 			}
-			if response.isDue = response.isDue || err != nil || run.More; run.Size > 0 {
-				result.RecordBatches, response.runs, response.size = placeholder, append(response.runs, fetchedRun{run, path}), response.size+run.Size
+			response.isDue = response.isDue || err != nil || run.More
+			if run.Size > 0 {
+				result.RecordBatches = placeholder
+				response.runs = append(response.runs, fetchedRun{run, path})
+				response.size = response.size + run.Size
 			}
 			answer.Partitions = append(answer.Partitions, result)
 		}
@@ -115,9 +122,11 @@ func (c *connection) fetchRun(response *fetchResponse, topic string, number int3
 	log, err := c.partition(topic, number)
 	if errors.Is(err, errGap) && want.Offset == 0 {
 		return run, nil
-	} else if errors.Is(err, errGap) {
+	}
+	if errors.Is(err, errGap) {
 		return run, kerr.OffsetOutOfRange
-	} else if err != nil {
+	}
+	if err != nil {
 		return run, err
 	}
 	response.changes = append(response.changes, receiving(log.Changed()))
@@ -126,7 +135,8 @@ func (c *connection) fetchRun(response *fetchResponse, topic string, number int3
 		want.Bytes = 0
 	}
 	run, err = log.Wire().Fetch(c.ctx, want)
-	if release := run.Release; isSpare && run.Size > 0 {
+	if isSpare && run.Size > 0 {
+		release := run.Release
 		run.Release = func() {
 			release()
 			c.spareRuns.Release(1)
@@ -140,10 +150,12 @@ func (c *connection) fetchRun(response *fetchResponse, topic string, number int3
 // sendFetched sends each run from its segment's file, so that its bytes never come into this process.
 func (c *connection) sendFetched(header []byte, response *fetchResponse) error {
 	defer response.release()
-	parts, size := bytes.Split(response.AppendTo(header), placeholder), response.size-4
+	parts := bytes.Split(response.AppendTo(header), placeholder)
+	size := response.size - 4
 	// Each part but the last ends in the placeholder's length, which must become that of the run.
 	for i, run := range response.runs {
-		if part := slices.Clip(parts[i]); response.IsFlexible() {
+		part := slices.Clip(parts[i])
+		if response.IsFlexible() {
 			parts[i] = binary.AppendUvarint(part[:len(part)-1:len(part)-1], uint64(run.Size)+1)
 		} else {
 			binary.BigEndian.PutUint32(part[len(part)-4:], uint32(run.Size))

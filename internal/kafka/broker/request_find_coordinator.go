@@ -16,7 +16,11 @@ func (c *connection) findCoordinator(request *kmsg.FindCoordinatorRequest) kmsg.
 		found.ErrorCode, found.ErrorMessage = c.explain("", errNoTransactions)
 	}
 	response := request.ResponseKind().(*kmsg.FindCoordinatorResponse)
-	response.ErrorCode, response.ErrorMessage, response.NodeID, response.Host, response.Port = found.ErrorCode, found.ErrorMessage, found.NodeID, found.Host, found.Port
+	response.ErrorCode = found.ErrorCode
+	response.ErrorMessage = found.ErrorMessage
+	response.NodeID = found.NodeID
+	response.Host = found.Host
+	response.Port = found.Port
 	for _, found.Key = range request.CoordinatorKeys {
 		response.Coordinators = append(response.Coordinators, found)
 	}

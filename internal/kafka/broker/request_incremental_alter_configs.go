@@ -34,7 +34,8 @@ func (c *connection) incrementalAlterConfigs(request *kmsg.IncrementalAlterConfi
 
 func addChange(t *engine.Topic, changes map[string]string, change kmsg.IncrementalAlterConfigsRequestResourceConfig) error {
 	const onlyList = "cleanup.policy"
-	list, given := strings.Split(t.Config()[onlyList], ","), strings.Split(textOf(change.Value), ",")
+	list := strings.Split(t.Config()[onlyList], ",")
+	given := strings.Split(textOf(change.Value), ",")
 	switch {
 	case change.Op == kmsg.IncrementalAlterConfigOpSet:
 		return addSetting(changes, change.Name, new(textOf(change.Value)))

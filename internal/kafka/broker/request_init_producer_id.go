@@ -13,9 +13,12 @@ func init() { register(kmsg.InitProducerID, 0, 4, (*connection).initProducerID) 
 func (c *connection) initProducerID(request *kmsg.InitProducerIDRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.InitProducerIDResponse)
 	if request.TransactionalID != nil {
-		response.ErrorCode, response.ProducerID, response.ProducerEpoch = c.code("", errNoTransactions), -1, -1
+		response.ErrorCode = c.code("", errNoTransactions)
+		response.ProducerID = -1
+		response.ProducerEpoch = -1
 	} else {
-		response.ProducerID, response.ProducerEpoch = record.NewProducerID(), 0
+		response.ProducerID = record.NewProducerID()
+		response.ProducerEpoch = 0
 	}
 	return response
 }

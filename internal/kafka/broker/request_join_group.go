@@ -35,9 +35,14 @@ func (c *connection) joinGroup(request *kmsg.JoinGroupRequest) kmsg.Response {
 	if errors.As(result.err, new(refusal)) {
 		c.code("", result.err)
 	}
-	response.ErrorCode, response.MemberID, response.Generation, response.Protocol = codeOf(result.err), result.memberID, -1, new("")
+	response.ErrorCode = codeOf(result.err)
+	response.MemberID = result.memberID
+	response.Generation = -1
+	response.Protocol = new("")
 	if result.err == nil {
-		response.Generation, response.ProtocolType, response.Protocol = result.generation, &request.ProtocolType, &result.protocol
+		response.Generation = result.generation
+		response.ProtocolType = &request.ProtocolType
+		response.Protocol = &result.protocol
 		response.LeaderID, response.Members = result.leader, result.members
 	}
 	return response
@@ -54,7 +59,8 @@ func newMember(request *kmsg.JoinGroupRequest, clientID, host string) (m *member
 		m.RebalanceTimeout = m.SessionTimeout
 	}
 	for _, p := range request.Protocols {
-		m.Protocols, size = append(m.Protocols, protocol{p.Name, bytes.Clone(p.Metadata)}), size+decodedExpansion+len(p.Name)+len(p.Metadata)
+		m.Protocols = append(m.Protocols, protocol{p.Name, bytes.Clone(p.Metadata)})
+		size = size + decodedExpansion + len(p.Name) + len(p.Metadata)
 	}
 	return m, size
 }

@@ -29,7 +29,8 @@ func (c *connection) listOffsets(request *kmsg.ListOffsetsRequest) kmsg.Response
 			log, err := c.partition(topic.Topic, part.Partition)
 			switch {
 			case errors.Is(err, errGap):
-				if err = nil; part.Timestamp < 0 {
+				err = nil
+				if part.Timestamp < 0 {
 					result.Offset = 0
 				}
 			case err != nil:
@@ -56,19 +57,22 @@ func (c *connection) listOffsets(request *kmsg.ListOffsetsRequest) kmsg.Response
 func firstRecordFrom(ctx context.Context, log *engine.Partition, since int64) (offset, timestamp int64, err error) {
 	for {
 		var reader *engine.Reader
-		if offset, err = log.OffsetAt(ctx, since); err == nil {
+		offset, err = log.OffsetAt(ctx, since)
+		if err == nil {
 			reader, err = log.NewReader(engine.Offsets(offset, engine.NoEnd))
 		}
 		if errors.Is(err, syscall.ERANGE) { // Retention has deleted that offset since the look-up.
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return -1, -1, err
 		}
 		defer reader.Close()
 		first, err := reader.Next(ctx)
 		if errors.Is(err, io.EOF) || err == nil && first.Timestamp < since {
 			return -1, -1, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return -1, -1, err
 		}
 		return first.Offset, first.Timestamp, nil

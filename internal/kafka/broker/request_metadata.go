@@ -36,7 +36,8 @@ func (c *connection) metadata(request *kmsg.MetadataRequest) kmsg.Response {
 	mayMake := !wantsAll && (request.AllowAutoTopicCreation || request.Version < 4) && !c.ReadOnly()
 	for _, name := range distinct(names) {
 		topic := kmsg.NewMetadataResponseTopic()
-		topic.Topic, topic.IsInternal = &name, name == "__consumer_offsets" || name == "__transaction_state" || name == "__cluster_metadata"
+		topic.Topic = &name
+		topic.IsInternal = name == "__consumer_offsets" || name == "__transaction_state" || name == "__cluster_metadata"
 		count, err := c.partitionsOf(name, mayMake)
 		if wantsAll && errors.Is(err, kerr.UnknownTopicOrPartition) {
 			continue

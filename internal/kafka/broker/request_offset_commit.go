@@ -25,7 +25,8 @@ func (c *connection) offsetCommit(request *kmsg.OffsetCommitRequest) kmsg.Respon
 		results := make([]kmsg.OffsetCommitResponseTopicPartition, len(topic.Partitions))
 		for i, part := range topic.Partitions {
 			commits.Go(func() error {
-				results[i].Partition, results[i].ErrorCode = part.Partition, c.commit(request.Group, topic.Topic, part, refused)
+				results[i].Partition = part.Partition
+				results[i].ErrorCode = c.commit(request.Group, topic.Topic, part, refused)
 				return nil
 			})
 		}

@@ -16,12 +16,14 @@ func (c *connection) offsetDelete(request *kmsg.OffsetDeleteRequest) kmsg.Respon
 	live, isLive := c.groups.describe(request.Group)
 	if !isLive {
 		_, err := c.partitionsOfIdleGroup(request.Group)
-		if response.ErrorCode = c.groupCode(err); err != nil {
+		response.ErrorCode = c.groupCode(err)
+		if err != nil {
 			return response
 		}
 	}
 	for _, topic := range request.Topics {
-		answer, subscribed := kmsg.OffsetDeleteResponseTopic{Topic: topic.Topic}, isSubscribed(live, topic.Topic)
+		answer := kmsg.OffsetDeleteResponseTopic{Topic: topic.Topic}
+		subscribed := isSubscribed(live, topic.Topic)
 		for _, part := range topic.Partitions {
 			log, err := c.partition(topic.Topic, part.Partition)
 			if err == nil && subscribed {

@@ -16,7 +16,8 @@ func (c *connection) offsetForLeaderEpoch(request *kmsg.OffsetForLeaderEpochRequ
 				Partition: part.Partition, ErrorCode: c.code(pathOf(topic.Topic, part.Partition), err), LeaderEpoch: noEpoch, EndOffset: -1,
 			}
 			if err == nil && part.LeaderEpoch >= 0 {
-				result.LeaderEpoch, result.EndOffset = part.LeaderEpoch, log.LogEnd()
+				result.LeaderEpoch = part.LeaderEpoch
+				result.EndOffset = log.LogEnd()
 			}
 			answer.Partitions = append(answer.Partitions, result)
 		}

@@ -36,14 +36,16 @@ func (c *connection) produce(request *kmsg.ProduceRequest) kmsg.Response {
 			default:
 				err = c.produceTo(topic.Topic, part.Records, &result)
 			}
-			if result.ErrorCode, result.ErrorMessage = c.explain(pathOf(topic.Topic, part.Partition), err); err != nil && request.Acks == 0 {
+			result.ErrorCode, result.ErrorMessage = c.explain(pathOf(topic.Topic, part.Partition), err)
+			if err != nil && request.Acks == 0 {
 				c.hangUp = err // A producer that takes no response can be told in no other way.
 			}
 			answer.Partitions = append(answer.Partitions, result)
 		}
 		response.Topics = append(response.Topics, answer)
 	}
-	if c.producedAt = time.Now(); request.Acks == 0 {
+	c.producedAt = time.Now()
+	if request.Acks == 0 {
 		return nil
 	}
 	return response

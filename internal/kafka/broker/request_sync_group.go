@@ -19,8 +19,11 @@ func (c *connection) syncGroup(request *kmsg.SyncGroupRequest) kmsg.Response {
 	who := claim{request.Group, request.MemberID, textOf(request.InstanceID), request.Generation}
 	result := await(c.ctx, c.groups.sync(who, assignments), synced{err: kerr.NotCoordinator})
 	response := request.ResponseKind().(*kmsg.SyncGroupResponse)
-	if response.ErrorCode, response.MemberAssignment = codeOf(result.err), result.assignment; result.err == nil {
-		response.ProtocolType, response.Protocol = &result.protocolType, &result.protocol
+	response.ErrorCode = codeOf(result.err)
+	response.MemberAssignment = result.assignment
+	if result.err == nil {
+		response.ProtocolType = &result.protocolType
+		response.Protocol = &result.protocol
 	}
 	return response
 }

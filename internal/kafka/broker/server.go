@@ -64,7 +64,8 @@ func New(local backend.Local, opts Options) *Server {
 	s := &Server{Options: opts, Local: local, memory: newMemory(), mostConnections: connectionLimit()}
 	s.spareRuns = semaphore.NewWeighted(s.mostConnections)
 	s.ctx, s.stop = context.WithCancel(context.Background())
-	s.groups, s.offsets = newCoordinator(local.Shared, opts), newOffsets(local.Store, opts.Handover)
+	s.groups = newCoordinator(local.Shared, opts)
+	s.offsets = newOffsets(local.Store, opts.Handover)
 	return s
 }
 

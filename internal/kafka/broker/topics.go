@@ -95,7 +95,8 @@ func (s *Server) makeTopic(name string, partitions int, config map[string]string
 	}
 	if errors.Is(err, engine.ErrInvalid) {
 		return refusal{kerr.InvalidTopicException, err}
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	if len(config) > 0 {

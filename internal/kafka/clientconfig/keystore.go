@@ -34,16 +34,19 @@ func appendPEM(dst []byte, kind string, der []byte) []byte {
 
 // takeTrustStore returns the authorities that ssl.truststore names, or nil if it is not set.
 func (ps properties) takeTrustStore() (*x509.CertPool, error) {
-	location, inline := ps.take("ssl.truststore.location"), ps.take("ssl.truststore.certificates")
+	location := ps.take("ssl.truststore.location")
+	inline := ps.take("ssl.truststore.certificates")
 	password := ps.take("ssl.truststore.password").value
 	ps.take("ssl.truststore.type")
-	given, certificates := inline, inlinePEM(inline)
+	given := inline
+	certificates := inlinePEM(inline)
 	if location.value != "" {
 		store, err := location.readFile()
 		if err != nil {
 			return nil, err
 		}
-		if certificates, err = trustedPEM(store, password); err != nil {
+		certificates, err = trustedPEM(store, password)
+		if err != nil {
 			return nil, location.refuse("cannot open the store; check ssl.truststore.password: %v", err)
 		}
 		given = location
@@ -91,7 +94,8 @@ func trustedPEM(store []byte, password string) (certificates []byte, err error) 
 
 // takeKeyStore returns the client's certificate that ssl.keystore names, or nil if it is not set.
 func (ps properties) takeKeyStore() ([]tls.Certificate, error) {
-	location, key := ps.take("ssl.keystore.location"), ps.take("ssl.keystore.key")
+	location := ps.take("ssl.keystore.location")
+	key := ps.take("ssl.keystore.key")
 	ps.take("ssl.keystore.type")
 	given := key
 	both := append(inlinePEM(ps.take("ssl.keystore.certificate.chain")), inlinePEM(key)...)
@@ -102,7 +106,8 @@ func (ps properties) takeKeyStore() ([]tls.Certificate, error) {
 		}
 		password := ps.take("ssl.keystore.password").value
 		keyPassword := ps.take("ssl.key.password").value
-		if both, err = keyPEM(store, password, cmp.Or(keyPassword, password)); err != nil {
+		both, err = keyPEM(store, password, cmp.Or(keyPassword, password))
+		if err != nil {
 			return nil, location.refuse("cannot open the store; check ssl.keystore.password and ssl.key.password: %v", err)
 		}
 		given = location

@@ -78,7 +78,7 @@ func (ps properties) takeTLS() (*tls.Config, error) {
 	config := &tls.Config{RootCAs: roots, Certificates: own, MinVersion: least}
 	if verify == "false" || verify == "f" || verify == "0" {
 		config.InsecureSkipVerify = true
-	} else if identify != "https" { // Java turns the check off with an empty value
+	} else if identify != "https" { // librdkafka turns the check of names off with "none", and Java with an empty value.
 		// crypto/tls cannot skip only the host name, so skip all its checks and verify the chain here.
 		config.InsecureSkipVerify = true
 		config.VerifyConnection = func(state tls.ConnectionState) error { return verifyChain(state.PeerCertificates, roots) }
@@ -108,7 +108,7 @@ func readRoots(location property) (*x509.CertPool, error) {
 			location.files[location.value] = nil
 		}
 		for _, entry := range entries {
-			pem, _ := os.ReadFile(filepath.Join(location.value, entry.Name())) // not every entry is a certificate
+			pem, _ := os.ReadFile(filepath.Join(location.value, entry.Name())) // An entry that cannot be read, such as a directory, is skipped.
 			location.files[location.value] = append(append(location.files[location.value], pem...), '\n')
 		}
 	}

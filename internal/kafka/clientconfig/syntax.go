@@ -91,7 +91,8 @@ func (s source) parse(readEntry entryReader) (properties, error) {
 		if key == "" || strings.ContainsAny(key, " \t:") {
 			return nil, p.refuse("it is not of the form key=value")
 		}
-		p.key, p.value = key, strings.TrimSpace(value)
+		p.key = key
+		p.value = strings.TrimSpace(value)
 		ps[cmp.Or(aliases[key], key)] = p
 		i += lines
 	}

@@ -44,7 +44,8 @@ func (p *remotePartition) AppendLines(lines []byte) (size, records int, err erro
 // CheckAppend returns the error that the topic's settings or a known outage would give Append. The cluster
 // may still refuse the records for other reasons.
 func (p *remotePartition) CheckAppend(records ...record.Record) error {
-	set, b := p.settings(), builders.Get().(*record.Builder)
+	set := p.settings()
+	b := builders.Get().(*record.Builder)
 	defer builders.Put(b)
 	b.Reset(record.Limits{Max: int(set.MaxMessageBytes)})
 	if err := p.topic.checkExists(); err != nil {
@@ -66,7 +67,9 @@ type encoder func(b *record.Builder, set *settings.Settings, stamp int64, done r
 // send produces the records that encode gives. If encode refuses one, send still produces those before it,
 // and then returns the refusal. If the cluster finds a batch too large, send cuts the rest smaller.
 func (p *remotePartition) send(encode encoder) (stored record.Tally, err error) {
-	set, b, pr := p.settings(), builders.Get().(*record.Builder), &p.producer
+	set := p.settings()
+	b := builders.Get().(*record.Builder)
+	pr := &p.producer
 	defer builders.Put(b)
 	var end int64
 	defer func() { p.noteWritten(end) }()
@@ -94,7 +97,8 @@ func (p *remotePartition) send(encode encoder) (stored record.Tally, err error) 
 		if !errors.Is(err, syscall.EMSGSIZE) || built[count].Records == 1 {
 			return stored, cmp.Or(err, refusal)
 		}
-		pr.smallTarget, pr.refusedAt = min(target, built[count].Size)/2, time.Now()
+		pr.smallTarget = min(target, built[count].Size) / 2
+		pr.refusedAt = time.Now()
 	}
 }
 

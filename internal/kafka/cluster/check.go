@@ -35,19 +35,28 @@ func (r *replica) check(ctx context.Context, l leader) error {
 	if have <= start {
 		r.last = nil // The leader has deleted that batch, so there is nothing to compare it with.
 	}
-	if r.seek = -1; have < start || have == 0 || !r.state().checked {
-		if start, err = r.firstWanted(ctx, l, start, end); err != nil {
+	r.seek = -1
+	if have < start || have == 0 || !r.state().checked {
+		start, err = r.firstWanted(ctx, l, start, end)
+		if err != nil {
 			return err
-		} else if start > have {
+		}
+		if start > have {
 			r.seek, r.last = start, nil
 		}
 	}
 	if r.seek >= end { // No batch will be fetched, so store would never move the start.
-		if r.seek, err = -1, r.log.StartAt(end); err != nil {
+		r.seek = -1
+		err = r.log.StartAt(end)
+		if err != nil {
 			return asLocal(err)
 		}
 	}
-	r.update(func(s *replicaState) { s.checked, s.sound, s.epoch = true, r.last == nil, l.epoch })
+	r.update(func(s *replicaState) {
+		s.checked = true
+		s.sound = r.last == nil
+		s.epoch = l.epoch
+	})
 	return nil
 }
 
@@ -112,7 +121,8 @@ func (r *replica) disagreement(batches []byte) string {
 		if b.LastOffset() >= next && (b.FirstOffset() > next || b.Magic() == 2 && int64(b.Count()) < span) {
 			return "the cluster has compacted records that it never got, so it may have missed tombstones"
 		}
-		next, batches = max(next, b.LastOffset()+1), batches[len(b):]
+		next = max(next, b.LastOffset()+1)
+		batches = batches[len(b):]
 	}
 	return ""
 }
@@ -145,7 +155,8 @@ func (p *remotePartition) endOfEpoch(ctx context.Context, l leader, epoch int32)
 	response, err := request.RequestWith(ctx, p.c.client.Broker(int(l.broker)))
 	if err != nil {
 		return 0, err
-	} else if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
+	}
+	if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
 		return 0, errNoAnswer
 	}
 	answer := response.Topics[0].Partitions[0]
@@ -163,7 +174,8 @@ func (r *replica) firstWanted(ctx context.Context, l leader, start, end int64) (
 		if err != nil {
 			return 0, err
 		}
-		if start = max(start, offset); offset < 0 {
+		start = max(start, offset)
+		if offset < 0 {
 			start = end
 		}
 	}

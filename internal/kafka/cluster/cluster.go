@@ -101,7 +101,8 @@ func (c *Cluster) Topics() []string {
 
 func (c *Cluster) Topic(name string) (backend.Topic, error) {
 	c.mu.Lock()
-	t, justListed := c.topics[name], time.Since(c.listedAt) < time.Second
+	t := c.topics[name]
+	justListed := time.Since(c.listedAt) < time.Second
 	c.mu.Unlock()
 	if c.shows(name) && (t == nil || !justListed) {
 		c.refreshIfUp(name)
@@ -147,7 +148,8 @@ func (c *Cluster) RemoveTopic(name string) error {
 		})
 		if err != nil {
 			return err
-		} else if start < end {
+		}
+		if start < end {
 			return fault.New(syscall.ENOTEMPTY, "%[1]s/%[2]d holds records; `echo delete-before end > %[1]s/%[2]d/ctl` deletes them", name, number)
 		}
 	}

@@ -32,14 +32,16 @@ var errSettingsDenied = errors.New("this account may not read the settings (Desc
 // describe reads all of the topic's settings from the cluster, keeps them, and applies them to the
 // replicas. own is those that are set on the topic itself, not inherited from the broker.
 func (t *topic) describe() (all, own map[string]string, err error) {
-	all, own = map[string]string{}, map[string]string{}
+	all = map[string]string{}
+	own = map[string]string{}
 	asked := time.Now()
 	err = t.ask(t.c.ctx, "read the topic's settings", func(ctx context.Context) error {
 		responses, err := t.c.admin.DescribeTopicConfigs(ctx, t.name)
 		for _, response := range responses {
 			err = errors.Join(err, withMessage(response.Err, response.ErrMessage))
 			for _, c := range response.Configs {
-				if all[c.Key] = c.MaybeValue(); c.Source == kmsg.ConfigSourceDynamicTopicConfig {
+				all[c.Key] = c.MaybeValue()
+				if c.Source == kmsg.ConfigSourceDynamicTopicConfig {
 					own[c.Key] = c.MaybeValue()
 				}
 			}
@@ -51,7 +53,9 @@ func (t *topic) describe() (all, own map[string]string, err error) {
 	}
 	t.configMu.Lock()
 	if t.config == nil || asked.After(t.configAt) { // The answer to a later request may have come first.
-		t.config, t.resolved, t.configAt = all, settings.ResolveNearest(all), asked
+		t.config = all
+		t.resolved = settings.ResolveNearest(all)
+		t.configAt = asked
 	}
 	latest := t.config
 	t.configMu.Unlock()
@@ -79,10 +83,12 @@ func (t *topic) currentSettings() (settings.Settings, error) {
 	_, at := t.lastConfig()
 	var err error
 	if time.Since(at) > watchInterval/2 {
-		if _, _, err = t.describe(); errors.Is(err, kerr.TopicAuthorizationFailed) {
+		_, _, err = t.describe()
+		if errors.Is(err, kerr.TopicAuthorizationFailed) {
 			// A user may be allowed to use a topic but not to see its settings, so this is no error.
 			t.configMu.Lock()
-			t.configAt, err = time.Now(), nil
+			t.configAt = time.Now()
+			err = nil
 			t.configMu.Unlock()
 			if at.IsZero() {
 				t.c.opts.Report(t.name, fault.New(syscall.EACCES, "%w", errSettingsDenied))
@@ -98,7 +104,8 @@ func (t *topic) currentSettings() (settings.Settings, error) {
 // the value. What topicfs refuses is sent unchanged if the cluster has a setting of that name.
 func (t *topic) CheckSetting(key, value string) (string, error) {
 	canonical, err := settings.Check(key, value)
-	if config, _ := t.lastConfig(); err != nil {
+	if err != nil {
+		config, _ := t.lastConfig()
 		if _, theirs := config[key]; !theirs {
 			return "", err
 		}
@@ -188,7 +195,8 @@ func (t *topic) configureReplicas(config map[string]string) error {
 	if err != nil || local.Origin() != t.origin {
 		return nil //nolint:nilerr // The topic has no replicas to configure.
 	}
-	wanted, have := t.c.replicaSettings(config), local.Config()
+	wanted := t.c.replicaSettings(config)
+	have := local.Config()
 	maps.DeleteFunc(wanted, func(key, value string) bool { return have[key] == value })
 	if len(wanted) == 0 {
 		return nil
@@ -201,14 +209,18 @@ func (t *topic) configureReplicas(config map[string]string) error {
 // own retention reaches them through followStart.
 func (c *Cluster) replicaSettings(config map[string]string) map[string]string {
 	set := settings.ResolveNearest(config)
-	set.Delete, set.RetentionMs, set.RetentionBytes = true, -1, -1
+	set.Delete = true
+	set.RetentionMs = -1
+	set.RetentionBytes = -1
 	if bound := c.opts.ReplicaBytes; bound > 0 {
 		// Retention keeps up to one segment too many, and another is written between its runs. So leave
 		// room for two segments of an eighth of the bound each.
-		set.RetentionBytes, set.SegmentBytes = bound/4*3, max(1024, min(set.SegmentBytes, bound/8))
+		set.RetentionBytes = bound / 4 * 3
+		set.SegmentBytes = max(1024, min(set.SegmentBytes, bound/8))
 	}
 	if since := c.opts.ReplicaSince.Milliseconds(); since > 0 {
-		set.RetentionMs, set.SegmentMs = since, max(1, min(set.SegmentMs, since/4))
+		set.RetentionMs = since
+		set.SegmentMs = max(1, min(set.SegmentMs, since/4))
 	}
 	result := set.Map()
 	maps.DeleteFunc(result, func(key, _ string) bool { return IsHostSetting(key) })

@@ -38,7 +38,10 @@ func (p *remotePartition) committed(offsets kadm.OffsetResponses) (int64, bool, 
 // groupOffsets returns the offsets of each group whose name can be a cursor's, and which the account may see.
 func (c *Cluster) groupOffsets(ctx context.Context) (kadm.FetchOffsetsResponses, error) {
 	listed, err := c.admin.ListGroups(ctx)
-	groups := slices.DeleteFunc(listed.Groups(), func(group string) bool { _, err := groupOf(name.CursorOf(group)); return err != nil })
+	groups := slices.DeleteFunc(listed.Groups(), func(group string) bool {
+		_, err := groupOf(name.CursorOf(group))
+		return err != nil
+	})
 	if err != nil || len(groups) == 0 {
 		return nil, err
 	}
@@ -78,7 +81,8 @@ func (p *remotePartition) Cursor(cursor string) (engine.Cursor, error) {
 			offsets, err := p.c.admin.FetchOffsets(ctx, group)
 			if errors.Is(err, kerr.GroupIDNotFound) {
 				return nil
-			} else if err == nil {
+			}
+			if err == nil {
 				offset, found, err = p.committed(offsets)
 			}
 			return err
@@ -110,7 +114,8 @@ func (p *remotePartition) SetCursor(cursor string, offset int64) error {
 func (p *remotePartition) saveOffset(offset int64, commit func(context.Context) error) error {
 	var start, end int64
 	err := p.topic.ask(p.c.ctx, "save the cursor", func(ctx context.Context) (err error) {
-		if start, end, err = p.bounds(ctx); err != nil || offset < start || offset > end {
+		start, end, err = p.bounds(ctx)
+		if err != nil || offset < start || offset > end {
 			return err
 		}
 		return commit(ctx)
@@ -134,7 +139,8 @@ func (p *remotePartition) commit(ctx context.Context, request *kmsg.OffsetCommit
 	response, err := request.RequestWith(ctx, p.c.client)
 	if err != nil {
 		return err
-	} else if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
+	}
+	if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
 		return errNoAnswer
 	}
 	return kerr.ErrorForCode(response.Topics[0].Partitions[0].ErrorCode)

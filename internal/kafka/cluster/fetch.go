@@ -151,8 +151,10 @@ func (r *replica) noteOutcome(ctx context.Context, err error) {
 		r.p.c.wakeWatcher()
 	}
 	r.update(func(s *replicaState) {
-		if s.lastErr = err; err != nil {
-			s.sound, s.retryAt = false, time.Now().Add(pause)
+		s.lastErr = err
+		if err != nil {
+			s.sound = false
+			s.retryAt = time.Now().Add(pause)
 		}
 	})
 }
@@ -162,18 +164,24 @@ func (r *replica) noteOutcome(ctx context.Context, err error) {
 func (c *Cluster) fetch(ctx context.Context, broker int32, wait time.Duration, wants []fetchPart) (map[*replica]*kmsg.FetchResponseTopicPartition, error) {
 	request := kmsg.NewPtrFetchRequest()
 	request.ReplicaID, request.SessionEpoch = -1, -1
-	request.MaxWaitMillis, request.MinBytes, request.MaxBytes = int32(wait.Milliseconds()), 1, 2*fetchBytes
+	request.MaxWaitMillis = int32(wait.Milliseconds())
+	request.MinBytes = 1
+	request.MaxBytes = 2 * fetchBytes
 	if err := c.awaitThrottle(ctx, throttleKey{broker, kmsg.Fetch}); err != nil {
 		return nil, err
 	}
 	for _, w := range wants {
 		p := w.replica.p
 		part := kmsg.NewFetchRequestTopicPartition()
-		part.Partition, part.CurrentLeaderEpoch, part.FetchOffset, part.PartitionMaxBytes = int32(p.number), w.leader.epoch, w.offset, fetchBytes
+		part.Partition = int32(p.number)
+		part.CurrentLeaderEpoch = w.leader.epoch
+		part.FetchOffset = w.offset
+		part.PartitionMaxBytes = fetchBytes
 		i := slices.IndexFunc(request.Topics, func(t kmsg.FetchRequestTopic) bool { return t.Topic == p.topic.name })
 		if i < 0 {
 			_, id := p.currentLeader()
-			i, request.Topics = len(request.Topics), append(request.Topics, kmsg.FetchRequestTopic{Topic: p.topic.name, TopicID: id})
+			i = len(request.Topics)
+			request.Topics = append(request.Topics, kmsg.FetchRequestTopic{Topic: p.topic.name, TopicID: id})
 		}
 		request.Topics[i].Partitions = append(request.Topics[i].Partitions, part)
 	}
@@ -223,7 +231,8 @@ func (r *replica) receive(w fetchPart, answer *kmsg.FetchResponseTopicPartition)
 			return asLocal(fmt.Errorf("the batch at offset %d is not one that topicfs can keep: %w", w.offset, err))
 		}
 	}
-	if r.fetchedAt = time.Now(); last != nil {
+	r.fetchedAt = time.Now()
+	if last != nil {
 		if why := r.disagreement(whole); why != "" {
 			return asLocal(r.rebuild(why))
 		}
@@ -238,7 +247,9 @@ func (r *replica) receive(w fetchPart, answer *kmsg.FetchResponseTopicPartition)
 
 // store appends fetched batches, and runs retention when it is due. The caller holds logMu.
 func (r *replica) store(batches []byte) error {
-	if first, _ := record.Split(batches); r.seek >= 0 { // The offset seek may lie inside the first batch.
+	if r.seek >= 0 {
+		// The offset seek may lie inside the first batch.
+		first, _ := record.Split(batches)
 		if err := r.log.StartAt(min(r.seek, first.FirstOffset())); err != nil {
 			return err
 		}
@@ -252,7 +263,8 @@ func (r *replica) store(batches []byte) error {
 		}
 		r.seek = -1
 	}
-	if r.untrimmed += int64(len(batches)); r.p.c.opts.ReplicaBytes == 0 || r.untrimmed < r.log.Settings().SegmentBytes {
+	r.untrimmed += int64(len(batches))
+	if r.p.c.opts.ReplicaBytes == 0 || r.untrimmed < r.log.Settings().SegmentBytes {
 		return nil
 	}
 	r.untrimmed = 0

@@ -53,7 +53,9 @@ var _ backend.Joinable = (*topic)(nil)
 func (t *topic) Join(group, instance string, resumed bool, held int) (_ backend.Member, err error) {
 	c := t.c
 	m := &member{t: t, group: group, instance: instance, left: make(chan struct{}), share: map[int]bool{}}
-	m.held, m.inherited, m.owesRebalance = held, held >= 0, resumed
+	m.held = held
+	m.inherited = held >= 0
+	m.owesRebalance = resumed
 	m.changed.L = &m.mu
 	ctx, stop := context.WithCancel(c.ctx) // Ending this also cuts short a join that is waiting for the group.
 	m.stop = stop
@@ -166,7 +168,9 @@ func (m *member) Share() (partitions []int, settled bool, err error) {
 func (m *member) Hold(number int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.held, m.leaving, m.inherited = number, false, false
+	m.held = number
+	m.leaving = false
+	m.inherited = false
 	m.rebalanceIfOwed()
 	m.changed.Broadcast()
 }
@@ -180,17 +184,21 @@ func (m *member) Save(number int, offset int64) error {
 	}
 	return p.saveOffset(offset, func(ctx context.Context) error {
 		m.mu.Lock()
-		ours, settled := number != m.held || m.leaving || m.inherited || m.share[number], m.settled
+		ours := number != m.held || m.leaving || m.inherited || m.share[number]
+		settled := m.settled
 		m.mu.Unlock()
 		id, generation := m.client.GroupMetadata()
 		if !ours && settled {
 			return withMessage(kerr.UnknownMemberID, errTakenAway.Error())
-		} else if !ours || id == "" {
+		}
+		if !ours || id == "" {
 			return errors.New("the group is still rebalancing")
 		}
 		// The client's own commit would wait for the end of a rebalance, which may wait for another member's run.
 		request := p.commitRequest(m.group, offset)
-		request.MemberID, request.Generation, request.InstanceID = id, generation, &m.instance
+		request.MemberID = id
+		request.Generation = generation
+		request.InstanceID = &m.instance
 		err := p.commit(ctx, request)
 		if errnoOf(err) == syscall.EBUSY {
 			return errors.New(err.Error()) // Without Kafka's code the error counts as retriable, so the commit is tried in the next generation.
@@ -210,7 +218,8 @@ func (m *member) leave() {
 	m.Hold(-1)
 	m.client.Close()
 	request := kmsg.NewPtrLeaveGroupRequest()
-	request.Group, request.Members = m.group, []kmsg.LeaveGroupRequestMember{{InstanceID: &m.instance}}
+	request.Group = m.group
+	request.Members = []kmsg.LeaveGroupRequestMember{{InstanceID: &m.instance}}
 	_ = m.t.c.attempt(context.Background(), func(ctx context.Context) error { // If this fails, the session times out.
 		_, err := request.RequestWith(ctx, m.t.c.client)
 		return err

@@ -43,7 +43,10 @@ func isMisconfigured(err error) bool {
 
 // shows reports whether the mount has a topic of that name, if the cluster does.
 func (c *Cluster) shows(name string) bool {
-	matches := func(pattern string) bool { ok, _ := path.Match(pattern, name); return ok }
+	matches := func(pattern string) bool {
+		ok, _ := path.Match(pattern, name)
+		return ok
+	}
 	return engine.CheckTopicName(name) == nil && (len(c.opts.Topics) == 0 || slices.ContainsFunc(c.opts.Topics, matches))
 }
 
@@ -139,7 +142,8 @@ func (c *Cluster) refresh(ctx context.Context, names ...string) error {
 		c.confirmDeletions(limited, response, names)
 		c.metadataMu.Lock()
 		defer c.metadataMu.Unlock()
-		if err = c.checkIdentity(response); err == nil {
+		err = c.checkIdentity(response)
+		if err == nil {
 			c.applyMetadata(response, len(names) == 0, asked)
 		}
 	}
@@ -228,14 +232,18 @@ func (c *Cluster) applyMetadata(response *kmsg.MetadataResponse, complete bool, 
 		if m.Topic == nil || m.IsInternal || !c.shows(*m.Topic) {
 			continue
 		}
-		name, err := *m.Topic, kerr.ErrorForCode(m.ErrorCode)
-		t, unknown := c.topics[name], errors.Is(err, kerr.UnknownTopicOrPartition)
-		if listed[name] = true; t != nil && t.askedAt.After(asked) || err != nil && !unknown {
+		name := *m.Topic
+		err := kerr.ErrorForCode(m.ErrorCode)
+		t := c.topics[name]
+		unknown := errors.Is(err, kerr.UnknownTopicOrPartition)
+		listed[name] = true
+		if t != nil && t.askedAt.After(asked) || err != nil && !unknown {
 			continue // A newer response has been applied already, or this one has only an error.
 		}
 		origin := c.originOf(m.TopicID)
 		if t != nil && (unknown || t.origin != origin) {
-			gone, t = append(gone, t), nil
+			gone = append(gone, t)
+			t = nil
 			delete(c.topics, name)
 		}
 		if unknown {

@@ -117,14 +117,17 @@ func (p *remotePartition) listOffset(ctx context.Context, timestamp int64) (int6
 func (p *remotePartition) listOffsetAs(ctx context.Context, timestamp int64, isolation int8) (offset int64, err error) {
 	err = p.askLeader(ctx, func(l leader) error {
 		part := kmsg.NewListOffsetsRequestTopicPartition()
-		part.Partition, part.Timestamp, part.CurrentLeaderEpoch = int32(p.number), timestamp, l.epoch
+		part.Partition = int32(p.number)
+		part.Timestamp = timestamp
+		part.CurrentLeaderEpoch = l.epoch
 		request := kmsg.NewPtrListOffsetsRequest()
 		request.ReplicaID, request.IsolationLevel = -1, isolation
 		request.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: p.topic.name, Partitions: []kmsg.ListOffsetsRequestTopicPartition{part}}}
 		response, err := request.RequestWith(ctx, p.c.client.Broker(int(l.broker)))
 		if err != nil {
 			return err
-		} else if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
+		}
+		if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
 			return errNoAnswer
 		}
 		offset = response.Topics[0].Partitions[0].Offset
@@ -136,7 +139,8 @@ func (p *remotePartition) listOffsetAs(ctx context.Context, timestamp int64, iso
 var errNoAnswer = errors.New("the broker's answer leaves the partition out")
 
 func (p *remotePartition) bounds(ctx context.Context) (start, end int64, err error) {
-	if start, err = p.listOffset(ctx, earliest); err == nil {
+	start, err = p.listOffset(ctx, earliest)
+	if err == nil {
 		end, err = p.listOffset(ctx, latest)
 	}
 	return start, end, err
@@ -181,7 +185,8 @@ func (p *remotePartition) Status(ctx context.Context) (backend.Status, error) {
 		if p.c.opts.ReadUncommitted {
 			isolation = readUncommitted
 		}
-		if start, err = p.listOffset(ctx, earliest); err == nil {
+		start, err = p.listOffset(ctx, earliest)
+		if err == nil {
 			end, err = p.listOffsetAs(ctx, latest, isolation)
 		}
 		return err

@@ -63,7 +63,8 @@ func (d delivery) mayBeStored() bool {
 // produce sends batches in order. It returns how many the cluster has, and the offset after them if the
 // broker tells that. The caller holds p.producer.mu.
 func (p *remotePartition) produce(batches ...record.Batch) (stored int, end int64, err error) {
-	pr, timeout := &p.producer, cmp.Or(p.c.opts.WriteTimeout, defaultPatience)
+	pr := &p.producer
+	timeout := cmp.Or(p.c.opts.WriteTimeout, defaultPatience)
 	doubtful := 0 // The batches from stored up to this index have an unknown outcome.
 	since := time.Now()
 	for stored < len(batches) {
@@ -76,7 +77,9 @@ func (p *remotePartition) produce(batches ...record.Batch) (stored int, end int6
 		})
 		for len(deliveries) > 0 && deliveries[0].err == nil {
 			count := batches[stored].Count()
-			pr.sequence, pr.answeredAt, since = (pr.sequence+count)&math.MaxInt32, time.Now(), time.Now()
+			pr.sequence = (pr.sequence + count) & math.MaxInt32
+			pr.answeredAt = time.Now()
+			since = time.Now()
 			if base := deliveries[0].base; base >= 0 {
 				end = base + int64(count)
 			}
@@ -91,7 +94,8 @@ func (p *remotePartition) produce(batches ...record.Batch) (stored int, end int6
 				doubtful = max(doubtful, stored+i+1)
 			}
 		}
-		cause, unsure := deliveries[0].err, batches[stored:max(stored, doubtful)]
+		cause := deliveries[0].err
+		unsure := batches[stored:max(stored, doubtful)]
 		if left := timeout - time.Since(since); !p.prepareRetry(cause, len(unsure) > 0, left) {
 			err = p.explainFailure(cause, unsure, timeout)
 			break
@@ -188,7 +192,8 @@ func (p *remotePartition) deliver(ctx context.Context, batches []record.Batch) [
 	if time.Since(pr.answeredAt) > rememberedFor {
 		batches = batches[:1]
 	}
-	deliveries, sequence := make([]delivery, min(len(batches), maxUnderWay)), pr.sequence
+	deliveries := make([]delivery, min(len(batches), maxUnderWay))
+	sequence := pr.sequence
 	var sending sync.WaitGroup
 	defer sending.Wait()
 	for i := range deliveries {
@@ -199,10 +204,14 @@ func (p *remotePartition) deliver(ctx context.Context, batches []record.Batch) [
 		settled, settle := context.WithCancel(context.Background())
 		sending.Go(func() {
 			defer settle()
-			base, err := p.request(ctx, l, id, batches[i], func() { written.Store(true); settle() })
+			base, err := p.request(ctx, l, id, batches[i], func() {
+				written.Store(true)
+				settle()
+			})
 			deliveries[i] = delivery{base, written.Load(), err}
 		})
-		if <-settled.Done(); !written.Load() {
+		<-settled.Done()
+		if !written.Load() {
 			return deliveries[:i+1]
 		}
 	}
@@ -220,13 +229,16 @@ func (p *remotePartition) askForIdentity(ctx context.Context) error {
 		return err
 	}
 	pr := &p.producer
-	pr.identity, pr.sequence, pr.answeredAt = &record.Producer{ID: response.ProducerID, Epoch: response.ProducerEpoch}, 0, time.Time{}
+	pr.identity = &record.Producer{ID: response.ProducerID, Epoch: response.ProducerEpoch}
+	pr.sequence = 0
+	pr.answeredAt = time.Time{}
 	return nil
 }
 
 func (p *remotePartition) request(ctx context.Context, l leader, id [16]byte, batch record.Batch, onWrite func()) (base int64, err error) {
 	request := kmsg.NewPtrProduceRequest()
-	request.Acks, request.TimeoutMillis = -1, int32(requestTimeout/time.Millisecond)
+	request.Acks = -1
+	request.TimeoutMillis = int32(requestTimeout / time.Millisecond)
 	request.Topics = []kmsg.ProduceRequestTopic{{Topic: p.topic.name, TopicID: id, Partitions: []kmsg.ProduceRequestTopicPartition{
 		{Partition: int32(p.number), Records: batch},
 	}}}
@@ -239,9 +251,11 @@ func (p *remotePartition) request(ctx context.Context, l leader, id [16]byte, ba
 		return -1, errNoAnswer
 	}
 	answer := topics[0].Partitions[0]
-	if err = kerr.ErrorForCode(answer.ErrorCode); errors.Is(err, kerr.DuplicateSequenceNumber) {
+	err = kerr.ErrorForCode(answer.ErrorCode)
+	if errors.Is(err, kerr.DuplicateSequenceNumber) {
 		return -1, nil
-	} else if answer.ErrorMessage != nil {
+	}
+	if answer.ErrorMessage != nil {
 		err = withMessage(err, *answer.ErrorMessage)
 	}
 	return answer.BaseOffset, err

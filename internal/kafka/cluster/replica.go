@@ -86,7 +86,8 @@ func (p *remotePartition) openReplica() (*replica, error) {
 		if err != nil {
 			return nil, err
 		}
-		if log, err = local.CreatePartition(p.number); err != nil {
+		log, err = local.CreatePartition(p.number)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -103,7 +104,8 @@ func (p *remotePartition) openReplica() (*replica, error) {
 		r.latest.dropped = true
 		return r, nil
 	}
-	if p.replica, p.topic.used = r, true; c.opts.Resuming {
+	p.replica, p.topic.used = r, true
+	if c.opts.Resuming {
 		c.unfetched[r] = unknownEnd
 	}
 	c.assignFetchers()
@@ -195,7 +197,8 @@ func (f localFault) Unwrap() error { return f.error }
 
 // catchUp waits until the replica has all that the cluster has now, and starts where the cluster does.
 func (r *replica) catchUp(ctx context.Context) error {
-	p, had := r.p, r.log.LogEnd()
+	p := r.p
+	had := r.log.LogEnd()
 	var start, end int64
 	err := p.topic.ask(ctx, "learn where the partition ends", func(limited context.Context) (err error) {
 		start, end, err = p.bounds(limited)
@@ -220,17 +223,20 @@ func (r *replica) catchUp(ctx context.Context) error {
 // if the replica is dropped. It gives up on one that does not grow, unless a quota is the cause.
 func (r *replica) await(ctx context.Context, offset int64, epoch int32) error {
 	c := r.p.c
-	reached, since := r.log.LogEnd(), time.Now()
+	reached := r.log.LogEnd()
+	since := time.Now()
 	for {
 		seen, changed := r.watch()
-		now, down := r.log.LogEnd(), c.unreachable()
+		now := r.log.LogEnd()
+		down := c.unreachable()
 		switch {
 		case seen.dropped || seen.sound && seen.epoch >= epoch && now >= offset:
 			return nil
 		case isLasting(seen.lastErr):
 			return seen.lastErr
 		case now > reached:
-			reached, since = now, time.Now()
+			reached = now
+			since = time.Now()
 		case down != nil:
 			return down
 		case r.p.isFetchThrottled():
@@ -264,7 +270,8 @@ var errStopped = fault.New(syscall.EIO, "the daemon is stopping")
 
 // followStart deletes the records below start, which the cluster has deleted. The caller holds logMu.
 func (r *replica) followStart(start int64) error {
-	if start = min(start, r.log.LogEnd()); start <= r.log.Start() {
+	start = min(start, r.log.LogEnd())
+	if start <= r.log.Start() {
 		return nil
 	}
 	return asLocal(r.log.StartAt(start))

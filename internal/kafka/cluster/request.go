@@ -190,7 +190,8 @@ func (c *Cluster) askAnyBroker(ctx context.Context, names []string) (*kmsg.Metad
 		err      error
 	}
 	others := slices.Concat(c.client.DiscoveredBrokers(), c.client.SeedBrokers())
-	answers, awaited := make(chan answer, 1+len(others)), 0
+	answers := make(chan answer, 1+len(others))
+	awaited := 0
 	ask := func(broker kmsg.Requestor) {
 		awaited++
 		go func() {
@@ -207,7 +208,8 @@ func (c *Cluster) askAnyBroker(ctx context.Context, names []string) (*kmsg.Metad
 			if a.err == nil || isMisconfigured(a.err) {
 				return a.response, a.err
 			}
-			failure, awaited = cmp.Or(failure, a.err), awaited-1
+			failure = cmp.Or(failure, a.err)
+			awaited = awaited - 1
 		case <-impatience:
 		}
 		for _, broker := range others {

@@ -93,7 +93,8 @@ func (t *topic) ensureLocal() (*engine.Topic, error) {
 	local, err := t.c.store.Topic(t.name)
 	if err == nil && local.Origin() == t.origin {
 		return local, nil
-	} else if err == nil {
+	}
+	if err == nil {
 		err = dropReplicas(local)
 	} else {
 		local, err = t.c.store.CreateTopic(t.name)

@@ -35,7 +35,8 @@ func (c *Cluster) unfetchedAt(path string) map[*replica]int64 {
 
 func (c *Cluster) LacksWritten(path string) (lacks, throttled bool) {
 	for r := range c.unfetchedAt(path) {
-		lacks, throttled = true, throttled || r.p.isFetchThrottled()
+		lacks = true
+		throttled = throttled || r.p.isFetchThrottled()
 	}
 	return lacks, throttled
 }

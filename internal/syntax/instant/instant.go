@@ -124,8 +124,12 @@ func parseEpoch(s, whole, fraction string) (Time, error) {
 }
 
 func parseCalendar(fields []string, local *time.Location) (Time, error) {
-	year, month, day := number[int](fields[1]), number[time.Month](fields[2]), number[int](fields[3])
-	hour, minute, second := number[int](fields[4]), number[int](fields[5]), number[int](fields[6])
+	year := number[int](fields[1])
+	month := number[time.Month](fields[2])
+	day := number[int](fields[3])
+	hour := number[int](fields[4])
+	minute := number[int](fields[5])
+	second := number[int](fields[6])
 	fraction, zone := fields[7], fields[8]
 
 	date := time.Date(year, month, day, 0, 0, 0, 0, time.UTC)
@@ -161,7 +165,8 @@ func localOffset(wall int64, local *time.Location) int64 {
 		_, offset := time.Unix(unix, 0).In(local).Zone()
 		return int64(offset)
 	}
-	before, after := offsetAt(wall-day), offsetAt(wall+day)
+	before := offsetAt(wall - day)
+	after := offsetAt(wall + day)
 	if offsetAt(wall-before) != before && offsetAt(wall-after) == after {
 		return after
 	}

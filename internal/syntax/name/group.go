@@ -22,7 +22,8 @@ var shortened = regexp.MustCompile(`^[\w%-]{100}%%[0-9a-f]{32}$`)
 func CursorOf(group string) string {
 	if isPlainCursor(group) && len(group) <= longestCursor {
 		return group
-	} else if group == "" {
+	}
+	if group == "" {
 		return "%"
 	}
 	var encoded strings.Builder

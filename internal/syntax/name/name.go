@@ -44,7 +44,8 @@ func parse(s string, now time.Time, formats []string) (n Name, err error) {
 	if s != "log" && !strings.HasPrefix(s, "log.") && !strings.HasPrefix(s, "@") {
 		return n, errors.New("it is neither log nor an @ name")
 	}
-	if s, err = n.cutSuffixes(s, formats); err != nil {
+	s, err = n.cutSuffixes(s, formats)
+	if err != nil {
 		return n, err
 	}
 	points, isRange := strings.CutPrefix(s, "@")
@@ -56,10 +57,12 @@ func parse(s string, now time.Time, formats []string) (n Name, err error) {
 		if s != "log" {
 			return n, fmt.Errorf("unknown suffix %q", s[len("log"):])
 		}
-		n.Log, n.From = true, Point{Kind: Start}
+		n.Log = true
+		n.From = Point{Kind: Start}
 		return n, nil
 	}
-	if n.From, err = parsePoint(from, now); err != nil || !bounded {
+	n.From, err = parsePoint(from, now)
+	if err != nil || !bounded {
 		return n, err
 	}
 	end, err := parseTo(n.From, from, to, now)

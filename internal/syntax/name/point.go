@@ -71,7 +71,8 @@ func parseTo(from Point, fromText, s string, now time.Time) (Point, error) {
 		ms, isLength := settings.ParseMillis(amount)
 		if !isLength {
 			return parseNumber(Ahead, amount, s)
-		} else if from.Kind != Time {
+		}
+		if from.Kind != Time {
 			return Point{}, fmt.Errorf("%q is a length of time, so the range must start at ts=TIME", s)
 		}
 		return Point{Kind: Time, N: from.N + min(ms, math.MaxInt64-max(from.N, 0))}, nil

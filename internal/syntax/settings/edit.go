@@ -108,7 +108,8 @@ func (e *Edit) withoutUnedited(written []assignment) []assignment {
 		shown[strings.TrimSpace(line)] = true
 	}
 	var edited []assignment
-	repeated, named := map[string]bool{}, map[string]bool{}
+	repeated := map[string]bool{}
+	named := map[string]bool{}
 	for _, a := range written {
 		named[a.key] = true
 		if shown[a.spelled] {

@@ -62,7 +62,8 @@ func parseAssignment(check checker, text string) (assignment, error) {
 	a.spelled = a.key + "=" + a.value
 	var err error
 	if name, ok := brokerNames[a.key]; ok {
-		if a.value, err = inOwnUnit(a.key, a.value, name.unitMs); err != nil {
+		a.value, err = inOwnUnit(a.key, a.value, name.unitMs)
+		if err != nil {
 			return assignment{}, err
 		}
 		a.key, a.unitMs = name.key, name.unitMs

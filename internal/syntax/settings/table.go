@@ -124,7 +124,8 @@ func getRatio(s *Settings) string { return strconv.FormatFloat(s.MinCleanableDir
 var compressions = []string{"producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"}
 
 func setCompression(s *Settings, value string) bool {
-	if value = strings.ToLower(value); !slices.Contains(compressions, value) {
+	value = strings.ToLower(value)
+	if !slices.Contains(compressions, value) {
 		return false
 	}
 	s.Compression = value

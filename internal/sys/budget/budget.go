@@ -90,11 +90,14 @@ func (b *Budget) Finish(item *Item) {
 
 func (b *Budget) keep(item *Item, size int, inUse bool) {
 	b.queueOf(item).unlink(item)
-	item.size, item.period, item.crowdedOut = size, b.period, inUse
+	item.size = size
+	item.period = b.period
+	item.crowdedOut = inUse
 	q := b.queueOf(item)
 	q.dropWhile(func(*Item) bool { return q.used+size > q.limit })
 	q.items.Push(&item.link, item)
-	if q.used += size; b.timer == nil {
+	q.used += size
+	if b.timer == nil {
 		b.timer = b.clock.AfterFunc(idlePeriod, b.dropIdle)
 	}
 }
@@ -125,7 +128,8 @@ func (b *Budget) dropIdle() {
 	b.period++
 	b.timer = nil
 	for _, q := range b.queues() {
-		if q.dropWhile(b.isIdle); b.timer == nil && !q.items.IsEmpty() {
+		q.dropWhile(b.isIdle)
+		if b.timer == nil && !q.items.IsEmpty() {
 			b.timer = b.clock.AfterFunc(idlePeriod, b.dropIdle)
 		}
 	}

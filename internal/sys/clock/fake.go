@@ -39,7 +39,8 @@ func (c *Fake) Clone() *Fake {
 func (c *Fake) Suspend(d time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.wall, c.asleep = c.wall.Add(d), c.asleep+d
+	c.wall = c.wall.Add(d)
+	c.asleep = c.asleep + d
 }
 
 // Uptime returns how far Advance and Suspend have moved the clock.
@@ -85,7 +86,8 @@ func (c *Fake) Advance(d time.Duration) {
 
 func (c *Fake) passUntil(steady time.Time) {
 	if d := steady.Sub(c.steady); d > 0 {
-		c.steady, c.wall = steady, c.wall.Add(d)
+		c.steady = steady
+		c.wall = c.wall.Add(d)
 	}
 }
 

@@ -39,13 +39,19 @@ func (f *Fence) do(call func() error) error {
 
 // OpenFile implements FS.
 func (f *Fence) OpenFile(path string, flag int) (file File, err error) {
-	err = f.do(func() (err error) { file, err = f.FS.OpenFile(path, flag); return err })
+	err = f.do(func() (err error) {
+		file, err = f.FS.OpenFile(path, flag)
+		return err
+	})
 	return file, err
 }
 
 // Stat implements FS.
 func (f *Fence) Stat(path string) (info fs.FileInfo, err error) {
-	err = f.do(func() (err error) { info, err = f.FS.Stat(path); return err })
+	err = f.do(func() (err error) {
+		info, err = f.FS.Stat(path)
+		return err
+	})
 	return info, err
 }
 

@@ -88,7 +88,8 @@ func (m *Meter) Used(account string) int64 {
 // The callers of charge, addDir, sizeOf and resize hold mu.
 
 func (m *Meter) charge(account string, bytes int64) {
-	if m.accounts[account] += bytes; m.accounts[account] == 0 {
+	m.accounts[account] += bytes
+	if m.accounts[account] == 0 {
 		delete(m.accounts, account)
 	}
 	m.total.Add(bytes)
@@ -102,7 +103,8 @@ func (m *Meter) addDir(path, name string) {
 // sizeOf returns the entry that counts a file's size. For a path outside the root, the entry belongs to no
 // account.
 func (m *Meter) sizeOf(path string) *meteredSize {
-	dir, name := m.dirs[filepath.Dir(path)], filepath.Base(path)
+	dir := m.dirs[filepath.Dir(path)]
+	name := filepath.Base(path)
 	if dir == nil {
 		return new(meteredSize)
 	}
@@ -113,7 +115,8 @@ func (m *Meter) sizeOf(path string) *meteredSize {
 }
 
 func (m *Meter) resize(size *meteredSize, bytes int64) {
-	if bytes = (bytes + blockSize - 1) / blockSize * blockSize; size.dir != nil {
+	bytes = (bytes + blockSize - 1) / blockSize * blockSize
+	if size.dir != nil {
 		m.charge(size.account, bytes-size.bytes)
 	}
 	size.bytes = bytes
@@ -148,7 +151,8 @@ func (m *Meter) OpenFile(path string, flag int) (File, error) {
 	}
 	err = m.after(err, func() {
 		size := m.sizeOf(path)
-		if f = (meteredFile{f, m, size}); flag&os.O_TRUNC != 0 {
+		f = (meteredFile{f, m, size})
+		if flag&os.O_TRUNC != 0 {
 			m.resize(size, 0)
 		}
 	})
@@ -188,7 +192,8 @@ func (m *Meter) Rename(from, to string) error {
 		}
 		size := m.take(from)
 		m.take(to)
-		if size.dir = m.dirs[filepath.Dir(to)]; size.dir != nil {
+		size.dir = m.dirs[filepath.Dir(to)]
+		if size.dir != nil {
 			size.dir.files[filepath.Base(to)] = size
 			size.account = m.accountOf(size.dir.name, filepath.Base(to))
 			m.charge(size.account, size.bytes)

@@ -132,11 +132,14 @@ func (d *Disk) at(op Op, path string, do func(dir *node, name string, n *node) e
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	dir, name, n := d.root, "", d.root
+	dir := d.root
+	name := ""
+	n := d.root
 	for name = range strings.FieldsFuncSeq(path, func(r rune) bool { return r == '/' }) {
 		if n == nil {
 			return pathError(op, path, syscall.ENOENT)
-		} else if !n.isDir() {
+		}
+		if !n.isDir() {
 			return pathError(op, path, syscall.ENOTDIR)
 		}
 		dir, n = n, n.entries[name]
@@ -286,7 +289,8 @@ func (d *Disk) Lock(path string) (held io.Closer, err error) {
 		if n.locked {
 			return syscall.EBUSY
 		}
-		n.locked, held = true, &lock{d.newHandle(n)}
+		n.locked = true
+		held = &lock{d.newHandle(n)}
 		return nil
 	})
 	return held, err

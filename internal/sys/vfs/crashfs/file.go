@@ -44,7 +44,10 @@ func (h *handle) Close() error {
 type lock struct{ handle }
 
 func (l *lock) Close() error {
-	_ = l.use(func(n *node) error { n.locked = false; return nil })
+	_ = l.use(func(n *node) error {
+		n.locked = false
+		return nil
+	})
 	return l.handle.Close()
 }
 
@@ -55,7 +58,10 @@ type mapping struct {
 
 // Bytes panics where a real mapping would fault.
 func (m *mapping) Bytes() (data []byte) {
-	err := m.use(func(n *node) error { data = n.cached; return nil })
+	err := m.use(func(n *node) error {
+		data = n.cached
+		return nil
+	})
 	if err != nil || len(data) < m.size {
 		panic("crashfs: the mapping is closed, or reaches past its file's end")
 	}
@@ -150,7 +156,10 @@ func (f *file) Close() error {
 
 // DropCleanPages serves vfs.DropCleanPages.
 func (f *file) DropCleanPages(from int64) {
-	_ = f.use(func(n *node) error { n.dropCleanPages(int(from)); return nil })
+	_ = f.use(func(n *node) error {
+		n.dropCleanPages(int(from))
+		return nil
+	})
 }
 
 // firstDescriptor is far above any real one, so a system call that is given one fails.

@@ -91,8 +91,10 @@ func (n *node) move(m move) {
 }
 
 func (n *node) sync() {
-	n.stored, n.writes = applied(n.stored, n.writes), nil
-	n.storedEntries, n.moves = maps.Clone(n.entries), nil
+	n.stored = applied(n.stored, n.writes)
+	n.writes = nil
+	n.storedEntries = maps.Clone(n.entries)
+	n.moves = nil
 }
 
 // failSync acts as Linux does after a failed fsync: reads still show the data, but no sync will store it.
