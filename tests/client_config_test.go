@@ -15,7 +15,7 @@ func TestClientConfigNeverFallsBackToPlaintext(t *testing.T) {
 		"":                          "has no client setting",
 		"# security.protocol=ssl\n": "has no client setting",
 		"USER=orders\nPASSWORD=x\n": "has no client setting",
-		"\xff\xfes\x00s\x00=\x00":   "UTF-16",
+		"s\x00s\x00=\x00":           "UTF-16",
 	} {
 		check(t, os.WriteFile(s.dir+"/client.properties", []byte(text), 0o600))
 		s.wantFailure(mount+plaintext.brokers, 1, cause)
