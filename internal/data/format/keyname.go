@@ -11,7 +11,7 @@ import (
 // KeyNames shows a record as its key's file name and a newline. No segment has an index of it.
 var KeyNames = register(&Format{
 	Name:     "key-names",
-	Render:   func(dst []byte, r *record.Record) []byte { return append(AppendKeyName(dst, r.Key), '\n') },
+	Render:   func(dst []byte, r *record.Record) []byte { return append(appendKeyName(dst, r.Key), '\n') },
 	Internal: true, ReadOnly: true,
 })
 
@@ -19,9 +19,9 @@ var KeyNames = register(&Format{
 // encoded.
 const emptyKeyName = "%"
 
-// AppendKeyName appends the file name that stands for a key. It percent-encodes /, %, control
+// appendKeyName appends the file name that stands for a key. It percent-encodes /, %, control
 // characters, bytes that are not UTF-8, and the dots of . and .. alone.
-func AppendKeyName(dst, key []byte) []byte {
+func appendKeyName(dst, key []byte) []byte {
 	if len(key) == 0 {
 		return append(dst, emptyKeyName...)
 	}
@@ -41,7 +41,7 @@ func AppendKeyName(dst, key []byte) []byte {
 	return dst
 }
 
-// KeyOfName is the reverse of AppendKeyName. Any byte may be encoded, and a % with no two digits after it is itself.
+// KeyOfName is the reverse of appendKeyName. Any byte may be encoded, and a % with no two digits after it is itself.
 func KeyOfName(name string) []byte {
 	key := []byte{}
 	for i := 0; i < len(name) && name != emptyKeyName; i++ {

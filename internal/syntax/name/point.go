@@ -117,7 +117,7 @@ func parsePoint(s string, now time.Time) (Point, error) {
 		return Point{Kind: Time, N: t.Ceil()}, err
 	}
 	if cursor, ok := strings.CutPrefix(s, "cursor="); ok {
-		if !ValidCursor(cursor) {
+		if !isValidCursor(cursor) {
 			return Point{}, fmt.Errorf("%q is not a cursor's name, which is made of %s", cursor, cursorRule)
 		}
 		return Point{Kind: Cursor, Cursor: cursor}, nil
@@ -160,9 +160,9 @@ func parseNumber(kind Kind, digits, point string) (Point, error) {
 
 const cursorRule = "letters, digits, _ and -, with single dots between them, and does not end in a suffix such as .jsonl or .follow"
 
-// ValidCursor reports whether s follows cursorRule, or is what CursorOf makes of a group's id. It is
+// isValidCursor reports whether s follows cursorRule, or is what CursorOf makes of a group's id. It is
 // then unambiguous in an @ name.
-func ValidCursor(s string) bool {
+func isValidCursor(s string) bool {
 	_, isGroup := GroupOf(s)
 	return isPlainCursor(s) || isGroup || shortened.MatchString(s)
 }

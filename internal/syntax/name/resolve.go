@@ -106,7 +106,7 @@ func (p Point) Moves() bool { return p.Kind != Offset && p.Kind != Cursor }
 
 // CheckCursor fails with EINVAL unless s can be a cursor's name.
 func CheckCursor(s string) error {
-	if !ValidCursor(s) || len(s) > longestCursor {
+	if !isValidCursor(s) || len(s) > longestCursor {
 		return fault.New(syscall.EINVAL, "%.80q is no cursor name; one has 1 to 200 %s", s, cursorRule)
 	}
 	return nil
