@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,11 +13,10 @@ import (
 
 	"topicfs/internal/daemon"
 	"topicfs/internal/syntax/settings"
-	"topicfs/internal/syntax/unit"
 	"topicfs/internal/sys/fault"
 )
 
-// mountCommand needs the whole command line, to repeat it in the background.
+// mountCommand is given the whole command line, which it runs again to start the daemon in the background.
 func mountCommand(args []string) *cli.Command {
 	return &cli.Command{
 		Name:      "mount",
@@ -53,7 +53,8 @@ topicfs mount ~/topics --listen 9092`,
 			case daemon.InBackground():
 				return daemon.ServeInBackground(config, buildVersion())
 			}
-			if err = daemon.StartInBackground(args, c.App.Writer); errors.Is(err, daemon.ErrExplained) {
+			err = daemon.StartInBackground(args, c.App.Writer)
+			if errors.Is(err, daemon.ErrExplained) {
 				return exitStatus(1)
 			}
 			return err
@@ -77,21 +78,21 @@ func readMaxBytes(c *cli.Context) (*int64, error) {
 	return &size, nil
 }
 
-// readDuration reads a flag that takes a length of time.
 func readDuration(c *cli.Context, flag string) (time.Duration, error) {
-	length, ok := unit.Interval(c.String(flag))
-	if !ok || length <= 0 {
+	const longest = math.MaxInt64 / int64(time.Millisecond)
+	ms, ok := settings.ParseMillis(c.String(flag))
+	if !ok || ms < 1 || ms > longest {
 		return 0, usagef(c, "--%s %q is no length of time above 0 and up to 292 years; use one such as 30s, 5m or 1d12h", flag, c.String(flag))
 	}
-	return length, nil
+	return time.Duration(ms) * time.Millisecond, nil
 }
 
-// parseSize takes a bare number for bytes.
+// parseSize parses a size with a unit, or a bare number of bytes.
 func parseSize(text string) (int64, bool) {
-	if size, ok := unit.Bytes(text); ok {
+	if size, ok := settings.ParseBytes(text); ok {
 		return size, true
 	}
-	return unit.Bytes(text + "b")
+	return settings.ParseBytes(text + "b")
 }
 
 func readUncommittedFlag() cli.Flag {
@@ -133,9 +134,11 @@ func readMountFlags(c *cli.Context) (*daemon.Config, error) {
 	if err := readClusterFlags(c, config); err != nil {
 		return nil, err
 	}
-	if maxBytes, err := readMaxBytes(c); err != nil {
+	maxBytes, err := readMaxBytes(c)
+	if err != nil {
 		return nil, err
-	} else if maxBytes != nil {
+	}
+	if maxBytes != nil {
 		config.MaxBytes = *maxBytes
 	}
 	if err := config.CheckMaxBytes(); err != nil {
@@ -147,7 +150,8 @@ func readMountFlags(c *cli.Context) (*daemon.Config, error) {
 		if c.IsSet("data") {
 			return nil, usagef(c, "--data needs a directory")
 		}
-		if dataDir, err = defaultDataDir(); err != nil {
+		dataDir, err = defaultDataDir()
+		if err != nil {
 			return nil, err
 		}
 	}

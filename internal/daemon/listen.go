@@ -50,7 +50,7 @@ func (w *worker) newBroker(owner backend.Backend) *broker.Server {
 		Advertise: w.Advertise,
 		OpenToAll: w.OpenToAll,
 		ClusterID: base64.RawURLEncoding.EncodeToString(id[:16]),
-		Stash:     w.link.Stash(),
+		Handover:  w.link.Stash(),
 		Report:    w.journal.ReportClient,
 	})
 }

@@ -14,7 +14,7 @@ import (
 )
 
 func (l *lab) newListener() (*daemon, broker) {
-	d := l.newDaemonWith("--listen", "0")
+	d := l.newDaemon("--listen", "0")
 	var about struct{ Listen string }
 	check(json.Unmarshal(must(os.ReadFile(filepath.Join(d.mountpoint, ".daemon"))), &about))
 	return d, l.brokerAt(about.Listen)
@@ -33,7 +33,7 @@ func (b broker) singleAppender() func() float64 {
 	return func() float64 { return median(timeEach(b.lab.scaled(5000), s.appendOne)) }
 }
 
-// bareClient touches no record, as a mirror need not, and reuses its memory. An ordinary client spends far
+// bareClient moves whole batches without decoding them, and reuses its memory. An ordinary client spends far
 // more on each record than a broker does, and so hides the broker's own rate.
 type bareClient struct {
 	net.Conn
@@ -63,7 +63,8 @@ func (c *bareClient) ask(request kmsg.Request) kmsg.Response {
 // fetchBatches calls visit with each batch of the corpus.
 func (s kafkaStream) fetchBatches(c *bareClient, visit func(batch []byte)) {
 	const lengthAt, lastDeltaAt, prefix = 8, 23, 12
-	request, part := kmsg.NewPtrFetchRequest(), kmsg.NewFetchRequestTopicPartition()
+	request := kmsg.NewPtrFetchRequest()
+	part := kmsg.NewFetchRequestTopicPartition()
 	request.Version, part.PartitionMaxBytes = 12, 1<<20
 	request.Topics = []kmsg.FetchRequestTopic{{Topic: s.topic, Partitions: []kmsg.FetchRequestTopicPartition{part}}}
 	for next := &request.Topics[0].Partitions[0].FetchOffset; *next < int64(s.lab.corpus().count); {
@@ -73,11 +74,13 @@ func (s kafkaStream) fetchBatches(c *bareClient, visit func(batch []byte)) {
 			size := prefix + int(binary.BigEndian.Uint32(rest[lengthAt:]))
 			if size > len(rest) {
 				break
-			} else if first := int64(binary.BigEndian.Uint64(rest)); first != *next {
+			}
+			if first := int64(binary.BigEndian.Uint64(rest)); first != *next {
 				failf("got offset %d in place of %d", first, *next)
 			}
 			visit(rest[:size])
-			*next, rest = *next+int64(binary.BigEndian.Uint32(rest[lastDeltaAt:]))+1, rest[size:]
+			*next = *next + int64(binary.BigEndian.Uint32(rest[lastDeltaAt:])) + 1
+			rest = rest[size:]
 		}
 	}
 }
@@ -91,7 +94,8 @@ func (b broker) loadedStream() kafkaStream {
 }
 
 func (b broker) batchReader() func() float64 {
-	s, c := b.loadedStream(), b.newBareClient()
+	s := b.loadedStream()
+	c := b.newBareClient()
 	return func() float64 {
 		return float64(b.lab.corpus().count) / timed(func() { s.fetchBatches(c, func([]byte) {}) })
 	}
@@ -100,7 +104,7 @@ func (b broker) batchReader() func() float64 {
 func (b broker) batchAppender() func() float64 {
 	var batches [][]byte
 	c := b.newBareClient()
-	b.loadedStream().fetchBatches(c, func(batch []byte) { batches = append(batches, slices.Concat(make([]byte, 8), batch[8:])) }) // at offset 0
+	b.loadedStream().fetchBatches(c, func(batch []byte) { batches = append(batches, slices.Concat(make([]byte, 8), batch[8:])) }) // A producer's batch starts at offset 0.
 	return func() float64 {
 		s := b.newStream()
 		seconds := timed(func() {
@@ -121,7 +125,7 @@ func cpuOfListener(l *lab) contenders {
 	round := func(b broker, pids ...int) func() float64 {
 		return func() float64 {
 			before := cpuSeconds(pids)
-			b.kcatAppender()() // it fetches them too, to check them
+			b.kcatAppender()() // This also fetches the records, to check them.
 			return (cpuSeconds(pids) - before) / float64(l.corpus().count)
 		}
 	}

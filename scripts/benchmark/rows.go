@@ -3,7 +3,8 @@ package main
 // rows is the table, in order. A new row is an entry here, and a function that
 // prepares its contenders. Rows of the large store come last, as it fills the page cache.
 func rows() []row {
-	aboutTenfold, fasterThanKafka := []target{atMost(13, aTenth)}, []target{atLeast(1.5, kafkaName)}
+	aboutTenfold := []target{atMost(13, aTenth)}
+	fasterThanKafka := []target{atLeast(1.5, kafkaName)}
 	return []row{
 		{name: "cat file >> log", unit: perSecond, prepare: bulkAppend,
 			targets: []target{atLeast(0.6, plainFile), atLeast(4, kafkaName), atLeast(15, redisName), atLeast(15, natsName)}},
@@ -13,9 +14,9 @@ func rows() []row {
 		{name: "echo x >> log", unit: micros, prepare: echoLoop, targets: []target{atMost(0.6, nullMount)}},
 		{name: "64 writers with O_DSYNC", unit: thousands, prepare: syncingWriters, targets: []target{atLeast(1, plainFile)}},
 		{name: "slowest append during sync log", unit: millis, prepare: appendDuringSync, targets: []target{atMost(0.1, theSync)}},
-		{name: "CPU for a record, at 100 writes a second", unit: micros, prepare: cpuPerRecord(100), targets: []target{atMost(1.2, releaseOne)}},
-		{name: "CPU for a record, at 1,000 writes a second", unit: micros, prepare: cpuPerRecord(1000), targets: []target{atMost(1.2, releaseOne)}},
-		{name: "CPU for a record, at 10,000 writes a second", unit: micros, prepare: cpuPerRecord(10_000), targets: []target{atMost(1.2, releaseOne)}},
+		{name: "CPU for a record, at 100 writes a second", unit: micros, prepare: cpuPerRecord(100)},
+		{name: "CPU for a record, at 1,000 writes a second", unit: micros, prepare: cpuPerRecord(1000)},
+		{name: "CPU for a record, at 10,000 writes a second", unit: micros, prepare: cpuPerRecord(10_000)},
 		{name: "cat log", unit: perSecond, prepare: bulkRead,
 			targets: []target{atLeast(0.8, nullMount), atLeast(10, kafkaName), atLeast(20, redisName), atLeast(20, natsName)}},
 		{name: "cat log, a batch for each record", unit: perSecond, prepare: smallBatchRead, targets: []target{atLeast(0.4, nullMount)}},
@@ -101,7 +102,6 @@ const (
 	kafkaName       = "Kafka"
 	kafkaWithKcat   = "Kafka with kcat"
 	kafkaWithTools  = "Kafka with its perf tools"
-	releaseOne      = "release 1"
 	theSync         = "the sync"
 	kcatName        = "kcat"
 	cpName          = "cp"

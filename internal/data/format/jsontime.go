@@ -24,7 +24,8 @@ func (s *jsonReader) timestamp(r *record.Record) (number []byte) {
 	}
 	if s.peek() != '"' {
 		start := s.at
-		if r.Timestamp, r.Stamped = s.integer(); !r.Stamped {
+		r.Timestamp, r.Stamped = s.integer()
+		if !r.Stamped {
 			s.raw()
 		}
 		return s.line[start:s.at]
@@ -46,7 +47,7 @@ func (s *jsonReader) resolveNumericTimestamp(r *record.Record, number []byte, is
 	if r.Stamped && r.Timestamp >= earliestSeconds && r.Timestamp < 1e10 {
 		ms = 1000 * r.Timestamp
 	} else if !r.Stamped && bytes.IndexByte(number, '.') == len("1262304000") {
-		t, _ := instant.Parse(string(number), time.Time{}) // a failure gives 0, which is out of range
+		t, _ := instant.Parse(string(number), time.Time{}) // A failure gives 0, which the check below rejects.
 		ms = t.Millis
 	}
 	if !isCopy && ms >= 1000*earliestSeconds && ms <= time.Now().Add(clockSkew).UnixMilli() {

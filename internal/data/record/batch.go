@@ -69,7 +69,8 @@ func Size(prefix []byte) (int, error) {
 
 // Plausible reports whether a batch could start with prefix.
 func Plausible(prefix []byte) bool {
-	size, magic := claimedSize(prefix), int64(prefix[atMagic])
+	size := claimedSize(prefix)
+	magic := int64(prefix[atMagic])
 	return size <= MaxSize && (magic == 2 && size >= HeaderSize || magic < 2 && size >= minLegacySize+8*magic)
 }
 
@@ -116,7 +117,8 @@ func (c *Checksum) Matches() bool { return c.sum == c.want }
 // Check verifies the CRC.
 func (b Batch) Check() error {
 	c := NewChecksum(b)
-	if c.Add(b[c.From:]); !c.Matches() {
+	c.Add(b[c.From:])
+	if !c.Matches() {
 		return ErrChecksum
 	}
 	return nil
@@ -132,7 +134,8 @@ func (b Batch) attributes() uint16 {
 	return be.Uint16(b[atAttributes:])
 }
 
-// lastDelta is 0 in the old formats, whose offset field is the last offset.
+// lastDelta is how far the last offset lies beyond the offset field. It is 0 in formats v0 and v1, whose
+// offset field is the last offset.
 func (b Batch) lastDelta() int64 {
 	if b.Magic() < 2 {
 		return 0
@@ -168,7 +171,7 @@ func (b Batch) MaxTimestamp() int64 {
 	if timestamp := int64(be.Uint64(b[atMaxTime:])); timestamp != 0 || b.Count() != 0 {
 		return timestamp
 	}
-	return NoTimestamp // Empty's 0 is only for brokers
+	return NoTimestamp // The 0 that Empty writes is there for Kafka's sake, and is no date.
 }
 
 // SetLastOffset renumbers the batch so that its last offset is offset.

@@ -2,17 +2,14 @@ package broker
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
 	"io"
-	"math/bits"
 	"net"
 	"os"
 	"reflect"
 	"strconv"
-	"sync"
 	"syscall"
 	"time"
 
@@ -20,11 +17,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/pool"
 )
 
 var errBadRequest = fault.New(syscall.EPROTO, "it is no request that topicfs takes")
 
-// api is one kind of request.
+// api is how one kind of request is served.
 type api struct {
 	least, most int16 // the versions that are implemented
 	// serve returns nil if there is to be no answer.
@@ -37,12 +35,13 @@ func register[Request kmsg.Request](key kmsg.Key, least, most int16, serve func(
 	apis[key] = api{least, most, func(c *connection, request kmsg.Request) kmsg.Response { return serve(c, request.(Request)) }}
 }
 
-// connection is one client's. It belongs to one goroutine.
+// connection is one client's TCP connection. It belongs to one goroutine.
 type connection struct {
 	*Server
-	conn       *net.TCPConn
-	in         *bufio.Reader
-	host       string // with port, this broker's address as the client is told it
+	conn *net.TCPConn
+	in   *bufio.Reader
+	// host and port are the address that this client is told to reach the broker at.
+	host       string
 	port       int32
 	clientHost string
 	clientID   string // in the request under way
@@ -57,45 +56,65 @@ func (s *Server) newConnection(conn *net.TCPConn) *connection {
 		address = conn.LocalAddr().String()
 	}
 	host, port, _ := net.SplitHostPort(address)
-	number, _ := strconv.Atoi(port) // the flag has been checked
+	number, _ := strconv.Atoi(port) // The command line has checked the address.
 	return &connection{Server: s, conn: conn, in: bufio.NewReader(conn), host: host, port: int32(number), clientHost: "/" + conn.RemoteAddr().(*net.TCPAddr).IP.String()}
 }
 
 func (c *connection) serve() (err error) {
 	defer context.AfterFunc(c.ctx, func() {
-		_, _ = c.conn.SetReadDeadline(time.Now()), c.conn.SetWriteDeadline(time.Now().Add(stopPatience))
+		_ = c.conn.SetReadDeadline(time.Now())
+		_ = c.conn.SetWriteDeadline(time.Now().Add(stopPatience))
 	})()
 	for err == nil {
-		err = cmp.Or(c.serveOne(), c.hangUp)
+		err = c.serveOne()
+		if err == nil {
+			err = c.hangUp
+		}
 	}
-	// A close with requests unread is a reset, at which a producer may drop its last answers and send those batches again.
-	if c.ctx.Err() != nil && time.Since(c.producedAt) < stopPatience && c.conn.CloseWrite() == nil {
+	// Closing a socket with requests unread resets the connection. A producer may then lose its last
+	// responses, and send batches again that are stored already.
+	if c.ctx.Err() != nil && time.Since(c.producedAt) < stopPatience {
 		c.drain()
 	}
 	return err
 }
 
-// drain reads until the client closes its end. The stop may yet move the deadline, once.
+// drain ends the responses, and discards requests until the client closes its end or stopPatience is over.
+// It loops because the server's stop may set the read deadline to now, just after this has set it.
 func (c *connection) drain() {
-	for until := time.Now().Add(stopPatience); time.Now().Before(until) && c.conn.SetReadDeadline(until) == nil; {
+	if err := c.conn.CloseWrite(); err != nil {
+		return
+	}
+	until := time.Now().Add(stopPatience)
+	for time.Now().Before(until) {
+		if err := c.conn.SetReadDeadline(until); err != nil {
+			return
+		}
 		if _, err := io.Copy(io.Discard, c.in); !errors.Is(err, os.ErrDeadlineExceeded) {
 			return
 		}
 	}
 }
 
-// readWithin and writeWithin look for a stop last, so as not to undo its deadlines.
+// readWithin sets the deadline for reads. It checks for a stop afterwards, because it may just have
+// overwritten the deadline that the stop had set.
 func (c *connection) readWithin(limit time.Duration) error {
-	return cmp.Or(c.conn.SetReadDeadline(time.Now().Add(limit)), c.ctx.Err())
+	if err := c.conn.SetReadDeadline(time.Now().Add(limit)); err != nil {
+		return err
+	}
+	return c.ctx.Err()
 }
 
-func (c *connection) writeWithin(limit time.Duration) {
-	if _ = c.conn.SetWriteDeadline(time.Now().Add(limit)); c.ctx.Err() != nil { // if this fails, so does the write
+// renewWriteDeadline gives the client time to take more of a response, but only a little once the server is stopping.
+func (c *connection) renewWriteDeadline() {
+	_ = c.conn.SetWriteDeadline(time.Now().Add(transferTimeout)) // If this fails, so does the write.
+	if c.ctx.Err() != nil {
 		_ = c.conn.SetWriteDeadline(time.Now().Add(stopPatience))
 	}
 }
 
-// serveOne gives a request no memory until its kind and its size have been checked.
+// serveOne reads one request and answers it. It allocates nothing for the request until its kind and size
+// have been checked.
 func (c *connection) serveOne() error {
 	const sizeBytes, shortest = 4, 10
 	if err := c.readWithin(idleTimeout); err != nil {
@@ -105,7 +124,9 @@ func (c *connection) serveOne() error {
 	if err != nil {
 		return err
 	}
-	size, key, limit := int(binary.BigEndian.Uint32(prefix)), kmsg.Key(binary.BigEndian.Uint16(prefix[sizeBytes:])), maxRequest
+	size := int(binary.BigEndian.Uint32(prefix))
+	key := kmsg.Key(binary.BigEndian.Uint16(prefix[sizeBytes:]))
+	limit := maxRequest
 	if key == kmsg.Produce {
 		limit = maxProduce
 	}
@@ -117,42 +138,31 @@ func (c *connection) serveOne() error {
 		return err
 	}
 	defer unreserve()
-	frame, free := newFrame(size)
-	defer free()
+	frame := pool.GetBuffer(size)
+	defer pool.PutBuffer(frame)
 	_, _ = c.in.Discard(sizeBytes)
 	if err := c.readWithin(transferTimeout); err != nil {
 		return err
-	} else if _, err := io.ReadFull(c.in, frame); err != nil {
+	}
+	if _, err := io.ReadFull(c.in, *frame); err != nil {
 		return err
 	}
-	header, response, err := c.answer(frame)
+	header, response, err := c.answer(*frame)
 	if response == nil {
 		return err
 	}
 	return c.send(header, response)
 }
 
-// frames has buffers of each size that is a power of two.
-var frames [21]sync.Pool
-
-func newFrame(size int) (frame []byte, free func()) {
-	class := bits.Len(uint(size - 1))
-	if class >= len(frames) {
-		return make([]byte, size), func() {}
-	}
-	memory, _ := frames[class].Get().(*[]byte)
-	if memory == nil {
-		memory = new(make([]byte, 1<<class))
-	}
-	return (*memory)[:size], func() { frames[class].Put(memory) }
-}
-
-// answer serves a request of a known kind. The response may point into frame. header has room for its size.
+// answer serves a request of a known kind. The response may point into frame. The first four bytes of its
+// header are left for the caller to put the size in.
 func (c *connection) answer(frame []byte) (header []byte, _ kmsg.Response, _ error) {
 	r := kbin.Reader{Src: frame}
-	key, version := kmsg.Key(r.Int16()), r.Int16()
+	key := kmsg.Key(r.Int16())
+	version := r.Int16()
 	header = kbin.AppendInt32(make([]byte, 4, 512), r.Int32())
-	request, api := key.Request(), apis[key]
+	request := key.Request()
+	api := apis[key]
 	if version < api.least || version > api.most {
 		if key == kmsg.ApiVersions {
 			return header, unsupportedVersions(), nil
@@ -160,9 +170,11 @@ func (c *connection) answer(frame []byte) (header []byte, _ kmsg.Response, _ err
 		return nil, nil, fault.Of(errBadRequest, "it sent %s in version %d, and topicfs has %d to %d", key.Name(), version, api.least, api.most)
 	}
 	request.SetVersion(version)
-	if c.clientID = textOf(r.NullableString()); request.IsFlexible() {
-		if kmsg.SkipTags(&r); key != kmsg.ApiVersions {
-			header = append(header, 0) // no tagged fields
+	c.clientID = textOf(r.NullableString())
+	if request.IsFlexible() {
+		kmsg.SkipTags(&r)
+		if key != kmsg.ApiVersions {
+			header = append(header, 0) // The header has no tagged fields.
 		}
 	}
 	free, err := c.memory.forDecoding(c.ctx, key, len(frame))
@@ -170,7 +182,8 @@ func (c *connection) answer(frame []byte) (header []byte, _ kmsg.Response, _ err
 		return nil, nil, err
 	}
 	isSound := r.Ok() && (key != kmsg.Produce || checkProduce(r.Src, request)) && request.ReadFrom(r.Src) == nil
-	if free(); !isSound || countItems(reflect.ValueOf(request).Elem()) > maxItems {
+	free()
+	if !isSound || countItems(reflect.ValueOf(request).Elem()) > maxItems {
 		return nil, nil, fault.Of(errBadRequest, "its %s is malformed, or names more than %d things", key.Name(), maxItems)
 	}
 	return header, api.serve(c, request), nil
@@ -186,7 +199,7 @@ func (c *connection) send(header []byte, response kmsg.Response) error {
 }
 
 func (c *connection) write(data []byte) error {
-	c.writeWithin(transferTimeout)
+	c.renewWriteDeadline()
 	_, err := c.conn.Write(data)
 	return err
 }
@@ -198,12 +211,13 @@ func textOf(s *string) string {
 	return *s
 }
 
-// distinct leaves out repeats, each of which would be answered in full.
+// distinct drops repeated names. Otherwise a small request could ask for the same large answer many times.
 func distinct(names []string) (kept []string) {
 	seen := map[string]bool{}
 	for _, name := range names {
 		if !seen[name] {
-			seen[name], kept = true, append(kept, name)
+			seen[name] = true
+			kept = append(kept, name)
 		}
 	}
 	return kept

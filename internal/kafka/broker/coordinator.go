@@ -1,10 +1,9 @@
 package broker
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/rand"
-	"encoding/gob"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,37 +14,41 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/backend"
-	"topicfs/internal/daemon/stash"
 	"topicfs/internal/syntax/name"
 	"topicfs/internal/sys/clock"
 	"topicfs/internal/sys/handover"
 )
 
-// coordinator has the groups that have members. Each change is in the stash before any member hears of it,
-// so a restart costs no rebalance.
+// coordinator has the groups that have members. Each change is saved for the next worker before any
+// member hears of it, so a restart costs no rebalance.
 type coordinator struct {
 	commons *backend.Commons
-	stash   *stash.Stash
+	saved   handover.Store
 	clock   clock.Clock
 
 	mu      sync.Mutex // guards the fields below
 	groups  map[string]*group
-	offered []string // the latest ids that were given out, and have yet to be used
+	offered []string // the latest member ids that were given out, and that nobody has joined with yet
 	closed  bool
 }
 
 func newCoordinator(commons *backend.Commons, opts Options) *coordinator {
-	c := &coordinator{commons: commons, stash: opts.Stash, clock: opts.Clock, groups: map[string]*group{}}
+	c := &coordinator{commons: commons, saved: opts.Handover, clock: opts.Clock, groups: map[string]*group{}}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, key := range c.stash.Keys(handover.Group) {
-		g := &group{since: c.clock.Now()}
-		if gob.NewDecoder(bytes.NewReader(c.stash.Get(key))).Decode(g) == nil && c.add(g) == nil {
-			for _, m := range g.Members {
-				m.heard = g.since
-			}
-			c.settle(g)
+	for _, key := range c.saved.Keys(handover.Group) {
+		g, found := handover.Load[*group](c.saved, key)
+		if !found {
+			continue
 		}
+		if err := c.add(g); err != nil {
+			continue // Its members will be told that they are unknown, and will join again.
+		}
+		g.since = c.clock.Now()
+		for _, m := range g.Members {
+			m.heard = g.since
+		}
+		c.settle(g)
 	}
 	return c
 }
@@ -59,7 +62,8 @@ func (c *coordinator) close() {
 	}
 }
 
-// add refuses with a code after which consumers try again, and so take over when the lock is gone.
+// add takes the group's cursors for its members. If a program has locked one, it fails with a code that
+// makes consumers try again, so they take over once the lock is gone.
 func (c *coordinator) add(g *group) error {
 	release, ok := c.commons.ClaimForGroup(name.CursorOf(g.ID))
 	if !ok {
@@ -69,10 +73,11 @@ func (c *coordinator) add(g *group) error {
 	return nil
 }
 
-// settle follows each change to a group. It drops the members that are overdue, takes the group as far as it
-// can go, saves it, and only then answers those who wait.
+// settle must be called after each change to a group. It drops the members that are overdue, starts the next
+// generation if all have joined, saves the group, and only then answers the requests that wait.
 func (c *coordinator) settle(g *group) {
-	now, key := c.clock.Now(), handover.Key{Kind: handover.Group, Name: name.CursorOf(g.ID)}
+	now := c.clock.Now()
+	key := handover.Key{Kind: handover.Group, Name: name.CursorOf(g.ID)}
 	for _, m := range slices.Clone(g.Members) {
 		if at, applies := g.deadline(m); applies && !now.Before(at) {
 			g.remove(m, now)
@@ -82,7 +87,7 @@ func (c *coordinator) settle(g *group) {
 		g.timer.Stop()
 	}
 	if len(g.Members) == 0 {
-		c.stash.Apply(handover.Delete(key))
+		c.saved.Apply(handover.Delete(key))
 		delete(c.groups, g.ID)
 		g.release()
 		return
@@ -90,9 +95,7 @@ func (c *coordinator) settle(g *group) {
 	if g.allHaveJoined() {
 		g.startGeneration(now)
 	}
-	var saved bytes.Buffer
-	_ = gob.NewEncoder(&saved).Encode(g) // it cannot fail
-	c.stash.Apply(handover.PutBytes(key, saved.Bytes()))
+	c.saved.Apply(handover.Put(key, g))
 	g.answerWaiting(now)
 
 	wait := maxSession
@@ -110,14 +113,15 @@ func (c *coordinator) settle(g *group) {
 	})
 }
 
-// join returns where the answer will come. With confirms, a new member is first given only its id.
+// join returns the channel on which the answer will come. If confirms is set, a new member is first given
+// only its id, and must join again with it.
 func (c *coordinator) join(id, protocolType string, joiner *member, confirms bool) <-chan joined {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	answer := make(chan joined, 1)
 	g := cmp.Or(c.groups[id], &group{ID: id, ProtocolType: protocolType, State: empty})
 	old, err := g.find(claim{member: joiner.ID, instance: joiner.Instance})
-	if joiner.ID == "" || err == kerr.UnknownMemberID && slices.Contains(c.offered, joiner.ID) { //nolint:errorlint // it is not wrapped
+	if joiner.ID == "" || errors.Is(err, kerr.UnknownMemberID) && slices.Contains(c.offered, joiner.ID) {
 		err = nil
 	}
 	switch {
@@ -150,7 +154,8 @@ func (c *coordinator) admit(g *group, joiner *member, confirms bool) error {
 		return refuse(kerr.GroupMaxSizeReached, "the groups have %d members already", maxMembers)
 	}
 	if joiner.ID == "" {
-		if joiner.ID = newMemberID(joiner); confirms && joiner.Instance == "" {
+		joiner.ID = newMemberID(joiner)
+		if confirms && joiner.Instance == "" {
 			c.offered = append(c.offered[max(0, len(c.offered)+1-maxMembers):], joiner.ID)
 			return kerr.MemberIDRequired
 		}
@@ -166,15 +171,22 @@ func (c *coordinator) admit(g *group, joiner *member, confirms bool) error {
 	return nil
 }
 
-// readmit puts a member's new request in the place of its last. It starts a rebalance only if that may change anything.
+// readmit replaces a member that joins again. It starts a rebalance only if that could change the assignments.
 func (g *group) readmit(old, joiner *member, now time.Time) {
-	place, restarted := slices.Index(g.Members, old), joiner.ID == ""
-	if g.Members[place], joiner.Assignment = joiner, old.Assignment; restarted {
+	i := slices.Index(g.Members, old)
+	g.Members[i] = joiner
+	joiner.Assignment = old.Assignment
+	if joiner.ID == "" { // A static member has restarted, so its old process is fenced off.
 		joiner.ID = newMemberID(joiner)
-		if old.dismiss(kerr.FencedInstanceID); g.State != stable || g.elect() != g.Protocol {
+		old.dismiss(kerr.FencedInstanceID)
+		if g.State != stable || g.elect() != g.Protocol {
 			g.rebalance(now)
 		}
-	} else if old.dismiss(kerr.RebalanceInProgress); !joiner.saysTheSame(old) || place == 0 && g.State == stable {
+		return
+	}
+	old.dismiss(kerr.RebalanceInProgress)
+	isLeader := i == 0
+	if !joiner.hasSameProtocols(old) || isLeader && g.State == stable {
 		g.rebalance(now)
 	}
 }
@@ -188,14 +200,15 @@ func (c *coordinator) check(who claim) (*group, *member, error) {
 	m, err := g.find(who)
 	if err != nil {
 		return nil, nil, err
-	} else if who.generation != g.Generation {
+	}
+	if who.generation != g.Generation {
 		return nil, nil, kerr.IllegalGeneration
 	}
 	m.heard = c.clock.Now()
 	return g, m, nil
 }
 
-// hear takes a member's sign of life. It tells of a rebalance if the group is in the given state.
+// hear notes that a member is alive. It returns RebalanceInProgress if the group is in the given state.
 func (c *coordinator) hear(who claim, rebalancing state) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -206,7 +219,8 @@ func (c *coordinator) hear(who claim, rebalancing state) error {
 	return err
 }
 
-// mayCommit lets a client that is no member commit only while nobody else uses the name.
+// mayCommit returns why a client may not commit offsets, or nil. One that is not a member may do so only
+// while the group has no members and none of its cursors is locked.
 func (c *coordinator) mayCommit(who claim) error {
 	hasMembers, isLocked := c.commons.UsersOf(name.CursorOf(who.group))
 	if who.generation < 0 && !hasMembers && !isLocked {
@@ -228,7 +242,8 @@ func (c *coordinator) sync(who claim, assignments map[string][]byte) <-chan sync
 		return answer
 	}
 	m.dismiss(kerr.RebalanceInProgress)
-	if m.syncing = answer; g.State == completing && m == g.Members[0] {
+	m.syncing = answer
+	if g.State == completing && m == g.Members[0] {
 		for _, m := range g.Members {
 			m.Assignment = assignments[m.ID]
 		}
@@ -261,7 +276,10 @@ func (c *coordinator) describe(id string) (_ kmsg.DescribeGroupsResponseGroup, h
 	defer c.mu.Unlock()
 	described := kmsg.NewDescribeGroupsResponseGroup()
 	g := cmp.Or(c.groups[id], new(group))
-	if described.Group, described.State, described.ProtocolType = id, string(g.State), g.ProtocolType; g.State == stable {
+	described.Group = id
+	described.State = string(g.State)
+	described.ProtocolType = g.ProtocolType
+	if g.State == stable {
 		described.Protocol = g.Protocol
 	}
 	for _, m := range g.Members {

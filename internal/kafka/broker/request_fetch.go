@@ -2,12 +2,10 @@ package broker
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/binary"
 	"errors"
-	"io"
 	"reflect"
 	"slices"
 	"syscall"
@@ -17,19 +15,27 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sys/unix"
 
+	"topicfs/internal/sys/vfs"
 	"topicfs/internal/wire"
 )
 
-// Later versions name topics by their ids.
+// Fetch, versions 4 to 12, returns whole batches from an offset on, at most one run of a segment's bytes for
+// each partition. If there are fewer than MinBytes, it waits for more, up to MaxWaitMillis. The batches go
+// from the segment to the socket by sendfile. There are no fetch sessions, so each request names all of its
+// partitions.
+//
+// Versions before 4 are for old formats of batches. Version 13 names topics by id, which topicfs lacks.
 func init() { register(kmsg.Fetch, 4, 12, (*connection).fetch) }
 
-// fetchResponse has placeholder in the place of each run of batches, until it is sent.
+// fetchResponse is a response whose batches are still in their segments. Where a partition has batches, the
+// response has placeholder instead, and runs says where they are, in the same order.
 type fetchResponse struct {
 	*kmsg.FetchResponse
 	runs []fetchedRun
 	size int
-	// isDue means that waiting would not make it better.
-	isDue   bool
+	// isDue means that it is sent without waiting for MinBytes, as when it has an error or more is ready.
+	isDue bool
+	// changes has the channels that are closed when one of its partitions changes.
 	changes []reflect.SelectCase
 }
 
@@ -38,7 +44,8 @@ type fetchedRun struct {
 	path string
 }
 
-// placeholder is never sent, so no client can put it into a response by way of a topic's name.
+// placeholder marks where batches go in an encoded response. It is random and never sent, so a client cannot
+// forge it in a topic's name.
 var placeholder = []byte(rand.Text())
 
 func (r *fetchResponse) release() {
@@ -47,7 +54,6 @@ func (r *fetchResponse) release() {
 	}
 }
 
-// fetch keeps no sessions, so each request names all its partitions.
 func (c *connection) fetch(request *kmsg.FetchRequest) kmsg.Response {
 	if request.SessionID != 0 {
 		response := request.ResponseKind().(*kmsg.FetchResponse)
@@ -85,13 +91,20 @@ func (c *connection) gather(request *kmsg.FetchRequest) *fetchResponse {
 				run.Bounds = wire.Bounds{Start: -1, Stable: -1, End: -1}
 			}
 			result := kmsg.NewFetchResponseTopicPartition()
-			result.Partition, result.ErrorCode, result.RecordBatches = part.Partition, c.code(path, err), []byte{}
-			result.LogStartOffset, result.LastStableOffset, result.HighWatermark = run.Start, run.Stable, run.End
+			result.Partition = part.Partition
+			result.ErrorCode = c.code(path, err)
+			result.RecordBatches = []byte{}
+			result.LogStartOffset = run.Start
+			result.LastStableOffset = run.Stable
+			result.HighWatermark = run.End
 			for _, txn := range run.Aborted {
 				result.AbortedTransactions = append(result.AbortedTransactions, kmsg.FetchResponseTopicPartitionAbortedTransaction{ProducerID: txn.Producer, FirstOffset: txn.Offset})
 			}
-			if response.isDue = response.isDue || err != nil || run.More; run.Size > 0 {
-				result.RecordBatches, response.runs, response.size = placeholder, append(response.runs, fetchedRun{run, path}), response.size+run.Size
+			response.isDue = response.isDue || err != nil || run.More
+			if run.Size > 0 {
+				result.RecordBatches = placeholder
+				response.runs = append(response.runs, fetchedRun{run, path})
+				response.size = response.size + run.Size
 			}
 			answer.Partitions = append(answer.Partitions, result)
 		}
@@ -100,8 +113,8 @@ func (c *connection) gather(request *kmsg.FetchRequest) *fetchResponse {
 	return response
 }
 
-// fetchRun leaves a partition for the next fetch if too many segments are being kept open. One response may
-// have half of them.
+// fetchRun finds one partition's batches. Each run keeps a segment open until it is sent, so if spareRuns is
+// used up, or this response has half of it, the partition's batches are left for the next fetch.
 func (c *connection) fetchRun(response *fetchResponse, topic string, number int32, want wire.Want) (run wire.Run, err error) {
 	if t, err := c.Store.Topic(topic); err == nil && !t.HasPartition(int(number)) {
 		response.changes = append(response.changes, receiving(t.Changed()))
@@ -109,9 +122,11 @@ func (c *connection) fetchRun(response *fetchResponse, topic string, number int3
 	log, err := c.partition(topic, number)
 	if errors.Is(err, errGap) && want.Offset == 0 {
 		return run, nil
-	} else if errors.Is(err, errGap) {
+	}
+	if errors.Is(err, errGap) {
 		return run, kerr.OffsetOutOfRange
-	} else if err != nil {
+	}
+	if err != nil {
 		return run, err
 	}
 	response.changes = append(response.changes, receiving(log.Changed()))
@@ -120,8 +135,12 @@ func (c *connection) fetchRun(response *fetchResponse, topic string, number int3
 		want.Bytes = 0
 	}
 	run, err = log.Wire().Fetch(c.ctx, want)
-	if release := run.Release; isSpare && run.Size > 0 {
-		run.Release = func() { release(); c.spareRuns.Release(1) }
+	if isSpare && run.Size > 0 {
+		release := run.Release
+		run.Release = func() {
+			release()
+			c.spareRuns.Release(1)
+		}
 	} else if isSpare {
 		c.spareRuns.Release(1)
 	}
@@ -131,9 +150,12 @@ func (c *connection) fetchRun(response *fetchResponse, topic string, number int3
 // sendFetched sends each run from its segment's file, so that its bytes never come into this process.
 func (c *connection) sendFetched(header []byte, response *fetchResponse) error {
 	defer response.release()
-	parts, size := bytes.Split(response.AppendTo(header), placeholder), response.size-4
-	for i, run := range response.runs { // the placeholder's length comes just before it
-		if part := slices.Clip(parts[i]); response.IsFlexible() {
+	parts := bytes.Split(response.AppendTo(header), placeholder)
+	size := response.size - 4
+	// Each part but the last ends in the placeholder's length, which must become that of the run.
+	for i, run := range response.runs {
+		part := slices.Clip(parts[i])
+		if response.IsFlexible() {
 			parts[i] = binary.AppendUvarint(part[:len(part)-1:len(part)-1], uint64(run.Size)+1)
 		} else {
 			binary.BigEndian.PutUint32(part[len(part)-4:], uint32(run.Size))
@@ -147,7 +169,7 @@ func (c *connection) sendFetched(header []byte, response *fetchResponse) error {
 	if err != nil {
 		return err
 	}
-	if len(response.runs) > 0 { // or each piece would wake the client
+	if len(response.runs) > 0 { // Without the cork, each part would be a packet that wakes the client.
 		cork(socket, 1)
 		defer cork(socket, 0)
 	}
@@ -155,7 +177,7 @@ func (c *connection) sendFetched(header []byte, response *fetchResponse) error {
 		if err := c.write(parts[i]); err != nil {
 			return err
 		}
-		if err := c.sendFile(socket, run.Run); err != nil {
+		if _, err := vfs.SendFile(socket, run.Fd, run.Position, run.Size, c.renewWriteDeadline); err != nil {
 			return err
 		}
 		reads := c.Shared.ReadsOf(run.path)
@@ -166,22 +188,5 @@ func (c *connection) sendFetched(header []byte, response *fetchResponse) error {
 }
 
 func cork(socket syscall.RawConn, on int) {
-	_ = socket.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_CORK, on) }) // the writes report any fault
-}
-
-func (c *connection) sendFile(socket syscall.RawConn, run wire.Run) (err error) {
-	for end := run.Position + int64(run.Size); run.Position < end && err == nil; {
-		c.writeWithin(transferTimeout)
-		var sent int
-		waitErr := socket.Write(func(fd uintptr) bool {
-			sent, err = unix.Sendfile(int(fd), int(run.Fd), &run.Position, int(end-run.Position))
-			return !errors.Is(err, unix.EAGAIN)
-		})
-		if err = cmp.Or(waitErr, err); errors.Is(err, unix.EINTR) {
-			err = nil
-		} else if err == nil && sent == 0 {
-			err = io.ErrUnexpectedEOF // the file was cut short
-		}
-	}
-	return err
+	_ = socket.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_CORK, on) }) // The writes report any fault.
 }

@@ -10,6 +10,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+// JoinGroup, versions 0 to 7, adds a member to a group, and answers once every member has joined. The
+// leader's answer has all the members' subscriptions.
+//
+// Version 1 adds the rebalance time-out. From version 4 a new member first gets only its id, and must ask
+// again with it, so a client that never hears the answer leaves no member behind. Version 5 adds static
+// members.
 func init() { register(kmsg.JoinGroup, 0, 7, (*connection).joinGroup) }
 
 func (c *connection) joinGroup(request *kmsg.JoinGroupRequest) kmsg.Response {
@@ -19,36 +25,42 @@ func (c *connection) joinGroup(request *kmsg.JoinGroupRequest) kmsg.Response {
 	switch {
 	case request.Group == "":
 		result.err = kerr.InvalidGroupID
-	case joiner.Session < minSession || joiner.Session > maxSession:
+	case joiner.SessionTimeout < minSession || joiner.SessionTimeout > maxSession:
 		result.err = kerr.InvalidSessionTimeout
 	case size > maxSubscription:
 		result.err = refuse(kerr.InvalidRequest, "a member's subscription takes %d bytes, and the limit is %d", size, maxSubscription)
 	default:
-		// An id must be confirmed, so that a client that never hears the answer leaves no member behind.
 		result = await(c.ctx, c.groups.join(request.Group, request.ProtocolType, joiner, request.Version >= 4), joined{err: kerr.NotCoordinator})
 	}
 	if errors.As(result.err, new(refusal)) {
 		c.code("", result.err)
 	}
-	response.ErrorCode, response.MemberID, response.Generation, response.Protocol = codeOf(result.err), result.memberID, -1, new("")
+	response.ErrorCode = codeOf(result.err)
+	response.MemberID = result.memberID
+	response.Generation = -1
+	response.Protocol = new("")
 	if result.err == nil {
-		response.Generation, response.ProtocolType, response.Protocol = result.generation, &request.ProtocolType, &result.protocol
+		response.Generation = result.generation
+		response.ProtocolType = &request.ProtocolType
+		response.Protocol = &result.protocol
 		response.LeaderID, response.Members = result.leader, result.members
 	}
 	return response
 }
 
-// newMember copies what it keeps, since the request's memory is used again.
+// newMember returns the member that a request describes, and the memory that it takes. It copies the
+// metadata, because the request's buffer is reused.
 func newMember(request *kmsg.JoinGroupRequest, clientID, host string) (m *member, size int) {
 	m = &member{
 		ID: request.MemberID, Instance: textOf(request.InstanceID), ClientID: clientID, Host: host,
-		Session: time.Duration(request.SessionTimeoutMillis) * time.Millisecond, Patience: time.Duration(request.RebalanceTimeoutMillis) * time.Millisecond,
+		SessionTimeout: time.Duration(request.SessionTimeoutMillis) * time.Millisecond, RebalanceTimeout: time.Duration(request.RebalanceTimeoutMillis) * time.Millisecond,
 	}
 	if request.Version == 0 {
-		m.Patience = m.Session
+		m.RebalanceTimeout = m.SessionTimeout
 	}
 	for _, p := range request.Protocols {
-		m.Protocols, size = append(m.Protocols, protocol{p.Name, bytes.Clone(p.Metadata)}), size+decodedExpansion+len(p.Name)+len(p.Metadata)
+		m.Protocols = append(m.Protocols, protocol{p.Name, bytes.Clone(p.Metadata)})
+		size = size + decodedExpansion + len(p.Name) + len(p.Metadata)
 	}
 	return m, size
 }

@@ -25,27 +25,38 @@ func (r *replica) check(ctx context.Context, l leader) error {
 	}
 	have := r.log.LogEnd()
 	r.last = r.lastBatch(ctx)
-	if why, err := r.contradiction(ctx, l, have, end); err != nil {
+	why, err := r.contradiction(ctx, l, have, end)
+	if err != nil {
 		return err
-	} else if why != "" {
+	}
+	if why != "" {
 		return asLocal(r.rebuild(why))
 	}
 	if have <= start {
-		r.last = nil // the leader has nothing to compare it with
+		r.last = nil // The leader has deleted that batch, so there is nothing to compare it with.
 	}
-	if r.seek = -1; have < start || have == 0 || !r.progress().checked {
-		if start, err = r.firstWanted(ctx, l, start, end); err != nil {
+	r.seek = -1
+	if have < start || have == 0 || !r.state().checked {
+		start, err = r.firstWanted(ctx, l, start, end)
+		if err != nil {
 			return err
-		} else if start > have {
+		}
+		if start > have {
 			r.seek, r.last = start, nil
 		}
 	}
-	if r.seek >= end { // there is no batch to fetch, so store would never move the start
-		if r.seek, err = -1, r.log.StartAt(end); err != nil {
+	if r.seek >= end { // No batch will be fetched, so store would never move the start.
+		r.seek = -1
+		err = r.log.StartAt(end)
+		if err != nil {
 			return asLocal(err)
 		}
 	}
-	r.update(func(s *progress) { s.checked, s.sound, s.epoch = true, r.last == nil, l.epoch })
+	r.update(func(s *replicaState) {
+		s.checked = true
+		s.sound = r.last == nil
+		s.epoch = l.epoch
+	})
 	return nil
 }
 
@@ -83,14 +94,15 @@ func (r *replica) contradiction(ctx context.Context, l leader, have, end int64) 
 }
 
 // missedTombstones reports whether the cluster may have removed tombstones, below end, that this replica
-// never fetched. After a remount it goes by the replica's last write, so it can say yes for a partition that
-// was only idle. Otherwise, and if the topic's settings are unknown, it leaves the answer to disagreement.
+// never fetched. Just after a mount it goes by the time of the replica's last write, so it can say yes for a
+// partition that was only idle. After a long outage, or if the topic's settings are unknown, it sets
+// wholeUntil instead, and disagreement then looks for gaps in what is fetched.
 func (r *replica) missedTombstones(end int64) bool {
 	config, _ := r.p.topic.lastConfig()
 	switch set := r.log.Settings(); {
-	case config == nil || set.Compact && r.progress().checked && time.Since(r.fetchedAt).Milliseconds() > set.DeleteRetentionMs:
+	case config == nil || set.Compact && r.state().checked && time.Since(r.fetchedAt).Milliseconds() > set.DeleteRetentionMs:
 		r.wholeUntil = end
-	case set.Compact && !r.progress().checked:
+	case set.Compact && !r.state().checked:
 		return time.Since(r.log.Modified()).Milliseconds() > set.DeleteRetentionMs
 	}
 	return false
@@ -109,12 +121,14 @@ func (r *replica) disagreement(batches []byte) string {
 		if b.LastOffset() >= next && (b.FirstOffset() > next || b.Magic() == 2 && int64(b.Count()) < span) {
 			return "the cluster has compacted records that it never got, so it may have missed tombstones"
 		}
-		next, batches = max(next, b.LastOffset()+1), batches[len(b):]
+		next = max(next, b.LastOffset()+1)
+		batches = batches[len(b):]
 	}
 	return ""
 }
 
-// hasBatch reports whether the replica ends with the leader's batch. Compaction may have thinned either.
+// hasBatch reports whether the replica ends with the leader's batch. Compaction may have removed
+// records from either copy.
 func (r *replica) hasBatch(theirs record.Batch) bool {
 	if theirs.LastOffset() >= r.log.LogEnd() {
 		return false
@@ -126,12 +140,13 @@ func (r *replica) hasBatch(theirs record.Batch) bool {
 			return false
 		}
 	}
-	_, _, err := r.log.AppendReplica(theirs) // this stores nothing, but compares the records
+	_, _, err := r.log.AppendReplica(theirs) // For offsets that the log has already, this only compares the records.
 	return !errors.Is(err, engine.ErrInvalid)
 }
 
-// endOfEpoch returns where the leader's log leaves an epoch, or -1 if it cannot tell.
-func (p *partition) endOfEpoch(ctx context.Context, l leader, epoch int32) (int64, error) {
+// endOfEpoch returns the offset at which a leader epoch ends in the leader's log, or -1 if the leader cannot
+// tell.
+func (p *remotePartition) endOfEpoch(ctx context.Context, l leader, epoch int32) (int64, error) {
 	request := kmsg.NewPtrOffsetForLeaderEpochRequest()
 	request.ReplicaID = -1
 	request.Topics = []kmsg.OffsetForLeaderEpochRequestTopic{{Topic: p.topic.name, Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{
@@ -140,17 +155,18 @@ func (p *partition) endOfEpoch(ctx context.Context, l leader, epoch int32) (int6
 	response, err := request.RequestWith(ctx, p.c.client.Broker(int(l.broker)))
 	if err != nil {
 		return 0, err
-	} else if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
+	}
+	if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
 		return 0, errNoAnswer
 	}
 	answer := response.Topics[0].Partitions[0]
 	if answer.ErrorCode == 0 && answer.LeaderEpoch >= 0 && answer.LeaderEpoch < epoch {
-		return 0, nil // the leader never had that epoch, so it has none of those records
+		return 0, nil // The leader never had that epoch, so it has none of those records.
 	}
 	return answer.EndOffset, kerr.ErrorForCode(answer.ErrorCode)
 }
 
-// firstWanted returns the first offset within the replica's bounds.
+// firstWanted returns the first offset that --replica-since and --replica-bytes let the replica keep.
 func (r *replica) firstWanted(ctx context.Context, l leader, start, end int64) (int64, error) {
 	opts := r.p.c.opts
 	if opts.ReplicaSince > 0 {
@@ -158,7 +174,8 @@ func (r *replica) firstWanted(ctx context.Context, l leader, start, end int64) (
 		if err != nil {
 			return 0, err
 		}
-		if start = max(start, offset); offset < 0 {
+		start = max(start, offset)
+		if offset < 0 {
 			start = end
 		}
 	}

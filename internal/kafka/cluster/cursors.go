@@ -15,19 +15,22 @@ import (
 	"topicfs/internal/sys/fault"
 )
 
-// A cursor is the committed offset of the consumer group with its name, as name.CursorOf spells that.
+// A cursor is the committed offset of the consumer group of the same name. name.CursorOf turns a
+// group's id into a file name.
 
-// groupOf refuses the name of a group whose id is too long to be spelt out.
+// groupOf returns the id of a cursor's group. It fails for a name that ends in a hash, since the id cannot
+// be recovered from that.
 func groupOf(cursor string) (string, error) {
 	if err := name.CheckCursor(cursor); err != nil {
 		return "", err
-	} else if group, ok := name.GroupOf(cursor); ok {
+	}
+	if group, ok := name.GroupOf(cursor); ok {
 		return group, nil
 	}
 	return "", fault.New(syscall.EINVAL, "the name does not spell out a group's id")
 }
 
-func (p *partition) committed(offsets kadm.OffsetResponses) (int64, bool, error) {
+func (p *remotePartition) committed(offsets kadm.OffsetResponses) (int64, bool, error) {
 	offset, ok := offsets.Lookup(p.topic.name, int32(p.number))
 	return offset.At, ok && offset.Err == nil && offset.At >= 0, offset.Err
 }
@@ -35,7 +38,10 @@ func (p *partition) committed(offsets kadm.OffsetResponses) (int64, bool, error)
 // groupOffsets returns the offsets of each group whose name can be a cursor's, and which the account may see.
 func (c *Cluster) groupOffsets(ctx context.Context) (kadm.FetchOffsetsResponses, error) {
 	listed, err := c.admin.ListGroups(ctx)
-	groups := slices.DeleteFunc(listed.Groups(), func(group string) bool { _, err := groupOf(name.CursorOf(group)); return err != nil })
+	groups := slices.DeleteFunc(listed.Groups(), func(group string) bool {
+		_, err := groupOf(name.CursorOf(group))
+		return err != nil
+	})
 	if err != nil || len(groups) == 0 {
 		return nil, err
 	}
@@ -49,7 +55,7 @@ func (c *Cluster) groupOffsets(ctx context.Context) (kadm.FetchOffsetsResponses,
 }
 
 // Cursors returns no names and no error in an outage, so that a walk of the mount does not fail here.
-func (p *partition) Cursors() (cursors []string, err error) {
+func (p *remotePartition) Cursors() (cursors []string, err error) {
 	var groups kadm.FetchOffsetsResponses
 	err = p.topic.ask(p.c.ctx, "list the consumer groups", func(ctx context.Context) (err error) {
 		groups, err = p.c.groupOffsets(ctx)
@@ -67,7 +73,7 @@ func (p *partition) Cursors() (cursors []string, err error) {
 	return cursors, err
 }
 
-func (p *partition) Cursor(cursor string) (engine.Cursor, error) {
+func (p *remotePartition) Cursor(cursor string) (engine.Cursor, error) {
 	var offset int64
 	var found bool
 	if group, err := groupOf(cursor); err == nil {
@@ -75,7 +81,8 @@ func (p *partition) Cursor(cursor string) (engine.Cursor, error) {
 			offsets, err := p.c.admin.FetchOffsets(ctx, group)
 			if errors.Is(err, kerr.GroupIDNotFound) {
 				return nil
-			} else if err == nil {
+			}
+			if err == nil {
 				offset, found, err = p.committed(offsets)
 			}
 			return err
@@ -90,7 +97,7 @@ func (p *partition) Cursor(cursor string) (engine.Cursor, error) {
 	return engine.Cursor{Offset: offset, Saved: p.topic.firstSeen}, nil
 }
 
-func (p *partition) SetCursor(cursor string, offset int64) error {
+func (p *remotePartition) SetCursor(cursor string, offset int64) error {
 	group, err := groupOf(cursor)
 	if err != nil {
 		return err
@@ -102,11 +109,13 @@ func (p *partition) SetCursor(cursor string, offset int64) error {
 	return err
 }
 
-// saveOffset calls commit, if the partition has the offset.
-func (p *partition) saveOffset(offset int64, commit func(context.Context) error) error {
+// saveOffset calls commit if the offset lies between the partition's start and end. Kafka itself would take
+// any.
+func (p *remotePartition) saveOffset(offset int64, commit func(context.Context) error) error {
 	var start, end int64
 	err := p.topic.ask(p.c.ctx, "save the cursor", func(ctx context.Context) (err error) {
-		if start, end, err = p.bounds(ctx); err != nil || offset < start || offset > end {
+		start, end, err = p.bounds(ctx)
+		if err != nil || offset < start || offset > end {
 			return err
 		}
 		return commit(ctx)
@@ -117,7 +126,7 @@ func (p *partition) saveOffset(offset int64, commit func(context.Context) error)
 	return err
 }
 
-func (p *partition) commitRequest(group string, offset int64) *kmsg.OffsetCommitRequest {
+func (p *remotePartition) commitRequest(group string, offset int64) *kmsg.OffsetCommitRequest {
 	part := kmsg.NewOffsetCommitRequestTopicPartition()
 	part.Partition, part.Offset = int32(p.number), offset
 	request := kmsg.NewPtrOffsetCommitRequest()
@@ -126,17 +135,18 @@ func (p *partition) commitRequest(group string, offset int64) *kmsg.OffsetCommit
 	return request
 }
 
-func (p *partition) commit(ctx context.Context, request *kmsg.OffsetCommitRequest) error {
+func (p *remotePartition) commit(ctx context.Context, request *kmsg.OffsetCommitRequest) error {
 	response, err := request.RequestWith(ctx, p.c.client)
 	if err != nil {
 		return err
-	} else if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
+	}
+	if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
 		return errNoAnswer
 	}
 	return kerr.ErrorForCode(response.Topics[0].Partitions[0].ErrorCode)
 }
 
-func (p *partition) RemoveCursor(cursor string) error {
+func (p *remotePartition) RemoveCursor(cursor string) error {
 	group, err := groupOf(cursor)
 	if err != nil {
 		return err

@@ -1,4 +1,5 @@
-// Package instant parses the times that people and programs write.
+// Package instant parses the times that people and programs write: epoch seconds and milliseconds, ISO 8601
+// with any of its end left out, ages, and what date(1) prints. It never guesses at a zone or a weekday.
 package instant
 
 import (
@@ -7,6 +8,8 @@ import (
 	"regexp"
 	"strings"
 	"time"
+
+	"topicfs/internal/syntax/settings"
 )
 
 const (
@@ -34,6 +37,10 @@ type Time struct {
 	finer  bool // the time had a fraction of a millisecond
 }
 
+func timeOf(t time.Time, form Form) Time {
+	return Time{Millis: t.UnixMilli(), Form: form, finer: t.Nanosecond()%1e6 != 0}
+}
+
 // Ceil returns Millis rounded up, so that a range that starts there holds no record from before t.
 func (t Time) Ceil() int64 {
 	if t.finer {
@@ -59,9 +66,15 @@ func Parse(s string, now time.Time) (Time, error) {
 	if age, ok := strings.CutPrefix(s, "-"); ok {
 		return parseAge(s, age, now)
 	}
+	if age, ok := strings.CutSuffix(s, " ago"); ok {
+		return parseAge(s, age, now)
+	}
+	if s == "now" {
+		return Time{Millis: now.UnixMilli(), Form: Age}, nil
+	}
 	// Try RFC 3339 first: it is much faster than the patterns, and an import parses a time for every line.
 	if t, err := time.Parse(time.RFC3339, s); err == nil {
-		return Time{t.UnixMilli(), Zoned, t.Nanosecond()%1e6 != 0}, nil
+		return timeOf(t, Zoned), nil
 	}
 	if fields := extendedForm.FindStringSubmatch(s); fields != nil {
 		return parseCalendar(fields, now.Location())
@@ -75,15 +88,16 @@ func Parse(s string, now time.Time) (Time, error) {
 	if epoch != nil {
 		return parseEpoch(s, epoch[1], epoch[2])
 	}
-	if t, ok, err := parseSpoken(s, now); ok {
-		return t, err
+	t, err := parseSpoken(s, now)
+	if err != nil {
+		return Time{}, fmt.Errorf("%q %w", s, err)
 	}
-	return Time{}, fmt.Errorf("%q is not a time such as 2026-12-25, 2026-12-25T10:00:00+01:00, 1798192800, 07:02, yesterday or -10m", s)
+	return t, nil
 }
 
 func parseAge(s, length string, now time.Time) (Time, error) {
-	// Now is rounded down, as records' times are, or -0s would be in the future.
-	ms, ok := Length(length)
+	// now is rounded down to a millisecond, as records' times are. Otherwise -0s would be in the future.
+	ms, ok := settings.ParseMillis(length)
 	if !ok || now.UnixMilli() < math.MinInt64+ms {
 		return Time{}, fmt.Errorf("%q is not an age such as -10m, -2h30m or 7d ago (units: ms, s, m, h, d, w)", s)
 	}
@@ -110,8 +124,12 @@ func parseEpoch(s, whole, fraction string) (Time, error) {
 }
 
 func parseCalendar(fields []string, local *time.Location) (Time, error) {
-	year, month, day := number[int](fields[1]), number[time.Month](fields[2]), number[int](fields[3])
-	hour, minute, second := number[int](fields[4]), number[int](fields[5]), number[int](fields[6])
+	year := number[int](fields[1])
+	month := number[time.Month](fields[2])
+	day := number[int](fields[3])
+	hour := number[int](fields[4])
+	minute := number[int](fields[5])
+	second := number[int](fields[6])
 	fraction, zone := fields[7], fields[8]
 
 	date := time.Date(year, month, day, 0, 0, 0, 0, time.UTC)
@@ -147,7 +165,8 @@ func localOffset(wall int64, local *time.Location) int64 {
 		_, offset := time.Unix(unix, 0).In(local).Zone()
 		return int64(offset)
 	}
-	before, after := offsetAt(wall-day), offsetAt(wall+day)
+	before := offsetAt(wall - day)
+	after := offsetAt(wall + day)
 	if offsetAt(wall-before) != before && offsetAt(wall-after) == after {
 		return after
 	}

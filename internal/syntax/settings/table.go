@@ -7,15 +7,15 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"topicfs/internal/syntax/unit"
 )
 
 const (
 	noLimit = math.MaxInt64
 	second  = 1000
-	hour    = 3600 * second
+	minute  = 60 * second
+	hour    = 60 * minute
 	day     = 24 * hour
+	week    = 7 * day
 )
 
 var defaults = Settings{
@@ -38,11 +38,11 @@ var defaults = Settings{
 }
 
 type setting struct {
-	accepts string                       // completes "it takes ..."
+	accepts string                       // describes the valid values, for messages
 	set     func(*Settings, string) bool // changes nothing if it refuses
 	get     func(*Settings) string
 
-	least, most int64 // of a whole number, or else 0
+	least, most int64 // the bounds, if the setting is a whole number
 }
 
 var table = map[string]setting{
@@ -78,8 +78,8 @@ type quantity struct {
 }
 
 var (
-	size  = quantity{"bytes, or a size such as 64MiB (units: KiB, MiB, GiB, TiB)", unit.Bytes}
-	span  = quantity{"milliseconds, or a time such as 7d or 2h30m (units: ms, s, m, h, d, w)", unit.Millis}
+	size  = quantity{"bytes, or a size such as 64MiB (units: KiB, MiB, GiB, TiB)", ParseBytes}
+	span  = quantity{"milliseconds, or a time such as 7d or 2h30m (units: ms, s, m, h, d, w)", ParseMillis}
 	count = quantity{what: "a whole number"}
 )
 
@@ -115,7 +115,7 @@ func setRatio(s *Settings, value string) bool {
 	if err != nil || math.IsNaN(ratio) || ratio < 0 || ratio > 1 {
 		return false
 	}
-	s.MinCleanableDirtyRatio = math.Abs(ratio) // -0 would print its sign
+	s.MinCleanableDirtyRatio = math.Abs(ratio) // Otherwise -0 would be printed with its sign.
 	return true
 }
 
@@ -124,7 +124,8 @@ func getRatio(s *Settings) string { return strconv.FormatFloat(s.MinCleanableDir
 var compressions = []string{"producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"}
 
 func setCompression(s *Settings, value string) bool {
-	if value = strings.ToLower(value); !slices.Contains(compressions, value) {
+	value = strings.ToLower(value)
+	if !slices.Contains(compressions, value) {
 		return false
 	}
 	s.Compression = value

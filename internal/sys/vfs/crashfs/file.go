@@ -44,7 +44,10 @@ func (h *handle) Close() error {
 type lock struct{ handle }
 
 func (l *lock) Close() error {
-	_ = l.use(func(n *node) error { n.locked = false; return nil })
+	_ = l.use(func(n *node) error {
+		n.locked = false
+		return nil
+	})
 	return l.handle.Close()
 }
 
@@ -55,7 +58,11 @@ type mapping struct {
 
 // Bytes panics where a real mapping would fault.
 func (m *mapping) Bytes() (data []byte) {
-	if err := m.use(func(n *node) error { data = n.cached; return nil }); err != nil || len(data) < m.size {
+	err := m.use(func(n *node) error {
+		data = n.cached
+		return nil
+	})
+	if err != nil || len(data) < m.size {
 		panic("crashfs: the mapping is closed, or reaches past its file's end")
 	}
 	return data[:m.size]
@@ -74,7 +81,8 @@ func (f *file) call(op Op, do func(n *node, fault error) error) error {
 		return pathError(op, f.path, syscall.EBADF)
 	}
 	fault := f.disk.before(op, f.path)
-	return pathError(op, f.path, cmp.Or(fault, f.use(func(n *node) error { return do(n, fault) })))
+	err := f.use(func(n *node) error { return do(n, fault) })
+	return pathError(op, f.path, cmp.Or(fault, err))
 }
 
 func (f *file) ReadAt(p []byte, at int64) (count int, err error) {
@@ -141,12 +149,17 @@ func (f *file) Map(size int) (m vfs.Mapping, err error) {
 
 // Close frees the handle even if it fails, as close(2) does.
 func (f *file) Close() error {
-	return pathError(Close, f.path, cmp.Or(f.disk.before(Close, f.path), f.handle.Close()))
+	fault := f.disk.before(Close, f.path)
+	err := f.handle.Close()
+	return pathError(Close, f.path, cmp.Or(fault, err))
 }
 
 // DropCleanPages serves vfs.DropCleanPages.
 func (f *file) DropCleanPages(from int64) {
-	_ = f.use(func(n *node) error { n.dropCleanPages(int(from)); return nil })
+	_ = f.use(func(n *node) error {
+		n.dropCleanPages(int(from))
+		return nil
+	})
 }
 
 // firstDescriptor is far above any real one, so a system call that is given one fails.

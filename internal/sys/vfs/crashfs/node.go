@@ -69,7 +69,7 @@ func (n *node) write(p []byte, at int) {
 		return
 	}
 	end := at + len(p)
-	if end > len(n.cached) { // the size can reach the disk without the data
+	if end > len(n.cached) { // The new size can reach the disk without the data.
 		n.writes = append(n.writes, write{at: end})
 	}
 	n.cached = applied(n.cached, []write{{at, p}})
@@ -91,8 +91,10 @@ func (n *node) move(m move) {
 }
 
 func (n *node) sync() {
-	n.stored, n.writes = applied(n.stored, n.writes), nil
-	n.storedEntries, n.moves = maps.Clone(n.entries), nil
+	n.stored = applied(n.stored, n.writes)
+	n.writes = nil
+	n.storedEntries = maps.Clone(n.entries)
+	n.moves = nil
 }
 
 // failSync acts as Linux does after a failed fsync: reads still show the data, but no sync will store it.

@@ -12,6 +12,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"topicfs/internal/daemon"
+	"topicfs/internal/kafka/clientconfig"
 	"topicfs/internal/kafka/cluster"
 	"topicfs/internal/sys/fault"
 )
@@ -56,16 +57,18 @@ func readClusterFlags(c *cli.Context, config *daemon.Config) (err error) {
 			return usagef(c, "--topics %q is no pattern; use one such as orders or 'logs.*'", pattern)
 		}
 	}
-	if profile.ReplicaBytes, profile.ReplicaSince, err = readBounds(c); err != nil {
+	profile.ReplicaBytes, profile.ReplicaSince, err = readReplicaBounds(c)
+	if err != nil {
 		return err
 	}
 	if c.IsSet("client-config") {
-		return readProperties(c, config)
+		return readClientConfig(c, config)
 	}
 	return nil
 }
 
-// refuseFlags refuses any of the flags that is given, since the one that they need is not.
+// refuseFlags fails if any of the flags is given. The caller has found that the flag which they all need is
+// missing.
 func refuseFlags(c *cli.Context, flags []cli.Flag, needed string) error {
 	for _, flag := range flags {
 		if name := flag.Names()[0]; c.IsSet(name) {
@@ -89,7 +92,7 @@ func splitList(list string) []string {
 	return items
 }
 
-func readBounds(c *cli.Context) (int64, time.Duration, error) {
+func readReplicaBounds(c *cli.Context) (int64, time.Duration, error) {
 	text := c.String("replica-bytes")
 	size, _ := parseSize(text)
 	if c.IsSet("replica-bytes") && size < 1024 {
@@ -99,27 +102,22 @@ func readBounds(c *cli.Context) (int64, time.Duration, error) {
 		return size, 0, nil
 	}
 	since, err := readDuration(c, "replica-since")
-	if err != nil {
-		return 0, 0, err
-	}
-	// Retention counts whole milliseconds, and none at all would mean no bound.
-	return size, max(since, time.Millisecond), nil
+	return size, since, err
 }
 
-func readProperties(c *cli.Context, config *daemon.Config) error {
+func readClientConfig(c *cli.Context, config *daemon.Config) error {
 	file := c.String("client-config")
 	// A background daemon reads the file again. A pipe would be empty by then, and the
 	// daemon would connect without TLS or SASL.
 	if info, err := os.Stat(file); err == nil && !info.Mode().IsRegular() && !c.Bool("foreground") {
 		return usagef(c, "--client-config needs a regular file, or else --foreground")
 	}
-	text, err := os.ReadFile(file)
+	profile := config.Cluster
+	profile.Files = clientconfig.Files{}
+	var err error
+	profile.ClientConfig, err = os.ReadFile(file)
 	if err == nil {
-		config.Cluster.Properties = string(text)
-		_, _, err = config.Cluster.Options()
-	}
-	if err == nil {
-		err = cluster.CheckHasSetting(config.Cluster.Properties)
+		_, err = clientconfig.Parse(profile.ClientConfig, profile.Files)
 	}
 	if err != nil {
 		return fault.New(syscall.EINVAL, "--client-config %q: %w", file, err)
