@@ -67,7 +67,7 @@ func (t *Tree) Rmdir(caller Caller, dir Dir, name string) syscall.Errno {
 
 // forgetCounts is for a topic or a partition that has been removed. The next to have the name may be another user.
 func (t *Tree) forgetCounts(path string) {
-	t.journal.forgetCounts(path)
+	t.journal.ForgetCounts(path)
 	t.commons.ForgetReads(path)
 }
 

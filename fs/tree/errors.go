@@ -15,7 +15,7 @@ func (t *Tree) errno(caller Caller, path string, err error) syscall.Errno {
 	}
 	errno := fault.Errno(err)
 	if _, quiet := errors.AsType[unlogged](err); !quiet && errno != syscall.EINTR && !t.watchers.isNudger(caller) {
-		t.journal.add(caller, path, err)
+		t.journal.ReportUser(caller.UID, caller.Thread, path, err)
 	}
 	return errno
 }

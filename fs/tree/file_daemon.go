@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"topicfs/internal/daemon/stash"
+	"topicfs/internal/monitor"
 	"topicfs/internal/sys/fault"
 )
 
@@ -17,20 +18,10 @@ const daemonName = ".daemon"
 
 // Daemon is the processes that serve a tree, where they are more than this one.
 type Daemon interface {
-	About() About
+	About() monitor.About
 	// Reload moves the mount to the program that is now on disk. If that works, this process ends,
 	// and the next one is given the request again. There Reload returns how it went.
 	Reload(request uint64, change string) error
-}
-
-// About is the content of .daemon. Other releases' commands read it.
-type About struct {
-	PID       int    `json:"pid"`
-	Data      string `json:"data"`
-	WorkerPID int    `json:"worker,omitempty"` // 0 if one process does it all; scripts grep for pid":
-	Version   string `json:"version,omitempty"`
-	Restarts  int    `json:"restarts"`
-	Listen    string `json:"listen,omitempty"`
 }
 
 // daemonFile is how the topicfs commands find and talk to the daemon. It never changes.
@@ -42,7 +33,7 @@ type daemonFile struct {
 var _ controlFile = (*daemonFile)(nil)
 
 func newDaemonFile(t *Tree) daemonFile {
-	about := About{PID: os.Getpid()}
+	about := monitor.About{PID: os.Getpid()}
 	if t.daemon != nil {
 		about = t.daemon.About()
 	}
@@ -84,7 +75,7 @@ func (h *daemonHandle) write(ctx context.Context, w Write) (int, error) {
 
 func (h *daemonHandle) read(ctx context.Context, r Read) (Reply, error) {
 	if h.err != nil {
-		return textHandle(ErrorText(h.err)).read(ctx, r)
+		return textHandle(monitor.ErrorText(h.err)).read(ctx, r)
 	}
 	return h.textHandle.read(ctx, r)
 }

@@ -25,13 +25,14 @@ func (t *Tree) lookupPersonal(ctx context.Context, caller Caller, name string, o
 	}
 	switch name {
 	case ".errors":
-		f.textFile = t.journal.errorsFile(caller.UID, t.seesAll(caller))
+		f.content, f.modified = t.journal.Text(caller.UID, t.seesAll(caller))
+		f.bits = modeReadOnly &^ 0o077
 	case metricsName:
 		if same, ok := old.(*personalFile); ok && same.owner == f.owner && time.Now().Before(same.goodUntil) {
 			return same, nil
 		}
 		began := time.Now()
-		content, err := t.metrics(ctx, caller)
+		content, err := t.scrape(ctx, caller)
 		if err != nil {
 			return nil, err
 		}

@@ -1,12 +1,11 @@
 package tree
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 
 	"topicfs/internal/backend"
-	"topicfs/internal/sys/fault"
+	"topicfs/internal/monitor"
 )
 
 func (d *partitionDir) stats(ctx context.Context, p backend.Partition) (textFile, error) {
@@ -14,32 +13,6 @@ func (d *partitionDir) stats(ctx context.Context, p backend.Partition) (textFile
 	if err != nil {
 		return textFile{}, err
 	}
-	cleaning, counts := st.Cleaner, d.t.journal.countsOf(d.path())
-	content, err := json.Marshal(backend.StatsFile{
-		Start: st.Start, End: st.End,
-		FirstTimestamp: timestampOrNull(st.FirstTimestamp), LastTimestamp: timestampOrNull(st.LastTimestamp),
-		Segments: st.Segments, DiskBytes: st.DiskBytes,
-		Refusals: counts.refusals(), Dropped: counts[dropped],
-		Failure: errorOrNull(cmp.Or(st.Failure, st.WriteFault)), Damage: errorOrNull(st.Damage),
-		Stale: errorOrNull(st.Stale), Cluster: d.t.backend.IsRemote(),
-		Cleaner: backend.CleanerStats{
-			Compacting: cleaning.Compacting, CompactedTo: st.CompactedTo,
-			LastCheck: timestampOrNull(cleaning.Checked.UnixMilli()), Error: errorOrNull(cleaning.Err),
-		},
-	})
+	content, err := json.Marshal(monitor.NewStats(st, d.t.journal.Counts(d.path()), d.t.backend.IsRemote()))
 	return textFile{string(content) + "\n", st.Modified, modeReadOnly}, err
-}
-
-func timestampOrNull(ms int64) *int64 {
-	if ms < 0 {
-		return nil
-	}
-	return &ms
-}
-
-func errorOrNull(err error) *string {
-	if err == nil {
-		return nil
-	}
-	return new(fault.Printable(ErrorText(err)))
 }

@@ -12,6 +12,8 @@ import (
 	"topicfs/cleaner"
 	"topicfs/engine"
 	"topicfs/internal/backend"
+	"topicfs/internal/monitor"
+	"topicfs/internal/sys/handover"
 )
 
 const (
@@ -38,7 +40,7 @@ func withTree(t *testing.T, test func(*front)) {
 		defer store.Close()
 		cleaning := cleaner.Start(store, cleaner.Options{})
 		defer cleaning.Close()
-		tree := New(store, Options{Backend: backend.Local{Store: store, Cleaner: cleaning}, Journal: NewJournal(slog.New(slog.DiscardHandler))})
+		tree := New(store, Options{Backend: backend.Local{Store: store, Cleaner: cleaning}, Journal: monitor.NewJournal(slog.New(slog.DiscardHandler), handover.Nowhere{}), Logger: slog.New(slog.DiscardHandler)})
 		tree.owner, tree.umask = owner{1000, 1000}, 0o022
 		f := &front{t, tree, Caller{UID: 1000, GID: 1000, Thread: uint32(syscall.Getpid())}, map[string]*Entry{"": tree.Root()}}
 		defer func() {
@@ -68,7 +70,8 @@ func (f *front) ok(errno syscall.Errno) {
 func (f *front) gives(got, want syscall.Errno) {
 	f.Helper()
 	if got != want {
-		f.Fatalf("got %v, want %v; .errors holds:\n%s", got, want, f.tree.journal.errorsFile(0, true).content)
+		text, _ := f.tree.journal.Text(0, true)
+		f.Fatalf("got %v, want %v; .errors holds:\n%s", got, want, text)
 	}
 }
 

@@ -123,7 +123,7 @@ func (f *OpenFile) release() (dropped bool) {
 // drop counts an unfinished line that could not be stored, and keeps its bytes, since its writer may never
 // hear of that. It returns cause, together with where they are.
 func (f *OpenFile) drop(line []byte, cause error) error {
-	f.t.journal.noteDropped(countingPartition(f.entry))
+	f.t.journal.CountDroppedLine(countingPartition(f.entry))
 	path, kept, err := f.t.store.KeepDropped(f.caller.UID, line)
 	switch {
 	case err != nil:

@@ -209,7 +209,7 @@ func (t *Tree) restoreEntries() map[uint64]*Entry {
 func (t *Tree) containPanic(path string, restore func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			t.journal.logger.Error("panic while restoring", "path", path, "cause", cause, "stack", string(debug.Stack()))
+			t.logger.Error("panic while restoring", "path", path, "cause", cause, "stack", string(debug.Stack()))
 			err = fault.New(syscall.ESTALE, "its saved state cannot be read: %v", cause)
 		}
 	}()

@@ -4,6 +4,7 @@ import (
 	"syscall"
 
 	"topicfs/internal/daemon/stash"
+	"topicfs/internal/monitor"
 	"topicfs/internal/sys/fault"
 	"topicfs/internal/sys/handover"
 )
@@ -62,7 +63,7 @@ func (f *OpenFile) carry(c *stash.Codec, entryID *uint64, gone *error) {
 func carryError(c *stash.Codec, err *error) {
 	errno, text := fault.Errno(*err), ""
 	if errno != 0 {
-		text = ErrorText(*err)
+		text = monitor.ErrorText(*err)
 	}
 	stash.Numbers(c, &errno)
 	if c.String(&text); c.Reading() && errno != 0 {
@@ -104,7 +105,6 @@ func (f *OpenFile) forget() {
 // adopt is given each entry, parents first, and calls Keep for those that the front end still has.
 func (t *Tree) Restore(unanswered func(request uint64) bool, adopt func(*Entry)) {
 	t.unanswered = unanswered
-	t.journal.keepIn(t.stash)
 	t.restoreStopping()
 	entries := t.restoreEntries()
 	for _, key := range t.stash.Keys(handover.File) {
@@ -145,7 +145,7 @@ func (t *Tree) restoreFile(id uint64, entries map[uint64]*Entry) {
 	if err != nil {
 		f.handle = goneHandle{err}
 		if line := t.stash.Get(f.key(handover.Pending)); len(line) > 0 {
-			t.journal.add(f.caller, f.entry.path, f.drop(line, fault.New(syscall.EIO, "an unfinished line was dropped: %w", err)))
+			t.journal.ReportUser(f.caller.UID, f.caller.Thread, f.entry.path, f.drop(line, fault.New(syscall.EIO, "an unfinished line was dropped: %w", err)))
 			t.stash.Apply(handover.Delete(f.key(handover.Pending)))
 		}
 		f.save()

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"topicfs/internal/daemon/stash"
+	"topicfs/internal/monitor"
 	"topicfs/internal/sys/handover"
 )
 
@@ -27,7 +28,7 @@ func TestFileWhoseSavedStateIsUnreadableGoesStaleAlone(t *testing.T) {
 		saved := kept.Get(config.key(handover.File))
 		kept.Apply(handover.PutBytes(config.key(handover.File), saved[:bytes.Index(saved, []byte("123456"))]))
 
-		next := New(f.tree.store, Options{Backend: f.tree.backend, Journal: NewJournal(slog.New(slog.DiscardHandler)), Stash: kept})
+		next := New(f.tree.store, Options{Backend: f.tree.backend, Journal: monitor.NewJournal(slog.New(slog.DiscardHandler), handover.Nowhere{}), Logger: slog.New(slog.DiscardHandler), Stash: kept})
 		next.Restore(func(uint64) bool { return false }, func(*Entry) {})
 		f.gives(f.write(next.OpenFile(config.ID), "\n"), syscall.ESTALE)
 		f.ok(f.write(next.OpenFile(log.ID), "stander\n"))

@@ -2,6 +2,7 @@ package tree
 
 import (
 	"cmp"
+	"log/slog"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -11,6 +12,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/backend"
 	"topicfs/internal/daemon/stash"
+	"topicfs/internal/monitor"
 )
 
 // Tree is the files of one mount. It is safe for concurrent use.
@@ -19,7 +21,9 @@ type Tree struct {
 	store      *engine.Store   // keeps the owners and modes
 	backend    backend.Backend // owns the records, and takes every change
 	commons    *backend.Commons
-	journal    *Journal
+	journal    *monitor.Journal
+	metrics    *monitor.Metrics
+	logger     *slog.Logger
 	stash      *stash.Stash
 	daemon     Daemon
 	notify     func(poller uint64)
@@ -45,7 +49,6 @@ type Tree struct {
 	rangeLocks     rangeLocks
 	retries        retries
 	watchers       watchers
-	cursorTimes    atomic.Pointer[map[cursorPlace]int64] // see metrics.go
 	lastEntryID    atomic.Uint64
 	stopOnce       sync.Once
 
@@ -64,7 +67,9 @@ type Tree struct {
 // Options is what a tree needs besides its store.
 type Options struct {
 	Backend backend.Backend
-	Journal *Journal
+	Journal *monitor.Journal
+	Metrics *monitor.Metrics
+	Logger  *slog.Logger
 	// AllowOther means that other users come in, and that the kernel checks the modes.
 	AllowOther bool
 	// Notify wakes a poller; see OpenFile.Poll.
@@ -81,7 +86,7 @@ func New(store *engine.Store, opts Options) *Tree {
 	umask := syscall.Umask(0o077) // there is no call that only reads it
 	syscall.Umask(umask)
 	t := &Tree{
-		store: store, backend: opts.Backend, journal: opts.Journal, stash: opts.Stash, daemon: opts.Daemon, notify: opts.Notify,
+		store: store, backend: opts.Backend, journal: opts.Journal, metrics: opts.Metrics, logger: opts.Logger, stash: opts.Stash, daemon: opts.Daemon, notify: opts.Notify,
 		owner: owner{uint32(os.Geteuid()), uint32(os.Getegid())}, umask: uint32(umask), allowOther: opts.AllowOther,
 		started: time.Now(), resumed: opts.Stash.Resuming(), stopped: make(chan struct{}), unanswered: func(uint64) bool { return false },
 	}

@@ -1,0 +1,51 @@
+package monitor
+
+import (
+	"errors"
+
+	"topicfs/engine"
+	"topicfs/internal/data/admit"
+	"topicfs/internal/data/datadir"
+)
+
+// advice says what a user at a shell can do about an error. The packages that raise the errors cannot,
+// because they know nothing of flags or of the mount's files.
+//
+// People paste these commands. So each deletes no more than its reader tried to, and gives the whole path
+// of ctl, since a bare ctl would be that of whichever partition the shell is in.
+var advice = []struct {
+	about error
+	text  string
+}{
+	{engine.ErrLocked, "stop that one, or choose another directory with --data"},
+	{engine.ErrNoCursor, "`touch cursors/NAME` makes one"},
+	{engine.ErrHasRecords, "`echo delete-before end > TOPIC/N/ctl` deletes them"},
+	{engine.ErrOpenTransaction, "copy the rest of it to log.replica, or give it up with `echo abort-transactions > TOPIC/N/ctl`"},
+	{engine.ErrFailed, "check the disk, then mount again"},
+	{admit.ErrNoKey, "write to log.kv or log.jsonl"},
+	{admit.ErrKeepsOffsets, "copy it through log.replica, or its records through log.jsonl"},
+	{datadir.ErrDiskFull, "make room, or delete records with retention.bytes or delete-before"},
+	{datadir.ErrOverQuota, "`topicfs reload --max-bytes SIZE` changes the limit"},
+	{datadir.ErrBrokerDir, "read it with --read-only, or take it over with --adopt"},
+	{datadir.ErrPartitionDir, "give --data its parent"},
+	{datadir.ErrOtherContent, "choose an empty directory with --data"},
+	{datadir.ErrReplica, "mount it with --brokers or --read-only, or choose another directory with --data"},
+	{datadir.ErrNoReplica, "choose another directory with --data"},
+	{datadir.ErrNoLogs, "name the directory given to --data, not the mount point"},
+	{datadir.ErrNotAdopted, "a broker's must first be mounted with --adopt"},
+	{datadir.ErrUnsyncable, "check the disk, or mount with --read-only"},
+	{datadir.ErrDefaultsLost, "to delete older records again, mount with --set retention.ms=AGE"},
+	{datadir.ErrSettingsLost, "write its config to change that"},
+	{datadir.ErrShortSegment, "run topicfs verify"},
+}
+
+// ErrorText returns an error as a user should see it: the cause, followed by any advice.
+func ErrorText(err error) string {
+	text := err.Error()
+	for _, a := range advice {
+		if errors.Is(err, a.about) {
+			text += "; " + a.text
+		}
+	}
+	return text
+}
