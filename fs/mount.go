@@ -15,18 +15,16 @@ import (
 	"topicfs/fs/tree"
 	"topicfs/internal/backend"
 	"topicfs/internal/daemon/keeper"
+	"topicfs/internal/monitor"
 )
-
-// Journal keeps the latest refusals and faults, since an errno cannot say why.
-type Journal = tree.Journal
-
-// NewJournal returns an empty journal that also writes to logger.
-func NewJournal(logger *slog.Logger) *Journal { return tree.NewJournal(logger) }
 
 // Options says how to mount.
 type Options struct {
 	// Journal backs the .errors file.
-	Journal *Journal
+	Journal *monitor.Journal
+	// Metrics backs the .metrics file.
+	Metrics *monitor.Metrics
+	Logger  *slog.Logger
 	// Backend owns the records, and takes every change.
 	Backend backend.Backend
 	// AllowOther lets other users in, under the files' modes.
@@ -85,12 +83,11 @@ func Mount(mountpoint string, store *engine.Store, opts Options) (*Server, error
 }
 
 func serve(mountpoint string, files device.Files, link *keeper.Link, store *engine.Store, opts Options) (*Server, error) {
-	logger := tree.LoggerOf(opts.Journal)
-	conn, err := device.Open(files, logger)
+	conn, err := device.Open(files, opts.Logger)
 	if err != nil {
 		return nil, err
 	}
-	options := tree.Options{Backend: opts.Backend, Journal: opts.Journal, AllowOther: opts.AllowOther, Notify: conn.WakePoller, Stash: files.Stash}
+	options := tree.Options{Backend: opts.Backend, Journal: opts.Journal, Metrics: opts.Metrics, Logger: opts.Logger, AllowOther: opts.AllowOther, Notify: conn.WakePoller, Stash: files.Stash}
 	if link != nil {
 		options.Daemon, options.Nudger = link, &nudge.Nudger{Mountpoint: mountpoint, Report: func(err error) { opts.Journal.Report("", err) }}
 	}

@@ -17,6 +17,8 @@ import (
 	"topicfs/engine"
 	"topicfs/fs"
 	"topicfs/internal/backend"
+	"topicfs/internal/monitor"
+	"topicfs/internal/sys/handover"
 	"topicfs/internal/testenv"
 )
 
@@ -72,7 +74,7 @@ func TestProgramCanUseItsOwnMount(t *testing.T) {
 	store, err := engine.Open(s.data, engine.Options{})
 	check(t, err)
 	check(t, os.Mkdir(s.mnt, 0o777))
-	server, err := fs.Mount(s.mnt, store, fs.Options{Journal: fs.NewJournal(slog.New(slog.DiscardHandler)), Backend: backend.Local{Store: store}})
+	server, err := fs.Mount(s.mnt, store, fs.Options{Journal: monitor.NewJournal(slog.Default(), handover.Nowhere{}), Logger: slog.Default(), Backend: backend.Local{Store: store}})
 	check(t, err)
 	check(t, os.MkdirAll(s.partition, 0o777))
 	follower, err := os.Open(s.path("log.follow"))

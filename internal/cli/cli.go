@@ -21,8 +21,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"topicfs/fs/tree"
 	"topicfs/internal/daemon"
+	"topicfs/internal/monitor"
 )
 
 const overview = `topicfs mount ~/topics
@@ -130,7 +130,7 @@ func report(err error, stderr io.Writer) int {
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)
 	}
-	fmt.Fprintf(stderr, "topicfs: %s\n", tree.ErrorText(err))
+	fmt.Fprintf(stderr, "topicfs: %s\n", monitor.ErrorText(err))
 	if _, ok := errors.AsType[usageError](err); ok {
 		return 2
 	}

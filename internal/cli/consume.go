@@ -19,9 +19,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"topicfs/internal/backend"
 	"topicfs/internal/daemon"
 	"topicfs/internal/data/format"
+	"topicfs/internal/monitor"
 	"topicfs/internal/syntax/name"
 	"topicfs/internal/sys/fault"
 )
@@ -178,7 +178,7 @@ func newConsumer(c *cli.Context) (*consumer, error) {
 }
 
 func isOnCluster(partition string) (bool, error) {
-	var stats backend.StatsFile
+	var stats monitor.Stats
 	text, err := os.ReadFile(filepath.Join(partition, "stats"))
 	if err == nil {
 		err = json.Unmarshal(text, &stats)

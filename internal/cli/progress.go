@@ -6,7 +6,7 @@ import (
 	"os"
 	"time"
 
-	"topicfs/fs/tree"
+	"topicfs/internal/monitor"
 
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
@@ -81,5 +81,5 @@ func (p *progress) clear() {
 
 func (p *progress) print(problem error) {
 	p.clear()
-	fmt.Fprintf(p.stderr, "topicfs: %s\n", tree.ErrorText(problem))
+	fmt.Fprintf(p.stderr, "topicfs: %s\n", monitor.ErrorText(problem))
 }

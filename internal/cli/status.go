@@ -14,8 +14,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"topicfs/internal/backend"
 	"topicfs/internal/daemon"
+	"topicfs/internal/monitor"
 )
 
 func statusCommand() *cli.Command {
@@ -54,7 +54,7 @@ type mountStatus struct {
 type partitionStatus struct {
 	Topic     string `json:"topic"`
 	Partition int    `json:"partition"`
-	backend.StatsFile
+	monitor.Stats
 	Cursors  []cursorStatus `json:"cursors"`
 	Problems []string       `json:"problems"`
 

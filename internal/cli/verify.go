@@ -10,7 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"topicfs/engine"
-	"topicfs/fs/tree"
+	"topicfs/internal/monitor"
 	"topicfs/internal/sys/fault"
 )
 
@@ -70,7 +70,7 @@ func repair(c *cli.Context, path string) error {
 	if _, err := os.Stat(path); err != nil {
 		return explainMissing(path, err)
 	}
-	v := engine.Verifier{Found: func(done error, _ bool) { fmt.Fprintf(c.App.Writer, "repair: %s\n", tree.ErrorText(done)) }}
+	v := engine.Verifier{Found: func(done error, _ bool) { fmt.Fprintf(c.App.Writer, "repair: %s\n", monitor.ErrorText(done)) }}
 	err := v.Repair(c.Context, path)
 	if errors.Is(err, syscall.EBUSY) {
 		return fault.New(syscall.EBUSY, "cannot repair %s while it is in use; unmount it first", path)

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/fs/device"
-	"topicfs/fs/tree"
+	"topicfs/internal/monitor"
 	"topicfs/internal/sys/fault"
 )
 
@@ -45,7 +45,7 @@ func StatusOf(mountpoint string) *Status {
 
 // process is a running daemon, as another command sees it.
 type process struct {
-	tree.About
+	monitor.About
 
 	mountpoint string
 	pidfd      int // -1 if the process cannot be watched from here

@@ -18,6 +18,7 @@ import (
 	"topicfs/internal/daemon/keeper"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/kafka/cluster"
+	"topicfs/internal/monitor"
 	"topicfs/internal/sys/fault"
 )
 
@@ -29,7 +30,8 @@ type worker struct {
 	facts
 	link    *keeper.Link
 	logger  *slog.Logger
-	journal *fs.Journal
+	journal *monitor.Journal
+	metrics *monitor.Metrics
 	cluster cluster.Options
 }
 
@@ -39,7 +41,8 @@ func work(version string) {
 	w := new(worker)
 	w.link = keeper.Connect(w, &w.facts, version)
 	w.logger = slog.New(logHandlers[w.LogFormat](os.Stderr))
-	w.journal = fs.NewJournal(w.logger)
+	w.journal = monitor.NewJournal(w.logger, w.link.Stash())
+	w.metrics = monitor.NewMetrics()
 	err := w.serve()
 	runtime.KeepAlive(ballast)
 	w.link.Exit(err)
@@ -77,7 +80,7 @@ func (w *worker) serve() (err error) {
 	startBroker, stopBroker := w.newBroker(owner)
 	defer stopBroker()
 	w.link.BeforeRetiring = stopBroker
-	mount, err = fs.Mount(w.Mountpoint, store, fs.Options{Journal: w.journal, Backend: owner, AllowOther: w.AllowOther, Keeper: w.link})
+	mount, err = fs.Mount(w.Mountpoint, store, fs.Options{Journal: w.journal, Metrics: w.metrics, Logger: w.logger, Backend: owner, AllowOther: w.AllowOther, Keeper: w.link})
 	if err != nil {
 		return err
 	}
@@ -98,7 +101,7 @@ func (w *worker) serve() (err error) {
 func (w *worker) openStore() (store *engine.Store, err error) {
 	options := engine.Options{
 		ReadOnly: w.ReadOnly, ReadUncommitted: w.ReadUncommitted, Report: w.journal.Report, Logger: w.logger,
-		FS: w.link.Disk(), Handover: w.link.Stash(),
+		FS: w.link.Disk(), Handover: w.link.Stash(), OnSync: w.metrics.ObserveSync,
 	}
 	if w.MaxBytes > 0 {
 		options.MaxBytes, options.OtherBytes = w.MaxBytes, 2*w.logLimit()

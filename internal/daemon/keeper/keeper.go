@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/fs/device"
-	"topicfs/fs/tree"
 	"topicfs/internal/daemon/stash"
+	"topicfs/internal/monitor"
 )
 
 const (
@@ -280,5 +280,5 @@ func textOf(err error) string {
 	if err == nil {
 		return ""
 	}
-	return tree.ErrorText(err)
+	return monitor.ErrorText(err)
 }

@@ -13,15 +13,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/fs/device"
-	"topicfs/fs/tree"
 	"topicfs/internal/daemon/stash"
+	"topicfs/internal/monitor"
 	"topicfs/internal/sys/vfs"
 )
 
 // Link is a worker's connection to its keeper. The fields above mu change only while the worker starts.
 type Link struct {
 	work     Work
-	about    tree.About
+	about    monitor.About
 	first    bool
 	death    error
 	files    device.Files
@@ -43,8 +43,6 @@ type Link struct {
 	mu      sync.Mutex // guards reloads
 	reloads map[uint64]chan message
 }
-
-var _ tree.Daemon = (*Link)(nil)
 
 // Work is the daemon's side of a worker.
 type Work interface {
@@ -72,7 +70,7 @@ func Connect(work Work, config any, version string) *Link {
 	go l.listen()
 	send(workerSocket, message{Kind: prepared})
 	m := <-l.replies
-	l.about = tree.About{PID: s.PID, WorkerPID: unix.Getpid(), Version: version, Restarts: m.Restarts, Listen: s.Listen}
+	l.about = monitor.About{PID: s.PID, WorkerPID: unix.Getpid(), Version: version, Restarts: m.Restarts, Listen: s.Listen}
 	l.first, l.death = s.Device == none, m.err()
 	if len(m.fds) > 2 {
 		l.lock = m.fds[2]
@@ -141,8 +139,8 @@ type Linked interface{ Link() *Link }
 // Link implements Linked.
 func (l *Link) Link() *Link { return l }
 
-// About implements tree.Daemon.
-func (l *Link) About() tree.About { return l.about }
+// About implements node.Daemon.
+func (l *Link) About() monitor.About { return l.about }
 
 // Disk is the real disk, but the data directory's lock is the keeper's. So no other process can
 // take the directory between two workers.
@@ -212,7 +210,7 @@ func (l *Link) Detach() error {
 	}
 }
 
-// Reload implements tree.Daemon.
+// Reload implements node.Daemon.
 func (l *Link) Reload(request uint64, change string) error {
 	l.ask(message{Kind: askReload, Request: request, Change: change})
 	answer := <-l.answerTo(request)
