@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strconv"
@@ -9,34 +10,31 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/engine"
+	"topicfs/fs/access"
 	"topicfs/internal/sys/fault"
 )
 
-// Change is chown and chmod, and truncate if that is set. A change of times is not among
-// them: touch succeeds, and the times stay true.
-func (t *Tree) Change(caller Caller, e *Entry, access engine.Access, truncate bool) syscall.Errno {
-	if t.watchers.isNudger(caller) {
-		t.watchers.touched(e)
+// Change is chown and chmod, and also truncate if that is set. Times cannot be changed: touch
+// succeeds, and the times stay true.
+func (t *Tree) Change(caller Caller, e *Entry, asked engine.Access, truncate bool) syscall.Errno {
+	if e.watch != nil && t.isNudger(caller) {
+		t.services.Watchers.Touched(e.watch)
 	}
-	if _, harmless := e.node.(controlFile); truncate && !harmless {
+	if truncate && !e.traits.IgnoresTruncation {
 		return t.RefuseResize(caller, e)
 	}
-	return t.errno(caller, e.path, t.changeRights(caller, e, access))
+	return t.errno(caller, e.path, t.changeRights(caller, e, asked))
 }
 
 // Mkdir makes a topic or a partition, and looks it up.
 func (t *Tree) Mkdir(ctx context.Context, caller Caller, dir Dir, name string, mode, umask uint32) (e *Entry, attr Attr, errno syscall.Errno) {
-	p, ok := dir.Entry().node.(parent)
+	maker, ok := dir.Entry().node.(DirMaker)
 	if !ok {
 		return nil, Attr{}, t.refuse(caller, dir, name, "directories are topics and partitions, and go no deeper")
 	}
-	access := t.accessForMkdir(caller, dir.Entry(), mode, umask)
 	err := t.permit(caller, dir.Entry(), unix.W_OK)
 	if err == nil {
-		err = t.unlessDoneBefore(caller, p.mkdir(name, access), syscall.EEXIST)
-	}
-	if err == nil {
-		err = t.ensureAccess(dir.Entry().childPath(name), access)
+		err = maker.Mkdir(name, access.Mkdir{User: caller.user(), Mode: mode, Umask: umask}, t.IsRepeat(caller.Request))
 	}
 	if err == nil {
 		e, attr, err = t.lookup(ctx, caller, dir, name)
@@ -46,14 +44,14 @@ func (t *Tree) Mkdir(ctx context.Context, caller Caller, dir Dir, name string, m
 
 // Rmdir removes a topic or a partition.
 func (t *Tree) Rmdir(caller Caller, dir Dir, name string) syscall.Errno {
-	p, ok := dir.Entry().node.(parent)
+	maker, ok := dir.Entry().node.(DirMaker)
 	if !ok {
 		return t.refuse(caller, dir, name, "only topics and partitions can be removed")
 	}
-	errno := t.remove(caller, dir, name, func(name string) error {
+	errno := t.remove(caller, dir, name, func() error {
 		t.removing.Lock()
 		defer t.removing.Unlock()
-		err := t.unlessDoneBefore(caller, p.rmdir(name), syscall.ENOENT)
+		err := t.unlessRemovedBefore(caller, maker.Rmdir(name))
 		if old := dir.Known(name); old != nil && err == nil {
 			old.removed.Store(true)
 		}
@@ -65,16 +63,52 @@ func (t *Tree) Rmdir(caller Caller, dir Dir, name string) syscall.Errno {
 	return errno
 }
 
-// forgetCounts is for a topic or a partition that has been removed. The next to have the name may be another user.
-func (t *Tree) forgetCounts(path string) {
-	t.journal.ForgetCounts(path)
-	t.commons.ForgetReads(path)
+// Unlink removes a cursor. No other file can be removed.
+func (t *Tree) Unlink(caller Caller, dir Dir, name string) syscall.Errno {
+	maker, ok := dir.Entry().node.(FileMaker)
+	if !ok {
+		var advice string
+		if adviser, ok := dir.Entry().node.(UnlinkAdviser); ok {
+			advice = adviser.UnlinkAdvice(name)
+		}
+		return t.refuse(caller, dir, name, "the file cannot be removed; "+cmp.Or(advice, "only cursors can"))
+	}
+	return t.remove(caller, dir, name, func() error {
+		return t.unlessRemovedBefore(caller, maker.Unlink(name, dir.Known(name).nodeOrNil()))
+	})
 }
 
-// HearOfRemovals has a topic that the listener deletes treated as if by rmdir. uncache must make the kernel
-// forget a name in the root, but need not wait for that.
+func (t *Tree) remove(caller Caller, dir Dir, name string, remove func() error) syscall.Errno {
+	t.awaitCloses(dir.Entry(), name, nil, true)
+	err := t.permit(caller, dir.Entry(), unix.W_OK)
+	if err == nil {
+		err = remove()
+	}
+	if old := dir.Known(name); old != nil && err == nil {
+		t.saveEntry(old)
+	}
+	return t.errno(caller, dir.Entry().childPath(name), err)
+}
+
+// unlessRemovedBefore drops ENOENT if an earlier process removed the name and died before it answered. Nobody
+// else can have removed it, because the kernel has had the directory locked since it found the name there.
+func (t *Tree) unlessRemovedBefore(caller Caller, err error) error {
+	if errors.Is(err, syscall.ENOENT) && t.IsRepeat(caller.Request) {
+		return nil
+	}
+	return err
+}
+
+// forgetCounts drops the metrics of a removed topic or partition, since the next to have its name may be another user's.
+func (t *Tree) forgetCounts(path string) {
+	t.services.Journal.ForgetCounts(path)
+	t.services.Commons.ForgetReads(path)
+}
+
+// HearOfRemovals makes the tree treat a topic that a Kafka client deletes as if rmdir had removed it.
+// uncache must make the kernel forget a name in the root, but need not wait for that.
 func (t *Tree) HearOfRemovals(root Dir, uncache func(name string)) {
-	t.commons.TopicRemoved = func(topic string, partitions []int) {
+	t.services.Commons.TopicRemoved = func(topic string, partitions []int) {
 		if old := root.Known(topic); old != nil {
 			if current, _ := t.find(context.Background(), Caller{}, t.root, topic, old.node); current != old.node {
 				old.removed.Store(true)
@@ -89,63 +123,36 @@ func (t *Tree) HearOfRemovals(root Dir, uncache func(name string)) {
 	}
 }
 
-// unlessDoneBefore drops the error that a change gives if a process made it, and died before it
-// answered. Nobody else can have, since the kernel has had the directory locked since it looked.
-func (t *Tree) unlessDoneBefore(caller Caller, err error, sign syscall.Errno) error {
-	if errors.Is(err, sign) && t.unanswered(caller.Request) {
-		return nil
-	}
-	return err
-}
-
 // Create makes a cursor, and opens it. No other file can be made.
 func (t *Tree) Create(ctx context.Context, caller Caller, dir Dir, name string, flags Flags) (f *OpenFile, e *Entry, attr Attr, errno syscall.Errno) {
-	cursors, ok := dir.Entry().node.(*cursorsDir)
+	maker, ok := dir.Entry().node.(FileMaker)
 	if !ok {
 		return nil, nil, Attr{}, t.RefuseNewFile(caller, dir, name)
 	}
 	err := t.permit(caller, dir.Entry(), unix.W_OK)
 	if err == nil {
-		err = cursors.create(name)
+		err = maker.Create(name)
 	}
 	if err == nil {
 		e, attr, err = t.lookup(ctx, caller, dir, name)
 	}
 	if err == nil {
-		if f, err = t.open(caller, e, flags); err != nil {
-			err = errors.Join(err, e.node.(*cursorFile).undoCreation())
-		} else {
-			f.handle.(*cursorHandle).created = true // without f.mu, as no caller has the file yet
-			f.save()
+		f, err = t.open(caller, e, flags, true)
+		if err != nil {
+			err = errors.Join(err, maker.Unlink(name, e.node))
 		}
 	}
 	return f, e, attr, t.errno(caller, dir.Entry().childPath(name), err)
 }
 
-// Unlink removes a cursor. No other file can be removed.
-func (t *Tree) Unlink(caller Caller, dir Dir, name string) syscall.Errno {
-	cursors, ok := dir.Entry().node.(*cursorsDir)
-	if !ok {
-		return t.refuse(caller, dir, name, whyNotUnlinked(dir.Entry(), name))
+// Mknod makes no file. It only lets the nudger seem to make a new segment, so that the kernel raises IN_CREATE.
+func (t *Tree) Mknod(ctx context.Context, caller Caller, dir Dir, name string) (*Entry, Attr, syscall.Errno) {
+	if !t.isNudger(caller) {
+		return nil, Attr{}, t.RefuseNewFile(caller, dir, name)
 	}
-	return t.remove(caller, dir, name, func(name string) error {
-		return t.unlessDoneBefore(caller, cursors.remove(name, dir.Known(name).nodeOrNil()), syscall.ENOENT)
-	})
+	t.services.Watchers.Created(dir.Entry().childPath(name))
+	return t.Lookup(ctx, caller, dir, name)
 }
-
-func (t *Tree) remove(caller Caller, dir Dir, name string, remove func(name string) error) syscall.Errno {
-	t.awaitCloses(dir.Entry(), name, nil, true)
-	err := t.permit(caller, dir.Entry(), unix.W_OK)
-	if err == nil {
-		err = remove(name)
-	}
-	if old := dir.Known(name); old != nil && err == nil {
-		t.saveEntry(old)
-	}
-	return t.errno(caller, dir.Entry().childPath(name), err)
-}
-
-var errFatal = fault.New(syscall.EIO, "the daemon kept dying while it served this request, so it gave the request up, perhaps half done; its log says more")
 
 // RefuseFatal answers a request about e that keeps killing the process.
 func (t *Tree) RefuseFatal(caller Caller, e *Entry) syscall.Errno {
@@ -165,7 +172,7 @@ func (t *Tree) RefuseRename(caller Caller, dir Dir, name string) syscall.Errno {
 // RefuseResize answers truncate and fallocate. It gives EPERM, because if fallocate were
 // "not supported", glibc would write NUL bytes to the file instead.
 func (t *Tree) RefuseResize(caller Caller, e *Entry) syscall.Errno {
-	return t.errno(caller, e.path, errAppendOnly)
+	return t.errno(caller, e.path, ErrAppendOnly)
 }
 
 func (t *Tree) refuse(caller Caller, dir Dir, name, why string) syscall.Errno {

@@ -11,9 +11,9 @@ import (
 // closed is about to be closed too, such as a copy in a child between its fork and its exec.
 const releaseWait = 100 * time.Millisecond
 
-// storeWait is how much longer anything but a write waits for a last close on a cluster. One that
-// is unreachable can hold that close up for much longer, and reads, .errors and unmount must go on.
-const storeWait = 3 * time.Second
+// clusterWait is how long anything but a write waits for a last close on a cluster. An unreachable cluster
+// can hold that close up for much longer, and reads, .errors and unmounting must go on.
+const clusterWait = 3 * time.Second
 
 // closeOrder keeps operations in the order that their callers see.
 //
@@ -24,39 +24,36 @@ const storeWait = 3 * time.Second
 // Flush adds the file too, but for no longer than releaseWait, since it also comes when a
 // duplicate is closed.
 type closeOrder struct {
-	count atomic.Int32 // len(files), so that operations need no lock while it is 0
-	mu    sync.Mutex   // guards files, and each one's last
+	count atomic.Int32 // This is len(files), so that operations need no lock while it is 0.
+	mu    sync.Mutex   // mu guards files, and the field last of each.
 	files map[*OpenFile]*pendingClose
 }
 
 type pendingClose struct {
-	file  *OpenFile
-	scope string        // the path of its directory, with a slash
-	last  bool          // it is known to be the last close
-	over  chan struct{} // closed when the file is removed
+	file *OpenFile
+	dir  string        // This is the path of the file's directory.
+	last bool          // The close is known to be the file's last.
+	over chan struct{} // This is closed when nobody need wait any longer.
 
-	hurry   sync.Once
-	awaited time.Time // set under hurry
+	startOnce sync.Once
+	started   time.Time
 }
 
 // start begins the last close now, since the front end may have it far back in a queue. It
-// returns when that was first asked for.
+// returns the time of its own first call.
 func (p *pendingClose) start() time.Time {
-	p.hurry.Do(func() {
-		p.awaited = time.Now()
+	p.startOnce.Do(func() {
+		p.started = time.Now()
 		go p.file.release()
 	})
-	return p.awaited
+	return p.started
 }
 
 func (c *closeOrder) add(f *OpenFile, last bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.files == nil {
-		c.files = map[*OpenFile]*pendingClose{}
-	}
 	if c.files[f] == nil {
-		c.files[f] = &pendingClose{file: f, scope: f.entry.Parent.path + "/", over: make(chan struct{})}
+		c.files[f] = &pendingClose{file: f, dir: f.entry.Parent.path, over: make(chan struct{})}
 		c.count.Add(1)
 	}
 	c.files[f].last = c.files[f].last || last
@@ -78,22 +75,20 @@ func (c *closeOrder) removeUnless(f *OpenFile, keepLast bool) {
 	}
 }
 
-// nearby returns the pending closes, other than own's, that can change what the named file
-// shows or appends to. Any of them can change .errors, or matter to .daemon.
-func (c *closeOrder) nearby(dir *Entry, name string, own *OpenFile) (last, maybeLast []*pendingClose) {
-	path := dir.childPath(name) + "/"
-	_, inTopic := dir.node.(*topicDir)
-	topic := dir.path + "/"
-	_, notNumber := parsePartition(name)
-	routes := inTopic && name != "config" && notNumber != nil // it draws on all of the topic's partitions
-	if _, isKey := dir.node.(*keysDir); isKey {
-		routes, topic = true, dir.Parent.path+"/"
+// affecting returns the pending closes, other than that of own, that can change what the named file shows or appends to.
+func (c *closeOrder) affecting(dir *Entry, name string, own *OpenFile) (last, maybeLast []*pendingClose) {
+	path := dir.childPath(name)
+	var sources string
+	var hasSources bool
+	if aggregator, ok := dir.node.(Aggregator); ok {
+		sources, hasSources = aggregator.DependsOn(name)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for f, pending := range c.files {
-		switch near := strings.HasPrefix(path, pending.scope) || routes && strings.HasPrefix(pending.scope, topic) || dir.Parent == nil && name[0] == '.'; {
-		case f == own || !near:
+		affects := isWithin(path, pending.dir) || hasSources && isWithin(pending.dir, sources)
+		switch {
+		case f == own || !affects:
 		case pending.last:
 			last = append(last, pending)
 		default:
@@ -103,6 +98,8 @@ func (c *closeOrder) nearby(dir *Entry, name string, own *OpenFile) (last, maybe
 	return last, maybeLast
 }
 
+func isWithin(path, dir string) bool { return dir == "" || strings.HasPrefix(path+"/", dir+"/") }
+
 // awaitCloses waits for the closes that an operation on the named file should see. writes says
 // that the operation changes records or settings.
 func (t *Tree) awaitCloses(dir *Entry, name string, own *OpenFile, writes bool) {
@@ -110,7 +107,7 @@ func (t *Tree) awaitCloses(dir *Entry, name string, own *OpenFile, writes bool) 
 	if c.count.Load() == 0 || dir == nil {
 		return
 	}
-	last, maybeLast := c.nearby(dir, name, own)
+	last, maybeLast := c.affecting(dir, name, own)
 	deadline := time.Now().Add(releaseWait)
 	for _, pending := range maybeLast {
 		select {
@@ -119,21 +116,24 @@ func (t *Tree) awaitCloses(dir *Entry, name string, own *OpenFile, writes bool) 
 			c.removeUnless(pending.file, true)
 		}
 	}
+	mayGiveUp := !writes && t.services.Backend.IsRemote()
 	for _, pending := range append(last, maybeLast...) {
 		select {
 		case <-pending.over:
 			continue
 		default:
 		}
-		var outOfPatience <-chan time.Time
-		if since := pending.start(); !writes && t.backend.IsRemote() {
-			if outOfPatience = time.After(time.Until(since.Add(storeWait))); time.Since(deadline) > storeWait {
+		started := pending.start()
+		var timeout <-chan time.Time
+		if mayGiveUp {
+			if time.Since(deadline) > clusterWait {
 				return
 			}
+			timeout = time.After(time.Until(started.Add(clusterWait)))
 		}
 		select {
 		case <-pending.over:
-		case <-outOfPatience:
+		case <-timeout:
 		}
 	}
 }

@@ -1,65 +1,49 @@
-package tree
+package tree_test
 
 import (
 	"testing"
 	"time"
 
+	"topicfs/fs/tree"
+	"topicfs/fs/tree/treetest"
 	"topicfs/internal/backend"
 )
 
-// closed returns a file that was written to and closed, and whose Release has yet to come.
-func (f *front) closed(p, text string) *OpenFile {
-	f.Helper()
-	file := f.open(p, appendOnly)
-	f.ok(f.write(file, text))
-	f.ok(f.flush(file))
-	return file
-}
-
-func (f *front) takes(want time.Duration, work func()) {
-	f.Helper()
-	began := time.Now()
-	work()
-	if got := time.Since(began); got != want {
-		f.Errorf("it waited %v, want %v", got, want)
-	}
-}
-
 func TestNextWriterWaitsForALateRelease(t *testing.T) {
-	withTree(t, func(f *front) {
-		second := f.open("t/0/log", appendOnly)
-		first := f.closed("t/0/log", "first")
-		time.AfterFunc(releaseWait/2, first.Release)
-		f.takes(releaseWait/2, func() { f.ok(f.write(second, "second\n")) })
-		f.holds("t/0/log", "first\nsecond\n")
+	treetest.Run(t, func(f *treetest.Mount) {
+		second := f.Open("t/0/log", treetest.AppendOnly)
+		first := f.Closed("t/0/log", "first")
+		time.AfterFunc(tree.ReleaseWait/2, first.Release)
+		f.Takes(tree.ReleaseWait/2, func() { f.OK(f.Write(second, "second\n")) })
+		f.Holds("t/0/log", "first\nsecond\n")
 	})
 }
 
 func TestCloseOfADuplicateCostsOneWait(t *testing.T) {
-	withTree(t, func(f *front) {
-		f.closed("t/0/log", "unfinished")
-		f.takes(releaseWait, func() { f.holds("t/0/end", "0\n") })
-		f.takes(0, func() { f.holds("t/0/end", "0\n") })
+	treetest.Run(t, func(f *treetest.Mount) {
+		f.Closed("t/0/log", "unfinished")
+		f.Takes(tree.ReleaseWait, func() { f.Holds("t/0/end", "0\n") })
+		f.Takes(0, func() { f.Holds("t/0/end", "0\n") })
 	})
 }
 
 func TestOnlyWhatACloseCanAffectWaits(t *testing.T) {
-	withTree(t, func(f *front) {
-		f.ok(f.mkdir("t/1"))
-		f.ok(f.mkdir("u"))
+	treetest.Run(t, func(f *treetest.Mount) {
+		f.OK(f.Mkdir("t/1"))
+		f.OK(f.Mkdir("u"))
 		for _, test := range []struct {
 			written, text, next string
 			wait                time.Duration
 		}{
 			{"t/0/log", "whole\n", "t/0/log", 0},
 			{"t/0/log", "part", "t/1/log", 0},
-			{"t/0/log", "part", "t/log.kv", releaseWait},
-			{"t/0/log", "part", ".errors", releaseWait},
-			{"t/config", "flush.ms=5\n", "t/1/log", releaseWait},
+			{"t/0/log", "part", "t/log.kv", tree.ReleaseWait},
+			{"t/0/log", "part", ".errors", tree.ReleaseWait},
+			{"t/config", "flush.ms=5\n", "t/1/log", tree.ReleaseWait},
 			{"t/config", "flush.ms=5\n", "u/config", 0},
 		} {
-			file := f.closed(test.written, test.text)
-			f.takes(test.wait, func() { f.entry(test.next) })
+			file := f.Closed(test.written, test.text)
+			f.Takes(test.wait, func() { f.Entry(test.next) })
 			file.Release()
 		}
 	})
@@ -73,37 +57,39 @@ type placedBackend struct {
 func (b placedBackend) IsRemote() bool { return b.remote }
 
 // stuckClose makes a last close that takes a minute to store its line.
-func (f *front) stuckClose(remote bool) {
-	f.tree.backend = placedBackend{f.tree.backend, remote}
-	file := f.closed("t/0/log", "part")
-	file.Closed(f.caller)
-	f.tree.closeOrder.files[file].hurry.Do(func() { f.tree.closeOrder.files[file].awaited = time.Now() })
+func stuckClose(f *treetest.Mount, remote bool) {
+	f.Options.Backend = placedBackend{f.Options.Backend, remote}
+	f.Restart()
+	file := f.Closed("t/0/log", "part")
+	file.Closed(f.Caller)
+	file.SeemToBeReleasing()
 	time.AfterFunc(time.Minute, file.Release)
 }
 
 func TestOrderOfWritesRestsOnNoTimeout(t *testing.T) {
 	for _, remote := range []bool{false, true} {
-		withTree(t, func(f *front) {
-			second := f.open("t/0/log", appendOnly)
-			f.stuckClose(remote)
-			f.takes(time.Minute, func() { f.ok(f.write(second, "second\n")) })
-			f.holds("t/0/log", "part\nsecond\n")
+		treetest.Run(t, func(f *treetest.Mount) {
+			second := f.Open("t/0/log", treetest.AppendOnly)
+			stuckClose(f, remote)
+			second = f.Tree.OpenFile(second.ID)
+			f.Takes(time.Minute, func() { f.OK(f.Write(second, "second\n")) })
+			f.Holds("t/0/log", "part\nsecond\n")
 		})
 	}
 }
 
 func TestStuckReleaseOnAClusterHoldsReadersUpForALimitedTime(t *testing.T) {
-	withTree(t, func(f *front) {
-		f.stuckClose(true)
-		f.takes(storeWait, func() { f.entry("t/0/log") })
+	treetest.Run(t, func(f *treetest.Mount) {
+		stuckClose(f, true)
+		f.Takes(tree.ClusterWait, func() { f.Entry("t/0/log") })
 	})
 }
 
 func TestLastCloseThatIsQueuedIsBroughtForward(t *testing.T) {
-	withTree(t, func(f *front) {
-		second := f.open("t/0/log", appendOnly)
-		f.closed("t/0/log", "first").Closed(f.caller)
-		f.takes(0, func() { f.ok(f.write(second, "second\n")) })
-		f.holds("t/0/log", "first\nsecond\n")
+	treetest.Run(t, func(f *treetest.Mount) {
+		second := f.Open("t/0/log", treetest.AppendOnly)
+		f.Closed("t/0/log", "first").Closed(f.Caller)
+		f.Takes(0, func() { f.OK(f.Write(second, "second\n")) })
+		f.Holds("t/0/log", "first\nsecond\n")
 	})
 }

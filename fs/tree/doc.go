@@ -1,35 +1,22 @@
-// Package tree says what each path of a mount is, and what it does. It knows no FUSE.
-// A front end turns each request into one call on a Tree or an OpenFile, and gets back
-// an errno, whose cause is by then in .errors.
+// Package tree does what all the files of a mount have in common: finding names, opening and closing,
+// locks, waiting, and outliving the process. It knows no FUSE, and no kind of file. Package fs turns each
+// request of the kernel into one call here, and package node has the kinds.
 //
-//	/                       rootDir
-//	  .errors, .metrics     personalFile
-//	  .daemon               daemonFile
-//	  TOPIC/                topicDir
-//	    config              configFile
-//	    log, @RANGE, latest topicFile, or followFile with .follow
-//	    keys/KEY            keysDir, and textFile or viewFile
-//	    N/                  partitionDir
-//	      log, @RANGE       viewFile, or followFile with .follow
-//	      start, end, stats textFile
-//	      ctl, log.replica  ctlFile, copyFile
-//	      log@N             conditionalFile
-//	      cursors/NAME      cursorsDir, cursorFile
-//	      segments/BASE     segmentsDir, viewFile
+//	Node      what a name stands for, such as a log or a config     node.go
+//	Handle    the state of one open of a node                       handle.go
+//	Entry     a name, with the node that it was found to stand for  entry.go
+//	OpenFile  an entry, with a handle                               open.go
 //
-// A node is what a name stands for, and a handle is the state of one open of a node.
-// node.go has the interfaces of both, and each kind is in a dir_, file_ or handle_ file.
-// A node's fields never change unless it says so, and OpenFile.mu guards a handle's.
-// An Entry ties a name to a node, and an OpenFile ties an Entry to a handle. The tree does
-// not remember entries. The front end does, and offers the old one at each look-up.
+// The tree does not remember entries. The front end does, and offers the old one at each look-up. A call
+// that fails returns an errno, and by then its cause is in .errors.
 //
-// Closing comes in two steps. Flush is the close of any descriptor: the caller gets its
-// result, but it ends nothing. Release is the last close: it stores the unfinished line,
-// but comes late, and nobody gets its result. close_order.go keeps others from overtaking it.
+// A close comes in two steps. Flush is the close of any descriptor: the caller gets its result, but it ends
+// nothing. Release is the last close: it stores the unfinished line, but it comes after close(2) has returned,
+// and nobody gets its result. close_order.go keeps later operations from overtaking it.
 //
-// Entries and open files are kept in the stash, so that another process can take them over:
-// see save_entry.go, save_file.go and progress.go.
+// Entries, open files and locks are saved in a handover.Store at each change, so that another process can take
+// them over whenever this one dies. See save_entry.go and save_file.go.
 //
-// docs/architecture.md has the order of the locks. Waiting for another file's last close
-// is done with no lock held.
+// OpenFile.mu is taken before Entry.mu, and an entry's mu before its parent's. No lock is held while an
+// operation waits for another file's last close.
 package tree

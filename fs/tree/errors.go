@@ -4,35 +4,75 @@ import (
 	"errors"
 	"syscall"
 
+	"topicfs/engine"
+	"topicfs/internal/monitor"
 	"topicfs/internal/sys/fault"
 )
 
-// errno returns what a caller gets for err, and records the cause in .errors. Every
-// operation's error passes through here, except those of Access and of the verdict at close.
+var (
+	// ErrNotFound is the ordinary failure of a look-up.
+	ErrNotFound = Unlogged(fault.New(syscall.ENOENT, "no such file"))
+	// ErrGone is for a file whose topic or partition has been removed.
+	ErrGone = fault.Of(engine.ErrRemoved, "it was removed")
+	// ErrAppendOnly refuses what would change or cut the bytes of a log.
+	ErrAppendOnly = fault.New(syscall.EPERM, "records can only be appended; use >> or O_APPEND")
+	// ErrUncached refuses a read through the page cache, which would pad a growing file
+	// with NUL bytes. Programs that get it from sendfile or splice fall back to read.
+	ErrUncached = Unlogged(fault.New(syscall.EINVAL, "the file cannot be read through the page cache"))
+	// ErrLookAgain, from an open, makes the kernel look the name up once more and open what it finds.
+	ErrLookAgain = Unlogged(fault.New(syscall.ESTALE, "the name shows other records now; open it again"))
+
+	errFatal = fault.New(syscall.EIO, "the daemon kept dying while it served this request, so it gave the request up, perhaps half done; its log says more")
+)
+
+// Unlogged marks an error that stays out of .errors, because it is part of normal use or is reported elsewhere.
+// It returns nil for nil.
+func Unlogged(err error) error {
+	if err == nil {
+		return nil
+	}
+	return unlogged{err}
+}
+
+type unlogged struct{ error }
+
+func (u unlogged) Unwrap() error { return u.error }
+
+func isUnlogged(err error) bool {
+	_, is := errors.AsType[unlogged](err)
+	return is
+}
+
+// errno returns what a caller gets for err, and records the cause in .errors.
 func (t *Tree) errno(caller Caller, path string, err error) syscall.Errno {
 	if err == nil {
 		return 0
 	}
 	errno := fault.Errno(err)
-	if _, quiet := errors.AsType[unlogged](err); !quiet && errno != syscall.EINTR && !t.watchers.isNudger(caller) {
-		t.journal.ReportUser(caller.UID, caller.Thread, path, err)
+	if !isUnlogged(err) && errno != syscall.EINTR && !t.isNudger(caller) {
+		t.services.Journal.ReportUser(caller.UID, caller.Thread, path, err)
 	}
 	return errno
 }
 
-// unlogged is an error that stays out of .errors, because it is part of normal use or is
-// there already.
-type unlogged struct{ error }
+// SavedError is an error as the next process gets it: its errno, and its text with any advice.
+type SavedError struct {
+	Errno int    `cbor:"errno,omitempty"`
+	Text  string `cbor:"text,omitempty"`
+}
 
-func (u unlogged) Unwrap() error { return u.error }
+// SaveError returns nil for nil.
+func SaveError(err error) *SavedError {
+	if err == nil {
+		return nil
+	}
+	return &SavedError{int(fault.Errno(err)), monitor.ErrorText(err)}
+}
 
-var (
-	errAppendOnly = fault.New(syscall.EPERM, "records can only be appended; use >> or O_APPEND")
-	errMisplaced  = fault.New(syscall.EPERM, "records can only be appended; without O_APPEND, seek to the end before the first write, and never again")
-	errNotFound   = unlogged{fault.New(syscall.ENOENT, "no such file")}
-	// errUncached refuses a read through the page cache, which would pad a growing file
-	// with NUL bytes. Programs that get it from sendfile or splice fall back to read.
-	errUncached = unlogged{fault.New(syscall.EINVAL, "the file cannot be read through the page cache")}
-	// errLookAgain, from an open, makes the kernel look the name up once more and open that.
-	errLookAgain = unlogged{fault.New(syscall.ESTALE, "the name shows other records now; open it again")}
-)
+// Restore undoes SaveError.
+func (s *SavedError) Restore() error {
+	if s == nil {
+		return nil
+	}
+	return fault.New(syscall.Errno(s.Errno), "%s", s.Text)
+}

@@ -6,20 +6,19 @@ import (
 	"sync"
 	"syscall"
 
-	"topicfs/internal/daemon/stash"
 	"topicfs/internal/sys/handover"
 )
 
-// lockTable has the files' flocks. The kernel's own would belong to a node, and one name can have several.
-// Those of directories stay with the kernel.
+// lockTable has the flocks of regular files. The kernel would tie each lock to a node, but one name can have
+// several nodes. The kernel does keep the locks of directories.
 type lockTable struct {
-	mu    sync.Mutex // guards both fields
+	mu    sync.Mutex // mu guards both fields.
 	locks map[lockName]*lock
 	held  map[*OpenFile]*lock
 }
 
-// lockName is a path. What is removed and made again is another file, so it goes by an entry too: a cursor's
-// own, or the directory's.
+// lockName says which file a lock is on. A path that is removed and made again is another file, so the name
+// also has the ID of an entry that goes away with it: the file's own if it keeps its node, or else its directory's.
 type lockName struct {
 	path  string
 	entry uint64
@@ -31,25 +30,25 @@ type lock struct {
 	waiting   []lockWaiter
 }
 
+type savedLock struct {
+	Exclusive bool `cbor:"exclusive,omitempty"`
+}
+
 type lockWaiter struct {
 	request uint64
 	retry   func()
 }
 
-// Lock is one flock request. It is a plain value.
+// Lock is one flock request.
 type Lock struct {
-	Kind int // syscall.F_RDLCK, F_WRLCK or F_UNLCK
+	// Kind is syscall.F_RDLCK, F_WRLCK or F_UNLCK.
+	Kind int
 	// Retry, if set, makes the request wait. It is called when it is worth making the same request again.
 	Retry func()
 }
 
-func (f *OpenFile) isCursor() bool {
-	_, is := f.entry.node.(*cursorFile)
-	return is
-}
-
 func (f *OpenFile) lockName() lockName {
-	if f.isCursor() {
+	if f.entry.traits.KeepsNode {
 		return lockName{f.entry.path, f.entry.ID}
 	}
 	return lockName{f.entry.path, f.entry.Parent.ID}
@@ -57,19 +56,22 @@ func (f *OpenFile) lockName() lockName {
 
 // Lock is flock. later means that there is no answer until l.Retry is called.
 func (f *OpenFile) Lock(ctx context.Context, caller Caller, l Lock) (later bool, errno syscall.Errno) {
-	table, name, exclusive := &f.t.locks, f.lockName(), l.Kind == syscall.F_WRLCK
+	table := &f.t.locks
+	exclusive := l.Kind == syscall.F_WRLCK
 	table.mu.Lock()
 	defer table.mu.Unlock()
 	if held := table.held[f]; held != nil && l.Kind != syscall.F_UNLCK && held.exclusive == exclusive {
 		return false, 0
 	}
-	if table.drop(f); l.Kind == syscall.F_UNLCK { // as in the kernel, a change of kind lets go first
+	table.drop(f) // As in the kernel, a change from shared to exclusive or back lets go first.
+	if l.Kind == syscall.F_UNLCK {
 		return false, 0
 	}
-	other := table.locks[name]
-	var groupEnded <-chan struct{}
+	other := table.locks[f.lockName()]
+	var guardEnded <-chan struct{}
 	if other == nil || !other.exclusive && !exclusive {
-		if groupEnded = f.claimCursor(); groupEnded == nil {
+		guardEnded = f.claimLock()
+		if guardEnded == nil {
 			table.grant(f, exclusive)
 			return false, 0
 		}
@@ -77,18 +79,18 @@ func (f *OpenFile) Lock(ctx context.Context, caller Caller, l Lock) (later bool,
 		other.waiting = slices.DeleteFunc(other.waiting, func(w lockWaiter) bool { return w.request == caller.Request })
 	}
 	switch {
-	case l.Retry == nil && groupEnded != nil:
-		return false, syscall.EBUSY // unlike a lock, a group is no fellow worker that will be done soon
+	case l.Retry == nil && guardEnded != nil:
+		return false, syscall.EBUSY // EWOULDBLOCK would suggest that it is worth trying again soon.
 	case l.Retry == nil:
 		return false, syscall.EWOULDBLOCK
 	case ctx.Err() != nil:
 		return false, syscall.EINTR
-	case groupEnded == nil:
+	case guardEnded == nil:
 		other.waiting = append(other.waiting, lockWaiter{caller.Request, l.Retry})
 	default:
 		go func() {
 			select {
-			case <-groupEnded:
+			case <-guardEnded:
 				l.Retry()
 			case <-ctx.Done():
 			}
@@ -97,29 +99,22 @@ func (f *OpenFile) Lock(ctx context.Context, caller Caller, l Lock) (later bool,
 	return true, 0
 }
 
-// claimCursor keeps the listener's consumer group of the same name off a cursor that is to be locked. If
-// that group has members, it returns a channel that is closed when they have gone.
-func (f *OpenFile) claimCursor() <-chan struct{} {
-	if !f.isCursor() {
-		return nil
+func (f *OpenFile) claimLock() <-chan struct{} {
+	if guard, ok := f.entry.node.(LockGuard); ok {
+		return guard.ClaimLock()
 	}
-	return f.t.commons.ClaimForLock(f.entry.Name)
+	return nil
 }
 
 // grant and drop are called with mu held.
 func (table *lockTable) grant(f *OpenFile, exclusive bool) {
 	name := f.lockName()
-	if table.locks == nil {
-		table.locks, table.held = map[lockName]*lock{}, map[*OpenFile]*lock{}
-	}
 	if table.locks[name] == nil {
 		table.locks[name] = &lock{exclusive: exclusive}
 	}
 	table.held[f] = table.locks[name]
 	table.held[f].holders++
-	var c stash.Codec
-	c.Bools(&exclusive)
-	f.t.stash.Apply(handover.PutBytes(f.key(handover.Lock), c.Take()))
+	f.t.services.Handover.Apply(handover.Put(f.Key(handover.Lock), savedLock{exclusive}))
 }
 
 func (table *lockTable) drop(f *OpenFile) {
@@ -127,11 +122,13 @@ func (table *lockTable) drop(f *OpenFile) {
 	if held == nil {
 		return
 	}
-	if delete(table.held, f); f.isCursor() {
-		f.t.commons.ReleaseLock(f.entry.Name)
+	delete(table.held, f)
+	if guard, ok := f.entry.node.(LockGuard); ok {
+		guard.ReleaseLock()
 	}
-	f.t.stash.Apply(handover.Delete(f.key(handover.Lock)))
-	if held.holders--; held.holders == 0 {
+	f.t.services.Handover.Apply(handover.Delete(f.Key(handover.Lock)))
+	held.holders--
+	if held.holders == 0 {
 		delete(table.locks, f.lockName())
 		go func() {
 			for _, w := range held.waiting {
@@ -148,12 +145,10 @@ func (table *lockTable) release(f *OpenFile) {
 }
 
 func (table *lockTable) restore(f *OpenFile) {
-	if saved := f.t.stash.Get(f.key(handover.Lock)); saved != nil {
-		var exclusive bool
-		stash.Reader(saved).Bools(&exclusive)
+	if saved, found := handover.Load[savedLock](f.t.services.Handover, f.Key(handover.Lock)); found {
 		table.mu.Lock()
 		defer table.mu.Unlock()
-		f.claimCursor() // it held the lock before, so no group has the name
-		table.grant(f, exclusive)
+		f.claimLock() // This succeeds, because the file held the lock before the restart.
+		table.grant(f, saved.Exclusive)
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"syscall"
 
-	"topicfs/internal/daemon/stash"
 	"topicfs/internal/sys/fault"
 	"topicfs/internal/sys/handover"
 )
@@ -18,31 +17,33 @@ const maxLockedRanges = 1000
 
 var errTooManyRanges = fault.New(syscall.ENOLCK, "one process may lock at most %d separate ranges of a file", maxLockedRanges)
 
-// rangeLocks has the locks of fcntl and lockf, by name, as lockTable has those of flock. As in the
-// kernel, the two kinds do not meet.
+// rangeLocks has the locks of fcntl and lockf. As in the kernel, they have no effect on those of flock.
 //
-// A lock's owner is a process's descriptor table, or for F_OFD_SETLK an open file, and the kernel does not
-// say which. A close of any descriptor names its table, and ends that owner's locks. The last close of a
-// file ends those that are left of the ones taken through it, which can only be its own.
+// A lock's owner is a process's table of descriptors, or for F_OFD_SETLK an open file, and the kernel does not
+// say which. The close of any descriptor names its table, and ends that owner's locks. Any locks that were
+// taken through a file and remain at its last close must be the file's own, so they end then.
 type rangeLocks struct {
-	mu      sync.Mutex // guards both fields, and each rangeHolder
+	mu      sync.Mutex // mu guards both fields, and each rangeHolder.
 	holders map[lockName][]*rangeHolder
-	waiting map[uint64]rangeWaiter // by request
+	waiting map[uint64]rangeWaiter // The key is the request.
 }
 
-// RangeLock is a lock on some bytes, or a request for one. It is a plain value.
+// RangeLock is a lock on some bytes, or a request for one.
 type RangeLock struct {
-	Owner       uint64
-	Kind        int // syscall.F_RDLCK, F_WRLCK or F_UNLCK
-	First, Last uint64
-	Process     uint32 // for whoever asks who has the lock
+	Owner uint64 `cbor:"owner,omitempty"`
+	// Kind is syscall.F_RDLCK, F_WRLCK or F_UNLCK.
+	Kind  int    `cbor:"kind,omitempty"`
+	First uint64 `cbor:"first,omitempty"`
+	Last  uint64 `cbor:"last,omitempty"`
+	// Process is shown to whoever asks who has the lock.
+	Process uint32 `cbor:"process,omitempty"`
 }
 
 // rangeHolder is one owner's locks on one name.
 type rangeHolder struct {
 	owner uint64
-	file  *OpenFile   // through which it took the first
-	locks []RangeLock // in order; none overlap
+	file  *OpenFile   // The owner took its first lock through this file.
+	locks []RangeLock // They are in order, and none overlap.
 }
 
 type rangeWaiter struct {
@@ -56,7 +57,7 @@ func (l RangeLock) overlaps(other RangeLock) bool {
 }
 
 func (l RangeLock) touches(other RangeLock) bool {
-	return l.First <= other.Last+1 && other.First <= l.Last+1 // No position has over 63 bits.
+	return l.First <= other.Last+1 && other.First <= l.Last+1 // This cannot overflow, since a position has 63 bits.
 }
 
 func (l RangeLock) blocks(wanted RangeLock) bool {
@@ -120,7 +121,7 @@ func (f *OpenFile) LockRange(ctx context.Context, caller Caller, wanted RangeLoc
 }
 
 var (
-	errLocked   = unlogged{fault.New(syscall.EAGAIN, "another process has locked it")}
+	errLocked   = Unlogged(fault.New(syscall.EAGAIN, "another process has locked it"))
 	errDeadlock = fault.New(syscall.EDEADLK, "the lock's holder is waiting for a lock of this process")
 )
 
@@ -136,7 +137,7 @@ func (table *rangeLocks) lock(ctx context.Context, f *OpenFile, request uint64, 
 		return false, errLocked
 	case ctx.Err() != nil:
 		return false, ctx.Err()
-	case table.waitFor(blockers, wanted.Owner):
+	case table.anyWaitsFor(blockers, wanted.Owner):
 		return false, errDeadlock
 	}
 	table.waiting[request] = rangeWaiter{f.lockName(), wanted, retry}
@@ -153,8 +154,8 @@ func (table *rangeLocks) blockersOf(name lockName, wanted RangeLock) (owners []u
 	return owners
 }
 
-// waitFor reports whether any of some owners waits for target, directly or through others. The caller holds mu.
-func (table *rangeLocks) waitFor(owners []uint64, target uint64) bool {
+// anyWaitsFor reports whether any of some owners waits for target, directly or through others. The caller holds mu.
+func (table *rangeLocks) anyWaitsFor(owners []uint64, target uint64) bool {
 	seen := map[uint64]bool{}
 	for len(owners) > 0 {
 		owner := owners[0]
@@ -191,7 +192,7 @@ func (table *rangeLocks) grant(f *OpenFile, wanted RangeLock) error {
 	return nil
 }
 
-// replace gives a holder other locks, in the stash too, and has the name's waiters try again. The caller holds mu.
+// replace gives a holder other locks, saves them, and has the name's waiters try again. The caller holds mu.
 func (table *rangeLocks) replace(holder *rangeHolder, locks []RangeLock) {
 	name := holder.file.lockName()
 	holder.locks = locks
@@ -199,13 +200,9 @@ func (table *rangeLocks) replace(holder *rangeHolder, locks []RangeLock) {
 	change := handover.Delete(holder.key())
 	if len(locks) > 0 {
 		holders = append(holders, holder)
-		var c stash.Codec
-		for i := range locks {
-			locks[i].carry(&c)
-		}
-		change = handover.PutBytes(holder.key(), c.Take())
+		change = handover.Put(holder.key(), locks)
 	}
-	holder.file.t.stash.Apply(change)
+	holder.file.t.services.Handover.Apply(change)
 	table.holders[name] = holders
 	if len(holders) == 0 {
 		delete(table.holders, name)
@@ -222,18 +219,12 @@ func (holder *rangeHolder) key() handover.Key {
 	return handover.Key{Kind: handover.RangeLocks, Name: strconv.FormatUint(holder.owner, 16), ID: holder.file.ID}
 }
 
-func (l *RangeLock) carry(c *stash.Codec) {
-	stash.Numbers(c, &l.Owner, &l.First, &l.Last)
-	stash.Numbers(c, &l.Kind)
-	stash.Numbers(c, &l.Process)
-}
-
-// closed is for the close of one of a file's descriptors.
+// closed ends an owner's locks, when it closes one of the file's descriptors.
 func (table *rangeLocks) closed(f *OpenFile, owner uint64) {
 	table.unlock(f, func(holder *rangeHolder) bool { return holder.owner == owner })
 }
 
-// release is for a file's last close.
+// release ends the locks that remain at a file's last close.
 func (table *rangeLocks) release(f *OpenFile) {
 	table.unlock(f, func(holder *rangeHolder) bool { return holder.file == f })
 }
@@ -251,21 +242,16 @@ func (table *rangeLocks) unlock(f *OpenFile, ends func(*rangeHolder) bool) {
 	}
 }
 
-// restoreRangeLocks comes after the open files have been restored.
+// restoreRangeLocks must come after the open files have been restored.
 func (t *Tree) restoreRangeLocks() {
 	table := &t.rangeLocks
 	table.mu.Lock()
 	defer table.mu.Unlock()
-	for _, key := range t.stash.Keys(handover.RangeLocks) {
-		var locks []RangeLock
-		for c := stash.Reader(t.stash.Get(key)); c.More(); {
-			var l RangeLock
-			l.carry(c)
-			locks = append(locks, l)
-		}
+	for _, key := range t.services.Handover.Keys(handover.RangeLocks) {
+		locks, _ := handover.Load[[]RangeLock](t.services.Handover, key)
 		f := t.OpenFile(key.ID)
 		if f == nil || len(locks) == 0 {
-			t.stash.Apply(handover.Delete(key))
+			t.services.Handover.Apply(handover.Delete(key))
 			continue
 		}
 		table.replace(&rangeHolder{owner: locks[0].Owner, file: f}, locks)

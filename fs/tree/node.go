@@ -2,165 +2,157 @@ package tree
 
 import (
 	"context"
-	"syscall"
 	"time"
 
 	"topicfs/engine"
-	"topicfs/internal/data/ingest"
-	"topicfs/internal/sys/handover"
+	"topicfs/fs/access"
+	"topicfs/fs/watch"
 )
 
-// Modes, before the umask.
+// Node is what a name stands for. It is a Directory, a File or a StreamFile, and may have any of the other
+// interfaces in this file. All callers share it, so it must be safe for concurrent use.
+//
+// The kernel does not say which open file an fstat is about, so a size belongs to a node. When a name comes
+// to show other bytes, it gets a new node, and the files that are open keep the old one.
+type Node interface {
+	// Traits is called once, when the node gets its entry.
+	Traits() Traits
+	// Rights returns the node's owner and permission bits as they are now.
+	Rights() access.Rights
+	Stat(ctx context.Context, q Query) (size int64, modified time.Time, err error)
+}
+
+// Traits is what never changes about a node. Only Mode is required.
+type Traits struct {
+	// Mode is the type of file, and the most that its permission bits can ever allow, even to root.
+	Mode uint32
+	// SetAccess does chown and chmod. It is nil if the node only follows the rights of another.
+	SetAccess func(engine.Access) error
+	// Listed means that the node's directory lists it. Without SetAccess, chown and chmod then succeed
+	// and change nothing, so that chown -R does not fail on it.
+	Listed bool
+	// Cacheable means that the kernel may cache the node's attributes.
+	Cacheable bool
+	// Transient means that there is no end to names of this kind, so the front end must not remember them all.
+	Transient bool
+	// IgnoresTruncation means that > and >> do the same.
+	IgnoresTruncation bool
+	// IsDaemon means that the file takes the daemon's commands, which it does even on a read-only mount.
+	IsDaemon bool
+	// IsPrivate means that the node serves one open file, and must not take the name from the usual node.
+	IsPrivate bool
+	// KeepsNode means that a new node under the same name is another file, with locks of its own.
+	KeepsNode bool
+	// Inode and BlockSize replace the defaults, unless they are 0.
+	Inode     uint64
+	BlockSize uint32
+	// Records is the partition, as TOPIC/N, or the topic whose records a regular file shows. On a cluster,
+	// reading the file first waits for what this mount has written there.
+	Records string
+	Watch   watch.Interest
+}
+
+// Query says why a node's size is wanted, for the nodes whose size is costly to find.
+type Query struct {
+	Purpose Purpose
+	// Thread is the caller's. Entry is the node's own, and is set only with ForStat.
+	Thread uint32
+	Entry  *Entry
+}
+
+// Purpose is the operation that a Query is part of.
+type Purpose int
+
+// The purposes.
 const (
-	modeDir       = syscall.S_IFDIR | 0o777
-	modeReadWrite = syscall.S_IFREG | 0o666
-	modeReadOnly  = syscall.S_IFREG | 0o444
-	modeWriteOnly = syscall.S_IFREG | 0o222
+	ForRead Purpose = iota
+	ForLookup
+	ForStat
+	ForNudger
 )
 
-// node is what a name stands for. fstat does not say which open file it is about, so a
-// size belongs to a node. When a name comes to show other bytes, it gets a new node.
-// A node is shared by all callers, and its fields never change unless it says so.
-type node interface {
-	mode() uint32
-	stat(ctx context.Context) (size int64, modified time.Time, err error)
+// Directory is a node that has names in it. It is also a Lister, or else a File whose handle is a Pager.
+type Directory interface {
+	Node
+	// Lookup finds a name. It returns old, the name's node so far, if that is still right.
+	Lookup(ctx context.Context, user access.User, name string, old Node) (Node, error)
 }
 
-type directory interface {
-	node
-	// lookup returns old, the name's node so far, if that is still right.
-	lookup(ctx context.Context, name string, old node) (node, error)
-	list(ctx context.Context) ([]DirEntry, error)
+// Lister is a directory whose whole listing fits in memory.
+type Lister interface {
+	Directory
+	List(ctx context.Context) ([]DirEntry, error)
 }
 
-// parent is a directory in which directories can be made.
-type parent interface {
-	directory
-	mkdir(name string, access engine.PartitionAccess) error
-	rmdir(name string) error
+// DirMaker is a directory in which directories can be made and removed.
+type DirMaker interface {
+	Directory
+	// Mkdir must finish the job, and not fail with EEXIST, if isRepeat says that an earlier process may have begun it.
+	Mkdir(name string, how access.Mkdir, isRepeat bool) error
+	Rmdir(name string) error
 }
 
-type file interface {
-	node
-	open(flags Flags) (handle, error)
+// FileMaker is a directory in which files can be made and removed.
+type FileMaker interface {
+	Directory
+	Create(name string) error
+	// Unlink is also given the name's node so far, or nil.
+	Unlink(name string, old Node) error
 }
 
-// controlFile is a file for which > and >> are the same, so truncating it is allowed.
-type controlFile interface {
-	file
-	ignoresTruncation()
+// UnlinkAdviser is a directory that can tell a user what to do instead of removing one of its files.
+type UnlinkAdviser interface {
+	// UnlinkAdvice returns "" if it has none for that name.
+	UnlinkAdvice(name string) string
 }
 
-// recordFile is a file that shows or takes records, so fsync has work to do.
-type recordFile interface {
-	file
-	syncer
+// Aggregator is a directory with names that depend on files in other directories. Using such a name
+// waits for the last closes of those files.
+type Aggregator interface {
+	// DependsOn returns the directory below which those files are, if there is one for that name.
+	DependsOn(name string) (dir string, ok bool)
 }
 
-type syncer interface{ sync() error }
+// Removable is a directory that can be removed without going through the mount.
+type Removable interface{ IsRemoved() bool }
 
-// handle is the state of one open file. OpenFile.mu guards all of its fields.
-type handle interface {
-	// release is the last close. Nobody waits for its error.
-	release() error
+// File is a node that can be opened.
+type File interface {
+	Node
+	Open(f *OpenFile) (Handle, error)
 }
 
-type reader interface {
-	read(ctx context.Context, r Read) (Reply, error)
+// Reopener is a file whose handles have state to restore. Any other file is just opened again.
+type Reopener interface {
+	// Reopen makes the handle of a file that an earlier process had open. saved has what the handle's Save returned.
+	Reopen(f *OpenFile, saved Saved) (Handle, error)
 }
 
-type writer interface {
-	write(ctx context.Context, w Write) (int, error)
-	// flush is the close of any descriptor, so it ends nothing. It reports whether release
-	// has work to do that later operations should see.
-	flush() (unfinished bool, err error)
+// Saver is a node or a handle with state that the next process needs.
+//
+// A node's state is a value of a type that was given to RegisterKind. A node that is no Saver is restored by
+// looking its name up again, which must then not wait for a cluster.
+type Saver interface{ Save() any }
+
+// Syncer is a file for which fsync has work to do.
+type Syncer interface{ Sync() error }
+
+// Guard is a node that requires more of a user than its mode can express.
+type Guard interface {
+	// Permit is given what the user wants, as R_OK, W_OK and X_OK.
+	Permit(user access.User, want uint32) error
 }
 
-// refuser is a writer whose later writes depend on whether an earlier one failed.
-type refuser interface {
-	// refuse is a write that fails with cause.
-	refuse(w Write, cause error) error
+// LockGuard is a file whose flock competes with something other than files.
+type LockGuard interface {
+	// ClaimLock returns nil if the file may be locked, which then holds until ReleaseLock. Otherwise it
+	// returns a channel that is closed when it is worth trying again.
+	ClaimLock() <-chan struct{}
+	ReleaseLock()
 }
 
-// appending is a handle that takes records.
-type appending interface {
-	writer
-	failable
-	appender() *ingest.Writer
-	// unsaved returns what must go into the stash together with the file.
-	unsaved() (pending, progress handover.Change)
-}
-
-// failable is a handle that keeps a failure, which fsync then reports.
-type failable interface{ failure() error }
-
-// lingering is a handle whose reader is owed an answer when the daemon stops.
-type lingering interface{ lastClose() <-chan struct{} }
-
-// releaseSignal makes the handle that embeds it lingering.
-type releaseSignal chan struct{}
-
-func (s releaseSignal) lastClose() <-chan struct{} { return s }
-
-func (s releaseSignal) release() error {
-	close(s)
-	return nil
-}
-
-// reuse returns old if it equals fresh, so that a name keeps its node while nothing changes.
-func reuse[T comparable, P interface {
-	*T
-	node
-}](old node, fresh T) node {
-	if same, ok := old.(P); ok && *same == fresh {
-		return same
-	}
-	return P(new(fresh))
-}
-
-// Read is one read request. It is a plain value.
-type Read struct {
-	Dst      []byte // as long as the read; the reply may use it
-	Position int64
-	// Cached means that the read fills the page cache, for sendfile or mmap. The kernel
-	// takes a short reply to such a read for the end of the file.
-	Cached    bool
-	MaxSplice int // the most that a reply may hold as an extent or in a pipe
-	NewPipe   func() (Pipe, error)
-
-	// A stream that has no bytes yet gives EAGAIN if Nonblocking is set. Otherwise it replies
-	// with Later, and calls Retry once it is worth making the same read again.
-	Nonblocking bool
-	Retry       func()
-
-	request uint64 // the caller's
-}
-
-// Pipe collects extents, without copying their bytes, for one reply.
-type Pipe interface {
-	// Load adds as much of an extent as fits, and returns how much that was.
-	Load(e engine.Extent) (int, error)
-	// Discard frees a pipe that will be in no reply.
-	Discard()
-}
-
-// Reply is the answer to a read. Its Size bytes are in Pipe if that is set, in a segment's
-// file if InFile is, and otherwise in Bytes. It is a plain value.
-type Reply struct {
-	Later    bool // there is no answer yet; see Read.Retry
-	Size     int
-	Bytes    []byte
-	Pipe     Pipe
-	InFile   bool
-	Fd       uintptr
-	Position int64
-	Done     func() // if it is set, it must be called once the bytes have been sent
-
-	lines int // that end in Bytes, or 0 if nobody has counted
-}
-
-func bytesReply(p []byte) Reply { return Reply{Size: len(p), Bytes: p} }
-
-func extentReply(fd uintptr, position int64, size int, done func()) Reply {
-	return Reply{Size: size, InFile: true, Fd: fd, Position: position, Done: done}
+// Splitter is a file that some opens must not share. See private_node.go.
+type Splitter interface {
+	NeedsPrivateNode(flags Flags) bool
+	PrivateNode() Node
 }

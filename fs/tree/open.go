@@ -3,8 +3,6 @@ package tree
 import (
 	"context"
 	"errors"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -12,114 +10,138 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Flags are the flags of open(2).
-type Flags uint32
-
-func (f Flags) has(flag uint32) bool { return uint32(f)&flag != 0 }
-func (f Flags) reads() bool          { return f&syscall.O_ACCMODE != syscall.O_WRONLY }
-func (f Flags) writes() bool         { return f&syscall.O_ACCMODE != syscall.O_RDONLY }
-
 // OpenFile is an open file or directory. It is safe for concurrent use.
 type OpenFile struct {
-	// These do not change once the file is in the table.
-	t              *Tree
-	ID             uint64 // what Tree.OpenFile finds it by
-	entry          *Entry
-	handle         handle
-	flags          Flags
-	caller         Caller // who opened it
-	opener         uint32 // that thread's process, if the verdict at close depends on it, or else 0
-	syncsEachWrite bool   // it counts among its entry's syncingFiles
+	// ID is what Tree.OpenFile finds the file by.
+	ID uint64
 
-	// flushed means that a close has come, and no write since. It is atomic because
-	// it is used by those who must not wait for mu.
+	// These do not change once the file is open.
+	t       *Tree
+	entry   *Entry
+	handle  Handle
+	flags   Flags
+	opener  Caller
+	created bool
+	closed  chan struct{} // This is closed when the last close is over.
+
+	// flushed means that a descriptor has been closed, with no write since. It is atomic because
+	// some of its users must not wait for mu.
 	flushed atomic.Bool
 
-	mu           sync.Mutex // guards the fields below, and all of the handle's state
-	released     bool
-	releaseErr   syscall.Errno // for a close that comes after a stop has forced it
-	lastWriter   uint64        // the descriptor table that the last write came from
-	lastWrite    writeResult
-	closeIsFatal bool   // storing the unfinished line keeps killing the process
-	reported     string // the last error that went to .errors
+	mu    sync.Mutex // mu guards the fields below, and is held during each call of the handle.
+	state fileState
+	// closeIsFatal means that the last close keeps killing the process, so it must store nothing.
+	closeIsFatal bool
 }
+
+// Tree returns the tree that the file is in.
+func (f *OpenFile) Tree() *Tree { return f.t }
+
+// Entry returns the entry that was opened.
+func (f *OpenFile) Entry() *Entry { return f.entry }
+
+// Flags returns the flags that the file was opened with.
+func (f *OpenFile) Flags() Flags { return f.flags }
+
+// Thread returns the thread that opened the file.
+func (f *OpenFile) Thread() uint32 { return f.opener.Thread }
+
+// Created reports whether this process made the file as it opened it.
+func (f *OpenFile) Created() bool { return f.created }
 
 // IsStream reports whether the file has no positions, like a pipe.
 func (f *OpenFile) IsStream() bool {
-	_, ok := f.entry.node.(*followFile)
-	return ok
+	_, is := f.entry.node.(StreamFile)
+	return is
 }
 
 // IsDaemon reports whether the file takes the daemon's commands.
-func (f *OpenFile) IsDaemon() bool {
-	_, ok := f.entry.node.(*daemonFile)
-	return ok
-}
+func (f *OpenFile) IsDaemon() bool { return f.entry.traits.IsDaemon }
 
 // Open opens a regular file.
 func (t *Tree) Open(caller Caller, e *Entry, flags Flags) (*OpenFile, syscall.Errno) {
-	f, err := t.open(caller, e, flags)
+	f, err := t.open(caller, e, flags, false)
 	return f, t.errno(caller, e.path, err)
 }
 
-func (t *Tree) open(caller Caller, e *Entry, flags Flags) (*OpenFile, error) {
-	if e.isRemoved() {
-		return nil, errGone
+func (t *Tree) open(caller Caller, e *Entry, flags Flags, created bool) (*OpenFile, error) {
+	if e.IsRemoved() {
+		return nil, ErrGone
 	}
 	var want uint32
-	if flags.reads() {
+	if flags.Reads() {
 		want |= unix.R_OK
 	}
-	if flags.writes() || flags.has(syscall.O_TRUNC) {
+	if flags.Writes() || flags.Has(syscall.O_TRUNC) {
 		want |= unix.W_OK
 	}
 	if err := t.permit(caller, e, want); err != nil {
 		return nil, err
 	}
-	if t.sendAside(caller, e, flags) {
-		return nil, errLookAgain
+	if t.redirectToPrivateNode(caller, e, flags) {
+		return nil, ErrLookAgain
 	}
-	if f, ok := e.node.(*topicFile); ok {
-		f.opened(caller.Thread)
-	}
-	h, err := e.node.(file).open(flags)
-	if t.saveEntry(e); err != nil {
+	f := t.newFile(t.files.nextID(), caller, e, flags)
+	f.created = created
+	if err := f.open(); err != nil {
 		return nil, err
 	}
-	f := &OpenFile{t: t, entry: e, handle: h, flags: flags}
-	if view, ok := e.node.(*viewFile); ok && view.syncsEachWrite(flags) {
-		f.syncsEachWrite = true
-		e.syncingFiles.Add(1)
-	}
-	// Finding the process is slow, and plain log has no use for it: no line is malformed there.
-	if _, ok := h.(appending); ok && e.Name != "log" {
-		f.opener = processOf(caller.Thread)
-	}
-	t.add(caller, f)
 	return f, nil
 }
 
-// add puts a file that has just been opened into the table and the stash.
-func (t *Tree) add(caller Caller, f *OpenFile) {
-	f.caller = caller
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if t.Keep(f.entry); f.flags.reads() {
-		t.watchers.noteRead(f.entry)
+// OpenDir opens a directory. Any error comes when it is listed.
+func (t *Tree) OpenDir(caller Caller, e *Entry) *OpenFile {
+	f := t.newFile(t.files.nextID(), caller, e, syscall.O_RDONLY)
+	if err := f.open(); err != nil {
+		f.handle = goneHandle{err}
+		f.register()
 	}
-	t.files.add(f)
-	f.save()
+	return f
 }
 
-// errno is Tree.errno, but an error that the file keeps giving goes to .errors only once.
-// The caller holds f.mu.
+func (t *Tree) newFile(id uint64, opener Caller, e *Entry, flags Flags) *OpenFile {
+	return &OpenFile{ID: id, t: t, entry: e, flags: flags, opener: opener, closed: make(chan struct{})}
+}
+
+func (f *OpenFile) open() (err error) {
+	f.handle, err = f.newHandle()
+	f.t.saveEntry(f.entry)
+	if err == nil {
+		f.register()
+	}
+	return err
+}
+
+func (f *OpenFile) newHandle() (Handle, error) {
+	switch n := f.entry.node.(type) {
+	case File:
+		return n.Open(f)
+	case StreamFile:
+		return openStream(f, n)
+	}
+	return new(listing), nil
+}
+
+// register saves a file that has a handle, and makes it known to other requests.
+func (f *OpenFile) register() {
+	f.t.Keep(f.entry)
+	if f.entry.watch != nil && f.flags.Reads() {
+		f.t.services.Watchers.Opened(f.entry.watch)
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.saveOpening()
+	f.t.files.add(f)
+}
+
+// errno is Tree.errno, but an error that the file keeps giving goes to .errors only once. The caller holds f.mu.
 func (f *OpenFile) errno(caller Caller, err error) syscall.Errno {
-	if err != nil {
-		if text := err.Error(); text == f.reported {
-			err = unlogged{err}
-		} else {
-			f.reported = text
+	if err != nil && !isUnlogged(err) {
+		text := err.Error()
+		if text == f.state.Reported {
+			err = Unlogged(err)
 		}
+		f.state.Reported = text
 	}
 	return f.t.errno(caller, f.entry.path, err)
 }
@@ -127,55 +149,26 @@ func (f *OpenFile) errno(caller Caller, err error) syscall.Errno {
 // awaitCloses waits for the last closes of other files that this one should see.
 func (f *OpenFile) awaitCloses(writes bool) { f.t.awaitCloses(f.entry.Parent, f.entry.Name, f, writes) }
 
-// awaitWritten lets a file that is open already show what this mount has written to a cluster since. read is nil for a
-// stat, which does not wait for a quota, since writers stat their files too.
-func (t *Tree) awaitWritten(ctx context.Context, e *Entry, read *Read) error {
-	if !t.backend.IsRemote() {
-		return nil
-	}
-	var path string
-	switch n := e.node.(type) {
-	case *viewFile:
-		topic, _, _ := strings.Cut(e.path, "/")
-		path = topic + "/" + strconv.Itoa(n.p.Number())
-	case *topicFile:
-		path = e.Parent.path
-	default:
-		return nil
-	}
-	if lacks, throttled := t.backend.LacksWritten(path); !lacks || throttled && read == nil {
-		return nil
-	} else if read != nil {
-		if size, _, err := e.node.stat(ctx); err == nil && read.Position+int64(len(read.Dst)) <= size {
-			return nil
-		}
-	}
-	return withGrace(ctx, func(ctx context.Context) error { return t.backend.AwaitWritten(ctx, path) })
-}
-
 // Read reads from the file.
 func (f *OpenFile) Read(ctx context.Context, caller Caller, r Read) (Reply, syscall.Errno) {
-	if !f.IsStream() { // a stream shows each record whenever it comes
+	if !f.IsStream() { // A stream need not wait for records that are on their way, since it shows them when they come.
 		f.awaitCloses(false)
-		if err := f.t.awaitWritten(ctx, f.entry, &r); err != nil {
+		if err := f.awaitWritten(ctx, r); err != nil {
 			return Reply{}, f.t.errno(caller, f.entry.path, err)
 		}
 	}
 	f.mu.Lock()
-	h, ok := f.handle.(reader)
-	if !ok || f.released {
+	h, ok := f.handle.(Reader)
+	if !ok || f.state.Released {
 		f.mu.Unlock()
 		return Reply{}, syscall.EBADF
 	}
 	r.request = caller.Request
-	reply, err := h.read(ctx, r)
+	reply, err := h.Read(ctx, r)
 	f.t.saveEntry(f.entry)
 	errno := f.errno(caller, err)
-	if reply.Size > 0 {
-		f.countRead(reply)
-	}
 	if f.IsStream() && reply.Size > 0 {
-		// The stash can take back only a stream's latest read, so the next waits until this is sent.
+		// After a crash only a stream's latest read can be taken back, so the next read waits until this one is sent.
 		reply.Done = f.mu.Unlock
 	} else {
 		f.mu.Unlock()
@@ -183,85 +176,98 @@ func (f *OpenFile) Read(ctx context.Context, caller Caller, r Read) (Reply, sysc
 	return reply, errno
 }
 
-// Write is one write request. It is a plain value.
-type Write struct {
-	Data     []byte
-	Position int64  // matters only without O_APPEND
-	Flags    Flags  // the file's flags as they are now, and any of this call alone
-	Table    uint64 // identifies the writer's descriptor table, which its threads share
-	MayBeCut bool   // Data may be only the first part of the caller's write
-	// Room is how many more bytes the request could have had.
-	Room int
-
-	request uint64 // the caller's
-	thread  uint32
+// awaitWritten makes a read that reaches the file's end wait for what this mount has written to a cluster.
+func (f *OpenFile) awaitWritten(ctx context.Context, r Read) error {
+	if lacks, _ := f.t.lacksWritten(f.entry); !lacks {
+		return nil
+	}
+	size, _, err := f.entry.node.Stat(ctx, Query{Purpose: ForRead})
+	if err == nil && r.Position+int64(len(r.Dst)) <= size {
+		return nil
+	}
+	return f.t.awaitWritten(ctx, f.entry)
 }
 
-// Write writes to the file. A write of records never gives EINTR, because the caller
-// would write them again.
+// Write writes to the file. A write of records never gives EINTR, because the caller would write them again.
 func (f *OpenFile) Write(ctx context.Context, caller Caller, w Write) (int, syscall.Errno) {
-	_, takesRecords := f.handle.(appending)
 	f.flushed.Store(false)
 	f.awaitCloses(!f.IsDaemon())
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	defer f.t.closeOrder.remove(f)
-	if f.lastWrite.request == caller.Request && f.t.unanswered(caller.Request) {
-		return f.lastWrite.n, f.lastWrite.errno
+	s := &f.state
+	if s.WriteRequest == caller.Request && f.t.IsRepeat(caller.Request) {
+		return s.Written, syscall.Errno(s.WriteErrno)
 	}
-	if takesRecords && f.t.writesEnded.Load() {
+	_, takesRecords := f.handle.(Appender)
+	if takesRecords && f.t.stopping.writesEnded.Load() {
 		return 0, syscall.ENOTCONN
 	}
-	h, ok := f.handle.(writer)
-	if !ok || f.released {
+	h, ok := f.handle.(Writer)
+	if !ok || s.Released {
 		return 0, syscall.EBADF
 	}
 	if takesRecords {
 		f.t.appends.RLock()
 		defer f.t.appends.RUnlock()
 	}
-	f.lastWriter, w.request, w.thread = w.Table, caller.Request, caller.Thread
-	var n int
-	var err error
-	if caller.Fatal {
-		err = errFatal
-	} else if f.entry.isRemoved() {
-		err = errGone
-	}
+	s.LastWriter = w.Table
+	w.Caller = caller
+	n, err := f.write(ctx, h, w)
 	if err == nil {
-		f.t.watchers.during(f.entry, func() bool {
-			n, err = h.write(ctx, w)
-			return err == nil
-		})
-	} else if r, ok := h.(refuser); ok {
-		err = r.refuse(w, err)
+		s.Reported = ""
 	}
-	if err == nil {
-		f.reported = ""
+	errno := f.errno(caller, err)
+	if isShort := n > 0 && n < len(w.Data); isShort {
+		errno = 0 // The caller gets the error from its next write.
+	} else if errno != 0 {
+		n = 0
 	}
-	f.lastWrite = writeResult{request: caller.Request, errno: f.errno(caller, err)}
-	if n > 0 && (err == nil || n < len(w.Data)) {
-		f.lastWrite.n, f.lastWrite.errno = n, 0 // after a short write, the caller gets the error from its next one
-	}
+	s.WriteRequest = caller.Request
+	s.Written = n
+	s.WriteErrno = int(errno)
 	if !takesRecords {
 		f.t.saveEntry(f.entry)
 	}
-	f.save()
-	return f.lastWrite.n, f.lastWrite.errno
+	f.Save()
+	return n, errno
+}
+
+func (f *OpenFile) write(ctx context.Context, h Writer, w Write) (int, error) {
+	if w.Caller.Fatal {
+		return 0, refuseWrite(h, w, errFatal)
+	}
+	if f.entry.IsRemoved() {
+		return 0, refuseWrite(h, w, ErrGone)
+	}
+	if !f.entry.traits.Watch.IsMainLog {
+		return h.Write(ctx, w)
+	}
+	f.t.services.Watchers.BeginWrite(f.entry.watch)
+	n, err := h.Write(ctx, w)
+	f.t.services.Watchers.EndWrite(f.entry.watch, err != nil)
+	return n, err
+}
+
+func refuseWrite(h Writer, w Write, cause error) error {
+	if failer, ok := h.(Failer); ok {
+		return failer.Refuse(w, cause)
+	}
+	return cause
 }
 
 // Sync is fsync.
 func (f *OpenFile) Sync(caller Caller) syscall.Errno {
 	f.awaitCloses(false)
 	var err error
-	if n, ok := f.entry.node.(syncer); ok {
-		err = n.sync()
+	if n, ok := f.entry.node.(Syncer); ok {
+		err = n.Sync()
 	}
-	h, ok := f.handle.(failable)
+	h, ok := f.handle.(Failer)
 	if !ok {
 		return f.t.errno(caller, f.entry.path, err)
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.errno(caller, errors.Join(h.failure(), err))
+	return f.errno(caller, errors.Join(h.Err(), err))
 }

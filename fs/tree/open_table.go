@@ -1,7 +1,6 @@
 package tree
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -9,31 +8,30 @@ import (
 
 // fileTable holds the open files.
 type fileTable struct {
-	mu     sync.RWMutex // guards the fields below
+	mu     sync.RWMutex // mu guards the fields below.
 	byID   map[uint64]*OpenFile
 	lastID uint64
 }
 
-// add gives f an ID, unless it is a restored file.
+func (t *fileTable) nextID() uint64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.lastID++
+	return t.lastID
+}
+
+// reserveIDs makes sure that no new file gets an ID up to the one given. It returns the highest ID so far.
+func (t *fileTable) reserveIDs(upTo uint64) uint64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.lastID = max(t.lastID, upTo)
+	return t.lastID
+}
+
 func (t *fileTable) add(f *OpenFile) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.byID == nil {
-		t.byID = map[uint64]*OpenFile{}
-	}
-	f.ID = cmp.Or(f.ID, t.lastID+1)
-	if h, ok := f.handle.(attached); ok {
-		h.attach(f)
-	}
-	t.lastID, t.byID[f.ID] = max(t.lastID, f.ID), f
-}
-
-// latestID returns the highest ID so far, after raising that to atLeast.
-func (t *fileTable) latestID(atLeast uint64) uint64 {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.lastID = max(t.lastID, atLeast)
-	return t.lastID
+	t.byID[f.ID] = f
 }
 
 // OpenFile returns the open file with that ID, or nil.
@@ -49,7 +47,7 @@ func (t *fileTable) remove(id uint64) {
 	delete(t.byID, id)
 }
 
-// all returns the files in the order of their opening.
+// all returns the files in the order in which they were opened.
 func (t *fileTable) all() []*OpenFile {
 	t.mu.RLock()
 	defer t.mu.RUnlock()

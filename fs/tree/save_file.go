@@ -3,115 +3,96 @@ package tree
 import (
 	"syscall"
 
-	"topicfs/internal/daemon/stash"
-	"topicfs/internal/monitor"
 	"topicfs/internal/sys/fault"
 	"topicfs/internal/sys/handover"
 )
 
-// An open file is in the stash from its open to the end of its last close. Each request that
-// changes it saves it before the answer goes out. A process that finds a request unanswered
-// makes it again, so each kind of request has a way to count only once:
+// An open file stays saved until the end of its last close. Each request that changes it saves it before the
+// answer goes out. A process that finds a request unanswered makes it again, so each kind of request has a
+// way to count only once:
 //
-//   - An open is forgotten.
-//   - A write's result is saved with the state that it left, and is given again. For one that
-//     was cut short, see progress.
+//   - An open is forgotten, and made anew.
+//   - A write's result is saved with the state that it left, and is given again. A write that
+//     was cut short skips what it had stored; see ingest.Progress.
 //   - A stream goes back to where it was before the read.
 
-// carried is a handle with state that opening its node again would not give.
-type carried interface {
-	// carry writes or reads that state.
-	carry(c *stash.Codec)
+// savedOpening is what never changes about an open file. It is saved apart from the rest to keep writes fast.
+type savedOpening struct {
+	Entry   uint64 `cbor:"entry,omitempty"`
+	Flags   Flags  `cbor:"flags,omitempty"`
+	UID     uint32 `cbor:"uid,omitempty"`
+	Thread  uint32 `cbor:"thread,omitempty"`
+	Request uint64 `cbor:"request,omitempty"`
 }
 
-// attached is a handle that must know its open file. attach comes before any other call.
-type attached interface{ attach(f *OpenFile) }
+// fileState is what changes about an open file.
+type fileState struct {
+	// LastWriter is the table of descriptors that the last write came from.
+	LastWriter uint64 `cbor:"last_writer,omitempty"`
+	// The last write was this request, and had this result.
+	WriteRequest uint64 `cbor:"write_request,omitempty"`
+	Written      int    `cbor:"written,omitempty"`
+	WriteErrno   int    `cbor:"write_errno,omitempty"`
+	// Reported is the file's last error that went to .errors.
+	Reported string `cbor:"reported,omitempty"`
+	Released bool   `cbor:"released,omitempty"`
+	// ReleaseErrno is given to a close that comes after a stop of the daemon has released the file.
+	ReleaseErrno int `cbor:"release_errno,omitempty"`
+	// Gone says why an earlier restart could not restore the file.
+	Gone *SavedError `cbor:"gone,omitempty"`
 
-// reopener is a node for which open does more than a restored file needs. carry fills the handle in.
-type reopener interface {
-	reopen(flags Flags) (handle, error)
+	// Save fills these in from OpenFile.flushed and from the handle.
+	Flushed bool `cbor:"flushed,omitempty"`
+	Handle  any  `cbor:"state,omitempty"`
 }
 
-var _ = []reopener{(*cursorFile)(nil), (*followFile)(nil), (*topicFile)(nil), (*memberFile)(nil), (*goneFile)(nil)}
+// Key returns the key under which a kind of value is saved for this file.
+func (f *OpenFile) Key(kind handover.Kind) handover.Key { return handover.Key{Kind: kind, ID: f.ID} }
 
-// writeResult is what a write returned. It is a plain value.
-type writeResult struct {
-	request uint64
-	n       int
-	errno   syscall.Errno
-}
-
-func (f *OpenFile) key(kind handover.Kind) handover.Key { return handover.Key{Kind: kind, ID: f.ID} }
-
-// carry writes or reads all but the handle.
-func (f *OpenFile) carry(c *stash.Codec, entryID *uint64, gone *error) {
-	flushed := f.flushed.Load()
-	stash.Numbers(c, entryID, &f.caller.Request, &f.lastWriter, &f.lastWrite.request)
-	stash.Numbers(c, &f.flags)
-	stash.Numbers(c, &f.caller.Thread, &f.caller.UID, &f.caller.GID, &f.opener)
-	stash.Numbers(c, &f.lastWrite.n)
-	stash.Numbers(c, &f.lastWrite.errno, &f.releaseErr)
-	c.Bools(&flushed, &f.released)
-	c.String(&f.reported)
-	carryError(c, gone)
-	if c.Reading() {
-		f.flushed.Store(flushed)
-	}
-}
-
-// carryError keeps an error's errno and its text, with any advice.
-func carryError(c *stash.Codec, err *error) {
-	errno, text := fault.Errno(*err), ""
-	if errno != 0 {
-		text = monitor.ErrorText(*err)
-	}
-	stash.Numbers(c, &errno)
-	if c.String(&text); c.Reading() && errno != 0 {
-		*err = fault.New(errno, "%s", text)
-	}
-}
-
-// save puts the file into the stash, in one step with its unfinished line. The caller holds f.mu.
-func (f *OpenFile) save() {
+// Save saves the file with its handle's state. The tree does that after each write, so a handle needs to
+// call it only for other changes, from within one of its own methods.
+func (f *OpenFile) Save() {
 	var pending, progress handover.Change
-	if a, ok := f.handle.(appending); ok {
-		pending, progress = a.unsaved() // this also ends the write's progress
+	if a, ok := f.handle.(Appender); ok {
+		pending, progress = a.Unsaved()
 	}
-	if f.t.stash == nil {
-		return
+	f.state.Flushed = f.flushed.Load()
+	f.state.Handle = nil
+	if saver, ok := f.handle.(Saver); ok {
+		f.state.Handle = saver.Save()
 	}
-	c := codecs.Get().(*stash.Codec)
-	defer codecs.Put(c)
-	gone, _ := f.handle.(goneHandle)
-	f.carry(c, &f.entry.ID, &gone.cause)
-	if h, ok := f.handle.(carried); ok {
-		h.carry(c)
-	}
-	f.t.stash.Apply(handover.PutBytes(f.key(handover.File), c.Take()), pending, progress)
+	f.t.services.Handover.Apply(handover.Put(f.Key(handover.FileState), &f.state), pending, progress)
 }
 
-// forget takes the file out of the stash and the table.
-func (f *OpenFile) forget() {
-	if f.syncsEachWrite {
-		f.entry.syncingFiles.Add(-1)
-	}
-	f.t.stash.Apply(handover.Delete(f.key(handover.File)), handover.Delete(f.key(handover.Pending)), handover.Delete(f.key(handover.Progress)))
-	f.t.files.remove(f.ID)
-	f.t.Drop(f.entry)
+// saveOpening is called with f.mu held.
+func (f *OpenFile) saveOpening() {
+	opening := savedOpening{f.entry.ID, f.flags, f.opener.UID, f.opener.Thread, f.opener.Request}
+	f.t.services.Handover.Apply(handover.Put(f.Key(handover.File), &opening))
+	f.Save()
 }
 
-// Restore takes over the entries and open files that an earlier process left in the stash. It must
+func (f *OpenFile) deleteSaved() {
+	f.t.services.Handover.Apply(
+		handover.Delete(f.Key(handover.File)),
+		handover.Delete(f.Key(handover.FileState)),
+		handover.Delete(f.Key(handover.Pending)),
+		handover.Delete(f.Key(handover.Progress)),
+	)
+}
+
+// Restore takes over the entries and open files that an earlier process saved. It must
 // come before any request. unanswered says which of that process's requests will be made again.
 // adopt is given each entry, parents first, and calls Keep for those that the front end still has.
 func (t *Tree) Restore(unanswered func(request uint64) bool, adopt func(*Entry)) {
+	saved := t.services.Handover
 	t.unanswered = unanswered
 	t.restoreStopping()
 	entries := t.restoreEntries()
-	for _, key := range t.stash.Keys(handover.File) {
-		t.restoreFile(key.ID, entries)
+	for _, key := range saved.Keys(handover.File) {
+		t.restoreFile(key, entries)
 	}
 	t.restoreRangeLocks()
-	for _, key := range t.stash.Keys(handover.Entry) {
+	for _, key := range saved.Keys(handover.Entry) {
 		adopt(entries[key.ID])
 	}
 	for _, e := range entries {
@@ -119,67 +100,61 @@ func (t *Tree) Restore(unanswered func(request uint64) bool, adopt func(*Entry))
 			t.Drop(e)
 		}
 	}
-	t.stash.Resumed()
-	t.watchers.catchUp(func(e *Entry) bool {
-		dir, ok := e.node.(*partitionDir)
-		return ok && dir.hasGrownLately()
-	})
+	saved.Resumed()
+	t.services.Watchers.CatchUp()
 }
 
-func (t *Tree) restoreFile(id uint64, entries map[uint64]*Entry) {
-	f := &OpenFile{t: t, ID: id}
-	c := stash.Reader(t.stash.Get(f.key(handover.File)))
-	var entryID uint64
-	var err error
-	f.carry(c, &entryID, &err)
-	f.entry = entries[entryID]
-	if t.Keep(f.entry); t.unanswered(f.caller.Request) {
-		f.forget()
+func (t *Tree) restoreFile(key handover.Key, entries map[uint64]*Entry) {
+	opening, _ := handover.Load[savedOpening](t.services.Handover, key)
+	opener := Caller{UID: opening.UID, Thread: opening.Thread, Request: opening.Request}
+	f := t.newFile(key.ID, opener, entries[opening.Entry], opening.Flags)
+	t.files.reserveIDs(f.ID)
+	if t.IsRepeat(opener.Request) {
+		f.deleteSaved()
 		return
 	}
-	if f.released {
-		err = errGone
-	} else if err == nil {
-		err = t.containPanic(f.entry.path, func() error { return f.restoreHandle(c) })
-	}
-	if err != nil {
+	if err := t.containPanic(f.entry.path, f.restoreHandle); err != nil {
 		f.handle = goneHandle{err}
-		if line := t.stash.Get(f.key(handover.Pending)); len(line) > 0 {
-			t.journal.ReportUser(f.caller.UID, f.caller.Thread, f.entry.path, f.drop(line, fault.New(syscall.EIO, "an unfinished line was dropped: %w", err)))
-			t.stash.Apply(handover.Delete(f.key(handover.Pending)))
-		}
-		f.save()
-		t.files.add(f)
+		f.state.Gone = SaveError(err)
+		f.dropSavedLine(err)
 	}
+	f.register()
 	t.locks.restore(f)
-	if f.flags.reads() {
-		t.watchers.noteRead(f.entry)
-	}
 }
 
-// restoreHandle opens the file again, puts it into the table, and reads the handle's state from c.
-func (f *OpenFile) restoreHandle(c *stash.Codec) (err error) {
-	f.handle, err = f.reopen()
-	if err != nil {
-		return err
+func (f *OpenFile) restoreHandle() (err error) {
+	saved := f.t.services.Handover.Get(f.Key(handover.FileState))
+	if err := handover.Decode(saved, &f.state); err != nil {
+		return unreadable(err)
 	}
-	f.t.files.add(f)
-	if h, ok := f.handle.(carried); ok {
-		h.carry(c)
+	f.flushed.Store(f.state.Flushed)
+	if f.state.Released {
+		return ErrGone
 	}
-	return nil
-}
-
-func (f *OpenFile) reopen() (handle, error) {
+	if f.state.Gone != nil {
+		return f.state.Gone.Restore()
+	}
 	switch n := f.entry.node.(type) {
-	case reopener:
-		return n.reopen(f.flags)
-	case directory:
-		return newListing(n), nil
+	case Reopener:
+		f.handle, err = n.Reopen(f, saved)
+	case StreamFile:
+		f.handle, err = restoreStream(f, n, saved)
+	case Lister:
+		f.handle, err = restoreListing(saved)
+	default:
+		f.handle, err = f.newHandle()
 	}
-	h, err := f.entry.node.(file).open(f.flags)
-	if err == errLookAgain { //nolint:errorlint // it is not wrapped, and comes only once
-		return f.entry.node.(file).open(f.flags)
+	return err
+}
+
+// dropSavedLine reports the unfinished line of a file that could not be restored.
+func (f *OpenFile) dropSavedLine(cause error) {
+	key := f.Key(handover.Pending)
+	line := f.t.services.Handover.Get(key)
+	if len(line) == 0 {
+		return
 	}
-	return h, err
+	err := f.keepDropped(line, fault.New(syscall.EIO, "an unfinished line was dropped: %w", cause))
+	f.t.services.Journal.ReportUser(f.opener.UID, f.opener.Thread, f.entry.path, err)
+	f.t.services.Handover.Apply(handover.Delete(key))
 }

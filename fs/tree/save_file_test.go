@@ -1,37 +1,39 @@
-package tree
+package tree_test
 
 import (
 	"bytes"
-	"log/slog"
 	"syscall"
 	"testing"
 
-	"topicfs/internal/daemon/stash"
-	"topicfs/internal/monitor"
+	"topicfs/fs/tree/treetest"
 	"topicfs/internal/sys/handover"
 )
 
 func TestFileWhoseSavedStateIsUnreadableGoesStaleAlone(t *testing.T) {
-	withTree(t, func(f *front) {
-		files, err := stash.NewFiles()
-		if err != nil {
-			f.Fatal(err)
-		}
-		kept, err := stash.Open(files)
-		if err != nil {
-			f.Fatal(err)
-		}
-		f.tree.stash = kept
-		config, log := f.open("t/config", overwrite), f.open("t/0/log", appendOnly)
-		f.ok(f.write(config, "retention.ms=123456"))
-		f.ok(f.write(log, "by"))
-		saved := kept.Get(config.key(handover.File))
-		kept.Apply(handover.PutBytes(config.key(handover.File), saved[:bytes.Index(saved, []byte("123456"))]))
+	treetest.Run(t, func(f *treetest.Mount) {
+		config, log := f.Open("t/config", treetest.Overwrite), f.Open("t/0/log", treetest.AppendOnly)
+		f.OK(f.Write(config, "retention.ms=123456"))
+		f.OK(f.Write(log, "by"))
+		key := config.Key(handover.FileState)
+		saved := f.Options.Handover.Get(key)
+		f.Options.Handover.Apply(handover.PutBytes(key, saved[:bytes.Index(saved, []byte("123456"))]))
 
-		next := New(f.tree.store, Options{Backend: f.tree.backend, Journal: monitor.NewJournal(slog.New(slog.DiscardHandler), handover.Nowhere{}), Logger: slog.New(slog.DiscardHandler), Stash: kept})
-		next.Restore(func(uint64) bool { return false }, func(*Entry) {})
-		f.gives(f.write(next.OpenFile(config.ID), "\n"), syscall.ESTALE)
-		f.ok(f.write(next.OpenFile(log.ID), "stander\n"))
-		f.holds("t/0/log", "bystander\n")
+		f.Restart()
+		f.Gives(f.Write(f.Tree.OpenFile(config.ID), "\n"), syscall.ESTALE)
+		f.OK(f.Write(f.Tree.OpenFile(log.ID), "stander\n"))
+		f.Holds("t/0/log", "bystander\n")
+	})
+}
+
+func TestFileOfAKindThatThisReleaseLacksGoesStale(t *testing.T) {
+	treetest.Run(t, func(f *treetest.Mount) {
+		file := f.Open("t/0/end", syscall.O_RDONLY)
+		key := handover.Key{Kind: handover.Entry, ID: file.Entry().ID}
+		saved := bytes.Replace(f.Options.Handover.Get(key), []byte("text"), []byte("next"), 1)
+		f.Options.Handover.Apply(handover.PutBytes(key, saved))
+
+		f.Restart()
+		_, errno := f.ReadUntil(f.Context(), f.Tree.OpenFile(file.ID))
+		f.Gives(errno, syscall.ESTALE)
 	})
 }

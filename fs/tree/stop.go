@@ -2,49 +2,69 @@ package tree
 
 import (
 	"context"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
-	"topicfs/internal/daemon/stash"
 	"topicfs/internal/sys/fault"
 	"topicfs/internal/sys/handover"
 )
 
-// Stop closes the channel of Stopped. The stop command of .daemon calls it too.
-func (t *Tree) Stop() { t.stopOnce.Do(func() { close(t.stopped) }) }
+// stopping is how far the daemon has got with stopping.
+type stopping struct {
+	once      sync.Once
+	stopped   chan struct{}
+	endWrites func() error
 
-// Stopped is closed when it is time to unmount the tree and close it.
-func (t *Tree) Stopped() <-chan struct{} { return t.stopped }
+	// These two are changed under mu, and read without it.
+	mu           sync.Mutex
+	writesEnded  atomic.Bool
+	streamsEnded atomic.Uint64 // The streams whose files have IDs up to this one must end.
+}
+
+type savedStopping struct {
+	WritesEnded  bool   `cbor:"writes_ended,omitempty"`
+	StreamsEnded uint64 `cbor:"streams_ended,omitempty"`
+}
+
+var stoppingKey = handover.Key{Kind: handover.Tree}
+
+// Stop closes the channel that Stopped returns.
+func (t *Tree) Stop() { t.stopping.once.Do(func() { close(t.stopping.stopped) }) }
+
+// Stopped returns a channel that is closed when it is time to unmount the tree and close it.
+func (t *Tree) Stopped() <-chan struct{} { return t.stopping.stopped }
 
 // EndStreams makes the .follow files that are open now end after their last record.
 // Those that are opened later go on, since the unmount that asked for this may fail.
 func (t *Tree) EndStreams() {
-	ctx, cancel := context.WithTimeout(context.Background(), storeWait)
+	ctx, cancel := context.WithTimeout(context.Background(), clusterWait)
 	defer cancel()
-	_ = t.backend.AwaitWritten(ctx, "") // a replica that is stuck must not hold the stop up
-	t.noteStopping(func() { t.streamsEnded.Store(t.files.latestID(0)) })
+	_ = t.services.Backend.AwaitWritten(ctx, "") // A replica that is stuck must not hold the stop up.
+	t.noteStopping(func() { t.stopping.streamsEnded.Store(t.files.reserveIDs(0)) })
 	t.waits.wakeAll()
 }
 
+// EndWrites refuses further records, and stores the unfinished lines of the files that are open,
+// as their last close would. Later calls only return the same result.
+func (t *Tree) EndWrites() error { return t.stopping.endWrites() }
+
 // noteStopping changes writesEnded or streamsEnded, for this process and the next.
 func (t *Tree) noteStopping(change func()) {
-	t.stopping.Lock()
-	defer t.stopping.Unlock()
+	s := &t.stopping
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	change()
-	var c stash.Codec
-	stash.Numbers(&c, new(t.streamsEnded.Load()))
-	c.Bools(new(t.writesEnded.Load()))
-	t.stash.Apply(handover.PutBytes(handover.Key{Kind: handover.Tree}, c.Take()))
+	t.services.Handover.Apply(handover.Put(stoppingKey, savedStopping{s.writesEnded.Load(), s.streamsEnded.Load()}))
 }
 
 func (t *Tree) restoreStopping() {
-	var streams uint64
-	var writes bool
-	c := stash.Reader(t.stash.Get(handover.Key{Kind: handover.Tree}))
-	stash.Numbers(c, &streams)
-	c.Bools(&writes)
-	t.streamsEnded.Store(t.files.latestID(streams))
-	if t.writesEnded.Store(writes); writes {
+	saved, _ := handover.Load[savedStopping](t.services.Handover, stoppingKey)
+	t.files.reserveIDs(saved.StreamsEnded)
+	t.stopping.streamsEnded.Store(saved.StreamsEnded)
+	t.stopping.writesEnded.Store(saved.WritesEnded)
+	if saved.WritesEnded {
 		t.Stop()
 	}
 }
@@ -56,7 +76,7 @@ func (t *Tree) Freeze() { t.appends.Lock() }
 // Close finishes the work of the files that are still open. The front end calls it after
 // EndStreams, and closes unmounted once no more requests can come.
 func (t *Tree) Close(unmounted <-chan struct{}) {
-	_ = t.endWrites() // the journal has each cause
+	_ = t.EndWrites() // The cause of each failure is in .errors.
 	t.awaitLastReads(unmounted)
 	// An unmount drops the last closes that were still on their way, so a file that was
 	// closed, such as a config, is released here.
@@ -67,13 +87,11 @@ func (t *Tree) Close(unmounted <-chan struct{}) {
 	}
 }
 
-// storeOpenLines refuses further records, and stores the unfinished lines of the files
-// that are open, as their last close would.
 func (t *Tree) storeOpenLines() error {
-	t.noteStopping(func() { t.writesEnded.Store(true) })
+	t.noteStopping(func() { t.stopping.writesEnded.Store(true) })
 	dropped := 0
 	for _, f := range t.files.all() {
-		if _, ok := f.handle.(appending); ok && f.release() {
+		if _, ok := f.handle.(Appender); ok && f.release() {
 			dropped++
 		}
 	}
@@ -84,13 +102,13 @@ func (t *Tree) storeOpenLines() error {
 }
 
 // awaitLastReads waits up to a second for those who are owed an answer: readers of ended
-// streams, and whoever asked the daemon to stop. If it exited first, they would get an error.
+// streams, and whoever asked the daemon to stop. If the daemon exited first, they would get an error.
 func (t *Tree) awaitLastReads(unmounted <-chan struct{}) {
 	deadline := time.After(time.Second)
 	for _, f := range t.files.all() {
-		if h, ok := f.handle.(lingering); ok {
+		if f.IsStream() || f.IsDaemon() {
 			select {
-			case <-h.lastClose():
+			case <-f.closed:
 			case <-unmounted:
 			case <-deadline:
 				return

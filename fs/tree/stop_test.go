@@ -1,4 +1,4 @@
-package tree
+package tree_test
 
 import (
 	"context"
@@ -6,69 +6,71 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"topicfs/fs/tree/treetest"
 )
 
 func TestStopStoresUnfinishedLinesAndRefusesMore(t *testing.T) {
-	withTree(t, func(f *front) {
-		file := f.open("t/0/log", appendOnly)
-		f.ok(f.write(file, "a"))
-		f.put(".daemon", "stop\n")
+	treetest.Run(t, func(f *treetest.Mount) {
+		file := f.Open("t/0/log", treetest.AppendOnly)
+		f.OK(f.Write(file, "a"))
+		f.Put(".daemon", "stop\n")
 		select {
-		case <-f.tree.Stopped():
+		case <-f.Tree.Stopped():
 		default:
 			f.Error("the tree has not stopped")
 		}
-		f.holds("t/0/log", "a\n")
-		f.gives(f.write(file, "b\n"), syscall.ENOTCONN)
-		f.ok(f.flush(file))
+		f.Holds("t/0/log", "a\n")
+		f.Gives(f.Write(file, "b\n"), syscall.ENOTCONN)
+		f.OK(f.Flush(file))
 	})
 }
 
 func TestStopTellsOfALostLine(t *testing.T) {
-	withTree(t, func(f *front) {
-		file := f.open("t/0/log.jsonl", appendOnly)
-		f.ok(f.write(file, "{"))
-		control := f.open(".daemon", syscall.O_RDWR)
-		f.gives(f.write(control, "stop\n"), syscall.EIO)
-		if cause := f.read(control); !strings.Contains(cause, "1 open file(s)") {
+	treetest.Run(t, func(f *treetest.Mount) {
+		file := f.Open("t/0/log.jsonl", treetest.AppendOnly)
+		f.OK(f.Write(file, "{"))
+		control := f.Open(".daemon", syscall.O_RDWR)
+		f.Gives(f.Write(control, "stop\n"), syscall.EIO)
+		if cause := f.Read(control); !strings.Contains(cause, "1 open file(s)") {
 			f.Errorf(".daemon gives the cause %q", cause)
 		}
-		f.gives(f.flush(file), syscall.EINVAL)
+		f.Gives(f.Flush(file), syscall.EINVAL)
 	})
 }
 
 func TestEndStreamsEndsOnlyThoseThatAreOpen(t *testing.T) {
-	withTree(t, func(f *front) {
-		old := f.open("t/0/log.follow", syscall.O_RDONLY)
-		time.AfterFunc(time.Minute, f.tree.EndStreams)
-		f.takes(time.Minute, func() {
-			if got := f.read(old); got != "" {
+	treetest.Run(t, func(f *treetest.Mount) {
+		old := f.Open("t/0/log.follow", syscall.O_RDONLY)
+		time.AfterFunc(time.Minute, f.Tree.EndStreams)
+		f.Takes(time.Minute, func() {
+			if got := f.Read(old); got != "" {
 				f.Errorf("the ended stream gave %q", got)
 			}
 		})
 
 		ctx, interrupt := context.WithCancel(f.Context())
 		time.AfterFunc(time.Minute, interrupt)
-		_, errno := f.readUntil(ctx, f.open("t/0/log.follow", syscall.O_RDONLY))
-		f.gives(errno, syscall.EINTR)
+		_, errno := f.ReadUntil(ctx, f.Open("t/0/log.follow", syscall.O_RDONLY))
+		f.Gives(errno, syscall.EINTR)
 	})
 }
 
 func TestCloseAppliesOnlyConfigsThatWereClosed(t *testing.T) {
-	withTree(t, func(f *front) {
-		f.ok(f.write(f.open("t/config", overwrite), "flush.ms=7\n"))
-		f.closed("t/config", "flush.messages=5\n")
-		f.tree.Close(nil)
-		f.mentions("t/config", "flush.messages=5\n")
-		f.mentions("t/config", "flush.ms=1000\n")
+	treetest.Run(t, func(f *treetest.Mount) {
+		f.OK(f.Write(f.Open("t/config", treetest.Overwrite), "flush.ms=7\n"))
+		f.Closed("t/config", "flush.messages=5\n")
+		f.Tree.Close(nil)
+		f.Mentions("t/config", "flush.messages=5\n")
+		f.Mentions("t/config", "flush.ms=1000\n")
 	})
 }
 
 func TestCloseWaitsBrieflyForFollowers(t *testing.T) {
-	withTree(t, func(f *front) {
-		follower := f.open("t/0/log.follow", syscall.O_RDONLY)
-		f.takes(time.Second, func() { f.tree.Close(nil) })
+	treetest.Run(t, func(f *treetest.Mount) {
+		follower := f.Open("t/0/log.follow", syscall.O_RDONLY)
+		f.Takes(time.Second, func() { f.Tree.Close(nil) })
 		time.AfterFunc(time.Millisecond, follower.Release)
-		f.takes(time.Millisecond, func() { f.tree.Close(nil) })
+		f.Takes(time.Millisecond, func() { f.Tree.Close(nil) })
 	})
 }

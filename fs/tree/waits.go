@@ -7,60 +7,58 @@ import (
 	"sync"
 )
 
-// waits has the reads and the pollers that wait for records. One that waits is only a function
-// here. Each partition that has any has one goroutine, which has them called.
+// waits has the reads and the pollers that are waiting for records. A waiter is only a function to call, and has
+// no goroutine of its own. One goroutine waits for each event, and calls the functions of all its waiters.
 type waits struct {
-	mu       sync.Mutex // guards the fields below
-	groups   map[news]map[waiter]func()
-	byWaiter map[waiter]news
-	ended    chan struct{} // closed by wakeAll, and then made anew
+	mu       sync.Mutex // mu guards the fields below.
+	groups   map[event]map[waiter]func()
+	byWaiter map[waiter]event
+	ended    chan struct{} // wakeAll closes this, and makes a new one.
 }
 
-// waiter is one read of a file, or with request 0 its poller.
+// waiter is one read of a file, or the file's poller.
 type waiter struct {
 	file    *OpenFile
 	request uint64
 }
 
-// news is what a follower waits for: a change of its partition, or the end of the streams.
-type news struct{ changed, ended <-chan struct{} }
+// pollRequest is the request of a waiter that is a poller.
+const pollRequest = 0
 
-func (n news) hasCome() bool {
+// event is what a stream waits for: a change of its partition or topic, or the end of all streams.
+type event struct{ changed, ended <-chan struct{} }
+
+func (e event) hasCome() bool {
 	select {
-	case <-n.changed:
-	case <-n.ended:
+	case <-e.changed:
+	case <-e.ended:
 	default:
 		return false
 	}
 	return true
 }
 
-// next must be called before the read that finds nothing.
-func (w *waits) next(changed <-chan struct{}) news {
+// next returns the event to wait for. It must be called before the read that finds nothing, or an append in between would be missed.
+func (w *waits) next(changed <-chan struct{}) event {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.ended == nil {
-		w.ended = make(chan struct{})
-	}
-	return news{changed, w.ended}
+	return event{changed, w.ended}
 }
 
-// add has wake called once, when the news has come. It replaces the waiter's earlier wish.
-func (w *waits) add(who waiter, what news, wake func()) {
+// add has wake called once, when the event has come. It replaces what the waiter was waiting for.
+func (w *waits) add(who waiter, what event, wake func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.groups == nil {
-		w.groups, w.byWaiter = map[news]map[waiter]func(){}, map[waiter]news{}
-	}
 	if w.groups[what] == nil {
 		w.groups[what] = map[waiter]func(){}
 		go w.await(what)
 	}
-	// An earlier wish whose news has come is left to be called, or a poller could miss that edge.
+	// If the earlier event has come already, its call must still be made, or a poller could miss that edge.
 	if old, ok := w.byWaiter[who]; ok && !old.hasCome() {
 		delete(w.groups[old], who)
 	}
-	w.groups[what][who], w.byWaiter[who] = wake, what
+	w.groups[what][who] = wake
+	w.byWaiter[who] = what
 }
 
 func (w *waits) remove(who waiter) {
@@ -72,7 +70,7 @@ func (w *waits) remove(who waiter) {
 	}
 }
 
-func (w *waits) await(what news) {
+func (w *waits) await(what event) {
 	select {
 	case <-what.changed:
 	case <-what.ended:
@@ -91,7 +89,7 @@ func callAll(wakes []func()) {
 	}
 }
 
-func (w *waits) take(what news) map[waiter]func() {
+func (w *waits) take(what event) map[waiter]func() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	group := w.groups[what]
@@ -104,14 +102,14 @@ func (w *waits) take(what news) map[waiter]func() {
 	return group
 }
 
-// fewWaiters is how many one goroutine calls in about the time that it takes to wake another.
+// fewWaiters is how many waiters one goroutine can serve in about the time that it takes to wake another goroutine.
 const fewWaiters = 4
 
-// WakeFollowers serves the reads that a write has just given records to, if they are few. They
-// would be served without it, but only once a thread has woken.
+// WakeFollowers is called after a write. If only a few reads are waiting, it serves them in the writer's goroutine,
+// which saves the time that another thread takes to wake.
 func (t *Tree) WakeFollowers() {
 	w := &t.waits
-	var due news
+	var due event
 	w.mu.Lock()
 	if len(w.byWaiter) <= fewWaiters {
 		for _, what := range w.byWaiter {
@@ -121,7 +119,7 @@ func (t *Tree) WakeFollowers() {
 		}
 	}
 	w.mu.Unlock()
-	if due != (news{}) {
+	if due != (event{}) {
 		for _, wake := range w.take(due) {
 			wake()
 		}
@@ -131,8 +129,6 @@ func (t *Tree) WakeFollowers() {
 func (w *waits) wakeAll() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.ended != nil {
-		close(w.ended)
-		w.ended = nil
-	}
+	close(w.ended)
+	w.ended = make(chan struct{})
 }

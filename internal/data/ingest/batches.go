@@ -18,7 +18,7 @@ func (b batches) whole(data []byte, _ int) int {
 	for len(data)-size >= record.PrefixSize {
 		n, err := record.Size(data[size:])
 		if err != nil || n > b.maxSize() {
-			return len(data) // store refuses it now, rather than after waiting for the rest
+			return len(data) // This lets store refuse the bad batch now, without waiting for the rest of it.
 		}
 		if n > len(data)-size {
 			break
@@ -31,8 +31,8 @@ func (b batches) whole(data []byte, _ int) int {
 func (b batches) store(units []byte) (size, count int, err error) {
 	size, count, err = b.append(units)
 	if rest := units[size:]; err != nil && len(rest) >= record.PrefixSize {
-		if n, flaw := record.Size(rest); flaw != nil {
-			err = fault.New(syscall.EINVAL, "it is not a Kafka batch: %w", flaw)
+		if n, sizeErr := record.Size(rest); sizeErr != nil {
+			err = fault.New(syscall.EINVAL, "it is not a Kafka batch: %w", sizeErr)
 		} else if n > b.maxSize() {
 			err = record.TooLarge(n, b.maxSize())
 		}

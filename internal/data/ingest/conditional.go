@@ -10,36 +10,58 @@ import (
 	"topicfs/internal/sys/fault"
 )
 
-// NewConditional returns a writer that gives store all the records which one write completes. store
-// must take all of them or none. maxBytes is max.message.bytes.
-func NewConditional(f *format.Format, store func([]record.Record) error, maxBytes func() int) *Writer {
-	return &Writer{input: &wholeWrites{parser: parsedLines{format: f}, storeAll: store, maxBytes: maxBytes}}
+// NewConditional returns a writer that appends only if the log ends at the given offset, or later where the
+// writer's own last write left it. It stores all the records that one write completes, or none.
+func NewConditional(f *format.Format, offset int64, progress *Progress, open func(Witness) Sink) (*Writer, error) {
+	resuming := progress.newSink(0, open)
+	sink, ok := resuming.Sink.(ConditionalSink)
+	if !ok {
+		return nil, fault.New(syscall.EPERM, "a cluster cannot append conditionally, since Kafka picks the offsets and takes no expected one")
+	}
+	parser := parsedLines{sink: sink, format: f}
+	return &Writer{input: &conditionalLines{parser: parser, sink: sink, resuming: resuming, nextOffset: offset}}, nil
 }
 
-type wholeWrites struct {
+type conditionalLines struct {
 	lines
-	parser   parsedLines
-	storeAll func([]record.Record) error
-	maxBytes func() int
+	parser     parsedLines
+	sink       ConditionalSink
+	resuming   *resumingSink
+	nextOffset int64
 }
 
 var errUnfinished = fault.New(syscall.EINVAL, "it has no newline, and a conditional append stores only whole lines")
 
-func (w *wholeWrites) limit() int                    { return min(6*w.maxBytes()+1024, 2*record.MaxSize) }
-func (*wholeWrites) complete([]byte) ([]byte, error) { return nil, errUnfinished }
-func (*wholeWrites) check([]byte) (bool, error)      { return true, errUnfinished }
+func (c *conditionalLines) limit() int                    { return c.parser.limit() }
+func (*conditionalLines) complete([]byte) ([]byte, error) { return nil, errUnfinished }
+func (*conditionalLines) check([]byte) (bool, error)      { return true, errUnfinished }
 
-func (w *wholeWrites) store(units []byte) (size, count int, err error) {
+func (c *conditionalLines) store(units []byte) (size, count int, err error) {
 	var p parsed
-	if w.parser.format == format.Text {
+	if c.parser.format == format.Text {
 		for line := range bytes.Lines(units) {
 			p.records = append(p.records, record.Record{Value: line[:len(line)-1]})
 		}
-	} else if done, err := w.parser.parse(&p, units, progress{}, math.MaxInt); err != nil {
+	} else if done, err := c.parser.parse(&p, units, consumed{}, math.MaxInt); err != nil {
 		return 0, done.lines, err
 	}
-	if err := w.storeAll(p.records); err != nil {
+	if err := c.appendAll(p.records); err != nil {
 		return 0, 0, err
 	}
+	c.nextOffset += int64(len(p.records))
 	return len(units), bytes.Count(units, []byte{'\n'}), nil
+}
+
+func (c *conditionalLines) appendAll(records []record.Record) error {
+	if len(records) == 0 {
+		return nil
+	}
+	stored := c.resuming.toSkip()
+	if stored == 0 {
+		return c.sink.AppendAt(c.nextOffset, records...)
+	}
+	// An earlier process stored them all, but it may have died before its sync. An empty append makes that sync.
+	c.resuming.skipped(stored)
+	_, err := c.sink.Append()
+	return err
 }

@@ -6,7 +6,7 @@ import (
 	"topicfs/internal/data/record"
 )
 
-// lines is the framing that all text formats share.
+// lines cuts input at newlines. All text formats embed it.
 type lines struct{}
 
 func (lines) whole(data []byte, searched int) int {
@@ -25,9 +25,9 @@ type plainLines struct {
 	sink func() (Sink, error)
 }
 
-// NewLines returns a writer of plain lines, which asks for its sink at each use.
+// NewLines returns a writer of plain lines, which calls sink each time that it needs one.
 func NewLines(sink func() (Sink, error)) *Writer {
-	return &Writer{input: plainLines{sink: sink}, forgiving: true}
+	return &Writer{input: plainLines{sink: sink}, survivesFailure: true}
 }
 
 func (l plainLines) store(units []byte) (size, count int, err error) {
@@ -50,5 +50,5 @@ func (l plainLines) limit() int {
 	if sink, err := l.sink(); err == nil {
 		return sink.MaxRecordBytes()
 	}
-	return record.MaxSize // storing the line gives the error
+	return record.MaxSize // The error comes when the line is stored.
 }

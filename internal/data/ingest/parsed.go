@@ -17,19 +17,20 @@ type parsedLines struct {
 	lines
 	sink    recordSink
 	format  *format.Format
-	started bool // store has been called, so the start of the file has gone by
+	started bool // The file's first line has been stored.
 }
 
-// parsed is some records, and for each how much input comes before its line. One call uses it at a time.
+// parsed holds some records, and for each of them the amount of input that comes before its line.
 type parsed struct {
 	records []record.Record
-	before  []progress
+	before  []consumed
 	memory  []byte
 }
 
-type progress struct{ size, lines int }
+// consumed is an amount of input, in bytes and in lines.
+type consumed struct{ size, lines int }
 
-// parseStep bounds the records that are held at once.
+// parseStep is the most records that are parsed before they are stored, which bounds the memory for them.
 const parseStep = 4096
 
 var (
@@ -47,11 +48,12 @@ func (l *parsedLines) store(units []byte) (size, count int, err error) {
 	l.started = true
 	p := parsedPool.Get().(*parsed)
 	defer parsedPool.Put(p)
-	var done progress
+	var done consumed
 	for done.size < len(units) && err == nil {
 		done, err = l.parse(p, units, done, parseStep)
 		if n, appendErr := l.sink.Append(p.records...); n < len(p.records) {
-			done, err = p.before[n], appendErr
+			done = p.before[n]
+			err = appendErr
 		} else if appendErr != nil {
 			err = appendErr
 		}
@@ -70,19 +72,20 @@ func (l *parsedLines) checkEncoding(units []byte) error {
 // complete also accepts a file whose lines end in CR alone. Only at the file's end can that be told from
 // one long line with CRs in it: there was no LF, and the first two pieces both parse.
 func (l *parsedLines) complete(rest []byte) ([]byte, error) {
-	if pieces := bytes.SplitN(bytes.TrimPrefix(rest, utf8BOM), []byte{'\r'}, 3); !l.started && len(pieces) > 1 && l.parses(pieces[0]) && l.parses(pieces[1]) {
+	pieces := bytes.SplitN(bytes.TrimPrefix(rest, utf8BOM), []byte{'\r'}, 3)
+	if !l.started && len(pieces) > 1 && l.parses(pieces[0]) && l.parses(pieces[1]) {
 		rest = bytes.ReplaceAll(rest, []byte{'\r'}, []byte{'\n'})
 	}
 	return l.lines.complete(rest)
 }
 
 func (l *parsedLines) check(rest []byte) (unfinished bool, err error) {
-	units, _ := l.complete(rest) // it cannot fail
+	units, _ := l.complete(rest) // Completing a line cannot fail.
 	if err := l.checkEncoding(units); err != nil {
 		return false, err
 	}
 	var p parsed
-	if _, err := l.parse(&p, units, progress{}, math.MaxInt); err != nil {
+	if _, err := l.parse(&p, units, consumed{}, math.MaxInt); err != nil {
 		return true, err
 	}
 	return false, l.sink.CheckAppend(p.records...)
@@ -92,9 +95,11 @@ func (l *parsedLines) parses(line []byte) bool {
 	return l.format.Parse(line, new(record.Record), new([]byte)) == nil
 }
 
-// parse fills p with up to most records from the lines after done. It stops at a malformed line.
-func (l *parsedLines) parse(p *parsed, units []byte, done progress, most int) (progress, error) {
-	p.records, p.before, p.memory = p.records[:0], p.before[:0], p.memory[:0]
+// parse fills p from the lines that come after done. It stops at a malformed line, or when p has the most records allowed.
+func (l *parsedLines) parse(p *parsed, units []byte, done consumed, most int) (consumed, error) {
+	p.records = p.records[:0]
+	p.before = p.before[:0]
+	p.memory = p.memory[:0]
 	for line := range bytes.Lines(units[done.size:]) {
 		text := bytes.TrimPrefix(bytes.TrimSuffix(line[:len(line)-1], []byte{'\r'}), utf8BOM)
 		if !l.format.IsBlank(text) {
@@ -105,7 +110,9 @@ func (l *parsedLines) parse(p *parsed, units []byte, done progress, most int) (p
 			}
 			p.before = append(p.before, done)
 		}
-		if done = (progress{done.size + len(line), done.lines + 1}); len(p.records) == most {
+		done.size += len(line)
+		done.lines++
+		if len(p.records) == most {
 			break
 		}
 	}

@@ -49,13 +49,13 @@ func (s *printingSink) AppendBatches(raw []byte) (size, batches int, err error) 
 	return size, batches, nil
 }
 
-// writeInPieces writes on after a failure, as careless programs do.
+// writeInPieces goes on writing after a failure, as careless programs do.
 func writeInPieces(f *format.Format, data []byte, size int) (string, error) {
 	var sink printingSink
 	w := New(&sink, f)
 	for piece := range slices.Chunk(data, size) {
 		buf := bytes.Clone(piece)
-		_, _ = w.Write(buf, false) // Close repeats a failure
+		_, _ = w.Write(buf, false) // Close reports any failure again.
 		clear(buf)
 	}
 	err := w.Close()
@@ -112,7 +112,7 @@ func FuzzWriter(f *testing.F) {
 	})
 }
 
-func TestVerdictForetellsCloseAndChangesNothing(t *testing.T) {
+func TestCheckCloseForetellsCloseAndChangesNothing(t *testing.T) {
 	for _, c := range []struct {
 		format            *format.Format
 		input             string
@@ -133,7 +133,7 @@ func TestVerdictForetellsCloseAndChangesNothing(t *testing.T) {
 			t.Fatal(err)
 		}
 		before := string(sink.stored)
-		midLine, endsHere := w.Verdict(false), w.Verdict(true)
+		midLine, endsHere := w.CheckClose(false), w.CheckClose(true)
 		if !errors.Is(midLine, c.midLine) || !errors.Is(endsHere, c.endsHere) || w.Err() != nil || string(sink.stored) != before {
 			t.Errorf("%q gives %v, or at its end %v, and leaves %q and %v", c.input, midLine, endsHere, sink.stored, w.Err())
 		}

@@ -4,58 +4,56 @@ import (
 	"encoding/binary"
 	"math"
 	"slices"
+	"sync/atomic"
 
 	"topicfs/internal/data/format"
 	"topicfs/internal/data/record"
 )
 
-// Routes is a topic's partitions.
+// Routes is a topic's partitions, to append to.
 type Routes struct {
 	// Count says how many there are. They are numbered from 0, and there is at least one.
 	Count     func() (int, error)
 	Partition func(number int) (Sink, error)
-	// Records that have no key are dealt to the partitions in turn. TakeTurn gives the next one's, and
-	// PeekTurn does so without using it up.
-	TakeTurn, PeekTurn func() uint32
+	// Turn counts the topic's records that have no key, which are dealt to the partitions in turn.
+	Turn *atomic.Uint32
 }
 
-// NewRouter returns a writer of lines that sends each record to the partition
-// that Kafka's Java producer would.
-func NewRouter(routes Routes, f *format.Format) *Writer {
-	return &Writer{input: &parsedLines{sink: &router{Routes: routes}, format: f}}
+// NewRouter returns a writer of lines that sends each record to the partition that Kafka's Java producer would.
+func NewRouter(routes Routes, progress *Progress, f *format.Format) *Writer {
+	r := &router{Routes: routes, progress: progress, shareOf: map[int]int{}}
+	return &Writer{input: &parsedLines{sink: r, format: f}}
 }
 
 // router is a sink that divides records among a topic's partitions. It visits only the partitions that get
 // records, so its cost does not grow with their number. It belongs to one Writer.
 type router struct {
 	Routes
-	shares  []share
-	shareOf map[int]int // from a partition's number to its index in shares
+	progress *Progress
+	shares   []share
+	shareOf  map[int]int // It maps a partition's number to an index in shares.
 }
 
 // share is the records that go to one partition.
 type share struct {
 	number  int
 	records []record.Record
-	indexes []int // of each record in the slice given to divide
+	indexes []int // These say where each record was in the slice that was given to divide.
 }
 
 func (r *router) MaxRecordBytes() int {
 	first, err := r.Partition(0)
 	if err != nil {
-		return record.MaxSize // Append will return the error
+		return record.MaxSize // Append will return the error.
 	}
 	return first.MaxRecordBytes()
 }
 
 // divide fills shares. nextTurn gives the turn of each record that has no key.
 func (r *router) divide(records []record.Record, nextTurn func() uint32) error {
-	count, err := r.Count()
+	count, err := r.progress.partitionCount(r.Count)
 	if err != nil {
 		return err
-	}
-	if r.shareOf == nil {
-		r.shareOf = map[int]int{}
 	}
 	for index, rec := range records {
 		var number int
@@ -67,10 +65,13 @@ func (r *router) divide(records []record.Record, nextTurn func() uint32) error {
 		i, known := r.shareOf[number]
 		if !known {
 			i = len(r.shares)
-			r.shareOf[number], r.shares = i, slices.Grow(r.shares, 1)[:i+1]
+			r.shareOf[number] = i
+			r.shares = slices.Grow(r.shares, 1)[:i+1] // Unlike append, this reuses the slices that reset left there.
 		}
 		s := &r.shares[i]
-		s.number, s.records, s.indexes = number, append(s.records, rec), append(s.indexes, index)
+		s.number = number
+		s.records = append(s.records, rec)
+		s.indexes = append(s.indexes, index)
 	}
 	return nil
 }
@@ -89,7 +90,8 @@ func (r *router) reset() {
 // written earlier in the call may hold later records too.
 func (r *router) Append(records ...record.Record) (stored int, err error) {
 	defer r.reset()
-	if err := r.divide(records, r.TakeTurn); err != nil {
+	takeTurn := func() uint32 { return r.progress.turn(r.Turn.Add(1) - 1) }
+	if err := r.divide(records, takeTurn); err != nil {
 		return 0, err
 	}
 	stored = len(records)
@@ -104,7 +106,8 @@ func (r *router) Append(records ...record.Record) (stored int, err error) {
 			count, failure = p.Append(s.records[:wanted]...)
 		}
 		if count < wanted {
-			stored, err = s.indexes[count], failure
+			stored = s.indexes[count]
+			err = failure
 		} else if err == nil {
 			err = failure
 		}
@@ -114,8 +117,12 @@ func (r *router) Append(records ...record.Record) (stored int, err error) {
 
 func (r *router) CheckAppend(records ...record.Record) error {
 	defer r.reset()
-	turn := r.PeekTurn()
-	if err := r.divide(records, func() uint32 { turn++; return turn - 1 }); err != nil {
+	turn := r.Turn.Load()
+	peekTurn := func() uint32 {
+		turn++
+		return turn - 1
+	}
+	if err := r.divide(records, peekTurn); err != nil {
 		return err
 	}
 	for _, s := range r.shares {

@@ -12,7 +12,7 @@ type recordSink interface {
 	MaxRecordBytes() int
 }
 
-// Sink is where records go.
+// Sink is one partition's log, to append to. Each append reports how much it has stored, even when it fails.
 type Sink interface {
 	recordSink
 	AppendLines(lines []byte) (size, records int, err error)
@@ -36,8 +36,8 @@ func New(sink Sink, f *format.Format) *Writer {
 	return &Writer{input: &parsedLines{sink: sink, format: f}}
 }
 
-// NewCopy returns the writer for log.replica, which fills a copy of a partition. It gives store whole
-// batches, and ignores max.message.bytes.
+// NewCopy returns the writer for log.replica, which copies batches from another partition. It gives
+// whole batches to store, and ignores max.message.bytes.
 func NewCopy(store func(raw []byte) (size, batches int, err error)) *Writer {
 	return &Writer{input: batches{store, func() int { return record.MaxSize }}}
 }

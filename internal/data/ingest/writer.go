@@ -1,8 +1,3 @@
-// Package ingest cuts the bytes written to one open file into records.
-//
-// What a Writer stores is always a prefix of whole lines: after a failure it
-// drops its unfinished line and refuses everything, because a caller that goes
-// on may do so from the middle of a line.
 package ingest
 
 import (
@@ -20,24 +15,24 @@ import (
 const (
 	// maxAllPending bounds the unfinished lines of all writers together.
 	maxAllPending = 256 << 20
-	// maxOverlong is how much of a line that is too long may be held while waiting for the caller's
-	// write to end. If it ends with a newline, a forgiving file stays usable.
+	// maxOverlong is how much of a line that is too long may be held until the caller's write ends. If that
+	// write ends with a newline, a file of plain lines stays usable.
 	maxOverlong = 16 << 20
 )
 
 var (
-	allPending  atomic.Int64 // the size of every Writer's pending; only setPending writes it
+	allPending  atomic.Int64 // This is the size of all writers' unfinished lines. Only setPending changes it.
 	joinBuffers = sync.Pool{New: func() any { return new([]byte) }}
 )
 
-// ErrOutcomeUnknown is a failure after which the records may be stored all the same.
+// ErrOutcomeUnknown means that an append failed, but that its records may be stored all the same.
 var ErrOutcomeUnknown = fault.New(syscall.EIO, "the outcome is unknown")
 
 // input is one kind of file that can be written. Its units are lines or batches.
 type input interface {
-	// whole returns how much of data is whole units. data[:searched] has none.
+	// whole returns how many bytes at the start of data are whole units. No unit ends in data[:searched].
 	whole(data []byte, searched int) int
-	// store stores whole units, and returns the size of those it stored, and the count of those before any that failed.
+	// store stores whole units. It returns the bytes that it stored, and how many units came before any that failed.
 	store(units []byte) (size, count int, err error)
 	// limit is the size of the largest unit allowed.
 	limit() int
@@ -50,15 +45,15 @@ type input interface {
 	unit() string
 }
 
-// Writer is one open file. It and its input are not safe for concurrent use.
+// Writer takes the writes to one open file. It is not safe for concurrent use.
 type Writer struct {
 	input input
-	// forgiving lets a failed write of whole lines leave the file usable, for
+	// survivesFailure lets a failed write of whole lines leave the file usable, for
 	// loggers that never open their file again.
-	forgiving bool
+	survivesFailure bool
 
-	count   int // units stored
-	pending []byte
+	stored  int    // This counts the lines or batches stored so far, so that an error can say which one failed.
+	pending []byte // This is the unfinished line or batch.
 	// overlong means that pending is too long to be stored.
 	overlong bool
 	// midCall means that the next bytes may belong to the same write call as the last, and that this call
@@ -66,11 +61,11 @@ type Writer struct {
 	midCall bool
 	// refused identifies a failed write that ended a line begun by an earlier write. If the caller tries
 	// it again, it must fail again, or the line's tail would be stored as a whole line.
-	refused fingerprint
+	refused refusedWrite
 	err     error
 }
 
-type fingerprint struct {
+type refusedWrite struct {
 	size int
 	sum  uint32
 	err  error
@@ -94,8 +89,10 @@ func (w *Writer) write(p []byte, more bool, take func([]byte) (int, error)) (int
 		return 0, r.err
 	}
 	midLine := w.Unfinished()
-	fromLineStart, continuesCall := !midLine || w.midCall, w.midCall
-	w.refused, w.midCall = fingerprint{}, more && fromLineStart
+	continuesCall := w.midCall
+	fromLineStart := !midLine || continuesCall
+	w.refused = refusedWrite{}
+	w.midCall = more && fromLineStart
 
 	n, err := take(p)
 	if err == nil {
@@ -106,16 +103,17 @@ func (w *Writer) write(p []byte, more bool, take func([]byte) (int, error)) (int
 	err = w.explain(err)
 	// A caller who sees only a short write goes on with the rest, which must not be stored twice.
 	mayRepeat := errors.Is(err, ErrOutcomeUnknown) && (n > 0 || continuesCall)
-	if !w.forgiving || !fromLineStart || more || p[len(p)-1] != '\n' || mayRepeat {
+	wholeLines := fromLineStart && !more && p[len(p)-1] == '\n'
+	if !w.survivesFailure || !wholeLines || mayRepeat {
 		w.err = err
 	} else if midLine && n == 0 {
-		w.refused = fingerprint{len(p), crc32.ChecksumIEEE(p), err}
+		w.refused = refusedWrite{len(p), crc32.ChecksumIEEE(p), err}
 	}
 	return n, err
 }
 
 func (w *Writer) explain(err error) error {
-	return fmt.Errorf("%s %d: %w", w.input.unit(), w.count+1, err)
+	return fmt.Errorf("%s %d: %w", w.input.unit(), w.stored+1, err)
 }
 
 func (w *Writer) take(p []byte) (int, error) {
@@ -127,9 +125,10 @@ func (w *Writer) take(p []byte) (int, error) {
 		w.setPending(append(w.pending, p...))
 		return 0, nil
 	}
-	old, data := len(w.pending), p
+	old := len(w.pending)
+	data := p
 	if old > len(p) {
-		data = append(w.pending, p...) //nolint:gocritic // setPending decides what stays pending
+		data = append(w.pending, p...)
 	} else if old > 0 {
 		join := joinBuffers.Get().(*[]byte)
 		defer joinBuffers.Put(join)
@@ -140,13 +139,15 @@ func (w *Writer) take(p []byte) (int, error) {
 	whole := w.input.whole(data, old)
 	if whole > 0 {
 		size, count, err := w.input.store(data[:whole])
-		if w.count += count; err != nil {
+		w.stored += count
+		if err != nil {
 			return max(0, size-old), err
 		}
 	}
-	rest, stored := data[whole:], max(0, whole-old)
+	rest := data[whole:]
+	stored := max(0, whole-old)
 	switch {
-	case len(rest) > w.input.limit() && w.forgiving && w.midCall && mayHoldMore(len(rest)-old):
+	case len(rest) > w.input.limit() && w.survivesFailure && w.midCall && mayHoldMore(len(rest)-old):
 		w.overlong = true
 		w.setPending(bytes.Clone(rest))
 	case len(rest) > w.input.limit():
@@ -155,7 +156,7 @@ func (w *Writer) take(p []byte) (int, error) {
 		return stored, fault.New(syscall.EMSGSIZE, "the unfinished lines of all open files would pass %d MiB; end lines sooner, or write from fewer files", maxAllPending>>20)
 	case whole == 0 && old > len(p):
 		w.setPending(data)
-	case cap(w.pending) > 64<<10: // free the large buffer that a long line left
+	case cap(w.pending) > 64<<10: // This frees the large buffer that a long line left.
 		w.setPending(bytes.Clone(rest))
 	default:
 		w.setPending(append(w.pending[:0], rest...))
@@ -177,6 +178,9 @@ func (w *Writer) tooLong() error {
 // Unfinished reports whether Close has something left to store.
 func (w *Writer) Unfinished() bool { return len(w.pending) > 0 }
 
+// Pending returns the unfinished line, which Close would store. It is valid until the next write.
+func (w *Writer) Pending() []byte { return w.pending }
+
 // Err returns the failure that the file is stuck with, if any.
 func (w *Writer) Err() error {
 	if w.overlong {
@@ -185,9 +189,9 @@ func (w *Writer) Err() error {
 	return w.err
 }
 
-// Verdict returns the error that Close would give for the unfinished last line, and changes nothing.
+// CheckClose returns the error that Close would give for the unfinished last line, and changes nothing.
 // Unless endsHere is set, it leaves out an error that more bytes could put right.
-func (w *Writer) Verdict(endsHere bool) error {
+func (w *Writer) CheckClose(endsHere bool) error {
 	if len(w.pending) == 0 {
 		return nil
 	}
@@ -201,7 +205,8 @@ func (w *Writer) Verdict(endsHere bool) error {
 // Fail makes the file refuse everything from now on.
 func (w *Writer) Fail(err error) {
 	w.setPending(nil)
-	w.overlong, w.err = false, err
+	w.overlong = false
+	w.err = err
 }
 
 // Close stores the unfinished last line.
@@ -211,11 +216,11 @@ func (w *Writer) Close() error {
 		return err
 	}
 	last, err := w.input.complete(w.pending)
-	if err == nil {
-		var count int
-		_, count, err = w.input.store(last)
-		w.count += count
+	if err != nil {
+		return w.explain(err)
 	}
+	_, count, err := w.input.store(last)
+	w.stored += count
 	if err != nil {
 		return w.explain(err)
 	}

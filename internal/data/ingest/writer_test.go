@@ -42,7 +42,7 @@ func TestLinesSurviveAnyCut(t *testing.T) {
 				if n, err := w.Write(buf, false); n != len(piece) || err != nil {
 					t.Fatalf("cut at %d and %d: Write(%q) = %d, %v", i, j, piece, n, err)
 				}
-				clear(buf) // the caller may reuse it
+				clear(buf) // A caller may reuse its buffer after a write.
 				written += piece
 				if want := written[:strings.LastIndexByte(written, '\n')+1]; string(sink.stored) != want {
 					t.Fatalf("cut at %d and %d: stored %q, want %q", i, j, sink.stored, want)

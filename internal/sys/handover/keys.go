@@ -24,6 +24,7 @@ const (
 	Lock     Kind = 20 // by file id, whether its flock is exclusive
 
 	RangeLocks Kind = 41 // by owner and file id, the ranges that it has locked with fcntl
+	FileState  Kind = 50 // by file id, what changes about an open file
 
 	// internal/kafka/broker
 	Group   Kind = 21 // by its cursors' name, a consumer group that has members

@@ -1,0 +1,88 @@
+package access
+
+import (
+	"path"
+	"slices"
+	"strconv"
+	"syscall"
+
+	"topicfs/engine"
+)
+
+// These are the names that have rights of their own in a topic and in a partition, with their
+// modes before the umask. "" is the directory itself.
+var (
+	topicModes     = map[string]uint32{"": 0o777, "config": 0o666}
+	partitionModes = map[string]uint32{"": 0o777, "log": 0o666, "cursors": 0o777}
+)
+
+// Mkdir says who makes a directory, and with which mode.
+type Mkdir struct {
+	User        User
+	Mode, Umask uint32
+}
+
+// NewTopic returns the rights to store for a topic that mkdir makes.
+func (p *Policy) NewTopic(m Mkdir) engine.PartitionAccess { return p.newDir(m, topicModes) }
+
+// NewPartition returns the rights to store for a partition that mkdir makes.
+func (p *Policy) NewPartition(m Mkdir) engine.PartitionAccess { return p.newDir(m, partitionModes) }
+
+// newDir gives a directory that another user makes to that user, with the names in it. For root and the
+// mounting user it stores only the mode of mkdir -m, and only if that is stricter than their umask.
+func (p *Policy) newDir(m Mkdir, modes map[string]uint32) engine.PartitionAccess {
+	if p.SeesAll(m.User) {
+		if 0o777&^m.Umask&^m.Mode == 0 {
+			return nil
+		}
+		return engine.PartitionAccess{"": {Mode: new(m.Mode & 0o777)}}
+	}
+	access := engine.PartitionAccess{}
+	for name, bits := range modes {
+		if name == "" {
+			bits &= m.Mode
+		}
+		access[name] = engine.Access{UID: &m.User.UID, GID: &m.User.GID, Mode: new(bits &^ m.Umask)}
+	}
+	return access
+}
+
+// LikeSiblings returns the rights to store for a partition that a Kafka client adds: those that the topic's other
+// partitions have in common. It leaves out the defaults, which must go on following the mounting user and the umask.
+func (p *Policy) LikeSiblings(topic string, siblings []int) engine.PartitionAccess {
+	if len(siblings) == 0 {
+		return nil
+	}
+	access := engine.PartitionAccess{}
+	for name, mode := range partitionModes {
+		var all []Rights
+		for _, number := range siblings {
+			all = append(all, p.stored(path.Join(topic, strconv.Itoa(number), name), mode))
+		}
+		common := p.narrowest(all)
+		if common != p.Own(mode&^p.Umask) {
+			access[name] = engine.Access{UID: &common.UID, GID: &common.GID, Mode: &common.Bits}
+		}
+	}
+	return access
+}
+
+// narrowest returns rights that keep out everyone who is kept out by any of those given. Where their owners
+// or their groups differ, it uses the mounting user's.
+func (p *Policy) narrowest(all []Rights) Rights {
+	common := all[0]
+	for _, r := range all[1:] {
+		sticky := (common.Bits | r.Bits) & syscall.S_ISVTX
+		common.Bits = common.Bits&r.Bits | sticky
+	}
+	if slices.ContainsFunc(all, func(r Rights) bool { return r.UID != all[0].UID }) {
+		common.UID = p.UID
+	}
+	if slices.ContainsFunc(all, func(r Rights) bool { return r.GID != all[0].GID }) {
+		// A member of one group counts among "others" for another, so both classes get only what both had.
+		both := (common.Bits >> 3) & common.Bits & 0o7
+		common.GID = p.GID
+		common.Bits = common.Bits&^0o077 | both<<3 | both
+	}
+	return common
+}

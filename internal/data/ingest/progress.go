@@ -1,0 +1,231 @@
+package ingest
+
+import (
+	"bytes"
+	"math"
+
+	"topicfs/internal/data/admit"
+	"topicfs/internal/data/record"
+	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/handover"
+)
+
+// Witness is told a log's end just before an append stores anything, and again just after. No other append
+// comes in between. So if End is never called, every record from Begin's offset on belongs to this append.
+type Witness interface {
+	Begin(end int64)
+	End(end int64)
+}
+
+// Remote is given to Begin in place of an offset by a cluster's log, whose end tells nothing because other
+// clients append to it too. End is then never called.
+const Remote = -1
+
+// LastClose is the request to give Progress.Begin before a file's unfinished line is stored.
+const LastClose = math.MaxUint64
+
+var errInterrupted = fault.Of(ErrOutcomeUnknown, "the outcome is unknown: the daemon restarted while the records were on their way, so some may be stored")
+
+// Progress notes, for the next process, how many records an open file's current write has stored in each
+// partition. If this process dies, the next makes the write again from the same State, so each partition is
+// offered the same records in the same order. It skips as many as were noted. Progress is not safe for concurrent use.
+type Progress struct {
+	handover handover.Store
+	key      handover.Key
+	write    currentWrite
+}
+
+type currentWrite struct {
+	request uint64
+	begun   bool // This process has started on the write.
+	noted   bool // The handover store has notes of the write.
+
+	// Besides their keys, these decide where a router sends records, so a second attempt must use the same.
+	partitions int
+	firstTurn  *uint32
+	turnsTaken uint32
+
+	// These say what an earlier process did.
+	toSkip         map[int]int64 // It stored this many offsets, by partition number.
+	outcomeUnknown bool
+}
+
+// note is saved before each append, and once more with Done set after it.
+type note struct {
+	Partition int `cbor:"partition,omitempty"`
+
+	Request    uint64  `cbor:"request,omitempty"`
+	Partitions int     `cbor:"partitions,omitempty"`
+	FirstTurn  *uint32 `cbor:"first_turn,omitempty"`
+	LogEnd     int64   `cbor:"log_end,omitempty"`
+
+	Done    bool  `cbor:"done,omitempty"`
+	Offsets int64 `cbor:"offsets,omitempty"`
+}
+
+// NewProgress returns a Progress that keeps its notes under key.
+func NewProgress(store handover.Store, key handover.Key) *Progress {
+	return &Progress{handover: store, key: key}
+}
+
+// Begin starts on a write, or goes on with the one that was restored. It fails with ErrOutcomeUnknown if
+// it cannot tell what an earlier process stored.
+func (p *Progress) Begin(request uint64) error {
+	w := &p.write
+	w.begun = true
+	if !w.noted {
+		w.request = request
+	}
+	// If the notes are of another write, that was never finished, and the file's unfinished line may be stored already.
+	if w.outcomeUnknown || w.request != request {
+		return errInterrupted
+	}
+	return nil
+}
+
+// Finish ends the write that has begun, if any. The change that it returns must be applied together with the write's result.
+func (p *Progress) Finish() (change handover.Change) {
+	if !p.write.begun {
+		return change
+	}
+	if p.write.noted {
+		change = handover.Delete(p.key)
+	}
+	p.write = currentWrite{}
+	return change
+}
+
+func (p *Progress) save(n note) {
+	p.handover.Apply(handover.Append(p.key, &n))
+	p.write.noted = true
+}
+
+func (p *Progress) noteBefore(number int, logEnd int64) {
+	w := &p.write
+	p.save(note{Partition: number, Request: w.request, Partitions: w.partitions, FirstTurn: w.firstTurn, LogEnd: logEnd})
+}
+
+func (p *Progress) noteAfter(number int, offsets int64) {
+	p.save(note{Partition: number, Done: true, Offsets: offsets})
+}
+
+// Restore reads an earlier process's notes. If that process died inside an append, the log's end tells how
+// far the append got. So Restore must come before any other append, and it notes what it finds.
+func (p *Progress) Restore(logEnd func(number int) (int64, error)) error {
+	notes, err := handover.LoadList[note](p.handover, p.key)
+	if len(notes) == 0 {
+		return err
+	}
+	p.write = currentWrite{noted: true, toSkip: map[int]int64{}}
+	w := &p.write
+	for _, n := range notes {
+		if n.Done {
+			w.toSkip[n.Partition] += n.Offsets
+			continue
+		}
+		w.request = n.Request
+		w.partitions = n.Partitions
+		w.firstTurn = n.FirstTurn
+		w.outcomeUnknown = w.outcomeUnknown || n.LogEnd == Remote
+	}
+	last := notes[len(notes)-1]
+	if last.Done || w.outcomeUnknown {
+		return nil
+	}
+	if end, err := logEnd(last.Partition); err == nil && end >= last.LogEnd {
+		w.toSkip[last.Partition] += end - last.LogEnd
+		p.noteAfter(last.Partition, end-last.LogEnd)
+	} else {
+		w.outcomeUnknown = true
+		p.noteBefore(last.Partition, Remote)
+	}
+	return nil
+}
+
+// partitionCount returns what ask says, but the same number throughout a write.
+func (p *Progress) partitionCount(ask func() (int, error)) (int, error) {
+	if p.write.partitions > 0 {
+		return p.write.partitions, nil
+	}
+	count, err := ask()
+	if err == nil && p.write.begun {
+		p.write.partitions = count
+	}
+	return count, err
+}
+
+// turn is given the topic's next turn for a record that has no key. Within one write it returns
+// consecutive turns, even if other files take some in between, so that a second attempt gets the same ones.
+func (p *Progress) turn(next uint32) uint32 {
+	w := &p.write
+	if w.firstTurn == nil {
+		w.firstTurn = new(next)
+	}
+	w.turnsTaken++
+	return *w.firstTurn + w.turnsTaken - 1
+}
+
+// Sink returns a sink for a partition that notes each append, and skips what an earlier process has stored.
+// It serves all of the file's writes.
+func (p *Progress) Sink(number int, open func(Witness) Sink) Sink { return p.newSink(number, open) }
+
+func (p *Progress) newSink(number int, open func(Witness) Sink) *resumingSink {
+	s := &resumingSink{progress: p, number: number}
+	s.Sink = open(s)
+	return s
+}
+
+// resumingSink calls its Sink even if it has skipped every record, since that may still have to sync them.
+type resumingSink struct {
+	Sink
+	progress  *Progress
+	number    int
+	endBefore int64
+}
+
+func (s *resumingSink) Begin(end int64) {
+	s.endBefore = end
+	s.progress.noteBefore(s.number, end)
+}
+
+func (s *resumingSink) End(end int64) { s.progress.noteAfter(s.number, end-s.endBefore) }
+
+func (s *resumingSink) toSkip() int64         { return s.progress.write.toSkip[s.number] }
+func (s *resumingSink) skipped(offsets int64) { s.progress.write.toSkip[s.number] -= offsets }
+
+func (s *resumingSink) Append(records ...record.Record) (int, error) {
+	skip := min(s.toSkip(), int64(len(records)))
+	if skip > 0 {
+		s.skipped(skip)
+	}
+	n, err := s.Sink.Append(records[skip:]...)
+	return int(skip) + n, err
+}
+
+func (s *resumingSink) AppendLines(lines []byte) (size, count int, err error) {
+	for s.toSkip() > 0 && size < len(lines) {
+		size += bytes.IndexByte(lines[size:], '\n') + 1
+		count++
+		s.skipped(1)
+	}
+	moreSize, moreCount, err := s.Sink.AppendLines(lines[size:])
+	return size + moreSize, count + moreCount, err
+}
+
+func (s *resumingSink) AppendBatches(raw []byte) (size, count int, err error) {
+	for s.toSkip() > 0 && size < len(raw) {
+		var d record.Decoder
+		batch, contents, err := admit.Next(&d, raw[size:])
+		d.Release()
+		if err != nil {
+			break // The sink will refuse this batch too, and report why.
+		}
+		size += len(batch)
+		count++
+		if contents.Records > 0 {
+			s.skipped(contents.Span)
+		}
+	}
+	moreSize, moreCount, err := s.Sink.AppendBatches(raw[size:])
+	return size + moreSize, count + moreCount, err
+}

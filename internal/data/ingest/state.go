@@ -1,0 +1,54 @@
+package ingest
+
+// State is what a Writer remembers between writes.
+type State struct {
+	Stored      int    `cbor:"stored,omitempty"`
+	Overlong    bool   `cbor:"overlong,omitempty"`
+	MidCall     bool   `cbor:"mid_call,omitempty"`
+	Started     bool   `cbor:"started,omitempty"`
+	NextOffset  int64  `cbor:"next_offset,omitempty"`
+	RefusedSize int    `cbor:"refused_size,omitempty"`
+	RefusedSum  uint32 `cbor:"refused_sum,omitempty"`
+
+	// The caller saves these in its own way: a long line in pieces, and an error as a user would read it.
+	Pending []byte `cbor:"-"`
+	Refusal error  `cbor:"-"`
+	Err     error  `cbor:"-"`
+}
+
+// State returns the writer's state. Its Pending is valid until the next write.
+func (w *Writer) State() State {
+	s := State{
+		Stored:      w.stored,
+		Overlong:    w.overlong,
+		MidCall:     w.midCall,
+		RefusedSize: w.refused.size,
+		RefusedSum:  w.refused.sum,
+		Pending:     w.pending,
+		Refusal:     w.refused.err,
+		Err:         w.err,
+	}
+	switch in := w.input.(type) {
+	case *parsedLines:
+		s.Started = in.started
+	case *conditionalLines:
+		s.NextOffset = in.nextOffset
+	}
+	return s
+}
+
+// Restore gives a new writer the state of one in an earlier process.
+func (w *Writer) Restore(s State) {
+	w.setPending(s.Pending)
+	w.stored = s.Stored
+	w.overlong = s.Overlong
+	w.midCall = s.MidCall
+	w.refused = refusedWrite{s.RefusedSize, s.RefusedSum, s.Refusal}
+	w.err = s.Err
+	switch in := w.input.(type) {
+	case *parsedLines:
+		in.started = s.Started
+	case *conditionalLines:
+		in.nextOffset = s.NextOffset
+	}
+}
