@@ -9,10 +9,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/engine"
+	"topicfs/fs/access"
 	"topicfs/fs/detach"
 	"topicfs/fs/device"
-	"topicfs/fs/nudge"
+	"topicfs/fs/node"
 	"topicfs/fs/tree"
+	"topicfs/fs/watch"
 	"topicfs/internal/backend"
 	"topicfs/internal/daemon/keeper"
 	"topicfs/internal/monitor"
@@ -87,11 +89,11 @@ func serve(mountpoint string, files device.Files, link *keeper.Link, store *engi
 	if err != nil {
 		return nil, err
 	}
-	options := tree.Options{Backend: opts.Backend, Journal: opts.Journal, Metrics: opts.Metrics, Logger: opts.Logger, AllowOther: opts.AllowOther, Notify: conn.WakePoller, Stash: files.Stash}
-	if link != nil {
-		options.Daemon, options.Nudger = link, &nudge.Nudger{Mountpoint: mountpoint, Report: func(err error) { opts.Journal.Report("", err) }}
-	}
-	t := tree.New(store, options)
+	t := node.NewTree(node.Options{
+		Store: store, Backend: opts.Backend, Policy: access.NewPolicy(store, opts.AllowOther),
+		Journal: opts.Journal, Metrics: opts.Metrics, Logger: opts.Logger, Handover: files.Stash, Daemon: link, Notify: conn.WakePoller,
+		Nudger: &watch.NudgerProcess{Mountpoint: mountpoint, Report: func(err error) { opts.Journal.Report("", err) }},
+	})
 	inodes := newInodeTable(t, files.Stash)
 	t.Restore(conn.IsOrphan, inodes.adopt)
 	t.HearOfRemovals(inodes.get(fuse.FUSE_ROOT_ID), func(name string) { conn.Invalidate(fuse.FUSE_ROOT_ID, name) })

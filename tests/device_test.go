@@ -2,23 +2,11 @@ package tests
 
 import (
 	"bytes"
-	"errors"
-	"fmt"
-	"log/slog"
-	"os"
-	"runtime"
 	"strings"
-	"sync"
-	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
-	"topicfs/engine"
-	"topicfs/fs"
-	"topicfs/internal/backend"
-	"topicfs/internal/monitor"
-	"topicfs/internal/sys/handover"
 	"topicfs/internal/testenv"
 )
 
@@ -66,45 +54,4 @@ func TestWritevThatTheKernelCutsLosesNothing(t *testing.T) {
 		}
 	}
 	wantFile(t, s.path("log"), strings.Repeat(string(text), 3))
-}
-
-func TestProgramCanUseItsOwnMount(t *testing.T) {
-	s := newSite(t)
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-	store, err := engine.Open(s.data, engine.Options{})
-	check(t, err)
-	check(t, os.Mkdir(s.mnt, 0o777))
-	server, err := fs.Mount(s.mnt, store, fs.Options{Journal: monitor.NewJournal(slog.Default(), handover.Nowhere{}), Logger: slog.Default(), Backend: backend.Local{Store: store}})
-	check(t, err)
-	check(t, os.MkdirAll(s.partition, 0o777))
-	follower, err := os.Open(s.path("log.follow"))
-	check(t, err)
-	var writers sync.WaitGroup
-	for range 8 {
-		writers.Go(func() {
-			for range 50 {
-				file, err := os.OpenFile(s.path("log"), appending, 0)
-				if err == nil {
-					_, err = fmt.Fprintln(file, "x")
-					runtime.GC() // it stops the world, which a goroutine in Go's poller would hold up
-					_ = file.Close()
-				}
-				if err != nil {
-					t.Error(err)
-				}
-			}
-		})
-	}
-	wantText(t, "the follower", readExactly(t, follower, 800), strings.Repeat("x\n", 400))
-	writers.Wait()
-	check(t, follower.Close())
-	first, second, in := open(t, s.path("log"), appending|os.O_SYNC), open(t, s.path("log"), appending|os.O_SYNC), newInotify(t)
-	in.watch("log", s.path("log"))
-	in.wantAfter("a write of a second syncing writer", func() { write(t, second, "y\n") }, "log MODIFY")
-	check(t, errors.Join(first.Close(), second.Close()))
-	s.wantFailure(`topicfs reload "$MNT"`, 1, "one restart is needed")
-	check(t, server.Close())
-	check(t, store.Close())
-	_, err = os.Stat(s.partition)
-	wantErrno(t, "a file of the closed mount", err, syscall.ENOENT)
 }

@@ -19,7 +19,7 @@ import (
 var faults = []struct{ file, old, new string }{
 	{"internal/cli/cli.go", "var version string", `var version = "faulty"`},
 	{"fs/device/protocol.go", "return c.write(notice(fuse.NOTIFY_PRUNE, body)) == nil", "return body == nil"},
-	{"fs/tree/handle_append.go", "	h.replaced = len(", `	if string(w.Data) == "panic\n" { panic("planted") }
+	{"fs/node/handle_append.go", "	h.replaced = len(", `	if string(w.Data) == "panic\n" { panic("planted") }
 	if string(w.Data) == "lethal\n" { _ = syscall.Kill(syscall.Getpid(), syscall.SIGKILL); select {} }
 	h.replaced = len(`},
 	{"engine/segment_append.go", "	if err := f.Sync(); err != nil {", `	if syncs, err := s.home.disk.OpenFile(s.home.dataDir+"/../syncs", 1); err == nil { // it is open for writing

@@ -14,7 +14,7 @@ import (
 
 	"topicfs/fs/detach"
 	"topicfs/fs/device"
-	"topicfs/fs/nudge"
+	"topicfs/fs/watch"
 	"topicfs/internal/daemon/keeper"
 	"topicfs/internal/sys/fault"
 )
@@ -78,9 +78,9 @@ func RunIfPart(version string) (isPart bool, err error) {
 	if keeper.IsWorker() {
 		work(version)
 	}
-	if nudge.IsProcess() {
+	if watch.IsNudgerProcess() {
 		keeper.TakeOwnName()
-		nudge.Serve()
+		watch.ServeNudges()
 		return true, nil
 	}
 	if !keeper.IsHeir() {

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"topicfs/fs/nudge"
+	"topicfs/fs/watch"
 )
 
 // user is a process that keeps a mount busy.
@@ -24,7 +24,7 @@ func usersOf(mountpoint string) []user {
 	namespace := procLink(os.Getpid(), "ns/mnt")
 	var users []user
 	for _, pid := range processes() {
-		if procLink(pid, "ns/mnt") != namespace || strings.Contains(procFile(pid, "cmdline"), "\x00"+nudge.Flag+"\x00") {
+		if procLink(pid, "ns/mnt") != namespace || strings.Contains(procFile(pid, "cmdline"), "\x00"+watch.NudgerFlag+"\x00") {
 			continue
 		}
 		held := slices.Concat(openFiles(pid), mappedFiles(pid), []string{procLink(pid, "cwd")})
