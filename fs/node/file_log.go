@@ -157,7 +157,7 @@ func (f *logFile) open(file *tree.OpenFile, saved tree.Saved) (tree.Handle, erro
 		h := f.dir.newLogHandle(file, f.records.owner, f.format())
 		if !file.Flags().Has(syscall.O_APPEND) {
 			size, _ := f.current.Load().Size(tree.NoWait) // The look-up has just found the size, so this is quick.
-			h.position = writePosition{Allowed: true, Next: size}
+			h.position = &writePosition{Next: size}
 		}
 		if err := h.restoreIf(saved); err != nil {
 			return nil, err

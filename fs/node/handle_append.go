@@ -26,14 +26,14 @@ func checkAppendOnly(flags tree.Flags) error {
 // writePosition lets a file that was opened without O_APPEND append, as long as its writer seeks to the end
 // once and then only writes on. Any other write means to change bytes that are there.
 type writePosition struct {
-	Allowed bool `cbor:"allowed,omitempty"`
-	Begun   bool `cbor:"begun,omitempty"`
+	Begun bool `cbor:"begun,omitempty"`
 	// Next is where the next write must be. Before the first write, it is the file's size at the open.
 	Next int64 `cbor:"next,omitempty"`
 }
 
+// check refuses every write if p is nil.
 func (p *writePosition) check(position int64) error {
-	if !p.Allowed {
+	if p == nil {
 		return tree.ErrAppendOnly
 	}
 	if position < p.Next || p.Begun && position > p.Next {
@@ -66,7 +66,7 @@ type appendHandle struct {
 	destination destination
 	progress    *ingest.Progress
 	writer      *ingest.Writer
-	position    writePosition
+	position    *writePosition // It is nil unless a partition's log was opened without O_APPEND.
 	// checkWrite, if it is set, can refuse a write before any of it is stored.
 	checkWrite func(tree.Write) error
 	// opener is the process that opened the file, or 0 if that is not known.
@@ -74,6 +74,8 @@ type appendHandle struct {
 	// savedSize is how many bytes of an unfinished line have been saved. replaced means that another line has begun since.
 	savedSize int
 	replaced  bool
+	// lastSaved spares Save an allocation at each write.
+	lastSaved savedAppendHandle
 }
 
 var _ tree.Appender = (*appendHandle)(nil)
@@ -121,8 +123,9 @@ func (h *appendHandle) Write(_ context.Context, w tree.Write) (int, error) {
 			return 0, err
 		}
 	}
-	h.position.Begun = true
-	h.position.Next = w.Position + int64(n)
+	if h.position != nil {
+		*h.position = writePosition{Begun: true, Next: w.Position + int64(n)}
+	}
 	return n, err
 }
 
@@ -165,11 +168,14 @@ type savedAppendHandle struct {
 	Writer   ingest.State     `cbor:"writer,omitempty"`
 	Refusal  *tree.SavedError `cbor:"refusal,omitempty"`
 	Err      *tree.SavedError `cbor:"err,omitempty"`
-	Position writePosition    `cbor:"position,omitempty"`
+	Position *writePosition   `cbor:"position,omitempty"`
 	Opener   uint32           `cbor:"opener,omitempty"`
 }
 
-func (h *appendHandle) Save() any { return new(h.saved()) }
+func (h *appendHandle) Save() any {
+	h.lastSaved = h.saved()
+	return &h.lastSaved
+}
 
 func (h *appendHandle) saved() savedAppendHandle {
 	s := h.writer.State()

@@ -65,19 +65,22 @@ func (f *OpenFile) closing(caller Caller) Closing {
 
 // Release is the last close. It stores an unfinished line, or applies the changes to a config.
 func (f *OpenFile) Release() {
-	f.release()
-	f.deleteSaved()
+	f.release(false)
 	f.t.files.remove(f.ID)
 	f.t.Drop(f.entry)
 	close(f.closed)
 }
 
-// release does the work of the last close, once. It reports whether an unfinished line was lost.
-func (f *OpenFile) release() (dropped bool) {
+// release does the work of the last close, once, and reports whether an unfinished line was lost. It is also
+// called ahead of Release, and then keeps the file saved for the requests that are still to come.
+func (f *OpenFile) release(keepSaved bool) (dropped bool) {
 	defer f.t.closeOrder.remove(f)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.state.Released {
+		if !keepSaved {
+			f.deleteSaved()
+		}
 		return false
 	}
 	var line []byte
@@ -98,8 +101,10 @@ func (f *OpenFile) release() (dropped bool) {
 	}
 	f.state.Released = true
 	f.state.ReleaseErrno = int(f.errno(f.opener, err))
-	if _, isWriter := f.handle.(Writer); isWriter {
+	if keepSaved {
 		f.Save()
+	} else {
+		f.deleteSaved()
 	}
 	return dropped
 }

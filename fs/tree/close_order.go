@@ -44,7 +44,7 @@ type pendingClose struct {
 func (p *pendingClose) start() time.Time {
 	p.startOnce.Do(func() {
 		p.started = time.Now()
-		go p.file.release()
+		go p.file.release(true)
 	})
 	return p.started
 }

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"topicfs/internal/sys/handover"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -32,6 +34,8 @@ type OpenFile struct {
 	state fileState
 	// closeIsFatal means that the last close keeps killing the process, so it must store nothing.
 	closeIsFatal bool
+	// changes spares Save an allocation at each write.
+	changes [3]handover.Change
 }
 
 // Tree returns the tree that the file is in.

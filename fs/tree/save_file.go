@@ -61,7 +61,8 @@ func (f *OpenFile) Save() {
 	if saver, ok := f.handle.(Saver); ok {
 		f.state.Handle = saver.Save()
 	}
-	f.t.services.Handover.Apply(handover.Put(f.Key(handover.FileState), &f.state), pending, progress)
+	f.changes = [...]handover.Change{handover.Put(f.Key(handover.FileState), &f.state), pending, progress}
+	f.t.services.Handover.Apply(f.changes[:]...)
 }
 
 // saveOpening is called with f.mu held.

@@ -82,7 +82,7 @@ func (t *Tree) Close(unmounted <-chan struct{}) {
 	// closed, such as a config, is released here.
 	for _, f := range t.files.all() {
 		if f.flushed.Load() {
-			f.release()
+			f.release(true)
 		}
 	}
 }
@@ -91,7 +91,7 @@ func (t *Tree) storeOpenLines() error {
 	t.noteStopping(func() { t.stopping.writesEnded.Store(true) })
 	dropped := 0
 	for _, f := range t.files.all() {
-		if _, ok := f.handle.(Appender); ok && f.release() {
+		if _, ok := f.handle.(Appender); ok && f.release(true) {
 			dropped++
 		}
 	}

@@ -33,6 +33,12 @@ type Progress struct {
 	handover handover.Store
 	key      handover.Key
 	write    currentWrite
+
+	// Notes are made twice in every write, so these keep their cost low.
+	before   noteBefore
+	after    noteAfter
+	addAfter handover.Change // This appends after, which is often the same from one write to the next.
+	changes  [1]handover.Change
 }
 
 type currentWrite struct {
@@ -50,17 +56,25 @@ type currentWrite struct {
 	outcomeUnknown bool
 }
 
-// note is saved before each append, and once more with Done set after it.
-type note struct {
-	Partition int `cbor:"partition,omitempty"`
-
+// noteBefore is saved before each append.
+type noteBefore struct {
+	Partition  int     `cbor:"partition,omitempty"`
+	LogEnd     int64   `cbor:"log_end,omitempty"`
 	Request    uint64  `cbor:"request,omitempty"`
 	Partitions int     `cbor:"partitions,omitempty"`
 	FirstTurn  *uint32 `cbor:"first_turn,omitempty"`
-	LogEnd     int64   `cbor:"log_end,omitempty"`
+}
 
+// noteAfter is saved after each append, and is about the partition of the note before it.
+type noteAfter struct {
 	Done    bool  `cbor:"done,omitempty"`
 	Offsets int64 `cbor:"offsets,omitempty"`
+}
+
+// anyNote can be decoded from either note.
+type anyNote struct {
+	noteBefore
+	noteAfter
 }
 
 // NewProgress returns a Progress that keeps its notes under key.
@@ -95,49 +109,55 @@ func (p *Progress) Finish() (change handover.Change) {
 	return change
 }
 
-func (p *Progress) save(n note) {
-	p.handover.Apply(handover.Append(p.key, &n))
+func (p *Progress) save(change handover.Change) {
+	p.changes[0] = change
+	p.handover.Apply(p.changes[:]...)
 	p.write.noted = true
 }
 
-func (p *Progress) noteBefore(number int, logEnd int64) {
-	w := &p.write
-	p.save(note{Partition: number, Request: w.request, Partitions: w.partitions, FirstTurn: w.firstTurn, LogEnd: logEnd})
+func (p *Progress) saveBefore(number int, logEnd int64) {
+	p.before = noteBefore{number, logEnd, p.write.request, p.write.partitions, p.write.firstTurn}
+	p.save(handover.Append(p.key, &p.before))
 }
 
-func (p *Progress) noteAfter(number int, offsets int64) {
-	p.save(note{Partition: number, Done: true, Offsets: offsets})
+func (p *Progress) saveAfter(offsets int64) {
+	if after := (noteAfter{true, offsets}); after != p.after {
+		p.after = after
+		p.addAfter = handover.Append(p.key, &p.after)
+	}
+	p.save(p.addAfter)
 }
 
 // Restore reads an earlier process's notes. If that process died inside an append, the log's end tells how
 // far the append got. So Restore must come before any other append, and it notes what it finds.
 func (p *Progress) Restore(logEnd func(number int) (int64, error)) error {
-	notes, err := handover.LoadList[note](p.handover, p.key)
+	notes, err := handover.LoadList[anyNote](p.handover, p.key)
 	if len(notes) == 0 {
 		return err
 	}
 	p.write = currentWrite{noted: true, toSkip: map[int]int64{}}
 	w := &p.write
+	var last noteBefore
 	for _, n := range notes {
 		if n.Done {
-			w.toSkip[n.Partition] += n.Offsets
+			w.toSkip[last.Partition] += n.Offsets
 			continue
 		}
+		last = n.noteBefore
 		w.request = n.Request
 		w.partitions = n.Partitions
 		w.firstTurn = n.FirstTurn
 		w.outcomeUnknown = w.outcomeUnknown || n.LogEnd == Remote
 	}
-	last := notes[len(notes)-1]
-	if last.Done || w.outcomeUnknown {
+	if notes[len(notes)-1].Done || w.outcomeUnknown {
 		return nil
 	}
 	if end, err := logEnd(last.Partition); err == nil && end >= last.LogEnd {
 		w.toSkip[last.Partition] += end - last.LogEnd
-		p.noteAfter(last.Partition, end-last.LogEnd)
+		p.saveAfter(end - last.LogEnd)
 	} else {
 		w.outcomeUnknown = true
-		p.noteBefore(last.Partition, Remote)
+		p.saveBefore(last.Partition, Remote)
 	}
 	return nil
 }
@@ -185,10 +205,10 @@ type resumingSink struct {
 
 func (s *resumingSink) Begin(end int64) {
 	s.endBefore = end
-	s.progress.noteBefore(s.number, end)
+	s.progress.saveBefore(s.number, end)
 }
 
-func (s *resumingSink) End(end int64) { s.progress.noteAfter(s.number, end-s.endBefore) }
+func (s *resumingSink) End(end int64) { s.progress.saveAfter(end - s.endBefore) }
 
 func (s *resumingSink) toSkip() int64         { return s.progress.write.toSkip[s.number] }
 func (s *resumingSink) skipped(offsets int64) { s.progress.write.toSkip[s.number] -= offsets }
