@@ -1,5 +1,9 @@
-// Package backend is what the mount asks of whoever owns the records: a local
-// store, or a cluster. Reading is the same for both, from an engine.Partition.
+// Package backend is the interface between a front end and whoever owns the records: the local store, or a
+// Kafka cluster. Every change goes to the owner. Reading is the same for both, from an engine.Partition, which
+// for a cluster is a local replica.
+//
+// [Local] is the first of the two, and package cluster has the second. [Commons] is what a mount and the
+// listener for Kafka clients share when they serve one store.
 package backend
 
 import (
@@ -21,21 +25,21 @@ type Backend interface {
 	SetAccess(path string, change engine.Access) error
 	// Survey describes, for monitoring, the partitions whose logs are in use. It loads and fetches none.
 	Survey(ctx context.Context) []Surveyed
-	// AwaitWritten returns once the logs have all that was appended through this backend, to TOPIC/N, to
-	// TOPIC, or with "" to any. In an outage it does not wait.
+	// AwaitWritten waits until the local logs can show all that was appended through this backend. path is
+	// TOPIC/N, TOPIC, or "" for every topic. It does not wait while a cluster is unreachable.
 	AwaitWritten(ctx context.Context, path string) error
-	// LacksWritten reports whether AwaitWritten has anything to wait for, and whether a quota holds that up.
+	// LacksWritten reports whether AwaitWritten has anything to wait for, and whether a cluster's quota is holding that up.
 	LacksWritten(path string) (lacks, throttled bool)
-	// Commons returns what the front ends share, or nil if there is only one.
+	// Commons returns what the mount shares with the listener, or nil if this backend can have no listener.
 	Commons() *Commons
-	// IsRemote reports whether the records' owner can be unreachable.
+	// IsRemote reports whether a cluster owns the records, so that calls may be slow or find it unreachable.
 	IsRemote() bool
 }
 
 // Topic is a set of partitions and their settings.
 type Topic interface {
 	Name() string
-	// Origin tells apart a cluster's topics that have had the same name.
+	// Origin identifies a cluster's topic. It changes if the topic is deleted and made again.
 	Origin() string
 	Modified() time.Time
 	PartitionModified(number int) time.Time
@@ -44,15 +48,15 @@ type Topic interface {
 	PartitionCount() int
 	HasPartition(number int) bool
 	Partition(ctx context.Context, number int) (Partition, error)
-	// Serial is higher for a partition that was made later, and so tells apart those that have had one number.
+	// Serial is higher for a partition that was made later, so it changes if a partition is removed and made again.
 	Serial(number int) int64
-	// CreatePartition gives a local partition its access from the first moment. A cluster makes its partitions
-	// by itself, so there the caller must follow it with SetAccess.
+	// CreatePartition gives a local partition its owners and modes from the first moment. A cluster ignores
+	// them, so the caller must follow it with SetAccess.
 	CreatePartition(number int, access engine.PartitionAccess) error
 	RemovePartition(number int) error
 
 	Config() (map[string]string, error)
-	// CheckSetting returns a value as Config would show it.
+	// CheckSetting refuses a bad value, and returns a good one as Config would show it.
 	CheckSetting(key, value string) (string, error)
 	// Stage saves changes that Configure may apply later, so that they take effect even if the daemon dies
 	// first. undo takes them back.
@@ -63,20 +67,21 @@ type Topic interface {
 // Joinable is a topic whose cursors are consumer groups, which share its partitions among their members.
 type Joinable interface {
 	Topic
-	// Join does not wait. If resumed is set, it goes on as the member with that instance name, which was working on held.
+	// Join starts to join a group, and does not wait for that. If resumed is set, it takes the place of an earlier
+	// process's member with the same instance name, which was working on the partition held.
 	Join(group, instance string, resumed bool, held int) (Member, error)
 }
 
 // Member is one consumer in a group.
 type Member interface {
-	// Share returns the partitions that it may begin to work on. settled is false while the group is deciding.
+	// Share returns the partitions that the member may begin to work on. settled is false while the group is deciding.
 	Share() (partitions []int, settled bool, err error)
-	// Hold names the one partition that it is working on, or -1. If that is in its share after the
-	// call, the group gives it to nobody else until the next.
+	// Hold names the one partition that the member is working on, or -1. If that is still in its share after
+	// the call, the group gives it to no other member until Hold is called again.
 	Hold(partition int)
 	// Save moves the group's cursor in a partition.
 	Save(partition int, offset int64) error
-	// Leave returns a channel that is closed once the group has been told.
+	// Leave starts to leave the group, and returns a channel that is closed once the group has been told.
 	Leave() <-chan struct{}
 }
 
@@ -90,9 +95,9 @@ type Partition interface {
 	OffsetAt(ctx context.Context, timestamp int64) (int64, error)
 	Status(ctx context.Context) (Status, error)
 
-	// Witnessed returns the way to append.
+	// Witnessed returns a sink that appends to the partition, and tells w the log's end before and after each append.
 	Witnessed(w ingest.Witness) ingest.Sink
-	// Copier returns the function that fills a copy, by storing batches under their own offsets.
+	// Copier returns a function that stores another partition's batches under their own offsets, as log.replica does.
 	Copier() (func(raw []byte) (size, batches int, err error), error)
 	Sync() error
 	Roll() error
@@ -106,7 +111,7 @@ type Partition interface {
 	RemoveCursor(name string) error
 }
 
-// Status is what a partition's stats file shows.
+// Status describes one partition in full, which may take a request to a cluster.
 type Status struct {
 	engine.Stats
 	Modified    time.Time
@@ -116,7 +121,7 @@ type Status struct {
 	Stale error
 }
 
-// Surveyed is one partition in a survey.
+// Surveyed is what Survey knows about one partition.
 type Surveyed struct {
 	Topic   string
 	Number  int

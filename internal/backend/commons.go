@@ -7,29 +7,31 @@ import (
 	"topicfs/engine"
 )
 
-// Commons is what the files and the listener both use, besides the records. The zero value is ready, and it
-// is safe for concurrent use.
+// Commons is what the mount and the listener for Kafka clients share, besides the records. The zero value is
+// ready, and it is safe for concurrent use.
 //
-// A cursor's name is used by a consumer group that has members, or by files that are locked, but never by both.
+// A consumer group keeps its offsets in the cursors of its name. So that two consumers never move one cursor, a
+// name can be claimed by a group that has members, or by cursor files that are locked, but never by both.
 type Commons struct {
-	// Listening is set once. The listener keeps the next two up to date.
+	// The listener sets Listening before it starts, and keeps the two counts up to date, for the metrics.
 	Listening                       bool
 	Connections, RefusedConnections atomic.Int64
 
-	// TopicRemoved, if the files have set it before the listener starts, is told of a topic that a client has deleted.
+	// A mount sets these two before the listener starts. Without a mount they are nil.
+	//
+	// TopicRemoved is called after a client has deleted a topic.
 	TopicRemoved func(topic string, partitions []int)
-	// SiblingsAccess, if the files have set it by then too, gives the owners and modes for a partition that a
-	// client adds beside those that a topic has.
+	// SiblingsAccess returns the owners and modes for a partition that a client adds beside those that a topic has.
 	SiblingsAccess func(topic string, siblings []int) engine.PartitionAccess
 
-	reads sync.Map // by TOPIC or TOPIC/N, its *Reads
+	reads sync.Map // It maps TOPIC or TOPIC/N to a *Reads.
 
-	mu     sync.Mutex               // guards the fields below; no other lock is taken under it
-	groups map[string]chan struct{} // each is closed when its group has no more members
+	mu     sync.Mutex               // mu guards the fields below. No other lock is taken under it.
+	groups map[string]chan struct{} // Each channel is closed when its group has no more members.
 	locks  map[string]int
 }
 
-// Reads is what readers have been given of one partition, or of a topic through its own files.
+// Reads counts what readers have been given from one partition, or through a topic's own files.
 type Reads struct{ Records, Bytes atomic.Int64 }
 
 // ReadsOf returns the counts of a topic or a partition.
@@ -41,16 +43,17 @@ func (c *Commons) ReadsOf(path string) *Reads {
 	return counts.(*Reads)
 }
 
-// ForgetReads is for a topic or a partition that has been removed.
+// ForgetReads drops the counts of a topic or a partition that has been removed.
 func (c *Commons) ForgetReads(path string) { c.reads.Delete(path) }
 
-// ClaimForGroup reports false if a file is locked under that name. Otherwise the name is the group's until release.
+// ClaimForGroup gives a cursor's name to a consumer group until release is called. It fails if a cursor of that name is locked.
 func (c *Commons) ClaimForGroup(cursor string) (release func(), ok bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.locks[cursor] > 0 {
 		return nil, false
-	} else if c.groups == nil {
+	}
+	if c.groups == nil {
 		c.groups = map[string]chan struct{}{}
 	}
 	ended := make(chan struct{})
@@ -70,7 +73,8 @@ func (c *Commons) ClaimForLock(cursor string) <-chan struct{} {
 	defer c.mu.Unlock()
 	if ended := c.groups[cursor]; ended != nil {
 		return ended
-	} else if c.locks == nil {
+	}
+	if c.locks == nil {
 		c.locks = map[string]int{}
 	}
 	c.locks[cursor]++
@@ -81,12 +85,13 @@ func (c *Commons) ClaimForLock(cursor string) <-chan struct{} {
 func (c *Commons) ReleaseLock(cursor string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.locks[cursor]--; c.locks[cursor] <= 0 {
+	c.locks[cursor]--
+	if c.locks[cursor] <= 0 {
 		delete(c.locks, cursor)
 	}
 }
 
-// UsersOf says who has a cursor's name.
+// UsersOf reports whether a group, or a locked file, has claimed a cursor's name.
 func (c *Commons) UsersOf(cursor string) (group, lock bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

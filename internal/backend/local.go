@@ -11,11 +11,11 @@ import (
 	"topicfs/internal/sys/fault"
 )
 
-// Local is a store that owns its records.
+// Local is the backend of a store that owns its records.
 type Local struct {
 	*engine.Store
 	Cleaner *cleaner.Cleaner
-	Shared  *Commons // may be nil, if there is no listener
+	Shared  *Commons // It may be nil if there is no listener.
 }
 
 var _ Backend = Local{}
@@ -73,7 +73,7 @@ func (t localTopic) Partition(ctx context.Context, number int) (Partition, error
 	return localPartition{p, t.cleaner, t.commons}, err
 }
 
-// PartitionModified prefers the last append. The directory's own time changes whenever an index is
+// PartitionModified gives the time of the last append if that is known. The directory's own time changes whenever an index is
 // saved, and tar then takes the partition for changed.
 func (t localTopic) PartitionModified(number int) time.Time {
 	if log := t.LoadedPartition(number); log != nil {
@@ -136,7 +136,8 @@ func (p localPartition) RemoveCursor(name string) error {
 func (p localPartition) checkNoGroup(cursor string) error {
 	if p.commons == nil {
 		return nil
-	} else if hasMembers, _ := p.commons.UsersOf(cursor); hasMembers {
+	}
+	if hasMembers, _ := p.commons.UsersOf(cursor); hasMembers {
 		return fault.New(syscall.EBUSY, "consumer group %s has live members; stop them, or use another name", cursor)
 	}
 	return nil
