@@ -1,8 +1,7 @@
 // Package node has the kinds of name in a mount, one kind to a file.
 //
 //	/                          dir_root.go
-//	  .errors                  file_errors.go
-//	  .metrics                 file_metrics.go
+//	  .errors, .metrics        file_personal.go
 //	  .daemon                  file_daemon.go
 //	  .nudge/                  dir_alias.go
 //	  TOPIC/                   dir_topic.go
@@ -25,7 +24,8 @@
 //
 // The assertions at the top of each file list the interfaces of package tree that the kind has. Its Traits say how
 // it is listed and watched, its Rights whose mode it obeys, and its Save how it outlives the process. The handle_
-// files have the handles that several kinds share.
+// files have the handles that several kinds share. records.go and the topic files have what they share about
+// reading one partition and a whole topic.
 //
 // To add a kind, write its file and return it from its directory's Lookup.
 //
