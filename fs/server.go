@@ -6,14 +6,17 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/engine"
+	"topicfs/fs/access"
 	"topicfs/fs/device"
-	"topicfs/fs/tree"
+	"topicfs/fs/node"
+	"topicfs/fs/watch"
 	"topicfs/internal/backend"
+	"topicfs/internal/monitor"
 )
 
 // Keeper is the process that holds the mount, as a worker sees it.
 type Keeper interface {
-	tree.Daemon
+	node.Daemon
 	// ExitIfAlone ends this process if the keeper has died.
 	ExitIfAlone()
 	// Detach unmounts, even if files are open.
@@ -27,9 +30,11 @@ type Options struct {
 	// Backend owns the records, and takes every change.
 	Backend backend.Backend
 	// Journal has the lines of the .errors file.
-	Journal *tree.Journal
+	Journal *monitor.Journal
+	// Metrics has the series of the .metrics file.
+	Metrics *monitor.Metrics
 	// Nudger raises inotify events for files that grow.
-	Nudger tree.Nudger
+	Nudger watch.Nudger
 	Logger *slog.Logger
 	// AllowOther means that other users come in, and that the kernel checks the modes.
 	AllowOther bool
@@ -45,14 +50,17 @@ func Restore(store *engine.Store, opts Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := tree.New(store, tree.Options{
-		Backend:    opts.Backend,
-		Journal:    opts.Journal,
-		AllowOther: opts.AllowOther,
-		Notify:     conn.WakePoller,
-		Stash:      opts.Device.Stash,
-		Daemon:     opts.Keeper,
-		Nudger:     opts.Nudger,
+	t := node.NewTree(node.Options{
+		Store:    store,
+		Backend:  opts.Backend,
+		Policy:   access.NewPolicy(store, opts.AllowOther),
+		Journal:  opts.Journal,
+		Metrics:  opts.Metrics,
+		Logger:   opts.Logger,
+		Handover: opts.Device.Stash,
+		Daemon:   opts.Keeper,
+		Nudger:   opts.Nudger,
+		Notify:   conn.WakePoller,
 	})
 	inodes := newInodeTable(t, opts.Device.Stash)
 	t.Restore(conn.IsOrphan, inodes.restore)

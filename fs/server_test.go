@@ -15,8 +15,9 @@ import (
 	"topicfs/engine"
 	"topicfs/fs/device"
 	"topicfs/fs/device/devicetest"
-	"topicfs/fs/tree"
+	"topicfs/fs/watch"
 	"topicfs/internal/backend"
+	"topicfs/internal/monitor"
 	"topicfs/internal/sys/handover"
 	"topicfs/internal/sys/handover/handovertest"
 )
@@ -26,7 +27,7 @@ const (
 	appending = syscall.O_WRONLY | syscall.O_APPEND
 )
 
-// mount is a server on a real store, with the test as its kernel and its keeper.
+// mount is a server on a real store, with the test as its kernel, its keeper and its nudger.
 type mount struct {
 	*devicetest.Kernel
 	t      *testing.T
@@ -37,8 +38,10 @@ type mount struct {
 	keeperChecks atomic.Int32
 }
 
-func (*mount) About() tree.About           { return tree.About{} }
+func (*mount) About() monitor.About        { return monitor.About{} }
 func (*mount) Reload(uint64, string) error { return nil }
+func (*mount) Nudge([]watch.Step)          {}
+func (*mount) Is(uint32) bool              { return false }
 func (m *mount) ExitIfAlone()              { m.keeperChecks.Add(1) }
 
 func (m *mount) Detach() error {
@@ -74,7 +77,9 @@ func serve(t *testing.T, kernel *devicetest.Kernel, store *engine.Store, left ha
 		Keeper:  m,
 		Device:  device.Options{Device: kernel.Device, Intake: intake, Stash: m.stash},
 		Backend: backend.Local{Store: store},
-		Journal: tree.NewJournal(logger),
+		Journal: monitor.NewJournal(logger, m.stash),
+		Metrics: monitor.NewMetrics(),
+		Nudger:  m,
 		Logger:  logger,
 	})
 	check(t, err)

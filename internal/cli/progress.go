@@ -6,10 +6,10 @@ import (
 	"os"
 	"time"
 
+	"topicfs/internal/monitor"
+
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
-
-	"topicfs/fs/tree"
 )
 
 // longRun is how long a command works before it shows a bar.
@@ -66,5 +66,5 @@ func (p *progressBar) clear() {
 
 func (p *progressBar) print(problem error) {
 	p.clear()
-	fmt.Fprintf(p.stderr, "topicfs: %s\n", tree.ErrorText(problem))
+	fmt.Fprintf(p.stderr, "topicfs: %s\n", monitor.ErrorText(problem))
 }

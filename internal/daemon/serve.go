@@ -10,7 +10,7 @@ import (
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sys/unix"
 
-	"topicfs/fs/nudge"
+	"topicfs/fs/watch"
 	"topicfs/internal/daemon/keeper"
 	"topicfs/internal/sys/fault"
 )
@@ -60,9 +60,9 @@ func RunIfPart(version string) (isPart bool, err error) {
 	switch {
 	case keeper.IsWorker():
 		runWorker(version)
-	case nudge.IsProcess():
+	case watch.IsNudgerProcess():
 		keeper.TakeOwnName()
-		nudge.Serve()
+		watch.ServeNudges()
 	case keeper.IsReloaded():
 		err = resumeKeeper(version)
 	default:

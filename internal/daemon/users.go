@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"topicfs/fs/nudge"
+	"topicfs/fs/watch"
 )
 
 // user is a process that keeps a mount busy.
@@ -44,7 +44,7 @@ func usersOf(mountpoint string) []user {
 
 // isNudger recognizes the daemon's helper for inotify events, which holds the mount only for moments.
 func isNudger(pid int) bool {
-	return strings.Contains(procFile(pid, "cmdline"), "\x00"+nudge.Flag+"\x00")
+	return strings.Contains(procFile(pid, "cmdline"), "\x00"+watch.NudgerFlag+"\x00")
 }
 
 func processes() (pids []int) {

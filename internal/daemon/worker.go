@@ -14,13 +14,13 @@ import (
 	"topicfs/cleaner"
 	"topicfs/engine"
 	"topicfs/fs"
-	"topicfs/fs/nudge"
-	"topicfs/fs/tree"
+	"topicfs/fs/watch"
 	"topicfs/internal/backend"
 	"topicfs/internal/daemon/keeper"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/kafka/broker"
 	"topicfs/internal/kafka/cluster"
+	"topicfs/internal/monitor"
 	"topicfs/internal/sys/failpoint"
 	"topicfs/internal/sys/fault"
 )
@@ -33,7 +33,8 @@ type worker struct {
 	setup
 	link    *keeper.Link
 	logger  *slog.Logger
-	journal *tree.Journal
+	journal *monitor.Journal
+	metrics *monitor.Metrics
 	cluster cluster.Options
 	broker  *broker.Server // is nil unless Listen is set
 	version string
@@ -45,11 +46,12 @@ func runWorker(version string) {
 	w := &worker{version: version}
 	w.link = keeper.Connect(w, &w.setup)
 	w.logger = w.newLogger(os.Stderr)
-	w.journal = tree.NewJournal(w.logger)
+	w.journal = monitor.NewJournal(w.logger, w.link.Stash())
+	w.metrics = monitor.NewMetrics()
 	err := w.run()
 	runtime.KeepAlive(ballast)
 	if err != nil {
-		err = errors.New(tree.ErrorText(err)) // Only the text reaches the keeper, so the advice is added here.
+		err = errors.New(monitor.ErrorText(err)) // Only the text reaches the keeper, so the advice is added here.
 	}
 	w.link.Exit(err)
 }
@@ -105,13 +107,14 @@ func (w *worker) run() (err error) {
 
 func (w *worker) restore(store *engine.Store, owner backend.Backend) (*fs.Server, error) {
 	return fs.Restore(store, fs.Options{
-		Keeper: keeperLink{w.link, tree.About{
+		Keeper: keeperLink{w.link, monitor.About{
 			PID: w.link.KeeperPID(), WorkerPID: os.Getpid(), Version: w.version, Restarts: w.link.Restarts(), Listen: w.Listen,
 		}},
 		Device:     w.link.Device(),
 		Backend:    owner,
 		Journal:    w.journal,
-		Nudger:     &nudge.Nudger{Mountpoint: w.Mountpoint, Report: func(err error) { w.journal.Report("", err) }},
+		Metrics:    w.metrics,
+		Nudger:     &watch.NudgerProcess{Mountpoint: w.Mountpoint, Report: func(err error) { w.journal.Report("", err) }},
 		Logger:     w.logger,
 		AllowOther: w.AllowOther,
 	})
@@ -120,10 +123,10 @@ func (w *worker) restore(store *engine.Store, owner backend.Backend) (*fs.Server
 // keeperLink adds to a link the facts that the mount's .daemon file shows.
 type keeperLink struct {
 	*keeper.Link
-	about tree.About
+	about monitor.About
 }
 
-func (k keeperLink) About() tree.About { return k.about }
+func (k keeperLink) About() monitor.About { return k.about }
 
 // serve serves the files and Kafka's clients, and returns when it is time to stop.
 func (w *worker) serve(server *fs.Server) error {
@@ -147,7 +150,7 @@ func (w *worker) serve(server *fs.Server) error {
 func (w *worker) openStore() (store *engine.Store, err error) {
 	options := engine.Options{
 		ReadOnly: w.ReadOnly, ReadUncommitted: w.ReadUncommitted, Report: w.journal.Report, Logger: w.logger,
-		FS: w.link.Disk(), Handover: w.link.Stash(),
+		FS: w.link.Disk(), Handover: w.link.Stash(), OnSync: w.metrics.ObserveSync,
 	}
 	if w.MaxBytes > 0 {
 		options.MaxBytes = w.MaxBytes

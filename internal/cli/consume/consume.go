@@ -21,8 +21,8 @@ import (
 	"sync"
 	"syscall"
 
-	"topicfs/internal/backend"
 	"topicfs/internal/data/format"
+	"topicfs/internal/monitor"
 	"topicfs/internal/sys/fault"
 )
 
@@ -84,7 +84,7 @@ func (c *Consumer) consumePartition(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var stats backend.StatsFile
+	var stats monitor.Stats
 	if err := json.Unmarshal(text, &stats); err != nil {
 		return err
 	}
