@@ -1,13 +1,11 @@
-package tests
+package apache
 
 import (
 	endian "encoding/binary"
 	"encoding/json"
 	"fmt"
-	"io"
 	"maps"
 	"math/rand/v2"
-	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -15,37 +13,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	. "topicfs/tests/harness"
 )
-
-// rawClient sends requests as they are, and never tries again.
-type rawClient struct {
-	t testing.TB
-	net.Conn
-}
-
-func dial(t testing.TB, e endpoint) rawClient {
-	conn, err := net.Dial("tcp", e.brokers)
-	check(t, err)
-	t.Cleanup(func() { _ = conn.Close() })
-	return rawClient{t, conn}
-}
-
-func ask[Response kmsg.Response](c rawClient, request kmsg.Request, version int16) Response {
-	c.t.Helper()
-	request.SetVersion(version)
-	check(c.t, c.SetDeadline(time.Now().Add(patience)))
-	_, err := c.Write(kmsg.NewRequestFormatter(kmsg.FormatterClientID("raw")).AppendRequest(nil, request, 1))
-	check(c.t, err)
-	frame := make([]byte, endian.BigEndian.Uint32([]byte(readExactly(c.t, c, 4))))
-	_, err = io.ReadFull(c, frame)
-	check(c.t, err)
-	if frame = frame[4:]; request.IsFlexible() && request.Key() != kmsg.ApiVersions.Int16() {
-		frame = frame[1:]
-	}
-	response := request.ResponseKind()
-	check(c.t, response.ReadFrom(frame))
-	return response.(Response)
-}
 
 // pastTheEnd is an offset that no partition of the sequence reaches.
 const pastTheEnd = 1 << 40
@@ -53,7 +23,7 @@ const pastTheEnd = 1 << 40
 // script plays one seeded sequence against one broker. It draws nothing from what the broker answers,
 // except for the ids that it hands out, so that two brokers get the same requests.
 type script struct {
-	rawClient
+	RawClient
 	*rand.Rand
 	versions map[int16][2]int16 // those that both brokers have
 	epoch    int64              // no record is older
@@ -97,7 +67,7 @@ func scrub(value any) any {
 func play[Response kmsg.Response](s *script, request kmsg.Request, least int16, tidy func(Response)) {
 	both := s.versions[request.Key()]
 	least = max(least, both[0])
-	response := ask[Response](s.rawClient, request, least+int16(s.IntN(int(both[1]-least+1))))
+	response := Ask[Response](s.RawClient, request, least+int16(s.IntN(int(both[1]-least+1))))
 	if tidy != nil {
 		tidy(response)
 	}
@@ -107,10 +77,10 @@ func play[Response kmsg.Response](s *script, request kmsg.Request, least int16, 
 func (s *script) shown(message any) []byte {
 	var fields any
 	text, err := json.Marshal(message)
-	check(s.t, err)
-	check(s.t, json.Unmarshal(text, &fields))
+	Check(s.T, err)
+	Check(s.T, json.Unmarshal(text, &fields))
 	text, err = json.Marshal(scrub(fields))
-	check(s.t, err)
+	Check(s.T, err)
 	return text
 }
 
@@ -122,20 +92,20 @@ func (s *script) place() (topic string, partition int32, offset int64) {
 func (s *script) produce() {
 	topic, partition, _ := s.place()
 	at, count, timestamp := fmt.Sprint(topic, partition), 1+s.IntN(5), s.epoch+s.Int64N(1000)
-	batch, next := producedBatch(-1, -1, -1, count, timestamp), s.sequences[at]
+	batch, next := ProducedBatch(-1, -1, -1, count, timestamp), s.sequences[at]
 	switch kind := s.IntN(12); {
 	case kind == 0:
 		batch[len(batch)-1]++
 	case kind == 1:
-		batch = producedBatch(-1, -1, -1, 20, timestamp) // over max.message.bytes
+		batch = ProducedBatch(-1, -1, -1, 20, timestamp) // over max.message.bytes
 	case kind == 2:
-		batch = producedBatch(-1, -1, -1, count, s.epoch+pastTheEnd)
+		batch = ProducedBatch(-1, -1, -1, count, s.epoch+pastTheEnd)
 	case kind == 3:
 		batch = append(batch, batch...)
 	case kind < 6 && next > 0: // a retry, one from too long ago, or a gap
-		batch = producedBatch(s.producer, 0, max(0, next+2*pick[int32](s, -1, -3, -5, -9, 1)), 2, timestamp)
+		batch = ProducedBatch(s.producer, 0, max(0, next+2*pick[int32](s, -1, -3, -5, -9, 1)), 2, timestamp)
 	case kind < 9:
-		batch, s.sequences[at] = producedBatch(s.producer, 0, next, 2, timestamp), next+2
+		batch, s.sequences[at] = ProducedBatch(s.producer, 0, next, 2, timestamp), next+2
 		s.sent[at] += 2
 	default:
 		s.sent[at] += int64(count)
@@ -143,7 +113,7 @@ func (s *script) produce() {
 	if topic != "parity" || partition > 1 {
 		s.sequences[at], s.sent[at] = 0, 0
 	}
-	request := produceRequest(topic, partition, batch)
+	request := ProduceRequest(topic, partition, batch)
 	play(s, request, 3, func(r *kmsg.ProduceResponse) {
 		if got := &r.Topics[0].Partitions[0]; got.ErrorCode != 0 {
 			got.LogStartOffset = 0
@@ -326,17 +296,17 @@ func (s *script) removeOffsets() {
 	}
 }
 
-func (s *script) run(e endpoint) {
-	admin := e.admin(s.t)
-	_, err := admin.CreateTopic(s.t.Context(), 2, 1, map[string]*string{"max.message.bytes": new("1500")}, "parity")
-	check(s.t, err)
-	_, err = admin.CreateTopic(s.t.Context(), 2, 1, map[string]*string{"cleanup.policy": new("compact")}, "parity-keyed")
-	check(s.t, err)
-	s.rawClient = dial(s.t, e)
-	await(s.t, "the leaders and the coordinators", func() bool {
-		ends, err := admin.ListEndOffsets(s.t.Context(), "parity", "parity-keyed")
-		_, groupErr := admin.FetchOffsets(s.t.Context(), parityGroup)
-		s.producer = ask[*kmsg.InitProducerIDResponse](s.rawClient, kmsg.NewPtrInitProducerIDRequest(), 4).ProducerID
+func (s *script) run(e Endpoint) {
+	admin := e.Admin(s.T)
+	_, err := admin.CreateTopic(s.T.Context(), 2, 1, map[string]*string{"max.message.bytes": new("1500")}, "parity")
+	Check(s.T, err)
+	_, err = admin.CreateTopic(s.T.Context(), 2, 1, map[string]*string{"cleanup.policy": new("compact")}, "parity-keyed")
+	Check(s.T, err)
+	s.RawClient = Dial(s.T, e)
+	Await(s.T, "the leaders and the coordinators", func() bool {
+		ends, err := admin.ListEndOffsets(s.T.Context(), "parity", "parity-keyed")
+		_, groupErr := admin.FetchOffsets(s.T.Context(), parityGroup)
+		s.producer = Ask[*kmsg.InitProducerIDResponse](s.RawClient, kmsg.NewPtrInitProducerIDRequest(), 4).ProducerID
 		return err == nil && ends.Error() == nil && len(ends) == 2 && !kerr.IsRetriable(groupErr) && s.producer >= 0
 	})
 	records := []func(){s.produce, s.produce, s.produce, s.fetch, s.fetch, s.listOffsets, s.endOfEpoch, s.deleteRecords, s.metadata, s.manageTopics, s.describeSettings}
@@ -355,11 +325,11 @@ func (s *script) run(e endpoint) {
 
 func TestListenerAnswersAsApacheDoes(t *testing.T) {
 	t.Parallel()
-	theirs := sharedApache(t).endpoint
-	_, ours := listening(t)
+	theirs := sharedApache(t).Endpoint
+	_, ours := Listening(t)
 	versions := map[int16][2]int16{}
-	for _, e := range []endpoint{ours, theirs} {
-		for _, api := range ask[*kmsg.ApiVersionsResponse](dial(t, e), kmsg.NewPtrApiVersionsRequest(), 0).ApiKeys {
+	for _, e := range []Endpoint{ours, theirs} {
+		for _, api := range Ask[*kmsg.ApiVersionsResponse](Dial(t, e), kmsg.NewPtrApiVersionsRequest(), 0).ApiKeys {
 			if both, ok := versions[api.ApiKey]; e == ours {
 				versions[api.ApiKey] = [2]int16{api.MinVersion, api.MaxVersion}
 			} else if ok {
@@ -368,8 +338,8 @@ func TestListenerAnswersAsApacheDoes(t *testing.T) {
 		}
 	}
 	epoch := time.Now().UnixMilli()
-	answersOf := func(e endpoint) []string {
-		s := script{rawClient: rawClient{t: t}, Rand: rand.New(rand.NewPCG(*seed, 0)), versions: versions, epoch: epoch, sequences: map[string]int32{}, sent: map[string]int64{}}
+	answersOf := func(e Endpoint) []string {
+		s := script{RawClient: RawClient{T: t}, Rand: rand.New(rand.NewPCG(*Seed, 0)), versions: versions, epoch: epoch, sequences: map[string]int32{}, sent: map[string]int64{}}
 		s.run(e)
 		return s.answers
 	}

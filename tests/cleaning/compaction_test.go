@@ -1,4 +1,4 @@
-package tests
+package cleaning
 
 import (
 	"bytes"
@@ -10,21 +10,22 @@ import (
 	"testing"
 
 	"topicfs/internal/testenv"
+	. "topicfs/tests/harness"
 )
 
 const keyCount = 10
 
 // withDisplacedRecords makes a compacted topic whose sealed records have numbered
 // values, of which the last keyCount will survive.
-func withDisplacedRecords(t *testing.T, records int, settings ...string) *site {
-	s := mounted(t)
-	s.configure(append(settings, "cleanup.policy=compact")...)
+func withDisplacedRecords(t *testing.T, records int, settings ...string) *Site {
+	s := Mounted(t)
+	s.Configure(append(settings, "cleanup.policy=compact")...)
 	var lines strings.Builder
 	for offset := range records {
-		fmt.Fprintf(&lines, "k%d\t%s", offset%keyCount, numbered(offset, offset+1))
+		fmt.Fprintf(&lines, "k%d\t%s", offset%keyCount, Numbered(offset, offset+1))
 	}
-	appendTo(t, s.path("log.kv"), lines.String())
-	s.control("roll")
+	AppendTo(t, s.Path("log.kv"), lines.String())
+	s.Control("roll")
 	return s
 }
 
@@ -39,67 +40,67 @@ func TestToolsRunningAcrossACompactionGetTheFileTheyOpened(t *testing.T) {
 		t.Run(tool, func(t *testing.T) {
 			testenv.Tool(t, tool)
 			s := withDisplacedRecords(t, records, "segment.bytes=256KiB")
-			check(t, os.WriteFile(s.dir+"/shell", []byte(`shift; exec "$@" < <(tee /dev/fd/9)`), 0o666))
+			Check(t, os.WriteFile(s.Dir+"/shell", []byte(`shift; exec "$@" < <(tee /dev/fd/9)`), 0o666))
 			var stderr bytes.Buffer
-			command := s.command(`cd "$P"; exec 9>&1; ` + run.copy)
+			command := s.Command(`cd "$P"; exec 9>&1; ` + run.copy)
 			command.Stderr = &stderr
 			output, err := command.StdoutPipe()
-			check(t, err)
-			check(t, command.Start())
-			head := readExactly(t, output, 16<<10)
+			Check(t, err)
+			Check(t, command.Start())
+			head := ReadExactly(t, output, 16<<10)
 
-			s.control("clean")
-			wantFile(t, s.path("log"), numbered(records-keyCount, records))
-			if s.keptForOpenFiles() == 0 {
+			s.Control("clean")
+			WantFile(t, s.Path("log"), Numbered(records-keyCount, records))
+			if keptForOpenFiles(s) == 0 {
 				t.Errorf("nothing is kept for %s, so it was not reading", tool)
 			}
-			check(t, os.WriteFile(s.dir+"/output", []byte(head+readRest(t, output)), 0o666))
+			Check(t, os.WriteFile(s.Dir+"/output", []byte(head+ReadRest(t, output)), 0o666))
 			if err := command.Wait(); err != nil || stderr.Len() > 0 {
 				t.Errorf("%s: %v\n%s", run.copy, err, &stderr)
 			}
-			wantText(t, "the copy", s.sh(`exec < output; `+run.unpack), numbered(0, records))
-			await(t, "the space to be freed", func() bool { return s.keptForOpenFiles() == 0 })
+			WantText(t, "the copy", s.Sh(`exec < output; `+run.unpack), Numbered(0, records))
+			Await(t, "the space to be freed", func() bool { return keptForOpenFiles(s) == 0 })
 		})
 	}
 }
 
 func TestOpenFileKeepsItsBytesAndGrowsAcrossCompactions(t *testing.T) {
 	s := withDisplacedRecords(t, 100, "segment.bytes=1KiB")
-	reader := open(t, s.path("log"), os.O_RDONLY)
+	reader := Open(t, s.Path("log"), os.O_RDONLY)
 	for offset := 100; offset < 103; offset++ {
-		s.control("clean")
-		appendTo(t, s.path("log.kv"), "k0\t"+numbered(offset, offset+1))
-		s.control("roll")
+		s.Control("clean")
+		AppendTo(t, s.Path("log.kv"), "k0\t"+Numbered(offset, offset+1))
+		s.Control("roll")
 	}
-	s.control("clean")
-	wantFile(t, s.path("log"), numbered(91, 100)+numbered(102, 103))
-	if size := sizeOf(t, reader); size != 103*numberedSize {
+	s.Control("clean")
+	WantFile(t, s.Path("log"), Numbered(91, 100)+Numbered(102, 103))
+	if size := SizeOf(t, reader); size != 103*NumberedSize {
 		t.Errorf("the open file has size %d, want 103 lines", size)
 	}
-	wantText(t, "the open file", readRest(t, reader), numbered(0, 103))
+	WantText(t, "the open file", ReadRest(t, reader), Numbered(0, 103))
 }
 
 func TestIdleReaderOfCompactedSegmentsGetsESTALE(t *testing.T) {
 	s := withDisplacedRecords(t, 100, "segment.bytes=1KiB", "file.delete.delay.ms=20")
-	reader := open(t, s.path("log"), os.O_RDONLY)
-	wantText(t, "the head", readExactly(t, reader, 3*numberedSize), numbered(0, 3))
-	s.control("clean")
-	await(t, "the delay to end", func() bool { return s.keptForOpenFiles() == 0 })
+	reader := Open(t, s.Path("log"), os.O_RDONLY)
+	WantText(t, "the head", ReadExactly(t, reader, 3*NumberedSize), Numbered(0, 3))
+	s.Control("clean")
+	Await(t, "the delay to end", func() bool { return keptForOpenFiles(s) == 0 })
 	got, err := io.ReadAll(reader)
-	wantErrno(t, "reading on", err, syscall.ESTALE)
-	next := 3 + len(got)/numberedSize
-	wantText(t, "what came before the error", string(got), numbered(3, next))
-	s.wantReported(fmt.Sprintf("go on from @%d\n", next))
-	wantFile(t, s.path(fmt.Sprint("@", next)), numbered(90, 100))
+	WantErrno(t, "reading on", err, syscall.ESTALE)
+	next := 3 + len(got)/NumberedSize
+	WantText(t, "what came before the error", string(got), Numbered(3, next))
+	s.WantReported(fmt.Sprintf("go on from @%d\n", next))
+	WantFile(t, s.Path(fmt.Sprint("@", next)), Numbered(90, 100))
 }
 
 func TestFollowCarriesOnThroughCompaction(t *testing.T) {
 	s := withDisplacedRecords(t, 100, "segment.bytes=1KiB", "file.delete.delay.ms=0")
-	reader := open(t, s.path("@0..101.follow"), os.O_RDONLY)
-	wantText(t, "the head", readExactly(t, reader, 3*numberedSize), numbered(0, 3))
-	s.control("clean")
-	appendTo(t, s.path("log.kv"), "k0\t"+numbered(100, 101))
-	got := readRest(t, reader)
-	readAhead := len(got)/numberedSize - keyCount - 1
-	wantText(t, "the rest", got, numbered(3, 3+readAhead)+numbered(90, 101))
+	reader := Open(t, s.Path("@0..101.follow"), os.O_RDONLY)
+	WantText(t, "the head", ReadExactly(t, reader, 3*NumberedSize), Numbered(0, 3))
+	s.Control("clean")
+	AppendTo(t, s.Path("log.kv"), "k0\t"+Numbered(100, 101))
+	got := ReadRest(t, reader)
+	readAhead := len(got)/NumberedSize - keyCount - 1
+	WantText(t, "the rest", got, Numbered(3, 3+readAhead)+Numbered(90, 101))
 }

@@ -1,4 +1,4 @@
-package tests
+package cluster
 
 import (
 	"bytes"
@@ -6,9 +6,7 @@ import (
 	"encoding/json"
 	"io"
 	"net"
-	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -20,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/testenv"
+	. "topicfs/tests/harness"
 )
 
 const brokerCount = 3
@@ -45,7 +44,7 @@ func startKafka(t testing.TB, opts ...kfake.Opt) *kafka {
 	k := &kafka{t: t}
 	for range brokerCount {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		check(t, err)
+		Check(t, err)
 		t.Cleanup(func() { _ = listener.Close() })
 		port := &brokerPort{Listener: listener, accepted: make(chan net.Conn, 100)}
 		k.ports = append(k.ports, port)
@@ -71,7 +70,7 @@ func (k *kafka) start(opts ...kfake.Opt) {
 	}
 	var err error
 	k.Cluster, err = kfake.NewCluster(append(opts, kfake.NumBrokers(brokerCount), kfake.ListenFn(listen))...)
-	check(k.t, err)
+	Check(k.t, err)
 	k.ControlKey(int16(kmsg.ApiVersions), answerKcatsVersions(k.t, k.Cluster))
 	k.brokers = strings.Join(k.ListenAddrs(), ",")
 	k.setAway(false)
@@ -92,7 +91,7 @@ var kfakeVersions = sync.OnceValues(func() (*kmsg.ApiVersionsResponse, error) {
 // but without the offer it has no SASL and silently compresses only with zstd.
 func answerKcatsVersions(t testing.TB, cluster *kfake.Cluster) func(kmsg.Request) (kmsg.Response, error, bool) {
 	versions, err := kfakeVersions()
-	check(t, err)
+	Check(t, err)
 	return func(request kmsg.Request) (kmsg.Response, error, bool) {
 		cluster.KeepControl()
 		if request.(*kmsg.ApiVersionsRequest).ClientSoftwareName != "librdkafka" {
@@ -195,28 +194,28 @@ func (c *brokerConn) Write(p []byte) (int, error) {
 }
 
 // site makes a site with nothing mounted, whose scripts have $BROKERS.
-func (k *kafka) site() *site {
+func (k *kafka) site() *Site {
 	testenv.Tool(k.t, "kcat")
-	s := newSite(k.t)
-	s.env = append(s.env, "BROKERS="+k.brokers)
+	s := NewSite(k.t)
+	s.Env = append(s.Env, "BROKERS="+k.brokers)
 	return s
 }
 
-func (k *kafka) mounted(flags ...string) *site {
+func (k *kafka) mounted(flags ...string) *Site {
 	k.t.Helper()
 	s := k.site()
 	k.mount(s, flags...)
 	return s
 }
 
-func (k *kafka) mount(s *site, flags ...string) {
+func (k *kafka) mount(s *Site, flags ...string) {
 	k.t.Helper()
-	s.mount(slices.Concat([]string{"--brokers", k.brokers}, flags)...)
+	s.Mount(slices.Concat([]string{"--brokers", k.brokers}, flags)...)
 }
 
 func (k *kafka) client(opts ...kgo.Opt) *kgo.Client {
 	client, err := kgo.NewClient(append(opts, kgo.SeedBrokers(k.ListenAddrs()...), kgo.DefaultProduceTopic("t"))...)
-	check(k.t, err)
+	Check(k.t, err)
 	k.t.Cleanup(client.Close)
 	return client
 }
@@ -235,11 +234,11 @@ func (k *kafka) produceWith(client *kgo.Client, lines string) {
 	for line := range strings.Lines(lines) {
 		records = append(records, kgo.StringRecord(strings.TrimSuffix(line, "\n")))
 	}
-	check(k.t, client.ProduceSync(k.t.Context(), records...).FirstErr())
+	Check(k.t, client.ProduceSync(k.t.Context(), records...).FirstErr())
 }
 
 func (k *kafka) moveLeader() {
-	check(k.t, k.MoveTopicPartition("t", 0, (k.LeaderFor("t", 0)+1)%brokerCount))
+	Check(k.t, k.MoveTopicPartition("t", 0, (k.LeaderFor("t", 0)+1)%brokerCount))
 }
 
 const (
@@ -247,49 +246,8 @@ const (
 	kcatWrites = `kcat -b $BROKERS -P -t t -p 0 `
 )
 
-func (s *site) wantOutput(script, want string) {
-	s.t.Helper()
-	wantText(s.t, script, s.sh("set -o pipefail; "+script), want)
-}
-
-// wantFailure returns what the script printed.
-func (s *site) wantFailure(script string, status int, cause string) string {
-	s.t.Helper()
-	command := s.command(script)
-	output, _ := command.CombinedOutput()
-	if got := command.ProcessState.ExitCode(); got != status || !strings.Contains(string(output), cause) {
-		s.t.Errorf("%s gave status %d and %q, want %d and %q", script, got, output, status, cause)
-	}
-	return string(output)
-}
-
-// follow runs a reader until the test ends, and returns what waits for its output.
-func (s *site) follow(script string) (awaitOutput func(want string)) {
-	output, err := os.CreateTemp(s.dir, "followed")
-	check(s.t, err)
-	defer output.Close()
-	command := s.command("exec " + script)
-	command.Stdout = output
-	check(s.t, command.Start())
-	s.t.Cleanup(func() { _, _ = command.Process.Kill(), command.Wait() })
-	return func(want string) {
-		s.t.Helper()
-		await(s.t, script, func() bool { return len(readFile(s.t, output.Name())) >= len(want) })
-		wantText(s.t, script, readFile(s.t, output.Name()), want)
-	}
-}
-
-func (s *site) isStale() bool {
+func isStale(s *Site) bool {
 	var stats struct{ Stale *string }
-	check(s.t, json.Unmarshal([]byte(readFile(s.t, s.path("stats"))), &stats))
+	Check(s.T, json.Unmarshal([]byte(ReadFile(s.T, s.Path("stats"))), &stats))
 	return stats.Stale != nil
-}
-
-func (s *site) procPath(name string) string { return "/proc/" + strconv.Itoa(s.worker) + "/" + name }
-
-// properties writes a file for --client-config and kcat -F.
-func (s *site) properties(lines ...string) string {
-	path := s.dir + "/client.properties"
-	check(s.t, os.WriteFile(path, []byte(strings.Join(lines, "\n")+"\n"), 0o600))
-	return path
 }

@@ -1,4 +1,4 @@
-package tests
+package cluster
 
 import (
 	"fmt"
@@ -16,6 +16,7 @@ import (
 
 	"topicfs/internal/syntax/settings"
 	"topicfs/internal/testenv"
+	. "topicfs/tests/harness"
 )
 
 // TestClusterStories runs, with --brokers, the stories that do not depend on owning
@@ -23,10 +24,10 @@ import (
 func TestClusterStories(t *testing.T) {
 	t.Parallel()
 	type kafkaKey struct{}
-	params := storyParams(t)
+	params := StoryParams(t)
 	params.Dir = ""
 	for _, name := range strings.Fields("append batches compression consume consume_follow cursors delete_before follow jsonl kv offsets pieces tail times tools") {
-		params.Files = append(params.Files, "testdata/"+name+".txtar")
+		params.Files = append(params.Files, "../testdata/"+name+".txtar")
 	}
 	setup := params.Setup
 	params.Setup = func(env *testscript.Env) error {
@@ -35,8 +36,8 @@ func TestClusterStories(t *testing.T) {
 		env.Setenv("BROKERS", k.brokers)
 		return setup(env)
 	}
-	params.Condition = clusterCondition(true)
-	params.Cmds["mount"] = positive(0, func(ts *testscript.TestScript, flags []string) {
+	params.Condition = ClusterCondition(true)
+	params.Cmds["mount"] = Positive(0, func(ts *testscript.TestScript, flags []string) {
 		k, configs := ts.Value(kafkaKey{}).(*kafka), settings.Assignments{}
 		for ; len(flags) > 1 && flags[0] == "--set"; flags = flags[2:] {
 			ts.Check(configs.Add(flags[1]))
@@ -44,72 +45,62 @@ func TestClusterStories(t *testing.T) {
 		if len(configs) > 0 && k.TopicInfo("t") == nil {
 			ts.Check(k.CreateTopic("t", 1, configs.Changes()))
 		}
-		k.mount(siteOf(ts), flags...)
+		k.mount(SiteOf(ts), flags...)
 	})
 	testscript.Run(t, params)
-}
-
-// clusterCondition lets a story mark a line with [cluster] or [!cluster].
-func clusterCondition(holds bool) func(string) (bool, error) {
-	return func(condition string) (bool, error) {
-		if condition != "cluster" {
-			return false, fmt.Errorf("unknown condition %q", condition)
-		}
-		return holds, nil
-	}
 }
 
 func TestClusterIsSharedByMountsAndKcatInEveryCodec(t *testing.T) {
 	t.Parallel()
 	k := kafkaWithTopic(t)
 	a, b := k.mounted(), k.mounted()
-	tailed := b.follow(`tail -n +1 -s 0.02 -f $P/log`)
+	tailed := b.Follow(`tail -n +1 -s 0.02 -f $P/log`)
 	want := ""
 	for number, codec := range []string{"none", "gzip", "snappy", "lz4", "zstd"} {
 		line := codec + strings.Repeat(" compresses", 50) + "\n"
-		a.sh(`echo compression.type=${1/none/uncompressed} > $MNT/t/config; printf %s "$2" >> $P/log`, codec, line)
+		a.Sh(`echo compression.type=${1/none/uncompressed} > $MNT/t/config; printf %s "$2" >> $P/log`, codec, line)
 		want += line
 		tailed(want)
-		a.sh(`printf %s "$2" | `+kcatWrites+`-z $1`, codec, line)
+		a.Sh(`printf %s "$2" | `+kcatWrites+`-z $1`, codec, line)
 		want += line
-		for _, s := range []*site{a, b} {
-			wantFile(t, s.path("log"), want)
+		for _, s := range []*Site{a, b} {
+			WantFile(t, s.Path("log"), want)
 			for offset := 2 * number; offset < 2*number+2; offset++ {
-				if got := readFile(t, s.path(fmt.Sprintf("@%d.batches", offset)))[22] & 7; int(got) != number {
+				if got := ReadFile(t, s.Path(fmt.Sprintf("@%d.batches", offset)))[22] & 7; int(got) != number {
 					t.Errorf("offset %d has codec %d, want %s", offset, got, codec)
 				}
 			}
 		}
 	}
 	tailed(want)
-	b.wantOutput(`jq -r '"\(.offset) \(.timestamp) \(.value)"' $P/log.jsonl`, a.sh(kcatReads+`-X check.crcs=true -f '%o %T %s\n'`))
+	b.WantOutput(`jq -r '"\(.offset) \(.timestamp) \(.value)"' $P/log.jsonl`, a.Sh(kcatReads+`-X check.crcs=true -f '%o %T %s\n'`))
 }
 
 func TestClusterIsListedWithoutFetching(t *testing.T) {
 	t.Parallel()
 	k := kafkaWithTopic(t, kfake.SeedTopics(2, "logs.a", "other"))
-	check(t, k.CreateTopic("logs.internal", 1, map[string]string{"kfake.is_internal": "true"}))
+	Check(t, k.CreateTopic("logs.internal", 1, map[string]string{"kfake.is_internal": "true"}))
 	k.produce("a\n")
 	k.produce("b\n")
 	fetches := k.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Observe: true, Count: -1})
 	s := k.mounted("--topics", "t,logs.*")
-	s.wantOutput(`cd $MNT; echo *; echo logs.a/[0-9]*; ls -R > /dev/null; jq -c '[.start, .end, .stale]' $P/stats`, "logs.a t\nlogs.a/0 logs.a/1\n[0,2,null]\n")
-	s.wantFailure(`ls $MNT/other`, 2, "No such file")
-	s.wantFailure(`mkdir $MNT/another`, 1, "Invalid argument")
-	s.wantReported("--topics")
-	s.sh(`ls -l $MNT $MNT/t; topicfs status $MNT`)
+	s.WantOutput(`cd $MNT; echo *; echo logs.a/[0-9]*; ls -R > /dev/null; jq -c '[.start, .end, .stale]' $P/stats`, "logs.a t\nlogs.a/0 logs.a/1\n[0,2,null]\n")
+	s.WantFailure(`ls $MNT/other`, 2, "No such file")
+	s.WantFailure(`mkdir $MNT/another`, 1, "Invalid argument")
+	s.WantReported("--topics")
+	s.Sh(`ls -l $MNT $MNT/t; topicfs status $MNT`)
 	if fetches.Hits() > 0 {
 		t.Errorf("listing made %d fetches", fetches.Hits())
 	}
-	wantFile(t, s.path("log"), "a\nb\n")
+	WantFile(t, s.Path("log"), "a\nb\n")
 
-	s.unmount()
+	s.Unmount()
 	k.produce("c\n")
 	repeats := k.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Observe: true, Count: -1, When: func(r kmsg.Request) bool {
 		return r.(*kmsg.FetchRequest).Topics[0].Partitions[0].FetchOffset < 1 // the last batch comes again, to be compared
 	}})
 	k.mount(s)
-	wantFile(t, s.path("log"), "a\nb\nc\n")
+	WantFile(t, s.Path("log"), "a\nb\nc\n")
 	if repeats.Hits() > 0 || fetches.Hits() == 0 {
 		t.Errorf("%d of %d fetches were for what the replica had", repeats.Hits(), fetches.Hits())
 	}
@@ -119,16 +110,16 @@ func TestClusterIsAdministeredThroughTheTree(t *testing.T) {
 	t.Parallel()
 	k := startKafka(t)
 	s := k.mounted()
-	s.wantOutput(`mkdir $MNT/t $MNT/t/1; kcat -b $BROKERS -L -J -t t | jq '.topics[0].partitions | length'`, "2\n")
-	s.sh(`printf '%s\n' retention.ms=2d min.insync.replicas=2 > $MNT/t/config; seq 0 9 >> $P/log`)
+	s.WantOutput(`mkdir $MNT/t $MNT/t/1; kcat -b $BROKERS -L -J -t t | jq '.topics[0].partitions | length'`, "2\n")
+	s.Sh(`printf '%s\n' retention.ms=2d min.insync.replicas=2 > $MNT/t/config; seq 0 9 >> $P/log`)
 	configs, err := kadm.NewClient(k.client()).DescribeTopicConfigs(t.Context(), "t")
-	check(t, err)
+	Check(t, err)
 	for _, c := range configs[0].Configs {
 		if c.Key == "retention.ms" {
-			wantText(t, c.Key, c.MaybeValue(), "172800000")
+			WantText(t, c.Key, c.MaybeValue(), "172800000")
 		}
 	}
-	k.mounted().wantOutput(`grep -E '^(retention.ms|min.insync)' $MNT/t/config`, "min.insync.replicas=2\nretention.ms=172800000\n")
+	k.mounted().WantOutput(`grep -E '^(retention.ms|min.insync)' $MNT/t/config`, "min.insync.replicas=2\nretention.ms=172800000\n")
 
 	for _, refusal := range [][3]string{
 		{`mkdir $MNT/t/5`, "Invalid argument", "the next is 2"},
@@ -139,15 +130,15 @@ func TestClusterIsAdministeredThroughTheTree(t *testing.T) {
 		{`echo retention.mss=1 > $MNT/t/config`, "Invalid argument", "did you mean"},
 		{`echo delete-before 11 > $P/ctl`, "out of range", "t/0/ctl ERANGE"},
 	} {
-		s.wantFailure(refusal[0], 1, refusal[1])
-		s.wantReported(refusal[2])
+		s.WantFailure(refusal[0], 1, refusal[1])
+		s.WantReported(refusal[2])
 	}
 
-	s.wantOutput(`echo delete-before 7 > $P/ctl; cat $P/start $P/log; `+kcatReads, "7\n7\n8\n9\n7\n8\n9\n")
-	check(t, k.DeleteRecords("t", 0, 9))
-	s.wantOutput(`cat $P/start $P/log`, "9\n9\n")
-	s.wantFailure(`cat $P/@8`, 1, "out of range")
-	s.wantOutput(`echo delete-before end > $P/ctl; rmdir $MNT/t; ls $MNT`, "")
+	s.WantOutput(`echo delete-before 7 > $P/ctl; cat $P/start $P/log; `+kcatReads, "7\n7\n8\n9\n7\n8\n9\n")
+	Check(t, k.DeleteRecords("t", 0, 9))
+	s.WantOutput(`cat $P/start $P/log`, "9\n9\n")
+	s.WantFailure(`cat $P/@8`, 1, "out of range")
+	s.WantOutput(`echo delete-before end > $P/ctl; rmdir $MNT/t; ls $MNT`, "")
 	if k.TopicInfo("t") != nil {
 		t.Error("the cluster still has the topic")
 	}
@@ -156,25 +147,25 @@ func TestClusterIsAdministeredThroughTheTree(t *testing.T) {
 func TestClusterTakesMoreThanFitsARequest(t *testing.T) {
 	t.Parallel()
 	k := kafkaWithTopic(t)
-	k.mounted().sh(`echo max.message.bytes=6MiB > $MNT/t/config
+	k.mounted().Sh(`echo max.message.bytes=6MiB > $MNT/t/config
 		{ seq -f %0999g 5000; printf '%05000000d\n' 0; echo last; } > $WORK/in; cat $WORK/in >> $P/log; cmp $WORK/in $P/log`)
-	want := k.mounted().sh(`sha256sum < $P/log`)
-	k.site().wantOutput(kcatReads+`| sha256sum`, want)
+	want := k.mounted().Sh(`sha256sum < $P/log`)
+	k.site().WantOutput(kcatReads+`| sha256sum`, want)
 }
 
 func TestClusterMayBeTooOldForTopicIDs(t *testing.T) {
 	t.Parallel()
 	k := startKafka(t, kfake.MaxVersions(kversion.V2_4_0()))
 	s := k.mounted()
-	s.wantOutput(`mkdir -p $P; echo retention.ms=1d > $MNT/t/config; seq 3 >> $P/log; echo delete-before 1 > $P/ctl; cat $P/log`, "2\n3\n")
+	s.WantOutput(`mkdir -p $P; echo retention.ms=1d > $MNT/t/config; seq 3 >> $P/log; echo delete-before 1 > $P/ctl; cat $P/log`, "2\n3\n")
 	k.moveLeader()
-	s.wantOutput(`echo 4 >> $P/log; echo 2 > $P/cursors/g; cat $P/@cursor=g; rm $P/cursors/g`, "3\n4\n")
+	s.WantOutput(`echo 4 >> $P/log; echo 2 > $P/cursors/g; cat $P/@cursor=g; rm $P/cursors/g`, "3\n4\n")
 }
 
 func TestClusterRoutesKeysAsKcatDoes(t *testing.T) {
 	t.Parallel()
 	s := startKafka(t, kfake.SeedTopics(3, "ours", "theirs")).mounted()
-	s.sh(`seq 30 | sed 's/.*/key&\t&/' > in; cat in >> $MNT/ours/log.kv
+	s.Sh(`seq 30 | sed 's/.*/key&\t&/' > in; cat in >> $MNT/ours/log.kv
 		kcat -b $BROKERS -P -t theirs -K $'\t' -X partitioner=murmur2 < in
 		for p in 0 1 2; do test -s $MNT/ours/$p/log; cmp $MNT/{ours,theirs}/$p/log.kv; done`)
 }
@@ -182,57 +173,57 @@ func TestClusterRoutesKeysAsKcatDoes(t *testing.T) {
 func TestClusterReplicaIsCompactedWithItsTopic(t *testing.T) {
 	t.Parallel()
 	k := startKafka(t)
-	check(t, k.CreateTopic("t", 1, map[string]string{"cleanup.policy": "compact", "segment.bytes": "1024"}))
+	Check(t, k.CreateTopic("t", 1, map[string]string{"cleanup.policy": "compact", "segment.bytes": "1024"}))
 	s := k.mounted()
-	s.sh(`cat $P/log; for i in 1 2 3 4; do printf 'k\t%0700d\n' $i >> $P/log.kv; done; printf 'last\t%0700d\n' 5 >> $P/log.kv`)
+	s.Sh(`cat $P/log; for i in 1 2 3 4; do printf 'k\t%0700d\n' $i >> $P/log.kv; done; printf 'last\t%0700d\n' 5 >> $P/log.kv`)
 	const offsets = `jq .offset $P/log.jsonl`
-	s.wantOutput(`echo clean > $P/ctl; `+offsets, "3\n4\n")
+	s.WantOutput(`echo clean > $P/ctl; `+offsets, "3\n4\n")
 	k.Compact()
-	k.mounted().wantOutput(offsets, "3\n4\n")
+	k.mounted().WantOutput(offsets, "3\n4\n")
 }
 
 func TestClusterHidesAbortedAndOpenTransactions(t *testing.T) {
 	t.Parallel()
 	k := kafkaWithTopic(t)
 	s, client := k.mounted(), k.client(kgo.TransactionalID("tx"))
-	followed := s.follow(`cat $P/log.follow`)
+	followed := s.Follow(`cat $P/log.follow`)
 	for _, line := range []string{"aborted\n", "committed\n", "open\n"} {
-		check(t, client.BeginTransaction())
+		Check(t, client.BeginTransaction())
 		k.produceWith(client, line)
 		if line != "open\n" {
-			check(t, client.EndTransaction(t.Context(), line == "committed\n"))
+			Check(t, client.EndTransaction(t.Context(), line == "committed\n"))
 		}
 	}
-	s.wantOutput(`echo later >> $P/log; cat $P/log $P/end`, "committed\n4\n")
-	k.mounted().wantOutput(`jq .end $P/stats; cat $P/end`, "4\n4\n")
-	k.mounted("--read-uncommitted").wantOutput(`jq .end $P/stats; cat $P/end $P/log`, "6\n6\naborted\ncommitted\nopen\nlater\n")
-	check(t, client.EndTransaction(t.Context(), kgo.TryAbort))
-	s.wantOutput(`cat $P/log; `+kcatReads, "committed\nlater\ncommitted\nlater\n")
+	s.WantOutput(`echo later >> $P/log; cat $P/log $P/end`, "committed\n4\n")
+	k.mounted().WantOutput(`jq .end $P/stats; cat $P/end`, "4\n4\n")
+	k.mounted("--read-uncommitted").WantOutput(`jq .end $P/stats; cat $P/end $P/log`, "6\n6\naborted\ncommitted\nopen\nlater\n")
+	Check(t, client.EndTransaction(t.Context(), kgo.TryAbort))
+	s.WantOutput(`cat $P/log; `+kcatReads, "committed\nlater\ncommitted\nlater\n")
 	followed("committed\nlater\n")
 }
 
 func TestClusterReplicaKeepsWithinItsBytes(t *testing.T) {
 	t.Parallel()
-	const batches, lines, bound = 100, 4096 / numberedSize, 64 << 10
+	const batches, lines, bound = 100, 4096 / NumberedSize, 64 << 10
 	k := kafkaWithTopic(t)
 	s, client := k.mounted("--replica-bytes", "64KiB"), k.client(kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerLinger(time.Millisecond))
 	for end := 0; end < 2*batches*lines; {
 		for range batches {
-			k.produceWith(client, numbered(end, end+lines))
+			k.produceWith(client, Numbered(end, end+lines))
 			end += lines
 		}
-		text, start := readFile(t, s.path("log")), s.start()
-		wantText(t, "log", text, numbered(start, end))
-		if size := s.logsOnDisk("*.log"); size > bound || size < bound/2 {
+		text, start := ReadFile(t, s.Path("log")), s.Start()
+		WantText(t, "log", text, Numbered(start, end))
+		if size := s.LogsOnDisk("*.log"); size > bound || size < bound/2 {
 			t.Errorf("the replica takes %d bytes, want up to %d", size, bound)
 		}
 	}
-	s.wantFailure(`cat $P/@0`, 1, "out of range")
-	s.wantFailure(`cat $P/@ts=0`, 1, "out of range")
-	s.wantReported("larger --replica-bytes")
-	s.unmount()
+	s.WantFailure(`cat $P/@0`, 1, "out of range")
+	s.WantFailure(`cat $P/@ts=0`, 1, "out of range")
+	s.WantReported("larger --replica-bytes")
+	s.Unmount()
 	k.mount(s, "--replica-bytes", "1GiB")
-	wantFile(t, s.path("@0"), numbered(0, 2*batches*lines))
+	WantFile(t, s.Path("@0"), Numbered(0, 2*batches*lines))
 }
 
 func TestClusterReplicaStartsAtItsTime(t *testing.T) {
@@ -240,40 +231,40 @@ func TestClusterReplicaStartsAtItsTime(t *testing.T) {
 	k := kafkaWithTopic(t)
 	client := k.client()
 	for _, age := range []time.Duration{3 * time.Hour, 2 * time.Hour, time.Minute} {
-		check(t, client.ProduceSync(t.Context(), &kgo.Record{Value: []byte(age.String()), Timestamp: time.Now().Add(-age)}).FirstErr())
+		Check(t, client.ProduceSync(t.Context(), &kgo.Record{Value: []byte(age.String()), Timestamp: time.Now().Add(-age)}).FirstErr())
 	}
 	s := k.mounted("--replica-since", "1h")
-	s.wantOutput(`cat $P/start $P/log $P/@ts=-90m`, "2\n1m0s\n1m0s\n")
-	s.wantFailure(`cat $P/@1`, 1, "out of range")
-	s.wantFailure(`cat $P/@ts=-150m`, 1, "out of range")
-	s.wantReported("larger --replica-since")
-	k.mounted("--replica-since", "30s").wantOutput(`cat $P/start $P/log; echo new >> $P/log; cat $P/log`, "3\nnew\n")
+	s.WantOutput(`cat $P/start $P/log $P/@ts=-90m`, "2\n1m0s\n1m0s\n")
+	s.WantFailure(`cat $P/@1`, 1, "out of range")
+	s.WantFailure(`cat $P/@ts=-150m`, 1, "out of range")
+	s.WantReported("larger --replica-since")
+	k.mounted("--replica-since", "30s").WantOutput(`cat $P/start $P/log; echo new >> $P/log; cat $P/log`, "3\nnew\n")
 }
 
 func TestClusterCursorsAreGroupOffsets(t *testing.T) {
 	t.Parallel()
 	k := kafkaWithTopic(t)
 	s, admin := k.mounted(), kadm.NewClient(k.client())
-	s.wantOutput(`seq 0 5 >> $P/log; touch $P/cursors/g; cat $P/cursors/g; echo 2 > $P/cursors/g`, "0\n")
+	s.WantOutput(`seq 0 5 >> $P/log; touch $P/cursors/g; cat $P/cursors/g; echo 2 > $P/cursors/g`, "0\n")
 	offsets, err := admin.FetchOffsets(t.Context(), "g")
-	check(t, err)
+	Check(t, err)
 	if offset, _ := offsets.Lookup("t", 0); offset.At != 2 {
 		t.Errorf("the group is at %d, want 2", offset.At)
 	}
-	s.wantOutput(kcatReads+`-X group.id=g -o stored -c 2`, "2\n3\n")
-	k.mounted().wantOutput(`ls $P/cursors; cat $P/@cursor=g`, "g\n4\n5\n")
-	s.wantFailure(`echo 7 > $P/cursors/g`, 1, "out of range")
-	s.wantOutput(`topicfs status --json $MNT | jq '.partitions[0].cursors[0].lag'; topicfs consume --cursor g $P; cat $P/cursors/g`, "2\n4\n5\n6\n")
-	consumed := s.follow(`topicfs consume --follow --cursor g $P`)
+	s.WantOutput(kcatReads+`-X group.id=g -o stored -c 2`, "2\n3\n")
+	k.mounted().WantOutput(`ls $P/cursors; cat $P/@cursor=g`, "g\n4\n5\n")
+	s.WantFailure(`echo 7 > $P/cursors/g`, 1, "out of range")
+	s.WantOutput(`topicfs status --json $MNT | jq '.partitions[0].cursors[0].lag'; topicfs consume --cursor g $P; cat $P/cursors/g`, "2\n4\n5\n6\n")
+	consumed := s.Follow(`topicfs consume --follow --cursor g $P`)
 	k.produce("6\n")
 	consumed("6\n")
-	s.wantOutput(`topicfs consume --cursor h $P | wc -l; rm $P/cursors/h; ls $P/cursors`, "7\ng\n")
+	s.WantOutput(`topicfs consume --cursor h $P | wc -l; rm $P/cursors/h; ls $P/cursors`, "7\ng\n")
 
 	k.client(kgo.ConsumerGroup("live"), kgo.ConsumeTopics("t"))
 	_, err = k.WaitGroupStable(t.Context(), "live", 1)
-	check(t, err)
-	s.wantFailure(`echo 1 > $P/cursors/live`, 1, "busy")
-	s.wantReported("has live members")
+	Check(t, err)
+	s.WantFailure(`echo 1 > $P/cursors/live`, 1, "busy")
+	s.WantReported("has live members")
 }
 
 func TestClusterAndLocalDirectoriesDoNotMix(t *testing.T) {
@@ -282,23 +273,23 @@ func TestClusterAndLocalDirectoriesDoNotMix(t *testing.T) {
 	k := kafkaWithTopic(t)
 	local, replica := k.site(), k.site()
 	k.setAway(true)
-	for _, s := range []*site{local, replica} {
-		s.wantFailure(mount+`--brokers $BROKERS`, 1, "the cluster is unreachable")
+	for _, s := range []*Site{local, replica} {
+		s.WantFailure(mount+`--brokers $BROKERS`, 1, "the cluster is unreachable")
 	}
 	k.setAway(false)
 
-	local.mount()
-	local.sh(`mkdir -p $P; echo own >> $P/log`)
-	local.unmount()
-	local.wantFailure(mount+`--brokers $BROKERS`, 1, "records of its own")
+	local.Mount()
+	local.Sh(`mkdir -p $P; echo own >> $P/log`)
+	local.Unmount()
+	local.WantFailure(mount+`--brokers $BROKERS`, 1, "records of its own")
 
 	k.mount(replica)
-	replica.wantOutput(`echo theirs >> $P/log; cat $P/log`, "theirs\n")
-	replica.unmount()
-	replica.wantFailure(mount, 1, "is a replica of a cluster")
-	replica.wantFailure(mount+`--brokers `+startKafka(t, kfake.ClusterID("other")).brokers, 1, "replica of another cluster")
-	replica.mount("--read-only")
-	wantFile(t, replica.path("log"), "theirs\n")
+	replica.WantOutput(`echo theirs >> $P/log; cat $P/log`, "theirs\n")
+	replica.Unmount()
+	replica.WantFailure(mount, 1, "is a replica of a cluster")
+	replica.WantFailure(mount+`--brokers `+startKafka(t, kfake.ClusterID("other")).brokers, 1, "replica of another cluster")
+	replica.Mount("--read-only")
+	WantFile(t, replica.Path("log"), "theirs\n")
 }
 
 func TestClusterFlagsAreChecked(t *testing.T) {
@@ -319,9 +310,9 @@ func TestClusterFlagsAreChecked(t *testing.T) {
 		"--brokers $BROKERS --replica-since 5":     "no length of time",
 		"--brokers $BROKERS -F <(echo)":            "regular file",
 	} {
-		s.wantFailure(`topicfs mount $MNT --data $DATA `+flags, 2, cause)
+		s.WantFailure(`topicfs mount $MNT --data $DATA `+flags, 2, cause)
 	}
-	if _, err := os.Stat(s.data); err == nil {
+	if _, err := os.Stat(s.Data); err == nil {
 		t.Error("wrong usage made the data directory")
 	}
 }
@@ -333,10 +324,10 @@ func TestClusterIsTheOnlyCauseOfNetworkSockets(t *testing.T) {
 	const traced = `strace -f --seccomp-bpf -e trace=socket -o trace topicfs mount $MNT --data "$@" > /dev/null &
 		until test -e $MNT/.errors; do kill -0 $!; sleep 0.02; done
 		mkdir -p $P; echo a >> $P/log; cat $P/log $P/stats > /dev/null; topicfs unmount $MNT; wait; cat trace`
-	if trace := s.sh(traced, "local"); strings.Contains(trace, "AF_INET") {
+	if trace := s.Sh(traced, "local"); strings.Contains(trace, "AF_INET") {
 		t.Errorf("a local mount opened a network socket:\n%s", trace)
 	}
-	if trace := s.sh(`set -- replica --brokers $BROKERS; ` + traced); !strings.Contains(trace, "AF_INET") {
+	if trace := s.Sh(`set -- replica --brokers $BROKERS; ` + traced); !strings.Contains(trace, "AF_INET") {
 		t.Errorf("the trace misses a cluster mount's sockets:\n%s", trace)
 	}
 }

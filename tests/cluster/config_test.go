@@ -1,4 +1,4 @@
-package tests
+package cluster
 
 import (
 	"maps"
@@ -6,13 +6,15 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	. "topicfs/tests/harness"
 )
 
 // wantOwnSettings asks the cluster which settings topic t does not take from the brokers.
 func (k *kafka) wantOwnSettings(want map[string]string) {
 	k.t.Helper()
-	topics, err := kadm.NewClient(k.client()).DescribeTopicConfigs(patiently(k.t), "t")
-	check(k.t, err)
+	topics, err := kadm.NewClient(k.client()).DescribeTopicConfigs(Patiently(k.t), "t")
+	Check(k.t, err)
 	own := map[string]string{}
 	for _, config := range topics[0].Configs {
 		if config.Source == kmsg.ConfigSourceDynamicTopicConfig {
@@ -30,7 +32,7 @@ func TestClusterGetsOnlyTheEditedSettings(t *testing.T) {
 	s := k.mounted()
 	// Each line is followed by a close, before it is known that the whole text is coming. The edited
 	// line is an early one, so there is something to stage at each of them.
-	s.sh(`sed 's/^delete.retention.ms=.*/delete.retention.ms=2d/' $MNT/t/config > edited
+	s.Sh(`sed 's/^delete.retention.ms=.*/delete.retention.ms=2d/' $MNT/t/config > edited
 		while read -r line; do env echo "$line"; done < edited > $MNT/t/config
 		grep -x delete.retention.ms=172800000 $MNT/t/config`)
 	k.wantOwnSettings(map[string]string{"delete.retention.ms": "172800000"})
@@ -41,7 +43,7 @@ func TestClusterNeverGetsAPartOfAValue(t *testing.T) {
 	k := kafkaWithTopic(t)
 	s := k.mounted()
 	// A retention of 1 ms, even for a moment, could delete every record.
-	s.wantOutput(`exec 3> $MNT/t/config; printf retention.ms=1 >&3; grep -cx retention.ms=1 $MNT/t/config || true
+	s.WantOutput(`exec 3> $MNT/t/config; printf retention.ms=1 >&3; grep -cx retention.ms=1 $MNT/t/config || true
 		printf d >&3; exec 3>&-; grep ^retention.ms $MNT/t/config`, "0\nretention.ms=86400000\n")
 	k.wantOwnSettings(map[string]string{"retention.ms": "86400000"})
 }

@@ -1,4 +1,4 @@
-package tests
+package cluster
 
 import (
 	"fmt"
@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/data/record"
+	. "topicfs/tests/harness"
 )
 
 func (k *kafka) failProduce(err *kerr.Error, count int) *kfake.FaultHandle {
@@ -24,19 +25,19 @@ func (k *kafka) failProduce(err *kerr.Error, count int) *kfake.FaultHandle {
 func TestClusterFaultsLoseAndRepeatNoLine(t *testing.T) {
 	k := kafkaWithTopic(t)
 	a, b := k.mounted(), k.mounted()
-	followed := b.follow(`cat $P/log.follow`)
-	writer, reader := open(t, a.path("log"), appending), open(t, a.path("log"), os.O_RDONLY)
+	followed := b.Follow(`cat $P/log.follow`)
+	writer, reader := Open(t, a.Path("log"), Appending), Open(t, a.Path("log"), os.O_RDONLY)
 	var acknowledged atomic.Int64
 	var stop atomic.Bool
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		for n := 0; !stop.Load(); n += 3 {
-			if _, err := writer.WriteString(numbered(n, n+3)); err != nil {
+			if _, err := writer.WriteString(Numbered(n, n+3)); err != nil {
 				t.Errorf("writing line %d: %v", n, err)
 				return
 			}
-			if info, err := reader.Stat(); err != nil || info.Size() != int64(n+3)*numberedSize {
+			if info, err := reader.Stat(); err != nil || info.Size() != int64(n+3)*NumberedSize {
 				t.Errorf("the writer cannot read line %d: %v", n, err)
 			}
 			acknowledged.Add(3)
@@ -56,13 +57,13 @@ func TestClusterFaultsLoseAndRepeatNoLine(t *testing.T) {
 	for round := range 2 * len(faults) {
 		faults[round%len(faults)]()
 		goal := acknowledged.Load() + 9
-		await(t, "the writer", func() bool { return acknowledged.Load() >= goal && k.repliesToLose.Load() == 0 || isClosed(done) })
+		Await(t, "the writer", func() bool { return acknowledged.Load() >= goal && k.repliesToLose.Load() == 0 || IsClosed(done) })
 	}
 	stop.Store(true)
 	<-done
-	ledger := numbered(0, int(acknowledged.Load()))
-	a.wantOutput(kcatReads, ledger)
-	wantText(t, "the open file", readRest(t, reader), ledger)
+	ledger := Numbered(0, int(acknowledged.Load()))
+	a.WantOutput(kcatReads, ledger)
+	WantText(t, "the open file", ReadRest(t, reader), ledger)
 	followed(ledger)
 }
 
@@ -70,7 +71,7 @@ func TestClusterWriteThatFailsSaysWhetherItWasStored(t *testing.T) {
 	t.Parallel()
 	k := kafkaWithTopic(t)
 	s := k.site()
-	k.mount(s, "-F", s.properties("delivery.timeout.ms=1000"))
+	k.mount(s, "-F", s.Properties("delivery.timeout.ms=1000"))
 	for _, c := range []struct {
 		err                 *kerr.Error
 		line, errno, report string
@@ -81,12 +82,12 @@ func TestClusterWriteThatFailsSaysWhetherItWasStored(t *testing.T) {
 		{kerr.MessageTooLarge, "large", "too long", "MESSAGE_TOO_LARGE"},
 	} {
 		fault := k.failProduce(c.err, -1)
-		s.wantFailure(`echo `+c.line+` >> $P/log`, 1, c.errno)
-		s.wantReported(c.report)
+		s.WantFailure(`echo `+c.line+` >> $P/log`, 1, c.errno)
+		s.WantReported(c.report)
 		fault.Remove()
-		s.sh(`echo next >> $P/log`)
+		s.Sh(`echo next >> $P/log`)
 	}
-	wantFile(t, s.path("log"), "next\nunsure\nnext\nnext\nnext\n")
+	WantFile(t, s.Path("log"), "next\nunsure\nnext\nnext\nnext\n")
 
 	// An answer that comes just after the time-out still counts.
 	k.ControlKey(int16(kmsg.Produce), func(kmsg.Request) (kmsg.Response, error, bool) {
@@ -94,7 +95,7 @@ func TestClusterWriteThatFailsSaysWhetherItWasStored(t *testing.T) {
 		k.SleepControl(func() { time.Sleep(1100 * time.Millisecond) })
 		return nil, nil, false
 	})
-	s.wantOutput(`echo slow >> $P/log; cat $P/@5`, "slow\n")
+	s.WantOutput(`echo slow >> $P/log; cat $P/@5`, "slow\n")
 }
 
 func TestClusterFetchMayCutItsLastBatch(t *testing.T) {
@@ -102,9 +103,9 @@ func TestClusterFetchMayCutItsLastBatch(t *testing.T) {
 	k := kafkaWithTopic(t)
 	cuts := []int{1, 11, 12, 17, 60, 61, 100}
 	whole := k.mounted()
-	whole.sh(`for i in $(seq 0 $1); do printf '%0100d\n' $i >> $P/log; done`, fmt.Sprint(len(cuts)))
+	whole.Sh(`for i in $(seq 0 $1); do printf '%0100d\n' $i >> $P/log; done`, fmt.Sprint(len(cuts)))
 	var batches []record.Batch
-	for raw := []byte(readFile(t, whole.path("log.batches"))); len(raw) > 0; {
+	for raw := []byte(ReadFile(t, whole.Path("log.batches"))); len(raw) > 0; {
 		batch, _ := record.Split(raw)
 		batches, raw = append(batches, batch), raw[len(batch):]
 	}
@@ -125,8 +126,8 @@ func TestClusterFetchMayCutItsLastBatch(t *testing.T) {
 		return response, nil, true
 	})
 	s := k.mounted()
-	wantFile(t, s.path("log.batches"), readFile(t, whole.path("log.batches")))
-	wantFile(t, s.mnt+"/.errors", "")
+	WantFile(t, s.Path("log.batches"), ReadFile(t, whole.Path("log.batches")))
+	WantFile(t, s.Mnt+"/.errors", "")
 	if served.Load() < int64(len(cuts)) {
 		t.Errorf("only %d fetches were cut", served.Load())
 	}
@@ -136,47 +137,47 @@ func TestClusterOpenWaitsInterruptiblyAndIsNeverShort(t *testing.T) {
 	t.Parallel()
 	k := kafkaWithTopic(t)
 	s := k.mounted()
-	s.wantOutput(`echo a >> $P/log; cat $P/log`, "a\n")
+	s.WantOutput(`echo a >> $P/log; cat $P/log`, "a\n")
 	fault := k.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Err: kerr.ReplicaNotAvailable, Count: -1})
-	await(t, "a failed fetch", func() bool { return fault.Hits() > 0 })
+	Await(t, "a failed fetch", func() bool { return fault.Hits() > 0 })
 	k.produce("b\n")
-	s.wantOutput(`timeout 0.3 cat $P/log || echo $?`, "124\n")
-	waiting := s.follow(`cat $P/log`)
+	s.WantOutput(`timeout 0.3 cat $P/log || echo $?`, "124\n")
+	waiting := s.Follow(`cat $P/log`)
 	fault.Remove()
 	waiting("a\nb\n")
 
 	k.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Err: kerr.TopicAuthorizationFailed, Count: -1})
-	await(t, "the refusal", s.isStale)
+	Await(t, "the refusal", func() bool { return isStale(s) })
 	k.produce("c\n")
-	s.wantFailure(`cat $P/log`, 1, "Permission denied")
+	s.WantFailure(`cat $P/log`, 1, "Permission denied")
 }
 
 func TestClusterOutageIsServedFromTheReplica(t *testing.T) {
 	t.Parallel()
 	k := kafkaWithTopic(t, kfake.SeedTopics(1, "unread"))
 	s := k.site()
-	flags := []string{"-F", s.properties("message.timeout.ms=1000")}
+	flags := []string{"-F", s.Properties("message.timeout.ms=1000")}
 	k.mount(s, flags...)
 	k.produce("a\n")
 	want := "a\n"
-	wantFile(t, s.path("log"), want)
+	WantFile(t, s.Path("log"), want)
 	for _, restart := range []bool{false, true} {
 		k.setAway(true)
 		if restart {
-			s.endDaemon(syscall.SIGKILL)
+			s.EndDaemon(syscall.SIGKILL)
 			k.mount(s, flags...)
 		}
-		wantFile(t, s.path("log"), want)
-		followed := s.follow(`cat $P/log.follow`)
-		if !s.isStale() {
+		WantFile(t, s.Path("log"), want)
+		followed := s.Follow(`cat $P/log.follow`)
+		if !isStale(s) {
 			t.Error("stats does not say that the replica is stale")
 		}
-		s.wantReported("stale")
-		s.wantFailure(`topicfs status $MNT`, 1, "stale: ")
+		s.WantReported("stale")
+		s.WantFailure(`topicfs status $MNT`, 1, "stale: ")
 		if !restart {
-			s.wantFailure(`cat $MNT/unread/0/log`, 1, "Input/output")
-			s.wantFailure(`echo lost >> $P/log`, 1, "Input/output")
-			s.wantReported("it was not stored")
+			s.WantFailure(`cat $MNT/unread/0/log`, 1, "Input/output")
+			s.WantFailure(`echo lost >> $P/log`, 1, "Input/output")
+			s.WantReported("it was not stored")
 		}
 		followed(want)
 
@@ -184,9 +185,9 @@ func TestClusterOutageIsServedFromTheReplica(t *testing.T) {
 		k.produce("b\n")
 		want += "b\n"
 		followed(want)
-		await(t, "fresh stats", func() bool { return !s.isStale() })
+		Await(t, "fresh stats", func() bool { return !isStale(s) })
 		want += "c\n"
-		s.wantOutput(`echo c >> $P/log; cat $P/log`, want)
+		s.WantOutput(`echo c >> $P/log; cat $P/log`, want)
 	}
 }
 
@@ -194,13 +195,13 @@ func TestClusterThatFallsSilentIsAnOutageToo(t *testing.T) {
 	t.Parallel()
 	k := kafkaWithTopic(t)
 	s := k.mounted()
-	s.wantOutput(`echo a >> $P/log; cat $P/log`, "a\n")
+	s.WantOutput(`echo a >> $P/log; cat $P/log`, "a\n")
 	k.silent.Store(true)
-	wantFile(t, s.path("log"), "a\n")
-	s.wantFailure(`topicfs status $MNT`, 1, "stale: ")
+	WantFile(t, s.Path("log"), "a\n")
+	s.WantFailure(`topicfs status $MNT`, 1, "stale: ")
 	k.silent.Store(false)
 	k.setAway(false)
-	s.wantOutput(`echo b >> $P/log; cat $P/log`, "a\nb\n")
+	s.WantOutput(`echo b >> $P/log; cat $P/log`, "a\nb\n")
 }
 
 func TestClusterWriteThatWaitsDoesNotHoldTheDaemon(t *testing.T) {
@@ -208,15 +209,15 @@ func TestClusterWriteThatWaitsDoesNotHoldTheDaemon(t *testing.T) {
 	k := kafkaWithTopic(t)
 	for _, text := range []string{"whole\n", "unfinished"} {
 		s := k.site()
-		k.mount(s, "-F", s.properties("message.timeout.ms=0"))
+		k.mount(s, "-F", s.Properties("message.timeout.ms=0"))
 		fault := k.failProduce(kerr.NotEnoughReplicas, -1)
-		writer := s.command(`printf %s "$1" >> $P/log`, text)
-		check(t, writer.Start())
-		await(t, "a second attempt", func() bool { return fault.Hits() > 1 })
-		s.sh(`cat $P/log $P/stats $MNT/.errors; topicfs unmount --force $MNT`)
-		s.endDaemon(0)
+		writer := s.Command(`printf %s "$1" >> $P/log`, text)
+		Check(t, writer.Start())
+		Await(t, "a second attempt", func() bool { return fault.Hits() > 1 })
+		s.Sh(`cat $P/log $P/stats $MNT/.errors; topicfs unmount --force $MNT`)
+		s.EndDaemon(0)
 		if err := writer.Wait(); text == "unfinished" { // its writer has gone, so only the log can tell
-			s.sh(`grep 'it was not stored\|outcome is unknown' $DATA/topicfs.out`)
+			s.Sh(`grep 'it was not stored\|outcome is unknown' $DATA/topicfs.out`)
 		} else if err == nil {
 			t.Error("the write succeeded")
 		}
@@ -227,38 +228,38 @@ func TestClusterWriteThatWaitsDoesNotHoldTheDaemon(t *testing.T) {
 func TestClusterReplicaThatMissedTombstonesIsRebuilt(t *testing.T) {
 	t.Parallel()
 	k := startKafka(t)
-	check(t, k.CreateTopic("t", 1, map[string]string{"cleanup.policy": "compact", "delete.retention.ms": "0"}))
+	Check(t, k.CreateTopic("t", 1, map[string]string{"cleanup.policy": "compact", "delete.retention.ms": "0"}))
 	s := k.mounted()
-	s.wantOutput(`printf 'gone\t1\n' >> $P/log.kv; cat $P/log`, "1\n")
-	s.unmount()
-	s.sh(`echo gone: | ` + kcatWrites + `-K: -Z; echo kept:2 | ` + kcatWrites + `-K:`)
-	await(t, "the tombstone's removal", func() bool { k.Compact(); return s.sh(kcatReads) == "2\n" })
+	s.WantOutput(`printf 'gone\t1\n' >> $P/log.kv; cat $P/log`, "1\n")
+	s.Unmount()
+	s.Sh(`echo gone: | ` + kcatWrites + `-K: -Z; echo kept:2 | ` + kcatWrites + `-K:`)
+	Await(t, "the tombstone's removal", func() bool { k.Compact(); return s.Sh(kcatReads) == "2\n" })
 	k.mount(s)
-	wantFile(t, s.path("log.kv"), "kept\t2\n")
+	WantFile(t, s.Path("log.kv"), "kept\t2\n")
 }
 
 func TestClusterTopicThatIsMadeAgainIsRebuilt(t *testing.T) {
 	k := kafkaWithTopic(t)
 	s := k.mounted()
 	recreate := func(lines string) {
-		check(t, k.DeleteTopic("t"))
-		check(t, k.CreateTopic("t", 1, nil))
+		Check(t, k.DeleteTopic("t"))
+		Check(t, k.CreateTopic("t", 1, nil))
 		k.produce(lines)
 	}
 	k.produce("old\n")
-	reader, writer := open(t, s.path("log"), os.O_RDONLY), open(t, s.path("log"), appending)
+	reader, writer := Open(t, s.Path("log"), os.O_RDONLY), Open(t, s.Path("log"), Appending)
 	recreate("new\nlonger\n")
-	wantFile(t, s.path("log"), "new\nlonger\n")
+	WantFile(t, s.Path("log"), "new\nlonger\n")
 	_, err := reader.Read(make([]byte, 10))
-	wantErrno(t, "reading the old topic", err, syscall.ESTALE)
-	_, err = writeOnce(writer, "astray\n")
-	wantErrno(t, "writing the old topic", err, syscall.ESTALE)
+	WantErrno(t, "reading the old topic", err, syscall.ESTALE)
+	_, err = WriteOnce(writer, "astray\n")
+	WantErrno(t, "writing the old topic", err, syscall.ESTALE)
 	_, _ = reader.Close(), writer.Close()
 
-	s.unmount()
+	s.Unmount()
 	recreate("while\nit was\naway\n")
 	k.mount(s)
-	wantFile(t, s.path("log"), "while\nit was\naway\n")
+	WantFile(t, s.Path("log"), "while\nit was\naway\n")
 }
 
 // The brokers go back to a copy of their data, as after an unclean election.
@@ -269,7 +270,7 @@ func TestClusterPartitionThatIsTruncatedIsRebuilt(t *testing.T) {
 			k := kafkaWithTopic(t, kfake.DataDir(data))
 			k.produce("kept\n")
 			k.stop()
-			check(t, os.CopyFS(backup, os.DirFS(data)))
+			Check(t, os.CopyFS(backup, os.DirFS(data)))
 			successor := startKafka(t, kfake.DataDir(backup))
 			successor.moveLeader()
 			successor.produce(since)
@@ -277,15 +278,15 @@ func TestClusterPartitionThatIsTruncatedIsRebuilt(t *testing.T) {
 
 			k.start(kfake.DataDir(data))
 			s := k.mounted()
-			s.sh(`echo lost >> $P/log`)
-			reader := open(t, s.path("log"), os.O_RDONLY)
+			s.Sh(`echo lost >> $P/log`)
+			reader := Open(t, s.Path("log"), os.O_RDONLY)
 			k.stop()
 			k.start(kfake.DataDir(backup))
-			await(t, "the rebuilding", func() bool { return strings.Contains(readFile(t, s.mnt+"/.errors"), "being rebuilt") })
-			wantFile(t, s.path("log"), "kept\n"+since)
+			Await(t, "the rebuilding", func() bool { return strings.Contains(ReadFile(t, s.Mnt+"/.errors"), "being rebuilt") })
+			WantFile(t, s.Path("log"), "kept\n"+since)
 			_, err := reader.Read(make([]byte, 10))
-			wantErrno(t, "reading the old replica", err, syscall.ESTALE)
-			s.wantOutput(`echo next >> $P/log; cat $P/log`, "kept\n"+since+"next\n")
+			WantErrno(t, "reading the old replica", err, syscall.ESTALE)
+			s.WantOutput(`echo next >> $P/log; cat $P/log`, "kept\n"+since+"next\n")
 		})
 	}
 }
@@ -294,13 +295,13 @@ func TestClusterBrokerThatDeniesATopicCostsNoOpenFile(t *testing.T) {
 	t.Parallel()
 	k := kafkaWithTopic(t)
 	s := k.mounted()
-	writer := open(t, s.path("log"), appending)
+	writer := Open(t, s.Path("log"), Appending)
 	defer writer.Close()
 	var denied atomic.Bool
 	k.ControlKey(int16(kmsg.Metadata), func(r kmsg.Request) (kmsg.Response, error, bool) {
 		denied.Store(true)
 		response := r.ResponseKind().(*kmsg.MetadataResponse)
-		response.ClusterID = new(strings.TrimSpace(readFile(t, s.data+"/topicfs.replica")))
+		response.ClusterID = new(strings.TrimSpace(ReadFile(t, s.Data+"/topicfs.replica")))
 		response.Topics = []kmsg.MetadataResponseTopic{{Topic: new("t"), ErrorCode: kerr.UnknownTopicOrPartition.Code}}
 		for id, address := range k.ListenAddrs() {
 			at := netip.MustParseAddrPort(address)
@@ -308,23 +309,23 @@ func TestClusterBrokerThatDeniesATopicCostsNoOpenFile(t *testing.T) {
 		}
 		return response, nil, true
 	})
-	wantFile(t, s.path("log"), "")
+	WantFile(t, s.Path("log"), "")
 	if !denied.Load() {
 		t.Fatal("the open asked for no metadata, so the topic was not denied")
 	}
-	_, err := writeOnce(writer, "kept\n")
-	check(t, err)
-	wantFile(t, s.path("log"), "kept\n")
+	_, err := WriteOnce(writer, "kept\n")
+	Check(t, err)
+	WantFile(t, s.Path("log"), "kept\n")
 }
 
 func TestClusterModesOutliveARebuiltReplica(t *testing.T) {
 	t.Parallel()
 	k := kafkaWithTopic(t)
 	s := k.mounted()
-	s.sh(`chmod 750 "$P"; echo a >> "$P/log"; chmod 600 "$P/log"`)
-	s.unmount()
+	s.Sh(`chmod 750 "$P"; echo a >> "$P/log"; chmod 600 "$P/log"`)
+	s.Unmount()
 	k.mount(s, "--replica-bytes", "1MiB")
-	s.wantOutput(`cat "$P/log"; stat -c %a "$P" "$P/log"`, "a\n750\n600\n")
+	s.WantOutput(`cat "$P/log"; stat -c %a "$P" "$P/log"`, "a\n750\n600\n")
 }
 
 // A caller answers a short write by writing the rest, which the cluster may have already.
@@ -332,14 +333,14 @@ func TestClusterWriteThatIsPartlyUnknownFailsItsFile(t *testing.T) {
 	t.Parallel()
 	k := kafkaWithTopic(t)
 	s := k.site()
-	k.mount(s, "-F", s.properties("delivery.timeout.ms=300"))
+	k.mount(s, "-F", s.Properties("delivery.timeout.ms=300"))
 	var seen atomic.Int64
 	k.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Err: kerr.RequestTimedOut, Count: -1, When: func(r kmsg.Request) bool {
 		batch := record.Batch(r.(*kmsg.ProduceRequest).Topics[0].Partitions[0].Records)
 		seen.CompareAndSwap(0, batch.Producer().ID+1)
 		return batch.Producer().ID+1 == seen.Load() && strings.Contains(string(batch), "second")
 	}})
-	s.sh(`echo max.message.bytes=1000 > $MNT/t/config; printf '%0900d\n%0900d second\n' 1 2 > lines`)
-	s.wantFailure(`cat lines >> $P/log`, 1, "Input/output")
-	s.wantOutput(`cat $P/end`, "2\n")
+	s.Sh(`echo max.message.bytes=1000 > $MNT/t/config; printf '%0900d\n%0900d second\n' 1 2 > lines`)
+	s.WantFailure(`cat lines >> $P/log`, 1, "Input/output")
+	s.WantOutput(`cat $P/end`, "2\n")
 }

@@ -1,4 +1,4 @@
-package tests
+package cluster
 
 import (
 	"context"
@@ -13,6 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	. "topicfs/tests/harness"
 )
 
 // These tests stage what a real cluster does only now and then: brokers that lag, stall or lose records.
@@ -31,7 +33,7 @@ func (k *kafka) metadata() *kmsg.MetadataResponse {
 	request := kmsg.NewPtrMetadataRequest()
 	request.Topics = []kmsg.MetadataRequestTopic{{Topic: new("t")}}
 	response, err := request.RequestWith(context.Background(), k.client())
-	check(k.t, err)
+	Check(k.t, err)
 	return response
 }
 
@@ -44,16 +46,16 @@ func TestClusterThatIsReachableNeverGivesAShortRead(t *testing.T) {
 	} {
 		k := kafkaWithTopic(t)
 		s := k.site()
-		k.mount(s, "-F", s.properties("default.api.timeout.ms=300"))
-		s.wantOutput(`echo a >> $P/log; cat $P/log`, "a\n")
+		k.mount(s, "-F", s.Properties("default.api.timeout.ms=300"))
+		s.WantOutput(`echo a >> $P/log; cat $P/log`, "a\n")
 		c.Count = -1
 		fault := k.Fault(c)
-		await(t, "a refusal", func() bool { return fault.Hits() > 0 || c.Keys[0] != kmsg.Fetch })
+		Await(t, "a refusal", func() bool { return fault.Hits() > 0 || c.Keys[0] != kmsg.Fetch })
 		k.produce("b\n")
-		s.wantFailure(`cat $P/log`, 1, "Input/output")
-		s.wantReported(c.Err.Message)
+		s.WantFailure(`cat $P/log`, 1, "Input/output")
+		s.WantReported(c.Err.Message)
 		fault.Remove()
-		await(t, "the recovery", func() bool { return s.sh(`cat $P/log || true`) == "a\nb\n" })
+		Await(t, "the recovery", func() bool { return s.Sh(`cat $P/log || true`) == "a\nb\n" })
 	}
 }
 
@@ -68,7 +70,7 @@ func TestClusterWithZeroTopicIDsIsAskedByName(t *testing.T) {
 		response.Version = r.GetVersion()
 		return &response
 	})
-	k.mounted().wantOutput(`cat $P/log; echo b >> $P/log; echo 1 > $P/cursors/g; ls $P/cursors; topicfs consume --cursor g $P; cat $P/cursors/g`, "a\ng\nb\n2\n")
+	k.mounted().WantOutput(`cat $P/log; echo b >> $P/log; echo 1 > $P/cursors/g; ls $P/cursors; topicfs consume --cursor g $P; cat $P/cursors/g`, "a\ng\nb\n2\n")
 }
 
 // The brokers go back to a copy of their data, under the same leader and epoch.
@@ -80,7 +82,7 @@ func TestClusterLeaderThatLostItsTailInTheSameEpochIsNoticed(t *testing.T) {
 			k := kafkaWithTopic(t, kfake.DataDir(data))
 			k.produce("kept\n")
 			k.stop()
-			check(t, os.CopyFS(backup, os.DirFS(data)))
+			Check(t, os.CopyFS(backup, os.DirFS(data)))
 			successor := startKafka(t, kfake.DataDir(backup))
 			for _, batch := range batches {
 				successor.produce(batch)
@@ -89,18 +91,18 @@ func TestClusterLeaderThatLostItsTailInTheSameEpochIsNoticed(t *testing.T) {
 
 			k.start(kfake.DataDir(data))
 			s := k.mounted()
-			s.sh(`printf 'lost\nlost\n' | cat >> $P/log`)
+			s.Sh(`printf 'lost\nlost\n' | cat >> $P/log`)
 			if remount {
-				s.unmount()
+				s.Unmount()
 			}
 			k.stop()
 			k.start(kfake.DataDir(backup))
 			if remount {
 				k.mount(s)
 			}
-			await(t, "the cluster", func() bool { return !s.isStale() })
-			wantText(t, name, s.sh(`cat $P/log`), "kept\n"+strings.Join(batches, ""))
-			s.wantReported("being rebuilt")
+			Await(t, "the cluster", func() bool { return !isStale(s) })
+			WantText(t, name, s.Sh(`cat $P/log`), "kept\n"+strings.Join(batches, ""))
+			s.WantReported("being rebuilt")
 		}
 	}
 }
@@ -111,7 +113,7 @@ func TestClusterCursorWaitsForItsCoordinator(t *testing.T) {
 	s := k.mounted()
 	k.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.FindCoordinator}, Err: kerr.CoordinatorNotAvailable, Count: 12})
 	k.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Err: kerr.CoordinatorLoadInProgress, Count: 6})
-	s.wantOutput(`touch $P/cursors/g; cat $P/cursors/g`, "0\n")
+	s.WantOutput(`touch $P/cursors/g; cat $P/cursors/g`, "0\n")
 }
 
 func TestClusterShowsOurOwnChangesThoughBrokersLag(t *testing.T) {
@@ -133,7 +135,7 @@ func TestClusterShowsOurOwnChangesThoughBrokersLag(t *testing.T) {
 		response.Version = r.GetVersion()
 		return &response
 	})
-	s.wantOutput(`mkdir -p $P; for i in 1 2 3 4 5 6; do echo $i >> $P/log; done; cat $P/end $MNT/.errors`, "6\n")
+	s.WantOutput(`mkdir -p $P; for i in 1 2 3 4 5 6; do echo $i >> $P/log; done; cat $P/end $MNT/.errors`, "6\n")
 	made.Store(true)
 	k.answer(kmsg.DescribeConfigs, func(r kmsg.Request) kmsg.Response {
 		if !lagging() {
@@ -143,7 +145,7 @@ func TestClusterShowsOurOwnChangesThoughBrokersLag(t *testing.T) {
 		response.Resources = []kmsg.DescribeConfigsResponseResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: "t"}}
 		return response
 	})
-	s.wantOutput(`echo retention.ms=1d > $MNT/t/config; for i in 1 2 3 4 5 6; do grep ^retention.ms $MNT/t/config; done`, strings.Repeat("retention.ms=86400000\n", 6))
+	s.WantOutput(`echo retention.ms=1d > $MNT/t/config; for i in 1 2 3 4 5 6; do grep ^retention.ms $MNT/t/config; done`, strings.Repeat("retention.ms=86400000\n", 6))
 }
 
 func TestClusterIsReachableWhileAnyBrokerAnswers(t *testing.T) {
@@ -158,26 +160,26 @@ func TestClusterIsReachableWhileAnyBrokerAnswers(t *testing.T) {
 		}
 		return nil, nil, false
 	})
-	s.wantOutput(`for i in 1 2 3 4; do cat $P/log; done; cat $MNT/.errors`, "a\na\na\na\n")
+	s.WantOutput(`for i in 1 2 3 4; do cat $P/log; done; cat $MNT/.errors`, "a\na\na\na\n")
 }
 
 func TestClusterConsumeSaysWhenItMakesACursorAndFailsFirstOnALiveGroup(t *testing.T) {
 	t.Parallel()
 	k := kafkaWithTopic(t, kfake.SeedTopics(2, "u"))
 	s := k.mounted()
-	s.sh(`seq 3 | tee -a $P/log $MNT/u/{0,1}/log`)
+	s.Sh(`seq 3 | tee -a $P/log $MNT/u/{0,1}/log`)
 	for _, dir := range []string{"$P", "$MNT/u"} {
-		said := s.sh(`topicfs consume --cursor g ` + dir + ` 2>&1 > /dev/null`)
+		said := s.Sh(`topicfs consume --cursor g ` + dir + ` 2>&1 > /dev/null`)
 		if !strings.Contains(said, "cursors/g did not exist, so it starts at offset 0") || !strings.Contains(said, "expire") {
 			t.Errorf("consume %s said %q", dir, said)
 		}
-		s.wantOutput(`topicfs consume --cursor g `+dir+` 2>&1; echo 1 > $P/cursors/g; echo 3 > $P/cursors/g`, "")
+		s.WantOutput(`topicfs consume --cursor g `+dir+` 2>&1; echo 1 > $P/cursors/g; echo 3 > $P/cursors/g`, "")
 	}
-	s.follow(`topicfs consume --follow --cursor g $MNT/u`)
+	s.Follow(`topicfs consume --follow --cursor g $MNT/u`)
 	_, err := k.WaitGroupStable(t.Context(), "g", 1)
-	check(t, err)
-	s.wantFailure(`echo 4 >> $P/log; topicfs consume --cursor g $P -- touch ran`, 1, "busy")
-	if entries, _ := os.ReadDir(s.dir); slices.ContainsFunc(entries, func(e os.DirEntry) bool { return e.Name() == "ran" }) {
+	Check(t, err)
+	s.WantFailure(`echo 4 >> $P/log; topicfs consume --cursor g $P -- touch ran`, 1, "busy")
+	if entries, _ := os.ReadDir(s.Dir); slices.ContainsFunc(entries, func(e os.DirEntry) bool { return e.Name() == "ran" }) {
 		t.Error("the command was run")
 	}
 }
@@ -187,22 +189,22 @@ func TestClusterFileThatIsOpenNeverEndsBeforeOurOwnWrite(t *testing.T) {
 	t.Parallel()
 	k := kafkaWithTopic(t)
 	s := k.site()
-	k.mount(s, "-F", s.properties("default.api.timeout.ms=300"))
-	s.wantOutput(`echo a >> $P/log; cat $P/log`, "a\n")
-	reader, writer := open(t, s.path("log"), os.O_RDONLY), open(t, s.path("log"), appending)
+	k.mount(s, "-F", s.Properties("default.api.timeout.ms=300"))
+	s.WantOutput(`echo a >> $P/log; cat $P/log`, "a\n")
+	reader, writer := Open(t, s.Path("log"), os.O_RDONLY), Open(t, s.Path("log"), Appending)
 	fault := k.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Err: kerr.ReplicaNotAvailable, Count: -1})
-	await(t, "a refusal", func() bool { return fault.Hits() > 0 })
-	write(t, writer, "b\n")
+	Await(t, "a refusal", func() bool { return fault.Hits() > 0 })
+	Write(t, writer, "b\n")
 	record := make([]byte, 2)
-	for _, restart := range []func(){func() {}, s.killWorker} {
+	for _, restart := range []func(){func() {}, s.KillWorker} {
 		restart()
 		if _, err := reader.ReadAt(record, 2); !errors.Is(err, syscall.EIO) {
 			t.Errorf("reading what the replica lacks gave %v", err)
 		}
 		_, err := reader.ReadAt(record, 0)
 		_, statErr := reader.Stat()
-		check(t, errors.Join(err, statErr))
+		Check(t, errors.Join(err, statErr))
 	}
 	fault.Remove()
-	await(t, "the record", func() bool { _, err := reader.ReadAt(record, 2); return err == nil && string(record) == "b\n" })
+	Await(t, "the record", func() bool { _, err := reader.ReadAt(record, 2); return err == nil && string(record) == "b\n" })
 }

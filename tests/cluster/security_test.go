@@ -1,4 +1,4 @@
-package tests
+package cluster
 
 import (
 	"crypto/ecdsa"
@@ -10,7 +10,6 @@ import (
 	"encoding/pem"
 	"net"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -19,7 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"software.sslmate.com/src/go-pkcs12"
 
-	"topicfs/internal/testenv"
+	. "topicfs/tests/harness"
 )
 
 const (
@@ -35,29 +34,22 @@ type identity struct {
 
 func newIdentity(t *testing.T, addresses ...net.IP) identity {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	check(t, err)
+	Check(t, err)
 	template := &x509.Certificate{
 		Subject: pkix.Name{CommonName: rand.Text()}, IPAddresses: addresses, IsCA: true, BasicConstraintsValid: true,
 		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
 	}
 	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	check(t, err)
+	Check(t, err)
 	keyBytes, err := x509.MarshalPKCS8PrivateKey(key)
-	check(t, err)
+	Check(t, err)
 	dir := t.TempDir()
 	id := identity{certificateFile: dir + "/certificate.pem", keyFile: dir + "/key.pem"}
-	check(t, os.WriteFile(id.certificateFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}), 0o600))
-	check(t, os.WriteFile(id.keyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyBytes}), 0o600))
+	Check(t, os.WriteFile(id.certificateFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}), 0o600))
+	Check(t, os.WriteFile(id.keyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyBytes}), 0o600))
 	id.Certificate, err = tls.LoadX509KeyPair(id.certificateFile, id.keyFile)
-	check(t, err)
+	Check(t, err)
 	return id
-}
-
-func wantNoSecret(t *testing.T, what, text string) {
-	t.Helper()
-	if strings.Contains(text, "sesame") {
-		t.Errorf("%s shows the secret:\n%s", what, text)
-	}
 }
 
 func TestClusterTakesKcatsTLSAndSASLProperties(t *testing.T) {
@@ -71,20 +63,20 @@ func TestClusterTakesKcatsTLSAndSASLProperties(t *testing.T) {
 				kfake.TLS(&tls.Config{Certificates: []tls.Certificate{broker.Certificate}, ClientCAs: clients, ClientAuth: tls.RequireAndVerifyClientCert}))
 			s := k.site()
 			properties := func(password string) string {
-				return s.properties("# shared with kcat", "security.protocol=SASL_SSL", "sasl.mechanisms="+mechanism, "sasl.username=ali", "sasl.password="+password,
+				return s.Properties("# shared with kcat", "security.protocol=SASL_SSL", "sasl.mechanisms="+mechanism, "sasl.username=ali", "sasl.password="+password,
 					"ssl.ca.location="+broker.certificateFile, "ssl.certificate.location="+client.certificateFile, "ssl.key.location="+client.keyFile,
 					"ssl.endpoint.identification.algorithm=none", "group.id=sesame")
 			}
 			properties("wrong sesame")
-			wantNoSecret(t, "the refusal", s.wantFailure(mountWithProperties, 1, "SASL"))
+			WantNoSecret(t, "the refusal", s.WantFailure(mountWithProperties, 1, "SASL"))
 
 			k.mount(s, "--client-config", properties(password))
-			s.wantOutput(`echo a >> $P/log; cat $P/log; `+kcatReads+`-F client.properties`, "a\na\n")
+			s.WantOutput(`echo a >> $P/log; cat $P/log; `+kcatReads+`-F client.properties`, "a\na\n")
 			k.setAway(true)
-			await(t, "the outage", s.isStale)
-			wantNoSecret(t, "the process", readFile(t, s.procPath("cmdline"))+readFile(t, s.procPath("environ")))
-			wantNoSecret(t, "the mount and the data", s.sh(`cat $MNT/.daemon; find $MNT $DATA -type f -exec cat {} +`))
-			s.sh(`grep 'ignoring.*line 10 (group.id)' $DATA/topicfs.out`)
+			Await(t, "the outage", func() bool { return isStale(s) })
+			WantNoSecret(t, "the process", ReadFile(t, s.ProcPath("cmdline"))+ReadFile(t, s.ProcPath("environ")))
+			WantNoSecret(t, "the mount and the data", s.Sh(`cat $MNT/.daemon; find $MNT $DATA -type f -exec cat {} +`))
+			s.Sh(`grep 'ignoring.*line 10 (group.id)' $DATA/topicfs.out`)
 		})
 	}
 }
@@ -101,12 +93,12 @@ func TestClusterCertificateIsVerified(t *testing.T) {
 		{stranger.certificateFile, "enable.ssl.certificate.verification=false", ""},
 	} {
 		s := k.site()
-		file := s.properties("security.protocol=ssl", "ssl.ca.location="+c.trusted, c.setting)
+		file := s.Properties("security.protocol=ssl", "ssl.ca.location="+c.trusted, c.setting)
 		if c.cause != "" {
-			s.wantFailure(mountWithProperties, 1, c.cause)
+			s.WantFailure(mountWithProperties, 1, c.cause)
 		} else {
 			k.mount(s, "-F", file)
-			s.wantOutput(`ls $MNT`, "t\n")
+			s.WantOutput(`ls $MNT`, "t\n")
 		}
 	}
 }
@@ -116,25 +108,8 @@ func TestClusterCertificateWithOnlyACommonNameIsRefusedByName(t *testing.T) {
 	broker := newIdentity(t)
 	k := kafkaWithTopic(t, kfake.TLS(&tls.Config{Certificates: []tls.Certificate{broker.Certificate}}))
 	s := k.site()
-	s.properties("security.protocol=ssl", "ssl.ca.location="+broker.certificateFile)
-	s.wantFailure(mountWithProperties, 1, "not its CN")
-}
-
-func writeTrustStore(t *testing.T, path, kind string, certificate *x509.Certificate) {
-	content := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Raw})
-	check(t, os.WriteFile(path+".pem", content, 0o600))
-	if kind == "PEM" {
-		check(t, os.Rename(path+".pem", path))
-		return
-	}
-	keytool(t, "-importcert", "-noprompt", "-file", path+".pem", "-keystore", path, "-storetype", kind, "-storepass", storePassword)
-}
-
-func keytool(t testing.TB, args ...string) {
-	t.Helper()
-	if output, err := exec.Command(testenv.Tool(t, "keytool"), append(args, "-J-XX:TieredStopAtLevel=1")...).CombinedOutput(); err != nil {
-		t.Fatalf("keytool: %v\n%s", err, output)
-	}
+	s.Properties("security.protocol=ssl", "ssl.ca.location="+broker.certificateFile)
+	s.WantFailure(mountWithProperties, 1, "not its CN")
 }
 
 func TestClusterTakesJavasKeyAndTrustStores(t *testing.T) {
@@ -143,24 +118,24 @@ func TestClusterTakesJavasKeyAndTrustStores(t *testing.T) {
 	clients.AddCert(client.Leaf)
 	k := kafkaWithTopic(t, kfake.TLS(&tls.Config{Certificates: []tls.Certificate{broker.Certificate}, ClientCAs: clients, ClientAuth: tls.RequireAndVerifyClientCert}))
 	dir := t.TempDir()
-	bundle, err := pkcs12.Modern.Encode(client.PrivateKey, client.Leaf, nil, storePassword)
-	check(t, err)
-	check(t, os.WriteFile(dir+"/bundle", bundle, 0o600))
-	check(t, os.WriteFile(dir+"/keys.PEM", []byte(readFile(t, client.keyFile)+readFile(t, client.certificateFile)), 0o600))
-	inline := func(path string) string { return strings.ReplaceAll(readFile(t, path), "\n", " \\\n") + "\n" }
+	bundle, err := pkcs12.Modern.Encode(client.PrivateKey, client.Leaf, nil, StorePassword)
+	Check(t, err)
+	Check(t, os.WriteFile(dir+"/bundle", bundle, 0o600))
+	Check(t, os.WriteFile(dir+"/keys.PEM", []byte(ReadFile(t, client.keyFile)+ReadFile(t, client.certificateFile)), 0o600))
+	inline := func(path string) string { return strings.ReplaceAll(ReadFile(t, path), "\n", " \\\n") + "\n" }
 	files := [][]string{{
 		"ssl.truststore.type=PEM", "ssl.truststore.certificates=" + inline(broker.certificateFile), "ssl.enabled.protocols=TLSv1.2,TLSv1.3", "ssl.protocol=TLSv1.3",
 		"ssl.keystore.type=PEM", "ssl.keystore.key=" + inline(client.keyFile), "ssl.keystore.certificate.chain=" + inline(client.certificateFile),
 	}}
 	for _, kind := range []string{"JKS", "PKCS12", "PEM"} {
-		writeTrustStore(t, dir+"/trust."+kind, kind, broker.Leaf)
+		WriteTrustStore(t, dir+"/trust."+kind, kind, broker.Leaf)
 		lines := []string{"ssl.truststore.location=" + dir + "/trust." + kind, "ssl.keystore.location=" + dir + "/keys." + kind, "ssl.keystore.type=" + kind}
 		if kind != "PEM" {
-			keytool(t, "-importkeystore", "-srckeystore", dir+"/bundle", "-srcstorepass", storePassword, "-destkeystore", dir+"/keys."+kind, "-deststoretype", kind, "-deststorepass", storePassword)
+			Keytool(t, "-importkeystore", "-srckeystore", dir+"/bundle", "-srcstorepass", StorePassword, "-destkeystore", dir+"/keys."+kind, "-deststoretype", kind, "-deststorepass", StorePassword)
 			s := k.site()
-			s.properties(append([]string{"security.protocol=SSL", "ssl.truststore.password=sesame", "ssl.keystore.password=sesame"}, lines...)...)
-			wantNoSecret(t, "the refusal", s.wantFailure(mountWithProperties, 1, "password"))
-			lines = append(lines, "ssl.truststore.password="+storePassword, "ssl.keystore.password="+storePassword, "ssl.key.password="+storePassword)
+			s.Properties(append([]string{"security.protocol=SSL", "ssl.truststore.password=sesame", "ssl.keystore.password=sesame"}, lines...)...)
+			WantNoSecret(t, "the refusal", s.WantFailure(mountWithProperties, 1, "password"))
+			lines = append(lines, "ssl.truststore.password="+StorePassword, "ssl.keystore.password="+StorePassword, "ssl.key.password="+StorePassword)
 		}
 		if files = append(files, lines); kind == "JKS" {
 			files = append(files, slices.DeleteFunc(slices.Clone(lines), func(line string) bool { return strings.Contains(line, "truststore.password") }))
@@ -168,7 +143,7 @@ func TestClusterTakesJavasKeyAndTrustStores(t *testing.T) {
 	}
 	for _, lines := range files {
 		s := k.site()
-		k.mount(s, "-F", s.properties(append(lines, "security.protocol=SSL")...))
-		s.wantOutput(`ls $MNT`, "t\n")
+		k.mount(s, "-F", s.Properties(append(lines, "security.protocol=SSL")...))
+		s.WantOutput(`ls $MNT`, "t\n")
 	}
 }

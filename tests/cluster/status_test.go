@@ -1,4 +1,4 @@
-package tests
+package cluster
 
 import (
 	"testing"
@@ -11,9 +11,9 @@ func TestClusterThatRefusesWritesIsAProblemUntilOneSucceeds(t *testing.T) {
 	k := kafkaWithTopic(t)
 	s := k.mounted()
 	fault := k.failProduce(kerr.TopicAuthorizationFailed, -1)
-	s.wantFailure(`echo denied >> $P/log`, 1, "Permission denied")
-	s.wantFailure(`topicfs status $MNT`, 1, "t/0: writes fail: it was not stored")
+	s.WantFailure(`echo denied >> $P/log`, 1, "Permission denied")
+	s.WantFailure(`topicfs status $MNT`, 1, "t/0: writes fail: it was not stored")
 	fault.Remove()
-	s.sh(`echo next >> $P/log; topicfs status $MNT`)
-	s.wantFailure(`printf broken | cat >> $P/log.kv`, 1, "Invalid argument")
+	s.Sh(`echo next >> $P/log; topicfs status $MNT`)
+	s.WantFailure(`printf broken | cat >> $P/log.kv`, 1, "Invalid argument")
 }

@@ -1,4 +1,4 @@
-package tests
+package harness
 
 import (
 	"encoding/json"
@@ -40,42 +40,42 @@ var faulty struct {
 	err error
 }
 
-func faultyBinary(t testing.TB) string {
+func FaultyBinary(t testing.TB) string {
 	t.Helper()
-	root, dir := testenv.Root(t), filepath.Join(binDir, "faulty")
+	root, dir := testenv.Root(t), filepath.Join(BinDir, "faulty")
 	faulty.Do(func() {
-		check(t, os.Mkdir(dir, 0o755))
+		Check(t, os.Mkdir(dir, 0o755))
 		replace := map[string]string{}
 		for i, fault := range faults {
-			source := readFile(t, filepath.Join(root, fault.file))
+			source := ReadFile(t, filepath.Join(root, fault.file))
 			if strings.Count(source, fault.old) != 1 {
 				faulty.err = fmt.Errorf("%s does not have %q once", fault.file, fault.old)
 				return
 			}
 			replace[filepath.Join(root, fault.file)] = fmt.Sprintf("%s/%d.go", dir, i)
-			check(t, os.WriteFile(fmt.Sprintf("%s/%d.go", dir, i), []byte(strings.Replace(source, fault.old, fault.new, 1)), 0o644))
+			Check(t, os.WriteFile(fmt.Sprintf("%s/%d.go", dir, i), []byte(strings.Replace(source, fault.old, fault.new, 1)), 0o644))
 		}
 		overlay, err := json.Marshal(map[string]any{"Replace": replace})
-		check(t, err)
-		check(t, os.WriteFile(dir+"/overlay.json", overlay, 0o644))
+		Check(t, err)
+		Check(t, os.WriteFile(dir+"/overlay.json", overlay, 0o644))
 		command := exec.Command("go", "build", "-C", root, "-buildvcs=false", fmt.Sprint("-race=", raceEnabled()), "-overlay", dir+"/overlay.json", "-o", dir+"/topicfs", ".")
 		if output, err := command.CombinedOutput(); err != nil {
 			faulty.err = fmt.Errorf("go build: %w\n%s", err, output)
 		}
 	})
-	check(t, faulty.err)
+	Check(t, faulty.err)
 	return dir + "/topicfs"
 }
 
-// installed makes a site whose daemon runs from the link $WORK/bin/topicfs, and mounts it.
-func installed(t *testing.T, program string) *site {
+// Installed makes a site whose daemon runs from the link $WORK/bin/topicfs, and mounts it.
+func Installed(t *testing.T, program string) *Site {
 	t.Helper()
-	s := newSite(t)
-	s.sh(`mkdir bin; ln -s "$1" bin/topicfs`, program)
-	env := s.env
-	s.env = append(s.env, "PATH="+s.dir+"/bin:"+os.Getenv("PATH"))
-	s.mount()
-	s.env = env
-	check(t, os.MkdirAll(s.partition, 0o777))
+	s := NewSite(t)
+	s.Sh(`mkdir bin; ln -s "$1" bin/topicfs`, program)
+	env := s.Env
+	s.Env = append(s.Env, "PATH="+s.Dir+"/bin:"+os.Getenv("PATH"))
+	s.Mount()
+	s.Env = env
+	Check(t, os.MkdirAll(s.Partition, 0o777))
 	return s
 }

@@ -1,29 +1,32 @@
-package tests
+package harness
 
 import (
 	"errors"
+	"io"
 	"os"
 	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
-const appending = os.O_WRONLY | os.O_APPEND
+const Appending = os.O_WRONLY | os.O_APPEND
 
-func check(t testing.TB, err error) {
+func Check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func wantErrno(t testing.TB, what string, err error, want syscall.Errno) {
+func WantErrno(t testing.TB, what string, err error, want syscall.Errno) {
 	t.Helper()
 	if !errors.Is(err, want) {
 		t.Errorf("%s gave %v, want %v", what, err, want)
 	}
 }
 
-func wantText(t testing.TB, what, got, want string) {
+func WantText(t testing.TB, what, got, want string) {
 	t.Helper()
 	if got == want {
 		return
@@ -35,20 +38,20 @@ func wantText(t testing.TB, what, got, want string) {
 	t.Errorf("%s has %d bytes, want %d; from byte %d it is %.80q, want %.80q", what, len(got), len(want), at, got[at:], want[at:])
 }
 
-func wantFile(t testing.TB, path, want string) {
+func WantFile(t testing.TB, path, want string) {
 	t.Helper()
-	wantText(t, path, readFile(t, path), want)
+	WantText(t, path, ReadFile(t, path), want)
 }
 
-func readFile(t testing.TB, path string) string {
+func ReadFile(t testing.TB, path string) string {
 	t.Helper()
 	text, err := os.ReadFile(path)
-	check(t, err)
+	Check(t, err)
 	return string(text)
 }
 
-// open gives a blocking file, as most programs have, which the test's end closes.
-func open(t testing.TB, path string, flags int) *os.File {
+// Open gives a blocking file, as most programs have, which the test's end closes.
+func Open(t testing.TB, path string, flags int) *os.File {
 	t.Helper()
 	fd, err := syscall.Open(path, flags|syscall.O_CLOEXEC, 0o666)
 	for errors.Is(err, syscall.EINTR) {
@@ -62,27 +65,66 @@ func open(t testing.TB, path string, flags int) *os.File {
 	return file
 }
 
-func write(t testing.TB, file *os.File, text string) {
+func Write(t testing.TB, file *os.File, text string) {
 	t.Helper()
 	_, err := file.WriteString(text)
-	check(t, err)
+	Check(t, err)
 }
 
-// writeOnce makes one system call, where File.Write would go on after a short write.
-func writeOnce(file *os.File, text string) (int, error) {
+// WriteOnce makes one system call, where File.Write would go on after a short write.
+func WriteOnce(file *os.File, text string) (int, error) {
 	return syscall.Write(int(file.Fd()), []byte(text))
 }
 
-func appendTo(t testing.TB, path, text string) {
+func AppendTo(t testing.TB, path, text string) {
 	t.Helper()
-	file := open(t, path, appending)
-	write(t, file, text)
-	check(t, file.Close())
+	file := Open(t, path, Appending)
+	Write(t, file, text)
+	Check(t, file.Close())
 }
 
-func sizeOf(t testing.TB, file *os.File) int64 {
+func SizeOf(t testing.TB, file *os.File) int64 {
 	t.Helper()
 	info, err := file.Stat()
-	check(t, err)
+	Check(t, err)
 	return info.Size()
+}
+
+func ReadRest(t testing.TB, file io.Reader) string {
+	t.Helper()
+	text, err := io.ReadAll(file)
+	Check(t, err)
+	return string(text)
+}
+
+func ReadExactly(t testing.TB, file io.Reader, size int) string {
+	t.Helper()
+	text := make([]byte, size)
+	_, err := io.ReadFull(file, text)
+	Check(t, err)
+	return string(text)
+}
+
+// AppendOver is `echo TEXT > PATH` without a fork, which would copy the open files.
+func AppendOver(t testing.TB, path, text string) {
+	t.Helper()
+	file := Open(t, path, os.O_WRONLY)
+	Write(t, file, text)
+	Check(t, file.Close())
+}
+
+func WantSize(t *testing.T, what string, file *os.File, want int64) {
+	t.Helper()
+	if size := SizeOf(t, file); size != want {
+		t.Errorf("%s has the size %d, want %d", what, size, want)
+	}
+}
+
+func SendAll(to, from *os.File) error {
+	for {
+		n, err := unix.Sendfile(int(to.Fd()), int(from.Fd()), nil, 1<<20)
+		if n <= 0 && !errors.Is(err, syscall.EINTR) {
+			return err
+		}
+	}
 }

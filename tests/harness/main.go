@@ -1,9 +1,4 @@
-// Package tests drives the real binary on real mounts. The stories in testdata
-// use Unix tools; the Go tests cover what needs particular system calls.
-//
-// A Go test that keeps files open on a mount must not be parallel: each fork
-// by another test would copy its descriptors and put off their last close.
-package tests
+package harness
 
 import (
 	"flag"
@@ -23,21 +18,23 @@ import (
 	"topicfs/internal/testenv"
 )
 
-// binDir holds the binary under test.
-var binDir string
+// BinDir holds the binary under test.
+var BinDir string
 
-func TestMain(m *testing.M) {
+func Main(m *testing.M, cleanups ...func() error) {
 	syscall.Umask(0o022)
 	_ = flag.Set("test.parallel", fmt.Sprint(max(4, runtime.GOMAXPROCS(0)))) // most tests wait more than they compute
 	var err error
-	if binDir, err = os.MkdirTemp("", "topicfs-bin"); err != nil {
+	if BinDir, err = os.MkdirTemp("", "topicfs-bin"); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
-	defer os.RemoveAll(binDir) //nolint:errcheck // a leftover temporary directory fails no test
+	defer os.RemoveAll(BinDir) //nolint:errcheck // a leftover temporary directory fails no test
 	m.Run()
-	if err := stopSharedApache(); err != nil {
-		fmt.Fprintln(os.Stderr, err)
+	for _, cleanup := range cleanups {
+		if err := cleanup(); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+		}
 	}
 }
 
@@ -46,9 +43,9 @@ var built struct {
 	err error
 }
 
-func binary(t testing.TB) string {
+func Binary(t testing.TB) string {
 	t.Helper()
-	root, path := testenv.Root(t), filepath.Join(binDir, "topicfs")
+	root, path := testenv.Root(t), filepath.Join(BinDir, "topicfs")
 	built.Do(func() { built.err = build(root, path, raceEnabled()) })
 	if built.err != nil {
 		t.Fatal(built.err)
@@ -56,13 +53,13 @@ func binary(t testing.TB) string {
 	return path
 }
 
-// withoutRaceDetector has the site run the binary that users get. The detector makes
+// WithoutRaceDetector has the site run the binary that users get. The detector makes
 // sync.Pool throw buffers away at random, so its heap says little about theirs.
-func (s *site) withoutRaceDetector() {
+func (s *Site) WithoutRaceDetector() {
 	if raceEnabled() {
-		dir := s.t.TempDir()
-		check(s.t, build(testenv.Root(s.t), dir+"/topicfs", false))
-		s.env = append(s.env, "PATH="+dir+":"+os.Getenv("PATH"))
+		dir := s.T.TempDir()
+		Check(s.T, build(testenv.Root(s.T), dir+"/topicfs", false))
+		s.Env = append(s.Env, "PATH="+dir+":"+os.Getenv("PATH"))
 	}
 }
 
@@ -72,7 +69,7 @@ func build(root, path string, race bool) error {
 	if output, err := command.CombinedOutput(); err != nil {
 		return fmt.Errorf("go build: %w\n%s", err, output)
 	}
-	if err := os.Chmod(binDir, 0o755); err != nil { // some tests run it as another user
+	if err := os.Chmod(BinDir, 0o755); err != nil { // some tests run it as another user
 		return err
 	}
 	// go test reuses a result until a file that the test looked at changes.
@@ -92,3 +89,17 @@ func raceEnabled() bool {
 	info, ok := debug.ReadBuildInfo()
 	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
+
+var (
+	Long = flag.Bool("long", false, "run the kills, races and limits at full size")
+	Seed = flag.Uint64("seed", 1, "chooses the moments of kills and unmounts")
+)
+
+func Scaled(quick, full int) int {
+	if *Long {
+		return full
+	}
+	return quick
+}
+
+var LargeMiB = flag.Int("large-mib", 96, "the size of TestLargePartition's input")

@@ -1,4 +1,4 @@
-package tests
+package harness
 
 import (
 	"bytes"
@@ -23,116 +23,116 @@ import (
 	"topicfs/internal/testenv"
 )
 
-// patience bounds every wait. Only a failing test uses it up.
-const patience = 60 * time.Second
+// Patience bounds every wait. Only a failing test uses it up.
+const Patience = 60 * time.Second
 
-// site is one test's directory, with a mount point and a data directory in it.
+// Site is one test's directory, with a mount point and a data directory in it.
 // Its teardown unmounts whatever is mounted there, checks the daemons' logs, and
 // verifies every data directory.
-type site struct {
-	t         testing.TB
-	dir       string
-	mnt       string
-	data      string
-	partition string // mnt/t/0
-	env       []string
+type Site struct {
+	T         testing.TB
+	Dir       string
+	Mnt       string
+	Data      string
+	Partition string // mnt/t/0
+	Env       []string
 	// These are of the latest daemon that mount started. Whoever replaces its worker calls findDaemon.
-	pid, worker int
+	PID, Worker int
 	// damaged is set by a test that leaves damage on purpose, which is not verified.
-	damaged bool
+	Damaged bool
 }
 
-// newSite makes a site with nothing mounted.
-func newSite(t testing.TB) *site {
+// NewSite makes a site with nothing mounted.
+func NewSite(t testing.TB) *Site {
 	t.Helper()
-	s := siteIn(t, t.TempDir())
-	t.Cleanup(s.teardown)
+	s := SiteIn(t, t.TempDir())
+	t.Cleanup(s.Teardown)
 	return s
 }
 
-// mounted makes a site that is mounted with the given flags and has partition t/0.
-func mounted(t testing.TB, flags ...string) *site {
+// Mounted makes a site that is mounted with the given flags and has partition t/0.
+func Mounted(t testing.TB, flags ...string) *Site {
 	t.Helper()
-	s := newSite(t)
-	s.mount(flags...)
-	check(t, os.MkdirAll(s.partition, 0o777))
+	s := NewSite(t)
+	s.Mount(flags...)
+	Check(t, os.MkdirAll(s.Partition, 0o777))
 	return s
 }
 
-func siteIn(t testing.TB, dir string) *site {
+func SiteIn(t testing.TB, dir string) *Site {
 	t.Helper()
 	device, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
 	if err != nil {
 		testenv.Missing(t, "this test needs FUSE: %v", err)
 	}
-	check(t, device.Close())
+	Check(t, device.Close())
 	dir, err = filepath.EvalSymlinks(dir)
-	check(t, err)
-	s := &site{t: t, dir: dir, mnt: dir + "/mnt", data: dir + "/data", partition: dir + "/mnt/t/0"}
-	s.env = []string{
-		"PATH=" + filepath.Dir(binary(t)) + ":" + os.Getenv("PATH"),
+	Check(t, err)
+	s := &Site{T: t, Dir: dir, Mnt: dir + "/mnt", Data: dir + "/data", Partition: dir + "/mnt/t/0"}
+	s.Env = []string{
+		"PATH=" + filepath.Dir(Binary(t)) + ":" + os.Getenv("PATH"),
 		"HOME=" + dir + "/home", "LC_ALL=C", "TZ=UTC",
 		"GORACE=atexit_sleep_ms=0",
-		"WORK=" + dir, "MNT=" + s.mnt, "DATA=" + s.data, "P=" + s.partition,
+		"WORK=" + dir, "MNT=" + s.Mnt, "DATA=" + s.Data, "P=" + s.Partition,
 	}
 	return s
 }
 
-// command prepares a bash script that stops at its first failure.
-func (s *site) command(script string, args ...string) *exec.Cmd {
+// Command prepares a bash script that stops at its first failure.
+func (s *Site) Command(script string, args ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(context.Background(), s.lifetime())
-	s.t.Cleanup(cancel)
+	s.T.Cleanup(cancel)
 	command := exec.CommandContext(ctx, "bash", slices.Concat([]string{"-euc", script, "bash"}, args)...)
-	command.Dir, command.Env, command.WaitDelay = s.dir, s.env, time.Second
+	command.Dir, command.Env, command.WaitDelay = s.Dir, s.Env, time.Second
 	return command
 }
 
 // lifetime is how long a process may run before it counts as stuck.
-func (s *site) lifetime() time.Duration {
-	return patience * time.Duration(2+*largeMiB/256)
+func (s *Site) lifetime() time.Duration {
+	return Patience * time.Duration(2+*LargeMiB/256)
 }
 
-// sh runs a script that must succeed, and returns its output.
-func (s *site) sh(script string, args ...string) string {
-	s.t.Helper()
+// Sh runs a script that must succeed, and returns its output.
+func (s *Site) Sh(script string, args ...string) string {
+	s.T.Helper()
 	var stderr bytes.Buffer
-	command := s.command(script, args...)
+	command := s.Command(script, args...)
 	command.Stderr = &stderr
 	output, err := command.Output()
 	if err != nil {
-		s.t.Fatalf("%s %q: %v\n%s%s", script, args, err, output, &stderr)
+		s.T.Fatalf("%s %q: %v\n%s%s", script, args, err, output, &stderr)
 	}
 	return string(output)
 }
 
-func (s *site) mount(flags ...string) {
-	s.t.Helper()
-	s.sh(`topicfs mount "$MNT" --data "$DATA" "$@"`, flags...)
-	s.findDaemon()
+func (s *Site) Mount(flags ...string) {
+	s.T.Helper()
+	s.Sh(`topicfs mount "$MNT" --data "$DATA" "$@"`, flags...)
+	s.FindDaemon()
 
 	// Nothing but the daemon's death frees a process whose request is stuck.
-	keeper, err := os.FindProcess(s.pid)
-	check(s.t, err)
+	keeper, err := os.FindProcess(s.PID)
+	Check(s.T, err)
 	watchdog := time.AfterFunc(s.lifetime(), func() {
 		if keeper.Signal(syscall.Signal(0)) == nil {
-			for _, pid := range childrenOf(keeper.Pid) {
+			for _, pid := range ChildrenOf(keeper.Pid) {
 				_ = syscall.Kill(pid, syscall.SIGQUIT)
 			}
 			time.AfterFunc(time.Second, func() { _ = keeper.Signal(syscall.SIGQUIT) }) // it copies their stacks first
 		}
 	})
-	s.t.Cleanup(func() { watchdog.Stop() })
+	s.T.Cleanup(func() { watchdog.Stop() })
 }
 
-func (s *site) findDaemon() {
-	s.t.Helper()
+func (s *Site) FindDaemon() {
+	s.T.Helper()
 	var daemon struct{ PID, Worker int }
-	check(s.t, json.Unmarshal([]byte(readFile(s.t, s.mnt+"/.daemon")), &daemon))
-	s.pid, s.worker = daemon.PID, daemon.Worker
+	Check(s.T, json.Unmarshal([]byte(ReadFile(s.T, s.Mnt+"/.daemon")), &daemon))
+	s.PID, s.Worker = daemon.PID, daemon.Worker
 }
 
-// childrenOf asks only /proc, so it works while no worker serves.
-func childrenOf(parent int) (pids []int) {
+// ChildrenOf asks only /proc, so it works while no worker serves.
+func ChildrenOf(parent int) (pids []int) {
 	stats, _ := filepath.Glob("/proc/[0-9]*/stat")
 	for _, path := range stats {
 		text, _ := os.ReadFile(path)
@@ -144,96 +144,119 @@ func childrenOf(parent int) (pids []int) {
 	return pids
 }
 
-// killWorker returns once another worker serves.
-func (s *site) killWorker() {
-	s.t.Helper()
-	killed := s.worker
-	check(s.t, syscall.Kill(killed, syscall.SIGKILL))
-	await(s.t, "a new worker", func() bool { s.findDaemon(); return s.worker != killed })
+// KillWorker returns once another worker serves.
+func (s *Site) KillWorker() {
+	s.T.Helper()
+	killed := s.Worker
+	Check(s.T, syscall.Kill(killed, syscall.SIGKILL))
+	Await(s.T, "a new worker", func() bool { s.FindDaemon(); return s.Worker != killed })
 }
 
-func (s *site) reload() {
-	s.t.Helper()
-	s.sh(`topicfs reload "$MNT"`)
-	s.findDaemon()
+func (s *Site) Reload() {
+	s.T.Helper()
+	s.Sh(`topicfs reload "$MNT"`)
+	s.FindDaemon()
 }
 
-func (s *site) unmount() {
-	s.t.Helper()
-	s.sh(`topicfs unmount "$MNT"`)
+func (s *Site) Unmount() {
+	s.T.Helper()
+	s.Sh(`topicfs unmount "$MNT"`)
 }
 
-// endDaemon sends the daemon a signal, unless that is 0, and waits for its exit.
-func (s *site) endDaemon(signal syscall.Signal) {
-	s.t.Helper()
-	pidfd, err := unix.PidfdOpen(s.pid, 0)
+// EndDaemon sends the daemon a signal, unless that is 0, and waits for its exit.
+func (s *Site) EndDaemon(signal syscall.Signal) {
+	s.T.Helper()
+	pidfd, err := unix.PidfdOpen(s.PID, 0)
 	if signal == 0 && errors.Is(err, syscall.ESRCH) {
 		return
 	}
-	check(s.t, err)
+	Check(s.T, err)
 	defer unix.Close(pidfd)
 	if signal != 0 {
-		check(s.t, unix.PidfdSendSignal(pidfd, signal, nil, 0))
+		Check(s.T, unix.PidfdSendSignal(pidfd, signal, nil, 0))
 	}
-	await(s.t, "the daemon's exit", func() bool {
+	Await(s.T, "the daemon's exit", func() bool {
 		ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, 0)
 		return ready > 0
 	})
 }
 
-func (s *site) path(name string) string { return filepath.Join(s.partition, name) }
+func (s *Site) Path(name string) string { return filepath.Join(s.Partition, name) }
 
-func (s *site) teardown() {
-	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(s.dir))
-	check(s.t, err)
+func (s *Site) Teardown() {
+	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(s.Dir))
+	Check(s.T, err)
 	for _, mount := range slices.Backward(mounts) {
 		if mount.FSType != "fuse.topicfs" {
 			continue
 		}
-		if output, err := s.command(`topicfs unmount --force "$1"`, mount.Mountpoint).CombinedOutput(); err != nil {
-			s.t.Errorf("unmounting: %v\n%s", err, output)
+		if output, err := s.Command(`topicfs unmount --force "$1"`, mount.Mountpoint).CombinedOutput(); err != nil {
+			s.T.Errorf("unmounting: %v\n%s", err, output)
 			_ = unix.Unmount(mount.Mountpoint, unix.MNT_DETACH)
 		}
 	}
-	_ = filepath.WalkDir(s.dir, func(path string, entry fs.DirEntry, err error) error {
+	_ = filepath.WalkDir(s.Dir, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Name() == "topicfs.out" {
-			s.checkLog(readFile(s.t, path))
+			s.CheckLog(ReadFile(s.T, path))
 		}
-		if err == nil && entry.Name() == "topicfs.version" && !s.damaged {
-			s.verify(filepath.Dir(path))
+		if err == nil && entry.Name() == "topicfs.version" && !s.Damaged {
+			s.Verify(filepath.Dir(path))
 		}
 		return nil
 	})
 }
 
-func (s *site) verify(data string) {
-	if output, err := s.command(`topicfs verify "$1"`, data).CombinedOutput(); err != nil {
-		s.t.Errorf("verifying %s: %v\n%s", data, err, output)
+func (s *Site) Verify(data string) {
+	if output, err := s.Command(`topicfs verify "$1"`, data).CombinedOutput(); err != nil {
+		s.T.Errorf("verifying %s: %v\n%s", data, err, output)
 	}
 }
 
 var crashMarks = regexp.MustCompile(`(?i)panic|DATA RACE|fatal error|SIGQUIT`)
 
-func (s *site) checkLog(log string) {
+func (s *Site) CheckLog(log string) {
 	if at := crashMarks.FindStringIndex(log); at != nil {
-		s.t.Errorf("the daemon's log shows a crash or a race:\n%.20000s", log[strings.LastIndexByte(log[:at[0]], '\n')+1:])
-	} else if s.t.Failed() {
-		s.t.Logf("the end of the daemon's log:\n%s", log[max(0, len(log)-2000):])
+		s.T.Errorf("the daemon's log shows a crash or a race:\n%.20000s", log[strings.LastIndexByte(log[:at[0]], '\n')+1:])
+	} else if s.T.Failed() {
+		s.T.Logf("the end of the daemon's log:\n%s", log[max(0, len(log)-2000):])
 	}
 }
 
-func needRoot(t testing.TB) {
+func NeedRoot(t testing.TB) {
 	t.Helper()
 	if os.Geteuid() != 0 {
 		testenv.Missing(t, "this test needs root")
 	}
 }
 
-func await(t testing.TB, what string, done func() bool) {
+func Await(t testing.TB, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(Patience); !done(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}
 	}
+}
+
+// Restart has the mount go through both ways to a new worker.
+func (s *Site) Restart() {
+	s.T.Helper()
+	s.KillWorker()
+	AppendOver(s.T, s.Mnt+"/.daemon", "reload\n")
+	s.FindDaemon()
+}
+
+func IsClosed(done <-chan struct{}) bool {
+	select {
+	case <-done:
+		return true
+	default:
+		return false
+	}
+}
+
+func Patiently(t testing.TB) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), Patience)
+	t.Cleanup(cancel)
+	return ctx
 }

@@ -1,6 +1,7 @@
-package tests
+package harness
 
 import (
+	"fmt"
 	"regexp"
 	"strings"
 	"syscall"
@@ -13,45 +14,30 @@ import (
 	"topicfs/internal/testenv"
 )
 
-// TestStories runs testdata/*.txtar. A story has $MNT, $DATA and $P, which is
-// $MNT/t/0, and these commands beside testscript's own:
-//
-//	need TOOL...            skip, or fail in CI, without these programs
-//	golden                  set $GOLDEN to the directory of Kafka's sample logs
-//	mount [FLAG...]         mount $DATA on $MNT
-//	unmount
-//	damaged                 the story leaves damage on purpose, so skip the last verify
-//	enddaemon [SIGNAL]      wait for the daemon to exit, after sending it SIGNAL
-//	[!] sh SCRIPT           run bash -eu
-//	prints SCRIPT [LINE...] SCRIPT must succeed and print exactly these lines
-//	refused SCRIPT PATTERN  SCRIPT must fail, with PATTERN on standard error
-//	await SCRIPT            repeat SCRIPT until it succeeds
-func TestStories(t *testing.T) { testscript.Run(t, storyParams(t)) }
-
-func storyParams(t *testing.T) testscript.Params {
-	binary(t)
+func StoryParams(t *testing.T) testscript.Params {
+	Binary(t)
 	return testscript.Params{
-		Dir:      "testdata",
-		Deadline: time.Now().Add(5 * patience),
+		Dir:      "../testdata",
+		Deadline: time.Now().Add(5 * Patience),
 		Setup: func(env *testscript.Env) error {
-			s := siteIn(env.T().(testing.TB), env.WorkDir)
-			env.Vars = append(env.Vars, s.env...)
+			s := SiteIn(env.T().(testing.TB), env.WorkDir)
+			env.Vars = append(env.Vars, s.Env...)
 			env.Values[siteKey{}] = s
-			env.Defer(s.teardown)
+			env.Defer(s.Teardown)
 			return nil
 		},
-		Condition: clusterCondition(false),
+		Condition: ClusterCondition(false),
 		Cmds: map[string]storyCommand{
-			"need":      positive(0, cmdNeed),
-			"golden":    positive(0, func(ts *testscript.TestScript, _ []string) { ts.Setenv("GOLDEN", testenv.Golden(siteOf(ts).t)) }),
-			"mount":     positive(0, func(ts *testscript.TestScript, flags []string) { siteOf(ts).mount(flags...) }),
-			"unmount":   positive(0, func(ts *testscript.TestScript, _ []string) { siteOf(ts).unmount() }),
-			"damaged":   positive(0, func(ts *testscript.TestScript, _ []string) { siteOf(ts).damaged = true }),
-			"enddaemon": positive(0, cmdEndDaemon),
+			"need":      Positive(0, cmdNeed),
+			"golden":    Positive(0, func(ts *testscript.TestScript, _ []string) { ts.Setenv("GOLDEN", testenv.Golden(SiteOf(ts).T)) }),
+			"mount":     Positive(0, func(ts *testscript.TestScript, flags []string) { SiteOf(ts).Mount(flags...) }),
+			"unmount":   Positive(0, func(ts *testscript.TestScript, _ []string) { SiteOf(ts).Unmount() }),
+			"damaged":   Positive(0, func(ts *testscript.TestScript, _ []string) { SiteOf(ts).Damaged = true }),
+			"enddaemon": Positive(0, cmdEndDaemon),
 			"sh":        cmdSh,
-			"prints":    positive(1, cmdPrints),
-			"refused":   positive(2, cmdRefused),
-			"await":     positive(1, cmdAwait),
+			"prints":    Positive(1, cmdPrints),
+			"refused":   Positive(2, cmdRefused),
+			"await":     Positive(1, cmdAwait),
 		},
 	}
 }
@@ -61,10 +47,10 @@ type (
 	storyCommand = func(ts *testscript.TestScript, negated bool, args []string)
 )
 
-func siteOf(ts *testscript.TestScript) *site { return ts.Value(siteKey{}).(*site) }
+func SiteOf(ts *testscript.TestScript) *Site { return ts.Value(siteKey{}).(*Site) }
 
-// positive makes a command that cannot take "!".
-func positive(minArgs int, run func(*testscript.TestScript, []string)) storyCommand {
+// Positive makes a command that cannot take "!".
+func Positive(minArgs int, run func(*testscript.TestScript, []string)) storyCommand {
 	return func(ts *testscript.TestScript, negated bool, args []string) {
 		if negated || len(args) < minArgs {
 			ts.Fatalf("this command takes no ! and at least %d arguments", minArgs)
@@ -77,7 +63,7 @@ func bash(ts *testscript.TestScript, script string) error { return ts.Exec("bash
 
 func cmdNeed(ts *testscript.TestScript, tools []string) {
 	for _, tool := range tools {
-		testenv.Tool(siteOf(ts).t, tool)
+		testenv.Tool(SiteOf(ts).T, tool)
 	}
 }
 
@@ -88,7 +74,7 @@ func cmdEndDaemon(ts *testscript.TestScript, args []string) {
 			ts.Fatalf("unknown signal %q", args[0])
 		}
 	}
-	siteOf(ts).endDaemon(signal)
+	SiteOf(ts).EndDaemon(signal)
 }
 
 func cmdSh(ts *testscript.TestScript, negated bool, args []string) {
@@ -119,9 +105,19 @@ func cmdRefused(ts *testscript.TestScript, args []string) {
 }
 
 func cmdAwait(ts *testscript.TestScript, args []string) {
-	for deadline := time.Now().Add(patience); bash(ts, args[0]) != nil; time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(Patience); bash(ts, args[0]) != nil; time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			ts.Fatalf("gave up waiting")
 		}
+	}
+}
+
+// ClusterCondition lets a story mark a line with [cluster] or [!cluster].
+func ClusterCondition(holds bool) func(string) (bool, error) {
+	return func(condition string) (bool, error) {
+		if condition != "cluster" {
+			return false, fmt.Errorf("unknown condition %q", condition)
+		}
+		return holds, nil
 	}
 }

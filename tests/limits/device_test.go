@@ -1,4 +1,4 @@
-package tests
+package limits
 
 import (
 	"bytes"
@@ -18,13 +18,14 @@ import (
 	"topicfs/fs"
 	"topicfs/internal/backend"
 	"topicfs/internal/testenv"
+	. "topicfs/tests/harness"
 )
 
 func TestOrderHoldsBehindTenThousandCloses(t *testing.T) {
 	testenv.Tool(t, "python3")
-	s := mounted(t)
-	s.sh(`mkdir -p "$MNT/synced/0"; echo flush.ms=0 > "$MNT/synced/config"`)
-	s.sh(`ulimit -n 11000; python3 -c "$1" "$MNT/synced/0/log"
+	s := Mounted(t)
+	s.Sh(`mkdir -p "$MNT/synced/0"; echo flush.ms=0 > "$MNT/synced/config"`)
+	s.Sh(`ulimit -n 11000; python3 -c "$1" "$MNT/synced/0/log"
 		for i in {1..20}; do printf first >> "$P/log"; echo second >> "$P/log"; done
 		echo max.message.bytes=1KiB > "$MNT/t/config"
 		! printf '%2000s\n' >> "$P/log"`, `
@@ -32,28 +33,28 @@ import os, sys
 for _ in range(10000):
     os.write(os.open(sys.argv[1], os.O_WRONLY | os.O_APPEND), b"unfinished")
 os._exit(0)`)
-	wantFile(t, s.path("log"), strings.Repeat("first\nsecond\n", 20))
-	s.killWorker() // most of the closes are still to be stored
-	wantFile(t, s.mnt+"/synced/0/log", strings.Repeat("unfinished\n", 10000))
+	WantFile(t, s.Path("log"), strings.Repeat("first\nsecond\n", 20))
+	s.KillWorker() // most of the closes are still to be stored
+	WantFile(t, s.Mnt+"/synced/0/log", strings.Repeat("unfinished\n", 10000))
 }
 
 func TestManySplicedReadsInFewDescriptors(t *testing.T) {
 	t.Parallel()
-	s := newSite(t)
-	s.sh(`ulimit -n 1024; topicfs mount "$MNT" --data "$DATA" --set segment.bytes=16KiB; mkdir -p "$P"; seq 100000 >> "$P/log"`)
-	s.findDaemon()
-	s.wantOutput(`cat "$P/log.batches" > want; mkfifo gate
+	s := NewSite(t)
+	s.Sh(`ulimit -n 1024; topicfs mount "$MNT" --data "$DATA" --set segment.bytes=16KiB; mkdir -p "$P"; seq 100000 >> "$P/log"`)
+	s.FindDaemon()
+	s.WantOutput(`cat "$P/log.batches" > want; mkfifo gate
 		for i in {1..600}; do { read < gate || true; cat "$P/log.batches" | cmp - want && echo same; } >> results & done
 		while [ -n "$(jobs -r)" ]; do : <> gate; done; grep -c same results`, "600\n")
-	if pipes := strings.Count(s.sh(`ls -l "$1"`, s.procPath("fd")), "pipe:"); pipes > 40 {
+	if pipes := strings.Count(s.Sh(`ls -l "$1"`, s.ProcPath("fd")), "pipe:"); pipes > 40 {
 		t.Errorf("the worker keeps %d ends of pipes", pipes)
 	}
 }
 
 // The kernel cuts a call after a count of pages, so these pieces of a writev make requests of other sizes than 1 MiB.
 func TestWritevThatTheKernelCutsLosesNothing(t *testing.T) {
-	s := mounted(t)
-	file, text := open(t, s.path("log"), appending), []byte(s.sh(`seq 600000`))
+	s := Mounted(t)
+	file, text := Open(t, s.Path("log"), Appending), []byte(s.Sh(`seq 600000`))
 	for _, size := range []int{4099, 70_001, 1<<20 + 1} {
 		var pieces [][]byte
 		for rest := text; len(rest) > 0; rest = rest[min(size, len(rest)):] {
@@ -63,25 +64,25 @@ func TestWritevThatTheKernelCutsLosesNothing(t *testing.T) {
 			t.Fatalf("writev wrote %d of %d bytes: %v", n, len(text), err)
 		}
 	}
-	wantFile(t, s.path("log"), strings.Repeat(string(text), 3))
+	WantFile(t, s.Path("log"), strings.Repeat(string(text), 3))
 }
 
 func TestProgramCanUseItsOwnMount(t *testing.T) {
-	s := newSite(t)
+	s := NewSite(t)
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-	store, err := engine.Open(s.data, engine.Options{})
-	check(t, err)
-	check(t, os.Mkdir(s.mnt, 0o777))
-	server, err := fs.Mount(s.mnt, store, fs.Options{Journal: fs.NewJournal(slog.New(slog.DiscardHandler)), Backend: backend.Local{Store: store}})
-	check(t, err)
-	check(t, os.MkdirAll(s.partition, 0o777))
-	follower, err := os.Open(s.path("log.follow"))
-	check(t, err)
+	store, err := engine.Open(s.Data, engine.Options{})
+	Check(t, err)
+	Check(t, os.Mkdir(s.Mnt, 0o777))
+	server, err := fs.Mount(s.Mnt, store, fs.Options{Journal: fs.NewJournal(slog.New(slog.DiscardHandler)), Backend: backend.Local{Store: store}})
+	Check(t, err)
+	Check(t, os.MkdirAll(s.Partition, 0o777))
+	follower, err := os.Open(s.Path("log.follow"))
+	Check(t, err)
 	var writers sync.WaitGroup
 	for range 8 {
 		writers.Go(func() {
 			for range 50 {
-				file, err := os.OpenFile(s.path("log"), appending, 0)
+				file, err := os.OpenFile(s.Path("log"), Appending, 0)
 				if err == nil {
 					_, err = fmt.Fprintln(file, "x")
 					runtime.GC() // it stops the world, which a goroutine in Go's poller would hold up
@@ -93,16 +94,16 @@ func TestProgramCanUseItsOwnMount(t *testing.T) {
 			}
 		})
 	}
-	wantText(t, "the follower", readExactly(t, follower, 800), strings.Repeat("x\n", 400))
+	WantText(t, "the follower", ReadExactly(t, follower, 800), strings.Repeat("x\n", 400))
 	writers.Wait()
-	check(t, follower.Close())
-	first, second, in := open(t, s.path("log"), appending|os.O_SYNC), open(t, s.path("log"), appending|os.O_SYNC), newInotify(t)
-	in.watch("log", s.path("log"))
-	in.wantAfter("a write of a second syncing writer", func() { write(t, second, "y\n") }, "log MODIFY")
-	check(t, errors.Join(first.Close(), second.Close()))
-	s.wantFailure(`topicfs reload "$MNT"`, 1, "one restart is needed")
-	check(t, server.Close())
-	check(t, store.Close())
-	_, err = os.Stat(s.partition)
-	wantErrno(t, "a file of the closed mount", err, syscall.ENOENT)
+	Check(t, follower.Close())
+	first, second, in := Open(t, s.Path("log"), Appending|os.O_SYNC), Open(t, s.Path("log"), Appending|os.O_SYNC), NewInotify(t)
+	in.Watch("log", s.Path("log"))
+	in.WantAfter("a write of a second syncing writer", func() { Write(t, second, "y\n") }, "log MODIFY")
+	Check(t, errors.Join(first.Close(), second.Close()))
+	s.WantFailure(`topicfs reload "$MNT"`, 1, "one restart is needed")
+	Check(t, server.Close())
+	Check(t, store.Close())
+	_, err = os.Stat(s.Partition)
+	WantErrno(t, "a file of the closed mount", err, syscall.ENOENT)
 }

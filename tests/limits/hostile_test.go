@@ -1,4 +1,4 @@
-package tests
+package limits
 
 import (
 	"cmp"
@@ -18,13 +18,15 @@ import (
 	"testing"
 	"unicode"
 	"unicode/utf8"
+
+	. "topicfs/tests/harness"
 )
 
 // race has readers, writers, mkdir, rmdir, ctl and config get in each other's
 // way. Their calls must return, and fail only as the others' doings explain.
 // What they read must be lines that were written.
 type race struct {
-	*site
+	*Site
 	moves  []*move
 	turns  atomic.Int64
 	actors sync.WaitGroup
@@ -44,7 +46,7 @@ type move struct {
 }
 
 var (
-	racedLine = numbered(7, 8)
+	racedLine = Numbered(7, 8)
 	errEmpty  = errors.New("there was nothing to read")
 	// The partition can be removed before an open, or under an open file.
 	removed = []error{syscall.ENOENT, syscall.ESTALE}
@@ -52,16 +54,16 @@ var (
 	unmounted = []error{syscall.ENOENT, syscall.ENOTCONN, syscall.ECONNABORTED, syscall.EIO}
 )
 
-func (s *site) startRace() *race {
-	r := &race{site: s, done: make(chan struct{})}
+func startRace(s *Site) *race {
+	r := &race{Site: s, done: make(chan struct{})}
 	put := func(name, text string, excuses ...error) *move {
 		return &move{name: fmt.Sprintf("writing %.24q to %s", text, name), do: func() error { return r.put(name, text) }, excuses: excuses}
 	}
 	get := func(name string) *move {
 		return &move{name: "reading " + name, do: func() error { return r.get(name) }, excuses: append([]error{errEmpty}, removed...)}
 	}
-	rmdir := &move{name: "rmdir", do: func() error { return syscall.Rmdir(s.partition) }, excuses: append([]error{syscall.ENOTEMPTY}, removed...)}
-	mkdir := &move{name: "mkdir", do: func() error { return syscall.Mkdir(s.partition, 0o777) }, excuses: []error{syscall.EEXIST, syscall.ENOENT}}
+	rmdir := &move{name: "rmdir", do: func() error { return syscall.Rmdir(s.Partition) }, excuses: append([]error{syscall.ENOTEMPTY}, removed...)}
+	mkdir := &move{name: "mkdir", do: func() error { return syscall.Mkdir(s.Partition, 0o777) }, excuses: []error{syscall.EEXIST, syscall.ENOENT}}
 	deleteAll := put("ctl", "delete-before end\n", removed...)
 	removeInALull := &move{name: "a lull", do: func() error {
 		r.lull.Lock()
@@ -83,14 +85,14 @@ func (s *site) startRace() *race {
 	} {
 		r.moves = append(r.moves, actor...)
 		r.actors.Go(func() {
-			for ; !isClosed(r.done); r.turns.Add(1) {
+			for ; !IsClosed(r.done); r.turns.Add(1) {
 				for _, m := range actor {
 					r.try(m)
 				}
 			}
 		})
 	}
-	s.t.Cleanup(r.stop)
+	s.T.Cleanup(r.stop)
 	return r
 }
 
@@ -103,15 +105,15 @@ func (r *race) try(m *move) {
 	case is(syscall.EINTR): // the Go runtime signals its own threads
 	case slices.ContainsFunc(m.excuses, is):
 	case r.unmounting.Load() && slices.ContainsFunc(unmounted, is):
-	case !r.t.Failed():
-		causes, _ := os.ReadFile(r.mnt + "/.errors") // the daemon may be gone
-		r.t.Errorf("%s: %v\n%s", m.name, err, causes)
+	case !r.T.Failed():
+		causes, _ := os.ReadFile(r.Mnt + "/.errors") // the daemon may be gone
+		r.T.Errorf("%s: %v\n%s", m.name, err, causes)
 	}
 }
 
 // open gives a blocking file that the caller closes.
 func (r *race) open(name string, flags int) (*os.File, error) {
-	fd, err := syscall.Open(r.path(name), flags|syscall.O_CLOEXEC, 0)
+	fd, err := syscall.Open(r.Path(name), flags|syscall.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -119,7 +121,7 @@ func (r *race) open(name string, flags int) (*os.File, error) {
 }
 
 func (r *race) put(name, text string) error {
-	file, err := r.open(name, appending)
+	file, err := r.open(name, Appending)
 	if err != nil {
 		return err
 	}
@@ -152,26 +154,26 @@ func (r *race) get(name string) error {
 
 func (r *race) awaitTurns(count int64) {
 	goal := r.turns.Load() + count
-	await(r.t, "the racers", func() bool { return r.turns.Load() > goal })
+	Await(r.T, "the racers", func() bool { return r.turns.Load() > goal })
 }
 
 // awaitSuccesses keeps a daemon that refuses everything from passing.
 func (r *race) awaitSuccesses() {
 	for _, m := range r.moves {
-		await(r.t, "a success in "+m.name, func() bool { return m.succeeded.Load() || r.t.Failed() })
+		Await(r.T, "a success in "+m.name, func() bool { return m.succeeded.Load() || r.T.Failed() })
 	}
 }
 
 func (r *race) stop() {
-	if isClosed(r.done) {
+	if IsClosed(r.done) {
 		return
 	}
 	close(r.done)
 	stopped := make(chan struct{})
 	go func() { r.actors.Wait(); close(stopped) }()
-	await(r.t, "the racers to return", func() bool {
+	Await(r.T, "the racers to return", func() bool {
 		_ = r.put("log.kv", "last\t"+racedLine) // it wakes the follower, if there is one
-		return isClosed(stopped)
+		return IsClosed(stopped)
 	})
 }
 
@@ -179,33 +181,33 @@ func (r *race) stop() {
 var raceFlags = []string{"--set", "segment.bytes=32KiB", "--set", "min.cleanable.dirty.ratio=0", "--check-interval", "10ms"}
 
 // heldFiles lists what the daemon has open or mapped in its data directory.
-func (s *site) heldFiles() []string {
+func heldFiles(s *Site) []string {
 	// ls fails if a descriptor is closed under it.
-	held := s.sh(`ls -l /proc/$1/fd 2>&1 || true; cat /proc/$1/maps`, fmt.Sprint(s.worker))
-	return regexp.MustCompile(regexp.QuoteMeta(s.data)+`.*`).FindAllString(held, -1)
+	held := s.Sh(`ls -l /proc/$1/fd 2>&1 || true; cat /proc/$1/maps`, fmt.Sprint(s.Worker))
+	return regexp.MustCompile(regexp.QuoteMeta(s.Data)+`.*`).FindAllString(held, -1)
 }
 
 // useAndRemoveTopic returns once the daemon has let go of topic t's files.
-func (s *site) useAndRemoveTopic(heldWhenIdle []string) {
+func useAndRemoveTopic(s *Site, heldWhenIdle []string) {
 	holdsMore := func() bool {
-		return slices.ContainsFunc(s.heldFiles(), func(path string) bool { return !slices.Contains(heldWhenIdle, path) })
+		return slices.ContainsFunc(heldFiles(s), func(path string) bool { return !slices.Contains(heldWhenIdle, path) })
 	}
-	s.sh(`mkdir -p "$P"; printf 'k\tv\n' >> "$P/log.kv"`)
+	s.Sh(`mkdir -p "$P"; printf 'k\tv\n' >> "$P/log.kv"`)
 	if !holdsMore() {
-		s.t.Fatal("the files of a partition in use do not show as held")
+		s.T.Fatal("the files of a partition in use do not show as held")
 	}
-	s.sh(`echo delete-before end > "$P/ctl"; rmdir "$P" "$MNT/t"`)
-	await(s.t, "the daemon to let go of the partition's descriptors and mappings", func() bool { return !holdsMore() })
+	s.Sh(`echo delete-before end > "$P/ctl"; rmdir "$P" "$MNT/t"`)
+	Await(s.T, "the daemon to let go of the partition's descriptors and mappings", func() bool { return !holdsMore() })
 }
 
 // quitForGoroutines has the runtime list the daemon's goroutines as it quits. It
 // groups their stacks by this module's calls in them, and leaves out those with none.
-func (s *site) quitForGoroutines() map[string][]string {
-	log := s.data + "/topicfs.out"
-	s.checkLog(readFile(s.t, log))
-	s.endDaemon(syscall.SIGQUIT)
-	dump := readFile(s.t, log)
-	check(s.t, os.Remove(log))
+func quitForGoroutines(s *Site) map[string][]string {
+	log := s.Data + "/topicfs.out"
+	s.CheckLog(ReadFile(s.T, log))
+	s.EndDaemon(syscall.SIGQUIT)
+	dump := ReadFile(s.T, log)
+	Check(s.T, os.Remove(log))
 
 	build, _ := debug.ReadBuildInfo()
 	ownCall := regexp.MustCompile(`(?m)^((?:created by )?` + regexp.QuoteMeta(build.Main.Path) + `/\S+)(?:\(.*\)| in goroutine \d+)$`)
@@ -220,7 +222,7 @@ func (s *site) quitForGoroutines() map[string][]string {
 		}
 	}
 	if len(stacks) == 0 {
-		s.t.Fatalf("the log lists none of the daemon's goroutines:\n%s", dump)
+		s.T.Fatalf("the log lists none of the daemon's goroutines:\n%s", dump)
 	}
 	return stacks
 }
@@ -229,56 +231,56 @@ func (s *site) quitForGoroutines() map[string][]string {
 var isRunning = regexp.MustCompile(`^.*\[(running|runnable)`).MatchString
 
 func TestRacesLeakNothing(t *testing.T) {
-	s := newSite(t)
-	s.mount(raceFlags...)
-	heldWhenIdle := s.heldFiles()
-	s.useAndRemoveTopic(heldWhenIdle) // whatever starts at first use belongs to the idle daemon too
-	idle := s.quitForGoroutines()
+	s := NewSite(t)
+	s.Mount(raceFlags...)
+	heldWhenIdle := heldFiles(s)
+	useAndRemoveTopic(s, heldWhenIdle) // whatever starts at first use belongs to the idle daemon too
+	idle := quitForGoroutines(s)
 
-	s.mount(raceFlags...)
-	check(t, os.MkdirAll(s.partition, 0o777))
-	r := s.startRace()
-	for range scaled(1, 30) {
+	s.Mount(raceFlags...)
+	Check(t, os.MkdirAll(s.Partition, 0o777))
+	r := startRace(s)
+	for range Scaled(1, 30) {
 		r.awaitTurns(250)
 	}
 	r.awaitSuccesses()
 	r.stop()
-	s.useAndRemoveTopic(heldWhenIdle)
-	for calls, stacks := range s.quitForGoroutines() {
+	useAndRemoveTopic(s, heldWhenIdle)
+	for calls, stacks := range quitForGoroutines(s) {
 		if waiting := slices.DeleteFunc(stacks, isRunning); len(waiting) > len(idle[calls]) {
 			t.Errorf("%d goroutines are left waiting where an idle daemon has %d:\n%s", len(waiting), len(idle[calls]), waiting[0])
 		}
 	}
-	s.mount()
+	s.Mount()
 }
 
 func TestUnmountInTheMidstOfRaces(t *testing.T) {
-	s, random := newSite(t), rand.New(rand.NewPCG(*seed, 0))
-	for range scaled(2, 20) {
-		s.mount(raceFlags...)
-		check(t, os.MkdirAll(s.partition, 0o777))
-		r := s.startRace()
+	s, random := NewSite(t), rand.New(rand.NewPCG(*Seed, 0))
+	for range Scaled(2, 20) {
+		s.Mount(raceFlags...)
+		Check(t, os.MkdirAll(s.Partition, 0o777))
+		r := startRace(s)
 		r.awaitSuccesses()
 		r.awaitTurns(random.Int64N(400))
 		r.unmounting.Store(true)
-		check(t, syscall.Kill(s.pid, syscall.SIGTERM))
-		s.endDaemon(0)
+		Check(t, syscall.Kill(s.PID, syscall.SIGTERM))
+		s.EndDaemon(0)
 		r.stop()
-		s.verify(s.data)
+		s.Verify(s.Data)
 	}
 }
 
 func TestUsersBytesForgeNoLine(t *testing.T) {
 	const nasty = "\r\x1b[2J\xff\u202e\u2028\u0085\x7f\nFORGED pid=1"
 	oneLine := strings.ReplaceAll(nasty, "\n", "")
-	s := mounted(t)
-	for _, name := range []string{s.mnt + "/" + nasty, s.mnt + "/t/" + nasty, s.path(nasty)} {
-		if os.Mkdir(name, 0o777) == nil || os.WriteFile(name, nil, 0o666) == nil || os.Rename(s.path("log"), name) == nil {
+	s := Mounted(t)
+	for _, name := range []string{s.Mnt + "/" + nasty, s.Mnt + "/t/" + nasty, s.Path(nasty)} {
+		if os.Mkdir(name, 0o777) == nil || os.WriteFile(name, nil, 0o666) == nil || os.Rename(s.Path("log"), name) == nil {
 			t.Errorf("%q could be made", name)
 		}
 	}
 	for _, name := range []string{"@" + nasty, "@ts=" + nasty, "@0.." + nasty, "log." + nasty} {
-		if _, err := os.Stat(s.path(name)); err == nil {
+		if _, err := os.Stat(s.Path(name)); err == nil {
 			t.Errorf("%q exists", name)
 		}
 	}
@@ -287,15 +289,15 @@ func TestUsersBytesForgeNoLine(t *testing.T) {
 		{"log.kv", oneLine}, {"log.jsonl", oneLine}, {"log.jsonl", `{"\u001b\nFORGED":1}`},
 		{"log.jsonl", `{"value":"","timestamp":"\u001b\nFORGED"}`}, {"log.batches", nasty + nasty},
 	} {
-		file := open(t, s.path(refused[0]), appending)
+		file := Open(t, s.Path(refused[0]), Appending)
 		if _, err := file.WriteString(refused[1] + "\n"); file.Close() == nil && err == nil {
 			t.Errorf("%s took %q", refused[0], refused[1])
 		}
 	}
-	s.wantReported(`FORGED`)
-	s.sh(`grep -q FORGED "$DATA/topicfs.out"`)
-	for path, start := range map[string]string{s.mnt + "/.errors": "2", s.data + "/topicfs.out": "time=", s.path("stats"): "{"} {
-		for line := range strings.Lines(readFile(t, path)) {
+	s.WantReported(`FORGED`)
+	s.Sh(`grep -q FORGED "$DATA/topicfs.out"`)
+	for path, start := range map[string]string{s.Mnt + "/.errors": "2", s.Data + "/topicfs.out": "time=", s.Path("stats"): "{"} {
+		for line := range strings.Lines(ReadFile(t, path)) {
 			line = strings.TrimSuffix(line, "\n")
 			if !strings.HasPrefix(line, start) || !utf8.ValidString(line) || slices.ContainsFunc([]rune(line), func(r rune) bool { return !unicode.IsPrint(r) }) {
 				t.Errorf("%s has the line %q", path, line)
@@ -305,15 +307,15 @@ func TestUsersBytesForgeNoLine(t *testing.T) {
 }
 
 func TestDamageInAnOddlyNamedDirectoryForgesNoLine(t *testing.T) {
-	s := newSite(t)
-	s.data, s.damaged = s.dir+"/da\x1b\nFORGED", true
-	s.env = append(s.env, "DATA="+s.data)
-	s.mount()
-	s.sh(`mkdir -p "$P"; echo one >> "$P/log"; echo two >> "$P/log"; sync "$P/log"
+	s := NewSite(t)
+	s.Data, s.Damaged = s.Dir+"/da\x1b\nFORGED", true
+	s.Env = append(s.Env, "DATA="+s.Data)
+	s.Mount()
+	s.Sh(`mkdir -p "$P"; echo one >> "$P/log"; echo two >> "$P/log"; sync "$P/log"
 		printf X | dd of="$DATA/t-0/00000000000000000000.log" bs=1 seek=68 conv=notrunc; ! cat "$P/log"`)
 	var stats struct{ Damage string }
-	check(t, json.Unmarshal([]byte(readFile(t, s.path("stats"))), &stats))
-	for _, text := range []string{stats.Damage, readFile(t, s.mnt+"/.errors"), readFile(t, s.data+"/topicfs.out")} {
+	Check(t, json.Unmarshal([]byte(ReadFile(t, s.Path("stats"))), &stats))
+	for _, text := range []string{stats.Damage, ReadFile(t, s.Mnt+"/.errors"), ReadFile(t, s.Data+"/topicfs.out")} {
 		if !strings.Contains(text, `\nFORGED`) || strings.Contains(text, "\nFORGED") || strings.Contains(text, "\x1b") {
 			t.Errorf("the name is not escaped in %q", text)
 		}

@@ -1,4 +1,4 @@
-package tests
+package listen
 
 import (
 	"errors"
@@ -8,25 +8,27 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	. "topicfs/tests/harness"
 )
 
 func TestTopicThatAClientMakesAgainIsNewToTheFilesAtOnce(t *testing.T) {
 	t.Parallel()
-	s, e := listening(t)
-	admin := e.admin(t)
+	s, e := Listening(t)
+	admin := e.Admin(t)
 	for range 20 {
-		appendTo(t, s.path("log"), "new\n")
-		wantFile(t, s.path("log"), "new\n")
+		AppendTo(t, s.Path("log"), "new\n")
+		WantFile(t, s.Path("log"), "new\n")
 		_, err := admin.DeleteTopic(t.Context(), "t")
-		check(t, err)
+		Check(t, err)
 		_, err = admin.CreateTopic(t.Context(), 1, 1, nil, "t")
-		check(t, err)
+		Check(t, err)
 	}
-	old := open(t, s.path("log"), os.O_RDONLY)
+	old := Open(t, s.Path("log"), os.O_RDONLY)
 	_, err := admin.DeleteTopic(t.Context(), "t")
-	check(t, err)
-	s.sh(`mkdir -p $P; echo other >> $P/log`)
-	s.killWorker()
+	Check(t, err)
+	s.Sh(`mkdir -p $P; echo other >> $P/log`)
+	s.KillWorker()
 	if _, err := old.Read(make([]byte, 10)); !errors.Is(err, syscall.ESTALE) {
 		t.Errorf("a file of the old topic gave %v", err)
 	}
@@ -35,42 +37,42 @@ func TestTopicThatAClientMakesAgainIsNewToTheFilesAtOnce(t *testing.T) {
 // A broker of a cluster has only some of a topic's partitions, and clients take the numbers to start at 0.
 func TestClientsSeeMissingPartitionsAsEmpty(t *testing.T) {
 	t.Parallel()
-	s, e := listening(t)
-	s.sh(`mkdir -p $MNT/gap/2 $MNT/far/10000; echo two >> $MNT/gap/2/log`)
+	s, e := Listening(t)
+	s.Sh(`mkdir -p $MNT/gap/2 $MNT/far/10000; echo two >> $MNT/gap/2/log`)
 	const readsAll = `timeout 20 kcat -b $BROKERS -C -t gap -e -q -X fetch.wait.max.ms=10`
-	s.wantOutput(readsAll+`; ls -d $MNT/gap/[0-9] | wc -l`, "two\n1\n")
-	member := e.member(t, "g", kgo.ConsumeTopics("gap"))
-	wantText(t, "the member", poll(t, member, 1), "two\n")
-	s.wantOutput(`kcat -b $BROKERS -P -t gap -p 1 <<< one; cat $MNT/gap/1/log`, "one\n")
-	wantText(t, "the member", poll(t, member, 1), "one\n")
+	s.WantOutput(readsAll+`; ls -d $MNT/gap/[0-9] | wc -l`, "two\n1\n")
+	member := e.Member(t, "g", kgo.ConsumeTopics("gap"))
+	WantText(t, "the member", Poll(t, member, 1), "two\n")
+	s.WantOutput(`kcat -b $BROKERS -P -t gap -p 1 <<< one; cat $MNT/gap/1/log`, "one\n")
+	WantText(t, "the member", Poll(t, member, 1), "one\n")
 	member.Close()
-	s.wantFailure(`kcat -b $BROKERS -C -t far -e`, 1, "Invalid topic")
-	s.wantReported("has partition 10000")
+	s.WantFailure(`kcat -b $BROKERS -C -t far -e`, 1, "Invalid topic")
+	s.WantReported("has partition 10000")
 
-	s.unmount()
-	s.mount("--listen", "0", "--read-only")
-	s.findListener()
-	s.wantOutput(readsAll+` | sort`, "one\ntwo\n")
-	s.wantFailure(`kcat -b $BROKERS -P -t gap -p 0 <<< zero`, 1, "authorization failed")
+	s.Unmount()
+	s.Mount("--listen", "0", "--read-only")
+	s.FindListener()
+	s.WantOutput(readsAll+` | sort`, "one\ntwo\n")
+	s.WantFailure(`kcat -b $BROKERS -P -t gap -p 0 <<< zero`, 1, "authorization failed")
 }
 
 func TestCrashLeavesClientsNoHalfATopic(t *testing.T) {
 	t.Parallel()
-	s, e := listening(t)
-	_, err := dial(t, e).Write(kmsg.NewRequestFormatter().AppendRequest(nil, &kmsg.CreateTopicsRequest{
+	s, e := Listening(t)
+	_, err := Dial(t, e).Write(kmsg.NewRequestFormatter().AppendRequest(nil, &kmsg.CreateTopicsRequest{
 		Topics: []kmsg.CreateTopicsRequestTopic{{Topic: "wide", NumPartitions: 300, ReplicationFactor: 1}},
 	}, 1))
-	check(t, err)
-	await(t, "some partitions", func() bool { entries, _ := os.ReadDir(s.data); return len(entries) > 20 })
-	s.killWorker()
-	s.wantOutput(`kcat -L -b $BROKERS -t wide | grep -o '[0-9]* partitions'`, "300 partitions\n")
+	Check(t, err)
+	Await(t, "some partitions", func() bool { entries, _ := os.ReadDir(s.Data); return len(entries) > 20 })
+	s.KillWorker()
+	s.WantOutput(`kcat -L -b $BROKERS -t wide | grep -o '[0-9]* partitions'`, "300 partitions\n")
 }
 
 func TestWideFetchLeavesDescriptorsForTheFiles(t *testing.T) {
 	t.Parallel()
-	s := newSite(t)
-	s.sh(`ulimit -n 256; topicfs mount $MNT --data $DATA --listen 0; mkdir -p $MNT/t/{0..299}; for p in {0..299}; do echo $p >> $MNT/t/$p/log; done`)
-	e := s.findListener()
-	poll(t, e.client(t, kgo.ConsumeTopics("t")), 300)
-	s.wantOutput(`cat $MNT/.errors`, "")
+	s := NewSite(t)
+	s.Sh(`ulimit -n 256; topicfs mount $MNT --data $DATA --listen 0; mkdir -p $MNT/t/{0..299}; for p in {0..299}; do echo $p >> $MNT/t/$p/log; done`)
+	e := s.FindListener()
+	Poll(t, e.Client(t, kgo.ConsumeTopics("t")), 300)
+	s.WantOutput(`cat $MNT/.errors`, "")
 }

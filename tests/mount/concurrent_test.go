@@ -1,4 +1,4 @@
-package tests
+package mount
 
 import (
 	"bufio"
@@ -14,26 +14,27 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/internal/testenv"
+	. "topicfs/tests/harness"
 )
 
 func TestEightWritersBesideReaders(t *testing.T) {
 	testenv.Tool(t, "busybox")
 	testenv.Tool(t, "coreutils")
-	s := mounted(t, "--set", "segment.bytes=128KiB")
+	s := Mounted(t, "--set", "segment.bytes=128KiB")
 	readers := map[string]func() ([]byte, error){
-		"read log":       func() ([]byte, error) { return os.ReadFile(s.path("log")) },
-		"read @0":        func() ([]byte, error) { return os.ReadFile(s.path("@0")) },
-		"sendfile @0":    func() ([]byte, error) { return readBySendfile(s.path("@0")) },
-		"busybox cat":    s.repeatable(`busybox cat "$P/log"`),
-		"busybox cat @0": s.repeatable(`busybox cat "$P/@0"`),
-		"uutils cat":     s.repeatable(`coreutils cat "$P/log"`),
-		"uutils cat @0":  s.repeatable(`coreutils cat "$P/@0"`),
+		"read log":       func() ([]byte, error) { return os.ReadFile(s.Path("log")) },
+		"read @0":        func() ([]byte, error) { return os.ReadFile(s.Path("@0")) },
+		"sendfile @0":    func() ([]byte, error) { return readBySendfile(s.Path("@0")) },
+		"busybox cat":    repeatable(s, `busybox cat "$P/log"`),
+		"busybox cat @0": repeatable(s, `busybox cat "$P/@0"`),
+		"uutils cat":     repeatable(s, `coreutils cat "$P/log"`),
+		"uutils cat @0":  repeatable(s, `coreutils cat "$P/@0"`),
 	}
 
 	var writing, reading sync.WaitGroup
 	wrote := make([]string, 8)
 	for id := range wrote {
-		file := open(t, s.path("log"), appending)
+		file := Open(t, s.Path("log"), Appending)
 		writing.Go(func() { wrote[id] = writeInPieces(t, file, id) })
 	}
 	written := make(chan struct{})
@@ -45,9 +46,9 @@ func TestEightWritersBesideReaders(t *testing.T) {
 	close(written)
 	reading.Wait()
 
-	log := readFile(t, s.path("log"))
+	log := ReadFile(t, s.Path("log"))
 	for range readers {
-		wantText(t, "a reader's last copy", string(<-longest), log)
+		WantText(t, "a reader's last copy", string(<-longest), log)
 	}
 	stored := make([]strings.Builder, len(wrote))
 	for line := range strings.Lines(log) {
@@ -58,21 +59,21 @@ func TestEightWritersBesideReaders(t *testing.T) {
 		stored[id].WriteString(line)
 	}
 	for id := range wrote {
-		wantText(t, fmt.Sprint("writer ", id), stored[id].String(), wrote[id])
+		WantText(t, fmt.Sprint("writer ", id), stored[id].String(), wrote[id])
 	}
 }
 
 // repeatable returns a function that runs script and gives its output. A shell
 // started now does the forking, so that files opened later are not inherited.
-func (s *site) repeatable(script string) func() ([]byte, error) {
-	output := s.t.TempDir() + "/output"
-	shell := s.command(`while read; do `+script+` 2>&1 | cat > "$1"; echo "${PIPESTATUS[0]}"; done`, output)
+func repeatable(s *Site, script string) func() ([]byte, error) {
+	output := s.T.TempDir() + "/output"
+	shell := s.Command(`while read; do `+script+` 2>&1 | cat > "$1"; echo "${PIPESTATUS[0]}"; done`, output)
 	requests, err := shell.StdinPipe()
-	check(s.t, err)
+	Check(s.T, err)
 	stdout, err := shell.StdoutPipe()
-	check(s.t, err)
-	check(s.t, shell.Start())
-	s.t.Cleanup(func() { check(s.t, errors.Join(requests.Close(), shell.Wait())) })
+	Check(s.T, err)
+	Check(s.T, shell.Start())
+	s.T.Cleanup(func() { Check(s.T, errors.Join(requests.Close(), shell.Wait())) })
 	statuses := bufio.NewScanner(stdout)
 	return func() ([]byte, error) {
 		fmt.Fprintln(requests)
@@ -107,7 +108,7 @@ func readUntil(t *testing.T, done <-chan struct{}, name string, read func() ([]b
 	copies := 0
 	defer func() { t.Logf("%s: %d copies", name, copies) }()
 	for last := false; !last; {
-		last = isClosed(done)
+		last = IsClosed(done)
 		got, err := read()
 		switch {
 		case err != nil:
@@ -140,7 +141,7 @@ func readBySendfile(path string) ([]byte, error) {
 	}
 	to := os.NewFile(uintptr(fd), "copy")
 	defer to.Close()
-	sendErr := sendAll(to, from)
+	sendErr := SendAll(to, from)
 	got, err := os.ReadFile(fmt.Sprintf("/proc/self/fd/%d", fd))
 	return got, errors.Join(sendErr, err)
 }

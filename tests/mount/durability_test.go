@@ -1,4 +1,4 @@
-package tests
+package mount
 
 import (
 	"bufio"
@@ -12,29 +12,30 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/internal/testenv"
+	. "topicfs/tests/harness"
 )
 
 // TestWhatReachesTheDisk watches the daemon's own system calls.
 func TestWhatReachesTheDisk(t *testing.T) {
-	needRoot(t) // fusermount3 loses its privilege under strace
+	NeedRoot(t) // fusermount3 loses its privilege under strace
 	testenv.Tool(t, "strace")
-	s := newSite(t)
-	daemon := s.command(`exec strace -f -qq -y --seccomp-bpf -e trace=fsync,fdatasync -o trace \
+	s := NewSite(t)
+	daemon := s.Command(`exec strace -f -qq -y --seccomp-bpf -e trace=fsync,fdatasync -o trace \
 		topicfs mount -f "$MNT" --data "$DATA" --set flush.ms=1h 2> topicfs.out`)
 	stdout, err := daemon.StdoutPipe()
-	check(t, err)
-	check(t, daemon.Start())
+	Check(t, err)
+	Check(t, daemon.Start())
 	_, err = bufio.NewReader(stdout).ReadString('\n')
-	check(t, err)
+	Check(t, err)
 
 	syncs := func(topic string) int {
 		segment := regexp.MustCompile(`/` + regexp.QuoteMeta(topic) + `-0/\d+\.log>`)
-		return len(segment.FindAllString(readFile(t, s.dir+"/trace"), -1))
+		return len(segment.FindAllString(ReadFile(t, s.Dir+"/trace"), -1))
 	}
 	// start gives a topic whose first segment already exists, and how often that was synced.
 	start := func(topic, config string) (log string, synced int) {
-		s.sh(`mkdir -p "$MNT/$1/0"; echo "$2" > "$MNT/$1/config"; echo first >> "$MNT/$1/0/log"; sync "$MNT/$1/0/log"`, topic, config)
-		return s.mnt + "/" + topic + "/0/log", syncs(topic)
+		s.Sh(`mkdir -p "$MNT/$1/0"; echo "$2" > "$MNT/$1/config"; echo first >> "$MNT/$1/0/log"; sync "$MNT/$1/0/log"`, topic, config)
+		return s.Mnt + "/" + topic + "/0/log", syncs(topic)
 	}
 	for topic, test := range map[string]struct {
 		flags int
@@ -44,50 +45,50 @@ func TestWhatReachesTheDisk(t *testing.T) {
 		"plain":     {0, func(*os.File) {}, false},
 		"O_SYNC":    {unix.O_SYNC, func(*os.File) {}, true},
 		"O_DSYNC":   {unix.O_DSYNC, func(*os.File) {}, true},
-		"fsync":     {0, func(f *os.File) { check(t, f.Sync()) }, true},
-		"fdatasync": {0, func(f *os.File) { check(t, unix.Fdatasync(int(f.Fd()))) }, true},
-		"read-only": {0, func(f *os.File) { s.sh(`sync "$1"`, f.Name()) }, true},
-		"by-range":  {0, func(f *os.File) { s.sh(`sync "${1%log}@0"`, f.Name()) }, true},
+		"fsync":     {0, func(f *os.File) { Check(t, f.Sync()) }, true},
+		"fdatasync": {0, func(f *os.File) { Check(t, unix.Fdatasync(int(f.Fd()))) }, true},
+		"read-only": {0, func(f *os.File) { s.Sh(`sync "$1"`, f.Name()) }, true},
+		"by-range":  {0, func(f *os.File) { s.Sh(`sync "${1%log}@0"`, f.Name()) }, true},
 		"RWF_DSYNC": {0, func(f *os.File) {
 			_, err := unix.Pwritev2(int(f.Fd()), [][]byte{[]byte("b\n")}, -1, unix.RWF_DSYNC)
-			check(t, err)
+			Check(t, err)
 		}, true},
 	} {
 		log, before := start(topic, "")
-		file := open(t, log, appending|test.flags)
-		write(t, file, "a\n")
+		file := Open(t, log, Appending|test.flags)
+		Write(t, file, "a\n")
 		test.act(file)
 		if synced := syncs(topic) > before; synced != test.syncs {
 			t.Errorf("%s: synced is %t, want %t", topic, synced, test.syncs)
 		}
-		check(t, file.Close())
+		Check(t, file.Close())
 	}
 
 	log, before := start("by-count", "flush.messages=3")
-	appendTo(t, log, "a\nb\n")
+	AppendTo(t, log, "a\nb\n")
 	if syncs("by-count") != before {
 		t.Error("flush.messages=3 synced after two records")
 	}
-	appendTo(t, log, "c\n")
-	await(t, "flush.messages", func() bool { return syncs("by-count") > before })
+	AppendTo(t, log, "c\n")
+	Await(t, "flush.messages", func() bool { return syncs("by-count") > before })
 
 	log, before = start("by-time", "flush.ms=20")
-	appendTo(t, log, "a\n")
-	await(t, "flush.ms", func() bool { return syncs("by-time") > before })
+	AppendTo(t, log, "a\n")
+	Await(t, "flush.ms", func() bool { return syncs("by-time") > before })
 
 	before = syncs("plain")
-	s.sh(`umount "$MNT"`)
-	check(t, daemon.Wait())
+	s.Sh(`umount "$MNT"`)
+	Check(t, daemon.Wait())
 	if syncs("plain") == before {
 		t.Error("the daemon exited without syncing")
 	}
 }
 
 func TestKillInMidWriteLosesNoAcknowledgedLine(t *testing.T) {
-	s := mounted(t, "--set", "segment.bytes=16KiB", "--set", "flush.ms=1h")
+	s := Mounted(t, "--set", "segment.bytes=16KiB", "--set", "flush.ms=1h")
 	stored := ""
 	for round := range 4 {
-		file := open(t, s.path("log"), appending)
+		file := Open(t, s.Path("log"), Appending)
 		var acknowledged strings.Builder
 		var inFlight string
 		underway, failed := make(chan struct{}), make(chan struct{})
@@ -104,14 +105,14 @@ func TestKillInMidWriteLosesNoAcknowledgedLine(t *testing.T) {
 				}
 			}
 		}()
-		await(t, "300 writes", func() bool { return isClosed(underway) })
-		s.endDaemon(syscall.SIGKILL)
+		Await(t, "300 writes", func() bool { return IsClosed(underway) })
+		s.EndDaemon(syscall.SIGKILL)
 		<-failed
-		s.mount() // with the dead mount's file still open
+		s.Mount() // with the dead mount's file still open
 		want := stored + acknowledged.String()
-		if stored = readFile(t, s.path("log")); stored != want+inFlight {
-			wantText(t, "log", stored, want)
+		if stored = ReadFile(t, s.Path("log")); stored != want+inFlight {
+			WantText(t, "log", stored, want)
 		}
-		wantFile(t, s.path("end"), fmt.Sprintln(strings.Count(stored, "\n")))
+		WantFile(t, s.Path("end"), fmt.Sprintln(strings.Count(stored, "\n")))
 	}
 }

@@ -1,4 +1,4 @@
-package tests
+package mount
 
 import (
 	"encoding/json"
@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"topicfs/internal/testenv"
+	. "topicfs/tests/harness"
 )
 
 type goldenRecord struct {
@@ -23,9 +24,9 @@ type goldenRecord struct {
 }
 
 func readGolden(t *testing.T, path string) (records []goldenRecord) {
-	for line := range strings.Lines(readFile(t, path)) {
+	for line := range strings.Lines(ReadFile(t, path)) {
 		var r goldenRecord
-		check(t, json.Unmarshal([]byte(line), &r))
+		Check(t, json.Unmarshal([]byte(line), &r))
 		records = append(records, r)
 	}
 	return records
@@ -55,7 +56,7 @@ func spellPair(key, value []byte) string {
 func TestKafkasDirectoriesMountedReadOnly(t *testing.T) {
 	root := testenv.Golden(t)
 	var cases []string
-	check(t, fs.WalkDir(os.DirFS(root), ".", func(path string, _ fs.DirEntry, err error) error {
+	Check(t, fs.WalkDir(os.DirFS(root), ".", func(path string, _ fs.DirEntry, err error) error {
 		if name, ok := strings.CutSuffix(path, "/expected.jsonl"); ok {
 			cases = append(cases, name)
 		}
@@ -66,31 +67,31 @@ func TestKafkasDirectoriesMountedReadOnly(t *testing.T) {
 	}
 	for _, name := range cases {
 		t.Run(name, func(t *testing.T) {
-			s := newSite(t)
-			check(t, os.CopyFS(s.data, os.DirFS(filepath.Join(root, name))))
+			s := NewSite(t)
+			Check(t, os.CopyFS(s.Data, os.DirFS(filepath.Join(root, name))))
 			const fingerprint = `cd "$DATA"; find . -printf '%p %s %T@ %C@\n' | sort; find . -type f | sort | xargs cksum`
-			before := s.sh(fingerprint)
-			committed := s.data + "/expected-read-committed.jsonl"
+			before := s.Sh(fingerprint)
+			committed := s.Data + "/expected-read-committed.jsonl"
 			if _, err := os.Stat(committed); err == nil {
-				s.wantGolden(readGolden(t, s.data+"/expected.jsonl"), "--read-only", "--read-uncommitted")
+				wantGolden(s, readGolden(t, s.Data+"/expected.jsonl"), "--read-only", "--read-uncommitted")
 			} else {
-				committed = s.data + "/expected.jsonl"
+				committed = s.Data + "/expected.jsonl"
 			}
-			s.wantGolden(readGolden(t, committed), "--read-only")
-			s.sh(`topicfs verify "$DATA"`)
-			wantText(t, "the data directory", s.sh(fingerprint), before)
+			wantGolden(s, readGolden(t, committed), "--read-only")
+			s.Sh(`topicfs verify "$DATA"`)
+			WantText(t, "the data directory", s.Sh(fingerprint), before)
 		})
 	}
 }
 
-func (s *site) wantGolden(records []goldenRecord, flags ...string) {
-	t := s.t
-	s.mount(flags...)
-	logs, err := filepath.Glob(s.mnt + "/*/*/log")
-	if check(t, err); len(logs) != 1 {
+func wantGolden(s *Site, records []goldenRecord, flags ...string) {
+	t := s.T
+	s.Mount(flags...)
+	logs, err := filepath.Glob(s.Mnt + "/*/*/log")
+	if Check(t, err); len(logs) != 1 {
 		t.Fatalf("got the logs %q, want one", logs)
 	}
-	s.partition = filepath.Dir(logs[0])
+	s.Partition = filepath.Dir(logs[0])
 
 	var text, kv, spelled strings.Builder
 	for _, r := range records {
@@ -105,32 +106,32 @@ func (s *site) wantGolden(records []goldenRecord, flags ...string) {
 			spelled.WriteString(spellPair([]byte(h.Key), h.Value))
 		}
 	}
-	wantText(t, "log", s.readSized("log"), text.String())
-	wantText(t, "log.kv", s.readSized("log.kv"), kv.String())
-	wantText(t, "log.jsonl", spellLines(t, s.readSized("log.jsonl")), spelled.String())
+	WantText(t, "log", readSized(s, "log"), text.String())
+	WantText(t, "log.kv", readSized(s, "log.kv"), kv.String())
+	WantText(t, "log.jsonl", spellLines(t, readSized(s, "log.jsonl")), spelled.String())
 
-	batches, stored := s.readSized("log.batches"), s.sh(`cat "$DATA"/*/*.log`)
+	batches, stored := readSized(s, "log.batches"), s.Sh(`cat "$DATA"/*/*.log`)
 	if !strings.Contains(stored, batches) {
 		t.Errorf("log.batches is not a run of the segments' bytes")
 	}
-	check(t, os.WriteFile(s.dir+"/batches", []byte(batches), 0o600))
-	dumped := spellLines(t, s.sh(`topicfs dump --format jsonl batches`))
+	Check(t, os.WriteFile(s.Dir+"/batches", []byte(batches), 0o600))
+	dumped := spellLines(t, s.Sh(`topicfs dump --format jsonl batches`))
 	for line := range strings.SplitSeq(spelled.String(), "\n") {
 		if !strings.Contains(dumped, "\n"+line) {
 			t.Fatalf("log.batches lacks the record %s", line)
 		}
 	}
-	s.wantGoldenLookups(records)
-	s.unmount()
+	wantGoldenLookups(s, records)
+	s.Unmount()
 }
 
 // readSized reads a file whose size, taken first, must be right.
-func (s *site) readSized(name string) string {
-	info, err := os.Stat(s.path(name))
-	check(s.t, err)
-	content := readFile(s.t, s.path(name))
+func readSized(s *Site, name string) string {
+	info, err := os.Stat(s.Path(name))
+	Check(s.T, err)
+	content := ReadFile(s.T, s.Path(name))
 	if info.Size() != int64(len(content)) {
-		s.t.Errorf("%s has the size %d, and gave %d bytes", name, info.Size(), len(content))
+		s.T.Errorf("%s has the size %d, and gave %d bytes", name, info.Size(), len(content))
 	}
 	return content
 }
@@ -143,7 +144,7 @@ func spellLines(t testing.TB, jsonl string) string {
 			shownPair
 			Headers []shownPair
 		}
-		check(t, json.Unmarshal([]byte(line), &r))
+		Check(t, json.Unmarshal([]byte(line), &r))
 		fmt.Fprint(&spelled, "\n", r.Offset, r.Timestamp, r.String())
 		for _, h := range r.Headers {
 			spelled.WriteString(h.String())
@@ -153,18 +154,18 @@ func spellLines(t testing.TB, jsonl string) string {
 }
 
 // wantGoldenLookups takes the next visible record for one of Kafka's answers that is hidden.
-func (s *site) wantGoldenLookups(visible []goldenRecord) {
+func wantGoldenLookups(s *Site, visible []goldenRecord) {
 	if visible[len(visible)-1].Timestamp == -1 {
 		return // v0 has no timestamps
 	}
-	for line := range strings.Lines(readFile(s.t, s.data+"/lookups.tsv")) {
+	for line := range strings.Lines(ReadFile(s.T, s.Data+"/lookups.tsv")) {
 		var timestamp, kafkas int64
 		_, err := fmt.Sscan(line, &timestamp, &kafkas)
-		check(s.t, err)
-		want := readFile(s.t, s.path("end"))
+		Check(s.T, err)
+		want := ReadFile(s.T, s.Path("end"))
 		if i := slices.IndexFunc(visible, func(r goldenRecord) bool { return r.Offset >= kafkas }); i >= 0 && kafkas >= 0 {
 			want = fmt.Sprintln(visible[i].Offset)
 		}
-		wantFile(s.t, s.path(fmt.Sprintf("@ts=%d.%03d.offset", timestamp/1000, timestamp%1000)), want)
+		WantFile(s.T, s.Path(fmt.Sprintf("@ts=%d.%03d.offset", timestamp/1000, timestamp%1000)), want)
 	}
 }

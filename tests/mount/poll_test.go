@@ -1,4 +1,4 @@
-package tests
+package mount
 
 import (
 	"fmt"
@@ -10,41 +10,42 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/internal/testenv"
+	. "topicfs/tests/harness"
 )
 
 func isReadable(t *testing.T, fd, timeoutMs int) bool {
 	for {
 		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, timeoutMs)
 		if err != unix.EINTR {
-			check(t, err)
+			Check(t, err)
 			return ready > 0
 		}
 	}
 }
 
 func TestFollowHonoursPollAndNonblock(t *testing.T) {
-	s := mounted(t)
-	fd, err := syscall.Open(s.path("@0..3.follow"), syscall.O_RDONLY|syscall.O_NONBLOCK|syscall.O_CLOEXEC, 0)
-	check(t, err)
+	s := Mounted(t)
+	fd, err := syscall.Open(s.Path("@0..3.follow"), syscall.O_RDONLY|syscall.O_NONBLOCK|syscall.O_CLOEXEC, 0)
+	Check(t, err)
 	defer syscall.Close(fd)
 	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	check(t, err)
+	Check(t, err)
 	defer syscall.Close(epoll)
-	check(t, unix.EpollCtl(epoll, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLET}))
+	Check(t, unix.EpollCtl(epoll, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLET}))
 	buffer := make([]byte, 100)
 	for n := range 3 {
 		_, err = syscall.Read(fd, buffer)
-		if wantErrno(t, "a read with no record", err, syscall.EAGAIN); isReadable(t, fd, 0) {
+		if WantErrno(t, "a read with no record", err, syscall.EAGAIN); isReadable(t, fd, 0) {
 			t.Error("poll says that there is a record")
 		}
 		if n == 1 {
-			s.restart()
+			s.Restart()
 		}
-		appendTo(t, s.path("log"), fmt.Sprintln(n))
-		await(t, "epoll", func() bool { ready, _ := unix.EpollWait(epoll, make([]unix.EpollEvent, 1), 0); return ready > 0 })
+		AppendTo(t, s.Path("log"), fmt.Sprintln(n))
+		Await(t, "epoll", func() bool { ready, _ := unix.EpollWait(epoll, make([]unix.EpollEvent, 1), 0); return ready > 0 })
 		size, err := syscall.Read(fd, buffer)
-		check(t, err)
-		wantText(t, "the record", string(buffer[:size]), fmt.Sprintln(n))
+		Check(t, err)
+		WantText(t, "the record", string(buffer[:size]), fmt.Sprintln(n))
 	}
 	if size, err := syscall.Read(fd, buffer); size != 0 || err != nil || !isReadable(t, fd, 0) {
 		t.Errorf("at the end of the range, a read gave %d and %v, or poll waits", size, err)
@@ -52,15 +53,15 @@ func TestFollowHonoursPollAndNonblock(t *testing.T) {
 }
 
 func TestGoCanCloseAFollowerThatWaits(t *testing.T) {
-	s := mounted(t)
-	file, err := os.Open(s.path("log.follow"))
-	check(t, err)
+	s := Mounted(t)
+	file, err := os.Open(s.Path("log.follow"))
+	Check(t, err)
 	result := make(chan error)
 	go func() {
 		_, err := file.Read(make([]byte, 10))
 		result <- err
 	}()
-	check(t, file.Close())
+	Check(t, file.Close())
 	if err := <-result; err == nil || !strings.Contains(err.Error(), "closed") {
 		t.Errorf("the read gave %v", err)
 	}
@@ -68,8 +69,8 @@ func TestGoCanCloseAFollowerThatWaits(t *testing.T) {
 
 func TestEventLoopFollowsAndDoesOtherWork(t *testing.T) {
 	testenv.Tool(t, "python3")
-	s := mounted(t)
-	s.wantOutput(`python3 - "$P" <<'END'
+	s := Mounted(t)
+	s.WantOutput(`python3 - "$P" <<'END'
 import asyncio, os, sys
 async def main():
     fd, got = os.open(sys.argv[1] + "/log.follow", os.O_RDONLY | os.O_NONBLOCK), asyncio.Queue()
@@ -86,42 +87,42 @@ END`, "a\nb\n")
 // awaitRead waits until a process is in a read of its standard input.
 func awaitRead(t *testing.T, pid int) {
 	t.Helper()
-	await(t, "a read", func() bool {
-		return strings.HasPrefix(readFile(t, fmt.Sprintf("/proc/%d/syscall", pid)), fmt.Sprint(unix.SYS_READ, " 0x0 "))
+	Await(t, "a read", func() bool {
+		return strings.HasPrefix(ReadFile(t, fmt.Sprintf("/proc/%d/syscall", pid)), fmt.Sprint(unix.SYS_READ, " 0x0 "))
 	})
 }
 
 func TestEachReaderOfOneOpenFollowCanBeKilled(t *testing.T) {
-	s := mounted(t)
-	shared := open(t, s.path("log.follow"), os.O_RDONLY)
-	first, second := s.command(`exec head -n 1 > first`), s.command(`exec cat`)
+	s := Mounted(t)
+	shared := Open(t, s.Path("log.follow"), os.O_RDONLY)
+	first, second := s.Command(`exec head -n 1 > first`), s.Command(`exec cat`)
 	first.Stdin, second.Stdin = shared, shared
-	check(t, first.Start())
+	Check(t, first.Start())
 	awaitRead(t, first.Process.Pid)
-	check(t, second.Start())
+	Check(t, second.Start())
 	awaitRead(t, second.Process.Pid)
-	s.restart()
-	check(t, second.Process.Signal(syscall.SIGTERM))
+	s.Restart()
+	Check(t, second.Process.Signal(syscall.SIGTERM))
 	if err := second.Wait(); err == nil || !strings.Contains(err.Error(), "terminated") {
 		t.Errorf("the second reader ended with %v", err)
 	}
-	appendTo(t, s.path("log"), "for the first\n")
-	check(t, first.Wait())
-	wantFile(t, s.dir+"/first", "for the first\n")
+	AppendTo(t, s.Path("log"), "for the first\n")
+	Check(t, first.Wait())
+	WantFile(t, s.Dir+"/first", "for the first\n")
 }
 
 func TestWaitingFollowersTakeNoThreads(t *testing.T) {
 	const followers = 200
-	s := mounted(t)
+	s := Mounted(t)
 	for range followers {
-		command := s.command(`exec cat`)
-		command.Stdin = open(t, s.path("log.follow"), os.O_RDONLY)
-		check(t, command.Start())
+		command := s.Command(`exec cat`)
+		command.Stdin = Open(t, s.Path("log.follow"), os.O_RDONLY)
+		Check(t, command.Start())
 		defer func() { _, _ = command.Process.Kill(), command.Wait() }()
 		awaitRead(t, command.Process.Pid)
 	}
-	threads, err := os.ReadDir(s.procPath("task"))
-	if check(t, err); len(threads) > followers/4 {
+	threads, err := os.ReadDir(s.ProcPath("task"))
+	if Check(t, err); len(threads) > followers/4 {
 		t.Errorf("the worker has %d threads for %d followers", len(threads), followers)
 	}
 }

@@ -1,4 +1,4 @@
-package tests
+package mount
 
 import (
 	"bufio"
@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/internal/testenv"
+	. "topicfs/tests/harness"
 )
 
 // lockerProgram runs each line of its input, and answers "ok" or the name of an errno.
@@ -39,16 +40,16 @@ type locker struct {
 	answers *bufio.Scanner
 }
 
-func (s *site) newLocker(first string) *locker {
-	testenv.Tool(s.t, "python3")
-	command := s.command(`cd "$P"; exec python3 -c "$1"`, lockerProgram)
+func newLocker(s *Site, first string) *locker {
+	testenv.Tool(s.T, "python3")
+	command := s.Command(`cd "$P"; exec python3 -c "$1"`, lockerProgram)
 	input, err := command.StdinPipe()
-	check(s.t, err)
+	Check(s.T, err)
 	output, err := command.StdoutPipe()
-	check(s.t, err)
-	check(s.t, command.Start())
-	l := &locker{s.t, command, input, bufio.NewScanner(output)}
-	s.t.Cleanup(l.kill)
+	Check(s.T, err)
+	Check(s.T, command.Start())
+	l := &locker{s.T, command, input, bufio.NewScanner(output)}
+	s.T.Cleanup(l.kill)
 	l.run(first, "ok")
 	return l
 }
@@ -61,7 +62,7 @@ func (l *locker) kill() {
 func (l *locker) send(line string) {
 	l.t.Helper()
 	_, err := fmt.Fprintln(l.input, line)
-	check(l.t, err)
+	Check(l.t, err)
 }
 
 func (l *locker) wantAnswer(what, want string) {
@@ -82,8 +83,8 @@ func (l *locker) run(line, want string) {
 func (l *locker) wait(line string) {
 	l.t.Helper()
 	l.send(line)
-	await(l.t, line, func() bool {
-		return strings.HasPrefix(readFile(l.t, fmt.Sprintf("/proc/%d/syscall", l.command.Process.Pid)), fmt.Sprint(unix.SYS_FCNTL, " "))
+	Await(l.t, line, func() bool {
+		return strings.HasPrefix(ReadFile(l.t, fmt.Sprintf("/proc/%d/syscall", l.command.Process.Pid)), fmt.Sprint(unix.SYS_FCNTL, " "))
 	})
 }
 
@@ -94,16 +95,16 @@ const (
 
 func TestPosixLockHoldsAcrossAllOfANamesNodes(t *testing.T) {
 	t.Parallel()
-	s := mounted(t)
-	holder, other := s.newLocker(openLog+"; "+tryLock), s.newLocker("pass")
-	s.sh(`echo a >> $P/log; echo delete-before end > $P/ctl`)
+	s := Mounted(t)
+	holder, other := newLocker(s, openLog+"; "+tryLock), newLocker(s, "pass")
+	s.Sh(`echo a >> $P/log; echo delete-before end > $P/ctl`)
 	other.run(openLog+"; "+tryLock, "EAGAIN")
-	s.restart()
+	s.Restart()
 	other.run(tryLock, "EAGAIN")
 	other.run(`flock(f, LOCK_EX | LOCK_NB); lockf(os.open("log.kv", os.O_RDWR | os.O_APPEND), LOCK_EX | LOCK_NB)`, "ok")
 
 	asked := unix.Flock_t{Type: unix.F_RDLCK}
-	check(t, unix.FcntlFlock(open(t, s.path("log"), os.O_RDONLY).Fd(), unix.F_GETLK, &asked))
+	Check(t, unix.FcntlFlock(Open(t, s.Path("log"), os.O_RDONLY).Fd(), unix.F_GETLK, &asked))
 	if want := (unix.Flock_t{Type: unix.F_WRLCK, Pid: int32(holder.command.Process.Pid)}); asked != want {
 		t.Errorf("F_GETLK gave %+v, want %+v", asked, want)
 	}
@@ -111,16 +112,16 @@ func TestPosixLockHoldsAcrossAllOfANamesNodes(t *testing.T) {
 
 func TestPosixLockExcludesWritersThatSync(t *testing.T) {
 	t.Parallel()
-	s := mounted(t)
+	s := Mounted(t)
 	const openToSync = `f = os.open("log", os.O_WRONLY | os.O_APPEND | os.O_DSYNC); `
-	s.newLocker(openToSync + tryLock)
-	s.newLocker("pass").run(openToSync+tryLock, "EAGAIN")
+	newLocker(s, openToSync+tryLock)
+	newLocker(s, "pass").run(openToSync+tryLock, "EAGAIN")
 }
 
 func TestPosixLockEndsAtAnyCloseAndAtExit(t *testing.T) {
 	t.Parallel()
-	s := mounted(t)
-	holder, other := s.newLocker(openLog), s.newLocker(openLog)
+	s := Mounted(t)
+	holder, other := newLocker(s, openLog), newLocker(s, openLog)
 	for _, end := range []string{
 		`lockf(f, LOCK_UN)`,
 		`os.close(os.dup(f))`,
@@ -134,19 +135,19 @@ func TestPosixLockEndsAtAnyCloseAndAtExit(t *testing.T) {
 	}
 	holder.run(tryLock+`; os.write(f, b"unfinished")`, "ok")
 	other.wait(`lockf(f, LOCK_EX); os.write(f, b"next\n")`)
-	s.restart()
+	s.Restart()
 	holder.kill()
 	other.wantAnswer("the wait", "ok")
-	wantFile(t, s.path("log"), "unfinished\nnext\n")
+	WantFile(t, s.Path("log"), "unfinished\nnext\n")
 }
 
 func TestWaitForAPosixLockEndsAtASignalOrADeadlock(t *testing.T) {
 	t.Parallel()
-	s := mounted(t)
+	s := Mounted(t)
 	const openBoth = openLog + `; g = os.open("log.kv", os.O_RDWR | os.O_APPEND); `
-	first, second := s.newLocker(openBoth+`lockf(f, LOCK_EX, 1)`), s.newLocker(openBoth+`lockf(g, LOCK_EX)`)
+	first, second := newLocker(s, openBoth+`lockf(f, LOCK_EX, 1)`), newLocker(s, openBoth+`lockf(g, LOCK_EX)`)
 	second.wait(`lockf(f, LOCK_SH)`)
-	check(t, second.command.Process.Signal(syscall.SIGUSR1))
+	Check(t, second.command.Process.Signal(syscall.SIGUSR1))
 	second.wantAnswer("an interrupted wait", "EINTR")
 
 	first.wait(`lockf(g, LOCK_EX)`)
@@ -160,43 +161,43 @@ func TestWaitForAPosixLockEndsAtASignalOrADeadlock(t *testing.T) {
 			_, _ = fmt.Fprintln(l.input, "os.close(f); os.close(g)")
 		}()
 	}
-	wantText(t, "the answers", <-answers+" "+<-answers, "EDEADLK ok")
+	WantText(t, "the answers", <-answers+" "+<-answers, "EDEADLK ok")
 }
 
 func TestOpenFileLockLastsUntilTheLastClose(t *testing.T) {
-	s := mounted(t)
+	s := Mounted(t)
 	try := func(file *os.File) error {
 		return unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
 	}
-	holder := open(t, s.path("log"), appending)
-	check(t, try(holder))
-	s.sh(`echo a >> $P/log; echo delete-before end > $P/ctl`)
-	other := open(t, s.path("log"), appending)
+	holder := Open(t, s.Path("log"), Appending)
+	Check(t, try(holder))
+	s.Sh(`echo a >> $P/log; echo delete-before end > $P/ctl`)
+	other := Open(t, s.Path("log"), Appending)
 	duplicate, err := unix.FcntlInt(holder.Fd(), unix.F_DUPFD_CLOEXEC, 0)
-	check(t, err)
-	check(t, holder.Close())
-	s.restart()
-	wantErrno(t, "a lock while a duplicate is open", try(other), syscall.EAGAIN)
-	check(t, unix.Close(duplicate))
-	check(t, try(other))
+	Check(t, err)
+	Check(t, holder.Close())
+	s.Restart()
+	WantErrno(t, "a lock while a duplicate is open", try(other), syscall.EAGAIN)
+	Check(t, unix.Close(duplicate))
+	Check(t, try(other))
 
-	s.sh(`rmdir $P; mkdir $P`)
-	check(t, try(open(t, s.path("log"), appending)))
+	s.Sh(`rmdir $P; mkdir $P`)
+	Check(t, try(Open(t, s.Path("log"), Appending)))
 }
 
 func TestLockedRangesAreAsOnAPlainFile(t *testing.T) {
-	s := mounted(t)
+	s := Mounted(t)
 	const owners = 2
 	var ours, plain [owners]*os.File
 	for i := range owners {
-		ours[i] = open(t, s.path("log"), os.O_RDWR|os.O_APPEND)
-		plain[i] = open(t, s.dir+"/plain", os.O_RDWR|os.O_CREATE)
-		s.sh(`echo a >> $P/log; echo delete-before end > $P/ctl`)
+		ours[i] = Open(t, s.Path("log"), os.O_RDWR|os.O_APPEND)
+		plain[i] = Open(t, s.Dir+"/plain", os.O_RDWR|os.O_CREATE)
+		s.Sh(`echo a >> $P/log; echo delete-before end > $P/ctl`)
 	}
-	random := rand.New(rand.NewPCG(*seed, 5))
+	random := rand.New(rand.NewPCG(*Seed, 5))
 	for step := range 3000 {
 		if step%1000 == 500 {
-			s.killWorker()
+			s.KillWorker()
 		}
 		owner, command := random.IntN(owners), unix.F_OFD_SETLK
 		asked := unix.Flock_t{Type: []int16{unix.F_RDLCK, unix.F_WRLCK, unix.F_UNLCK}[random.IntN(3)], Start: random.Int64N(40), Len: random.Int64N(12)}

@@ -1,4 +1,4 @@
-package tests
+package mount
 
 import (
 	"errors"
@@ -11,40 +11,42 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	. "topicfs/tests/harness"
 )
 
 func TestOpenFilesGrowWithExactSizes(t *testing.T) {
-	s := mounted(t)
-	appendTo(t, s.path("log"), "a\nb\n")
+	s := Mounted(t)
+	AppendTo(t, s.Path("log"), "a\nb\n")
 	wants := map[string]string{
 		"log": "a\nb\nc\nd\n", "@1": "b\nc\nd\n", "@-1": "b\nc\nd\n", "@end": "c\nd\n", "@1..3": "b\nc\n", "@0..end": "a\nb\n",
 	}
 	files := map[string]*os.File{}
 	for name := range wants {
-		files[name] = open(t, s.path(name), os.O_RDONLY)
-		sizeOf(t, files[name]) // a size that the kernel cached would show below
+		files[name] = Open(t, s.Path(name), os.O_RDONLY)
+		SizeOf(t, files[name]) // a size that the kernel cached would show below
 	}
-	appendTo(t, s.path("log"), "c\nd\n")
-	wantFile(t, s.path("@end"), "")
-	wantFile(t, s.path("@-1"), "d\n")
+	AppendTo(t, s.Path("log"), "c\nd\n")
+	WantFile(t, s.Path("@end"), "")
+	WantFile(t, s.Path("@-1"), "d\n")
 	for name, want := range wants {
-		if size := sizeOf(t, files[name]); size != int64(len(want)) {
+		if size := SizeOf(t, files[name]); size != int64(len(want)) {
 			t.Errorf("%s has size %d, want %d", name, size, len(want))
 		}
 		got, err := io.ReadAll(files[name])
-		check(t, err)
-		wantText(t, name, string(got), want)
+		Check(t, err)
+		WantText(t, name, string(got), want)
 	}
 }
 
 func TestPrivateMappings(t *testing.T) {
-	s := mounted(t)
+	s := Mounted(t)
 	text := strings.Repeat("a line of text\n", 1000)
-	appendTo(t, s.path("log"), text)
-	got, err := readMapped(open(t, s.path("@0"), os.O_RDONLY), len(text))
-	check(t, err)
-	wantText(t, "a mapping of @0", got, text)
-	if _, err := readMapped(open(t, s.path("log"), os.O_RDONLY), len(text)); err == nil {
+	AppendTo(t, s.Path("log"), text)
+	got, err := readMapped(Open(t, s.Path("@0"), os.O_RDONLY), len(text))
+	Check(t, err)
+	WantText(t, "a mapping of @0", got, text)
+	if _, err := readMapped(Open(t, s.Path("log"), os.O_RDONLY), len(text)); err == nil {
 		t.Error("log was read through the page cache, where appends leave NULs")
 	}
 }
@@ -65,26 +67,26 @@ func readMapped(file *os.File, size int) (text string, err error) {
 }
 
 func TestSendfileIsRefusedWhereThePageCacheWouldLie(t *testing.T) {
-	s := mounted(t)
-	appendTo(t, s.path("log"), "a\n")
-	out := open(t, s.dir+"/out", os.O_WRONLY|os.O_CREATE)
+	s := Mounted(t)
+	AppendTo(t, s.Path("log"), "a\n")
+	out := Open(t, s.Dir+"/out", os.O_WRONLY|os.O_CREATE)
 	for _, name := range []string{"log", "log.follow"} {
-		wantErrno(t, "sendfile from "+name, sendAll(out, open(t, s.path(name), os.O_RDONLY)), syscall.EINVAL)
+		WantErrno(t, "sendfile from "+name, SendAll(out, Open(t, s.Path(name), os.O_RDONLY)), syscall.EINVAL)
 	}
-	check(t, sendAll(out, open(t, s.path("@0"), os.O_RDONLY)))
-	wantFile(t, out.Name(), "a\n")
+	Check(t, SendAll(out, Open(t, s.Path("@0"), os.O_RDONLY)))
+	WantFile(t, out.Name(), "a\n")
 }
 
 // The last cached page of a growing file is padded with NULs. When a stat
 // raises the size, the kernel drops that page only a moment later.
 func TestSendfileBesideStatsOfTheSameName(t *testing.T) {
-	s := mounted(t)
-	log := open(t, s.path("log"), appending)
+	s := Mounted(t)
+	log := Open(t, s.Path("log"), Appending)
 	for round := range 100 {
-		name := s.path(fmt.Sprint("@", round*(linesARound+1)))
-		write(t, log, "line\n")
-		sender, watcher := open(t, name, os.O_RDONLY), open(t, name, os.O_RDONLY)
-		out := open(t, s.dir+"/out", os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
+		name := s.Path(fmt.Sprint("@", round*(linesARound+1)))
+		Write(t, log, "line\n")
+		sender, watcher := Open(t, name, os.O_RDONLY), Open(t, name, os.O_RDONLY)
+		out := Open(t, s.Dir+"/out", os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
 		grown := make(chan struct{})
 		go func() {
 			defer close(grown)
@@ -95,13 +97,13 @@ func TestSendfileBesideStatsOfTheSameName(t *testing.T) {
 				}
 			}
 		}()
-		err := sendAll(out, sender)
-		for err == nil && !isClosed(grown) {
-			err = sendAll(out, sender)
+		err := SendAll(out, sender)
+		for err == nil && !IsClosed(grown) {
+			err = SendAll(out, sender)
 		}
 		<-grown
-		check(t, errors.Join(err, sender.Close(), watcher.Close(), out.Close()))
-		if got := readFile(t, out.Name()); got == "" || strings.ReplaceAll(got, "line\n", "") != "" {
+		Check(t, errors.Join(err, sender.Close(), watcher.Close(), out.Close()))
+		if got := ReadFile(t, out.Name()); got == "" || strings.ReplaceAll(got, "line\n", "") != "" {
 			t.Fatalf("round %d sent %q", round, got)
 		}
 	}
@@ -109,70 +111,61 @@ func TestSendfileBesideStatsOfTheSameName(t *testing.T) {
 
 const linesARound = 20
 
-func sendAll(to, from *os.File) error {
-	for {
-		n, err := unix.Sendfile(int(to.Fd()), int(from.Fd()), nil, 1<<20)
-		if n <= 0 && !errors.Is(err, syscall.EINTR) {
-			return err
-		}
-	}
-}
-
 // After a read that fills a request, the kernel asks at once for the rest of
 // the caller's buffer, and holds back what it has until that is answered.
 func TestFollowDeliversDataThatExactlyFillsARequest(t *testing.T) {
-	s := mounted(t)
+	s := Mounted(t)
 	const request = 1 << 20
-	appendTo(t, s.path("log"), strings.Repeat(strings.Repeat("x", 15)+"\n", request/16))
+	AppendTo(t, s.Path("log"), strings.Repeat(strings.Repeat("x", 15)+"\n", request/16))
 	buffer, err := unix.Mmap(-1, 0, 4*request, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
-	check(t, err)
+	Check(t, err)
 	// A request is bounded in pages, so an unaligned buffer makes it shorter.
 	for _, skew := range []int{0, 16} {
-		stream := open(t, s.path(fmt.Sprintf("@%d.follow", skew/16)), os.O_RDONLY)
+		stream := Open(t, s.Path(fmt.Sprintf("@%d.follow", skew/16)), os.O_RDONLY)
 		done := make(chan struct{})
 		var n int
 		go func() {
 			defer close(done)
 			n, err = io.ReadAtLeast(stream, buffer[skew:], request-skew)
 		}()
-		await(t, "the data that was already there", func() bool { return isClosed(done) })
+		Await(t, "the data that was already there", func() bool { return IsClosed(done) })
 		if n != request-skew {
 			t.Errorf("read %d bytes (%v), want %d", n, err, request-skew)
 		}
 	}
-	check(t, unix.Munmap(buffer))
+	Check(t, unix.Munmap(buffer))
 }
 
 func TestManyNamesLeakNothingAndSpareOpenFiles(t *testing.T) {
-	s := mounted(t)
-	s.sh(`seq 0 1999 >> "$P/log"`)
+	s := Mounted(t)
+	s.Sh(`seq 0 1999 >> "$P/log"`)
 	descriptors := func() int {
-		entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", s.worker))
-		check(t, err)
+		entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", s.Worker))
+		Check(t, err)
 		return len(entries)
 	}
-	held := open(t, s.path("@1999"), os.O_RDONLY)
+	held := Open(t, s.Path("@1999"), os.O_RDONLY)
 	before := descriptors()
 	for i := range 2000 {
-		path := s.path(fmt.Sprintf("@%d..+1", i))
+		path := s.Path(fmt.Sprintf("@%d..+1", i))
 		if i%5 == 0 {
-			wantFile(t, path, fmt.Sprintln(i))
+			WantFile(t, path, fmt.Sprintln(i))
 		} else {
-			check(t, unix.Access(path, unix.F_OK))
+			Check(t, unix.Access(path, unix.F_OK))
 		}
 	}
 	if after := descriptors(); after > before+20 {
 		t.Errorf("the daemon went from %d descriptors to %d", before, after)
 	}
-	appendTo(t, s.path("log"), "more\n")
+	AppendTo(t, s.Path("log"), "more\n")
 	got, err := io.ReadAll(held)
-	check(t, err)
-	wantText(t, "the file held open", string(got), "1999\nmore\n")
+	Check(t, err)
+	WantText(t, "the file held open", string(got), "1999\nmore\n")
 }
 
 func TestExtendedAttributesAreUnsupported(t *testing.T) {
-	s := mounted(t)
-	_, err := unix.Getxattr(s.path("log"), "user.x", nil)
-	wantErrno(t, "getxattr", err, syscall.EOPNOTSUPP)
-	wantErrno(t, "setxattr", unix.Setxattr(s.path("log"), "user.x", []byte("y"), 0), syscall.EOPNOTSUPP)
+	s := Mounted(t)
+	_, err := unix.Getxattr(s.Path("log"), "user.x", nil)
+	WantErrno(t, "getxattr", err, syscall.EOPNOTSUPP)
+	WantErrno(t, "setxattr", unix.Setxattr(s.Path("log"), "user.x", []byte("y"), 0), syscall.EOPNOTSUPP)
 }

@@ -1,4 +1,4 @@
-package tests
+package mount
 
 import (
 	"bytes"
@@ -10,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	. "topicfs/tests/harness"
 )
 
 func longText(lines int) []byte {
@@ -21,33 +23,33 @@ func longText(lines int) []byte {
 }
 
 func TestStraightReadsOfAnySizeAgreeWithDump(t *testing.T) {
-	s := mounted(t, "--set", "segment.bytes=5MiB")
-	check(t, os.WriteFile(s.dir+"/in", longText(60_000), 0o666))
-	s.sh(`cat in >> "$P/log"; cmp in "$P/log"`)
+	s := Mounted(t, "--set", "segment.bytes=5MiB")
+	Check(t, os.WriteFile(s.Dir+"/in", longText(60_000), 0o666))
+	s.Sh(`cat in >> "$P/log"; cmp in "$P/log"`)
 	for _, format := range []string{"jsonl", "batches"} {
-		s.sh(`set -o pipefail; topicfs dump --format "$1" "$DATA/t-0" > want; test $(wc -c < want) -gt $(wc -c < in)
+		s.Sh(`set -o pipefail; topicfs dump --format "$1" "$DATA/t-0" > want; test $(wc -c < want) -gt $(wc -c < in)
 			for size in 65537 512K 1M; do dd if="$P/log.$1" bs=$size status=none | cmp - want; done`, format)
 	}
 }
 
 func TestStaleReadNamesWhatWasDeliveredNotWhatWasReadAhead(t *testing.T) {
-	s := mounted(t, "--set", "cleanup.policy=compact", "--set", "file.delete.delay.ms=0")
-	check(t, os.WriteFile(s.dir+"/in", longText(60_000), 0o666))
-	s.sh(`sed 's/^/k\t/' in >> "$P/log.kv"; echo roll > "$P/ctl"`)
-	f, err := os.Open(s.path("log"))
-	check(t, err)
+	s := Mounted(t, "--set", "cleanup.policy=compact", "--set", "file.delete.delay.ms=0")
+	Check(t, os.WriteFile(s.Dir+"/in", longText(60_000), 0o666))
+	s.Sh(`sed 's/^/k\t/' in >> "$P/log.kv"; echo roll > "$P/ctl"`)
+	f, err := os.Open(s.Path("log"))
+	Check(t, err)
 	defer f.Close()
 	var got bytes.Buffer
 	_, err = io.CopyN(&got, struct{ io.Reader }{f}, 3<<20)
-	check(t, err)
+	Check(t, err)
 
-	s.sh(`echo clean > "$P/ctl"`)
+	s.Sh(`echo clean > "$P/ctl"`)
 	if n, err := f.Read(make([]byte, 100)); !errors.Is(err, syscall.ESTALE) {
 		t.Fatalf("read %d bytes with error %v after the delay, want ESTALE", n, err)
 	}
 	var resume int
-	_, err = fmt.Sscanf(regexp.MustCompile(`go on from @\d+`).FindString(readFile(t, s.mnt+"/.errors")), "go on from @%d", &resume)
-	check(t, err)
+	_, err = fmt.Sscanf(regexp.MustCompile(`go on from @\d+`).FindString(ReadFile(t, s.Mnt+"/.errors")), "go on from @%d", &resume)
+	Check(t, err)
 	if delivered := bytes.Count(got.Bytes(), []byte{'\n'}); resume > delivered {
 		t.Errorf(".errors says to go on from %d, but only %d records were delivered", resume, delivered)
 	}

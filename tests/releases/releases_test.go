@@ -1,4 +1,4 @@
-package tests
+package releases
 
 import (
 	"encoding/json"
@@ -14,33 +14,34 @@ import (
 	"github.com/rogpeppe/go-internal/txtar"
 
 	"topicfs/internal/testenv"
+	. "topicfs/tests/harness"
 )
 
 // pinnedReleases returns the directories that scripts/pin-release has written.
 func pinnedReleases(t *testing.T) []string {
 	releases, err := filepath.Glob(filepath.Join(testenv.Root(t), "tests/testdata/releases/*"))
-	check(t, err)
+	Check(t, err)
 	if len(releases) == 0 {
 		t.Fatal("no release is pinned")
 	}
 	// go test reuses a result until a file that the test itself read changes.
-	readFile(t, viewsScript(t))
+	ReadFile(t, viewsScript(t))
 	for _, release := range releases {
-		readFile(t, release+"/data.tar.gz")
+		ReadFile(t, release+"/data.tar.gz")
 	}
 	return releases
 }
 
-func forEachRelease(t *testing.T, test func(t *testing.T, s *site, release string)) {
+func forEachRelease(t *testing.T, test func(t *testing.T, s *Site, release string)) {
 	for _, release := range pinnedReleases(t) {
-		t.Run(filepath.Base(release), func(t *testing.T) { test(t, newSite(t), release) })
+		t.Run(filepath.Base(release), func(t *testing.T) { test(t, NewSite(t), release) })
 	}
 }
 
 // unpack makes the site's data directory a copy of a release's.
-func (s *site) unpack(release string) {
-	s.t.Helper()
-	s.sh(`mkdir "$DATA"; tar -xzf "$1/data.tar.gz" --no-same-owner -C "$DATA"`, release)
+func unpack(s *Site, release string) {
+	s.T.Helper()
+	s.Sh(`mkdir "$DATA"; tar -xzf "$1/data.tar.gz" --no-same-owner -C "$DATA"`, release)
 }
 
 func viewsScript(t *testing.T) string {
@@ -48,12 +49,12 @@ func viewsScript(t *testing.T) string {
 }
 
 func TestReleasesShowTheSameViews(t *testing.T) {
-	forEachRelease(t, func(t *testing.T, s *site, release string) {
+	forEachRelease(t, func(t *testing.T, s *Site, release string) {
 		shown := map[string]string{}
-		for _, view := range txtar.Parse([]byte(s.sh(`"$@"`, viewsScript(t), release))).Files {
+		for _, view := range txtar.Parse([]byte(s.Sh(`"$@"`, viewsScript(t), release))).Files {
 			shown[view.Name] = string(view.Data)
 		}
-		pinned := txtar.Parse([]byte(readFile(t, release+"/views.txtar"))).Files
+		pinned := txtar.Parse([]byte(ReadFile(t, release+"/views.txtar"))).Files
 		if len(pinned) == 0 {
 			t.Fatal("no view is pinned")
 		}
@@ -154,36 +155,36 @@ func TestReleaseViewsAllowOnlyAdditions(t *testing.T) {
 }
 
 func TestReleasesTakeAppendsAndCompact(t *testing.T) {
-	forEachRelease(t, func(t *testing.T, s *site, release string) {
-		s.unpack(release)
-		s.mount()
+	forEachRelease(t, func(t *testing.T, s *Site, release string) {
+		unpack(s, release)
+		s.Mount()
 		logs := map[string]string{} // what each partition should hold, as jsonl
-		for _, dir := range strings.Fields(s.sh(`cd "$MNT"; echo */*/`)) {
-			dir = filepath.Join(s.mnt, dir)
-			logs[dir] = readFile(t, dir+"/log.jsonl")
-			end, err := strconv.Atoi(strings.TrimSpace(readFile(t, dir+"/end")))
-			check(t, err)
+		for _, dir := range strings.Fields(s.Sh(`cd "$MNT"; echo */*/`)) {
+			dir = filepath.Join(s.Mnt, dir)
+			logs[dir] = ReadFile(t, dir+"/log.jsonl")
+			end, err := strconv.Atoi(strings.TrimSpace(ReadFile(t, dir+"/end")))
+			Check(t, err)
 			for i := range 2 { // under a key that the release used too
 				record := fmt.Sprintf(`"timestamp":1700001000000,"key":"k0","value":"new %d"}`+"\n", i)
-				appendTo(t, dir+"/log.jsonl", "{"+record)
+				AppendTo(t, dir+"/log.jsonl", "{"+record)
 				logs[dir] += fmt.Sprintf(`{"offset":%d,%s`, end+i, record)
 			}
 		}
 		wantLogsAcrossRemount := func() {
 			for dir, want := range logs {
-				wantFile(t, dir+"/log.jsonl", want)
+				WantFile(t, dir+"/log.jsonl", want)
 			}
-			s.unmount()
-			s.verify(s.data)
-			s.mount()
+			s.Unmount()
+			s.Verify(s.Data)
+			s.Mount()
 			for dir, want := range logs {
-				wantFile(t, dir+"/log.jsonl", want)
+				WantFile(t, dir+"/log.jsonl", want)
 			}
 		}
 		wantLogsAcrossRemount()
 
 		for dir, log := range logs {
-			s.sh(`cd "$1"; echo cleanup.policy=compact > ../config; echo roll > ctl; echo clean > ctl`, dir)
+			s.Sh(`cd "$1"; echo cleanup.policy=compact > ../config; echo roll > ctl; echo clean > ctl`, dir)
 			logs[dir] = lastOfEachKey(t, log)
 		}
 		wantLogsAcrossRemount()
@@ -195,7 +196,7 @@ func lastOfEachKey(t *testing.T, log string) (kept string) {
 	seen := map[[2]any]bool{}
 	for _, line := range slices.Backward(slices.Collect(strings.Lines(log))) {
 		var record map[string]any
-		check(t, json.Unmarshal([]byte(line), &record))
+		Check(t, json.Unmarshal([]byte(line), &record))
 		if key := [2]any{record["key"], record["key_base64"]}; !seen[key] || key == [2]any{} {
 			seen[key], kept = true, line+kept
 		}

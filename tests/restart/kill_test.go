@@ -1,8 +1,7 @@
-package tests
+package restart
 
 import (
 	"encoding/json"
-	"flag"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -11,19 +10,9 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
-)
 
-var (
-	long = flag.Bool("long", false, "run the kills, races and limits at full size")
-	seed = flag.Uint64("seed", 1, "chooses the moments of kills and unmounts")
+	. "topicfs/tests/harness"
 )
-
-func scaled(quick, full int) int {
-	if *long {
-		return full
-	}
-	return quick
-}
 
 // ledger is what one writer knows: lines below acknowledged are stored, and
 // none from sent on.
@@ -80,28 +69,28 @@ func settle(t *testing.T, stored string, ledgers []ledger, compacted bool) {
 	}
 }
 
-func (s *site) stats(topic string) (stats struct {
+func stats(s *Site, topic string) (stats struct {
 	Start   int64
 	Cleaner struct {
 		CompactedTo int64 `json:"compacted_to"`
 	}
 }) {
-	check(s.t, json.Unmarshal([]byte(readFile(s.t, s.mnt+"/"+topic+"/0/stats")), &stats))
+	Check(s.T, json.Unmarshal([]byte(ReadFile(s.T, s.Mnt+"/"+topic+"/0/stats")), &stats))
 	return stats
 }
 
 func TestKillsUnderWritersAndTheCleaner(t *testing.T) {
-	random := rand.New(rand.NewPCG(*seed, 0))
-	for range scaled(1, 10) { // starting afresh keeps the check of every line short
-		t.Run("", func(t *testing.T) { killRepeatedly(t, random, scaled(3, 20)) })
+	random := rand.New(rand.NewPCG(*Seed, 0))
+	for range Scaled(1, 10) { // starting afresh keeps the check of every line short
+		t.Run("", func(t *testing.T) { killRepeatedly(t, random, Scaled(3, 20)) })
 	}
 }
 
 func killRepeatedly(t *testing.T, random *rand.Rand, kills int) {
 	flags := []string{"--set", "segment.bytes=8KiB", "--set", "flush.ms=20", "--check-interval", "10ms"}
-	s := newSite(t)
-	s.mount(flags...)
-	s.sh(`cd "$MNT"; mkdir -p {kept,compacted,trimmed}/0
+	s := NewSite(t)
+	s.Mount(flags...)
+	s.Sh(`cd "$MNT"; mkdir -p {kept,compacted,trimmed}/0
 		printf '%s\n' cleanup.policy=compact min.cleanable.dirty.ratio=0 > compacted/config
 		echo retention.bytes=16KiB > trimmed/config`)
 	ledgers := map[string][]ledger{"kept": make([]ledger, 3), "compacted": make([]ledger, 2), "trimmed": make([]ledger, 1)}
@@ -111,7 +100,7 @@ func killRepeatedly(t *testing.T, random *rand.Rand, kills int) {
 		var killed atomic.Bool
 		for topic, group := range ledgers {
 			for writer := range group {
-				file := open(t, s.mnt+"/"+topic+"/0/log.kv", appending)
+				file := Open(t, s.Mnt+"/"+topic+"/0/log.kv", Appending)
 				writers.Go(func() {
 					if err := group[writer].writeUntilFailure(file, writer, &writes); !killed.Load() {
 						t.Errorf("a write to %s failed before the kill: %v", topic, err)
@@ -121,26 +110,26 @@ func killRepeatedly(t *testing.T, random *rand.Rand, kills int) {
 			}
 		}
 		moment := 50 + random.Int64N(400)
-		await(t, "the writers", func() bool { return writes.Load() > moment || t.Failed() })
+		Await(t, "the writers", func() bool { return writes.Load() > moment || t.Failed() })
 		if kill == kills-1 { // an idle cleaner would pass every other check
-			await(t, "retention and compaction", func() bool {
-				return s.stats("trimmed").Start > 0 && s.stats("compacted").Cleaner.CompactedTo > 0 || t.Failed()
+			Await(t, "retention and compaction", func() bool {
+				return stats(s, "trimmed").Start > 0 && stats(s, "compacted").Cleaner.CompactedTo > 0 || t.Failed()
 			})
 		}
 		killed.Store(true)
-		s.endDaemon(syscall.SIGKILL)
+		s.EndDaemon(syscall.SIGKILL)
 		writers.Wait()
-		s.mount(flags...)
+		s.Mount(flags...)
 		for topic, group := range ledgers {
 			if topic != "trimmed" {
-				settle(t, readFile(t, s.mnt+"/"+topic+"/0/log.kv"), group, topic == "compacted")
+				settle(t, ReadFile(t, s.Mnt+"/"+topic+"/0/log.kv"), group, topic == "compacted")
 				continue
 			}
-			stored := readFile(t, s.mnt+"/trimmed/0/log.kv")
+			stored := ReadFile(t, s.Mnt+"/trimmed/0/log.kv")
 			var deleted strings.Builder
 			var end int
-			_, err := fmt.Sscan(readFile(t, s.mnt+"/trimmed/0/end"), &end)
-			check(t, err)
+			_, err := fmt.Sscan(ReadFile(t, s.Mnt+"/trimmed/0/end"), &end)
+			Check(t, err)
 			for n := range end - strings.Count(stored, "\n") {
 				deleted.WriteString(ledgerLine(0, n))
 			}
@@ -150,5 +139,5 @@ func killRepeatedly(t *testing.T, random *rand.Rand, kills int) {
 			settle(t, deleted.String()+stored, group, false)
 		}
 	}
-	s.unmount()
+	s.Unmount()
 }

@@ -1,10 +1,9 @@
-package tests
+package restart
 
 import (
 	"bytes"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"math/rand/v2"
 	"os"
@@ -15,13 +14,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
+	. "topicfs/tests/harness"
 )
-
-// entryValue is the value of a writer's nth record.
-func entryValue(writer, n int) string {
-	return fmt.Sprintf("%d %d %s", writer, n, strings.Repeat("x", n*37%200))
-}
 
 // An encoding gives the bytes that append count records, from the nth on.
 type encoding func(writer, n, count int) []byte
@@ -30,25 +24,10 @@ type encoding func(writer, n, count int) []byte
 func asLines(format string) encoding {
 	return func(writer, n, count int) (text []byte) {
 		for i := n; i < n+count; i++ {
-			text = fmt.Appendf(text, format+"\n", writer, i, entryValue(writer, i))
+			text = fmt.Appendf(text, format+"\n", writer, i, EntryValue(writer, i))
 		}
 		return text
 	}
-}
-
-func asBatches(writer, n, count int) (data []byte) {
-	for end := n + count; n < end; {
-		batch := kmsg.RecordBatch{FirstOffset: int64(n), Magic: 2, FirstTimestamp: 1, MaxTimestamp: 1, ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1}
-		for ; n < end && batch.NumRecords < 20; n, batch.NumRecords = n+1, batch.NumRecords+1 {
-			r := kmsg.Record{OffsetDelta: batch.NumRecords, Value: []byte(entryValue(writer, n))}
-			r.Length = int32(len(r.AppendTo(nil)) - 1)
-			batch.Records, batch.LastOffsetDelta = r.AppendTo(batch.Records), batch.NumRecords
-		}
-		batch.Length = int32(len(batch.AppendTo(nil)) - 12)
-		batch.CRC = int32(crc32.Checksum(batch.AppendTo(nil)[21:], crc32.MakeTable(crc32.Castagnoli)))
-		data = batch.AppendTo(data)
-	}
-	return data
 }
 
 // ledgerTopic is one write path under test.
@@ -93,8 +72,8 @@ func ledgerTopics() []*ledgerTopic {
 		{name: "synced", file: "0/log", partitions: 1, writers: 1, encode: plain, config: "flush.ms=0\ncompression.type=lz4"},
 		{name: "closed", file: "0/log", partitions: 1, writers: 1, encode: plain, reopens: true},
 		{name: "jsonl", file: "0/log.jsonl", partitions: 1, writers: 1, encode: asLines(`{"value":"%[3]s"}`)},
-		{name: "batches", file: "0/log.batches", partitions: 1, writers: 2, encode: asBatches},
-		{name: "replica", file: "0/log.replica", partitions: 1, writers: 1, encode: asBatches},
+		{name: "batches", file: "0/log.batches", partitions: 1, writers: 2, encode: AsBatches},
+		{name: "replica", file: "0/log.replica", partitions: 1, writers: 1, encode: AsBatches},
 		{name: "conditional", file: "0/log@0", partitions: 1, writers: 1, encode: plain, config: "flush.ms=10"},
 		{name: "whole", file: "log", partitions: 3, writers: 2, encode: plain},
 		{name: "routed", file: "log.kv", partitions: 3, writers: 2, encode: keyed},
@@ -110,14 +89,14 @@ func ledgerTopics() []*ledgerTopic {
 // write appends until done, in calls that end anywhere in a line or a batch. It writes only while
 // allowed says so, which keeps the logs small.
 func (topic *ledgerTopic) write(path string, writer int, random *rand.Rand, allowed func() bool) error {
-	file, err := os.OpenFile(path, appending, 0)
+	file, err := os.OpenFile(path, Appending, 0)
 	for n := 0; err == nil && allowed(); topic.written[writer].Store(int64(n)) {
 		if topic.reopens {
-			if _, err = file.WriteString(entryValue(writer, n)); err == nil {
+			if _, err = file.WriteString(EntryValue(writer, n)); err == nil {
 				err = file.Close()
 			}
 			if n++; err == nil {
-				file, err = os.OpenFile(path, appending, 0)
+				file, err = os.OpenFile(path, Appending, 0)
 			}
 			continue
 		}
@@ -139,16 +118,16 @@ func (topic *ledgerTopic) write(path string, writer int, random *rand.Rand, allo
 func (topic *ledgerTopic) check(t *testing.T, dir string) {
 	seen := make([]map[int]bool, topic.writers)
 	for partition, followed := range topic.followed {
-		log := strings.ReplaceAll(readFile(t, fmt.Sprintf("%s/%d/log", dir, partition)), churn+"\n", "")
+		log := strings.ReplaceAll(ReadFile(t, fmt.Sprintf("%s/%d/log", dir, partition)), churn+"\n", "")
 		all := strings.ReplaceAll(followed.String(), churn+"\n", "")
 		if topic.name == "trimmed" {
 			log = all[:max(0, len(all)-len(log))] + log
 		}
-		wantText(t, fmt.Sprint("what the follower of ", topic.name, "/", partition, " read"), all, log)
+		WantText(t, fmt.Sprint("what the follower of ", topic.name, "/", partition, " read"), all, log)
 		last := []int{-1, -1}
 		for line := range strings.Lines(all) {
 			var writer, n int
-			if _, err := fmt.Sscanf(line, "%d %d", &writer, &n); err != nil || line != entryValue(writer, n)+"\n" {
+			if _, err := fmt.Sscanf(line, "%d %d", &writer, &n); err != nil || line != EntryValue(writer, n)+"\n" {
 				t.Fatalf("%s has %q, which nobody wrote", topic.name, line)
 			}
 			if seen[writer] == nil {
@@ -162,7 +141,7 @@ func (topic *ledgerTopic) check(t *testing.T, dir string) {
 	}
 	if topic.partitions > 1 {
 		sorted := func(text string) string { return strings.Join(slices.Sorted(strings.Lines(text)), "") }
-		wantText(t, "what the follower of all "+topic.name+" read", sorted(topic.merged.String()), sorted(readFile(t, dir+"/log")))
+		WantText(t, "what the follower of all "+topic.name+" read", sorted(topic.merged.String()), sorted(ReadFile(t, dir+"/log")))
 	}
 	for writer := range topic.writers {
 		if want := int(topic.written[writer].Load()); len(seen[writer]) != want || want == 0 {
@@ -172,27 +151,27 @@ func (topic *ledgerTopic) check(t *testing.T, dir string) {
 }
 
 func TestLedgerThroughKillsAndReloads(t *testing.T) {
-	s := newSite(t)
-	s.withoutRaceDetector() // which would make 300 starts take minutes; the other restart tests have it
-	s.mount("--set", "segment.bytes=256KiB", "--set", "flush.ms=50", "--set", "retention.ms=-1", "--check-interval", "10ms")
+	s := NewSite(t)
+	s.WithoutRaceDetector() // which would make 300 starts take minutes; the other restart tests have it
+	s.Mount("--set", "segment.bytes=256KiB", "--set", "flush.ms=50", "--set", "retention.ms=-1", "--check-interval", "10ms")
 	topics := ledgerTopics()
 	for _, topic := range topics {
-		s.sh(`mkdir "$MNT/$1"; cd "$MNT/$1"; mkdir $(seq 0 $2); echo "$3" > config`, topic.name, fmt.Sprint(topic.partitions-1), topic.config)
+		s.Sh(`mkdir "$MNT/$1"; cd "$MNT/$1"; mkdir $(seq 0 $2); echo "$3" > config`, topic.name, fmt.Sprint(topic.partitions-1), topic.config)
 	}
 	var writers, followers sync.WaitGroup
 	var done atomic.Bool
 	var calls, limit atomic.Int64
 	for i, topic := range topics {
-		dir := s.mnt + "/" + topic.name
+		dir := s.Mnt + "/" + topic.name
 		for partition := range topic.partitions {
 			followed := new(transcript)
 			topic.followed = append(topic.followed, followed)
 			path := fmt.Sprintf("%s/%d/log.follow", dir, partition)
-			file, size := open(t, path, os.O_RDONLY), 1<<20
+			file, size := Open(t, path, os.O_RDONLY), 1<<20
 			if i%2 == 0 { // these wait in Go's poller, and stop in the middle of records
 				var err error
 				file, err = os.Open(path)
-				check(t, err)
+				Check(t, err)
 				size = 3001
 			}
 			followers.Go(func() {
@@ -202,7 +181,7 @@ func TestLedgerThroughKillsAndReloads(t *testing.T) {
 			})
 		}
 		if topic.partitions > 1 {
-			file := open(t, dir+"/log.follow", os.O_RDONLY)
+			file := Open(t, dir+"/log.follow", os.O_RDONLY)
 			followers.Go(func() {
 				if err := errors.Join(topic.merged.follow(file, 3001), file.Close()); err != nil {
 					t.Errorf("following %s: %v", dir, err)
@@ -210,14 +189,14 @@ func TestLedgerThroughKillsAndReloads(t *testing.T) {
 			})
 		}
 		for writer := range topic.writers {
-			random := rand.New(rand.NewPCG(*seed, uint64(2*i+writer)))
+			random := rand.New(rand.NewPCG(*Seed, uint64(2*i+writer)))
 			writers.Go(func() {
 				err := topic.write(dir+"/"+topic.file, writer, random, func() bool {
 					if topic.name == "trimmed" { // retention must not overtake the follower
-						await(t, "the follower", func() bool { return topic.written[0].Load()-topic.followed[0].lines.Load() < 500 || t.Failed() })
+						Await(t, "the follower", func() bool { return topic.written[0].Load()-topic.followed[0].lines.Load() < 500 || t.Failed() })
 					}
 					// Stopping until the next restart keeps the logs, and so the test, short.
-					await(t, "a restart", func() bool { return calls.Load() < limit.Load() || done.Load() })
+					Await(t, "a restart", func() bool { return calls.Load() < limit.Load() || done.Load() })
 					calls.Add(1)
 					return !done.Load()
 				})
@@ -229,51 +208,43 @@ func TestLedgerThroughKillsAndReloads(t *testing.T) {
 	}
 	defer func() { done.Store(true); writers.Wait() }()
 
-	random := rand.New(rand.NewPCG(*seed, 100))
-	isCleaned := func() bool { return s.stats("trimmed").Start > 0 && s.stats("compacted").Cleaner.CompactedTo > 0 }
+	random := rand.New(rand.NewPCG(*Seed, 100))
+	isCleaned := func() bool { return stats(s, "trimmed").Start > 0 && stats(s, "compacted").Cleaner.CompactedTo > 0 }
 	for round := 0; !t.Failed() && (round < 300 || !isCleaned()); round++ {
 		moment := calls.Load() + random.Int64N(100)
 		for limit.Store(moment + 100); calls.Load() < moment && !t.Failed(); {
-			s.findDaemon()
+			s.FindDaemon()
 		}
 		switch random.IntN(5) {
 		case 0:
-			appendOver(t, s.mnt+"/.daemon", "reload\n")
-			s.findDaemon()
+			AppendOver(t, s.Mnt+"/.daemon", "reload\n")
+			s.FindDaemon()
 		case 1:
-			s.killWorkerAndItsSuccessor(random)
+			killWorkerAndItsSuccessor(s, random)
 		default:
-			s.killWorker()
+			s.KillWorker()
 		}
 	}
 	done.Store(true)
 	writers.Wait()
-	appendOver(t, s.mnt+"/.daemon", "end-streams\n")
+	AppendOver(t, s.Mnt+"/.daemon", "end-streams\n")
 	followers.Wait()
 	for _, topic := range topics {
-		topic.check(t, s.mnt+"/"+topic.name)
+		topic.check(t, s.Mnt+"/"+topic.name)
 	}
-	s.wantOutput(`grep -v -e 'worker was restarted' -e 'cut a torn tail' "$MNT/.errors" || true`, "")
-}
-
-// appendOver is `echo TEXT > PATH` without a fork, which would copy the open files.
-func appendOver(t testing.TB, path, text string) {
-	t.Helper()
-	file := open(t, path, os.O_WRONLY)
-	write(t, file, text)
-	check(t, file.Close())
+	s.WantOutput(`grep -v -e 'worker was restarted' -e 'cut a torn tail' "$MNT/.errors" || true`, "")
 }
 
 // killWorkerAndItsSuccessor kills the second at some point of its start.
-func (s *site) killWorkerAndItsSuccessor(random *rand.Rand) {
-	first := s.worker
-	check(s.t, syscall.Kill(first, syscall.SIGKILL))
+func killWorkerAndItsSuccessor(s *Site, random *rand.Rand) {
+	first := s.Worker
+	Check(s.T, syscall.Kill(first, syscall.SIGKILL))
 	for looks := 1 + random.IntN(8); looks > 0; {
-		for _, pid := range childrenOf(s.pid) {
+		for _, pid := range ChildrenOf(s.PID) {
 			if pid != first {
-				s.worker, looks = pid, looks-1
+				s.Worker, looks = pid, looks-1
 			}
 		}
 	}
-	s.killWorker()
+	s.KillWorker()
 }

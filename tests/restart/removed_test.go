@@ -1,4 +1,4 @@
-package tests
+package restart
 
 import (
 	"errors"
@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	. "topicfs/tests/harness"
 )
 
 // handleKind is one way to have something of the topic t open.
@@ -38,12 +40,12 @@ var partitionHandles = []handleKind{
 	{path: "0/stats", copied: true},
 	{path: "0/cursors/c", copied: true},
 	{path: "0/cursors/c", flags: os.O_WRONLY, line: "0\n"},
-	{path: "0/log", flags: appending, line: "intruder\n"},
+	{path: "0/log", flags: Appending, line: "intruder\n"},
 	{path: "0/log", flags: os.O_RDWR | os.O_APPEND, line: "intruder\n"},
-	{path: "0/log", flags: appending | syscall.O_DSYNC, line: "intruder\n"},
-	{path: "0/log.kv", flags: appending, line: "k\tintruder\n"},
-	{path: "0/log@1", flags: appending, line: "intruder\n"},
-	{path: "0/log.replica", flags: appending, line: "no batch, but long enough to be judged"},
+	{path: "0/log", flags: Appending | syscall.O_DSYNC, line: "intruder\n"},
+	{path: "0/log.kv", flags: Appending, line: "k\tintruder\n"},
+	{path: "0/log@1", flags: Appending, line: "intruder\n"},
+	{path: "0/log.replica", flags: Appending, line: "no batch, but long enough to be judged"},
 	{path: "0/ctl", flags: os.O_WRONLY, line: "delete-before end\n"},
 	{path: "keys", flags: syscall.O_DIRECTORY},
 	{path: "keys/small", copied: true},
@@ -52,10 +54,10 @@ var partitionHandles = []handleKind{
 	{path: "log"},
 	{path: "@start"},
 	{path: "@start.follow", flags: polling},
-	{path: "log", flags: appending, line: "intruder\n"},
+	{path: "log", flags: Appending, line: "intruder\n"},
 	{path: "log", flags: os.O_RDWR | os.O_APPEND, line: "intruder\n"},
-	{path: "log.kv", flags: appending, line: "k\tintruder\n"},
-	{path: "log.jsonl", flags: appending, line: `{"value":"intruder"}` + "\n"},
+	{path: "log.kv", flags: Appending, line: "k\tintruder\n"},
+	{path: "log.jsonl", flags: Appending, line: `{"value":"intruder"}` + "\n"},
 }
 
 var topicHandles = []handleKind{
@@ -78,15 +80,15 @@ func (kind handleKind) use(file *os.File) (string, error) {
 	return string(text), err
 }
 
-var restarts = map[string]func(*site){
-	"no restart": func(*site) {},
-	"a crash":    (*site).killWorker,
-	"a reload":   (*site).reload,
-	"both":       (*site).restart,
+var restarts = map[string]func(*Site){
+	"no restart": func(*Site) {},
+	"a crash":    (*Site).KillWorker,
+	"a reload":   (*Site).Reload,
+	"both":       (*Site).Restart,
 }
 
 func TestHandlesOfWhatWasRemovedGoStaleAlone(t *testing.T) {
-	const makeAgain = `; setpriv ` + stranger + ` bash -euc 'umask 077; mkdir -p t/0; printf "hidden\thidden\n" >> t/0/log.kv; echo 1 > t/0/cursors/hidden'`
+	const makeAgain = `; setpriv ` + Stranger + ` bash -euc 'umask 077; mkdir -p t/0; printf "hidden\thidden\n" >> t/0/log.kv; echo 1 > t/0/cursors/hidden'`
 	all := slices.Concat(partitionHandles, topicHandles)
 	fates := []struct {
 		name, script string
@@ -103,18 +105,18 @@ func TestHandlesOfWhatWasRemovedGoStaleAlone(t *testing.T) {
 	}
 }
 
-func testRemoval(t *testing.T, removal string, kinds []handleKind, restart func(*site)) {
-	s := openToOthers(t)
-	s.sh(`cd "$MNT"; printf 'small\tv\nlarge\t%020000d\n' 0 >> t/0/log.kv; mkdir -p other/0; chown -R 1001:2000 t; chmod 1777 . t`)
-	bystander := open(t, s.mnt+"/other/0/log", appending)
-	write(t, bystander, "by")
+func testRemoval(t *testing.T, removal string, kinds []handleKind, restart func(*Site)) {
+	s := OpenToOthers(t)
+	s.Sh(`cd "$MNT"; printf 'small\tv\nlarge\t%020000d\n' 0 >> t/0/log.kv; mkdir -p other/0; chown -R 1001:2000 t; chmod 1777 . t`)
+	bystander := Open(t, s.Mnt+"/other/0/log", Appending)
+	Write(t, bystander, "by")
 	files := make([]*os.File, len(kinds))
 	for i, kind := range kinds {
-		files[i] = open(t, s.mnt+"/t/"+kind.path, kind.flags)
+		files[i] = Open(t, s.Mnt+"/t/"+kind.path, kind.flags)
 	}
-	s.sh(`cd "$MNT"; echo delete-before end > t/0/ctl; ` + removal)
+	s.Sh(`cd "$MNT"; echo delete-before end > t/0/ctl; ` + removal)
 	const describe = `cd "$MNT"; test ! -e t || { stat -c '%n %u:%g %a' t t/config t/0 t/0/log t/0/cursors; cat t/config t/0/log t/0/cursors/*; }`
-	before := s.sh(describe)
+	before := s.Sh(describe)
 	restart(s)
 
 	for i, kind := range kinds {
@@ -132,52 +134,52 @@ func testRemoval(t *testing.T, removal string, kinds []handleKind, restart func(
 			t.Errorf("%s gave %v, and shows %.80q", what, err, shown)
 		}
 	}
-	wantText(t, "what was made again", s.sh(describe), before)
-	write(t, bystander, "stander\n")
-	wantFile(t, s.mnt+"/other/0/log", "bystander\n")
+	WantText(t, "what was made again", s.Sh(describe), before)
+	Write(t, bystander, "stander\n")
+	WantFile(t, s.Mnt+"/other/0/log", "bystander\n")
 }
 
 func TestTopicWriterReachesANewPartitionOnlyIfItsRightsAllow(t *testing.T) {
 	for name, restart := range restarts {
 		t.Run(name, func(t *testing.T) {
-			s := openToOthers(t)
-			s.sh(`cd "$MNT"; mkdir -m 1777 same other narrowed; setpriv ` + logOwner + ` mkdir same/0 other/0 narrowed/0`)
+			s := OpenToOthers(t)
+			s.Sh(`cd "$MNT"; mkdir -m 1777 same other narrowed; setpriv ` + LogOwner + ` mkdir same/0 other/0 narrowed/0`)
 			files := map[string]*os.File{}
 			for _, path := range []string{"same/log", "same/log.kv", "other/log", "other/log.kv", "narrowed/log", "narrowed/log.kv"} {
-				files[path] = open(t, s.mnt+"/"+path, appending)
+				files[path] = Open(t, s.Mnt+"/"+path, Appending)
 			}
-			s.sh(`cd "$MNT"; rmdir same/0 other/0; setpriv ` + logOwner + ` mkdir same/0; setpriv ` + stranger + ` mkdir other/0; chown 1003 narrowed/0/log`)
+			s.Sh(`cd "$MNT"; rmdir same/0 other/0; setpriv ` + LogOwner + ` mkdir same/0; setpriv ` + Stranger + ` mkdir other/0; chown 1003 narrowed/0/log`)
 			restart(s)
 
 			for path, file := range files {
 				_, err := file.WriteString("\tline\n")
 				if strings.HasPrefix(path, "other/") {
-					wantErrno(t, path, err, syscall.EACCES)
+					WantErrno(t, path, err, syscall.EACCES)
 				} else {
-					check(t, err)
+					Check(t, err)
 				}
 			}
-			s.wantOutput(`cd "$MNT"; cat same/0/end other/0/end narrowed/0/end`, "2\n0\n2\n")
+			s.WantOutput(`cd "$MNT"; cat same/0/end other/0/end narrowed/0/end`, "2\n0\n2\n")
 		})
 	}
 }
 
 func TestNameOfWhatWasRemovedOpensNothingNew(t *testing.T) {
-	s := openToOthers(t)
+	s := OpenToOthers(t)
 	var names []*os.File
 	for _, path := range []string{"log", "log.kv", "@start.follow", "latest", "0/log", "0/ctl"} {
-		names = append(names, open(t, s.mnt+"/t/"+path, unix.O_PATH))
+		names = append(names, Open(t, s.Mnt+"/t/"+path, unix.O_PATH))
 	}
-	s.sh(`cd "$MNT"; echo delete-before end > t/0/ctl; rmdir t/0 t; mkdir -p t/0; echo new >> t/0/log`)
+	s.Sh(`cd "$MNT"; echo delete-before end > t/0/ctl; rmdir t/0 t; mkdir -p t/0; echo new >> t/0/log`)
 	for _, name := range names {
 		flags := polling
 		if strings.HasSuffix(name.Name(), "ctl") {
 			flags = os.O_WRONLY
 		}
 		file, err := os.OpenFile(fmt.Sprint("/proc/self/fd/", name.Fd()), flags, 0)
-		wantErrno(t, name.Name(), err, syscall.ESTALE)
+		WantErrno(t, name.Name(), err, syscall.ESTALE)
 		if err == nil {
-			check(t, file.Close())
+			Check(t, file.Close())
 		}
 	}
 }

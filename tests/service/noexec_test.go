@@ -1,18 +1,19 @@
-package tests
+package service
 
 import (
 	"testing"
 
 	"topicfs/internal/testenv"
+	. "topicfs/tests/harness"
 )
 
 func TestNoexecIsHonoured(t *testing.T) {
 	t.Parallel()
-	needRoot(t)
+	NeedRoot(t)
 	testenv.Tool(t, "mount.fuse3")
-	s := mounted(t)
-	s.sh(`printf '%s\n' '#!/bin/sh' 'echo ran' >> $P/log; chmod +x $P/log`)
-	s.unmount()
+	s := Mounted(t)
+	s.Sh(`printf '%s\n' '#!/bin/sh' 'echo ran' >> $P/log; chmod +x $P/log`)
+	s.Unmount()
 	// The helper looks for the binary in the standard places, so a namespace puts it in one.
 	const script = `
 mount --bind "$(dirname "$(command -v topicfs)")" /usr/local/sbin
@@ -25,5 +26,5 @@ for options in noexec user defaults user,exec; do
 done
 `
 	const want = "noexec noexec Permission denied\nuser noexec Permission denied\ndefaults ran\nuser,exec ran\n"
-	wantText(t, "the mounts", s.sh(`unshare -m bash -euc "$1"`, script), want)
+	WantText(t, "the mounts", s.Sh(`unshare -m bash -euc "$1"`, script), want)
 }

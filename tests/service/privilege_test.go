@@ -1,4 +1,4 @@
-package tests
+package service
 
 import (
 	"os"
@@ -8,26 +8,8 @@ import (
 	"testing"
 
 	"topicfs/internal/testenv"
+	. "topicfs/tests/harness"
 )
-
-// These tests are not parallel: a new mount namespace copies the mounts of
-// other tests, and would keep their daemons alive.
-
-// inNamespace runs script in a mount namespace with a /dev of its own, so that
-// it can change FUSE's device and helper without touching the machine's.
-const inNamespace = `
-chmod 755 "$WORK" "$WORK/.."
-mkdir home; chown 65534:65534 home
-mount -t tmpfs -o mode=755 dev /dev
-mknod -m 666 /dev/null c 1 3
-mknod -m 666 /dev/fuse c 10 229
-export MNT=$HOME/mnt
-as_user() { setpriv --reuid 65534 --regid 65534 --clear-groups bash -euc "$1"; }
-hide_fusermount() {
-	for path in $(type -ap fusermount3 fusermount); do mount --bind /dev/null "$path"; done
-}
-trap 'umount -l "$MNT" 2> /dev/null || true' EXIT
-`
 
 // roundTrip ends with a refused and a successful unmount, and one of a dead mount.
 const roundTrip = `
@@ -47,7 +29,7 @@ if grep -F "$MNT" /proc/self/mountinfo; then exit 1; fi
 `
 
 func TestPrivileges(t *testing.T) {
-	needRoot(t)
+	NeedRoot(t)
 	for _, tool := range []string{"unshare", "setpriv", "fusermount3"} {
 		testenv.Tool(t, tool)
 	}
@@ -61,7 +43,7 @@ func TestPrivileges(t *testing.T) {
 		"forbidden device":         {`chmod 600 /dev/fuse; ` + refusal, `.*permission denied.*chmod 666 /dev/fuse.*\nstatus 1`},
 	} {
 		t.Run(name, func(t *testing.T) {
-			got := newSite(t).sh(`unshare -m bash -euc "$1" bash "$2"`, inNamespace+test.script, roundTrip)
+			got := NewSite(t).Sh(`unshare -m bash -euc "$1" bash "$2"`, InNamespace+test.script, roundTrip)
 			if !regexp.MustCompile(`^` + test.want + `\n$`).MatchString(got) {
 				t.Errorf("printed %q, want %q", got, test.want)
 			}
@@ -70,8 +52,8 @@ func TestPrivileges(t *testing.T) {
 }
 
 func TestAnotherFilesystemIsLeftAlone(t *testing.T) {
-	needRoot(t)
-	got := newSite(t).sh(`unshare -m bash -uc '
+	NeedRoot(t)
+	got := NewSite(t).Sh(`unshare -m bash -uc '
 		mkdir mnt; mount -t tmpfs other mnt
 		topicfs mount mnt 2>&1; topicfs unmount mnt 2>&1; stat -f -c %T mnt'`)
 	if !regexp.MustCompile(`is busy: a tmpfs .*\n.*is a tmpfs mount, not topicfs.*\ntmpfs\n$`).MatchString(got) {
@@ -80,25 +62,25 @@ func TestAnotherFilesystemIsLeftAlone(t *testing.T) {
 }
 
 func TestUnmountStopsADaemonThatAnotherNamespaceHolds(t *testing.T) {
-	needRoot(t)
-	s := mounted(t)
-	holder := s.command(`exec unshare -m bash -c ': > ready; read'`)
+	NeedRoot(t)
+	s := Mounted(t)
+	holder := s.Command(`exec unshare -m bash -c ': > ready; read'`)
 	stdin, err := holder.StdinPipe()
-	check(t, err)
-	check(t, holder.Start())
-	await(t, "the namespace", func() bool { _, err := os.Stat(s.dir + "/ready"); return err == nil })
-	s.unmount()
-	s.mount() // the lock is free
-	check(t, stdin.Close())
+	Check(t, err)
+	Check(t, holder.Start())
+	Await(t, "the namespace", func() bool { _, err := os.Stat(s.Dir + "/ready"); return err == nil })
+	s.Unmount()
+	s.Mount() // the lock is free
+	Check(t, stdin.Close())
 	_ = holder.Wait() // read fails at the end of its input
 }
 
 // go run deletes the binary as soon as the daemon's starter has returned.
 func TestMountOutlivesItsBinary(t *testing.T) {
-	s := newSite(t)
-	got := s.sh(`cp "$1" topicfs; ./topicfs mount mnt; rm topicfs; mkdir -p "$P"; echo hello >> "$P/log"; cat "$P/@0"`, binary(t))
-	if data := filepath.Join(s.dir, "home/.local/share/topicfs"); !strings.HasSuffix(got, data+"/topicfs.out\nhello\n") {
+	s := NewSite(t)
+	got := s.Sh(`cp "$1" topicfs; ./topicfs mount mnt; rm topicfs; mkdir -p "$P"; echo hello >> "$P/log"; cat "$P/@0"`, Binary(t))
+	if data := filepath.Join(s.Dir, "home/.local/share/topicfs"); !strings.HasSuffix(got, data+"/topicfs.out\nhello\n") {
 		t.Errorf("printed %q", got)
 	}
-	s.unmount()
+	s.Unmount()
 }

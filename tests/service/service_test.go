@@ -1,4 +1,4 @@
-package tests
+package service
 
 import (
 	"bytes"
@@ -13,11 +13,12 @@ import (
 	"time"
 
 	"topicfs/internal/testenv"
+	. "topicfs/tests/harness"
 )
 
 func TestFstab(t *testing.T) {
 	t.Parallel()
-	needRoot(t)
+	NeedRoot(t)
 	testenv.Tool(t, "mount.fuse3")
 	// With no PATH the helper looks in the standard places, so a namespace puts the binary in one.
 	const script = `
@@ -42,7 +43,7 @@ topicfs unmount "$MNT"
 mount -t fuse.topicfs "$DATA" "$MNT" -o alow_other 2>&1 | grep -o '"alow_other" is not a mount option'
 topicfs "$DATA" "$MNT" -o context=system_u:object_r:var_log_t:s0 2>&1 | grep -o 'context= is not supported'
 `
-	got := newSite(t).sh(`unshare -m bash -euc "$1"`, script)
+	got := NewSite(t).Sh(`unshare -m bash -euc "$1"`, script)
 	want := "1\ncleanup.policy=compact,delete\nretention.ms=86400000\nv\nRead-only\n\"alow_other\" is not a mount option\ncontext= is not supported\n"
 	if got != want {
 		t.Errorf("printed %q, want %q", got, want)
@@ -52,45 +53,45 @@ topicfs "$DATA" "$MNT" -o context=system_u:object_r:var_log_t:s0 2>&1 | grep -o 
 // The unit's own command line runs, as systemd would expand it.
 func TestUnitReportsReadinessAndLogsJSON(t *testing.T) {
 	t.Parallel()
-	needRoot(t)
-	s := newSite(t)
-	unit := readFile(t, testenv.Root(t)+"/packaging/topicfs.service")
+	NeedRoot(t)
+	s := NewSite(t)
+	unit := ReadFile(t, testenv.Root(t)+"/packaging/topicfs.service")
 	start := regexp.MustCompile(`(?m)^ExecStart=/usr/bin/(.*)$`).FindStringSubmatch(unit)
 	if start == nil || !strings.Contains(unit, "\nType=notify\n") {
 		t.Fatalf("the unit has no ExecStart or no Type=notify:\n%s", unit)
 	}
-	manager, err := net.ListenPacket("unixgram", s.dir+"/notify")
-	check(t, err)
+	manager, err := net.ListenPacket("unixgram", s.Dir+"/notify")
+	Check(t, err)
 	defer manager.Close()
 
 	var log bytes.Buffer
-	daemon := s.command(`export NOTIFY_SOCKET=$WORK/notify; MOUNTPOINT=$MNT FLAGS="--allow-other --log-format json"; exec ` + start[1])
+	daemon := s.Command(`export NOTIFY_SOCKET=$WORK/notify; MOUNTPOINT=$MNT FLAGS="--allow-other --log-format json"; exec ` + start[1])
 	daemon.Stderr = &log
-	check(t, daemon.Start())
-	check(t, manager.SetReadDeadline(time.Now().Add(patience)))
+	Check(t, daemon.Start())
+	Check(t, manager.SetReadDeadline(time.Now().Add(Patience)))
 	message := make([]byte, 100)
 	n, _, err := manager.ReadFrom(message)
 	if string(message[:n]) != "READY=1" {
 		t.Fatalf("the manager got %q (%v)", message[:n], err)
 	}
-	_, err = os.Stat(s.mnt + "/.errors")
-	check(t, err)
+	_, err = os.Stat(s.Mnt + "/.errors")
+	Check(t, err)
 	reload := regexp.MustCompile(`(?m)^ExecReload=/usr/bin/(.*)$`).FindStringSubmatch(unit)
-	s.sh(`MOUNTPOINT=$MNT; ` + reload[1])
+	s.Sh(`MOUNTPOINT=$MNT; ` + reload[1])
 	if n, _, err = manager.ReadFrom(message); string(message[:n]) != "READY=1" {
 		t.Errorf("after a reload the manager got %q (%v)", message[:n], err)
 	}
-	s.findDaemon()
-	if s.pid != daemon.Process.Pid || strings.Contains(readFile(t, s.procPath("environ")), "NOTIFY_SOCKET") {
-		t.Errorf("the keeper is process %d and not %d, or its worker can reach the manager", s.pid, daemon.Process.Pid)
+	s.FindDaemon()
+	if s.PID != daemon.Process.Pid || strings.Contains(ReadFile(t, s.ProcPath("environ")), "NOTIFY_SOCKET") {
+		t.Errorf("the keeper is process %d and not %d, or its worker can reach the manager", s.PID, daemon.Process.Pid)
 	}
-	check(t, daemon.Process.Signal(syscall.SIGTERM))
-	check(t, daemon.Wait())
+	Check(t, daemon.Process.Signal(syscall.SIGTERM))
+	Check(t, daemon.Wait())
 
 	var messages []string
 	for line := range strings.Lines(log.String()) {
 		var entry struct{ Msg string }
-		check(t, json.Unmarshal([]byte(line), &entry))
+		Check(t, json.Unmarshal([]byte(line), &entry))
 		messages = append(messages, entry.Msg)
 	}
 	if got := strings.Join(messages, " "); got != "mounted reloaded stopping" {
@@ -100,9 +101,9 @@ func TestUnitReportsReadinessAndLogsJSON(t *testing.T) {
 
 func TestAllowOtherNeedsTheMachinesLeave(t *testing.T) {
 	t.Parallel()
-	needRoot(t)
+	NeedRoot(t)
 	testenv.Tool(t, "fusermount3")
-	got := newSite(t).sh(`unshare -m bash -euc "$1"`, inNamespace+`
+	got := NewSite(t).Sh(`unshare -m bash -euc "$1"`, InNamespace+`
 echo '#user_allow_other' > fuse.conf; mount --bind fuse.conf /etc/fuse.conf
 as_user 'topicfs mount "$MNT" --allow-other 2>&1 || echo "status $?"; ls -A "$HOME"'
 echo user_allow_other >> fuse.conf
@@ -117,17 +118,17 @@ as_user 'topicfs unmount "$MNT"'`)
 func TestUnitIsValid(t *testing.T) {
 	t.Parallel()
 	testenv.Tool(t, "systemd-analyze")
-	s := newSite(t)
-	s.wantOutput(fmt.Sprintf(`sed 's|/usr/bin/topicfs|%s|' %s/packaging/topicfs.service > topicfs.service
-		systemd-analyze verify --man=no ./topicfs.service 2>&1`, binary(t), testenv.Root(t)), "")
+	s := NewSite(t)
+	s.WantOutput(fmt.Sprintf(`sed 's|/usr/bin/topicfs|%s|' %s/packaging/topicfs.service > topicfs.service
+		systemd-analyze verify --man=no ./topicfs.service 2>&1`, Binary(t), testenv.Root(t)), "")
 }
 
 // A shutdown unmounts the data's filesystem straight after the mount.
 func TestUmountWaitsForTheDaemonToLetGo(t *testing.T) {
 	t.Parallel()
-	needRoot(t)
-	s := newSite(t)
-	s.wantOutput(`unshare -m bash -euc '
+	NeedRoot(t)
+	s := NewSite(t)
+	s.WantOutput(`unshare -m bash -euc '
 		mkdir sbin disk other; ln -s "$(command -v topicfs)" sbin/umount.fuse.topicfs; mount --bind sbin /sbin
 		for i in {1..10}; do
 			mount -t tmpfs disk disk; topicfs mount mnt --data disk/data > /dev/null
@@ -138,14 +139,14 @@ func TestUmountWaitsForTheDaemonToLetGo(t *testing.T) {
 		umount mnt 3< mnt/.errors 2>&1 | grep -o busy || true
 		mount --bind mnt other; umount mnt; ls other/.errors
 		umount -l other'`, "busy\nother/.errors\n")
-	await(t, "the daemon's exit", func() bool { return s.command(`topicfs verify --repair data`).Run() == nil })
+	Await(t, "the daemon's exit", func() bool { return s.Command(`topicfs verify --repair data`).Run() == nil })
 }
 
 func TestPackageUpgradeReloadsARunningService(t *testing.T) {
 	t.Parallel()
-	needRoot(t)
-	s := newSite(t)
-	s.wantOutput(`mkdir bin; printf '#!/bin/sh\necho "$*"; test "$1" != "$FAIL"\n' > bin/systemctl; chmod +x bin/systemctl
+	NeedRoot(t)
+	s := NewSite(t)
+	s.WantOutput(`mkdir bin; printf '#!/bin/sh\necho "$*"; test "$1" != "$FAIL"\n' > bin/systemctl; chmod +x bin/systemctl
 		PATH=$WORK/bin:$PATH unshare -m bash -euc 'mount -t tmpfs run /run; FAIL=none $0 configure 1; mkdir -p /run/systemd/system
 			for FAIL in is-active none reload; do FAIL=$FAIL $0 configure 1 2>&1 | tail -n 1; done' `+testenv.Root(t)+`/packaging/postinstall`,
 		"is-active --quiet topicfs.service\nreload topicfs.service\ntopicfs.service still runs the old program; 'journalctl -u topicfs' says why\n")

@@ -1,4 +1,4 @@
-package tests
+package tools
 
 import (
 	"io"
@@ -8,42 +8,43 @@ import (
 	"testing"
 
 	"topicfs/internal/testenv"
+	. "topicfs/tests/harness"
 )
 
 func TestWriterThatSeeksToTheEndAppends(t *testing.T) {
-	s := mounted(t)
-	log := s.path("log")
-	appendTo(t, log, "one\n")
-	file := open(t, log, os.O_RDWR)
+	s := Mounted(t)
+	log := s.Path("log")
+	AppendTo(t, log, "one\n")
+	file := Open(t, log, os.O_RDWR)
 	_, err := file.WriteString("at the start\n")
-	wantErrno(t, "a write at 0", err, syscall.EPERM)
+	WantErrno(t, "a write at 0", err, syscall.EPERM)
 	_, err = file.WriteAt([]byte("x\n"), 3)
-	wantErrno(t, "a write before the end", err, syscall.EPERM)
+	WantErrno(t, "a write before the end", err, syscall.EPERM)
 
-	appendTo(t, log, "two\n")
+	AppendTo(t, log, "two\n")
 	end, err := file.Seek(0, io.SeekEnd)
-	check(t, err)
-	write(t, file, "thr")
-	s.sh(`echo other >> "$P/log"; echo delete-before 1 > "$P/ctl"`)
-	s.killWorker()
-	write(t, file, "ee\n")
+	Check(t, err)
+	Write(t, file, "thr")
+	s.Sh(`echo other >> "$P/log"; echo delete-before 1 > "$P/ctl"`)
+	s.KillWorker()
+	Write(t, file, "ee\n")
 	for _, position := range []int64{0, end, end + 5, end + 7, 1 << 30} {
 		_, err = file.WriteAt([]byte("x\n"), position)
-		wantErrno(t, "a write that does not follow the last", err, syscall.EPERM)
+		WantErrno(t, "a write that does not follow the last", err, syscall.EPERM)
 	}
-	write(t, file, "four\n")
-	wantFile(t, log, "two\nother\nthree\nfour\n")
-	s.wantFailure(`echo x | dd of="$P/log" conv=notrunc`, 1, "not permitted")
+	Write(t, file, "four\n")
+	WantFile(t, log, "two\nother\nthree\nfour\n")
+	s.WantFailure(`echo x | dd of="$P/log" conv=notrunc`, 1, "not permitted")
 }
 
 func TestPartitionBelongsToWhoeverMadeIt(t *testing.T) {
 	t.Parallel()
-	s := openToOthers(t)
-	s.sh(`chown 1001 "$MNT/t"; chmod 1777 "$MNT"`)
-	s.wantAllowed(logOwner, `mkdir ../1; cd ../1; echo x >> log; touch cursors/c`,
+	s := OpenToOthers(t)
+	s.Sh(`chown 1001 "$MNT/t"; chmod 1777 "$MNT"`)
+	s.WantAllowed(LogOwner, `mkdir ../1; cd ../1; echo x >> log; touch cursors/c`,
 		`umask 027; mkdir -p "$MNT/own/0"; cd "$MNT/own"; echo retention.ms=1d > config; printf 'k\tv\n' >> log.kv; echo roll > 0/ctl; cat 0/segments/*`)
-	s.wantDenied(stranger, `echo x >> ../1/log`, `cat "$MNT/own/0/log"`)
-	s.wantOutput(`cd "$MNT"; stat -c '%u:%g %a' t/1 t/1/log own own/config own/0/log own/0/segments`,
+	s.WantDenied(Stranger, `echo x >> ../1/log`, `cat "$MNT/own/0/log"`)
+	s.WantOutput(`cd "$MNT"; stat -c '%u:%g %a' t/1 t/1/log own own/config own/0/log own/0/segments`,
 		"1001:1001 755\n1001:1001 644\n1001:1001 750\n1001:1001 640\n1001:1001 640\n1001:1001 750\n")
 }
 
@@ -54,8 +55,8 @@ func TestLog4jRandomAccessFileAppends(t *testing.T) {
 		testenv.Missing(t, "this test needs Log4j: %v", err)
 	}
 	t.Parallel()
-	s := mounted(t)
-	s.wantOutput(`echo before >> "$P/log"
+	s := Mounted(t)
+	s.WantOutput(`echo before >> "$P/log"
 		echo "<Configuration><Appenders><RandomAccessFile name='a' fileName='$P/log'><PatternLayout pattern='%m%n'/></RandomAccessFile></Appenders>
 			<Loggers><Root level='info'><AppenderRef ref='a'/></Root></Loggers></Configuration>" > log4j2.xml
 		echo 'class A { public static void main(String[] x) { var l = org.apache.logging.log4j.LogManager.getLogger(); l.info("one"); l.info("two"); } }' > A.java
@@ -65,20 +66,20 @@ func TestLog4jRandomAccessFileAppends(t *testing.T) {
 func TestJavaUtilLoggingRecipe(t *testing.T) {
 	testenv.Tool(t, "javac")
 	t.Parallel()
-	s := mounted(t)
-	recipe := strings.NewReplacer("app/0", "t/0", "/var/log", s.dir, "/etc", s.dir).Replace(s.recipe("Java", 1)[0])
-	s.wantOutput(`mkdir app; echo before >> "$P/log"; (`+recipe+`)
+	s := Mounted(t)
+	recipe := strings.NewReplacer("app/0", "t/0", "/var/log", s.Dir, "/etc", s.Dir).Replace(s.Recipe("Java", 1)[0])
+	s.WantOutput(`mkdir app; echo before >> "$P/log"; (`+recipe+`)
 		echo 'class A { public static void main(String[] x) { java.util.logging.Logger.getGlobal().info("paid"); } }' > A.java
 		for i in 1 2; do java -Djava.util.logging.config.file=logging.properties A.java; done; grep -o 'before\|paid' "$P/log"`, "before\npaid\npaid\n")
 }
 
 func TestStandardErrorRecipe(t *testing.T) {
 	t.Parallel()
-	s := mounted(t)
-	s.sh(`printf '#!/bin/sh\necho one > /dev/stderr; echo two >&2; echo out; exit 3\n' > job; chmod +x job`)
-	s.wantFailure(`./job 2>> "$P/log"; cat "$P/log"`, 3, "")
-	s.sh(`echo delete-before end > "$P/ctl"`)
-	recipe := strings.NewReplacer("app/0", "t/0", "./job", s.dir+"/job").Replace(s.recipe("A script that writes to /dev/stderr", 1)[0])
-	wantText(t, "the job's output", s.wantFailure(recipe, 3, ""), "out\n")
-	wantFile(t, s.path("log"), "one\ntwo\n")
+	s := Mounted(t)
+	s.Sh(`printf '#!/bin/sh\necho one > /dev/stderr; echo two >&2; echo out; exit 3\n' > job; chmod +x job`)
+	s.WantFailure(`./job 2>> "$P/log"; cat "$P/log"`, 3, "")
+	s.Sh(`echo delete-before end > "$P/ctl"`)
+	recipe := strings.NewReplacer("app/0", "t/0", "./job", s.Dir+"/job").Replace(s.Recipe("A script that writes to /dev/stderr", 1)[0])
+	WantText(t, "the job's output", s.WantFailure(recipe, 3, ""), "out\n")
+	WantFile(t, s.Path("log"), "one\ntwo\n")
 }

@@ -1,4 +1,4 @@
-package tests
+package tools
 
 import (
 	"fmt"
@@ -6,49 +6,24 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"regexp"
 	"strings"
 	"syscall"
 	"testing"
 
 	"topicfs/internal/testenv"
+	. "topicfs/tests/harness"
 )
-
-// These tests are the recipes in docs/recipes.md.
-
-// recipe returns the shell blocks under a heading, with the site's mount for /srv/topics.
-func (s *site) recipe(heading string, count int) []string {
-	s.t.Helper()
-	blocks := s.docBlocks("recipes.md", heading, count)
-	for i, block := range blocks {
-		blocks[i] = "cd $MNT\n" + strings.ReplaceAll(block, "/srv/topics", s.mnt)
-	}
-	return blocks
-}
-
-func (s *site) docBlocks(page, heading string, count int) (blocks []string) {
-	s.t.Helper()
-	_, section, _ := strings.Cut(readFile(s.t, testenv.Root(s.t)+"/docs/"+page), "\n## "+heading+"\n")
-	section, _, _ = strings.Cut(section, "\n## ")
-	for _, match := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(section, -1) {
-		blocks = append(blocks, match[1])
-	}
-	if len(blocks) != count {
-		s.t.Fatalf("%q in %s has %d shell blocks, want %d", heading, page, len(blocks), count)
-	}
-	return blocks
-}
 
 func TestCompactedTableKeepsBinaryKeysAndValues(t *testing.T) {
 	testenv.Tool(t, "jq")
-	s := mounted(t)
-	blocks := s.recipe("A compacted table", 2)
+	s := Mounted(t)
+	blocks := s.Recipe("A compacted table", 2)
 	fill, read := blocks[0], blocks[1]
-	s.sh(fill)
+	s.Sh(fill)
 	_, promised, _ := strings.Cut(read, "\n# ")
-	s.wantOutput(read, promised)
+	s.WantOutput(read, promised)
 
-	appendTo(t, s.mnt+"/users/log.kv", "photo\told\nphoto\t\xff\nempty\t\n"+
+	AppendTo(t, s.Mnt+"/users/log.kv", "photo\told\nphoto\t\xff\nempty\t\n"+
 		"\xfe\tbinary\n/g==\tlookalike\n\xfd\tdeleted\n\xfd\t\\N\n")
 	const table = `{"key":"/g==","value":"lookalike"}
 {"key":"alice","value":"Rome"}
@@ -56,65 +31,65 @@ func TestCompactedTableKeepsBinaryKeysAndValues(t *testing.T) {
 {"key":"photo","value_base64":"/w=="}
 {"key_base64":"/g==","value":"binary"}
 `
-	s.wantOutput("{ "+read+"} | sort", table)
-	s.sh(`for p in $MNT/users/[01]; do printf 'roll\nclean\n' > $p/ctl; done`)
-	s.wantOutput("{ "+read+"} | sort", table)
+	s.WantOutput("{ "+read+"} | sort", table)
+	s.Sh(`for p in $MNT/users/[01]; do printf 'roll\nclean\n' > $p/ctl; done`)
+	s.WantOutput("{ "+read+"} | sort", table)
 }
 
 func TestCopyOnAnotherMachineHasTheSettingsAndTheRecords(t *testing.T) {
 	t.Parallel()
-	a, b := mounted(t), mounted(t)
+	a, b := Mounted(t), Mounted(t)
 	// The other machine is a second mount, at which this ssh aims each path.
-	script := `copy=$1; ssh() { shift; bash -c "${*//$MNT/$copy}"; }; ` + a.recipe("A copy on another machine", 1)[0]
-	a.sh(`cd $MNT; mkdir -p orders/0; echo retention.ms=-1 > orders/config
+	script := `copy=$1; ssh() { shift; bash -c "${*//$MNT/$copy}"; }; ` + a.Recipe("A copy on another machine", 1)[0]
+	a.Sh(`cd $MNT; mkdir -p orders/0; echo retention.ms=-1 > orders/config
 		echo '{"key":"old","value":"1","timestamp":1000}' >> orders/0/log.jsonl`)
 	for _, next := range []string{`echo cleanup.policy=compact > config; printf 'new\t2\n' >> log.kv`, `:`, `:`} {
-		a.sh(script, b.mnt)
-		b.sh(`echo clean > $MNT/orders/0/ctl`)
+		a.Sh(script, b.Mnt)
+		b.Sh(`echo clean > $MNT/orders/0/ctl`)
 		for _, name := range []string{"/orders/config", "/orders/0/log.jsonl"} {
-			wantFile(t, b.mnt+name, readFile(t, a.mnt+name))
+			WantFile(t, b.Mnt+name, ReadFile(t, a.Mnt+name))
 		}
-		a.sh(`cd $MNT/orders; ` + next)
+		a.Sh(`cd $MNT/orders; ` + next)
 	}
-	wantFile(t, b.mnt+"/orders/0/log.kv", "old\t1\nnew\t2\n")
+	WantFile(t, b.Mnt+"/orders/0/log.kv", "old\t1\nnew\t2\n")
 }
 
 // sharedSite is a mount that other users can reach.
-func sharedSite(t *testing.T, tool string) *site {
+func sharedSite(t *testing.T, tool string) *Site {
 	t.Helper()
-	needRoot(t)
+	NeedRoot(t)
 	testenv.Tool(t, tool)
-	s := mounted(t, "--allow-other")
-	s.sh(`chmod 755 "$WORK" "$WORK/.."`)
+	s := Mounted(t, "--allow-other")
+	s.Sh(`chmod 755 "$WORK" "$WORK/.."`)
 	return s
 }
 
 // startService runs a script that execs a server, until the test ends.
-func (s *site) startService(script string) *os.Process {
-	s.t.Helper()
+func startService(s *Site, script string) *os.Process {
+	s.T.Helper()
 	var output strings.Builder
-	server := s.command(script)
+	server := s.Command(script)
 	server.Stdout, server.Stderr = &output, &output
-	check(s.t, server.Start())
-	s.t.Cleanup(func() {
+	Check(s.T, server.Start())
+	s.T.Cleanup(func() {
 		_ = server.Process.Signal(syscall.SIGTERM) // Wait says if it had ended
-		if err := server.Wait(); err != nil || s.t.Failed() {
-			s.t.Errorf("the server ended with %v:\n%s", err, &output)
+		if err := server.Wait(); err != nil || s.T.Failed() {
+			s.T.Errorf("the server ended with %v:\n%s", err, &output)
 		}
 	})
 	return server.Process
 }
 
-func (s *site) awaitLog(want string) {
-	s.t.Helper()
-	await(s.t, fmt.Sprintf("%q in the log", want), func() bool { return readFile(s.t, s.path("log")) == want })
+func awaitLog(s *Site, want string) {
+	s.T.Helper()
+	Await(s.T, fmt.Sprintf("%q in the log", want), func() bool { return ReadFile(s.T, s.Path("log")) == want })
 }
 
 // logThroughRestarts has a program log numbered lines while the worker is killed and reloaded. It
 // returns what the log must have gained, given each line's prefix.
-func (s *site) logThroughRestarts(prefix string, log func(n int)) (want string) {
-	s.t.Helper()
-	restarts := s.command(`for i in {1..8}; do
+func logThroughRestarts(s *Site, prefix string, log func(n int)) (want string) {
+	s.T.Helper()
+	restarts := s.Command(`for i in {1..8}; do
 		killed=$(grep -oP '"worker":\K\d+' "$MNT/.daemon"); kill -9 $killed
 		while grep -q ":$killed," "$MNT/.daemon"; do :; done
 		topicfs reload "$MNT"
@@ -125,7 +100,7 @@ func (s *site) logThroughRestarts(prefix string, log func(n int)) (want string) 
 		log(n)
 		want += fmt.Sprint(prefix, n, "\n")
 	}
-	check(s.t, <-done)
+	Check(s.T, <-done)
 	return want
 }
 
@@ -146,12 +121,12 @@ func TestNginxLogsAcrossAReopenAndRestarts(t *testing.T) {
 	t.Parallel()
 	s := sharedSite(t, "nginx")
 	free, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
-	check(t, free.Close())
-	check(t, os.WriteFile(s.dir+"/nginx.conf", fmt.Appendf(nil, nginxConfig, s.path("log"), free.Addr()), 0o644))
-	nginx := s.startService(`exec nginx -p "$WORK" -c nginx.conf -e error.log`)
+	Check(t, err)
+	Check(t, free.Close())
+	Check(t, os.WriteFile(s.Dir+"/nginx.conf", fmt.Appendf(nil, nginxConfig, s.Path("log"), free.Addr()), 0o644))
+	nginx := startService(s, `exec nginx -p "$WORK" -c nginx.conf -e error.log`)
 
-	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: patience}
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: Patience}
 	get := func(path string) bool {
 		response, err := client.Get("http://" + free.Addr().String() + path)
 		if err != nil {
@@ -161,16 +136,16 @@ func TestNginxLogsAcrossAReopenAndRestarts(t *testing.T) {
 		_, err = io.Copy(io.Discard, response.Body)
 		return err == nil
 	}
-	await(t, "nginx", func() bool { return get("/before") })
-	s.awaitLog("/before\n")
+	Await(t, "nginx", func() bool { return get("/before") })
+	awaitLog(s, "/before\n")
 
-	check(t, nginx.Signal(syscall.SIGUSR1))
-	await(t, "the master's and the worker's reopen", func() bool {
-		return strings.Count(readFile(t, s.dir+"/error.log"), ": reopening logs") == 2
+	Check(t, nginx.Signal(syscall.SIGUSR1))
+	Await(t, "the master's and the worker's reopen", func() bool {
+		return strings.Count(ReadFile(t, s.Dir+"/error.log"), ": reopening logs") == 2
 	})
-	await(t, "nginx", func() bool { return get("/after") })
-	s.awaitLog("/before\n/after\n" + s.logThroughRestarts("/", func(n int) { get(fmt.Sprint("/", n)) }))
-	if got := s.sh(`stat -c %U "$P/log"; grep -E '\[(error|crit|alert|emerg)\]' error.log || true`); got != "www-data\n" {
+	Await(t, "nginx", func() bool { return get("/after") })
+	awaitLog(s, "/before\n/after\n"+logThroughRestarts(s, "/", func(n int) { get(fmt.Sprint("/", n)) }))
+	if got := s.Sh(`stat -c %U "$P/log"; grep -E '\[(error|crit|alert|emerg)\]' error.log || true`); got != "www-data\n" {
 		t.Errorf("the log's owner, and nginx's complaints: %q", got)
 	}
 }
@@ -186,51 +161,51 @@ if $programname == "shop" then action(type="omfile" file="%s" template="short")
 func TestRsyslogLogsAsItsOwnUser(t *testing.T) {
 	t.Parallel()
 	s := sharedSite(t, "rsyslogd")
-	check(t, os.WriteFile(s.dir+"/rsyslog.conf", fmt.Appendf(nil, rsyslogConfig, s.dir, s.path("log")), 0o644))
-	s.sh(`mkdir run; chown 65534 run "$P/log"; chmod 640 "$P/log"`)
-	rsyslog := s.startService(`exec setpriv --reuid 65534 --regid 65534 --clear-groups rsyslogd -n -f "$WORK/rsyslog.conf" -i "$WORK/run/pid"`)
-	await(t, "rsyslog", func() bool { _, err := os.Stat(s.dir + "/run/pid"); return err == nil })
-	await(t, "its socket", func() bool { _, err := os.Stat(s.dir + "/run/socket"); return err == nil })
+	Check(t, os.WriteFile(s.Dir+"/rsyslog.conf", fmt.Appendf(nil, rsyslogConfig, s.Dir, s.Path("log")), 0o644))
+	s.Sh(`mkdir run; chown 65534 run "$P/log"; chmod 640 "$P/log"`)
+	rsyslog := startService(s, `exec setpriv --reuid 65534 --regid 65534 --clear-groups rsyslogd -n -f "$WORK/rsyslog.conf" -i "$WORK/run/pid"`)
+	Await(t, "rsyslog", func() bool { _, err := os.Stat(s.Dir + "/run/pid"); return err == nil })
+	Await(t, "its socket", func() bool { _, err := os.Stat(s.Dir + "/run/socket"); return err == nil })
 
-	s.sh(`logger --socket run/socket --tag shop before`)
-	s.awaitLog("shop: before\n")
-	check(t, rsyslog.Signal(syscall.SIGHUP))
-	s.sh(`logger --socket run/socket --tag shop after`)
-	s.awaitLog("shop: before\nshop: after\n" + s.logThroughRestarts("shop: ", func(n int) { s.sh(`logger --socket run/socket --tag shop $1`, fmt.Sprint(n)) }))
+	s.Sh(`logger --socket run/socket --tag shop before`)
+	awaitLog(s, "shop: before\n")
+	Check(t, rsyslog.Signal(syscall.SIGHUP))
+	s.Sh(`logger --socket run/socket --tag shop after`)
+	awaitLog(s, "shop: before\nshop: after\n"+logThroughRestarts(s, "shop: ", func(n int) { s.Sh(`logger --socket run/socket --tag shop $1`, fmt.Sprint(n)) }))
 }
 
 func TestPythonLogsAcrossRestarts(t *testing.T) {
 	t.Parallel()
 	testenv.Tool(t, "python3")
-	s := mounted(t)
-	python := s.command(`exec python3 -uc "$1" "$P/log"`, `
+	s := Mounted(t)
+	python := s.Command(`exec python3 -uc "$1" "$P/log"`, `
 import logging, sys
 logging.basicConfig(filename=sys.argv[1], level=logging.INFO)
 for line in sys.stdin:
     logging.info("%s", line.strip())
     print()`)
 	lines, err := python.StdinPipe()
-	check(t, err)
+	Check(t, err)
 	logged, err := python.StdoutPipe()
-	check(t, err)
-	check(t, python.Start())
+	Check(t, err)
+	Check(t, python.Start())
 	log := func(n int) {
 		fmt.Fprintln(lines, n)
 		_, err := logged.Read(make([]byte, 1))
-		check(t, err)
+		Check(t, err)
 	}
 	log(-1)
-	want := "INFO:root:-1\n" + s.logThroughRestarts("INFO:root:", log)
-	check(t, lines.Close())
-	check(t, python.Wait())
-	wantFile(t, s.path("log"), want)
+	want := "INFO:root:-1\n" + logThroughRestarts(s, "INFO:root:", log)
+	Check(t, lines.Close())
+	Check(t, python.Wait())
+	WantFile(t, s.Path("log"), want)
 }
 
 func TestPythonLogsButCannotRotate(t *testing.T) {
 	t.Parallel()
 	testenv.Tool(t, "python3")
-	s := mounted(t)
-	got := s.sh(`python3 -c "$1" "$P/log" 2> errors; cat "$P/log"; grep -o -m1 PermissionError errors`, `
+	s := Mounted(t)
+	got := s.Sh(`python3 -c "$1" "$P/log" 2> errors; cat "$P/log"; grep -o -m1 PermissionError errors`, `
 import logging, logging.handlers, sys
 logging.basicConfig(handlers=[logging.FileHandler(sys.argv[1])], level=logging.INFO)
 logging.info("paid %d", 42)
@@ -245,8 +220,8 @@ logging.warning("lost")`)
 // The inner namespace is the container, and the outer one its host.
 func TestContainerSeesARemount(t *testing.T) {
 	t.Parallel()
-	needRoot(t)
-	got := newSite(t).sh(`unshare -m bash -euc "$1" bash "$2"`, `
+	NeedRoot(t)
+	got := NewSite(t).Sh(`unshare -m bash -euc "$1" bash "$2"`, `
 mkdir srv parent direct; mkfifo turn done
 mount --bind srv srv; mount --make-shared srv
 trap 'topicfs unmount --force srv/topics' EXIT

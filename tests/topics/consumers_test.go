@@ -1,59 +1,61 @@
-package tests
+package topics
 
 import (
 	"fmt"
 	"strings"
 	"syscall"
 	"testing"
+
+	. "topicfs/tests/harness"
 )
 
 func TestConsumeCoversATopic(t *testing.T) {
 	t.Parallel()
-	s := mounted(t)
-	s.wantOutput(`cd "$MNT/t"; mkdir 2 10; for p in 10 2 0; do echo old$p >> $p/log; done
+	s := Mounted(t)
+	s.WantOutput(`cd "$MNT/t"; mkdir 2 10; for p in 10 2 0; do echo old$p >> $p/log; done
 		topicfs consume --cursor new.only --from end .; echo new >> 2/log; mkdir 3; echo added >> 3/log
 		topicfs consume --cursor new.only --from end .
 		topicfs consume --cursor all . -- sh -c 'echo $TOPICFS_PARTITION $TOPICFS_FROM $TOPICFS_TO; cat > /dev/null'
 		topicfs consume --cursor all .; topicfs consume --cursor one --from -1 2 -- sh -c 'echo $TOPICFS_PARTITION; cat'; cat "$MNT/.errors"`,
 		"new\nadded\n0 0 1\n2 0 2\n3 0 1\n10 0 1\n2\nnew\n")
-	s.wantFailure(`topicfs consume --cursor c --from 5 "$MNT/t"`, 2, "each partition has its own")
-	s.wantFailure(`topicfs consume --cursor c --from 99 "$P" || { test ! -e "$P/cursors/c"; false; }`, 1, "cannot find --from")
-	s.wantFailure(`topicfs consume --cursor c "$MNT/t" -- false`, 1, "stays at 0")
+	s.WantFailure(`topicfs consume --cursor c --from 5 "$MNT/t"`, 2, "each partition has its own")
+	s.WantFailure(`topicfs consume --cursor c --from 99 "$P" || { test ! -e "$P/cursors/c"; false; }`, 1, "cannot find --from")
+	s.WantFailure(`topicfs consume --cursor c "$MNT/t" -- false`, 1, "stays at 0")
 	for _, name := range []string{"a..b", ".a", "a.", "a.jsonl", "a.follow", "a.offset", "a.raw"} {
-		s.wantFailure(`topicfs consume --cursor `+name+` "$P"`, 2, "no cursor name")
+		s.WantFailure(`topicfs consume --cursor `+name+` "$P"`, 2, "no cursor name")
 	}
-	s.wantOutput(`cd "$P"; echo 0 > cursors/kv; echo 1 > cursors/a.kv.b; cat @cursor=kv.kv @cursor=kv..cursor=a.kv.b @cursor=a.kv.b.offset`, "\told0\nold0\n1\n")
+	s.WantOutput(`cd "$P"; echo 0 > cursors/kv; echo 1 > cursors/a.kv.b; cat @cursor=kv.kv @cursor=kv..cursor=a.kv.b @cursor=a.kv.b.offset`, "\told0\nold0\n1\n")
 }
 
 func TestConsumeOfATopicStartsAtAnotherCursorUnderAnyonesLock(t *testing.T) {
 	t.Parallel()
-	s := mounted(t)
-	s.sh(`cd "$MNT/t"; mkdir 1; seq 2 >> 0/log; echo 3 >> 1/log; echo 1 > 0/cursors/old`)
-	s.wantOutput(`cd "$MNT"; flock t timeout -s KILL 20 topicfs consume --cursor new --from cursor=old t`, "2\n3\n")
-	s.wantFailure(`topicfs consume --cursor other --from cursor=none "$MNT/t"`, 1, "cannot find --from")
+	s := Mounted(t)
+	s.Sh(`cd "$MNT/t"; mkdir 1; seq 2 >> 0/log; echo 3 >> 1/log; echo 1 > 0/cursors/old`)
+	s.WantOutput(`cd "$MNT"; flock t timeout -s KILL 20 topicfs consume --cursor new --from cursor=old t`, "2\n3\n")
+	s.WantFailure(`topicfs consume --cursor other --from cursor=none "$MNT/t"`, 1, "cannot find --from")
 }
 
 func TestConsumersShareATopicAndTakeOver(t *testing.T) {
 	t.Parallel()
-	s := mounted(t)
-	s.sh(`mkdir "$MNT"/t/{1..3}; for p in "$MNT"/t/?; do echo first >> $p/log; done; touch done`)
-	stuck := s.command(`exec topicfs consume --cursor c --follow "$MNT/t" -- sh -c 'touch stuck; exec sleep 600'`)
-	check(t, stuck.Start())
-	await(t, "the first consumer", func() bool { return strings.Contains(s.sh(`ls`), "stuck") })
+	s := Mounted(t)
+	s.Sh(`mkdir "$MNT"/t/{1..3}; for p in "$MNT"/t/?; do echo first >> $p/log; done; touch done`)
+	stuck := s.Command(`exec topicfs consume --cursor c --follow "$MNT/t" -- sh -c 'touch stuck; exec sleep 600'`)
+	Check(t, stuck.Start())
+	Await(t, "the first consumer", func() bool { return strings.Contains(s.Sh(`ls`), "stuck") })
 	for range 2 {
-		s.follow(`topicfs consume --cursor c --follow "$MNT/t" -- sh -c 'sed "s/^/$TOPICFS_PARTITION /" >> done'`)
+		s.Follow(`topicfs consume --cursor c --follow "$MNT/t" -- sh -c 'sed "s/^/$TOPICFS_PARTITION /" >> done'`)
 	}
 	awaitDone := func(want string) {
-		await(t, "the consumers", func() bool { return len(s.sh(`cat done`)) >= len(want) })
-		s.wantOutput(`sort -s -n -k 1,1 done`, want)
+		Await(t, "the consumers", func() bool { return len(s.Sh(`cat done`)) >= len(want) })
+		s.WantOutput(`sort -s -n -k 1,1 done`, want)
 	}
 	awaitDone("1 first\n2 first\n3 first\n")
-	check(t, stuck.Process.Signal(syscall.SIGKILL))
+	Check(t, stuck.Process.Signal(syscall.SIGKILL))
 	_ = stuck.Wait()
-	s.sh(`mkdir "$MNT/t/4"; echo first >> "$MNT/t/4/log"; for i in {1..30}; do for p in "$MNT"/t/?; do echo $i >> $p/log; done; done`)
+	s.Sh(`mkdir "$MNT/t/4"; echo first >> "$MNT/t/4/log"; for i in {1..30}; do for p in "$MNT"/t/?; do echo $i >> $p/log; done; done`)
 	want := ""
 	for p := range 5 {
-		want += s.sh(`{ echo first; seq 30; } | sed "s/^/$1 /"`, fmt.Sprint(p))
+		want += s.Sh(`{ echo first; seq 30; } | sed "s/^/$1 /"`, fmt.Sprint(p))
 	}
 	awaitDone(want)
 }

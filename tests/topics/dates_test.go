@@ -1,4 +1,4 @@
-package tests
+package topics
 
 import (
 	"fmt"
@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	. "topicfs/tests/harness"
 )
 
 // mergedBetween is the text of the lines dated from since on and before until, merged.
@@ -22,9 +24,9 @@ func mergedBetween(partitions [][]timedLine, since, until int64) string {
 
 func TestTimeRangesHaveExactlyTheirRecordsAtEveryByte(t *testing.T) {
 	t.Parallel()
-	s := mounted(t, "--set", "segment.bytes=200KiB", "--set", "index.interval.bytes=500")
-	random := rand.New(rand.NewPCG(*seed, 4))
-	partitions := s.fillTopic(random, 4, 3000)
+	s := Mounted(t, "--set", "segment.bytes=200KiB", "--set", "index.interval.bytes=500")
+	random := rand.New(rand.NewPCG(*Seed, 4))
+	partitions := fillTopic(s, random, 4, 3000)
 	for round := range 6 {
 		since := 1_700_000_000_000 + random.Int64N(20_000)
 		until := since + random.Int64N(8000)
@@ -32,19 +34,19 @@ func TestTimeRangesHaveExactlyTheirRecordsAtEveryByte(t *testing.T) {
 		if round%3 == 0 {
 			name, until = fmt.Sprintf("@ts=%d", since), math.MaxInt64
 		} else {
-			wantFile(t, s.path(name+".follow"), mergedBetween(partitions[:1], since, until))
-			wantFile(t, s.mnt+"/t/"+name+".follow", mergedBetween(partitions, since, until))
+			WantFile(t, s.Path(name+".follow"), mergedBetween(partitions[:1], since, until))
+			WantFile(t, s.Mnt+"/t/"+name+".follow", mergedBetween(partitions, since, until))
 		}
-		wantFile(t, s.path(name), mergedBetween(partitions[:1], since, until))
-		wantFile(t, s.mnt+"/t/"+name, mergedBetween(partitions, since, until))
+		WantFile(t, s.Path(name), mergedBetween(partitions[:1], since, until))
+		WantFile(t, s.Mnt+"/t/"+name, mergedBetween(partitions, since, until))
 
 		var files []*os.File
 		var contents []string
-		for _, path := range []string{s.path(name), s.path(name + ".jsonl"), s.path(name + ".batches"), s.mnt + "/t/" + name + ".stamped"} {
-			files, contents = append(files, open(t, path, os.O_RDONLY)), append(contents, readFile(t, path))
+		for _, path := range []string{s.Path(name), s.Path(name + ".jsonl"), s.Path(name + ".batches"), s.Mnt + "/t/" + name + ".stamped"} {
+			files, contents = append(files, Open(t, path, os.O_RDONLY)), append(contents, ReadFile(t, path))
 		}
 		if round%2 == 0 {
-			s.killWorker()
+			s.KillWorker()
 		}
 		for i, file := range files {
 			wantRandomReads(t, random, file, contents[i])
@@ -54,36 +56,36 @@ func TestTimeRangesHaveExactlyTheirRecordsAtEveryByte(t *testing.T) {
 
 func wantRandomReads(t *testing.T, random *rand.Rand, file *os.File, whole string) {
 	t.Helper()
-	if size := sizeOf(t, file); size != int64(len(whole)) {
+	if size := SizeOf(t, file); size != int64(len(whole)) {
 		t.Fatalf("%s has the size %d, and %d bytes", file.Name(), size, len(whole))
 	}
 	for range min(10, len(whole)) {
 		at := random.IntN(len(whole))
 		buffer := make([]byte, min(len(whole)-at, 1+random.IntN(20_000)))
 		_, err := file.ReadAt(buffer, int64(at))
-		check(t, err)
-		wantText(t, fmt.Sprint(file.Name(), " at ", at), string(buffer), whole[at:at+len(buffer)])
+		Check(t, err)
+		WantText(t, fmt.Sprint(file.Name(), " at ", at), string(buffer), whole[at:at+len(buffer)])
 	}
 }
 
 func TestOpenTimeRangesLeaveABackfillOut(t *testing.T) {
 	t.Parallel()
-	s := mounted(t)
-	appendTo(t, s.path("log"), "before\n")
+	s := Mounted(t)
+	AppendTo(t, s.Path("log"), "before\n")
 	var files []*os.File
-	for _, path := range []string{s.path("@ts=-5m"), s.path("@ts=-5m.follow"), s.mnt + "/t/@ts=-5m", s.mnt + "/t/@ts=-5m.follow"} {
-		files = append(files, open(t, path, os.O_RDONLY))
+	for _, path := range []string{s.Path("@ts=-5m"), s.Path("@ts=-5m.follow"), s.Mnt + "/t/@ts=-5m", s.Mnt + "/t/@ts=-5m.follow"} {
+		files = append(files, Open(t, path, os.O_RDONLY))
 	}
 	for _, line := range []string{"first\n", "second\n"} {
-		appendTo(t, s.path("log.jsonl"), `{"timestamp":1700000000000,"value":"old"}`+"\n")
-		appendTo(t, s.path("log"), line)
-		s.reload()
+		AppendTo(t, s.Path("log.jsonl"), `{"timestamp":1700000000000,"value":"old"}`+"\n")
+		AppendTo(t, s.Path("log"), line)
+		s.Reload()
 	}
 	const want = "before\nfirst\nsecond\n"
 	for _, file := range files {
 		got := make([]byte, len(want))
 		_, err := io.ReadFull(file, got)
-		check(t, err)
-		wantText(t, file.Name(), string(got), want)
+		Check(t, err)
+		WantText(t, file.Name(), string(got), want)
 	}
 }

@@ -1,4 +1,4 @@
-package tests
+package topics
 
 import (
 	"fmt"
@@ -9,12 +9,14 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	. "topicfs/tests/harness"
 )
 
 func TestKeysHoldTheLatestValues(t *testing.T) {
-	s := mounted(t, "--set", "cleanup.policy=compact", "--set", "segment.bytes=128KiB", "--set", "delete.retention.ms=0")
-	s.sh(`mkdir "$MNT"/t/{1,2}`)
-	random, table, writes := rand.New(rand.NewPCG(*seed, 4)), map[string]string{}, 0
+	s := Mounted(t, "--set", "cleanup.policy=compact", "--set", "segment.bytes=128KiB", "--set", "delete.retention.ms=0")
+	s.Sh(`mkdir "$MNT"/t/{1,2}`)
+	random, table, writes := rand.New(rand.NewPCG(*Seed, 4)), map[string]string{}, 0
 	const keys = 30_000
 	for round := range 24 {
 		var lines strings.Builder
@@ -30,19 +32,19 @@ func TestKeysHoldTheLatestValues(t *testing.T) {
 			}
 			touched = append(touched[:min(len(touched), 30)], key, fmt.Sprint("k", random.IntN(keys)))
 		}
-		appendTo(t, s.mnt+"/t/log.kv", lines.String())
+		AppendTo(t, s.Mnt+"/t/log.kv", lines.String())
 		switch round % 6 {
 		case 1:
-			s.sh(`for p in "$MNT"/t/?; do printf 'roll\nclean\nclean\n' > $p/ctl; done`)
+			s.Sh(`for p in "$MNT"/t/?; do printf 'roll\nclean\nclean\n' > $p/ctl; done`)
 		case 2:
-			s.killWorker()
+			s.KillWorker()
 		case 3:
-			s.unmount()
-			s.sh(`for f in "$DATA"/t-1/topicfs.keys.*; do [ ! -e $f ] || printf damage | dd of=$f bs=1 seek=$(($1 % $(stat -c %s $f))) conv=notrunc status=none; done`, fmt.Sprint(random.IntN(1<<20)))
-			s.mount()
+			s.Unmount()
+			s.Sh(`for f in "$DATA"/t-1/topicfs.keys.*; do [ ! -e $f ] || printf damage | dd of=$f bs=1 seek=$(($1 % $(stat -c %s $f))) conv=notrunc status=none; done`, fmt.Sprint(random.IntN(1<<20)))
+			s.Mount()
 		}
 		for _, key := range touched {
-			value, err := os.ReadFile(s.mnt + "/t/keys/" + key)
+			value, err := os.ReadFile(s.Mnt + "/t/keys/" + key)
 			if want, live := table[key]; string(value) != want || live != (err == nil) || err != nil && !os.IsNotExist(err) {
 				t.Fatalf("in round %d, %s gives %q and %v, want %q", round, key, value, err, want)
 			}
@@ -52,20 +54,20 @@ func TestKeysHoldTheLatestValues(t *testing.T) {
 			for _, key := range slices.Sorted(maps.Keys(table)) {
 				fmt.Fprintf(&want, "%s\t%s\n", key, table[key])
 			}
-			s.wantOutput(`cd "$MNT/t"; sort latest.kv; ls keys | cmp - <(cut -f 1 latest.kv | sort); test $(stat -c %s latest.kv) = $(cat latest.kv | wc -c)`, want.String())
+			s.WantOutput(`cd "$MNT/t"; sort latest.kv; ls keys | cmp - <(cut -f 1 latest.kv | sort); test $(stat -c %s latest.kv) = $(cat latest.kv | wc -c)`, want.String())
 		}
 	}
-	s.unmount()
-	s.env = append(s.env, "XDG_STATE_HOME="+s.dir+"/state")
-	s.sh(`ls "$DATA"/t-0/topicfs.keys.*; rm "$DATA"/t-0/topicfs.keys.*; find "$DATA" > before`)
-	s.mount("--read-only")
-	s.wantOutput(`ls "$MNT/t/keys" | wc -l; find "$DATA" | cmp - before`, fmt.Sprintln(len(table)))
+	s.Unmount()
+	s.Env = append(s.Env, "XDG_STATE_HOME="+s.Dir+"/state")
+	s.Sh(`ls "$DATA"/t-0/topicfs.keys.*; rm "$DATA"/t-0/topicfs.keys.*; find "$DATA" > before`)
+	s.Mount("--read-only")
+	s.WantOutput(`ls "$MNT/t/keys" | wc -l; find "$DATA" | cmp - before`, fmt.Sprintln(len(table)))
 }
 
 func TestKeysAreAnyBytesInAnyPartition(t *testing.T) {
 	t.Parallel()
-	s := mounted(t, "--set", "retention.ms=-1")
-	s.wantOutput(`cd "$MNT/t"; mkdir 1; echo no key >> 0/log; ls "$DATA"/t-0 | grep -c keys || true
+	s := Mounted(t, "--set", "retention.ms=-1")
+	s.WantOutput(`cd "$MNT/t"; mkdir 1; echo no key >> 0/log; ls "$DATA"/t-0 | grep -c keys || true
 		put() { echo "{\"timestamp\":$2,$3}" >> $1/log.jsonl; }
 		put 1 2000 '"key":"moved","value":"new"'; put 0 1000 '"key":"moved","value":"old"'
 		put 0 2000 '"key":"again","value":"first"'; put 0 1000 '"key":"again","value":"last"'
@@ -75,27 +77,27 @@ func TestKeysAreAnyBytesInAnyPartition(t *testing.T) {
 		ls -A keys; cd keys; cat moved again 'a%2Fb 100%25%0A%00é' %2E%2e % %7a; od -An -tx1 %FF; test ! -e gone; wc -l < ../latest.jsonl
 		grep -c 'ENAMETOOLONG' "$MNT/.errors"`,
 		"0\n%\n%2E%2E\n%FF\na%2Fb 100%25%0A%00é\nagain\nmoved\nz\nnewlastodd\nemptyz 00 ff\n8\n1\n")
-	s.wantOutput(`cd "$MNT/t"; echo delete-before end > 1/ctl; cat keys/moved`, "old")
+	s.WantOutput(`cd "$MNT/t"; echo delete-before end > 1/ctl; cat keys/moved`, "old")
 }
 
 func TestOpenTablesKeepTheirBytes(t *testing.T) {
-	s := mounted(t, "--set", "cleanup.policy=compact")
+	s := Mounted(t, "--set", "cleanup.policy=compact")
 	large := strings.Repeat("large", 50_000)
-	s.sh(`seq -f '%.0f	old' 30000 >> "$P/log.kv"`)
-	appendTo(t, s.path("log.kv"), "large\t"+large+"\n")
-	wantTable := readFile(t, s.mnt+"/t/latest.jsonl")
-	table, value, listing := open(t, s.mnt+"/t/latest.jsonl", os.O_RDONLY), open(t, s.mnt+"/t/keys/large", os.O_RDONLY), open(t, s.mnt+"/t/keys", os.O_RDONLY)
-	start := readExactly(t, table, 100)
+	s.Sh(`seq -f '%.0f	old' 30000 >> "$P/log.kv"`)
+	AppendTo(t, s.Path("log.kv"), "large\t"+large+"\n")
+	wantTable := ReadFile(t, s.Mnt+"/t/latest.jsonl")
+	table, value, listing := Open(t, s.Mnt+"/t/latest.jsonl", os.O_RDONLY), Open(t, s.Mnt+"/t/keys/large", os.O_RDONLY), Open(t, s.Mnt+"/t/keys", os.O_RDONLY)
+	start := ReadExactly(t, table, 100)
 	first, err := listing.Readdirnames(10)
-	check(t, err)
-	s.sh(`cd "$P"; { seq -f '%.0f	new' 40000; printf 'large\t\\N\n'; } >> log.kv; printf 'roll\nclean\n' > ctl`)
-	wantFile(t, s.mnt+"/t/keys/7", "new")
-	s.restart()
-	wantText(t, "the table", start+readRest(t, table), wantTable)
-	wantText(t, "the value", readRest(t, value), large)
+	Check(t, err)
+	s.Sh(`cd "$P"; { seq -f '%.0f	new' 40000; printf 'large\t\\N\n'; } >> log.kv; printf 'roll\nclean\n' > ctl`)
+	WantFile(t, s.Mnt+"/t/keys/7", "new")
+	s.Restart()
+	WantText(t, "the table", start+ReadRest(t, table), wantTable)
+	WantText(t, "the value", ReadRest(t, value), large)
 	rest, err := listing.Readdirnames(-1)
-	check(t, err)
-	wantText(t, "the listing", strings.Join(append(first, rest...), "\n"), s.sh(`seq 30000`)+"large")
-	_, err = os.Stat(s.mnt + "/t/keys/large")
-	wantErrno(t, "a deleted key", err, syscall.ENOENT)
+	Check(t, err)
+	WantText(t, "the listing", strings.Join(append(first, rest...), "\n"), s.Sh(`seq 30000`)+"large")
+	_, err = os.Stat(s.Mnt + "/t/keys/large")
+	WantErrno(t, "a deleted key", err, syscall.ENOENT)
 }

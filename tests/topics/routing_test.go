@@ -1,4 +1,4 @@
-package tests
+package topics
 
 import (
 	"encoding/base64"
@@ -8,14 +8,16 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	. "topicfs/tests/harness"
 )
 
 func TestRoutingAgreesWithKafka(t *testing.T) {
-	s := mounted(t)
+	s := Mounted(t)
 	kafka := kgo.StickyKeyPartitioner(nil).ForTopic("t")
 	random := rand.NewChaCha8([32]byte{})
 	for _, count := range []int{1, 3, 8} {
-		s.sh(fmt.Sprintf(`mkdir -p "$MNT"/t%d/{0..%d}`, count, count-1))
+		s.Sh(fmt.Sprintf(`mkdir -p "$MNT"/t%d/{0..%d}`, count, count-1))
 		var jsonl, kv strings.Builder
 		want := make([]string, count)
 		expect := func(key []byte, value string) { want[kafka.Partition(&kgo.Record{Key: key}, count)] += value + "\n" }
@@ -29,11 +31,11 @@ func TestRoutingAgreesWithKafka(t *testing.T) {
 			fmt.Fprintf(&kv, "clé%d\tv%d\n", i*i, i)
 			expect(fmt.Appendf(nil, "clé%d", i*i), fmt.Sprint("v", i))
 		}
-		topic := fmt.Sprintf("%s/t%d", s.mnt, count)
-		appendTo(t, topic+"/log.jsonl", jsonl.String())
-		appendTo(t, topic+"/log.kv", kv.String())
+		topic := fmt.Sprintf("%s/t%d", s.Mnt, count)
+		AppendTo(t, topic+"/log.jsonl", jsonl.String())
+		AppendTo(t, topic+"/log.kv", kv.String())
 		for number, values := range want {
-			wantFile(t, fmt.Sprintf("%s/%d/log", topic, number), values)
+			WantFile(t, fmt.Sprintf("%s/%d/log", topic, number), values)
 		}
 	}
 }

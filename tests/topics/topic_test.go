@@ -1,4 +1,4 @@
-package tests
+package topics
 
 import (
 	"fmt"
@@ -10,9 +10,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/twmb/franz-go/pkg/kfake"
-
 	"topicfs/internal/testenv"
+	. "topicfs/tests/harness"
 )
 
 type timedLine struct {
@@ -38,8 +37,8 @@ func mergeOf(partitions [][]timedLine) (lines []string) {
 }
 
 // fillTopic writes records whose times mostly rise, with ties, steps back, and a few large values.
-func (s *site) fillTopic(random *rand.Rand, partitions, records int) [][]timedLine {
-	s.sh(`mkdir -p $(seq -f "$MNT/t/%.0f" 0 $1)`, fmt.Sprint(partitions-1))
+func fillTopic(s *Site, random *rand.Rand, partitions, records int) [][]timedLine {
+	s.Sh(`mkdir -p $(seq -f "$MNT/t/%.0f" 0 $1)`, fmt.Sprint(partitions-1))
 	all := make([][]timedLine, partitions)
 	for p := range partitions - 1 { // the last stays empty
 		var jsonl strings.Builder
@@ -59,57 +58,57 @@ func (s *site) fillTopic(random *rand.Rand, partitions, records int) [][]timedLi
 			line.text += "\n"
 			all[p] = append(all[p], line)
 		}
-		appendTo(s.t, fmt.Sprintf("%s/t/%d/log.jsonl", s.mnt, p), jsonl.String())
+		AppendTo(s.T, fmt.Sprintf("%s/t/%d/log.jsonl", s.Mnt, p), jsonl.String())
 	}
 	return all
 }
 
 func TestTopicMergesByTimeAtEveryByte(t *testing.T) {
-	s := mounted(t, "--set", "retention.ms=-1", "--set", "segment.bytes=64KiB")
-	random := rand.New(rand.NewPCG(*seed, 3))
-	partitions := s.fillTopic(random, 12, 2500)
+	s := Mounted(t, "--set", "retention.ms=-1", "--set", "segment.bytes=64KiB")
+	random := rand.New(rand.NewPCG(*Seed, 3))
+	partitions := fillTopic(s, random, 12, 2500)
 	lines := mergeOf(partitions)
 	want := strings.Join(lines, "")
-	wantFile(t, s.mnt+"/t/log", want)
+	WantFile(t, s.Mnt+"/t/log", want)
 	for _, name := range []string{"log", "log.jsonl", "log.kv", "log.stamped", "log.raw"} {
-		whole, file := readFile(t, s.mnt+"/t/"+name), open(t, s.mnt+"/t/"+name, os.O_RDONLY)
-		if size := sizeOf(t, file); size != int64(len(whole)) {
+		whole, file := ReadFile(t, s.Mnt+"/t/"+name), Open(t, s.Mnt+"/t/"+name, os.O_RDONLY)
+		if size := SizeOf(t, file); size != int64(len(whole)) {
 			t.Fatalf("%s has the size %d, and %d bytes", name, size, len(whole))
 		}
 		for round := range 60 {
 			if round == 30 {
-				s.killWorker()
+				s.KillWorker()
 			}
 			at := random.IntN(len(whole))
 			buffer := make([]byte, min(len(whole)-at, 1+random.IntN(20_000)))
 			_, err := file.ReadAt(buffer, int64(at))
-			check(t, err)
-			wantText(t, fmt.Sprint(name, " at ", at), string(buffer), whole[at:at+len(buffer)])
+			Check(t, err)
+			WantText(t, fmt.Sprint(name, " at ", at), string(buffer), whole[at:at+len(buffer)])
 		}
 	}
 	for _, count := range []int{0, 1, 5, 777, len(lines), len(lines) + 1} {
-		wantFile(t, fmt.Sprintf("%s/t/@-%d", s.mnt, count), strings.Join(lines[max(0, len(lines)-count):], ""))
-		wantFile(t, fmt.Sprintf("%s/t/@start..+%d", s.mnt, count), strings.Join(lines[:min(count, len(lines))], ""))
+		WantFile(t, fmt.Sprintf("%s/t/@-%d", s.Mnt, count), strings.Join(lines[max(0, len(lines)-count):], ""))
+		WantFile(t, fmt.Sprintf("%s/t/@start..+%d", s.Mnt, count), strings.Join(lines[:min(count, len(lines))], ""))
 	}
-	wantFile(t, s.mnt+"/t/@start..+777.follow", strings.Join(lines[:777], ""))
+	WantFile(t, s.Mnt+"/t/@start..+777.follow", strings.Join(lines[:777], ""))
 	const middle = 1_700_000_010_000
-	wantFile(t, fmt.Sprint(s.mnt, "/t/@start..ts=", middle), mergedBetween(partitions, 0, middle))
-	wantFile(t, fmt.Sprint(s.mnt, "/t/@ts=", middle), mergedBetween(partitions, middle, math.MaxInt64))
-	wantFile(t, fmt.Sprint(s.mnt, "/t/@ts=", middle, "..+2s"), readFile(t, fmt.Sprint(s.mnt, "/t/@ts=", middle, "..", middle+2000)))
+	WantFile(t, fmt.Sprint(s.Mnt, "/t/@start..ts=", middle), mergedBetween(partitions, 0, middle))
+	WantFile(t, fmt.Sprint(s.Mnt, "/t/@ts=", middle), mergedBetween(partitions, middle, math.MaxInt64))
+	WantFile(t, fmt.Sprint(s.Mnt, "/t/@ts=", middle, "..+2s"), ReadFile(t, fmt.Sprint(s.Mnt, "/t/@ts=", middle, "..", middle+2000)))
 
 	for p := range 5 { // the others lack the cursor
-		s.sh(`echo $2 > "$MNT/t/$1/cursors/a.b"`, fmt.Sprint(p), fmt.Sprint(100*p))
+		s.Sh(`echo $2 > "$MNT/t/$1/cursors/a.b"`, fmt.Sprint(p), fmt.Sprint(100*p))
 		partitions[p] = partitions[p][100*p:]
 	}
-	wantFile(t, s.mnt+"/t/@cursor=a.b", strings.Join(mergeOf(partitions), ""))
-	s.wantOutput(`cd "$MNT/t"; cat log > "$WORK/want"; tac log | tac | cmp - "$WORK/want"; tail -n 5 log | cmp - <(tail -n 5 "$WORK/want")
+	WantFile(t, s.Mnt+"/t/@cursor=a.b", strings.Join(mergeOf(partitions), ""))
+	s.WantOutput(`cd "$MNT/t"; cat log > "$WORK/want"; tac log | tac | cmp - "$WORK/want"; tail -n 5 log | cmp - <(tail -n 5 "$WORK/want")
 		rsync log "$WORK/copy"; cmp "$WORK/copy" "$WORK/want"; tar -cf - log | tar -xOf - | cmp - "$WORK/want"; ls | grep -v '^[0-9]'; cat "$MNT/.errors" | grep -vc restarted || true`, "config\n0\n")
 }
 
 func TestTopicFormatsAndRefusals(t *testing.T) {
 	t.Parallel()
-	s := mounted(t, "--set", "retention.ms=-1")
-	s.wantOutput(`cd "$MNT/t"; mkdir 11; echo '{"timestamp":1798192800123,"key":"k","value":"b"}' >> 11/log.jsonl
+	s := Mounted(t, "--set", "retention.ms=-1")
+	s.WantOutput(`cd "$MNT/t"; mkdir 11; echo '{"timestamp":1798192800123,"key":"k","value":"b"}' >> 11/log.jsonl
 		printf '%s\n' '{"timestamp":1798192800000,"value":"a"}' '{"timestamp":1798192800124,"value":null}' >> 0/log.jsonl
 		cat log.stamped 11/log.stamped; head -n 2 log.jsonl | tail -n 1; cat log.raw; echo; cat '@ts=2026-12-25 10:00:00 UTC..+100ms'
 		mkdir -p ../u/0; cat log.jsonl >> ../u/log.jsonl; cat ../u/log.kv`,
@@ -119,178 +118,147 @@ func TestTopicFormatsAndRefusals(t *testing.T) {
 		"@5": "offsets of its own", "@start..5": "offsets of its own", "@end.offset": "offsets of its own", "log.batches": "cannot be merged",
 		"@cursor=none": "no cursor", "@start..+15m": "must start at ts=", "latest.batches": "line format", "@ts=10:00 CST": "ambiguous",
 	} {
-		s.wantFailure(fmt.Sprintf(`cat "$MNT/t/%s" || { tail -n 1 "$MNT/.errors"; false; }`, name), 1, cause)
+		s.WantFailure(fmt.Sprintf(`cat "$MNT/t/%s" || { tail -n 1 "$MNT/.errors"; false; }`, name), 1, cause)
 	}
 	for _, name := range []string{"log.raw", "log.stamped", "0/log.raw", "0/log.stamped", "latest.kv", "keys/k"} {
-		s.wantFailure(`echo x >> "$MNT/t/`+name+`"`, 1, "Permission denied")
+		s.WantFailure(`echo x >> "$MNT/t/`+name+`"`, 1, "Permission denied")
 	}
-	s.wantFailure(`echo x > "$MNT/t/log"`, 1, "not permitted")
+	s.WantFailure(`echo x > "$MNT/t/log"`, 1, "not permitted")
 }
 
 func TestOpenTopicGrowsInOrderOfArrival(t *testing.T) {
-	s := mounted(t, "--set", "retention.ms=-1")
-	s.sh(`mkdir "$MNT/t/1"; echo first >> "$P/log"`)
-	file, want := open(t, s.mnt+"/t/log", os.O_RDONLY), "first\n"
-	followers := []func(string){s.follow(`cat "$MNT/t/@start.follow"`), s.follow(`tail -s 0.05 -n +1 -f "$MNT/t/log"`)}
+	s := Mounted(t, "--set", "retention.ms=-1")
+	s.Sh(`mkdir "$MNT/t/1"; echo first >> "$P/log"`)
+	file, want := Open(t, s.Mnt+"/t/log", os.O_RDONLY), "first\n"
+	followers := []func(string){s.Follow(`cat "$MNT/t/@start.follow"`), s.Follow(`tail -s 0.05 -n +1 -f "$MNT/t/log"`)}
 	for round := range 4 {
 		for _, follower := range followers {
 			follower(want)
 		}
-		s.sh(`cd "$MNT/t"; mkdir $(($1 + 2)); for p in 1 0 $(($1 + 2)) 1; do echo "{\"timestamp\":$((1000 - $1 - p)),\"value\":\"$1-$p\"}" >> $p/log.jsonl; done`, fmt.Sprint(round))
+		s.Sh(`cd "$MNT/t"; mkdir $(($1 + 2)); for p in 1 0 $(($1 + 2)) 1; do echo "{\"timestamp\":$((1000 - $1 - p)),\"value\":\"$1-$p\"}" >> $p/log.jsonl; done`, fmt.Sprint(round))
 		want += fmt.Sprintf("%[1]d-1\n%[1]d-0\n%[1]d-%[2]d\n%[1]d-1\n", round, round+2)
 		_, err := file.Seek(0, io.SeekStart)
-		check(t, err)
-		wantText(t, "the open file", readRest(t, file), want)
+		Check(t, err)
+		WantText(t, "the open file", ReadRest(t, file), want)
 		for _, follower := range followers {
 			follower(want)
 		}
-		s.sh(`echo roll > "$P/ctl"; echo delete-before end > "$P/ctl"`)
-		s.restart()
+		s.Sh(`echo roll > "$P/ctl"; echo delete-before end > "$P/ctl"`)
+		s.Restart()
 	}
-	s.wantOutput(`head -n 2 "$MNT/t/log"`, "3-5\n2-4\n")
+	s.WantOutput(`head -n 2 "$MNT/t/log"`, "3-5\n2-4\n")
 }
 
 func TestTopicForgetsOnlyTheDistantOrderOfArrival(t *testing.T) {
-	if !*long {
+	if !*Long {
 		t.Skip("it takes 200,000 writes; run it with -long")
 	}
-	s := mounted(t)
-	s.sh(`mkdir "$MNT/t/1"; echo first >> "$P/log"`)
-	file, logs := open(t, s.mnt+"/t/log", os.O_RDONLY), []*os.File{open(t, s.path("log"), appending), open(t, s.mnt+"/t/1/log", appending)}
-	wantText(t, "the start", readRest(t, file), "first\n")
+	s := Mounted(t)
+	s.Sh(`mkdir "$MNT/t/1"; echo first >> "$P/log"`)
+	file, logs := Open(t, s.Mnt+"/t/log", os.O_RDONLY), []*os.File{Open(t, s.Path("log"), Appending), Open(t, s.Mnt+"/t/1/log", Appending)}
+	WantText(t, "the start", ReadRest(t, file), "first\n")
 	for round := range 200 {
 		want := ""
 		for n := range 1000 {
 			line := fmt.Sprintln(round, n)
-			write(t, logs[n%2], line)
+			Write(t, logs[n%2], line)
 			want += line
 		}
-		wantText(t, "what arrived", readRest(t, file), want)
+		WantText(t, "what arrived", ReadRest(t, file), want)
 	}
 	_, err := file.ReadAt(make([]byte, 6), 0)
-	check(t, err)
+	Check(t, err)
 	_, err = file.ReadAt(make([]byte, 1), 6)
-	wantErrno(t, "a read far back", err, syscall.ESTALE)
+	WantErrno(t, "a read far back", err, syscall.ESTALE)
 }
 
 func TestTailOfATopicReadsLittle(t *testing.T) {
 	t.Parallel()
-	s := mounted(t)
-	s.sh(`cd "$MNT/t"; mkdir {1..7}; for i in {1..80}; do seq -f "$i %090.0f" 5000 >> log; done`)
-	before := s.bytesRead()
-	s.wantOutput(`tail -n 5 "$MNT/t/log" | cut -c 1-3,89-`, "80 04996\n80 04997\n80 04998\n80 04999\n80 05000\n")
-	if read := s.bytesRead() - before; read > 8<<20 {
+	s := Mounted(t)
+	s.Sh(`cd "$MNT/t"; mkdir {1..7}; for i in {1..80}; do seq -f "$i %090.0f" 5000 >> log; done`)
+	before := s.BytesRead()
+	s.WantOutput(`tail -n 5 "$MNT/t/log" | cut -c 1-3,89-`, "80 04996\n80 04997\n80 04998\n80 04999\n80 05000\n")
+	if read := s.BytesRead() - before; read > 8<<20 {
 		t.Errorf("the daemon read %d bytes of 38 MB", read)
 	}
 }
 
 func TestLinesToATopicKeepToOnePartitionAFile(t *testing.T) {
-	s := mounted(t)
-	s.sh(`mkdir "$MNT/t/5"`)
-	first, second := open(t, s.mnt+"/t/log", appending), open(t, s.mnt+"/t/log", appending)
-	write(t, first, "a\nb")
-	write(t, second, "c\n")
-	s.killWorker()
-	write(t, first, "\nk\tv\n")
-	check(t, first.Close())
-	wantFile(t, s.path("log.kv"), "\ta\n\tb\n\tk\tv\n")
-	wantFile(t, s.mnt+"/t/5/log", "c\n")
-	s.wantOutput(`stat -c %s "$MNT/t/log"`, "10\n")
-	s.wantFailure(`mkdir "$MNT/none"; cat "$MNT"/none/{log,@start..end.follow,latest}; echo x >> "$MNT/none/log"`, 1, "Invalid argument")
+	s := Mounted(t)
+	s.Sh(`mkdir "$MNT/t/5"`)
+	first, second := Open(t, s.Mnt+"/t/log", Appending), Open(t, s.Mnt+"/t/log", Appending)
+	Write(t, first, "a\nb")
+	Write(t, second, "c\n")
+	s.KillWorker()
+	Write(t, first, "\nk\tv\n")
+	Check(t, first.Close())
+	WantFile(t, s.Path("log.kv"), "\ta\n\tb\n\tk\tv\n")
+	WantFile(t, s.Mnt+"/t/5/log", "c\n")
+	s.WantOutput(`stat -c %s "$MNT/t/log"`, "10\n")
+	s.WantFailure(`mkdir "$MNT/none"; cat "$MNT"/none/{log,@start..end.follow,latest}; echo x >> "$MNT/none/log"`, 1, "Invalid argument")
 }
 
 func TestTopicFilesObeyEveryPartitionsMode(t *testing.T) {
 	t.Parallel()
-	s := openToOthers(t)
-	s.sh(`cd "$MNT/t"; mkdir 1; printf 'k\tv\n' >> 1/log.kv`)
+	s := OpenToOthers(t)
+	s.Sh(`cd "$MNT/t"; mkdir 1; printf 'k\tv\n' >> 1/log.kv`)
 	reads := []string{"cat ../log", "cat ../log.jsonl", "stat ../@-1", "cat ../@start..end.follow", "ls ../keys", "cat ../keys/k", "stat ../latest.kv"}
-	s.wantAllowed(stranger, reads...)
-	s.wantFailure(`cd "$MNT/t"; exec 3< @end.follow; mkdir 2; chmod 600 2/log; echo hidden >> 2/log; head -n 1 <&3`, 1, "Stale")
-	s.wantDenied(stranger, reads...)
-	s.sh(`cd "$MNT/t"; chown 1001:2000 ?/log; chmod 640 ?/log`)
-	s.wantAllowed(logReader, reads...)
-	s.wantDenied(logReader, "echo x >> ../log", "echo x >> log@1")
-	s.wantAllowed(logOwner, "echo x >> log@1", "echo x >> ../log")
+	s.WantAllowed(Stranger, reads...)
+	s.WantFailure(`cd "$MNT/t"; exec 3< @end.follow; mkdir 2; chmod 600 2/log; echo hidden >> 2/log; head -n 1 <&3`, 1, "Stale")
+	s.WantDenied(Stranger, reads...)
+	s.Sh(`cd "$MNT/t"; chown 1001:2000 ?/log; chmod 640 ?/log`)
+	s.WantAllowed(LogReader, reads...)
+	s.WantDenied(LogReader, "echo x >> ../log", "echo x >> log@1")
+	s.WantAllowed(LogOwner, "echo x >> log@1", "echo x >> ../log")
 }
 
 func TestTopicFilesObeyEveryPartitionsDirectory(t *testing.T) {
 	t.Parallel()
-	s := openToOthers(t)
-	s.sh(`cd "$MNT/t"; mkdir 1; printf 'k\tv\n' >> 1/log.kv; chmod 666 ?/log`)
+	s := OpenToOthers(t)
+	s.Sh(`cd "$MNT/t"; mkdir 1; printf 'k\tv\n' >> 1/log.kv; chmod 666 ?/log`)
 	uses := []string{"cat ../log", "ls ../keys", "cat ../keys/k", "cat ../latest.kv", "echo x >> ../log", `printf 'k\tv\n' >> ../log.kv`}
-	s.wantAllowed(stranger, uses...)
-	s.sh(`chmod 700 "$MNT/t/1"`)
-	s.wantDenied(stranger, uses...)
+	s.WantAllowed(Stranger, uses...)
+	s.Sh(`chmod 700 "$MNT/t/1"`)
+	s.WantDenied(Stranger, uses...)
 }
 
 func TestClosedPartitionStaysOutOfWhatWasOpenedBefore(t *testing.T) {
 	t.Parallel()
-	s := openToOthers(t)
-	dir := s.mnt + "/t/"
-	s.sh(`chmod 600 "$P/log"`)
-	open(t, dir+"log", os.O_RDONLY) // a later open must not inherit these narrower rights
-	s.sh(`chmod 644 "$P/log"`)
-	log, follower, keys := open(t, dir+"log", os.O_RDONLY), open(t, dir+"@end.follow", os.O_RDONLY), open(t, dir+"keys", os.O_RDONLY)
-	s.sh(`cd "$MNT/t"; mkdir 1; chmod 600 1/log; printf 'k\thidden\n' >> 1/log.kv`)
+	s := OpenToOthers(t)
+	dir := s.Mnt + "/t/"
+	s.Sh(`chmod 600 "$P/log"`)
+	Open(t, dir+"log", os.O_RDONLY) // a later open must not inherit these narrower rights
+	s.Sh(`chmod 644 "$P/log"`)
+	log, follower, keys := Open(t, dir+"log", os.O_RDONLY), Open(t, dir+"@end.follow", os.O_RDONLY), Open(t, dir+"keys", os.O_RDONLY)
+	s.Sh(`cd "$MNT/t"; mkdir 1; chmod 600 1/log; printf 'k\thidden\n' >> 1/log.kv`)
 	for range 2 {
 		_, err := io.ReadAll(log)
-		wantErrno(t, "log", err, syscall.ESTALE)
+		WantErrno(t, "log", err, syscall.ESTALE)
 		_, err = follower.Read(make([]byte, 100))
-		wantErrno(t, "a follower", err, syscall.ESTALE)
+		WantErrno(t, "a follower", err, syscall.ESTALE)
 		_, err = keys.Readdirnames(-1)
-		wantErrno(t, "keys", err, syscall.ESTALE)
-		s.killWorker()
+		WantErrno(t, "keys", err, syscall.ESTALE)
+		s.KillWorker()
 	}
 }
 
 func TestTopicIsNeverEmptyToSendfile(t *testing.T) {
 	t.Parallel()
 	testenv.Tool(t, "busybox")
-	s := mounted(t)
-	s.wantOutput(`cd "$MNT/t"; seq 3 >> log; busybox cat log log.kv latest.kv @start | wc -l`, "9\n")
+	s := Mounted(t)
+	s.WantOutput(`cd "$MNT/t"; seq 3 >> log; busybox cat log log.kv latest.kv @start | wc -l`, "9\n")
 }
 
 func TestFollowerOfATopicCannotWaitForACount(t *testing.T) {
 	t.Parallel()
-	s := mounted(t)
-	s.wantOutput(`cd "$MNT/t"; seq 3 >> log; cat @start..+3.follow`, "1\n2\n3\n")
-	s.wantFailure(`cat "$MNT/t/@start..+4.follow" || { cat "$MNT/.errors"; false; }`, 1, "head")
-}
-
-func TestTopicOfACluster(t *testing.T) {
-	k := startKafka(t, kfake.SeedTopics(2, "t"))
-	s := k.mounted("--allow-other")
-	s.wantOutput(`cd "$MNT/t"; printf 'a\t1\n' | cat >> log.kv; ls "$DATA" | grep -c '^t-' || true`, "0\n")
-	follower := s.follow(`cat "$MNT/t/@start.follow"`)
-	follower("1\n")
-	s.sh(`mkdir "$MNT/t/2"; printf 'a\t2\n' | kcat -b $BROKERS -P -t t -p 2 -K '\t'`)
-	follower("1\n2\n")
-	s.restart()
-	s.wantOutput(`cd "$MNT/t"; echo 3 >> log; cat log keys/a; ls keys; topicfs consume --cursor c.d . | sort`, "1\n2\n3\n2a\n1\n2\n3\n")
-	follower("1\n2\n3\n")
-	s.wantFailure(`echo x >> "$P/log@0" || { cat "$MNT/.errors"; false; }`, 1, "a cluster cannot append conditionally")
-}
-
-func TestEnvelopesOfOtherTools(t *testing.T) {
-	k := kafkaWithTopic(t)
-	from, s := k.site(), mounted(t, "--set", "retention.ms=-1")
-	envelopes := from.sh(`printf 'k:hi\n:\n' | ` + kcatWrites + `-K : -Z -H a=b -H c; ` + kcatReads + `-J`)
-	appendTo(t, s.path("log.jsonl"), envelopes+
-		`{"topic":"t","key":"gone","headers":[{"key":"h","value":"x"}],"timestamp":1700000000000,"partition":3,"offset":9}`+"\n")
-	const headers = `"headers":[{"key":"a","value":"b"},{"key":"c","value":null}]}` + "\n"
-	s.wantOutput(`cut -d , -f 3- "$P/log.jsonl"; tail -n 1 "$P/log.stamped" | cut -f 1`,
-		`"key":"k","value":"hi",`+headers+`"key":null,"value":null,`+headers+`"key":"gone","value":null,"headers":[{"key":"h","value":"x"}]}`+"\n2023-11-14T22:13:20.000Z\n")
-	for line, cause := range map[string]string{
-		`{"value":"a","payload":"b"}`: "two names", `{"topic":"t","key":"k"}`: "no value", `{"payload":"a","lag":1}`: "unknown field",
-		`{"payload":"a","headers":["k"]}`: "a header's value", `{"topic":"t","value_size":3,"timestamp":1,"partition":0,"offset":0}`: "unknown field",
-	} {
-		s.wantFailure(`echo '`+line+`' >> "$P/log.jsonl" || { tail -n 1 "$MNT/.errors"; false; }`, 1, cause)
-	}
+	s := Mounted(t)
+	s.WantOutput(`cd "$MNT/t"; seq 3 >> log; cat @start..+3.follow`, "1\n2\n3\n")
+	s.WantFailure(`cat "$MNT/t/@start..+4.follow" || { cat "$MNT/.errors"; false; }`, 1, "head")
 }
 
 func TestFileAsOneRecordRecipe(t *testing.T) {
 	t.Parallel()
-	s := mounted(t)
-	s.wantOutput(`head -c 300000 /dev/urandom > photo.jpg; mkdir -p "$MNT/images/0"; echo before >> "$MNT/images/0/log"
-		(`+strings.NewReplacer("photo.jpg", s.dir+"/photo.jpg", "copy.jpg", s.dir+"/copy.jpg").Replace(s.recipe("A file as one record", 1)[0])+`); cmp photo.jpg copy.jpg`, "")
+	s := Mounted(t)
+	s.WantOutput(`head -c 300000 /dev/urandom > photo.jpg; mkdir -p "$MNT/images/0"; echo before >> "$MNT/images/0/log"
+		(`+strings.NewReplacer("photo.jpg", s.Dir+"/photo.jpg", "copy.jpg", s.Dir+"/copy.jpg").Replace(s.Recipe("A file as one record", 1)[0])+`); cmp photo.jpg copy.jpg`, "")
 }

@@ -1,0 +1,47 @@
+package harness
+
+import (
+	endian "encoding/binary"
+	"fmt"
+	"hash/crc32"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// EntryValue is the value of a writer's nth record.
+func EntryValue(writer, n int) string {
+	return fmt.Sprintf("%d %d %s", writer, n, strings.Repeat("x", n*37%200))
+}
+
+func AsBatches(writer, n, count int) (data []byte) {
+	for end := n + count; n < end; {
+		batch := kmsg.RecordBatch{FirstOffset: int64(n), Magic: 2, FirstTimestamp: 1, MaxTimestamp: 1, ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1}
+		for ; n < end && batch.NumRecords < 20; n, batch.NumRecords = n+1, batch.NumRecords+1 {
+			r := kmsg.Record{OffsetDelta: batch.NumRecords, Value: []byte(EntryValue(writer, n))}
+			r.Length = int32(len(r.AppendTo(nil)) - 1)
+			batch.Records, batch.LastOffsetDelta = r.AppendTo(batch.Records), batch.NumRecords
+		}
+		batch.Length = int32(len(batch.AppendTo(nil)) - 12)
+		batch.CRC = int32(crc32.Checksum(batch.AppendTo(nil)[21:], crc32.MakeTable(crc32.Castagnoli)))
+		data = batch.AppendTo(data)
+	}
+	return data
+}
+
+// ProducedBatch has count records, at most 20, of a producer that numbers them from sequence.
+func ProducedBatch(producer int64, epoch int16, sequence int32, count int, timestamp int64) []byte {
+	var batch kmsg.RecordBatch
+	_ = batch.ReadFrom(AsBatches(0, max(0, int(sequence)), count))
+	batch.FirstOffset, batch.FirstTimestamp, batch.MaxTimestamp = 0, timestamp, timestamp
+	batch.ProducerID, batch.ProducerEpoch, batch.FirstSequence = producer, epoch, sequence
+	data := batch.AppendTo(nil)
+	endian.BigEndian.PutUint32(data[17:], crc32.Checksum(data[21:], crc32.MakeTable(crc32.Castagnoli)))
+	return data
+}
+
+func ProduceRequest(topic string, partition int32, batch []byte) *kmsg.ProduceRequest {
+	return &kmsg.ProduceRequest{Acks: -1, TimeoutMillis: 30_000, Topics: []kmsg.ProduceRequestTopic{
+		{Topic: topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: partition, Records: batch}}},
+	}}
+}
