@@ -1,5 +1,5 @@
-// Package testenv finds what tests need from the machine. A test whose needs
-// are not met is skipped, except under CI=true, where it fails.
+// Package testenv finds what tests need from the machine, and says how much of the suite to run.
+// A test whose needs are not met is skipped, except under CI=true, where it fails.
 package testenv
 
 import (
@@ -9,10 +9,12 @@ import (
 	"testing"
 )
 
+func inCI() bool { return os.Getenv("CI") == "true" }
+
 // Missing skips the test for the given reason, or fails it under CI=true.
 func Missing(t testing.TB, format string, args ...any) {
 	t.Helper()
-	if os.Getenv("CI") == "true" {
+	if inCI() {
 		t.Fatalf(format, args...)
 	}
 	t.Skipf(format, args...)
@@ -26,6 +28,13 @@ func Tool(t testing.TB, name string) string {
 		Missing(t, "this test needs %s: %v", name, err)
 	}
 	return path
+}
+
+// JavaTool is Tool for a program that starts a JVM, which makes the test slow.
+func JavaTool(t testing.TB, name string) string {
+	t.Helper()
+	Slow(t, "it starts a JVM")
+	return Tool(t, name)
 }
 
 // Golden returns the directory of log files written by Kafka itself, which

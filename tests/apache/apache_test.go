@@ -31,6 +31,7 @@ func kafkaScript(t testing.TB) string { return testenv.Root(t) + "/scripts/kafka
 // needKafkaTools gives the site's scripts the command `kafka`.
 func needKafkaTools(s *Site) {
 	s.T.Helper()
+	testenv.JavaTool(s.T, "java")
 	cache, err := exec.Command(kafkaScript(s.T), "cache").CombinedOutput()
 	if err != nil {
 		testenv.Missing(s.T, "%s", cache)

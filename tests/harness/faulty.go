@@ -58,7 +58,7 @@ func FaultyBinary(t testing.TB) string {
 		overlay, err := json.Marshal(map[string]any{"Replace": replace})
 		Check(t, err)
 		Check(t, os.WriteFile(dir+"/overlay.json", overlay, 0o644))
-		command := exec.Command("go", "build", "-C", root, "-buildvcs=false", fmt.Sprint("-race=", raceEnabled()), "-overlay", dir+"/overlay.json", "-o", dir+"/topicfs", ".")
+		command := exec.Command("go", "build", "-C", root, "-buildvcs=false", fmt.Sprint("-race=", testenv.Race), "-overlay", dir+"/overlay.json", "-o", dir+"/topicfs", ".")
 		if output, err := command.CombinedOutput(); err != nil {
 			faulty.err = fmt.Errorf("go build: %w\n%s", err, output)
 		}

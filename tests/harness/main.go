@@ -1,105 +1,83 @@
 package harness
 
 import (
+	"errors"
 	"flag"
 	"fmt"
-	"io/fs"
+	"log"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"runtime"
-	"runtime/debug"
-	"slices"
-	"strings"
-	"sync"
 	"syscall"
 	"testing"
 
-	"topicfs/internal/testenv"
+	"golang.org/x/sys/unix"
 )
-
-// BinDir holds the binary under test.
-var BinDir string
-
-func Main(m *testing.M, cleanups ...func() error) {
-	syscall.Umask(0o022)
-	_ = flag.Set("test.parallel", fmt.Sprint(max(4, runtime.GOMAXPROCS(0)))) // most tests wait more than they compute
-	var err error
-	if BinDir, err = os.MkdirTemp("", "topicfs-bin"); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-	defer os.RemoveAll(BinDir) //nolint:errcheck // a leftover temporary directory fails no test
-	m.Run()
-	for _, cleanup := range cleanups {
-		if err := cleanup(); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-		}
-	}
-}
-
-var built struct {
-	sync.Once
-	err error
-}
-
-func Binary(t testing.TB) string {
-	t.Helper()
-	root, path := testenv.Root(t), filepath.Join(BinDir, "topicfs")
-	built.Do(func() { built.err = build(root, path, raceEnabled()) })
-	if built.err != nil {
-		t.Fatal(built.err)
-	}
-	return path
-}
-
-// WithoutRaceDetector has the site run the binary that users get. The detector makes
-// sync.Pool throw buffers away at random, so its heap says little about theirs.
-func (s *Site) WithoutRaceDetector() {
-	if raceEnabled() {
-		dir := s.T.TempDir()
-		Check(s.T, build(testenv.Root(s.T), dir+"/topicfs", false))
-		s.Env = append(s.Env, "PATH="+dir+":"+os.Getenv("PATH"))
-	}
-}
-
-func build(root, path string, race bool) error {
-	command := exec.Command("go", "build", "-buildvcs=false", fmt.Sprintf("-race=%t", race), "-o", path, ".")
-	command.Dir = root
-	if output, err := command.CombinedOutput(); err != nil {
-		return fmt.Errorf("go build: %w\n%s", err, output)
-	}
-	if err := os.Chmod(BinDir, 0o755); err != nil { // some tests run it as another user
-		return err
-	}
-	// go test reuses a result until a file that the test looked at changes.
-	return filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
-		switch {
-		case err != nil:
-		case entry.Name() == ".git":
-			return fs.SkipDir
-		case strings.HasSuffix(path, ".go") || entry.Name() == "go.mod":
-			_, err = os.Stat(path)
-		}
-		return err
-	})
-}
-
-func raceEnabled() bool {
-	info, ok := debug.ReadBuildInfo()
-	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-}
 
 var (
-	Long = flag.Bool("long", false, "run the kills, races and limits at full size")
-	Seed = flag.Uint64("seed", 1, "chooses the moments of kills and unmounts")
+	// Seed is the source of every random choice that a test makes.
+	Seed = flag.Uint64("seed", 1, "the seed of the tests' random choices")
+	// LargeMiB is here, and not beside its test, because larger inputs need longer time limits.
+	LargeMiB = flag.Int("large-mib", 96, "the size of TestLargePartition's input")
 )
 
-func Scaled(quick, full int) int {
-	if *Long {
-		return full
+// BinDir holds the programs under test. It lasts until the package's tests end.
+var BinDir string
+
+// Main runs a package's tests, and then the cleanups.
+func Main(m *testing.M, cleanups ...func() error) {
+	if err := run(m, cleanups); err != nil {
+		log.Fatal(err)
 	}
-	return quick
 }
 
-var LargeMiB = flag.Int("large-mib", 96, "the size of TestLargePartition's input")
+func run(m *testing.M, cleanups []func() error) error {
+	if err := enterOwnMountNamespace(); err != nil {
+		return err
+	}
+	syscall.Umask(0o022)
+	// Most tests wait more than they compute, so more of them run at once than there are cores.
+	err := flag.Set("test.parallel", fmt.Sprint(max(6, runtime.GOMAXPROCS(0))))
+	if err != nil {
+		return err
+	}
+	BinDir, err = os.MkdirTemp("", "topicfs-bin")
+	if err != nil {
+		return err
+	}
+	// Some tests run the program as another user.
+	if err := os.Chmod(BinDir, 0o755); err != nil {
+		return err
+	}
+
+	m.Run()
+
+	for _, cleanup := range cleanups {
+		err = errors.Join(err, cleanup())
+	}
+	return errors.Join(err, os.RemoveAll(BinDir))
+}
+
+// isolatedVariable is set in a test program that already has its own mount namespace.
+const isolatedVariable = "_TOPICFS_TEST_ISOLATED"
+
+// enterOwnMountNamespace hides this package's mounts from the other packages that are running.
+// Otherwise a namespace that one of their tests makes would copy them, and keep their daemons alive.
+// A namespace belongs to one thread, so the program starts again from that thread.
+func enterOwnMountNamespace() error {
+	if os.Getenv(isolatedVariable) != "" {
+		return nil
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	err := unix.Unshare(unix.CLONE_NEWNS)
+	if errors.Is(err, syscall.EPERM) {
+		return nil // The other packages' tests cannot make namespaces either.
+	}
+	if err != nil {
+		return fmt.Errorf("making a mount namespace: %w", err)
+	}
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return fmt.Errorf("making the mounts private: %w", err)
+	}
+	return syscall.Exec("/proc/self/exe", os.Args, append(os.Environ(), isolatedVariable+"=1"))
+}

@@ -43,7 +43,7 @@ func WriteTrustStore(t *testing.T, path, kind string, certificate *x509.Certific
 
 func Keytool(t testing.TB, args ...string) {
 	t.Helper()
-	if output, err := exec.Command(testenv.Tool(t, "keytool"), append(args, "-J-XX:TieredStopAtLevel=1")...).CombinedOutput(); err != nil {
+	if output, err := exec.Command(testenv.JavaTool(t, "keytool"), append(args, "-J-XX:TieredStopAtLevel=1")...).CombinedOutput(); err != nil {
 		t.Fatalf("keytool: %v\n%s", err, output)
 	}
 }

@@ -19,6 +19,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"topicfs/internal/testenv"
 	. "topicfs/tests/harness"
 )
 
@@ -240,7 +241,7 @@ func TestRacesLeakNothing(t *testing.T) {
 	s.Mount(raceFlags...)
 	Check(t, os.MkdirAll(s.Partition, 0o777))
 	r := startRace(s)
-	for range Scaled(1, 30) {
+	for range testenv.Scaled(1, 30) {
 		r.awaitTurns(250)
 	}
 	r.awaitSuccesses()
@@ -256,7 +257,7 @@ func TestRacesLeakNothing(t *testing.T) {
 
 func TestUnmountInTheMidstOfRaces(t *testing.T) {
 	s, random := NewSite(t), rand.New(rand.NewPCG(*Seed, 0))
-	for range Scaled(2, 20) {
+	for range testenv.Scaled(2, 20) {
 		s.Mount(raceFlags...)
 		Check(t, os.MkdirAll(s.Partition, 0o777))
 		r := startRace(s)

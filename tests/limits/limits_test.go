@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"testing"
 
+	"topicfs/internal/testenv"
 	. "topicfs/tests/harness"
 )
 
@@ -67,7 +68,7 @@ func TestUnfinishedLinesShareOneLimit(t *testing.T) {
 	s := Mounted(t)
 	piece := strings.Repeat("x", 1_000_000)
 	var files []*os.File
-	for range Scaled(280, 1000) {
+	for range testenv.Scaled(280, 1000) {
 		file := Open(t, s.Path("log"), Appending)
 		if _, err := file.WriteString(piece); err != nil {
 			WantErrno(t, "an unfinished line past the limit", err, syscall.EMSGSIZE)
@@ -91,7 +92,7 @@ func TestUnfinishedLinesShareOneLimit(t *testing.T) {
 }
 
 func TestManySegmentsAndPartitionsInFewDescriptors(t *testing.T) {
-	segments, partitions, descriptors := Scaled(200, 40_000), Scaled(70, 1000), Scaled(128, 1024)
+	segments, partitions, descriptors := testenv.Scaled(200, 40_000), testenv.Scaled(70, 1000), testenv.Scaled(128, 1024)
 	s := NewSite(t)
 	// Every script, and so the daemon, starts under the limit.
 	Check(t, os.WriteFile(s.Dir+"/limit", fmt.Appendln(nil, "ulimit -n", descriptors), 0o600))
@@ -122,7 +123,7 @@ func TestManySegmentsAndPartitionsInFewDescriptors(t *testing.T) {
 	s.Control("delete-before -1")
 	WantFile(t, s.Path("log"), Numbered(segments*perSegment-1, segments*perSegment))
 	WantFile(t, s.Mnt+"/.errors", "")
-	s.WantPeakMemory(Scaled(96, 512))
+	s.WantPeakMemory(testenv.Scaled(96, 512))
 }
 
 func TestAThousandOpenWriters(t *testing.T) {
@@ -166,7 +167,7 @@ func TestIdleReadersOfLargeRecordsGiveTheirMemoryBack(t *testing.T) {
 	s := Mounted(t)
 	line := strings.Repeat("x", 1_000_000) + "\n"
 	AppendTo(t, s.Path("log"), line)
-	for i := range Scaled(200, 500) {
+	for i := range testenv.Scaled(200, 500) {
 		name := []string{"log", "log.jsonl", "log.follow", "log.batches.follow"}[i%4]
 		ReadExactly(t, Open(t, s.Path(name), os.O_RDONLY), 100)
 	}

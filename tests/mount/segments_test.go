@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"testing"
 
+	"topicfs/internal/testenv"
 	. "topicfs/tests/harness"
 )
 
@@ -63,7 +64,7 @@ func TestBytesNeverMoveUnderOneInodeNumber(t *testing.T) {
 		}
 		return numbers
 	}
-	for range Scaled(80, 800) {
+	for range testenv.Scaled(80, 800) {
 		var same func()
 		before := look()
 		switch random.IntN(10) {

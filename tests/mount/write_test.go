@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"topicfs/internal/testenv"
 	. "topicfs/tests/harness"
 )
 
@@ -163,7 +164,7 @@ func TestSignalsNeverRepeatALine(t *testing.T) {
 		}
 	}()
 	var want strings.Builder
-	for i := range Scaled(1000, 10_000) {
+	for i := range testenv.Scaled(1000, 10_000) {
 		line := fmt.Sprintln(i)
 		if i%250 == 0 { // more than one request
 			line = strings.Repeat(strings.Repeat("x", 999)+line, 1100)

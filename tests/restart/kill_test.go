@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"testing"
 
+	"topicfs/internal/testenv"
 	. "topicfs/tests/harness"
 )
 
@@ -81,8 +82,8 @@ func stats(s *Site, topic string) (stats struct {
 
 func TestKillsUnderWritersAndTheCleaner(t *testing.T) {
 	random := rand.New(rand.NewPCG(*Seed, 0))
-	for range Scaled(1, 10) { // starting afresh keeps the check of every line short
-		t.Run("", func(t *testing.T) { killRepeatedly(t, random, Scaled(3, 20)) })
+	for range testenv.Scaled(1, 10) { // starting afresh keeps the check of every line short
+		t.Run("", func(t *testing.T) { killRepeatedly(t, random, testenv.Scaled(3, 20)) })
 	}
 }
 

@@ -49,7 +49,7 @@ func TestPartitionBelongsToWhoeverMadeIt(t *testing.T) {
 }
 
 func TestLog4jRandomAccessFileAppends(t *testing.T) {
-	testenv.Tool(t, "javac")
+	testenv.JavaTool(t, "javac")
 	const jars = "/usr/share/java/log4j-api.jar:/usr/share/java/log4j-core.jar"
 	if _, err := os.Stat(strings.Split(jars, ":")[1]); err != nil {
 		testenv.Missing(t, "this test needs Log4j: %v", err)
@@ -64,7 +64,7 @@ func TestLog4jRandomAccessFileAppends(t *testing.T) {
 }
 
 func TestJavaUtilLoggingRecipe(t *testing.T) {
-	testenv.Tool(t, "javac")
+	testenv.JavaTool(t, "javac")
 	t.Parallel()
 	s := Mounted(t)
 	recipe := strings.NewReplacer("app/0", "t/0", "/var/log", s.Dir, "/etc", s.Dir).Replace(s.Recipe("Java", 1)[0])

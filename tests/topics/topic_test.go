@@ -150,9 +150,7 @@ func TestOpenTopicGrowsInOrderOfArrival(t *testing.T) {
 }
 
 func TestTopicForgetsOnlyTheDistantOrderOfArrival(t *testing.T) {
-	if !*Long {
-		t.Skip("it takes 200,000 writes; run it with -long")
-	}
+	testenv.Slow(t, "it takes 200,000 writes")
 	s := Mounted(t)
 	s.Sh(`mkdir "$MNT/t/1"; echo first >> "$P/log"`)
 	file, logs := Open(t, s.Mnt+"/t/log", os.O_RDONLY), []*os.File{Open(t, s.Path("log"), Appending), Open(t, s.Mnt+"/t/1/log", Appending)}
