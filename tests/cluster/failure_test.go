@@ -206,22 +206,24 @@ func TestClusterThatFallsSilentIsAnOutageToo(t *testing.T) {
 
 func TestClusterWriteThatWaitsDoesNotHoldTheDaemon(t *testing.T) {
 	t.Parallel()
-	k := kafkaWithTopic(t)
 	for _, text := range []string{"whole\n", "unfinished"} {
-		s := k.site()
-		k.mount(s, "-F", s.Properties("message.timeout.ms=0"))
-		fault := k.failProduce(kerr.NotEnoughReplicas, -1)
-		writer := s.Command(`printf %s "$1" >> $P/log`, text)
-		Check(t, writer.Start())
-		Await(t, "a second attempt", func() bool { return fault.Hits() > 1 })
-		s.Sh(`cat $P/log $P/stats $MNT/.errors; topicfs unmount --force $MNT`)
-		s.EndDaemon(0)
-		if err := writer.Wait(); text == "unfinished" { // its writer has gone, so only the log can tell
-			s.Sh(`grep 'it was not stored\|outcome is unknown' $DATA/topicfs.out`)
-		} else if err == nil {
-			t.Error("the write succeeded")
-		}
-		fault.Remove()
+		t.Run(strings.TrimSpace(text), func(t *testing.T) {
+			t.Parallel() // Each case waits several seconds for the daemon to give up.
+			k := kafkaWithTopic(t)
+			s := k.site()
+			k.mount(s, "-F", s.Properties("message.timeout.ms=0"))
+			fault := k.failProduce(kerr.NotEnoughReplicas, -1)
+			writer := s.Command(`printf %s "$1" >> $P/log`, text)
+			Check(t, writer.Start())
+			Await(t, "a second attempt", func() bool { return fault.Hits() > 1 })
+			s.Sh(`cat $P/log $P/stats $MNT/.errors; topicfs unmount --force $MNT`)
+			s.EndDaemon(0)
+			if err := writer.Wait(); text == "unfinished" { // its writer has gone, so only the log can tell
+				s.Sh(`grep 'it was not stored\|outcome is unknown' $DATA/topicfs.out`)
+			} else if err == nil {
+				t.Error("the write succeeded")
+			}
+		})
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"software.sslmate.com/src/go-pkcs12"
 
+	"topicfs/internal/testenv"
 	. "topicfs/tests/harness"
 )
 
@@ -127,7 +128,8 @@ func TestClusterTakesJavasKeyAndTrustStores(t *testing.T) {
 		"ssl.truststore.type=PEM", "ssl.truststore.certificates=" + inline(broker.certificateFile), "ssl.enabled.protocols=TLSv1.2,TLSv1.3", "ssl.protocol=TLSv1.3",
 		"ssl.keystore.type=PEM", "ssl.keystore.key=" + inline(client.keyFile), "ssl.keystore.certificate.chain=" + inline(client.certificateFile),
 	}}
-	for _, kind := range []string{"JKS", "PKCS12", "PEM"} {
+	// Only keytool writes the other kinds of store, and it starts a JVM.
+	for _, kind := range testenv.Scaled([]string{"PEM"}, []string{"JKS", "PKCS12", "PEM"}) {
 		WriteTrustStore(t, dir+"/trust."+kind, kind, broker.Leaf)
 		lines := []string{"ssl.truststore.location=" + dir + "/trust." + kind, "ssl.keystore.location=" + dir + "/keys." + kind, "ssl.keystore.type=" + kind}
 		if kind != "PEM" {

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 )
 
@@ -78,6 +79,14 @@ func enterOwnMountNamespace() error {
 	}
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("making the mounts private: %w", err)
+	}
+	// The namespace began as a copy of the machine's, and must not keep its daemons alive either.
+	inherited, err := mountinfo.GetMounts(mountinfo.FSTypeFilter("fuse.topicfs"))
+	if err != nil {
+		return err
+	}
+	for _, mount := range inherited {
+		_ = unix.Unmount(mount.Mountpoint, unix.MNT_DETACH) // Its directory may be gone already.
 	}
 	return syscall.Exec("/proc/self/exe", os.Args, append(os.Environ(), isolatedVariable+"=1"))
 }

@@ -41,11 +41,13 @@ os._exit(0)`)
 func TestManySplicedReadsInFewDescriptors(t *testing.T) {
 	t.Parallel()
 	s := NewSite(t)
-	s.Sh(`ulimit -n 1024; topicfs mount "$MNT" --data "$DATA" --set segment.bytes=16KiB; mkdir -p "$P"; seq 100000 >> "$P/log"`)
+	descriptors := fmt.Sprint(testenv.Scaled(256, 1024))
+	readers := fmt.Sprint(testenv.Scaled(150, 600))
+	s.Sh(`ulimit -n $1; topicfs mount "$MNT" --data "$DATA" --set segment.bytes=16KiB; mkdir -p "$P"; seq 100000 >> "$P/log"`, descriptors)
 	s.FindDaemon()
 	s.WantOutput(`cat "$P/log.batches" > want; mkfifo gate
-		for i in {1..600}; do { read < gate || true; cat "$P/log.batches" | cmp - want && echo same; } >> results & done
-		while [ -n "$(jobs -r)" ]; do : <> gate; done; grep -c same results`, "600\n")
+		for i in {1..`+readers+`}; do { read < gate || true; cat "$P/log.batches" | cmp - want && echo same; } >> results & done
+		while [ -n "$(jobs -r)" ]; do : <> gate; sleep 0.01; done; grep -c same results`, readers+"\n")
 	if pipes := strings.Count(s.Sh(`ls -l "$1"`, s.ProcPath("fd")), "pipe:"); pipes > 40 {
 		t.Errorf("the worker keeps %d ends of pipes", pipes)
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"topicfs/internal/testenv"
 	. "topicfs/tests/harness"
 )
 
@@ -142,7 +143,8 @@ func TestReloadAnswersEachProduceThatItStored(t *testing.T) {
 
 func TestListenerLedgerThroughKillsAndReloads(t *testing.T) {
 	t.Parallel()
-	const partitions, rounds, perRound = 3, 60, 200
+	const partitions, perRound = 3, 200
+	rounds := testenv.Scaled(15, 60)
 	s, e := Listening(t, "--set", "segment.bytes=64KiB", "--set", "flush.ms=50")
 	s.Sh(`mkdir $MNT/t/{1,2}`)
 	ctx, stop := context.WithCancel(t.Context())

@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"testing"
 
+	"topicfs/internal/testenv"
 	. "topicfs/tests/harness"
 )
 
@@ -210,7 +211,8 @@ func TestLedgerThroughKillsAndReloads(t *testing.T) {
 
 	random := rand.New(rand.NewPCG(*Seed, 100))
 	isCleaned := func() bool { return stats(s, "trimmed").Start > 0 && stats(s, "compacted").Cleaner.CompactedTo > 0 }
-	for round := 0; !t.Failed() && (round < 300 || !isCleaned()); round++ {
+	rounds := testenv.Scaled(30, 300)
+	for round := 0; !t.Failed() && (round < rounds || !isCleaned()); round++ {
 		moment := calls.Load() + random.Int64N(100)
 		for limit.Store(moment + 100); calls.Load() < moment && !t.Failed(); {
 			s.FindDaemon()

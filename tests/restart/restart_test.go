@@ -156,7 +156,7 @@ func TestRandomCleaningAndRestartsMoveNoReadersBytes(t *testing.T) {
 		Check(t, err)
 		return n
 	}
-	for range testenv.Scaled(600, 6000) {
+	for range testenv.Scaled(250, 6000) {
 		switch start, end := offset("start"), offset("end"); random.IntN(12) {
 		case 0, 1, 2:
 			var lines string
