@@ -170,6 +170,7 @@ func TestBudgetCountsWhatIsOnTheDisk(t *testing.T) {
 }
 
 func TestBudgetNeverTakesFromASmallTopicInVain(t *testing.T) {
+	t.Parallel()
 	const flood = `head -c 40M < <(yes "$1") >> flood/0/log`
 	for name, script := range map[string]string{
 		"under snapshots":              flood + ` & while kill -0 $! 2> /dev/null; do topicfs snapshot . "$WORK/copy"; rm -r "$WORK/copy"; done; wait $!`,

@@ -52,5 +52,5 @@ func TestTablesOpenBesideCompaction(t *testing.T) {
 	s.WantOutput(`(until test -e "$WORK/done"; do
 			printf '1\tvalue\nlarge\t%20000s\n' >> "$P/log.kv"; printf 'roll\nclean\n' > "$P/ctl"
 		done) & trap 'touch "$WORK/done"; wait' EXIT
-		for i in $(seq 25); do ls -U "$MNT/t/keys" | wc -l; wc -l < "$MNT/t/latest"; wc -c < "$MNT/t/keys/large"; done | sort -u`, "20000\n20001\n")
+		for i in $(seq `+testenv.Scaled("8", "25")+`); do ls -U "$MNT/t/keys" | wc -l; wc -l < "$MNT/t/latest"; wc -c < "$MNT/t/keys/large"; done | sort -u`, "20000\n20001\n")
 }

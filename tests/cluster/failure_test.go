@@ -266,6 +266,7 @@ func TestClusterTopicThatIsMadeAgainIsRebuilt(t *testing.T) {
 
 // The brokers go back to a copy of their data, as after an unclean election.
 func TestClusterPartitionThatIsTruncatedIsRebuilt(t *testing.T) {
+	t.Parallel()
 	for name, since := range map[string]string{"shorter": "", "longer": "x\ny\nz\n"} {
 		t.Run(name, func(t *testing.T) {
 			data, backup := t.TempDir(), t.TempDir()

@@ -57,6 +57,7 @@ func TestWriterOfAClustersTopicSeesWhatItWroteAndFetchesNothing(t *testing.T) {
 }
 
 func TestTopicOfACluster(t *testing.T) {
+	t.Parallel()
 	k := startKafka(t, kfake.SeedTopics(2, "t"))
 	s := k.mounted("--allow-other")
 	s.WantOutput(`cd "$MNT/t"; printf 'a\t1\n' | cat >> log.kv; ls "$DATA" | grep -c '^t-' || true`, "0\n")
@@ -71,6 +72,7 @@ func TestTopicOfACluster(t *testing.T) {
 }
 
 func TestEnvelopesOfOtherTools(t *testing.T) {
+	t.Parallel()
 	k := kafkaWithTopic(t)
 	from, s := k.site(), Mounted(t, "--set", "retention.ms=-1")
 	envelopes := from.Sh(`printf 'k:hi\n:\n' | ` + kcatWrites + `-K : -Z -H a=b -H c; ` + kcatReads + `-J`)

@@ -196,7 +196,7 @@ func (w *world) checkAfter(name string, f *fault) {
 
 func TestErrorAtEveryCall(t *testing.T) {
 	eachSeed(t, func(sc scenario, seed uint64) (int, error) {
-		return failEverywhere(sc, seed, func(i int, _ crashfs.Call) bool { return sc.samples(i, 5, 47) })
+		return failEverywhere(sc, seed, func(i int, _ crashfs.Call) bool { return sc.samples(i, 17, 47) })
 	})
 }
 

@@ -1,6 +1,7 @@
 // Package crash cuts the power to a store, and fails its disk, at every step.
 //
-// The long form is: go test ./tests/crash -seeds 50
+// By default it tries a sample of the steps. A long run tries them all, and -seeds does so many
+// times over: go test ./tests/crash -seeds 50
 package crash
 
 import (
@@ -48,12 +49,17 @@ func eachSeed(t *testing.T, test func(sc scenario, seed uint64) (runs int, err e
 	}
 }
 
+// triesEverything says whether to try every step. Under the race detector that takes too long for CI.
+func triesEverything() bool {
+	return *seeds > 0 || testenv.Long() && !testenv.Race
+}
+
 // sampled thins out the quick form, and more so under the race detector.
 func sampled(i, oneIn, underRace int) bool {
 	if testenv.Race {
 		oneIn = underRace
 	}
-	return *seeds > 0 || (i+int(*firstSeed))%oneIn == 0
+	return triesEverything() || (i+int(*firstSeed))%oneIn == 0
 }
 
 // samples is sampled, for a scenario that may ask for a thinner sample.
@@ -69,7 +75,7 @@ func named(name string) scenario {
 // start returns the world in which the scenario runs.
 func (sc scenario) start(seed uint64, more ...func(*world)) (*world, error) {
 	w := newWorld(seed)
-	w.readsTopics = sc.readsTopics || *seeds > 0
+	w.readsTopics = sc.readsTopics || triesEverything()
 	if sc.setup != nil {
 		sc.setup(w)
 		for _, setup := range more {
@@ -192,7 +198,7 @@ func TestPowerLossAtEveryStep(t *testing.T) {
 		moments, err := sc.steps(seed, nil)
 		for i, m := range moments {
 			for way, c := range crashes {
-				if !sc.samples(i+way, 1, 7) && i < len(moments)-1 {
+				if !sc.samples(i+way, 3, 7) && i < len(moments)-1 {
 					continue
 				}
 				runs++

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"topicfs/internal/testenv"
 	. "topicfs/tests/harness"
 )
 
@@ -55,7 +56,8 @@ func TestConditionalAppendIsAllOrNothing(t *testing.T) {
 func TestCounterRecipeUnderRacingWritersAndKills(t *testing.T) {
 	t.Parallel()
 	s := Mounted(t)
-	const writers, each = 6, 25
+	const writers = 6
+	each := testenv.Scaled(10, 25)
 	s.WantOutput(s.Recipe("A counter under racing writers", 1)[0]+fmt.Sprintf(`
 		for w in $(seq %d); do for i in $(seq %d); do increment; done > /dev/null & pids+=($!); done
 		for i in {1..5}; do topicfs reload "$MNT"; kill -9 $(grep -oP '"worker":\K\d+' "$MNT/.daemon"); done

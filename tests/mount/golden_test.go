@@ -54,6 +54,7 @@ func spellPair(key, value []byte) string {
 }
 
 func TestKafkasDirectoriesMountedReadOnly(t *testing.T) {
+	t.Parallel()
 	root := testenv.Golden(t)
 	var cases []string
 	Check(t, fs.WalkDir(os.DirFS(root), ".", func(path string, _ fs.DirEntry, err error) error {
@@ -67,6 +68,7 @@ func TestKafkasDirectoriesMountedReadOnly(t *testing.T) {
 	}
 	for _, name := range cases {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			s := NewSite(t)
 			Check(t, os.CopyFS(s.Data, os.DirFS(filepath.Join(root, name))))
 			const fingerprint = `cd "$DATA"; find . -printf '%p %s %T@ %C@\n' | sort; find . -type f | sort | xargs cksum`

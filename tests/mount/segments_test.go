@@ -42,6 +42,7 @@ func TestOpenSegmentGrowsUntilItsRoll(t *testing.T) {
 }
 
 func TestBytesNeverMoveUnderOneInodeNumber(t *testing.T) {
+	t.Parallel()
 	s := Mounted(t, "--set", "segment.bytes=2KiB", "--set", "cleanup.policy=compact")
 	random, records := rand.New(rand.NewPCG(*Seed, 2)), 0
 	seen := map[uint64]string{}

@@ -34,7 +34,10 @@ func pinnedReleases(t *testing.T) []string {
 
 func forEachRelease(t *testing.T, test func(t *testing.T, s *Site, release string)) {
 	for _, release := range pinnedReleases(t) {
-		t.Run(filepath.Base(release), func(t *testing.T) { test(t, NewSite(t), release) })
+		t.Run(filepath.Base(release), func(t *testing.T) {
+			t.Parallel()
+			test(t, NewSite(t), release)
+		})
 	}
 }
 
@@ -49,6 +52,7 @@ func viewsScript(t *testing.T) string {
 }
 
 func TestReleasesShowTheSameViews(t *testing.T) {
+	t.Parallel()
 	forEachRelease(t, func(t *testing.T, s *Site, release string) {
 		shown := map[string]string{}
 		for _, view := range txtar.Parse([]byte(s.Sh(`"$@"`, viewsScript(t), release))).Files {
@@ -155,6 +159,7 @@ func TestReleaseViewsAllowOnlyAdditions(t *testing.T) {
 }
 
 func TestReleasesTakeAppendsAndCompact(t *testing.T) {
+	t.Parallel()
 	forEachRelease(t, func(t *testing.T, s *Site, release string) {
 		unpack(s, release)
 		s.Mount()

@@ -68,6 +68,8 @@ const churn = "churn"
 
 func ledgerTopics() []*ledgerTopic {
 	plain, keyed := asLines("%[3]s"), asLines("%d\t%[3]s")
+	// The test goes on until retention has deleted something, so a short run needs a lower limit.
+	trimming := testenv.Scaled("retention.bytes=64KiB\nsegment.bytes=16KiB", "retention.bytes=512KiB")
 	return []*ledgerTopic{
 		{name: "plain", file: "0/log", partitions: 1, writers: 2, encode: plain},
 		{name: "synced", file: "0/log", partitions: 1, writers: 1, encode: plain, config: "flush.ms=0\ncompression.type=lz4"},
@@ -79,7 +81,7 @@ func ledgerTopics() []*ledgerTopic {
 		{name: "whole", file: "log", partitions: 3, writers: 2, encode: plain},
 		{name: "routed", file: "log.kv", partitions: 3, writers: 2, encode: keyed},
 		{name: "spread", file: "log.jsonl", partitions: 3, writers: 2, encode: asLines(`{"value":"%[3]s"}`), spread: true},
-		{name: "trimmed", file: "0/log", partitions: 1, writers: 1, encode: plain, config: "retention.bytes=512KiB"},
+		{name: "trimmed", file: "0/log", partitions: 1, writers: 1, encode: plain, config: trimming},
 		{
 			name: "compacted", file: "0/log.kv", partitions: 1, writers: 1, encode: asLines("%d-%d\t%s\nsame\t" + churn),
 			config: "cleanup.policy=compact\nmin.cleanable.dirty.ratio=0.1\nsegment.bytes=64KiB",
@@ -90,6 +92,7 @@ func ledgerTopics() []*ledgerTopic {
 // write appends until done, in calls that end anywhere in a line or a batch. It writes only while
 // allowed says so, which keeps the logs small.
 func (topic *ledgerTopic) write(path string, writer int, random *rand.Rand, allowed func() bool) error {
+	largeOneIn := testenv.Scaled(500, 2500)
 	file, err := os.OpenFile(path, Appending, 0)
 	for n := 0; err == nil && allowed(); topic.written[writer].Store(int64(n)) {
 		if topic.reopens {
@@ -102,7 +105,7 @@ func (topic *ledgerTopic) write(path string, writer int, random *rand.Rand, allo
 			continue
 		}
 		count := 1 + random.IntN(8)
-		if random.IntN(2500) == 0 && topic.config == "" {
+		if random.IntN(largeOneIn) == 0 && topic.config == "" {
 			count = 15000 // the kernel cuts this into several requests
 		}
 		data := topic.encode(writer, n, count)
@@ -162,6 +165,7 @@ func TestLedgerThroughKillsAndReloads(t *testing.T) {
 	var writers, followers sync.WaitGroup
 	var done atomic.Bool
 	var calls, limit atomic.Int64
+	maxLag := testenv.Scaled[int64](200, 500)
 	for i, topic := range topics {
 		dir := s.Mnt + "/" + topic.name
 		for partition := range topic.partitions {
@@ -194,7 +198,7 @@ func TestLedgerThroughKillsAndReloads(t *testing.T) {
 			writers.Go(func() {
 				err := topic.write(dir+"/"+topic.file, writer, random, func() bool {
 					if topic.name == "trimmed" { // retention must not overtake the follower
-						Await(t, "the follower", func() bool { return topic.written[0].Load()-topic.followed[0].lines.Load() < 500 || t.Failed() })
+						Await(t, "the follower", func() bool { return topic.written[0].Load()-topic.followed[0].lines.Load() < maxLag || t.Failed() })
 					}
 					// Stopping until the next restart keeps the logs, and so the test, short.
 					Await(t, "a restart", func() bool { return calls.Load() < limit.Load() || done.Load() })

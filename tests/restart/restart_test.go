@@ -42,6 +42,7 @@ func TestWritersKeepTheirStateThroughARestart(t *testing.T) {
 }
 
 func TestReadersKeepTheirBytesThroughARestart(t *testing.T) {
+	t.Parallel()
 	for name, cleaning := range map[string]string{
 		"nothing":    `:`,
 		"retention":  `echo delete-before 1500 > ctl`,
@@ -144,6 +145,7 @@ func TestRestartNeedsNoLockFile(t *testing.T) {
 }
 
 func TestRandomCleaningAndRestartsMoveNoReadersBytes(t *testing.T) {
+	t.Parallel()
 	s := Mounted(t, "--set", "segment.bytes=2KiB", "--set", "cleanup.policy=compact", "--set", "min.cleanable.dirty.ratio=0")
 	type reader struct {
 		file       *os.File

@@ -118,6 +118,7 @@ func shipUnderRetention(s *Site, ship func()) {
 }
 
 func TestImfileShipsEveryLineUnderRetention(t *testing.T) {
+	t.Parallel()
 	testenv.Tool(t, "rsyslogd")
 	for _, file := range []string{"log", "segments/*"} {
 		t.Run(file, func(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"testing"
 
+	"topicfs/internal/testenv"
 	. "topicfs/tests/harness"
 )
 
@@ -18,7 +19,7 @@ func TestKeysHoldTheLatestValues(t *testing.T) {
 	s.Sh(`mkdir "$MNT"/t/{1,2}`)
 	random, table, writes := rand.New(rand.NewPCG(*Seed, 4)), map[string]string{}, 0
 	const keys = 30_000
-	for round := range 24 {
+	for round := range testenv.Scaled(12, 24) {
 		var lines strings.Builder
 		touched := []string{"never"}
 		for range []int{1, 50, 3000, 40_000}[random.IntN(4)] {

@@ -64,6 +64,7 @@ func fillTopic(s *Site, random *rand.Rand, partitions, records int) [][]timedLin
 }
 
 func TestTopicMergesByTimeAtEveryByte(t *testing.T) {
+	t.Parallel()
 	s := Mounted(t, "--set", "retention.ms=-1", "--set", "segment.bytes=64KiB")
 	random := rand.New(rand.NewPCG(*Seed, 3))
 	partitions := fillTopic(s, random, 12, 2500)
