@@ -88,7 +88,7 @@ func sharedApache(t testing.TB) *apache {
 	needKafkaTools(NewSite(t))
 	shared.Lock()
 	defer shared.Unlock()
-	if shared.apache == nil || shared.users[t.Name()] { // each round of -count gets a new one
+	if shared.apache == nil || shared.users[t.Name()] { // Each round of -count gets a new broker, since its topics must not exist yet.
 		Check(t, stopSharedApache())
 		a := &apache{script: kafkaScript(t), dir: BinDir + "/kafka"}
 		store := a.dir + "/broker.p12"

@@ -240,7 +240,7 @@ func TestApacheGroupMayHaveJavaMembersToo(t *testing.T) {
 	Await(t, "a record at each", func() bool { return s.Sh(`test -s java -a -s ours && sort java ours || true`) == "a\nb\n" })
 }
 
-// A member is in a run when another joins, and is reloaded before the run ends.
+// One member's command is still running when a second member joins. Its daemon is reloaded before the command ends.
 func TestApacheMemberKeepsAPartitionUntilItsRunEnds(t *testing.T) {
 	t.Parallel()
 	a := sharedApache(t)

@@ -12,7 +12,7 @@ import (
 	. "topicfs/tests/harness"
 )
 
-// withJava has the command `k TOOL`, which is kafka-TOOL.sh aimed at the listener.
+// withJava makes a listening site. In the scripts given to run, `k TOOL` runs kafka-TOOL.sh against the listener.
 func withJava(t *testing.T) (s *Site, run func(script, want string)) {
 	s, _ = Listening(t)
 	needKafkaTools(s)

@@ -25,13 +25,13 @@ const pastTheEnd = 1 << 40
 type script struct {
 	RawClient
 	*rand.Rand
-	versions map[int16][2]int16 // those that both brokers have
-	epoch    int64              // no record is older
+	versions map[int16][2]int16 // By request, the oldest and the newest version that both brokers have.
+	epoch    int64              // The timestamp of the oldest record.
 	answers  []string
 
 	producer  int64
 	sequences map[string]int32
-	sent      map[string]int64 // by partition, at least its end
+	sent      map[string]int64 // By partition, a count of records that is no less than its end offset.
 	member    string
 	joins     int32
 	made      int
@@ -48,7 +48,8 @@ func scrub(value any) any {
 	switch value := value.(type) {
 	case map[string]any:
 		for key, field := range value {
-			if value[key] = scrub(field); slices.Contains(unshared, key) || value[key] == nil {
+			value[key] = scrub(field)
+			if slices.Contains(unshared, key) || value[key] == nil {
 				delete(value, key)
 			}
 		}
@@ -63,7 +64,8 @@ func scrub(value any) any {
 	return value
 }
 
-// play sends a request in a version from least on, and notes the answer once tidy has seen it.
+// play sends a request in a random version, no older than least, and records the answer.
+// If tidy is set, it first removes from the answer what may differ between the brokers.
 func play[Response kmsg.Response](s *script, request kmsg.Request, least int16, tidy func(Response)) {
 	both := s.versions[request.Key()]
 	least = max(least, both[0])
@@ -122,7 +124,7 @@ func (s *script) produce() {
 		}
 	})
 	last := len(s.answers) - 1
-	s.answers[last] = "Produce " + at + s.answers[last][strings.Index(s.answers[last], "\n"):] // the request has the producer's id
+	s.answers[last] = "Produce " + at + s.answers[last][strings.Index(s.answers[last], "\n"):] // The request is left out, since the producer's id in it differs.
 }
 
 func (s *script) fetch() {
@@ -135,7 +137,7 @@ func (s *script) fetch() {
 		var whole []byte // Kafka may end with a part of a batch
 		for rest := got.RecordBatches; len(rest) > 12 && len(rest) >= 12+int(endian.BigEndian.Uint32(rest[8:])); {
 			size := 12 + endian.BigEndian.Uint32(rest[8:])
-			whole, rest = slices.Concat(whole, rest[:17], rest[21:43], rest[51:size]), rest[size:] // all but the producer's id, and so the checksum
+			whole, rest = slices.Concat(whole, rest[:17], rest[21:43], rest[51:size]), rest[size:] // The producer's id differs, and so does the checksum.
 		}
 		got.RecordBatches = whole
 	})
@@ -195,7 +197,7 @@ func (s *script) manageTopics() {
 		play[*kmsg.DeleteTopicsResponse](s, &kmsg.DeleteTopicsRequest{TimeoutMillis: 30_000, TopicNames: []string{"parity-absent"}}, 0, nil)
 		return
 	}
-	if topic.NumPartitions < 1 || topic.ReplicationFactor != 1 || topic.Configs != nil { // one fault at a time, since either may be named
+	if topic.NumPartitions < 1 || topic.ReplicationFactor != 1 || topic.Configs != nil { // A request with two faults could be refused for either.
 		topic.Topic = fmt.Sprint("parity-", s.made)
 	}
 	play[*kmsg.CreateTopicsResponse](s, &kmsg.CreateTopicsRequest{TimeoutMillis: 30_000, ValidateOnly: true, Topics: []kmsg.CreateTopicsRequestTopic{topic}}, 0, nil)
@@ -216,7 +218,7 @@ func (s *script) describeSettings() {
 
 const parityGroup = "parity group"
 
-// claim is mostly the truth.
+// claim returns the member id and the generation to send. Each is wrong one time in four.
 func (s *script) claim() (member string, generation int32) {
 	return pick(s, s.member, s.member, s.member, "nobody"), pick(s, s.joins, s.joins, s.joins, s.joins+7)
 }
@@ -225,7 +227,7 @@ func (s *script) commit() {
 	topic, partition, _ := s.place()
 	request, part := kmsg.NewPtrOffsetCommitRequest(), kmsg.NewOffsetCommitRequestTopicPartition()
 	part.Partition, part.Offset, part.Metadata = partition, s.Int64N(1+s.sent[fmt.Sprint(topic, partition)]), new(pick(s, "", "note", "other"))
-	if s.IntN(4) == 0 && s.member != "" { // before that, Kafka would make a group with no offsets, and ours is only its cursors
+	if s.IntN(4) == 0 && s.member != "" { // Before a join, this refused commit would make an empty group in Kafka but not in topicfs.
 		part.Metadata = new(strings.Repeat("x", 5000))
 	}
 	request.Group, request.Topics = parityGroup, []kmsg.OffsetCommitRequestTopic{{Topic: topic, Partitions: []kmsg.OffsetCommitRequestTopicPartition{part}}}
@@ -263,7 +265,8 @@ func (s *script) join() {
 	if isSound && s.member == "" {
 		play(s, request, 4, note)
 	}
-	if play(s, request, 4, note); !isSound {
+	play(s, request, 4, note)
+	if !isSound {
 		return
 	}
 	for range s.IntN(3) { // while the partitions are yet to be handed out
@@ -347,7 +350,8 @@ func TestListenerAnswersAsApacheDoes(t *testing.T) {
 	differing := map[string]int{}
 	for i := range want {
 		if kind, _, _ := strings.Cut(want[i], " "); got[i] != want[i] {
-			if differing[kind]++; differing[kind] <= 3 {
+			differing[kind]++
+			if differing[kind] <= 3 {
 				t.Errorf("step %d\nKafka: %.1200s\n ours: %.1200s", i, want[i], got[i])
 			}
 		}

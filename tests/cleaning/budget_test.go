@@ -14,7 +14,8 @@ import (
 
 const budget = 16 << 20
 
-// diskUse is du's figure. Files may go while it walks, and none of the test's are written meanwhile.
+// diskUse returns the space that the data directory takes, as du counts it. It passes over files that are
+// deleted while it walks.
 func diskUse(s *Site) (bytes int64) {
 	_ = filepath.WalkDir(s.Data, func(_ string, entry fs.DirEntry, _ error) error {
 		if info, err := entry.Info(); err == nil {
@@ -53,7 +54,7 @@ func flood(s *Site, t *testing.T, limit int64) (refused int) {
 
 func TestBudgetTakesRoomFromTheLargestTopic(t *testing.T) {
 	s := withBudget(t)
-	Open(t, s.Mnt+"/flood/0/log", os.O_RDONLY) // it holds each segment that is deleted
+	Open(t, s.Mnt+"/flood/0/log", os.O_RDONLY) // An open reader makes the daemon keep deleted segments, which must count too.
 	if refused := flood(s, t, budget); refused > 0 {
 		t.Errorf("%d writes were refused", refused)
 	}
@@ -66,7 +67,8 @@ func TestBudgetTakesRoomFromTheLargestTopic(t *testing.T) {
 
 func TestBudgetRefusesAFloodThatIsKeptForEver(t *testing.T) {
 	s := withBudget(t)
-	if s.Sh(`echo retention.ms=-1 > "$MNT/flood/config"`); flood(s, t, budget) == 0 {
+	s.Sh(`echo retention.ms=-1 > "$MNT/flood/config"`)
+	if flood(s, t, budget) == 0 {
 		t.Error("no write was refused")
 	}
 	WantFile(t, s.Mnt+"/flood/0/start", "0\n")

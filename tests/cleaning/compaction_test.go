@@ -15,8 +15,8 @@ import (
 
 const keyCount = 10
 
-// withDisplacedRecords makes a compacted topic whose sealed records have numbered
-// values, of which the last keyCount will survive.
+// withDisplacedRecords makes a compacted topic whose records take turns among keyCount keys.
+// They are all in sealed segments, so a compaction leaves only the last keyCount of them.
 func withDisplacedRecords(t *testing.T, records int, settings ...string) *Site {
 	s := Mounted(t)
 	s.Configure(append(settings, "cleanup.policy=compact")...)

@@ -8,8 +8,8 @@ import (
 	. "topicfs/tests/harness"
 )
 
-// A test must not set the machine's clock. But to the daemon, a step forward is only that the wall
-// time has gained on the uptime, and a time namespace can bring that about.
+// A test must not set the machine's clock. The daemon notices a step forward by comparing the time
+// of day with the uptime, so this test changes the uptime instead, with a time namespace.
 func TestAStepOfTheClockDeletesNothing(t *testing.T) {
 	t.Parallel()
 	NeedRoot(t)
@@ -24,7 +24,7 @@ func TestAStepOfTheClockDeletesNothing(t *testing.T) {
 	s.WantOutput(`echo clean > "$P/ctl"; cat "$P/log"`, "kept\n")
 	s.Unmount()
 
-	// After a reboot the same dates count in full.
+	// Without its note of the clock, as after a reboot, the daemon cannot see the step, and the record expires.
 	s.Sh(`echo garbled > "$DATA/topicfs.clock"`)
 	s.Mount()
 	s.WantOutput(`echo clean > "$P/ctl"; cat "$P/log"`, "")

@@ -90,7 +90,7 @@ func TestFullDiskFailsTheCloseOfAnUnfinishedLine(t *testing.T) {
 	s.Sh(`echo first >> "$P/log"; sync "$P/log"; ` + fillDisk)
 	s.WantFailure(`head -c 20000 /dev/zero | cat >> "$P/log"`, 1, "No space left")
 	s.WantFailure(`{ printf 'k\t'; head -c 20000 /dev/zero; } | cat >> "$P/../log.kv"`, 1, "No space left")
-	s.Sh(`printf fits | cat >> "$P/log"`) // in the segment's last block
+	s.Sh(`printf fits | cat >> "$P/log"`) // This line fits in the segment's last block.
 	WantFile(t, s.Path("log"), "first\nfits\n")
 }
 
@@ -101,7 +101,7 @@ func TestFullDiskIsAProblemUntilThereIsRoom(t *testing.T) {
 		s.Sh(`! topicfs status "$MNT" > /dev/null || exit; topicfs status "$MNT" | grep "^t/0: writes fail: .*disk is full"`)
 	}
 	s.Sh(`topicfs status "$MNT"; ` + fillDisk)
-	wantProblem() // before any write has met it
+	wantProblem() // No write has failed yet.
 
 	// A little room is left, but not enough for this line.
 	s.Sh(`truncate -s -64K "$DISK/spare"; topicfs status "$MNT"`)

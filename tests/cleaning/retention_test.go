@@ -63,7 +63,7 @@ func TestFollowersPrintEveryRecordOnceAcrossDeletions(t *testing.T) {
 	}
 	wantAllPrinted()
 
-	// Once the delay is over, followers that are still there hold no space.
+	// After file.delete.delay.ms, deleted segments are freed even though the followers are still open.
 	s.Configure("file.delete.delay.ms=1")
 	add(burst)
 	Await(t, "the space to be freed", func() bool { return s.LogsOnDisk("*.log*") <= bound })

@@ -30,7 +30,7 @@ type kafka struct {
 	t       testing.TB
 	brokers string
 	ports   []*brokerPort
-	// repliesToLose counts the coming answers to Produce that end their connection instead.
+	// repliesToLose is how many of the next answers to Produce are lost, by closing their connection.
 	repliesToLose atomic.Int64
 	// silent loses every answer, and leaves the connections open.
 	silent atomic.Bool
@@ -55,7 +55,7 @@ func startKafka(t testing.TB, opts ...kfake.Opt) *kafka {
 	return k
 }
 
-// kafkaWithTopic has topic t, with one partition.
+// kafkaWithTopic starts brokers that have the topic t, with one partition.
 func kafkaWithTopic(t testing.TB, opts ...kfake.Opt) *kafka {
 	return startKafka(t, append(opts, kfake.SeedTopics(1, "t"))...)
 }
@@ -113,7 +113,7 @@ func (k *kafka) stop() {
 	k.Close()
 }
 
-// setAway drops every connection, and says whether to drop those that come.
+// setAway closes every connection. While away is true, new ones are closed too.
 func (k *kafka) setAway(away bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -220,7 +220,7 @@ func (k *kafka) client(opts ...kgo.Opt) *kgo.Client {
 	return client
 }
 
-// produce appends a batch of lines to topic t, past any mount.
+// produce appends a batch of lines to topic t with a client of its own, and not through a mount.
 func (k *kafka) produce(lines string) {
 	k.t.Helper()
 	client := k.client(kgo.ProducerBatchCompression(kgo.NoCompression()))

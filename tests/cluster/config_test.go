@@ -30,8 +30,8 @@ func TestClusterGetsOnlyTheEditedSettings(t *testing.T) {
 	t.Parallel()
 	k := kafkaWithTopic(t)
 	s := k.mounted()
-	// Each line is followed by a close, before it is known that the whole text is coming. The edited
-	// line is an early one, so there is something to stage at each of them.
+	// Each echo is a process that closes the file, so the daemon sees a close after every line. The
+	// 	// edited line comes early, so each of those closes finds a change that it could apply too soon.
 	s.Sh(`sed 's/^delete.retention.ms=.*/delete.retention.ms=2d/' $MNT/t/config > edited
 		while read -r line; do env echo "$line"; done < edited > $MNT/t/config
 		grep -x delete.retention.ms=172800000 $MNT/t/config`)

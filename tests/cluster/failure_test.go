@@ -218,7 +218,7 @@ func TestClusterWriteThatWaitsDoesNotHoldTheDaemon(t *testing.T) {
 			Await(t, "a second attempt", func() bool { return fault.Hits() > 1 })
 			s.Sh(`cat $P/log $P/stats $MNT/.errors; topicfs unmount --force $MNT`)
 			s.EndDaemon(0)
-			if err := writer.Wait(); text == "unfinished" { // its writer has gone, so only the log can tell
+			if err := writer.Wait(); text == "unfinished" { // This writer has exited already, so only the daemon's log can report the failure.
 				s.Sh(`grep 'it was not stored\|outcome is unknown' $DATA/topicfs.out`)
 			} else if err == nil {
 				t.Error("the write succeeded")
@@ -331,7 +331,7 @@ func TestClusterModesOutliveARebuiltReplica(t *testing.T) {
 	s.WantOutput(`cat "$P/log"; stat -c %a "$P" "$P/log"`, "a\n750\n600\n")
 }
 
-// A caller answers a short write by writing the rest, which the cluster may have already.
+// A short write would make the caller write the rest again, and the cluster may have stored that already.
 func TestClusterWriteThatIsPartlyUnknownFailsItsFile(t *testing.T) {
 	t.Parallel()
 	k := kafkaWithTopic(t)

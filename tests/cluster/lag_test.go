@@ -155,7 +155,8 @@ func TestClusterIsReachableWhileAnyBrokerAnswers(t *testing.T) {
 	k.produce("a\n")
 	silent := (k.LeaderFor("t", 0) + 1) % brokerCount
 	k.ControlKey(int16(kmsg.Metadata), func(kmsg.Request) (kmsg.Response, error, bool) {
-		if k.KeepControl(); k.CurrentNode() == silent {
+		k.KeepControl()
+		if k.CurrentNode() == silent {
 			k.SleepControl(func() { <-t.Context().Done() })
 		}
 		return nil, nil, false

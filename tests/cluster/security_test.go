@@ -139,7 +139,8 @@ func TestClusterTakesJavasKeyAndTrustStores(t *testing.T) {
 			WantNoSecret(t, "the refusal", s.WantFailure(mountWithProperties, 1, "password"))
 			lines = append(lines, "ssl.truststore.password="+StorePassword, "ssl.keystore.password="+StorePassword, "ssl.key.password="+StorePassword)
 		}
-		if files = append(files, lines); kind == "JKS" {
+		files = append(files, lines)
+		if kind == "JKS" {
 			files = append(files, slices.DeleteFunc(slices.Clone(lines), func(line string) bool { return strings.Contains(line, "truststore.password") }))
 		}
 	}

@@ -9,11 +9,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// EntryValue is the value of a writer's nth record.
+// EntryValue returns the value of a writer's nth record, from which a reader can tell both numbers.
 func EntryValue(writer, n int) string {
 	return fmt.Sprintf("%d %d %s", writer, n, strings.Repeat("x", n*37%200))
 }
 
+// AsBatches encodes count records of a writer, from the nth on, as batches of up to 20 records.
 func AsBatches(writer, n, count int) (data []byte) {
 	for end := n + count; n < end; {
 		batch := kmsg.RecordBatch{FirstOffset: int64(n), Magic: 2, FirstTimestamp: 1, MaxTimestamp: 1, ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1}
@@ -29,7 +30,8 @@ func AsBatches(writer, n, count int) (data []byte) {
 	return data
 }
 
-// ProducedBatch has count records, at most 20, of a producer that numbers them from sequence.
+// ProducedBatch returns one batch as a producer sends it. It has count records, at most 20,
+// whose sequence numbers start at sequence.
 func ProducedBatch(producer int64, epoch int16, sequence int32, count int, timestamp int64) []byte {
 	var batch kmsg.RecordBatch
 	_ = batch.ReadFrom(AsBatches(0, max(0, int(sequence)), count))
@@ -40,6 +42,7 @@ func ProducedBatch(producer int64, epoch int16, sequence int32, count int, times
 	return data
 }
 
+// ProduceRequest returns a request that appends one batch and waits for every replica.
 func ProduceRequest(topic string, partition int32, batch []byte) *kmsg.ProduceRequest {
 	return &kmsg.ProduceRequest{Acks: -1, TimeoutMillis: 30_000, Topics: []kmsg.ProduceRequestTopic{
 		{Topic: topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: partition, Records: batch}}},

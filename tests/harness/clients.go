@@ -16,18 +16,19 @@ import (
 	"topicfs/internal/testenv"
 )
 
-// Endpoint is whatever speaks Kafka's protocol.
+// Endpoint is the address of something that speaks Kafka's protocol: a listener, or a cluster.
 type Endpoint struct {
 	Brokers, Secure string // the addresses of the plain listener, and of the SASL_SSL one
 }
 
-// Listening is mounted, with a listener. Its scripts have $BROKERS, and $T for the topic t.
+// Listening makes a site that is mounted with --listen. Its scripts have $BROKERS, and $T for the topic t.
 func Listening(t testing.TB, flags ...string) (*Site, Endpoint) {
 	t.Helper()
 	s := Mounted(t, append(flags, "--listen", "0")...)
 	return s, s.FindListener()
 }
 
+// FindListener asks the daemon for its address, and gives the site's scripts $BROKERS and $T.
 func (s *Site) FindListener() Endpoint {
 	testenv.Tool(s.T, "kcat")
 	var daemon struct{ Listen string }
@@ -36,6 +37,7 @@ func (s *Site) FindListener() Endpoint {
 	return Endpoint{Brokers: daemon.Listen}
 }
 
+// Client returns a franz-go client, which is closed when the test ends.
 func (a Endpoint) Client(t testing.TB, opts ...kgo.Opt) *kgo.Client {
 	client, err := kgo.NewClient(append(opts, kgo.SeedBrokers(strings.Split(a.Brokers, ",")...))...)
 	Check(t, err)
@@ -45,6 +47,7 @@ func (a Endpoint) Client(t testing.TB, opts ...kgo.Opt) *kgo.Client {
 
 func (a Endpoint) Admin(t testing.TB) *kadm.Client { return kadm.NewClient(a.Client(t)) }
 
+// Member returns a client that consumes topic t in a group, and retries quickly.
 func (a Endpoint) Member(t testing.TB, group string, opts ...kgo.Opt) *kgo.Client {
 	return a.Client(t, append([]kgo.Opt{
 		kgo.ConsumerGroup(group), kgo.ConsumeTopics("t"), kgo.DisableAutoCommit(), kgo.HeartbeatInterval(50 * time.Millisecond),
@@ -77,6 +80,7 @@ type RawClient struct {
 	net.Conn
 }
 
+// Dial connects to an endpoint that has one broker.
 func Dial(t testing.TB, e Endpoint) RawClient {
 	conn, err := net.Dial("tcp", e.Brokers)
 	Check(t, err)
@@ -84,6 +88,7 @@ func Dial(t testing.TB, e Endpoint) RawClient {
 	return RawClient{t, conn}
 }
 
+// Ask sends a request in the given version, and returns the answer.
 func Ask[Response kmsg.Response](c RawClient, request kmsg.Request, version int16) Response {
 	c.T.Helper()
 	request.SetVersion(version)
@@ -93,7 +98,8 @@ func Ask[Response kmsg.Response](c RawClient, request kmsg.Request, version int1
 	frame := make([]byte, endian.BigEndian.Uint32([]byte(ReadExactly(c.T, c, 4))))
 	_, err = io.ReadFull(c, frame)
 	Check(c.T, err)
-	if frame = frame[4:]; request.IsFlexible() && request.Key() != kmsg.ApiVersions.Int16() {
+	frame = frame[4:]
+	if request.IsFlexible() && request.Key() != kmsg.ApiVersions.Int16() {
 		frame = frame[1:]
 	}
 	response := request.ResponseKind()

@@ -12,6 +12,7 @@ import (
 	"topicfs/internal/testenv"
 )
 
+// ProcPath returns the path of one of the worker's files in /proc.
 func (s *Site) ProcPath(name string) string { return "/proc/" + strconv.Itoa(s.Worker) + "/" + name }
 
 // BytesRead counts what the daemon has taken from read and pread.
@@ -31,14 +32,16 @@ func (s *Site) WantPeakMemory(mib int) {
 	_, peak, _ := strings.Cut(ReadFile(s.T, fmt.Sprintf("/proc/%d/status", s.Worker)), "VmHWM:")
 	_, err := fmt.Sscan(peak, &kib)
 	Check(s.T, err)
-	if s.T.Logf("the daemon's peak memory is %d MiB", kib>>10); kib>>10 > mib {
+	s.T.Logf("the daemon's peak memory is %d MiB", kib>>10)
+	if kib>>10 > mib {
 		s.T.Errorf("that is more than %d MiB", mib)
 	}
 }
 
 var keptIn = regexp.MustCompile(`kept in ([^\s;]+)`)
 
-// WantKept checks the file that the last line of .errors names.
+// WantKept checks the content and the mode of the file in which the daemon kept a line that it
+// could not store. The last line of .errors must name that file.
 func (s *Site) WantKept(what, want string) {
 	s.T.Helper()
 	lines := strings.Split(strings.TrimSpace(ReadFile(s.T, s.Mnt+"/.errors")), "\n")
@@ -55,7 +58,8 @@ func (s *Site) WantKept(what, want string) {
 func Series(t *testing.T, page string) map[string]float64 {
 	t.Helper()
 	problems, err := promlint.New(strings.NewReader(page)).Lint()
-	if Check(t, err); len(problems) > 0 {
+	Check(t, err)
+	if len(problems) > 0 {
 		t.Errorf("the linter found %v", problems)
 	}
 	values := map[string]float64{}
@@ -66,6 +70,7 @@ func Series(t *testing.T, page string) map[string]float64 {
 	return values
 }
 
+// WantSeries checks the values of the series that want names, and ignores the others.
 func WantSeries(t *testing.T, got, want map[string]float64) {
 	t.Helper()
 	for name, value := range want {

@@ -10,8 +10,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// Appending is the flags with which a shell opens a file for >>.
 const Appending = os.O_WRONLY | os.O_APPEND
 
+// Check ends the test if there is an error.
 func Check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
@@ -50,7 +52,7 @@ func ReadFile(t testing.TB, path string) string {
 	return string(text)
 }
 
-// Open gives a blocking file, as most programs have, which the test's end closes.
+// Open opens a file until the test ends. Unlike os.Open it leaves the file blocking, as most programs do.
 func Open(t testing.TB, path string, flags int) *os.File {
 	t.Helper()
 	fd, err := syscall.Open(path, flags|syscall.O_CLOEXEC, 0o666)
@@ -105,7 +107,7 @@ func ReadExactly(t testing.TB, file io.Reader, size int) string {
 	return string(text)
 }
 
-// AppendOver is `echo TEXT > PATH` without a fork, which would copy the open files.
+// AppendOver does `echo TEXT > PATH` without starting a process, which would inherit the test's open files.
 func AppendOver(t testing.TB, path, text string) {
 	t.Helper()
 	file := Open(t, path, os.O_WRONLY)
@@ -120,6 +122,7 @@ func WantSize(t *testing.T, what string, file *os.File, want int64) {
 	}
 }
 
+// SendAll copies a file with sendfile.
 func SendAll(to, from *os.File) error {
 	for {
 		n, err := unix.Sendfile(int(to.Fd()), int(from.Fd()), nil, 1<<20)

@@ -42,7 +42,7 @@ func (in *inotify) Take() (events []string) {
 	return events
 }
 
-// WantAfter drops the events so far, causes growth, and waits for those that are wanted.
+// WantAfter forgets the events so far, calls grow, and waits for the wanted events.
 func (in *inotify) WantAfter(what string, grow func(), want ...string) {
 	in.t.Helper()
 	in.Take()

@@ -8,9 +8,10 @@ import (
 	"strings"
 )
 
+// NumberedSize is the length of each line that Numbered makes.
 const NumberedSize = 100
 
-// Numbered returns the lines for the offsets in [from, to), each numberedSize bytes long.
+// Numbered returns a line for each offset in [from, to), which holds that offset.
 func Numbered(from, to int) string {
 	var lines strings.Builder
 	for offset := from; offset < to; offset++ {
@@ -19,16 +20,19 @@ func Numbered(from, to int) string {
 	return lines.String()
 }
 
+// Configure changes settings of topic t.
 func (s *Site) Configure(settings ...string) {
 	s.T.Helper()
 	AppendTo(s.T, s.Mnt+"/t/config", strings.Join(settings, "\n")+"\n")
 }
 
+// Control writes a command to the ctl file of t/0.
 func (s *Site) Control(command string) {
 	s.T.Helper()
 	AppendTo(s.T, s.Path("ctl"), command+"\n")
 }
 
+// Start returns the first offset of t/0.
 func (s *Site) Start() int {
 	s.T.Helper()
 	start, err := strconv.Atoi(strings.TrimSpace(ReadFile(s.T, s.Path("start"))))
@@ -36,7 +40,7 @@ func (s *Site) Start() int {
 	return start
 }
 
-// LogsOnDisk measures the partition's log files, also those kept only for open files.
+// LogsOnDisk adds up the sizes of the files of t/0, in the data directory, that match the pattern.
 func (s *Site) LogsOnDisk(pattern string) (size int64) {
 	s.T.Helper()
 	paths, err := filepath.Glob(s.Data + "/t-0/" + pattern)
@@ -49,6 +53,7 @@ func (s *Site) LogsOnDisk(pattern string) (size int64) {
 	return size
 }
 
+// WantReported checks that .errors contains the text.
 func (s *Site) WantReported(text string) {
 	s.T.Helper()
 	if journal := ReadFile(s.T, s.Mnt+"/.errors"); !strings.Contains(journal, text) {

@@ -8,12 +8,13 @@ import (
 	"topicfs/internal/testenv"
 )
 
+// WantOutput checks that a script succeeds and prints exactly what is wanted.
 func (s *Site) WantOutput(script, want string) {
 	s.T.Helper()
 	WantText(s.T, script, s.Sh("set -o pipefail; "+script), want)
 }
 
-// WantFailure returns what the script printed.
+// WantFailure checks that a script exits with the status and mentions the cause. It returns what was printed.
 func (s *Site) WantFailure(script string, status int, cause string) string {
 	s.T.Helper()
 	command := s.Command(script)
@@ -24,7 +25,8 @@ func (s *Site) WantFailure(script string, status int, cause string) string {
 	return string(output)
 }
 
-// Follow runs a reader until the test ends, and returns what waits for its output.
+// Follow runs a script until the test ends. The function that it returns waits until the script
+// has printed as much as is wanted, and then compares the two.
 func (s *Site) Follow(script string) (awaitOutput func(want string)) {
 	output, err := os.CreateTemp(s.Dir, "followed")
 	Check(s.T, err)
@@ -40,9 +42,7 @@ func (s *Site) Follow(script string) (awaitOutput func(want string)) {
 	}
 }
 
-// These tests are the recipes in docs/recipes.md.
-
-// Recipe returns the shell blocks under a heading, with the site's mount for /srv/topics.
+// Recipe returns the shell blocks under a heading of docs/recipes.md, with the site's mount in place of /srv/topics.
 func (s *Site) Recipe(heading string, count int) []string {
 	s.T.Helper()
 	blocks := s.DocBlocks("recipes.md", heading, count)
@@ -52,6 +52,7 @@ func (s *Site) Recipe(heading string, count int) []string {
 	return blocks
 }
 
+// DocBlocks returns the shell blocks under a heading of a page in docs. There must be count of them.
 func (s *Site) DocBlocks(page, heading string, count int) (blocks []string) {
 	s.T.Helper()
 	_, section, _ := strings.Cut(ReadFile(s.T, testenv.Root(s.T)+"/docs/"+page), "\n## "+heading+"\n")
@@ -65,11 +66,8 @@ func (s *Site) DocBlocks(page, heading string, count int) (blocks []string) {
 	return blocks
 }
 
-// These tests are not parallel: a new mount namespace copies the mounts of
-// other tests, and would keep their daemons alive.
-
-// InNamespace runs script in a mount namespace with a /dev of its own, so that
-// it can change FUSE's device and helper without touching the machine's.
+// InNamespace is the start of a script for `unshare -m`. It makes a /dev of its own, so that the rest
+// can change FUSE's device and helper without touching the machine's.
 const InNamespace = `
 chmod 755 "$WORK" "$WORK/.."
 mkdir home; chown 65534:65534 home

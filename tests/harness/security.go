@@ -24,6 +24,7 @@ const (
 	UserPassword = `open=sesame:"42"`
 )
 
+// WantNoSecret checks that the text lacks "sesame", which every password in these tests contains.
 func WantNoSecret(t *testing.T, what, text string) {
 	t.Helper()
 	if strings.Contains(text, "sesame") {
@@ -31,6 +32,7 @@ func WantNoSecret(t *testing.T, what, text string) {
 	}
 }
 
+// WriteTrustStore writes a certificate as a trust store of Java's. The kind is JKS, PKCS12 or PEM.
 func WriteTrustStore(t *testing.T, path, kind string, certificate *x509.Certificate) {
 	content := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Raw})
 	Check(t, os.WriteFile(path+".pem", content, 0o600))
@@ -41,6 +43,7 @@ func WriteTrustStore(t *testing.T, path, kind string, certificate *x509.Certific
 	Keytool(t, "-importcert", "-noprompt", "-file", path+".pem", "-keystore", path, "-storetype", kind, "-storepass", StorePassword)
 }
 
+// Keytool runs Java's keytool.
 func Keytool(t testing.TB, args ...string) {
 	t.Helper()
 	if output, err := exec.Command(testenv.JavaTool(t, "keytool"), append(args, "-J-XX:TieredStopAtLevel=1")...).CombinedOutput(); err != nil {

@@ -36,9 +36,9 @@ type Site struct {
 	Data      string
 	Partition string // mnt/t/0
 	Env       []string
-	// These are of the latest daemon that mount started. Whoever replaces its worker calls findDaemon.
+	// PID and Worker are the ids of the keeper and its worker. A test that replaces either calls FindDaemon.
 	PID, Worker int
-	// damaged is set by a test that leaves damage on purpose, which is not verified.
+	// Damaged is set by a test that leaves damage on purpose, so that Teardown does not verify the data.
 	Damaged bool
 }
 
@@ -59,6 +59,7 @@ func Mounted(t testing.TB, flags ...string) *Site {
 	return s
 }
 
+// SiteIn makes a site in a directory of the caller's, who must call Teardown.
 func SiteIn(t testing.TB, dir string) *Site {
 	t.Helper()
 	device, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
@@ -105,12 +106,13 @@ func (s *Site) Sh(script string, args ...string) string {
 	return string(output)
 }
 
+// Mount mounts the site's data directory with the given flags.
 func (s *Site) Mount(flags ...string) {
 	s.T.Helper()
 	s.Sh(`topicfs mount "$MNT" --data "$DATA" "$@"`, flags...)
 	s.FindDaemon()
 
-	// Nothing but the daemon's death frees a process whose request is stuck.
+	// A process that waits for the daemon's answer cannot be killed, so a test that hangs must end the daemon.
 	keeper, err := os.FindProcess(s.PID)
 	Check(s.T, err)
 	watchdog := time.AfterFunc(s.lifetime(), func() {
@@ -118,12 +120,13 @@ func (s *Site) Mount(flags ...string) {
 			for _, pid := range ChildrenOf(keeper.Pid) {
 				_ = syscall.Kill(pid, syscall.SIGQUIT)
 			}
-			time.AfterFunc(time.Second, func() { _ = keeper.Signal(syscall.SIGQUIT) }) // it copies their stacks first
+			time.AfterFunc(time.Second, func() { _ = keeper.Signal(syscall.SIGQUIT) }) // The keeper needs a moment to log the worker's stacks.
 		}
 	})
 	s.T.Cleanup(func() { watchdog.Stop() })
 }
 
+// FindDaemon reads the ids of the keeper and the worker into PID and Worker.
 func (s *Site) FindDaemon() {
 	s.T.Helper()
 	var daemon struct{ PID, Worker int }
@@ -131,7 +134,7 @@ func (s *Site) FindDaemon() {
 	s.PID, s.Worker = daemon.PID, daemon.Worker
 }
 
-// ChildrenOf asks only /proc, so it works while no worker serves.
+// ChildrenOf lists a process's children. It reads only /proc, so it works while no worker serves the mount.
 func ChildrenOf(parent int) (pids []int) {
 	stats, _ := filepath.Glob("/proc/[0-9]*/stat")
 	for _, path := range stats {
@@ -144,7 +147,7 @@ func ChildrenOf(parent int) (pids []int) {
 	return pids
 }
 
-// KillWorker returns once another worker serves.
+// KillWorker kills the worker, and returns once another one serves the mount.
 func (s *Site) KillWorker() {
 	s.T.Helper()
 	killed := s.Worker
@@ -181,8 +184,10 @@ func (s *Site) EndDaemon(signal syscall.Signal) {
 	})
 }
 
+// Path returns the path of a file in the site's partition.
 func (s *Site) Path(name string) string { return filepath.Join(s.Partition, name) }
 
+// Teardown unmounts whatever is mounted in the site, checks the daemons' logs, and verifies the data.
 func (s *Site) Teardown() {
 	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(s.Dir))
 	Check(s.T, err)
@@ -214,6 +219,7 @@ func (s *Site) Verify(data string) {
 
 var crashMarks = regexp.MustCompile(`(?i)panic|DATA RACE|fatal error|SIGQUIT`)
 
+// CheckLog fails the test if a daemon's log shows a crash or a data race.
 func (s *Site) CheckLog(log string) {
 	if at := crashMarks.FindStringIndex(log); at != nil {
 		s.T.Errorf("the daemon's log shows a crash or a race:\n%.20000s", log[strings.LastIndexByte(log[:at[0]], '\n')+1:])
@@ -229,6 +235,7 @@ func NeedRoot(t testing.TB) {
 	}
 }
 
+// Await calls done until it returns true, and fails the test after Patience.
 func Await(t testing.TB, what string, done func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(Patience); !done(); time.Sleep(5 * time.Millisecond) {
@@ -238,7 +245,7 @@ func Await(t testing.TB, what string, done func() bool) {
 	}
 }
 
-// Restart has the mount go through both ways to a new worker.
+// Restart replaces the worker twice, once by killing it and once by a reload.
 func (s *Site) Restart() {
 	s.T.Helper()
 	s.KillWorker()
@@ -255,6 +262,7 @@ func IsClosed(done <-chan struct{}) bool {
 	}
 }
 
+// Patiently returns a context that ends after Patience.
 func Patiently(t testing.TB) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), Patience)
 	t.Cleanup(cancel)

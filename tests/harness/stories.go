@@ -14,6 +14,7 @@ import (
 	"topicfs/internal/testenv"
 )
 
+// StoryParams sets testscript up for the stories in tests/testdata. TestStories lists their commands.
 func StoryParams(t *testing.T) testscript.Params {
 	Binary(t)
 	return testscript.Params{
@@ -47,6 +48,7 @@ type (
 	storyCommand = func(ts *testscript.TestScript, negated bool, args []string)
 )
 
+// SiteOf returns the site in which a story runs.
 func SiteOf(ts *testscript.TestScript) *Site { return ts.Value(siteKey{}).(*Site) }
 
 // Positive makes a command that cannot take "!".
@@ -70,7 +72,8 @@ func cmdNeed(ts *testscript.TestScript, tools []string) {
 func cmdEndDaemon(ts *testscript.TestScript, args []string) {
 	var signal syscall.Signal
 	if len(args) > 0 {
-		if signal = unix.SignalNum(args[0]); signal == 0 {
+		signal = unix.SignalNum(args[0])
+		if signal == 0 {
 			ts.Fatalf("unknown signal %q", args[0])
 		}
 	}

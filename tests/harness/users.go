@@ -14,6 +14,7 @@ const (
 	Stranger  = "--reuid 1003 --regid 1003 --clear-groups"
 )
 
+// OpenToOthers makes a mounted site that other users can reach. Its t/0 has the record "secret" and the cursor c.
 func OpenToOthers(t *testing.T) *Site {
 	NeedRoot(t)
 	testenv.Tool(t, "setpriv")
@@ -22,6 +23,7 @@ func OpenToOthers(t *testing.T) *Site {
 	return s
 }
 
+// WantAllowed checks that each script succeeds when the user runs it in the site's partition.
 func (s *Site) WantAllowed(user string, scripts ...string) {
 	s.T.Helper()
 	for _, script := range scripts {
@@ -29,6 +31,7 @@ func (s *Site) WantAllowed(user string, scripts ...string) {
 	}
 }
 
+// WantDenied checks that each script fails for lack of permission when the user runs it in the site's partition.
 func (s *Site) WantDenied(user string, scripts ...string) {
 	s.T.Helper()
 	for _, script := range scripts {

@@ -11,7 +11,8 @@ import (
 	"topicfs/internal/testenv"
 )
 
-// TraceMoves writes a file for each thread, so that no call is split over two lines.
+// TraceMoves is the start of a command line that traces the system calls that move bytes.
+// It writes a file for each thread, so that no call is split over two lines.
 const TraceMoves = `strace -ff -qq -y -s 0 --seccomp-bpf -o "$WORK/trace" ` +
 	`-e trace=read,readv,pread64,preadv,preadv2,write,writev,sendmsg,sendto,splice,sendfile `
 

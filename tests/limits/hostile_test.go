@@ -32,7 +32,7 @@ type race struct {
 	turns  atomic.Int64
 	actors sync.WaitGroup
 	done   chan struct{}
-	// lull holds back the writers of records, which rarely leave rmdir an empty partition.
+	// lull pauses the writers of records. Otherwise the partition would rarely be empty enough for rmdir.
 	lull sync.RWMutex
 	// unmounting is set before the daemon is told to stop.
 	unmounting atomic.Bool
@@ -131,7 +131,8 @@ func (r *race) put(name, text string) error {
 		defer r.lull.RUnlock()
 	}
 	_, err = file.WriteString(text)
-	return cmp.Or(err, file.Close())
+	closeErr := file.Close()
+	return cmp.Or(err, closeErr)
 }
 
 func (r *race) get(name string) error {
@@ -228,7 +229,8 @@ func quitForGoroutines(s *Site) map[string][]string {
 	return stacks
 }
 
-// isRunning is true of the cleaner, should the daemon quit during one of its checks.
+// isRunning matches the stack of a goroutine that is not waiting. That is no leak: the cleaner may be
+// in the middle of a check when the daemon quits.
 var isRunning = regexp.MustCompile(`^.*\[(running|runnable)`).MatchString
 
 func TestRacesLeakNothing(t *testing.T) {

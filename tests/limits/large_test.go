@@ -50,7 +50,7 @@ func TestLargePartition(t *testing.T) {
 	s.Unmount()
 	s.Mount()
 
-	// "At once" is counted in bytes that the daemon reads, here from its start.
+	// A mount and a seek must be quick. To keep clocks out of it, the test counts the bytes that the daemon reads.
 	const budget = 4 << 20
 	if read := s.BytesRead(); read > 1<<20 {
 		t.Errorf("a mount after a clean stop read %d bytes", read)
@@ -67,13 +67,15 @@ func TestLargePartition(t *testing.T) {
 	} {
 		read := s.BytesRead()
 		WantText(t, script, s.Sh(`cd "$P"; `+script), want)
-		if read = s.BytesRead() - read; read > budget {
+		read = s.BytesRead() - read
+		if read > budget {
 			t.Errorf("%s made the daemon read %d bytes", script, read)
 		}
 	}
 	read := s.BytesRead()
 	s.Sh(compare)
-	if read = s.BytesRead() - read; read < int64(*LargeMiB)<<20 {
+	read = s.BytesRead() - read
+	if read < int64(*LargeMiB)<<20 {
 		t.Errorf("reading everything counts as %d bytes, so the budgets above bound nothing", read)
 	}
 	s.Sh(`test "$(ls "$DATA"/t-0/*.log | wc -l)" -ge "$1"`, strconv.Itoa(*LargeMiB/4))

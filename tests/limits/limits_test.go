@@ -87,7 +87,7 @@ func TestUnfinishedLinesShareOneLimit(t *testing.T) {
 
 	Write(t, files[0], "\n")
 	Write(t, Open(t, s.Path("log"), Appending), piece) // there is room again
-	s.EndDaemon(syscall.SIGKILL)                       // which spares storing them all
+	s.EndDaemon(syscall.SIGKILL)                       // A clean stop would spend time on storing all those lines.
 	s.Mount()
 }
 

@@ -55,7 +55,7 @@ func TestRetryIsStoredOnceWhateverCameBetween(t *testing.T) {
 	}
 }
 
-// sequenced sends batches of one record for one producer, and wants each to be taken.
+// sequenced registers a producer. Its send function produces one record, which must be accepted.
 func sequenced(t *testing.T, e Endpoint) (send func(topic string, sequence int32) (offset int64)) {
 	now := time.Now().UnixMilli()
 	producer := Ask[*kmsg.InitProducerIDResponse](Dial(t, e), kmsg.NewPtrInitProducerIDRequest(), 4).ProducerID
@@ -124,7 +124,8 @@ func TestReloadAnswersEachProduceThatItStored(t *testing.T) {
 			var size int32
 			_, err := c.Write(bytes.Repeat(frame, 5)) // so that five are always under way
 			for ; err == nil; _, err = c.Write(frame) {
-				if err = endian.Read(c, endian.BigEndian, &size); err != nil {
+				err = endian.Read(c, endian.BigEndian, &size)
+				if err != nil {
 					break
 				}
 				_, _ = io.CopyN(io.Discard, c, int64(size))
@@ -176,7 +177,8 @@ func TestListenerLedgerThroughKillsAndReloads(t *testing.T) {
 		for range perRound {
 			r := &kgo.Record{Partition: int32(sent % partitions), Value: []byte(EntryValue(sent%partitions, sent/partitions))}
 			producer.Produce(ctx, r, func(r *kgo.Record, err error) {
-				if acknowledged.Store(string(r.Value), fmt.Sprint(r.Partition, r.Offset)); err != nil {
+				acknowledged.Store(string(r.Value), fmt.Sprint(r.Partition, r.Offset))
+				if err != nil {
 					t.Errorf("producing %s: %v", r.Value, err)
 				}
 				answered.Add(1)

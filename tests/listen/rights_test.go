@@ -51,7 +51,8 @@ func TestRefusedClientMakesNoPartition(t *testing.T) {
 	var before kadm.Offsets
 	before.AddOffset("gap", 0, 5, -1)
 	deleted, err := e.Admin(t).DeleteRecords(t.Context(), before)
-	if err = errors.Join(err, deleted.Error()); !errors.Is(err, kerr.OffsetOutOfRange) {
+	err = errors.Join(err, deleted.Error())
+	if !errors.Is(err, kerr.OffsetOutOfRange) {
 		t.Errorf("a deletion past the end gave %v", err)
 	}
 	stranger := kmsg.NewPtrOffsetCommitRequest()

@@ -34,7 +34,8 @@ func TestConditionalAppendIsAllOrNothing(t *testing.T) {
 		{"log@4", strings.Repeat(strings.Repeat("x", 999)+"\n", 3000), syscall.EMSGSIZE},
 	} {
 		n, err := WriteOnce(Open(t, s.Path(refused.name), Appending), refused.text)
-		if WantErrno(t, refused.name, err, refused.errno); n > 0 {
+		WantErrno(t, refused.name, err, refused.errno)
+		if n > 0 {
 			t.Errorf("%s took %d bytes", refused.name, n)
 		}
 	}

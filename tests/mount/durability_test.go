@@ -110,7 +110,8 @@ func TestKillInMidWriteLosesNoAcknowledgedLine(t *testing.T) {
 		<-failed
 		s.Mount() // with the dead mount's file still open
 		want := stored + acknowledged.String()
-		if stored = ReadFile(t, s.Path("log")); stored != want+inFlight {
+		stored = ReadFile(t, s.Path("log"))
+		if stored != want+inFlight {
 			WantText(t, "log", stored, want)
 		}
 		WantFile(t, s.Path("end"), fmt.Sprintln(strings.Count(stored, "\n")))

@@ -27,7 +27,8 @@ func TestEveryFormatHasExactSizesAndFollows(t *testing.T) {
 				news := make([]byte, len(whole)-len(seen))
 				_, err := io.ReadFull(followed, news)
 				Check(t, err)
-				if seen += string(news); len(news) == 0 || seen != whole {
+				seen += string(news)
+				if len(news) == 0 || seen != whole {
 					t.Errorf("%s: log%s.follow differs from the file", codec, suffix)
 				}
 				s.Sh(fill)
@@ -55,7 +56,8 @@ func TestTransactionalAndControlBatchesAreRefused(t *testing.T) {
 	segment := []byte(ReadFile(t, testenv.Golden(t)+"/transactional/payments-0/00000000000000000000.log"))
 	tried := map[bool]int{}
 	for b, ok := record.Split(segment); ok; b, ok = record.Split(segment) {
-		if segment = segment[len(b):]; !b.Transactional() {
+		segment = segment[len(b):]
+		if !b.Transactional() {
 			continue
 		}
 		tried[b.Control()]++

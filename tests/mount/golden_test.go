@@ -90,7 +90,8 @@ func wantGolden(s *Site, records []goldenRecord, flags ...string) {
 	t := s.T
 	s.Mount(flags...)
 	logs, err := filepath.Glob(s.Mnt + "/*/*/log")
-	if Check(t, err); len(logs) != 1 {
+	Check(t, err)
+	if len(logs) != 1 {
 		t.Fatalf("got the logs %q, want one", logs)
 	}
 	s.Partition = filepath.Dir(logs[0])
@@ -127,7 +128,7 @@ func wantGolden(s *Site, records []goldenRecord, flags ...string) {
 	s.Unmount()
 }
 
-// readSized reads a file whose size, taken first, must be right.
+// readSized reads a file, and checks that stat gave its exact size beforehand.
 func readSized(s *Site, name string) string {
 	info, err := os.Stat(s.Path(name))
 	Check(s.T, err)
@@ -155,7 +156,8 @@ func spellLines(t testing.TB, jsonl string) string {
 	return spelled.String()
 }
 
-// wantGoldenLookups takes the next visible record for one of Kafka's answers that is hidden.
+// wantGoldenLookups compares look-ups by time with the offsets that Kafka gave. Where Kafka's answer is a
+// record that the mount hides, such as an aborted one, the next visible record is wanted.
 func wantGoldenLookups(s *Site, visible []goldenRecord) {
 	if visible[len(visible)-1].Timestamp == -1 {
 		return // v0 has no timestamps

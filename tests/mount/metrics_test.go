@@ -41,7 +41,8 @@ func TestMetricsCountWhatHappened(t *testing.T) {
 	names := map[string]bool{"replica_stale": true}
 	for name := range got {
 		name = regexp.MustCompile(`_(bucket|sum|count)\b.*|\{.*`).ReplaceAllString(name, "")
-		if names[name] = true; !strings.Contains(manual, "`"+name+"`") {
+		names[name] = true
+		if !strings.Contains(manual, "`"+name+"`") {
 			t.Errorf("monitoring.md lacks %s", name)
 		}
 	}

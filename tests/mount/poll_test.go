@@ -35,7 +35,8 @@ func TestFollowHonoursPollAndNonblock(t *testing.T) {
 	buffer := make([]byte, 100)
 	for n := range 3 {
 		_, err = syscall.Read(fd, buffer)
-		if WantErrno(t, "a read with no record", err, syscall.EAGAIN); isReadable(t, fd, 0) {
+		WantErrno(t, "a read with no record", err, syscall.EAGAIN)
+		if isReadable(t, fd, 0) {
 			t.Error("poll says that there is a record")
 		}
 		if n == 1 {
@@ -122,7 +123,8 @@ func TestWaitingFollowersTakeNoThreads(t *testing.T) {
 		awaitRead(t, command.Process.Pid)
 	}
 	threads, err := os.ReadDir(s.ProcPath("task"))
-	if Check(t, err); len(threads) > followers/4 {
+	Check(t, err)
+	if len(threads) > followers/4 {
 		t.Errorf("the worker has %d threads for %d followers", len(threads), followers)
 	}
 }

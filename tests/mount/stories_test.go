@@ -8,7 +8,7 @@ import (
 	. "topicfs/tests/harness"
 )
 
-// TestStories runs testdata/*.txtar. A story has $MNT, $DATA and $P, which is
+// TestStories runs ../testdata/*.txtar. A story has $MNT, $DATA and $P, which is
 // $MNT/t/0, and these commands beside testscript's own:
 //
 //	need TOOL...            skip, or fail in CI, without these programs

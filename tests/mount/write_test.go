@@ -65,7 +65,7 @@ func TestOnlyTheLastCloseEndsALine(t *testing.T) {
 	duplicate, err := syscall.Dup(int(file.Fd()))
 	Check(t, err)
 	Check(t, syscall.Close(duplicate))
-	WantFile(t, s.Path("log"), "") // and this must not wait for ever
+	WantFile(t, s.Path("log"), "") // The read must not wait for the line to be finished.
 	Write(t, file, "b")
 	Check(t, file.Sync())
 	Write(t, file, "c\n")

@@ -73,7 +73,8 @@ func TestReleasesShowTheSameViews(t *testing.T) {
 	})
 }
 
-// withReadableTopics gives a topic's log.jsonl, which release 1 could only write, the exact mode of its partition's log.kv.
+// withReadableTopics adapts a view that release 1 pinned. There a topic's log.jsonl was write-only. Now it
+// can be read too, and must have the same mode as its partition's log.kv.
 func withReadableTopics(pinned string) string {
 	return regexp.MustCompile(`(?ms)^(log\.kv (\S+) .*^\.\./log\.jsonl )--w\S+`).ReplaceAllString(pinned, "$1$2")
 }
@@ -91,7 +92,7 @@ func viewChanges(t *testing.T, rule, pinned, now string) string {
 		}
 		return cmp.Diff(want, got)
 	case "json":
-		if len(got) != len(want) { // scripts take an object for a line
+		if len(got) != len(want) { // Users' scripts rely on one object to a line.
 			return cmp.Diff(want, got)
 		}
 		old := decodeExactly(t, pinned)

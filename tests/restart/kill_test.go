@@ -15,8 +15,7 @@ import (
 	. "topicfs/tests/harness"
 )
 
-// ledger is what one writer knows: lines below acknowledged are stored, and
-// none from sent on.
+// ledger counts one writer's lines. All that were acknowledged must be stored, and no more than were sent.
 type ledger struct{ acknowledged, sent int }
 
 const ledgerKeys = 7
@@ -112,7 +111,7 @@ func killRepeatedly(t *testing.T, random *rand.Rand, kills int) {
 		}
 		moment := 50 + random.Int64N(400)
 		Await(t, "the writers", func() bool { return writes.Load() > moment || t.Failed() })
-		if kill == kills-1 { // an idle cleaner would pass every other check
+		if kill == kills-1 { // The other checks would pass even if the cleaner never ran.
 			Await(t, "retention and compaction", func() bool {
 				return stats(s, "trimmed").Start > 0 && stats(s, "compacted").Cleaner.CompactedTo > 0 || t.Failed()
 			})

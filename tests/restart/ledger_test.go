@@ -21,7 +21,7 @@ import (
 // An encoding gives the bytes that append count records, from the nth on.
 type encoding func(writer, n, count int) []byte
 
-// asLines takes a format for the writer, n and the value.
+// asLines encodes each record as a line. The format's arguments are the writer, n and the value.
 func asLines(format string) encoding {
 	return func(writer, n, count int) (text []byte) {
 		for i := n; i < n+count; i++ {
@@ -96,10 +96,12 @@ func (topic *ledgerTopic) write(path string, writer int, random *rand.Rand, allo
 	file, err := os.OpenFile(path, Appending, 0)
 	for n := 0; err == nil && allowed(); topic.written[writer].Store(int64(n)) {
 		if topic.reopens {
-			if _, err = file.WriteString(EntryValue(writer, n)); err == nil {
+			_, err = file.WriteString(EntryValue(writer, n))
+			if err == nil {
 				err = file.Close()
 			}
-			if n++; err == nil {
+			n++
+			if err == nil {
 				file, err = os.OpenFile(path, Appending, 0)
 			}
 			continue
@@ -110,7 +112,8 @@ func (topic *ledgerTopic) write(path string, writer int, random *rand.Rand, allo
 		}
 		data := topic.encode(writer, n, count)
 		cut := random.IntN(min(len(data), 400))
-		if _, err = file.Write(data[:cut]); err == nil {
+		_, err = file.Write(data[:cut])
+		if err == nil {
 			_, err = file.Write(data[cut:])
 		}
 		n += count
@@ -156,7 +159,7 @@ func (topic *ledgerTopic) check(t *testing.T, dir string) {
 
 func TestLedgerThroughKillsAndReloads(t *testing.T) {
 	s := NewSite(t)
-	s.WithoutRaceDetector() // which would make 300 starts take minutes; the other restart tests have it
+	s.WithoutRaceDetector() // The detector would make 300 starts take minutes.
 	s.Mount("--set", "segment.bytes=256KiB", "--set", "flush.ms=50", "--set", "retention.ms=-1", "--check-interval", "10ms")
 	topics := ledgerTopics()
 	for _, topic := range topics {
@@ -241,7 +244,7 @@ func TestLedgerThroughKillsAndReloads(t *testing.T) {
 	s.WantOutput(`grep -v -e 'worker was restarted' -e 'cut a torn tail' "$MNT/.errors" || true`, "")
 }
 
-// killWorkerAndItsSuccessor kills the second at some point of its start.
+// killWorkerAndItsSuccessor kills the worker, and then the next one at a random point of its start-up.
 func killWorkerAndItsSuccessor(s *Site, random *rand.Rand) {
 	first := s.Worker
 	Check(s.T, syscall.Kill(first, syscall.SIGKILL))

@@ -181,7 +181,8 @@ func TestRandomCleaningAndRestartsMoveNoReadersBytes(t *testing.T) {
 			i := random.IntN(len(readers))
 			r, size := readers[i], min(len(readers[i].rest), random.IntN(2000))
 			WantText(t, r.name, ReadExactly(t, r.file, size), r.rest[:size])
-			if r.rest = r.rest[size:]; r.rest == "" || len(readers) > 20 {
+			r.rest = r.rest[size:]
+			if r.rest == "" || len(readers) > 20 {
 				WantText(t, r.name, ReadRest(t, r.file), r.rest)
 				Check(t, r.file.Close())
 				readers = slices.Delete(readers, i, i+1)

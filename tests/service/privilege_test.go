@@ -11,6 +11,9 @@ import (
 	. "topicfs/tests/harness"
 )
 
+// These tests are not parallel: a new mount namespace copies the mounts of
+// other tests, and would keep their daemons alive.
+
 // roundTrip ends with a refused and a successful unmount, and one of a dead mount.
 const roundTrip = `
 topicfs mount "$MNT" > /dev/null

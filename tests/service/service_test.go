@@ -78,7 +78,8 @@ func TestUnitReportsReadinessAndLogsJSON(t *testing.T) {
 	Check(t, err)
 	reload := regexp.MustCompile(`(?m)^ExecReload=/usr/bin/(.*)$`).FindStringSubmatch(unit)
 	s.Sh(`MOUNTPOINT=$MNT; ` + reload[1])
-	if n, _, err = manager.ReadFrom(message); string(message[:n]) != "READY=1" {
+	n, _, err = manager.ReadFrom(message)
+	if string(message[:n]) != "READY=1" {
 		t.Errorf("after a reload the manager got %q (%v)", message[:n], err)
 	}
 	s.FindDaemon()

@@ -110,7 +110,8 @@ func shipUnderRetention(s *Site, ship func()) {
 			text, _ := os.ReadFile(s.Dir + "/shipped")
 			return strings.Count(string(text), "\n") >= (round+1)*each
 		})
-		if s.Sh(`echo clean > "$P/ctl"`); round == rounds/2 {
+		s.Sh(`echo clean > "$P/ctl"`)
+		if round == rounds/2 {
 			s.Reload()
 		}
 	}
@@ -138,7 +139,8 @@ func TestLogtailShipsEveryLineUnderRetention(t *testing.T) {
 	script := strings.NewReplacer("app/0", "t/0", "/var/lib/shipper", s.Dir).Replace(s.Recipe("Shippers", 1)[0])
 	rounds := 0
 	shipUnderRetention(s, func() {
-		if s.Sh("{ " + script + "} >> " + s.Dir + "/shipped"); rounds == 3 {
+		s.Sh("{ " + script + "} >> " + s.Dir + "/shipped")
+		if rounds == 3 {
 			s.Unmount()
 			s.Mount()
 		}

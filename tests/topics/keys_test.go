@@ -24,7 +24,8 @@ func TestKeysHoldTheLatestValues(t *testing.T) {
 		touched := []string{"never"}
 		for range []int{1, 50, 3000, 40_000}[random.IntN(4)] {
 			key := fmt.Sprint("k", random.IntN(keys))
-			if writes++; random.IntN(5) == 0 {
+			writes++
+			if random.IntN(5) == 0 {
 				delete(table, key)
 				fmt.Fprintf(&lines, "%s\t\\N\n", key)
 			} else {
