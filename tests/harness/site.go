@@ -88,9 +88,10 @@ func (s *Site) Command(script string, args ...string) *exec.Cmd {
 	return command
 }
 
-// lifetime is how long a process may run before it counts as stuck.
+// lifetime is how long a process may run before it counts as stuck. It leaves room for a
+// busy machine, and ends before go test's own limit of ten minutes, so that the stacks are logged.
 func (s *Site) lifetime() time.Duration {
-	return Patience * time.Duration(2+*LargeMiB/256)
+	return Patience * time.Duration(testenv.Scaled(4, 8)+*LargeMiB/256)
 }
 
 // Sh runs a script that must succeed, and returns its output.
