@@ -134,6 +134,9 @@ func (c *Cluster) refresh(ctx context.Context, names ...string) error {
 	}
 	if err == nil {
 		c.confirmDeletions(limited, response, names)
+		if ctx.Err() != nil {
+			return ctx.Err() // The leader was not heard, so a denial must not be believed.
+		}
 		c.metadataMu.Lock()
 		defer c.metadataMu.Unlock()
 		if err = c.checkIdentity(response); err == nil {
