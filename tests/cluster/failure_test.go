@@ -294,17 +294,14 @@ func TestClusterPartitionThatIsTruncatedIsRebuilt(t *testing.T) {
 	}
 }
 
-func TestClusterBrokerThatDeniesATopicCostsNoOpenFile(t *testing.T) {
-	t.Parallel()
-	k := kafkaWithTopic(t)
-	s := k.mounted()
-	writer := Open(t, s.Path("log"), Appending)
-	defer writer.Close()
-	var denied atomic.Bool
+// denyTopicOnce has the next answer to Metadata say that topic t does not exist, as a broker that lags would.
+// The result says whether that answer has been given.
+func (k *kafka) denyTopicOnce(s *Site) *atomic.Bool {
+	denied := new(atomic.Bool)
 	k.ControlKey(int16(kmsg.Metadata), func(r kmsg.Request) (kmsg.Response, error, bool) {
 		denied.Store(true)
 		response := r.ResponseKind().(*kmsg.MetadataResponse)
-		response.ClusterID = new(strings.TrimSpace(ReadFile(t, s.Data+"/topicfs.replica")))
+		response.ClusterID = new(strings.TrimSpace(ReadFile(k.t, s.Data+"/topicfs.replica")))
 		response.Topics = []kmsg.MetadataResponseTopic{{Topic: new("t"), ErrorCode: kerr.UnknownTopicOrPartition.Code}}
 		for id, address := range k.ListenAddrs() {
 			at := netip.MustParseAddrPort(address)
@@ -312,12 +309,49 @@ func TestClusterBrokerThatDeniesATopicCostsNoOpenFile(t *testing.T) {
 		}
 		return response, nil, true
 	})
+	return denied
+}
+
+func TestClusterBrokerThatDeniesATopicCostsNoOpenFile(t *testing.T) {
+	t.Parallel()
+	k := kafkaWithTopic(t)
+	s := k.mounted()
+	writer := Open(t, s.Path("log"), Appending)
+	defer writer.Close()
+	denied := k.denyTopicOnce(s)
 	WantFile(t, s.Path("log"), "")
 	if !denied.Load() {
 		t.Fatal("the open asked for no metadata, so the topic was not denied")
 	}
 	_, err := WriteOnce(writer, "kept\n")
 	Check(t, err)
+	WantFile(t, s.Path("log"), "kept\n")
+}
+
+// The daemon asks the leader before it believes a denial. Here the caller is gone before the leader answers.
+func TestClusterDenialIsNotBelievedBecauseACallerGaveUp(t *testing.T) {
+	t.Parallel()
+	k := kafkaWithTopic(t)
+	s := k.mounted()
+	writer := Open(t, s.Path("log"), Appending)
+	denied := k.denyTopicOnce(s)
+	leaderAsked := make(chan struct{})
+	callerGone := make(chan struct{})
+	k.ControlKey(int16(kmsg.Metadata), func(kmsg.Request) (kmsg.Response, error, bool) {
+		if denied.Load() && !IsClosed(leaderAsked) {
+			close(leaderAsked)
+			k.SleepControl(func() { <-callerGone })
+		}
+		return nil, nil, false
+	})
+	caller := s.Command(`exec cat $P/log`)
+	Check(t, caller.Start())
+	Await(t, "the question to the leader", func() bool { return IsClosed(leaderAsked) })
+	Check(t, caller.Process.Kill())
+	_ = caller.Wait()
+	close(callerGone)
+
+	Write(t, writer, "kept\n")
 	WantFile(t, s.Path("log"), "kept\n")
 }
 
