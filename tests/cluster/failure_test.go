@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"fmt"
-	"net/netip"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -296,17 +295,14 @@ func TestClusterPartitionThatIsTruncatedIsRebuilt(t *testing.T) {
 
 // denyTopicOnce has the next answer to Metadata say that topic t does not exist, as a broker that lags would.
 // The result says whether that answer has been given.
-func (k *kafka) denyTopicOnce(s *Site) *atomic.Bool {
+func (k *kafka) denyTopicOnce() *atomic.Bool {
+	// The rest of the answer is true. If a broker's rack differed, the client would drop its requests to it.
+	response := k.metadata()
+	response.Topics = []kmsg.MetadataResponseTopic{{Topic: new("t"), ErrorCode: kerr.UnknownTopicOrPartition.Code}}
 	denied := new(atomic.Bool)
 	k.ControlKey(int16(kmsg.Metadata), func(r kmsg.Request) (kmsg.Response, error, bool) {
 		denied.Store(true)
-		response := r.ResponseKind().(*kmsg.MetadataResponse)
-		response.ClusterID = new(strings.TrimSpace(ReadFile(k.t, s.Data+"/topicfs.replica")))
-		response.Topics = []kmsg.MetadataResponseTopic{{Topic: new("t"), ErrorCode: kerr.UnknownTopicOrPartition.Code}}
-		for id, address := range k.ListenAddrs() {
-			at := netip.MustParseAddrPort(address)
-			response.Brokers = append(response.Brokers, kmsg.MetadataResponseBroker{NodeID: int32(id), Host: at.Addr().String(), Port: int32(at.Port())})
-		}
+		response.Version = r.GetVersion()
 		return response, nil, true
 	})
 	return denied
@@ -318,7 +314,7 @@ func TestClusterBrokerThatDeniesATopicCostsNoOpenFile(t *testing.T) {
 	s := k.mounted()
 	writer := Open(t, s.Path("log"), Appending)
 	defer writer.Close()
-	denied := k.denyTopicOnce(s)
+	denied := k.denyTopicOnce()
 	WantFile(t, s.Path("log"), "")
 	if !denied.Load() {
 		t.Fatal("the open asked for no metadata, so the topic was not denied")
@@ -334,7 +330,7 @@ func TestClusterDenialIsNotBelievedBecauseACallerGaveUp(t *testing.T) {
 	k := kafkaWithTopic(t)
 	s := k.mounted()
 	writer := Open(t, s.Path("log"), Appending)
-	denied := k.denyTopicOnce(s)
+	denied := k.denyTopicOnce()
 	leaderAsked := make(chan struct{})
 	callerGone := make(chan struct{})
 	k.ControlKey(int16(kmsg.Metadata), func(kmsg.Request) (kmsg.Response, error, bool) {
