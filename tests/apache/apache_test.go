@@ -65,6 +65,9 @@ func startApache(t testing.TB, args ...string) *apache {
 	return a
 }
 
+// kcatReadsBesideCleaner reconnects. A broker drops a connection if its cleaner replaces a segment that is being sent.
+const kcatReadsBesideCleaner = KcatReadsT + `-E `
+
 // eagerCleaner has a broker compact at once whatever it can.
 var eagerCleaner = []string{"log.cleaner.backoff.ms=50", "log.cleaner.min.cleanable.ratio=0.001", "log.segment.delete.delay.ms=0"}
 

@@ -160,7 +160,7 @@ func TestApacheCompactionLeavesNoDeletedKeyInAReplicaThatCannotSeeTheSettings(t 
 	s.Unmount()
 	owner.Sh(`printf 'gone\t\\N\n' >> $P/log.kv`)
 	Await(t, "the tombstone's removal", func() bool {
-		return !strings.Contains(owner.Sh(`printf 'kept\t2\n' >> $P/log.kv; `+KcatReadsT+`-f '%k\n'`), "gone")
+		return !strings.Contains(owner.Sh(`printf 'kept\t2\n' >> $P/log.kv; `+kcatReadsBesideCleaner+`-f '%k\n'`), "gone")
 	})
 	s.Mount("--brokers", a.Secure, "-F", s.Dir+"/client.properties")
 	s.WantOutput(`cat $MNT/$T/latest.kv`, "kept\t2\n")

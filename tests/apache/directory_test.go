@@ -11,7 +11,7 @@ import (
 
 const (
 	ourRecords   = `jq -r '"\(.offset) \(.timestamp) \(.key) \(.value)"' $P/log.jsonl`
-	theirRecords = KcatReadsT + `-Z -f '%o %T %k %s\n' | sed s/NULL/null/g`
+	theirRecords = kcatReadsBesideCleaner + `-Z -f '%o %T %k %s\n' | sed s/NULL/null/g`
 )
 
 // The directory goes from topicfs to a broker, back to topicfs, to the broker again, and back.
@@ -94,7 +94,7 @@ func TestApacheMayCompactUnderAReadOnlyMount(t *testing.T) {
 		for i in $(seq 30); do printf 'k%d\t%d\nonly%d\t1\n' $((i % 3)) $i $i >> $P/log.kv; done`)
 	s.Sh(`topicfs mount $MNT --read-only --data "$1"; cat $P/start`, a.dir+"/1/data")
 	writer.Sh(`echo min.compaction.lag.ms=0 > $MNT/$T/config`)
-	Await(t, "the broker's compaction", func() bool { return !strings.Contains(writer.Sh(KcatReadsT+`-K:`), "k1:1\n") })
+	Await(t, "the broker's compaction", func() bool { return !strings.Contains(writer.Sh(kcatReadsBesideCleaner+`-K:`), "k1:1\n") })
 	s.WantOutput(`grep -c ^only $P/log.kv`, "30\n")
 
 	s.Unmount()

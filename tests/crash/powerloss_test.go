@@ -65,7 +65,8 @@ func sampled(i, oneIn, underRace int) bool {
 // samples is sampled, for a scenario that may ask for a thinner sample.
 func (sc scenario) samples(i, oneIn, underRace int) bool {
 	thinning := max(1, sc.thinning)
-	return sampled(i, oneIn*thinning, underRace*thinning)
+	const thinnest = 101 // A thinner sample could miss every call of a scenario.
+	return sampled(i, min(oneIn*thinning, thinnest), min(underRace*thinning, thinnest))
 }
 
 func named(name string) scenario {

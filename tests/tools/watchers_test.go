@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"topicfs/internal/testenv"
 	. "topicfs/tests/harness"
@@ -53,12 +54,16 @@ func TestPlainWritesNeedNoNudgeAndOthersFew(t *testing.T) {
 	}
 	in.Take()
 	kv, events := Open(t, s.Path("log.kv"), Appending), 0
+	began := time.Now()
 	for range writes {
 		Write(t, kv, "k\tv\n")
 		events += len(in.Take())
 	}
-	if events > writes/10 {
-		t.Errorf("%d writes raised %d events", writes, events)
+	// The daemon raises at most one event in this time, however many writes it holds.
+	const interval = 40 * time.Millisecond
+	took := time.Since(began)
+	if events > int(took/interval)+1 {
+		t.Errorf("%d writes in %v raised %d events", writes, took, events)
 	}
 }
 
