@@ -22,12 +22,12 @@ const maxCursors = 1000
 
 // Cursor is a consumer's saved offset.
 type Cursor struct {
-	Offset int64     `json:"offset"`
-	Saved  time.Time `json:"saved"`
+	Offset int64     `json:"offset" cbor:"offset,omitempty"`
+	Saved  time.Time `json:"saved" cbor:"saved,omitempty"`
 	// Note is the metadata that a Kafka client committed with the offset.
-	Note string `json:"note,omitempty"`
+	Note string `json:"note,omitempty" cbor:"note,omitempty"`
 	// Group is the id of the cursor's consumer group, if that is too long to be the cursor's name.
-	Group string `json:"group,omitempty"`
+	Group string `json:"group,omitempty" cbor:"group,omitempty"`
 }
 
 // cursors owns the offsets that a partition's consumers have saved, and their file. A change is seen only

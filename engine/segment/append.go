@@ -9,6 +9,7 @@ import (
 
 	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/settings"
+	"topicfs/internal/sys/failpoint"
 	"topicfs/internal/sys/vfs"
 )
 
@@ -111,6 +112,7 @@ func (s *Segment) Allocate(size int) error {
 // SyncLog puts the log on the disk. If the sync fails, the partition refuses all later writes.
 func (s *Segment) SyncLog() error {
 	return s.withLog(func(f vfs.File) error {
+		failpoint.Reach(failpoint.SegmentSync, "")
 		if err := f.Sync(); err != nil {
 			return s.dir.failSync(err)
 		}

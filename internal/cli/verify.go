@@ -10,7 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"topicfs/engine/verify"
-	"topicfs/fs/tree"
+	"topicfs/internal/monitor"
 	"topicfs/internal/sys/fault"
 )
 
@@ -44,16 +44,16 @@ func runVerify(c *cli.Context) error {
 			return err
 		}
 	}
-	progress := newProgress(c.App.ErrWriter, "verifying")
-	v := verify.Verifier{Progress: progress.set, Found: func(problem error, isDamage bool) {
+	bar := newProgressBar(c.App.ErrWriter, "verifying")
+	v := verify.Verifier{Progress: bar.set, Found: func(problem error, isDamage bool) {
 		kind := "note"
 		if isDamage {
 			kind = "damage"
 		}
-		progress.print(fmt.Errorf("%s: %w", kind, problem))
+		bar.print(fmt.Errorf("%s: %w", kind, problem))
 	}}
 	err = v.Verify(c.Context, path)
-	progress.clear()
+	bar.clear()
 	if err != nil {
 		return explainMissing(path, err)
 	}
@@ -70,7 +70,7 @@ func repair(c *cli.Context, path string) error {
 	if _, err := os.Stat(path); err != nil {
 		return explainMissing(path, err)
 	}
-	v := verify.Verifier{Found: func(done error, _ bool) { fmt.Fprintf(c.App.Writer, "repair: %s\n", tree.ErrorText(done)) }}
+	v := verify.Verifier{Found: func(done error, _ bool) { fmt.Fprintf(c.App.Writer, "repair: %s\n", monitor.ErrorText(done)) }}
 	err := v.Repair(c.Context, path)
 	if errors.Is(err, syscall.EBUSY) {
 		return fault.New(syscall.EBUSY, "cannot repair %s while it is in use; unmount it first", path)

@@ -2,16 +2,17 @@ package main
 
 import "os"
 
-func (l *lab) newClusterMount() *daemon { return l.newDaemonWith("--brokers", l.kafka().address) }
+func (l *lab) newClusterMount() *daemon { return l.newDaemon("--brokers", l.kafka().address) }
 
-// emptyTopic does not touch log, which would start its replica.
+// emptyTopic makes a topic on the cluster. It does not look log up, since that would start the replica early.
 func (l *lab) emptyTopic() (string, partition) {
 	topic := l.name("topic")
 	return topic, l.clusterMount().partition(topic, 0)
 }
 
 func clusterAppend(l *lab) contenders {
-	k, c := l.kafka(), l.corpus()
+	k := l.kafka()
+	c := l.corpus()
 	round := func(send func(topic string, p partition)) func() float64 {
 		return func() float64 {
 			topic, p := l.emptyTopic()
@@ -28,7 +29,8 @@ func clusterAppend(l *lab) contenders {
 }
 
 func clusterRead(l *lab) contenders {
-	k, c := l.kafka(), l.corpus()
+	k := l.kafka()
+	c := l.corpus()
 	round := func(read func(topic string, p partition, to string)) func() float64 {
 		return func() float64 {
 			topic, p := l.emptyTopic()

@@ -22,7 +22,8 @@ func (l *lab) newCorpus() *corpus {
 		words := strings.Fields(list)
 		return func() string { return words[random.IntN(len(words))] }
 	}
-	method, status := chooser("GET GET GET POST PUT DELETE"), chooser("200 200 200 200 201 304 404 500")
+	method := chooser("GET GET GET POST PUT DELETE")
+	status := chooser("200 200 200 200 201 304 404 500")
 	resource := chooser("orders users carts items search invoices sessions reviews")
 	word := chooser("cache hit miss retry upstream slow paid shipped queued eu-west us-east mobile web token renewed")
 	c := &corpus{count: l.scaled(1_000_000)}
@@ -43,7 +44,7 @@ func (l *lab) newCorpus() *corpus {
 
 func (c *corpus) first(count int) []byte { return c.data[:count*lineSize] }
 
-// line goes round the corpus, as a log of several copies does.
+// line returns line i of the corpus repeated without end, to match a log that holds several copies.
 func (c *corpus) line(i int) []byte { return c.data[i%c.count*lineSize:][:lineSize] }
 
 func (c *corpus) value(i int) []byte { return c.line(i)[:lineSize-1] }

@@ -32,13 +32,15 @@ func memoryOfLargeLog(l *lab) contenders {
 }
 
 func memoryAfterLookups(l *lab) contenders {
-	d, random := l.large(), rand.New(rand.NewPCG(7, 8))
-	p, records := d.mainLog(), largeCopies*l.corpus().count
+	d := l.large()
+	random := rand.New(rand.NewPCG(7, 8))
+	p := d.mainLog()
+	records := largeCopies * l.corpus().count
 	for i := range l.scaled(1_000_000) {
 		l.checkInterrupt()
 		offset := random.IntN(records)
 		path := p.file(fmt.Sprint("@", offset))
-		closeFile(open(path, unix.O_PATH)) // a look-up and nothing else
+		closeFile(open(path, unix.O_PATH)) // O_PATH makes the kernel look the name up and do nothing else.
 		if i%1000 == 0 {
 			wantBytes(path, readStart(path, make([]byte, lineSize)), l.corpus().line(offset))
 		}
@@ -47,7 +49,8 @@ func memoryAfterLookups(l *lab) contenders {
 }
 
 func memoryOfPartitions(l *lab) contenders {
-	d, lines := l.newDaemon(), l.corpus().first(l.scaled(1000))
+	d := l.newDaemon()
+	lines := l.corpus().first(l.scaled(1000))
 	defer d.stop()
 	for number := range l.scaled(1000) {
 		p := d.partition("many", number)
@@ -58,14 +61,17 @@ func memoryOfPartitions(l *lab) contenders {
 	return contenders{topicfs: func() float64 { return memory }}
 }
 
-// mounting counts until the log's size is known, since partitions load at their first use.
+// mounting times a mount up to the moment when the log's size is known, since partitions load at their first use.
 func mounting(l *lab) contenders {
 	remount := func(d *daemon, want int) func() float64 {
 		log := d.mainLog().log()
 		return func() float64 {
 			d.stop()
 			size := 0
-			seconds := timed(func() { d.start(); size = sizeOf(log) })
+			seconds := timed(func() {
+				d.start()
+				size = sizeOf(log)
+			})
 			if size != want {
 				failf("%s has %d bytes after a remount, not %d", log, size, want)
 			}
@@ -79,7 +85,7 @@ func idling(l *lab) contenders {
 	d := l.large()
 	return contenders{topicfs: func() float64 {
 		pids := d.processes()
-		l.pause(2 * time.Second) // past the last flush
+		l.pause(2 * time.Second) // Let the last sync go by.
 		before := cpuTicks(pids)
 		l.pause(5 * time.Second)
 		return float64(cpuTicks(pids)-before) / ticksPerSecond

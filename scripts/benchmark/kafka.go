@@ -52,13 +52,14 @@ func (l *lab) newApache() apache {
 	return apache{l.brokerAt(strings.Fields(listeners)[1]), dir}
 }
 
-// startApache returns a broker whose code has been compiled by use.
+// startApache returns a broker that has been warmed up, so that the JVM has compiled its code.
 func (l *lab) startApache() apache {
 	a := l.newApache()
 	for range 3 {
 		a.kcatReader()()
 	}
-	s, count := a.newStream(), l.scaled(20_000)
+	s := a.newStream()
+	count := l.scaled(20_000)
 	timeEach(count, s.appendOne)
 	s.drop()
 	return a
@@ -76,9 +77,10 @@ type kafkaStream struct {
 }
 
 func (b broker) newStream() kafkaStream {
-	s, admin := kafkaStream{b, b.lab.name("stream")}, kadm.NewClient(b.client)
+	s := kafkaStream{b, b.lab.name("stream")}
+	admin := kadm.NewClient(b.client)
 	must(admin.CreateTopic(b.lab.ctx, 1, 1, nil, s.topic))
-	for must(admin.ListEndOffsets(b.lab.ctx, s.topic)).Error() != nil { // Kafka answers before the partition has a leader
+	for must(admin.ListEndOffsets(b.lab.ctx, s.topic)).Error() != nil { // Kafka answers before the partition has a leader.
 		b.lab.checkInterrupt()
 	}
 	return s
@@ -93,7 +95,7 @@ func (s kafkaStream) appendOne(i int) {
 	check(s.client.ProduceSync(s.lab.ctx, &kgo.Record{Topic: s.topic, Value: s.lab.corpus().value(i)}).FirstErr())
 }
 
-// follower returns what waits for each next record, and what ends that.
+// follower starts a consumer. next waits for its next record, and stop closes it.
 func (s kafkaStream) follower() (next func() []byte, stop func()) {
 	client := s.newClient(kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{s.topic: {0: kgo.NewOffset().At(0)}}))
 	return func() []byte {
@@ -103,7 +105,7 @@ func (s kafkaStream) follower() (next func() []byte, stop func()) {
 	}, client.Close
 }
 
-// produce has kcat make the same promise as a write to the mount.
+// produce sends a file's lines with kcat, as safely as a write to the mount would: acknowledged and idempotent.
 func (b broker) produce(topic, path string) {
 	b.lab.run("kcat", "-b", b.address, "-P", "-t", topic, "-p", "0", "-l", "-X", "acks=all", "-X", "enable.idempotence=true",
 		"-X", "queue.buffering.max.messages=10000000", path)
@@ -121,7 +123,8 @@ func (b broker) consume(topic, path string, count int) {
 }
 
 func (s kafkaStream) wantCorpus() {
-	c, copied := s.lab.corpus(), s.lab.path("copy")
+	c := s.lab.corpus()
+	copied := s.lab.path("copy")
 	s.consume(s.topic, copied, c.count)
 	s.lab.wantFile(copied, c.data, 1)
 	check(os.Remove(copied))
@@ -129,7 +132,8 @@ func (s kafkaStream) wantCorpus() {
 
 func (b broker) kcatAppender() func() float64 {
 	return func() float64 {
-		s, c := b.newStream(), b.lab.corpus()
+		s := b.newStream()
+		c := b.lab.corpus()
 		seconds := timed(func() { b.produce(s.topic, c.path) })
 		s.wantCorpus()
 		s.drop()
@@ -138,7 +142,8 @@ func (b broker) kcatAppender() func() float64 {
 }
 
 func (b broker) kcatReader() func() float64 {
-	s, c := b.newStream(), b.lab.corpus()
+	s := b.newStream()
+	c := b.lab.corpus()
 	b.produce(s.topic, c.path)
 	s.wantCorpus()
 	return func() float64 {
@@ -152,7 +157,8 @@ const toolCopies = 3
 func (b broker) toolAppender() func() float64 {
 	rate := regexp.MustCompile(`(\d+) records sent, ([\d.]+) records/sec.*99.9th`)
 	return func() float64 {
-		s, count := b.newStream(), fmt.Sprint(toolCopies*b.lab.corpus().count)
+		s := b.newStream()
+		count := fmt.Sprint(toolCopies * b.lab.corpus().count)
 		report := b.lab.kafkaScript("tool", "producer-perf-test", "--bootstrap-server", b.address, "--topic", s.topic, "--num-records", count, "--throughput", "-1",
 			"--payload-file", b.lab.corpus().path, "--command-property", "acks=all", "batch.size=524288", "linger.ms=5")
 		s.drop()
@@ -165,12 +171,13 @@ func (b broker) toolAppender() func() float64 {
 }
 
 func (b broker) toolReader() func() float64 {
-	s, count := b.newStream(), fmt.Sprint(toolCopies*b.lab.corpus().count)
+	s := b.newStream()
+	count := fmt.Sprint(toolCopies * b.lab.corpus().count)
 	for range toolCopies {
 		b.produce(s.topic, b.lab.corpus().path)
 	}
 	return func() float64 {
-		const recordsColumn, rateColumn = 4, 9 // the rate leaves out the joining of the group
+		const recordsColumn, rateColumn = 4, 9 // This rate leaves out the time to join the group.
 		report := b.lab.kafkaScript("tool", "consumer-perf-test", "--bootstrap-server", b.address, "--topic", s.topic, "--num-records", count, "--hide-header")
 		columns := strings.Split(strings.TrimSpace(report), ", ")
 		if len(columns) <= rateColumn || columns[recordsColumn] != count {
@@ -180,7 +187,7 @@ func (b broker) toolReader() func() float64 {
 	}
 }
 
-// firstWrite counts from nothing, to a record that has been acknowledged.
+// firstWrite times everything from an empty directory to the first acknowledged record.
 func firstWrite(startAndWrite func(*lab) *daemon) func(*lab) contenders {
 	return func(l *lab) contenders {
 		l.kafkaScript("fetch")
@@ -211,7 +218,8 @@ func (l *lab) apacheFirstWrite() float64 {
 }
 
 func memoryBesideKafka(l *lab) contenders {
-	d, c := l.newDaemon(), l.corpus()
+	d := l.newDaemon()
+	c := l.corpus()
 	for range toolCopies {
 		l.wantFile(d.load(c.path).log(), c.data, 1)
 	}

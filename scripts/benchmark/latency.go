@@ -26,7 +26,7 @@ func timeEach(count int, work func(i int)) []float64 {
 	return seconds
 }
 
-// mean counts the slow calls too, as a loop of them would.
+// mean is used in place of the median where slow calls must count, as they would in a user's loop.
 func mean(samples []float64) (sum float64) {
 	for _, s := range samples {
 		sum += s
@@ -64,7 +64,7 @@ func singleWrites(l *lab) contenders {
 	if !l.noPeers {
 		field[kafkaName] = func() float64 {
 			s := l.kafka().newStream()
-			s.appendOne(0) // this one finds the topic
+			s.appendOne(0) // The first record also fetches the topic's metadata, so it is not timed.
 			return mean(timeEach(count, s.appendOne))
 		}
 	}
@@ -100,7 +100,8 @@ func wakeUp(followers int, q float64) func(*lab) contenders {
 				defer closeFile(out)
 				receivers := make([]func() []byte, followers)
 				for i := range receivers {
-					fd, buf := open(p.file("log.follow"), syscall.O_RDONLY), make([]byte, lineSize)
+					fd := open(p.file("log.follow"), syscall.O_RDONLY)
+					buf := make([]byte, lineSize)
 					defer closeFile(fd)
 					receivers[i] = func() []byte { return bytes.TrimSuffix(fill(fd, buf), []byte("\n")) }
 				}
@@ -110,7 +111,8 @@ func wakeUp(followers int, q float64) func(*lab) contenders {
 				s := l.redis().newStream().(redisStream)
 				receivers := make([]func() []byte, followers)
 				for i := range receivers {
-					conn, last := s.dial(), []byte("0")
+					conn := s.dial()
+					last := []byte("0")
 					defer conn.Close()
 					receivers[i] = func() (value []byte) {
 						streams := must(redis.Values(conn.Do("XREAD", "BLOCK", 0, "STREAMS", s.key, last)))
@@ -123,12 +125,13 @@ func wakeUp(followers int, q float64) func(*lab) contenders {
 		}
 		if !l.noPeers {
 			field[kafkaName] = func() float64 {
-				s, receivers := l.kafka().newStream(), make([]func() []byte, followers)
+				s := l.kafka().newStream()
+				receivers := make([]func() []byte, followers)
 				s.appendOne(0)
 				for i := range receivers {
 					next, stop := s.follower()
 					defer stop()
-					next() // it has connected
+					next() // Once it has this record, it is connected.
 					receivers[i] = next
 				}
 				return quantile(l.broadcast(count, s.appendOne, receivers), q)
@@ -156,14 +159,15 @@ func (l *lab) broadcast(count int, send func(i int), receivers []func() []byte) 
 					a.at = time.Now()
 					wantBytes("a follower", value, l.corpus().value(i))
 				})
-				if arrivals <- a; a.err != nil {
+				arrivals <- a
+				if a.err != nil {
 					return
 				}
 			}
 		}()
 	}
 	for i := range count {
-		time.Sleep(time.Millisecond + time.Duration(len(receivers))*50*time.Microsecond) // for all to block again
+		time.Sleep(time.Millisecond + time.Duration(len(receivers))*50*time.Microsecond) // Let every receiver block again.
 		deadline := time.After(10 * time.Second)
 		sent := time.Now()
 		send(i)
@@ -208,7 +212,12 @@ func writesUnderUpkeep(l *lab) contenders {
 		return quantile(seconds, 0.999)
 	}
 	return contenders{
-		topicfs:  func() float64 { return round(func(p partition) { p.sync(); p.command("roll\nclean") }) },
+		topicfs: func() float64 {
+			return round(func(p partition) {
+				p.sync()
+				p.command("roll\nclean")
+			})
+		},
 		quietLog: func() float64 { return round(func(partition) {}) },
 	}
 }

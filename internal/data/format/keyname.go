@@ -11,20 +11,22 @@ import (
 // KeyNames shows a record as its key's file name and a newline. No segment has an index of it.
 var KeyNames = register(&Format{
 	Name:     "key-names",
-	Render:   func(dst []byte, r *record.Record) []byte { return append(AppendKeyName(dst, r.Key), '\n') },
+	Render:   func(dst []byte, r *record.Record) []byte { return append(appendKeyName(dst, r.Key), '\n') },
 	Internal: true, ReadOnly: true,
 })
 
-// emptyKeyName is no other key's name, since a % is always encoded.
+// emptyKeyName is the file name of the empty key. No other key has it, since a key's own % is always
+// encoded.
 const emptyKeyName = "%"
 
-// AppendKeyName appends the file name that stands for a key. It percent-encodes /, %, control
+// appendKeyName appends the file name that stands for a key. It percent-encodes /, %, control
 // characters, bytes that are not UTF-8, and the dots of . and .. alone.
-func AppendKeyName(dst, key []byte) []byte {
+func appendKeyName(dst, key []byte) []byte {
 	if len(key) == 0 {
 		return append(dst, emptyKeyName...)
 	}
-	for onlyDots := string(key) == "." || string(key) == ".."; len(key) > 0; {
+	onlyDots := string(key) == "." || string(key) == ".."
+	for len(key) > 0 {
 		const digits = "0123456789ABCDEF"
 		c, size := utf8.DecodeRune(key)
 		if onlyDots || c == '/' || c == '%' || unicode.IsControl(c) || c == utf8.RuneError && size == 1 {
@@ -39,12 +41,13 @@ func AppendKeyName(dst, key []byte) []byte {
 	return dst
 }
 
-// KeyOfName is the reverse of AppendKeyName. Any byte may be encoded, and a % with no two digits after it is itself.
+// KeyOfName is the reverse of appendKeyName. Any byte may be encoded, and a % with no two digits after it is itself.
 func KeyOfName(name string) []byte {
 	key := []byte{}
 	for i := 0; i < len(name) && name != emptyKeyName; i++ {
 		if b, err := hex.DecodeString(name[i+1 : min(i+3, len(name))]); name[i] == '%' && err == nil && len(b) == 1 {
-			key, i = append(key, b[0]), i+2
+			key = append(key, b[0])
+			i = i + 2
 		} else {
 			key = append(key, name[i])
 		}

@@ -49,13 +49,13 @@ func (s *printingSink) AppendBatches(raw []byte) (size, batches int, err error) 
 	return size, batches, nil
 }
 
-// writeInPieces writes on after a failure, as careless programs do.
+// writeInPieces goes on writing after a failure, as careless programs do.
 func writeInPieces(f *format.Format, data []byte, size int) (string, error) {
 	var sink printingSink
 	w := New(&sink, f)
 	for piece := range slices.Chunk(data, size) {
 		buf := bytes.Clone(piece)
-		_, _ = w.Write(buf, false) // Close repeats a failure
+		_, _ = w.Write(buf, false) // Close reports any failure again.
 		clear(buf)
 	}
 	err := w.Close()
@@ -75,7 +75,9 @@ func TestParsedLines(t *testing.T) {
 		"JSON with CR alone":   {format.JSONL, "{\"value\":1}\r{\"value\":2}", "\t1\n\t2\n", ""},
 		"a bad line among CRs": {format.KV, "a\t1\rb\t2\r\rc\rd\t4", "a\t1\nb\t2\n", `line 4: "c" has no TAB`},
 		"a CR beside an LF":    {format.KV, "a\t1\rb\t2\n", "a\t1\rb\t2\n", ""},
-		"UTF-16":               {format.KV, "\xff\xfea\x00\t\x00\n\x00", "", "UTF-16"},
+		"UTF-16":               {format.KV, "\xff\xfea\x00\t\x00\xe9\x00\n\x00", "a\té\n", ""},
+		"UTF-16 cut short":     {format.KV, "\xfe\xff\x00a\x00\t\x00\n\x00", "a\t\n", "line 2: "},
+		"a BOM in a later key": {format.KV, "a\t1\n\ufeffb\t2\n", "a\t1\n\ufeffb\t2\n", ""},
 		"a malformed line":     {format.KV, "a\t1\n\nb\nc\t3\n", "a\t1\n", `line 3: "b" has no TAB`},
 		"a refused record":     {format.KV, "\na\t1\n\nb\tfull\nbad\n", "a\t1\n", "line 4: no space"},
 		"past one step":        {format.KV, many + "b\tfull\n", many, fmt.Sprintf("line %d: no space", parseStep+2)},
@@ -112,7 +114,7 @@ func FuzzWriter(f *testing.F) {
 	})
 }
 
-func TestVerdictForetellsCloseAndChangesNothing(t *testing.T) {
+func TestCheckCloseForetellsCloseAndChangesNothing(t *testing.T) {
 	for _, c := range []struct {
 		format            *format.Format
 		input             string
@@ -123,7 +125,8 @@ func TestVerdictForetellsCloseAndChangesNothing(t *testing.T) {
 		{format.KV, "a\t1\nb", nil, syscall.EINVAL},
 		{format.KV, "a\tfull", syscall.ENOSPC, syscall.ENOSPC},
 		{format.KV, "a\t1\rb\t2\rc", nil, syscall.EINVAL},
-		{format.KV, "\xff\xfea\x00\t\x00", syscall.EINVAL, syscall.EINVAL},
+		{format.KV, "\xff\xfea\x00\t\x00", nil, nil},
+		{format.KV, "\xff\xfea", nil, syscall.EINVAL},
 		{format.JSONL, `{"value":"y`, nil, syscall.EINVAL},
 		{format.Batches, "\x00\x00", nil, syscall.EINVAL},
 	} {
@@ -133,7 +136,7 @@ func TestVerdictForetellsCloseAndChangesNothing(t *testing.T) {
 			t.Fatal(err)
 		}
 		before := string(sink.stored)
-		midLine, endsHere := w.Verdict(false), w.Verdict(true)
+		midLine, endsHere := w.CheckClose(false), w.CheckClose(true)
 		if !errors.Is(midLine, c.midLine) || !errors.Is(endsHere, c.endsHere) || w.Err() != nil || string(sink.stored) != before {
 			t.Errorf("%q gives %v, or at its end %v, and leaves %q and %v", c.input, midLine, endsHere, sink.stored, w.Err())
 		}

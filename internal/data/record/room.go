@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
+
+	"topicfs/internal/sys/pool"
 )
 
 // These are the sizes of the pooled buffers that a decoder inflates into. It tries the smaller first.
@@ -14,10 +16,6 @@ const (
 )
 
 var (
-	rooms = map[int]*sync.Pool{
-		SmallRoom: {New: func() any { return new(make([]byte, 0, SmallRoom)) }},
-		UsualRoom: {New: func() any { return new(make([]byte, 0, UsualRoom)) }},
-	}
 	// usualRoomTurns limits how many decoders try a UsualRoom buffer at once, so that many readers of one
 	// huge batch do not each take one only to find it too small.
 	usualRoomTurns = make(chan struct{}, runtime.NumCPU())
@@ -34,7 +32,8 @@ func (d *Decoder) inflate(b Batch, compressed []byte, most int) ([]byte, error) 
 	if errors.Is(err, errNoRoom) && cap(*d.room) < UsualRoom && most >= UsualRoom {
 		usualRoomTurns <- struct{}{}
 		d.takeRoom(UsualRoom)
-		if plain, err = b.Codec().inflate(*d.room, compressed, b.Magic(), false); errors.Is(err, errNoRoom) {
+		plain, err = b.Codec().inflate(*d.room, compressed, b.Magic(), false)
+		if errors.Is(err, errNoRoom) {
 			d.takeRoom(SmallRoom)
 		}
 		<-usualRoomTurns
@@ -48,19 +47,19 @@ func (d *Decoder) inflate(b Batch, compressed []byte, most int) ([]byte, error) 
 		err = errNoRoom
 	}
 	if err != nil && !errors.Is(err, ErrInflated) && !errors.Is(err, errNoRoom) {
-		err = fmt.Errorf("it cannot be decompressed as %v: %s", b.Codec(), err.Error()) // not wrapped: an io.EOF here is no end of the log
+		err = fmt.Errorf("it cannot be decompressed as %v: %s", b.Codec(), err.Error()) // The cause is not wrapped, or an io.EOF would pass for the end of the log.
 	}
 	return plain, err
 }
 
 func (d *Decoder) takeRoom(size int) {
 	d.returnRoom()
-	d.room = rooms[size].Get().(*[]byte)
+	d.room = pool.GetBuffer(size)
 }
 
 func (d *Decoder) returnRoom() {
 	if d.room != nil {
-		rooms[cap(*d.room)].Put(d.room)
+		pool.PutBuffer(d.room)
 	}
 	d.room, d.grown = nil, 0
 }

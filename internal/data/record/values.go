@@ -34,7 +34,10 @@ func lineFields(delta uint64, deltaSize int, length uint64, lengthSize int) (uin
 func (b *Builder) addShortLines(lines []byte) []byte {
 	end := b.start + b.limits.Target
 	b.buf = slices.Grow(b.buf, max(0, min(end-len(b.buf), len(lines)+len(lines)/4+lineFraming)))
-	buf, at, count, size := b.buf[:max(min(end, cap(b.buf)), len(b.buf))], len(b.buf), int(b.tally.Records), len(lines)
+	buf := b.buf[:max(min(end, cap(b.buf)), len(b.buf))]
+	at := len(b.buf)
+	count := int(b.tally.Records)
+	size := len(lines)
 	for count < shortLimit {
 		n := bytes.IndexByte(lines, '\n')
 		if uint(n) >= shortLimit || at+n+lineFraming > len(buf) {
@@ -48,7 +51,7 @@ func (b *Builder) addShortLines(lines []byte) []byte {
 		binary.LittleEndian.PutUint64(buf[at+lengthSize:], fields)
 		at += lengthSize + fieldsSize
 		at += copy(buf[at:], lines[:n+1])
-		buf[at-1] = 0 // the newline's byte becomes the header count
+		buf[at-1] = 0 // The newline's byte becomes the count of headers.
 		lines, count = lines[n+1:], count+1
 	}
 	b.tally.ValueBytes += int64(size-len(lines)) - (int64(count) - b.tally.Records)
@@ -64,19 +67,22 @@ func takeShort(w uint64) (zigzag uint64, size int, ok bool) {
 	return w&0x7f | w>>1&0x3f80, 2, w&0x8000 == 0
 }
 
-// nextShort is Next for a record whose numbers are short and which has no headers. It takes no other.
+// nextShort is a fast path of Next, for a record with no headers whose varints take one or two bytes. For
+// any other record it reports false, and leaves the decoder as it was.
 func (d *Decoder) nextShort(r *Record) bool {
 	rest := d.rest
 	if len(rest) < 10 {
 		return false
 	}
 	length, lengthSize, ok := takeShort(uint64(binary.LittleEndian.Uint16(rest)))
-	w := binary.LittleEndian.Uint64(rest[lengthSize:]) >> 8 // past the attributes
+	w := binary.LittleEndian.Uint64(rest[lengthSize:]) >> 8 // The shift skips the attributes.
 	timeDelta, timeSize, timeOK := takeShort(w)
 	w >>= 8 * timeSize & 63
 	offsetDelta, offsetSize, offsetOK := takeShort(w)
 	keyLength, keySize, keyOK := takeShort(w >> (8 * offsetSize & 63))
-	keyAt, end, offset := lengthSize+1+timeSize+offsetSize+keySize, lengthSize+int(length>>1), d.baseOffset+int64(offsetDelta>>1)
+	keyAt := lengthSize + 1 + timeSize + offsetSize + keySize
+	end := lengthSize + int(length>>1)
+	offset := d.baseOffset + int64(offsetDelta>>1)
 	keyEnd := keyAt + int(keyLength>>1)
 	if !ok || !timeOK || !offsetOK || !keyOK || (length|timeDelta|offsetDelta)&1 != 0 || keyLength&1 != 0 && keyLength != 1 ||
 		end > len(rest) || keyEnd+2 > end || offset <= d.previous || offset > d.lastOffset || d.appendTime {
@@ -86,12 +92,18 @@ func (d *Decoder) nextShort(r *Record) bool {
 	if !ok || valueLength&1 != 0 || keyEnd+valueSize+int(valueLength>>1) != end-1 || rest[end-1] != 0 {
 		return false
 	}
-	if r.Key = nil; keyLength != 1 {
+	r.Key = nil
+	if keyLength != 1 {
 		r.Key = rest[keyAt:keyEnd:keyEnd]
 	}
-	r.Value, r.Headers = rest[keyEnd+valueSize:end-1:end-1], r.Headers[:0]
-	r.Offset, r.Timestamp, r.Stamped = offset, d.baseTime+int64(timeDelta>>1), true
-	d.rest, d.left, d.previous = rest[end:], d.left-1, offset
+	r.Value = rest[keyEnd+valueSize : end-1 : end-1]
+	r.Headers = r.Headers[:0]
+	r.Offset = offset
+	r.Timestamp = d.baseTime + int64(timeDelta>>1)
+	r.Stamped = true
+	d.rest = rest[end:]
+	d.left = d.left - 1
+	d.previous = offset
 	return true
 }
 
@@ -124,12 +136,17 @@ func (d *Decoder) CopyLines(dst []byte) (n int, last int64) {
 		dst[n-1] = '\n'
 		rest = rest[at+length:]
 	}
-	d.rest, d.left, d.previous = rest, d.left-int32(index-first), d.previous+int64(index-first)
+	d.rest = rest
+	d.left = d.left - int32(index-first)
+	d.previous = d.previous + int64(index-first)
 	return n, d.previous
 }
 
-// Run is how far CopyBatchLines has come: in bytes of batches and in offsets, and the same for the start of the last.
-type Run struct{ Size, Span, LastAt, LastSpan int64 }
+// Run is the batches that CopyBatchLines has copied.
+type Run struct {
+	Size, Span       int64 // their bytes, and their offsets
+	LastAt, LastSpan int64 // the bytes and the offsets that come before the last of them
+}
 
 // CopyBatchLines is CopyLines for the whole batches that data starts with, as long as they are sound, have only
 // short lines, and have the offsets from next on and below ceiling. A log of single writes has a batch for each
@@ -137,18 +154,24 @@ type Run struct{ Size, Span, LastAt, LastSpan int64 }
 func CopyBatchLines(dst, data []byte, next, ceiling int64) (n int, run Run) {
 	var d Decoder
 	for len(data) >= HeaderSize {
-		size, count := claimedSize(data), Batch(data).Count()
-		d.baseOffset, d.lastOffset = next+run.Span, next+run.Span+int64(count)-1
+		size := claimedSize(data)
+		count := Batch(data).Count()
+		d.baseOffset = next + run.Span
+		d.lastOffset = next + run.Span + int64(count) - 1
 		if size < HeaderSize || size > int64(len(data)) || data[atMagic] != 2 || be.Uint16(data[atAttributes:]) != 0 || count < 1 ||
 			StoredOffset(data) != d.baseOffset || int32(be.Uint32(data[atLastDelta:])) != count-1 || d.lastOffset >= ceiling {
 			break
 		}
-		d.rest, d.left, d.previous = data[HeaderSize:size], count, d.baseOffset-1
+		d.rest = data[HeaderSize:size]
+		d.left = count
+		d.previous = d.baseOffset - 1
 		copied, _ := d.CopyLines(dst[n:])
 		if d.left > 0 || len(d.rest) > 0 || crc32.Checksum(data[atAttributes:size], castagnoli) != be.Uint32(data[atChecksum:]) {
 			break
 		}
-		n, data, run = n+copied, data[size:], Run{run.Size + size, run.Span + int64(count), run.Size, run.Span}
+		n = n + copied
+		data = data[size:]
+		run = Run{run.Size + size, run.Span + int64(count), run.Size, run.Span}
 	}
 	return n, run
 }

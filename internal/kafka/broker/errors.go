@@ -28,7 +28,7 @@ func refuse(code *kerr.Error, format string, args ...any) error {
 	return refusal{code, fault.New(syscall.EINVAL, format, args...)}
 }
 
-// codes is searched in order.
+// codes gives Kafka's code for each of the store's errors. The first match counts.
 var codes = []struct {
 	cause error
 	code  *kerr.Error
@@ -37,7 +37,7 @@ var codes = []struct {
 	{engine.ErrNoPartition, kerr.UnknownTopicOrPartition},
 	{segmentset.ErrRemoved, kerr.UnknownTopicOrPartition},
 	{engine.ErrExists, kerr.TopicAlreadyExists},
-	{partition.ErrReadOnly, kerr.TopicAuthorizationFailed}, // no client tries that again
+	{partition.ErrReadOnly, kerr.TopicAuthorizationFailed}, // Clients do not retry after this code.
 	{partition.ErrTooManyCursors, kerr.InvalidCommitOffsetSize},
 	{partition.ErrOutOfOrder, kerr.OutOfOrderSequenceNumber},
 	{partition.ErrOldEpoch, kerr.InvalidProducerEpoch},
@@ -52,9 +52,11 @@ var codes = []struct {
 func codeOf(err error) int16 {
 	if err == nil {
 		return 0
-	} else if code, ok := errors.AsType[*kerr.Error](err); ok {
+	}
+	if code, ok := errors.AsType[*kerr.Error](err); ok {
 		return code.Code
-	} else if errors.As(err, new(*segment.DamageError)) {
+	}
+	if errors.As(err, new(*segment.DamageError)) {
 		return kerr.CorruptMessage.Code
 	}
 	for _, c := range codes {
@@ -62,11 +64,11 @@ func codeOf(err error) int16 {
 			return c.code.Code
 		}
 	}
-	return kerr.KafkaStorageError.Code // clients try again
+	return kerr.KafkaStorageError.Code // Clients retry after this code.
 }
 
-// explain returns the code and the message for an error, which may be nil. It tells .errors too, unless
-// clients meet that error in the ordinary course of things.
+// explain returns the code and the message for an error, which may be nil. It also reports the error for
+// .errors, unless it is one that healthy clients meet all the time.
 func (c *connection) explain(path string, err error) (int16, *string) {
 	if err == nil {
 		return 0, nil
@@ -84,5 +86,17 @@ func (c *connection) code(path string, err error) int16 {
 	return code
 }
 
-// errNoTransactions has the one code that every client takes as final for a transactional producer.
+// errNoTransactions refuses a transactional producer, with the only code at which every client gives up.
 var errNoTransactions = refuse(kerr.TransactionalIDAuthorizationFailed, "topicfs has no transactions; leave transactional.id unset")
+
+// groupCode is code for a request about a consumer group. A fault of the store becomes
+// CoordinatorNotAvailable, after which consumers and tools retry.
+func (c *connection) groupCode(err error) int16 {
+	if _, isCode := err.(*kerr.Error); isCode || err == nil { //nolint:errorlint // A bare code has no cause to report.
+		return codeOf(err)
+	}
+	if c.code("", err) == kerr.TopicAuthorizationFailed.Code {
+		return kerr.GroupAuthorizationFailed.Code
+	}
+	return kerr.CoordinatorNotAvailable.Code
+}

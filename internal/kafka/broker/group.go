@@ -11,12 +11,12 @@ import (
 	"topicfs/internal/sys/clock"
 )
 
-// state has Kafka's names.
+// state is a group's state, under the name that Kafka has for it.
 type state string
 
 const (
-	empty state = "Empty" // it has offsets, and no members
-	dead  state = "Dead"  // it has neither
+	empty state = "Empty" // The group has offsets, and no members.
+	dead  state = "Dead"  // The group has neither.
 	// A rebalance waits for every member to join, and then for the leader to hand out the partitions.
 	preparing  state = "PreparingRebalance"
 	completing state = "CompletingRebalance"
@@ -24,33 +24,40 @@ const (
 )
 
 // group is a consumer group that has members, under Kafka's classic protocol. coordinator.mu guards it and
-// its members. The exported fields go to the next process, so they are a part of stash.Version's layout.
+// its members. The tagged fields are saved for the next worker.
 type group struct {
-	ID, ProtocolType, Protocol string
-	Generation                 int32
-	State                      state
-	Members                    []*member // the first is the leader
+	ID           string    `cbor:"id,omitempty"`
+	ProtocolType string    `cbor:"protocol_type,omitempty"`
+	Protocol     string    `cbor:"protocol,omitempty"`
+	Generation   int32     `cbor:"generation,omitempty"`
+	State        state     `cbor:"state,omitempty"`
+	Members      []*member `cbor:"members,omitempty"` // The first is the leader.
 
 	since   time.Time // when it came into its state
 	timer   clock.Timer
-	release func() // gives the name back to the files
+	release func() // lets the mount's files use the group's cursors again
 }
 
 type member struct {
-	ID, Instance, ClientID, Host string
-	// Session is how long it may be silent, and Patience how long a rebalance waits for it.
-	Session, Patience time.Duration
-	Protocols         []protocol // in order of preference
-	Assignment        []byte
+	ID string `cbor:"id,omitempty"`
+	// Instance is the group.instance.id of a static member, and otherwise empty.
+	Instance string `cbor:"instance,omitempty"`
+	ClientID string `cbor:"client_id,omitempty"`
+	Host     string `cbor:"host,omitempty"`
+	// SessionTimeout is how long it may be silent, and RebalanceTimeout how long a rebalance waits for it.
+	SessionTimeout   time.Duration `cbor:"session_timeout,omitempty"`
+	RebalanceTimeout time.Duration `cbor:"rebalance_timeout,omitempty"`
+	Protocols        []protocol    `cbor:"protocols,omitempty"` // in order of preference
+	Assignment       []byte        `cbor:"assignment,omitempty"`
 
 	heard   time.Time
-	joining chan joined // set while it waits for that answer
-	syncing chan synced
+	joining chan joined // set while its JoinGroup waits for an answer
+	syncing chan synced // set while its SyncGroup waits for an answer
 }
 
 type protocol struct {
-	Name     string
-	Metadata []byte
+	Name     string `cbor:"name,omitempty"`
+	Metadata []byte `cbor:"metadata,omitempty"`
 }
 
 type joined struct {
@@ -66,7 +73,7 @@ type synced struct {
 	assignment             []byte
 }
 
-// claim is who a request says that it comes from.
+// claim is the member that a request says it comes from. It has yet to be checked.
 type claim struct {
 	group, member, instance string
 	generation              int32
@@ -87,11 +94,11 @@ func (m *member) instance() *string {
 	return new(m.Instance)
 }
 
-func (m *member) saysTheSame(other *member) bool {
+func (m *member) hasSameProtocols(other *member) bool {
 	return slices.EqualFunc(m.Protocols, other.Protocols, func(a, b protocol) bool { return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata) })
 }
 
-// dismiss answers any request of the member's that is waiting.
+// dismiss fails the member's JoinGroup or SyncGroup, if one is waiting.
 func (m *member) dismiss(cause error) {
 	if m.joining != nil {
 		m.joining <- joined{err: cause, memberID: m.ID}
@@ -102,22 +109,31 @@ func (m *member) dismiss(cause error) {
 	m.joining, m.syncing = nil, nil
 }
 
-// find goes by the instance, if the claim has one.
+// find looks a static member up by its instance id, and any other by its member id.
 func (g *group) find(who claim) (*member, error) {
 	for _, m := range g.Members {
-		if who.instance != "" && m.Instance == who.instance && who.member != "" && m.ID != who.member {
-			return nil, kerr.FencedInstanceID
-		} else if who.instance != "" && m.Instance == who.instance || who.instance == "" && m.ID == who.member {
+		if who.instance == "" && m.ID == who.member {
+			return m, nil
+		}
+		if who.instance != "" && m.Instance == who.instance {
+			if who.member != "" && m.ID != who.member {
+				return nil, kerr.FencedInstanceID
+			}
 			return m, nil
 		}
 	}
 	return nil, kerr.UnknownMemberID
 }
 
-// common returns the joiner's first protocol that every member but except has, or "".
+// common returns the first of joiner's protocols that all the members support, or "". The member except is
+// not asked.
 func (g *group) common(joiner, except *member) string {
 	for _, p := range joiner.Protocols {
-		if !slices.ContainsFunc(g.Members, func(m *member) bool { _, has := m.metadata(p.Name); return !has && m != except }) {
+		lacksIt := func(m *member) bool {
+			_, has := m.metadata(p.Name)
+			return !has && m != except
+		}
+		if !slices.ContainsFunc(g.Members, lacksIt) {
 			return p.Name
 		}
 	}
@@ -129,7 +145,8 @@ func (g *group) elect() (winner string) {
 	votes := map[string]int{}
 	for _, m := range g.Members {
 		choice := g.common(m, nil)
-		if votes[choice]++; votes[choice] > votes[winner] {
+		votes[choice]++
+		if votes[choice] > votes[winner] {
 			winner = choice
 		}
 	}
@@ -157,11 +174,12 @@ func (g *group) remove(m *member, now time.Time) {
 	g.rebalance(now)
 }
 
-// deadline returns when a member is dropped if nothing more is heard, and false if it is the one who waits.
+// deadline returns when a member is dropped if nothing more is heard from it. It reports false while the
+// member is waiting for an answer, since its silence is then not its fault.
 func (g *group) deadline(m *member) (time.Time, bool) {
-	at := m.heard.Add(m.Session)
+	at := m.heard.Add(m.SessionTimeout)
 	if g.State != stable {
-		longest := slices.MaxFunc(g.Members, func(a, b *member) int { return int(a.Patience - b.Patience) }).Patience
+		longest := slices.MaxFunc(g.Members, func(a, b *member) int { return int(a.RebalanceTimeout - b.RebalanceTimeout) }).RebalanceTimeout
 		if over := g.since.Add(longest); over.Before(at) {
 			at = over
 		}
@@ -174,11 +192,12 @@ func (g *group) allHaveJoined() bool {
 }
 
 func (g *group) startGeneration(now time.Time) {
-	g.Generation, g.Protocol = g.Generation+1, g.elect()
+	g.Generation++
+	g.Protocol = g.elect()
 	g.enter(completing, now)
 }
 
-// answerWaiting tells each member that waits what the group's state has for it.
+// answerWaiting answers each waiting JoinGroup and SyncGroup, if the rebalance has come far enough for it.
 func (g *group) answerWaiting(now time.Time) {
 	for _, m := range g.Members {
 		if m.joining != nil && g.State != preparing {
@@ -196,7 +215,9 @@ func (g *group) welcome(m *member) joined {
 	answer := joined{memberID: m.ID, leader: g.Members[0].ID, protocol: g.Protocol, generation: g.Generation}
 	if m != g.Members[0] {
 		return answer
-	} else if g.State == stable { // a static leader has come back, and must not hand the partitions out anew
+	}
+	if g.State == stable {
+		// A static leader has restarted. Naming another leader keeps it from assigning the partitions anew.
 		answer.leader = "former-" + m.ID
 		return answer
 	}

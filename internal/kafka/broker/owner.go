@@ -19,9 +19,11 @@ func checkOwner(conn *net.TCPConn) error {
 	uid, err := ownerOf(conn.RemoteAddr().(*net.TCPAddr), conn.LocalAddr().(*net.TCPAddr))
 	if errors.Is(err, errPeerGone) {
 		return err
-	} else if err != nil {
+	}
+	if err != nil {
 		return fault.New(syscall.EACCES, "the kernel does not tell whose it is: %v; --listen-open-to-all would serve anyone", err)
-	} else if uid != 0 && int(uid) != os.Geteuid() {
+	}
+	if uid != 0 && int(uid) != os.Geteuid() {
 		return fault.New(syscall.EACCES, "it belongs to user %d; only the user who mounted and root are served, without --listen-open-to-all", uid)
 	}
 	return nil
@@ -49,14 +51,16 @@ type (
 	}
 )
 
-// ownerOf asks the kernel about the socket at one address that is connected to another.
+// ownerOf asks the kernel which user owns the socket that has the address at, and is connected to peer.
 func ownerOf(at, peer *net.TCPAddr) (uid uint32, err error) {
 	const every = ^uint32(0)
 	request := diagRequest{Family: unix.AF_INET6, Protocol: unix.IPPROTO_TCP, States: every, ID: socketID{Cookie: [2]uint32{every, every}}}
 	request.Header = unix.NlMsghdr{Len: uint32(binary.Size(request)), Type: unix.SOCK_DIAG_BY_FAMILY, Flags: unix.NLM_F_REQUEST}
 	address, peerAddress := at.IP, peer.IP
 	if at.IP.To4() != nil {
-		request.Family, address, peerAddress = unix.AF_INET, at.IP.To4(), peer.IP.To4()
+		request.Family = unix.AF_INET
+		address = at.IP.To4()
+		peerAddress = peer.IP.To4()
 	}
 	copy(request.ID.Address[:], address)
 	copy(request.ID.PeerAddress[:], peerAddress)
@@ -68,12 +72,12 @@ func ownerOf(at, peer *net.TCPAddr) (uid uint32, err error) {
 		return 0, err
 	}
 	defer unix.Close(fd)
-	packet, _ := binary.Append(nil, binary.NativeEndian, request) // it has a fixed size
+	packet, _ := binary.Append(nil, binary.NativeEndian, request) // It cannot fail for a struct of fixed size.
 	if err := unix.Sendto(fd, packet, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}); err != nil {
 		return 0, err
 	}
 	packet = make([]byte, 4096)
-	if _, _, err := unix.Recvfrom(fd, packet, unix.MSG_DONTWAIT); err != nil { // the kernel answers within the send
+	if _, _, err := unix.Recvfrom(fd, packet, unix.MSG_DONTWAIT); err != nil { // The kernel has answered by the time the send returns.
 		return 0, err
 	}
 	var answer diagAnswer
@@ -81,7 +85,8 @@ func ownerOf(at, peer *net.TCPAddr) (uid uint32, err error) {
 	switch {
 	case answer.Header.Type != unix.SOCK_DIAG_BY_FAMILY:
 		return 0, syscall.Errno(-int32(binary.NativeEndian.Uint32(packet[unix.SizeofNlMsghdr:])))
-	// A socket that has been closed has no owner, and is shown as root's. If it is gone, the answer can be about a listener on its port.
+	// The kernel shows a closed socket as root's, with no inode. If the socket is gone altogether, the kernel
+	// may describe a listener on the same port instead. Neither must pass for the client.
 	case answer.Node == 0 || answer.ID.PeerPort != request.ID.PeerPort:
 		return 0, errPeerGone
 	}

@@ -8,6 +8,9 @@ import (
 	"topicfs/engine/partition"
 )
 
+// DeleteTopics, versions 0 to 5, deletes topics with all their records.
+//
+// Version 6 adds topic ids, which topicfs lacks.
 func init() { register(kmsg.DeleteTopics, 0, 5, (*connection).deleteTopics) }
 
 func (c *connection) deleteTopics(request *kmsg.DeleteTopicsRequest) kmsg.Response {
@@ -20,14 +23,15 @@ func (c *connection) deleteTopics(request *kmsg.DeleteTopicsRequest) kmsg.Respon
 	return response
 }
 
-// deleteTopic goes from the last partition, so that a crash leaves a topic that clients can still use.
+// deleteTopic removes the highest partition first, so that a crash leaves a topic with no gaps.
 func (c *connection) deleteTopic(topic string) error {
-	c.layout.Lock()
-	defer c.layout.Unlock()
+	c.topicsMu.Lock()
+	defer c.topicsMu.Unlock()
 	t, err := c.Store.Topic(topic)
 	if err != nil {
 		return err
-	} else if c.ReadOnly() {
+	}
+	if c.ReadOnly() {
 		return partition.ErrReadOnly
 	}
 	numbers := t.Partitions()
@@ -36,7 +40,8 @@ func (c *connection) deleteTopic(topic string) error {
 			return err
 		}
 	}
-	if err = c.Store.RemoveTopic(topic); err == nil && c.Shared.TopicRemoved != nil {
+	err = c.Store.RemoveTopic(topic)
+	if err == nil && c.Shared.TopicRemoved != nil {
 		c.Shared.TopicRemoved(topic, numbers)
 	}
 	return err

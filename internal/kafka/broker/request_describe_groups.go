@@ -1,9 +1,9 @@
 package broker
 
-import (
-	"github.com/twmb/franz-go/pkg/kmsg"
-)
+import "github.com/twmb/franz-go/pkg/kmsg"
 
+// DescribeGroups, versions 0 to 5, returns a group's state and members. A group with no members is Empty if
+// it has cursors, and otherwise Dead.
 func init() { register(kmsg.DescribeGroups, 0, 5, (*connection).describeGroups) }
 
 func (c *connection) describeGroups(request *kmsg.DescribeGroupsRequest) kmsg.Response {
@@ -14,7 +14,8 @@ func (c *connection) describeGroups(request *kmsg.DescribeGroupsRequest) kmsg.Re
 		if !isLive && saved[id] != nil {
 			described.State = string(empty)
 		} else if !isLive {
-			described.State, described.ErrorCode = string(dead), c.groupCode(err)
+			described.State = string(dead)
+			described.ErrorCode = c.groupCode(err)
 		}
 		response.Groups = append(response.Groups, described)
 	}

@@ -1,9 +1,11 @@
 package broker
 
-import (
-	"github.com/twmb/franz-go/pkg/kmsg"
-)
+import "github.com/twmb/franz-go/pkg/kmsg"
 
+// FindCoordinator, versions 0 to 4, names this broker as the coordinator of every group. Asking for a
+// transaction's coordinator is refused.
+//
+// Version 4 asks about several groups at once.
 func init() { register(kmsg.FindCoordinator, 0, 4, (*connection).findCoordinator) }
 
 func (c *connection) findCoordinator(request *kmsg.FindCoordinatorRequest) kmsg.Response {
@@ -14,7 +16,11 @@ func (c *connection) findCoordinator(request *kmsg.FindCoordinatorRequest) kmsg.
 		found.ErrorCode, found.ErrorMessage = c.explain("", errNoTransactions)
 	}
 	response := request.ResponseKind().(*kmsg.FindCoordinatorResponse)
-	response.ErrorCode, response.ErrorMessage, response.NodeID, response.Host, response.Port = found.ErrorCode, found.ErrorMessage, found.NodeID, found.Host, found.Port
+	response.ErrorCode = found.ErrorCode
+	response.ErrorMessage = found.ErrorMessage
+	response.NodeID = found.NodeID
+	response.Host = found.Host
+	response.Port = found.Port
 	for _, found.Key = range request.CoordinatorKeys {
 		response.Coordinators = append(response.Coordinators, found)
 	}

@@ -7,6 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+// SyncGroup, versions 0 to 5, ends a rebalance. The leader's request has every member's assignment, and each
+// member's request waits for that and is answered with its own.
 func init() { register(kmsg.SyncGroup, 0, 5, (*connection).syncGroup) }
 
 func (c *connection) syncGroup(request *kmsg.SyncGroupRequest) kmsg.Response {
@@ -17,8 +19,11 @@ func (c *connection) syncGroup(request *kmsg.SyncGroupRequest) kmsg.Response {
 	who := claim{request.Group, request.MemberID, textOf(request.InstanceID), request.Generation}
 	result := await(c.ctx, c.groups.sync(who, assignments), synced{err: kerr.NotCoordinator})
 	response := request.ResponseKind().(*kmsg.SyncGroupResponse)
-	if response.ErrorCode, response.MemberAssignment = codeOf(result.err), result.assignment; result.err == nil {
-		response.ProtocolType, response.Protocol = &result.protocolType, &result.protocol
+	response.ErrorCode = codeOf(result.err)
+	response.MemberAssignment = result.assignment
+	if result.err == nil {
+		response.ProtocolType = &result.protocolType
+		response.Protocol = &result.protocol
 	}
 	return response
 }

@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"topicfs/internal/backend"
-	"topicfs/internal/daemon/stash"
 	"topicfs/internal/sys/clock"
 	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/handover"
 )
 
 // nodeID is this broker's number.
@@ -28,9 +28,9 @@ type Options struct {
 	// OpenToAll serves any address and user, and not only this process's user and root.
 	OpenToAll bool
 	ClusterID string
-	// Stash, unless it is nil, hands the groups to the next process.
-	Stash *stash.Stash
-	Clock clock.Clock
+	// Handover, unless it is nil, keeps the groups for the next worker.
+	Handover handover.Store
+	Clock    clock.Clock
 	// Report is told of what was refused, since an error code cannot say why.
 	Report func(path string, err error)
 }
@@ -39,29 +39,33 @@ type Options struct {
 type Server struct {
 	Options
 	backend.Local
-	groups  *coordinator
-	offsets *offsets
-	memory  memory
-	// mostConnections is also the size of spareRuns, from which a fetch takes each segment but its first.
+	groups          *coordinator
+	offsets         *offsets
+	memory          memory
 	mostConnections int64
-	spareRuns       *semaphore.Weighted
+	// spareRuns bounds the segments that fetches keep open. A fetch's first segment is not counted, so
+	// that every fetch can return something.
+	spareRuns *semaphore.Weighted
 
-	// layout is held to make or remove partitions.
-	layout sync.Mutex
+	// topicsMu is held to make or remove partitions.
+	topicsMu sync.Mutex
 
 	ctx     context.Context
 	stop    context.CancelFunc
 	running sync.WaitGroup
 }
 
-// New takes over any groups that an earlier process left. It must come before the files are served.
+// New returns a broker that has taken over any groups which an earlier worker left. Call it before the mount
+// serves requests, or a program could lock a cursor that one of those groups is using.
 func New(local backend.Local, opts Options) *Server {
 	opts.Clock = cmp.Or[clock.Clock](opts.Clock, clock.System{})
+	opts.Handover = cmp.Or[handover.Store](opts.Handover, handover.Nowhere{})
 	local.Shared.Listening = true
 	s := &Server{Options: opts, Local: local, memory: newMemory(), mostConnections: connectionLimit()}
 	s.spareRuns = semaphore.NewWeighted(s.mostConnections)
 	s.ctx, s.stop = context.WithCancel(context.Background())
-	s.groups, s.offsets = newCoordinator(local.Shared, opts), newOffsets(local.Store, opts.Stash)
+	s.groups = newCoordinator(local.Shared, opts)
+	s.offsets = newOffsets(local.Store, opts.Handover)
 	return s
 }
 
@@ -75,7 +79,7 @@ func (s *Server) Serve(listener *net.TCPListener) {
 				s.admit(conn)
 			} else if s.ctx.Err() == nil {
 				s.Report("", fmt.Errorf("cannot take a connection: %w", err))
-				time.Sleep(100 * time.Millisecond) // descriptors may come free
+				time.Sleep(100 * time.Millisecond) // The usual cause is a lack of descriptors, which may pass.
 			}
 		}
 	})

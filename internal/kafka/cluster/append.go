@@ -21,7 +21,7 @@ const batchSize = 1_000_000
 var builders = sync.Pool{New: func() any { return new(record.Builder) }}
 
 func (p *remotePartition) settings() settings.Settings {
-	set, _ := p.topic.currentSettings() // on an error these are the last known, or unknownSettings
+	set, _ := p.topic.currentSettings() // On an error these are the last known settings, or unknownSettings.
 	return set
 }
 
@@ -44,10 +44,14 @@ func (p *remotePartition) AppendLines(lines []byte) (size, records int, err erro
 // CheckAppend returns the error that the topic's settings or a known outage would give Append. The cluster
 // may still refuse the records for other reasons.
 func (p *remotePartition) CheckAppend(records ...record.Record) error {
-	set, b := p.settings(), builders.Get().(*record.Builder)
+	set := p.settings()
+	b := builders.Get().(*record.Builder)
 	defer builders.Put(b)
 	b.Reset(record.Limits{Max: int(set.MaxMessageBytes)})
-	if err := cmp.Or(p.topic.checkExists(), admit.Records(b, records, &set, time.Now().UnixMilli())); err != nil {
+	if err := p.topic.checkExists(); err != nil {
+		return err
+	}
+	if err := admit.Records(b, records, &set, time.Now().UnixMilli()); err != nil {
 		return err
 	}
 	if down := p.c.unreachable(); down != nil {
@@ -56,13 +60,16 @@ func (p *remotePartition) CheckAppend(records ...record.Record) error {
 	return nil
 }
 
-// encoder adds a write's records to a builder, but for the first ones, which are done.
+// encoder adds a write's records to a builder. It skips the first ones, which done counts, since they are
+// stored already.
 type encoder func(b *record.Builder, set *settings.Settings, stamp int64, done record.Tally) error
 
 // send produces the records that encode gives. If encode refuses one, send still produces those before it,
 // and then returns the refusal. If the cluster finds a batch too large, send cuts the rest smaller.
 func (p *remotePartition) send(encode encoder) (stored record.Tally, err error) {
-	set, b, pr := p.settings(), builders.Get().(*record.Builder), &p.producer
+	set := p.settings()
+	b := builders.Get().(*record.Builder)
+	pr := &p.producer
 	defer builders.Put(b)
 	var end int64
 	defer func() { p.noteWritten(end) }()
@@ -90,7 +97,8 @@ func (p *remotePartition) send(encode encoder) (stored record.Tally, err error) 
 		if !errors.Is(err, syscall.EMSGSIZE) || built[count].Records == 1 {
 			return stored, cmp.Or(err, refusal)
 		}
-		pr.smallTarget, pr.refusedAt = min(target, built[count].Size)/2, time.Now()
+		pr.smallTarget = min(target, built[count].Size) / 2
+		pr.refusedAt = time.Now()
 	}
 }
 
@@ -126,7 +134,10 @@ func (p *remotePartition) sendBatch(d *record.Decoder, b record.Batch, contents 
 					err = builder.Add(&r, r.Timestamp)
 				}
 			}
-			return cmp.Or(err, d.Err())
+			if err != nil {
+				return err
+			}
+			return d.Err()
 		})
 		return err
 	}
@@ -138,14 +149,14 @@ func (p *remotePartition) sendBatch(d *record.Decoder, b record.Batch, contents 
 	return err
 }
 
-// observed tells its observer before it sends anything. Whether the cluster took that, only the
-// process that sent it can learn.
+// observed announces each append before it is sent. If the worker then dies, the next one cannot learn
+// whether the cluster stored it, and reports the outcome as unknown.
 type observed struct {
 	*remotePartition
 	observer ingest.Observer
 }
 
-func (p *remotePartition) WithObserver(w ingest.Observer) ingest.Sink { return observed{p, w} }
+func (p *remotePartition) WithObserver(o ingest.Observer) ingest.Sink { return observed{p, o} }
 
 func (p observed) Append(records ...record.Record) (int, error) {
 	p.observer.Begin(ingest.Remote)

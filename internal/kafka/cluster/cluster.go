@@ -1,17 +1,3 @@
-// Package cluster shows a Kafka cluster as a backend. Writes go to the cluster, which orders and keeps the
-// records. Each partition in use is fetched, batch for batch, into a local store, and all reads come from
-// that copy, its replica. One fetcher goroutine for each leading broker fills the replicas, and one
-// watcher goroutine keeps leaders and settings up to date.
-//
-// Locks are taken in this order, and never two from one line at once:
-//
-//	producer.mu, replica.logMu
-//	partition.openMu
-//	Cluster.metadataMu
-//	Cluster.mu, topic.configMu, replica.mu, member.mu
-//
-// Only the first two lines may be held during a request to the cluster. The locks of the engine, the
-// cleaner and Options.Report come after all of these, since none of them calls back into this package.
 package cluster
 
 import (
@@ -26,7 +12,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"github.com/twmb/franz-go/pkg/kversion"
 
 	"topicfs/cleaner"
 	"topicfs/engine"
@@ -34,55 +19,6 @@ import (
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/sys/fault"
 )
-
-// Options says which cluster to show, and how much of it to keep.
-type Options struct {
-	// Client has the brokers, and how to connect to them.
-	Client []kgo.Opt
-	// Topics, if set, are patterns as in path.Match. Other topics are hidden.
-	Topics []string
-	// ReplicaBytes and ReplicaSince, unless zero, bound each partition's replica.
-	ReplicaBytes int64
-	ReplicaSince time.Duration
-	// ReadUncommitted must have the same value as in the store's options.
-	ReadUncommitted bool
-	// WriteTimeout is how long a write is tried, and Timeout anything else. The default is 30 seconds.
-	WriteTimeout, Timeout time.Duration
-	// SessionTimeout and RebalanceTimeout are those of a group's member. The defaults are Kafka's.
-	SessionTimeout, RebalanceTimeout time.Duration
-	// Resuming means that the mount is in use, so a cluster that now refuses it must not end it.
-	Resuming bool
-	// Report is told of faults that no call returns.
-	Report func(path string, err error)
-}
-
-// StartHint returns advice for someone who asks for records older than a replica's start. It is empty if
-// replicas have no bounds.
-func (o Options) StartHint() string {
-	var flags []string
-	if o.ReplicaBytes > 0 {
-		flags = append(flags, "--replica-bytes")
-	}
-	if o.ReplicaSince > 0 {
-		flags = append(flags, "--replica-since")
-	}
-	if flags == nil {
-		return ""
-	}
-	return "if the cluster still has it, mount again with a larger " + strings.Join(flags, " and ")
-}
-
-func (o Options) clientOptions() []kgo.Opt {
-	// These name topics in the versions up to 9. Later ones need ids, which not every broker gives.
-	versions := kversion.Stable()
-	versions.SetMaxKeyVersion(kmsg.OffsetCommit.Int16(), 9)
-	versions.SetMaxKeyVersion(kmsg.OffsetFetch.Int16(), 9)
-	return slices.Concat([]kgo.Opt{
-		kgo.ClientID("topicfs"), kgo.RequiredAcks(kgo.AllISRAcks()), kgo.DialTimeout(requestTimeout / 2), kgo.MaxVersions(versions),
-		kgo.RequestRetries(3), kgo.RetryBackoffFn(func(int) time.Duration { return retryPause }),
-		kgo.MetadataMinAge(10 * time.Millisecond), kgo.DisableClientMetrics(),
-	}, o.Client)
-}
 
 // Cluster is a connection to a cluster, and the store that holds its replicas. It is safe for concurrent
 // use. The fields above metadataMu are set once, by Open.
@@ -109,8 +45,8 @@ type Cluster struct {
 	down     error              // why the cluster is unreachable, or nil
 	fetchers map[int32]*fetcher // by broker id
 	// throttles has the time before which a broker wants no more requests of a kind.
-	throttles map[channel]time.Time
-	// unfetched has the end of this mount's last write to each replica that may lack it.
+	throttles map[throttleKey]time.Time
+	// unfetched has the offset after this mount's last write, for each replica that may not have fetched it yet.
 	unfetched map[*replica]int64
 }
 
@@ -126,7 +62,7 @@ func Open(store *engine.Store, cleaning *cleaner.Cleaner, opts Options) (*Cluste
 	c := &Cluster{
 		opts: opts, store: store, cleaner: cleaning, client: client, admin: kadm.NewClient(client),
 		watcherWake: make(chan struct{}, 1), topics: map[string]*topic{}, fetchers: map[int32]*fetcher{},
-		throttles: map[channel]time.Time{}, unfetched: map[*replica]int64{},
+		throttles: map[throttleKey]time.Time{}, unfetched: map[*replica]int64{},
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.loadStoredTopics()
@@ -166,7 +102,8 @@ func (c *Cluster) Topics() []string {
 
 func (c *Cluster) Topic(name string) (backend.Topic, error) {
 	c.mu.Lock()
-	t, justListed := c.topics[name], time.Since(c.listedAt) < time.Second
+	t := c.topics[name]
+	justListed := time.Since(c.listedAt) < time.Second
 	c.mu.Unlock()
 	if c.shows(name) && (t == nil || !justListed) {
 		c.refreshIfUp(name)
@@ -212,7 +149,8 @@ func (c *Cluster) RemoveTopic(name string) error {
 		})
 		if err != nil {
 			return err
-		} else if start < end {
+		}
+		if start < end {
 			return fault.New(syscall.ENOTEMPTY, "%[1]s/%[2]d holds records; `echo delete-before end > %[1]s/%[2]d/ctl` deletes them", name, number)
 		}
 	}

@@ -18,7 +18,7 @@ import (
 	"topicfs/internal/sys/fault"
 )
 
-// The times that ListOffsets takes for a partition's ends.
+// In place of a time, these ask ListOffsets for a partition's end and for its start.
 const (
 	latest   = -1
 	earliest = -2
@@ -84,19 +84,23 @@ func (p *remotePartition) warn(kind error, causes ...error) {
 // askLeader runs request against the leader. After a retriable error it refreshes the metadata and tries
 // again, until ctx ends.
 func (p *remotePartition) askLeader(ctx context.Context, request func(leader) error) error {
-	for before := error(nil); ; {
-		err := p.topic.checkExists()
-		if err != nil {
+	var previous error
+	for {
+		if err := p.topic.checkExists(); err != nil {
 			return err
 		}
-		if l, _ := p.currentLeader(); l.broker < 0 {
-			err = errNoLeader
-		} else if err = request(l); err == nil {
-			return nil
-		} else if ctx.Err() != nil {
-			return cmp.Or(before, err) // that says more than the time-out does
+		err := errNoLeader
+		if l, _ := p.currentLeader(); l.broker >= 0 {
+			err = request(l)
+			if err == nil {
+				return nil
+			}
+			if ctx.Err() != nil {
+				return cmp.Or(previous, err) // The previous error says more than the time-out does.
+			}
 		}
-		if before = err; !isRetriable(err) || sleep(ctx, retryPause/4) != nil {
+		previous = err
+		if !isRetriable(err) || sleep(ctx, retryPause/4) != nil {
 			return err
 		}
 		if down := p.c.refresh(ctx, p.topic.name); down != nil && ctx.Err() == nil {
@@ -113,14 +117,17 @@ func (p *remotePartition) listOffset(ctx context.Context, timestamp int64) (int6
 func (p *remotePartition) listOffsetAs(ctx context.Context, timestamp int64, isolation int8) (offset int64, err error) {
 	err = p.askLeader(ctx, func(l leader) error {
 		part := kmsg.NewListOffsetsRequestTopicPartition()
-		part.Partition, part.Timestamp, part.CurrentLeaderEpoch = int32(p.number), timestamp, l.epoch
+		part.Partition = int32(p.number)
+		part.Timestamp = timestamp
+		part.CurrentLeaderEpoch = l.epoch
 		request := kmsg.NewPtrListOffsetsRequest()
 		request.ReplicaID, request.IsolationLevel = -1, isolation
 		request.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: p.topic.name, Partitions: []kmsg.ListOffsetsRequestTopicPartition{part}}}
 		response, err := request.RequestWith(ctx, p.c.client.Broker(int(l.broker)))
 		if err != nil {
 			return err
-		} else if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
+		}
+		if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
 			return errNoAnswer
 		}
 		offset = response.Topics[0].Partitions[0].Offset
@@ -132,7 +139,8 @@ func (p *remotePartition) listOffsetAs(ctx context.Context, timestamp int64, iso
 var errNoAnswer = errors.New("the broker's answer leaves the partition out")
 
 func (p *remotePartition) bounds(ctx context.Context) (start, end int64, err error) {
-	if start, err = p.listOffset(ctx, earliest); err == nil {
+	start, err = p.listOffset(ctx, earliest)
+	if err == nil {
 		end, err = p.listOffset(ctx, latest)
 	}
 	return start, end, err
@@ -156,7 +164,7 @@ func (p *remotePartition) OffsetAt(ctx context.Context, timestamp int64) (int64,
 		return err
 	})
 	if err != nil && !isOutage(err) {
-		return 0, cmp.Or(ctx.Err(), err)
+		return 0, interruptedOr(ctx, err)
 	}
 	if start := r.log.Start(); err == nil && theirs >= 0 && theirs < start {
 		return 0, fault.New(syscall.ERANGE, "that time is at offset %d, before the replica's start at @%d; %s", theirs, start, hint)
@@ -177,7 +185,8 @@ func (p *remotePartition) Status(ctx context.Context) (backend.Status, error) {
 		if p.c.opts.ReadUncommitted {
 			isolation = readUncommitted
 		}
-		if start, err = p.listOffset(ctx, earliest); err == nil {
+		start, err = p.listOffset(ctx, earliest)
+		if err == nil {
 			end, err = p.listOffsetAs(ctx, latest, isolation)
 		}
 		return err
@@ -189,7 +198,7 @@ func (p *remotePartition) Status(ctx context.Context) (backend.Status, error) {
 		status.Start, status.End = start, end
 	}
 	if stale == nil && r != nil {
-		stale = r.progress().lastErr
+		stale = r.state().lastErr
 	}
 	if last := p.producer.fault.Load(); last != nil {
 		status.WriteFault = cmp.Or(*last, status.WriteFault)
@@ -229,7 +238,7 @@ func (p *remotePartition) Clean(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	_, _, _ = p.topic.describe() // if this fails, the last known settings apply
+	_, _, _ = p.topic.describe() // If this fails, the last known settings apply.
 	return p.c.cleaner.Clean(ctx, log)
 }
 

@@ -63,9 +63,11 @@ func (d delivery) mayBeStored() bool {
 // produce sends batches in order. It returns how many the cluster has, and the offset after them if the
 // broker tells that. The caller holds p.producer.mu.
 func (p *remotePartition) produce(batches ...record.Batch) (stored int, end int64, err error) {
-	pr, timeout := &p.producer, cmp.Or(p.c.opts.WriteTimeout, defaultPatience)
-	doubtful := 0 // the batches from stored up to this one may be stored
-	for since := time.Now(); stored < len(batches); {
+	pr := &p.producer
+	timeout := cmp.Or(p.c.opts.WriteTimeout, defaultPatience)
+	doubtful := 0 // The batches from stored up to this index have an unknown outcome.
+	since := time.Now()
+	for stored < len(batches) {
 		if p.awaitProduceQuota() {
 			since = time.Now()
 		}
@@ -73,12 +75,16 @@ func (p *remotePartition) produce(batches ...record.Batch) (stored int, end int6
 		p.c.within(min(timeout-time.Since(since), math.MaxInt64-answerGrace)+answerGrace, func(ctx context.Context) {
 			deliveries = p.deliver(ctx, batches[stored:])
 		})
-		for ; len(deliveries) > 0 && deliveries[0].err == nil; deliveries, stored = deliveries[1:], stored+1 {
+		for len(deliveries) > 0 && deliveries[0].err == nil {
 			count := batches[stored].Count()
-			pr.sequence, pr.answeredAt, since = (pr.sequence+count)&math.MaxInt32, time.Now(), time.Now()
+			pr.sequence = (pr.sequence + count) & math.MaxInt32
+			pr.answeredAt = time.Now()
+			since = time.Now()
 			if base := deliveries[0].base; base >= 0 {
 				end = base + int64(count)
 			}
+			deliveries = deliveries[1:]
+			stored++
 		}
 		if len(deliveries) == 0 {
 			continue
@@ -88,7 +94,8 @@ func (p *remotePartition) produce(batches ...record.Batch) (stored int, end int6
 				doubtful = max(doubtful, stored+i+1)
 			}
 		}
-		cause, unsure := deliveries[0].err, batches[stored:max(stored, doubtful)]
+		cause := deliveries[0].err
+		unsure := batches[stored:max(stored, doubtful)]
 		if left := timeout - time.Since(since); !p.prepareRetry(cause, len(unsure) > 0, left) {
 			err = p.explainFailure(cause, unsure, timeout)
 			break
@@ -109,18 +116,19 @@ func (c *Cluster) within(limit time.Duration, work func(context.Context)) {
 // awaitProduceQuota reports whether it had to wait. That time does not count towards a write's time-out.
 func (p *remotePartition) awaitProduceQuota() bool {
 	l, _ := p.currentLeader()
-	ch := channel{l.broker, kmsg.Produce}
-	if !time.Now().Before(p.c.throttledUntil(ch)) {
+	key := throttleKey{l.broker, kmsg.Produce}
+	if !time.Now().Before(p.c.throttledUntil(key)) {
 		return false
 	}
 	p.warn(errThrottled)
-	return p.c.awaitThrottle(p.c.ctx, ch) == nil
+	return p.c.awaitThrottle(p.c.ctx, key) == nil
 }
 
 func isFinal(cause error) bool {
 	return !isRetriable(cause) || errors.Is(cause, kerr.CorruptMessage) || errors.Is(cause, syscall.ESTALE)
 }
 
+// isForgotten reports whether the broker has lost track of the producer, which then needs a new id.
 func isForgotten(cause error) bool {
 	return errors.Is(cause, kerr.UnknownProducerID) || errors.Is(cause, kerr.OutOfOrderSequenceNumber) || errors.Is(cause, kerr.InvalidProducerEpoch)
 }
@@ -133,7 +141,11 @@ func (p *remotePartition) prepareRetry(cause error, mayBeStored bool, left time.
 		return false
 	}
 	p.c.within(left, func(ctx context.Context) {
-		if retry = sleep(ctx, retryPause/4) == nil; retry && p.c.refresh(ctx, p.topic.name) != nil {
+		if err := sleep(ctx, retryPause/4); err != nil {
+			return
+		}
+		retry = true
+		if err := p.c.refresh(ctx, p.topic.name); err != nil {
 			_ = sleep(ctx, retryPause)
 		}
 	})
@@ -143,7 +155,7 @@ func (p *remotePartition) prepareRetry(cause error, mayBeStored bool, left time.
 func (p *remotePartition) explainFailure(cause error, unsure []record.Batch, timeout time.Duration) error {
 	switch {
 	case len(unsure) > 0:
-		p.producer.identity = nil // or the broker could take the next batch for a repeat of one of these
+		p.producer.identity = nil // Under the same id, the broker could take the next batch for a repeat of one of these.
 		var count int32
 		for _, b := range unsure {
 			count += b.Count()
@@ -164,7 +176,10 @@ func (p *remotePartition) explainFailure(cause error, unsure []record.Batch, tim
 func (p *remotePartition) deliver(ctx context.Context, batches []record.Batch) []delivery {
 	pr := &p.producer
 	l, id := p.currentLeader()
-	err := cmp.Or(p.topic.checkExists(), p.c.unreachable())
+	err := p.topic.checkExists()
+	if err == nil {
+		err = p.c.unreachable()
+	}
 	if err == nil && l.broker < 0 {
 		err = errNoLeader
 	}
@@ -177,20 +192,26 @@ func (p *remotePartition) deliver(ctx context.Context, batches []record.Batch) [
 	if time.Since(pr.answeredAt) > rememberedFor {
 		batches = batches[:1]
 	}
-	deliveries, sequence := make([]delivery, min(len(batches), maxUnderWay)), pr.sequence
+	deliveries := make([]delivery, min(len(batches), maxUnderWay))
+	sequence := pr.sequence
 	var sending sync.WaitGroup
 	defer sending.Wait()
 	for i := range deliveries {
 		batches[i].SetProducer(*pr.identity, sequence)
 		sequence = (sequence + batches[i].Count()) & math.MaxInt32
 		var written atomic.Bool
+		// The next batch must not be sent before this one is on the connection, or has failed.
 		settled, settle := context.WithCancel(context.Background())
 		sending.Go(func() {
 			defer settle()
-			base, err := p.request(ctx, l, id, batches[i], func() { written.Store(true); settle() })
+			base, err := p.request(ctx, l, id, batches[i], func() {
+				written.Store(true)
+				settle()
+			})
 			deliveries[i] = delivery{base, written.Load(), err}
 		})
-		if <-settled.Done(); !written.Load() {
+		<-settled.Done()
+		if !written.Load() {
 			return deliveries[:i+1]
 		}
 	}
@@ -201,18 +222,23 @@ func (p *remotePartition) askForIdentity(ctx context.Context) error {
 	request := kmsg.NewPtrInitProducerIDRequest()
 	request.ProducerID, request.ProducerEpoch = -1, -1
 	response, err := request.RequestWith(ctx, p.c.client)
-	if err == nil {
-		err = kerr.ErrorForCode(response.ErrorCode)
+	if err != nil {
+		return err
 	}
-	if pr := &p.producer; err == nil {
-		pr.identity, pr.sequence, pr.answeredAt = &record.Producer{ID: response.ProducerID, Epoch: response.ProducerEpoch}, 0, time.Time{}
+	if err := kerr.ErrorForCode(response.ErrorCode); err != nil {
+		return err
 	}
-	return err
+	pr := &p.producer
+	pr.identity = &record.Producer{ID: response.ProducerID, Epoch: response.ProducerEpoch}
+	pr.sequence = 0
+	pr.answeredAt = time.Time{}
+	return nil
 }
 
 func (p *remotePartition) request(ctx context.Context, l leader, id [16]byte, batch record.Batch, onWrite func()) (base int64, err error) {
 	request := kmsg.NewPtrProduceRequest()
-	request.Acks, request.TimeoutMillis = -1, int32(requestTimeout/time.Millisecond)
+	request.Acks = -1
+	request.TimeoutMillis = int32(requestTimeout / time.Millisecond)
 	request.Topics = []kmsg.ProduceRequestTopic{{Topic: p.topic.name, TopicID: id, Partitions: []kmsg.ProduceRequestTopicPartition{
 		{Partition: int32(p.number), Records: batch},
 	}}}
@@ -225,9 +251,11 @@ func (p *remotePartition) request(ctx context.Context, l leader, id [16]byte, ba
 		return -1, errNoAnswer
 	}
 	answer := topics[0].Partitions[0]
-	if err = kerr.ErrorForCode(answer.ErrorCode); errors.Is(err, kerr.DuplicateSequenceNumber) {
+	err = kerr.ErrorForCode(answer.ErrorCode)
+	if errors.Is(err, kerr.DuplicateSequenceNumber) {
 		return -1, nil
-	} else if answer.ErrorMessage != nil {
+	}
+	if answer.ErrorMessage != nil {
 		err = withMessage(err, *answer.ErrorMessage)
 	}
 	return answer.BaseOffset, err

@@ -33,12 +33,12 @@ type replica struct {
 	wholeUntil int64
 
 	mu      sync.Mutex // guards latest and changed
-	latest  progress
+	latest  replicaState
 	changed chan struct{} // closed and replaced at each update
 }
 
-// progress is how far a replica's fetching has come. The replica's mu guards it, and readers get copies.
-type progress struct {
+// replicaState is how a replica's fetching is going. The replica's mu guards it, and readers get copies.
+type replicaState struct {
 	// checked means that the log has been checked against a leader's, last under leader epoch epoch.
 	// sound means that it was found to be a prefix of that log, and that no request has failed since.
 	checked, sound bool
@@ -48,18 +48,18 @@ type progress struct {
 	dropped        bool      // the replica is out of use for good
 }
 
-func (r *replica) progress() progress {
+func (r *replica) state() replicaState {
 	seen, _ := r.watch()
 	return seen
 }
 
-func (r *replica) watch() (progress, <-chan struct{}) {
+func (r *replica) watch() (replicaState, <-chan struct{}) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.latest, r.changed
 }
 
-func (r *replica) update(change func(*progress)) {
+func (r *replica) update(change func(*replicaState)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	change(&r.latest)
@@ -87,7 +87,8 @@ func (p *remotePartition) openReplica() (*replica, error) {
 		if err != nil {
 			return nil, err
 		}
-		if log, err = local.CreatePartition(p.number); err != nil {
+		log, err = local.CreatePartition(p.number)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -96,15 +97,16 @@ func (p *remotePartition) openReplica() (*replica, error) {
 			return nil, err
 		}
 	}
-	_, _ = p.topic.currentSettings() // if this fails, the watcher tries again
+	_, _ = p.topic.currentSettings() // If this fails, the watcher tries again.
 	r = &replica{p: p, log: log, seek: -1, changed: make(chan struct{})}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if p.topic.gone { // deleted meanwhile, so no fetcher would serve this replica
+	if p.topic.gone { // The topic was deleted meanwhile, so no fetcher would serve this replica.
 		r.latest.dropped = true
 		return r, nil
 	}
-	if p.replica, p.topic.used = r, true; c.opts.Resuming {
+	p.replica, p.topic.used = r, true
+	if c.opts.Resuming {
 		c.unfetched[r] = unknownEnd
 	}
 	c.assignFetchers()
@@ -118,7 +120,7 @@ func (p *remotePartition) forgetReplica() {
 	p.replica = nil
 	p.c.mu.Unlock()
 	if r != nil {
-		r.update(func(s *progress) { s.dropped = true })
+		r.update(func(s *replicaState) { s.dropped = true })
 	}
 }
 
@@ -128,7 +130,7 @@ func (r *replica) rebuild(why string) error {
 	p := r.p
 	p.openMu.Lock()
 	defer p.openMu.Unlock()
-	if r.progress().dropped {
+	if r.state().dropped {
 		return nil
 	}
 	local, err := p.c.store.Topic(p.topic.name)
@@ -156,8 +158,10 @@ func (p *remotePartition) StoredRecords() (*partition.Partition, error) {
 func (p *remotePartition) Records(ctx context.Context) (*partition.Partition, error) {
 	for {
 		// Only the metadata shows that a topic was deleted and made again; its offsets may look the same.
-		if p.c.unreachable() == nil && p.c.refresh(ctx, p.topic.name) != nil && ctx.Err() != nil {
-			return nil, ctx.Err()
+		if p.c.unreachable() == nil {
+			if err := p.c.refresh(ctx, p.topic.name); err != nil && ctx.Err() != nil {
+				return nil, ctx.Err()
+			}
 		}
 		if err := p.topic.checkExists(); err != nil {
 			return nil, err
@@ -170,7 +174,7 @@ func (p *remotePartition) Records(ctx context.Context) (*partition.Partition, er
 		switch {
 		case ctx.Err() != nil && err != nil:
 			return nil, ctx.Err()
-		case r.progress().dropped:
+		case r.state().dropped:
 			continue
 		case err == nil:
 			return r.log, nil
@@ -178,7 +182,7 @@ func (p *remotePartition) Records(ctx context.Context) (*partition.Partition, er
 			return nil, err
 		case isLasting(err) || !isOutage(err):
 			return nil, fault.New(errnoOf(err), "the replica cannot catch up: %w", err)
-		case r.log.LogEnd() == 0 && !r.progress().checked:
+		case r.log.LogEnd() == 0 && !r.state().checked:
 			return nil, fault.New(syscall.EIO, "%w, and this host has no replica of %s yet", err, p.path())
 		}
 		p.warn(errStale, err)
@@ -192,8 +196,10 @@ type localFault struct{ error }
 
 func (f localFault) Unwrap() error { return f.error }
 
+// catchUp waits until the replica has all that the cluster has now, and starts where the cluster does.
 func (r *replica) catchUp(ctx context.Context) error {
-	p, had := r.p, r.log.LogEnd()
+	p := r.p
+	had := r.log.LogEnd()
 	var start, end int64
 	err := p.topic.ask(ctx, "learn where the partition ends", func(limited context.Context) (err error) {
 		start, end, err = p.bounds(limited)
@@ -218,22 +224,30 @@ func (r *replica) catchUp(ctx context.Context) error {
 // if the replica is dropped. It gives up on one that does not grow, unless a quota is the cause.
 func (r *replica) await(ctx context.Context, offset int64, epoch int32) error {
 	c := r.p.c
-	for reached, since := r.log.LogEnd(), time.Now(); ; {
+	reached := r.log.LogEnd()
+	since := time.Now()
+	for {
 		seen, changed := r.watch()
-		switch now, down := r.log.LogEnd(), c.unreachable(); {
+		now := r.log.LogEnd()
+		down := c.unreachable()
+		switch {
 		case seen.dropped || seen.sound && seen.epoch >= epoch && now >= offset:
 			return nil
 		case isLasting(seen.lastErr):
 			return seen.lastErr
 		case now > reached:
-			reached, since = now, time.Now()
+			reached = now
+			since = time.Now()
 		case down != nil:
 			return down
 		case r.p.isFetchThrottled():
 			r.p.warn(errThrottled)
 			since = time.Now()
 		case time.Since(since) > c.patience():
-			return cmp.Or(c.refresh(ctx, r.p.topic.name), fmt.Errorf("it is stuck at offset %d of %d: %w", reached, offset, cmp.Or(seen.lastErr, errNoAnswer)))
+			if down := c.refresh(ctx, r.p.topic.name); down != nil {
+				return down
+			}
+			return fmt.Errorf("it is stuck at offset %d of %d: %w", reached, offset, cmp.Or(seen.lastErr, errNoAnswer))
 		}
 		select {
 		case <-changed:
@@ -246,17 +260,19 @@ func (r *replica) await(ctx context.Context, offset int64, epoch int32) error {
 	}
 }
 
-// isFetchThrottled allows for the fetch that follows a throttle, which may well be throttled again.
+// isFetchThrottled reports whether a quota is holding the fetches back. It stays true for one fetch after
+// the throttle has ended, since that fetch may well be throttled again.
 func (p *remotePartition) isFetchThrottled() bool {
 	l, _ := p.currentLeader()
-	return time.Since(p.c.throttledUntil(channel{l.broker, kmsg.Fetch})) < fetchWait
+	return time.Since(p.c.throttledUntil(throttleKey{l.broker, kmsg.Fetch})) < fetchWait
 }
 
 var errStopped = fault.New(syscall.EIO, "the daemon is stopping")
 
 // followStart deletes the records below start, which the cluster has deleted. The caller holds logMu.
 func (r *replica) followStart(start int64) error {
-	if start = min(start, r.log.LogEnd()); start <= r.log.Start() {
+	start = min(start, r.log.LogEnd())
+	if start <= r.log.Start() {
 		return nil
 	}
 	return asLocal(r.log.StartAt(start))

@@ -12,6 +12,7 @@ import (
 
 	"topicfs/internal/data/format"
 	"topicfs/internal/syntax/instant"
+	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/fault"
 )
 
@@ -67,18 +68,20 @@ func orInvalid(p Point, err error) (Point, error) {
 
 func parseTo(from Point, fromText, s string, now time.Time) (Point, error) {
 	if amount, isAhead := strings.CutPrefix(s, "+"); isAhead {
-		ms, isLength := instant.Length(amount)
+		ms, isLength := settings.ParseMillis(amount)
 		if !isLength {
 			return parseNumber(Ahead, amount, s)
-		} else if from.Kind != Time {
+		}
+		if from.Kind != Time {
 			return Point{}, fmt.Errorf("%q is a length of time, so the range must start at ts=TIME", s)
 		}
 		return Point{Kind: Time, N: from.N + min(ms, math.MaxInt64-max(from.N, 0))}, nil
 	}
-	if strings.TrimPrefix(s, "ts=") == "now" { // a record that was written in this millisecond is before now too
+	if strings.TrimPrefix(s, "ts=") == "now" { // A record that was written in this very millisecond counts as before now.
 		return Point{Kind: Time, N: now.UnixMilli() + 1}, nil
 	}
-	// After a time, a time of day is the next such.
+	// A time of day normally means the latest one before now. At the end of a range it means the first one
+	// after the range's start, so now is moved to just under a day after that start.
 	if t, err := instant.Parse(strings.TrimPrefix(s, "ts="), now); err == nil && t.Form == instant.Clock && from.Kind == Time {
 		now = time.UnixMilli(from.N).In(now.Location()).AddDate(0, 0, 1).Add(-time.Millisecond)
 	}
@@ -114,7 +117,7 @@ func parsePoint(s string, now time.Time) (Point, error) {
 		return Point{Kind: Time, N: t.Ceil()}, err
 	}
 	if cursor, ok := strings.CutPrefix(s, "cursor="); ok {
-		if !ValidCursor(cursor) {
+		if !isValidCursor(cursor) {
 			return Point{}, fmt.Errorf("%q is not a cursor's name, which is made of %s", cursor, cursorRule)
 		}
 		return Point{Kind: Cursor, Cursor: cursor}, nil
@@ -157,9 +160,9 @@ func parseNumber(kind Kind, digits, point string) (Point, error) {
 
 const cursorRule = "letters, digits, _ and -, with single dots between them, and does not end in a suffix such as .jsonl or .follow"
 
-// ValidCursor reports whether s follows cursorRule, or is what CursorOf makes of a group's id. It is
+// isValidCursor reports whether s follows cursorRule, or is what CursorOf makes of a group's id. It is
 // then unambiguous in an @ name.
-func ValidCursor(s string) bool {
+func isValidCursor(s string) bool {
 	_, isGroup := GroupOf(s)
 	return isPlainCursor(s) || isGroup || shortened.MatchString(s)
 }

@@ -17,7 +17,7 @@ type brokerName struct {
 
 var brokerNames = map[string]brokerName{
 	"log.retention.ms":                   {key: "retention.ms"},
-	"log.retention.minutes":              {"retention.ms", hour / 60},
+	"log.retention.minutes":              {"retention.ms", minute},
 	"log.retention.hours":                {"retention.ms", hour},
 	"log.retention.bytes":                {key: "retention.bytes"},
 	"log.roll.ms":                        {key: "segment.ms"},
@@ -40,8 +40,8 @@ var brokerNames = map[string]brokerName{
 // assignment is one KEY=VALUE, under the setting's own name and in its canonical form.
 type assignment struct {
 	key, value string
-	unitMs     int64  // as in brokerName
-	spelled    string // KEY=VALUE with the name and the units that were written, less spaces and quotes
+	unitMs     int64  // the unit that its name implies, as in brokerName
+	spelled    string // KEY=VALUE as it was written, but without spaces and quotes
 }
 
 // overrides reports whether a replaces an earlier assignment to the same setting. As in Kafka, the name
@@ -62,7 +62,8 @@ func parseAssignment(check checker, text string) (assignment, error) {
 	a.spelled = a.key + "=" + a.value
 	var err error
 	if name, ok := brokerNames[a.key]; ok {
-		if a.value, err = inOwnUnit(a.key, a.value, name.unitMs); err != nil {
+		a.value, err = inOwnUnit(a.key, a.value, name.unitMs)
+		if err != nil {
 			return assignment{}, err
 		}
 		a.key, a.unitMs = name.key, name.unitMs

@@ -26,3 +26,19 @@ func TestFieldsCanComeAndGo(t *testing.T) {
 		t.Errorf("read %+v, %v", got, err)
 	}
 }
+
+func TestPointerToZeroIsNotReadAsNil(t *testing.T) {
+	type position struct {
+		Next int64 `cbor:"next,omitempty"`
+	}
+	type saved struct {
+		Position *position `cbor:"position,omitempty"`
+		Turn     *uint32   `cbor:"turn,omitempty"`
+		Absent   *position `cbor:"absent,omitempty"`
+	}
+	var got saved
+	err := Decode(Encode(saved{Position: new(position), Turn: new(uint32)}), &got)
+	if err != nil || got.Position == nil || got.Turn == nil || got.Absent != nil {
+		t.Errorf("read %+v, %v", got, err)
+	}
+}

@@ -6,8 +6,9 @@ type Kind uint8
 // The kinds, by owner. Their numbers are part of the layout.
 const (
 	// fs/device
-	Init    Kind = 1 // the kernel's INIT request
-	Request Kind = 2 // by its id, a request that is under way
+	Init    Kind = 1  // the kernel's INIT request
+	Request Kind = 2  // by its id, a request that is under way
+	Orphan  Kind = 60 // by a request's id, how many workers have crashed before answering it
 
 	// fs
 	Lookups Kind = 3 // by node id, how often the kernel has been given it
@@ -24,6 +25,7 @@ const (
 	Lock     Kind = 20 // by file id, whether its flock is exclusive
 
 	RangeLocks Kind = 41 // by owner and file id, the ranges that it has locked with fcntl
+	FileState  Kind = 50 // by file id, what changes about an open file
 
 	// internal/kafka/broker
 	Group   Kind = 21 // by its cursors' name, a consumer group that has members
