@@ -15,50 +15,92 @@ linters:
     - unconvert
     - wastedassign
   settings:
-    # Imports run one way, down the list in docs/architecture.md.
+    # Imports run one way, down the list in docs/internals/architecture.md. Each rule names the
+    # packages of this module that a layer may import. A name takes in all below it, unless it ends in $.
     depguard:
       rules:
         only-fs-knows-fuse:
-          files: ["!**/fs/*.go", "!**/fs/device/*.go", "!**/scripts/**"]
+          files: ["!**/fs/*.go", "!**/fs/device/**", "!**/scripts/**"]
           deny: [{pkg: github.com/hanwen/go-fuse, desc: "the kernel's protocol belongs in fs and fs/device"}]
         only-cli-knows-flags:
           files: ["!**/internal/cli/*.go", "!**/packaging/**", "!$test"]
           deny: [{pkg: github.com/urfave/cli, desc: "flags belong in internal/cli"}]
-        cli:
-          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
-          deny: [{pkg: topicfs/internal/cli$, desc: "only the layers above may import it"}]
         daemon:
-          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
-          deny: [{pkg: topicfs/internal/daemon$, desc: "only the layers above may import it"}]
+          files: ["**/internal/daemon/**", "!$test"]
+          deny: [{pkg: topicfs/internal/cli, desc: "the commands call the daemon, and not the other way round"}]
+        keeper:
+          files: ["**/internal/daemon/keeper/*.go", "**/internal/daemon/stash/*.go", "!$test"]
+          list-mode: lax
+          allow: [topicfs/fs/device$, topicfs/internal/daemon/stash, topicfs/internal/sys]
+          deny: &other-layers [{pkg: topicfs/, desc: "this layer may import only the packages that .golangci.yml allows it"}]
         fs:
-          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
-          deny: [{pkg: topicfs/fs$, desc: "only the layers above may import it"}]
-        keeper-and-device:
-          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/internal/daemon/keeper/*.go", "!$test"]
-          deny:
-            - {pkg: topicfs/internal/daemon/keeper$, desc: "only the layers above may import it"}
-            - {pkg: topicfs/fs/device$, desc: "only the layers above may import it"}
-        tree:
-          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/internal/daemon/keeper/*.go", "!**/fs/tree/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
-          deny: [{pkg: topicfs/fs/tree$, desc: "only the layers above may import it"}]
-        cluster:
-          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/internal/kafka/cluster/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
-          deny: [{pkg: topicfs/internal/kafka/cluster$, desc: "only the layers above may import it"}]
+          files: ["**/fs/*.go", "**/fs/node/*.go", "**/fs/tree/*.go", "**/fs/access/*.go", "**/fs/watch/*.go", "!$test"]
+          list-mode: lax
+          allow: [topicfs/fs/, topicfs/internal/monitor, topicfs/internal/backend, topicfs/engine, topicfs/internal/data, topicfs/internal/syntax, topicfs/internal/sys]
+          deny: *other-layers
+        device:
+          files: ["**/fs/device/*.go", "!$test"]
+          list-mode: lax
+          allow: [topicfs/internal/sys]
+          deny: *other-layers
+        tree-knows-no-kind-of-node:
+          files: ["**/fs/tree/*.go", "!$test"]
+          deny: [{pkg: topicfs/fs/node, desc: "each kind of node speaks for itself, through the tree's interfaces"}]
         broker:
-          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/internal/kafka/broker/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
-          deny: [{pkg: topicfs/internal/kafka/broker$, desc: "only the layers above may import it"}]
-        backend:
-          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/fs/tree/*.go", "!**/internal/kafka/cluster/*.go", "!**/internal/kafka/broker/*.go", "!**/internal/backend/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
-          deny: [{pkg: topicfs/internal/backend$, desc: "only the layers above may import it"}]
+          files: ["**/internal/kafka/broker/**", "!$test"]
+          list-mode: lax
+          allow: [topicfs/internal/kafka/broker/, topicfs/internal/backend, topicfs/engine, topicfs/internal/data, topicfs/internal/syntax, topicfs/internal/sys]
+          deny: *other-layers
+        cluster:
+          files: ["**/internal/kafka/cluster/*.go", "**/internal/kafka/clientconfig/*.go", "!$test"]
+          list-mode: lax
+          allow: [topicfs/internal/kafka/clientconfig, topicfs/internal/backend, topicfs/cleaner, topicfs/engine, topicfs/internal/data, topicfs/internal/syntax, topicfs/internal/sys]
+          deny: *other-layers
+        monitor:
+          files: ["**/internal/monitor/*.go", "**/internal/backend/*.go", "!$test"]
+          list-mode: lax
+          allow: [topicfs/internal/backend, topicfs/cleaner, topicfs/engine, topicfs/internal/data, topicfs/internal/syntax, topicfs/internal/sys]
+          deny: *other-layers
         cleaner:
-          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/fs/tree/*.go", "!**/internal/kafka/cluster/*.go", "!**/internal/kafka/broker/*.go", "!**/internal/backend/*.go", "!**/cleaner/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
-          deny: [{pkg: topicfs/cleaner$, desc: "only the layers above may import it"}]
-        engine:
-          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/fs/tree/*.go", "!**/internal/kafka/cluster/*.go", "!**/internal/kafka/broker/*.go", "!**/internal/backend/*.go", "!**/cleaner/*.go", "!**/engine/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
-          deny: [{pkg: topicfs/engine$, desc: "only the layers above may import it"}]
-        index:
-          files: ["!**/main.go", "!**/internal/cli/*.go", "!**/internal/daemon/*.go", "!**/fs/*.go", "!**/fs/tree/*.go", "!**/internal/kafka/cluster/*.go", "!**/internal/kafka/broker/*.go", "!**/internal/backend/*.go", "!**/cleaner/*.go", "!**/engine/*.go", "!**/index/*.go", "!**/tests/**", "!**/packaging/**", "!$test"]
-          deny: [{pkg: topicfs/index$, desc: "only the layers above may import it"}]
+          files: ["**/cleaner/*.go", "**/engine/verify/*.go", "!$test"]
+          list-mode: lax
+          allow: [topicfs/engine, topicfs/internal/data, topicfs/internal/syntax, topicfs/internal/sys]
+          deny: *other-layers
+        store:
+          files: ["**/engine/*.go", "!$test"]
+          list-mode: lax
+          allow: [topicfs/engine/, topicfs/internal/data, topicfs/internal/syntax, topicfs/internal/sys]
+          deny: *other-layers
+        topic-files:
+          files: ["**/engine/keys/**", "**/engine/merge/*.go", "**/engine/quota/*.go", "!$test"]
+          list-mode: lax
+          allow: [topicfs/engine/keys/keyrun, topicfs/engine/view, topicfs/engine/partition, topicfs/engine/segment, topicfs/internal/data, topicfs/internal/syntax, topicfs/internal/sys]
+          deny: *other-layers
+        view:
+          files: ["**/engine/view/*.go", "!$test"]
+          list-mode: lax
+          allow: [topicfs/engine/partition, topicfs/engine/segment, topicfs/internal/data, topicfs/internal/syntax, topicfs/internal/sys]
+          deny: *other-layers
+        partition:
+          files: ["**/engine/partition/*.go", "**/engine/segmentset/*.go", "!$test"]
+          list-mode: lax
+          allow: [topicfs/engine/segment, topicfs/internal/data, topicfs/internal/syntax, topicfs/internal/sys]
+          deny: *other-layers
+        segment:
+          files: ["**/engine/segment/*.go", "!$test"]
+          list-mode: lax
+          allow: [topicfs/index, topicfs/internal/data, topicfs/internal/syntax, topicfs/internal/sys]
+          deny: *other-layers
+        data-and-syntax:
+          files: ["**/internal/data/**", "**/internal/syntax/**", "!$test"]
+          list-mode: lax
+          allow: [topicfs/internal/data, topicfs/internal/syntax, topicfs/internal/sys]
+          deny: *other-layers
+        sys:
+          files: ["**/internal/sys/**", "**/index/*.go", "!$test"]
+          list-mode: lax
+          allow: [topicfs/internal/sys]
+          deny: *other-layers
     errcheck:
       exclude-functions:
         - fmt.Fprint
