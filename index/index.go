@@ -24,10 +24,9 @@ const spillSize = 4096
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// Extent is a digest of an index: the count of its entries and their CRC. Despite its name, it is not a
-// run of bytes in a segment's file. Kafka's index files have no checksum, so the digest is saved elsewhere
-// and given to Load.
-type Extent struct {
+// Digest is the count of an index's entries, and their CRC. Kafka's index files have no checksum, so the
+// digest is saved elsewhere and given to Load.
+type Digest struct {
 	Entries int    `json:"entries"`
 	Sum     uint32 `json:"crc32c"`
 }
@@ -45,7 +44,7 @@ type Index struct {
 
 	mu       sync.Mutex // guards the fields below
 	path     string
-	digest   Extent
+	digest   Digest
 	written  int    // entries in the file
 	tail     []byte // entries after those
 	unsynced bool
@@ -61,7 +60,7 @@ func New(fsys vfs.FS, mappings *pool.Pool, path string, layout Layout) *Index {
 
 // Load fills a new index from its file, which must start with entries that match the digest want. With
 // trim, whatever follows them is cut off.
-func (x *Index) Load(want Extent, trim bool) error {
+func (x *Index) Load(want Digest, trim bool) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	var size int64
@@ -98,8 +97,8 @@ func (x *Index) Append(e Entry) {
 	x.digest.Sum = crc32.Update(x.digest.Sum, castagnoli, x.tail[len(x.tail)-x.width:])
 }
 
-// Extent returns the digest of all entries, written or not.
-func (x *Index) Extent() Extent {
+// Digest returns the digest of all entries, written or not.
+func (x *Index) Digest() Digest {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	return x.digest

@@ -29,7 +29,7 @@ func entry(i int) Entry { return Entry{1<<40 + 10*int64(i), 1<<31 + 10*int64(i)}
 
 func fill(x *Index, count int) {
 	for range count {
-		x.Append(entry(x.Extent().Entries))
+		x.Append(entry(x.Digest().Entries))
 	}
 }
 
@@ -100,7 +100,7 @@ func TestLoad(t *testing.T) {
 			must(t, os.WriteFile(path, c.edit(data), 0o600))
 
 			x := open(t, path)
-			if err := x.Load(saved.Extent(), true); (err == nil) != c.sound {
+			if err := x.Load(saved.Digest(), true); (err == nil) != c.sound {
 				t.Fatalf("Load gives %v", err)
 			} else if err != nil {
 				return
@@ -108,7 +108,7 @@ func TestLoad(t *testing.T) {
 			fill(x, 1)
 			must(t, x.Flush())
 			wantEntries(t, x, 6)
-			must(t, open(t, path).Load(x.Extent(), false))
+			must(t, open(t, path).Load(x.Digest(), false))
 			if info, err := os.Stat(path); err != nil || info.Size() != 6*12 {
 				t.Errorf("the file is not six entries long: %v, %v", info, err)
 			}
@@ -126,7 +126,7 @@ func TestEntriesOutliveAFailedFlush(t *testing.T) {
 	wantEntries(t, x, 3)
 	must(t, os.Mkdir(filepath.Dir(path), 0o700))
 	must(t, x.Sync())
-	must(t, open(t, path).Load(x.Extent(), false))
+	must(t, open(t, path).Load(x.Digest(), false))
 }
 
 func TestFileCutUnderItsMappingIsAnError(t *testing.T) {

@@ -28,8 +28,8 @@ func (s *Segment) Room(buf []byte, batches []record.Built, set *settings.Setting
 		return 0, 0
 	}
 	// The time index keeps one entry free for the moment when the segment is sealed.
-	freeEntries := min(int(set.SegmentIndexBytes)/offsetLayout.Width()-s.offsets.Extent().Entries,
-		int(set.SegmentIndexBytes)/timeLayout.Width()-1-s.times.Extent().Entries)
+	freeEntries := min(int(set.SegmentIndexBytes)/offsetLayout.Width()-s.offsets.Digest().Entries,
+		int(set.SegmentIndexBytes)/timeLayout.Width()-1-s.times.Digest().Entries)
 	firstTime := s.sum.FirstTime
 	for _, b := range batches {
 		batch := record.Batch(buf[size : size+b.Size])

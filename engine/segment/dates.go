@@ -31,7 +31,7 @@ type Contents struct {
 	// Block has the timestamps of the records from BlockStart on, which have no entry in the date index yet.
 	Block      record.Dates `json:"block,omitzero"`
 	BlockStart Place        `json:"block_start,omitzero"`
-	Index      index.Extent `json:"index,omitzero"`
+	Index      index.Digest `json:"index,omitzero"`
 }
 
 // noteContents adds the batch between two places to the summary's Contents and to the date index. It does

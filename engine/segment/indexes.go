@@ -33,7 +33,7 @@ const (
 type indexFile struct {
 	suffix string
 	layout index.Layout
-	digest index.Extent
+	digest index.Digest
 }
 
 // indexFiles lists the offset, time, gap and date indexes, and then a position index for each format.

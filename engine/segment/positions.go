@@ -49,7 +49,7 @@ type positionIndex struct {
 type savedPositions struct {
 	End       mark         `json:"end"`
 	LastEntry int64        `json:"last_entry"`
-	Index     index.Extent `json:"index"`
+	Index     index.Digest `json:"index"`
 }
 
 // PositionsSuffix returns how the file name of a format's position index ends, such as ".jsonl.pos".

@@ -48,9 +48,9 @@ type summary struct {
 	Contents  Contents                  `json:"contents"`
 
 	// These have each index's entry count and checksum. They are brought up to date only in a draft that is to be saved.
-	Offsets   index.Extent              `json:"index"`
-	Times     index.Extent              `json:"timeindex"`
-	Gaps      index.Extent              `json:"gaps"`
+	Offsets   index.Digest              `json:"index"`
+	Times     index.Digest              `json:"timeindex"`
+	Gaps      index.Digest              `json:"gaps"`
 	Positions map[string]savedPositions `json:"positions"`
 }
 
@@ -136,12 +136,12 @@ func (s *Segment) DraftSummary() SummaryDraft {
 	sum.Transactions = sum.Transactions.clone()
 	sum.Producers = maps.Clone(sum.Producers)
 	if s.offsets != nil {
-		sum.Offsets, sum.Times, sum.Gaps = s.offsets.Extent(), s.times.Extent(), s.gaps.Extent()
-		sum.Contents.Index = s.dates.Extent()
+		sum.Offsets, sum.Times, sum.Gaps = s.offsets.Digest(), s.times.Digest(), s.gaps.Digest()
+		sum.Contents.Index = s.dates.Digest()
 		sum.Positions = map[string]savedPositions{}
 		maps.Copy(sum.Positions, s.sum.Positions)
 		for _, px := range s.positions {
-			sum.Positions[px.format.Name] = savedPositions{px.end, px.lastEntry, px.index.Extent()}
+			sum.Positions[px.format.Name] = savedPositions{px.end, px.lastEntry, px.index.Digest()}
 		}
 	}
 	return SummaryDraft{sum, s.indexesLocked(nil)}
