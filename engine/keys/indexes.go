@@ -36,7 +36,8 @@ func NewIndexes(store *partition.Resources, hasRoom func(size int) bool) *Indexe
 	}
 }
 
-// of returns a partition's index, which lasts until the partition is closed or removed.
+// of returns a partition's index, which lasts until the partition is closed or removed. After that each call
+// returns a new index, so a caller that locks one must keep it in order to unlock it.
 func (x *Indexes) of(p *partition.Partition) *index {
 	x.mu.Lock()
 	k, isKnown := x.indexes[p]

@@ -37,11 +37,12 @@ func (t *Table) chooseAndOpen(ctx context.Context, partitions []*partition.Parti
 func (t *Table) choose(ctx context.Context, partitions []*partition.Partition, outdated map[*partition.Partition]bool) (hiding []*roaring64.Bitmap, _ error) {
 	var sources []keyrun.Source
 	for _, p := range partitions {
-		if err := t.store.of(p).busy.Acquire(ctx); err != nil {
+		k := t.store.of(p)
+		if err := k.busy.Acquire(ctx); err != nil {
 			return nil, err
 		}
-		defer t.store.of(p).busy.Unlock()
-		entries, err := t.addPart(ctx, p, outdated[p])
+		defer k.busy.Unlock()
+		entries, err := t.addPart(ctx, k, outdated[p])
 		if err != nil {
 			return nil, err
 		}
@@ -70,10 +71,11 @@ func (t *Table) choose(ctx context.Context, partitions []*partition.Partition, o
 
 // addPart keeps a partition's segments readable for the table, and returns the entries of its keys. The caller
 // holds the index's busy lock.
-func (t *Table) addPart(ctx context.Context, p *partition.Partition, isOutdated bool) (keyrun.Source, error) {
+func (t *Table) addPart(ctx context.Context, k *index, isOutdated bool) (keyrun.Source, error) {
+	p := k.p
 	// The segments are held before the index catches up. Compaction can then remove an indexed record only
 	// for a later one of its key, and the index has that one too.
-	part, k := &tablePart{partition: p, number: p.Number()}, t.store.of(p)
+	part := &tablePart{partition: p, number: p.Number()}
 	var err error
 	if part.revision, err = part.hold.TakeAll(p.Set()); err != nil {
 		return nil, err

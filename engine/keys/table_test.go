@@ -1,11 +1,15 @@
 package keys_test
 
 import (
+	"io/fs"
 	"testing"
 
+	"topicfs/engine"
 	. "topicfs/engine/enginetest"
 	"topicfs/engine/keys"
 	"topicfs/engine/partition"
+	"topicfs/engine/segmentset"
+	"topicfs/internal/sys/vfs"
 )
 
 // openTable returns a table in the kv format, which stays open until the end of the test.
@@ -41,4 +45,33 @@ func TestAnOpenTableKeepsItsBytesThroughCompactionAndARestart(t *testing.T) {
 	Must(t, err)
 	r.WantFile(restored, "a\t1\nb\t1\n")
 	r.WantFile(openTable(r, r.Partition), "a\t2\nc\t1\n")
+}
+
+// listingFS calls a function before it lists a directory.
+type listingFS struct {
+	vfs.OS
+	beforeListing func(dir string)
+}
+
+func (f *listingFS) ReadDir(dir string) ([]fs.DirEntry, error) {
+	f.beforeListing(dir)
+	return f.OS.ReadDir(dir)
+}
+
+func TestATableFailsIfAPartitionIsRemovedWhileItIsMade(t *testing.T) {
+	t.Parallel()
+	r := NewRig(t, nil)
+	disk := &listingFS{beforeListing: func(string) {}}
+	r.Stop()
+	r.StartWith(engine.Options{FS: disk})
+	partitions := addPartitions(r, "a=1", "b=1")
+	// An index lists its directory at its first use. The first partition's index is up to date by then.
+	disk.beforeListing = func(dir string) {
+		if dir == partitions[1].Dir().Path {
+			disk.beforeListing = func(string) {}
+			Must(t, r.Topic.DropPartition(0))
+		}
+	}
+	_, _, err := r.Topic.OpenTable(t.Context(), "kv", partitions)
+	WantError(t, err, segmentset.ErrRemoved)
 }
