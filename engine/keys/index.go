@@ -159,6 +159,9 @@ func (k *index) setRecent(recent map[keyrun.Hash]keyrun.Entry) {
 // for the next call. The caller holds busy.
 func (k *index) catchUp(ctx context.Context, room keyRoom) (err error) {
 	p := k.p
+	if err := p.Dir().Readable(); err != nil { // A removed partition has no directory from which to load.
+		return err
+	}
 	k.room = room
 	if k.evicted.Load() {
 		k.startOver(keyrun.ErrDamaged)

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	. "topicfs/engine/enginetest"
+	"topicfs/engine/segmentset"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/record"
 )
@@ -60,4 +61,21 @@ func TestAGarbledIndexIsMadeAgain(t *testing.T) {
 		WantEqual(t, "a key", latest(r, strconv.Itoa(key), p), fmt.Sprintf("v in 1@%d", key))
 	}
 	r.WantReport("rebuilding the key index")
+}
+
+// ENOENT would tell the user that the key does not exist, and would fail the cleaning of the other partitions.
+func TestARemovedPartitionsIndexSaysThatItWasRemoved(t *testing.T) {
+	t.Parallel()
+	r := NewRig(t, nil)
+	partitions := addPartitions(r, "a@2", "a=1@1")
+	tombstone := &record.Record{Key: []byte("a"), Timestamp: Epoch.UnixMilli() + 2}
+	hides, err := r.Store.Keys().HidesValue(t.Context(), tombstone, partitions[1:])
+	Must(t, err)
+	WantEqual(t, "the tombstone hides a value at first", hides, true)
+
+	Must(t, r.Topic.DropPartition(1))
+	hides, err = r.Store.Keys().HidesValue(t.Context(), tombstone, partitions[1:])
+	Must(t, err)
+	WantEqual(t, "the tombstone hides a value after the removal", hides, false)
+	WantError(t, r.Store.Keys().Latest(t.Context(), partitions[1:], tombstone.Key, nil), segmentset.ErrRemoved)
 }
