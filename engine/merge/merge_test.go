@@ -1,13 +1,16 @@
 package merge_test
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"syscall"
 	"testing"
 
+	"topicfs/engine"
 	. "topicfs/engine/enginetest"
 	"topicfs/engine/merge"
+	"topicfs/engine/partition"
 	"topicfs/internal/data/record"
 )
 
@@ -121,6 +124,31 @@ func TestARestoredMergeKeepsItsBytesAndGrowsOn(t *testing.T) {
 	again, err := merge.Restore(r.Topic, m.Name(), anyMayJoin)
 	Must(t, err)
 	WantEqual(t, "it is still saved", again != nil, false)
+}
+
+// losingTopic removes partition 1 just as it is asked for.
+type losingTopic struct{ *engine.Topic }
+
+func (t losingTopic) Partition(ctx context.Context, number int) (*partition.Partition, error) {
+	if number == 1 {
+		if err := t.DropPartition(1); err != nil {
+			return nil, err
+		}
+	}
+	return t.Topic.Partition(ctx, number)
+}
+
+func TestAMergeIsRestoredThoughAPartitionIsRemovedMeanwhile(t *testing.T) {
+	t.Parallel()
+	r := NewRigWithHandover(t, nil)
+	m := openGrowing(r, addPartitions(r, "k=a@1", "k=b@2"), anyMayJoin)
+	r.TakeOver()
+	restored, err := merge.Restore(losingTopic{r.Topic}, m.Name(), anyMayJoin)
+	Must(t, err)
+	r.AppendTo(r.Partition, "k=c@3")
+	size, err := restored.Size(t.Context())
+	Must(t, err)
+	WantEqual(t, "the size", size, int64(len(lines("a b c"))))
 }
 
 func TestSplitCountsRecordsInTheOrderOfAMerge(t *testing.T) {

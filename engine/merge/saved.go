@@ -95,19 +95,19 @@ func (m *Merge) savedAllStretches() handover.Change {
 func (m *Merge) restoreSource(index int) (*source, error) {
 	saved, _ := handover.Load[savedSource](m.store.Stash, m.key(handover.Part, index))
 	s := &source{index: index, number: saved.Number, end: saved.End.restored()}
-	if saved.View == nil || !m.topic.HasPartition(s.number) {
+	if saved.View == nil {
 		return s, nil
 	}
 	p, err := m.topic.Partition(context.Background(), s.number)
-	if err != nil {
+	if err == nil {
+		s.view, err = view.Restore(p, *saved.View)
+	}
+	if err == nil {
+		s.partition = p
+	} else if !errors.Is(err, segmentset.ErrRemoved) && m.topic.HasPartition(s.number) {
 		return nil, err
 	}
-	restored, err := view.Restore(p, *saved.View)
-	if errors.Is(err, segmentset.ErrRemoved) {
-		return s, nil
-	}
-	s.partition, s.view = p, restored
-	return s, err
+	return s, nil
 }
 
 // Restore returns the merge that an earlier process had open under a name, or nil if it had none.
