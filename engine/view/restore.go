@@ -75,13 +75,13 @@ func (v *View) ensureParts(ctx context.Context) error {
 	if !v.lacksParts.Load() {
 		return nil
 	}
-	parts, sizes, err := v.findParts(ctx)
+	parts, err := v.findParts(ctx)
 	if err != nil {
 		return err
 	}
-	ends, fit := endsOf(sizes, v.size)
+	ends, fit := endsOf(parts, v.size)
 	// A read-only store is not told what another process has cleaned, so it trusts no view with a part missing.
-	isInDoubt := v.hold.Set().Dir.ReadOnly && slices.Contains(sizes, unknownSize)
+	isInDoubt := v.hold.Set().Dir.ReadOnly && slices.ContainsFunc(parts, func(p part) bool { return p.guessed })
 	if !fit || v.sizedTo > v.hold.Set().LogEnd() || isInDoubt {
 		v.outdated.Store(true)
 		return fault.Of(segmentset.ErrChangedMeanwhile, "the log changed while this file was open; open it again")
@@ -98,45 +98,41 @@ func (v *View) ensureParts(ctx context.Context) error {
 	return nil
 }
 
-const unknownSize = -1
-
-// findParts returns the parts of a restored view, and their sizes. A segment that has been freed is one part,
-// of unknown size.
-func (v *View) findParts(ctx context.Context) (parts []part, sizes []int64, _ error) {
+// findParts returns the parts of a restored view, without their positions. A segment that has been freed is one
+// guessed part, which has no size yet.
+func (v *View) findParts(ctx context.Context) (parts []part, _ error) {
 	segments := v.hold.Current()
 	for _, seg := range segments[:segment.Covering(segments, v.sizedTo)+1] {
 		found, err := v.addParts(ctx, nil, seg, v.hold.From(), v.sizedTo)
 		if errors.Is(err, segment.ErrGone) {
 			whole := segment.Run{From: max(v.hold.From(), seg.Base), To: min(v.sizedTo, seg.Limit().Offset)}
-			found = []part{{Part: segment.Part{Segment: seg, Run: whole}, size: unknownSize, guessed: true}}
+			found = []part{{Part: segment.Part{Segment: seg, Run: whole}, guessed: true}}
 		} else if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
-		for _, p := range found {
-			parts, sizes = append(parts, p), append(sizes, p.size)
-		}
+		parts = append(parts, found...)
 	}
-	return parts, sizes, nil
+	return parts, nil
 }
 
-// endsOf returns where each part ends in a view of size total, and whether the sizes fit that. It counts from
-// the front up to the first unknown size, and from the back up to the last. The bytes in between go to that
+// endsOf returns where each part ends in a view of size total, and whether their sizes fit that. It counts from
+// the front up to the first guessed part, and from the back up to the last. The bytes in between go to that
 // last part. Its segment is freed, so a reader gets ESTALE there.
-func endsOf(sizes []int64, total int64) (ends []int64, fit bool) {
-	ends = make([]int64, len(sizes))
-	back := len(sizes) - 1
+func endsOf(parts []part, total int64) (ends []int64, fit bool) {
+	ends = make([]int64, len(parts))
+	back := len(parts) - 1
 	for ; back >= 0; back-- {
 		ends[back] = total
-		if sizes[back] == unknownSize {
+		if parts[back].guessed {
 			break
 		}
-		total -= sizes[back]
+		total -= parts[back].size
 	}
 	var front int64
 	for i, counting := 0, true; i < back; i++ {
-		counting = counting && sizes[i] != unknownSize
+		counting = counting && !parts[i].guessed
 		if counting {
-			front += sizes[i]
+			front += parts[i].size
 		}
 		ends[i] = front
 	}
