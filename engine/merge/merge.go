@@ -100,8 +100,11 @@ func holdsOf(sources []*source) (holds segmentset.Holds) {
 	return holds
 }
 
-// point is a place between two records of a source's view.
-type point struct{ offset, position int64 }
+// point is a place between two records of a source's view. It is saved as it is.
+type point struct {
+	Offset   int64 `cbor:"offset,omitempty"`
+	Position int64 `cbor:"position,omitempty"`
+}
 
 // stretch is a run of a merge's bytes, from start on. The records of its spans, which are in order of
 // partition, are merged by time.
@@ -118,7 +121,7 @@ type span struct {
 
 func (s stretch) end() int64 {
 	for _, span := range s.spans {
-		s.start += span.to.position - span.from.position
+		s.start += span.to.Position - span.from.Position
 	}
 	return s.start
 }
@@ -130,7 +133,8 @@ func New(ctx context.Context, t Topic, formatName string, shares []Share, period
 	if err != nil {
 		return nil, err
 	}
-	m := newMerge(t, rand.Text(), f, mayJoin != nil, mayJoin)
+	m := newMerge(t, rand.Text(), mayJoin)
+	m.format, m.grows = f, mayJoin != nil
 	_, next, _ := t.Arrivals().since(-1)
 	if t.PartitionCount() == len(shares) { // A partition that has just been made may have earlier arrivals.
 		m.arrival = next
@@ -143,7 +147,7 @@ func New(ctx context.Context, t Topic, formatName string, shares []Share, period
 		}
 		m.addSource(s)
 		from := s.end
-		s.end.position, s.end.offset = s.view.KnownSize()
+		s.end.Position, s.end.Offset = s.view.KnownSize()
 		if s.end != from {
 			m.first.spans = append(m.first.spans, span{s, from, s.end})
 		}
@@ -153,8 +157,8 @@ func New(ctx context.Context, t Topic, formatName string, shares []Share, period
 	return m, nil
 }
 
-func newMerge(t Topic, name string, f *format.Format, grows bool, mayJoin func(int) error) *Merge {
-	return &Merge{name: name, topic: t, store: t.SetResources(), format: f, grows: grows, mayJoin: mayJoin, growing: wait.NewMutex(), arrival: -1, latest: map[int]*source{}}
+func newMerge(t Topic, name string, mayJoin func(int) error) *Merge {
+	return &Merge{name: name, topic: t, store: t.SetResources(), mayJoin: mayJoin, growing: wait.NewMutex(), arrival: -1, latest: map[int]*source{}}
 }
 
 func (m *Merge) newSource(ctx context.Context, r Share) (*source, error) {
@@ -178,7 +182,7 @@ func (m *Merge) Shows(ctx context.Context, shares []Share, period record.Period)
 	m.mu.Lock()
 	sources, hasGrown := m.sources, m.size != m.first.end()
 	isCaughtUp := slices.EqualFunc(sources, shares, func(s *source, r Share) bool {
-		return s.partition == r.Partition && s.end.offset >= min(r.To, r.Partition.End())
+		return s.partition == r.Partition && s.end.Offset >= min(r.To, r.Partition.End())
 	})
 	m.mu.Unlock()
 	if hasGrown || !isCaughtUp || len(sources) == 0 && period != m.period {
@@ -293,13 +297,13 @@ func (m *Merge) spanOf(ctx context.Context, a growth) (span, error) {
 		}
 	}
 	a.end = min(a.end, p.End())
-	if a.end <= s.end.offset {
+	if a.end <= s.end.Offset {
 		return span{}, nil
 	}
 	_, err := s.view.Size(ctx)
-	to := point{offset: a.end}
+	to := point{Offset: a.end}
 	if err == nil {
-		to.position, err = s.view.PositionOf(ctx, a.end)
+		to.Position, err = s.view.PositionOf(ctx, a.end)
 	}
 	return span{s, s.end, to}, err
 }

@@ -175,10 +175,10 @@ var errShortMerge = fault.Of(datadir.ErrShortSegment, "a partition is shorter th
 // readStretch fills all of dst from a position within a stretch, or fails.
 func (r *mergeReader) readStretch(ctx context.Context, s stretch, dst []byte, position int64) (int, error) {
 	if len(s.spans) == 1 {
-		return r.readView(ctx, s.spans[0].source, dst, s.spans[0].from.position+position)
+		return r.readView(ctx, s.spans[0].source, dst, s.spans[0].from.Position+position)
 	}
 	if r.search.spans == nil || r.start != s.start {
-		r.search = timeSearch{spans: s.spans, weigh: func(p point) int64 { return p.position }}
+		r.search = timeSearch{spans: s.spans, weigh: func(p point) int64 { return p.Position }}
 		r.start = s.start
 		r.fronts = nil
 	}
@@ -242,7 +242,7 @@ func (r *mergeReader) seek(ctx context.Context, position int64, ahead int) error
 	}
 	all := fronts{}
 	for i, p := range c.points {
-		f := &front{span: r.search.spans[i], next: p.offset, position: p.position}
+		f := &front{span: r.search.spans[i], next: p.Offset, position: p.Position}
 		if r.fill(ctx, f, min(ahead, 2*ahead/len(c.points))) {
 			all = append(all, f)
 		}
@@ -260,7 +260,7 @@ func (r *mergeReader) fill(ctx context.Context, f *front, ahead int) bool {
 	}
 	ahead = max(smallestAhead, min(ahead, mergeMemory/len(r.search.spans)))
 	pieces, rendered, records := f.allPieces[:0], f.allRendered[:0], 0
-	f.next, f.fault = f.view.WalkShown(ctx, &r.walker, f.next, f.to.offset, func(record *record.Record) bool {
+	f.next, f.fault = f.view.WalkShown(ctx, &r.walker, f.next, f.to.Offset, func(record *record.Record) bool {
 		time := max(record.Timestamp, -1)
 		if format.Bulk(record) > ahead {
 			pieces = append(pieces, frontPiece{time, r.format.Measure(record, &r.scratch), true})

@@ -25,8 +25,8 @@ type savedMerge struct {
 }
 
 type savedSource struct {
-	Number int        `cbor:"number,omitempty"`
-	End    savedPoint `cbor:"end"`
+	Number int   `cbor:"number,omitempty"`
+	End    point `cbor:"end"`
 	// View is nil if the partition has been removed.
 	View *view.Saved `cbor:"view,omitempty"`
 }
@@ -37,23 +37,15 @@ type savedStretch struct {
 }
 
 type savedSpan struct {
-	Source int        `cbor:"source,omitempty"`
-	From   savedPoint `cbor:"from"`
-	To     savedPoint `cbor:"to"`
+	Source int   `cbor:"source,omitempty"`
+	From   point `cbor:"from"`
+	To     point `cbor:"to"`
 }
-
-type savedPoint struct {
-	Offset   int64 `cbor:"offset,omitempty"`
-	Position int64 `cbor:"position,omitempty"`
-}
-
-func (p point) saved() savedPoint    { return savedPoint{p.offset, p.position} }
-func (p savedPoint) restored() point { return point{p.Offset, p.Position} }
 
 func (s stretch) saved() savedStretch {
 	saved := savedStretch{Start: s.start}
 	for _, span := range s.spans {
-		saved.Spans = append(saved.Spans, savedSpan{span.index, span.from.saved(), span.to.saved()})
+		saved.Spans = append(saved.Spans, savedSpan{span.index, span.from, span.to})
 	}
 	return saved
 }
@@ -61,7 +53,7 @@ func (s stretch) saved() savedStretch {
 func (s savedStretch) restored(sources []*source) stretch {
 	restored := stretch{start: s.Start}
 	for _, saved := range s.Spans {
-		restored.spans = append(restored.spans, span{sources[saved.Source], saved.From.restored(), saved.To.restored()})
+		restored.spans = append(restored.spans, span{sources[saved.Source], saved.From, saved.To})
 	}
 	return restored
 }
@@ -75,7 +67,7 @@ func (m *Merge) savedHeader() handover.Change {
 }
 
 func (m *Merge) savedSource(s *source) handover.Change {
-	saved := savedSource{Number: s.number, End: s.end.saved()}
+	saved := savedSource{Number: s.number, End: s.end}
 	if s.view != nil {
 		saved.View = new(s.view.Saved())
 	}
@@ -94,7 +86,7 @@ func (m *Merge) savedAllStretches() handover.Change {
 // since the partition would otherwise join again, and its records would be repeated.
 func (m *Merge) restoreSource(index int) (*source, error) {
 	saved, _ := handover.Load[savedSource](m.store.Stash, m.key(handover.Part, index))
-	s := &source{index: index, number: saved.Number, end: saved.End.restored()}
+	s := &source{index: index, number: saved.Number, end: saved.End}
 	if saved.View == nil {
 		return s, nil
 	}
@@ -112,7 +104,7 @@ func (m *Merge) restoreSource(index int) (*source, error) {
 
 // Restore returns the merge that an earlier process had open under a name, or nil if it had none.
 func Restore(t Topic, name string, mayJoin func(partition int) error) (m *Merge, err error) {
-	m = newMerge(t, name, nil, false, mayJoin)
+	m = newMerge(t, name, mayJoin)
 	header, found := handover.Load[savedMerge](m.store.Stash, m.key(handover.Composite, 0))
 	if !found {
 		return nil, nil

@@ -24,10 +24,10 @@ func Split(ctx context.Context, t Topic, shares []Share, period record.Period, c
 		return nil, err
 	}
 	defer holdsOf(m.sources).Close()
-	search := timeSearch{spans: m.first.spans, weigh: func(p point) int64 { return p.offset }}
+	search := timeSearch{spans: m.first.spans, weigh: func(p point) int64 { return p.Offset }}
 	if count < 0 {
 		for _, s := range search.spans {
-			count += s.to.offset - s.from.offset
+			count += s.to.Offset - s.from.Offset
 		}
 	}
 	cut, err := search.cutAt(ctx, max(count, 0), 0)
@@ -36,7 +36,7 @@ func Split(ctx context.Context, t Topic, shares []Share, period record.Period, c
 		offsets[i] = r.From
 	}
 	for i, p := range cut.points {
-		offsets[search.spans[i].index] = p.offset
+		offsets[search.spans[i].index] = p.Offset
 	}
 	return offsets, err
 }
@@ -76,7 +76,7 @@ func (s *timeSearch) bounds(ctx context.Context) error {
 		}
 		from, to = append(from, span.from), append(to, span.to)
 		segments := span.view.Hold().Current()
-		for _, seg := range segments[segment.Covering(segments, span.from.offset) : segment.Covering(segments, span.to.offset-1)+1] {
+		for _, seg := range segments[segment.Covering(segments, span.from.Offset) : segment.Covering(segments, span.to.Offset-1)+1] {
 			timestamp, err := seg.MaxTimestamp(ctx)
 			if err != nil && !errors.Is(err, segment.ErrGone) {
 				return err
@@ -125,15 +125,15 @@ func (s *timeSearch) cutBetween(ctx context.Context, low, high cut) (_ cut, err 
 	time, points := low.time+(high.time-low.time)/2, slices.Clone(low.points)
 	for i, span := range s.spans {
 		from, to := low.points[i], high.points[i]
-		if from.offset == to.offset {
+		if from.Offset == to.Offset {
 			continue
 		}
 		p := &points[i]
-		p.offset, err = span.view.FirstAt(ctx, time, from.offset, to.offset)
-		if p.offset == to.offset {
+		p.Offset, err = span.view.FirstAt(ctx, time, from.Offset, to.Offset)
+		if p.Offset == to.Offset {
 			*p = to
-		} else if err == nil && p.offset != from.offset {
-			p.position, err = span.view.PositionOf(ctx, p.offset)
+		} else if err == nil && p.Offset != from.Offset {
+			p.Position, err = span.view.PositionOf(ctx, p.Offset)
 		}
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return cut{}, err
@@ -153,10 +153,10 @@ func (s *timeSearch) cutInTie(ctx context.Context, low, high cut, target, slack 
 			left -= whole
 			continue
 		}
-		for goal := s.weigh(from) + left; to.offset-from.offset > 1 && goal-s.weigh(from) > slack; {
+		for goal := s.weigh(from) + left; to.Offset-from.Offset > 1 && goal-s.weigh(from) > slack; {
 			var err error
-			middle := point{offset: from.offset + (to.offset-from.offset)/2}
-			if middle.position, err = span.view.PositionOf(ctx, middle.offset); err != nil {
+			middle := point{Offset: from.Offset + (to.Offset-from.Offset)/2}
+			if middle.Position, err = span.view.PositionOf(ctx, middle.Offset); err != nil {
 				return cut{}, err
 			}
 			if s.weigh(middle) <= goal {
