@@ -99,23 +99,25 @@ func (k *index) evict() {
 // files of the index.
 func (k *index) load() error {
 	p := k.p
-	entries, err := p.Dir().FS.ReadDir(p.Dir().Path)
+	dir := p.Dir()
+	entries, err := dir.FS.ReadDir(dir.Path)
 	if err != nil {
 		return err
 	}
 	var found, chain []*keyRun
 	for _, e := range entries {
-		r := &keyRun{dir: p.Dir()}
-		if _, err := fmt.Sscanf(e.Name(), keysPrefix(p.Dir())+"%d-%d", &r.from, &r.to); err == nil && r.path() == p.Dir().PathOf(e.Name()) && !p.Dir().FromBroker {
+		r := &keyRun{dir: dir}
+		_, err := fmt.Sscanf(e.Name(), keysPrefix(dir)+"%d-%d", &r.from, &r.to)
+		if err == nil && r.path() == dir.PathOf(e.Name()) && !dir.FromBroker {
 			found = append(found, r)
-		} else if strings.HasPrefix(e.Name(), datadir.KeysPrefix) && !p.Dir().ReadOnly {
-			_ = p.Dir().FS.Remove(p.Dir().PathOf(e.Name())) // If it stays, it only wastes room.
+		} else if strings.HasPrefix(e.Name(), datadir.KeysPrefix) && !dir.ReadOnly {
+			_ = dir.FS.Remove(dir.PathOf(e.Name())) // If it stays, it only wastes room.
 		}
 	}
 	slices.SortFunc(found, func(a, b *keyRun) int { return cmp.Or(cmp.Compare(a.from, b.from), cmp.Compare(b.to, a.to)) })
 	k.until = p.Start()
 	for _, r := range found {
-		info, err := p.Dir().FS.Stat(r.path())
+		info, err := dir.FS.Stat(r.path())
 		if err == nil && (r.from == k.until || len(chain) == 0 && r.from < k.until) && r.to > k.until && r.to <= p.End() {
 			if r.Run, err = keyrun.Open(r, info.Size()); err == nil {
 				chain, k.until = append(chain, r), r.to
@@ -292,8 +294,7 @@ func (k *index) prepareToWrite() error {
 
 // write makes a run. The file is not synced, since its checksums show what a power cut has done to it.
 func (k *index) write(from, to int64, entries func() keyrun.Source) (r *keyRun, err error) {
-	p := k.p
-	r = &keyRun{dir: p.Dir(), from: from, to: to}
+	r = &keyRun{dir: k.p.Dir(), from: from, to: to}
 	if err = k.prepareToWrite(); err == nil {
 		err = r.writeFile(entries(), k.store.hasRoom)
 		if errors.Is(err, fs.ErrNotExist) { // The quota has just removed the file.

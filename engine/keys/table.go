@@ -215,7 +215,7 @@ func (t *Table) Open() (view.CompositeReader, error) {
 		if err := t.holds().Reopen(); err != nil {
 			return nil, err
 		}
-		t.store.stash.Apply(handover.Put(t.key(), t.saved()))
+		t.store.stash.Apply(handover.Put(tableKey(t.name), t.saved()))
 	}
 	t.count++
 	return newTableReader(t), nil

@@ -78,7 +78,7 @@ func (r *tableReader) Close() {
 	defer r.mu.Unlock()
 	r.count--
 	if r.count == 0 {
-		r.store.stash.Apply(handover.Delete(r.key()))
+		r.store.stash.Apply(handover.Delete(tableKey(r.name)))
 		r.holds().Close()
 	}
 }

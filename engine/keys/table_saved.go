@@ -27,7 +27,7 @@ type savedTablePart struct {
 	Offsets   []byte `cbor:"offsets"`
 }
 
-func (t *Table) key() handover.Key { return handover.Key{Kind: handover.Composite, Name: t.name} }
+func tableKey(name string) handover.Key { return handover.Key{Kind: handover.Composite, Name: name} }
 
 func (t *Table) saved() savedTable {
 	saved := savedTable{Format: t.format.Name, Modified: t.modified}
@@ -41,7 +41,7 @@ func (t *Table) saved() savedTable {
 // RestoreTable returns the table that an earlier process had open under a name, or nil if it had none.
 // find returns a partition of the table's topic.
 func (x *Indexes) RestoreTable(name string, find func(ctx context.Context, number int) (*partition.Partition, error)) (*Table, error) {
-	saved, found := handover.Load[savedTable](x.stash, handover.Key{Kind: handover.Composite, Name: name})
+	saved, found := handover.Load[savedTable](x.stash, tableKey(name))
 	if !found {
 		return nil, nil
 	}
