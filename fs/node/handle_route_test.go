@@ -46,3 +46,16 @@ func TestOpenFileDoesNotRouteToANewPartitionWithOtherRights(t *testing.T) {
 		f.Gives(f.Write(file, "k\tv\n"), syscall.EACCES)
 	})
 }
+
+func TestRoutedFileDropsItsBOMAndTakesUTF16(t *testing.T) {
+	for _, test := range []struct{ path, text string }{
+		{"t/log.kv", "\ufeffk\tv\n"},
+		{"t/log.jsonl", "\ufeff" + `{"key":"k","value":"v"}` + "\n"},
+		{"t/log.kv", "\xff\xfek\x00\t\x00v\x00\n\x00"},
+	} {
+		treetest.Run(t, func(f *treetest.Mount) {
+			f.Put(test.path, test.text)
+			f.Holds("t/0/log.kv", "k\tv\n")
+		})
+	}
+}

@@ -22,7 +22,7 @@ type Routes struct {
 // NewRouter returns a writer of lines that sends each record to the partition that Kafka's Java producer would.
 func NewRouter(routes Routes, progress *Progress, f *format.Format) *Writer {
 	r := &router{Routes: routes, progress: progress, shareOf: map[int]int{}}
-	return &Writer{input: &parsedLines{sink: r, format: f}}
+	return &Writer{input: &parsedLines{sink: r, format: f}, decodes: true}
 }
 
 // router is a sink that divides records among a topic's partitions. It visits only the partitions that get
