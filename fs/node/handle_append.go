@@ -225,20 +225,22 @@ func (h *appendHandle) restore(s savedAppendHandle) error {
 	return h.progress.Restore(h.destination.logEnd)
 }
 
-// openForReadAndAppend opens whichever of a file's two sides the flags ask for.
+// openForReadAndAppend opens whichever of a file's two sides the flags ask for. The reader comes first,
+// because opening it may change the file's size, at which the appender starts.
 func openForReadAndAppend(flags tree.Flags, openReader func() (tree.Reader, error), openAppender func() (tree.Appender, error)) (tree.Handle, error) {
 	if !flags.Writes() {
 		return openReader()
 	}
-	appender, err := openAppender()
-	if err != nil || !flags.Reads() {
-		return appender, err
+	if !flags.Reads() {
+		return openAppender()
 	}
 	reader, err := openReader()
 	if err != nil {
-		appender.Fail(err) // This keeps Release from storing a restored line, which the tree reports as dropped.
-		_ = appender.Release()
 		return nil, err
+	}
+	appender, err := openAppender()
+	if err != nil {
+		return nil, errors.Join(err, reader.Release())
 	}
 	return readAppendHandle{appender, reader}, nil
 }
