@@ -5,6 +5,7 @@ import (
 	"syscall"
 	"testing"
 
+	"topicfs/fs/tree"
 	"topicfs/fs/tree/treetest"
 )
 
@@ -54,4 +55,28 @@ func TestEachKindOfWriterFinishesItsLineAfterARestart(t *testing.T) {
 			f.Mentions(test.shownIn, test.want)
 		})
 	}
+}
+
+func TestEmptyLogOpenedWithoutAppendTakesWritesAfterARestart(t *testing.T) {
+	treetest.Run(t, func(f *treetest.Mount) {
+		file := f.Open("t/0/log", syscall.O_WRONLY)
+		f.Restart()
+		_, errno := f.Tree.OpenFile(file.ID).Write(f.Context(), f.Caller, tree.Write{Data: []byte("a\n"), Flags: syscall.O_WRONLY})
+		f.OK(errno)
+		f.Holds("t/0/log", "a\n")
+	})
+}
+
+func TestTextOfARemovedPartitionStaysReadableAfterARestart(t *testing.T) {
+	treetest.Run(t, func(f *treetest.Mount) {
+		file := f.Open("t/0/end", syscall.O_RDONLY)
+		f.OK(f.Remove("t/0", f.Tree.Rmdir))
+		f.Restart()
+		file = f.Tree.OpenFile(file.ID)
+		_, errno := f.Tree.Stat(f.Context(), f.Caller, file.Entry())
+		f.OK(errno)
+		if got := f.Read(file); got != "0\n" {
+			f.Errorf("end reads %q", got)
+		}
+	})
 }
