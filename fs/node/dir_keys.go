@@ -57,7 +57,7 @@ func (d *keysDir) Lookup(ctx context.Context, user access.User, name string, old
 	if err != nil {
 		return nil, err
 	}
-	err = d.records().Store.Keys().Latest(ctx, logs, format.KeyOfName(name), func(log *partition.Partition, r *record.Record) error {
+	err = d.Store.Keys().Latest(ctx, logs, format.KeyOfName(name), func(log *partition.Partition, r *record.Record) error {
 		if len(r.Value) <= largestCopiedValue {
 			found = reuse(old, textFile{text: newText(string(r.Value), time.UnixMilli(max(r.Timestamp, 0))), dir: d})
 			return nil

@@ -146,14 +146,10 @@ func (f *logFile) Open(file *tree.OpenFile) (tree.Handle, error) {
 	if file.Flags().Has(syscall.O_TRUNC) {
 		return nil, tree.ErrAppendOnly
 	}
-	return f.open(file, nil)
+	return f.Reopen(file, nil)
 }
 
 func (f *logFile) Reopen(file *tree.OpenFile, saved tree.Saved) (tree.Handle, error) {
-	return f.open(file, saved)
-}
-
-func (f *logFile) open(file *tree.OpenFile, saved tree.Saved) (tree.Handle, error) {
 	return openForReadAndAppend(file.Flags(), f.openReader, func() (tree.Appender, error) {
 		h := f.dir.newLogHandle(file, f.records.owner, f.format())
 		if !file.Flags().Has(syscall.O_APPEND) {
@@ -175,20 +171,20 @@ func (f *logFile) open(file *tree.OpenFile, saved tree.Saved) (tree.Handle, erro
 // kernel look their name up again. It does that only once, which fast retention can outrun, so a log takes a new
 // view instead. That is safe, because a stale view has no reader, and a log has no pages in the page cache.
 func (f *logFile) openReader() (tree.Reader, error) {
-	v := f.current.Load()
-	r, err := v.Open()
-	if errors.Is(err, syscall.ESTALE) {
-		err = tree.RetryWhile(overtaken(name.Point{Kind: name.Start}), func() error {
-			fresh, err := view.New(context.Background(), f.records.Partition, f.formatName, record.Offsets(f.records.Start(), record.NoEnd))
-			if err != nil {
-				return err
-			}
-			f.current.CompareAndSwap(v, fresh)
-			v = f.current.Load()
-			r, err = v.Open()
+	var r *view.Reader
+	err := tree.RetryWhile(overtaken(name.Point{Kind: name.Start}), func() (openErr error) {
+		v := f.current.Load()
+		r, openErr = v.Open()
+		if !errors.Is(openErr, syscall.ESTALE) {
+			return openErr
+		}
+		fresh, err := view.New(context.Background(), f.records.Partition, f.formatName, record.Offsets(f.records.Start(), record.NoEnd))
+		if err != nil {
 			return err
-		})
-	}
+		}
+		f.current.CompareAndSwap(v, fresh)
+		return openErr // The next try opens the new view.
+	})
 	if err != nil {
 		return nil, err
 	}
