@@ -49,9 +49,9 @@ func (in *inode) Known(name string) *tree.Entry {
 // inodeTable holds each inode until the kernel forgets it.
 type inodeTable struct {
 	// These never change.
-	tree    *tree.Tree
-	stash   handover.Store
-	crowded chan struct{} // wakes evictOld
+	tree     *tree.Tree
+	handover handover.Store
+	crowded  chan struct{} // wakes evictOld
 
 	mu     sync.RWMutex // guards the fields below
 	byID   map[uint64]*inode
@@ -59,7 +59,7 @@ type inodeTable struct {
 }
 
 func newInodeTable(tr *tree.Tree, s handover.Store) *inodeTable {
-	t := &inodeTable{tree: tr, stash: s, crowded: make(chan struct{}, 1)}
+	t := &inodeTable{tree: tr, handover: s, crowded: make(chan struct{}, 1)}
 	t.byID = map[uint64]*inode{tr.Root().ID: {table: t, entry: tr.Root(), lookups: 1}}
 	return t
 }
@@ -68,7 +68,7 @@ func inodeKey(id uint64) handover.Key { return handover.Key{Kind: handover.Looku
 
 // restore takes over an entry that an earlier worker left, if the kernel still knows it.
 func (t *inodeTable) restore(e *tree.Entry) {
-	saved, found := handover.Load[savedInode](t.stash, inodeKey(e.ID))
+	saved, found := handover.Load[savedInode](t.handover, inodeKey(e.ID))
 	if !found {
 		return
 	}
@@ -108,7 +108,7 @@ func (t *inodeTable) add(parent *inode, e *tree.Entry) *inode {
 	}
 	// An entry can also be found through a directory that is not its parent, or be made for one open
 	// file alone. Neither kind may take the name over.
-	if parent != nil && parent.entry == e.Parent && !e.IsAside() {
+	if parent != nil && parent.entry == e.Parent && !e.IsPrivate() {
 		if parent.children == nil {
 			parent.children = map[string]*inode{}
 		}
@@ -119,7 +119,7 @@ func (t *inodeTable) add(parent *inode, e *tree.Entry) *inode {
 
 // saveLookups is called with t.mu held.
 func (t *inodeTable) saveLookups(in *inode) {
-	t.stash.Apply(handover.Put(inodeKey(in.entry.ID), savedInode{Lookups: in.lookups}))
+	t.handover.Apply(handover.Put(inodeKey(in.entry.ID), savedInode{Lookups: in.lookups}))
 }
 
 // unlink makes sure that a name which is made again gets a new inode.
@@ -145,7 +145,7 @@ func (t *inodeTable) forget(id, lookups uint64) {
 	if parent := t.byID[in.entry.Parent.ID]; parent != nil && parent.children[in.entry.Name] == in {
 		delete(parent.children, in.entry.Name)
 	}
-	t.stash.Apply(handover.Delete(inodeKey(id)))
+	t.handover.Apply(handover.Delete(inodeKey(id)))
 	t.tree.Drop(in.entry)
 }
 

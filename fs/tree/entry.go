@@ -52,8 +52,8 @@ func (e *Entry) Path() string { return e.path }
 // Transient reports whether there is no end to names of this kind, so that the front end must not remember them all.
 func (e *Entry) Transient() bool { return e.traits.Transient }
 
-// IsAside reports whether the entry serves one open file, and so must not take the name from the usual entry.
-func (e *Entry) IsAside() bool { return e.traits.IsPrivate }
+// IsPrivate reports whether the entry serves one open file, and so must not take the name from the usual entry.
+func (e *Entry) IsPrivate() bool { return e.traits.IsPrivate }
 
 // IsRemoved reports whether the entry is a topic or a partition that has been removed, or lies in one.
 // Its path may have been made again since.

@@ -219,7 +219,7 @@ func (f *Mount) Put(p, text string) {
 	f.OK(f.Flush(file))
 }
 
-// tree.Read makes one read, which is large enough for all of a test's file.
+// Read makes one read, which is large enough for all of a test's file.
 func (f *Mount) Read(file *tree.OpenFile) string {
 	f.Helper()
 	text, errno := f.ReadUntil(f.Context(), file)

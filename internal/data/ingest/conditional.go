@@ -14,7 +14,7 @@ import (
 // writer's own last write left it. It stores all the records that one write completes, or none.
 func NewConditional(f *format.Format, offset int64, progress *Progress, open func(Observer) Sink) (*Writer, error) {
 	resuming := progress.newSink(0, open)
-	sink, ok := resuming.Sink.(ConditionalSink)
+	sink, ok := resuming.Sink.(conditionalSink)
 	if !ok {
 		return nil, fault.New(syscall.EPERM, "a cluster cannot append conditionally, since Kafka picks the offsets and takes no expected one")
 	}
@@ -26,7 +26,7 @@ func NewConditional(f *format.Format, offset int64, progress *Progress, open fun
 type conditionalLines struct {
 	lines
 	parser     parsedLines
-	sink       ConditionalSink
+	sink       conditionalSink
 	resuming   *resumingSink
 	nextOffset int64
 }

@@ -19,8 +19,8 @@ type Sink interface {
 	AppendBatches(raw []byte) (size, batches int, err error)
 }
 
-// ConditionalSink is a Sink that can also append all of some records at a given offset, or none.
-type ConditionalSink interface {
+// conditionalSink is a Sink that can also append all of some records at a given offset, or none.
+type conditionalSink interface {
 	Sink
 	AppendAt(end int64, records ...record.Record) error
 }
