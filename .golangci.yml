@@ -43,9 +43,9 @@ linters:
           list-mode: lax
           allow: [topicfs/internal/sys]
           deny: *other-layers
-        tree-knows-no-kind-of-node:
-          files: ["**/fs/tree/*.go", "!$test"]
-          deny: [{pkg: topicfs/fs/node, desc: "each kind of node speaks for itself, through the tree's interfaces"}]
+        below-the-device:
+          files: ["**/fs/node/*.go", "**/fs/tree/*.go", "**/fs/access/*.go", "**/fs/watch/*.go", "!$test"]
+          deny: [{pkg: topicfs/fs/device, desc: "only package fs speaks to the kernel"}]
         broker:
           files: ["**/internal/kafka/broker/**", "!$test"]
           list-mode: lax

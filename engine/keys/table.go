@@ -123,7 +123,8 @@ func (t *Table) Size(ctx context.Context) (int64, error) {
 	return mark.position, err
 }
 
-// chunkAt returns the start of the chunk that has a byte, or else the table's end.
+// chunkAt returns the start of the chunk that contains the byte at position. If the table is not that long,
+// it returns the table's end, and found is false.
 func (t *Table) chunkAt(ctx context.Context, position int64) (_ tableMark, found bool, err error) {
 	if err := t.measuring.Acquire(ctx); err != nil {
 		return tableMark{}, false, err

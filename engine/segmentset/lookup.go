@@ -106,8 +106,8 @@ func (set *Set) OffsetAfterEarlier(ctx context.Context, timestamp, from int64) (
 	})
 }
 
-// firstOfAllLater returns the lowest index, but not below first, from which on no sealed segment has a record
-// dated before timestamp.
+// firstOfAllLater returns the index just after the last sealed segment that has a record dated before timestamp.
+// It looks only at the segments from first on, and returns first if none has such a record.
 func (l *segmentList) firstOfAllLater(ctx context.Context, timestamp int64, first int) (int, error) {
 	sealed := l.segments[first : len(l.segments)-1]
 	l.mu.Lock()

@@ -105,7 +105,8 @@ func (d *topicDir) List(context.Context) ([]tree.DirEntry, error) {
 	return entries, nil
 }
 
-// DependsOn says that every name but config and the partitions draws on all the partitions.
+// DependsOn implements tree.Aggregator. Names such as log and keys show records of every partition, so using
+// one waits for the pending closes in the whole topic. config and the partitions' directories do not.
 func (d *topicDir) DependsOn(name string) (string, bool) {
 	_, err := parsePartition(name)
 	return d.topic.Name(), err != nil && name != configName

@@ -38,7 +38,8 @@ type Interest struct {
 	// Segments is set for a directory of segments, in which each new one is announced with IN_CREATE. It
 	// returns the base of the segment that has an offset, and the bases of those after it.
 	Segments func(offset int64) []int64
-	// GrewLately is set for a partition's directory. See Watchers.CatchUp.
+	// GrewLately reports whether the partition was appended to just now. After a restart, CatchUp uses it to
+	// raise the events that the last process may have missed. Only a partition's directory has it.
 	GrewLately func() bool
 }
 

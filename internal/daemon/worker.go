@@ -88,7 +88,7 @@ func (w *worker) run() (err error) {
 	}
 
 	if death := w.link.Death(); death != nil {
-		w.journal.Report("", fmt.Errorf("the daemon's worker was restarted, as %w", death))
+		w.journal.Report("", fmt.Errorf("the daemon's worker was restarted, as %w (restart %d)", death, w.link.Restarts()))
 	}
 	if w.Listen != "" {
 		w.broker = w.newBroker(owner)

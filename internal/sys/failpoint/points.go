@@ -17,7 +17,7 @@ const (
 	SegmentSync Point = "segment-sync"
 )
 
-// These points are given to IsSet.
+// These points are switches, with no action. The code asks IsSet, and plays the fault itself.
 const (
 	// NoPrune makes the daemon behave as it does before Linux 6.18, which brought NOTIFY_PRUNE.
 	NoPrune Point = "no-prune"

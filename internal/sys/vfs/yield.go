@@ -13,7 +13,7 @@ const YieldEvery = 64 << 10
 
 var (
 	started = time.Now()
-	// yieldsResume is the time since started before which nobody yields.
+	// Yield does nothing until time.Since(started), in nanoseconds, reaches yieldsResume.
 	yieldsResume atomic.Int64
 )
 
