@@ -40,6 +40,9 @@ type Options struct {
 	ReadUncommitted bool
 	// Replica says that the store is a local copy of a Kafka cluster. Every Open of a directory must agree on this.
 	Replica bool
+	// ForClients says that Kafka's clients will be served. The store then saves its topics' ids, and raises the
+	// leader epochs after a crash.
+	ForClients bool
 	// MaxBytes bounds the size of the data directory, unless it is 0. Package quota says how room is made.
 	MaxBytes int64
 	// OtherBytes of MaxBytes are kept free for files that the store does not write, such as the daemon's log.
@@ -67,6 +70,7 @@ type Options struct {
 func Open(dir string, opts Options) (*Store, error) {
 	s := newStore(dir, opts)
 	if err := s.open(opts); err != nil {
+		s.isMarkedOpen = false // Some epochs may have yet to rise, so the mark must stay on the disk.
 		return nil, errors.Join(err, s.Close())
 	}
 	s.shared.SaveClock()
@@ -79,7 +83,7 @@ func Open(dir string, opts Options) (*Store, error) {
 }
 
 func newStore(dir string, opts Options) *Store {
-	s := &Store{dataDir: dir, readOnly: opts.ReadOnly, isReplica: opts.Replica, topics: map[string]*Topic{}}
+	s := &Store{dataDir: dir, readOnly: opts.ReadOnly, isReplica: opts.Replica, topics: map[string]*Topic{}, topicsByID: map[datadir.TopicID]*Topic{}}
 	hasRoomForKeys := func(int) bool { return true }
 	if opts.MaxBytes > 0 && !opts.ReadOnly {
 		s.quota = quota.New(quotaStore{s}, cmp.Or[vfs.FS](opts.FS, vfs.OS{}), dir, opts.MaxBytes, opts.OtherBytes)
@@ -93,6 +97,7 @@ func newStore(dir string, opts Options) *Store {
 	if s.quota != nil {
 		s.shared.Quota = s.quota
 	}
+	s.shared.Clients.Present = opts.ForClients
 	s.disk = s.shared.ForSegments.Disk
 	s.clock = s.shared.ForSegments.Clock
 	s.stash = s.shared.ForSets.Stash
@@ -145,13 +150,23 @@ func (s *Store) open(opts Options) error {
 	if err := s.shared.LoadClock(); err != nil {
 		return err
 	}
+	if err := s.loadClients(); err != nil {
+		return err
+	}
 	if err := s.findTopics(); err != nil {
 		return err
 	}
 	s.loadPartitions()
-	if isOurs {
-		return nil
+	if !isOurs {
+		if err := s.makeOurs(isAdopting); err != nil {
+			return err
+		}
 	}
+	return s.admitClients()
+}
+
+// makeOurs marks a new directory, or a Kafka broker's, as a store.
+func (s *Store) makeOurs(isAdopting bool) error {
 	if isAdopting {
 		if err := s.adopt(); err != nil {
 			return fmt.Errorf("cannot adopt %s: %w", s.dataDir, err)
@@ -323,6 +338,7 @@ func (s *Store) findTopics() error {
 			t.serials[number] = s.savedSerial(p.Name())
 		}
 	}
+	s.findTopicIDs()
 	return nil
 }
 
@@ -353,7 +369,9 @@ func (s *Store) loadPartitions() {
 	}
 	var loads errgroup.Group
 	loads.SetLimit(1)
-	if s.stash.Resuming() { // The mount is in use, and its programs are blocked until the partitions have loaded.
+	// At a restart, the mount's programs are blocked until the partitions have loaded. With clients, each load
+	// may wait for a sync.
+	if s.stash.Resuming() || s.shared.Clients.Any() {
 		loads.SetLimit(maxLoads)
 	}
 	for _, t := range s.Topics() {

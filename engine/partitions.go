@@ -136,6 +136,9 @@ func (t *Topic) CreatePartitionWith(number int, access PartitionAccess) (*partit
 		if err := t.resetAccess(strconv.Itoa(number), access); err != nil {
 			return err
 		}
+		if t.PartitionCount() == 0 {
+			t.setID(datadir.NewTopicID())
+		}
 		serial := t.store.newSerial(p.Name())
 		if err := p.Create(); err != nil {
 			return err
@@ -182,6 +185,9 @@ func (t *Topic) removePartition(number int, withRecords bool) error {
 			if err := s.clearRemoved(); err != nil {
 				return err
 			}
+		}
+		if err := t.outliveEpochOf(p); err != nil {
+			return err
 		}
 		if err := p.MoveAway(removed, withRecords); err != nil {
 			return err

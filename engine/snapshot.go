@@ -92,6 +92,11 @@ func (s *Store) copyStore(ctx context.Context, dest string) error {
 			return err
 		}
 	}
+	if s.shared.Clients.Any() {
+		if err := vfs.WriteFile(s.disk, filepath.Join(dest, datadir.ServedFile), datadir.Envelope(servedFile{}, 0)); err != nil {
+			return err
+		}
+	}
 	// The version file comes last, so that an unfinished snapshot is not taken for a store.
 	if err := s.disk.SyncDir(dest); err != nil {
 		return err

@@ -31,6 +31,8 @@ var (
 	ErrLocked = fault.New(syscall.EBUSY, "the data directory is in use")
 	// ErrNoTopic is for a topic that does not exist.
 	ErrNoTopic = fault.New(syscall.ENOENT, "there is no such topic")
+	// ErrNoTopicID is for an id that no topic has.
+	ErrNoTopicID = fault.New(syscall.ENOENT, "there is no topic with that id")
 	// ErrNoPartition is for a partition that does not exist.
 	ErrNoPartition = fault.New(syscall.ENOENT, "there is no such partition")
 	// ErrExists comes from creating a topic or a partition a second time.
@@ -56,6 +58,8 @@ type Store struct {
 	keys      *keys.Indexes
 	lock      io.Closer
 	defaults  map[string]string
+	// isMarkedOpen means that the directory says that clients may have read unsynced records.
+	isMarkedOpen bool
 
 	dropped  droppedFiles
 	onGrowth atomic.Pointer[func(path string)]
@@ -67,12 +71,13 @@ type Store struct {
 	savedStarts []startLine
 	lastSerial  int64 // the last serial number that was given to a partition; see Topic.Serial
 
-	// mu guards the fields below, and each Topic's file and partitions. Whoever changes those after Open
+	// mu guards the fields below, and each Topic's id, file and partitions. Whoever changes those after Open
 	// holds changing too, so the holder of changing may read them without mu.
-	mu     sync.RWMutex
-	access datadir.AccessTable // the owner and mode of the mount's root
-	origin string
-	topics map[string]*Topic
+	mu         sync.RWMutex
+	access     datadir.AccessTable // the owner and mode of the mount's root
+	origin     string
+	topics     map[string]*Topic
+	topicsByID map[datadir.TopicID]*Topic
 }
 
 // Dir returns the data directory.
@@ -209,6 +214,7 @@ func (s *Store) RemoveTopic(name string) error {
 		s.stash.Apply(handover.Delete(t.activeSettingsKey()))
 		s.mu.Lock()
 		delete(s.topics, name)
+		delete(s.topicsByID, t.id)
 		s.mu.Unlock()
 		t.arrivals.End()
 		return s.disk.SyncDir(s.dataDir)
@@ -264,6 +270,9 @@ func (s *Store) Close() error {
 		}
 	}
 	err := s.eachLoadedPartition((*partition.Partition).Close)
+	if err == nil {
+		err = s.dismissClients()
+	}
 	if s.lock != nil {
 		err = errors.Join(err, s.lock.Close())
 	}

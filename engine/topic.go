@@ -24,8 +24,9 @@ type Topic struct {
 	settings atomic.Pointer[settings.Settings] // the topic's own, over the store's defaults; set under store.mu
 	arrivals merge.Arrivals
 
-	// store.mu guards these three. Whoever changes them holds store.changing too, except that a read-only
+	// store.mu guards these four. Whoever changes them holds store.changing too, except that a read-only
 	// store replaces an outdated partition without it.
+	id         datadir.TopicID
 	file       datadir.TopicFile
 	partitions map[int]*partition.Partition
 	serials    map[int]int64 // by partition number; see Serial

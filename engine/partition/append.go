@@ -41,11 +41,9 @@ type appender struct {
 	segments   *segmentset.Set
 	durability *durability
 	producers  *producers
+	epochs     *epochs
 	// compactIfDiskIsShort is called, without mu, after each append to a compacted topic.
 	compactIfDiskIsShort func()
-	// leaderEpoch is the last that a broker gave the partition, or 0. Only loading sets it. New batches
-	// carry it, because Kafka's consumers take a lower epoch to mean that the log was truncated.
-	leaderEpoch int32
 
 	// mu is held for each append. The appender's methods are called with it held, unless they say otherwise.
 	mu sync.Mutex
@@ -122,9 +120,7 @@ func (a *appender) assignOffsets(buf []byte, batches []record.Built) {
 		b := record.Batch(buf[:built.Size])
 		next += built.Span
 		b.SetLastOffset(next - 1)
-		if a.leaderEpoch > 0 {
-			b.SetLeaderEpoch(a.leaderEpoch)
-		}
+		a.epochs.stamp(b)
 		buf = buf[built.Size:]
 	}
 }
@@ -143,6 +139,9 @@ func (a *appender) write(buf []byte, batches []record.Built, set *settings.Setti
 	}
 	defer func() { a.noteResult(len(buf), err) }()
 	if err := a.store.Reserve.Require(); err != nil {
+		return 0, err
+	}
+	if err := a.epochs.ensureSaved(); err != nil {
 		return 0, err
 	}
 	for stored < len(batches) {

@@ -105,7 +105,6 @@ func (p *Partition) Produce(ctx context.Context, raw []byte) (offset int64, err 
 		return -1, err
 	}
 	first := record.Batch(raw[:batches[0].Size])
-	first.SetLeaderEpoch(0)
 	offset, err = p.appender.produce(ctx, raw, batches)
 	if err == nil {
 		return offset, nil

@@ -12,14 +12,14 @@ import (
 	"topicfs/internal/data/datadir"
 )
 
-func TestAppendsCarryTheBrokersLeaderEpochOn(t *testing.T) {
+func TestAppendsGetTheEpochAfterTheBrokers(t *testing.T) {
 	t.Parallel()
 	b := NewBrokerRig(t, "unclean")
 	for _, opts := range []engine.Options{{Adopt: true}, {}} {
 		b.Reopen(opts)
 		b.AppendOne()
 		stored := b.StoredBatches(filepath.Join(b.Dir, b.PartitionName))
-		WantEqual(t, "the leader epoch", stored[len(stored)-1].LeaderEpoch(), 3)
+		WantEqual(t, "the leader epoch", stored[len(stored)-1].LeaderEpoch(), 4)
 	}
 }
 

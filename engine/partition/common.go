@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 
 	"topicfs/engine/segment"
+	"topicfs/internal/data/datadir"
 	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/fault"
 	"topicfs/internal/sys/handover"
@@ -14,6 +15,10 @@ type Topic interface {
 	Name() string
 	// Settings returns the topic's current settings. The caller must not change them.
 	Settings() *settings.Settings
+	// ID returns the id by which Kafka's clients know the topic.
+	ID() datadir.TopicID
+	// FirstEpoch returns the leader epoch with which a new partition begins.
+	FirstEpoch() int32
 	// OthersThan returns the topic's other partitions, loaded or not.
 	OthersThan(p *Partition) []*Partition
 	// Grew is told of each append, with the end that readers now see. It runs inside the append, so it

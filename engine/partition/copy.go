@@ -117,6 +117,9 @@ func (a *appender) copySome(buf []byte, batches []record.Built, set *settings.Se
 			return 0, err
 		}
 	}
+	if err := a.epochs.follow(buf, batches[:count]); err != nil {
+		return 0, err
+	}
 	return a.write(buf[:size], batches[:count], set, now)
 }
 

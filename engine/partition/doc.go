@@ -9,6 +9,7 @@
 //	segments    the list of segments, the start and the end (a segmentset.Set)
 //	durability  syncing, and the state file
 //	producers   the open transactions, and the sequence numbers of idempotent producers
+//	epochs      the leader epochs, by which a Kafka consumer notices that the log has lost its end
 //	appender    adding batches, and starting new segments
 //	cursors     the offsets that consumers have saved
 //	upkeep      saving summaries, deleting segments, and swapping rewritten ones in

@@ -47,6 +47,9 @@ func (p *Partition) Fetch(ctx context.Context, want segment.Want) (FetchResult, 
 		found, err := segments[i].Fetch(ctx, from, until, want)
 		switch {
 		case err == nil && found.Size > 0:
+			if err := p.catchUpWith(found.Epoch); err != nil {
+				p.dir.Report(err) // The records can be read all the same.
+			}
 			found.More = found.More || !isLast && segments[i+1].Base < until
 			answer.Fetched = found
 			return answer, nil

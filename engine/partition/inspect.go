@@ -58,6 +58,8 @@ type noTopic struct{ defaults *settings.Settings }
 
 func (t noTopic) Settings() *settings.Settings     { return t.defaults }
 func (noTopic) Name() string                       { return "" }
+func (noTopic) ID() datadir.TopicID                { return datadir.TopicID{} }
+func (noTopic) FirstEpoch() int32                  { return 0 }
 func (noTopic) OthersThan(*Partition) []*Partition { return nil }
 func (noTopic) Grew(string, int, int64)            {}
 func (noTopic) StartMoved(*Partition) error        { return nil }

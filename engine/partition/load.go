@@ -103,7 +103,25 @@ func (p *Partition) load(ctx context.Context) error {
 	if p.dir.ReadOnly {
 		return nil
 	}
+	if err := p.loadEpochs(ctx, saved); err != nil {
+		return err
+	}
+	if err := p.saveTopicID(); err != nil {
+		p.dir.Report(fmt.Errorf("the topic's id is not saved, so Kafka's clients may see it change: %w", err))
+	}
 	return p.prepareToWrite(ctx, known.HasState && found == saved)
+}
+
+// saveTopicID puts the topic's id into Kafka's file for it, if clients are going to be told the id.
+func (p *Partition) saveTopicID() error {
+	if !p.store.Clients.Present {
+		return nil
+	}
+	saved, _, err := datadir.ReadTopicID(p.dir.FS, p.dir.PathOf(datadir.MetadataFile))
+	if err != nil || saved == p.topic.ID() {
+		return err
+	}
+	return p.saveForClients(datadir.MetadataFile, datadir.FormatTopicID(p.topic.ID()))
 }
 
 // readState reads the state file, and says what is known of how much was synced. If the file is lost, or a
@@ -129,11 +147,7 @@ func (p *Partition) readState() (saved state, known segment.Recovery, err error)
 }
 
 // prepareToWrite is the last step of loading a writable partition. It replaces the state file, unless that is right.
-func (p *Partition) prepareToWrite(ctx context.Context, stateFileIsRight bool) (err error) {
-	p.appender.leaderEpoch, err = datadir.ReadLastEpoch(p.dir.FS, p.dir.PathOf(datadir.EpochCheckpoint))
-	if err != nil {
-		p.dir.Report(fmt.Errorf("appends get leader epoch 0: %w", err))
-	}
+func (p *Partition) prepareToWrite(ctx context.Context, stateFileIsRight bool) error {
 	for _, seg := range p.segments.All() {
 		if seg.WasScanned() {
 			if err := seg.ResumeUpkeep(ctx, p.End()); err != nil {

@@ -24,6 +24,7 @@ type Partition struct {
 	segments   *segmentset.Set
 	durability *durability
 	producers  *producers
+	epochs     *epochs
 	appender   *appender
 	cursors    *cursors
 	upkeep     *upkeep
@@ -51,8 +52,10 @@ func New(store *Resources, topic Topic, name, dir string) *Partition {
 	p.segments = segmentset.New(p.dir, store.ForSets)
 	p.durability = &durability{common: p.common, segments: p.segments, syncedBase: -1}
 	p.producers = &producers{segments: p.segments}
+	p.epochs = &epochs{common: p.common, segments: p.segments}
+	p.epochs.starts.Store(&firstEpochs)
 	p.appender = &appender{
-		common: p.common, segments: p.segments, durability: p.durability, producers: p.producers,
+		common: p.common, segments: p.segments, durability: p.durability, producers: p.producers, epochs: p.epochs,
 		compactIfDiskIsShort: p.compactIfDiskIsShort,
 	}
 	p.cursors = &cursors{common: p.common}

@@ -54,6 +54,7 @@ type Resources struct {
 	ForSets     *segmentset.Resources
 	Reserve     *datadir.Reserve
 	Quota       Quota
+	Clients     Clients
 	// ReportAt is Options.Report, or writes to Options.Logger if that is nil.
 	ReportAt func(path string, err error)
 

@@ -2,7 +2,9 @@ package partition
 
 import (
 	"context"
+	"maps"
 	"path/filepath"
+	"slices"
 
 	"topicfs/engine/segment"
 	"topicfs/engine/segmentset"
@@ -15,6 +17,7 @@ type snapshot struct {
 	hold      segmentset.Hold // keeps the cleaner from freeing the segments until they are copied
 	state     state
 	cursors   map[string]Cursor
+	epochs    []datadir.EpochStart
 	segments  []*segment.Segment
 	sizes     []int64 // the size of each segment's log
 	linked    []bool  // whether each segment's log is in the copy already, as a hard link
@@ -40,11 +43,17 @@ func (p *Partition) CopyTo(ctx context.Context, dest string) error {
 			return err
 		}
 	}
-	if err := vfs.WriteFile(disk, filepath.Join(dest, datadir.StateFile), datadir.Envelope(s.state, stateSize)); err != nil {
-		return err
+	files := map[string][]byte{datadir.StateFile: datadir.Envelope(s.state, stateSize), datadir.CursorsFile: datadir.Envelope(s.cursors, 0)}
+	if !slices.Equal(s.epochs, firstEpochs) {
+		files[datadir.EpochCheckpoint] = datadir.FormatEpochs(s.epochs)
 	}
-	if err := vfs.WriteFile(disk, filepath.Join(dest, datadir.CursorsFile), datadir.Envelope(s.cursors, 0)); err != nil {
-		return err
+	if p.store.Clients.Any() {
+		files[datadir.MetadataFile] = datadir.FormatTopicID(p.topic.ID())
+	}
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		if err := vfs.WriteFile(disk, filepath.Join(dest, name), files[name]); err != nil {
+			return err
+		}
 	}
 	return disk.SyncDir(dest)
 }
@@ -78,6 +87,7 @@ func (s *snapshot) note(p *Partition) error {
 	}
 	s.firstOpen = p.segments.FirstOpen()
 	s.cursors = p.cursors.all()
+	s.epochs = p.epochs.all()
 	s.state = state{Synced: p.LogEnd(), Start: p.Start(), Compacted: p.Compacted(), LastStamp: p.lastStamp.Load(), Arrival: p.arrival}
 	s.state.Arrival.Born = -1 // No file has this creation time, so the copy's first mount knows that it is a copy.
 	s.state.setMayHave(p.durability.mayHave())

@@ -28,6 +28,8 @@ type Fetched struct {
 	Release  func()
 
 	Records int64
+	// Epoch is the latest leader epoch that any of the batches has.
+	Epoch int32
 	// More means that the answer stops before the end, so the client need not wait before its next fetch.
 	More    bool
 	Aborted []Aborted
@@ -86,6 +88,7 @@ func (s *Segment) findBatches(ctx context.Context, from, until int64, want Want,
 			}
 		}
 		found.Size += len(b)
+		found.Epoch = max(found.Epoch, b.LeaderEpoch())
 		if b.Magic() < 2 {
 			found.Records++
 		} else if !b.Control() {

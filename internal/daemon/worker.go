@@ -149,7 +149,7 @@ func (w *worker) serve(server *fs.Server) error {
 
 func (w *worker) openStore() (store *engine.Store, err error) {
 	options := engine.Options{
-		ReadOnly: w.ReadOnly, ReadUncommitted: w.ReadUncommitted, Report: w.journal.Report, Logger: w.logger,
+		ReadOnly: w.ReadOnly, ReadUncommitted: w.ReadUncommitted, ForClients: w.Listen != "", Report: w.journal.Report, Logger: w.logger,
 		FS: w.link.Disk(), Handover: w.link.Stash(), OnSync: w.metrics.ObserveSync,
 	}
 	if w.MaxBytes > 0 {

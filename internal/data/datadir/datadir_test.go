@@ -166,9 +166,6 @@ func TestKafkasCheckpoints(t *testing.T) {
 	if want := map[string]int64{"orders-0": 5, "a-b-1": 7}; err != nil || !maps.Equal(offsets, want) {
 		t.Errorf("got %v (%v), want %v", offsets, err, want)
 	}
-	if epoch, err := ReadLastEpoch(diskWith(t, "f=0\n2\n0 0\n4 17\n"), "/data/f"); err != nil || epoch != 4 {
-		t.Errorf("got the epoch %d (%v), want 4", epoch, err)
-	}
 	for _, disk := range []vfs.FS{diskWith(t), diskWith(t, "f")} {
 		if offsets, err := ReadCheckpoint(disk, "/data/f"); err != nil || len(offsets) > 0 {
 			t.Errorf("a missing or empty file gives %v (%v)", offsets, err)
@@ -231,5 +228,29 @@ func TestReserveLetsSettingsChangeOnAFullDisk(t *testing.T) {
 	check(t, reserve.Require())
 	if info, err := disk.Stat("/data/" + ReserveFile); err != nil || info.Size() != ReserveSize {
 		t.Errorf("the reserve was not made whole: %v, %v", info, err)
+	}
+}
+
+func TestEpochsAndTopicIDsAreInKafkasFormat(t *testing.T) {
+	const epochs = "0\n2\n0 0\n4 17\n"
+	starts, err := ReadEpochs(diskWith(t, "f="+epochs), "/data/f")
+	if err != nil || !slices.Equal(starts, []EpochStart{{0, 0}, {4, 17}}) || string(FormatEpochs(starts)) != epochs {
+		t.Errorf("got %v (%v)", starts, err)
+	}
+	for _, text := range []string{"0", "1\n0\n", "0\n2\n0 0\n", "0\n2\n4 0\n4 1\n", "0\n2\n0 5\n1 4\n", "0\n1\n-1 0\n", "0\n1\n0 x\n"} {
+		if starts, err := ReadEpochs(diskWith(t, "f="+text), "/data/f"); !errors.Is(err, ErrGarbledEpochs) {
+			t.Errorf("%q gives %v (%v)", text, starts, err)
+		}
+	}
+
+	const metadata = "version: 0\ntopic_id: 3Jk9wzcBRUKgJ8Xbp2cjzw"
+	id, found, err := ReadTopicID(diskWith(t, "f="+metadata), "/data/f")
+	if err != nil || !found || string(FormatTopicID(id)) != metadata {
+		t.Errorf("got %v, %v (%v)", id, found, err)
+	}
+	for _, text := range []string{"", metadata[:30], metadata + "AA", "version: 1" + metadata[10:], string(FormatTopicID(TopicID{}))} {
+		if id, found, err := ReadTopicID(diskWith(t, "f="+text), "/data/f"); found || err != nil {
+			t.Errorf("%q gives %v (%v)", text, id, err)
+		}
 	}
 }

@@ -20,7 +20,8 @@ const (
 	cleanerCheckpoint  = "cleaner-offset-checkpoint"
 	CleanShutdownFile  = ".kafka_cleanshutdown"
 	BrokerIdentityFile = "meta.properties"
-	// EpochCheckpoint is in a partition's directory.
+	// These two are in a partition's directory. They hold its topic's id, and its leader epochs.
+	MetadataFile    = "partition.metadata"
 	EpochCheckpoint = "leader-epoch-checkpoint"
 	// ProducerStateSuffix is that of the file in which a broker saves what it knows
 	// of its producers at an offset.
@@ -58,24 +59,6 @@ func ReadCheckpoint(fsys vfs.FS, path string) (map[string]int64, error) {
 		return nil, fmt.Errorf("%s is garbled", path)
 	}
 	return offsets, nil
-}
-
-// ReadLastEpoch returns the latest epoch in a partition's EpochCheckpoint, or 0 if it has none.
-// That file has a version, a count, and then each epoch with its first offset.
-func ReadLastEpoch(fsys vfs.FS, path string) (int32, error) {
-	data, err := vfs.ReadFile(fsys, path)
-	words := strings.Fields(string(data))
-	if IsLost(err) || err == nil && len(words) <= 2 {
-		return 0, nil
-	}
-	if err != nil {
-		return 0, err
-	}
-	epoch, err := strconv.ParseUint(words[len(words)-2], 10, 31)
-	if err != nil || len(words)%2 != 0 || words[0] != "0" || words[1] != strconv.Itoa(len(words)/2-1) {
-		return 0, fmt.Errorf("%s is garbled", path)
-	}
-	return int32(epoch), nil
 }
 
 // ReadProducerState returns the open transactions in a producer state file, by

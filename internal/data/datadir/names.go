@@ -21,6 +21,8 @@ const (
 	OriginFile  = "topicfs.replica"
 	ClockFile   = "topicfs.clock"
 	ReserveFile = "topicfs.reserve"
+	// ServedFile marks a directory that Kafka's clients have been served from.
+	ServedFile  = "topicfs.served"
 	TopicSuffix = ".topic"
 	// DroppedPrefix begins the names of the files that hold lines which could not be stored.
 	DroppedPrefix = "topicfs.dropped."

@@ -97,6 +97,8 @@ type TopicFile struct {
 	// Access is by path within the topic.
 	Access AccessTable `json:"access,omitempty"`
 	Origin string      `json:"origin,omitempty"`
+	// FirstEpoch is above the leader epoch of every partition that has been removed.
+	FirstEpoch int32 `json:"first_epoch,omitempty"`
 }
 
 // Envelope encodes the file. Access is added by hand, as its entries are encoded already.

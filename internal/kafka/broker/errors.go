@@ -34,6 +34,7 @@ var codes = []struct {
 	code  *kerr.Error
 }{
 	{engine.ErrNoTopic, kerr.UnknownTopicOrPartition},
+	{engine.ErrNoTopicID, kerr.UnknownTopicID},
 	{engine.ErrNoPartition, kerr.UnknownTopicOrPartition},
 	{segmentset.ErrRemoved, kerr.UnknownTopicOrPartition},
 	{engine.ErrExists, kerr.TopicAlreadyExists},
@@ -74,7 +75,7 @@ func (c *connection) explain(path string, err error) (int16, *string) {
 		return 0, nil
 	}
 	code := codeOf(err)
-	isOrdinary := code == kerr.UnknownTopicOrPartition.Code || code == kerr.OffsetOutOfRange.Code || code == kerr.TopicAlreadyExists.Code
+	isOrdinary := code == kerr.UnknownTopicOrPartition.Code || code == kerr.UnknownTopicID.Code || code == kerr.OffsetOutOfRange.Code || code == kerr.TopicAlreadyExists.Code
 	if !isOrdinary && c.ctx.Err() == nil {
 		c.Report(fmt.Sprintf("%.260s", path), fault.New(fault.Errno(err), "a Kafka client was refused: %w", err))
 	}

@@ -29,6 +29,18 @@ func partitionsShown(t *engine.Topic) int {
 	return numbers[len(numbers)-1] + 1
 }
 
+// topicName returns the name of the topic that a request means. Later versions of some requests give its id instead.
+func (s *Server) topicName(name string, id [16]byte, isByID bool) (string, error) {
+	if !isByID {
+		return name, nil
+	}
+	t, err := s.Store.TopicByID(id)
+	if err != nil {
+		return "", err
+	}
+	return t.Name(), nil
+}
+
 func (s *Server) partition(topic string, number int32) (*partition.Partition, error) {
 	t, err := s.Store.Topic(topic)
 	if err != nil {

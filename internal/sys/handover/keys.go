@@ -44,6 +44,8 @@ const (
 	Part      Kind = 86 // by that name and an index, a merge's partition
 	Stretches Kind = 87 // by that name, the order of a merge's records
 	Serial    Kind = 88 // by partition, its serial number; with no name, the latest
+
+	EpochsRaised Kind = 89 // that every partition's leader epoch has been checked since the mount
 )
 
 // Key names a value. A kind uses Name, ID, both or neither.

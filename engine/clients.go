@@ -1,0 +1,136 @@
+package engine
+
+import (
+	"errors"
+	"io/fs"
+
+	"topicfs/engine/partition"
+	"topicfs/internal/data/datadir"
+	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/handover"
+)
+
+// This file has what a store remembers only for Kafka's clients: the topics' ids, and whether the
+// partitions' leader epochs must rise.
+
+// servedFile is the content of datadir.ServedFile, which exists once a store has been opened for Kafka's clients.
+type servedFile struct {
+	// Open means that they may have read records that are not synced. A clean Close clears it.
+	Open bool `json:"open"`
+}
+
+// epochsRaisedKey is set once this mount has saved every partition's epoch. The end of a worker loses no record, so
+// the next one need not raise the epochs again.
+var epochsRaisedKey = handover.Key{Kind: handover.EpochsRaised}
+
+// loadClients finds out what clients may have seen. It must come before any partition loads.
+func (s *Store) loadClients() error {
+	var file servedFile
+	err := datadir.ReadEnvelope(s.disk, s.path(datadir.ServedFile), &file)
+	if err != nil && !datadir.IsLost(err) {
+		return err
+	}
+	clients := &s.shared.Clients
+	clients.Past = !errors.Is(err, fs.ErrNotExist)
+	s.isMarkedOpen = file.Open || clients.Past && err != nil
+	clients.MayHaveSeenLost = s.isMarkedOpen && s.stash.Get(epochsRaisedKey) == nil || s.shared.ForSegments.FromBroker
+	return nil
+}
+
+// admitClients must come after the partitions have loaded, and before any client is served.
+func (s *Store) admitClients() error {
+	if s.areEpochsSaved() {
+		s.stash.Apply(handover.Put(epochsRaisedKey, true))
+	}
+	if !s.shared.Clients.Present {
+		return nil
+	}
+	// The file is written even if it says so already, since the last process may have died before its sync.
+	s.isMarkedOpen = true
+	return s.replaceFile(datadir.ServedFile, datadir.Envelope(servedFile{Open: true}, 0))
+}
+
+// dismissClients notes that every record is synced. It leaves the mark if an epoch may have yet to rise.
+func (s *Store) dismissClients() error {
+	if !s.isMarkedOpen || !s.areEpochsSaved() {
+		return nil
+	}
+	return s.replaceFile(datadir.ServedFile, datadir.Envelope(servedFile{}, 0))
+}
+
+func (s *Store) areEpochsSaved() bool {
+	for _, t := range s.Topics() {
+		for _, p := range t.allPartitions() {
+			if !p.IsLoaded() || !p.HasSavedEpoch() {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// ID returns the id by which Kafka's clients know the topic. A topic that has no partitions does not exist for
+// them, and gets a new id with its first. The id is saved only if Options.ForClients is set.
+func (t *Topic) ID() datadir.TopicID {
+	t.store.mu.RLock()
+	defer t.store.mu.RUnlock()
+	return t.id
+}
+
+// TopicByID returns the topic that has an id.
+func (s *Store) TopicByID(id datadir.TopicID) (*Topic, error) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if t := s.topicsByID[id]; t != nil && len(t.partitions) > 0 {
+		return t, nil
+	}
+	return nil, fault.Of(ErrNoTopicID, "no topic has the id %s", id)
+}
+
+func (t *Topic) setID(id datadir.TopicID) {
+	s := t.store
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.topicsByID, t.id)
+	t.id = id
+	s.topicsByID[id] = t
+}
+
+// findTopicIDs gives each topic the id that its partitions have saved, or else a new one.
+func (s *Store) findTopicIDs() {
+	for _, t := range s.Topics() {
+		id, found := t.savedID()
+		if !found && s.readOnly {
+			id = datadir.TopicIDOfName(t.name)
+		} else if !found {
+			id = datadir.NewTopicID()
+		}
+		t.setID(id)
+	}
+}
+
+// savedID passes over an id that another topic has, which comes of copying a partition's directory to a new name.
+func (t *Topic) savedID() (id datadir.TopicID, found bool) {
+	for _, number := range t.Partitions() {
+		// A partition whose file cannot be read reports that when it loads.
+		id, found, _ = datadir.ReadTopicID(t.store.disk, t.find(number).Dir().PathOf(datadir.MetadataFile))
+		if found && t.store.topicsByID[id] == nil {
+			return id, true
+		}
+	}
+	return id, false
+}
+
+// FirstEpoch returns the leader epoch with which a new partition begins.
+func (t *Topic) FirstEpoch() int32 { return t.currentFile().FirstEpoch }
+
+// outliveEpochOf makes sure that a partition which takes the place of p has a later leader epoch, since its
+// offsets start again at 0. The caller holds Store.changing.
+func (t *Topic) outliveEpochOf(p *partition.Partition) error {
+	file := t.file
+	file.FirstEpoch = max(p.LeaderEpoch()+1, p.LeaderEpoch()) // The sum can overflow.
+	if !t.store.shared.Clients.Any() || file.FirstEpoch <= t.file.FirstEpoch {
+		return nil
+	}
+	return t.save(file)
+}
