@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -100,8 +101,8 @@ func TestListenerServesDistributedConnect(t *testing.T) {
 	b.Reload()
 	AppendTo(t, in, "4\n5\n")
 	awaitCopy()
-	Check(t, first.Process.Signal(os.Interrupt)) // It saves its places as it stops.
-	_ = first.Wait()                             // A JVM's status tells only of the signal.
+	Check(t, first.Process.Signal(syscall.SIGTERM)) // It saves its places as it stops.
+	_ = first.Wait()                                // A JVM's status tells only of the signal.
 
 	AppendTo(t, in, "6\n")
 	startWorker(t, b)
@@ -128,7 +129,11 @@ func startWorker(t *testing.T, b *Broker) (worker *exec.Cmd, api string) {
 func putConnector(t *testing.T, api, name, settings string) {
 	t.Helper()
 	var last string
-	defer func() { t.Logf("the last answer about the %s was %s", name, last) }()
+	defer func() {
+		if t.Failed() {
+			t.Logf("the last answer was %s", last)
+		}
+	}()
 	ctx := Patiently(t)
 	Await(t, "Connect to take the "+name, func() bool {
 		status, body := put(ctx, api+"/connectors/"+name+"/config", "{"+settings+"}")

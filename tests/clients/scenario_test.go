@@ -10,16 +10,17 @@ import (
 	. "topicfs/tests/harness"
 )
 
-// scene is one step of the scenario. Each has a new client, so that one failure does not hide the next.
+// scene is one step of the scenario. Each has a new client, since a failure ends the client's program.
 type scene struct {
 	*testing.T
+	name    string // the client's
 	broker  *Broker
 	client  *driver.Driver
 	witness driver.Witness
 }
 
 func newScene(t *testing.T, broker *Broker, client driver.Client) scene {
-	return scene{T: t, broker: broker, client: client.Start(t, broker), witness: driver.NewWitness(t, broker.Endpoint)}
+	return scene{T: t, name: client.Name, broker: broker, client: client.Start(t, broker), witness: driver.NewWitness(t, broker.Endpoint)}
 }
 
 func TestScenario(t *testing.T) {
@@ -32,6 +33,7 @@ func TestScenario(t *testing.T) {
 		driver.AIOKafka,
 		driver.Sarama,
 		driver.Sarama.With("version=newest"),
+		driver.Sarama.With("negotiate=false"),
 	}
 	steps := []struct {
 		name string
@@ -156,6 +158,9 @@ func (s scene) reload() {
 	s.awaitCommit("bank", "payments")
 
 	s.broker.Reload()
+	if s.name == driver.KafkaGo.Name {
+		s.client.AllowRepeats() // It commits nothing on a new connection until it has joined again, and then goes back to its last commit.
+	}
 
 	after := driver.Records("payments", "after", 100)
 	s.client.Do("produce", after...)

@@ -16,13 +16,14 @@ import (
 
 // Driver is a client's running program.
 type Driver struct {
-	t        testing.TB
-	process  *os.Process
-	commands io.Writer
-	pipe     *os.File
-	answers  *bufio.Reader
-	consumed []string // what polls have brought since the last WantConsumed
-	ignored  []string
+	t         testing.TB
+	process   *os.Process
+	commands  io.Writer
+	pipe      *os.File
+	answers   *bufio.Reader
+	consumed  []string // what polls have brought since the last WantConsumed
+	mayRepeat bool
+	ignored   []string
 }
 
 // Start runs the client against a broker, until the test ends.
@@ -61,7 +62,12 @@ func (d *Driver) Do(command string, words ...string) []string {
 func (d *Driver) PollUntil(what string, done func() bool) {
 	d.t.Helper()
 	Await(d.t, what, func() bool {
-		d.consumed = append(d.consumed, Without(d.Do("poll"), d.ignored)...)
+		for _, record := range Without(d.Do("poll"), d.ignored) {
+			d.consumed = append(d.consumed, record)
+			if d.mayRepeat {
+				d.ignored = append(d.ignored, record)
+			}
+		}
 		return done()
 	})
 }
@@ -91,7 +97,10 @@ func byPartition(records []string) []string {
 }
 
 // Ignore has later polls drop these records, which the consumer may or may not get again.
-func (d *Driver) Ignore(records []string) { d.ignored = records }
+func (d *Driver) Ignore(records []string) { d.ignored = slices.Clone(records) }
+
+// AllowRepeats has later polls drop a record that an earlier one of them has brought.
+func (d *Driver) AllowRepeats() { d.mayRepeat = true }
 
 // Pause stops the program, so that it sees nothing of what the broker goes through until Resume.
 func (d *Driver) Pause()  { Check(d.t, d.process.Signal(syscall.SIGSTOP)) }

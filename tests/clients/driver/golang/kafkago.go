@@ -95,15 +95,19 @@ func (d *kafkaGoDriver) join(words []string) []string {
 	d.reader = reader
 	go func() {
 		for {
-			m, err := reader.ReadMessage(d.ctx)
-			switch {
-			case errors.Is(err, io.EOF): // The reader is closed.
+			// ReadMessage does the same, but drops a record whose commit fails.
+			m, err := reader.FetchMessage(d.ctx)
+			if errors.Is(err, io.EOF) { // The reader is closed.
 				return
-			case err != nil:
-				log.Print(err)
-			default:
-				consumed <- formatRecord(m.Topic, m.Partition, m.Offset, m.Key, m.Value)
 			}
+			if err != nil {
+				log.Print(err)
+				continue
+			}
+			if err := reader.CommitMessages(d.ctx, m); err != nil {
+				log.Print(err)
+			}
+			consumed <- formatRecord(m.Topic, m.Partition, m.Offset, m.Key, m.Value)
 		}
 	}()
 	return nil

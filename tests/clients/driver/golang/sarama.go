@@ -18,13 +18,15 @@ type saramaDriver struct {
 	group    sarama.ConsumerGroup
 }
 
-// saramaCommands takes the setting version=newest. Otherwise sarama speaks the protocol of Kafka 2.8.
+// saramaCommands takes two settings. With version=newest it speaks the newest protocol, and not that of Kafka 2.8.
+// With negotiate=false it sends those versions without asking the broker, as all releases up to 1.45 do.
 func saramaCommands(brokers string, settings map[string]string) commands {
 	sarama.Logger = log.Default()
 	d := &saramaDriver{brokers: []string{brokers}, config: sarama.NewConfig()}
 	if settings["version"] == "newest" {
 		d.config.Version = sarama.MaxVersion
 	}
+	d.config.ApiVersionsRequest = settings["negotiate"] != "false"
 	d.config.Consumer.Offsets.Initial = sarama.OffsetOldest
 	d.config.Producer.Return.Successes = true // A SyncProducer demands it.
 	d.admin = must(sarama.NewClusterAdmin(d.brokers, d.config))
