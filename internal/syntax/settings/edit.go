@@ -165,6 +165,7 @@ func (e *Edit) lastLineCanBeMended() bool {
 // sampleValues are chosen so that the start of any valid value can be completed by a tail of one of them.
 var sampleValues = slices.Concat(compressions, []string{
 	"compact,delete", "delete,compact", "-1", "1e-1", "1.5KiB1KiB", "1.5d1s", "seconds", "minutes", "hours", "days", "weeks",
+	"createtime", "logappendtime",
 })
 
 // someEndingCompletes tries the tails of sampleValues on a line, so that the grammar of values is stated

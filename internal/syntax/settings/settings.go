@@ -37,6 +37,12 @@ type Settings struct {
 	Compact, Delete        bool // cleanup.policy
 	// OwnSegmentBytes means that segment.bytes was set. Otherwise it follows from the limits in force.
 	OwnSegmentBytes bool
+
+	LogAppendTime        bool // message.timestamp.type
+	TimestampBeforeMaxMs int64
+	GzipLevel            int64 // -1 is gzip's own default
+	LZ4Level             int64
+	ZstdLevel            int64
 }
 
 // FitSegments keeps segments to about size, unless segment.bytes was set.

@@ -17,7 +17,10 @@ func wantRefusal(t *testing.T, input string, err error, words string) {
 
 func TestDefaults(t *testing.T) {
 	const want = `cleanup.policy=delete
+compression.gzip.level=-1
+compression.lz4.level=9
 compression.type=producer
+compression.zstd.level=3
 delete.retention.ms=86400000
 file.delete.delay.ms=60000
 flush.messages=9223372036854775807
@@ -26,6 +29,8 @@ index.interval.bytes=4096
 max.compaction.lag.ms=9223372036854775807
 max.message.bytes=1048588
 message.timestamp.after.max.ms=3600000
+message.timestamp.before.max.ms=9223372036854775807
+message.timestamp.type=CreateTime
 min.cleanable.dirty.ratio=0.5
 min.compaction.lag.ms=0
 retention.bytes=-1
@@ -40,7 +45,7 @@ segment.ms=604800000
 }
 
 func TestPrintedSettingsComeBack(t *testing.T) {
-	distinct := Settings{2001, 2002, 2003, 2004, 2005, 2006, 2007, 2008, 2009, 2010, 2011, 2012, 2013, 2014, 1e-7, "lz4", true, false, true}
+	distinct := Settings{2001, 2002, 2003, 2004, 2005, 2006, 2007, 2008, 2009, 2010, 2011, 2012, 2013, 2014, 1e-7, "lz4", true, false, true, true, 2015, 4, 5, -6}
 	for _, want := range []Settings{Resolve(map[string]string{"segment.bytes": "1GiB"}), distinct} {
 		var e Edit
 		if err := e.Write(Format(want.Map())); err != nil {

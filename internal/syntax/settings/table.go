@@ -35,6 +35,10 @@ var defaults = Settings{
 	MinCleanableDirtyRatio: 0.5,
 	Compression:            "producer",
 	Delete:                 true,
+	TimestampBeforeMaxMs:   noLimit,
+	GzipLevel:              -1,
+	LZ4Level:               9,
+	ZstdLevel:              3,
 }
 
 type setting struct {
@@ -63,6 +67,12 @@ var table = map[string]setting{
 	"min.cleanable.dirty.ratio":      {accepts: "a number from 0 to 1", set: setRatio, get: getRatio},
 	"compression.type":               {accepts: "one of " + strings.Join(compressions, ", "), set: setCompression, get: getCompression},
 	"cleanup.policy":                 {accepts: `"delete", "compact" or "compact,delete"`, set: setPolicy, get: getPolicy},
+
+	"message.timestamp.type":          {accepts: "CreateTime or LogAppendTime", set: setTimestampType, get: getTimestampType},
+	"message.timestamp.before.max.ms": span.between(0, noLimit, func(s *Settings) *int64 { return &s.TimestampBeforeMaxMs }),
+	"compression.gzip.level":          {accepts: "a whole number from 1 to 9, or -1", set: setGzipLevel, get: getGzipLevel},
+	"compression.lz4.level":           count.between(1, 17, func(s *Settings) *int64 { return &s.LZ4Level }),
+	"compression.zstd.level":          count.between(-131072, 22, func(s *Settings) *int64 { return &s.ZstdLevel }),
 }
 
 var (
@@ -159,3 +169,30 @@ func getPolicy(s *Settings) string {
 	}
 	return "delete"
 }
+
+func setTimestampType(s *Settings, value string) bool {
+	isAppendTime := strings.EqualFold(value, "LogAppendTime")
+	if !isAppendTime && !strings.EqualFold(value, "CreateTime") {
+		return false
+	}
+	s.LogAppendTime = isAppendTime
+	return true
+}
+
+func getTimestampType(s *Settings) string {
+	if s.LogAppendTime {
+		return "LogAppendTime"
+	}
+	return "CreateTime"
+}
+
+func setGzipLevel(s *Settings, value string) bool {
+	level, ok := count.parse(value)
+	if !ok || level < -1 || level == 0 || level > 9 {
+		return false
+	}
+	s.GzipLevel = level
+	return true
+}
+
+func getGzipLevel(s *Settings) string { return strconv.FormatInt(s.GzipLevel, 10) }
