@@ -99,6 +99,7 @@ func TestConsumersRewindWhenATailThatTheyReadIsLost(t *testing.T) {
 
 	for i, consumer := range consumers {
 		t.Run(trackEpochs[i].Name, func(t *testing.T) {
+			t.Parallel()
 			consumer.Resume()
 			consumer.In(t).WantConsumed(written)
 		})
@@ -136,6 +137,7 @@ func TestGroupsCommitOnALogThatWasCopiedFromApacheAndAppendedTo(t *testing.T) {
 	appended := witness.Produce(0, driver.Records("t", "appended", 5)...)
 	for i, client := range clients {
 		t.Run(client.Name, func(t *testing.T) {
+			t.Parallel()
 			member := members[i].In(t)
 			member.WantConsumed(appended)
 			member.PollUntil("the group's commit", func() bool { return witness.HasNoLag(client.Name, "t") })

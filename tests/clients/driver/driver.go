@@ -62,7 +62,10 @@ func (d *Driver) Do(command string, words ...string) []string {
 func (d *Driver) PollUntil(what string, done func() bool) {
 	d.t.Helper()
 	Await(d.t, what, func() bool {
-		for _, record := range Without(d.Do("poll"), d.ignored) {
+		for _, record := range d.Do("poll") {
+			if slices.Contains(d.ignored, record) {
+				continue
+			}
 			d.consumed = append(d.consumed, record)
 			if d.mayRepeat {
 				d.ignored = append(d.ignored, record)
@@ -81,7 +84,7 @@ func (d *Driver) WantConsumed(want []string) {
 		got := byPartition(d.consumed)
 		d.consumed = nil
 		if !slices.Equal(got, want) {
-			d.t.Fatalf("the consumer got %d records, want %d\n got: %.40q\nwant: %.40q", len(got), len(want), got, want)
+			d.t.Fatalf("the consumer got %d records, want %d, each once and in order\nmissing: %.40q\n    got: %.40q", len(got), len(want), Without(want, got), got)
 		}
 	}()
 	d.PollUntil("the consumer's records", func() bool {
