@@ -132,6 +132,7 @@ func TestGroupsCommitOnALogThatWasCopiedFromApacheAndAppendedTo(t *testing.T) {
 		member := client.Start(t, b)
 		member.Do("join", client.Name, "t")
 		member.WantConsumed(copied)
+		member.PollUntil("a commit at the copy's epoch", func() bool { return witness.HasNoLag(client.Name, "t") })
 		members = append(members, member)
 	}
 	appended := witness.Produce(0, driver.Records("t", "appended", 5)...)
