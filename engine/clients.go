@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 
@@ -70,7 +71,7 @@ func (s *Store) areEpochsSaved() bool {
 }
 
 // ID returns the id by which Kafka's clients know the topic. A topic that has no partitions does not exist for
-// them, and gets a new id with its first. The id is saved only if Options.ForClients is set.
+// them, and gets a new id with its first. The id is saved only in a store that has had clients.
 func (t *Topic) ID() datadir.TopicID {
 	t.store.mu.RLock()
 	defer t.store.mu.RUnlock()
@@ -96,13 +97,16 @@ func (t *Topic) setID(id datadir.TopicID) {
 	s.topicsByID[id] = t
 }
 
-// findTopicIDs gives each topic the id that its partitions have saved, or else a new one.
+// findTopicIDs gives each topic the id that its partitions have saved. One that has none gets the id of its
+// name, which stays the same even if it cannot be saved.
 func (s *Store) findTopicIDs() {
 	for _, t := range s.Topics() {
-		id, found := t.savedID()
-		if !found && s.readOnly {
+		id, found, err := t.savedID()
+		t.isIDUnread = !found && err != nil
+		if !found {
 			id = datadir.TopicIDOfName(t.name)
-		} else if !found {
+		}
+		if s.topicsByID[id] != nil { // A directory that was renamed has taken that id along.
 			id = datadir.NewTopicID()
 		}
 		t.setID(id)
@@ -110,15 +114,20 @@ func (s *Store) findTopicIDs() {
 }
 
 // savedID passes over an id that another topic has, which comes of copying a partition's directory to a new name.
-func (t *Topic) savedID() (id datadir.TopicID, found bool) {
+func (t *Topic) savedID() (_ datadir.TopicID, found bool, failure error) {
 	for _, number := range t.Partitions() {
-		// A partition whose file cannot be read reports that when it loads.
-		id, found, _ = datadir.ReadTopicID(t.store.disk, t.find(number).Dir().PathOf(datadir.MetadataFile))
+		id, found, err := datadir.ReadTopicID(t.store.disk, t.find(number).Dir().PathOf(datadir.MetadataFile))
 		if found && t.store.topicsByID[id] == nil {
-			return id, true
+			return id, true, nil
 		}
+		failure = cmp.Or(failure, err)
 	}
-	return id, false
+	return datadir.TopicID{}, false, failure
+}
+
+// IDToSave implements partition.Topic.
+func (t partitionTopic) IDToSave() (_ datadir.TopicID, isWanted bool) {
+	return t.ID(), t.store.shared.Clients.Any() && !t.isIDUnread
 }
 
 // FirstEpoch returns the leader epoch with which a new partition begins.

@@ -141,13 +141,14 @@ type producer struct {
 
 func (m *topicModel) send(l *modelLog, b wiretest.Batch) (int64, error) {
 	b.Offset = 0
-	return l.partition.Produce(m.t.Context(), b.Encode())
+	receipt, err := l.partition.Produce(m.t.Context(), b.Encode())
+	return receipt.Offset, err
 }
 
 func (m *topicModel) produce() {
 	const inFlight = 5
 	l := m.drawLog()
-	id := wiretest.FirstProducer + m.between(0, 1)
+	id := wiretest.FirstProducer - m.between(0, 1) // The lower one is a broker's id.
 	if l.producers[id] == nil {
 		l.producers[id] = &producer{}
 	}
@@ -177,7 +178,7 @@ func (m *topicModel) mayCompress() bool { return m.maxBytes == 0 && m.oneIn(2) }
 // produceAgain repeats each recent batch that the log still has a record of.
 func (m *topicModel) produceAgain() {
 	for _, l := range m.logs {
-		for _, id := range []int64{wiretest.FirstProducer, wiretest.FirstProducer + 1} {
+		for _, id := range []int64{wiretest.FirstProducer, wiretest.FirstProducer - 1} {
 			if l.producers[id] == nil {
 				continue
 			}

@@ -23,6 +23,8 @@ type Topic struct {
 	name     string
 	settings atomic.Pointer[settings.Settings] // the topic's own, over the store's defaults; set under store.mu
 	arrivals merge.Arrivals
+	// isIDUnread means that a disk error hid the saved id at Open. The one that stands in must not overwrite it.
+	isIDUnread bool
 
 	// store.mu guards these four. Whoever changes them holds store.changing too, except that a read-only
 	// store replaces an outdated partition without it.

@@ -128,7 +128,21 @@ func (a *appender) assignOffsets(buf []byte, batches []record.Built) {
 // writeNew gives batches the next offsets and stores them. It returns how many it stored.
 func (a *appender) writeNew(buf []byte, batches []record.Built, set *settings.Settings, now time.Time) (stored int, err error) {
 	a.assignOffsets(buf, batches)
+	if set.LogAppendTime {
+		a.assignTime(buf, batches, now)
+	}
 	return a.write(buf, batches, set, now)
+}
+
+// assignTime replaces the dates that writers gave their records by the time of the append.
+func (a *appender) assignTime(buf []byte, batches []record.Built, now time.Time) {
+	stamp := a.stampAt(now)
+	a.lastStamp.Store(stamp)
+	for i, built := range batches {
+		record.Batch(buf[:built.Size]).SetAppendTime(stamp)
+		batches[i].Dates = record.Dates{Any: true, Earliest: stamp, Latest: stamp}
+		buf = buf[built.Size:]
+	}
 }
 
 // write stores batches that have their offsets, with one system call for each segment that they

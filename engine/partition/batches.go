@@ -1,10 +1,8 @@
 package partition
 
 import (
-	"context"
 	"errors"
 	"sync"
-	"syscall"
 	"time"
 
 	"topicfs/internal/data/admit"
@@ -95,54 +93,4 @@ func (in *checkedBatches) result(stored int, writeErr error) (size, batches int,
 		return 0, 0, writeErr
 	}
 	return in.ends[stored-1].size, in.ends[stored-1].batches, writeErr
-}
-
-// Produce stores the batches that a Kafka client has sent, and returns their first offset. If an
-// idempotent producer sends a batch again, it is stored only once, and gets the same offset.
-func (p *Partition) Produce(ctx context.Context, raw []byte) (offset int64, err error) {
-	batches, err := admit.Produced(raw, p.dir.Settings(), p.dir.Clock.Now().UnixMilli())
-	if err != nil {
-		return -1, err
-	}
-	first := record.Batch(raw[:batches[0].Size])
-	offset, err = p.appender.produce(ctx, raw, batches)
-	if err == nil {
-		return offset, nil
-	}
-	if first.HasOwnProducer() && !errors.Is(err, syscall.EINVAL) {
-		p.appender.mu.Lock()
-		defer p.appender.mu.Unlock()
-		p.producers.noteFailed(first)
-	}
-	return -1, err
-}
-
-// produce stores a Kafka client's batches, unless they are duplicates or out of order. It takes mu.
-func (a *appender) produce(ctx context.Context, raw []byte, batches []record.Built) (offset int64, err error) {
-	first := record.Batch(raw[:batches[0].Size])
-	if err := a.producers.prepareFor(ctx, first); err != nil {
-		return 0, err
-	}
-	offset, isDuplicate := a.producers.findDuplicate(first)
-	if isDuplicate {
-		// A duplicate needs no room from the quota. But its answer promises as much as the original's
-		// would have, so it waits for any append under way, and for the sync that the settings ask for.
-		if err := a.whileIdle(a.Writable); err != nil {
-			return 0, err
-		}
-		return offset, a.syncIfDue(a.dir.Settings())
-	}
-	err = a.runForNewRecords(needOfBatches(batches), nil, func(set *settings.Settings, now time.Time) error {
-		offset, isDuplicate = a.producers.findDuplicate(first)
-		if isDuplicate { // Another connection stored it while this one waited for the lock.
-			return nil
-		}
-		if err := a.producers.checkSequence(first); err != nil {
-			return err
-		}
-		offset = a.segments.LogEnd()
-		_, err := a.writeNew(raw, batches, set, now)
-		return err
-	})
-	return offset, err
 }

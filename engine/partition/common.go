@@ -15,8 +15,8 @@ type Topic interface {
 	Name() string
 	// Settings returns the topic's current settings. The caller must not change them.
 	Settings() *settings.Settings
-	// ID returns the id by which Kafka's clients know the topic.
-	ID() datadir.TopicID
+	// IDToSave returns the id by which Kafka's clients know the topic, and whether its partitions are to save it.
+	IDToSave() (_ datadir.TopicID, isWanted bool)
 	// FirstEpoch returns the leader epoch with which a new partition begins.
 	FirstEpoch() int32
 	// OthersThan returns the topic's other partitions, loaded or not.

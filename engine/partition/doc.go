@@ -34,7 +34,7 @@
 //	upkeep.mu
 //	cursors.mu
 //	appender.mu
-//	durability.mu
+//	durability.mu, or sealedHistories.mu
 //	the locks of segmentset and segment, and flusher.mu
 //
 // [Quota.Within] and [Topic.StartMoved] take locks of the quota and the store, and may use any

@@ -33,8 +33,7 @@ var (
 	// before it has neither committed nor aborted. See Partition.AbortTransactions.
 	ErrOpenTransaction = fault.New(syscall.EBUSY, "a transaction is open")
 
-	// Produce refuses an idempotent producer's batch with one of these three.
-	ErrOutOfOrder      = fault.New(syscall.EINVAL, "the batch does not follow its producer's last")
-	ErrOldEpoch        = fault.New(syscall.EINVAL, "its producer has gone on to a later epoch")
-	ErrUnknownProducer = fault.New(syscall.EINVAL, "its producer's id was given by another broker")
+	// Produce refuses an idempotent producer's batch with one of these two.
+	ErrOutOfOrder = fault.New(syscall.EINVAL, "the batch does not follow its producer's last")
+	ErrOldEpoch   = fault.New(syscall.EINVAL, "its producer has gone on to a later epoch")
 )

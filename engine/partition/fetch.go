@@ -6,6 +6,7 @@ import (
 
 	"topicfs/engine/segment"
 	"topicfs/engine/segmentset"
+	"topicfs/internal/data/record"
 )
 
 // Bounds is a partition's offsets as Kafka's protocol has them.
@@ -62,4 +63,39 @@ func (p *Partition) Fetch(ctx context.Context, want segment.Want) (FetchResult, 
 			from = segments[i+1].Base
 		}
 	}
+}
+
+// Newest returns the first record that has the largest timestamp, or -1 twice if no record has a date.
+func (p *Partition) Newest(ctx context.Context) (offset, timestamp int64, err error) {
+	for {
+		offset, timestamp, err = newestIn(ctx, p.segments.All(), p.Start())
+		if !errors.Is(err, segment.ErrGone) || ctx.Err() != nil { // Otherwise the cleaner has just removed a segment.
+			return offset, timestamp, err
+		}
+	}
+}
+
+// newestIn reads from two segments at most: the one with the largest timestamp, and if the start lies inside
+// that one, also the best of the others.
+func newestIn(ctx context.Context, segments []*segment.Segment, start int64) (offset, timestamp int64, _ error) {
+	best := 0
+	largest := int64(record.NoTimestamp)
+	for i, seg := range segments {
+		facts, err := seg.Describe(ctx)
+		if err != nil {
+			return -1, -1, err
+		}
+		if facts.MaxTime > largest {
+			best, largest = i, facts.MaxTime
+		}
+	}
+	offset, timestamp, err := segments[best].Newest(ctx, start)
+	if err != nil || timestamp == largest || best+1 == len(segments) {
+		return offset, timestamp, err
+	}
+	laterOffset, later, err := newestIn(ctx, segments[best+1:], start)
+	if later > timestamp {
+		return laterOffset, later, err
+	}
+	return offset, timestamp, err
 }

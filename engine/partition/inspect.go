@@ -58,7 +58,7 @@ type noTopic struct{ defaults *settings.Settings }
 
 func (t noTopic) Settings() *settings.Settings     { return t.defaults }
 func (noTopic) Name() string                       { return "" }
-func (noTopic) ID() datadir.TopicID                { return datadir.TopicID{} }
+func (noTopic) IDToSave() (datadir.TopicID, bool)  { return datadir.TopicID{}, false }
 func (noTopic) FirstEpoch() int32                  { return 0 }
 func (noTopic) OthersThan(*Partition) []*Partition { return nil }
 func (noTopic) Grew(string, int, int64)            {}

@@ -106,22 +106,25 @@ func (p *Partition) load(ctx context.Context) error {
 	if err := p.loadEpochs(ctx, saved); err != nil {
 		return err
 	}
-	if err := p.saveTopicID(); err != nil {
-		p.dir.Report(fmt.Errorf("the topic's id is not saved, so Kafka's clients may see it change: %w", err))
+	if err := p.saveTopicID(); err != nil && p.isNew {
+		return err
+	} else if err != nil {
+		p.dir.Report(fmt.Errorf("the topic's id is not saved, and the next mount will try again: %w", err))
 	}
 	return p.prepareToWrite(ctx, known.HasState && found == saved)
 }
 
-// saveTopicID puts the topic's id into Kafka's file for it, if clients are going to be told the id.
+// saveTopicID puts the topic's id into Kafka's file for it, unless that has it already.
 func (p *Partition) saveTopicID() error {
-	if !p.store.Clients.Present {
+	id, isWanted := p.topic.IDToSave()
+	if !isWanted {
 		return nil
 	}
 	saved, _, err := datadir.ReadTopicID(p.dir.FS, p.dir.PathOf(datadir.MetadataFile))
-	if err != nil || saved == p.topic.ID() {
+	if err != nil || saved == id {
 		return err
 	}
-	return p.saveForClients(datadir.MetadataFile, datadir.FormatTopicID(p.topic.ID()))
+	return p.saveForClients(datadir.MetadataFile, datadir.FormatTopicID(id))
 }
 
 // readState reads the state file, and says what is known of how much was synced. If the file is lost, or a

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"math"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -27,8 +26,9 @@ type producers struct {
 	// firstOffset, which loading sets, is where the log ended when it was copied or renamed to this
 	// partition. Earlier batches were sent to another partition, so their sequence numbers do not count.
 	firstOffset int64
-	// allIndexed is set once every segment's summary lists all its producers. New segments always do.
-	allIndexed atomic.Bool
+	// isPrepared is set once the recent segments' summaries list all their producers. New segments always do.
+	isPrepared atomic.Bool
+	sealed     sealedHistories
 
 	// The appender's mu guards these two maps, whose keys are producer ids.
 	open   map[int64]datadir.OpenTransaction
@@ -58,114 +58,6 @@ func (ps *producers) load(ctx context.Context, s state) error {
 		}
 	}
 	return nil
-}
-
-// prepareFor must be called before findDuplicate or checkSequence is given a batch. After a crash it may
-// have to read whole segments to learn their producers, so the caller holds no lock.
-func (ps *producers) prepareFor(ctx context.Context, b record.Batch) error {
-	if !b.HasOwnProducer() || ps.allIndexed.Load() {
-		return nil
-	}
-	for _, seg := range ps.segments.All() {
-		if _, err := seg.Describe(ctx); err != nil && !errors.Is(err, segment.ErrGone) {
-			return err
-		}
-	}
-	ps.allIndexed.Store(true)
-	return nil
-}
-
-// recentBatches returns an idempotent producer's latest known batches, the last first. isLatest is false if it
-// may have sent later ones, which compaction has removed or a summary had no room to list.
-func (ps *producers) recentBatches(producer int64) (recent []segment.ProducedBatch, isLatest bool) {
-	passedFullSummary := false
-	for _, seg := range slices.Backward(ps.segments.All()) {
-		batches, isFull := seg.RecentBatches(producer)
-		for len(batches) > 0 && batches[len(batches)-1].Offset < ps.firstOffset {
-			batches = batches[:len(batches)-1]
-		}
-		if recent == nil && len(batches) > 0 {
-			mayBeCompacted := seg.IsSealed() && ps.segments.Dir.Gaps() != segment.NoGaps
-			isLatest = !passedFullSummary && !mayBeCompacted
-		}
-		recent = append(recent, batches...)
-		passedFullSummary = passedFullSummary || isFull
-		if len(recent) >= segment.RecentBatches {
-			break
-		}
-	}
-	return recent, isLatest
-}
-
-// findDuplicate reports whether an idempotent producer's batch is already stored, and at which offset.
-// It needs no lock.
-func (ps *producers) findDuplicate(b record.Batch) (offset int64, found bool) {
-	if !b.HasOwnProducer() {
-		return 0, false
-	}
-	next := segment.DescribeProduced(b)
-	recent, _ := ps.recentBatches(b.Producer().ID)
-	for _, old := range recent {
-		if old.Epoch == next.Epoch && old.Sequence == next.Sequence && old.Count == next.Count {
-			return old.Offset, true
-		}
-	}
-	return 0, false
-}
-
-// checkSequence refuses an idempotent producer's new batch unless it follows that producer's last one.
-func (ps *producers) checkSequence(b record.Batch) error {
-	if b.Magic() < 2 || b.Producer().ID < 0 {
-		return nil
-	}
-	if !b.HasOwnProducer() {
-		return ErrUnknownProducer
-	}
-	id := b.Producer().ID
-	next := segment.DescribeProduced(b)
-	if missing, found := ps.failed[id]; found && missing.Epoch == next.Epoch && missing.Sequence != next.Sequence {
-		return ErrOutOfOrder
-	}
-	delete(ps.failed, id)
-	recent, isLatest := ps.recentBatches(id)
-	if len(recent) == 0 { // The producer's batches may all have been deleted, so any sequence is taken, as in Kafka.
-		return nil
-	}
-	last := recent[0]
-	if next.Epoch < last.Epoch {
-		return ErrOldEpoch
-	}
-	skipped := next.Sequence // Each epoch starts at sequence number 0.
-	if next.Epoch == last.Epoch {
-		// Sequence numbers wrap at 31 bits, so a step back shows as a very large step forward.
-		skipped = (next.Sequence - last.Sequence - last.Count) & math.MaxInt32
-	}
-	if skipped != 0 && (isLatest || skipped > math.MaxInt32/2) {
-		return ErrOutOfOrder
-	}
-	return nil
-}
-
-// noteFailed remembers a batch that could not be written, so that its producer's later batches are refused
-// until it is sent again. The log alone cannot enforce that order if it has no earlier batch of that producer.
-func (ps *producers) noteFailed(b record.Batch) {
-	if _, isStored := ps.findDuplicate(b); isStored { // The batch was written, and only the sync failed.
-		return
-	}
-	if ps.failed == nil || len(ps.failed) >= segment.MaxProducers {
-		ps.failed = map[int64]segment.ProducedBatch{}
-	}
-	if earlier, found := ps.failed[b.Producer().ID]; !found || earlier.Epoch != b.Producer().Epoch {
-		ps.failed[b.Producer().ID] = segment.DescribeProduced(b)
-	}
-}
-
-// clearProducerID takes a producer id that topicfs gave out off a batch that is copied from another
-// partition. That producer may write here too, and its next batch could then pass for a duplicate.
-func clearProducerID(b record.Batch) {
-	if b.HasOwnProducer() && !b.Transactional() {
-		b.SetProducer(record.Producer{ID: -1, Epoch: -1}, -1)
-	}
 }
 
 // MayHaveTransactions is false if the log is known to have no transactional batch.

@@ -119,7 +119,8 @@ const (
 )
 
 func batchLimits(set *settings.Settings) record.Limits {
-	limits := record.Limits{Target: plainBatchSize, Max: int(set.MaxMessageBytes), Codec: record.CodecNamed(set.Compression)}
+	compression := admit.Compression(set)
+	limits := record.Limits{Target: plainBatchSize, Max: int(set.MaxMessageBytes), Codec: compression.Codec, Level: compression.Level}
 	if limits.Codec != record.None {
 		limits.Target = compressedBatchSize
 	}

@@ -47,8 +47,8 @@ func (p *Partition) CopyTo(ctx context.Context, dest string) error {
 	if !slices.Equal(s.epochs, firstEpochs) {
 		files[datadir.EpochCheckpoint] = datadir.FormatEpochs(s.epochs)
 	}
-	if p.store.Clients.Any() {
-		files[datadir.MetadataFile] = datadir.FormatTopicID(p.topic.ID())
+	if id, isWanted := p.topic.IDToSave(); isWanted {
+		files[datadir.MetadataFile] = datadir.FormatTopicID(id)
 	}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		if err := vfs.WriteFile(disk, filepath.Join(dest, name), files[name]); err != nil {

@@ -1,6 +1,7 @@
 package segment
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -74,6 +75,11 @@ func (s *Segment) findBatches(ctx context.Context, from, until int64, want Want,
 		if err != nil {
 			return err
 		}
+		// Compaction leaves empty batches, at which some clients stall or start again. They are left out, but
+		// for the last of the log. Other clients need that one, to see that they have read to the end.
+		if b.Magic() == 2 && b.Count() == 0 && (found.Size > 0 || b.LastOffset()+1 < until) {
+			continue
+		}
 		if found.Size == 0 {
 			found.Position = w.BatchPosition()
 		}
@@ -114,4 +120,49 @@ func (s *Segment) listIfAborted(b record.Batch, listed map[int64]bool, found *Fe
 		found.Aborted = append(found.Aborted, Aborted{Producer: producer, Offset: b.FirstOffset()})
 	}
 	return err
+}
+
+// Newest returns the first record from an offset on that has the largest timestamp, or -1 twice if none has a date.
+// As in Kafka, aborted records and markers count.
+func (s *Segment) Newest(ctx context.Context, from int64) (offset, timestamp int64, _ error) {
+	if _, err := s.Describe(ctx); err != nil {
+		return -1, -1, err
+	}
+	s.mu.Lock()
+	lastOfBatch := s.sum.MaxTimeOffset
+	largest := s.sum.MaxTime
+	s.mu.Unlock()
+	if largest < 0 {
+		return -1, -1, nil
+	}
+	offset, timestamp, err := s.scanForNewest(ctx, from, max(from, lastOfBatch), lastOfBatch+1)
+	if err != nil || timestamp == largest {
+		return offset, timestamp, err
+	}
+	return s.scanForNewest(ctx, from, from, record.NoEnd) // The record that the summary knows of has been deleted.
+}
+
+// scanForNewest looks at the records from start on, in the batches that overlap the offsets [from, until).
+func (s *Segment) scanForNewest(ctx context.Context, start, from, until int64) (offset, timestamp int64, _ error) {
+	offset, timestamp = -1, record.NoTimestamp
+	var w Walker
+	defer w.Release()
+	err := w.StartNear(ctx, s, from)
+	for err == nil && from < until {
+		var b record.Batch
+		if b, err = w.NextBatch(from, until); err != nil || b.MaxTimestamp() <= timestamp {
+			continue
+		}
+		w.Open(b)
+		for r := w.Next(); r != nil; r = w.Next() {
+			if r.Offset >= start && r.Timestamp > timestamp {
+				offset, timestamp = r.Offset, r.Timestamp
+			}
+		}
+		err = cmp.Or(w.Undecodable(), ctx.Err())
+	}
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return offset, timestamp, err
 }

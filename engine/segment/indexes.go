@@ -121,7 +121,7 @@ func (s *Segment) indexBatch(b record.Batch, interval int64) {
 	}
 	if b.Transactional() {
 		s.indexTransaction(b)
-	} else if b.HasOwnProducer() {
+	} else if b.IsIdempotent() {
 		s.indexProducer(b)
 	}
 	if horizon := b.DeleteHorizon(); horizon >= 0 && (sum.DeleteHorizon < 0 || horizon < sum.DeleteHorizon) {

@@ -22,11 +22,28 @@ type ProducedBatch struct {
 	Sequence int32 `json:"s"`
 	Count    int32 `json:"n"`
 	Offset   int64 `json:"o"`
+	// Time is the batch's largest timestamp. FirstTime is its first record's, or 0 if Repeats is not to compare that.
+	Time      int64 `json:"t,omitempty"`
+	FirstTime int64 `json:"f,omitempty"`
 }
 
 // DescribeProduced returns what is remembered of an idempotent producer's batch.
 func DescribeProduced(b record.Batch) ProducedBatch {
-	return ProducedBatch{b.Producer().Epoch, b.Sequence(), int32(b.LastOffset()-b.FirstOffset()) + 1, b.FirstOffset()}
+	described := ProducedBatch{
+		Epoch: b.Producer().Epoch, Sequence: b.Sequence(), Count: int32(b.LastOffset()-b.FirstOffset()) + 1, Offset: b.FirstOffset(), Time: b.MaxTimestamp(),
+	}
+	isAsSent := b.Count() == described.Count && b.DeleteHorizon() < 0 // Compaction can change the base timestamp.
+	if !b.HasOwnProducer() && isAsSent {
+		described.FirstTime = b.BaseTimestamp()
+	}
+	return described
+}
+
+// Repeats reports whether b is a retry of a stored batch of the same producer. A broker's producer id stays on
+// batches that are copied from another partition, so there the first record's date must match too.
+func (b ProducedBatch) Repeats(stored ProducedBatch) bool {
+	isSameDate := stored.FirstTime == 0 || b.FirstTime == stored.FirstTime
+	return b.Epoch == stored.Epoch && b.Sequence == stored.Sequence && b.Count == stored.Count && isSameDate
 }
 
 // indexProducer adds an idempotent producer's batch to the summary. The caller holds mu.
@@ -54,6 +71,14 @@ func (s *Segment) RecentBatches(producer int64) (batches []ProducedBatch, isFull
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.sum.Producers[producer], len(s.sum.Producers) >= MaxProducers
+}
+
+// Producers returns the latest batches of each producer in the segment. mayLackSome means that the segment
+// has had too many producers to remember, or has not been read to its end.
+func (s *Segment) Producers() (_ map[int64][]ProducedBatch, mayLackSome bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return maps.Clone(s.sum.Producers), len(s.sum.Producers) >= MaxProducers || s.sum.End.Position < s.end.Position
 }
 
 // Outcome is how a transaction has ended.

@@ -23,6 +23,9 @@ type ledger struct {
 
 	// readsTopics has each recovery check merges, time ranges, keys and fetches too.
 	readsTopics bool
+	// serves means that the store is opened for Kafka's clients, of which consumer is one.
+	serves   bool
+	consumer consumer
 	// deletedKey is a key of the topic events whose tombstone is synced, and must count for good.
 	deletedKey string
 	maxBytes   int64

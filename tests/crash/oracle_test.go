@@ -114,6 +114,7 @@ func (w *world) carryOn() {
 		w.sync(name)
 		w.with(name, func(p *partition.Partition, _ *log) error { w.deleteBefore(name, p.Start()); return nil })
 	}
+	w.consume()
 	w.checkBudget()
 }
 

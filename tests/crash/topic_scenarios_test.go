@@ -106,6 +106,27 @@ var topicScenarios = []scenario{
 		w.produce("g@0")
 		w.sync(events)
 	}},
+	{name: "a consumer of unsynced records", setup: filled(nil, "a"), run: func(w *world) {
+		w.serve()
+		w.writeAll("c", "|", "d")
+		w.consume()
+		w.wait()
+		w.write(events, "e")
+		w.consume()
+		w.close()
+	}},
+	{name: "a consumer through a kill", setup: filled(nil, "a"), crash: func(w *world) *world {
+		w.serve()
+		w.writeAll("b", "c")
+		w.consume()
+		return w.killed(0)
+	}, run: func(w *world) {
+		w.serve()
+		w.consume()
+		w.write(events, "d")
+		w.consume()
+		w.wait()
+	}},
 	{name: "key index runs", thinning: 7, readsTopics: true, setup: func(w *world) {
 		filled(oneSegment, "a b c")(w)
 		w.pad()

@@ -104,7 +104,7 @@ func (w *world) verdict() error { return errors.Join(errors.Join(w.broken...), e
 func (w *world) open() { w.openWith(nil) }
 
 func (w *world) openWith(defaults config) {
-	options := engine.Options{Replica: w.replica, MaxBytes: w.maxBytes, FS: w.disk, Clock: w.clock, Defaults: defaults, Report: w.report}
+	options := engine.Options{Replica: w.replica, ForClients: w.serves, MaxBytes: w.maxBytes, FS: w.disk, Clock: w.clock, Defaults: defaults, Report: w.report}
 	if w.memory != nil {
 		options.Handover = w.memory
 	}

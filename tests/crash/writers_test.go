@@ -104,9 +104,9 @@ func (w *world) send(p *partition.Partition, log *log, b wiretest.Batch) error {
 		}
 	}
 	return w.appending(p, log, missing, allOrNone(p, missing, func() error {
-		got, err := p.Produce(context.Background(), b.Encode())
-		if err == nil && got != want {
-			w.breaks("the batch with sequence %d is told offset %d, not %d", b.Sequence, got, want)
+		receipt, err := p.Produce(context.Background(), b.Encode())
+		if err == nil && receipt.Offset != want {
+			w.breaks("the batch with sequence %d is told offset %d, not %d", b.Sequence, receipt.Offset, want)
 		}
 		return err
 	}))

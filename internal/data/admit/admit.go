@@ -3,6 +3,7 @@
 package admit
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"syscall"
@@ -21,7 +22,8 @@ var (
 	ErrKeepsOffsets = fault.New(syscall.EINVAL, "the batch cannot be given new offsets")
 )
 
-// Records adds records to b, and stops at the first that is refused. Those with no timestamp get stamp.
+// Records adds records to b, and stops at the first that is refused. Those with no timestamp get stamp,
+// and under LogAppendTime all do.
 func Records(b *record.Builder, records []record.Record, set *settings.Settings, stamp int64) error {
 	for i := range records {
 		r, timestamp := &records[i], stamp
@@ -31,7 +33,7 @@ func Records(b *record.Builder, records []record.Record, set *settings.Settings,
 		if len(r.Headers) > record.MaxHeaders {
 			return fault.New(syscall.EMSGSIZE, "the record has %d headers, and the limit is %d", len(r.Headers), record.MaxHeaders)
 		}
-		if r.Stamped || r.Timestamp != 0 {
+		if hasDate := r.Stamped || r.Timestamp != 0; hasDate && !set.LogAppendTime {
 			timestamp = r.Timestamp
 			if err := checkTimestamp(timestamp, stamp, set); err != nil {
 				return err
@@ -58,6 +60,9 @@ func checkTimestamp(timestamp, now int64, set *settings.Settings) error {
 	}
 	if timestamp-now > set.TimestampAfterMaxMs {
 		return fault.Of(ErrTimestamp, "the timestamp %d is more than message.timestamp.after.max.ms (%d) in the future; timestamps are in milliseconds", timestamp, set.TimestampAfterMaxMs)
+	}
+	if timestamp != record.NoTimestamp && now-timestamp > set.TimestampBeforeMaxMs {
+		return fault.Of(ErrTimestamp, "the timestamp %d is more than message.timestamp.before.max.ms (%d) in the past", timestamp, set.TimestampBeforeMaxMs)
 	}
 	return nil
 }
@@ -90,11 +95,14 @@ func Batch(d *record.Decoder, b record.Batch, c record.Contents, set *settings.S
 	case c.Keyless && set.Compact:
 		return ErrNoKey
 	}
-	if err := d.Relocatable(b); err != nil {
+	if err := d.Portable(b); err != nil {
 		return fault.New(syscall.EINVAL, "%w", err)
 	}
-	if err := checkTimestamp(c.MaxTimestamp, now, set); err != nil {
-		return fmt.Errorf("a record in it is refused: %w", err)
+	if c.Records > 0 && !set.LogAppendTime {
+		err := cmp.Or(checkTimestamp(c.MaxTimestamp, now, set), checkTimestamp(max(c.Dates.Earliest, record.NoTimestamp), now, set))
+		if err != nil {
+			return fmt.Errorf("a record in it is refused: %w", err)
+		}
 	}
 	if b.MaxTimestamp() != c.MaxTimestamp {
 		b.SetMaxTimestamp(c.MaxTimestamp)
@@ -103,8 +111,10 @@ func Batch(d *record.Decoder, b record.Batch, c record.Contents, set *settings.S
 }
 
 // Produced checks what a producer has sent for one partition, as Next and Batch do. That is one
-// v2 batch, or any number of v1 messages.
-func Produced(raw []byte, set *settings.Settings, now int64) (batches []record.Built, err error) {
+// v2 batch, or any number of v1 messages. It returns the bytes to store, which are those that were sent
+// unless compression.type asks for another codec.
+func Produced(sent []byte, set *settings.Settings, now int64) (_ []byte, batches []record.Built, _ error) {
+	raw := sent
 	var d record.Decoder
 	defer d.Release()
 	for len(raw) > 0 || batches == nil {
@@ -113,17 +123,37 @@ func Produced(raw []byte, set *settings.Settings, now int64) (batches []record.B
 			err = Batch(&d, b, contents, set, now)
 		}
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		raw = raw[len(b):]
 		isAlone := batches == nil && len(raw) == 0
 		if contents.Records != contents.Span || b.Magic() == 2 && (!b.AsProduced() || !isAlone) {
-			return nil, fault.New(syscall.EINVAL, "a producer sends one batch for a partition, with a record at each offset and no flags but its codec")
+			return nil, nil, fault.New(syscall.EINVAL, "a producer sends one batch for a partition, with a record at each offset and no flags but its codec")
 		}
 		if b.Magic() == 2 && b.Producer().ID >= 0 && (b.Sequence() < 0 || b.Producer().Epoch < 0) {
-			return nil, fault.New(syscall.EINVAL, "the batch has a producer id, but no epoch or no sequence number")
+			return nil, nil, fault.New(syscall.EINVAL, "the batch has a producer id, but no epoch or no sequence number")
 		}
 		batches = append(batches, contents.Built)
 	}
-	return batches, nil
+	first := record.Batch(sent[:batches[0].Size])
+	wanted := Compression(set)
+	if set.Compression == "producer" || first.Magic() < 2 || first.Codec() == wanted.Codec {
+		return sent, batches, nil
+	}
+	first, err := d.Recompress(first, wanted)
+	if err != nil {
+		return nil, nil, fault.New(syscall.EMSGSIZE, "%w", err)
+	}
+	if int64(len(first)) > set.MaxMessageBytes {
+		return nil, nil, record.TooLarge(len(first), int(set.MaxMessageBytes))
+	}
+	batches[0].Size = len(first)
+	return first, batches, nil
+}
+
+// Compression returns how a topic compresses the batches that are built for it.
+func Compression(set *settings.Settings) record.Compression {
+	codec := record.CodecNamed(set.Compression)
+	levels := [...]int64{record.Gzip: set.GzipLevel, record.LZ4: set.LZ4Level, record.Zstd: set.ZstdLevel}
+	return record.Compression{Codec: codec, Level: int(levels[codec])}
 }

@@ -174,6 +174,9 @@ func (b Batch) MaxTimestamp() int64 {
 	return NoTimestamp // The 0 that Empty writes is there for Kafka's sake, and is no date.
 }
 
+// BaseTimestamp is what the timestamps of a v2 batch's records count from. A producer gives that of its first record.
+func (b Batch) BaseTimestamp() int64 { return int64(be.Uint64(b[atBaseTime:])) }
+
 // SetLastOffset renumbers the batch so that its last offset is offset.
 func (b Batch) SetLastOffset(offset int64) { be.PutUint64(b, uint64(offset-b.lastDelta())) }
 

@@ -14,8 +14,9 @@ type Limits struct {
 	Target int
 	// Max is the size that no batch may exceed.
 	Max int
-	// Codec compresses each batch, after it is cut, unless that would not shrink it.
+	// Codec compresses each batch, after it is cut, unless that would not shrink it. Level is as in Compression.
 	Codec Codec
+	Level int
 }
 
 // Built describes one finished batch in a Builder's buffer.
@@ -121,13 +122,13 @@ func (b *Builder) end() {
 		return
 	}
 	be.PutUint32(b.buf[b.start+atLastDelta:], uint32(b.tally.Records-1))
-	batch := b.finishBatch(b.limits.Codec)
+	batch := b.finishBatch(Compression{b.limits.Codec, b.limits.Level})
 	b.built = append(b.built, Built{Size: len(batch), Span: b.tally.Records, Tally: b.tally})
 	b.tally = Tally{}
 }
 
-func (b *Builder) finishBatch(codec Codec) Batch {
-	batch := b.compress(codec)
+func (b *Builder) finishBatch(c Compression) Batch {
+	batch := b.compress(c)
 	be.PutUint64(batch[atBaseTime:], uint64(b.baseTime))
 	be.PutUint64(batch[atMaxTime:], uint64(b.maxTime))
 	be.PutUint32(batch[atCount:], uint32(b.tally.Records))
@@ -136,13 +137,13 @@ func (b *Builder) finishBatch(codec Codec) Batch {
 }
 
 // compress compresses the open batch in place if that shrinks it, and returns it.
-func (b *Builder) compress(codec Codec) Batch {
-	if codec != None {
+func (b *Builder) compress(c Compression) Batch {
+	if c.Codec != None {
 		records := b.buf[b.start+HeaderSize:]
-		b.scratch = codec.compress(b.scratch, records)
+		b.scratch = c.compress(b.scratch, records)
 		if len(b.scratch) < len(records) {
 			b.buf = append(b.buf[:b.start+HeaderSize], b.scratch...)
-			b.buf[b.start+atAttributes+1] |= byte(codec)
+			b.buf[b.start+atAttributes+1] |= byte(c.Codec)
 		}
 	}
 	return b.buf[b.start:]

@@ -49,17 +49,8 @@ var ErrInflated = fmt.Errorf("it inflates to more than %d MiB", MaxSize>>20)
 var errNoRoom = errors.New("it needs more room")
 
 var (
-	gzipWriters = sync.Pool{New: func() any { return gzip.NewWriter(nil) }}
-	gzipReaders = sync.Pool{New: func() any { return new(gzip.Reader) }}
-	lz4Readers  = sync.Pool{New: func() any { return lz4.NewReader(nil) }}
-	lz4Writers  = sync.Pool{New: func() any {
-		w := lz4.NewWriter(nil)
-		return must(w, w.Apply(lz4.BlockSizeOption(lz4.Block64Kb), lz4.ChecksumOption(false)))
-	}}
-	// The batch's CRC already covers the compressed bytes.
-	zstdEncoders = sync.Pool{New: func() any {
-		return must(zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false), zstd.WithWindowSize(1<<20)))
-	}}
+	gzipReaders  = sync.Pool{New: func() any { return new(gzip.Reader) }}
+	lz4Readers   = sync.Pool{New: func() any { return lz4.NewReader(nil) }}
 	zstdDecoders = sync.Pool{New: func() any { return newZstdDecoder() }}
 )
 
@@ -73,34 +64,6 @@ func must[T any](v T, err error) T {
 		panic(err)
 	}
 	return v
-}
-
-// compress returns src compressed, in dst's memory if it fits.
-func (c Codec) compress(dst, src []byte) []byte {
-	switch c {
-	case Gzip:
-		return compressStream(&gzipWriters, dst, src)
-	case LZ4:
-		return compressStream(&lz4Writers, dst, src)
-	case Snappy:
-		return xerial.Encode(dst[:0], src)
-	default:
-		e := zstdEncoders.Get().(*zstd.Encoder)
-		defer zstdEncoders.Put(e)
-		return e.EncodeAll(src, dst[:0])
-	}
-}
-
-func compressStream(writers *sync.Pool, dst, src []byte) []byte {
-	w := writers.Get().(interface {
-		io.WriteCloser
-		Reset(io.Writer)
-	})
-	defer writers.Put(w)
-	out := bytes.NewBuffer(dst[:0])
-	w.Reset(out)
-	must(w.Write(src))
-	return must(out, w.Close()).Bytes()
 }
 
 // inflate returns src decompressed, in dst's memory if it fits. If it does not, inflate fails with
@@ -176,21 +139,26 @@ func inflateSnappy(dst, src []byte, grow bool) ([]byte, error) {
 	return xerial.DecodeCapped(make([]byte, 0, size), src)
 }
 
-// snappySize adds up the sizes that the blocks of src claim. It is one bare
-// block or, as Java writes it, a header and then blocks after i32 lengths.
-func snappySize(src []byte) (int64, error) {
+// snappyBlocks splits src, which is one bare block or, as Java writes it, a header and then blocks after
+// i32 lengths. ok is false unless the blocks end where src does.
+func snappyBlocks(src []byte) (blocks [][]byte, ok bool) {
 	const magic, headerSize = "\x82SNAPPY\x00", 16
 	if !bytes.HasPrefix(src, []byte(magic)) {
-		n, err := snappy.DecodedLen(src)
-		return int64(n), err
+		return [][]byte{src}, true
 	}
-	var size int64
-	for i := headerSize; i+4 <= len(src); {
+	i := headerSize
+	for i >= 0 && i+4 <= len(src) {
 		var block []byte
 		block, i = field(src, i+4, int64(be.Uint32(src[i:])))
-		if i < 0 {
-			return 0, snappy.ErrCorrupt
-		}
+		blocks = append(blocks, block)
+	}
+	return blocks, i == len(src)
+}
+
+// snappySize adds up the sizes that the blocks of src claim.
+func snappySize(src []byte) (size int64, _ error) {
+	blocks, _ := snappyBlocks(src) // Decoding finds any fault in them.
+	for _, block := range blocks {
 		n, err := snappy.DecodedLen(block)
 		if err != nil {
 			return 0, err

@@ -99,7 +99,7 @@ func TestBombsAreRefusedInLittleMemory(t *testing.T) {
 	header := franzBatch([]Record{{}}, 0)
 	bombs := []Batch{withPayload(header, Snappy, snappy.Encode(nil, zeros))}
 	for codec := range codecs {
-		bombs = append(bombs, withPayload(header, codec, codec.compress(nil, zeros)))
+		bombs = append(bombs, withPayload(header, codec, Compression{Codec: codec}.compress(nil, zeros)))
 	}
 	for _, bomb := range bombs {
 		var before, after runtime.MemStats
@@ -130,7 +130,7 @@ func FuzzDecoder(f *testing.F) {
 		for magic := range byte(2) {
 			set := slices.Concat(legacyMessage(magic, None, 0, []byte("a")), legacyMessage(magic, None, 1, nil))
 			if codec != None {
-				set = legacyMessage(magic, codec, 1, codec.compress(nil, set))
+				set = legacyMessage(magic, codec, 1, Compression{Codec: codec}.compress(nil, set))
 			}
 			f.Add([]byte(set))
 		}
@@ -142,7 +142,7 @@ func FuzzDecoder(f *testing.F) {
 		}
 		var d Decoder
 		defer d.Release()
-		_ = d.Relocatable(b) // only a panic matters here
+		_ = d.Portable(b) // only a panic matters here
 		b.Marker()
 		previous, count := b.FirstOffset(), int32(0)
 		var r Record
@@ -159,7 +159,7 @@ func FuzzDecoder(f *testing.F) {
 }
 
 func fuzzCodec(f *testing.F, codec Codec) {
-	f.Add(codec.compress(nil, bytes.Repeat([]byte("abc"), 100)))
+	f.Add(Compression{Codec: codec}.compress(nil, bytes.Repeat([]byte("abc"), 100)))
 	f.Add(snappy.Encode(nil, make([]byte, 100)))
 	room := make([]byte, 0, 256) // small, so that the path for large batches is taken too
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -171,7 +171,7 @@ func fuzzCodec(f *testing.F, codec Codec) {
 		if len(data) == 0 {
 			return
 		}
-		if out, err := codec.inflate(room, codec.compress(nil, data), 2, true); err != nil || !bytes.Equal(out, data) {
+		if out, err := codec.inflate(room, (Compression{Codec: codec}).compress(nil, data), 2, true); err != nil || !bytes.Equal(out, data) {
 			t.Fatalf("%x comes back as %x, %v", data, out, err)
 		}
 	})

@@ -33,24 +33,6 @@ func (d *Decoder) Inspect(b Batch) (Contents, error) {
 	return c, d.err
 }
 
-// Relocatable returns why Kafka could not read the batch once it has new offsets, or nil if it could.
-func (d *Decoder) Relocatable(b Batch) error {
-	payload := []byte(b[min(HeaderSize, len(b)):])
-	if b.Magic() < 2 {
-		_, payload, _ = b.legacyFields()
-		if b.Codec() != None {
-			d.Reset(b)
-			if d.err == nil && StoredOffset(d.rest) != 0 {
-				return errors.New("the offsets inside a v1 wrapper must count from 0")
-			}
-		}
-	}
-	if b.Codec() == LZ4 && len(payload) > atLZ4Flags && payload[atLZ4Flags]&lz4Independent == 0 {
-		return errors.New("its LZ4 blocks depend on each other, which Kafka cannot read")
-	}
-	return nil
-}
-
 // SetMaxTimestamp sets the header's largest timestamp, and updates the CRC. Some producers fill it in
 // wrongly, and time look-ups and retention rely on it.
 func (b Batch) SetMaxTimestamp(timestamp int64) {
@@ -63,4 +45,14 @@ func (b Batch) SetMaxTimestamp(timestamp int64) {
 	sum := NewChecksum(b)
 	sum.Add(b[sum.From:])
 	be.PutUint32(b[atLegacyChecksum:], sum.sum)
+}
+
+// SetAppendTime gives all the batch's records one date, and marks that as the time of their append.
+func (b Batch) SetAppendTime(timestamp int64) {
+	if b.Magic() == 2 {
+		b[atAttributes+1] |= flagLogAppendTime
+	} else {
+		b[atLegacyAttributes] |= flagLogAppendTime
+	}
+	b.SetMaxTimestamp(timestamp)
 }

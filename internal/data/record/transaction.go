@@ -69,6 +69,9 @@ const ownProducers = 1 << 62
 // saved.
 func NewProducerID() int64 { return ownProducers + rand.Int64N(ownProducers) }
 
+// IsIdempotent reports whether the batch has a producer id, by which a retry can be recognized.
+func (b Batch) IsIdempotent() bool { return b.Magic() == 2 && b.Producer().ID >= 0 }
+
 // HasOwnProducer reports whether the batch has an id that NewProducerID gave.
 func (b Batch) HasOwnProducer() bool { return b.Magic() == 2 && b.Producer().ID >= ownProducers }
 

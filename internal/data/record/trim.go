@@ -8,22 +8,22 @@ func (b Batch) DeleteHorizon() int64 {
 	if b.Magic() < 2 || b.attributes()&flagDeleteHorizon == 0 {
 		return NoTimestamp
 	}
-	return int64(be.Uint64(b[atBaseTime:]))
+	return b.BaseTimestamp()
 }
 
 // Trimmer writes a batch again with only some of its records, which keep their offsets and timestamps. An
 // old format becomes v2. It is not safe for concurrent use.
 type Trimmer struct {
-	builder Builder
-	codec   Codec
-	base    int64
+	builder     Builder
+	compression Compression
+	base        int64
 }
 
 // Begin starts on a copy of old with the given delete horizon, or NoTimestamp.
 func (t *Trimmer) Begin(old Batch, horizon int64) {
 	b := &t.builder
 	b.Reset(Limits{})
-	t.codec = old.Codec()
+	t.compression = Compression{Codec: old.Codec()}
 	t.base = old.FirstOffset()
 	var attributes uint16
 	if old.Magic() == 2 {
@@ -56,7 +56,7 @@ func (t *Trimmer) Add(r *Record) {
 // Finish returns the batch, which is valid until the next Begin, and whether it fits MaxSize uncompressed.
 func (t *Trimmer) Finish() (Batch, bool) {
 	fits := len(t.builder.buf) <= MaxSize
-	return t.builder.finishBatch(t.codec), fits
+	return t.builder.finishBatch(t.compression), fits
 }
 
 // Empty returns a batch that covers one offset and has no record. alone says that its segment has no other
@@ -68,5 +68,5 @@ func Empty(offset int64, alone bool) Batch {
 		b.maxTime = 0
 	}
 	be.PutUint64(b.buf, uint64(offset))
-	return b.finishBatch(None)
+	return b.finishBatch(Compression{})
 }

@@ -1,0 +1,72 @@
+package partition
+
+import (
+	"context"
+	"errors"
+	"syscall"
+	"time"
+
+	"topicfs/internal/data/admit"
+	"topicfs/internal/data/record"
+	"topicfs/internal/syntax/settings"
+)
+
+// Receipt says where a Kafka client's batch is stored.
+type Receipt struct {
+	Offset int64
+	// Time is the date that the partition has given its records, or record.NoTimestamp if they keep their own.
+	// For a batch that was sent again, it is always the stored batch's latest date, as in Kafka.
+	Time int64
+}
+
+// Produce stores the batches that a Kafka client has sent. If an idempotent producer sends a batch again,
+// it is stored only once, and gets the same offset.
+func (p *Partition) Produce(ctx context.Context, raw []byte) (Receipt, error) {
+	raw, batches, err := admit.Produced(raw, p.dir.Settings(), p.dir.Clock.Now().UnixMilli())
+	if err != nil {
+		return Receipt{}, err
+	}
+	receipt, err := p.appender.produce(ctx, raw, batches)
+	first := record.Batch(raw[:batches[0].Size])
+	if err != nil && first.IsIdempotent() && !errors.Is(err, syscall.EINVAL) && p.producers.isPrepared.Load() {
+		p.appender.mu.Lock()
+		defer p.appender.mu.Unlock()
+		p.producers.noteFailed(first)
+	}
+	return receipt, err
+}
+
+// produce stores a Kafka client's batches, unless they are duplicates or out of order. It takes mu.
+func (a *appender) produce(ctx context.Context, raw []byte, batches []record.Built) (receipt Receipt, err error) {
+	first := record.Batch(raw[:batches[0].Size])
+	if first.IsIdempotent() {
+		if err := a.producers.prepare(ctx); err != nil {
+			return receipt, err
+		}
+	}
+	if stored, isDuplicate := a.producers.findDuplicate(first); isDuplicate {
+		// A duplicate needs no room from the quota. But its answer promises as much as the original's
+		// would have, so it waits for any append under way, and for the sync that the settings ask for.
+		if err := a.whileIdle(a.Writable); err != nil {
+			return receipt, err
+		}
+		return Receipt{stored.Offset, stored.Time}, a.syncIfDue(a.dir.Settings())
+	}
+	err = a.runForNewRecords(needOfBatches(batches), nil, func(set *settings.Settings, now time.Time) error {
+		// Another connection may have stored it while this one waited for the lock.
+		if stored, isDuplicate := a.producers.findDuplicate(first); isDuplicate {
+			receipt = Receipt{stored.Offset, stored.Time}
+			return nil
+		}
+		if err := a.producers.checkSequence(first); err != nil {
+			return err
+		}
+		receipt = Receipt{a.segments.LogEnd(), record.NoTimestamp}
+		_, err := a.writeNew(raw, batches, set, now)
+		if set.LogAppendTime {
+			receipt.Time = first.MaxTimestamp()
+		}
+		return err
+	})
+	return receipt, err
+}
