@@ -127,7 +127,7 @@ func TestRubbishClosesOnlyItsConnection(t *testing.T) {
 		Check(t, err)
 		_, err = io.WriteString(conn, bytes)
 		Check(t, err)
-		if answer, _ := io.ReadAll(conn); len(answer) > 0 {
+		if answer, _ := io.ReadAll(conn); len(answer) > 0 && !strings.HasPrefix(bytes, "\x16") { // TLS gets an alert.
 			t.Errorf("%q was answered with %q", bytes, answer)
 		}
 		Check(t, conn.Close())
@@ -141,7 +141,8 @@ func TestRubbishClosesOnlyItsConnection(t *testing.T) {
 			t.Errorf("the producer had to wait until an unfinished request was given up: %v", err)
 		}
 	}
-	s.WantReported("neither TLS nor SASL")
+	s.WantReported("no request that topicfs takes")
+	s.WantReported("speaks TLS")
 }
 
 func TestFetchUsesSendfile(t *testing.T) {

@@ -77,7 +77,7 @@ func TestClientsRefusalsLeaveTheDaemonsOwnLines(t *testing.T) {
 	for number := range int32(250) {
 		request.Topics[0].Partitions = append(request.Topics[0].Partitions, kmsg.ProduceRequestTopicPartition{Partition: number, Records: []byte("no batch")})
 	}
-	_, err := request.RequestWith(t.Context(), e.Client(t).Broker(1))
-	Check(t, err)
+	request.Acks = 1
+	Ask[*kmsg.ProduceResponse](Dial(t, e), request, 12)
 	s.WantOutput(`grep -c 'worker was restarted' $MNT/.errors || true; grep -c '^.* t/249 .*client was refused' $MNT/.errors; ls $MNT/t`, "1\n1\n0\n249\nconfig\n")
 }

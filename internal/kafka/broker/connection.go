@@ -2,6 +2,7 @@ package broker
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -21,6 +22,10 @@ import (
 )
 
 var errBadRequest = fault.New(syscall.EPROTO, "it is no request that topicfs takes")
+
+// A client takes a connection that just closes for a fault of the network, and tries again for ever. An alert
+// that the handshake has failed makes it give up.
+var tlsHello, tlsRefusal = []byte{0x16, 3}, []byte{0x15, 3, 3, 0, 2, 2, 40}
 
 // api is how one kind of request is served.
 type api struct {
@@ -48,6 +53,8 @@ type connection struct {
 	producedAt time.Time
 	// hangUp, if a request sets it, ends the connection with that cause.
 	hangUp error
+	// frees gives back the memory that the request under way has reserved.
+	frees []func()
 }
 
 func (s *Server) newConnection(conn *net.TCPConn) *connection {
@@ -130,8 +137,12 @@ func (c *connection) serveOne() error {
 	if key == kmsg.Produce {
 		limit = maxProduce
 	}
+	if bytes.HasPrefix(prefix, tlsHello) {
+		_ = c.write(tlsRefusal) // The connection ends either way.
+		return fault.Of(errBadRequest, "it speaks TLS, which topicfs does not; set security.protocol to PLAINTEXT")
+	}
 	if _, known := apis[key]; !known || size < shortest || size > limit {
-		return fault.Of(errBadRequest, "it sent no request that topicfs takes (%.24s, %d bytes); topicfs has neither TLS nor SASL", key.Name(), size)
+		return fault.Of(errBadRequest, "it sent no request that topicfs takes (%.24s, %d bytes)", key.Name(), size)
 	}
 	unreserve, err := c.memory.forFrame(c.ctx, size)
 	if err != nil {
@@ -147,6 +158,7 @@ func (c *connection) serveOne() error {
 	if _, err := io.ReadFull(c.in, *frame); err != nil {
 		return err
 	}
+	defer c.freeAnswer()
 	header, response, err := c.answer(*frame)
 	if response == nil {
 		return err
@@ -182,18 +194,33 @@ func (c *connection) answer(frame []byte) (header []byte, _ kmsg.Response, _ err
 		return nil, nil, err
 	}
 	isSound := r.Ok() && (key != kmsg.Produce || checkProduce(r.Src, request)) && request.ReadFrom(r.Src) == nil
+	items := countItems(reflect.ValueOf(request).Elem())
 	free()
-	if !isSound || countItems(reflect.ValueOf(request).Elem()) > maxItems {
+	if !isSound || items > maxItems {
 		return nil, nil, fault.Of(errBadRequest, "its %s is malformed, or names more than %d things", key.Name(), maxItems)
 	}
+	free, err = c.memory.forItems(c.ctx, key, items)
+	if err != nil {
+		return nil, nil, err
+	}
+	c.untilSent(free)
 	return header, api.serve(c, request), nil
 }
 
 func (c *connection) send(header []byte, response kmsg.Response) error {
-	if fetched, ok := response.(*fetchResponse); ok {
-		return c.sendFetched(header, fetched)
+	switch response := response.(type) {
+	case *fetchResponse:
+		return c.sendFetched(header, response)
+	case encodedResponse:
+		binary.BigEndian.PutUint32(header, uint32(len(header)-4+len(response.body)))
+		c.renewWriteDeadline()
+		_, err := (&net.Buffers{header, response.body}).WriteTo(c.conn)
+		return err
 	}
 	frame := response.AppendTo(header)
+	if err := c.keepRoomFor(len(frame)); err != nil {
+		return err
+	}
 	binary.BigEndian.PutUint32(frame, uint32(len(frame)-4))
 	return c.write(frame)
 }

@@ -83,7 +83,9 @@ func FuzzRequest(f *testing.F) {
 		defer time.AfterFunc(100*time.Millisecond, s.stop).Stop() // a request may ask to wait
 		key := kmsg.Key(frame[1])
 		for range 2 { // the second meets what the first has done
-			_, response, err := (&connection{Server: s}).answer(append([]byte(nil), frame...))
+			c := &connection{Server: s}
+			_, response, err := c.answer(append([]byte(nil), frame...))
+			c.freeAnswer()
 			if err != nil && !errors.Is(err, errBadRequest) && s.ctx.Err() == nil {
 				t.Fatal(err)
 			} else if fetched, ok := response.(*fetchResponse); ok {
@@ -129,7 +131,7 @@ func TestRequestsAreChargedForTheMemoryThatTheyCanTake(t *testing.T) {
 			t.Errorf("a byte of %s can take %d", key.Name(), got)
 		}
 	}
-	if most := max(maxProduce, maxRequest*decodedExpansion); most > classMemory {
+	if most := max(maxProduce, maxRequest*decodedExpansion, maxItems*itemMemory); most > classMemory {
 		t.Errorf("a request that takes %d would wait for ever", most)
 	}
 }
@@ -142,7 +144,10 @@ func TestRequestsNameALimitedNumberOfThings(t *testing.T) {
 			&kmsg.ProduceRequest{Version: 9, Acks: 1, Topics: []kmsg.ProduceRequestTopic{{Partitions: make([]kmsg.ProduceRequestTopicPartition, count)}}},
 			&kmsg.OffsetFetchRequest{Version: 1, Topics: []kmsg.OffsetFetchRequestTopic{{Partitions: make([]int32, count)}}},
 		} {
-			if _, _, err := (&connection{Server: s}).answer(frameOf(request)); !errors.Is(err, want) {
+			c := &connection{Server: s}
+			_, _, err := c.answer(frameOf(request))
+			c.freeAnswer()
+			if !errors.Is(err, want) {
 				t.Errorf("%T with %d partitions gave %v", request, count, err)
 			}
 		}

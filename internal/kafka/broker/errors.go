@@ -3,6 +3,7 @@ package broker
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -42,7 +43,6 @@ var codes = []struct {
 	{partition.ErrTooManyCursors, kerr.InvalidCommitOffsetSize},
 	{partition.ErrOutOfOrder, kerr.OutOfOrderSequenceNumber},
 	{partition.ErrOldEpoch, kerr.InvalidProducerEpoch},
-	{partition.ErrUnknownProducer, kerr.UnknownProducerID},
 	{record.ErrChecksum, kerr.CorruptMessage},
 	{admit.ErrTimestamp, kerr.InvalidTimestamp},
 	{syscall.EMSGSIZE, kerr.MessageTooLarge},
@@ -68,15 +68,19 @@ func codeOf(err error) int16 {
 	return kerr.KafkaStorageError.Code // Clients retry after this code.
 }
 
+// ordinaryCodes are those that healthy clients meet all the time.
+var ordinaryCodes = []int16{
+	kerr.UnknownTopicOrPartition.Code, kerr.UnknownTopicID.Code, kerr.OffsetOutOfRange.Code, kerr.TopicAlreadyExists.Code, kerr.FencedLeaderEpoch.Code,
+}
+
 // explain returns the code and the message for an error, which may be nil. It also reports the error for
-// .errors, unless it is one that healthy clients meet all the time.
+// .errors, unless its code is an ordinary one.
 func (c *connection) explain(path string, err error) (int16, *string) {
 	if err == nil {
 		return 0, nil
 	}
 	code := codeOf(err)
-	isOrdinary := code == kerr.UnknownTopicOrPartition.Code || code == kerr.UnknownTopicID.Code || code == kerr.OffsetOutOfRange.Code || code == kerr.TopicAlreadyExists.Code
-	if !isOrdinary && c.ctx.Err() == nil {
+	if !slices.Contains(ordinaryCodes, code) && c.ctx.Err() == nil {
 		c.Report(fmt.Sprintf("%.260s", path), fault.New(fault.Errno(err), "a Kafka client was refused: %w", err))
 	}
 	return code, new(fmt.Sprintf("%.1000s", err))

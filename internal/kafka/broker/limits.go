@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 	"reflect"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -21,8 +22,9 @@ const (
 	maxFetch       = 50 << 20
 	// maxItems bounds the topics, partitions, settings and so on that one request names, all together.
 	maxItems      = 30_000
-	maxPartitions = 10_000 // of a topic that is made or grown, or that has gaps
-	maxNote       = 4096   // the text that comes with a committed offset
+	maxPartitions = 10_000  // of a topic that is made or grown, or that has gaps
+	maxGaps       = 100_000 // the missing partitions that one answer shows
+	maxNote       = 4096    // the text that comes with a committed offset
 
 	maxMembers      = 1000      // of all groups
 	maxSubscription = 256 << 10 // the metadata of one member's protocols
@@ -38,6 +40,11 @@ const (
 	smallRequest, largeRequest = 4 << 10, 2 << 20
 	classMemory                = 144 << 20
 	decodedExpansion           = 140 // the most memory that one byte of a request can take as a structure
+
+	// An answer takes about this much for each item of its request. That of a Fetch has no messages, so it takes less.
+	itemMemory, fetchItemMemory = 3 << 10, 512
+	smallAnswer                 = 64 << 10 // An answer up to this size is not counted.
+	buildersOfAKind             = 2
 )
 
 // connectionLimit keeps the listener to three eighths of the process's descriptors: for each connection its
@@ -49,11 +56,16 @@ func connectionLimit() int64 {
 }
 
 // memory bounds the memory of the requests under way. Decoding has a share of its own. That is never held
-// while waiting for a client, so a slow client cannot hold up the decoding of others.
-type memory struct{ usual, large, decoding *semaphore.Weighted }
+// while waiting for a client, so a slow client cannot hold up the decoding of others. A request takes from
+// the shares in the order of these fields.
+type memory struct {
+	usual, large, decoding, items, answers *semaphore.Weighted
+	builders                               *sync.Map // It maps a kind of request to a wait.Semaphore.
+}
 
 func newMemory() memory {
-	return memory{semaphore.NewWeighted(classMemory), semaphore.NewWeighted(classMemory), semaphore.NewWeighted(classMemory)}
+	share := func() *semaphore.Weighted { return semaphore.NewWeighted(classMemory) }
+	return memory{share(), share(), share(), share(), share(), new(sync.Map)}
 }
 
 func take(ctx context.Context, from *semaphore.Weighted, size, weight int) (free func(), err error) {
@@ -77,6 +89,18 @@ func (m memory) forDecoding(ctx context.Context, key kmsg.Key, size int) (free f
 	return take(ctx, m.decoding, size, size*decodedExpansion)
 }
 
+// forItems covers a decoded request, and an answer that has a result for each of its items.
+func (m memory) forItems(ctx context.Context, key kmsg.Key, items int) (free func(), err error) {
+	size := items * itemMemory
+	if key == kmsg.Fetch {
+		size = items * fetchItemMemory
+	}
+	if size <= smallAnswer {
+		return func() {}, nil
+	}
+	return take(ctx, m.items, size, size)
+}
+
 // checkProduce counts the items of a Produce before it is decoded, since it may be too large to decode blindly.
 // It also refuses tagged fields, since the protocol defines none for Produce.
 func checkProduce(body []byte, request kmsg.Request) bool {
@@ -95,7 +119,11 @@ func checkProduce(body []byte, request kmsg.Request) bool {
 	}
 	r.Span(2 + 4) // This skips acks and the time-out.
 	for topics := count(); topics > 0 && items <= maxItems; topics-- {
-		skipString()
+		if request.GetVersion() >= produceByID {
+			r.Uuid()
+		} else {
+			skipString()
+		}
 		for partitions := count(); partitions > 0 && items <= maxItems; partitions-- {
 			r.Int32()
 			skipBytes()

@@ -8,12 +8,22 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// ApiVersions, versions 0 to 4, lists each request that is registered, with its versions. A client that asks
+// ApiVersions, versions 0 to 5, lists each request that is registered, with its versions. A client that asks
 // in a later version is told which ones there are, and asks again.
-func init() { register(kmsg.ApiVersions, 0, 4, (*connection).apiVersions) }
+//
+// From version 5 a client says which cluster and broker it expects, and must start afresh if this is another.
+func init() { register(kmsg.ApiVersions, 0, 5, (*connection).apiVersions) }
 
-func (*connection) apiVersions(request *kmsg.ApiVersionsRequest) kmsg.Response {
+func (c *connection) apiVersions(request *kmsg.ApiVersionsRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.ApiVersionsResponse)
+	switch {
+	case (request.ClusterID == nil) != (request.NodeID == -1):
+		response.ErrorCode = c.code("", refuse(kerr.InvalidRequest, "ApiVersions must name both a cluster and a broker, or neither"))
+		return response
+	case request.ClusterID != nil && (*request.ClusterID != c.ClusterID || request.NodeID != nodeID):
+		response.ErrorCode = kerr.RebootstrapRequired.Code
+		return response
+	}
 	for _, key := range slices.Sorted(maps.Keys(apis)) {
 		response.ApiKeys = append(response.ApiKeys, versionsOf(key))
 	}

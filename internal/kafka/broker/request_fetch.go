@@ -20,13 +20,20 @@ import (
 	"topicfs/internal/sys/vfs"
 )
 
-// Fetch, versions 4 to 12, returns whole batches from an offset on, at most one run of a segment's bytes for
+// Fetch, versions 4 to 18, returns whole batches from an offset on, at most one run of a segment's bytes for
 // each partition. If there are fewer than MinBytes, it waits for more, up to MaxWaitMillis. The batches go
 // from the segment to the socket by sendfile. There are no fetch sessions, so each request names all of its
 // partitions.
 //
-// Versions before 4 are for old formats of batches. Version 13 names topics by id, which topicfs lacks.
-func init() { register(kmsg.Fetch, 4, 12, (*connection).fetch) }
+// Versions before 4 are for old formats of batches. From version 9 a client gives the leader epoch that it
+// knows of, and from version 13 it names topics by id. What later versions add is mostly for replicas.
+func init() { register(kmsg.Fetch, 4, 18, (*connection).fetch) }
+
+const (
+	fetchByID = 13
+	// readCommitted is the isolation level that hides aborted and open transactions.
+	readCommitted = 1
+)
 
 // fetchResponse is a response whose batches are still in their segments. Where a partition has batches, the
 // response has placeholder instead, and runs says where they are, in the same order.
@@ -56,7 +63,8 @@ func (r *fetchResponse) release() {
 }
 
 func (c *connection) fetch(request *kmsg.FetchRequest) kmsg.Response {
-	if request.SessionID != 0 {
+	// These two epochs begin and end a session, and name every partition. Any other goes on with one.
+	if request.SessionEpoch != 0 && request.SessionEpoch != -1 {
 		response := request.ResponseKind().(*kmsg.FetchResponse)
 		response.ErrorCode = kerr.FetchSessionIDNotFound.Code
 		return response
@@ -81,32 +89,19 @@ func receiving(channel <-chan struct{}) reflect.SelectCase {
 func (c *connection) gather(request *kmsg.FetchRequest) *fetchResponse {
 	response := &fetchResponse{FetchResponse: request.ResponseKind().(*kmsg.FetchResponse), isDue: len(request.Topics) == 0}
 	for _, topic := range request.Topics {
-		answer := kmsg.FetchResponseTopic{Topic: topic.Topic}
+		answer := kmsg.FetchResponseTopic{Topic: topic.Topic, TopicID: topic.TopicID}
+		name, noTopic := c.topicName(topic.Topic, topic.TopicID, request.Version >= fetchByID)
 		for _, part := range topic.Partitions {
-			path := pathOf(topic.Topic, part.Partition)
-			run, err := c.fetchRun(response, topic.Topic, part.Partition, segment.Want{
-				Offset: part.FetchOffset, Bytes: min(int(part.PartitionMaxBytes), min(int(request.MaxBytes), maxFetch)-response.size),
-				AtLeastOne: response.size == 0, Committed: request.IsolationLevel == 1,
-			})
-			if err != nil {
-				run.Bounds = partition.Bounds{Start: -1, Stable: -1, End: -1}
-			}
 			result := kmsg.NewFetchResponseTopicPartition()
 			result.Partition = part.Partition
-			result.ErrorCode = c.code(path, err)
 			result.RecordBatches = []byte{}
-			result.LogStartOffset = run.Start
-			result.LastStableOffset = run.Stable
-			result.HighWatermark = run.End
-			for _, txn := range run.Aborted {
-				result.AbortedTransactions = append(result.AbortedTransactions, kmsg.FetchResponseTopicPartitionAbortedTransaction{ProducerID: txn.Producer, FirstOffset: txn.Offset})
+			result.HighWatermark = -1
+			err := noTopic
+			if err == nil {
+				err = c.fetchPartition(request, response, name, part, &result)
 			}
-			response.isDue = response.isDue || err != nil || run.More
-			if run.Size > 0 {
-				result.RecordBatches = placeholder
-				response.runs = append(response.runs, fetchedRun{run, path})
-				response.size = response.size + run.Size
-			}
+			result.ErrorCode = c.code(pathOf(name, part.Partition), err)
+			response.isDue = response.isDue || err != nil
 			answer.Partitions = append(answer.Partitions, result)
 		}
 		response.Topics = append(response.Topics, answer)
@@ -114,22 +109,50 @@ func (c *connection) gather(request *kmsg.FetchRequest) *fetchResponse {
 	return response
 }
 
-// fetchRun finds one partition's batches. Each run keeps a segment open until it is sent, so if spareRuns is
-// used up, or this response has half of it, the partition's batches are left for the next fetch.
-func (c *connection) fetchRun(response *fetchResponse, topic string, number int32, want segment.Want) (run partition.FetchResult, err error) {
-	if t, err := c.Store.Topic(topic); err == nil && !t.HasPartition(int(number)) {
+// fetchPartition fills in one partition's result, and adds its run to the response.
+func (c *connection) fetchPartition(request *kmsg.FetchRequest, response *fetchResponse, topic string,
+	part kmsg.FetchRequestTopicPartition, result *kmsg.FetchResponseTopicPartition,
+) error {
+	if t, err := c.Store.Topic(topic); err == nil && !t.HasPartition(int(part.Partition)) {
 		response.changes = append(response.changes, receiving(t.Changed()))
 	}
-	log, err := c.partition(topic, number)
-	if errors.Is(err, errGap) && want.Offset == 0 {
-		return run, nil
-	}
-	if errors.Is(err, errGap) {
-		return run, kerr.OffsetOutOfRange
+	var run partition.FetchResult
+	log, epoch, err := c.partitionInEpoch(topic, part.Partition, part.CurrentLeaderEpoch)
+	switch {
+	case errors.Is(err, errGap) && part.FetchOffset == 0:
+		err = nil
+	case errors.Is(err, errGap):
+		err = kerr.OffsetOutOfRange
+	case errors.Is(err, kerr.FencedLeaderEpoch) && request.Version >= 16: // This spares the client a Metadata.
+		result.CurrentLeader = kmsg.FetchResponseTopicPartitionCurrentLeader{LeaderID: nodeID, LeaderEpoch: epoch}
+		response.Brokers = []kmsg.FetchResponseBroker{{NodeID: nodeID, Host: c.host, Port: c.port}}
+	case err == nil:
+		run, err = c.fetchRun(response, log, segment.Want{
+			Offset: part.FetchOffset, Bytes: min(int(part.PartitionMaxBytes), min(int(request.MaxBytes), maxFetch)-response.size),
+			AtLeastOne: response.size == 0, Committed: request.IsolationLevel == readCommitted,
+		})
 	}
 	if err != nil {
-		return run, err
+		return err
 	}
+	result.LogStartOffset = run.Start
+	result.LastStableOffset = run.Stable
+	result.HighWatermark = run.End
+	for _, txn := range run.Aborted {
+		result.AbortedTransactions = append(result.AbortedTransactions, kmsg.FetchResponseTopicPartitionAbortedTransaction{ProducerID: txn.Producer, FirstOffset: txn.Offset})
+	}
+	response.isDue = response.isDue || run.More
+	if run.Size > 0 {
+		result.RecordBatches = placeholder
+		response.runs = append(response.runs, fetchedRun{run, pathOf(topic, part.Partition)})
+		response.size += run.Size
+	}
+	return nil
+}
+
+// fetchRun finds one partition's batches. Each run keeps a segment open until it is sent, so if spareRuns is
+// used up, or this response has half of it, the partition's batches are left for the next fetch.
+func (c *connection) fetchRun(response *fetchResponse, log *partition.Partition, want segment.Want) (run partition.FetchResult, err error) {
 	response.changes = append(response.changes, receiving(log.Changed()))
 	isSpare := !want.AtLeastOne && int64(len(response.runs)) <= c.mostConnections/2 && c.spareRuns.TryAcquire(1)
 	if !want.AtLeastOne && !isSpare {

@@ -6,9 +6,9 @@ import (
 	"topicfs/internal/data/record"
 )
 
-// InitProducerID, versions 0 to 4, gives an idempotent producer a new id, always with epoch 0. A
+// InitProducerID, versions 0 to 5, gives an idempotent producer a new id, always with epoch 0. A
 // transactional producer is refused.
-func init() { register(kmsg.InitProducerID, 0, 4, (*connection).initProducerID) }
+func init() { register(kmsg.InitProducerID, 0, 5, (*connection).initProducerID) }
 
 func (c *connection) initProducerID(request *kmsg.InitProducerIDRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.InitProducerIDResponse)

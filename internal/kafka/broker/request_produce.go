@@ -7,23 +7,26 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/engine"
-	"topicfs/engine/partition"
 	"topicfs/internal/data/admit"
 	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/settings"
 )
 
-// Produce, versions 0 to 11, checks a producer's batch and stores it, still compressed. An idempotent
+// Produce, versions 0 to 13, checks a producer's batch and stores it, still compressed. An idempotent
 // producer's retry is stored only once. A transactional producer is refused. With acks=0 there is no
 // response, so a refusal closes the connection.
 //
-// Versions 0 to 2 are offered because librdkafka would otherwise compress with nothing but zstd.
-func init() { register(kmsg.Produce, 0, 11, (*connection).produce) }
+// Versions 0 to 2 are offered because librdkafka would otherwise compress with nothing but zstd. Version 13
+// names topics by id.
+func init() { register(kmsg.Produce, 0, 13, (*connection).produce) }
+
+const produceByID = 13
 
 func (c *connection) produce(request *kmsg.ProduceRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.ProduceResponse)
 	for _, topic := range request.Topics {
-		answer := kmsg.ProduceResponseTopic{Topic: topic.Topic}
+		answer := kmsg.ProduceResponseTopic{Topic: topic.Topic, TopicID: topic.TopicID}
+		name, noTopic := c.topicName(topic.Topic, topic.TopicID, request.Version >= produceByID)
 		for _, part := range topic.Partitions {
 			result := kmsg.NewProduceResponseTopicPartition()
 			result.Partition, result.BaseOffset = part.Partition, -1
@@ -33,10 +36,12 @@ func (c *connection) produce(request *kmsg.ProduceRequest) kmsg.Response {
 				err = errNoTransactions
 			case request.Acks < -1 || request.Acks > 1:
 				err = refuse(kerr.InvalidRequiredAcks, "acks is 0, 1 or all")
+			case noTopic != nil:
+				err = noTopic
 			default:
-				err = c.produceTo(topic.Topic, part.Records, &result)
+				err = c.produceTo(name, part.Records, &result)
 			}
-			result.ErrorCode, result.ErrorMessage = c.explain(pathOf(topic.Topic, part.Partition), err)
+			result.ErrorCode, result.ErrorMessage = c.explain(pathOf(name, part.Partition), err)
 			if err != nil && request.Acks == 0 {
 				c.hangUp = err // A producer that takes no response can be told in no other way.
 			}
@@ -57,26 +62,27 @@ func (c *connection) produceTo(topic string, batches []byte, result *kmsg.Produc
 	if err != nil {
 		return err
 	}
-	result.BaseOffset, err = log.Produce(c.ctx, batches)
+	receipt, err := log.Produce(c.ctx, batches)
 	result.LogStartOffset = log.Start()
+	if err == nil {
+		result.BaseOffset = receipt.Offset
+		result.LogAppendTime = receipt.Time
+	}
 	return err
 }
 
 // checkFirstProduce returns the error that a new partition of the topic would give for the batches.
 func (c *connection) checkFirstProduce(t *engine.Topic, batches []byte) error {
 	set := settings.Resolve(t.Config())
-	checked, err := admit.Produced(batches, &set, c.Clock.Now().UnixMilli())
+	batches, checked, err := admit.Produced(batches, &set, c.Clock.Now().UnixMilli())
 	if err != nil {
 		return err
 	}
 	first := record.Batch(batches[:checked[0].Size])
-	if first.HasOwnProducer() {
+	if first.IsIdempotent() {
 		// The partition is made even if the disk has no room. The producer will retry a refused batch, and
 		// only a partition can track its sequence numbers, so that later batches do not overtake that one.
 		return nil
-	}
-	if first.Magic() >= 2 && first.Producer().ID >= 0 {
-		return partition.ErrUnknownProducer
 	}
 	return t.CheckRoomForPartition(len(batches))
 }

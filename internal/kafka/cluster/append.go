@@ -81,7 +81,8 @@ func (p *remotePartition) send(encode encoder) (stored record.Tally, err error) 
 		if time.Since(pr.refusedAt) < time.Minute {
 			target = min(target, pr.smallTarget)
 		}
-		b.Reset(record.Limits{Target: target, Max: int(set.MaxMessageBytes), Codec: record.CodecNamed(set.Compression)})
+		compression := admit.Compression(&set)
+		b.Reset(record.Limits{Target: target, Max: int(set.MaxMessageBytes), Codec: compression.Codec, Level: compression.Level})
 		refusal := encode(b, &set, pr.lastStamp, stored)
 		buf, built := b.Finish()
 		batches := make([]record.Batch, len(built))
