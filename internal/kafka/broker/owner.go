@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"encoding/binary"
 	"errors"
 	"net"
 	"os"
@@ -12,83 +11,71 @@ import (
 	"topicfs/internal/sys/fault"
 )
 
+// errPeerGone is for a connection that ended before it sent anything, as a health check does. Nothing is lost by closing it.
 var errPeerGone = errors.New("the other end has closed it")
 
-// checkOwner refuses a connection unless its other end is a socket of this user or of root.
-func checkOwner(conn *net.TCPConn) error {
-	uid, err := ownerOf(conn.RemoteAddr().(*net.TCPAddr), conn.LocalAddr().(*net.TCPAddr))
-	if errors.Is(err, errPeerGone) {
-		return err
+// Owners decides who gets in, by the user that owns the other end of a connection. ProbeOwners makes one. The zero
+// value admits no socket that its client has already closed.
+type Owners struct {
+	// trustsClosed means that the kernel goes on showing a socket's owner after its process has closed it. Linux
+	// does so from 6.17 on, until the close is acknowledged about 40 ms later. Older kernels show root instead.
+	trustsClosed bool
+	// ambiguity, unless it is nil, says why other users could pass for those who are served.
+	ambiguity error
+}
+
+// check refuses a connection unless its other end is a socket of this user or of root.
+func (o Owners) check(conn *net.TCPConn) error {
+	if o.ambiguity != nil {
+		return o.ambiguity
 	}
-	if err != nil {
-		return fault.New(syscall.EACCES, "the kernel does not tell whose it is: %v; --listen-open-to-all would serve anyone", err)
-	}
-	if uid != 0 && int(uid) != os.Geteuid() {
-		return fault.New(syscall.EACCES, "it belongs to user %d; only the user who mounted and root are served, without --listen-open-to-all", uid)
+	peer, err := findSocket(conn.RemoteAddr(), conn.LocalAddr())
+	switch {
+	case errors.Is(err, syscall.ENOENT):
+		return explainUnknownOwner(conn)
+	case err != nil:
+		return fault.New(syscall.EACCES, "the kernel does not tell whose it is: %v", err)
+	case peer.isRemnant(), peer.isClosed() && !o.trustsClosed:
+		return explainUnknownOwner(conn)
+	case isReset(conn): // Its addresses were free again, so the socket that was found may be someone else's.
+		return explainUnknownOwner(conn)
+	case !isServed(peer.UID):
+		return fault.New(syscall.EACCES, "it belongs to user %d; only the user who runs topicfs and root are served, without --listen-open-to-all", peer.UID)
 	}
 	return nil
 }
 
-// These are the structures of sock_diag(7).
-type (
-	socketID struct {
-		Port, PeerPort       [2]byte // in network order
-		Address, PeerAddress [16]byte
-		Interface            uint32
-		Cookie               [2]uint32
-	}
-	diagRequest struct {
-		Header                     unix.NlMsghdr
-		Family, Protocol, Extra, _ uint8
-		States                     uint32
-		ID                         socketID
-	}
-	diagAnswer struct {
-		Header                                    unix.NlMsghdr
-		Family, State, Timer, Retransmits         uint8
-		ID                                        socketID
-		Expires, ReadQueue, WriteQueue, UID, Node uint32
-	}
-)
+func isServed(uid uint32) bool { return uid == 0 || int(uid) == os.Geteuid() }
 
-// ownerOf asks the kernel which user owns the socket that has the address at, and is connected to peer.
-func ownerOf(at, peer *net.TCPAddr) (uid uint32, err error) {
-	const every = ^uint32(0)
-	request := diagRequest{Family: unix.AF_INET6, Protocol: unix.IPPROTO_TCP, States: every, ID: socketID{Cookie: [2]uint32{every, every}}}
-	request.Header = unix.NlMsghdr{Len: uint32(binary.Size(request)), Type: unix.SOCK_DIAG_BY_FAMILY, Flags: unix.NLM_F_REQUEST}
-	address, peerAddress := at.IP, peer.IP
-	if at.IP.To4() != nil {
-		request.Family = unix.AF_INET
-		address = at.IP.To4()
-		peerAddress = peer.IP.To4()
-	}
-	copy(request.ID.Address[:], address)
-	copy(request.ID.PeerAddress[:], peerAddress)
-	binary.BigEndian.PutUint16(request.ID.Port[:], uint16(at.Port))
-	binary.BigEndian.PutUint16(request.ID.PeerPort[:], uint16(peer.Port))
+func isReset(conn *net.TCPConn) bool {
+	return withDescriptor(conn, func(fd int) error {
+		_, err := unix.Getpeername(fd)
+		return err
+	}) != nil
+}
 
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG)
-	if err != nil {
-		return 0, err
-	}
-	defer unix.Close(fd)
-	packet, _ := binary.Append(nil, binary.NativeEndian, request) // It cannot fail for a struct of fixed size.
-	if err := unix.Sendto(fd, packet, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}); err != nil {
-		return 0, err
-	}
-	packet = make([]byte, 4096)
-	if _, _, err := unix.Recvfrom(fd, packet, unix.MSG_DONTWAIT); err != nil { // The kernel has answered by the time the send returns.
-		return 0, err
-	}
-	var answer diagAnswer
-	_, _ = binary.Decode(packet, binary.NativeEndian, &answer)
+// explainUnknownOwner returns the refusal for a connection whose other end is closed, or is not to be found.
+func explainUnknownOwner(conn *net.TCPConn) error {
+	var waiting int
+	err := withDescriptor(conn, func(fd int) (err error) {
+		waiting, _, err = unix.Recvfrom(fd, make([]byte, 1), unix.MSG_PEEK|unix.MSG_DONTWAIT)
+		return err
+	})
 	switch {
-	case answer.Header.Type != unix.SOCK_DIAG_BY_FAMILY:
-		return 0, syscall.Errno(-int32(binary.NativeEndian.Uint32(packet[unix.SizeofNlMsghdr:])))
-	// The kernel shows a closed socket as root's, with no inode. If the socket is gone altogether, the kernel
-	// may describe a listener on the same port instead. Neither must pass for the client.
-	case answer.Node == 0 || answer.ID.PeerPort != request.ID.PeerPort:
-		return 0, errPeerGone
+	case errors.Is(err, syscall.EAGAIN):
+		return fault.New(syscall.EACCES, "the kernel does not tell whose it is, so it may come from another host or container; --listen-open-to-all would serve anyone")
+	case waiting > 0:
+		return fault.New(syscall.EACCES, "what it sent was dropped, since it had closed before the kernel could tell whose it was, or it comes from another "+
+			"host or container; a producer that closes at once needs acks=1, or --listen-open-to-all")
 	}
-	return answer.UID, nil
+	return errPeerGone
+}
+
+func withDescriptor(conn *net.TCPConn, use func(fd int) error) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	controlErr := raw.Control(func(fd uintptr) { err = use(int(fd)) })
+	return errors.Join(controlErr, err)
 }

@@ -27,6 +27,8 @@ type Options struct {
 	Advertise string
 	// OpenToAll serves any address and user, and not only this process's user and root.
 	OpenToAll bool
+	// Owners decides who is served otherwise.
+	Owners    Owners
 	ClusterID string
 	// Handover, unless it is nil, keeps the groups for the next worker.
 	Handover handover.Store
@@ -90,7 +92,7 @@ func (s *Server) admit(conn *net.TCPConn) {
 	if s.Shared.Connections.Load() >= s.mostConnections {
 		refusal = fault.New(syscall.EMFILE, "there are %d already", s.mostConnections)
 	} else if !s.OpenToAll {
-		refusal = checkOwner(conn)
+		refusal = s.Owners.check(conn)
 	}
 	if refusal != nil {
 		_ = conn.Close()
