@@ -49,7 +49,8 @@ func (p *Policy) newDir(m Mkdir, modes map[string]uint32) engine.PartitionAccess
 }
 
 // LikeSiblings returns the rights to store for a partition that a Kafka client adds: those that the topic's other
-// partitions have in common. It leaves out the defaults, which must go on following the mounting user and the umask.
+// partitions have in common. It leaves out what none of them has had changed, which must go on following the mounting
+// user and the umask. What has been changed is stored even if it equals today's default, since the next mount's may differ.
 func (p *Policy) LikeSiblings(topic string, siblings []int) engine.PartitionAccess {
 	if len(siblings) == 0 {
 		return nil
@@ -57,12 +58,28 @@ func (p *Policy) LikeSiblings(topic string, siblings []int) engine.PartitionAcce
 	access := engine.PartitionAccess{}
 	for name, mode := range partitionModes {
 		var all []Rights
+		var hasUID, hasGID, hasMode bool
 		for _, number := range siblings {
-			all = append(all, p.stored(path.Join(topic, strconv.Itoa(number), name), mode))
+			sibling := path.Join(topic, strconv.Itoa(number), name)
+			all = append(all, p.stored(sibling, mode))
+			changed := p.Store.Access(sibling)
+			hasUID = hasUID || changed.UID != nil
+			hasGID = hasGID || changed.GID != nil
+			hasMode = hasMode || changed.Mode != nil
 		}
 		common := p.narrowest(all)
-		if common != p.Own(mode&^p.Umask) {
-			access[name] = datadir.Access{UID: &common.UID, GID: &common.GID, Mode: &common.Bits}
+		var given datadir.Access
+		if hasUID {
+			given.UID = &common.UID
+		}
+		if hasGID {
+			given.GID = &common.GID
+		}
+		if hasMode || groupsDiffer(all) {
+			given.Mode = &common.Bits
+		}
+		if hasUID || hasGID || hasMode {
+			access[name] = given
 		}
 	}
 	return access
@@ -79,11 +96,15 @@ func (p *Policy) narrowest(all []Rights) Rights {
 	if slices.ContainsFunc(all, func(r Rights) bool { return r.UID != all[0].UID }) {
 		common.UID = p.UID
 	}
-	if slices.ContainsFunc(all, func(r Rights) bool { return r.GID != all[0].GID }) {
+	if groupsDiffer(all) {
 		// A member of one group counts among "others" for another, so both classes get only what both had.
 		both := (common.Bits >> 3) & common.Bits & 0o7
 		common.GID = p.GID
 		common.Bits = common.Bits&^0o077 | both<<3 | both
 	}
 	return common
+}
+
+func groupsDiffer(all []Rights) bool {
+	return slices.ContainsFunc(all, func(r Rights) bool { return r.GID != all[0].GID })
 }
