@@ -154,7 +154,7 @@ func (set *Set) free(choose func() []*segment.Segment) {
 	}
 	for _, seg := range set.takeRetired(choose) {
 		if err := seg.Free(); err != nil {
-			set.Dir.Report(fmt.Errorf("a deleted segment stays on the disk until the next mount: %w", err))
+			set.Dir.Report(fmt.Errorf("a deleted segment stays on the disk until topicfs next starts: %w", err))
 		}
 	}
 }

@@ -17,7 +17,7 @@ type Commons struct {
 	Listening                       bool
 	Connections, RefusedConnections atomic.Int64
 
-	// A mount sets these two before the listener starts. Without a mount they are nil.
+	// These two are set before the listener starts. Either may be nil.
 	//
 	// TopicRemoved is called after a client has deleted a topic.
 	TopicRemoved func(topic string, partitions []int)

@@ -4,7 +4,7 @@
 //
 // The commands are of three kinds:
 //
-//   - mount, unmount, reload and snapshot check their arguments, and call internal/daemon.
+//   - mount, unmount, reload, snapshot and serve check their arguments, and call internal/daemon.
 //   - status and consume use only the files of a mount, as a script would.
 //   - dump and verify need no mount, and read a data directory through engine.
 //
@@ -65,7 +65,10 @@ The exit status is 0, 1 for a failure, or 2 for wrong usage.`
 var version string
 
 func commands(args []string) []*cli.Command {
-	return []*cli.Command{mountCommand(args), unmountCommand(), reloadCommand(), statusCommand(), consumeCommand(), snapshotCommand(), dumpCommand(), verifyCommand()}
+	return []*cli.Command{
+		mountCommand(args), unmountCommand(), reloadCommand(), serveCommand(),
+		statusCommand(), consumeCommand(), snapshotCommand(), dumpCommand(), verifyCommand(),
+	}
 }
 
 // Describe returns the commands and their flags, from which packages get their

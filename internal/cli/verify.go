@@ -73,7 +73,7 @@ func repair(c *cli.Context, path string) error {
 	v := verify.Verifier{Found: func(done error, _ bool) { fmt.Fprintf(c.App.Writer, "repair: %s\n", monitor.ErrorText(done)) }}
 	err := v.Repair(c.Context, path)
 	if errors.Is(err, syscall.EBUSY) {
-		return fault.New(syscall.EBUSY, "cannot repair %s while it is in use; unmount it first", path)
+		return fault.New(syscall.EBUSY, "cannot repair %s while it is in use; unmount it first, or stop `topicfs serve`", path)
 	}
 	return err
 }

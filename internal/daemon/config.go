@@ -3,15 +3,19 @@ package daemon
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
+	"topicfs/cleaner"
+	"topicfs/engine"
 	"topicfs/internal/kafka/cluster"
+	"topicfs/internal/monitor"
 )
 
 // Config says what a daemon serves, and how. A reload hands it to another release, in package
 // handover's encoding.
 type Config struct {
-	// These two paths must come from Resolve.
+	// These two paths must come from Resolve. ServeWithoutMount has no use for the first.
 	Mountpoint string `cbor:"mountpoint,omitempty"`
 	DataDir    string `cbor:"data_dir,omitempty"`
 
@@ -52,6 +56,27 @@ func (c *Config) CheckMaxBytes() error {
 		return errors.New("--max-bytes is for a directory's own records; bound a cluster's replicas with --replica-bytes")
 	}
 	return nil
+}
+
+func (c *Config) storeOptions(journal *monitor.Journal, logger *slog.Logger) engine.Options {
+	options := engine.Options{
+		Defaults:        c.Defaults,
+		ReadOnly:        c.ReadOnly,
+		Adopt:           c.Adopt,
+		ReadUncommitted: c.ReadUncommitted,
+		ForClients:      c.Listen != "",
+		Report:          journal.Report,
+		Logger:          logger,
+	}
+	if c.MaxBytes > 0 {
+		options.MaxBytes = c.MaxBytes
+		options.OtherBytes = 2 * c.logLimit()
+	}
+	return options
+}
+
+func (c *Config) cleanerOptions(journal *monitor.Journal, logger *slog.Logger) cleaner.Options {
+	return cleaner.Options{Interval: c.CheckInterval, Report: journal.Report, Logger: logger}
 }
 
 func (c *Config) banner() string {

@@ -10,6 +10,8 @@
 //     manager (serve.go) or to the command that started the daemon (background.go).
 //  4. The worker serves until an unmount, a stop command or a signal to the keeper.
 //
+// `topicfs serve` is one process with no mount, which opens the same parts as a worker (standalone.go).
+//
 // Other topicfs commands find a mount in the kernel's mount table (mounttable.go), and reach its
 // daemon through the mount's .daemon file (control.go, unmount.go). The daemon may be of an older
 // release than the command, so that file's content and commands must stay as they are.

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"os"
@@ -24,12 +25,13 @@ func (c *Config) preflight(logger *slog.Logger) (crashed bool, err error) {
 	if within(c.DataDir, c.Mountpoint) {
 		return false, fault.New(syscall.EINVAL, "the mount point %s is inside the data directory %s; mount somewhere else", c.Mountpoint, c.DataDir)
 	}
-	if c.ReadOnly {
-		if _, err := os.Stat(c.DataDir); err != nil {
-			return false, fault.New(syscall.ENOENT, "--read-only needs a data directory that exists: %w; name one with --data", err)
-		}
+	if err := c.checkDataExists(); err != nil {
+		return false, err
 	}
 	if err := checkFUSE(); err != nil {
+		if c.Listen != "" {
+			err = fmt.Errorf("%w; or use `topicfs serve`, which serves Kafka's clients without FUSE", err)
+		}
 		return false, err
 	}
 	if c.AllowOther {
@@ -45,6 +47,17 @@ func (c *Config) preflight(logger *slog.Logger) (crashed bool, err error) {
 		logger.Warn("cleared a dead mount", "mountpoint", c.Mountpoint)
 	}
 	return crashed, makeEmptyDir(c.Mountpoint)
+}
+
+// checkDataExists refuses a missing data directory, unless it may be made.
+func (c *Config) checkDataExists() error {
+	if !c.ReadOnly {
+		return nil
+	}
+	if _, err := os.Stat(c.DataDir); err != nil {
+		return fault.New(syscall.ENOENT, "--read-only needs a data directory that exists: %w; name one with --data", err)
+	}
+	return nil
 }
 
 func checkFUSE() error {

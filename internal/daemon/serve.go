@@ -20,12 +20,16 @@ func ServeInForeground(c *Config, version string, stdout, stderr io.Writer) erro
 	h := newHost(&setup{Config: c}, version, stderr)
 	h.announce = func() error {
 		fmt.Fprintln(stdout, c.banner())
-		if _, err := systemd.SdNotify(false, systemd.SdNotifyReady); err != nil {
-			return fault.New(syscall.EIO, "cannot tell the service manager that the mount is ready: %w; unset NOTIFY_SOCKET if there is none", err)
-		}
-		return nil
+		return tellServiceManager()
 	}
 	return h.run()
+}
+
+func tellServiceManager() error {
+	if _, err := systemd.SdNotify(false, systemd.SdNotifyReady); err != nil {
+		return fault.New(syscall.EIO, "cannot tell the service manager that topicfs is ready: %w; unset NOTIFY_SOCKET if there is none", err)
+	}
+	return nil
 }
 
 // run makes this process a keeper. It returns when the mount is gone and the store is on disk.
@@ -44,7 +48,7 @@ func (h *host) run() error {
 		return fmt.Errorf("cannot start the daemon: %w", err)
 	}
 	if h.Listen != "" {
-		listener, err := h.listen()
+		listener, err := h.listenForWorkers()
 		if err != nil {
 			return err
 		}

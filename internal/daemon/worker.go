@@ -73,7 +73,7 @@ func (w *worker) run() (err error) {
 	if w.link.First() {
 		w.makeDataPrivate(w.logger)
 	}
-	cleaning := cleaner.Start(store, cleaner.Options{Interval: w.CheckInterval, Report: w.journal.Report, Logger: w.logger})
+	cleaning := cleaner.Start(store, w.cleanerOptions(w.journal, w.logger))
 	defer cleaning.Close()
 	owner, closeBackend, err := w.openBackend(store, cleaning)
 	if err != nil {
@@ -148,17 +148,13 @@ func (w *worker) serve(server *fs.Server) error {
 }
 
 func (w *worker) openStore() (store *engine.Store, err error) {
-	options := engine.Options{
-		ReadOnly: w.ReadOnly, ReadUncommitted: w.ReadUncommitted, ForClients: w.Listen != "", Report: w.journal.Report, Logger: w.logger,
-		FS: w.link.Disk(), Handover: w.link.Stash(), OnSync: w.metrics.ObserveSync,
-	}
-	if w.MaxBytes > 0 {
-		options.MaxBytes = w.MaxBytes
-		options.OtherBytes = 2 * w.logLimit()
-	}
-	if w.link.First() {
-		options.Defaults = w.Defaults
-		options.Adopt = w.Adopt
+	options := w.storeOptions(w.journal, w.logger)
+	options.FS = w.link.Disk()
+	options.Handover = w.link.Stash()
+	options.OnSync = w.metrics.ObserveSync
+	if !w.link.First() {
+		options.Defaults = nil
+		options.Adopt = false
 	}
 	if w.Cluster != nil {
 		if err := w.readProfile(); err != nil {

@@ -9,15 +9,17 @@ import (
 	"topicfs/internal/data/datadir"
 )
 
+type remedy struct {
+	about error
+	text  string
+}
+
 // advice says what a user at a shell can do about an error. The packages that raise the errors cannot,
 // because they know nothing of flags or of the mount's files.
 //
 // People paste these commands. So each deletes no more than its reader tried to, and gives the whole path
 // of ctl, since a bare ctl would be that of whichever partition the shell is in.
-var advice = []struct {
-	about error
-	text  string
-}{
+var advice = []remedy{
 	{engine.ErrLocked, "stop that one, or choose another directory with --data"},
 	{partition.ErrNoCursor, "`touch cursors/NAME` makes one"},
 	{partition.ErrHasRecords, "`echo delete-before end > TOPIC/N/ctl` deletes them"},
@@ -40,11 +42,36 @@ var advice = []struct {
 	{datadir.ErrShortSegment, "run topicfs verify"},
 }
 
+// adviceWithoutMount takes the place of any advice that needs a mount. An empty text gives none.
+var adviceWithoutMount = map[error]string{
+	partition.ErrNoCursor:        "",
+	partition.ErrHasRecords:      "",
+	partition.ErrOpenTransaction: "only a mount can finish that copy, or give it up",
+	partition.ErrFailed:          "check the disk, then start topicfs again",
+	admit.ErrNoKey:               "",
+	admit.ErrKeepsOffsets:        "",
+	datadir.ErrDiskFull:          "make room, or delete records with retention.bytes or kafka-delete-records",
+	datadir.ErrOverQuota:         "to change the limit, start topicfs again with another --max-bytes",
+	datadir.ErrReplica:           "serve it with --read-only, or choose another directory with --data",
+	datadir.ErrNotAdopted:        "a broker's must first be taken over with --adopt",
+	datadir.ErrUnsyncable:        "check the disk, or serve it with --read-only",
+	datadir.ErrDefaultsLost:      "to delete older records again, start topicfs with --set retention.ms=AGE",
+	datadir.ErrSettingsLost:      "set them again to change that, as with kafka-configs",
+}
+
 // ErrorText returns an error as a user should see it: the cause, followed by any advice.
-func ErrorText(err error) string {
+func ErrorText(err error) string { return withAdvice(err, nil) }
+
+// ErrorTextWithoutMount is ErrorText for a user of `topicfs serve`.
+func ErrorTextWithoutMount(err error) string { return withAdvice(err, adviceWithoutMount) }
+
+func withAdvice(err error, replacements map[error]string) string {
 	text := err.Error()
 	for _, a := range advice {
-		if errors.Is(err, a.about) {
+		if replacement, ok := replacements[a.about]; ok {
+			a.text = replacement
+		}
+		if a.text != "" && errors.Is(err, a.about) {
 			text += "; " + a.text
 		}
 	}

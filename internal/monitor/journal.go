@@ -32,6 +32,9 @@ const (
 type Journal struct {
 	logger   *slog.Logger
 	handover handover.Store
+	// errorText adds the advice that suits the reader, and floodNote says where the lines go that the log has no room for.
+	errorText func(error) string
+	floodNote string
 
 	mu       sync.Mutex // mu guards the fields below.
 	lines    []line
@@ -94,10 +97,20 @@ func countsKey(dir string) handover.Key { return handover.Key{Kind: handover.Cou
 // NewJournal returns a journal that starts with what an earlier process left in saved. Each new line goes to logger too.
 func NewJournal(logger *slog.Logger, saved handover.Store) *Journal {
 	j := &Journal{logger: logger, handover: saved, modified: time.Now(), counts: map[string]Counts{}}
+	j.errorText = ErrorText
+	j.floodNote = "too many errors; for the rest of this minute they are only in .errors"
 	j.lines, _ = handover.Load[[]line](saved, linesKey)
 	for _, key := range saved.Keys(handover.Counts) {
 		j.counts[key.Name], _ = handover.Load[Counts](saved, key)
 	}
+	return j
+}
+
+// NewJournalWithoutMount returns a journal for `topicfs serve`, whose user has only the log.
+func NewJournalWithoutMount(logger *slog.Logger) *Journal {
+	j := NewJournal(logger, handover.Nowhere{})
+	j.errorText = ErrorTextWithoutMount
+	j.floodNote = "too many errors; for the rest of this minute they are not logged"
 	return j
 }
 
@@ -121,7 +134,7 @@ func (j *Journal) record(uid int64, pid uint32, path string, err error) {
 	}
 	now := time.Now()
 	errno := unix.ErrnoName(fault.Errno(err))
-	cause := fault.Printable(ErrorText(err))
+	cause := fault.Printable(j.errorText(err))
 	pathAsOneWord := strings.ReplaceAll(fault.Printable(path), " ", `\x20`)
 	event := fmt.Sprintf("pid=%d %s %s: %s", pid, pathAsOneWord, errno, cause)
 
@@ -146,7 +159,7 @@ func (j *Journal) record(uid int64, pid uint32, path string, err error) {
 	if logged <= loggedPerMinute {
 		j.logger.Warn(cause, "path", path, "errno", errno, "pid", pid)
 	} else if logged == loggedPerMinute+1 {
-		j.logger.Warn("too many errors; for the rest of this minute they are only in .errors")
+		j.logger.Warn(j.floodNote)
 	}
 }
 

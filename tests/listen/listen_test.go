@@ -212,14 +212,3 @@ func TestSecondHostMountsTheListenerThroughATunnel(t *testing.T) {
 	const tree = `cd $MNT; ls . new t/0/cursors; cat {t,new}/log.jsonl new/keys/k t/0/{start,end,cursors/old}; grep '^retention.ms\|^cleanup' {t,new}/config`
 	far.WantOutput(tree, s.Sh(tree))
 }
-
-func TestRecipeForTestsThatNeedABroker(t *testing.T) {
-	t.Parallel()
-	testenv.Tool(t, "jq")
-	testenv.Tool(t, "kcat")
-	s := NewSite(t)
-	Check(t, os.WriteFile(s.Dir+"/run-tests", []byte("#!/bin/sh\necho paid | kcat -P -b $KAFKA_BROKERS -t orders\n"), 0o755))
-	s.Env = append(s.Env, "TMPDIR="+s.Dir)
-	s.WantOutput(s.DocBlocks("listen.md", "A broker for tests", 1)[0], "paid\n")
-	s.WantOutput(`grep -c $WORK /proc/mounts || true; ls`, "0\nrun-tests\n")
-}

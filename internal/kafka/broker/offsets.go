@@ -87,7 +87,7 @@ func (o *offsets) keep(at topicPartition, cursor string, saved partition.Cursor)
 	path := at.path()
 	if _, known := o.kept[path][cursor]; !known {
 		if o.count >= maxKeptOffsets {
-			return refuse(kerr.InvalidCommitOffsetSize, "a read-only mount keeps at most %d offsets", maxKeptOffsets)
+			return refuse(kerr.InvalidCommitOffsetSize, "with --read-only, topicfs keeps at most %d offsets", maxKeptOffsets)
 		}
 		o.count++
 	}

@@ -13,7 +13,7 @@ import (
 
 func listenFlags() []cli.Flag {
 	return []cli.Flag{
-		&cli.StringFlag{Name: "listen", Usage: "also serve Kafka's clients at `[HOST:]PORT`; a bare port is on loopback, and 0 picks one"},
+		&cli.StringFlag{Name: "listen", Usage: "serve Kafka's clients at `[HOST:]PORT`; a bare port is on loopback, and 0 picks one"},
 		&cli.StringFlag{Name: "advertise", Usage: "with --listen, tell clients to connect to `HOST:PORT`"},
 		&cli.BoolFlag{Name: "listen-open-to-all", Usage: "with --listen, let any address and user read, write and delete everything", DisableDefaultText: true},
 	}
