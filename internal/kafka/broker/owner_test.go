@@ -25,15 +25,17 @@ type doorstep struct {
 }
 
 func newDoorstep(t *testing.T) doorstep {
-	loopback := net.IPv4(127, 0, 0, 1)
 	server, log := newServer(t)
 	var err error
-	server.Owners, err = ProbeOwners(loopback)
+	server.Owners, err = ProbeOwners(anyPort.IP)
 	check(t, err)
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: loopback})
+	listener, err := net.ListenTCP("tcp", anyPort)
 	check(t, err)
 	return doorstep{t, server, log, listener}
 }
+
+// anyPort is bound before connecting, so that no other connection on the machine shares the port.
+var anyPort = &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}
 
 func (d doorstep) dial(from net.Addr) *net.TCPConn {
 	conn, err := (&net.Dialer{LocalAddr: from}).Dial("tcp", d.listener.Addr().String())
@@ -49,7 +51,7 @@ func (d doorstep) produce() *net.TCPConn {
 	check(d, b.AddLines([]byte("once\n"), 1))
 	batch, _ := b.Finish()
 	request := &kmsg.ProduceRequest{Version: 7, Topics: []kmsg.ProduceRequestTopic{{Topic: "t", Partitions: []kmsg.ProduceRequestTopicPartition{{Records: batch}}}}}
-	conn := d.dial(nil)
+	conn := d.dial(anyPort)
 	_, err := conn.Write(kmsg.NewRequestFormatter().AppendRequest(nil, request, 1))
 	check(d, err)
 	return conn
@@ -152,7 +154,7 @@ func TestDroppedRequestsAreReported(t *testing.T) {
 func TestHealthChecksAreNotReported(t *testing.T) {
 	d := newDoorstep(t)
 	d.server.Owners.trustsClosed = false
-	check(t, d.dial(nil).Close())
-	d.reset(d.dial(nil))
+	check(t, d.dial(anyPort).Close())
+	d.reset(d.dial(anyPort))
 	d.serveQueue(2, 0)
 }
