@@ -40,15 +40,18 @@ func (s *Store) loadClients() error {
 
 // admitClients must come after the partitions have loaded, and before any client is served.
 func (s *Store) admitClients() error {
+	// A mark that this mount has not written is written again, since the last process may have died before its sync.
+	isMarkSynced := s.isMarkedOpen && s.stash.Get(epochsRaisedKey) != nil
+	if s.shared.Clients.Present && !isMarkSynced {
+		s.isMarkedOpen = true
+		if err := s.replaceFile(datadir.ServedFile, datadir.Envelope(servedFile{Open: true}, 0)); err != nil {
+			return err
+		}
+	}
 	if s.areEpochsSaved() {
 		s.stash.Apply(handover.Put(epochsRaisedKey, true))
 	}
-	if !s.shared.Clients.Present {
-		return nil
-	}
-	// The file is written even if it says so already, since the last process may have died before its sync.
-	s.isMarkedOpen = true
-	return s.replaceFile(datadir.ServedFile, datadir.Envelope(servedFile{Open: true}, 0))
+	return nil
 }
 
 // dismissClients notes that every record is synced. It leaves the mark if an epoch may have yet to rise.
