@@ -14,7 +14,7 @@
 //	setting TOPIC KEY                  answers its value
 //	groups                             answers GROUP/MEMBERS for each group
 //	produce TOPIC/KEY/VALUE...         waits until the broker has taken them; one producer serves all commands
-//	join GROUP TOPIC...                starts a consumer that commits as the client does by default
+//	join GROUP TOPIC...                starts a consumer that commits what it gets
 //	poll                               waits a moment, and answers TOPIC/PARTITION/OFFSET/KEY/VALUE for each new record
 //	leave                              closes the consumer
 //

@@ -18,8 +18,9 @@ func franzCommands(brokers string, _ map[string]string) commands {
 	return commands{"join": d.join, "assign": d.assign, "poll": poll, "leave": d.leave}
 }
 
+// join commits by marks, because only then does franz-go compare the epochs of its offsets.
 func (d *franzDriver) join(words []string) []string {
-	d.consume(kgo.ConsumerGroup(words[0]), kgo.ConsumeTopics(words[1:]...))
+	d.consume(kgo.ConsumerGroup(words[0]), kgo.AutoCommitMarks(), kgo.ConsumeTopics(words[1:]...))
 	return nil
 }
 
@@ -39,6 +40,7 @@ func (d *franzDriver) consume(options ...kgo.Opt) {
 			}
 			fetches.EachError(func(_ string, _ int32, err error) { log.Print(err) })
 			for r := range fetches.RecordsAll() {
+				consumer.MarkCommitRecords(r)
 				consumed <- formatRecord(r.Topic, int(r.Partition), r.Offset, r.Key, r.Value)
 			}
 		}
