@@ -45,7 +45,8 @@ func TestJavasClientsLiveThroughASwitchFromApache(t *testing.T) {
 	if !slices.Equal(got, want) {
 		t.Fatalf("the topic holds\n%q, want\n%q", got, want)
 	}
-	// Kafka's own record of the group's offsets is not taken over, so the consumer may get the earlier records again.
+	// Kafka's own record of the group's offsets is not taken over, so the consumer starts again once it has rejoined.
+	client.AllowRepeats()
 	client.Ignore(before)
 	client.WantConsumed(driver.Without(stored, before))
 	client.PollUntil("the group's commit", func() bool { return witness.HasNoLag("g", "t") })

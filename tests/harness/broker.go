@@ -2,7 +2,6 @@ package harness
 
 import (
 	"flag"
-	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -14,16 +13,6 @@ import (
 
 // Control is how to tell whether a failure is ours: a test that also fails with it is itself wrong.
 var Control = flag.Bool("control", false, "run the tests of other people's clients against Apache Kafka in place of topicfs")
-
-// OtherPeoplesPrograms marks a test that is slow because it waits for other people's clients. It is left
-// out under the race detector, so that CI runs it only once.
-func OtherPeoplesPrograms(t testing.TB) {
-	t.Helper()
-	testenv.Slow(t, "it runs other people's clients")
-	if testenv.Race {
-		t.Skip("it runs only without the race detector")
-	}
-}
 
 // Broker is a mount with a listener, or Apache Kafka under -control. Either cleans its logs at once,
 // keeps them in Data, and keeps its address when it starts again.
@@ -90,22 +79,4 @@ func (b *Broker) kafka(command string, settings ...string) string {
 		b.T.Fatalf("scripts/kafka %s: %v\n%s", command, err, output)
 	}
 	return string(output)
-}
-
-// RunBeside starts a program and kills it when the test ends. If the test has failed, the end of the
-// program's standard error is logged.
-func RunBeside(t testing.TB, name string, command *exec.Cmd) {
-	t.Helper()
-	stderr, err := os.CreateTemp(t.TempDir(), "stderr")
-	Check(t, err)
-	defer stderr.Close()
-	command.Stderr = stderr
-	Check(t, command.Start())
-	t.Cleanup(func() {
-		_, _ = command.Process.Kill(), command.Wait()
-		if t.Failed() {
-			log := ReadFile(t, stderr.Name())
-			t.Logf("the end of what %s said:\n%s", name, log[max(0, len(log)-4000):])
-		}
-	})
 }

@@ -41,12 +41,13 @@ func (c Client) With(settings ...string) Client {
 func Fetched(t testing.TB) string {
 	t.Helper()
 	OtherPeoplesPrograms(t)
-	return cacheOf(t, "clients")
+	return ask(t, "clients", "cache")
 }
 
-func cacheOf(t testing.TB, script string) string {
+// ask returns the directory that a script names. The script fails if nothing has been fetched there.
+func ask(t testing.TB, script, command string) string {
 	t.Helper()
-	output, err := exec.Command(testenv.Root(t)+"/scripts/"+script, "cache").CombinedOutput()
+	output, err := exec.Command(testenv.Root(t)+"/scripts/"+script, command).CombinedOutput()
 	if err != nil {
 		testenv.Missing(t, "%s", output)
 	}
@@ -82,13 +83,11 @@ func golang(client string) func(testing.TB) []string {
 
 // java runs the client that comes with the broker of scripts/kafka.
 func java(t testing.TB) []string {
-	jars := cacheOf(t, "kafka") + "/kafka-" + kafkaVersion + "/*"
+	jars := ask(t, "kafka", "jars") + "/*"
 	classes := BinDir + "/java-driver"
 	buildOnce(t, classes, testenv.JavaTool(t, "javac"), "-proc:none", "-cp", jars, "-d", classes, source(t, "java/Driver.java"))
 	return JVM(t, classes+":"+jars, "Driver")
 }
-
-const kafkaVersion = "4.4.0"
 
 // JVM returns the command that runs a class. Its options favour a quick start over speed.
 func JVM(t testing.TB, classPath, class string) []string {

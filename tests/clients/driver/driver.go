@@ -23,7 +23,7 @@ type Driver struct {
 	answers   *bufio.Reader
 	consumed  []string // what polls have brought since the last WantConsumed
 	mayRepeat bool
-	ignored   []string
+	ignored   []string // records that polls drop
 }
 
 // Start runs the client against a broker, until the test ends.
