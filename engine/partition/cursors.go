@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -10,7 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"topicfs/engine/segmentset"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/name"
@@ -28,7 +28,16 @@ type Cursor struct {
 	Note string `json:"note,omitempty" cbor:"note,omitempty"`
 	// Group is the id of the cursor's consumer group, if that is too long to be the cursor's name.
 	Group string `json:"group,omitempty" cbor:"group,omitempty"`
+	// Outside is the offset that a Kafka client committed, if that was negative or past the end. Offset is then
+	// the start or the end of that moment, so a reader of the files skips no record that comes later.
+	Outside int64 `json:"outside,omitempty" cbor:"outside,omitempty"`
+	// Epoch is the leader epoch that a Kafka client committed with the offset, if HasEpoch is set.
+	Epoch    int32 `json:"epoch,omitempty" cbor:"epoch,omitempty"`
+	HasEpoch bool  `json:"has_epoch,omitempty" cbor:"has_epoch,omitempty"`
 }
+
+// Committed returns the offset that Kafka's clients are told.
+func (c Cursor) Committed() int64 { return cmp.Or(c.Outside, c.Offset) }
 
 // cursors owns the offsets that a partition's consumers have saved, and their file. A change is seen only
 // once it is on the disk, and no cursor lies past the synced records.
@@ -42,6 +51,9 @@ func (c *cursors) all() map[string]Cursor { return *c.saved.Load() }
 
 // Cursors returns the names of the partition's cursors, in order.
 func (p *Partition) Cursors() []string { return slices.Sorted(maps.Keys(p.cursors.all())) }
+
+// AllCursors returns the partition's cursors by name. The map never changes, and the caller must not change it.
+func (p *Partition) AllCursors() map[string]Cursor { return p.cursors.all() }
 
 // Cursor returns the named cursor. Its offset may be below Start, if retention has deleted those records since.
 func (p *Partition) Cursor(cursor string) (Cursor, error) {
@@ -66,15 +78,28 @@ func (p *Partition) SetCursor(cursor string, offset int64) error {
 	if err := p.segments.CheckRange(offset, record.NoEnd); err != nil {
 		return err
 	}
-	return p.Commit(cursor, Cursor{Offset: offset, Group: p.cursors.all()[cursor].Group})
+	return p.saveCursor(cursor, Cursor{Offset: offset, Group: p.cursors.all()[cursor].Group})
 }
 
-// Commit durably saves a consumer group's offset, which may lie before the start or past an open transaction.
-// It first syncs the records below the offset, so that a power cut cannot leave the cursor past the end.
+// Commit durably saves a consumer group's offset. That may be any number, as in Kafka.
 func (p *Partition) Commit(cursor string, saved Cursor) error {
-	if end := p.LogEnd(); saved.Offset < 0 || saved.Offset > end {
-		return segmentset.PastTheEnd(saved.Offset, p.Start(), end)
+	if end := p.LogEnd(); saved.Offset > end {
+		saved.Outside = saved.Offset
+		saved.Offset = end
+	} else if saved.Offset < 0 {
+		saved.Outside = saved.Offset
+		saved.Offset = p.Start()
 	}
+	old, found := p.cursors.all()[cursor]
+	saved.Saved = old.Saved
+	if found && saved == old {
+		return nil // Idle consumers commit the same offset again and again, and each save costs a sync.
+	}
+	return p.saveCursor(cursor, saved)
+}
+
+// saveCursor first syncs the records below the offset, so that a power cut cannot leave the cursor past the end.
+func (p *Partition) saveCursor(cursor string, saved Cursor) error {
 	saved.Saved = p.dir.Clock.Now().UTC()
 	if saved.Offset > p.durability.syncedEnd.Load() {
 		if err := p.Sync(); err != nil {

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	. "topicfs/engine/enginetest"
+	"topicfs/engine/partition"
 	"topicfs/internal/data/datadir"
 )
 
@@ -59,4 +60,28 @@ func TestRefusedCursorsChangeNothing(t *testing.T) {
 	WantError(t, r.Partition.SetCursor("a/b", 1), syscall.EINVAL)
 	WantError(t, r.Partition.RemoveCursor("job"), syscall.ENOENT)
 	WantSlice(t, "cursors", r.Partition.Cursors(), nil)
+}
+
+func TestCommitOutsideTheLogLeavesTheCursorInside(t *testing.T) {
+	t.Parallel()
+	r := NewRig(t, nil)
+	r.Fill(3)
+	Must(t, r.Partition.DeleteBefore(1))
+	commit := func(offset, want int64) {
+		t.Helper()
+		Must(t, r.Partition.Commit("g", partition.Cursor{Offset: offset}))
+		r.Kill()
+		r.Start()
+		r.WantCursor("g", want)
+		WantEqual(t, "what clients are told", r.Partition.AllCursors()["g"].Committed(), offset)
+	}
+	commit(-2, 1)
+	commit(5, 3)
+	r.Fill(4)
+	r.WantCursor("g", 3)
+	commit(5, 5)
+	commit(9, 7)
+	Must(t, r.Partition.SetCursor("g", 7))
+	WantEqual(t, "what clients are told", r.Partition.AllCursors()["g"].Committed(), 7)
+	WantEqual(t, "reports", r.TakeReports(), "")
 }

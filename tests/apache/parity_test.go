@@ -216,89 +216,6 @@ func (s *script) describeSettings() {
 	s.answers[len(s.answers)-1] += shown
 }
 
-const parityGroup = "parity group"
-
-// claim returns the member id and the generation to send. Each is wrong one time in four.
-func (s *script) claim() (member string, generation int32) {
-	return pick(s, s.member, s.member, s.member, "nobody"), pick(s, s.joins, s.joins, s.joins, s.joins+7)
-}
-
-func (s *script) commit() {
-	topic, partition, _ := s.place()
-	request, part := kmsg.NewPtrOffsetCommitRequest(), kmsg.NewOffsetCommitRequestTopicPartition()
-	part.Partition, part.Offset, part.Metadata = partition, s.Int64N(1+s.sent[fmt.Sprint(topic, partition)]), new(pick(s, "", "note", "other"))
-	if s.IntN(4) == 0 && s.member != "" { // Before a join, this refused commit would make an empty group in Kafka but not in topicfs.
-		part.Metadata = new(strings.Repeat("x", 5000))
-	}
-	request.Group, request.Topics = parityGroup, []kmsg.OffsetCommitRequestTopic{{Topic: topic, Partitions: []kmsg.OffsetCommitRequestTopicPartition{part}}}
-	if s.IntN(4) > 0 && s.member != "" {
-		request.MemberID, request.Generation = s.claim()
-	}
-	play[*kmsg.OffsetCommitResponse](s, request, 0, nil)
-}
-
-func (s *script) fetchOffsets() {
-	topic, partition, _ := s.place()
-	play[*kmsg.OffsetFetchResponse](s, &kmsg.OffsetFetchRequest{
-		Group: pick(s, parityGroup, parityGroup, "parity none"), Topics: []kmsg.OffsetFetchRequestTopic{{Topic: topic, Partitions: []int32{partition}}},
-	}, 0, nil)
-}
-
-func (s *script) join() {
-	subscription := kmsg.ConsumerMemberMetadata{Topics: []string{"parity"}}
-	request := &kmsg.JoinGroupRequest{
-		Group: parityGroup, SessionTimeoutMillis: 600_000, RebalanceTimeoutMillis: 600_000, ProtocolType: "consumer", MemberID: s.member,
-		Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "range", Metadata: subscription.AppendTo(nil)}},
-	}
-	isSound := s.IntN(4) > 0
-	if !isSound {
-		pick(s, func() { request.SessionTimeoutMillis = 5 }, func() { request.MemberID = "nobody" }, func() { request.Group = "" })()
-	}
-	note := func(r *kmsg.JoinGroupResponse) {
-		if isSound {
-			s.member, request.MemberID, s.joins = r.MemberID, r.MemberID, r.Generation
-		}
-		if r.ErrorCode != 0 {
-			r.Protocol = nil
-		}
-	}
-	if isSound && s.member == "" {
-		play(s, request, 4, note)
-	}
-	play(s, request, 4, note)
-	if !isSound {
-		return
-	}
-	for range s.IntN(3) { // while the partitions are yet to be handed out
-		pick(s, s.commit, s.heartbeat, s.describeGroup)()
-	}
-	play[*kmsg.SyncGroupResponse](s, &kmsg.SyncGroupRequest{
-		Group: parityGroup, MemberID: s.member, Generation: s.joins, ProtocolType: new("consumer"), Protocol: new("range"),
-		GroupAssignment: []kmsg.SyncGroupRequestGroupAssignment{{MemberID: s.member, MemberAssignment: []byte{0, 0, 0, 0, 0, 0, 0, 0, 0, 0}}},
-	}, 0, nil)
-}
-
-func (s *script) heartbeat() {
-	request := &kmsg.HeartbeatRequest{Group: parityGroup}
-	request.MemberID, request.Generation = s.claim()
-	play[*kmsg.HeartbeatResponse](s, request, 0, nil)
-}
-
-func (s *script) describeGroup() {
-	play[*kmsg.DescribeGroupsResponse](s, &kmsg.DescribeGroupsRequest{Groups: []string{pick(s, parityGroup, parityGroup, "parity none")}}, 0, nil)
-}
-
-func (s *script) removeOffsets() {
-	topic, partition, _ := s.place()
-	if group := pick(s, parityGroup, "parity none"); s.member == "" || s.IntN(2) == 0 {
-		play[*kmsg.DeleteGroupsResponse](s, &kmsg.DeleteGroupsRequest{Groups: []string{group}}, 0, nil)
-	} else {
-		play[*kmsg.OffsetDeleteResponse](s, &kmsg.OffsetDeleteRequest{Group: group, Topics: []kmsg.OffsetDeleteRequestTopic{
-			{Topic: topic, Partitions: []kmsg.OffsetDeleteRequestTopicPartition{{Partition: partition}}},
-		}}, 0, nil)
-	}
-}
-
 func (s *script) run(e Endpoint) {
 	admin := e.Admin(s.T)
 	_, err := admin.CreateTopic(s.T.Context(), 2, 1, map[string]*string{"max.message.bytes": new("1500")}, "parity")
@@ -313,7 +230,7 @@ func (s *script) run(e Endpoint) {
 		return err == nil && ends.Error() == nil && len(ends) == 2 && !kerr.IsRetriable(groupErr) && s.producer >= 0
 	})
 	records := []func(){s.produce, s.produce, s.produce, s.fetch, s.fetch, s.listOffsets, s.endOfEpoch, s.deleteRecords, s.metadata, s.manageTopics, s.describeSettings}
-	groups := []func(){s.commit, s.commit, s.fetchOffsets, s.heartbeat, s.describeGroup, s.removeOffsets}
+	groups := []func(){s.commit, s.commit, s.fetchOffsets, s.heartbeat, s.describeGroup, s.removeOffsets, s.findCoordinator}
 	for step := range 1500 {
 		if step == 500 { // the group has had only offsets so far
 			groups = append(groups, s.join)
@@ -324,6 +241,7 @@ func (s *script) run(e Endpoint) {
 		play[*kmsg.LeaveGroupResponse](s, &kmsg.LeaveGroupRequest{Group: parityGroup, MemberID: member, Members: []kmsg.LeaveGroupRequestMember{{MemberID: member}}}, 0, nil)
 	}
 	s.heartbeat()
+	s.groupStories()
 }
 
 func TestListenerAnswersAsApacheDoes(t *testing.T) {

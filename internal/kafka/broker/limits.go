@@ -22,13 +22,7 @@ const (
 	// maxItems bounds the topics, partitions, settings and so on that one request names, all together.
 	maxItems      = 30_000
 	maxPartitions = 10_000 // of a topic that is made or grown, or that has gaps
-	maxNote       = 4096   // the text that comes with a committed offset
 
-	maxMembers      = 1000      // of all groups
-	maxSubscription = 256 << 10 // the metadata of one member's protocols
-	maxKeptOffsets  = 20_000    // those that a read-only store keeps in memory
-	minSession      = time.Second
-	maxSession      = 30 * time.Minute
 	maxFetchWait    = 30 * time.Second
 	idleTimeout     = 10 * time.Minute
 	transferTimeout = 30 * time.Second

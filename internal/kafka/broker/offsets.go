@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"errors"
+	"iter"
 	"maps"
 	"sync"
 
@@ -12,6 +13,12 @@ import (
 	"topicfs/engine/partition"
 	"topicfs/internal/syntax/name"
 	"topicfs/internal/sys/handover"
+)
+
+// docs/groups.md lists these limits, so change it with them.
+const (
+	maxNote        = 4096   // the text that comes with a committed offset
+	maxKeptOffsets = 20_000 // those that a read-only store keeps in memory
 )
 
 // offsets keeps the groups' offsets, as the cursors of their names. A read-only store cannot save
@@ -25,13 +32,21 @@ type offsets struct {
 	count int
 }
 
-// topicPartition is a partition with the name of its topic.
+// topicPartition is a partition with its name. A gap has no log.
 type topicPartition struct {
-	topic string
-	log   *partition.Partition
+	topic  string
+	number int32
+	log    *partition.Partition
 }
 
-func (at topicPartition) path() string { return pathOf(at.topic, int32(at.log.Number())) }
+func (at topicPartition) path() string { return pathOf(at.topic, at.number) }
+
+func (at topicPartition) cursors() map[string]partition.Cursor {
+	if at.log == nil {
+		return nil
+	}
+	return at.log.AllCursors()
+}
 
 func newOffsets(store *engine.Store, saved handover.Store) *offsets {
 	o := &offsets{inMemory: store.ReadOnly(), saved: saved, kept: map[string]map[string]partition.Cursor{}}
@@ -44,38 +59,57 @@ func newOffsets(store *engine.Store, saved handover.Store) *offsets {
 	return o
 }
 
-func (o *offsets) find(at topicPartition, group string) (partition.Cursor, bool) {
-	cursor := name.CursorOf(group)
-	o.mu.Lock()
-	saved, ok := o.kept[at.path()][cursor]
-	o.mu.Unlock()
-	if ok {
-		return saved, saved.Offset >= 0
+// cursorsAt returns a partition's cursors by name. The caller must not change the map.
+func (o *offsets) cursorsAt(at topicPartition) map[string]partition.Cursor {
+	if !o.inMemory {
+		return at.cursors()
 	}
-	saved, err := at.log.Cursor(cursor)
-	return saved, err == nil
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	cursors := map[string]partition.Cursor{}
+	maps.Copy(cursors, at.cursors())
+	maps.Copy(cursors, o.kept[at.path()])
+	maps.DeleteFunc(cursors, func(_ string, saved partition.Cursor) bool { return saved.Offset < 0 })
+	return cursors
 }
 
-func (o *offsets) save(at topicPartition, group string, offset int64, note string) error {
-	if old, ok := o.find(at, group); ok && old.Offset == offset && old.Note == note {
-		return nil // Idle consumers commit the same offset again and again, and each save costs a sync.
-	}
-	cursor := name.CursorOf(group)
-	saved := partition.Cursor{Offset: offset, Note: note}
-	if _, reversible := name.GroupOf(cursor); !reversible {
-		saved.Group = group
-	}
+func (o *offsets) find(at topicPartition, cursor string) (partition.Cursor, bool) {
 	if o.inMemory {
-		return o.keep(at, cursor, saved)
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		if saved, ok := o.kept[at.path()][cursor]; ok {
+			return saved, saved.Offset >= 0
+		}
 	}
-	return at.log.Commit(cursor, saved)
+	saved, ok := at.cursors()[cursor]
+	return saved, ok
+}
+
+// save commits an offset, which may be any number.
+func (o *offsets) save(at topicPartition, group string, committed partition.Cursor) error {
+	cursor := name.CursorOf(group)
+	if _, reversible := name.GroupOf(cursor); !reversible {
+		committed.Group = group
+	}
+	if !o.inMemory {
+		return at.log.Commit(cursor, committed)
+	}
+	if committed.Offset < 0 {
+		committed.Outside = committed.Offset
+		committed.Offset = 0
+	}
+	return o.keep(at, cursor, committed)
 }
 
 func (o *offsets) remove(at topicPartition, group string) error {
-	if o.inMemory {
-		return o.keep(at, name.CursorOf(group), partition.Cursor{Offset: -1})
+	cursor := name.CursorOf(group)
+	if _, found := o.find(at, cursor); !found {
+		return nil
 	}
-	if err := at.log.RemoveCursor(name.CursorOf(group)); !errors.Is(err, partition.ErrNoCursor) {
+	if o.inMemory {
+		return o.keep(at, cursor, partition.Cursor{Offset: -1})
+	}
+	if err := at.log.RemoveCursor(cursor); !errors.Is(err, partition.ErrNoCursor) {
 		return err
 	}
 	return nil
@@ -85,7 +119,11 @@ func (o *offsets) keep(at topicPartition, cursor string, saved partition.Cursor)
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	path := at.path()
-	if _, known := o.kept[path][cursor]; !known {
+	old, known := o.kept[path][cursor]
+	if known && old == saved {
+		return nil
+	}
+	if !known {
 		if o.count >= maxKeptOffsets {
 			return refuse(kerr.InvalidCommitOffsetSize, "a read-only mount keeps at most %d offsets", maxKeptOffsets)
 		}
@@ -99,60 +137,93 @@ func (o *offsets) keep(at topicPartition, cursor string, saved partition.Cursor)
 	return nil
 }
 
-// groupsAt returns the ids of the groups that have an offset in a partition.
-func (o *offsets) groupsAt(at topicPartition) (ids []string) {
-	cursors := map[string]partition.Cursor{}
-	for _, cursor := range at.log.Cursors() {
-		if saved, err := at.log.Cursor(cursor); err == nil {
-			cursors[cursor] = saved
-		}
+// placeForOffsets returns a partition, which may be a gap.
+func (s *Server) placeForOffsets(topic string, number int32) (topicPartition, error) {
+	log, err := s.partition(topic, number)
+	if errors.Is(err, errGap) {
+		return topicPartition{topic, number, nil}, nil
 	}
-	o.mu.Lock()
-	maps.Copy(cursors, o.kept[at.path()])
-	o.mu.Unlock()
-	for cursor, saved := range cursors {
-		if id, ok := name.GroupOf(cursor); saved.Offset >= 0 && (ok || saved.Group != "") {
-			ids = append(ids, cmp.Or(saved.Group, id))
-		}
-	}
-	return ids
+	return topicPartition{topic, number, log}, err
 }
 
-// savedGroups returns, by group, the partitions in which it has an offset, in order of topic and number.
-func (s *Server) savedGroups() (map[string][]topicPartition, error) {
-	saved := map[string][]topicPartition{}
-	for _, t := range s.Store.Topics() {
-		for _, number := range t.Partitions() {
-			log, err := t.Partition(s.ctx, number)
-			if err != nil && t.HasPartition(number) {
-				return nil, err
+// placesForOffsets yields each partition that can have offsets, in order of topic and number.
+func (s *Server) placesForOffsets() iter.Seq2[topicPartition, error] {
+	return func(yield func(topicPartition, error) bool) {
+		for _, t := range s.Store.Topics() {
+			if s.offsets.inMemory { // Such a store never makes a partition, so a gap can have offsets.
+				for number := range min(partitionsShown(t), maxPartitions) {
+					if !t.HasPartition(number) && !yield(topicPartition{t.Name(), int32(number), nil}, nil) {
+						return
+					}
+				}
 			}
-			if err != nil {
+			for _, number := range t.Partitions() {
+				log, err := t.Partition(s.ctx, number)
+				isRemoved := err != nil && !t.HasPartition(number)
+				if !isRemoved && !yield(topicPartition{t.Name(), int32(number), log}, err) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// groupsWithOffsets returns the id of every group that has an offset.
+func (s *Server) groupsWithOffsets() (map[string]bool, error) {
+	ids := map[string]bool{}
+	seen := map[string]bool{}
+	for at, err := range s.placesForOffsets() {
+		if err != nil {
+			return nil, err
+		}
+		for cursor, saved := range s.offsets.cursorsAt(at) {
+			if seen[cursor] {
 				continue
 			}
-			at := topicPartition{t.Name(), log}
-			for _, id := range s.offsets.groupsAt(at) {
-				saved[id] = append(saved[id], at)
+			if id, ok := name.GroupOf(cursor); ok || saved.Group != "" {
+				seen[cursor] = true
+				ids[cmp.Or(saved.Group, id)] = true
 			}
 		}
 	}
-	return saved, nil
+	return ids, nil
 }
 
-func (s *Server) partitionsOfGroup(group string) ([]topicPartition, error) {
-	saved, err := s.savedGroups()
-	return saved[group], err
+// partitionsOfGroups returns the partitions in which each of some groups has an offset, topic by topic. In each
+// partition it goes through the groups or through the cursors, whichever are fewer.
+func (s *Server) partitionsOfGroups(ids []string) (map[string][]topicPartition, error) {
+	if len(ids) == 0 {
+		return nil, nil
+	}
+	byCursor := map[string]string{}
+	for _, id := range ids {
+		byCursor[name.CursorOf(id)] = id
+	}
+	found := map[string][]topicPartition{}
+	for at, err := range s.placesForOffsets() {
+		if err != nil {
+			return nil, err
+		}
+		candidates := maps.Keys(byCursor)
+		if len(byCursor) > s.offsets.mostAt(at) {
+			candidates = maps.Keys(s.offsets.cursorsAt(at))
+		}
+		for cursor := range candidates {
+			id, isWanted := byCursor[cursor]
+			if _, isSaved := s.offsets.find(at, cursor); isWanted && isSaved {
+				found[id] = append(found[id], at)
+			}
+		}
+	}
+	return found, nil
 }
 
-// partitionsOfIdleGroup is partitionsOfGroup for a group whose offsets are to be removed. It fails if the
-// group is in use, or has no offsets.
-func (s *Server) partitionsOfIdleGroup(group string) ([]topicPartition, error) {
-	if hasMembers, isLocked := s.Shared.UsersOf(name.CursorOf(group)); hasMembers || isLocked {
-		return nil, kerr.NonEmptyGroup
+// mostAt returns a count that is no less than that of a partition's cursors.
+func (o *offsets) mostAt(at topicPartition) int {
+	if !o.inMemory {
+		return len(at.cursors())
 	}
-	partitions, err := s.partitionsOfGroup(group)
-	if err == nil && len(partitions) == 0 {
-		err = kerr.GroupIDNotFound
-	}
-	return partitions, err
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return len(at.cursors()) + len(o.kept[at.path()])
 }

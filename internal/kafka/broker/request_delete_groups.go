@@ -1,24 +1,47 @@
 package broker
 
 import (
-	"cmp"
-
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/internal/syntax/name"
 )
 
-// DeleteGroups, versions 0 to 2, removes a group's cursors from every partition. It is refused while the
+// DeleteGroups, versions 0 to 3, removes a group's cursors from every partition. It is refused while the
 // group has members, or one of its cursors is locked.
-func init() { register(kmsg.DeleteGroups, 0, 2, (*connection).deleteGroups) }
+//
+// Version 3 adds a message to each error.
+func init() { register(kmsg.DeleteGroups, 0, 3, (*connection).deleteGroups) }
 
 func (c *connection) deleteGroups(request *kmsg.DeleteGroupsRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.DeleteGroupsResponse)
+	saved, storeErr := c.partitionsOfGroups(request.Groups)
 	for _, id := range distinct(request.Groups) {
-		partitions, err := c.partitionsOfIdleGroup(id)
-		for _, at := range partitions {
-			removeErr := c.offsets.remove(at, id)
-			err = cmp.Or(err, removeErr)
+		err := storeErr
+		if err == nil {
+			err = c.deleteGroup(id, saved[id])
 		}
-		response.Groups = append(response.Groups, kmsg.DeleteGroupsResponseGroup{Group: id, ErrorCode: c.groupCode(err)})
+		result := kmsg.DeleteGroupsResponseGroup{Group: id, ErrorCode: c.groupCode(err)}
+		if err != nil {
+			result.ErrorMessage = new(err.Error())
+		}
+		response.Groups = append(response.Groups, result)
 	}
 	return response
+}
+
+func (c *connection) deleteGroup(id string, partitions []topicPartition) error {
+	if hasMembers, isLocked := c.Shared.UsersOf(name.CursorOf(id)); hasMembers || isLocked {
+		return kerr.NonEmptyGroup
+	}
+	if len(partitions) == 0 && !c.groups.Knows(id) {
+		return kerr.GroupIDNotFound
+	}
+	for _, at := range partitions {
+		if err := c.offsets.remove(at, id); err != nil {
+			return err
+		}
+	}
+	c.groups.Delete(id)
+	return nil
 }

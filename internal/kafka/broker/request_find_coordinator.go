@@ -1,19 +1,26 @@
 package broker
 
-import "github.com/twmb/franz-go/pkg/kmsg"
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
 
-// FindCoordinator, versions 0 to 4, names this broker as the coordinator of every group. Asking for a
-// transaction's coordinator is refused.
+// FindCoordinator, versions 0 to 6, names this broker as the coordinator of every group. Asking for a
+// transaction's coordinator, or a share group's, is refused.
 //
-// Version 4 asks about several groups at once.
-func init() { register(kmsg.FindCoordinator, 0, 4, (*connection).findCoordinator) }
+// Version 4 asks about several groups at once. Version 6 adds share groups.
+func init() { register(kmsg.FindCoordinator, 0, 6, (*connection).findCoordinator) }
 
 func (c *connection) findCoordinator(request *kmsg.FindCoordinatorRequest) kmsg.Response {
-	const forGroups = 0
+	const forGroups, forTransactions = 0, 1
 	found := kmsg.FindCoordinatorResponseCoordinator{NodeID: nodeID, Host: c.host, Port: c.port}
 	if request.CoordinatorType != forGroups {
 		found = kmsg.FindCoordinatorResponseCoordinator{NodeID: -1, Port: -1}
-		found.ErrorCode, found.ErrorMessage = c.explain("", errNoTransactions)
+		err := errNoTransactions
+		if request.CoordinatorType != forTransactions {
+			err = refuse(kerr.InvalidRequest, noShareGroups)
+		}
+		found.ErrorCode, found.ErrorMessage = c.explain("", err)
 	}
 	response := request.ResponseKind().(*kmsg.FindCoordinatorResponse)
 	response.ErrorCode = found.ErrorCode

@@ -7,6 +7,6 @@ func init() { register(kmsg.Heartbeat, 0, 4, (*connection).heartbeat) }
 
 func (c *connection) heartbeat(request *kmsg.HeartbeatRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.HeartbeatResponse)
-	response.ErrorCode = codeOf(c.groups.hear(claim{request.Group, request.MemberID, textOf(request.InstanceID), request.Generation}, preparing))
+	response.ErrorCode = codeOf(c.groups.Heartbeat(claimOf(request.Group, request.MemberID, request.InstanceID, request.Generation)))
 	return response
 }

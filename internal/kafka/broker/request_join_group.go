@@ -2,74 +2,56 @@ package broker
 
 import (
 	"bytes"
-	"context"
-	"errors"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/internal/kafka/broker/group"
 )
 
-// JoinGroup, versions 0 to 7, adds a member to a group, and answers once every member has joined. The
+// JoinGroup, versions 0 to 9, adds a classic member to a group, and answers once every member has joined. The
 // leader's answer has all the members' subscriptions.
 //
 // Version 1 adds the rebalance time-out. From version 4 a new member first gets only its id, and must ask
 // again with it, so a client that never hears the answer leaves no member behind. Version 5 adds static
-// members.
-func init() { register(kmsg.JoinGroup, 0, 7, (*connection).joinGroup) }
+// members. From version 9 a static leader that restarts stays the leader, and so goes on watching the topics.
+func init() { register(kmsg.JoinGroup, 0, 9, (*connection).joinGroup) }
 
 func (c *connection) joinGroup(request *kmsg.JoinGroupRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.JoinGroupResponse)
-	joiner, size := newMember(request, c.clientID, c.clientHost)
-	result := joined{memberID: request.MemberID}
-	switch {
-	case request.Group == "":
-		result.err = kerr.InvalidGroupID
-	case joiner.SessionTimeout < minSession || joiner.SessionTimeout > maxSession:
-		result.err = kerr.InvalidSessionTimeout
-	case size > maxSubscription:
-		result.err = refuse(kerr.InvalidRequest, "a member's subscription takes %d bytes, and the limit is %d", size, maxSubscription)
-	default:
-		result = await(c.ctx, c.groups.join(request.Group, request.ProtocolType, joiner, request.Version >= 4), joined{err: kerr.NotCoordinator})
-	}
-	if errors.As(result.err, new(refusal)) {
-		c.code("", result.err)
-	}
-	response.ErrorCode = codeOf(result.err)
-	response.MemberID = result.memberID
+	result := await(c.ctx, c.groups.Join(c.joinerOf(request)), group.Joined{Err: kerr.NotCoordinator})
+	response.ErrorCode = c.memberCode(result.Err)
+	response.MemberID = result.MemberID
 	response.Generation = -1
 	response.Protocol = new("")
-	if result.err == nil {
-		response.Generation = result.generation
+	if result.Err == nil {
+		response.Generation = result.Generation
 		response.ProtocolType = &request.ProtocolType
-		response.Protocol = &result.protocol
-		response.LeaderID, response.Members = result.leader, result.members
+		response.Protocol = &result.Protocol
+		response.LeaderID = result.Leader
+		response.SkipAssignment = result.SkipAssignment
+		response.Members = result.Members
 	}
 	return response
 }
 
-// newMember returns the member that a request describes, and the memory that it takes. It copies the
-// metadata, because the request's buffer is reused.
-func newMember(request *kmsg.JoinGroupRequest, clientID, host string) (m *member, size int) {
-	m = &member{
-		ID: request.MemberID, Instance: textOf(request.InstanceID), ClientID: clientID, Host: host,
-		SessionTimeout: time.Duration(request.SessionTimeoutMillis) * time.Millisecond, RebalanceTimeout: time.Duration(request.RebalanceTimeoutMillis) * time.Millisecond,
+// joinerOf copies the metadata, because the request's buffer is reused.
+func (c *connection) joinerOf(request *kmsg.JoinGroupRequest) group.Joiner {
+	joiner := group.Joiner{
+		Claim:             claimOf(request.Group, request.MemberID, request.InstanceID, 0),
+		Client:            c.client(),
+		SessionTimeout:    time.Duration(request.SessionTimeoutMillis) * time.Millisecond,
+		RebalanceTimeout:  time.Duration(request.RebalanceTimeoutMillis) * time.Millisecond,
+		ProtocolType:      request.ProtocolType,
+		ConfirmsID:        request.Version >= 4,
+		CanSkipAssignment: request.Version >= 9,
 	}
 	if request.Version == 0 {
-		m.RebalanceTimeout = m.SessionTimeout
+		joiner.RebalanceTimeout = joiner.SessionTimeout
 	}
 	for _, p := range request.Protocols {
-		m.Protocols = append(m.Protocols, protocol{p.Name, bytes.Clone(p.Metadata)})
-		size = size + decodedExpansion + len(p.Name) + len(p.Metadata)
+		joiner.Protocols = append(joiner.Protocols, group.Protocol{Name: p.Name, Metadata: bytes.Clone(p.Metadata)})
 	}
-	return m, size
-}
-
-func await[T any](ctx context.Context, result <-chan T, ifStopped T) T {
-	select {
-	case r := <-result:
-		return r
-	case <-ctx.Done():
-		return ifStopped
-	}
+	return joiner
 }

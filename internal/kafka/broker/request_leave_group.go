@@ -10,10 +10,10 @@ func init() { register(kmsg.LeaveGroup, 0, 5, (*connection).leaveGroup) }
 func (c *connection) leaveGroup(request *kmsg.LeaveGroupRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.LeaveGroupResponse)
 	if request.Version < 3 {
-		response.ErrorCode = codeOf(c.groups.leave(claim{group: request.Group, member: request.MemberID}))
+		response.ErrorCode = codeOf(c.groups.Leave(claimOf(request.Group, request.MemberID, nil, 0)))
 	}
 	for _, m := range request.Members {
-		err := c.groups.leave(claim{group: request.Group, member: m.MemberID, instance: textOf(m.InstanceID)})
+		err := c.groups.Leave(claimOf(request.Group, m.MemberID, m.InstanceID, 0))
 		response.Members = append(response.Members, kmsg.LeaveGroupResponseMember{MemberID: m.MemberID, InstanceID: m.InstanceID, ErrorCode: codeOf(err)})
 	}
 	return response

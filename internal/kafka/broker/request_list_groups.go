@@ -1,32 +1,45 @@
 package broker
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/internal/kafka/broker/group"
 )
 
-// ListGroups, versions 0 to 5, lists the groups that have members or cursors.
+// ListGroups, versions 0 to 5, lists the groups that the coordinator knows, and those that have only cursors.
 //
 // Version 4 can filter them by state, and version 5 by type.
 func init() { register(kmsg.ListGroups, 0, 5, (*connection).listGroups) }
 
 func (c *connection) listGroups(request *kmsg.ListGroupsRequest) kmsg.Response {
-	const onlyType = "classic"
 	response := request.ResponseKind().(*kmsg.ListGroupsResponse)
-	saved, err := c.savedGroups()
+	saved, err := c.groupsWithOffsets()
 	response.ErrorCode = c.groupCode(err)
-	passes := func(filter []string, value string) bool {
-		return len(filter) == 0 || slices.ContainsFunc(filter, func(wanted string) bool { return strings.EqualFold(wanted, value) })
+	groups := c.groups.List()
+	for id := range saved {
+		if _, isKnown := groups[id]; !isKnown {
+			groups[id] = group.Summary{Type: group.Classic, State: group.Empty}
+		}
 	}
-	for _, id := range distinct(slices.Concat(c.groups.ids(), slices.Sorted(maps.Keys(saved)))) {
-		described, _ := c.groups.describe(id)
-		if state := cmp.Or(described.State, string(empty)); passes(request.StatesFilter, state) && passes(request.TypesFilter, onlyType) {
-			response.Groups = append(response.Groups, kmsg.ListGroupsResponseGroup{Group: id, ProtocolType: described.ProtocolType, GroupState: state, GroupType: onlyType})
+	hasState := filterOf(request.StatesFilter)
+	hasType := filterOf(request.TypesFilter)
+	for _, id := range slices.Sorted(maps.Keys(groups)) {
+		if g := groups[id]; hasState(string(g.State)) && hasType(g.Type) {
+			response.Groups = append(response.Groups, kmsg.ListGroupsResponseGroup{Group: id, ProtocolType: g.ProtocolType, GroupState: string(g.State), GroupType: g.Type})
 		}
 	}
 	return response
+}
+
+// filterOf returns a test that passes the given words in any case, or everything if there are none.
+func filterOf(words []string) func(string) bool {
+	wanted := map[string]bool{}
+	for _, word := range words {
+		wanted[strings.ToLower(word)] = true
+	}
+	return func(word string) bool { return len(wanted) == 0 || wanted[strings.ToLower(word)] }
 }

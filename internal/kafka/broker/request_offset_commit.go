@@ -1,67 +1,118 @@
 package broker
 
 import (
-	"errors"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
 	"topicfs/engine"
+	"topicfs/engine/partition"
+	"topicfs/internal/kafka/broker/group"
 )
 
-// OffsetCommit, versions 2 to 8, saves a group's offsets as the cursors of its name. They are on the disk
-// when it answers, unless the store is read-only. A client that is not a member may commit only while the
-// group has no members and none of its cursors is locked.
-func init() { register(kmsg.OffsetCommit, 2, 8, (*connection).offsetCommit) }
+// OffsetCommit, versions 2 to 10, saves a group's offsets as the cursors of its name. They are on the disk
+// when it answers, unless the store is read-only. An offset may be any number. A client that is not a member may
+// commit only while the group has no members and none of its cursors is locked.
+//
+// Version 6 adds the leader epoch, version 9 is the first for the consumer protocol, and version 10 names topics by id.
+func init() { register(kmsg.OffsetCommit, 2, 10, (*connection).offsetCommit) }
+
+// commit is one offset of a request, with the place for its outcome.
+type commit struct {
+	at     topicPartition
+	cursor partition.Cursor
+	code   *int16
+}
 
 func (c *connection) offsetCommit(request *kmsg.OffsetCommitRequest) kmsg.Response {
-	const syncsAtOnce = 16
 	response := request.ResponseKind().(*kmsg.OffsetCommitResponse)
-	refused := c.groups.mayCommit(claim{request.Group, request.MemberID, textOf(request.InstanceID), request.Generation})
-	var commits errgroup.Group
-	commits.SetLimit(syncsAtOnce)
+	var commits []commit
+	var partitions []group.Partition
 	for _, topic := range request.Topics {
+		t, topicErr := c.topicOfOffsets(topic.Topic, topic.TopicID, request.Version >= 10)
 		results := make([]kmsg.OffsetCommitResponseTopicPartition, len(topic.Partitions))
 		for i, part := range topic.Partitions {
-			commits.Go(func() error {
-				results[i].Partition = part.Partition
-				results[i].ErrorCode = c.commit(request.Group, topic.Topic, part, refused)
-				return nil
-			})
+			results[i].Partition = part.Partition
+			if topicErr != nil {
+				results[i].ErrorCode = codeOf(topicErr)
+				continue
+			}
+			at, err := c.placeForOffsets(t.Name(), part.Partition)
+			if err != nil {
+				results[i].ErrorCode = c.commitCode(at, err)
+				continue
+			}
+			commits = append(commits, commit{at, cursorOf(part), &results[i].ErrorCode})
+			partitions = append(partitions, group.Partition{Topic: t.ID(), Number: part.Partition})
 		}
-		response.Topics = append(response.Topics, kmsg.OffsetCommitResponseTopic{Topic: topic.Topic, Partitions: results})
+		response.Topics = append(response.Topics, kmsg.OffsetCommitResponseTopic{Topic: topic.Topic, TopicID: topic.TopicID, Partitions: results})
 	}
-	_ = commits.Wait()
+	who := claimOf(request.Group, request.MemberID, request.InstanceID, request.Generation)
+	if refused := c.memberCode(c.groups.MayCommit(who, partitions, request.Version >= 9)); refused != 0 {
+		for _, one := range commits {
+			*one.code = refused
+		}
+		return response
+	}
+	c.saveOffsets(request.Group, commits)
 	return response
 }
 
-func (c *connection) commit(group, topic string, part kmsg.OffsetCommitRequestTopicPartition, refused error) int16 {
-	_, err := c.partition(topic, part.Partition)
-	isGap := errors.Is(err, errGap)
-	switch {
-	case err != nil && !isGap:
-	case refused != nil:
-		return codeOf(refused)
-	case isGap && part.Offset == 0 && c.ReadOnly():
-		return 0 // A read-only store never makes the partition, so there is nothing to save.
-	default:
-		err = c.saveOffset(group, topic, part)
+func (s *Server) topicOfOffsets(name string, id [16]byte, isByID bool) (*engine.Topic, error) {
+	if isByID {
+		return s.Store.TopicByID(id)
 	}
-	if code := c.code(pathOf(topic, part.Partition), err); code != kerr.KafkaStorageError.Code {
+	return s.Store.Topic(name)
+}
+
+func cursorOf(part kmsg.OffsetCommitRequestTopicPartition) partition.Cursor {
+	cursor := partition.Cursor{Offset: part.Offset, Note: textOf(part.Metadata)}
+	if part.LeaderEpoch >= 0 {
+		cursor.Epoch = part.LeaderEpoch
+		cursor.HasEpoch = true
+	}
+	return cursor
+}
+
+// saveOffsets saves several partitions' offsets at a time. Of those for one partition, only the last is saved.
+func (c *connection) saveOffsets(id string, commits []commit) {
+	const syncsAtOnce = 16
+	byPath := map[string][]commit{}
+	for _, one := range commits {
+		if len(one.cursor.Note) > maxNote {
+			*one.code = c.commitCode(one.at, refuse(kerr.OffsetMetadataTooLarge, "an offset's metadata may take %d bytes", maxNote))
+			continue
+		}
+		byPath[one.at.path()] = append(byPath[one.at.path()], one)
+	}
+	var saves errgroup.Group
+	saves.SetLimit(syncsAtOnce)
+	for _, same := range byPath {
+		saves.Go(func() error {
+			last := same[len(same)-1]
+			code := c.commitCode(last.at, c.saveOffset(id, last))
+			for _, one := range same {
+				*one.code = code
+			}
+			return nil
+		})
+	}
+	_ = saves.Wait()
+}
+
+func (c *connection) saveOffset(id string, one commit) (err error) {
+	if one.at.log == nil && !c.ReadOnly() {
+		one.at.log, err = c.partitionToChange(one.at.topic, one.at.number, func(*engine.Topic) error { return nil })
+		if err != nil {
+			return err
+		}
+	}
+	return c.offsets.save(one.at, id, one.cursor)
+}
+
+func (c *connection) commitCode(at topicPartition, err error) int16 {
+	if code := c.code(at.path(), err); code != kerr.KafkaStorageError.Code {
 		return code
 	}
 	return kerr.CoordinatorNotAvailable.Code // Consumers retry a commit after this code, but not after a storage error.
-}
-
-func (c *connection) saveOffset(group, topic string, part kmsg.OffsetCommitRequestTopicPartition) error {
-	note := textOf(part.Metadata)
-	if len(note) > maxNote {
-		return refuse(kerr.OffsetMetadataTooLarge, "an offset's metadata may take %d bytes", maxNote)
-	}
-	log, err := c.partitionToChange(topic, part.Partition, func(*engine.Topic) error { return checkOffsetInGap(part.Offset) })
-	if err != nil {
-		return err
-	}
-	return c.offsets.save(topicPartition{topic, log}, group, part.Offset, note)
 }

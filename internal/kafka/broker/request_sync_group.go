@@ -5,6 +5,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/internal/kafka/broker/group"
 )
 
 // SyncGroup, versions 0 to 5, ends a rebalance. The leader's request has every member's assignment, and each
@@ -16,14 +18,19 @@ func (c *connection) syncGroup(request *kmsg.SyncGroupRequest) kmsg.Response {
 	for _, a := range request.GroupAssignment {
 		assignments[a.MemberID] = bytes.Clone(a.MemberAssignment)
 	}
-	who := claim{request.Group, request.MemberID, textOf(request.InstanceID), request.Generation}
-	result := await(c.ctx, c.groups.sync(who, assignments), synced{err: kerr.NotCoordinator})
+	syncer := group.Syncer{
+		Claim:        claimOf(request.Group, request.MemberID, request.InstanceID, request.Generation),
+		ProtocolType: request.ProtocolType,
+		Protocol:     request.Protocol,
+		Assignments:  assignments,
+	}
+	result := await(c.ctx, c.groups.Sync(syncer), group.Synced{Err: kerr.NotCoordinator})
 	response := request.ResponseKind().(*kmsg.SyncGroupResponse)
-	response.ErrorCode = codeOf(result.err)
-	response.MemberAssignment = result.assignment
-	if result.err == nil {
-		response.ProtocolType = &result.protocolType
-		response.Protocol = &result.protocol
+	response.ErrorCode = codeOf(result.Err)
+	response.MemberAssignment = result.Assignment
+	if result.Err == nil {
+		response.ProtocolType = &result.ProtocolType
+		response.Protocol = &result.Protocol
 	}
 	return response
 }

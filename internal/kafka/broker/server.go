@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"topicfs/internal/backend"
+	"topicfs/internal/kafka/broker/group"
 	"topicfs/internal/sys/clock"
 	"topicfs/internal/sys/fault"
 	"topicfs/internal/sys/handover"
@@ -39,7 +40,7 @@ type Options struct {
 type Server struct {
 	Options
 	backend.Local
-	groups          *coordinator
+	groups          *group.Coordinator
 	offsets         *offsets
 	memory          memory
 	mostConnections int64
@@ -64,7 +65,7 @@ func New(local backend.Local, opts Options) *Server {
 	s := &Server{Options: opts, Local: local, memory: newMemory(), mostConnections: connectionLimit()}
 	s.spareRuns = semaphore.NewWeighted(s.mostConnections)
 	s.ctx, s.stop = context.WithCancel(context.Background())
-	s.groups = newCoordinator(local.Shared, opts)
+	s.groups = s.newCoordinator()
 	s.offsets = newOffsets(local.Store, opts.Handover)
 	return s
 }
@@ -115,5 +116,5 @@ func (s *Server) admit(conn *net.TCPConn) {
 func (s *Server) Close() {
 	s.stop()
 	s.running.Wait()
-	s.groups.close()
+	s.groups.Close()
 }

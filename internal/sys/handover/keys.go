@@ -31,8 +31,10 @@ const (
 	Counts  Kind = 51 // by partition or topic, its refusals and dropped lines
 
 	// internal/kafka/broker
-	Group   Kind = 60 // by its cursors' name, a consumer group that has members
+	Group   Kind = 60 // by its cursors' name, a consumer group
 	Offsets Kind = 61 // by partition, the offsets that a read-only store cannot save
+
+	GroupMember Kind = 62 // by its group's key and a serial number, a member
 
 	// engine
 	Eras      Kind = 80 // by partition, its era and the latest moves of its start

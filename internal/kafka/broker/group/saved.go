@@ -1,0 +1,90 @@
+package group
+
+import (
+	"topicfs/internal/syntax/name"
+	"topicfs/internal/sys/handover"
+)
+
+func (g *group) key() handover.Key {
+	return handover.Key{Kind: handover.Group, Name: name.CursorOf(g.ID)}
+}
+
+// save leaves the group for the next worker. Each member has a key of its own, so that only those which have
+// changed are written.
+func (g *group) save() {
+	groupKey := g.key()
+	changes := []handover.Change{handover.Put(groupKey, g)}
+	for m := range g.unsaved {
+		key := handover.Key{Kind: handover.GroupMember, Name: groupKey.Name, ID: m.serial}
+		if g.has(m) {
+			changes = append(changes, handover.Put(key, m))
+		} else {
+			changes = append(changes, handover.Delete(key))
+		}
+	}
+	g.coordinator.saved.Apply(changes...)
+	g.unsaved = map[*member]bool{}
+}
+
+// wholeGroup is how release 2 saves a group: with its members inside it, and the leader first.
+type wholeGroup struct {
+	Members []*member `cbor:"members,omitempty"`
+}
+
+// restore takes over the groups that an earlier worker saved.
+func (c *Coordinator) restore() {
+	memberKeys := c.saved.Keys(handover.GroupMember)
+	members := map[string][]*member{}
+	for _, key := range memberKeys {
+		c.lastSerial = max(c.lastSerial, key.ID)
+		if m, found := handover.Load[*member](c.saved, key); found {
+			m.serial = key.ID
+			members[key.Name] = append(members[key.Name], m)
+		}
+	}
+	restored := map[uint64]bool{}
+	for _, key := range c.saved.Keys(handover.Group) {
+		g, found := handover.Load[*group](c.saved, key)
+		if !found {
+			continue
+		}
+		if whole, _ := handover.Load[wholeGroup](c.saved, key); len(whole.Members) > 0 {
+			members[key.Name] = whole.Members
+			for _, m := range whole.Members {
+				m.Epoch = g.Generation
+				m.Protocols = withoutRepeats(m.Protocols)
+			}
+		}
+		g.prepare(c)
+		g.resume(members[key.Name])
+		for _, m := range g.members {
+			restored[m.serial] = true
+		}
+	}
+	// Release 2 does not know the members' keys, so a reload to it and back leaves old ones behind.
+	for _, key := range memberKeys {
+		if !restored[key.ID] {
+			c.saved.Apply(handover.Delete(key))
+		}
+	}
+}
+
+// resume gives a restored group its members, each with its whole time-outs before it.
+func (g *group) resume(members []*member) {
+	for _, m := range members {
+		if g.coordinator.makeRoom(g) != nil {
+			break // The members will be told that they are unknown, and will join again.
+		}
+		g.add(m)
+		if len(m.Revoking) > 0 {
+			g.expect(m, m.RebalanceTimeout)
+		}
+	}
+	if len(g.members) == 0 {
+		g.State = Empty
+	} else if !g.AssignsItself {
+		g.leader = members[0]
+		g.enter(g.State)
+	}
+	g.settle()
+}
