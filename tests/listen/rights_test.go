@@ -45,8 +45,10 @@ func TestRefusedClientMakesNoPartition(t *testing.T) {
 	s, e := Listening(t, "--max-bytes", "4MiB")
 	s.Sh(`cd $MNT; mkdir -p gap/1 full/1; echo cleanup.policy=compact > gap/config; printf 'retention.ms=-1\nmax.message.bytes=8MiB\n' > full/config`)
 	s.WantFailure(`kcat -b $BROKERS -P -t gap -p 0 <<< keyless`, 1, "failed to validate record")
-	if err := commitOffset(t, e.Admin(t), "gap", 0, 5); !errors.Is(err, kerr.OffsetOutOfRange) {
-		t.Errorf("a commit past the end gave %v", err)
+	var noted kadm.Offsets
+	noted.Add(kadm.Offset{Topic: "gap", Metadata: string(make([]byte, 5000))})
+	if err := e.Admin(t).CommitAllOffsets(t.Context(), "g", noted); !errors.Is(err, kerr.OffsetMetadataTooLarge) {
+		t.Errorf("a commit with too much metadata gave %v", err)
 	}
 	var before kadm.Offsets
 	before.AddOffset("gap", 0, 5, -1)

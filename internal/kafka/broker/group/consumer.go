@@ -155,6 +155,9 @@ func (g *group) enrol(b Beat) (*member, error) {
 	if err := g.checkConvertible(); err != nil {
 		return nil, err
 	}
+	if err := g.checkRoomToAssign(); err != nil {
+		return nil, err
+	}
 	if m == nil {
 		if err := g.coordinator.makeRoom(g); err != nil {
 			return nil, err
@@ -176,6 +179,21 @@ func (g *group) enrol(b Beat) (*member, error) {
 	return m, nil
 }
 
+// checkRoomToAssign bounds the memory of the assignments, by refusing a further group once they are many.
+func (g *group) checkRoomToAssign() error {
+	if g.AssignsItself && len(g.members) > 0 {
+		return nil
+	}
+	assigned := 0
+	for _, other := range g.coordinator.groups {
+		assigned += len(other.owners)
+	}
+	if assigned >= maxAssigned {
+		return refuse(kerr.GroupMaxSizeReached, "the groups with group.protocol=consumer have %d partitions already, and the limit is %d", assigned, maxAssigned)
+	}
+	return nil
+}
+
 // keepPlace keeps the partitions of a static member that stops, but for those that it was giving up.
 func (g *group) keepPlace(m *member) {
 	m.Epoch = awayEpoch
@@ -195,7 +213,7 @@ func (g *group) guide(m *member, b Beat) Told {
 		told.Assigned = byTopic(m.Assigned.inOrder())
 	}
 	if !g.isOnTarget(m) || g.TargetEpoch != g.Generation {
-		told.Interval = hurriedInterval
+		told.Interval = max(hurriedInterval, g.pause())
 	}
 	return told
 }

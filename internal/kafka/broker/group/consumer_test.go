@@ -138,3 +138,15 @@ func TestLockedCursorPutsAMemberOff(t *testing.T) {
 		t.Error("the cursor of a group with a member could be locked")
 	}
 }
+
+func TestAssignedPartitionsAreLimited(t *testing.T) {
+	m := newMeeting(t)
+	m.wantTold(beatOf("a", "", 0), "2 t[0 1 2 3]")
+	for number := range int32(maxAssigned - 4) { // Assigning so many would be slow.
+		m.groups["g"].owners[Partition{Number: number}] = nil
+	}
+	m.wantTold(beatOf("b", "", 0), "3")
+	other := beatOf("a", "", 0)
+	other.Group = "other"
+	m.wantRefused(other, kerr.GroupMaxSizeReached)
+}

@@ -1,6 +1,8 @@
 package group
 
 import (
+	"maps"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -73,10 +75,9 @@ func (c *Coordinator) DescribeClassic(id string) kmsg.DescribeGroupsResponseGrou
 		described.Protocol = g.Protocol
 	}
 	for _, m := range g.inOrder() {
-		shown := kmsg.DescribeGroupsResponseGroupMember{MemberID: m.ID, InstanceID: optional(m.Instance), ClientID: m.ClientID, ClientHost: m.Host}
+		shown := kmsg.DescribeGroupsResponseGroupMember{MemberID: m.ID, InstanceID: optional(m.Instance), ClientID: m.ClientID, ClientHost: m.Host, MemberAssignment: m.Assignment}
 		if g.State == stable {
 			shown.ProtocolMetadata = m.metadata(g.Protocol)
-			shown.MemberAssignment = m.Assignment
 		}
 		described.Members = append(described.Members, shown)
 	}
@@ -100,6 +101,9 @@ func (c *Coordinator) DescribeConsumer(id string) (_ kmsg.ConsumerGroupDescribeR
 	described.AssignorName = g.assignor()
 	known := c.topics()
 	for _, m := range g.inOrder() {
+		owned := holdings{}
+		maps.Copy(owned, m.Assigned)
+		maps.Copy(owned, m.Revoking)
 		shown := kmsg.ConsumerGroupDescribeResponseGroupMember{
 			MemberID:             m.ID,
 			InstanceID:           optional(m.Instance),
@@ -109,7 +113,7 @@ func (c *Coordinator) DescribeConsumer(id string) (_ kmsg.ConsumerGroupDescribeR
 			ClientHost:           m.Host,
 			SubscribedTopics:     m.Topics,
 			SubscribedTopicRegex: new(m.Pattern),
-			Assignment:           kmsg.Assignment{TopicPartitions: known.named(m.Assigned.inOrder())},
+			Assignment:           kmsg.Assignment{TopicPartitions: known.named(owned.inOrder())},
 			TargetAssignment:     kmsg.Assignment{TopicPartitions: known.named(m.Target)},
 			MemberType:           consumerMember,
 		}

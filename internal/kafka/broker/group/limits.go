@@ -14,6 +14,7 @@ const (
 	maxMembers      = 1000      // of all groups
 	maxSubscription = 256 << 10 // all that a member says about itself
 	itemOverhead    = 140       // what a protocol counts for in that, beside its bytes
+	maxAssigned     = 200_000   // partitions, in all groups that run the consumer protocol
 	maxEmptyGroups  = 1000      // those whose type and generation are remembered
 	maxEmptyGroup   = 1024      // the bytes of such a group's id and protocol type
 	maxPattern      = 4096      // the bytes of a regular expression

@@ -115,6 +115,7 @@ func (g *group) becomeClassic() {
 	}
 	clear(g.owners)
 	g.AssignsItself = false
+	g.Generation = g.TargetEpoch // No member has heard of a later one.
 	g.Protocol = g.elect()
 	g.rebalance()
 }

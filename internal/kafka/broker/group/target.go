@@ -23,7 +23,7 @@ type planning struct {
 
 // plan gives the members new targets, if they or their topics have changed.
 //
-// That goes through the whole group. So a large group then pauses, for a millisecond a member, and the many
+// That goes through the whole group. So a large group then pauses, and the many
 // who join at its start share a few plans.
 func (g *group) plan() {
 	const smallGroup = 10
@@ -37,7 +37,7 @@ func (g *group) plan() {
 		g.planning = planning{catalogVersion: known.version}
 	}
 	if len(g.members) > smallGroup {
-		g.planning.notBefore = now.Add(time.Duration(len(g.members)) * time.Millisecond)
+		g.planning.notBefore = now.Add(g.pause())
 	}
 	members := g.inOrder()
 	topics := g.subscribedTopics(members, known)
@@ -60,6 +60,9 @@ func (g *group) plan() {
 	}
 	g.unsaved[members[0]] = true // The group's epochs must be saved even if no target has changed.
 }
+
+// pause is a time that grows with the group, so that a large one does not keep the coordinator busy.
+func (g *group) pause() time.Duration { return time.Duration(len(g.members)) * time.Millisecond }
 
 // subscribed is a topic with the members that read it, as indexes into a list of members, in order.
 type subscribed struct {
