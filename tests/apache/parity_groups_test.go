@@ -156,9 +156,22 @@ func (s *script) groupStories() {
 		s.join()
 	}
 	s.staticLeaderStory()
+	s.emptyIDStory()
 	s.badHeartbeats()
 	s.consumerStory()
 	s.migrationStory()
+}
+
+func (s *script) emptyIDStory() {
+	play[*kmsg.HeartbeatResponse](s, &kmsg.HeartbeatRequest{MemberID: "nobody"}, 0, nil)
+	play[*kmsg.SyncGroupResponse](s, &kmsg.SyncGroupRequest{MemberID: "nobody"}, 0, nil)
+	for _, group := range []string{"", "", "", "parity none", "parity none", "parity none"} {
+		play[*kmsg.LeaveGroupResponse](s, &kmsg.LeaveGroupRequest{Group: group, MemberID: "nobody", Members: []kmsg.LeaveGroupRequestMember{{MemberID: "nobody"}}}, 0, nil)
+	}
+	s.inspect("")
+	s.commitAs("", "", -1, 0, "parity", kmsg.OffsetCommitRequestTopicPartition{})
+	s.inspect("")
+	s.removeOffsetsOf("")
 }
 
 // inspect asks all that tools ask about a group.

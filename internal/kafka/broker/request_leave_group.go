@@ -1,6 +1,9 @@
 package broker
 
-import "github.com/twmb/franz-go/pkg/kmsg"
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
 
 // LeaveGroup, versions 0 to 5, removes members from a group, which starts a rebalance.
 //
@@ -9,6 +12,10 @@ func init() { register(kmsg.LeaveGroup, 0, 5, (*connection).leaveGroup) }
 
 func (c *connection) leaveGroup(request *kmsg.LeaveGroupRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.LeaveGroupResponse)
+	if request.Group == "" {
+		response.ErrorCode = kerr.InvalidGroupID.Code
+		return response
+	}
 	if request.Version < 3 {
 		response.ErrorCode = codeOf(c.groups.Leave(claimOf(request.Group, request.MemberID, nil, 0)))
 	}

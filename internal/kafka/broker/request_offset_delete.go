@@ -38,6 +38,9 @@ func (c *connection) offsetDelete(request *kmsg.OffsetDeleteRequest) kmsg.Respon
 }
 
 func (c *connection) checkOffsetsRemovable(id string) error {
+	if id == "" {
+		return kerr.InvalidGroupID
+	}
 	if _, isLocked := c.Shared.UsersOf(name.CursorOf(id)); isLocked {
 		return kerr.NonEmptyGroup
 	}

@@ -273,6 +273,9 @@ func (c *Coordinator) Heartbeat(who Claim) error {
 
 // findClassic finds the classic member that a request is from, and notes that it is alive.
 func (c *Coordinator) findClassic(who Claim) (*group, *member, error) {
+	if who.Group == "" {
+		return nil, nil, kerr.InvalidGroupID
+	}
 	g := c.groups[who.Group]
 	if g == nil || who.Member == "" {
 		return nil, nil, kerr.UnknownMemberID

@@ -221,25 +221,3 @@ func TestEmptyGroupsKeepTheirGenerationsUpToALimit(t *testing.T) {
 		t.Errorf("%d groups are saved, or the oldest or some members are kept", saved)
 	}
 }
-
-func TestGroupThatRelease2SavedGoesOn(t *testing.T) {
-	m := newMeeting(t)
-	m.pair("", "") // These members' keys are left behind, as by a reload to release 2.
-	savedMember := func(id string) map[string]any {
-		protocols := []map[string]any{{"name": "range"}, {"name": "range"}}
-		return map[string]any{"id": id, "session_timeout": session, "rebalance_timeout": rebalanceTimeout, "protocols": protocols, "assignment": []byte(id)}
-	}
-	m.saved.Apply(handover.Put(handover.Key{Kind: handover.Group, Name: "g"}, map[string]any{
-		"id": "g", "protocol_type": "consumer", "protocol": "range", "generation": 7, "state": "Stable", "members": []any{savedMember("z"), savedMember("a")},
-	}))
-	for range 2 {
-		m.restart()
-		if got := answerOf(m, m.sync(Claim{"g", "a", "", 7}, nil)); string(got.Assignment) != "a" || len(m.DescribeClassic("g").Members) != 2 {
-			t.Fatalf("a member got %+v in %+v", got, m.DescribeClassic("g"))
-		}
-	}
-	m.ask("z", "", "range")
-	if got := answerOf(m, m.ask("a", "", "range")); got.Leader != "z" || got.Generation != 8 {
-		t.Errorf("the next generation is %+v", got)
-	}
-}

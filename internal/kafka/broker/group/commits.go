@@ -17,7 +17,10 @@ func (c *Coordinator) MayCommit(who Claim, partitions []Partition, knowsEpochs b
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	g := c.groups[who.Group]
-	if g == nil || !g.AssignsItself {
+	if g == nil {
+		return kerr.UnknownMemberID
+	}
+	if !g.AssignsItself {
 		g, _, err := c.findClassic(who)
 		if err == nil && g.State == completing {
 			return kerr.RebalanceInProgress

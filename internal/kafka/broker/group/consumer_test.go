@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 func partitionsOfT(numbers ...int32) []Partition {
@@ -149,4 +150,34 @@ func TestAssignedPartitionsAreLimited(t *testing.T) {
 	other := beatOf("a", "", 0)
 	other.Group = "other"
 	m.wantRefused(other, kerr.GroupMaxSizeReached)
+}
+
+func TestConversionWaitsForWhatACooperativeMemberIsGivingUp(t *testing.T) {
+	m := newMeeting(t)
+	join := func(id string, owned ...int32) Claim {
+		subscription := kmsg.ConsumerMemberMetadata{Version: 1, Topics: []string{"t"}, OwnedPartitions: []kmsg.ConsumerMemberMetadataOwnedPartition{{Topic: "t", Partitions: owned}}}
+		joiner := joinerOf(Claim{Group: "g", Member: id, Instance: "a"}, "cooperative-sticky")
+		joiner.Protocols[0].Metadata = subscription.AppendTo(nil)
+		return claimOf(answerOf(m, m.Join(joiner)), "a")
+	}
+	classic := join("", 0, 1, 2, 3)
+	kept := kmsg.ConsumerMemberAssignment{Topics: []kmsg.ConsumerMemberAssignmentTopic{{Topic: "t", Partitions: []int32{0, 1}}}}
+	m.sync(classic, map[string][]byte{classic.Member: kept.AppendTo(nil)})
+	m.wantTold(beatOf("b", "", 0), "2")
+	join(classic.Member, 0, 1)
+	m.wantTold(beatOf("b", "", 2), "2 t[2 3]")
+}
+
+func TestEpochThatChangesNoTargetIsSaved(t *testing.T) {
+	m := newMeeting(t)
+	m.startRevoking()
+	m.wantTold(beatOf("c", "", 0), "4")
+	m.wantTold(beatOf("d", "", 0), "5")
+	m.wantTold(beatOf("idle", "", 0), "6")
+	m.wantTold(beatOf("idle", "", leaveEpoch), "-1")
+	m.wantTold(beatOf("a", "", 2, 0, 1, 2, 3), "2 t[0 1]")
+	m.restart()
+	if described, _ := m.DescribeConsumer("g"); described.AssignmentEpoch != 7 {
+		t.Errorf("the next worker has %+v", described)
+	}
 }

@@ -26,45 +26,20 @@ func (g *group) save() {
 	g.unsaved = map[*member]bool{}
 }
 
-// wholeGroup is how release 2 saves a group: with its members inside it, and the leader first.
-type wholeGroup struct {
-	Members []*member `cbor:"members,omitempty"`
-}
-
 // restore takes over the groups that an earlier worker saved.
 func (c *Coordinator) restore() {
-	memberKeys := c.saved.Keys(handover.GroupMember)
 	members := map[string][]*member{}
-	for _, key := range memberKeys {
+	for _, key := range c.saved.Keys(handover.GroupMember) {
 		c.lastSerial = max(c.lastSerial, key.ID)
 		if m, found := handover.Load[*member](c.saved, key); found {
 			m.serial = key.ID
 			members[key.Name] = append(members[key.Name], m)
 		}
 	}
-	restored := map[uint64]bool{}
 	for _, key := range c.saved.Keys(handover.Group) {
-		g, found := handover.Load[*group](c.saved, key)
-		if !found {
-			continue
-		}
-		if whole, _ := handover.Load[wholeGroup](c.saved, key); len(whole.Members) > 0 {
-			members[key.Name] = whole.Members
-			for _, m := range whole.Members {
-				m.Epoch = g.Generation
-				m.Protocols = withoutRepeats(m.Protocols)
-			}
-		}
-		g.prepare(c)
-		g.resume(members[key.Name])
-		for _, m := range g.members {
-			restored[m.serial] = true
-		}
-	}
-	// Release 2 does not know the members' keys, so a reload to it and back leaves old ones behind.
-	for _, key := range memberKeys {
-		if !restored[key.ID] {
-			c.saved.Apply(handover.Delete(key))
+		if g, found := handover.Load[*group](c.saved, key); found {
+			g.prepare(c)
+			g.resume(members[key.Name])
 		}
 	}
 }
@@ -73,7 +48,8 @@ func (c *Coordinator) restore() {
 func (g *group) resume(members []*member) {
 	for _, m := range members {
 		if g.coordinator.makeRoom(g) != nil {
-			break // The members will be told that they are unknown, and will join again.
+			g.unsaved[m] = true // It will be told that it is unknown, and will join again.
+			continue
 		}
 		g.add(m)
 		if len(m.Revoking) > 0 {
