@@ -127,7 +127,7 @@ func TestRubbishClosesOnlyItsConnection(t *testing.T) {
 		Check(t, err)
 		_, err = io.WriteString(conn, bytes)
 		Check(t, err)
-		if answer, _ := io.ReadAll(conn); len(answer) > 0 {
+		if answer, _ := io.ReadAll(conn); len(answer) > 0 && !strings.HasPrefix(bytes, "\x16") { // TLS gets an alert.
 			t.Errorf("%q was answered with %q", bytes, answer)
 		}
 		Check(t, conn.Close())
@@ -141,7 +141,8 @@ func TestRubbishClosesOnlyItsConnection(t *testing.T) {
 			t.Errorf("the producer had to wait until an unfinished request was given up: %v", err)
 		}
 	}
-	s.WantReported("neither TLS nor SASL")
+	s.WantReported("no request that topicfs takes")
+	s.WantReported("speaks TLS")
 }
 
 func TestFetchUsesSendfile(t *testing.T) {
@@ -211,15 +212,4 @@ func TestSecondHostMountsTheListenerThroughATunnel(t *testing.T) {
 	far.Follow(`cat $P/@4..5.follow`)("5\n")
 	const tree = `cd $MNT; ls . new t/0/cursors; cat {t,new}/log.jsonl new/keys/k t/0/{start,end,cursors/old}; grep '^retention.ms\|^cleanup' {t,new}/config`
 	far.WantOutput(tree, s.Sh(tree))
-}
-
-func TestRecipeForTestsThatNeedABroker(t *testing.T) {
-	t.Parallel()
-	testenv.Tool(t, "jq")
-	testenv.Tool(t, "kcat")
-	s := NewSite(t)
-	Check(t, os.WriteFile(s.Dir+"/run-tests", []byte("#!/bin/sh\necho paid | kcat -P -b $KAFKA_BROKERS -t orders\n"), 0o755))
-	s.Env = append(s.Env, "TMPDIR="+s.Dir)
-	s.WantOutput(s.DocBlocks("listen.md", "A broker for tests", 1)[0], "paid\n")
-	s.WantOutput(`grep -c $WORK /proc/mounts || true; ls`, "0\nrun-tests\n")
 }

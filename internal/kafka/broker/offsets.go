@@ -125,7 +125,7 @@ func (o *offsets) keep(at topicPartition, cursor string, saved partition.Cursor)
 	}
 	if !known {
 		if o.count >= maxKeptOffsets {
-			return refuse(kerr.InvalidCommitOffsetSize, "a read-only mount keeps at most %d offsets", maxKeptOffsets)
+			return refuse(kerr.InvalidCommitOffsetSize, "with --read-only, topicfs keeps at most %d offsets", maxKeptOffsets)
 		}
 		o.count++
 	}
