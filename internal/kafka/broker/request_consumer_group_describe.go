@@ -11,7 +11,9 @@ import (
 // protocol. Any other group is not found, and tools then try DescribeGroups.
 //
 // Version 1 says which protocol each member speaks.
-func init() { register(kmsg.ConsumerGroupDescribe, 0, 1, (*connection).consumerGroupDescribe) }
+func init() {
+	register(kmsg.ConsumerGroupDescribe, 0, 1, describing((*connection).consumerGroupDescribe))
+}
 
 func (c *connection) consumerGroupDescribe(request *kmsg.ConsumerGroupDescribeRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.ConsumerGroupDescribeResponse)

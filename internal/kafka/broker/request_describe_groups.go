@@ -14,7 +14,7 @@ import (
 // is an Empty group. Any other is Dead, and so is a group of the consumer protocol.
 //
 // From version 6 a Dead group also gets an error.
-func init() { register(kmsg.DescribeGroups, 0, 6, (*connection).describeGroups) }
+func init() { register(kmsg.DescribeGroups, 0, 6, describing((*connection).describeGroups)) }
 
 func (c *connection) describeGroups(request *kmsg.DescribeGroupsRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.DescribeGroupsResponse)

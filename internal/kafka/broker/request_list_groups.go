@@ -13,7 +13,7 @@ import (
 // ListGroups, versions 0 to 5, lists the groups that the coordinator knows, and those that have only cursors.
 //
 // Version 4 can filter them by state, and version 5 by type.
-func init() { register(kmsg.ListGroups, 0, 5, (*connection).listGroups) }
+func init() { register(kmsg.ListGroups, 0, 5, describing((*connection).listGroups)) }
 
 func (c *connection) listGroups(request *kmsg.ListGroupsRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.ListGroupsResponse)

@@ -15,7 +15,7 @@ import (
 //
 // From version 2, no list of topics asks for all of the group's cursors. Version 8 asks about several groups,
 // version 9 checks a member's epoch, and version 10 names topics by id.
-func init() { register(kmsg.OffsetFetch, 1, 10, (*connection).offsetFetch) }
+func init() { register(kmsg.OffsetFetch, 1, 10, describing((*connection).offsetFetch)) }
 
 func (c *connection) offsetFetch(request *kmsg.OffsetFetchRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.OffsetFetchResponse)
