@@ -82,13 +82,6 @@ func (s *Server) partitionToChange(topic string, number int32, check func(*engin
 	return s.partition(topic, number)
 }
 
-func checkOffsetInGap(offset int64) error {
-	if offset != 0 {
-		return refuse(kerr.OffsetOutOfRange, "the partition has had no record, so its only offset is 0")
-	}
-	return nil
-}
-
 func checkTopicName(name string) error {
 	if err := engine.CheckTopicName(name); err != nil {
 		return refusal{kerr.InvalidTopicException, err}
