@@ -19,6 +19,7 @@ import (
 	"topicfs/engine/partition"
 	"topicfs/engine/quota"
 	"topicfs/internal/data/datadir"
+	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/clock"
 	"topicfs/internal/sys/fault"
 	"topicfs/internal/sys/handover"
@@ -119,7 +120,7 @@ func (s *Store) afterResuming() {
 }
 
 func (s *Store) open(opts Options) error {
-	if _, err := mergeSettings(nil, opts.Defaults); err != nil {
+	if _, err := mergeSettings(nil, opts.Defaults, settings.CheckDefault); err != nil {
 		return err
 	}
 	if s.readOnly && (opts.Adopt || len(opts.Defaults) > 0) {
@@ -274,9 +275,7 @@ func (s *Store) adopt() error {
 
 // keepEverything returns the settings that stand in for lost ones. The ordinary defaults could delete
 // records that the lost settings kept.
-func keepEverything() map[string]string {
-	return map[string]string{"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"}
-}
+func keepEverything() map[string]string { return settings.KeepEverything() }
 
 // loadDefaults reads the saved default settings, applies changes to them, and saves the result if it differs.
 func (s *Store) loadDefaults(changes map[string]string, shouldExist bool) error {
@@ -291,7 +290,7 @@ func (s *Store) loadDefaults(changes map[string]string, shouldExist bool) error 
 		s.shared.ReportAt("", fault.Of(datadir.ErrDefaultsLost, "the saved defaults are lost (%w), so retention is off by default", err))
 	}
 	s.access = saved.Access
-	s.defaults, err = mergeSettings(saved.Settings, changes)
+	s.defaults, err = mergeSettings(saved.Settings, changes, settings.CheckDefault)
 	if err != nil {
 		return err
 	}

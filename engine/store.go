@@ -86,6 +86,9 @@ func (s *Store) Dir() string { return s.dataDir }
 // ReadOnly reports whether the store refuses all changes.
 func (s *Store) ReadOnly() bool { return s.readOnly }
 
+// Defaults returns the saved settings that hold for every topic which does not set its own, and those of the whole store.
+func (s *Store) Defaults() map[string]string { return maps.Clone(s.defaults) }
+
 // Keys returns the indexes that find a key's latest record in the store's partitions.
 func (s *Store) Keys() *keys.Indexes { return s.keys }
 

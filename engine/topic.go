@@ -98,8 +98,12 @@ func (t *Topic) SetOrigin(origin string) error {
 	})
 }
 
-// Config returns every setting that applies to the topic, under Kafka's names.
-func (t *Topic) Config() map[string]string { return t.settings.Load().Map() }
+// Config returns the settings that act on the topic, and any others that are set, under Kafka's names.
+func (t *Topic) Config() map[string]string {
+	t.store.mu.RLock()
+	defer t.store.mu.RUnlock()
+	return t.settings.Load().Shown(t.store.defaults, t.file.Settings)
+}
 
 // OwnConfig returns the settings that the topic does not take from the defaults.
 func (t *Topic) OwnConfig() map[string]string { return maps.Clone(t.currentFile().Settings) }
@@ -189,7 +193,7 @@ func (t *Topic) writeFile(file datadir.TopicFile) error {
 // writeFileWith writes the topic's file with some settings changed, and returns its new content.
 func (t *Topic) writeFileWith(changes map[string]string) (file datadir.TopicFile, err error) {
 	file = t.file
-	file.Settings, err = mergeSettings(file.Settings, changes)
+	file.Settings, err = mergeSettings(file.Settings, changes, settings.Check)
 	if err != nil {
 		return file, err
 	}
@@ -197,11 +201,11 @@ func (t *Topic) writeFileWith(changes map[string]string) (file datadir.TopicFile
 }
 
 // mergeSettings checks changes, and returns a copy of base with them applied. An empty value removes its key.
-func mergeSettings(base, changes map[string]string) (map[string]string, error) {
+func mergeSettings(base, changes map[string]string, check func(key, value string) (string, error)) (map[string]string, error) {
 	result := map[string]string{}
 	maps.Copy(result, base)
 	for key, value := range changes {
-		value, err := settings.Check(key, value)
+		value, err := check(key, value)
 		if err != nil {
 			return nil, err
 		}

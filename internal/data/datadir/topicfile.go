@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"topicfs/internal/syntax/settings"
 )
 
 // Access is the owner, group and mode that a user has given to a name in the
@@ -101,11 +103,37 @@ type TopicFile struct {
 	FirstEpoch int32 `json:"first_epoch,omitempty"`
 }
 
+// storedTopicFile is a TopicFile as it is encoded. Its Settings are safe for every release to act on. Written
+// has the true ones, if they differ. An older release drops Written when it saves the file.
+type storedTopicFile struct {
+	topicFields
+	Written map[string]string `json:"written,omitempty"`
+}
+
+// topicFields lacks TopicFile's methods, so that decoding it does not recurse.
+type topicFields TopicFile
+
+// UnmarshalJSON reads what Envelope writes.
+func (f *TopicFile) UnmarshalJSON(data []byte) error {
+	var stored storedTopicFile
+	err := json.Unmarshal(data, &stored)
+	*f = TopicFile(stored.topicFields)
+	if stored.Written != nil {
+		f.Settings = stored.Written
+	}
+	return err
+}
+
 // Envelope encodes the file. Access is added by hand, as its entries are encoded already.
 func (f TopicFile) Envelope() []byte {
 	access := f.Access
 	f.Access = nil
-	body, _ := json.Marshal(f) // It cannot fail for these types.
+	stored := storedTopicFile{topicFields: topicFields(f)}
+	if older := settings.ForRelease2(f.Settings); !maps.Equal(older, f.Settings) {
+		stored.Settings = older
+		stored.Written = f.Settings
+	}
+	body, _ := json.Marshal(stored) // It cannot fail for these types.
 	if len(access) > 0 {
 		body = append(body[:len(body)-1], `,"access":`...)
 		body = append(access.appendJSON(body), '}')

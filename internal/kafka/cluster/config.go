@@ -122,7 +122,7 @@ func (t *topic) alter(changes map[string]string, send alterer) error {
 		if value == "" {
 			configs = append(configs, kadm.AlterConfig{Op: kadm.DeleteConfig, Name: key})
 		} else {
-			configs = append(configs, kadm.AlterConfig{Op: kadm.SetConfig, Name: key, Value: &value})
+			configs = append(configs, kadm.AlterConfig{Op: kadm.SetConfig, Name: key, Value: new(settings.ForClient(value))})
 		}
 	}
 	return t.ask(t.c.ctx, "change the topic's settings", func(ctx context.Context) error {
@@ -160,7 +160,7 @@ func (t *topic) hasSettings(ctx context.Context, broker *kgo.Broker, wanted map[
 		}
 	}
 	for key, value := range wanted {
-		if plainValue(own[key]) != plainValue(value) {
+		if plainValue(own[key]) != plainValue(settings.ForClient(value)) {
 			return false, kerr.ErrorForCode(response.Resources[0].ErrorCode)
 		}
 	}

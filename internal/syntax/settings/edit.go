@@ -156,7 +156,9 @@ func (e *Edit) lastLineCanBeMended() bool {
 	case !hasValue:
 		begins := func(name string) bool { return strings.HasPrefix(name, keyPart) }
 		return slices.Contains(known, key) || slices.ContainsFunc(known, begins)
-	case slices.Contains(spellings, key):
+	case table[key].isStoreWide:
+		return false
+	case slices.Contains(spellings, key) && len(line) <= maxValueLength: // A cluster takes longer lists.
 		return someEndingCompletes(line)
 	}
 	return slices.Contains(known, key) // The cluster judges this setting, and can do so only once the value is whole.
@@ -165,7 +167,7 @@ func (e *Edit) lastLineCanBeMended() bool {
 // sampleValues are chosen so that the start of any valid value can be completed by a tail of one of them.
 var sampleValues = slices.Concat(compressions, []string{
 	"compact,delete", "delete,compact", "-1", "1e-1", "1.5KiB1KiB", "1.5d1s", "seconds", "minutes", "hours", "days", "weeks",
-	"createtime", "logappendtime",
+	"createtime", "logappendtime", "true", "false", EmptyList, "0:0", "3.0-IV1",
 })
 
 // someEndingCompletes tries the tails of sampleValues on a line, so that the grammar of values is stated
@@ -174,7 +176,7 @@ func someEndingCompletes(line string) bool {
 	for _, sample := range sampleValues {
 		for cut := range len(sample) + 1 {
 			for _, closingQuote := range []string{"", `"`, "'"} {
-				if _, err := parseAssignment(Check, line+sample[cut:]+closingQuote); err == nil {
+				if _, err := parseAssignment(checkGrammar, line+sample[cut:]+closingQuote); err == nil {
 					return true
 				}
 			}

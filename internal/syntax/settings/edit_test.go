@@ -112,6 +112,8 @@ func TestLineMayBeCutAnywhere(t *testing.T) {
 		`retention.ms="7 d"`, "retention.bytes='-1'", `flush.ms=""`, "flush.messages=010", "LOG.RETENTION.HOURS = -1", "\uFEFF\tlog.roll.hours=12",
 		"min.cleanable.dirty.ratio=.25", "min.cleanable.dirty.ratio=5e-1", "min.cleanable.dirty.ratio=1.0", "compression.type=Uncompressed",
 		"compression.type=lz4", "cleanup.policy=compact", "cleanup.policy=Delete , compact", `cleanup.policy="compact,delete"`,
+		"cleanup.policy=[]", "preallocate=true", "message.timestamp.type=LogAppendTime", "compression.gzip.level=-1", "message.format.version=2.8.1-IV1",
+		"leader.replication.throttled.replicas=0:1, 12:1", "local.retention.ms=-2",
 	} {
 		var whole Edit
 		writeAll(t, &whole, line+"\n")

@@ -3,6 +3,7 @@
 package settings
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -53,9 +54,38 @@ func (s *Settings) FitSegments(size int64) {
 	}
 }
 
-// Check returns value as `config` prints it, or fails with EINVAL. An empty
+// maxValueLength lets a config file with every list in it be written back.
+const maxValueLength = 8 << 10
+
+// Check returns the value of a topic's setting as `config` prints it, or fails with EINVAL. An empty
 // value stays empty, and means the default.
 func Check(key, value string) (canonical string, err error) {
+	if table[key].isStoreWide {
+		return "", fault.New(syscall.EINVAL, "%s is not a topic's setting, but the whole store's; give it to --set", key)
+	}
+	return checkPossible(key, value)
+}
+
+// CheckDefault is Check for the store's defaults.
+func CheckDefault(key, value string) (canonical string, err error) {
+	canonical, err = checkPossible(key, value)
+	if key == "cleanup.policy" && canonical == EmptyList {
+		// ForRelease2 could not protect the topics that set their own retention.
+		return "", fault.New(syscall.EINVAL, "only a topic's own cleanup.policy can be empty; to keep everything by default, set retention.ms=-1")
+	}
+	return canonical, err
+}
+
+// checkPossible also refuses a value that would promise what topicfs does not do.
+func checkPossible(key, value string) (canonical string, err error) {
+	canonical, err = checkGrammar(key, value)
+	if key == "remote.storage.enable" && canonical == "true" {
+		return "", fault.New(syscall.EINVAL, "cannot set %s to true: topicfs has no tiered storage", key)
+	}
+	return canonical, err
+}
+
+func checkGrammar(key, value string) (canonical string, err error) {
 	value = strings.TrimSpace(value)
 	setting, known := table[key]
 	if !known {
@@ -64,11 +94,14 @@ func Check(key, value string) (canonical string, err error) {
 	if value == "" {
 		return "", nil
 	}
-	var s Settings
-	if !setting.set(&s, value) {
+	if len(value) > maxValueLength {
+		return "", fault.New(syscall.EINVAL, "cannot set %s: the value is over %d bytes long", key, maxValueLength)
+	}
+	canonical, ok := setting.parse(value)
+	if !ok {
 		return "", fault.New(syscall.EINVAL, "cannot set %s to %.80q: it takes %s", key, value, setting.accepts)
 	}
-	return setting.get(&s), nil
+	return canonical, nil
 }
 
 func suggest(unknown string) string {
@@ -79,24 +112,46 @@ func suggest(unknown string) string {
 	if distance(nearest) <= max(len(nearest), len(unknown))/2 {
 		return "did you mean " + nearest + "?"
 	}
-	return "the settings are " + strings.Join(keys, ", ")
+	return "the settings are " + strings.Join(slices.Sorted(maps.Keys(defaults.Map())), ", ")
 }
 
-// Resolve returns the defaults, overridden by each layer in turn. It skips empty values, and whatever
-// Check would refuse.
-func Resolve(layers ...map[string]string) Settings {
-	s := defaults
+// merge returns the canonical value that each setting has in the last layer that sets it. It skips empty
+// values, and those that do not parse.
+func merge(layers []map[string]string) map[string]string {
+	values := map[string]string{}
 	for _, layer := range layers {
 		for key, value := range layer {
-			setting, known := table[key]
-			if !known {
-				continue
-			}
-			accepted := setting.set(&s, strings.TrimSpace(value))
-			if accepted && key == "segment.bytes" {
-				s.OwnSegmentBytes = true
+			if setting, known := table[key]; known {
+				if canonical, ok := setting.parse(strings.TrimSpace(value)); ok {
+					values[key] = canonical
+				}
 			}
 		}
+	}
+	return values
+}
+
+// Resolve returns the defaults, overridden by each layer in turn. It skips empty values, and those that do not parse.
+func Resolve(layers ...map[string]string) Settings {
+	values := merge(layers)
+	if forTests := values["internal.segment.bytes"]; forTests != "" {
+		values["segment.bytes"] = forTests
+	}
+	if difference := values["message.timestamp.difference.max.ms"]; difference != "" {
+		for _, side := range []string{"message.timestamp.before.max.ms", "message.timestamp.after.max.ms"} {
+			values[side] = cmp.Or(values[side], difference)
+		}
+	}
+	s := defaults
+	for key, value := range values {
+		if set := table[key].set; set != nil {
+			set(&s, value)
+		}
+	}
+	s.OwnSegmentBytes = values["segment.bytes"] != ""
+	if !s.Compact && !s.Delete { // An empty policy keeps everything, even from the disk budget.
+		s.RetentionMs = -1
+		s.RetentionBytes = -1
 	}
 	if s.Delete && s.RetentionBytes >= 0 {
 		// Retention deletes only whole segments, so they must be small beside the limit.
@@ -116,13 +171,47 @@ func ResolveNearest(values map[string]string) Settings {
 	return Resolve(nearest)
 }
 
-// Map returns every setting in canonical form.
+// Map returns every setting that has a field, in canonical form.
 func (s Settings) Map() map[string]string {
 	values := make(map[string]string, len(table))
 	for key, setting := range table {
-		values[key] = setting.get(&s)
+		if setting.get != nil {
+			values[key] = setting.get(&s)
+		}
 	}
 	return values
+}
+
+// Shown is Map, with what the layers set as they have it. s must have come from those layers.
+func (s Settings) Shown(layers ...map[string]string) map[string]string {
+	values := s.Map()
+	for key, value := range merge(layers) {
+		if !table[key].isStoreWide {
+			values[key] = value
+		}
+	}
+	return values
+}
+
+// ForRelease2 returns settings under which releases 1 and 2 act as this one does under own. They put the
+// default in place of a value that they do not take, and the default may delete records.
+func ForRelease2(own map[string]string) map[string]string {
+	older := maps.Clone(own)
+	acting := Resolve(own)
+	for _, key := range []string{"segment.bytes", "segment.index.bytes", "max.message.bytes", "retention.bytes"} {
+		if own[key] != "" {
+			older[key] = table[key].get(&acting)
+		}
+	}
+	if !acting.Compact && !acting.Delete {
+		maps.Copy(older, KeepEverything())
+	}
+	return older
+}
+
+// KeepEverything returns settings under which no release deletes a record.
+func KeepEverything() map[string]string {
+	return map[string]string{"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"}
 }
 
 // Format prints values as key=value lines, sorted by key.

@@ -16,25 +16,34 @@ type brokerName struct {
 }
 
 var brokerNames = map[string]brokerName{
-	"log.retention.ms":                   {key: "retention.ms"},
-	"log.retention.minutes":              {"retention.ms", minute},
-	"log.retention.hours":                {"retention.ms", hour},
-	"log.retention.bytes":                {key: "retention.bytes"},
-	"log.roll.ms":                        {key: "segment.ms"},
-	"log.roll.hours":                     {"segment.ms", hour},
-	"log.segment.bytes":                  {key: "segment.bytes"},
-	"log.segment.delete.delay.ms":        {key: "file.delete.delay.ms"},
-	"log.index.size.max.bytes":           {key: "segment.index.bytes"},
-	"log.index.interval.bytes":           {key: "index.interval.bytes"},
-	"message.max.bytes":                  {key: "max.message.bytes"},
-	"log.flush.interval.ms":              {key: "flush.ms"},
-	"log.flush.interval.messages":        {key: "flush.messages"},
-	"log.message.timestamp.after.max.ms": {key: "message.timestamp.after.max.ms"},
-	"log.cleanup.policy":                 {key: "cleanup.policy"},
-	"log.cleaner.delete.retention.ms":    {key: "delete.retention.ms"},
-	"log.cleaner.min.compaction.lag.ms":  {key: "min.compaction.lag.ms"},
-	"log.cleaner.max.compaction.lag.ms":  {key: "max.compaction.lag.ms"},
-	"log.cleaner.min.cleanable.ratio":    {key: "min.cleanable.dirty.ratio"},
+	"log.retention.ms":                    {key: "retention.ms"},
+	"log.retention.minutes":               {"retention.ms", minute},
+	"log.retention.hours":                 {"retention.ms", hour},
+	"log.retention.bytes":                 {key: "retention.bytes"},
+	"log.roll.ms":                         {key: "segment.ms"},
+	"log.roll.hours":                      {"segment.ms", hour},
+	"log.segment.bytes":                   {key: "segment.bytes"},
+	"log.segment.delete.delay.ms":         {key: "file.delete.delay.ms"},
+	"log.index.size.max.bytes":            {key: "segment.index.bytes"},
+	"log.index.interval.bytes":            {key: "index.interval.bytes"},
+	"message.max.bytes":                   {key: "max.message.bytes"},
+	"log.flush.interval.ms":               {key: "flush.ms"},
+	"log.flush.interval.messages":         {key: "flush.messages"},
+	"log.message.timestamp.after.max.ms":  {key: "message.timestamp.after.max.ms"},
+	"log.cleanup.policy":                  {key: "cleanup.policy"},
+	"log.cleaner.delete.retention.ms":     {key: "delete.retention.ms"},
+	"log.cleaner.min.compaction.lag.ms":   {key: "min.compaction.lag.ms"},
+	"log.cleaner.max.compaction.lag.ms":   {key: "max.compaction.lag.ms"},
+	"log.cleaner.min.cleanable.ratio":     {key: "min.cleanable.dirty.ratio"},
+	"log.message.timestamp.before.max.ms": {key: "message.timestamp.before.max.ms"},
+	"log.message.timestamp.type":          {key: "message.timestamp.type"},
+	"log.roll.jitter.ms":                  {key: "segment.jitter.ms"},
+	"log.roll.jitter.hours":               {"segment.jitter.ms", hour},
+	"log.preallocate":                     {key: "preallocate"},
+	"log.local.retention.ms":              {key: "local.retention.ms"},
+	"log.local.retention.bytes":           {key: "local.retention.bytes"},
+	"log.remote.copy.lag.ms":              {key: "remote.copy.lag.ms"},
+	"log.remote.copy.lag.bytes":           {key: "remote.copy.lag.bytes"},
 }
 
 // assignment is one KEY=VALUE, under the setting's own name and in its canonical form.
@@ -94,9 +103,9 @@ func inOwnUnit(name, value string, unitMs int64) (string, error) {
 // Assignments gathers KEY=VALUE texts that are to take effect together.
 type Assignments map[string]assignment
 
-// Add parses text and checks it as Check does.
+// Add parses text and checks it as CheckDefault does.
 func (all Assignments) Add(text string) error {
-	a, err := parseAssignment(Check, text)
+	a, err := parseAssignment(CheckDefault, text)
 	if err != nil {
 		return err
 	}

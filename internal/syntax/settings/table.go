@@ -1,7 +1,6 @@
 package settings
 
 import (
-	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -16,6 +15,12 @@ const (
 	hour    = 60 * minute
 	day     = 24 * hour
 	week    = 7 * day
+)
+
+// These are the settings of the whole store. They can be among its defaults, but no topic has them.
+const (
+	NumPartitions    = "num.partitions"
+	AutoCreateTopics = "auto.create.topics.enable"
 )
 
 var defaults = Settings{
@@ -42,37 +47,66 @@ var defaults = Settings{
 }
 
 type setting struct {
-	accepts string                       // describes the valid values, for messages
-	set     func(*Settings, string) bool // changes nothing if it refuses
-	get     func(*Settings) string
-
-	least, most int64 // the bounds, if the setting is a whole number
+	grammar
+	// set and get reach the setting's field, with a canonical value. They are nil if it has no field.
+	set func(*Settings, string)
+	get func(*Settings) string
+	// fallback is the default of a setting that has no field. If it is empty, the setting is shown only when set.
+	fallback    string
+	isStoreWide bool
 }
 
 var table = map[string]setting{
-	"segment.bytes":                  size.between(1024, math.MaxInt32, func(s *Settings) *int64 { return &s.SegmentBytes }),
-	"segment.ms":                     span.between(1, noLimit, func(s *Settings) *int64 { return &s.SegmentMs }),
-	"segment.index.bytes":            size.between(24, math.MaxInt32, func(s *Settings) *int64 { return &s.SegmentIndexBytes }),
-	"index.interval.bytes":           size.between(0, math.MaxInt32, func(s *Settings) *int64 { return &s.IndexIntervalBytes }),
-	"max.message.bytes":              size.between(0, 64<<20, func(s *Settings) *int64 { return &s.MaxMessageBytes }),
-	"flush.ms":                       span.between(0, noLimit, func(s *Settings) *int64 { return &s.FlushMs }),
-	"flush.messages":                 count.between(1, noLimit, func(s *Settings) *int64 { return &s.FlushMessages }),
-	"message.timestamp.after.max.ms": span.between(0, noLimit, func(s *Settings) *int64 { return &s.TimestampAfterMaxMs }),
-	"retention.ms":                   span.between(-1, noLimit, func(s *Settings) *int64 { return &s.RetentionMs }),
-	"retention.bytes":                size.between(-1, noLimit, func(s *Settings) *int64 { return &s.RetentionBytes }),
-	"file.delete.delay.ms":           span.between(0, noLimit, func(s *Settings) *int64 { return &s.FileDeleteDelayMs }),
-	"delete.retention.ms":            span.between(0, noLimit, func(s *Settings) *int64 { return &s.DeleteRetentionMs }),
-	"min.compaction.lag.ms":          span.between(0, noLimit, func(s *Settings) *int64 { return &s.MinCompactionLagMs }),
-	"max.compaction.lag.ms":          span.between(1, noLimit, func(s *Settings) *int64 { return &s.MaxCompactionLagMs }),
-	"min.cleanable.dirty.ratio":      {accepts: "a number from 0 to 1", set: setRatio, get: getRatio},
-	"compression.type":               {accepts: "one of " + strings.Join(compressions, ", "), set: setCompression, get: getCompression},
-	"cleanup.policy":                 {accepts: `"delete", "compact" or "compact,delete"`, set: setPolicy, get: getPolicy},
+	"segment.bytes":                   size.between(14, math.MaxInt32).clamped(1024, math.MaxInt32, func(s *Settings) *int64 { return &s.SegmentBytes }),
+	"segment.ms":                      span.between(1, noLimit).in(func(s *Settings) *int64 { return &s.SegmentMs }),
+	"segment.index.bytes":             size.between(4, math.MaxInt32).clamped(24, math.MaxInt32, func(s *Settings) *int64 { return &s.SegmentIndexBytes }),
+	"index.interval.bytes":            size.between(0, math.MaxInt32).in(func(s *Settings) *int64 { return &s.IndexIntervalBytes }),
+	"max.message.bytes":               size.between(0, math.MaxInt32).clamped(0, 64<<20, func(s *Settings) *int64 { return &s.MaxMessageBytes }),
+	"flush.ms":                        span.between(0, noLimit).in(func(s *Settings) *int64 { return &s.FlushMs }),
+	"flush.messages":                  count.between(1, noLimit).in(func(s *Settings) *int64 { return &s.FlushMessages }),
+	"message.timestamp.after.max.ms":  span.between(0, noLimit).in(func(s *Settings) *int64 { return &s.TimestampAfterMaxMs }),
+	"message.timestamp.before.max.ms": span.between(0, noLimit).in(func(s *Settings) *int64 { return &s.TimestampBeforeMaxMs }),
+	"retention.ms":                    span.between(-1, noLimit).noting("-1 means no limit").in(func(s *Settings) *int64 { return &s.RetentionMs }),
+	"retention.bytes":                 size.between(math.MinInt64, noLimit).noting("-1 means no limit").clamped(-1, noLimit, func(s *Settings) *int64 { return &s.RetentionBytes }),
+	"file.delete.delay.ms":            span.between(0, noLimit).in(func(s *Settings) *int64 { return &s.FileDeleteDelayMs }),
+	"delete.retention.ms":             span.between(0, noLimit).in(func(s *Settings) *int64 { return &s.DeleteRetentionMs }),
+	"min.compaction.lag.ms":           span.between(0, noLimit).in(func(s *Settings) *int64 { return &s.MinCompactionLagMs }),
+	"max.compaction.lag.ms":           span.between(1, noLimit).in(func(s *Settings) *int64 { return &s.MaxCompactionLagMs }),
+	"compression.gzip.level":          count.between(-1, 9).except("0").in(func(s *Settings) *int64 { return &s.GzipLevel }),
+	"compression.lz4.level":           count.between(1, 17).in(func(s *Settings) *int64 { return &s.LZ4Level }),
+	"compression.zstd.level":          count.between(-131072, 22).in(func(s *Settings) *int64 { return &s.ZstdLevel }),
+	"min.cleanable.dirty.ratio":       {grammar: ratio, set: setRatio, get: getRatio},
+	"compression.type":                {grammar: oneOf(String, compressions...), set: setCompression, get: getCompression},
+	"cleanup.policy":                  {grammar: policies, set: setPolicy, get: getPolicy},
+	"message.timestamp.type":          {grammar: oneOf(String, "CreateTime", "LogAppendTime"), set: setTimestampType, get: getTimestampType},
 
-	"message.timestamp.type":          {accepts: "CreateTime or LogAppendTime", set: setTimestampType, get: getTimestampType},
-	"message.timestamp.before.max.ms": span.between(0, noLimit, func(s *Settings) *int64 { return &s.TimestampBeforeMaxMs }),
-	"compression.gzip.level":          {accepts: "a whole number from 1 to 9, or -1", set: setGzipLevel, get: getGzipLevel},
-	"compression.lz4.level":           count.between(1, 17, func(s *Settings) *int64 { return &s.LZ4Level }),
-	"compression.zstd.level":          count.between(-131072, 22, func(s *Settings) *int64 { return &s.ZstdLevel }),
+	// These act through other settings, in Resolve.
+	"internal.segment.bytes":              {grammar: size.between(14, math.MaxInt32)},
+	"message.timestamp.difference.max.ms": {grammar: span.between(0, noLimit)},
+
+	// These are only kept. Kafka too asks for no more replicas in sync than a partition has.
+	"min.insync.replicas":                     {grammar: count.between(1, math.MaxInt32), fallback: "1"},
+	"unclean.leader.election.enable":          {grammar: boolean, fallback: "false"},
+	"leader.replication.throttled.replicas":   {grammar: replicas, fallback: EmptyList},
+	"follower.replication.throttled.replicas": {grammar: replicas, fallback: EmptyList},
+	"segment.jitter.ms":                       {grammar: span.between(0, noLimit), fallback: "0"},
+	"preallocate":                             {grammar: boolean, fallback: "false"},
+	"max.decompressed.message.bytes":          {grammar: size.between(1, 2147483639), fallback: "2147483639"},
+	"errors.deadletterqueue.group.enable":     {grammar: boolean, fallback: "false"},
+	"remote.storage.enable":                   {grammar: boolean, fallback: "false"},
+	"remote.log.copy.disable":                 {grammar: boolean, fallback: "false"},
+	"remote.log.delete.on.disable":            {grammar: boolean, fallback: "false"},
+	"remote.copy.lag.ms":                      {grammar: span.between(-1, noLimit), fallback: "0"},
+	"remote.copy.lag.bytes":                   {grammar: size.between(-1, noLimit), fallback: "-1"},
+	"local.retention.ms":                      {grammar: span.between(-2, noLimit), fallback: "-2"},
+	"local.retention.bytes":                   {grammar: size.between(-2, noLimit), fallback: "-2"},
+
+	// Kafka 4 has dropped these, but MirrorMaker brings them from older clusters.
+	"message.format.version":        {grammar: formatVersion},
+	"message.downconversion.enable": {grammar: boolean},
+
+	NumPartitions:    {grammar: count.between(1, 10_000), fallback: "1", isStoreWide: true},
+	AutoCreateTopics: {grammar: boolean, fallback: "true", isStoreWide: true},
 }
 
 var (
@@ -81,83 +115,37 @@ var (
 	spellings = slices.Concat(keys, slices.Sorted(maps.Keys(brokerNames)))
 )
 
-// quantity is a kind of whole number.
-type quantity struct {
-	what      string
-	withUnits func(string) (int64, bool) // nil if it has none
-}
+// in makes a setting of a whole number that is held in a field.
+func (g grammar) in(field func(*Settings) *int64) setting { return g.clamped(g.least, g.most, field) }
 
-var (
-	size  = quantity{"bytes, or a size such as 64MiB (units: KiB, MiB, GiB, TiB)", ParseBytes}
-	span  = quantity{"milliseconds, or a time such as 7d or 2h30m (units: ms, s, m, h, d, w)", ParseMillis}
-	count = quantity{what: "a whole number"}
-)
-
-func (q quantity) parse(value string) (int64, bool) {
-	n, err := strconv.ParseInt(value, 10, 64)
-	if err != nil && q.withUnits != nil {
-		return q.withUnits(value)
-	}
-	return n, err == nil
-}
-
-func (q quantity) between(least, most int64, field func(*Settings) *int64) setting {
-	accepts := fmt.Sprintf("%s, from %d to %d", q.what, least, most)
-	if least == -1 {
-		accepts += "; -1 means no limit"
-	}
+// clamped is for a setting of which Kafka takes values that the engine cannot work with. Those act as the nearest that it can.
+func (g grammar) clamped(least, most int64, field func(*Settings) *int64) setting {
 	return setting{
-		accepts: accepts, least: least, most: most,
-		get: func(s *Settings) string { return strconv.FormatInt(*field(s), 10) },
-		set: func(s *Settings, value string) bool {
-			n, ok := q.parse(value)
-			if !ok || n < least || n > most {
-				return false
-			}
-			*field(s) = n
-			return true
+		grammar: g,
+		get:     func(s *Settings) string { return strconv.FormatInt(*field(s), 10) },
+		set: func(s *Settings, value string) {
+			n, _ := strconv.ParseInt(value, 10, 64)
+			*field(s) = min(max(n, least), most)
 		},
 	}
 }
 
-func setRatio(s *Settings, value string) bool {
-	ratio, err := strconv.ParseFloat(value, 64)
-	if err != nil || math.IsNaN(ratio) || ratio < 0 || ratio > 1 {
-		return false
+func (s setting) defaultValue() string {
+	if s.get == nil {
+		return s.fallback
 	}
-	s.MinCleanableDirtyRatio = math.Abs(ratio) // Otherwise -0 would be printed with its sign.
-	return true
+	return s.get(&defaults)
 }
 
-func getRatio(s *Settings) string { return strconv.FormatFloat(s.MinCleanableDirtyRatio, 'f', -1, 64) }
+func setRatio(s *Settings, value string) { s.MinCleanableDirtyRatio, _ = strconv.ParseFloat(value, 64) }
+func getRatio(s *Settings) string        { return formatRatio(s.MinCleanableDirtyRatio) }
 
-var compressions = []string{"producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"}
+func setCompression(s *Settings, value string) { s.Compression = value }
+func getCompression(s *Settings) string        { return s.Compression }
 
-func setCompression(s *Settings, value string) bool {
-	value = strings.ToLower(value)
-	if !slices.Contains(compressions, value) {
-		return false
-	}
-	s.Compression = value
-	return true
-}
-
-func getCompression(s *Settings) string { return s.Compression }
-
-func setPolicy(s *Settings, value string) bool {
-	var compacts, deletes bool
-	for policy := range strings.SplitSeq(strings.ToLower(value), ",") {
-		switch strings.TrimSpace(policy) {
-		case "compact":
-			compacts = true
-		case "delete":
-			deletes = true
-		default:
-			return false
-		}
-	}
-	s.Compact, s.Delete = compacts, deletes
-	return true
+func setPolicy(s *Settings, value string) {
+	s.Compact = strings.Contains(value, "compact")
+	s.Delete = strings.Contains(value, "delete")
 }
 
 func getPolicy(s *Settings) string {
@@ -166,18 +154,13 @@ func getPolicy(s *Settings) string {
 		return "compact,delete"
 	case s.Compact:
 		return "compact"
+	case s.Delete:
+		return "delete"
 	}
-	return "delete"
+	return EmptyList
 }
 
-func setTimestampType(s *Settings, value string) bool {
-	isAppendTime := strings.EqualFold(value, "LogAppendTime")
-	if !isAppendTime && !strings.EqualFold(value, "CreateTime") {
-		return false
-	}
-	s.LogAppendTime = isAppendTime
-	return true
-}
+func setTimestampType(s *Settings, value string) { s.LogAppendTime = value == "LogAppendTime" }
 
 func getTimestampType(s *Settings) string {
 	if s.LogAppendTime {
@@ -185,14 +168,3 @@ func getTimestampType(s *Settings) string {
 	}
 	return "CreateTime"
 }
-
-func setGzipLevel(s *Settings, value string) bool {
-	level, ok := count.parse(value)
-	if !ok || level < -1 || level == 0 || level > 9 {
-		return false
-	}
-	s.GzipLevel = level
-	return true
-}
-
-func getGzipLevel(s *Settings) string { return strconv.FormatInt(s.GzipLevel, 10) }
