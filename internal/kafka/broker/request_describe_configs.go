@@ -1,67 +1,75 @@
 package broker
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// DescribeConfigs, versions 0 to 4, returns a topic's settings, and says which of them are its own. For the
-// broker it returns a few fixed ones.
+// DescribeConfigs, versions 0 to 4, returns the settings of topics and of the broker, and where each comes from.
+// Groups, loggers and clients' metrics have none. A resource that is named twice is described once, with all
+// that was asked of it. No setting has documentation.
 func init() { register(kmsg.DescribeConfigs, 0, 4, (*connection).describeConfigs) }
 
-type setting = kmsg.DescribeConfigsResponseResourceConfig
-
-// brokerSettings are those that tools look at before they make a topic.
-var brokerSettings = map[string]string{"auto.create.topics.enable": "true", "default.replication.factor": "1", "num.partitions": "1"}
-
-var errNotATopic = refuse(kerr.InvalidRequest, "only topics have settings that can be changed")
+// resource is something that has settings.
+type resource struct {
+	kind kmsg.ConfigResourceType
+	name string
+}
 
 func (c *connection) describeConfigs(request *kmsg.DescribeConfigsRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.DescribeConfigsResponse)
-	for _, resource := range request.Resources {
-		result := kmsg.DescribeConfigsResponseResource{ResourceType: resource.ResourceType, ResourceName: resource.ResourceName}
-		var err error
-		switch resource.ResourceType {
-		case kmsg.ConfigResourceTypeTopic:
-			_, err = c.Store.Topic(resource.ResourceName)
-			result.Configs = c.settingsOf(resource.ResourceName)
-		case kmsg.ConfigResourceTypeBroker:
-			result.Configs = listSettings(brokerSettings, nil)
-		default:
-			err = errNotATopic
+	var resources []resource
+	wantedKeys := map[resource][]string{}
+	wantsAll := map[resource]bool{}
+	for _, asked := range request.Resources {
+		r := resource{asked.ResourceType, asked.ResourceName}
+		if _, isSeen := wantsAll[r]; !isSeen {
+			resources = append(resources, r)
 		}
-		if len(resource.ConfigNames) > 0 {
-			result.Configs = slices.DeleteFunc(result.Configs, func(s setting) bool { return !slices.Contains(resource.ConfigNames, s.Name) })
+		wantedKeys[r] = append(wantedKeys[r], asked.ConfigNames...)
+		wantsAll[r] = wantsAll[r] || len(asked.ConfigNames) == 0
+	}
+	for _, r := range resources {
+		list, err := c.settingsOf(r)
+		list = slices.DeleteFunc(list, func(s setting) bool { return !wantsAll[r] && !slices.Contains(wantedKeys[r], s.Name) })
+		if !request.IncludeSynonyms {
+			for i := range list {
+				list[i].ConfigSynonyms = nil
+			}
 		}
-		result.ErrorCode, result.ErrorMessage = c.explain(resource.ResourceName, err)
+		result := kmsg.DescribeConfigsResponseResource{ResourceType: r.kind, ResourceName: r.name, Configs: list}
+		result.ErrorCode, result.ErrorMessage = c.explain(r.name, err)
 		response.Resources = append(response.Resources, result)
 	}
 	return response
 }
 
-// settingsOf returns a topic's settings, or none if it does not exist.
-func (c *connection) settingsOf(topic string) []setting {
-	t, err := c.Store.Topic(topic)
-	if err != nil {
-		return nil
-	}
-	return listSettings(t.Config(), t.OwnConfig())
-}
-
-func listSettings(all, own map[string]string) (list []setting) {
-	for _, key := range slices.Sorted(maps.Keys(all)) {
-		source := kmsg.ConfigSourceDefaultConfig
-		if own[key] != "" {
-			source = kmsg.ConfigSourceDynamicTopicConfig
+func (c *connection) settingsOf(r resource) ([]setting, error) {
+	switch r.kind {
+	case kmsg.ConfigResourceTypeTopic:
+		if err := checkTopicName(r.name); err != nil {
+			return nil, err
 		}
-		value := new(all[key])
-		list = append(list, setting{
-			Name: key, Value: value, Source: source, IsDefault: own[key] == "",
-			ConfigSynonyms: []kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{{Name: key, Value: value, Source: source}},
-		})
+		t, err := c.shownTopic(r.name)
+		if err != nil {
+			return nil, err
+		}
+		return c.topicSettings(t.Config(), t.OwnConfig()), nil
+	case kmsg.ConfigResourceTypeBroker:
+		if r.name == "" { // This asks for what has been changed on all brokers while they run.
+			return nil, nil
+		}
+		if err := checkBrokerName(r.name); err != nil {
+			return nil, err
+		}
+		return c.brokerSettings(), nil
+	case kmsg.ConfigResourceTypeBrokerLogger:
+		return nil, checkBrokerName(r.name)
+	case kmsg.ConfigResourceTypeClientMetrics, kmsg.ConfigResourceTypeGroupConfig:
+		return nil, nil
+	default:
+		return nil, refuse(kerr.InvalidRequest, "there is no type of resource with the number %d", r.kind)
 	}
-	return list
 }

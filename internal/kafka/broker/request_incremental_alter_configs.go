@@ -7,46 +7,68 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"topicfs/engine"
+	"topicfs/internal/syntax/settings"
 )
 
-// IncrementalAlterConfigs, versions 0 and 1, sets or deletes single settings of a topic. A topic gets all of
-// its changes or none. Only cleanup.policy is a list, which can be appended to or subtracted from.
+// IncrementalAlterConfigs, versions 0 and 1, sets or deletes single settings of a topic, and appends to or
+// subtracts from those that are lists. A topic gets all of its changes or none.
 func init() { register(kmsg.IncrementalAlterConfigs, 0, 1, (*connection).incrementalAlterConfigs) }
 
 func (c *connection) incrementalAlterConfigs(request *kmsg.IncrementalAlterConfigsRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.IncrementalAlterConfigsResponse)
-	for _, resource := range request.Resources {
-		err := c.configure(resource.ResourceType, resource.ResourceName, request.ValidateOnly, func(t *engine.Topic, changes map[string]string) error {
-			for _, change := range resource.Configs {
-				if err := addChange(t, changes, change); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
-		result := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: resource.ResourceType, ResourceName: resource.ResourceName}
-		result.ErrorCode, result.ErrorMessage = c.explain(resource.ResourceName, err)
+	_, isRepeated := firstOfEach(request.Resources, func(r kmsg.IncrementalAlterConfigsRequestResource) resource {
+		return resource{r.ResourceType, r.ResourceName}
+	})
+	for _, asked := range request.Resources {
+		a := alteration{resource: resource{asked.ResourceType, asked.ResourceName}, edits: asked.Configs}
+		result := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: a.kind, ResourceName: a.name}
+		result.ErrorCode, result.ErrorMessage = c.explain(a.name, c.alter(a, isRepeated[a.resource], request.ValidateOnly))
 		response.Resources = append(response.Resources, result)
 	}
 	return response
 }
 
-func addChange(t *engine.Topic, changes map[string]string, change kmsg.IncrementalAlterConfigsRequestResourceConfig) error {
-	const onlyList = "cleanup.policy"
-	list := strings.Split(t.Config()[onlyList], ",")
-	given := strings.Split(textOf(change.Value), ",")
-	switch {
-	case change.Op == kmsg.IncrementalAlterConfigOpSet:
-		return addSetting(changes, change.Name, new(textOf(change.Value)))
-	case change.Op == kmsg.IncrementalAlterConfigOpDelete:
-		return addSetting(changes, change.Name, nil)
-	case change.Op == kmsg.IncrementalAlterConfigOpAppend && change.Name == onlyList:
-		list = append(list, given...)
-	case change.Op == kmsg.IncrementalAlterConfigOpSubtract && change.Name == onlyList:
-		list = slices.DeleteFunc(list, func(item string) bool { return slices.Contains(given, item) })
-	default:
-		return refuse(kerr.InvalidConfig, "%.80s is no list", change.Name)
+// changesOf returns what an alteration changes in a topic's own settings. An empty value goes back to the default.
+func (c *connection) changesOf(a alteration, own map[string]string) (map[string]string, error) {
+	given := map[string]*string{}
+	deleted := map[string]bool{}
+	for _, e := range a.edits {
+		switch e.Op {
+		case kmsg.IncrementalAlterConfigOpSet:
+			given[e.Name] = e.Value
+		case kmsg.IncrementalAlterConfigOpDelete:
+			deleted[e.Name] = true
+		case kmsg.IncrementalAlterConfigOpAppend, kmsg.IncrementalAlterConfigOpSubtract:
+			if settings.TypeOf(e.Name) != settings.List {
+				return nil, refuse(kerr.InvalidConfig, "%.80s is no list", e.Name)
+			}
+			given[e.Name] = new(editList(settings.Value(e.Name, c.Store.Defaults(), own), e))
+		default:
+			return nil, refuse(kerr.InvalidRequest, "there is no operation on settings with the number %d", e.Op)
+		}
 	}
-	return addSetting(changes, onlyList, new(strings.Join(list, ",")))
+	changes, err := checkSettings(given)
+	if err != nil {
+		return nil, err
+	}
+	for key := range own {
+		isKnown := settings.TypeOf(key) != 0 // A later release may have saved others.
+		if isKnown && given[key] == nil && (deleted[key] || a.replacesAll) {
+			changes[key] = ""
+		}
+	}
+	return changes, nil
+}
+
+func editList(list string, e edit) string {
+	items := settings.Items(list)
+	given := settings.Items(*e.Value)
+	if e.Op == kmsg.IncrementalAlterConfigOpAppend {
+		return strings.Join(append(items, given...), ",")
+	}
+	slices.Sort(given)
+	return strings.Join(slices.DeleteFunc(items, func(item string) bool {
+		_, found := slices.BinarySearch(given, item)
+		return found
+	}), ",")
 }

@@ -121,11 +121,11 @@ func (c *connection) topicForClients(name string, mayMake bool) (*engine.Topic, 
 	if t, err := c.Store.Topic(name); err == nil && t.PartitionCount() > 0 {
 		return t, nil
 	}
-	if !mayMake {
+	if !mayMake || !c.autoCreates() {
 		return nil, kerr.UnknownTopicOrPartition
 	}
 	c.topicsMu.Lock()
-	err := c.makeTopic(name, 1, nil)
+	err := c.makeTopic(name, c.defaultPartitions(), nil)
 	c.topicsMu.Unlock()
 	if err != nil && !errors.Is(err, engine.ErrExists) {
 		return nil, err

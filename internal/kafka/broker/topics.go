@@ -167,27 +167,24 @@ func makePartition(t *engine.Topic, number int, access engine.PartitionAccess) e
 	return nil
 }
 
-// fixedSettings are Kafka's settings that topicfs lacks, and that tools often give. Each is accepted with
-// the one value that describes what topicfs does.
-var fixedSettings = map[string]string{"min.insync.replicas": "1", "message.timestamp.type": "CreateTime"}
+// defaultPartitions returns how many partitions a new topic gets if the client does not say.
+func (s *Server) defaultPartitions() int {
+	count, _ := strconv.Atoi(settings.Value(settings.NumPartitions, s.Store.Defaults())) // Value gives only what parses.
+	return count
+}
 
-// addSetting checks a setting, and adds it to changes. A nil value is the default.
-func addSetting(changes map[string]string, key string, value *string) error {
-	if only, isFixed := fixedSettings[key]; isFixed {
-		if value != nil && *value != only {
-			return refuse(kerr.InvalidConfig, "%s can only be %s", key, only)
-		}
-		return nil
+// autoCreates reports whether a topic is made when a client asks for it.
+func (s *Server) autoCreates() bool {
+	return settings.Value(settings.AutoCreateTopics, s.Store.Defaults()) == "true"
+}
+
+// shownTopic returns a topic, unless it has no partitions and so does not exist for clients.
+func (s *Server) shownTopic(name string) (*engine.Topic, error) {
+	t, err := s.Store.Topic(name)
+	if err == nil && t.PartitionCount() == 0 {
+		return nil, fault.Of(engine.ErrNoTopic, "the topic %q has no partitions yet", name)
 	}
-	if value != nil && *value == "" {
-		return refuse(kerr.InvalidConfig, "%.80s needs a value", key)
-	}
-	checked, err := settings.Check(key, textOf(value))
-	if err != nil {
-		return refusal{kerr.InvalidConfig, err}
-	}
-	changes[key] = checked
-	return nil
+	return t, err
 }
 
 // checkReplicas refuses a placement on any broker but this one.
