@@ -171,51 +171,6 @@ func (s *script) metadata() {
 	})
 }
 
-func (s *script) manageTopics() {
-	s.made++
-	name, setting := pick(s, "parity", fmt.Sprint("parity-", s.made), fmt.Sprint("parity-", s.made), "no/name", ".."), pick(s, "retention.ms=5", "retention.ms=soon", "colour=red")
-	key, value, _ := strings.Cut(setting, "=")
-	topic := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: 2, ReplicationFactor: 1}
-	switch s.IntN(7) {
-	case 0:
-		topic.NumPartitions = pick[int32](s, -1, 0)
-	case 1:
-		topic.ReplicationFactor = pick[int16](s, -1, 3)
-	case 2:
-		topic.Configs = []kmsg.CreateTopicsRequestTopicConfig{{Name: key, Value: &value}}
-	case 3:
-		play[*kmsg.CreatePartitionsResponse](s, &kmsg.CreatePartitionsRequest{TimeoutMillis: 30_000, ValidateOnly: true, Topics: []kmsg.CreatePartitionsRequestTopic{
-			{Topic: pick(s, "parity", "parity-absent"), Count: s.Int32N(4)},
-		}}, 0, nil)
-		return
-	case 4:
-		play[*kmsg.IncrementalAlterConfigsResponse](s, &kmsg.IncrementalAlterConfigsRequest{ValidateOnly: true, Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
-			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: "parity", Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: key, Value: &value}},
-		}}}, 0, nil)
-		return
-	case 5:
-		play[*kmsg.DeleteTopicsResponse](s, &kmsg.DeleteTopicsRequest{TimeoutMillis: 30_000, TopicNames: []string{"parity-absent"}}, 0, nil)
-		return
-	}
-	if topic.NumPartitions < 1 || topic.ReplicationFactor != 1 || topic.Configs != nil { // A request with two faults could be refused for either.
-		topic.Topic = fmt.Sprint("parity-", s.made)
-	}
-	play[*kmsg.CreateTopicsResponse](s, &kmsg.CreateTopicsRequest{TimeoutMillis: 30_000, ValidateOnly: true, Topics: []kmsg.CreateTopicsRequestTopic{topic}}, 0, nil)
-}
-
-func (s *script) describeSettings() {
-	var shown string
-	play(s, &kmsg.DescribeConfigsRequest{Resources: []kmsg.DescribeConfigsRequestResource{{
-		ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: pick(s, "parity", "parity-keyed", "parity-absent"),
-		ConfigNames: []string{pick(s, "cleanup.policy", "max.message.bytes", "retention.ms", "retention.bytes", "delete.retention.ms", "compression.type")},
-	}}}, 0, func(r *kmsg.DescribeConfigsResponse) {
-		for _, setting := range r.Resources[0].Configs {
-			shown += fmt.Sprint(setting.Name, *setting.Value, setting.Source)
-		}
-	})
-	s.answers[len(s.answers)-1] += shown
-}
-
 const parityGroup = "parity group"
 
 // claim returns the member id and the generation to send. Each is wrong one time in four.
@@ -312,7 +267,7 @@ func (s *script) run(e Endpoint) {
 		s.producer = Ask[*kmsg.InitProducerIDResponse](s.RawClient, kmsg.NewPtrInitProducerIDRequest(), 4).ProducerID
 		return err == nil && ends.Error() == nil && len(ends) == 2 && !kerr.IsRetriable(groupErr) && s.producer >= 0
 	})
-	records := []func(){s.produce, s.produce, s.produce, s.fetch, s.fetch, s.listOffsets, s.endOfEpoch, s.deleteRecords, s.metadata, s.manageTopics, s.describeSettings}
+	records := []func(){s.produce, s.produce, s.produce, s.fetch, s.fetch, s.listOffsets, s.endOfEpoch, s.deleteRecords, s.metadata, s.manageTopics, s.describeSettings, s.administer}
 	groups := []func(){s.commit, s.commit, s.fetchOffsets, s.heartbeat, s.describeGroup, s.removeOffsets}
 	for step := range 1500 {
 		if step == 500 { // the group has had only offsets so far

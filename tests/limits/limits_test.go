@@ -47,7 +47,7 @@ func TestEachLimitIsRefusedInLittleMemory(t *testing.T) {
 		{"log.batches", "\x00\x00\x00\x00\x00\x00\x00\x00\x03\x00\x00\x00\x00\x00\x00\x00\x02" + endless, syscall.EMSGSIZE, "max.message.bytes"},
 		{"log.batches", gzipBomb(t), syscall.EMSGSIZE, "64 MiB"},
 		{"../config", endless, syscall.EINVAL, "over 64 KiB"},
-		{"../config", "max.message.bytes=65MiB\n", syscall.EINVAL, "67108864"},
+		{"../config", "max.message.bytes=2GiB\n", syscall.EINVAL, "2147483647"},
 		{"ctl", endless, syscall.EINVAL, "is no command"},
 	} {
 		before := ReadFile(t, s.Mnt+"/.errors")

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/engine/partition"
+	"topicfs/internal/syntax/settings"
 )
 
 // AlterConfigs, versions 0 to 2, replaces all of a topic's own settings. Those that the request does not
@@ -87,6 +88,12 @@ func checkEdits(edits []edit) error {
 		}
 		if e.Value == nil && e.Op != kmsg.IncrementalAlterConfigOpDelete {
 			return refuse(kerr.InvalidRequest, "%.80s needs a value", e.Name)
+		}
+	}
+	for _, e := range edits {
+		isForList := e.Op == kmsg.IncrementalAlterConfigOpAppend || e.Op == kmsg.IncrementalAlterConfigOpSubtract
+		if isForList && settings.TypeOf(e.Name) != settings.List {
+			return refuse(kerr.InvalidConfig, "%.80s is no list", e.Name)
 		}
 	}
 	return nil

@@ -39,9 +39,6 @@ func (c *connection) changesOf(a alteration, own map[string]string) (map[string]
 		case kmsg.IncrementalAlterConfigOpDelete:
 			deleted[e.Name] = true
 		case kmsg.IncrementalAlterConfigOpAppend, kmsg.IncrementalAlterConfigOpSubtract:
-			if settings.TypeOf(e.Name) != settings.List {
-				return nil, refuse(kerr.InvalidConfig, "%.80s is no list", e.Name)
-			}
 			given[e.Name] = new(editList(settings.Value(e.Name, c.Store.Defaults(), own), e))
 		default:
 			return nil, refuse(kerr.InvalidRequest, "there is no operation on settings with the number %d", e.Op)
@@ -61,8 +58,11 @@ func (c *connection) changesOf(a alteration, own map[string]string) (map[string]
 }
 
 func editList(list string, e edit) string {
-	items := settings.Items(list)
-	given := settings.Items(*e.Value)
+	items := strings.FieldsFunc(settings.ForClient(list), func(r rune) bool { return r == ',' })
+	given := strings.Split(strings.TrimRight(*e.Value, ","), ",") // Kafka ignores commas at the end only here.
+	for i := range given {
+		given[i] = strings.TrimSpace(given[i])
+	}
 	if e.Op == kmsg.IncrementalAlterConfigOpAppend {
 		return strings.Join(append(items, given...), ",")
 	}

@@ -2,7 +2,6 @@ package settings
 
 import (
 	"cmp"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -88,13 +87,4 @@ func TypeOf(key string) Type { return table[key].typ }
 // Value returns one setting as the last of the layers to have it gives it, or else its default.
 func Value(key string, layers ...map[string]string) string {
 	return cmp.Or(merge(layers)[key], table[key].defaultValue())
-}
-
-// Items returns the items of a list.
-func Items(list string) []string {
-	items := strings.Split(ForClient(list), ",")
-	for i := range items {
-		items[i] = strings.TrimSpace(items[i])
-	}
-	return slices.DeleteFunc(items, func(item string) bool { return item == "" })
 }

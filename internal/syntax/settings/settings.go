@@ -184,6 +184,7 @@ func (s Settings) Map() map[string]string {
 
 // Shown is Map, with what the layers set as they have it. s must have come from those layers.
 func (s Settings) Shown(layers ...map[string]string) map[string]string {
+	s.RetentionMs = defaults.RetentionMs // An empty policy overrides this, but does not change it.
 	values := s.Map()
 	for key, value := range merge(layers) {
 		if !table[key].isStoreWide {
