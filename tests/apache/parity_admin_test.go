@@ -251,6 +251,13 @@ func (s *script) transactions() {
 	), 0, nil)
 }
 
+func TestClustersPolicyCanBeEmptiedThroughConfig(t *testing.T) {
+	t.Parallel()
+	s := sharedApache(t).mounted(t, "unpoliced")
+	s.WantOutput(`mkdir $MNT/$T; printf '%s\n' 'cleanup.policy=[]' max.message.bytes=100M > $MNT/$T/config; grep -E '^(cleanup|max.message)' $MNT/$T/config`,
+		"cleanup.policy=\nmax.message.bytes=104857600\n")
+}
+
 func TestListenerServesJavasAdminTools(t *testing.T) {
 	t.Parallel()
 	s, run := withJava(t)

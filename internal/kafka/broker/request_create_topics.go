@@ -21,6 +21,13 @@ func init() { register(kmsg.CreateTopics, 0, 7, (*connection).createTopics) }
 const leftToBroker = -1
 
 func (c *connection) createTopics(request *kmsg.CreateTopicsRequest) kmsg.Response {
+	if request.ValidateOnly { // This costs a client little, and each topic's answer has all of its settings.
+		return describing((*connection).createEach)(c, request)
+	}
+	return c.createEach(request)
+}
+
+func (c *connection) createEach(request *kmsg.CreateTopicsRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.CreateTopicsResponse)
 	topics, isRepeated := firstOfEach(request.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic })
 	total := 0

@@ -10,7 +10,7 @@ import (
 // DescribeConfigs, versions 0 to 4, returns the settings of topics and of the broker, and where each comes from.
 // Groups, loggers and clients' metrics have none. A resource that is named twice is described once, with all
 // that was asked of it. No setting has documentation.
-func init() { register(kmsg.DescribeConfigs, 0, 4, (*connection).describeConfigs) }
+func init() { register(kmsg.DescribeConfigs, 0, 4, describing((*connection).describeConfigs)) }
 
 // resource is something that has settings.
 type resource struct {

@@ -10,7 +10,7 @@ import (
 
 // ListConfigResources, versions 0 and 1, lists the broker, its loggers and the topics. Version 0 asks only for
 // the subscriptions to clients' metrics, of which there are none.
-func init() { register(kmsg.ListConfigResources, 0, 1, (*connection).listConfigResources) }
+func init() { register(kmsg.ListConfigResources, 0, 1, describing((*connection).listConfigResources)) }
 
 var resourceKinds = []kmsg.ConfigResourceType{
 	kmsg.ConfigResourceTypeGroupConfig, kmsg.ConfigResourceTypeClientMetrics, kmsg.ConfigResourceTypeBrokerLogger,

@@ -13,7 +13,7 @@ import (
 //
 // AlterReplicaLogDirs, versions 0 to 2, can only move a partition to where it is.
 func init() {
-	register(kmsg.DescribeLogDirs, 0, 5, (*connection).describeLogDirs)
+	register(kmsg.DescribeLogDirs, 0, 5, describing((*connection).describeLogDirs))
 	register(kmsg.AlterReplicaLogDirs, 0, 2, (*connection).alterReplicaLogDirs)
 }
 

@@ -12,7 +12,7 @@ import (
 func init() {
 	register(kmsg.ListPartitionReassignments, 0, 0, (*connection).listReassignments)
 	register(kmsg.AlterPartitionAssignments, 0, 1, (*connection).alterReassignments)
-	register(kmsg.ElectLeaders, 0, 2, (*connection).electLeaders)
+	register(kmsg.ElectLeaders, 0, 2, describing((*connection).electLeaders))
 }
 
 func (*connection) listReassignments(request *kmsg.ListPartitionReassignmentsRequest) kmsg.Response {
