@@ -164,14 +164,12 @@ func (s *script) administer() {
 	pick(s, s.listResources, s.logDirs, s.moveReplicas, s.acls, s.quotas, s.credentials, s.transactions)()
 }
 
-// isOthers reports whether a topic belongs to another test that shares the Apache broker.
-func isOthers(topic string) bool { return topic != "parity" && topic != "parity-keyed" }
-
 func (s *script) listResources() {
 	request := &kmsg.ListConfigResourcesRequest{ResourceTypes: pick(s, nil, []int8{2}, []int8{4, 8}, []int8{16}, []int8{1})}
 	play(s, request, 0, func(r *kmsg.ListConfigResourcesResponse) {
 		type resource = kmsg.ListConfigResourcesResponseConfigResource
-		r.ConfigResources = slices.DeleteFunc(r.ConfigResources, func(c resource) bool { return c.Name != "1" && isOthers(c.Name) })
+		// Only Kafka has a topic for offsets, and only the test's mount has the topic t.
+		r.ConfigResources = slices.DeleteFunc(r.ConfigResources, func(c resource) bool { return c.Name == "__consumer_offsets" || c.Name == "t" })
 		slices.SortFunc(r.ConfigResources, func(a, b resource) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Type, b.Type)) })
 	})
 }
@@ -243,7 +241,7 @@ func (s *script) credentials() {
 	), 0, nil)
 }
 
-// transactions asks only for what no other test's transaction can match.
+// transactions describes no real id, since Kafka has no coordinator for one until a producer has asked.
 func (s *script) transactions() {
 	play[kmsg.Response](s, pick[kmsg.Request](s,
 		&kmsg.ListTransactionsRequest{StateFilters: []string{"Ongoing", "Asleep"}, ProducerIDFilters: []int64{pastTheEnd}, DurationFilterMillis: -1},

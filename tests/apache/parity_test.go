@@ -283,7 +283,7 @@ func (s *script) run(e Endpoint) {
 
 func TestListenerAnswersAsApacheDoes(t *testing.T) {
 	t.Parallel()
-	theirs := sharedApache(t).Endpoint
+	theirs := startApache(t, "group.min.session.timeout.ms=1000").Endpoint // The shared broker has ACLs, users and settings of its own.
 	_, ours := Listening(t)
 	versions := map[int16][2]int16{}
 	for _, e := range []Endpoint{ours, theirs} {
