@@ -27,6 +27,7 @@ func TestJavasClientsLiveThroughASwitchFromApache(t *testing.T) {
 	client.Do("produce", driver.Records("t", "before", 20)...)
 	before := witness.Stored("t")
 	client.WantConsumed(before)
+	client.PollUntil("a commit to Kafka", func() bool { return witness.HasNoLag("g", "t") })
 
 	Check(t, a.run("stop"))
 	if *Control {

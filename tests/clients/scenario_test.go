@@ -17,6 +17,8 @@ type scene struct {
 	broker  *Broker
 	client  *driver.Driver
 	witness driver.Witness
+
+	maySendTwice bool
 }
 
 func newScene(t *testing.T, broker *Broker, client driver.Client) scene {
@@ -158,8 +160,13 @@ func (s scene) reload() {
 	s.awaitCommit("bank", "payments")
 
 	s.broker.Reload()
-	if s.name == driver.KafkaGo.Name {
-		s.client.AllowRepeats() // It commits nothing on a new connection until it has joined again, and then goes back to its last commit.
+	switch {
+	case s.name == driver.KafkaGo.Name:
+		// It cannot commit until it has joined again, and then it goes back to its last commit.
+		s.client.AllowRepeats()
+	case strings.HasPrefix(s.name, driver.Sarama.Name):
+		// It is not idempotent, and as it reconnects it can close a new connection that has a batch on its way.
+		s.maySendTwice = true
 	}
 
 	after := driver.Records("payments", "after", 100)
@@ -188,7 +195,11 @@ func (s scene) awaitTopics(prefix string, want ...string) {
 func (s scene) wantStored(records []string, topics ...string) []string {
 	s.Helper()
 	stored := s.witness.Stored(topics...)
-	s.wantWords("the stored records", driver.Unplaced(stored), records...)
+	produced := sorted(driver.Unplaced(stored))
+	if s.maySendTwice {
+		produced = slices.Compact(produced)
+	}
+	s.wantWords("the stored records", produced, records...)
 	return stored
 }
 

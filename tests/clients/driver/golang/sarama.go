@@ -81,7 +81,19 @@ func (d *saramaDriver) produce(words []string) []string {
 		topic, key, value := parseRecord(word)
 		messages = append(messages, &sarama.ProducerMessage{Topic: topic, Key: sarama.ByteEncoder(key), Value: sarama.ByteEncoder(value)})
 	}
-	check(d.producer.SendMessages(messages))
+	var failures sarama.ProducerErrors
+	if err := d.producer.SendMessages(messages); !errors.As(err, &failures) {
+		check(err)
+	}
+	// When a lone broker's connections end, sarama's goroutines can close each other's new ones. It then gives up
+	// on a record, though the broker has refused nothing, and the application must send it again.
+	for _, failure := range failures {
+		if !errors.Is(failure.Err, sarama.ErrOutOfBrokers) {
+			log.Fatal(failure)
+		}
+		_, _, err := d.producer.SendMessage(failure.Msg)
+		check(err)
+	}
 	return nil
 }
 
