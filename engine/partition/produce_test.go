@@ -3,6 +3,7 @@ package partition_test
 import (
 	"fmt"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -78,6 +79,17 @@ func TestRecordsFromTooLongAgoAreRefused(t *testing.T) {
 	WantError(t, ErrorOf(produce(r, -1, -1, now, now-11)), admit.ErrTimestamp)
 	WantError(t, ErrorOf(r.Partition.Append(dated(now-11)...)), admit.ErrTimestamp)
 	Must(t, ErrorOf(produce(r, -1, -1, now, now-10)))
+}
+
+func TestCompressedRecordsHaveALimitOfTheirOwn(t *testing.T) {
+	r := NewRig(t, Config{"max.decompressed.message.bytes": "100"})
+	send := func(size int, isCompressed bool) error {
+		batch := wiretest.Batch{Producer: -1, Records: []record.Record{{Value: make([]byte, size)}}, Compressed: isCompressed}
+		return ErrorOf(r.Partition.Produce(t.Context(), batch.Encode()))
+	}
+	Must(t, send(93, true))
+	Must(t, send(94, false))
+	WantError(t, send(94, true), syscall.EINVAL)
 }
 
 func TestProducedBatchGetsTheTopicsCodec(t *testing.T) {

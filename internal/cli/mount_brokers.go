@@ -14,6 +14,7 @@ import (
 	"topicfs/internal/daemon"
 	"topicfs/internal/kafka/clientconfig"
 	"topicfs/internal/kafka/cluster"
+	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/fault"
 )
 
@@ -38,6 +39,9 @@ func readClusterFlags(c *cli.Context, config *daemon.Config) (err error) {
 		}
 	}
 	for key := range config.Defaults {
+		if key == settings.NumPartitions || key == settings.AutoCreateTopics {
+			return usagef(c, "%s is for the clients of --listen, so it cannot go with --brokers", key)
+		}
 		if !cluster.IsHostSetting(key) {
 			return usagef(c, "with --brokers, %s is the cluster's to set; write it to a topic's config instead of --set", key)
 		}

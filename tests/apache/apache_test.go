@@ -102,7 +102,6 @@ func sharedApache(t testing.TB) *apache {
 			"listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;",
 			"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users=User:ANONYMOUS",
 			"quota.window.num=2", "group.min.session.timeout.ms=1000",
-			"group.consumer.assignment.interval.ms=0", "group.consumer.assignor.offload.enable=false", // so that a heartbeat's answer does not depend on timing
 		}, eagerCleaner...)...))
 		shared.apache = a
 	}

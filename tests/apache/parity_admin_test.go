@@ -234,11 +234,13 @@ func (s *script) quotas() {
 }
 
 func (s *script) credentials() {
-	play[kmsg.Response](s, pick[kmsg.Request](s,
+	for _, request := range []kmsg.Request{
 		&kmsg.DescribeUserSCRAMCredentialsRequest{Users: make([]kmsg.DescribeUserSCRAMCredentialsRequestUser, s.IntN(3))},
 		&kmsg.AlterUserSCRAMCredentialsRequest{Deletions: []kmsg.AlterUserSCRAMCredentialsRequestDeletion{{Name: "ann", Mechanism: 1}}},
 		&kmsg.CreateDelegationTokenRequest{}, &kmsg.RenewDelegationTokenRequest{}, &kmsg.ExpireDelegationTokenRequest{}, &kmsg.DescribeDelegationTokenRequest{},
-	), 0, nil)
+	} {
+		play[kmsg.Response](s, request, 0, nil)
+	}
 }
 
 // transactions describes no real id, since Kafka has no coordinator for one until a producer has asked.

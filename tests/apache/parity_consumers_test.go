@@ -16,7 +16,7 @@ func (s *script) beatOf(group, member string, epoch int32, owned ...int32) *kmsg
 		SubscribedTopicNames: []string{"parity"}, Topics: []kmsg.ConsumerGroupHeartbeatRequestTopic{},
 	}
 	if len(owned) > 0 {
-		request.Topics = append(request.Topics, kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: s.offsetsTopicID("parity"), Partitions: owned})
+		request.Topics = append(request.Topics, kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: s.topicID("parity"), Partitions: owned})
 	}
 	return request
 }
@@ -27,7 +27,7 @@ func (s *script) beat(request *kmsg.ConsumerGroupHeartbeatRequest) (epoch int32)
 	if request.SubscribedTopicRegex != nil || request.MemberID == "" {
 		least = 1
 	}
-	playByID(s, request, least, func(r *kmsg.ConsumerGroupHeartbeatResponse) {
+	play(s, request, least, func(r *kmsg.ConsumerGroupHeartbeatResponse) {
 		epoch = r.MemberEpoch
 		r.HeartbeatIntervalMillis = 0 // Ours is shorter.
 		if r.Assignment != nil {
@@ -65,8 +65,8 @@ func (s *script) badHeartbeats() {
 func (s *script) useOffsets(group, member string, epoch, partition int32) {
 	for _, claimed := range []int32{epoch - 2, epoch - 1, epoch + 1, epoch} {
 		s.commitAs(group, member, claimed, 9, "parity", kmsg.OffsetCommitRequestTopicPartition{Partition: partition, Offset: int64(claimed)})
-		topics := []kmsg.OffsetFetchRequestGroupTopic{{Topic: "parity", TopicID: s.offsetsTopicID("parity"), Partitions: []int32{partition}}}
-		playByID[*kmsg.OffsetFetchResponse](s, &kmsg.OffsetFetchRequest{Groups: []kmsg.OffsetFetchRequestGroup{
+		topics := []kmsg.OffsetFetchRequestGroupTopic{{Topic: "parity", TopicID: s.topicID("parity"), Partitions: []int32{partition}}}
+		play[*kmsg.OffsetFetchResponse](s, &kmsg.OffsetFetchRequest{Groups: []kmsg.OffsetFetchRequestGroup{
 			{Group: group, MemberID: &member, MemberEpoch: claimed, Topics: topics},
 		}}, 9, nil)
 	}

@@ -3,13 +3,10 @@ package apache
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
-
-	. "topicfs/tests/harness"
 )
 
 const parityGroup = "parity group"
@@ -18,23 +15,6 @@ const parityGroup = "parity group"
 func (s *script) claim() (member string, generation int32) {
 	return pick(s, s.member, s.member, s.member, "nobody"), pick(s, s.joins, s.joins, s.joins, s.joins+7)
 }
-
-// offsetsTopicID asks for a topic's id. One that does not exist gets an id that neither broker has.
-func (s *script) offsetsTopicID(topic string) [16]byte {
-	request := &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}}
-	answer := Ask[*kmsg.MetadataResponse](s.RawClient, request, s.versions[request.Key()][1])
-	return cmp.Or(answer.Topics[0].TopicID, [16]byte{1, 2, 3})
-}
-
-// playByID is play for a request that may hold topics' ids. Those differ between the brokers, so they are cut out.
-func playByID[Response kmsg.Response](s *script, request kmsg.Request, least int16, tidy func(Response)) {
-	play(s, request, least, tidy)
-	last := &s.answers[len(s.answers)-1]
-	_, answer, _ := strings.Cut(*last, "\n")
-	*last = kmsg.NameForKey(request.Key()) + " " + string(topicIDs.ReplaceAll(s.shown(request), nil)) + "\n" + topicIDs.ReplaceAllString(answer, "")
-}
-
-var topicIDs = regexp.MustCompile(`"TopicID":\[[\d,]*\]`)
 
 func (s *script) commit() {
 	topic, partition, offset := s.place()
@@ -58,8 +38,8 @@ func (s *script) commitAs(group, member string, generation int32, least int16, t
 	request.Group = group
 	request.MemberID = member
 	request.Generation = generation
-	request.Topics = []kmsg.OffsetCommitRequestTopic{{Topic: topic, TopicID: s.offsetsTopicID(topic), Partitions: []kmsg.OffsetCommitRequestTopicPartition{part}}}
-	playByID[*kmsg.OffsetCommitResponse](s, request, least, nil)
+	request.Topics = []kmsg.OffsetCommitRequestTopic{{Topic: topic, TopicID: s.topicID(topic), Partitions: []kmsg.OffsetCommitRequestTopicPartition{part}}}
+	play[*kmsg.OffsetCommitResponse](s, request, least, nil)
 }
 
 func (s *script) fetchOffsets() {
@@ -69,12 +49,12 @@ func (s *script) fetchOffsets() {
 		Group:  group,
 		Topics: []kmsg.OffsetFetchRequestTopic{{Topic: topic, Partitions: []int32{partition}}},
 		Groups: []kmsg.OffsetFetchRequestGroup{
-			{Group: group, MemberEpoch: -1, Topics: []kmsg.OffsetFetchRequestGroupTopic{{Topic: topic, TopicID: s.offsetsTopicID(topic), Partitions: []int32{partition}}}},
+			{Group: group, MemberEpoch: -1, Topics: []kmsg.OffsetFetchRequestGroupTopic{{Topic: topic, TopicID: s.topicID(topic), Partitions: []int32{partition}}}},
 			{Group: "parity other", MemberEpoch: -1},
 		},
 	}
 	var epochs []int32
-	playByID(s, request, 0, func(r *kmsg.OffsetFetchResponse) {
+	play(s, request, 0, func(r *kmsg.OffsetFetchResponse) {
 		for _, t := range r.Topics {
 			epochs = append(epochs, t.Partitions[0].LeaderEpoch)
 		}
@@ -112,7 +92,7 @@ func (s *script) join() {
 	if isSound && s.member == "" {
 		play(s, request, 4, note)
 	}
-	play(s, request, 4, note)
+	play(s, request, 0, note)
 	if !isSound {
 		return
 	}
@@ -176,14 +156,14 @@ func (s *script) emptyIDStory() {
 
 // inspect asks all that tools ask about a group.
 func (s *script) inspect(group string) {
-	play(s, &kmsg.ListGroupsRequest{}, 5, func(r *kmsg.ListGroupsResponse) {
+	play(s, &kmsg.ListGroupsRequest{}, 0, func(r *kmsg.ListGroupsResponse) {
 		r.Groups = slices.DeleteFunc(r.Groups, func(g kmsg.ListGroupsResponseGroup) bool { return g.Group != group })
 	})
 	play(s, &kmsg.DescribeGroupsRequest{Groups: []string{group}}, 5, func(r *kmsg.DescribeGroupsResponse) {
 		members := r.Groups[0].Members
 		slices.SortFunc(members, func(a, b kmsg.DescribeGroupsResponseGroupMember) int { return cmp.Compare(a.MemberID, b.MemberID) })
 	})
-	playByID(s, &kmsg.ConsumerGroupDescribeRequest{Groups: []string{group}, IncludeAuthorizedOperations: s.IntN(2) == 0}, 0, func(r *kmsg.ConsumerGroupDescribeResponse) {
+	play(s, &kmsg.ConsumerGroupDescribeRequest{Groups: []string{group}, IncludeAuthorizedOperations: s.IntN(2) == 0}, 0, func(r *kmsg.ConsumerGroupDescribeResponse) {
 		members := r.Groups[0].Members
 		slices.SortFunc(members, func(a, b kmsg.ConsumerGroupDescribeResponseGroupMember) int {
 			return cmp.Compare(a.MemberID, b.MemberID)

@@ -1,10 +1,10 @@
 package apache
 
 import (
-	endian "encoding/binary"
 	"encoding/json"
 	"fmt"
 	"maps"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -28,6 +28,7 @@ type script struct {
 	versions map[int16][2]int16 // By request, the oldest and the newest version that both brokers have.
 	epoch    int64              // The timestamp of the oldest record.
 	answers  []string
+	played   map[[2]int16]int // By request and version, how often it was sent.
 
 	producer  int64
 	sequences map[string]int32
@@ -39,10 +40,9 @@ type script struct {
 
 func pick[T any](s *script, choices ...T) T { return choices[s.IntN(len(choices))] }
 
-// unshared are the fields in which the brokers differ by design, or by their names and addresses. docs/listen.md lists them.
-var unshared = []string{
-	"ErrorMessage", "UnknownTags", "Host", "Port", "ClusterID", "MemberID", "LeaderID", "ProducerID", "LeaderEpoch", "Configs", "ErrorRecords",
-}
+// unshared are the fields in which the brokers differ by their ids, addresses and wording. Steps that show
+// settings compare those themselves.
+var unshared = []string{"ErrorMessage", "UnknownTags", "Host", "Port", "ClusterID", "MemberID", "LeaderID", "ProducerID", "TopicID", "Configs", "ErrorRecords"}
 
 func scrub(value any) any {
 	switch value := value.(type) {
@@ -64,12 +64,18 @@ func scrub(value any) any {
 	return value
 }
 
-// play sends a request in a random version, no older than least, and records the answer.
+// play sends a request in the version from least on that has been sent the least often, and records the answer.
 // If tidy is set, it first removes from the answer what may differ between the brokers.
 func play[Response kmsg.Response](s *script, request kmsg.Request, least int16, tidy func(Response)) {
 	both := s.versions[request.Key()]
-	least = max(least, both[0])
-	response := Ask[Response](s.RawClient, request, least+int16(s.IntN(int(both[1]-least+1))))
+	rarest := [2]int16{request.Key(), both[1]}
+	for version := max(least, both[0]); version < both[1]; version++ {
+		if other := [2]int16{request.Key(), version}; s.played[other] < s.played[rarest] {
+			rarest = other
+		}
+	}
+	s.played[rarest]++
+	response := Ask[Response](s.RawClient, request, rarest[1])
 	if tidy != nil {
 		tidy(response)
 	}
@@ -86,109 +92,27 @@ func (s *script) shown(message any) []byte {
 	return text
 }
 
-func (s *script) place() (topic string, partition int32, offset int64) {
-	topic, partition = pick(s, "parity", "parity", "parity", "parity-keyed", "parity-absent"), pick[int32](s, 0, 0, 0, 1, 1, 7)
-	return topic, partition, pick(s, s.Int64N(1+s.sent[fmt.Sprint(topic, partition)]), s.Int64N(1+s.sent[fmt.Sprint(topic, partition)]), 0, pastTheEnd, -5)
-}
-
-func (s *script) produce() {
-	topic, partition, _ := s.place()
-	at, count, timestamp := fmt.Sprint(topic, partition), 1+s.IntN(5), s.epoch+s.Int64N(1000)
-	batch, next := ProducedBatch(-1, -1, -1, count, timestamp), s.sequences[at]
-	switch kind := s.IntN(12); {
-	case kind == 0:
-		batch[len(batch)-1]++
-	case kind == 1:
-		batch = ProducedBatch(-1, -1, -1, 20, timestamp) // over max.message.bytes
-	case kind == 2:
-		batch = ProducedBatch(-1, -1, -1, count, s.epoch+pastTheEnd)
-	case kind == 3:
-		batch = append(batch, batch...)
-	case kind < 6 && next > 0: // a retry, one from too long ago, or a gap
-		batch = ProducedBatch(s.producer, 0, max(0, next+2*pick[int32](s, -1, -3, -5, -9, 1)), 2, timestamp)
-	case kind < 9:
-		batch, s.sequences[at] = ProducedBatch(s.producer, 0, next, 2, timestamp), next+2
-		s.sent[at] += 2
-	default:
-		s.sent[at] += int64(count)
-	}
-	if topic != "parity" || partition > 1 {
-		s.sequences[at], s.sent[at] = 0, 0
-	}
-	request := ProduceRequest(topic, partition, batch)
-	play(s, request, 3, func(r *kmsg.ProduceResponse) {
-		if got := &r.Topics[0].Partitions[0]; got.ErrorCode != 0 {
-			got.LogStartOffset = 0
-		} else {
-			got.LogAppendTime = 0 // to a retry, Kafka gives the batch's own time
-		}
-	})
-	last := len(s.answers) - 1
-	s.answers[last] = "Produce " + at + s.answers[last][strings.Index(s.answers[last], "\n"):] // The request is left out, since the producer's id in it differs.
-}
-
-func (s *script) fetch() {
-	topic, partition, offset := s.place()
-	request, part := kmsg.NewPtrFetchRequest(), kmsg.NewFetchRequestTopicPartition()
-	part.Partition, part.FetchOffset, part.PartitionMaxBytes = partition, offset, pick[int32](s, 1, 700, 1<<20)
-	request.IsolationLevel, request.Topics = pick[int8](s, 0, 1), []kmsg.FetchRequestTopic{{Topic: topic, Partitions: []kmsg.FetchRequestTopicPartition{part}}}
-	play(s, request, 0, func(r *kmsg.FetchResponse) {
-		got := &r.Topics[0].Partitions[0]
-		var whole []byte // Kafka may end with a part of a batch
-		for rest := got.RecordBatches; len(rest) > 12 && len(rest) >= 12+int(endian.BigEndian.Uint32(rest[8:])); {
-			size := 12 + endian.BigEndian.Uint32(rest[8:])
-			whole, rest = slices.Concat(whole, rest[:17], rest[21:43], rest[51:size]), rest[size:] // The producer's id differs, and so does the checksum.
-		}
-		got.RecordBatches = whole
-	})
-}
-
-func (s *script) listOffsets() {
-	topic, partition, _ := s.place()
-	request, part := kmsg.NewPtrListOffsetsRequest(), kmsg.NewListOffsetsRequestTopicPartition()
-	part.Partition, part.Timestamp = partition, pick(s, -1, -2, 0, s.epoch+s.Int64N(1100), s.epoch+990+s.Int64N(20))
-	request.IsolationLevel, request.Topics = pick[int8](s, 0, 1), []kmsg.ListOffsetsRequestTopic{{Topic: topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{part}}}
-	play[*kmsg.ListOffsetsResponse](s, request, 0, nil)
-}
-
-func (s *script) endOfEpoch() {
-	topic, partition, _ := s.place()
-	play[*kmsg.OffsetForLeaderEpochResponse](s, &kmsg.OffsetForLeaderEpochRequest{ReplicaID: -1, Topics: []kmsg.OffsetForLeaderEpochRequestTopic{
-		{Topic: topic, Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{{Partition: partition, CurrentLeaderEpoch: -1}}},
-	}}, 0, nil)
-}
-
-func (s *script) deleteRecords() {
-	_, partition, offset := s.place()
-	play[*kmsg.DeleteRecordsResponse](s, &kmsg.DeleteRecordsRequest{TimeoutMillis: 30_000, Topics: []kmsg.DeleteRecordsRequestTopic{
-		{Topic: pick(s, "parity", "parity", "parity-absent"), Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: partition, Offset: offset / 2}}},
-	}}, 0, nil)
-}
-
-func (s *script) metadata() {
-	play(s, &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: new(pick(s, "parity", "parity-absent", "no/name"))}}}, 4, func(r *kmsg.MetadataResponse) {
-		slices.SortFunc(r.Topics[0].Partitions, func(a, b kmsg.MetadataResponseTopicPartition) int { return int(a.Partition - b.Partition) })
-	})
-}
-
-}
-
 func (s *script) run(e Endpoint) {
 	admin := e.Admin(s.T)
 	_, err := admin.CreateTopic(s.T.Context(), 2, 1, map[string]*string{"max.message.bytes": new("1500")}, "parity")
 	Check(s.T, err)
 	_, err = admin.CreateTopic(s.T.Context(), 2, 1, map[string]*string{"cleanup.policy": new("compact")}, "parity-keyed")
 	Check(s.T, err)
+	_, err = admin.CreateTopic(s.T.Context(), 2, 1, map[string]*string{"message.timestamp.type": new("LogAppendTime")}, "parity-stamped")
+	Check(s.T, err)
 	s.RawClient = Dial(s.T, e)
 	Await(s.T, "the leaders and the coordinators", func() bool {
-		ends, err := admin.ListEndOffsets(s.T.Context(), "parity", "parity-keyed")
+		ends, err := admin.ListEndOffsets(s.T.Context(), "parity", "parity-keyed", "parity-stamped")
 		_, groupErr := admin.FetchOffsets(s.T.Context(), parityGroup)
 		s.producer = Ask[*kmsg.InitProducerIDResponse](s.RawClient, kmsg.NewPtrInitProducerIDRequest(), 4).ProducerID
-		return err == nil && ends.Error() == nil && len(ends) == 2 && !kerr.IsRetriable(groupErr) && s.producer >= 0
+		return err == nil && ends.Error() == nil && len(ends) == 3 && !kerr.IsRetriable(groupErr) && s.producer >= 0
 	})
-	records := []func(){s.produce, s.produce, s.produce, s.fetch, s.fetch, s.listOffsets, s.endOfEpoch, s.deleteRecords, s.metadata, s.manageTopics, s.describeSettings, s.administer}
+	records := []func(){
+		s.produce, s.produce, s.produce, s.fetch, s.fetch, s.listOffsets, s.endOfEpoch, s.deleteRecords, s.metadata, s.describeBroker,
+		s.manageTopics, s.describeSettings, s.administer, s.administer, s.administer,
+	}
 	groups := []func(){s.commit, s.commit, s.fetchOffsets, s.heartbeat, s.describeGroup, s.removeOffsets, s.findCoordinator}
-	for step := range 1500 {
+	for step := range 2500 {
 		if step == 500 { // the group has had only offsets so far
 			groups = append(groups, s.join)
 		}
@@ -199,11 +123,37 @@ func (s *script) run(e Endpoint) {
 	}
 	s.heartbeat()
 	s.groupStories()
+	s.topicStory()
+}
+
+// wantAllPlayed requires that the script has sent each request in each version that both brokers have.
+func (s *script) wantAllPlayed() {
+	for _, key := range slices.Sorted(maps.Keys(s.versions)) {
+		var missing []int16
+		for version := s.versions[key][0]; version <= s.versions[key][1]; version++ {
+			if s.played[[2]int16{key, version}] == 0 && version >= firstCompared[kmsg.Key(key)] {
+				missing = append(missing, version)
+			}
+		}
+		if len(missing) > 0 {
+			s.T.Errorf("%s was never sent in the versions %v", kmsg.NameForKey(key), missing)
+		}
+	}
+}
+
+// firstCompared has the requests whose older versions are left out.
+var firstCompared = map[kmsg.Key]int16{
+	kmsg.Produce: 3, // Kafka lists the older ones, but refuses them.
+	// Kafka has these kinds of group, and topicfs refuses them.
+	kmsg.ShareGroupHeartbeat:   math.MaxInt16,
+	kmsg.StreamsGroupHeartbeat: math.MaxInt16,
 }
 
 func TestListenerAnswersAsApacheDoes(t *testing.T) {
 	t.Parallel()
-	theirs := startApache(t, "group.min.session.timeout.ms=1000").Endpoint // The shared broker has ACLs, users and settings of its own.
+	// The shared broker has ACLs and users. The last two settings keep a heartbeat's answer from depending on timing.
+	theirs := startApache(t, "group.min.session.timeout.ms=1000",
+		"group.consumer.assignment.interval.ms=0", "group.consumer.assignor.offload.enable=false").Endpoint
 	_, ours := Listening(t)
 	versions := map[int16][2]int16{}
 	for _, e := range []Endpoint{ours, theirs} {
@@ -217,8 +167,14 @@ func TestListenerAnswersAsApacheDoes(t *testing.T) {
 	}
 	epoch := time.Now().UnixMilli()
 	answersOf := func(e Endpoint) []string {
-		s := script{RawClient: RawClient{T: t}, Rand: rand.New(rand.NewPCG(*Seed, 0)), versions: versions, epoch: epoch, sequences: map[string]int32{}, sent: map[string]int64{}}
+		s := script{
+			RawClient: RawClient{T: t}, Rand: rand.New(rand.NewPCG(*Seed, 0)), versions: versions, epoch: epoch,
+			played: map[[2]int16]int{}, sequences: map[string]int32{}, sent: map[string]int64{},
+		}
 		s.run(e)
+		if e == ours {
+			s.wantAllPlayed()
+		}
 		return s.answers
 	}
 	want, got := answersOf(theirs), answersOf(ours)

@@ -42,11 +42,18 @@ func TestConsumerGoesBackToWhereTheLogLostItsTail(t *testing.T) {
 	}
 	WantFile(t, s.Data+"/t-0/partition.metadata", "version: 0\ntopic_id: "+datadir.TopicID(after.TopicID).String())
 	WantFile(t, s.Data+"/t-0/leader-epoch-checkpoint", "0\n2\n0 0\n1 1\n")
-	loss, isTold := errors.AsType[*kgo.ErrDataLoss](consumer.PollRecords(Patiently(t), 1).Err())
-	if !isTold || loss.ResetTo != 1 {
-		t.Fatalf("the consumer is told %v", loss)
+	var values string
+	var loss *kgo.ErrDataLoss
+	for ctx := Patiently(t); len(values) < 3; {
+		fetches := consumer.PollFetches(ctx)
+		if err := fetches.Err(); err != nil && !errors.As(err, &loss) {
+			t.Fatal(err)
+		}
+		fetches.EachRecord(func(r *kgo.Record) { values += string(r.Value) })
 	}
-	WantText(t, "what is read next", Poll(t, consumer, 3), "1\n2\n3\n")
+	if values != "123" || loss == nil || loss.ResetTo != 1 {
+		t.Errorf("the consumer reads %q, and is told %v", values, loss)
+	}
 }
 
 func TestClientsSetUpForTLSOrSASLAreToldAtOnce(t *testing.T) {

@@ -98,6 +98,9 @@ func Batch(d *record.Decoder, b record.Batch, c record.Contents, set *settings.S
 	if err := d.Portable(b); err != nil {
 		return fault.New(syscall.EINVAL, "%w", err)
 	}
+	if limit := set.MaxDecompressedBytes; b.Codec() != record.None && limit < record.MaxSize && int64(d.LargestRecord(b)) > limit {
+		return fault.New(syscall.EINVAL, "a record in it is larger than max.decompressed.message.bytes (%d)", limit)
+	}
 	if c.Records > 0 && !set.LogAppendTime {
 		err := cmp.Or(checkTimestamp(c.MaxTimestamp, now, set), checkTimestamp(max(c.Dates.Earliest, record.NoTimestamp), now, set))
 		if err != nil {

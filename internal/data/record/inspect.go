@@ -56,3 +56,12 @@ func (b Batch) SetAppendTime(timestamp int64) {
 	}
 	b.SetMaxTimestamp(timestamp)
 }
+
+// LargestRecord returns the size of the batch's largest record, once it is decompressed.
+func (d *Decoder) LargestRecord(b Batch) (size int) {
+	d.Reset(b)
+	for r := new(Record); d.Next(r); {
+		size = max(size, bodySize(r, r.Timestamp-d.baseTime, r.Offset-d.baseOffset))
+	}
+	return size
+}

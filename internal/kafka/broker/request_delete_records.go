@@ -28,12 +28,9 @@ func (c *connection) deleteRecords(request *kmsg.DeleteRecordsRequest) kmsg.Resp
 // deleteBefore returns the partition's new start, or -1 with an error.
 func (c *connection) deleteBefore(topic string, number int32, offset int64) (int64, error) {
 	const all = -1
-	if offset < all {
-		return -1, kerr.OffsetOutOfRange
-	}
 	log, err := c.partition(topic, number)
 	switch {
-	case errors.Is(err, errGap) && offset <= 0:
+	case errors.Is(err, errGap) && (offset == all || offset == 0):
 		return 0, nil
 	case errors.Is(err, errGap):
 		return -1, kerr.OffsetOutOfRange
@@ -42,6 +39,9 @@ func (c *connection) deleteBefore(topic string, number int32, offset int64) (int
 	}
 	if set := log.Settings(); set.Compact && !set.Delete {
 		return -1, refuse(kerr.PolicyViolation, "the topic's cleanup.policy is compact; add delete to it first")
+	}
+	if offset < all {
+		return -1, kerr.OffsetOutOfRange
 	}
 	if offset == all {
 		offset = log.End()

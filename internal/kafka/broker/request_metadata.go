@@ -62,7 +62,7 @@ func (c *connection) metadata(request *kmsg.MetadataRequest) kmsg.Response {
 		gapsLeft := maxGaps
 		for _, a := range asked {
 			topic := c.describeTopic(a, &gapsLeft)
-			if request.IncludeTopicAuthorizedOperations && a.name != nil {
+			if request.IncludeTopicAuthorizedOperations && topic.Topic != nil {
 				topic.AuthorizedOperations = topicOperations
 			}
 			response.Topics = append(response.Topics, topic)
@@ -118,7 +118,7 @@ func (c *connection) topicForClients(name string, mayMake bool) (*engine.Topic, 
 	if err := checkTopicName(name); err != nil {
 		return nil, err
 	}
-	if t, err := c.Store.Topic(name); err == nil && t.PartitionCount() > 0 {
+	if t, err := c.shownTopic(name); err == nil {
 		return t, nil
 	}
 	if !mayMake || !c.autoCreates() {

@@ -14,6 +14,11 @@ import (
 func init() { register(kmsg.SyncGroup, 0, 5, (*connection).syncGroup) }
 
 func (c *connection) syncGroup(request *kmsg.SyncGroupRequest) kmsg.Response {
+	response := request.ResponseKind().(*kmsg.SyncGroupResponse)
+	if request.Version >= 5 && (request.ProtocolType == nil || request.Protocol == nil) { // That version must name both.
+		response.ErrorCode = kerr.InconsistentGroupProtocol.Code
+		return response
+	}
 	assignments := map[string][]byte{}
 	for _, a := range request.GroupAssignment {
 		assignments[a.MemberID] = bytes.Clone(a.MemberAssignment)
@@ -25,7 +30,6 @@ func (c *connection) syncGroup(request *kmsg.SyncGroupRequest) kmsg.Response {
 		Assignments:  assignments,
 	}
 	result := await(c.ctx, c.groups.Sync(syncer), group.Synced{Err: kerr.NotCoordinator})
-	response := request.ResponseKind().(*kmsg.SyncGroupResponse)
 	response.ErrorCode = codeOf(result.Err)
 	response.MemberAssignment = result.Assignment
 	if result.Err == nil {

@@ -41,6 +41,7 @@ type Settings struct {
 
 	LogAppendTime        bool // message.timestamp.type
 	TimestampBeforeMaxMs int64
+	MaxDecompressedBytes int64
 	GzipLevel            int64 // -1 is gzip's own default
 	LZ4Level             int64
 	ZstdLevel            int64
