@@ -27,6 +27,7 @@ flush.messages=9223372036854775807
 flush.ms=1000
 index.interval.bytes=4096
 max.compaction.lag.ms=9223372036854775807
+max.decompressed.message.bytes=2147483639
 max.message.bytes=1048588
 message.timestamp.after.max.ms=3600000
 message.timestamp.before.max.ms=9223372036854775807
@@ -45,7 +46,7 @@ segment.ms=604800000
 }
 
 func TestPrintedSettingsComeBack(t *testing.T) {
-	distinct := Settings{2001, 2002, 2003, 2004, 2005, 2006, 2007, 2008, 2009, 2010, 2011, 2012, 2013, 2014, 1e-7, "lz4", true, false, true, true, 2015, 4, 5, -6}
+	distinct := Settings{2001, 2002, 2003, 2004, 2005, 2006, 2007, 2008, 2009, 2010, 2011, 2012, 2013, 2014, 1e-7, "lz4", true, false, true, true, 2015, 2016, 4, 5, -6}
 	for _, want := range []Settings{Resolve(map[string]string{"segment.bytes": "1GiB"}), distinct} {
 		var e Edit
 		if err := e.Write(Format(want.Map())); err != nil {
