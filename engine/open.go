@@ -248,31 +248,6 @@ func (s *Store) checkOrigin(isOurs bool) error {
 	return s.replaceFile(datadir.OriginFile, nil)
 }
 
-// adopt makes a Kafka broker's directory a store. It saves each topic's settings, and aborts open transactions.
-func (s *Store) adopt() error {
-	// With no mark of a clean shutdown and no recovery points, a broker that gets the directory back checks
-	// every segment.
-	if err := datadir.RemoveIfPresent(s.disk, s.path(datadir.CleanShutdownFile)); err != nil {
-		return err
-	}
-	for _, t := range s.Topics() {
-		if err := t.Configure(nil); err != nil {
-			return err
-		}
-		for _, number := range t.Partitions() {
-			p, err := t.Partition(context.Background(), number)
-			if err != nil {
-				return err
-			}
-			if err := p.AbortTransactions(); err != nil {
-				return err
-			}
-		}
-	}
-	// The recovery points go last, because their file is what shows that a broker used the directory after topicfs.
-	return datadir.RemoveIfPresent(s.disk, s.path(datadir.RecoveryCheckpoint))
-}
-
 // keepEverything returns the settings that stand in for lost ones. The ordinary defaults could delete
 // records that the lost settings kept.
 func keepEverything() map[string]string { return settings.KeepEverything() }

@@ -1,12 +1,15 @@
 package engine_test
 
 import (
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/engine"
 	. "topicfs/engine/enginetest"
@@ -141,4 +144,40 @@ func TestBrokersOtherDirectories(t *testing.T) {
 		}
 		WantEqual(t, "reports and damage", b.TakeReports()+b.Problems(), "")
 	}
+}
+
+func TestAdoptionTurnsTheGroupsOffsetsIntoCursors(t *testing.T) {
+	r := NewRig(t, nil)
+	r.Fill(5)
+	Must(t, r.Partition.SetCursor("newer", 1))
+	Must(t, r.Partition.SetCursor("older", 1))
+	commits := r.AddPartition(r.AddTopic("__consumer_offsets", nil), 7)
+	commit := func(group string, value *kmsg.OffsetCommitValue) {
+		key := kmsg.OffsetCommitKey{Version: 1, Group: group, Topic: "events"}
+		logged := record.Record{Key: key.AppendTo(nil)}
+		if value != nil {
+			logged.Value = value.AppendTo(nil)
+		}
+		Must(t, ErrorOf(commits.Append(logged)))
+	}
+	now := Epoch.UnixMilli()
+	commit("my app", &kmsg.OffsetCommitValue{Version: 1, Offset: 2})
+	commit("my app", &kmsg.OffsetCommitValue{Version: 4, Offset: 3, LeaderEpoch: 2, Metadata: "note"})
+	commit("deleted", &kmsg.OffsetCommitValue{Version: 3, Offset: 4})
+	commit("deleted", nil)
+	commit("ahead", &kmsg.OffsetCommitValue{Offset: 9})
+	commit("newer", &kmsg.OffsetCommitValue{Offset: 4, CommitTimestamp: now - 1})
+	commit("older", &kmsg.OffsetCommitValue{Offset: 4, CommitTimestamp: now + 1})
+	Must(t, ErrorOf(commits.Append(record.Record{Key: []byte("\x00\x02\x00\x01g"), Value: []byte("members")})))
+	r.Stop()
+	Must(t, os.WriteFile(filepath.Join(r.Dir, datadir.RecoveryCheckpoint), nil, 0o600))
+
+	r.StartWith(engine.Options{Adopt: true})
+	var got []string
+	for _, name := range r.Partition.Cursors() {
+		c, err := r.Partition.Cursor(name)
+		Must(t, err)
+		got = append(got, fmt.Sprintf("%s %d %d %d %s", name, c.Offset, c.Committed(), c.Epoch, c.Note))
+	}
+	WantSlice(t, "the cursors", got, []string{"ahead 5 9 0 ", "my%20app 3 3 2 note", "newer 1 1 0 ", "older 4 4 0 "})
 }

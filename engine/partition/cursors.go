@@ -81,15 +81,54 @@ func (p *Partition) SetCursor(cursor string, offset int64) error {
 	return p.saveCursor(cursor, Cursor{Offset: offset, Group: p.cursors.all()[cursor].Group})
 }
 
+// withinLog returns the cursor for an offset that a Kafka client has committed.
+func (p *Partition) withinLog(committed Cursor) Cursor {
+	if end := p.LogEnd(); committed.Offset > end {
+		committed.Outside = committed.Offset
+		committed.Offset = end
+	} else if committed.Offset < 0 {
+		committed.Outside = committed.Offset
+		committed.Offset = p.Start()
+	}
+	return committed
+}
+
+// AdoptOffsets durably saves, by group, the offsets that were committed to a broker. A cursor that was saved
+// later stays. If there are too many, the most recent are kept.
+func (p *Partition) AdoptOffsets(offsets map[string]Cursor) error {
+	if len(offsets) == 0 {
+		return nil
+	}
+	if err := p.Sync(); err != nil {
+		return err
+	}
+	groups := slices.SortedFunc(maps.Keys(offsets), func(a, b string) int { return offsets[b].Saved.Compare(offsets[a].Saved) })
+	return p.cursors.change(func(cursors map[string]Cursor) error {
+		for _, group := range groups {
+			cursor, committed := CursorFor(group, p.withinLog(offsets[group]))
+			old, found := cursors[cursor]
+			if !found && len(cursors) >= maxCursors {
+				p.dir.Report(fault.Of(ErrTooManyCursors, "a partition has at most %d cursors, so group %.200q gets none", maxCursors, group))
+			} else if !found || old.Saved.Before(committed.Saved) {
+				cursors[cursor] = committed
+			}
+		}
+		return nil
+	})
+}
+
+// CursorFor returns the name of a group's cursor, and what to save there for an offset that the group has committed.
+func CursorFor(group string, committed Cursor) (string, Cursor) {
+	cursor := name.CursorOf(group)
+	if _, isReversible := name.GroupOf(cursor); !isReversible {
+		committed.Group = group
+	}
+	return cursor, committed
+}
+
 // Commit durably saves a consumer group's offset. That may be any number, as in Kafka.
 func (p *Partition) Commit(cursor string, saved Cursor) error {
-	if end := p.LogEnd(); saved.Offset > end {
-		saved.Outside = saved.Offset
-		saved.Offset = end
-	} else if saved.Offset < 0 {
-		saved.Outside = saved.Offset
-		saved.Offset = p.Start()
-	}
+	saved = p.withinLog(saved)
 	old, found := p.cursors.all()[cursor]
 	saved.Saved = old.Saved
 	if found && saved == old {

@@ -36,8 +36,9 @@ func TestJavasClientsLiveThroughASwitchFromApache(t *testing.T) {
 		b.Mount("--adopt", "--listen", a.Brokers)
 	}
 
-	client.Do("produce", driver.Records("t", "after", 20)...)
 	witness = driver.NewWitness(t, a.Endpoint)
+	Await(t, "the offsets that Kafka had", func() bool { return witness.HasNoLag("g", "t") })
+	client.Do("produce", driver.Records("t", "after", 20)...)
 	stored := witness.Stored("t")
 	got := driver.Unplaced(stored)
 	want := slices.Concat(driver.Records("t", "before", 20), driver.Records("t", "after", 20))
@@ -46,9 +47,6 @@ func TestJavasClientsLiveThroughASwitchFromApache(t *testing.T) {
 	if !slices.Equal(got, want) {
 		t.Fatalf("the topic holds\n%q, want\n%q", got, want)
 	}
-	// Kafka's own record of the group's offsets is not taken over, so the consumer starts again once it has rejoined.
-	client.AllowRepeats()
-	client.Ignore(before)
 	client.WantConsumed(driver.Without(stored, before))
 	client.PollUntil("the group's commit", func() bool { return witness.HasNoLag("g", "t") })
 }

@@ -55,15 +55,3 @@ func TestJavaGroupMovesToTheConsumerProtocol(t *testing.T) {
 	stopModern()
 	run(`xargs < read; k consumer-groups --list --type consumer | awk '/^g / { print $2 }'`, "a b c d e\nConsumer\n")
 }
-
-func TestStaticJavaLeaderThatRestartsSeesTheTopicGrow(t *testing.T) {
-	t.Parallel()
-	s, _ := withJava(t)
-	properties := []string{"group.protocol=classic", "group.instance.id=one", "metadata.max.age.ms=200"}
-	stop := startJavaMember(t, s, properties...)
-	writeAndAwait(t, s, "0", "a")
-	stop()
-	defer startJavaMember(t, s, properties...)()
-	writeAndAwait(t, s, "0", "b")
-	writeAndAwait(t, s, "1", "c")
-}

@@ -24,15 +24,14 @@ const (
 //   - TestTxnEtl needs transactions.
 //   - TestShareGroup, TestShareGroupETL, TestShareGroupAckOnClose, TestShareGroupOffsetsAdmin and
 //     TestConsumeRegexShareSkipsInternal need share groups.
+//   - TestConsumeRegex and Test848RegexBrokerResolves need the topic __consumer_offsets, for which topicfs has cursors.
 //   - TestSCRAMAuth, TestSCRAMAuthBadCredentials and TestOAuthAuth need SASL.
 //   - TestIssueProduceBrokerTooOldFailsRecords needs a broker that does not advertise Produce v2, and Kafka does.
 var franzTests = []string{
-	"Test848RegexBrokerResolves",
 	"TestAddRemovePartitions",
 	"TestClient_Produce",
 	"TestClient_ProduceLargeMessages",
 	"TestConsumeMaxDecompressBatchBytes",
-	"TestConsumeRegex",
 	"TestConsumeTopicRetrieval",
 	"TestConsumeTopicRetrieval_Many",
 	"TestDirectPartitionPurge",

@@ -87,10 +87,7 @@ func (o *offsets) find(at topicPartition, cursor string) (partition.Cursor, bool
 
 // save commits an offset, which may be any number.
 func (o *offsets) save(at topicPartition, group string, committed partition.Cursor) error {
-	cursor := name.CursorOf(group)
-	if _, reversible := name.GroupOf(cursor); !reversible {
-		committed.Group = group
-	}
+	cursor, committed := partition.CursorFor(group, committed)
 	if !o.inMemory {
 		return at.log.Commit(cursor, committed)
 	}

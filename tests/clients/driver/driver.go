@@ -99,9 +99,6 @@ func byPartition(records []string) []string {
 	})
 }
 
-// Ignore has later polls drop these records, which the consumer may or may not get again.
-func (d *Driver) Ignore(records []string) { d.ignored = slices.Clone(records) }
-
 // AllowRepeats has later polls drop a record that an earlier one of them has brought.
 func (d *Driver) AllowRepeats() { d.mayRepeat = true }
 
