@@ -104,8 +104,8 @@ func (c *Coordinator) Beat(b Beat) (Told, error) {
 	return told, nil
 }
 
-// settleIfChanged spares the usual heartbeat a save. Under the consumer protocol, nothing that is saved
-// changes without a member being marked.
+// settleIfChanged spares the usual heartbeat a save. Under the consumer protocol, every change to the group
+// puts some member into g.unsaved.
 func (g *group) settleIfChanged() {
 	if len(g.unsaved) > 0 {
 		g.settle()
@@ -173,6 +173,7 @@ func (g *group) enrol(b Beat) (*member, error) {
 	m.ID = b.Member
 	m.Protocols = nil
 	m.SessionTimeout = consumerSession
+	m.due = time.Time{} // Joining is all that a rebalance could still be waiting for.
 	g.index(m)
 	g.hear(m)
 	g.watch(m)
@@ -252,7 +253,8 @@ func (g *group) note(m *member, b Beat) {
 // subscribe sets a member's topics, and reports whether that is a change.
 func (m *member) subscribe(topics []string) bool {
 	before := m.Topics
-	m.Topics = slices.Compact(slices.Sorted(slices.Values(topics)))
+	distinct := slices.Compact(slices.Sorted(slices.Values(topics)))
+	m.Topics = slices.Clone(distinct) // The copy lets go of the memory that the repeats took.
 	return !slices.Equal(m.Topics, before)
 }
 

@@ -2,6 +2,7 @@ package group
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -179,5 +180,29 @@ func TestEpochThatChangesNoTargetIsSaved(t *testing.T) {
 	m.restart()
 	if described, _ := m.DescribeConsumer("g"); described.AssignmentEpoch != 7 {
 		t.Errorf("the next worker has %+v", described)
+	}
+}
+
+func TestStaticMemberThatChangesProtocolOwesNoJoin(t *testing.T) {
+	m := newMeeting(t)
+	m.wantTold(beatOf("a", "", 0), "2 t[0 1 2 3]")
+	joiner := joinerOf(Claim{Group: "g", Instance: "one"}, "range")
+	joiner.Protocols[0].Metadata = (&kmsg.ConsumerMemberMetadata{Topics: []string{"t"}}).AppendTo(nil)
+	classic := claimOf(answerOf(m, m.Join(joiner)), "one")
+	m.wantTold(beatOf("a", "", 2), "3 t[0 1]")
+	m.want(m.Heartbeat(classic), kerr.RebalanceInProgress)
+
+	m.wantTold(beatOf("b", "one", 0), "3 t[2 3]")
+	m.clock.Advance(rebalanceTimeout)
+	m.wantTold(beatOf("b", "one", 3, 2, 3), "3 t[2 3]")
+}
+
+func TestRepeatsInASubscriptionAreNotKept(t *testing.T) {
+	m := newMeeting(t)
+	beat := beatOf("a", "", 0)
+	beat.Topics = slices.Repeat(beat.Topics, 10_000)
+	m.wantTold(beat, "2 t[0 1 2 3]")
+	if kept := cap(m.groups["g"].members["a"].Topics); kept != 1 {
+		t.Errorf("the member holds memory for %d topics", kept)
 	}
 }
