@@ -97,8 +97,8 @@ var errNoTransactions = refuse(kerr.TransactionalIDAuthorizationFailed, "topicfs
 // groupCode is code for a request about a consumer group. A fault of the store becomes
 // CoordinatorNotAvailable, after which consumers and tools retry.
 func (c *connection) groupCode(err error) int16 {
-	if _, isCode := err.(*kerr.Error); isCode || err == nil { //nolint:errorlint // A bare code has no cause to report.
-		return codeOf(err)
+	if err == nil || errors.As(err, new(*kerr.Error)) {
+		return c.memberCode(err)
 	}
 	if c.code("", err) == kerr.TopicAuthorizationFailed.Code {
 		return kerr.GroupAuthorizationFailed.Code

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/engine/partition"
@@ -87,4 +88,24 @@ func BenchmarkDescribeOneGroup(b *testing.B) {
 		many += besideMany()
 	}
 	b.ReportMetric(float64(many)/float64(few), "times")
+}
+
+func TestLockedCursorIsNotChangedAndTheCauseIsReported(t *testing.T) {
+	s, _ := newServer(t)
+	var reported []string
+	s.Report = func(_ string, err error) { reported = append(reported, err.Error()) }
+	c := &connection{Server: s}
+	commitTo(c, "t", kmsg.OffsetCommitRequestTopicPartition{})
+	s.Shared.ClaimForLock("g")
+	got := []int16{
+		commitTo(c, "t", kmsg.OffsetCommitRequestTopicPartition{}),
+		c.offsetDelete(&kmsg.OffsetDeleteRequest{Group: "g"}).(*kmsg.OffsetDeleteResponse).ErrorCode,
+		c.deleteGroups(&kmsg.DeleteGroupsRequest{Groups: []string{"g"}}).(*kmsg.DeleteGroupsResponse).Groups[0].ErrorCode,
+	}
+	if want := []int16{kerr.UnknownMemberID.Code, kerr.NonEmptyGroup.Code, kerr.NonEmptyGroup.Code}; !slices.Equal(got, want) {
+		t.Errorf("the codes are %v, want %v", got, want)
+	}
+	if strings.Count(fmt.Sprint(reported), "has locked a cursor") != len(got) {
+		t.Errorf("the reports are %q", reported)
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"topicfs/internal/kafka/broker/group"
 	"topicfs/internal/syntax/name"
 )
 
@@ -31,7 +32,11 @@ func (c *connection) deleteGroups(request *kmsg.DeleteGroupsRequest) kmsg.Respon
 }
 
 func (c *connection) deleteGroup(id string, partitions []topicPartition) error {
-	if hasMembers, isLocked := c.Shared.UsersOf(name.CursorOf(id)); hasMembers || isLocked {
+	hasMembers, isLocked := c.Shared.UsersOf(name.CursorOf(id))
+	if isLocked {
+		return group.RefuseLocked(kerr.NonEmptyGroup, id)
+	}
+	if hasMembers {
 		return kerr.NonEmptyGroup
 	}
 	if len(partitions) == 0 && !c.groups.Knows(id) {

@@ -4,6 +4,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"topicfs/internal/kafka/broker/group"
 	"topicfs/internal/syntax/name"
 )
 
@@ -42,7 +43,7 @@ func (c *connection) checkOffsetsRemovable(id string) error {
 		return kerr.InvalidGroupID
 	}
 	if _, isLocked := c.Shared.UsersOf(name.CursorOf(id)); isLocked {
-		return kerr.NonEmptyGroup
+		return group.RefuseLocked(kerr.NonEmptyGroup, id)
 	}
 	if c.groups.Knows(id) {
 		return nil

@@ -11,7 +11,10 @@ import (
 // request's version is one that the consumer protocol can use.
 func (c *Coordinator) MayCommit(who Claim, partitions []Partition, knowsEpochs bool) error {
 	hasMembers, isLocked := c.commons.UsersOf(name.CursorOf(who.Group))
-	if who.Generation < 0 && !hasMembers && !isLocked {
+	if isLocked {
+		return RefuseLocked(kerr.UnknownMemberID, who.Group)
+	}
+	if who.Generation < 0 && !hasMembers {
 		return nil
 	}
 	c.mu.Lock()

@@ -82,6 +82,11 @@ func (c *Coordinator) groupOrBlank(id string) *group {
 	return g
 }
 
+// RefuseLocked returns the refusal, under some code, of a request about a group whose cursor is locked.
+func RefuseLocked(code *kerr.Error, id string) error {
+	return refuse(code, "group %.200q must wait, since `topicfs consume` or another program has locked a cursor of that name", id)
+}
+
 // makeRoom must succeed before a member is added to a group. If a program has locked one of the group's
 // cursors, it fails with a code that makes consumers try again, so they take over once the lock is gone.
 func (c *Coordinator) makeRoom(g *group) error {
@@ -93,7 +98,7 @@ func (c *Coordinator) makeRoom(g *group) error {
 	}
 	release, ok := c.commons.ClaimForGroup(name.CursorOf(g.ID))
 	if !ok {
-		return refuse(kerr.CoordinatorLoadInProgress, "group %.200q must wait, since `topicfs consume` or another program has locked a cursor of that name", g.ID)
+		return RefuseLocked(kerr.CoordinatorLoadInProgress, g.ID)
 	}
 	c.forget(g)
 	g.release = release
