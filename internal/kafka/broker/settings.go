@@ -21,7 +21,8 @@ type (
 	synonym = kmsg.DescribeConfigsResponseResourceConfigConfigSynonym
 )
 
-// hasNoDefaultSynonym are the settings whose broker's name has no default in Kafka, since one in another unit has it.
+// hasNoDefaultSynonym are the settings for which Kafka lists no broker's default. For instance, it gives a default
+// to log.retention.hours, and none to log.retention.ms.
 var hasNoDefaultSynonym = []string{"flush.ms", "retention.ms", "segment.ms", "segment.jitter.ms"}
 
 // describeSetting gives a value with every place that sets it, the one that counts first. own and storeWide may be empty.

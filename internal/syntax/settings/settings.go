@@ -71,7 +71,7 @@ func Check(key, value string) (canonical string, err error) {
 func CheckDefault(key, value string) (canonical string, err error) {
 	canonical, err = checkPossible(key, value)
 	if key == "cleanup.policy" && canonical == EmptyList {
-		// ForRelease2 could not protect the topics that set their own retention.
+		// Release 2 would read this default as "delete", and so would delete from topics that set their own retention.
 		return "", fault.New(syscall.EINVAL, "only a topic's own cleanup.policy can be empty; to keep everything by default, set retention.ms=-1")
 	}
 	return canonical, err
@@ -183,7 +183,8 @@ func (s Settings) Map() map[string]string {
 	return values
 }
 
-// Shown is Map, with what the layers set as they have it. s must have come from those layers.
+// Shown returns the settings as `config` lists them. A value that a layer sets is shown as it was given, even
+// if it acts as another. s must have been resolved from those layers.
 func (s Settings) Shown(layers ...map[string]string) map[string]string {
 	s.RetentionMs = defaults.RetentionMs // An empty policy overrides this, but does not change it.
 	values := s.Map()
@@ -195,8 +196,8 @@ func (s Settings) Shown(layers ...map[string]string) map[string]string {
 	return values
 }
 
-// ForRelease2 returns settings under which releases 1 and 2 act as this one does under own. They put the
-// default in place of a value that they do not take, and the default may delete records.
+// ForRelease2 rewrites a topic's own settings with values that releases 1 and 2 take, and that act the same.
+// Those releases put the default in place of any other value, and the default may delete records.
 func ForRelease2(own map[string]string) map[string]string {
 	older := maps.Clone(own)
 	acting := Resolve(own)

@@ -86,7 +86,7 @@ var table = map[string]setting{
 	"internal.segment.bytes":              {grammar: size.between(14, math.MaxInt32)},
 	"message.timestamp.difference.max.ms": {grammar: span.between(0, noLimit)},
 
-	// These are only kept. Kafka too asks for no more replicas in sync than a partition has.
+	// These are kept and shown, but have no effect. In Kafka too, min.insync.replicas has none on a topic with one replica.
 	"min.insync.replicas":                     {grammar: count.between(1, math.MaxInt32), fallback: "1"},
 	"unclean.leader.election.enable":          {grammar: boolean, fallback: "false"},
 	"leader.replication.throttled.replicas":   {grammar: replicas, fallback: EmptyList},

@@ -57,7 +57,7 @@ type group struct {
 	supporters   map[string]int // by classic protocol, how many members have it
 	release      func()         // lets the mount's files use the group's cursors again
 
-	// These wait for settle.
+	// These are the members that settle will save, and the answers that it will then send.
 	unsaved map[*member]bool
 	answers []func()
 }

@@ -23,8 +23,8 @@ type planning struct {
 
 // plan gives the members new targets, if they or their topics have changed.
 //
-// That goes through the whole group. So a large group then pauses, and the many
-// who join at its start share a few plans.
+// Its cost grows with the group. So a large group waits a little between two plans, and members that join
+// together share one.
 func (g *group) plan() {
 	const smallGroup = 10
 	known := g.coordinator.topics()
