@@ -1,8 +1,10 @@
 package partition
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"topicfs/engine/segment"
 	"topicfs/engine/segmentset"
@@ -75,27 +77,31 @@ func (p *Partition) Newest(ctx context.Context) (offset, timestamp int64, err er
 	}
 }
 
-// newestIn reads from two segments at most: the one with the largest timestamp, and if the start lies inside
-// that one, also the best of the others.
+// newestIn reads the segments in the order of their largest timestamps. The first usually has the answer, but its
+// timestamp can be that of a record which has been deleted or compacted away.
 func newestIn(ctx context.Context, segments []*segment.Segment, start int64) (offset, timestamp int64, _ error) {
-	best := 0
-	largest := int64(record.NoTimestamp)
-	for i, seg := range segments {
+	largest := map[*segment.Segment]int64{}
+	for _, seg := range segments {
 		facts, err := seg.Describe(ctx)
 		if err != nil {
 			return -1, -1, err
 		}
-		if facts.MaxTime > largest {
-			best, largest = i, facts.MaxTime
+		largest[seg] = facts.MaxTime
+	}
+	offset, timestamp = -1, record.NoTimestamp
+	isBetter := func(at, date int64) bool { return date > timestamp || date == timestamp && at < offset }
+	newestFirst := func(a, b *segment.Segment) int { return cmp.Compare(largest[b], largest[a]) }
+	for _, seg := range slices.SortedStableFunc(slices.Values(segments), newestFirst) {
+		if !isBetter(seg.Base, largest[seg]) {
+			break
+		}
+		at, date, err := seg.Newest(ctx, start)
+		if err != nil {
+			return -1, -1, err
+		}
+		if isBetter(at, date) {
+			offset, timestamp = at, date
 		}
 	}
-	offset, timestamp, err := segments[best].Newest(ctx, start)
-	if err != nil || timestamp == largest || best+1 == len(segments) {
-		return offset, timestamp, err
-	}
-	laterOffset, later, err := newestIn(ctx, segments[best+1:], start)
-	if later > timestamp {
-		return laterOffset, later, err
-	}
-	return offset, timestamp, err
+	return offset, timestamp, nil
 }

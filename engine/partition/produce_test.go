@@ -123,6 +123,21 @@ func TestNewestIsTheFirstRecordWithTheLargestTimestampThatIsLeft(t *testing.T) {
 	}
 }
 
+// Kafka's cleaner leaves the largest timestamp in a batch that it has emptied.
+func TestNewestPassesOverTheDateOfAnEmptyBatch(t *testing.T) {
+	r := NewRig(t, nil)
+	Must(t, ErrorOf(r.Partition.Append(dated(3, 7)...)))
+	Must(t, r.Partition.Roll())
+	emptied := record.Empty(2, false)
+	emptied.SetMaxTimestamp(9)
+	_, _, err := r.Partition.AppendReplica(emptied)
+	Must(t, err)
+	Must(t, ErrorOf(r.Partition.Append(dated(7, 5)...)))
+	offset, timestamp, err := r.Partition.Newest(t.Context())
+	Must(t, err)
+	WantEqual(t, "the newest", [2]int64{offset, timestamp}, [2]int64{1, 7})
+}
+
 func TestFetchGivesAnEmptyBatchOnlyAloneAtTheEndOfTheLog(t *testing.T) {
 	r := NewRig(t, nil)
 	sizes := map[int64]int{}
