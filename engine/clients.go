@@ -3,7 +3,9 @@ package engine
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
+	"os"
 
 	"topicfs/engine/partition"
 	"topicfs/internal/data/datadir"
@@ -15,6 +17,7 @@ import (
 // partitions' leader epochs must rise.
 
 // servedFile is the content of datadir.ServedFile, which exists once a store has been opened for Kafka's clients.
+// It is called the mark below.
 type servedFile struct {
 	// Open means that they may have read records that are not synced. A clean Close clears it.
 	Open bool `json:"open"`
@@ -40,12 +43,10 @@ func (s *Store) loadClients() error {
 
 // admitClients must come after the partitions have loaded, and before any client is served.
 func (s *Store) admitClients() error {
-	// A mark that this mount has not written is written again, since the last process may have died before its sync.
-	isMarkSynced := s.isMarkedOpen && s.stash.Get(epochsRaisedKey) != nil
-	if s.shared.Clients.Present && !isMarkSynced {
+	if s.shared.Clients.Present { // A mark that was found open is written too, since its writer may have died before the sync.
 		s.isMarkedOpen = true
-		if err := s.replaceFile(datadir.ServedFile, datadir.Envelope(servedFile{Open: true}, 0)); err != nil {
-			return err
+		if err := s.saveMark(servedFile{Open: true}); err != nil {
+			return fmt.Errorf("cannot note that the directory has Kafka clients: %w", err)
 		}
 	}
 	if s.areEpochsSaved() {
@@ -59,7 +60,27 @@ func (s *Store) dismissClients() error {
 	if !s.isMarkedOpen || !s.areEpochsSaved() {
 		return nil
 	}
-	return s.replaceFile(datadir.ServedFile, datadir.Envelope(servedFile{}, 0))
+	return s.saveMark(servedFile{})
+}
+
+// saveMark overwrites the file if there is one, so that a store on a full disk can still be served. A write that
+// is torn does no harm, since a garbled mark counts as open.
+func (s *Store) saveMark(mark servedFile) error {
+	const size = 64 // Both marks are padded to this, so that each covers the other.
+	content := datadir.Envelope(mark, size)
+	if !s.shared.Clients.Past && mark.Open {
+		return s.replaceFile(datadir.ServedFile, content)
+	}
+	return s.shared.Reserve.Spend(func() error {
+		f, err := s.disk.OpenFile(s.path(datadir.ServedFile), os.O_WRONLY|os.O_CREATE)
+		if err != nil {
+			return err
+		}
+		if _, err = f.WriteAt(content, 0); err == nil {
+			err = f.Sync()
+		}
+		return errors.Join(err, f.Close())
+	})
 }
 
 func (s *Store) areEpochsSaved() bool {

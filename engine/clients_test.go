@@ -3,6 +3,8 @@ package engine_test
 import (
 	"os"
 	"path/filepath"
+	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -132,6 +134,68 @@ func TestRestoreRisesAboveTheEpochsThatFollowedTheSnapshot(t *testing.T) {
 		wantEpochEnd(r, 7, 0, 2)
 		r.Stop()
 	}
+}
+
+// withoutRoomFor returns options for a disk on which nothing can be written to the files that isRefused picks.
+func withoutRoomFor(disk *crashfs.Disk, isRefused func(name string) bool) engine.Options {
+	disk.Before = func(call crashfs.Call) error {
+		if call.Op == crashfs.Write && isRefused(filepath.Base(call.Path)) {
+			return syscall.ENOSPC
+		}
+		return nil
+	}
+	return engine.Options{FS: disk, ForClients: true}
+}
+
+func TestRiseOfARestoreOutlastsADiskThatIsTooFullToSaveIt(t *testing.T) {
+	disk := crashfs.New(time.Now)
+	r := NewRigIn(t, "/", engine.Options{FS: disk, ForClients: true}, nil)
+	appendValues(r, 2)
+	Must(t, r.Store.Snapshot(t.Context(), "/snapshot"))
+	r.Stop()
+
+	r.Dir = "/snapshot"
+	seen := int32(1000)
+	for _, isFull := range []bool{true, true, false} {
+		r.StartWith(withoutRoomFor(disk, func(name string) bool { return isFull && name == datadir.ReserveFile }))
+		WantEqual(t, "whether the epoch is saved", r.Partition.HasSavedEpoch(), !isFull)
+		if epoch := r.Partition.LeaderEpoch(); epoch < seen {
+			t.Fatalf("the epoch is %d, after %d", epoch, seen)
+		}
+		seen = r.Partition.LeaderEpoch()
+		wantEpochEnd(r, 7, 0, 2)
+		r.Stop()
+	}
+}
+
+func TestClientsAreServedFromAFullDiskWhoseReserveIsGone(t *testing.T) {
+	disk := crashfs.New(time.Now)
+	r := NewRigIn(t, "/", engine.Options{FS: disk, ForClients: true}, nil)
+	appendValues(r, 2)
+	Must(t, r.Partition.Sync())
+	killed := disk.Clone()
+	r.Stop()
+	for wantEpoch, disk := range []*crashfs.Disk{disk, killed} {
+		Must(t, disk.Remove(filepath.Join(r.Dir, datadir.ReserveFile)))
+		overwritten := []string{datadir.StateFile, datadir.ServedFile, datadir.ClockFile}
+		r.StartWith(withoutRoomFor(disk, func(name string) bool { return !slices.Contains(overwritten, name) }))
+		WantEqual(t, "the epoch", r.Partition.LeaderEpoch(), int32(wantEpoch))
+		Must(t, r.Partition.DeleteBefore(2))
+		r.Stop()
+	}
+}
+
+func TestAppendsToAReplicasSnapshotKeepTheClustersEpoch(t *testing.T) {
+	r := NewRigIn(t, t.TempDir(), engine.Options{Replica: true}, nil)
+	_, _, err := r.Partition.AppendReplica(batchOfEpoch(0, 7))
+	Must(t, err)
+	snapshot := filepath.Join(r.Root, "snapshot")
+	Must(t, r.Store.Snapshot(t.Context(), snapshot))
+	r.Stop()
+	r.Dir = snapshot
+	r.Start()
+	appendValues(r, 1)
+	WantSlice(t, "the epochs", storedEpochs(r), []int32{7, 7})
 }
 
 func TestPartitionThatIsMadeAgainHasALaterEpoch(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 	"topicfs/internal/sys/fault"
 )
 
-// NoEpoch is the leader epoch of a partition that has none to show, since it could not save a rise.
+// NoEpoch is the leader epoch of a partition that keeps none, because it is read-only or a replica.
 const NoEpoch = -1
 
 const (
@@ -182,7 +182,7 @@ func (p *Partition) catchUpWith(stored int32) error {
 }
 
 // loadEpochs reads the epochs, and begins a new one if clients may have seen records that the log lacks. saved is
-// the state file as it was found. That must not be replaced before this, since it is the evidence.
+// the state file as it was found. That file shows a restore or a lost tail, so it must not be replaced before this.
 func (p *Partition) loadEpochs(ctx context.Context, saved state) error {
 	if !p.epochs.areKept() {
 		return nil
@@ -194,15 +194,16 @@ func (p *Partition) loadEpochs(ctx context.Context, saved state) error {
 	} else if err != nil {
 		return err
 	}
+	clients := p.store.Clients
+	isRestored := p.arrival.Born != saved.Arrival.Born && !p.isNew && !p.dir.FromBroker
 	starts := onDisk
 	if len(starts) == 0 {
-		// A state file with no arrival is lost, or is from a release that noted no epochs.
-		starts = p.guessEpochs(ctx, isGarbled || saved.Arrival == arrival{})
+		// A missing file usually stands for epoch 0. But releases 1 and 2 noted no epochs, nor an arrival, and a
+		// replica notes none that its snapshot could have.
+		starts = p.guessEpochs(ctx, isGarbled || saved.Arrival == arrival{} || saved.Arrival.Born == bornOfSnapshot)
 	}
 	end := p.LogEnd()
 	last := starts[len(starts)-1]
-	clients := p.store.Clients
-	isRestored := p.arrival.Born != saved.Arrival.Born && !p.isNew && !p.dir.FromBroker
 	var rise int64
 	switch {
 	case clients.Past && (isRestored || isGarbled):
@@ -211,8 +212,8 @@ func (p *Partition) loadEpochs(ctx context.Context, saved state) error {
 	case clients.MayHaveSeenLost, clients.Past && max(saved.Synced, last.Offset) > end:
 		rise = 1
 	}
-	if rise > 0 {
-		starts = withStart(starts, datadir.EpochStart{Epoch: int32(min(int64(last.Epoch)+rise, math.MaxInt32)), Offset: end})
+	if next := int64(max(last.Epoch, saved.UnsavedEpoch)) + rise; next > int64(last.Epoch) {
+		starts = withStart(starts, datadir.EpochStart{Epoch: int32(min(next, math.MaxInt32)), Offset: end})
 	} else if last.Offset > end { // A copy had begun these epochs, and a power cut took their records.
 		starts = slices.DeleteFunc(slices.Clone(starts), func(start datadir.EpochStart) bool { return start.Offset > end })
 	}
@@ -229,16 +230,33 @@ func (p *Partition) loadEpochs(ctx context.Context, saved state) error {
 	return nil
 }
 
+// noteUnsavedEpoch puts an epoch that found no room into the state, whose file is overwritten and so needs none.
+// Otherwise the next load could arrive at a lower one. A state file that is not right is about to be replaced.
+func (p *Partition) noteUnsavedEpoch(found state, stateFileIsRight bool) error {
+	if p.HasSavedEpoch() {
+		return nil
+	}
+	found.UnsavedEpoch = p.epochs.current()
+	p.durability.restore(found)
+	if !stateFileIsRight {
+		return nil
+	}
+	if err := p.durability.resyncState(found); !fault.IsFull(err) { // On some filesystems even overwriting takes room.
+		return err
+	}
+	return nil
+}
+
 // firstEpochs is what a missing file stands for.
 var firstEpochs = []datadir.EpochStart{{Epoch: 0, Offset: 0}}
 
-// guessEpochs returns the epochs of a partition that has no file of them. If one may be lost, it reads the last batch.
-func (p *Partition) guessEpochs(ctx context.Context, mayBeLost bool) []datadir.EpochStart {
+// guessEpochs returns the epochs of a partition that has no file of them. With readsLog, it looks at the last batch.
+func (p *Partition) guessEpochs(ctx context.Context, readsLog bool) []datadir.EpochStart {
 	end := p.LogEnd()
 	if end == 0 {
 		return []datadir.EpochStart{{Epoch: p.topic.FirstEpoch(), Offset: 0}}
 	}
-	if !mayBeLost {
+	if !readsLog {
 		return firstEpochs
 	}
 	for last, err := range p.Batches(ctx, record.Offsets(max(end-1, p.Start()), end)) {

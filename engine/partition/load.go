@@ -90,7 +90,7 @@ func (p *Partition) load(ctx context.Context) error {
 
 	found := state{
 		Synced: min(saved.Synced, end), Start: min(saved.Start, end), Compacted: min(saved.Compacted, end),
-		LastStamp: saved.LastStamp, Arrival: p.arrival,
+		LastStamp: saved.LastStamp, Arrival: p.arrival, UnsavedEpoch: saved.UnsavedEpoch,
 	}
 	found.setMayHave(p.durability.mayHave())
 	p.durability.restore(found)
@@ -106,12 +106,16 @@ func (p *Partition) load(ctx context.Context) error {
 	if err := p.loadEpochs(ctx, saved); err != nil {
 		return err
 	}
+	stateFileIsRight := known.HasState && found == saved
+	if err := p.noteUnsavedEpoch(found, stateFileIsRight); err != nil {
+		return err
+	}
 	if err := p.saveTopicID(); err != nil && p.isNew {
 		return err
 	} else if err != nil {
 		p.dir.Report(fmt.Errorf("the topic's id is not saved, and the next mount will try again: %w", err))
 	}
-	return p.prepareToWrite(ctx, known.HasState && found == saved)
+	return p.prepareToWrite(ctx, stateFileIsRight)
 }
 
 // saveTopicID puts the topic's id into Kafka's file for it, unless that has it already.

@@ -12,6 +12,9 @@ import (
 	"topicfs/internal/sys/vfs"
 )
 
+// bornOfSnapshot is a creation time that no file has, so a snapshot's first mount knows that it is a copy.
+const bornOfSnapshot = -1
+
 // snapshot is a partition as it was at one moment, while CopyTo copies it.
 type snapshot struct {
 	hold      segmentset.Hold // keeps the cleaner from freeing the segments until they are copied
@@ -89,7 +92,7 @@ func (s *snapshot) note(p *Partition) error {
 	s.cursors = p.cursors.all()
 	s.epochs = p.epochs.all()
 	s.state = state{Synced: p.LogEnd(), Start: p.Start(), Compacted: p.Compacted(), LastStamp: p.lastStamp.Load(), Arrival: p.arrival}
-	s.state.Arrival.Born = -1 // No file has this creation time, so the copy's first mount knows that it is a copy.
+	s.state.Arrival.Born = bornOfSnapshot
 	s.state.setMayHave(p.durability.mayHave())
 	return nil
 }

@@ -35,6 +35,8 @@ type state struct {
 	Only     string `json:"only,omitempty"`
 
 	Arrival arrival `json:"arrival,omitzero"`
+	// UnsavedEpoch is a leader epoch that clients were shown when the disk had no room for the file of epochs.
+	UnsavedEpoch int32 `json:"unsaved_epoch,omitempty"`
 }
 
 // These are the values of state.Only.

@@ -34,7 +34,7 @@ func TestStateKeepsFeaturesForEarlierReleases(t *testing.T) {
 func TestLargestStateFitsOneSector(t *testing.T) {
 	const longest = math.MinInt64
 	s := state{
-		Synced: longest, Start: longest, Compacted: longest, LastStamp: longest, Abutting: true, Only: onlyTransactions,
+		Synced: longest, Start: longest, Compacted: longest, LastStamp: longest, Abutting: true, Only: onlyTransactions, UnsavedEpoch: math.MaxInt32,
 		Arrival: arrival{Born: longest, Name: math.MaxUint32, At: longest, ProducersFrom: longest},
 	}
 	if size := len(datadir.Envelope(s, stateSize)); size != stateSize {

@@ -25,6 +25,7 @@ var neededSyncs = map[string]string{
 	"engine.takeDirectory":             "recovery of a new partition",
 	"partition.Create":                 "store creation",
 	"engine.clearRemoved":              "removal",
+	"engine.saveMark":                  "a consumer after a clean stop",
 	"engine.RemoveTopic":               "removal",
 	"segment.SyncLog":                  "synchronous append",
 	"segment.Sync":                     "roll and checkpoint",
@@ -147,6 +148,7 @@ func lossWithout(sc scenario, seed uint64, skips func() bool) error {
 			m := moments[min(i+later, len(moments)-1)]
 			w := partialLoss.of(m.world, random.Uint64())
 			w.recover()
+			w.consume()
 			if w.close(); w.verdict() != nil {
 				return fmt.Errorf("-seed %d, before %s: %w", seed, m.before, w.verdict())
 			}

@@ -115,6 +115,16 @@ var topicScenarios = []scenario{
 		w.consume()
 		w.close()
 	}},
+	{name: "a consumer after a clean stop", setup: func(w *world) {
+		filled(nil, "a")(w)
+		w.close()
+		w.serve()
+	}, run: func(w *world) {
+		w.serve()
+		w.write(events, "b")
+		w.consume()
+		w.write(events, "c")
+	}},
 	{name: "a consumer through a kill", setup: filled(nil, "a"), crash: func(w *world) *world {
 		w.serve()
 		w.writeAll("b", "c")
