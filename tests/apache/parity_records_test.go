@@ -175,6 +175,10 @@ func (s *script) topicStory() {
 		})
 	}
 	id := s.topicID(topic)
+	byName, byID := kmsg.DeleteTopicsRequestTopic{Topic: new(topic)}, kmsg.DeleteTopicsRequestTopic{TopicID: id}
+	for _, twice := range [][]kmsg.DeleteTopicsRequestTopic{{byName, byName}, {byID, byID}} {
+		play[*kmsg.DeleteTopicsResponse](s, &kmsg.DeleteTopicsRequest{TimeoutMillis: 30_000, Topics: twice}, 6, nil)
+	}
 	for _, named := range []kmsg.DeleteTopicsRequestTopic{{}, {Topic: new(topic), TopicID: id}, {TopicID: id}, {TopicID: id}} {
 		play[*kmsg.DeleteTopicsResponse](s, &kmsg.DeleteTopicsRequest{TimeoutMillis: 30_000, Topics: []kmsg.DeleteTopicsRequestTopic{named}}, 6, nil)
 	}

@@ -12,7 +12,7 @@ import (
 // This file keeps answers within the limits on memory. An answer takes memory from when it is built until
 // a client has read it, which a slow one may never do.
 //
-// Most answers have a few bytes for each item of their request, and memory.forItems covers those. But a request
+// Most answers have a few bytes for each item of their request, and memory.items covers those. But a request
 // that describes the store can be tiny, and its answer huge. Such answers go through connection.describe.
 
 var errNoRoomForAnswer = fault.New(syscall.ENOMEM, "other clients have yet to read their large answers")

@@ -3,6 +3,7 @@ package broker
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"testing"
 	"testing/synctest"
 
@@ -57,6 +58,79 @@ func TestLargeAnswerWaitsForMemoryWithoutHoldingAny(t *testing.T) {
 			t.Errorf("after %d builds, not all memory is back", builds)
 		}
 	})
+}
+
+func heapInUse() int {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
+func TestRequestThatWaitsForMemoryIsNotKeptDecoded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, _ := newServer(t)
+		const waiting = 10
+		frame := frameOf(&kmsg.DescribeConfigsRequest{Resources: make([]kmsg.DescribeConfigsRequestResource, maxItems)})
+		check(t, s.memory.items.Acquire(t.Context(), classMemory))
+		before := heapInUse()
+		for range waiting {
+			go func() {
+				c := &connection{Server: s}
+				defer c.freeAnswer()
+				if _, response, err := c.answer(frame); response == nil {
+					t.Errorf("there is no answer: %v", err)
+				}
+			}()
+		}
+		synctest.Wait()
+		if each := (heapInUse() - before) / waiting; each > len(frame) {
+			t.Errorf("a waiting request of %d bytes holds %d more", len(frame), each)
+		}
+		s.memory.items.Release(classMemory)
+		synctest.Wait()
+		if !s.memory.items.TryAcquire(classMemory) || !s.memory.decoding.TryAcquire(classMemory) {
+			t.Error("not all memory is back")
+		}
+	})
+}
+
+func TestUnknownTagsCountAsItems(t *testing.T) {
+	s, _ := newServer(t)
+	request := &kmsg.DescribeTopicPartitionsRequest{Cursor: &kmsg.DescribeTopicPartitionsRequestCursor{}}
+	for tag := range uint32(maxItems + 1) {
+		request.Cursor.UnknownTags.Set(tag, nil)
+	}
+	if _, _, err := (&connection{Server: s}).answer(frameOf(request)); !errors.Is(err, errBadRequest) {
+		t.Errorf("the request gets %v", err)
+	}
+}
+
+func TestTopicThatIsDeletedWhileItsAnswerWaitsIsUnknown(t *testing.T) {
+	s, _ := newServer(t)
+	c := &connection{Server: s}
+	asked := c.allTopics()[0]
+	check(t, c.deleteTopic(&kmsg.DeleteTopicsResponseTopic{Topic: asked.name}))
+	if code := c.describeTopic(asked, new(maxGaps)).ErrorCode; code != kerr.UnknownTopicOrPartition.Code {
+		t.Errorf("the code is %d", code)
+	}
+}
+
+func TestTopicThatIsNamedTwiceIsNotDeleted(t *testing.T) {
+	s, _ := newServer(t)
+	topic, err := s.Store.Topic("t")
+	check(t, err)
+	byID := kmsg.DeleteTopicsRequestTopic{TopicID: topic.ID()}
+	for _, request := range []*kmsg.DeleteTopicsRequest{
+		{Version: 5, TopicNames: []string{"t", "t"}},
+		{Version: 6, Topics: []kmsg.DeleteTopicsRequestTopic{byID, byID}},
+		{Version: 6, Topics: []kmsg.DeleteTopicsRequestTopic{byID, {Topic: new("t")}}},
+	} {
+		results := exchange[*kmsg.DeleteTopicsResponse](t, s, request).Topics
+		if len(results) != 1 || results[0].ErrorCode != kerr.InvalidRequest.Code || topic.PartitionCount() != 1 {
+			t.Fatalf("%+v gets %+v, and leaves %d partitions", request, results, topic.PartitionCount())
+		}
+	}
 }
 
 func TestOneAnswerShowsALimitedNumberOfMissingPartitions(t *testing.T) {

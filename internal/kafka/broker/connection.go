@@ -189,22 +189,57 @@ func (c *connection) answer(frame []byte) (header []byte, _ kmsg.Response, _ err
 			header = append(header, 0) // The header has no tagged fields.
 		}
 	}
-	free, err := c.memory.forDecoding(c.ctx, key, len(frame))
+	if !r.Ok() {
+		return nil, nil, errMalformed(key)
+	}
+	request, err := c.decode(key, version, r.Src)
 	if err != nil {
 		return nil, nil, err
 	}
-	isSound := r.Ok() && (key != kmsg.Produce || checkProduce(r.Src, request)) && request.ReadFrom(r.Src) == nil
-	items := countItems(reflect.ValueOf(request).Elem())
-	free()
-	if !isSound || items > maxItems {
-		return nil, nil, fault.Of(errBadRequest, "its %s is malformed, or names more than %d things", key.Name(), maxItems)
+	return header, api.serve(c, request), nil
+}
+
+// decode returns a request once there is memory for its items. A decoded request can be far larger than its
+// bytes, so one that has to wait is thrown away, and decoded again afterwards.
+func (c *connection) decode(key kmsg.Key, version int16, body []byte) (kmsg.Request, error) {
+	request, weight, err := c.decodeInTurn(key, version, body)
+	if err != nil || weight == 0 {
+		return request, err
 	}
-	free, err = c.memory.forItems(c.ctx, key, items)
-	if err != nil {
-		return nil, nil, err
+	free := func() { c.memory.items.Release(weight) }
+	if c.memory.items.TryAcquire(weight) {
+		c.untilSent(free)
+		return request, nil
+	}
+	if err := c.memory.items.Acquire(c.ctx, weight); err != nil {
+		return nil, err
 	}
 	c.untilSent(free)
-	return header, api.serve(c, request), nil
+	request, _, err = c.decodeInTurn(key, version, body)
+	return request, err
+}
+
+// decodeInTurn also returns how much of memory.items the request takes.
+func (c *connection) decodeInTurn(key kmsg.Key, version int16, body []byte) (_ kmsg.Request, weight int64, _ error) {
+	free, err := c.memory.forDecoding(c.ctx, key, len(body))
+	if err != nil {
+		return nil, 0, err
+	}
+	defer free()
+	request := key.Request()
+	request.SetVersion(version)
+	if key == kmsg.Produce && !checkProduce(body, request) || request.ReadFrom(body) != nil {
+		return nil, 0, errMalformed(key)
+	}
+	items := countItems(reflect.ValueOf(request))
+	if items > maxItems {
+		return nil, 0, errMalformed(key)
+	}
+	return request, itemsWeight(key, items), nil
+}
+
+func errMalformed(key kmsg.Key) error {
+	return fault.Of(errBadRequest, "its %s is malformed, or names more than %d things", key.Name(), maxItems)
 }
 
 func (c *connection) send(header []byte, response kmsg.Response) error {

@@ -50,8 +50,8 @@ func connectionLimit() int64 {
 }
 
 // memory bounds the memory of the requests under way. Decoding has a share of its own. That is never held
-// while waiting for a client, so a slow client cannot hold up the decoding of others. A request takes from
-// the shares in the order of these fields.
+// while waiting for anything, so a slow client cannot hold up the decoding of others. A request takes from
+// the other shares in the order of these fields.
 type memory struct {
 	usual, large, decoding, items, answers *semaphore.Weighted
 	builders                               *sync.Map // It maps a kind of request to a wait.Semaphore.
@@ -83,16 +83,17 @@ func (m memory) forDecoding(ctx context.Context, key kmsg.Key, size int) (free f
 	return take(ctx, m.decoding, size, size*decodedExpansion)
 }
 
-// forItems covers a decoded request, and an answer that has a result for each of its items.
-func (m memory) forItems(ctx context.Context, key kmsg.Key, items int) (free func(), err error) {
+// itemsWeight is how much of memory.items a request takes. That covers the decoded request, and an answer that has
+// a result for each of its items.
+func itemsWeight(key kmsg.Key, items int) int64 {
 	size := items * itemMemory
 	if key == kmsg.Fetch {
 		size = items * fetchItemMemory
 	}
 	if size <= smallAnswer {
-		return func() {}, nil
+		return 0
 	}
-	return take(ctx, m.items, size, size)
+	return int64(size)
 }
 
 // checkProduce counts the items of a Produce before it is decoded, since it may be too large to decode blindly.
@@ -131,9 +132,14 @@ func checkProduce(body []byte, request kmsg.Request) bool {
 	return r.Ok() && items <= maxItems && tags == 0
 }
 
-// countItems counts the elements of all the lists in a request. Each can cost far more to answer than to ask.
+// countItems counts the elements of all the lists in a request, and its unknown tagged fields.
+// Each can cost far more to answer than to ask.
 func countItems(v reflect.Value) (items int) {
 	switch {
+	case v.Kind() == reflect.Pointer:
+		items = countItems(v.Elem())
+	case v.Kind() == reflect.Map:
+		items = v.Len()
 	case v.Kind() == reflect.Struct:
 		for i := range v.NumField() {
 			items += countItems(v.Field(i))

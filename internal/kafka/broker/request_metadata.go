@@ -148,6 +148,10 @@ func (c *connection) describeTopic(a askedTopic, gapsLeft *int) kmsg.MetadataRes
 	described.TopicID = t.ID()
 	described.IsInternal = isInternal(t.Name())
 	count := partitionsShown(t)
+	if count == 0 { // It has been deleted since it was found.
+		described.ErrorCode = kerr.UnknownTopicOrPartition.Code
+		return described
+	}
 	gaps := count - t.PartitionCount()
 	if gaps > 0 && count > maxPartitions || gaps > *gapsLeft {
 		described.ErrorCode = c.code(t.Name(), refuse(kerr.InvalidTopicException,
