@@ -343,9 +343,9 @@ func (s *Store) loadPartitions() {
 	}
 	var loads errgroup.Group
 	loads.SetLimit(1)
-	// At a restart, the mount's programs are blocked until the partitions have loaded. With clients, each load
-	// may wait for a sync.
-	if s.stash.Resuming() || s.shared.Clients.Any() {
+	// At a restart, the mount's programs are blocked until the partitions have loaded. With clients, or at an
+	// upgrade, each load may wait for a sync.
+	if s.stash.Resuming() || s.shared.Clients.Any() || s.shared.PredatesArrivals {
 		loads.SetLimit(maxLoads)
 	}
 	for _, t := range s.Topics() {

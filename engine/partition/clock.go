@@ -50,7 +50,7 @@ func (r *Resources) LoadClock() error {
 	// The clock file came in the same release as arrivals. A snapshot lacks it too, but also lacks the
 	// reserve file, which every release makes when it opens a directory.
 	_, noReserve := disk.Stat(filepath.Join(r.dataDir, datadir.ReserveFile))
-	r.predatesArrivals = errors.Is(err, fs.ErrNotExist) && noReserve == nil && !r.ForSegments.FromBroker
+	r.PredatesArrivals = errors.Is(err, fs.ErrNotExist) && noReserve == nil && !r.ForSegments.FromBroker
 	return nil
 }
 

@@ -55,6 +55,8 @@ type Resources struct {
 	Reserve     *datadir.Reserve
 	Quota       Quota
 	Clients     Clients
+	// PredatesArrivals means that the directory was last used by a release whose state files had no arrival field.
+	PredatesArrivals bool
 	// ReportAt is Options.Report, or writes to Options.Logger if that is nil.
 	ReportAt func(path string, err error)
 
@@ -68,8 +70,6 @@ type Resources struct {
 	onSync     func(time.Duration)
 	clockWatch *clockWatch
 	flushes    wait.Semaphore
-	// predatesArrivals means that the directory was last used by a release whose state files had no arrival field.
-	predatesArrivals bool
 
 	compact atomic.Pointer[func(*Partition)]
 	closed  atomic.Bool

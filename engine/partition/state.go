@@ -119,7 +119,7 @@ func (p *Partition) findArrival(saved arrival) (arrival, error) {
 	isUnknown := saved == arrival{}
 	switch {
 	case p.Start() == p.LogEnd(): // There are no records to date.
-	case isUnknown && p.store.predatesArrivals: // The records can have been here as long as their directory.
+	case isUnknown && p.store.PredatesArrivals: // The records can have been here as long as their directory.
 		dirBorn, err := p.dir.FS.Born(p.dir.Path)
 		if err != nil {
 			return saved, err
