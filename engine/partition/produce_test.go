@@ -2,6 +2,8 @@ package partition_test
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -13,6 +15,7 @@ import (
 	"topicfs/engine/segment"
 	"topicfs/engine/view"
 	"topicfs/internal/data/admit"
+	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/record"
 	"topicfs/internal/kafka/wiretest"
 )
@@ -53,6 +56,21 @@ func TestBrokersProducerGoesOnAndItsRetryIsStoredOnce(t *testing.T) {
 		// The stored batch may have been sent to another partition, so this must not pass for its retry.
 		WantError(t, ErrorOf(produce(r, 1000, 40, 7, 8)), partition.ErrOutOfOrder)
 	})
+}
+
+func TestRetryIsKnownInAnOldSegmentThatHasNoSummary(t *testing.T) {
+	r := NewRig(t, nil)
+	Must(t, ErrorOf(produce(r, wiretest.FirstProducer, 0, 5)))
+	Must(t, r.Partition.Roll())
+	r.Stop()
+	first := filepath.Join(r.Dir, "events-0", datadir.SegmentName(0))
+	Must(t, os.Remove(first+datadir.SummarySuffix))
+	Must(t, os.Chtimes(first+datadir.LogSuffix, Epoch, Epoch))
+	r.Clock.Step(30 * 24 * time.Hour)
+	r.Start()
+	receipt, err := produce(r, wiretest.FirstProducer, 0, 5)
+	Must(t, err)
+	WantEqual(t, "the offset", receipt.Offset, 0)
 }
 
 func TestLogAppendTimeDatesEveryNewRecord(t *testing.T) {

@@ -26,6 +26,8 @@ type producers struct {
 	// firstOffset, which loading sets, is where the log ended when it was copied or renamed to this
 	// partition. Earlier batches were sent to another partition, so their sequence numbers do not count.
 	firstOffset int64
+	// brokerEnd, which loading sets, is an offset below which a Kafka broker wrote every segment.
+	brokerEnd int64
 	// isPrepared is set once the recent segments' summaries list all their producers. New segments always do.
 	isPrepared atomic.Bool
 	sealed     sealedHistories
@@ -48,6 +50,7 @@ func (ps *producers) load(ctx context.Context, s state) error {
 	for i, seg := range slices.Backward(segments) {
 		if open, found := seg.ProducerState(); found {
 			ps.open = open
+			ps.brokerEnd = seg.Base
 			segments = segments[i:]
 			break
 		}

@@ -15,8 +15,8 @@ import (
 
 // This file is the half of producers that stores an idempotent producer's batches once, and in order.
 
-// producerMemory is how old a segment may be and still be read to learn its producers, if it has no summary.
-// That spares reading all of a broker's log. Kafka forgets a producer after the same time.
+// producerMemory is how old a broker's segment may be and still be read to learn its producers. That
+// spares reading all of an adopted log. Kafka forgets a producer after the same time.
 const producerMemory = 24 * time.Hour
 
 // history is a producer's latest known batches, the last first.
@@ -75,7 +75,7 @@ func (ps *producers) prepare(ctx context.Context) error {
 	}
 	now := ps.segments.Dir.Clock.Now()
 	for _, seg := range ps.segments.All() {
-		if seg.IsSealed() && now.Sub(seg.ModTime()) > producerMemory {
+		if seg.Base < ps.brokerEnd && now.Sub(seg.ModTime()) > producerMemory {
 			continue
 		}
 		if _, err := seg.Describe(ctx); err != nil && !errors.Is(err, segment.ErrGone) {
