@@ -50,7 +50,8 @@ type Index struct {
 	unsynced bool
 	syncErr  error // why an fsync failed; every later Sync returns it
 	closed   bool
-	mapping  pool.Slot[vfs.Mapping]
+	// mapping is nil until the file is first read. A partition can have very many indexes that stay empty.
+	mapping *pool.Slot[vfs.Mapping]
 }
 
 // New returns an empty index that will be written to path.
@@ -137,12 +138,21 @@ func (x *Index) withWritten(use func([]byte)) error {
 		use(nil)
 		return nil
 	}
+	if x.mapping == nil {
+		x.mapping = new(pool.Slot[vfs.Mapping])
+	}
 	m, err := x.mapping.Acquire(x.mappings, x.openMapping)
 	if err != nil {
 		return err
 	}
 	defer x.mapping.Release()
 	return vfs.Guard(func() { use(m.Bytes()) })
+}
+
+func (x *Index) unmap() {
+	if x.mapping != nil {
+		x.mapping.Drop()
+	}
 }
 
 func (x *Index) openMapping() (vfs.Mapping, error) {
@@ -196,7 +206,7 @@ func (x *Index) flush(atLeast int) error {
 	x.written = x.digest.Entries
 	x.tail = nil
 	x.unsynced = true
-	x.mapping.Drop()
+	x.unmap()
 	return nil
 }
 
@@ -283,5 +293,5 @@ func (x *Index) Close() {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.closed, x.tail = true, nil
-	x.mapping.Drop()
+	x.unmap()
 }

@@ -83,8 +83,12 @@ func (s *Segment) loadIndexes() error {
 	defer s.mu.Unlock()
 	s.offsets, s.times, s.gaps, s.dates = loaded[0], loaded[1], loaded[2], loaded[3]
 	for i, f := range format.Rendered() {
+		saved, isSaved := s.sum.Positions[f.Name]
+		if !isSaved && f.Size == nil {
+			continue // Appends cannot extend this one, so it need take no memory until a reader makes it.
+		}
 		px := s.newPositionIndex(f, s.beginning())
-		if saved, ok := s.sum.Positions[f.Name]; ok {
+		if isSaved {
 			px.end, px.lastEntry = saved.End, saved.LastEntry
 			px.index = loaded[4+i]
 		}
