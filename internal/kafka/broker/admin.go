@@ -23,6 +23,12 @@ func firstOfEach[Item any, Key comparable](items []Item, keyOf func(Item) Key) (
 	return firsts, isRepeated
 }
 
+// distinct drops repeated items. Otherwise a small request could ask for the same large answer many times.
+func distinct[Item comparable](items []Item) []Item {
+	firsts, _ := firstOfEach(items, func(item Item) Item { return item })
+	return firsts
+}
+
 func errRepeated(name string) error {
 	return refuse(kerr.InvalidRequest, "the request names %.260q more than once", name)
 }

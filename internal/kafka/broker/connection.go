@@ -272,15 +272,3 @@ func textOf(s *string) string {
 	}
 	return *s
 }
-
-// distinct drops repeated names. Otherwise a small request could ask for the same large answer many times.
-func distinct(names []string) (kept []string) {
-	seen := map[string]bool{}
-	for _, name := range names {
-		if !seen[name] {
-			seen[name] = true
-			kept = append(kept, name)
-		}
-	}
-	return kept
-}

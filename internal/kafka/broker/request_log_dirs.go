@@ -74,7 +74,7 @@ func (c *connection) alterReplicaLogDirs(request *kmsg.AlterReplicaLogDirsReques
 	for _, dir := range request.Dirs {
 		for _, topic := range dir.Topics {
 			result := kmsg.AlterReplicaLogDirsResponseTopic{Topic: topic.Topic}
-			numbers, _ := firstOfEach(topic.Partitions, func(number int32) int32 { return number })
+			numbers := distinct(topic.Partitions)
 			for _, number := range numbers {
 				err := checkPartition(topic.Topic, number)
 				if dir.Dir != c.Store.Dir() {

@@ -78,16 +78,15 @@ func (c *connection) findAsked(request *kmsg.MetadataRequest) (asked []askedTopi
 		id   [16]byte
 	}
 	mayMake := (request.AllowAutoTopicCreation || request.Version < 4) && !c.ReadOnly()
-	seen := map[key]bool{}
+	var keys []key
 	for _, topic := range request.Topics {
 		k := key{name: textOf(topic.Topic)}
 		if topic.TopicID != [16]byte{} {
 			k = key{id: topic.TopicID}
 		}
-		if seen[k] {
-			continue
-		}
-		seen[k] = true
+		keys = append(keys, k)
+	}
+	for _, k := range distinct(keys) {
 		a := askedTopic{name: &k.name, id: k.id}
 		switch {
 		case k.id == [16]byte{}:
