@@ -124,6 +124,9 @@ func (t *Topic) setID(id datadir.TopicID) {
 // findTopicIDs gives each topic the id that its partitions have saved. One that has none gets the id of its
 // name, which stays the same even if it cannot be saved.
 func (s *Store) findTopicIDs() {
+	if !s.shared.Clients.Any() {
+		return // Nobody will ask for an id, and looking would try to open a file in every partition.
+	}
 	for _, t := range s.Topics() {
 		id, found, err := t.savedID()
 		t.isIDUnread = !found && err != nil
