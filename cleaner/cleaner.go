@@ -1,5 +1,6 @@
 // Package cleaner decides when and what to remove from a store. Retention removes whole segments, and
-// compaction removes records that a later one with the same key displaces. The engine does the removing.
+// compaction removes records that a later one with the same key displaces. Packing removes no record, but
+// joins small batches into large ones. The engine does the work on the files.
 //
 // The policies, in retention.go and plan.go, are pure functions of segment
 // summaries, settings and the time.
@@ -19,6 +20,7 @@ import (
 	"topicfs/engine"
 	"topicfs/engine/partition"
 	"topicfs/internal/sys/clock"
+	"topicfs/internal/sys/wait"
 )
 
 const (
@@ -46,12 +48,14 @@ type Options struct {
 // Cleaner cleans a store in the background. It is safe for concurrent use. The fields above mu are set
 // once, by Start.
 type Cleaner struct {
-	store          *engine.Store
-	clock          clock.Clock
-	report         func(string, error)
-	logger         *slog.Logger
-	keyMapBytes    int
-	compactionTurn chan struct{} // It admits one compaction at a time, so that only one key map exists.
+	store       *engine.Store
+	clock       clock.Clock
+	report      func(string, error)
+	logger      *slog.Logger
+	keyMapBytes int
+	// rewriteTurn admits one compaction or packing at a time. So only one key map exists, and no segment is
+	// packed while a compaction reads it.
+	rewriteTurn wait.Semaphore
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -62,14 +66,17 @@ type Cleaner struct {
 	statuses map[*partition.Partition]status
 }
 
-// job is retention or compaction. Each has its own timer, so that a long compaction delays no retention.
+// job is retention, compaction or packing. Each has its own timer, so that a long compaction delays no retention.
 type job int
 
 const (
 	retention job = iota
 	compaction
+	packing
 	jobs
 )
+
+var jobNames = [jobs]string{"retention", "compaction", "packing"}
 
 // reason is why a job runs.
 type reason int
@@ -77,7 +84,7 @@ type reason int
 const (
 	scheduled reason = iota
 	asked
-	// forRoom means that the store is short of space, so the active segment is rolled and compacted too.
+	// forRoom means that the store is short of space, so the active segment is rolled and cleaned too.
 	forRoom
 )
 
@@ -103,7 +110,7 @@ func Start(store *engine.Store, opts Options) *Cleaner {
 	c := &Cleaner{
 		store: store, clock: cmp.Or[clock.Clock](opts.Clock, clock.System{}), report: opts.Report,
 		logger:      cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
-		keyMapBytes: cmp.Or(opts.KeyMapBytes, defaultKeyMapBytes), compactionTurn: make(chan struct{}, 1),
+		keyMapBytes: cmp.Or(opts.KeyMapBytes, defaultKeyMapBytes), rewriteTurn: wait.NewMutex(),
 		statuses: map[*partition.Partition]status{},
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
@@ -113,14 +120,17 @@ func Start(store *engine.Store, opts Options) *Cleaner {
 			c.schedule(j, min(interval, firstDelay), interval)
 		}
 	}
-	store.OnShortage(c.compactForRoom)
+	store.OnShortage(partition.Cleaner{
+		Compact: func(p *partition.Partition) { c.runForRoom(compaction, p) },
+		Pack:    func(p *partition.Partition) { c.runForRoom(packing, p) },
+	})
 	return c
 }
 
-func (c *Cleaner) compactForRoom(p *partition.Partition) {
+func (c *Cleaner) runForRoom(j job, p *partition.Partition) {
 	if c.begin() {
 		defer c.running.Done()
-		c.runInBackground(compaction, p, forRoom)
+		c.runInBackground(j, p, forRoom)
 	}
 }
 
@@ -192,13 +202,16 @@ func (c *Cleaner) sweep(j job) {
 // run runs a job on one partition, and notes the result.
 func (c *Cleaner) run(j job, p *partition.Partition, why reason) error {
 	var err error
-	set := p.Settings()
-	if j == retention {
-		if err = c.retain(c.ctx, p, set); err != nil {
-			err = fmt.Errorf("retention failed: %w", err)
-		}
-	} else if err = c.compact(p, set, why); err != nil {
-		err = fmt.Errorf("compaction failed: %w", err)
+	switch j {
+	case retention:
+		err = c.retain(c.ctx, p, p.Settings())
+	case compaction:
+		err = c.compact(p, p.Settings(), why)
+	default:
+		err = c.pack(p, why)
+	}
+	if err != nil {
+		err = fmt.Errorf("%s failed: %w", jobNames[j], err)
 	}
 	if why != asked && (c.ctx.Err() != nil || errors.Is(err, syscall.ESTALE)) {
 		return nil // The cleaner or the partition is going away.
@@ -207,10 +220,10 @@ func (c *Cleaner) run(j job, p *partition.Partition, why reason) error {
 	return err
 }
 
-// Retain runs retention on p now, and no compaction.
+// Retain runs retention on p now, and nothing else.
 func (c *Cleaner) Retain(p *partition.Partition) error { return c.run(retention, p, asked) }
 
-// Clean runs retention and compaction on p now, whatever its dirty ratio. If ctx
+// Clean runs retention, compaction and packing on p now, whatever its dirty ratio. If ctx
 // ends first, the work goes on in the background.
 func (c *Cleaner) Clean(ctx context.Context, p *partition.Partition) error {
 	if !c.begin() {
@@ -219,7 +232,7 @@ func (c *Cleaner) Clean(ctx context.Context, p *partition.Partition) error {
 	done := make(chan error, 1)
 	go func() {
 		defer c.running.Done()
-		done <- errors.Join(c.run(retention, p, asked), c.run(compaction, p, asked))
+		done <- errors.Join(c.run(retention, p, asked), c.run(compaction, p, asked), c.run(packing, p, asked))
 	}()
 	select {
 	case err := <-done:

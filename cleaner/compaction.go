@@ -29,12 +29,10 @@ func (c *Cleaner) compact(p *partition.Partition, set settings.Settings, why rea
 	if err != nil || !work.due && !wanted {
 		return err
 	}
-	select {
-	case c.compactionTurn <- struct{}{}:
-		defer func() { <-c.compactionTurn }()
-	case <-c.ctx.Done():
-		return c.ctx.Err()
+	if err := c.rewriteTurn.Acquire(c.ctx); err != nil {
+		return err
 	}
+	defer c.rewriteTurn.Unlock()
 	c.update(p, func(s *status) { s.compacting = true })
 	defer c.update(p, func(s *status) { s.compacting = false })
 

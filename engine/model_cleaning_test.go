@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	. "topicfs/engine/enginetest"
+	"topicfs/engine/view"
 	"topicfs/internal/data/record"
 	"topicfs/internal/sys/clock"
 )
@@ -134,4 +135,25 @@ func (m *model) compact(t *rapid.T) {
 		}
 		return known && horizon <= now
 	})
+}
+
+// pack must change nothing but the stored batches, so it starts no delay.
+func (m *model) pack(t *rapid.T) {
+	for _, p := range m.probes {
+		p.freeze(m)
+	}
+	m.batches = nil
+	gaps := m.Partition.Dir().Gaps()
+	before, err := view.SegmentIDs(m.Partition, "text", 0)
+	Must(t, err)
+	for _, id := range before {
+		if rapid.IntRange(0, 3).Draw(t, "skip") > 0 {
+			_, err := m.Partition.Pack(t.Context(), id.Base)
+			Must(t, err)
+		}
+	}
+	after, err := view.SegmentIDs(m.Partition, "text", 0)
+	Must(t, err)
+	WantSlice(t, "the segments' identities", after[:len(before)], before)
+	WantEqual(t, "where offsets may be missing", m.Partition.Dir().Gaps(), gaps)
 }

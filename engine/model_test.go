@@ -45,6 +45,7 @@ func TestModel(t *testing.T) {
 			"restart":        m.restart,
 			"delete":         m.deleteBefore,
 			"compact":        m.compact,
+			"pack":           m.pack,
 			"open":           m.openProbes,
 			"":               m.check,
 		})

@@ -162,3 +162,20 @@ func (m *topicModel) mayHideAValue(tombstone entry) bool {
 	}
 	return false
 }
+
+// logAndPack appends records one at a time, and packs each segment. No file may notice, so it starts no delay.
+func (m *topicModel) logAndPack() {
+	l := m.drawLog()
+	for _, r := range m.drawRecords() {
+		m.appendTo(l, []record.Record{r})
+	}
+	if m.oneIn(2) {
+		m.check()
+	}
+	m.settled(func() {
+		for _, seg := range l.partition.Set().All() {
+			_, err := l.partition.Pack(m.t.Context(), seg.Base)
+			m.must(err)
+		}
+	})
+}

@@ -48,6 +48,7 @@ func TestModelOfATopic(t *testing.T) {
 			"delete":             m.deleteBefore,
 			"clean":              m.cleanOne,
 			"clean all and wait": m.cleanAllAndWait,
+			"log and pack":       m.logAndPack,
 			"open":               m.openFiles,
 			"kill":               m.kill,
 			"restart":            m.restart,

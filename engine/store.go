@@ -95,11 +95,11 @@ func (s *Store) Keys() *keys.Indexes { return s.keys }
 // OnGrowth has f called after each append, with "topic/partition". f must be quick, and must not use the store.
 func (s *Store) OnGrowth(f func(path string)) { s.onGrowth.Store(&f) }
 
-// OnShortage sets the function that rolls and compacts a partition when the disk or the quota needs room.
-func (s *Store) OnShortage(compact func(*partition.Partition)) {
-	s.shared.SetCompactor(compact)
+// OnShortage sets who cleans a partition when the disk or the quota needs room.
+func (s *Store) OnShortage(cleaner partition.Cleaner) {
+	s.shared.SetCleaner(cleaner)
 	if s.quota != nil {
-		s.quota.EnableCompaction()
+		s.quota.EnableCleaning()
 	}
 }
 

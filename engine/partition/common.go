@@ -90,6 +90,8 @@ func (o segmentOwner) Fail(cause error) error       { return o.p.fail(cause) }
 func (o segmentOwner) SaveLater(s *segment.Segment) { o.p.flusher.saveLater(s) }
 func (o segmentOwner) SaveSoon(s *segment.Segment)  { o.p.flusher.saveSoon(s) }
 
+func (o segmentOwner) FollowPacking(s *segment.Segment) bool { return o.p.followPacking(s) }
+
 func (o segmentOwner) OutcomeOf(s *segment.Segment, producer, offset int64) (segment.Outcome, error) {
 	return o.p.producers.outcomeOf(s, producer, offset)
 }

@@ -87,7 +87,7 @@ func (a *appender) copySome(buf []byte, batches []record.Built, set *settings.Se
 		}
 		return 1, nil
 	case first < end:
-		return 0, fault.New(syscall.EINVAL, "it has offsets %d to %d, but this partition ends at %d, inside it; the two have different records", first, last, end)
+		return a.copyTail(buf[:batches[0].Size], first, set, now)
 	case last-end > math.MaxInt32: // A segment's offsets must lie within 31 bits of its base.
 		if err := a.skipTo(first, false); err != nil {
 			return 0, err
@@ -121,6 +121,27 @@ func (a *appender) copySome(buf []byte, batches []record.Built, set *settings.Se
 		return 0, err
 	}
 	return a.write(buf[:size], batches[:count], set, now)
+}
+
+// copyTail stores the rest of a batch inside which this partition ends, and returns 1 if that succeeds. The
+// other partition may have packed the batches that were copied earlier together with later ones.
+func (a *appender) copyTail(b record.Batch, first int64, set *settings.Settings, now time.Time) (int, error) {
+	end := a.segments.LogEnd()
+	if !b.MayBePacked() {
+		return 0, fault.New(syscall.EINVAL, "it has offsets %d to %d, but this partition ends at %d, inside it; the two have different records", first, b.LastOffset(), end)
+	}
+	if err := a.checkSameRecords(b, first); err != nil {
+		return 0, err
+	}
+	var decoder record.Decoder
+	defer decoder.Release()
+	tail, built := decoder.Tail(b, end)
+	return a.copySome(tail, []record.Built{built}, set, now)
+}
+
+// CheckSameRecords fails with EINVAL if the partition has other records than b at any of the offsets that both have.
+func (p *Partition) CheckSameRecords(b record.Batch) error {
+	return p.appender.checkSameRecords(b, b.FirstOffset())
 }
 
 // checkSameRecords fails if this partition has other records at a copied batch's offsets. Compaction and

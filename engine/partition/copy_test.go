@@ -61,11 +61,12 @@ func threeBatches(t *testing.T) *Rig {
 func TestCopyRefusesToDiverge(t *testing.T) {
 	t.Parallel()
 	r := NewRig(t, nil)
-	r.Fill(6)
+	r.Fill(5)
+	r.AppendTo(r.Partition, "k=other")
 	_, count, err := r.Partition.AppendReplica(threeBatches(t).Batches(0))
 	WantError(t, err, syscall.EINVAL)
 	WantEqual(t, "batches dealt with", count, 1)
-	r.NowAndAfterRestarts(func() { r.WantText(0, record.NoEnd, Numbered(0, 6)) })
+	r.NowAndAfterRestarts(func() { r.WantText(0, record.NoEnd, Numbered(0, 5)+"other\n") })
 }
 
 func TestStartAtInsideABatch(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"topicfs/engine/segment"
+	"topicfs/engine/segmentset"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/sys/fault"
 	"topicfs/internal/sys/vfs"
@@ -225,7 +226,7 @@ func (p *Partition) findSegments(ctx context.Context) ([]*segment.Segment, error
 		}
 		seg, err := segment.Load(p.dir, file.base)
 		if err != nil {
-			return nil, err
+			return nil, p.dir.OutdatedIfMissing(err)
 		}
 		segments = append(segments, seg)
 	}
@@ -267,7 +268,7 @@ func (p *Partition) finishDeletion(segments []*segment.Segment, saved state, has
 	for i, seg := range segments[:deleted] {
 		seg.Release()
 		if err == nil {
-			err = p.segments.Dismiss(seg, segments[i+1].Base, false)
+			err = p.segments.Dismiss(seg, segments[i+1].Base, segmentset.Deleted)
 		}
 	}
 	if err != nil {
@@ -280,7 +281,7 @@ func (p *Partition) finishDeletion(segments []*segment.Segment, saved state, has
 func (p *Partition) removeLeftovers(segments []*segment.Segment, files []segmentFile) {
 	for _, file := range files {
 		hasLog := len(segments) > 0 && segments[segment.Covering(segments, file.base)].Base == file.base
-		isOrphan := !hasLog && segment.IsDerivedSuffix(file.suffix)
+		isOrphan := !hasLog && (segment.IsDerivedSuffix(file.suffix) || file.suffix == datadir.LineageSuffix)
 		isDeleted := strings.HasSuffix(file.suffix, datadir.DeletedSuffix) && !p.segments.IsRetiredFile(file.name)
 		if isOrphan || isDeleted || strings.HasSuffix(file.suffix, datadir.CleanedSuffix) {
 			_ = p.dir.FS.Remove(p.dir.PathOf(file.name)) // A file that stays only wastes room.

@@ -71,7 +71,7 @@ type Resources struct {
 	clockWatch *clockWatch
 	flushes    wait.Semaphore
 
-	compact atomic.Pointer[func(*Partition)]
+	cleaner atomic.Pointer[Cleaner]
 	closed  atomic.Bool
 }
 
@@ -116,8 +116,8 @@ func (r *Resources) checkpointReader(name string) func() map[string]int64 {
 	})
 }
 
-// SetCompactor sets the function that rolls and compacts a partition when space is short.
-func (r *Resources) SetCompactor(compact func(*Partition)) { r.compact.Store(&compact) }
+// SetCleaner sets who cleans a partition when space is short.
+func (r *Resources) SetCleaner(c Cleaner) { r.cleaner.Store(&c) }
 
 // Close keeps any further partition from loading. It reports false if it has been called before.
 func (r *Resources) Close() bool { return !r.closed.Swap(true) }

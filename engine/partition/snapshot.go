@@ -66,7 +66,7 @@ func (p *Partition) CopyTo(ctx context.Context, dest string) error {
 func (p *Partition) beginSnapshot(dest string) (*snapshot, error) {
 	p.upkeep.mu.Lock()
 	defer p.upkeep.mu.Unlock()
-	s := &snapshot{hold: segmentset.Hold{Pinned: true}}
+	s := &snapshot{hold: segmentset.Hold{Pinned: true, Verbatim: true}}
 	if err := p.appender.whileIdle(func() error { return s.note(p) }); err != nil {
 		return nil, err
 	}

@@ -83,11 +83,23 @@ const LeastDirtyBytes = 64 << 10
 // LargestRewrite returns how many bytes of segments may be compacted at once, given the disk's free space.
 func (p *Partition) LargestRewrite() int64 { return max(p.freeOnDisk()/4, LeastDirtyBytes) }
 
-// CompactForRoom rolls and compacts the partition, and returns when that is done. It does nothing until
-// Resources.SetCompactor has been called.
+// Cleaner makes room in a partition when space is short. Each of its functions returns when that is done.
+type Cleaner struct {
+	// Compact rolls and compacts the partition, and Pack packs one of its segments.
+	Compact, Pack func(*Partition)
+}
+
+// CompactForRoom runs Cleaner.Compact, if the store has a cleaner.
 func (p *Partition) CompactForRoom() {
-	if compact := p.store.compact.Load(); compact != nil {
-		(*compact)(p)
+	if c := p.store.cleaner.Load(); c != nil {
+		c.Compact(p)
+	}
+}
+
+// PackForRoom runs Cleaner.Pack, if the store has a cleaner.
+func (p *Partition) PackForRoom() {
+	if c := p.store.cleaner.Load(); c != nil {
+		c.Pack(p)
 	}
 }
 

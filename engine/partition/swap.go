@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"topicfs/engine/segment"
+	"topicfs/engine/segmentset"
 	"topicfs/internal/data/datadir"
 )
 
@@ -70,12 +71,19 @@ func (u *upkeep) swapIn(r *segment.Rewriting, old []*segment.Segment) error {
 		return err
 	}
 	u.counts.compacted.Add(max(0, sizeOf(old)-seg.Limit().Position))
-	u.replace(old, seg, u.segments.Start())
+	u.replace(old, seg, causeOfSwap(r.IsPacking()), u.segments.Start())
 	if err := u.swap(seg, func() error { return u.segments.Retire(old) }); err != nil {
 		u.leftByFailedSwap = old
-		return u.fail(fmt.Errorf("a compacted segment could not be swapped in: %w", err))
+		return u.fail(fmt.Errorf("a rewritten segment could not be swapped in: %w", err))
 	}
 	return nil
+}
+
+func causeOfSwap(isPacking bool) segmentset.Cause {
+	if isPacking {
+		return segmentset.Packed
+	}
+	return segmentset.Compacted
 }
 
 // swap removes the segments that a .swap file replaces, and then renames it to .log. These are steps 3 and 4
@@ -114,7 +122,7 @@ func (p *Partition) finishSwaps(ctx context.Context, segments []*segment.Segment
 		}
 		seg, err := segment.LoadSwap(ctx, p.dir, file.base, file.name)
 		if err != nil {
-			return nil, err
+			return nil, p.dir.OutdatedIfMissing(err)
 		}
 		from, _ := slices.BinarySearchFunc(segments, seg, segment.ByBase)
 		to := from
@@ -122,8 +130,7 @@ func (p *Partition) finishSwaps(ctx context.Context, segments []*segment.Segment
 			to++
 		}
 		if !p.dir.ReadOnly {
-			p.segments.NoteRewritten(seg)
-			if err := p.upkeep.swap(seg, func() error { return p.removeReplaced(seg, segments[from:], to-from) }); err != nil {
+			if err := p.finishSwap(seg, segments[from:], to-from); err != nil {
 				seg.Release()
 				return nil, err
 			}
@@ -133,15 +140,26 @@ func (p *Partition) finishSwaps(ctx context.Context, segments []*segment.Segment
 	return segments, nil
 }
 
+// finishSwap puts the .swap file swap in the place of the first count segments.
+func (p *Partition) finishSwap(swap *segment.Segment, segments []*segment.Segment, count int) error {
+	isPacked, err := swap.IsPackedCopy()
+	if err != nil {
+		return err
+	}
+	cause := causeOfSwap(isPacked)
+	p.segments.NoteRewritten(swap, cause)
+	return p.upkeep.swap(swap, func() error { return p.removeReplaced(swap, segments, count, cause) })
+}
+
 // removeReplaced removes the first count segments, which the .swap file swap replaces. It also removes any
 // indexes at swap's base offset, since a crash may have left those of a segment whose log is gone.
-func (p *Partition) removeReplaced(swap *segment.Segment, segments []*segment.Segment, count int) (err error) {
+func (p *Partition) removeReplaced(swap *segment.Segment, segments []*segment.Segment, count int, cause segmentset.Cause) (err error) {
 	for i, seg := range segments[:count] {
 		end := swap.Known().End.Offset
 		if i+1 < len(segments) {
 			end = segments[i+1].Base
 		}
-		err = errors.Join(err, p.segments.Dismiss(seg, end, true))
+		err = errors.Join(err, p.segments.Dismiss(seg, end, cause))
 	}
 	return errors.Join(err, segment.RemoveDerivedAt(p.dir, swap.Base))
 }

@@ -9,7 +9,7 @@ import (
 )
 
 // upkeep owns the changes to a partition's files that go on beside appends and reads: saving summaries,
-// deleting segments, and swapping compacted ones in. A summary on the disk describes only bytes that are
+// deleting segments, and swapping rewritten ones in. A summary on the disk describes only bytes that are
 // synced, and is never that of an earlier segment with the same base offset.
 type upkeep struct {
 	*common
@@ -22,7 +22,7 @@ type upkeep struct {
 
 	// mu is held while a summary is written, or segments are removed or renamed. It guards the field below.
 	mu sync.Mutex
-	// leftByFailedSwap has the segments that a compacted one was to replace when a disk error stopped that.
+	// leftByFailedSwap has the segments that a rewritten one was to replace when a disk error stopped that.
 	// Their files must stay for the next load, which finishes the swap.
 	leftByFailedSwap []*segment.Segment
 }
@@ -100,15 +100,15 @@ func (u *upkeep) moveStart(offset int64) error {
 		return nil
 	}
 	u.counts.deleted.Add(sizeOf(old))
-	u.replace(old, nil, offset)
+	u.replace(old, nil, segmentset.Deleted, offset)
 	return u.segments.Retire(old)
 }
 
 // replace takes old out of the list of segments, puts with in their place unless it is nil, and moves the
 // start up to start. It waits for any sync under way, which may be using the old files. The caller holds mu.
-func (u *upkeep) replace(old []*segment.Segment, with *segment.Segment, start int64) {
+func (u *upkeep) replace(old []*segment.Segment, with *segment.Segment, cause segmentset.Cause, start int64) {
 	for _, seg := range old {
 		u.producers.rememberOutcomes(seg)
 	}
-	u.durability.whileIdle(func() { u.segments.Replace(old, with, start) })
+	u.durability.whileIdle(func() { u.segments.Replace(old, with, cause, start) })
 }

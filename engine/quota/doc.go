@@ -8,7 +8,8 @@
 //
 //  1. It frees the deleted segments that are kept only for open readers.
 //  2. It compacts the partitions that have enough new records. That loses no record.
-//  3. It deletes the oldest records of the largest topic that allows deletion. A topic does not if it is
+//  3. It packs the segments of small batches, which loses none either.
+//  4. It deletes the oldest records of the largest topic that allows deletion. A topic does not if it is
 //     compacted, or has retention.ms=-1.
 //
 // If that is not enough, the write may use part of the headroom. The smaller its topic, the larger that

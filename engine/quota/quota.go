@@ -36,13 +36,14 @@ type Quota struct {
 	meter *vfs.Meter
 	limit int64
 
-	claimed    atomic.Int64 // the bytes of the writes under way, and those that New has set aside
-	canCompact atomic.Bool  // set by EnableCompaction
-	// enforceLater means that EnforceAtOpen has left its work to EnableCompaction.
+	claimed  atomic.Int64 // the bytes of the writes under way, and those that New has set aside
+	canClean atomic.Bool  // set by EnableCleaning
+	// enforceLater means that EnforceAtOpen has left its work to EnableCleaning.
 	enforceLater atomic.Bool
 
-	makingRoom  sync.Mutex                          // held to make room; guards the field below
-	compactions map[*partition.Partition]compaction // the latest that the quota has started on each partition
+	makingRoom  sync.Mutex                        // held to make room; guards the fields below
+	compactions map[*partition.Partition]cleaning // the latest that the quota has started on each partition
+	packer      packer
 }
 
 // These divide the limit.
@@ -64,6 +65,7 @@ const (
 // for setAside bytes, which are kept free for other writers.
 func New(store Store, disk vfs.FS, dir string, limit, setAside int64) *Quota {
 	q := &Quota{store: store, limit: limit, meter: vfs.NewMeter(disk, dir, accountOf)}
+	q.packer.failedAt = map[*partition.Partition]time.Time{}
 	q.claimed.Store(setAside)
 	return q
 }
@@ -227,17 +229,23 @@ func (q *Quota) awaitRoom(c claim) error {
 	return nil
 }
 
-// makeRoom frees, compacts and deletes until a write may go ahead, or refuses it. The caller holds makingRoom.
+// mayWriteMeanwhile reports whether writes need not wait for a cleaning that is under way. They may use half the headroom.
+func (q *Quota) mayWriteMeanwhile() bool { return q.used() <= q.threshold()+q.headroom()/2 }
+
+// makeRoom frees, compacts, packs and deletes until a write may go ahead, or refuses it. The caller holds makingRoom.
 func (q *Quota) makeRoom(c claim) error {
 	q.freeHeldSegments()
 	if !q.needsRoom() {
 		return nil
 	}
 	underWay := q.startCompactions(isDirtyEnough)
-	if len(underWay) > 0 && q.used() <= q.threshold()+q.headroom()/2 {
-		return nil // While partitions are being compacted, writes may use half the headroom without waiting.
+	if len(underWay) > 0 && q.mayWriteMeanwhile() {
+		return nil
 	}
 	q.awaitCompactions(underWay)
+	if q.packForRoom() {
+		return nil
+	}
 	err := q.deleteFor(c)
 	if err == nil || errors.Is(err, errHeldBySnapshot) {
 		return err

@@ -146,13 +146,13 @@ func TestCompactionComesBeforeDeletion(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, nil)
 	compacted := addTopic(r, "compacted", Config{"cleanup.policy": "compact"})
-	r.Store.OnShortage(func(p *partition.Partition) {
+	r.Store.OnShortage(partition.Cleaner{Compact: func(p *partition.Partition) {
 		rollErr := p.Roll()
 		_, err := CompactOnce(t.Context(), p, 10, 100)
 		if err := errors.Join(rollErr, err); err != nil {
 			t.Error(err)
 		}
-	})
+	}})
 	Must(t, write(r, compacted, 60))
 	Must(t, write(r, r.Partition, 108))
 	r.WantBounds(0, 108)

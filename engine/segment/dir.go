@@ -74,6 +74,9 @@ type Owner interface {
 	SaveLater(s *Segment)
 	// SaveSoon is like SaveLater, and also makes sure that a flush is scheduled.
 	SaveSoon(s *Segment)
+	// FollowPacking is for a read-only partition whose owner has replaced s. If that was by a packed copy, it puts
+	// the copy in the place of s, frees s, and reports true.
+	FollowPacking(s *Segment) bool
 	// OutcomeOf says how a producer's transaction at an offset of s has ended. The marker may be in a later segment.
 	OutcomeOf(s *Segment, producer, offset int64) (Outcome, error)
 }
@@ -174,9 +177,9 @@ func (d *Dir) MarkOutdated() error {
 	return fault.Of(datadir.ErrOutdated, "%s has been compacted or cut by its owner since it was first read; open the file again", d.Path)
 }
 
-// outdatedIfMissing returns err, unless it says that a file of a read-only partition has vanished. Another
+// OutdatedIfMissing returns err, unless it says that a file of a read-only partition has vanished. Another
 // process must have removed that file, so the partition is then marked as outdated.
-func (d *Dir) outdatedIfMissing(err error) error {
+func (d *Dir) OutdatedIfMissing(err error) error {
 	if d.ReadOnly && errors.Is(err, fs.ErrNotExist) {
 		return d.MarkOutdated()
 	}

@@ -45,6 +45,9 @@ func (s *Segment) acquire() (vfs.File, error) {
 		return nil, err
 	}
 	f, err := s.file.Acquire(s.dir.Files, s.open)
+	if errors.Is(err, errReplaced) && !s.dir.owner.FollowPacking(s) {
+		err = s.dir.MarkOutdated()
+	}
 	// If the segment was freed meanwhile, the file just opened may be another segment's with the same name.
 	if gone := s.Usable(); gone != nil {
 		if err == nil {
@@ -73,8 +76,10 @@ func (s *Segment) open() (vfs.File, error) {
 		return s.dir.FS.OpenFile(s.LogPath(), os.O_RDWR)
 	}
 	f, err := s.dir.FS.OpenFile(s.LogPath(), os.O_RDONLY)
-	if err != nil {
-		return nil, s.dir.outdatedIfMissing(err)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, errReplaced
+	} else if err != nil {
+		return nil, err
 	}
 	if err := s.checkSameFile(); err != nil {
 		return nil, errors.Join(err, f.Close())
@@ -86,6 +91,7 @@ func (s *Segment) open() (vfs.File, error) {
 type fileStamp struct {
 	inode uint64
 	size  int64
+	born  int64 // It is looked up only where it is needed.
 }
 
 func stampOf(info fs.FileInfo) fileStamp {
@@ -96,17 +102,23 @@ func stampOf(info fs.FileInfo) fileStamp {
 	return stamp
 }
 
-// checkSameFile fails if another process has replaced the log since it was loaded. That can happen to a
+// errReplaced means that another process has replaced or removed a log since it was loaded. That can happen to a
 // read-only store, which does not lock the directory.
+var errReplaced = errors.New("the log has been replaced")
+
+// checkSameFile fails with errReplaced unless the log's name still leads to the file that was loaded.
 func (s *Segment) checkSameFile() error {
 	info, err := s.dir.FS.Stat(s.LogPath())
+	if errors.Is(err, fs.ErrNotExist) {
+		return errReplaced
+	}
 	if err != nil || s.loadedAs == (fileStamp{}) {
-		return s.dir.outdatedIfMissing(err)
+		return err
 	}
 	// Inode numbers are reused, so the size is compared too, unless the log can still grow.
 	now := stampOf(info)
 	if now.inode != s.loadedAs.inode || now.size != s.loadedAs.size && s.IsSealed() {
-		return s.dir.MarkOutdated()
+		return errReplaced
 	}
 	return nil
 }
@@ -172,11 +184,14 @@ func RemoveDerivedAt(dir *Dir, base int64) error {
 	return newSegment(dir, base, ordinaryNames(base)).removeDerived()
 }
 
-// RemoveDescriptions removes the summary, and Kafka's producer snapshot and transaction index. Otherwise
-// a later segment with the same base would take them for its own.
+// RemoveDescriptions removes the summary, the lineage, and Kafka's producer snapshot and transaction index.
+// Otherwise a later segment with the same base would take them for its own.
 func (s *Segment) RemoveDescriptions() error {
-	return errors.Join(s.remove(datadir.SummarySuffix), s.RemoveProducerState(), s.remove(datadir.TxnIndexSuffix))
+	return errors.Join(s.RemoveSummary(), s.remove(datadir.LineageSuffix), s.RemoveProducerState(), s.remove(datadir.TxnIndexSuffix))
 }
+
+// RemoveSummary removes the only one of those files that does not hold for a packed copy of the segment.
+func (s *Segment) RemoveSummary() error { return s.remove(datadir.SummarySuffix) }
 
 // RemoveProducerState removes the producer snapshot that a Kafka broker may have left beside the log.
 func (s *Segment) RemoveProducerState() error { return s.remove(datadir.ProducerStateSuffix) }
@@ -185,7 +200,7 @@ func (s *Segment) remove(suffix string) error {
 	return datadir.RemoveIfPresent(s.dir.FS, s.PathOf(suffix))
 }
 
-// pathIn returns where a copy of one of the segment's files belongs in another directory.
+// pathIn returns the path of one of the segment's files in a directory, under its ordinary name.
 func (s *Segment) pathIn(dest, suffix string) string {
 	return filepath.Join(dest, datadir.FileName(s.Base, 0, suffix))
 }
@@ -213,7 +228,7 @@ func (s *Segment) copyBytes(fsys vfs.FS, path string, position, size int64) erro
 // CopyProducerState copies Kafka's producer snapshot into the directory dest, if the segment has one. It
 // may be the only evidence that a transaction has ended, if the marker has been compacted away.
 func (s *Segment) CopyProducerState(dest string) error {
-	data, err := vfs.ReadFile(s.dir.FS, s.PathOf(datadir.ProducerStateSuffix))
+	data, err := vfs.ReadFile(s.dir.FS, s.pathIn(s.dir.Path, datadir.ProducerStateSuffix))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {

@@ -23,10 +23,13 @@ func statSegment(dir *Dir, base int64, names fileNames) (*Segment, error) {
 	s := newSegment(dir, base, names)
 	info, err := dir.FS.Stat(s.LogPath())
 	if err != nil {
-		return nil, dir.outdatedIfMissing(err)
+		return nil, err
 	}
 	s.end.Position, s.modified, s.loadedAs = info.Size(), info.ModTime(), stampOf(info)
-	return s, nil
+	if dir.ReadOnly { // Later, the name may belong to another file.
+		s.loadedAs.born, err = dir.FS.Born(s.LogPath())
+	}
+	return s, err
 }
 
 // Load reads the summary of the segment at a base offset. The caller must then call EndBefore or Recover,

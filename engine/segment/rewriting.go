@@ -12,8 +12,8 @@ import (
 
 const rewriteBuffer = 1 << 20
 
-// Rewriting writes a new segment to replace old ones, for compaction, a repair, or to free the space of
-// deleted records. One goroutine adds the batches, and then calls Finish and Commit, or else Abandon.
+// Rewriting writes a new segment to replace old ones, for compaction, packing, a repair, or to free the
+// space of deleted records. One goroutine adds the batches, and then calls Finish and Commit, or else Abandon.
 type Rewriting struct {
 	seg         *Segment
 	buf         []byte
@@ -24,6 +24,8 @@ type Rewriting struct {
 	unmeasured bool
 	// undecoded means that Add is given empty tallies, so it knows neither dates nor sizes.
 	undecoded bool
+	// packs is the segment of which this one is a packed copy, or nil if it may have other records.
+	packs *Segment
 }
 
 // NewRewriting starts an empty segment as BASE.log.cleaned, which the next mount removes if the work is cut
@@ -135,6 +137,11 @@ func (r *Rewriting) Finish(ctx context.Context, old []*Segment) error {
 // Commit renames the finished log to BASE.log.swap, and returns its segment. From then on, a mount after a
 // crash finishes replacing the old segments.
 func (r *Rewriting) Commit() (*Segment, error) {
+	if r.packs != nil {
+		if err := r.seg.descendFrom(r.packs); err != nil {
+			return nil, err
+		}
+	}
 	err := r.seg.rename(fileNames{ordinaryNames(r.seg.Base).log + datadir.SwapSuffix, r.seg.Alias()})
 	r.committed = err == nil
 	return r.seg, err

@@ -2,10 +2,8 @@ package segment
 
 import (
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/fnv"
 	"os"
 	"sort"
 	"sync"
@@ -41,8 +39,10 @@ type Segment struct {
 
 	dir      *Dir
 	file     pool.Slot[vfs.File]
-	loadedAs fileStamp     // This is zero if this process made the file.
-	fileID   atomic.Uint64 // This caches the log file's identity, and is 0 until ID needs it.
+	loadedAs fileStamp               // This is zero if this process made the file.
+	lineage  atomic.Pointer[lineage] // This is nil until it is first needed.
+	// packedInto is the segment that packing has put in this one's place, with the same records. It is set once.
+	packedInto atomic.Pointer[Segment]
 
 	// naming keeps the log from being opened while it is renamed. name is changed under it, and read without it.
 	naming sync.RWMutex
@@ -121,6 +121,17 @@ func (s *Segment) MarkRetired() {
 	s.retired.Store(true)
 }
 
+// MarkPackedInto tells the segment that another, with the same records, has taken its place.
+func (s *Segment) MarkPackedInto(packed *Segment) { s.packedInto.Store(packed) }
+
+// Latest returns the segment that has this one's records now. That is itself, unless it has been packed.
+func (s *Segment) Latest() *Segment {
+	if packed := s.packedInto.Load(); packed != nil {
+		return packed.Latest()
+	}
+	return s
+}
+
 // IsFreed reports whether the segment's files are deleted, or about to be.
 func (s *Segment) IsFreed() bool { return s.freed.Load() }
 
@@ -150,32 +161,6 @@ func (s *Segment) ModTime() time.Time {
 }
 
 func (s *Segment) beginning() Place { return Place{0, s.Base} }
-
-// ID identifies the records that a segment shows, so that a copy of them can be told from a stale one.
-type ID struct {
-	Base int64
-	// Version changes if any rendered byte of the records changes or moves. It is the same in every process.
-	Version uint64
-}
-
-// ID identifies the segment's records from an offset on. It goes by the identity of the log's file,
-// because whatever rewrites a segment makes a new file.
-func (s *Segment) ID(from int64) (ID, error) {
-	if s.fileID.Load() == 0 && s.HasFile() {
-		f, err := s.acquire()
-		if err != nil {
-			return ID{}, err
-		}
-		s.fileID.Store(vfs.Identity(f))
-		s.file.Release()
-	}
-	hash := fnv.New64a() // Writing to a hash cannot fail.
-	_ = binary.Write(hash, binary.BigEndian, []uint64{s.fileID.Load(), uint64(from)})
-	if s.dir.ReadUncommitted {
-		_, _ = hash.Write([]byte{1})
-	}
-	return ID{s.Base, hash.Sum64()}, nil
-}
 
 // Release closes the segment's log and indexes, and removes nothing.
 func (s *Segment) Release() {

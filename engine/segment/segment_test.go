@@ -11,6 +11,7 @@ import (
 	. "topicfs/engine/enginetest"
 	"topicfs/engine/segment"
 	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/format"
 	"topicfs/internal/data/record"
 )
 
@@ -92,7 +93,7 @@ func TestAnIDChangesOnlyWithTheSegmentsBytes(t *testing.T) {
 	t.Parallel()
 	r := NewRig(t, nil)
 	idFrom := func(offset int64) segment.ID {
-		id, err := r.Partition.Set().All()[0].ID(offset)
+		id, err := r.Partition.Set().All()[0].ID(format.Text, offset)
 		Must(t, err)
 		return id
 	}

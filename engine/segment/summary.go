@@ -46,6 +46,7 @@ type summary struct {
 	// Producers has each idempotent producer's latest batches, newest first. A slice is replaced, and never changed.
 	Producers map[int64][]ProducedBatch `json:"producers,omitempty"`
 	Contents  Contents                  `json:"contents"`
+	Packing   packingEstimate           `json:"packing,omitzero"`
 
 	// These have each index's entry count and checksum. They are brought up to date only in a draft that is to be saved.
 	Offsets   index.Digest              `json:"index"`

@@ -186,6 +186,11 @@ func (w *Walker) Undecodable() error {
 		return nil
 	}
 	w.decoder.Stop()
+	return w.damagedBatch(cause)
+}
+
+// damagedBatch returns the error for the batch that was read last, if its checksum is right but a record in it is not.
+func (w *Walker) damagedBatch(cause error) error {
 	return &DamageError{File: w.seg.LogPath(), from: w.batchStart, to: w.at, cause: cause}
 }
 
@@ -249,11 +254,17 @@ func (w *Walker) tallyNext() (b record.Batch, tally record.Tally, err error) {
 	if b, err = w.scan(); err != nil {
 		return nil, tally, err
 	}
+	tally, err = w.tallyOf(b)
+	return b, tally, err
+}
+
+// tallyOf returns a tally of all the records of the batch just read.
+func (w *Walker) tallyOf(b record.Batch) (tally record.Tally, _ error) {
 	w.Open(b)
 	for w.decoder.Next(&w.record) {
 		tally.Add(&w.record)
 	}
-	return b, tally, w.Undecodable()
+	return tally, w.Undecodable()
 }
 
 // measureBatch returns how many bytes a format renders for the next batch's records below offset. Damage

@@ -66,7 +66,7 @@ func TestDismissIsSafeBesideReap(t *testing.T) {
 		}
 	}()
 	for _, seg := range segments {
-		if err := set.Dismiss(seg, seg.Base+1, false); err != nil || !seg.IsRetired() || seg.IsFreed() {
+		if err := set.Dismiss(seg, seg.Base+1, segmentset.Deleted); err != nil || !seg.IsRetired() || seg.IsFreed() {
 			t.Errorf("segment %d was not kept for its readers: %v", seg.Base, err)
 		}
 	}
@@ -77,7 +77,7 @@ func TestDismissIsSafeBesideReap(t *testing.T) {
 func TestDismissReadsALogOnlyToLookForTransactions(t *testing.T) {
 	for _, transactions := range []bool{false, true} {
 		set, segments := leftByCrash(t, &loadingPartition{settings: settings.Resolve(), transactions: transactions}, 1)
-		if err := set.Dismiss(segments[0], 1, false); err != nil {
+		if err := set.Dismiss(segments[0], 1, segmentset.Deleted); err != nil {
 			t.Fatal(err)
 		}
 		if wasRead := segments[0].Known().End.Position > 0; wasRead != transactions {

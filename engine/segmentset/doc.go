@@ -2,7 +2,7 @@
 // finish with the segments that retention or compaction removes under them.
 //
 // It changes the list only when it is told to. Package partition decides when, makes the change durable
-// first, and calls [Set.Add] for a roll, or [Set.Replace] and then [Set.Retire] for a deletion or a compaction.
+// first, and calls [Set.Add] for a roll, or [Set.Replace] and then [Set.Retire] for a deletion or a rewrite.
 //
 // # Holds
 //
@@ -10,6 +10,10 @@
 // hold has it, it is freed at once, which deletes its files. Otherwise its files are renamed to *.deleted,
 // and it is freed when its last hold closes, or when file.delete.delay.ms is over. For a segment that
 // compaction has replaced, that delay starts again with each read.
+//
+// A packed segment has the records of the one that it replaces, so holds move on to it, and the old one is freed
+// under any read that is going on. [Hold.ThroughPacking] makes such a read again. Only a verbatim hold, whose
+// reader gives out the stored bytes, keeps the old segment, and for as long as its records are in the log.
 //
 // # Eras
 //

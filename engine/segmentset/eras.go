@@ -11,8 +11,8 @@ import (
 	"topicfs/internal/sys/handover"
 )
 
-// eras numbers the versions of a partition's list of segments. Each deletion or compaction starts a new
-// era, and a roll does not. So a reader's era tells a later process which segments that reader had.
+// eras numbers the versions of a partition's list of segments. Each deletion, compaction or packing starts a
+// new era, and a roll does not. So a reader's era tells a later process which segments that reader had.
 type eras struct {
 	current int64
 	// announced is one more than current while a change is being made on the disk, and otherwise the same.
@@ -32,17 +32,24 @@ type savedEras struct {
 // savedRetired is what the next process needs to know of a segment that has left the list, and that readers still hold.
 type savedRetired struct {
 	Segment   segment.Saved `cbor:"segment"`
-	AddedIn   int64         `cbor:"added_in,omitempty"`
+	Born      birth         `cbor:"born"`
 	RemovedIn int64         `cbor:"removed_in,omitempty"`
-	Compacted bool          `cbor:"compacted,omitempty"`
+	Cause     Cause         `cbor:"cause,omitempty"`
 	IdleSince time.Time     `cbor:"idle_since"`
 }
 
-// savedRewritten has the last two eras in which compaction made a segment at some base offset. It takes two,
+// birth has the eras in which a segment came to be as it is. Both are 0 for one that appends have made.
+type birth struct {
+	// Records is when compaction last changed its records, and Batches when that or packing changed its bytes.
+	Records int64 `cbor:"records,omitempty"`
+	Batches int64 `cbor:"batches,omitempty"`
+}
+
+// savedRewritten has the births of the last two segments that were rewritten at some base offset. It takes two,
 // because a crash may leave both the new segment and the one that it replaces on the disk.
 type savedRewritten struct {
-	Latest int64 `cbor:"latest,omitempty"`
-	Before int64 `cbor:"before,omitempty"`
+	Latest birth `cbor:"latest"`
+	Before birth `cbor:"before"`
 }
 
 func (set *Set) key(kind handover.Kind, id int64) handover.Key {
@@ -56,11 +63,11 @@ func (set *Set) saveEras() {
 }
 
 func (set *Set) saveRetired(seg segment.Saved, life lifetime) {
-	saved := savedRetired{seg, life.addedIn, life.removedIn, life.compacted, life.idleSince}
+	saved := savedRetired{seg, life.born, life.removedIn, life.cause, life.idleSince}
 	set.Shared.Stash.Apply(handover.Put(set.key(handover.Retired, seg.Alias), saved))
 }
 
-// AnnounceEra must be called before a deletion or a compaction is committed on the disk. If this process then
+// AnnounceEra must be called before a deletion or a rewritten segment is committed on the disk. If this process then
 // dies, the next one knows that the list has changed since any reader was opened.
 func (set *Set) AnnounceEra() {
 	set.mu.Lock()
@@ -69,32 +76,36 @@ func (set *Set) AnnounceEra() {
 	set.saveEras()
 }
 
-// NoteRewritten notes that seg is the result of a compaction which loading has just finished, so that readers
-// from earlier eras are not given it.
-func (set *Set) NoteRewritten(seg *segment.Segment) {
+// NoteRewritten notes that seg is the result of a compaction or a packing which loading has just finished, so
+// that readers from earlier eras are given it only if it has the bytes that they know.
+func (set *Set) NoteRewritten(seg *segment.Segment, cause Cause) {
 	set.mu.Lock()
 	defer set.mu.Unlock()
-	set.noteRewrittenLocked(seg)
+	set.noteRewrittenLocked(seg, cause)
 }
 
-func (set *Set) noteRewrittenLocked(seg *segment.Segment) {
-	set.lifetimeOf(seg).addedIn = set.eras.current
-	if latest := set.rewrittenIn(seg.Base).Latest; latest != set.eras.current {
-		saved := savedRewritten{Latest: set.eras.current, Before: latest}
-		set.Shared.Stash.Apply(handover.Put(set.key(handover.Rewritten, seg.Base), saved))
+func (set *Set) noteRewrittenLocked(seg *segment.Segment, cause Cause) {
+	born := set.rewrittenIn(seg.Base).Latest
+	if before := born; before.Batches != set.eras.current {
+		born.Batches = set.eras.current
+		if cause != Packed {
+			born.Records = set.eras.current
+		}
+		set.Shared.Stash.Apply(handover.Put(set.key(handover.Rewritten, seg.Base), savedRewritten{Latest: born, Before: before}))
 	}
+	set.lifetimeOf(seg).born = born
 }
 
-// rewrittenIn returns the last two eras in which compaction made a segment at base, or zeros if it never did.
+// rewrittenIn returns the births of the last two segments that were rewritten at base, or zeros if none was.
 func (set *Set) rewrittenIn(base int64) savedRewritten {
 	saved, _ := handover.Load[savedRewritten](set.Shared.Stash, set.key(handover.Rewritten, base))
 	return saved
 }
 
-// forgetRewritten deletes the saved era of a compacted segment that has left the list, unless the entry
+// forgetRewritten deletes the saved birth of a rewritten segment that has left the list, unless the entry
 // belongs to a newer segment with the same base by now.
-func (set *Set) forgetRewritten(base, addedIn int64) {
-	if addedIn != 0 && set.rewrittenIn(base).Latest == addedIn {
+func (set *Set) forgetRewritten(base int64, born birth) {
+	if born != (birth{}) && set.rewrittenIn(base).Latest == born {
 		set.Shared.Stash.Apply(handover.Delete(set.key(handover.Rewritten, base)))
 	}
 }
@@ -119,7 +130,7 @@ func (set *Set) WhileRemoving(remove func() error) error {
 		return err
 	}
 	for _, seg := range set.All() {
-		set.forgetRewritten(seg.Base, set.lifetimeOf(seg).addedIn)
+		set.forgetRewritten(seg.Base, set.lifetimeOf(seg).born)
 	}
 	return nil
 }
@@ -160,30 +171,30 @@ func (set *Set) loadRetired(key handover.Key) *segment.Segment {
 	if seg == nil {
 		return nil
 	}
-	if saved.Compacted { // Such a segment's delay counts from its last read. That time is not saved, so the delay starts again.
+	if saved.Cause == Compacted { // Such a segment's delay counts from its last read. That time is not saved, so the delay starts again.
 		saved.IdleSince = set.Dir.Clock.Now()
 	}
-	set.lifetimeOf(seg).addedIn = saved.AddedIn
-	set.markRetired(seg, saved.RemovedIn, saved.Compacted, saved.IdleSince)
+	set.lifetimeOf(seg).born = saved.Born
+	set.markRetired(seg, saved.RemovedIn, saved.Cause, saved.IdleSince)
 	return seg
 }
 
-// Dismiss removes a segment that an unfinished deletion or compaction has left on the disk, and whose offsets
+// Dismiss removes a segment that an unfinished deletion or swap has left on the disk, and whose offsets
 // reach up to end. If the previous process's open files are being restored, it is kept for them as a retired segment.
-func (set *Set) Dismiss(seg *segment.Segment, end int64, compacted bool) error {
+func (set *Set) Dismiss(seg *segment.Segment, end int64, cause Cause) error {
 	seg.StretchTo(end)
 	if !set.Shared.Stash.Resuming() || !set.endsItsTransactions(seg) {
-		err := seg.RemoveDescriptions()
+		err := removeDescriptions(seg, cause)
 		return errors.Join(err, seg.Free())
 	}
 	set.mu.Lock()
 	rewritten := set.rewrittenIn(seg.Base)
 	life := set.lifetimeOf(seg)
-	life.addedIn = rewritten.Latest
-	if life.addedIn == set.eras.current { // That era belongs to the segment which replaces this one.
-		life.addedIn = rewritten.Before
+	life.born = rewritten.Latest
+	if life.born.Batches == set.eras.current { // That era belongs to the segment which replaces this one.
+		life.born = rewritten.Before
 	}
-	set.markRetired(seg, set.eras.current, compacted, set.Dir.Clock.Now())
+	set.markRetired(seg, set.eras.current, cause, set.Dir.Clock.Now())
 	set.mu.Unlock()
 	return set.Retire([]*segment.Segment{seg})
 }
@@ -210,7 +221,7 @@ func (set *Set) IsRetiredFile(name string) bool {
 	return false
 }
 
-// FinishLoading restores the era of each compacted segment, and starts the timer that frees the retired ones.
+// FinishLoading restores the birth of each rewritten segment, and starts the timer that frees the retired ones.
 // Loading calls it last, once the segments and the start offset are known.
 func (set *Set) FinishLoading() {
 	if set.eras.current == set.eras.first {
@@ -218,8 +229,8 @@ func (set *Set) FinishLoading() {
 	}
 	set.mu.Lock()
 	for _, seg := range set.All() {
-		if era := set.rewrittenIn(seg.Base).Latest; era != 0 {
-			set.lifetimeOf(seg).addedIn = era
+		if born := set.rewrittenIn(seg.Base).Latest; born != (birth{}) {
+			set.lifetimeOf(seg).born = born
 		}
 	}
 	// The previous process may have moved the start on the disk, and died before it saved that move. If it
@@ -242,7 +253,7 @@ func (h *Hold) Restore(set *Set, from, to, era int64) error {
 		return nil
 	}
 	h.era.Store(era)
-	h.segments = set.segmentsOfEra(era, from, to)
+	h.segments = h.segmentsOfEra(era, from, to)
 	if h.OneSegment {
 		h.segments = h.segments[:1:1]
 	}
@@ -251,11 +262,18 @@ func (h *Hold) Restore(set *Set, from, to, era int64) error {
 }
 
 // segmentsOfEra returns the segments that covered the offsets [from, to) in an era, with a placeholder for
-// any that have been freed. The caller holds mu.
-func (set *Set) segmentsOfEra(era, from, to int64) (covering []*segment.Segment) {
-	members := slices.DeleteFunc(slices.Clone(set.All()), func(s *segment.Segment) bool { return set.lifetimeOf(s).addedIn > era })
+// any that have been freed. The caller holds set.mu.
+func (h *Hold) segmentsOfEra(era, from, to int64) (covering []*segment.Segment) {
+	set := h.set
+	isLater := func(s *segment.Segment) bool {
+		born := set.lifetimeOf(s).born
+		return born.Records > era || h.Verbatim && born.Batches > era
+	}
+	members := slices.DeleteFunc(slices.Clone(set.All()), isLater)
 	for seg := range set.retired {
-		if life := set.lifetimeOf(seg); life.addedIn <= era && era < life.removedIn {
+		life := set.lifetimeOf(seg)
+		hasStandIn := life.cause == Packed && !h.Verbatim // The packed copy is a member in its place.
+		if !isLater(seg) && era < life.removedIn && !hasStandIn {
 			members = append(members, seg)
 		}
 	}

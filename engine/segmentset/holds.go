@@ -22,6 +22,9 @@ type Hold struct {
 	Pinned bool
 	// OneSegment limits the hold to the segment in which it starts. It is set before the hold is taken.
 	OneSegment bool
+	// Verbatim means that the reader gives out the stored batches, so it keeps a segment that packing replaces.
+	// Any other hold moves on to the packed one. It is set before the hold is taken.
+	Verbatim bool
 
 	set  *Set
 	from int64
@@ -34,6 +37,8 @@ type Hold struct {
 
 	// set.mu guards the fields below.
 	segments []*segment.Segment
+	// packings is what the set's count of packings was when segments was last brought up to date with them.
+	packings int64
 	// retired has those of the segments that have left the list, in order. Each counts this hold among its holders.
 	retired []*segment.Segment
 	// readBase is the base of the segment that was read last, and readAt is when. They are kept up to date
@@ -79,6 +84,7 @@ func (h *Hold) startAt(offset int64) {
 		last = first
 	}
 	h.segments = slices.Clip(all[first : last+1])
+	h.packings = h.set.Packings()
 	h.era.Store(h.set.eras.current)
 }
 
@@ -89,6 +95,7 @@ func (h *Hold) Reopen() error {
 	set.mu.Lock()
 	defer set.mu.Unlock()
 	if set.holds[h] == 0 && h.Era() != set.eras.current {
+		h.followPackings()
 		if h.from < set.Start() || slices.ContainsFunc(h.segments, (*segment.Segment).IsRetired) {
 			return segment.ErrGone
 		}
@@ -155,6 +162,7 @@ func (h *Hold) has(s *segment.Segment) bool {
 
 // catchUp adds the segments that have been started in the hold's range since the last call. The caller holds set.mu.
 func (h *Hold) catchUp() {
+	h.followPackings()
 	all := h.set.All()
 	last := h.segments[len(h.segments)-1]
 	if last == all[len(all)-1] || h.OneSegment {
@@ -225,7 +233,7 @@ func (h *Hold) KeepThroughCompaction(s *segment.Segment) bool {
 			h.set.Reap()
 		}
 	}
-	return s == nil || !s.IsFreed()
+	return s == nil || !h.Follow(s).IsFreed()
 }
 
 // NoteRead must be called before each read of s, and fails if s is gone. It shows that the reader is not
@@ -247,7 +255,7 @@ func (h *Hold) NoteRead(s *segment.Segment) error {
 		}
 	}
 	h.readBase, h.readAt = s.Base, set.Dir.Clock.Now()
-	if life := set.lifetimeOf(s); life.compacted {
+	if life := set.lifetimeOf(s); life.cause == Compacted {
 		life.idleSince = h.readAt
 	}
 	return s.Usable()
@@ -255,7 +263,7 @@ func (h *Hold) NoteRead(s *segment.Segment) error {
 
 // keepAlive makes the delay of s count from the hold's last read, if compaction has replaced s. The caller holds set.mu.
 func (h *Hold) keepAlive(s *segment.Segment) {
-	if life := h.set.lifetimeOf(s); life.compacted && h.readAt.After(life.idleSince) {
+	if life := h.set.lifetimeOf(s); life.cause == Compacted && h.readAt.After(life.idleSince) {
 		life.idleSince = h.readAt
 	}
 }
@@ -263,6 +271,14 @@ func (h *Hold) keepAlive(s *segment.Segment) {
 // Walk visits the hold's records with offsets in [from, to), until visit returns false. It returns the offset
 // to go on from, even with an error. The caller lends it a walker, so that many calls can share one's buffers.
 func (h *Hold) Walk(ctx context.Context, w *segment.Walker, from, to int64, visit func(*record.Record) (goOn bool)) (int64, error) {
+	err := h.ThroughPacking(func() (err error) {
+		from, err = h.walk(ctx, w, from, to, visit)
+		return err
+	})
+	return from, err
+}
+
+func (h *Hold) walk(ctx context.Context, w *segment.Walker, from, to int64, visit func(*record.Record) (goOn bool)) (int64, error) {
 	segments := h.Current()
 	for from < to {
 		i := segment.Covering(segments, from)

@@ -149,7 +149,9 @@ func (set *Set) FirstNotOlder(ctx context.Context, timestamp int64) (int64, erro
 			continue
 		}
 		undated, err := seg.RunsOf(ctx, record.Range{From: set.Start(), To: offset, Period: record.Before(0)})
-		if err != nil && !errors.Is(err, segment.ErrGone) {
+		if errors.Is(err, segment.ErrGone) { // Another segment may have its records now.
+			return set.FirstNotOlder(ctx, timestamp)
+		} else if err != nil {
 			return 0, err
 		}
 		if len(undated) > 0 {

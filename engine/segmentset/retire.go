@@ -12,12 +12,24 @@ import (
 	"topicfs/internal/sys/handover"
 )
 
+// Cause is why a segment leaves the list.
+type Cause int
+
+const (
+	// Deleted means that the segment's records are gone.
+	Deleted Cause = iota
+	// Compacted means that a segment with some of its records has taken its place.
+	Compacted
+	// Packed means that a segment with the same records, in other batches, has taken its place.
+	Packed
+)
+
 // lifetime says when a segment joined and left the list, and who still needs it. The set's mu guards it.
 type lifetime struct {
-	addedIn   int64     // This is the era in which compaction made the segment, or 0 if appends did.
-	removedIn int64     // This is the first era that is without the segment.
-	holders   int       // Once the segment is retired, this counts the holds that have it.
-	compacted bool      // The segment was replaced by compaction, and not deleted by retention.
+	born      birth
+	removedIn int64 // This is the first era that is without the segment.
+	holders   int   // Once the segment is retired, this counts the holds that have it.
+	cause     Cause
 	idleSince time.Time // The segment's file.delete.delay.ms counts from this time.
 }
 
@@ -42,10 +54,10 @@ func (set *Set) lifetimeOf(s *segment.Segment) *lifetime {
 }
 
 // markRetired notes that s has left the list as of an era, and starts its delay at the given time. The caller holds mu.
-func (set *Set) markRetired(s *segment.Segment, era int64, compacted bool, at time.Time) {
+func (set *Set) markRetired(s *segment.Segment, era int64, cause Cause, at time.Time) {
 	s.MarkRetired()
 	life := set.lifetimeOf(s)
-	life.removedIn, life.compacted, life.idleSince = era, compacted, at
+	life.removedIn, life.cause, life.idleSince = era, cause, at
 }
 
 // retiredInOrder returns the segments that wait to be freed, oldest first. The caller holds mu.
@@ -65,12 +77,15 @@ func (set *Set) isPinned(s *segment.Segment) bool {
 		if h.Pinned && h.has(s) {
 			return true
 		}
-		if h.midRecordIn == s && set.lifetimeOf(s).compacted && set.ExpiredBefore() < s.Limit().Offset {
+		if h.midRecordIn != nil && h.Follow(h.midRecordIn) == s && set.lifetimeOf(s).cause != Deleted && !set.hasExpired(s) {
 			return true
 		}
 	}
 	return false
 }
+
+// hasExpired reports whether all the offsets of s were deleted so long ago that no reader may have them.
+func (set *Set) hasExpired(s *segment.Segment) bool { return s.Limit().Offset <= set.ExpiredBefore() }
 
 // HasPinnedHold reports whether a pinned hold is open, so that deleting segments might not free their space.
 func (set *Set) HasPinnedHold() bool {
@@ -84,11 +99,22 @@ func (set *Set) HasPinnedHold() bool {
 func (set *Set) Retire(old []*segment.Segment) error {
 	var failure error
 	for _, seg := range old {
-		failure = errors.Join(failure, seg.RemoveDescriptions())
+		set.mu.Lock()
+		cause := set.lifetimeOf(seg).cause
+		set.mu.Unlock()
+		failure = errors.Join(failure, removeDescriptions(seg, cause))
 		failure = errors.Join(failure, set.freeOrHide(seg))
 	}
 	set.Reap()
 	return failure
+}
+
+// removeDescriptions removes the files beside seg that would mislead whatever comes after it.
+func removeDescriptions(seg *segment.Segment, cause Cause) error {
+	if cause == Packed {
+		return seg.RemoveSummary()
+	}
+	return seg.RemoveDescriptions()
 }
 
 func (set *Set) freeOrHide(seg *segment.Segment) error {
@@ -100,7 +126,7 @@ func (set *Set) freeOrHide(seg *segment.Segment) error {
 		delete(set.lifetimes, seg)
 	}
 	set.mu.Unlock()
-	defer set.forgetRewritten(seg.Base, life.addedIn)
+	defer set.forgetRewritten(seg.Base, life.born)
 	if !held {
 		return seg.Free()
 	}
@@ -206,6 +232,9 @@ func (set *Set) findExpired() (expired []*segment.Segment) {
 		set.saveEras()
 	}
 	for seg := range set.retired {
+		if set.isHeld(seg) && set.lifetimeOf(seg).cause == Packed && !set.hasExpired(seg) {
+			continue // Only a reader of the stored batches holds it, and its records are still in the log.
+		}
 		// lastNeeded and isPinned go through every hold, so they are asked only once the plain delay is over.
 		if !set.isHeld(seg) || isOver(set.lifetimeOf(seg).idleSince) && isOver(set.lastNeeded(seg)) && !set.isPinned(seg) {
 			expired = append(expired, seg)

@@ -61,6 +61,8 @@ type Set struct {
 	anyRetired    atomic.Bool
 	// expiries goes up whenever deleted records that open readers could still read stop being readable.
 	expiries atomic.Int64
+	// packings goes up whenever a packed segment takes another's place.
+	packings atomic.Int64
 }
 
 // New returns an empty set. While the partition loads, it calls LoadEras, Restore, SetStart, SetLogEnd and
@@ -110,6 +112,9 @@ func (set *Set) ExpiredBefore() int64 { return set.expiredBefore.Load() }
 // Changes returns a number that goes up whenever bytes that a reader has read ahead may have become stale.
 func (set *Set) Changes() int64 { return set.Dir.Revision() + set.expiries.Load() }
 
+// Packings returns a number that goes up whenever a segment has been packed, before the old one is freed.
+func (set *Set) Packings() int64 { return set.packings.Load() }
+
 // All returns the segments, oldest first. The caller must not change the slice.
 func (set *Set) All() []*segment.Segment { return set.list.Load().segments }
 
@@ -137,13 +142,15 @@ func (set *Set) Add(seg *segment.Segment) {
 }
 
 // Replace takes some consecutive sealed segments out of the list, and moves the start offset up to start.
-// with is the compacted segment that takes their place, or nil for a deletion. The caller must then call Retire.
-func (set *Set) Replace(old []*segment.Segment, with *segment.Segment, start int64) {
+// with is the rewritten segment that takes their place, or nil for a deletion. The caller must then call Retire.
+func (set *Set) Replace(old []*segment.Segment, with *segment.Segment, cause Cause, start int64) {
 	set.mu.Lock()
 	defer set.mu.Unlock()
 	for h := range set.holds {
 		h.catchUp() // A hold may not know yet of a segment in its range that is about to leave.
-		h.noteRetired(old)
+		if cause != Packed || h.Verbatim {
+			h.noteRetired(old)
+		}
 	}
 	now := set.Dir.Clock.Now()
 	set.eras.current++
@@ -156,19 +163,24 @@ func (set *Set) Replace(old []*segment.Segment, with *segment.Segment, start int
 	if len(old) > 0 {
 		var added []*segment.Segment
 		if with != nil {
-			with.SetSealed(true)
-			set.noteRewrittenLocked(with)
+			with.SetSealed(old[len(old)-1].IsSealed())
+			set.noteRewrittenLocked(with, cause)
 			added = append(added, with)
 		}
 		all := set.All()
 		i := segment.Covering(all, old[0].Base)
 		set.list.Store(&segmentList{segments: slices.Concat(all[:i], added, all[i+len(old):])})
 	}
+	if cause == Packed {
+		old[0].MarkPackedInto(with)
+		set.packings.Add(1)
+	} else {
+		set.Dir.Revise()
+	}
 	for _, seg := range old {
-		set.markRetired(seg, set.eras.current, with != nil, now)
+		set.markRetired(seg, set.eras.current, cause, now)
 	}
 	set.saveEras()
-	set.Dir.Revise()
 }
 
 // SkipTo moves the end up to offset, and leaves the offsets between unused. The caller has just started a

@@ -143,7 +143,11 @@ func (v *Verifier) verifyPartition(ctx context.Context, path string) error {
 		if i > 0 && p.Dir().Gaps() != segment.GapsAnywhere {
 			v.verifyContinuity(p.Set().All()[i-1], seg)
 		}
-		if err := v.verifySegment(ctx, seg); errors.Is(err, datadir.ErrOutdated) {
+		err := v.verifySegment(ctx, seg)
+		for ; errors.Is(err, segment.ErrGone) && seg.Latest() != seg; err = v.verifySegment(ctx, seg) {
+			seg = seg.Latest() // A running daemon has packed it.
+		}
+		if errors.Is(err, datadir.ErrOutdated) {
 			v.Found(fmt.Errorf("%s was not checked, because a cleaner has replaced or removed it meanwhile", seg.LogPath()), false)
 		} else if err != nil {
 			return err

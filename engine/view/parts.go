@@ -2,6 +2,7 @@ package view
 
 import (
 	"context"
+	"errors"
 	"io"
 	"sort"
 
@@ -50,6 +51,47 @@ func (v *View) addParts(ctx context.Context, parts []part, seg *segment.Segment,
 	return parts, nil
 }
 
+// withParts brings the view's parts up to date, and calls use. It does both again if packing gets in the way.
+func (v *View) withParts(ctx context.Context, use func() error) error {
+	return v.hold.ThroughPacking(func() error {
+		if err := v.ensureParts(ctx); err != nil {
+			return err
+		}
+		if err := v.followPackings(ctx); err != nil {
+			return err
+		}
+		return use()
+	})
+}
+
+// followPackings moves each part whose segment has been packed to the new segment. The records are the same
+// there, and so are the part's size and position.
+func (v *View) followPackings(ctx context.Context) error {
+	packings := v.hold.Set().Packings()
+	if v.packings.Load() == packings || v.Verbatim() {
+		return nil
+	}
+	if err := v.sizing.Acquire(ctx); err != nil {
+		return err
+	}
+	defer v.sizing.Unlock()
+	for i, old := range v.parts {
+		packed := old.Segment.Latest()
+		if packed == old.Segment {
+			continue
+		}
+		moved, err := packed.NewPart(ctx, v.Rendering, old.Run)
+		if err != nil && !errors.Is(err, segment.ErrGone) { // A part in a segment that is gone fails when it is read.
+			return err
+		}
+		v.mu.Lock()
+		v.parts[i].Part = moved
+		v.mu.Unlock()
+	}
+	v.packings.Store(packings)
+	return nil
+}
+
 // pieceAt says where to find up to size bytes of the view from a position on. Past the end it returns io.EOF.
 func (v *View) pieceAt(position, size int64) (segment.Piece, error) {
 	v.mu.Lock()
@@ -74,10 +116,15 @@ func (v *View) partFrom(offset int64) (_ part, found bool) {
 }
 
 // PositionOf returns how many bytes of the view come before an offset. Size must have reached that offset.
-func (v *View) PositionOf(ctx context.Context, offset int64) (int64, error) {
-	if err := v.ensureParts(ctx); err != nil {
-		return 0, err
-	}
+func (v *View) PositionOf(ctx context.Context, offset int64) (position int64, err error) {
+	err = v.withParts(ctx, func() (err error) {
+		position, err = v.positionOf(ctx, offset)
+		return err
+	})
+	return position, err
+}
+
+func (v *View) positionOf(ctx context.Context, offset int64) (int64, error) {
 	size, sizedTo := v.KnownSize()
 	if offset > sizedTo {
 		return 0, v.hold.Set().ReadError(segment.ErrGone, sizedTo)
@@ -96,7 +143,7 @@ func (v *View) PositionOf(ctx context.Context, offset int64) (int64, error) {
 // WalkShown visits the view's records with offsets in [from, to) until visit returns false. Size must have
 // reached to. It returns the offset to go on from, also with an error.
 func (v *View) WalkShown(ctx context.Context, w *segment.Walker, from, to int64, visit func(*record.Record) (goOn bool)) (int64, error) {
-	err := v.ensureParts(ctx)
+	err := v.withParts(ctx, func() error { return nil })
 	for goOn := true; goOn && err == nil && from < to; {
 		p, found := v.partFrom(from)
 		if !found || p.From >= to {
@@ -114,10 +161,15 @@ func (v *View) WalkShown(ctx context.Context, w *segment.Walker, from, to int64,
 
 // FirstAt returns the first of the view's offsets in [from, to) whose timestamp is at least the given
 // one, or to. If damage could hide it, it returns where the damage starts.
-func (v *View) FirstAt(ctx context.Context, timestamp, from, to int64) (int64, error) {
-	if err := v.ensureParts(ctx); err != nil {
-		return 0, err
-	}
+func (v *View) FirstAt(ctx context.Context, timestamp, from, to int64) (first int64, err error) {
+	err = v.withParts(ctx, func() (err error) {
+		first, err = v.firstAt(ctx, timestamp, from, to)
+		return err
+	})
+	return first, err
+}
+
+func (v *View) firstAt(ctx context.Context, timestamp, from, to int64) (int64, error) {
 	for {
 		p, found := v.partFrom(from)
 		if !found || max(from, p.From) >= to {

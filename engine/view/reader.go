@@ -69,13 +69,19 @@ func (r *Reader) ReadAt(ctx context.Context, dst []byte, position int64) (n int,
 		return 0, err
 	}
 	defer r.endCall()
-	if err := r.view.ensureParts(ctx); err != nil {
-		return 0, err
-	}
 	if position < r.lastRead {
 		r.parts.ExpectSeeks()
 	}
 	r.lastRead = position
+	err = r.view.withParts(ctx, func() error {
+		more, err := r.read(ctx, dst[n:], position+int64(n))
+		n += more
+		return err
+	})
+	return n, err
+}
+
+func (r *Reader) read(ctx context.Context, dst []byte, position int64) (n int, _ error) {
 	sizingErr := r.view.sizeUpTo(ctx, position+int64(len(dst)))
 	for n < len(dst) {
 		p, err := r.pieceAt(position+int64(n), len(dst)-n)

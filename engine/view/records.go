@@ -34,11 +34,13 @@ type RecordReader struct {
 // NewRecordReader starts reading a range of records. The reader carries on through compaction, and fails
 // with an OvertakenError only if retention overtakes it by more than file.delete.delay.ms.
 func NewRecordReader(p *partition.Partition, records record.Range) (*RecordReader, error) {
-	return newReader(p.Set(), records)
+	return newReader(p.Set(), records, false)
 }
 
-func newReader(set *segmentset.Set, records record.Range) (*RecordReader, error) {
+// newReader is NewRecordReader. verbatim means that its caller gives out the stored batches.
+func newReader(set *segmentset.Set, records record.Range, verbatim bool) (*RecordReader, error) {
 	r := &RecordReader{next: records.From, period: records.Period}
+	r.hold.Verbatim = verbatim
 	if _, err := r.hold.Take(set, records.From, records.To); err != nil {
 		return nil, err
 	}
@@ -108,7 +110,11 @@ func (r *RecordReader) nextBatch(ctx context.Context) (record.Batch, error) {
 		r.next = max(r.next, min(w.At().Offset, r.hold.To()))
 	}
 	for until := min(r.hold.To(), r.hold.Set().End()); r.next < until; {
-		b, err := r.tryBatch(ctx, until)
+		var b record.Batch
+		err := r.hold.ThroughPacking(func() (err error) {
+			b, err = r.tryBatch(ctx, until)
+			return err
+		})
 		switch {
 		case errors.Is(err, errSkipped):
 		case err == nil:
@@ -134,6 +140,7 @@ func (r *RecordReader) tryBatch(ctx context.Context, until int64) (record.Batch,
 	if err := r.skipOtherDates(ctx, until); err != nil {
 		return nil, err
 	}
+	r.placed = r.placed && !r.isInPackedSegment()
 	if !r.placed {
 		if err := r.walker.StartNear(ctx, r.hold.AdvanceTo(r.next), r.next); err != nil {
 			return nil, err
@@ -144,6 +151,12 @@ func (r *RecordReader) tryBatch(ctx context.Context, until int64) (record.Batch,
 		return nil, err
 	}
 	return r.walker.NextBatch(r.next, until)
+}
+
+// isInPackedSegment reports whether the walker is in a segment that a packed one has replaced for this reader.
+func (r *RecordReader) isInPackedSegment() bool {
+	seg := r.walker.Segment()
+	return seg != nil && r.hold.Follow(seg) != seg
 }
 
 // errSkipped tells nextBatch that the reader has jumped to a later offset, and must try again there.

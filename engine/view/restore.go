@@ -53,6 +53,8 @@ func Restore(p *partition.Partition, saved Saved) (*View, error) {
 	}
 	v.lacksParts.Store(true)
 	v.hold.OneSegment = saved.OneSegment
+	v.hold.Verbatim = v.Verbatim()
+	v.packings.Store(p.Set().Packings())
 	if err := v.hold.Restore(p.Set(), saved.From, saved.To, saved.Era); err != nil {
 		return nil, err
 	}
@@ -104,7 +106,7 @@ func (v *View) findParts(ctx context.Context) (parts []part, _ error) {
 	segments := v.hold.Current()
 	for _, seg := range segments[:segment.Covering(segments, v.sizedTo)+1] {
 		found, err := v.addParts(ctx, nil, seg, v.hold.From(), v.sizedTo)
-		if errors.Is(err, segment.ErrGone) {
+		if errors.Is(err, segment.ErrGone) && v.hold.Follow(seg) == seg {
 			whole := segment.Run{From: max(v.hold.From(), seg.Base), To: min(v.sizedTo, seg.Limit().Offset)}
 			found = []part{{Part: segment.Part{Segment: seg, Run: whole}, guessed: true}}
 		} else if err != nil {

@@ -12,12 +12,16 @@ import (
 	"topicfs/internal/sys/fault"
 )
 
-// SegmentIDs identifies the segment that has an offset, and all later segments.
-func SegmentIDs(p *partition.Partition, from int64) ([]segment.ID, error) {
+// SegmentIDs identifies the segment that has an offset, and all later segments, as files in a format.
+func SegmentIDs(p *partition.Partition, formatName string, from int64) ([]segment.ID, error) {
+	f, err := FindFormat(formatName)
+	if err != nil {
+		return nil, err
+	}
 	return segmentset.UntilStable(func() (ids []segment.ID, _ error) {
 		segments, start := p.Set().All(), p.Start()
 		for _, seg := range segments[segment.Covering(segments, max(from, start)):] {
-			id, err := seg.ID(max(start, seg.Base))
+			id, err := seg.ID(f, max(start, seg.Base))
 			if err != nil {
 				return nil, err
 			}
@@ -30,6 +34,10 @@ func SegmentIDs(p *partition.Partition, from int64) ([]segment.ID, error) {
 // OfSegment returns a view of the retained records of the segment that starts at base. The view grows for as
 // long as that segment is the active one. If old is still such a view, it is returned again; it may be nil.
 func OfSegment(ctx context.Context, p *partition.Partition, formatName string, base int64, old *View) (*View, segment.ID, error) {
+	f, err := FindFormat(formatName)
+	if err != nil {
+		return nil, segment.ID{}, err
+	}
 	for {
 		if err := p.Dir().Readable(); err != nil {
 			return nil, segment.ID{}, err
@@ -44,7 +52,7 @@ func OfSegment(ctx context.Context, p *partition.Partition, formatName string, b
 		if old == nil || !old.showsSegment(seg, from) {
 			v, viewErr = newView(ctx, p, formatName, record.Offsets(from, record.NoEnd), true)
 		}
-		id, err := seg.ID(from)
+		id, err := seg.ID(f, from)
 		if !seg.IsRetired() && from >= p.Start() { // The cleaner has not touched it meanwhile.
 			return v, id, errors.Join(viewErr, err)
 		}

@@ -41,7 +41,7 @@ func NewStream(p *partition.Partition, formatName string, records record.Range) 
 	if err != nil {
 		return nil, err
 	}
-	r, err := NewRecordReader(p, records)
+	r, err := newReader(p.Set(), records, f == format.Batches)
 	if err != nil {
 		return nil, err
 	}
@@ -74,18 +74,10 @@ func (s *Stream) Read(ctx context.Context, dst []byte) (int, error) {
 	if err := r.usable(); err != nil {
 		return 0, err
 	}
-	if s.mustPass {
-		if err := s.passGiven(ctx); err != nil {
-			return 0, err
-		}
-	}
-	defer s.endCall()
-	if s.isMidItem() && s.itemAt < r.hold.Set().ExpiredBefore() {
-		return 0, r.hold.Set().ReadError(segment.ErrGone, s.itemAt)
-	}
-	if err := s.resume(); err != nil {
+	if err := r.hold.ThroughPacking(func() error { return s.findPlace(ctx) }); err != nil {
 		return 0, err
 	}
+	defer s.endCall()
 	n := s.drain(dst)
 	for n < len(dst) {
 		added, err := s.putNext(ctx, dst[n:])
@@ -104,6 +96,24 @@ func (s *Stream) Read(ctx context.Context, dst []byte) (int, error) {
 	return n, nil
 }
 
+// findPlace gets back whatever the stream needs to go on in the middle of an item.
+func (s *Stream) findPlace(ctx context.Context) error {
+	r := s.reader
+	if s.paused && r.isInPackedSegment() {
+		s.goBackToItem()
+	}
+	if s.mustPass {
+		if err := s.passGiven(ctx); err != nil {
+			return err
+		}
+	}
+	if s.isMidItem() && s.itemAt < r.hold.Set().ExpiredBefore() {
+		s.endCall()
+		return r.hold.Set().ReadError(segment.ErrGone, s.itemAt)
+	}
+	return s.resume()
+}
+
 func (s *Stream) isMidItem() bool { return s.paused || len(s.batch) > 0 || s.renderer.IsMidRecord() }
 
 // needsBatch reports whether the unread rest of the current item must still be taken from its decoded batch.
@@ -114,6 +124,9 @@ func (s *Stream) drain(dst []byte) (n int) {
 	if s.format == format.Batches {
 		n = copy(dst, s.batch)
 		s.batch = s.batch[n:]
+		if n > 0 && len(s.batch) == 0 {
+			s.saved.Passed = s.itemAt + 1
+		}
 	} else {
 		n = s.renderer.Drain(dst, s.reader.walker.Current())
 	}
@@ -127,6 +140,10 @@ func (s *Stream) putNext(ctx context.Context, dst []byte) (int, error) {
 		b, err := s.reader.nextBatchOfPeriod(ctx)
 		if err != nil {
 			return 0, err
+		}
+		// The old segment was freed for room, and the packed one has joined this batch with some that were given.
+		if b.FirstOffset() < s.saved.Passed {
+			return 0, s.reader.stopAt(segment.ErrGone)
 		}
 		s.batch, s.itemAt, s.given = b, b.LastOffset(), 0
 		return s.drain(dst), nil

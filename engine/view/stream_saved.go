@@ -23,6 +23,8 @@ type SavedStream struct {
 	Since  int64 `cbor:"since,omitempty"`
 	Until  int64 `cbor:"until,omitempty"`
 	Era    int64 `cbor:"era,omitempty"`
+	// Passed is, in the batches format, the offset after the last batch that has been read whole.
+	Passed int64 `cbor:"passed,omitempty"`
 }
 
 // Saved returns what RestoreStream needs.
@@ -56,6 +58,7 @@ func RestoreStream(p *partition.Partition, saved SavedStream) (*Stream, error) {
 		return nil, fault.Of(segmentset.ErrChangedMeanwhile, "the log now ends at offset %d, before this stream's %d", p.LogEnd(), saved.Offset)
 	}
 	r := &RecordReader{next: saved.Offset, period: record.Period{Since: saved.Since, Until: saved.Until}}
+	r.hold.Verbatim = f == format.Batches
 	if err := r.hold.Restore(p.Set(), saved.Offset, saved.To, saved.Era); err != nil {
 		return nil, err
 	}
@@ -64,7 +67,16 @@ func RestoreStream(p *partition.Partition, saved SavedStream) (*Stream, error) {
 	return s, nil
 }
 
-// passGiven skips the bytes of an item that were read before the stream was restored.
+// goBackToItem forgets the item in which the last read ended, so that the next one finds it again by its offset.
+func (s *Stream) goBackToItem() {
+	s.renderer, s.batch = segment.NewRenderer(s.format), nil
+	s.paused = false
+	s.mustPass = true
+	s.reader.moveTo(s.saved.Offset)
+	s.reader.walker.Release()
+}
+
+// passGiven skips the bytes of an item that were read before the stream was restored, or lost its place.
 func (s *Stream) passGiven(ctx context.Context) error {
 	r, saved := s.reader, s.saved
 	_, err := s.putNext(ctx, nil)
@@ -77,9 +89,7 @@ func (s *Stream) passGiven(ctx context.Context) error {
 		err = r.hold.Set().ReadError(segment.ErrGone, saved.Offset)
 	}
 	if err != nil { // The next call must meet the same error.
-		s.renderer, s.batch = segment.NewRenderer(s.format), nil
-		r.moveTo(saved.Offset)
-		r.walker.Release()
+		s.goBackToItem()
 		return err
 	}
 	scratch := make([]byte, min(saved.Given, 64<<10))

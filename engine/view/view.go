@@ -27,6 +27,8 @@ type View struct {
 	segment.Rendering
 	revision int64 // The partition's revision when the view was made.
 
+	// packings is the partition's count of packings when the view was made, or its parts last followed them.
+	packings atomic.Int64
 	// lacksParts is set in a restored view, which knows its size, until its first use has found the parts.
 	lacksParts atomic.Bool
 	// outdated is set in a restored view if a new view of the same range would differ from it.
@@ -55,6 +57,8 @@ func newView(ctx context.Context, p *partition.Partition, formatName string, r r
 	}
 	v := &View{Rendering: segment.Rendering{Format: f, Period: r.Period}, sizedTo: r.From, sizing: wait.NewMutex()}
 	v.hold.OneSegment = oneSegment
+	v.hold.Verbatim = v.Verbatim()
+	v.packings.Store(p.Set().Packings())
 	if v.revision, err = v.hold.Take(p.Set(), r.From, r.To); err != nil {
 		return nil, err
 	}
@@ -73,6 +77,9 @@ func (v *View) Shows(ctx context.Context, r record.Range) bool {
 	if !hasSameOffsets || v.revision != set.Dir.Revision() || v.outdated.Load() || set.Dir.Readable() != nil {
 		return false
 	}
+	if v.Verbatim() && v.packings.Load() != set.Packings() {
+		return false
+	}
 	if r.Period == v.Period {
 		return true
 	}
@@ -87,7 +94,7 @@ func (v *View) hasNoneBetween(ctx context.Context, date, otherDate int64) bool {
 	if between.Since == between.Until {
 		return true
 	}
-	r, err := newReader(v.hold.Set(), record.Range{From: v.hold.From(), To: v.hold.To(), Period: between})
+	r, err := newReader(v.hold.Set(), record.Range{From: v.hold.From(), To: v.hold.To(), Period: between}, false)
 	if err != nil {
 		return false
 	}
@@ -125,14 +132,13 @@ func (v *View) Size(ctx context.Context) (int64, error) {
 		return size, nil //nolint:nilerr // A view that has lost records to the cleaner just stops growing.
 	}
 	defer v.hold.Close()
-	err := v.ensureParts(ctx)
-	if err == nil {
-		err = v.sizing.Acquire(ctx)
-	}
-	if err == nil {
-		err = v.extend(ctx, until)
-		v.sizing.Unlock()
-	}
+	err := v.withParts(ctx, func() error {
+		if err := v.sizing.Acquire(ctx); err != nil {
+			return err
+		}
+		defer v.sizing.Unlock()
+		return v.extend(ctx, until)
+	})
 	size, sizedTo := v.KnownSize()
 	return size, v.hold.Set().ReadError(err, sizedTo)
 }

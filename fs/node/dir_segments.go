@@ -55,7 +55,7 @@ func (d *segmentsDir) Traits() tree.Traits {
 // basesFrom returns the base of the segment that has an offset and the bases of those after it, or nothing after an error.
 func (d *segmentsDir) basesFrom(offset int64) (bases []int64) {
 	if log, err := d.owner.StoredRecords(); err == nil {
-		ids, _ := view.SegmentIDs(log, offset)
+		ids, _ := view.SegmentIDs(log, d.format, offset)
 		for _, id := range ids {
 			bases = append(bases, id.Base)
 		}
@@ -102,7 +102,7 @@ func (d *segmentsDir) List(ctx context.Context) ([]tree.DirEntry, error) {
 	if err != nil {
 		return nil, err
 	}
-	ids, err := view.SegmentIDs(log, 0)
+	ids, err := view.SegmentIDs(log, d.format, 0)
 	entries := make([]tree.DirEntry, len(ids))
 	for i, id := range ids {
 		entries[i] = tree.DirEntry{Name: datadir.SegmentName(id.Base), Mode: syscall.S_IFREG, Ino: d.inodeOf(id)}

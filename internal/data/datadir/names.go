@@ -46,6 +46,8 @@ const (
 	DatesSuffix    = ".dates"
 	PositionSuffix = ".pos"
 	SummarySuffix  = ".summary"
+	// LineageSuffix ends the name of the file that says which earlier logs a packed one stands for.
+	LineageSuffix = ".lineage"
 
 	// These mark bytes that recovery and repair have taken out, for the user to look at.
 	TornSuffix    = ".torn"

@@ -111,10 +111,15 @@ func TooLarge(size, limit int) error {
 func appendHeader(dst []byte) []byte {
 	var header [HeaderSize]byte
 	header[atMagic] = 2
+	clearProducer(header[:])
+	return append(dst, header[:]...)
+}
+
+// clearProducer sets the producer id, epoch and sequence number in a v2 header to -1.
+func clearProducer(header []byte) {
 	for i := atProducerID; i < atCount; i++ {
 		header[i] = 0xff
 	}
-	return append(dst, header[:]...)
 }
 
 func (b *Builder) end() {

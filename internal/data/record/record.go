@@ -1,8 +1,10 @@
 package record
 
 import (
+	"bytes"
 	"encoding/binary"
 	"math/bits"
+	"slices"
 )
 
 // Record is one entry of a partition. A nil Key or Value is null, which differs
@@ -27,6 +29,15 @@ type Header struct {
 	Key   []byte
 	Value []byte
 }
+
+// Equal reports whether two records have the same offset, timestamp, key, value and headers.
+func (r *Record) Equal(other *Record) bool {
+	isSameHeader := func(a, b Header) bool { return isSameField(a.Key, b.Key) && isSameField(a.Value, b.Value) }
+	return r.Offset == other.Offset && r.Timestamp == other.Timestamp && isSameField(r.Key, other.Key) &&
+		isSameField(r.Value, other.Value) && slices.EqualFunc(r.Headers, other.Headers, isSameHeader)
+}
+
+func isSameField(a, b []byte) bool { return bytes.Equal(a, b) && (a == nil) == (b == nil) }
 
 // Tally counts records and their bytes, which is enough to give their size in the text and kv formats.
 type Tally struct {

@@ -2,9 +2,7 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -129,8 +127,12 @@ func (r *replica) disagreement(batches []byte) string {
 }
 
 // hasBatch reports whether the replica ends with the leader's batch. Compaction may have removed
-// records from either copy.
+// records from either copy, and a leader that is a topicfs may have packed it together with others.
 func (r *replica) hasBatch(theirs record.Batch) bool {
+	isWhole := theirs.MayBePacked() && int64(theirs.Count()) == theirs.LastOffset()+1-theirs.FirstOffset()
+	if isWhole && r.hasRecordAtEnd() {
+		return r.log.CheckSameRecords(theirs) == nil
+	}
 	if theirs.LastOffset() >= r.log.LogEnd() {
 		return false
 	}
@@ -141,8 +143,17 @@ func (r *replica) hasBatch(theirs record.Batch) bool {
 			return false
 		}
 	}
-	_, _, err := r.log.AppendReplica(theirs) // For offsets that the log has already, this only compares the records.
-	return !errors.Is(err, syscall.EINVAL)
+	return r.log.CheckSameRecords(theirs) == nil
+}
+
+// hasRecordAtEnd reports whether the replica's last offset holds a record that can be compared with the leader's.
+func (r *replica) hasRecordAtEnd() (found bool) {
+	end := r.log.LogEnd()
+	_ = r.log.Set().Walk(context.Background(), end-1, end, func(*record.Record) bool {
+		found = true
+		return false
+	})
+	return found
 }
 
 // endOfEpoch returns the offset at which a leader epoch ends in the leader's log, or -1 if the leader cannot

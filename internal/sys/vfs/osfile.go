@@ -159,12 +159,3 @@ func DropCleanPages(f File, position int64) {
 	}
 	_ = unix.Fadvise(int(f.Fd()), position, 0, unix.FADV_DONTNEED)
 }
-
-// Identity tells a file from all others on its filesystem, across renames and reboots. Inode numbers are
-// reused, so it mixes in the file's time of birth, where the filesystem keeps that.
-func Identity(f File) uint64 {
-	var st unix.Statx_t
-	_ = unix.Statx(int(f.Fd()), "", unix.AT_EMPTY_PATH, unix.STATX_INO|unix.STATX_BTIME, &st) // This fails for a simulated file, whose identity is then 0.
-	const spread = 0x9e3779b97f4a7c15
-	return st.Ino*spread + uint64(st.Btime.Sec)*1e9 + uint64(st.Btime.Nsec)
-}

@@ -169,7 +169,7 @@ func (d *Disk) OpenFile(path string, flag int) (vfs.File, error) {
 		case n == nil && flag&os.O_CREATE == 0:
 			return syscall.ENOENT
 		case n == nil:
-			n = &node{modified: d.now()}
+			n = newFile(d.now())
 			dir.move(move{to: name, node: n})
 		case flag&os.O_EXCL != 0:
 			return syscall.EEXIST
@@ -283,7 +283,7 @@ func (d *Disk) SyncDir(path string) error {
 func (d *Disk) Lock(path string) (held io.Closer, err error) {
 	err = d.at(Open, path, func(dir *node, name string, n *node) error {
 		if n == nil {
-			n = &node{modified: d.now()}
+			n = newFile(d.now())
 			dir.move(move{to: name, node: n})
 		}
 		if n.locked {

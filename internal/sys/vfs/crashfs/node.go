@@ -4,6 +4,8 @@ import (
 	"io/fs"
 	"maps"
 	"slices"
+	"sync/atomic"
+	"syscall"
 	"time"
 )
 
@@ -12,6 +14,7 @@ const sectorSize = 512
 // node is a file or a directory: what programs see of it, what the disk holds,
 // and the changes in between. Byte slices are never edited, so copies share them.
 type node struct {
+	inode    uint64
 	modified time.Time
 	locked   bool
 
@@ -33,6 +36,11 @@ type move struct {
 	from, to string
 	node     *node
 }
+
+// lastInode counts the files of all simulated disks, so that no two ever have the same number.
+var lastInode atomic.Uint64
+
+func newFile(now time.Time) *node { return &node{inode: lastInode.Add(1), modified: now} }
 
 func newDir() *node { return &node{entries: map[string]*node{}, storedEntries: map[string]*node{}} }
 
@@ -114,7 +122,7 @@ func (n *node) clone(done map[*node]*node) *node {
 		return c
 	}
 	c := &node{
-		modified: n.modified, cached: n.cached, stored: n.stored, writes: slices.Clone(n.writes),
+		inode: n.inode, modified: n.modified, cached: n.cached, stored: n.stored, writes: slices.Clone(n.writes),
 		entries: maps.Clone(n.entries), storedEntries: maps.Clone(n.storedEntries), moves: slices.Clone(n.moves),
 	}
 	done[n] = c
@@ -155,6 +163,7 @@ func (n *node) cut(survives func() bool) {
 // info is a node at one moment.
 type info struct {
 	name     string
+	inode    uint64
 	size     int64
 	mode     fs.FileMode
 	modified time.Time
@@ -162,9 +171,9 @@ type info struct {
 
 func (n *node) info(name string) info {
 	if n.isDir() {
-		return info{name, 0, fs.ModeDir | 0o700, n.modified}
+		return info{name, n.inode, 0, fs.ModeDir | 0o700, n.modified}
 	}
-	return info{name, int64(len(n.cached)), 0o600, n.modified}
+	return info{name, n.inode, int64(len(n.cached)), 0o600, n.modified}
 }
 
 func (i info) Name() string       { return i.name }
@@ -172,4 +181,4 @@ func (i info) Size() int64        { return i.size }
 func (i info) Mode() fs.FileMode  { return i.mode }
 func (i info) ModTime() time.Time { return i.modified }
 func (i info) IsDir() bool        { return i.mode.IsDir() }
-func (i info) Sys() any           { return nil }
+func (i info) Sys() any           { return &syscall.Stat_t{Ino: i.inode} }
