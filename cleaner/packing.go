@@ -8,15 +8,15 @@ func (c *Cleaner) pack(p *partition.Partition, why reason) error {
 	urgency := map[reason]partition.Urgency{scheduled: partition.Routinely, asked: partition.OnRequest, forRoom: partition.ForRoom}[why]
 	// The goal is fixed at the start, so that a fast writer cannot prolong the work for ever.
 	for from, goal := int64(0), p.LogEnd(); ; {
-		base, found, err := p.NextToPack(c.ctx, from, urgency)
-		if err != nil || !found || base >= goal {
+		next, found, err := p.NextToPack(c.ctx, from, urgency)
+		if err != nil || !found || next.Base >= goal {
 			return err
 		}
-		saved, err := c.packSegment(p, base)
+		saved, err := c.packSegment(p, next.Base)
 		if err != nil || saved > 0 && why == forRoom {
 			return err
 		}
-		from = base + 1
+		from = next.Base + 1
 	}
 }
 

@@ -137,3 +137,11 @@ func (r *Rig) AppendAtOffset(offset int64) {
 	record.Batch(b).SetLastOffset(offset)
 	r.CopyIn(b)
 }
+
+// PackAll packs every segment that gains by it, the last one too.
+func (r *Rig) PackAll() {
+	r.T.Helper()
+	for _, seg := range r.Partition.Set().All() {
+		Must(r.T, ErrorOf(r.Partition.Pack(r.T.Context(), seg.Base)))
+	}
+}

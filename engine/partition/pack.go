@@ -49,12 +49,19 @@ func rollSize(sealed []*segment.Segment, urgency Urgency) int64 {
 	return max(byNumber, bySize)
 }
 
-// NextToPack returns the base of the oldest segment from an offset on that packing would shrink, and has
+// Packable is a segment that packing would shrink.
+type Packable struct {
+	Base int64
+	// PackedSize is about how large its packed copy will be.
+	PackedSize int64
+}
+
+// NextToPack returns the oldest segment from an offset on that packing would shrink, and has
 // room for. It may read a little of each segment that it has not seen before.
-func (p *Partition) NextToPack(ctx context.Context, from int64, urgency Urgency) (base int64, found bool, _ error) {
+func (p *Partition) NextToPack(ctx context.Context, from int64, urgency Urgency) (_ Packable, found bool, _ error) {
 	// A replica's batches are its cluster's business.
 	if p.store.isReplica || p.Writable() != nil {
-		return 0, false, nil
+		return Packable{}, false, nil
 	}
 	set := p.dir.Settings()
 	segments := p.segments.All()
@@ -71,13 +78,13 @@ func (p *Partition) NextToPack(ctx context.Context, from int64, urgency Urgency)
 		}
 		packed, err := seg.PackedSize(ctx, batchLimits(set))
 		if err != nil && !errors.Is(err, segment.ErrGone) {
-			return 0, false, err
+			return Packable{}, false, err
 		}
 		if pays(end.Position, packed) && p.hasRoomToPack(packed) {
-			return seg.Base, true, nil
+			return Packable{seg.Base, packed}, true, nil
 		}
 	}
-	return 0, false, nil
+	return Packable{}, false, nil
 }
 
 // hasRoomToPack reports whether a packed copy of a given size fits, and leaves the disk as much again for writers.

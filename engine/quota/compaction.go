@@ -26,7 +26,8 @@ func (q *Quota) EnableCleaning() {
 func (q *Quota) EnforceAtOpen() {
 	canWait := false
 	q.eachPartitionWhile(q.needsRoom, func(p *partition.Partition) {
-		canWait = canWait || p.Settings().Compact && isDirtyEnough(p, cleaning{}) || canBePacked(p)
+		_, canPack := nextToPack(p)
+		canWait = canWait || canPack || p.Settings().Compact && isDirtyEnough(p, cleaning{})
 	})
 	if canWait {
 		q.enforceLater.Store(true)

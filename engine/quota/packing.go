@@ -11,10 +11,11 @@ import (
 // packer has the cleaner pack segments to make room, one at a time. Quota.makingRoom guards it.
 type packer struct {
 	// last is the latest packing that was started, and of is its partition. packingsBefore is how many
-	// segments of that partition had been packed by then.
+	// segments of that partition had been packed by then, and copySize is about how much it writes.
 	last           cleaning
 	of             *partition.Partition
 	packingsBefore int64
+	copySize       int64
 	// failedAt says when a partition could not be packed. It is then passed over for a while.
 	failedAt map[*partition.Partition]time.Time
 }
@@ -26,7 +27,7 @@ func (q *Quota) packForRoom() (mayGoAhead bool) {
 		if !q.packer.last.isUnderWay() && !q.startPacking() {
 			return false
 		}
-		if q.mayWriteMeanwhile() {
+		if q.mayWriteMeanwhile() && q.packer.copySize < q.headroom()/3 { // A larger copy needs all the headroom itself.
 			return true
 		}
 		<-q.packer.last.done
@@ -48,8 +49,11 @@ func (q *Quota) startPacking() bool {
 	maps.DeleteFunc(k.failedAt, func(p *partition.Partition, at time.Time) bool { return hasRested(p, at) })
 	for _, partitions := range q.store.Topics() {
 		for _, p := range partitions {
-			if _, hasFailed := k.failedAt[p]; !hasFailed && canBePacked(p) {
-				k.of, k.packingsBefore = p, p.Set().Packings()
+			if _, hasFailed := k.failedAt[p]; hasFailed {
+				continue
+			}
+			if next, found := nextToPack(p); found {
+				k.of, k.packingsBefore, k.copySize = p, p.Set().Packings(), next.PackedSize
 				k.last = startCleaning(p, p.PackForRoom)
 				return true
 			}
@@ -58,7 +62,7 @@ func (q *Quota) startPacking() bool {
 	return false
 }
 
-func canBePacked(p *partition.Partition) bool {
-	_, found, _ := p.NextToPack(context.Background(), 0, partition.ForRoom) // The cleaner's checks report any error.
-	return found
+func nextToPack(p *partition.Partition) (_ partition.Packable, found bool) {
+	next, found, _ := p.NextToPack(context.Background(), 0, partition.ForRoom) // The cleaner's checks report any error.
+	return next, found
 }

@@ -20,6 +20,8 @@ func rows() []row {
 		{name: "cat log", unit: perSecond, prepare: bulkRead,
 			targets: []target{atLeast(0.8, nullMount), atLeast(10, kafkaName), atLeast(20, redisName), atLeast(20, natsName)}},
 		{name: "cat log, a batch for each record", unit: perSecond, prepare: smallBatchRead, targets: []target{atLeast(0.4, nullMount)}},
+		{name: "cat log, written a line at a time and packed", unit: perSecond, prepare: packedRead(), targets: []target{atLeast(0.9, writtenInBulk)}},
+		{name: "cat log, the same with zstd", unit: perSecond, prepare: packedRead(zstdTopic), targets: []target{atLeast(0.9, writtenInBulk)}},
 		{name: "cat log.batches", unit: perSecond, prepare: batchesRead, targets: []target{atLeast(0.8, nullMount)}},
 		{name: "cat log.jsonl", unit: perSecond, prepare: jsonlRead, targets: []target{atLeast(0.4, nullMount)}},
 		{name: "cat file >> log.jsonl", unit: perSecond, prepare: jsonlAppend, targets: []target{atLeast(3, redisName), atLeast(3, natsName)}},
@@ -31,6 +33,11 @@ func rows() []row {
 		{name: "wake-up of 100 followers, p50", unit: micros, prepare: wakeUp(100, 0.5), targets: []target{atMost(1, redisName)}},
 		{name: "wake-up of 100 followers, p99", unit: micros, prepare: wakeUp(100, 0.99), targets: []target{atMost(1, redisName)}},
 		{name: "p99.9 of a write during roll, sync and clean", unit: micros, prepare: writesUnderUpkeep, targets: []target{atMost(5, quietLog)}},
+		{name: "p99.9 of a write during packing", unit: micros, prepare: writesUnderPacking, targets: []target{atMost(5, quietLog)}},
+		{name: "packed size of nginx lines", unit: bytesEach, once: true, prepare: packedSize(nginxLines), targets: []target{atMost(1.12, plainFile)}},
+		{name: "packed size of JSON lines", unit: bytesEach, once: true, prepare: packedSize(jsonLines), targets: []target{atMost(1.12, plainFile)}},
+		{name: "packed size of nginx lines, with zstd", unit: bytesEach, once: true, prepare: packedSize(nginxLines, zstdTopic), targets: []target{atMost(1.5, gzipName)}},
+		{name: "packed size of JSON lines, with zstd", unit: bytesEach, once: true, prepare: packedSize(jsonLines, zstdTopic), targets: []target{atMost(1.5, gzipName)}},
 		{name: "compaction", unit: perSecond, prepare: compaction, targets: []target{atLeast(0.25, cpName)}},
 
 		{name: "pause at a crash, 1,000 open files in 10 partitions", unit: millis, prepare: pauseAt(crash, 10), targets: []target{ceiling(100)}},
@@ -105,6 +112,8 @@ const (
 	theSync         = "the sync"
 	kcatName        = "kcat"
 	cpName          = "cp"
+	gzipName        = "gzip -6"
+	writtenInBulk   = "written in bulk"
 	quietLog        = "quiet"
 	smallLog        = "1 M records"
 	aTenth          = "a tenth as much"

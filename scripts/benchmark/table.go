@@ -36,6 +36,7 @@ var (
 	micros    = unit{"µs", 1e-6}
 	millis    = unit{"ms", 1e-3}
 	mebibytes = unit{"MiB", 1 << 20}
+	bytesEach = unit{"B a line", 1}
 	perRecord = unit{"a record", 1}
 )
 

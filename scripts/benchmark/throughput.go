@@ -105,18 +105,22 @@ func bulkRead(l *lab) contenders {
 	})
 }
 
-// smallBatchRead reads a log with a batch for each record. It builds that by copying the batches of a few
-// single writes, since a million such writes would take long.
-func smallBatchRead(l *lab) contenders {
+// lineByLine returns a new topic with a batch for each record, and its lines. It builds that by copying the
+// batches of a few single writes, since a million such writes would take long.
+func (l *lab) lineByLine(d *daemon, settings ...string) (partition, []byte) {
 	const copies = 100
-	count := l.scaled(10_000)
-	lines := l.corpus().first(count)
-	seed := l.mount().newTopic()
-	p := l.mount().newTopic()
+	lines := l.corpus().first(l.scaled(10_000))
+	seed := d.newTopic()
+	p := d.newTopic(settings...)
 	writeEach(seed.log(), lines)
 	appendTo(p.file("log.batches"), bytes.Repeat(readAll(seed.file("log.batches")), copies))
 	p.sync()
-	return l.readBesideNull(p.log(), count*copies, bytes.Repeat(lines, copies))
+	return p, bytes.Repeat(lines, copies)
+}
+
+func smallBatchRead(l *lab) contenders {
+	p, lines := l.lineByLine(l.newDaemon()) // A new daemon packs nothing in its first half minute.
+	return l.readBesideNull(p.log(), len(lines)/lineSize, lines)
 }
 
 func batchesRead(l *lab) contenders {

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"topicfs/engine/segment"
 	"topicfs/internal/data/record"
 	"topicfs/internal/kafka/wiretest"
 )
@@ -47,6 +48,8 @@ type log struct {
 	// The start lies between these.
 	deleted, deleting int64
 	compacting        bool
+	// packed has the segment that was packed last, if any.
+	packed []segment.ID
 	// unchecked means that nobody has looked at it since a crash.
 	unchecked bool
 	// conditional is the last conditional append that was tried.

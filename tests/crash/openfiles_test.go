@@ -1,6 +1,7 @@
 package crash
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -17,6 +18,8 @@ import (
 type openFile struct {
 	name string
 	want []record.Record
+	// wantBytes takes the place of want in a file of batches.
+	wantBytes []byte
 	// restore opens it again in a later process.
 	restore func(*engine.Topic) (reopened, error)
 }
@@ -45,7 +48,7 @@ func (w *world) withOpenFiles(do func()) {
 			return err
 		}
 		var files []openFile
-		for _, open := range []func(topicContents) (openFile, func(), error){openView, openStream, openMerge, openTable} {
+		for _, open := range []func(topicContents) (openFile, func(), error){openView, openStream, openMerge, openTable, openBatches} {
 			file, closeFile, err := open(c)
 			if err != nil {
 				return err
@@ -79,8 +82,30 @@ func openView(c topicContents) (openFile, func(), error) {
 	if err != nil {
 		return openFile{}, nil, err
 	}
-	saved := shown.Saved()
-	restore := func(t *engine.Topic) (reopened, error) {
+	restore := restorerOf(shown.Saved())
+	return openFile{name: "a view", want: dated(c.records[0], period), restore: restore}, reader.Close, nil
+}
+
+func openBatches(c topicContents) (openFile, func(), error) {
+	p := c.partitions[0]
+	shown, err := view.New(context.Background(), p, "batches", record.Offsets(p.Start(), p.End()))
+	if err != nil {
+		return openFile{}, nil, err
+	}
+	reader, err := shown.Open()
+	if err != nil {
+		return openFile{}, nil, err
+	}
+	stored, err := readWhole(shown, reader)
+	if err != nil {
+		reader.Close()
+		return openFile{}, nil, err
+	}
+	return openFile{name: "a file of batches", wantBytes: stored, restore: restorerOf(shown.Saved())}, reader.Close, nil
+}
+
+func restorerOf(saved view.Saved) func(*engine.Topic) (reopened, error) {
+	return func(t *engine.Topic) (reopened, error) {
 		p, err := t.Partition(context.Background(), 0)
 		if err != nil {
 			return reopened{}, err
@@ -92,7 +117,6 @@ func openView(c topicContents) (openFile, func(), error) {
 		reader, err := shown.Open()
 		return reopenedFile(shown, reader), err
 	}
-	return openFile{"a view", dated(c.records[0], period), restore}, reader.Close, nil
 }
 
 const streamName = "a stream"
@@ -118,7 +142,7 @@ func openStream(c topicContents) (openFile, func(), error) {
 		stream, err := view.RestoreStream(p, saved)
 		return reopened{read: func() ([]byte, error) { return readRest(stream, head) }, close: stream.Close}, err
 	}
-	return openFile{streamName, c.records[0], restore}, stream.Close, nil
+	return openFile{name: streamName, want: c.records[0], restore: restore}, stream.Close, nil
 }
 
 func readRest(stream *view.Stream, head []byte) ([]byte, error) {
@@ -154,7 +178,7 @@ func openMerge(c topicContents) (openFile, func(), error) {
 	restore := func(t *engine.Topic) (reopened, error) {
 		return reopenComposite(merge.Restore(t, merged.Name(), nil))
 	}
-	return openFile{"a merge", c.merged(period), restore}, reader.Close, nil
+	return openFile{name: "a merge", want: c.merged(period), restore: restore}, reader.Close, nil
 }
 
 func openTable(c topicContents) (openFile, func(), error) {
@@ -164,7 +188,7 @@ func openTable(c topicContents) (openFile, func(), error) {
 	}
 	_, live := c.latest()
 	restore := func(t *engine.Topic) (reopened, error) { return reopenComposite(t.RestoreTable(table.Name())) }
-	return openFile{"a table", live, restore}, reader.Close, nil
+	return openFile{name: "a table", want: live, restore: restore}, reader.Close, nil
 }
 
 // restoreFiles does what the next worker does, and requires that each file has the bytes that it had.
@@ -195,8 +219,12 @@ func (w *world) readRestored(restored []reopened) {
 		text, err := restored[i].read()
 		// If a failing disk has lost the replaced segments, a stream goes on at the next survivor, and the others fail.
 		maySkip := w.failing && file.name == streamName
-		if w.ok(err) && !maySkip {
+		switch {
+		case !w.ok(err) || maySkip:
+		case file.wantBytes == nil:
 			w.wantLines(file.name+" that was restored", text, file.want)
+		case !bytes.Equal(text, file.wantBytes):
+			w.breaks("%s that was restored has other bytes", file.name)
 		}
 	}
 }
@@ -218,7 +246,13 @@ func (w *world) checkOpenFiles() {
 // A moment comes just before a call, and so after all that went into the stash since the call before.
 // This tries the other order too: the disk has changed, and the stash has yet to hear of it.
 func TestKillBeforeTheStashHearsOfAChange(t *testing.T) {
-	moments, err := named("cleaning under open files").steps(*firstSeed, nil)
+	for _, name := range []string{"cleaning under open files", "packing under open files"} {
+		killBeforeTheStashHears(t, name)
+	}
+}
+
+func killBeforeTheStashHears(t *testing.T, scenario string) {
+	moments, err := named(scenario).steps(*firstSeed, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

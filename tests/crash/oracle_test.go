@@ -168,6 +168,7 @@ func (w *world) checkLog(name string, p *partition.Partition, log *log) (map[int
 		w.breaks("%s: %w", name, err)
 		return nil, errWrongRecords
 	}
+	w.checkPacked(p, log)
 	// A view from the middle depends on the indexes.
 	middle, want := (start+end)/2, []byte{}
 	for _, offset := range log.offsets(middle, end) {

@@ -199,6 +199,17 @@ var topicScenarios = []scenario{
 		w.mountSnapshot()
 		w.wait()
 	}},
+	{name: "packing under open files", thinning: 2, readsTopics: true, setup: logged, run: packUnderOpenFiles},
+	{name: "restoring open files in a packing", thinning: 2, setup: logged, crash: func(w *world) *world {
+		return w.killedOnceThere(".log.swap", func() { packUnderOpenFiles(w) })
+	}, run: (*world).restoreFiles},
+	{name: "packing of unsynced records", setup: filled(oneSegment, "a"), run: func(w *world) {
+		w.open()
+		w.logShort("b c d e f g")
+		w.pack(0)
+		w.logShort("h")
+		w.wait()
+	}},
 	{name: "cleaning under open files", thinning: 2, setup: overwrittenOutOfOrder, run: cleanUnderOpenFiles},
 	{name: "restoring open files", thinning: 2, setup: overwrittenOutOfOrder, crash: func(w *world) *world {
 		return w.killedOnceThere(".log.swap", func() { cleanUnderOpenFiles(w) })

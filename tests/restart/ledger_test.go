@@ -7,6 +7,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -81,6 +82,7 @@ func ledgerTopics() []*ledgerTopic {
 		{name: "whole", file: "log", partitions: 3, writers: 2, encode: plain},
 		{name: "routed", file: "log.kv", partitions: 3, writers: 2, encode: keyed},
 		{name: "spread", file: "log.jsonl", partitions: 3, writers: 2, encode: asLines(`{"value":"%[3]s"}`), spread: true},
+		{name: "packed", file: "0/log", partitions: 1, writers: 2, encode: plain, config: "compression.type=zstd\nsegment.bytes=6KiB"},
 		{name: "trimmed", file: "0/log", partitions: 1, writers: 1, encode: plain, config: trimming},
 		{
 			name: "compacted", file: "0/log.kv", partitions: 1, writers: 1, encode: asLines("%d-%d\t%s\nsame\t" + churn),
@@ -217,7 +219,10 @@ func TestLedgerThroughKillsAndReloads(t *testing.T) {
 	defer func() { done.Store(true); writers.Wait() }()
 
 	random := rand.New(rand.NewPCG(*Seed, 100))
-	isCleaned := func() bool { return stats(s, "trimmed").Start > 0 && stats(s, "compacted").Cleaner.CompactedTo > 0 }
+	isCleaned := func() bool {
+		packed, _ := filepath.Glob(s.Data + "/packed-0/*.lineage")
+		return stats(s, "trimmed").Start > 0 && stats(s, "compacted").Cleaner.CompactedTo > 0 && len(packed) > 1
+	}
 	rounds := testenv.Scaled(30, 300)
 	for round := 0; !t.Failed() && (round < rounds || !isCleaned()); round++ {
 		moment := calls.Load() + random.Int64N(100)

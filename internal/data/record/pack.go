@@ -73,11 +73,20 @@ func (p *Packer) wasCompressedHere(b Batch) bool {
 	if len(plain) == 0 || len(plain) >= p.limits.Target/2 {
 		return false
 	}
-	p.scratch = p.compression().compress(p.scratch, plain)
+	p.scratch = Compression{p.limits.Codec, p.limits.Level}.compress(p.scratch, plain)
 	return bytes.Equal(p.scratch, b[HeaderSize:])
 }
 
-func (p *Packer) compression() Compression { return Compression{p.limits.Codec, p.limits.Level} }
+// compression tries harder than an append does, since no writer waits for it. A zstd level below the default
+// says that speed matters more, and is kept.
+func (p *Packer) compression() Compression {
+	const zstdDefault, zstdThorough = 3, 7
+	c := Compression{p.limits.Codec, p.limits.Level}
+	if c.Codec == Zstd && c.Level >= zstdDefault {
+		c.Level = max(c.Level, zstdThorough)
+	}
+	return c
+}
 
 // Add takes the log's next batch. Unless that is part of a transaction, it loses its producer id.
 func (p *Packer) Add(b Batch) error {
