@@ -102,28 +102,30 @@ func (m *topicModel) openStream() *openFile {
 }
 
 func (m *topicModel) openMerge() *openFile {
-	shares := m.randomShares()
+	scope := m.randomScope()
+	logs := m.logsIn(scope)
+	shares := m.randomShares(logs)
 	period := m.randomPeriod()
 	grows := !m.oneIn(3)
-	var mayJoin func(int) error
+	var mayJoin merge.MayJoin
 	if grows {
 		mayJoin = anyMayJoin
 		for i := range shares {
 			shares[i].To = record.NoEnd
 		}
 	}
-	f := m.newFile(fmt.Sprintf("a merge of %s in %+v", spellShares(shares), period), m.merged(shares, period))
+	f := m.newFile(fmt.Sprintf("a merge of %q at %s in %+v", scope, spellShares(shares), period), m.merged(logs, shares, period))
 	f.takes = func(l *modelLog, arrived []entry) []entry {
-		if !grows || l == m.filler {
+		if !grows || !scope.has(l.topic) {
 			return nil
 		}
 		return within(arrived, record.Range{To: record.NoEnd, Period: period})
 	}
-	merged, err := merge.New(m.t.Context(), m.topic, f.format, shares, period, mayJoin)
+	merged, err := merge.New(m.t.Context(), m.realScope(scope), f.format, shares, period, mayJoin)
 	m.must(err)
 	reader, err := merged.Open()
 	m.must(err)
-	f.handle = &compositeHandle{merged, reader}
+	f.handle = &compositeHandle{merged, reader, scope}
 	return f
 }
 
@@ -134,13 +136,13 @@ func spellShares(shares []merge.Share) (text string) {
 	return text
 }
 
-func anyMayJoin(int) error { return nil }
+func anyMayJoin(string, int) error { return nil }
 
 func (m *topicModel) openTable() *openFile {
 	f := m.newFile("a table", tableOf(m.shown()))
 	table, reader, err := m.topic.OpenTable(m.t.Context(), f.format, m.partitions())
 	m.must(err)
-	f.handle = &compositeHandle{table, reader}
+	f.handle = &compositeHandle{Composite: table, CompositeReader: reader}
 	return f
 }
 
@@ -157,9 +159,9 @@ func (f *openFile) seeAll() {
 func (f *openFile) restore() {
 	err := f.reopen(f.m)
 	f.m.require(err == nil, "%s cannot be restored: %v", f.name, err)
-	partitions := make([][]entry, len(f.m.logs))
-	for _, e := range f.unseen {
-		partitions[e.Partition] = append(partitions[e.Partition], e)
+	var partitions [][]entry
+	for _, l := range f.m.logsIn(everyTopic) {
+		partitions = append(partitions, filter(f.unseen, l.isHomeOf))
 	}
 	f.unseen = mergeByDate(partitions)
 }

@@ -59,6 +59,7 @@ func (h *streamHandle) reopen(*topicModel) (err error) {
 type compositeHandle struct {
 	view.Composite
 	view.CompositeReader
+	scope modelScope // of a merge
 }
 
 func (h *compositeHandle) save()  {}
@@ -68,7 +69,7 @@ func (h *compositeHandle) reopen(m *topicModel) (err error) {
 	if _, isTable := h.Composite.(*keys.Table); isTable {
 		h.Composite, err = m.topic.RestoreTable(h.Name())
 	} else {
-		h.Composite, err = merge.Restore(m.topic, h.Name(), anyMayJoin)
+		h.Composite, err = merge.Restore(m.realScope(h.scope), h.Name(), anyMayJoin)
 	}
 	if err != nil {
 		return err

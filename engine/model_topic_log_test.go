@@ -41,12 +41,15 @@ func (e entry) String() string {
 // modelLog is what a partition should hold.
 type modelLog struct {
 	partition  *partition.Partition
+	topic      string
 	number     int
 	start, end int64
 	entries    []entry // hidden ones too, but no markers
 	lastWrite  time.Duration
 	producers  map[int64]*producer
 }
+
+func (l *modelLog) isHomeOf(e entry) bool { return e.Topic == l.topic && int(e.Partition) == l.number }
 
 // stable returns the offset of the first open transaction, or else the end.
 func (l *modelLog) stable() int64 {
@@ -158,7 +161,7 @@ func tableOf(partitions [][]entry) []entry {
 	})
 }
 
-var lineFormats = []string{"text", "kv", "topic-jsonl"}
+var lineFormats = []string{"text", "kv", "topic-jsonl", "named-jsonl"}
 
 // render relies on keys and values that need no escaping.
 func render(format string, entries []entry) (text []byte) {
@@ -168,8 +171,10 @@ func render(format string, entries []entry) (text []byte) {
 			text = append(text, e.Value...)
 		case "kv":
 			text = appendKeyAndValue(text, e.Record)
+		case "topic-jsonl":
+			text = appendJSON(append(text, '{'), e.Record)
 		default:
-			text = appendJSON(text, e.Record)
+			text = appendJSON(append(text, `{"topic":"`+e.Topic+`",`...), e.Record)
 		}
 		text = append(text, '\n')
 	}
@@ -184,8 +189,9 @@ func appendKeyAndValue(text []byte, r record.Record) []byte {
 	return append(append(text, '\t'), r.Value...)
 }
 
+// appendJSON finishes an object that has been opened.
 func appendJSON(text []byte, r record.Record) []byte {
-	text = strconv.AppendInt(append(text, `{"partition":`...), int64(r.Partition), 10)
+	text = strconv.AppendInt(append(text, `"partition":`...), int64(r.Partition), 10)
 	text = strconv.AppendInt(append(text, `,"offset":`...), r.Offset, 10)
 	text = strconv.AppendInt(append(text, `,"timestamp":`...), r.Timestamp, 10)
 	text = appendJSONString(append(text, `,"key":`...), r.Key)

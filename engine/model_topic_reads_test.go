@@ -170,32 +170,34 @@ func (m *topicModel) checkReader() {
 	m.require(errors.Is(err, io.EOF), "a reader of %+v in partition %d goes on past its end: %v", wanted, l.number, err)
 }
 
-func (m *topicModel) randomShares() (shares []merge.Share) {
-	for _, l := range m.logs {
+func (m *topicModel) randomShares(logs []*modelLog) (shares []merge.Share) {
+	for _, l := range logs {
 		from, to := m.randomOffsets(l)
 		shares = append(shares, merge.Share{Partition: l.partition, From: from, To: to})
 	}
 	return shares
 }
 
-func (m *topicModel) merged(shares []merge.Share, period record.Period) []entry {
-	partitions := m.shown()
+func (m *topicModel) merged(logs []*modelLog, shares []merge.Share, period record.Period) []entry {
+	partitions := make([][]entry, len(logs))
 	for i, share := range shares {
-		partitions[i] = within(partitions[i], record.Range{From: share.From, To: share.To, Period: period})
+		partitions[i] = within(logs[i].shown(m.level), record.Range{From: share.From, To: share.To, Period: period})
 	}
 	return mergeByDate(partitions)
 }
 
 // checkSplit wants so many offsets before the split, and their records first in the merge.
 func (m *topicModel) checkSplit() {
-	shares := m.randomShares()
+	scope := m.randomScope()
+	logs := m.logsIn(scope)
+	shares := m.randomShares(logs)
 	period := m.randomPeriod()
 	var total int64
 	for _, share := range shares {
 		total += share.To - share.From
 	}
 	count := m.between(-total-1, total+1)
-	offsets, err := merge.Split(m.t.Context(), m.topic, shares, period, count)
+	offsets, err := merge.Split(m.t.Context(), m.realScope(scope), shares, period, count)
 	m.must(err)
 
 	want := min(count, total)
@@ -209,8 +211,9 @@ func (m *topicModel) checkSplit() {
 	}
 	m.require(before == want, "a split at %d of %d has %d offsets before it", count, total, before)
 	isPast := false
-	for _, e := range m.merged(shares, period) {
-		isBefore := e.Offset < offsets[e.Partition]
+	for _, e := range m.merged(logs, shares, period) {
+		home := slices.IndexFunc(logs, func(l *modelLog) bool { return l.isHomeOf(e) })
+		isBefore := e.Offset < offsets[home]
 		if isBefore && isPast {
 			m.t.Fatalf("a split at %v of %+v is no place in the merge, by %v", offsets, period, e)
 		}

@@ -36,6 +36,7 @@ func TestModelOfATopic(t *testing.T) {
 		actions := map[string]func(){
 			"append":             m.appendRecords,
 			"append to each":     m.appendToEach,
+			"append next door":   m.appendNextDoor,
 			"append at":          m.appendAt,
 			"produce":            m.produce,
 			"produce again":      m.produceAgain,
@@ -122,11 +123,12 @@ type topicModel struct {
 	cleaner *cleaner.Cleaner
 	topic   *engine.Topic
 
-	settings map[string]string
-	logs     []*modelLog
-	filler   *modelLog // another topic's only partition, if there is a budget
-	files    []*openFile
-	room     room
+	settings   map[string]string
+	logs       []*modelLog
+	filler     *modelLog   // another topic's only partition, if there is a budget
+	neighbours []*modelLog // the only partitions of further topics, for merges of several
+	files      []*openFile
+	room       room
 
 	serial             int           // makes each value differ
 	elapsed            time.Duration // whatever the wall clock says
@@ -246,6 +248,9 @@ func (m *topicModel) open(left handovertest.Contents) {
 	}
 	if m.filler != nil {
 		m.findPartitions("filler", m.filler)
+	}
+	for _, l := range m.neighbours {
+		m.findPartitions(l.topic, l)
 	}
 	// The cleaner's clock stands still, so it works only when it is asked to.
 	m.cleaner = cleaner.Start(m.store, cleaner.Options{
@@ -375,7 +380,7 @@ func (m *topicModel) addPartition() {
 
 func newLog(topic *engine.Topic, number int) (*modelLog, error) {
 	p, err := topic.CreatePartition(number)
-	return &modelLog{partition: p, number: number, producers: map[int64]*producer{}}, err
+	return &modelLog{partition: p, topic: topic.Name(), number: number, producers: map[int64]*producer{}}, err
 }
 
 // changeableSettings leaves sizes alone under a budget, so that the model can tell what a write takes.

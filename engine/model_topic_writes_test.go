@@ -81,6 +81,7 @@ func (m *topicModel) stored(l *modelLog, offset int64, records []record.Record, 
 	m.change(l, func() {
 		for _, r := range records {
 			r.Offset = offset
+			r.Topic = l.topic
 			r.Partition = int32(l.number)
 			l.entries = append(l.entries, entry{Record: r, fate: outcome, producer: producer, arrived: m.elapsed})
 			offset++

@@ -196,6 +196,7 @@ func (t *Topic) removePartition(number int, withRecords bool) error {
 		delete(t.partitions, number)
 		delete(t.serials, number)
 		s.mu.Unlock()
+		s.arrivals.Wake()
 		t.touch()
 		err := s.clearRemoved()
 		return errors.Join(err, s.saveStartOf(t, p))
@@ -253,7 +254,8 @@ func (t partitionTopic) OthersThan(p *partition.Partition) []*partition.Partitio
 }
 
 func (t partitionTopic) Grew(name string, number int, end int64) {
-	t.arrivals.Note(number, end)
+	t.arrivals.Note(t.name, number, end)
+	t.store.arrivals.Note(t.name, number, end)
 	if f := t.store.onGrowth.Load(); f != nil {
 		(*f)(name)
 	}

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"topicfs/engine/keys"
+	"topicfs/engine/merge"
 	"topicfs/engine/partition"
 	"topicfs/engine/quota"
 	"topicfs/internal/data/datadir"
@@ -61,6 +62,7 @@ type Store struct {
 	// isMarkedOpen means that the directory says that clients may have read unsynced records.
 	isMarkedOpen bool
 
+	arrivals merge.Arrivals // the appends to all topics, for merges of several
 	dropped  droppedFiles
 	onGrowth atomic.Pointer[func(path string)]
 
@@ -220,6 +222,7 @@ func (s *Store) RemoveTopic(name string) error {
 		delete(s.topicsByID, t.id)
 		s.mu.Unlock()
 		t.arrivals.End()
+		s.arrivals.Wake()
 		return s.disk.SyncDir(s.dataDir)
 	})
 }
@@ -266,6 +269,7 @@ func (s *Store) Close() error {
 		return nil
 	}
 	defer s.shared.DropMemory()
+	s.arrivals.End()
 	for _, t := range s.Topics() {
 		t.arrivals.End()
 		for _, p := range t.allPartitions() {

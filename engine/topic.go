@@ -53,8 +53,17 @@ func (t *Topic) Name() string { return t.name }
 
 func (t *Topic) fileName() string { return t.name + datadir.TopicSuffix }
 
-// IsGone reports whether the topic has been removed, or its store closed.
-func (t *Topic) IsGone() bool { return t.isRemoved() || t.store.shared.IsClosed() }
+// CheckPresent fails if the topic has been removed, or its store closed.
+func (t *Topic) CheckPresent() error {
+	if t.isRemoved() || t.store.shared.IsClosed() {
+		return errTopicRemoved(t.name)
+	}
+	return nil
+}
+
+func errTopicRemoved(name string) error {
+	return fault.Of(segmentset.ErrRemoved, "topic %s was removed", name)
+}
 
 func (t *Topic) isRemoved() bool {
 	current, _ := t.store.Topic(t.name)
@@ -69,6 +78,12 @@ func (t *Topic) touch() { _ = t.store.disk.Chtimes(t.store.path(t.fileName()), t
 
 // Changed returns a channel that is closed by the next append to any of the topic's partitions.
 func (t *Topic) Changed() <-chan struct{} { return t.arrivals.Changed() }
+
+// MergedTopics implements merge.Scope: a topic is a scope that has only itself.
+func (t *Topic) MergedTopics() []merge.Topic { return []merge.Topic{t} }
+
+// MergedTopic implements merge.Scope.
+func (t *Topic) MergedTopic(name string) (merge.Topic, bool) { return t, name == t.name }
 
 // Arrivals returns the order of the latest appends to the topic's partitions, which package merge follows.
 func (t *Topic) Arrivals() *merge.Arrivals { return &t.arrivals }
@@ -148,7 +163,7 @@ func (t *Topic) activeSettingsKey() handover.Key {
 func (t *Topic) change(f func() error) error {
 	return t.store.change(func() error {
 		if t.isRemoved() {
-			return fault.Of(segmentset.ErrRemoved, "topic %s was removed", t.name)
+			return errTopicRemoved(t.name)
 		}
 		return f()
 	})

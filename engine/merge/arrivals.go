@@ -7,12 +7,12 @@ import (
 	"topicfs/internal/sys/wait"
 )
 
-// keptArrivals bounds a topic's list of arrivals. A merge that falls further behind sorts the records that it
+// keptArrivals bounds a list of arrivals. A merge that falls further behind sorts the records that it
 // has missed by time.
 const keptArrivals = 64 << 10
 
-// Arrivals lists the appends to a topic's partitions in the order in which they happened. It starts only when
-// it is first asked, so a topic that nobody follows pays nothing. The zero value is ready to use.
+// Arrivals lists the appends to a topic's partitions, or to a store's, in the order in which they happened. It
+// starts only when it is first asked, so a topic that nobody follows pays nothing. The zero value is ready to use.
 type Arrivals struct {
 	wanted atomic.Bool
 	waker  wait.Waker
@@ -24,15 +24,16 @@ type Arrivals struct {
 
 // growth says that a partition has grown to an end offset. Appends to one partition in a row share one.
 type growth struct {
-	partition int
+	partition partitionID
 	end       int64
 }
 
 // Note records that an append has brought a partition to an end offset.
-func (a *Arrivals) Note(partition int, end int64) {
+func (a *Arrivals) Note(topic string, number int, end int64) {
 	if !a.wanted.Load() {
 		return
 	}
+	partition := partitionID{topic, number}
 	a.mu.Lock()
 	if last := len(a.list) - 1; last >= 0 && a.list[last].partition == partition && a.list[last].end <= end {
 		a.list[last].end = end
@@ -65,6 +66,9 @@ func (a *Arrivals) Changed() <-chan struct{} {
 	a.wanted.Store(true)
 	return a.waker.Next()
 }
+
+// Wake closes the channel of Changed, so that those who wait find out about a removal.
+func (a *Arrivals) Wake() { a.waker.Wake() }
 
 // End closes the channel of Changed, now and for all later calls.
 func (a *Arrivals) End() { a.waker.End() }

@@ -1,10 +1,11 @@
-// Package merge shows all of a topic's partitions as one file, with an exact size and any byte within reach.
+// Package merge shows all the partitions of a [Scope] as one file, with an exact size and any byte within reach.
+// A scope is one topic, or several.
 //
 // A [Merge] has a view of each partition, called a source, and a list of stretches. A stretch is a run of the
 // file's bytes, and takes a span of records from one or more sources.
 //
 // The first stretch has the records that were there when the merge was made. They are merged by time: the
-// partition whose next record is the earliest goes next, and of several the one with the lowest number.
+// partition whose next record is the earliest goes next, and of several the first by topic and number.
 // While the merge is open, each later append adds a stretch, in the order that [Arrivals] has noted. So bytes
 // never move, even if a late record has an early date.
 //

@@ -30,44 +30,24 @@ type Share struct {
 	From, To  int64
 }
 
-// Topic is what a merge needs of its topic.
-type Topic interface {
-	Name() string
-	Modified() time.Time
-	// Origin is empty unless the topic is a cluster's replica.
-	Origin() string
-	// IsGone reports whether the topic has been removed, or its store closed.
-	IsGone() bool
-
-	Partitions() []int
-	PartitionCount() int
-	HasPartition(number int) bool
-	Partition(ctx context.Context, number int) (*partition.Partition, error)
-	// LoadedPartition returns nil for a partition that would first have to be loaded.
-	LoadedPartition(number int) *partition.Partition
-
-	Arrivals() *Arrivals
-	SetResources() *segmentset.Resources
-}
-
-// Merge is a topic's records as one file. If its shares have no end, it grows while it is open, and takes in
+// Merge is a scope's records as one file. If its shares have no end, it grows while it is open, and takes in
 // new partitions too.
 type Merge struct {
 	// These never change.
 	name    string
-	topic   Topic
+	scope   Scope
 	store   *segmentset.Resources
 	format  *format.Format
 	period  record.Period
 	grows   bool
-	mayJoin func(partition int) error
+	mayJoin MayJoin
 
 	// growing is held to add stretches. It guards the three fields below it.
 	growing wait.Semaphore
 	// missed has the partitions' ends at a restore. The order in which records arrived before those is lost.
 	missed  []growth
-	arrival int64           // The number of the next arrival to take in, or -1 if that is unknown.
-	latest  map[int]*source // The newest source for each partition number.
+	arrival int64                   // The number of the next arrival to take in, or -1 if that is unknown.
+	latest  map[partitionID]*source // The newest source for each partition.
 
 	unwanted atomic.Int64 // No read will go back before this position.
 
@@ -85,10 +65,11 @@ type Merge struct {
 
 // source is a partition in a merge. Only end changes, under Merge.growing.
 type source struct {
-	index, number int
-	partition     *partition.Partition
-	view          *view.View // It is nil if the partition was removed before a restore.
-	end           point      // How far the merge has taken in the view.
+	index     int
+	id        partitionID
+	partition *partition.Partition
+	view      *view.View // It is nil if the partition was removed before a restore.
+	end       point      // How far the merge has taken in the view.
 }
 
 func holdsOf(sources []*source) (holds segmentset.Holds) {
@@ -107,7 +88,7 @@ type point struct {
 }
 
 // stretch is a run of a merge's bytes, from start on. The records of its spans, which are in order of
-// partition, are merged by time.
+// topic and partition, are merged by time.
 type stretch struct {
 	start int64
 	spans []span
@@ -126,20 +107,20 @@ func (s stretch) end() int64 {
 	return s.start
 }
 
-// New merges the records of a period, from shares that are in order of partition. mayJoin is asked before a
-// new partition is taken in. Pass nil for it if, and only if, the shares have ends.
-func New(ctx context.Context, t Topic, formatName string, shares []Share, period record.Period, mayJoin func(partition int) error) (*Merge, error) {
+// New merges the records of a period, from shares that are in order of topic and then of partition. Pass
+// nil for mayJoin if, and only if, the shares have ends.
+func New(ctx context.Context, scope Scope, formatName string, shares []Share, period record.Period, mayJoin MayJoin) (*Merge, error) {
 	f, err := view.FindFormat(formatName)
 	if err != nil {
 		return nil, err
 	}
-	m := newMerge(t, rand.Text(), mayJoin)
+	m := newMerge(scope, rand.Text(), mayJoin)
 	m.format, m.grows = f, mayJoin != nil
-	_, next, _ := t.Arrivals().since(-1)
-	if t.PartitionCount() == len(shares) { // A partition that has just been made may have earlier arrivals.
+	_, next, _ := scope.Arrivals().since(-1)
+	if partitionCount(scope) == len(shares) { // A partition that has just been made may have earlier arrivals.
 		m.arrival = next
 	}
-	m.period, m.modified = period, t.Modified()
+	m.period, m.modified = period, scope.Modified()
 	for _, r := range shares {
 		s, err := m.newSource(ctx, r)
 		if err != nil {
@@ -157,18 +138,21 @@ func New(ctx context.Context, t Topic, formatName string, shares []Share, period
 	return m, nil
 }
 
-func newMerge(t Topic, name string, mayJoin func(int) error) *Merge {
-	return &Merge{name: name, topic: t, store: t.SetResources(), mayJoin: mayJoin, growing: wait.NewMutex(), arrival: -1, latest: map[int]*source{}}
+func newMerge(scope Scope, name string, mayJoin MayJoin) *Merge {
+	return &Merge{
+		name: name, scope: scope, store: scope.SetResources(), mayJoin: mayJoin,
+		growing: wait.NewMutex(), arrival: -1, latest: map[partitionID]*source{},
+	}
 }
 
 func (m *Merge) newSource(ctx context.Context, r Share) (*source, error) {
 	v, err := view.New(ctx, r.Partition, m.format.Name, record.Range{From: r.From, To: r.To, Period: m.period})
-	return &source{len(m.sources), r.Partition.Number(), r.Partition, v, point{r.From, 0}}, err
+	return &source{len(m.sources), idOf(r.Partition), r.Partition, v, point{r.From, 0}}, err
 }
 
 func (m *Merge) addSource(s *source) {
 	m.sources = append(m.sources, s)
-	m.latest[s.number] = s
+	m.latest[s.id] = s
 }
 
 func (m *Merge) noteModified(s *source) {
@@ -198,6 +182,9 @@ func (m *Merge) Passed(position int64) { m.unwanted.Store(position) }
 
 // Name implements view.Composite.
 func (m *Merge) Name() string { return m.name }
+
+// Changed returns a channel that is closed when the merge may have grown, or may have an error to give.
+func (m *Merge) Changed() <-chan struct{} { return m.scope.Arrivals().Changed() }
 
 // Grows reports whether the merge takes in records that are appended later.
 func (m *Merge) Grows() bool { return m.grows }
@@ -236,32 +223,22 @@ func (m *Merge) Size(ctx context.Context) (int64, error) {
 
 // grow adds the records that were appended since it last ran. The caller holds growing.
 func (m *Merge) grow(ctx context.Context) error {
-	if m.topic.IsGone() {
-		return fault.Of(segmentset.ErrRemoved, "topic %s was removed", m.topic.Name()) // Without the error, tail -f would wait for ever.
+	if err := m.scope.CheckPresent(); err != nil {
+		return err // Without the error, tail -f would wait for ever.
 	}
 	if err := m.takeIn(ctx, m.missed, false); err != nil {
 		return err
 	}
 	m.missed = nil
-	list, next, whole := m.topic.Arrivals().since(m.arrival)
+	list, next, whole := m.scope.Arrivals().since(m.arrival)
 	if !whole {
-		list = endsOfAll(m.topic)
+		list = endsOfAll(m.scope)
 	}
 	err := m.takeIn(ctx, list, whole)
 	if err == nil {
 		m.arrival = next
 	}
 	return err
-}
-
-// endsOfAll returns the current end of each loaded partition, for when the order of arrival is unknown.
-func endsOfAll(t Topic) (list []growth) {
-	for _, number := range t.Partitions() {
-		if p := t.LoadedPartition(number); p != nil {
-			list = append(list, growth{number, p.End()})
-		}
-	}
-	return list
 }
 
 // takeIn adds the records up to some ends. If the list is in order of arrival, each item becomes a stretch.
@@ -286,13 +263,17 @@ func (m *Merge) takeIn(ctx context.Context, list []growth, inOrder bool) error {
 
 // spanOf returns the records that an arrival adds to the merge. The span is empty if there are none.
 func (m *Merge) spanOf(ctx context.Context, a growth) (span, error) {
-	s, p := m.latest[a.partition], m.topic.LoadedPartition(a.partition)
+	topic, found := m.scope.MergedTopic(a.partition.topic)
+	if !found {
+		return span{}, nil
+	}
+	s, p := m.latest[a.partition], topic.LoadedPartition(a.partition.number)
 	if p == nil {
 		return span{}, nil
 	}
 	if s == nil || s.partition != p {
 		var err error
-		if s, err = m.join(ctx, p, s); err != nil {
+		if s, err = m.join(ctx, topic, p, s); err != nil {
 			return span{}, err
 		}
 	}
@@ -308,11 +289,11 @@ func (m *Merge) spanOf(ctx context.Context, a growth) (span, error) {
 	return span{s, s.end, to}, err
 }
 
-func (m *Merge) join(ctx context.Context, p *partition.Partition, old *source) (*source, error) {
-	if old != nil && m.topic.Origin() != "" {
+func (m *Merge) join(ctx context.Context, topic Topic, p *partition.Partition, old *source) (*source, error) {
+	if old != nil && topic.Origin() != "" {
 		return nil, fault.Of(segmentset.ErrChangedMeanwhile, "the replica of %s was fetched anew; open the file again", p.Name())
 	}
-	if err := m.mayJoin(p.Number()); err != nil {
+	if err := m.mayJoin(topic.Name(), p.Number()); err != nil {
 		return nil, err
 	}
 	s, err := m.newSource(ctx, Share{p, p.Start(), record.NoEnd})

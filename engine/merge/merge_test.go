@@ -29,10 +29,10 @@ func addPartitions(r *Rig, records ...string) []merge.Share {
 	return shares
 }
 
-func anyMayJoin(int) error { return nil }
+func anyMayJoin(string, int) error { return nil }
 
 // openGrowing returns a merge of shares that have no end. It stays open until the end of the test.
-func openGrowing(r *Rig, shares []merge.Share, mayJoin func(int) error) *merge.Merge {
+func openGrowing(r *Rig, shares []merge.Share, mayJoin merge.MayJoin) *merge.Merge {
 	r.T.Helper()
 	for i := range shares {
 		shares[i].To = record.NoEnd
@@ -95,7 +95,7 @@ func TestLaterRecordsFollowInOrderOfArrival(t *testing.T) {
 func TestANewPartitionJoinsOnlyIfItMay(t *testing.T) {
 	t.Parallel()
 	r := NewRig(t, nil)
-	m := openGrowing(r, addPartitions(r, "k=a"), func(int) error { return syscall.EACCES })
+	m := openGrowing(r, addPartitions(r, "k=a"), func(string, int) error { return syscall.EACCES })
 	r.AppendTo(r.AddPartition(r.Topic, 1), "k=secret")
 	size, err := m.Size(t.Context())
 	WantError(t, err, syscall.EACCES)
@@ -128,6 +128,8 @@ func TestARestoredMergeKeepsItsBytesAndGrowsOn(t *testing.T) {
 
 // losingTopic removes partition 1 just as it is asked for.
 type losingTopic struct{ *engine.Topic }
+
+func (t losingTopic) MergedTopic(string) (merge.Topic, bool) { return t, true }
 
 func (t losingTopic) Partition(ctx context.Context, number int) (*partition.Partition, error) {
 	if number == 1 {

@@ -43,6 +43,7 @@ type mergeReader struct {
 // front is the next few records of one span, rendered and waiting for their turn.
 type front struct {
 	span
+	rank     int   // The span's place in its stretch, which decides between equal times.
 	next     int64 // The first offset that is not in pieces.
 	position int64 // Where in the span's view the next byte to give is.
 	pieces   []frontPiece
@@ -71,7 +72,7 @@ func (f *fronts) Pop() any     { *f = (*f)[:len(*f)-1]; return nil }
 
 func (f fronts) Less(i, j int) bool {
 	a, b := f[i].time(), f[j].time()
-	return a < b || a == b && f[i].number < f[j].number
+	return a < b || a == b && f[i].rank < f[j].rank
 }
 
 // time returns the date of the front's next record. A front that has only a fault sorts first, since the order
@@ -242,7 +243,7 @@ func (r *mergeReader) seek(ctx context.Context, position int64, ahead int) error
 	}
 	all := fronts{}
 	for i, p := range c.points {
-		f := &front{span: r.search.spans[i], next: p.Offset, position: p.Position}
+		f := &front{span: r.search.spans[i], rank: i, next: p.Offset, position: p.Position}
 		if r.fill(ctx, f, min(ahead, 2*ahead/len(c.points))) {
 			all = append(all, f)
 		}

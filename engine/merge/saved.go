@@ -25,8 +25,9 @@ type savedMerge struct {
 }
 
 type savedSource struct {
-	Number int   `cbor:"number,omitempty"`
-	End    point `cbor:"end"`
+	Topic  string `cbor:"topic,omitempty"`
+	Number int    `cbor:"number,omitempty"`
+	End    point  `cbor:"end"`
 	// View is nil if the partition has been removed.
 	View *view.Saved `cbor:"view,omitempty"`
 }
@@ -67,7 +68,7 @@ func (m *Merge) savedHeader() handover.Change {
 }
 
 func (m *Merge) savedSource(s *source) handover.Change {
-	saved := savedSource{Number: s.number, End: s.end}
+	saved := savedSource{Topic: s.id.topic, Number: s.id.number, End: s.end}
 	if s.view != nil {
 		saved.View = new(s.view.Saved())
 	}
@@ -86,25 +87,26 @@ func (m *Merge) savedAllStretches() handover.Change {
 // since the partition would otherwise join again, and its records would be repeated.
 func (m *Merge) restoreSource(index int) (*source, error) {
 	saved, _ := handover.Load[savedSource](m.store.Stash, m.key(handover.Part, index))
-	s := &source{index: index, number: saved.Number, end: saved.End}
-	if saved.View == nil {
+	s := &source{index: index, id: partitionID{saved.Topic, saved.Number}, end: saved.End}
+	topic, found := m.scope.MergedTopic(saved.Topic)
+	if saved.View == nil || !found {
 		return s, nil
 	}
-	p, err := m.topic.Partition(context.Background(), s.number)
+	p, err := topic.Partition(context.Background(), saved.Number)
 	if err == nil {
 		s.view, err = view.Restore(p, *saved.View)
 	}
 	if err == nil {
 		s.partition = p
-	} else if !errors.Is(err, segmentset.ErrRemoved) && m.topic.HasPartition(s.number) {
+	} else if !errors.Is(err, segmentset.ErrRemoved) && topic.HasPartition(saved.Number) {
 		return nil, err
 	}
 	return s, nil
 }
 
 // Restore returns the merge that an earlier process had open under a name, or nil if it had none.
-func Restore(t Topic, name string, mayJoin func(partition int) error) (m *Merge, err error) {
-	m = newMerge(t, name, mayJoin)
+func Restore(scope Scope, name string, mayJoin MayJoin) (m *Merge, err error) {
+	m = newMerge(scope, name, mayJoin)
 	header, found := handover.Load[savedMerge](m.store.Stash, m.key(handover.Composite, 0))
 	if !found {
 		return nil, nil
@@ -129,8 +131,8 @@ func Restore(t Topic, name string, mayJoin func(partition int) error) (m *Merge,
 	for _, s := range stretches[1:] {
 		m.later = append(m.later, s.restored(m.sources))
 	}
-	_, m.arrival, _ = t.Arrivals().since(-1)
-	m.missed = endsOfAll(t)
+	_, m.arrival, _ = scope.Arrivals().since(-1)
+	m.missed = endsOfAll(scope)
 	// The merge counts as open until the files have opened it, or it is known that there are none.
 	if err := m.open(); err != nil {
 		return nil, err

@@ -15,8 +15,8 @@ import (
 
 // Split finds the place in a merge that has count offsets before it, and returns each share's offset there. A
 // negative count is from the end. The shares must have ends.
-func Split(ctx context.Context, t Topic, shares []Share, period record.Period, count int64) ([]int64, error) {
-	m, err := New(ctx, t, format.Text.Name, shares, period, nil)
+func Split(ctx context.Context, scope Scope, shares []Share, period record.Period, count int64) ([]int64, error) {
+	m, err := New(ctx, scope, format.Text.Name, shares, period, nil)
 	if err == nil {
 		err = holdsOf(m.sources).Reopen()
 	}

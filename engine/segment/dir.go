@@ -85,6 +85,7 @@ type Owner interface {
 type Dir struct {
 	*Resources
 	Name   string // It has the form "topic/number".
+	Topic  string
 	Number int
 	Path   string
 	// FS must be used for every path in the directory, so that none is touched after the partition is removed.
@@ -106,8 +107,8 @@ type Dir struct {
 
 // NewDir describes the directory at path. It touches no file.
 func NewDir(resources *Resources, name, path string, owner Owner) *Dir {
-	_, number, _ := datadir.ParsePartitionDirName(filepath.Base(path))
-	return &Dir{Resources: resources, Name: name, Number: number, Path: path, FS: &vfs.Fence{FS: resources.Disk}, owner: owner}
+	topic, number, _ := datadir.ParsePartitionDirName(filepath.Base(path))
+	return &Dir{Resources: resources, Name: name, Topic: topic, Number: number, Path: path, FS: &vfs.Fence{FS: resources.Disk}, owner: owner}
 }
 
 // PathOf returns the path of a file in the directory.

@@ -40,7 +40,8 @@ type summary struct {
 	DeleteHorizon int64 `json:"delete_horizon"`
 	// DamagedAt is the position of the first damage that indexing met, or -1.
 	DamagedAt int64 `json:"damaged_at"`
-	// Partition is the partition's number when the summary was saved. Some formats print it, so their sizes depend on it.
+	// Topic and Partition are the partition's when the summary was saved. Some formats print them, so their sizes depend on them.
+	Topic        string        `json:"topic,omitempty"`
 	Partition    int           `json:"partition,omitempty"`
 	Transactions *transactions `json:"transactions,omitempty"`
 	// Producers has each idempotent producer's latest batches, newest first. A slice is replaced, and never changed.
@@ -74,7 +75,7 @@ func (s *Segment) loadSummary() error {
 	if err != nil || s.dir.FromBroker || sum.Version != summaryVersion || sum.Base != s.Base {
 		return err
 	}
-	// Rendered sizes are dropped if they were measured under the other isolation level, or another partition number.
+	// Rendered sizes are dropped if they were measured under the other isolation level, or in a directory of another name.
 	if t := sum.Transactions; t != nil && t.Uncommitted != s.dir.ReadUncommitted {
 		t.Uncommitted = s.dir.ReadUncommitted
 		sum.Positions = nil
@@ -82,6 +83,10 @@ func (s *Segment) loadSummary() error {
 	if sum.Partition != s.dir.Number {
 		delete(sum.Positions, format.Stamped.Name)
 		delete(sum.Positions, format.TopicJSONL.Name)
+	}
+	if sum.Partition != s.dir.Number || sum.Topic != s.dir.Topic {
+		delete(sum.Positions, format.NamedStamped.Name)
+		delete(sum.Positions, format.NamedJSONL.Name)
 	}
 	s.sum = sum
 	s.savedSize = sum.End.Position
@@ -134,6 +139,7 @@ func (s *Segment) DraftSummary() SummaryDraft {
 	defer s.mu.Unlock()
 	sum := s.sum
 	sum.Partition = s.dir.Number
+	sum.Topic = s.dir.Topic
 	sum.Transactions = sum.Transactions.clone()
 	sum.Producers = maps.Clone(sum.Producers)
 	if s.offsets != nil {

@@ -10,6 +10,8 @@ import (
 	"os"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"topicfs/engine"
 )
 
@@ -108,13 +110,26 @@ func (p *Policy) SeesAll(u User) bool { return u.UID == 0 || u.UID == p.UID }
 // Allows reports whether r gives a user what is wanted, as R_OK, W_OK and X_OK. It is for checks on
 // behalf of other users that the kernel cannot make, so it allows everything unless AllowOther is set.
 func (p *Policy) Allows(u User, r Rights, want uint32) bool {
-	if !p.AllowOther || u.UID == 0 {
+	return !p.AllowOther || r.gives(u.UID, u.isIn, want)
+}
+
+// LetsRead reports whether someone may reach a partition's log from the root, and read it.
+func (p *Policy) LetsRead(who Identity, topic string, number int) bool {
+	path := fmt.Sprintf("%s/%d", topic, number)
+	return p.Dir(topic).gives(who.UID, who.isIn, unix.X_OK) &&
+		p.Dir(path).gives(who.UID, who.isIn, unix.X_OK) &&
+		p.File(path+"/log").gives(who.UID, who.isIn, unix.R_OK)
+}
+
+// gives calls isIn only if the answer depends on it, since that can be slow.
+func (r Rights) gives(uid uint32, isIn func(gid uint32) bool, want uint32) bool {
+	if uid == 0 {
 		return true
 	}
 	groupMatters := (r.Bits>>3^r.Bits)&want != 0
-	if u.UID == r.UID {
+	if uid == r.UID {
 		want <<= 6
-	} else if groupMatters && u.isIn(r.GID) {
+	} else if groupMatters && isIn(r.GID) {
 		want <<= 3
 	}
 	return r.Bits&want == want

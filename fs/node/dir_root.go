@@ -8,15 +8,17 @@ import (
 	"topicfs/fs/access"
 	"topicfs/fs/tree"
 	"topicfs/fs/watch"
+	"topicfs/internal/backend"
 )
 
-// rootDir lists the topics.
+// rootDir lists the topics. Its @ names draw on them all.
 type rootDir struct{ *mount }
 
 var (
 	_ tree.Lister     = (*rootDir)(nil)
 	_ tree.DirMaker   = (*rootDir)(nil)
 	_ tree.Aggregator = (*rootDir)(nil)
+	_ selectingDir    = (*rootDir)(nil)
 )
 
 func (d *rootDir) Traits() tree.Traits   { return d.dirTraits("") }
@@ -24,6 +26,10 @@ func (d *rootDir) Rights() access.Rights { return d.Policy.Dir("") }
 
 func (d *rootDir) Stat(context.Context, tree.Query) (int64, time.Time, error) {
 	return 0, d.Store.Modified(), nil
+}
+
+func (d *rootDir) recordsFor(reader access.Identity) severalRecords {
+	return severalRecords{d.mount, backend.AllTopics, reader}
 }
 
 func (d *rootDir) Lookup(ctx context.Context, user access.User, name string, old tree.Node) (tree.Node, error) {
@@ -36,6 +42,10 @@ func (d *rootDir) Lookup(ctx context.Context, user access.User, name string, old
 		return reuse(old, d.newDaemonFile()), nil
 	case name == watch.AliasDir && d.watchers.IsNudger(user.Thread):
 		return reuse(old, aliasDir{d.mount}), nil
+	case strings.HasPrefix(name, "@"):
+		return lookupSeveral(ctx, d.recordsFor(user.Identity()), name, old)
+	case strings.Contains(name, ","):
+		return d.lookupSeveralDir(name, old)
 	}
 	topic, err := d.Backend.Topic(name)
 	if err != nil {
@@ -52,8 +62,10 @@ func (d *rootDir) List(context.Context) ([]tree.DirEntry, error) {
 	return entries, nil
 }
 
-// DependsOn makes the files whose names start with a dot wait for every close, since they describe the whole mount.
-func (*rootDir) DependsOn(name string) (string, bool) { return "", strings.HasPrefix(name, ".") }
+// DependsOn makes the files whose names start with a dot or @ wait for every close, since they describe the whole mount.
+func (*rootDir) DependsOn(name string) (string, bool) {
+	return "", strings.HasPrefix(name, ".") || strings.HasPrefix(name, "@")
+}
 
 // Mkdir sets a topic's rights only after making it. Until then the topic is empty, so it has nothing to hide.
 func (d *rootDir) Mkdir(name string, how access.Mkdir, isRepeat bool) error {

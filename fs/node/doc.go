@@ -4,6 +4,9 @@
 //	  .errors, .metrics        file_personal.go
 //	  .daemon                  file_daemon.go
 //	  .nudge/                  dir_alias.go
+//	  @RANGE                   file_several.go
+//	  A,B/                     dir_several.go
+//	    @RANGE                 file_several.go
 //	  TOPIC/                   dir_topic.go
 //	    config                 file_config.go
 //	    log, @RANGE, latest    file_topic.go
@@ -24,8 +27,8 @@
 //
 // The assertions at the top of each file list the interfaces of package tree that the kind has. Its Traits say how
 // it is listed and watched, its Rights whose mode it obeys, and its Save how it outlives the process. The handle_
-// files have the handles that several kinds share. records.go and the topic files have what they share about
-// reading one partition and a whole topic.
+// files have the handles that several kinds share. records.go, the topic files and several_records.go have what
+// they share about reading one partition, a whole topic and several. The merged_ files serve both of the last two.
 //
 // To add a kind, write its file and return it from its directory's Lookup.
 //

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"reflect"
 	"strings"
-	"sync"
 	"time"
 
 	"topicfs/engine/keys"
@@ -23,15 +22,13 @@ import (
 // Making its content takes a look at every partition, and on a cluster fetches them all. Writers must
 // not pay for that, so the content of log is made only for the first caller who needs its bytes or its size.
 type topicFile struct {
+	*sharedContent
 	records topicRecords
 	name    string
-	parsed  name.Name
 	// newest is the highest of the partitions' serial numbers at the look-up.
 	newest int64
 
-	mu      sync.Mutex     // mu guards the fields below.
-	content view.Composite // It is nil until it is made, and grows only while a reader has it open.
-	readers int
+	// sharedContent.mu guards the fields below.
 	writers int
 	written int64 // This counts the bytes that have been written through this node.
 	// lookedUpBy has the threads that have looked the name up without getting its size, and have not opened it since.
@@ -46,7 +43,9 @@ var (
 )
 
 func newTopicFile(records topicRecords, entry string, parsed name.Name) *topicFile {
-	return &topicFile{records: records, name: entry, parsed: parsed, newest: records.layout().newest}
+	f := &topicFile{sharedContent: newSharedContent(records.mount, records, parsed), records: records, name: entry, newest: records.layout().newest}
+	f.maker = f.makeContent
+	return f
 }
 
 func (f *topicFile) isLatest() bool         { return strings.HasPrefix(f.name, latestName) }
@@ -88,13 +87,7 @@ type savedTopicFile struct {
 	Content string `cbor:"content,omitempty"`
 }
 
-func (f *topicFile) Save() any {
-	s := savedTopicFile{Granted: f.records.granted}
-	if content := f.made(); content != nil {
-		s.Content = content.Name()
-	}
-	return s
-}
+func (f *topicFile) Save() any { return savedTopicFile{f.records.granted, f.contentName()} }
 
 func init() { tree.RegisterKind("topic-file", restoreTopicFile) }
 
@@ -108,29 +101,18 @@ func restoreTopicFile(s savedTopicFile, dir *topicDir, entry string) (tree.Node,
 	if s.Content == "" {
 		return f, nil
 	}
+	if !f.isLatest() {
+		return f, f.restoreMerge(s.Content)
+	}
 	topic, err := dir.stored()
 	if err != nil {
 		return nil, err
 	}
-	if f.isLatest() {
-		table, err := topic.RestoreTable(s.Content)
-		if table != nil {
-			f.content = table
-		}
-		return f, err
-	}
-	merged, err := merge.Restore(topic, s.Content, f.records.mayJoin)
-	if merged != nil {
-		f.content = merged
+	table, err := topic.RestoreTable(s.Content)
+	if table != nil {
+		f.content = table
 	}
 	return f, err
-}
-
-// made returns the content, or nil if it has not been made.
-func (f *topicFile) made() view.Composite {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.content
 }
 
 // addUsers changes the counts of the files that are open on the node.
@@ -152,53 +134,24 @@ func (f *topicFile) isOnlyWritten() bool {
 	return writers > 0 && readers == 0
 }
 
-// withContent calls use with the content. It makes that if there is none, or if the cleaner has
-// removed some of its records while it had no reader.
-func (f *topicFile) withContent(ctx context.Context, use func(view.Composite) error) error {
-	mayReplace := func(err error) bool {
-		readers, _ := f.users()
-		return readers == 0 && overtaken(f.parsed.From)(err)
-	}
-	isFirstTry := true
-	return tree.RetryWhile(mayReplace, func() error {
-		content := f.made()
-		isGood := isFirstTry && content != nil
-		isFirstTry = false
-		if isGood {
-			return use(content)
-		}
-		return f.replaceContent(ctx, content, use)
-	})
-}
-
-// replaceContent puts new content in the place of old, unless another caller has, and calls use with what is there.
-func (f *topicFile) replaceContent(ctx context.Context, old view.Composite, use func(view.Composite) error) error {
-	var content view.Composite
-	if f.isLatest() {
-		table, reader, err := f.records.openTable(ctx, topicFormat(f.parsed))
-		if err != nil {
+// makeContent makes a table for latest, and a merge for any other name.
+func (f *topicFile) makeContent(ctx context.Context, use func(view.Composite) error) error {
+	useIfAllowed := func(content view.Composite) error {
+		if err := f.records.checkPartitionsAfter(f.newest); err != nil {
 			return err
 		}
-		// The table stays open until it has been used. A large one takes so long to make that the cleaner could spoil every attempt.
-		defer reader.Close()
-		content = table
-	} else {
-		merged, err := f.records.newMerge(ctx, f.parsed)
-		if err != nil {
-			return err
-		}
-		content = merged
+		return use(content)
 	}
-	if err := f.records.checkPartitionsAfter(f.newest); err != nil {
+	if !f.isLatest() {
+		return f.makeMerge(ctx, useIfAllowed)
+	}
+	table, reader, err := f.records.openTable(ctx, f.records.formatOf(f.parsed))
+	if err != nil {
 		return err
 	}
-	f.mu.Lock()
-	if f.content == old && f.readers == 0 {
-		f.content = content
-	}
-	content = f.content
-	f.mu.Unlock()
-	return use(content)
+	// The table stays open until it has been used. A large one takes so long to make that the cleaner could spoil every attempt.
+	defer reader.Close()
+	return useIfAllowed(table)
 }
 
 // isCurrent reports whether a new node would show the same as this one. It is given the name as it parses
@@ -217,8 +170,7 @@ func (f *topicFile) isCurrent(ctx context.Context, parsed name.Name) bool {
 		if f.parsed.Log && isRemote { // Finding out would take a request to the cluster for each partition.
 			return false
 		}
-		ranges, err := f.records.ranges(ctx, parsed)
-		return err == nil && content.Shows(ctx, ranges, parsed.Period())
+		return f.isMergeOf(ctx, parsed)
 	case *keys.Table:
 		logs, err := f.records.logs(ctx)
 		return err == nil && content.Shows(logs)
@@ -253,16 +205,6 @@ func (f *topicFile) Stat(ctx context.Context, q tree.Query) (int64, time.Time, e
 	return f.statContent(ctx)
 }
 
-func (f *topicFile) statContent(ctx context.Context) (size int64, modified time.Time, err error) {
-	err = f.withContent(ctx, func(content view.Composite) (err error) {
-		f.records.fetchNewPartitions(content)
-		size, err = content.Size(ctx)
-		modified = content.Modified()
-		return err
-	})
-	return size, modified, err
-}
-
 // statWithoutReaders gives the size that a reader would find who opened the name now, since content that has no
 // reader does not grow. On a cluster that would fetch every partition, so a writer's fstat gets only what was
 // written through this node.
@@ -275,7 +217,7 @@ func (f *topicFile) statWithoutReaders(ctx context.Context, thread uint32) (size
 		return written, f.records.topic.Modified(), nil
 	}
 	err = tree.RetryWhile(overtaken(f.parsed.From), func() error {
-		merged, err := f.records.newMerge(ctx, f.parsed)
+		merged, err := newMerge(ctx, f.records, f.parsed)
 		if err != nil {
 			return err
 		}
@@ -317,44 +259,4 @@ func (f *topicFile) Reopen(file *tree.OpenFile, saved tree.Saved) (tree.Handle, 
 		return nil, tree.ErrGone
 	}
 	return openForReadAndAppend(file.Flags(), f.openReader, func() (tree.Appender, error) { return restoreRouteHandle(f, file, saved) })
-}
-
-// openReader opens the content and counts the reader in one step, so that nobody replaces the content in between.
-func (f *topicFile) openReader() (tree.Reader, error) {
-	h := &topicReader{node: f, counter: f.records.newReadCounter(f.records.topic.Name(), f.parsed.Format)}
-	err := f.withContent(context.Background(), func(view.Composite) (err error) {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		h.reader, err = f.content.Open()
-		if err == nil {
-			f.readers++
-		}
-		return err
-	})
-	return h, err
-}
-
-// topicReader is a topicFile that is open for reading.
-type topicReader struct {
-	node    *topicFile
-	reader  view.CompositeReader
-	counter readCounter
-}
-
-func (h *topicReader) Read(ctx context.Context, r tree.Read) (tree.Reply, error) {
-	if r.Cached {
-		return tree.Reply{}, tree.ErrUncached
-	}
-	h.node.records.fetchNewPartitions(h.node.made())
-	reply, err := readAt(ctx, h.reader.ReadAt, r)
-	h.counter.count(reply.Bytes)
-	return reply, err
-}
-
-func (*topicReader) Closing() tree.Closing { return tree.CloseIsSlow }
-
-func (h *topicReader) Release() error {
-	h.node.addUsers(-1, 0)
-	h.reader.Close()
-	return nil
 }

@@ -74,6 +74,9 @@ type mount struct {
 	layoutChanges atomic.Int64
 	// cursorsChanged maps TOPIC/N to the time when a cursor was last made or removed there.
 	cursorsChanged sync.Map
+	// severalDirs counts the entries that have been made for names such as A,B.
+	severalDirs atomic.Int64
+	newTopics   topicSearch
 }
 
 // These are the modes of nodes, before the owner's umask or a chmod takes bits away.

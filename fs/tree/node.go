@@ -46,8 +46,8 @@ type Traits struct {
 	// Inode and BlockSize replace the defaults, unless they are 0.
 	Inode     uint64
 	BlockSize uint32
-	// Records is the partition, as TOPIC/N, or the topic whose records a regular file shows. On a cluster,
-	// reading the file first waits for what this mount has written there.
+	// Records is the partition or the topics whose records a regular file shows, as a path for the backend's
+	// AwaitWritten. On a cluster, reading the file first waits for what this mount has written there.
 	Records string
 	Watch   watch.Interest
 }

@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"time"
 
+	"topicfs/internal/backend"
 	"topicfs/internal/sys/fault"
 	"topicfs/internal/sys/handover"
 )
@@ -41,7 +42,7 @@ func (t *Tree) Stopped() <-chan struct{} { return t.stopping.stopped }
 func (t *Tree) EndStreams() {
 	ctx, cancel := context.WithTimeout(context.Background(), clusterWait)
 	defer cancel()
-	_ = t.services.Backend.AwaitWritten(ctx, "") // A replica that is stuck must not hold the stop up.
+	_ = t.services.Backend.AwaitWritten(ctx, backend.AllTopics) // A replica that is stuck must not hold the stop up.
 	t.noteStopping(func() { t.stopping.streamsEnded.Store(t.files.reserveIDs(0)) })
 	t.waits.wakeAll()
 }

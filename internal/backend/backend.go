@@ -17,18 +17,24 @@ import (
 	"topicfs/internal/data/ingest"
 )
 
+// AllTopics is the path that stands for every topic.
+const AllTopics = "*"
+
 // Backend is a set of topics. It and its topics and partitions are safe for concurrent use. Two values for
 // one topic or partition compare equal with ==, unless it was removed and made again in between.
 type Backend interface {
 	Topics() []string
 	Topic(name string) (Topic, error)
+	// KnownTopic is Topic, but goes by what a cluster last said, and so never waits.
+	KnownTopic(name string) (_ Topic, found bool)
 	CreateTopic(name string) error
 	RemoveTopic(name string) error
 	SetAccess(path string, change datadir.Access) error
 	// Survey describes, for monitoring, the partitions whose logs are in use. It loads and fetches none.
 	Survey(ctx context.Context) []Surveyed
 	// AwaitWritten waits until the local logs can show all that was appended through this backend. path is
-	// TOPIC/N, TOPIC, or "" for every topic. It does not wait while a cluster is unreachable.
+	// TOPIC/N, TOPIC, several topics with commas between them, or AllTopics. It does not wait while a
+	// cluster is unreachable.
 	AwaitWritten(ctx context.Context, path string) error
 	// LacksWritten reports whether AwaitWritten has anything to wait for, and whether a cluster's quota is holding that up.
 	LacksWritten(path string) (lacks, throttled bool)

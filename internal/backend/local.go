@@ -40,6 +40,11 @@ func (l Local) Topic(name string) (Topic, error) {
 	return localTopic{t, l.Cleaner, l.Shared}, err
 }
 
+func (l Local) KnownTopic(name string) (Topic, bool) {
+	t, err := l.Topic(name)
+	return t, err == nil
+}
+
 func (l Local) Survey(context.Context) (all []Surveyed) {
 	for _, t := range l.Store.Topics() {
 		for _, number := range t.Partitions() {

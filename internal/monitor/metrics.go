@@ -76,6 +76,9 @@ func (m *Metrics) Scrape(ctx context.Context, server Server, viewer Viewer) (str
 		s.addTopic(ctx, rest[:count])
 		rest = rest[count:]
 	}
+	if viewer.SeesAll() { // Files that draw on several topics belong to none of them.
+		s.addReads(backend.AllTopics, labels{}.with("topic", "").with("partition", ""))
+	}
 	if err := ctx.Err(); err != nil {
 		return "", err
 	}

@@ -19,32 +19,45 @@ var JSONL = register(&Format{
 })
 
 // TopicJSONL is JSONL with each record's partition, for files that draw on several.
-var TopicJSONL = register(&Format{
-	Name: "topic-jsonl",
-	Render: func(dst []byte, r *record.Record) []byte {
-		return withPartition(dst, r, func(dst []byte) []byte { return renderJSONL(dst, r) })
-	},
-	Joint: func(dst []byte, r *record.Record, field int) (_ []byte, encode Encoding) {
-		if field != keyField {
-			return jsonlJoint(dst, r, field)
-		}
-		dst = withPartition(dst, r, func(dst []byte) []byte {
-			dst, encode = jsonlJoint(dst, r, field)
-			return dst
-		})
-		return dst, encode
-	},
-	ReadOnly: true, Internal: true,
-})
+var TopicJSONL = register(newJSONLWith("topic-jsonl", func(dst []byte, r *record.Record) []byte {
+	return appendPartition(append(dst, '{'), r)
+}))
 
-// withPartition calls open, which appends the start of a JSON object, and makes the record's partition that
-// object's first member.
-func withPartition(dst []byte, r *record.Record, open func([]byte) []byte) []byte {
-	dst = strconv.AppendInt(append(dst, `{"partition":`...), int64(r.Partition), 10)
-	brace := len(dst)
-	dst = open(dst)
-	dst[brace] = ','
-	return dst
+// NamedJSONL is JSONL with each record's topic and partition, for files that draw on several topics.
+var NamedJSONL = register(newJSONLWith("named-jsonl", func(dst []byte, r *record.Record) []byte {
+	dst = append(append(dst, `{"topic":"`...), r.Topic...) // No character of a topic's name needs escaping.
+	return appendPartition(append(dst, `",`...), r)
+}))
+
+func appendPartition(dst []byte, r *record.Record) []byte {
+	return strconv.AppendInt(append(dst, `"partition":`...), int64(r.Partition), 10)
+}
+
+// newJSONLWith returns JSONL with more members at the front. open appends an object's brace and those members.
+// A comma then takes the place of JSONL's own brace.
+func newJSONLWith(name string, open func(dst []byte, r *record.Record) []byte) *Format {
+	return &Format{
+		Name: name,
+		Render: func(dst []byte, r *record.Record) []byte {
+			dst = open(dst, r)
+			brace := len(dst)
+			dst = renderJSONL(dst, r)
+			dst[brace] = ','
+			return dst
+		},
+		Joint: func(dst []byte, r *record.Record, field int) ([]byte, Encoding) {
+			if field != keyField {
+				return jsonlJoint(dst, r, field)
+			}
+			dst = open(dst, r)
+			brace := len(dst)
+			dst, encode := jsonlJoint(dst, r, field)
+			dst[brace] = ','
+			return dst, encode
+		},
+		ReadOnly: true,
+		Internal: true,
+	}
 }
 
 func renderJSONL(dst []byte, r *record.Record) []byte {

@@ -22,6 +22,8 @@ type Record struct {
 	Stamped bool
 	// Partition is the number of the partition that it was read from. It is ignored on append.
 	Partition int32
+	// Topic is the name of that partition's topic. It is ignored on append.
+	Topic string
 }
 
 // Header is a named value that travels with a record.

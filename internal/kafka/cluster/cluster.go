@@ -115,6 +115,11 @@ func (c *Cluster) Topic(name string) (backend.Topic, error) {
 	return t, nil
 }
 
+func (c *Cluster) KnownTopic(name string) (backend.Topic, bool) {
+	t := c.findTopic(name)
+	return t, t != nil
+}
+
 // CreateTopic makes partition 0 too, because every Kafka topic has at least one partition.
 func (c *Cluster) CreateTopic(name string) error {
 	if err := engine.CheckTopicName(name); err != nil {

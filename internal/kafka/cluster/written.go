@@ -3,6 +3,10 @@ package cluster
 import (
 	"context"
 	"maps"
+	"slices"
+	"strings"
+
+	"topicfs/internal/backend"
 )
 
 // A write returns once the cluster has it. Files that are open already must not end before it, so their
@@ -21,7 +25,7 @@ func (p *remotePartition) noteWritten(end int64) {
 }
 
 // unfetchedAt returns the replicas under a path that lack some of this mount's writes, with the end that
-// each must reach. The path is TOPIC/N, TOPIC, or "" for all.
+// each must reach. The path is as for backend.Backend's AwaitWritten.
 func (c *Cluster) unfetchedAt(path string) map[*replica]int64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -29,8 +33,12 @@ func (c *Cluster) unfetchedAt(path string) map[*replica]int64 {
 		return r != r.p.replica || end != unknownEnd && r.log.LogEnd() >= end
 	})
 	found := maps.Clone(c.unfetched)
-	maps.DeleteFunc(found, func(r *replica, _ int64) bool { return path != "" && path != r.p.topic.name && path != r.p.path() })
+	maps.DeleteFunc(found, func(r *replica, _ int64) bool { return !r.p.isUnder(path) })
 	return found
+}
+
+func (p *remotePartition) isUnder(path string) bool {
+	return path == backend.AllTopics || path == p.path() || slices.Contains(strings.Split(path, ","), p.topic.name)
 }
 
 func (c *Cluster) LacksWritten(path string) (lacks, throttled bool) {
