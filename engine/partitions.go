@@ -196,7 +196,7 @@ func (t *Topic) removePartition(number int, withRecords bool) error {
 		delete(t.partitions, number)
 		delete(t.serials, number)
 		s.mu.Unlock()
-		s.arrivals.Wake()
+		s.arrivals.Wake(t.name) // A replica keeps the topic itself when the cluster has deleted it.
 		t.touch()
 		err := s.clearRemoved()
 		return errors.Join(err, s.saveStartOf(t, p))

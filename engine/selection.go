@@ -26,6 +26,13 @@ func (s selection) Modified() time.Time                 { return s.store.Modifie
 func (s selection) Arrivals() *merge.Arrivals           { return &s.store.arrivals }
 func (s selection) SetResources() *segmentset.Resources { return s.store.shared.ForSets }
 
+func (s selection) Changed() <-chan struct{} {
+	if len(s.names) == 0 {
+		return s.store.arrivals.Changed()
+	}
+	return s.store.arrivals.ChangedIn(s.names)
+}
+
 func (s selection) has(name string) bool {
 	return (len(s.names) == 0 || slices.Contains(s.names, name)) && s.isShown(name)
 }

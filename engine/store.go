@@ -222,7 +222,7 @@ func (s *Store) RemoveTopic(name string) error {
 		delete(s.topicsByID, t.id)
 		s.mu.Unlock()
 		t.arrivals.End()
-		s.arrivals.Wake()
+		s.arrivals.Wake(name)
 		return s.disk.SyncDir(s.dataDir)
 	})
 }

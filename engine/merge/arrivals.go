@@ -20,6 +20,7 @@ type Arrivals struct {
 	mu    sync.Mutex // It guards the fields below.
 	first int64      // The number of the arrival in list[0].
 	list  []growth
+	few   fewWakers
 }
 
 // growth says that a partition has grown to an end offset. Appends to one partition in a row share one.
@@ -44,6 +45,7 @@ func (a *Arrivals) Note(topic string, number int, end int64) {
 		}
 		a.list = append(a.list, growth{partition, end})
 	}
+	a.few.wake(topic)
 	a.mu.Unlock()
 	a.waker.Wake()
 }
@@ -67,8 +69,26 @@ func (a *Arrivals) Changed() <-chan struct{} {
 	return a.waker.Next()
 }
 
-// Wake closes the channel of Changed, so that those who wait find out about a removal.
-func (a *Arrivals) Wake() { a.waker.Wake() }
+// ChangedIn is Changed for some of the topics, so that those who follow them do not slow the others' writers.
+func (a *Arrivals) ChangedIn(topics []string) <-chan struct{} {
+	a.wanted.Store(true)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.few.next(topics)
+}
 
-// End closes the channel of Changed, now and for all later calls.
-func (a *Arrivals) End() { a.waker.End() }
+// Wake acts like an append to a topic that adds nothing, so that those who wait find out about a removal.
+func (a *Arrivals) Wake(topic string) {
+	a.mu.Lock()
+	a.few.wake(topic)
+	a.mu.Unlock()
+	a.waker.Wake()
+}
+
+// End closes the channels of Changed and ChangedIn, now and for all later calls.
+func (a *Arrivals) End() {
+	a.mu.Lock()
+	a.few.end()
+	a.mu.Unlock()
+	a.waker.End()
+}

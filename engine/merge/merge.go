@@ -184,7 +184,7 @@ func (m *Merge) Passed(position int64) { m.unwanted.Store(position) }
 func (m *Merge) Name() string { return m.name }
 
 // Changed returns a channel that is closed when the merge may have grown, or may have an error to give.
-func (m *Merge) Changed() <-chan struct{} { return m.scope.Arrivals().Changed() }
+func (m *Merge) Changed() <-chan struct{} { return m.scope.Changed() }
 
 // Grows reports whether the merge takes in records that are appended later.
 func (m *Merge) Grows() bool { return m.grows }

@@ -20,6 +20,8 @@ type Scope interface {
 
 	// Arrivals has every append to the topics. It may have those to other topics too.
 	Arrivals() *Arrivals
+	// Changed returns a channel that is closed by the next append to one of the topics, or by its removal.
+	Changed() <-chan struct{}
 	SetResources() *segmentset.Resources
 }
 

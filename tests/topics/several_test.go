@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -34,6 +35,27 @@ func TestNewTopicsJoinOnlyTheRoot(t *testing.T) {
 	s.Sh(`echo last >> "$P/log"`)
 	all(wantAll + "last\n")
 	two(wantTwo + "t/0:0\n")
+}
+
+func TestTopicThatWasMadeJustBeforeACrashJoinsTheRoot(t *testing.T) {
+	t.Parallel()
+	s := Mounted(t)
+	file := Open(t, s.Mnt+"/@start", os.O_RDONLY)
+	s.Sh(`cd "$MNT"; mkdir -p u/0; echo unseen >> u/0/log`)
+	s.Restart()
+	WantText(t, "the open file", ReadRest(t, file), "unseen\n")
+}
+
+func TestSeveralTopicsAsTheManualShowsThem(t *testing.T) {
+	t.Parallel()
+	s := Mounted(t)
+	grep, follow, _ := strings.Cut(s.DocBlocks("reading.md", "Several topics", 1)[0], "\n")
+	s.Sh(`cd "$MNT"; mkdir -p {api,nginx}/0; echo 7f3a >> api/0/log; echo other >> api/0/log; echo GET 7f3a >> nginx/0/log`)
+	s.WantOutput(`cd "$MNT"; (`+grep+"\n) | cut -f 2", "api/0:0\nnginx/0:0\n")
+	follower := Open(t, s.Mnt+"/"+strings.Fields(follow)[1], os.O_RDONLY)
+	s.Sh(`cd "$MNT"; echo other >> t/0/log; echo new >> nginx/0/log`)
+	const stamp, want = "2026-12-25T10:00:00.123Z", "\tnginx/0:1\tnew\n"
+	WantText(t, "the follower", ReadExactly(t, follower, len(stamp+want))[len(stamp):], want)
 }
 
 func TestReadsOfSeveralTopicsAreCounted(t *testing.T) {
