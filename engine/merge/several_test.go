@@ -46,6 +46,33 @@ func TestOnlyItsOwnTopicsWakeASelection(t *testing.T) {
 	WantEqual(t, "a wait after the close ends", isClosed(named.Changed()), true)
 }
 
+// A seek in a large batch goes by sizes that were found apart from any reading.
+func TestASeekInALargeBatchCountsTheTopicsName(t *testing.T) {
+	t.Parallel()
+	r := NewRig(t, Config{"max.message.bytes": "8MiB"})
+	var builder record.Builder
+	builder.Reset(record.Limits{Target: record.MaxSize, Max: record.MaxSize})
+	for i := range 3000 {
+		Must(t, builder.Add(&record.Record{Value: fmt.Appendf(nil, "%01000d", i)}, 1000))
+	}
+	batch, _ := builder.Finish()
+	_, _, err := r.Partition.AppendBatches(batch)
+	Must(t, err)
+	shares := []merge.Share{{Partition: r.Partition, To: r.Partition.End()}}
+	m, err := merge.New(t.Context(), r.Store.Select(nil, allAreShown), "named-stamped", shares, record.AllTime, nil)
+	Must(t, err)
+	size, err := m.Size(t.Context())
+	Must(t, err)
+	reader, err := m.Open()
+	Must(t, err)
+	defer reader.Close()
+	want := fmt.Sprintf("1970-01-01T00:00:01.000Z\t%s:2999\t%01000d\n", r.Partition.Name(), 2999)
+	got := make([]byte, len(want))
+	_, err = reader.ReadAt(t.Context(), got, size-int64(len(got)))
+	Must(t, err)
+	WantEqual(t, "the last line", string(got), want)
+}
+
 // BenchmarkThousandPartitions opens and reads a merge of one topic, and of as many topics as partitions.
 func BenchmarkThousandPartitions(b *testing.B) {
 	const partitions = 1000

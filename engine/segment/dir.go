@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/clock"
 	"topicfs/internal/sys/fault"
@@ -109,6 +110,12 @@ type Dir struct {
 func NewDir(resources *Resources, name, path string, owner Owner) *Dir {
 	topic, number, _ := datadir.ParsePartitionDirName(filepath.Base(path))
 	return &Dir{Resources: resources, Name: name, Topic: topic, Number: number, Path: path, FS: &vfs.Fence{FS: resources.Disk}, owner: owner}
+}
+
+// label says in a record where it is from. Batches do not, and some formats print it.
+func (d *Dir) label(r *record.Record) {
+	r.Topic = d.Topic
+	r.Partition = int32(d.Number)
 }
 
 // PathOf returns the path of a file in the directory.

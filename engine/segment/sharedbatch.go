@@ -180,7 +180,8 @@ func (b *sharedBatch) waypointBefore(f *format.Format, rendered int64, c clock.C
 func (b *sharedBatch) findWaypoints(f *format.Format) []waypoint {
 	var decoder record.Decoder
 	decoder.Borrow(&b.decoder)
-	rec := record.Record{Partition: int32(b.lease.key.seg.dir.Number)}
+	var rec record.Record
+	b.lease.key.seg.dir.label(&rec)
 	r := NewRenderer(f)
 	points := []waypoint{{record: decoder.Bookmark()}}
 	var at int64

@@ -137,8 +137,7 @@ func (w *Walker) Decode(b record.Batch) error {
 
 // Open makes Next give the records of the batch just read, even if it is a marker, or its transaction has not committed.
 func (w *Walker) Open(b record.Batch) {
-	w.record.Partition = int32(w.seg.dir.Number)
-	w.record.Topic = w.seg.dir.Topic
+	w.seg.dir.label(&w.record)
 	if w.shared == nil {
 		w.openAloneOrShare(b)
 	}

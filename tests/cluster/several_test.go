@@ -5,6 +5,10 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	. "topicfs/tests/harness"
 )
 
@@ -20,20 +24,38 @@ func TestClustersNewTopicJoinsTheRoot(t *testing.T) {
 	follower("t/0:0\tfirst\nnew/0:0\tsecond\n")
 }
 
-func TestClustersOpenFileOfSeveralTopicsSeesWritesAndDeletions(t *testing.T) {
+func TestClustersFileOfSeveralTopicsNeverEndsBeforeOurOwnWrite(t *testing.T) {
+	t.Parallel()
+	k := kafkaWithTopic(t)
+	s := k.site()
+	k.mount(s, "-F", s.Properties("default.api.timeout.ms=300"))
+	s.Sh(`mkdir "$MNT/u"`)
+	files := []*os.File{Open(t, s.Mnt+"/@start", os.O_RDONLY), Open(t, s.Mnt+"/t,u/@start", os.O_RDONLY)}
+	writer := Open(t, s.Path("log"), Appending)
+	fault := k.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Err: kerr.ReplicaNotAvailable, Count: -1})
+	Await(t, "a refusal", func() bool { return fault.Hits() > 0 })
+	Write(t, writer, "a\n")
+	line := make([]byte, 2)
+	for _, file := range files {
+		_, err := file.ReadAt(line, 0)
+		WantErrno(t, file.Name(), err, syscall.EIO)
+	}
+	fault.Remove()
+	for _, file := range files {
+		Await(t, "the record", func() bool {
+			_, err := file.ReadAt(line, 0)
+			return err == nil && string(line) == "a\n"
+		})
+	}
+}
+
+func TestClustersDeletedTopicEndsOnlyTheFilesThatNameIt(t *testing.T) {
 	t.Parallel()
 	s := kafkaWithTopic(t).mounted()
 	s.Sh(`mkdir "$MNT/u"`)
-	all, named := Open(t, s.Mnt+"/@start", os.O_RDONLY), Open(t, s.Mnt+"/t,u/@start", os.O_RDONLY)
-	for range 5 {
-		for _, file := range []*os.File{all, named} {
-			ReadRest(t, file)
-			AppendTo(t, s.Path("log"), "written\n")
-			WantText(t, file.Name(), ReadRest(t, file), "written\n")
-		}
-	}
-	s.Sh(`rmdir "$MNT/u"`)
+	all, named := Open(t, s.Mnt+"/@start", os.O_RDONLY), Open(t, s.Mnt+"/t,u/@end.follow", os.O_RDONLY)
+	s.Sh(`rmdir "$MNT/u"; echo after >> "$P/log"`)
 	_, err := named.Read(make([]byte, 100))
 	WantErrno(t, "a file that named the topic", err, syscall.ESTALE)
-	WantText(t, "the root's file", ReadRest(t, all), "written\n")
+	WantText(t, "the root's file", ReadRest(t, all), "after\n")
 }
