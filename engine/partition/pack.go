@@ -80,16 +80,12 @@ func (p *Partition) NextToPack(ctx context.Context, from int64, urgency Urgency)
 		if err != nil && !errors.Is(err, segment.ErrGone) {
 			return Packable{}, false, err
 		}
-		if pays(end.Position, packed) && p.hasRoomToPack(packed) {
+		// The copy must leave as much of the disk to writers as it takes.
+		if pays(end.Position, packed) && packed <= p.freeOnDisk()/2 {
 			return Packable{seg.Base, packed}, true, nil
 		}
 	}
 	return Packable{}, false, nil
-}
-
-// hasRoomToPack reports whether a packed copy of a given size fits, and leaves the disk as much again for writers.
-func (p *Partition) hasRoomToPack(size int64) bool {
-	return size <= p.freeOnDisk()/2 && size <= p.store.Quota.Room()
 }
 
 // Pack replaces the segment at base by one with the same records in fewer, larger batches, compressed as the

@@ -14,6 +14,10 @@ const (
 	shortLimit = 1<<13 - 16 // with a length and an index below this, every varint takes one or two bytes
 	// lineFraming is an upper bound on the bytes that such a record takes besides its value.
 	lineFraming = 10
+	// maxTimeDeltaSize is enough for the lines of one batch to be years apart.
+	maxTimeDeltaSize = 6
+	// unusedByLines masks the attributes and the value of a time delta of one byte, which a line does not show.
+	unusedByLines = 0x7fff
 )
 
 // shortVarint returns the varint of a number below 8192, first byte lowest, and its size.
@@ -121,6 +125,10 @@ func (d *Decoder) CopyLines(dst []byte) (n int, last int64) {
 		if rest[0] >= 0x80 {
 			length, at = length&0x3f|int(rest[1])<<6, 2
 		}
+		// A packed batch has lines of many timestamps. Any bytes of the time delta but its last are passed over.
+		for end := min(at+maxTimeDeltaSize-1, len(rest)-8); at < end && rest[at+1] >= 0x80; {
+			at, length = at+1, length-1
+		}
 		delta, deltaSize := shortVarint(index)
 		size := length - 5 - deltaSize
 		if size >= 64 {
@@ -129,7 +137,7 @@ func (d *Decoder) CopyLines(dst []byte) (n int, last int64) {
 		value, valueSize := shortVarint(size)
 		fields, fieldsSize := lineFields(delta, deltaSize, value, valueSize)
 		if rest[0]&1 != 0 || uint(size) >= shortLimit || fieldsSize+size+1 != length || at+length > len(rest) || n+size >= len(dst) ||
-			(binary.LittleEndian.Uint64(rest[at:])^fields)<<((64-8*fieldsSize)&63) != 0 || rest[at+length-1] != 0 {
+			(binary.LittleEndian.Uint64(rest[at:])&^unusedByLines^fields)<<((64-8*fieldsSize)&63) != 0 || rest[at+length-1] != 0 {
 			break
 		}
 		n += copy(dst[n:], rest[at+fieldsSize:at+length])

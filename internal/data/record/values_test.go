@@ -47,9 +47,11 @@ func FuzzCopyLinesAgreesWithNext(f *testing.F) {
 	}
 	seed, _ := b.Finish()
 	for i := HeaderSize; i <= len(seed); i++ {
-		flipped := append(bytes.Clone(seed), 0)
-		flipped[i] ^= 2
-		f.Add(flipped, uint8(i))
+		for _, bit := range []byte{2, 0x80} {
+			flipped := append(bytes.Clone(seed), 0)
+			flipped[i] ^= bit
+			f.Add(flipped, uint8(i))
+		}
 	}
 	f.Fuzz(func(t *testing.T, data []byte, room uint8) {
 		batch, ok := Split(data)
@@ -76,13 +78,14 @@ func FuzzCopyLinesAgreesWithNext(f *testing.F) {
 
 func TestCopyLinesTakesEveryShortLine(t *testing.T) {
 	var text []byte
-	for i := range 300 {
-		text = append(append(text, bytes.Repeat([]byte{'x'}, 3+i*7%150)...), '\n')
-	}
 	var b Builder
 	b.Reset(Limits{Target: MaxSize, Max: MaxSize})
-	if err := b.AddLines(text, 7); err != nil {
-		t.Fatal(err)
+	for i := range 300 {
+		line := bytes.Repeat([]byte{'x'}, 3+i*7%150)
+		text = append(append(text, line...), '\n')
+		if err := b.Add(&Record{Value: line}, []int64{1000, 1000, 1005, 7, 90_000, 1 << 35}[i%6]); err != nil {
+			t.Fatal(err)
+		}
 	}
 	batch, _ := b.Finish()
 	var d Decoder
