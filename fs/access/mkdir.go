@@ -48,6 +48,29 @@ func (p *Policy) newDir(m Mkdir, modes map[string]uint32) engine.PartitionAccess
 	return access
 }
 
+// FirstLog returns the rights of the log of a topic that has no partition. Appending to it makes one, so it is
+// writable for those who could mkdir that. A directory that all may list does not mean that all may read
+// its records, so reading is also limited by the mount's umask.
+func (p *Policy) FirstLog(topic string) Rights {
+	r := p.Dir(topic)
+	mayEnter := (r.Bits & 0o111) * 0o6
+	return r.Only(mayEnter &^ (p.Umask & 0o044))
+}
+
+// FirstPartition returns the rights to store for the partition that an append makes. They come from the topic and
+// not from the writer, so writers who race all get what FirstLog showed them.
+func (p *Policy) FirstPartition(topic string) engine.PartitionAccess {
+	dir := p.Store.Access(topic)
+	if dir == (datadir.Access{}) {
+		return nil
+	}
+	log := dir
+	if dir.Mode != nil {
+		log.Mode = new(p.FirstLog(topic).Bits)
+	}
+	return engine.PartitionAccess{"": dir, "log": log, "cursors": dir}
+}
+
 // LikeSiblings returns the rights to store for a partition that a Kafka client adds: those that the topic's other
 // partitions have in common. It leaves out what none of them has had changed, which must go on following the mounting
 // user and the umask. What has been changed is stored even if it equals today's default, since the next mount's may differ.

@@ -41,6 +41,8 @@ type routes struct {
 	Newest int64 `cbor:"newest,omitempty"`
 	// Plain is the partition that takes plain lines.
 	Plain int `cbor:"plain,omitempty"`
+	// NeedsPartition means that the topic had none at the open, and that the file has not been written to yet.
+	NeedsPartition bool `cbor:"needs_partition,omitempty"`
 	// Written is this file's share of topicFile.written.
 	Written int64 `cbor:"written,omitempty"`
 }
@@ -54,6 +56,7 @@ func newRouteHandle(node *topicFile, file *tree.OpenFile, r routes) *routeHandle
 		routes:   r,
 	}
 	h.appendHandle = h.newAppendHandle(file, h)
+	h.checkWrite = h.ensurePartition
 	if h.isPlain {
 		h.writer = ingest.NewLines(h.plainSink)
 	} else {
@@ -68,10 +71,9 @@ func openRouteHandle(node *topicFile, file *tree.OpenFile) (tree.Appender, error
 	// from those keeps a partition that was made in between from passing unchecked.
 	h := newRouteHandle(node, file, routes{Granted: node.records.granted, Newest: node.newest})
 	l := h.layout()
-	if h.isPlain {
-		if len(l.numbers) == 0 {
-			return nil, fault.New(syscall.EINVAL, "the topic has no partition; mkdir 0")
-		}
+	if len(l.numbers) == 0 {
+		h.routes.NeedsPartition = true
+	} else if h.isPlain {
 		turn := h.state().fileTurn.Add(1) - 1
 		h.routes.Plain = l.numbers[turn%uint32(len(l.numbers))]
 	} else if err := l.checkRoutable(); err != nil {
@@ -116,6 +118,25 @@ func (h *routeHandle) Write(ctx context.Context, w tree.Write) (int, error) {
 func (h *routeHandle) Release() error {
 	h.node.addUsers(0, -1)
 	return h.appendHandle.Release()
+}
+
+// ensurePartition makes partition 0 at a file's first write, if the topic still has none. An open alone makes
+// nothing, and no later write brings back a partition that was removed.
+func (h *routeHandle) ensurePartition(tree.Write) error {
+	if !h.routes.NeedsPartition {
+		return nil
+	}
+	if numbers := h.layout().numbers; len(numbers) > 0 {
+		h.routes.Plain = numbers[0] // Taking a turn could send a write that is made again to another partition.
+	} else {
+		err := h.topic.CreatePartition(0, h.Policy.FirstPartition(h.topic.Name()))
+		h.layoutChanges.Add(1)
+		if err != nil && !errors.Is(err, syscall.EEXIST) { // Another writer may have been quicker.
+			return err
+		}
+	}
+	h.routes.NeedsPartition = false
+	return nil
 }
 
 // admitNewPartitions lets the file write to the partitions that were made since it last looked, or refuses.

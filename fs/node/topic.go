@@ -104,7 +104,7 @@ func (r topicRef) layout() *layout {
 
 func (r topicRef) commonRights(numbers []int) access.Rights {
 	if len(numbers) == 0 {
-		return r.Policy.File(r.topic.Name() + "/log")
+		return r.Policy.FirstLog(r.topic.Name())
 	}
 	common := r.partitionRights(numbers[0])
 	for _, number := range numbers {
