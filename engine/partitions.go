@@ -13,7 +13,6 @@ import (
 
 	"topicfs/engine/partition"
 	"topicfs/internal/data/datadir"
-	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/fault"
 	"topicfs/internal/sys/handover"
 	"topicfs/internal/sys/vfs"
@@ -246,8 +245,6 @@ func (s *Store) newSerial(name string) int64 {
 
 // partitionTopic implements partition.Topic, without adding those methods to Topic.
 type partitionTopic struct{ *Topic }
-
-func (t partitionTopic) Settings() *settings.Settings { return t.settings.Load() }
 
 func (t partitionTopic) OthersThan(p *partition.Partition) []*partition.Partition {
 	return slices.DeleteFunc(t.allPartitions(), func(other *partition.Partition) bool { return other == p })

@@ -113,6 +113,9 @@ func (t *Topic) SetOrigin(origin string) error {
 	})
 }
 
+// Settings returns the values in force. The caller must not change them.
+func (t *Topic) Settings() *settings.Settings { return t.settings.Load() }
+
 // Config returns the settings that act on the topic, and any others that are set, under Kafka's names.
 func (t *Topic) Config() map[string]string {
 	t.store.mu.RLock()

@@ -2,6 +2,7 @@ package partition
 
 import (
 	"bytes"
+	"regexp"
 	"slices"
 	"sync"
 	"syscall"
@@ -95,6 +96,12 @@ func (w Writer) CheckAppend(records ...record.Record) error {
 
 // MaxRecordBytes returns max.message.bytes. A record of that size or more is always refused.
 func (w Writer) MaxRecordBytes() int { return int(w.p.dir.Settings().MaxMessageBytes) }
+
+// Multiline returns multiline.start, which may be nil, and max.message.bytes. Joining lines is the caller's job.
+func (w Writer) Multiline() (start *regexp.Regexp, maxBatch int) {
+	set := w.p.dir.Settings()
+	return set.MultilineStart, int(set.MaxMessageBytes)
+}
 
 // stampAt returns the timestamp for records that have none. If the clock has gone back by up to a minute,
 // it repeats the last one, to keep the records in order of time. If it has gone back further, the

@@ -26,7 +26,7 @@ func TestClusterStories(t *testing.T) {
 	type kafkaKey struct{}
 	params := StoryParams(t)
 	params.Dir = ""
-	for _, name := range strings.Fields("append batches compression consume consume_follow cursors delete_before follow jsonl kv offsets pieces several tail times tools") {
+	for _, name := range strings.Fields("append batches compression consume consume_follow cursors delete_before follow jsonl kv multiline offsets pieces several tail times tools") {
 		params.Files = append(params.Files, "../testdata/"+name+".txtar")
 	}
 	setup := params.Setup

@@ -47,3 +47,15 @@ func TestClusterNeverGetsAPartOfAValue(t *testing.T) {
 		printf d >&3; exec 3>&-; grep ^retention.ms $MNT/t/config`, "0\nretention.ms=86400000\n")
 	k.wantOwnSettings(map[string]string{"retention.ms": "86400000"})
 }
+
+func TestMultilineStartStaysOnItsHost(t *testing.T) {
+	t.Parallel()
+	k := kafkaWithTopic(t)
+	own, other := k.mounted(), k.mounted("--set", "multiline.start=^[a #]{1,2}")
+	const write = `env printf 'a\nb\nc\nd\n' >> $P/log; cat $P/end; grep multiline $MNT/t/config`
+	other.WantOutput(write, "1\nmultiline.start=\"^[a #]{1,2}\"\n")
+	own.Configure("multiline.start=^[ac]")
+	own.WantOutput(write, "3\nmultiline.start=^[ac]\n")
+	other.WantOutput(write, "4\nmultiline.start=\"^[a #]{1,2}\"\n")
+	own.WantOutput(`echo delete-before end > $P/ctl; rmdir $MNT/t; mkdir $MNT/t; grep -c multiline $MNT/t/config || true`, "0\n")
+}

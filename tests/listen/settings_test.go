@@ -119,3 +119,19 @@ func TestWhatWouldNotBeEnforcedIsRefused(t *testing.T) {
 		s.WantReported(words)
 	}
 }
+
+// A tool that copies settings to Kafka would fail on this one, and one that replaces them all would drop it.
+func TestClientsNeitherSeeNorChangeMultilineStart(t *testing.T) {
+	t.Parallel()
+	s, e := Listening(t, "--set", "multiline.start=^all")
+	s.Configure("multiline.start=^own", "retention.ms=1000000")
+	WantText(t, "its own settings", describe(t, e, "t", kmsg.ConfigSourceDynamicTopicConfig), "retention.ms=1000000\n")
+	WantText(t, "the defaults", describe(t, e, "t", kmsg.ConfigSourceStaticBrokerConfig), "")
+	altered, err := e.Admin(t).AlterTopicConfigsState(t.Context(), []kadm.AlterConfig{{Name: "preallocate", Value: new("true")}}, "t")
+	Check(t, errors.Join(err, altered[0].Err))
+	altered, err = e.Admin(t).AlterTopicConfigs(t.Context(), []kadm.AlterConfig{{Name: "multiline.start", Value: new("^other")}}, "t")
+	if err != nil || !errors.Is(altered[0].Err, kerr.InvalidConfig) {
+		t.Errorf("setting it gave %v, %v", altered, err)
+	}
+	s.WantOutput(`grep multiline $MNT/t/config`, "multiline.start=^own\n")
+}

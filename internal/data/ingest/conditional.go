@@ -40,8 +40,11 @@ func (*conditionalLines) check([]byte) (bool, error)      { return true, errUnfi
 func (c *conditionalLines) store(units []byte) (size, count int, err error) {
 	var p parsed
 	if c.parser.format == format.Text {
-		for line := range bytes.Lines(units) {
-			p.records = append(p.records, record.Record{Value: line[:len(line)-1]})
+		start, maxBatch := c.resuming.Multiline()
+		for rest := units; len(rest) > 0; {
+			var value []byte
+			value, rest = joinRule{start, maxBatch}.cut(rest)
+			p.records = append(p.records, record.Record{Value: value})
 		}
 	} else if done, err := c.parser.parse(&p, units, consumed{}, math.MaxInt); err != nil {
 		return 0, done.lines, err

@@ -5,6 +5,7 @@
 // because a caller that goes on may do so from the middle of a line.
 //
 //	lines.go        plain text, in which each line is a record's value
+//	multiline.go    which lines of plain text form one record, under multiline.start
 //	parsed.go       formats such as jsonl, in which each line describes a record
 //	batches.go      Kafka's batches
 //	conditional.go  lines that must go to a given offset, all or none

@@ -35,6 +35,9 @@ func (l plainLines) store(units []byte) (size, count int, err error) {
 	if err != nil {
 		return 0, 0, err
 	}
+	if start, maxBatch := sink.Multiline(); start != nil {
+		return joinRule{start, maxBatch}.store(sink, units)
+	}
 	return sink.AppendLines(units)
 }
 

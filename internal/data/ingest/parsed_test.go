@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -16,7 +17,8 @@ import (
 // printingSink prints records as kv, and has no room for the value "full".
 type printingSink struct{ stored []byte }
 
-func (*printingSink) MaxRecordBytes() int { return 1 << 20 }
+func (*printingSink) MaxRecordBytes() int              { return 1 << 20 }
+func (*printingSink) Multiline() (*regexp.Regexp, int) { return nil, 0 }
 
 func (s *printingSink) Append(records ...record.Record) (int, error) {
 	for i := range records {

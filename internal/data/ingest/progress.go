@@ -3,6 +3,7 @@ package ingest
 import (
 	"bytes"
 	"math"
+	"regexp"
 
 	"topicfs/internal/data/admit"
 	"topicfs/internal/data/record"
@@ -50,6 +51,8 @@ type currentWrite struct {
 	partitions int
 	firstTurn  *uint32
 	turnsTaken uint32
+	// joining decides where records end, so a second attempt must use the same too.
+	joining joinRule
 
 	// These say what an earlier process did.
 	toSkip         map[int]int64 // It stored this many offsets, by partition number.
@@ -63,6 +66,7 @@ type noteBefore struct {
 	Request    uint64  `cbor:"request,omitempty"`
 	Partitions int     `cbor:"partitions,omitempty"`
 	FirstTurn  *uint32 `cbor:"first_turn,omitempty"`
+	savedJoinRule
 }
 
 // noteAfter is saved after each append, and is about the partition of the note before it.
@@ -116,7 +120,7 @@ func (p *Progress) save(change handover.Change) {
 }
 
 func (p *Progress) saveBefore(number int, logEnd int64) {
-	p.before = noteBefore{number, logEnd, p.write.request, p.write.partitions, p.write.firstTurn}
+	p.before = noteBefore{number, logEnd, p.write.request, p.write.partitions, p.write.firstTurn, p.write.joining.save()}
 	p.save(handover.Append(p.key, &p.before))
 }
 
@@ -148,6 +152,10 @@ func (p *Progress) Restore(logEnd func(number int) (int64, error)) error {
 		w.partitions = n.Partitions
 		w.firstTurn = n.FirstTurn
 		w.outcomeUnknown = w.outcomeUnknown || n.LogEnd == Remote
+	}
+	w.joining, err = last.restore()
+	if err != nil {
+		return err
 	}
 	if notes[len(notes)-1].Done || w.outcomeUnknown {
 		return nil
@@ -212,6 +220,15 @@ func (s *resumingSink) End(end int64) { s.progress.saveAfter(end - s.endBefore) 
 
 func (s *resumingSink) toSkip() int64         { return s.progress.write.toSkip[s.number] }
 func (s *resumingSink) skipped(offsets int64) { s.progress.write.toSkip[s.number] -= offsets }
+
+// Multiline gives a write that has begun to store records the answer that it got before, whatever the settings are now.
+func (s *resumingSink) Multiline() (start *regexp.Regexp, maxBatch int) {
+	w := &s.progress.write
+	if !w.noted {
+		w.joining.start, w.joining.maxBatch = s.Sink.Multiline()
+	}
+	return w.joining.start, w.joining.maxBatch
+}
 
 func (s *resumingSink) Append(records ...record.Record) (int, error) {
 	skip := min(s.toSkip(), int64(len(records)))

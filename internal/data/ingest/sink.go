@@ -1,6 +1,8 @@
 package ingest
 
 import (
+	"regexp"
+
 	"topicfs/internal/data/format"
 	"topicfs/internal/data/record"
 )
@@ -17,6 +19,8 @@ type Sink interface {
 	recordSink
 	AppendLines(lines []byte) (size, records int, err error)
 	AppendBatches(raw []byte) (size, batches int, err error)
+	// Multiline returns multiline.start, which may be nil, and the largest batch that joined lines may make.
+	Multiline() (start *regexp.Regexp, maxBatch int)
 }
 
 // conditionalSink is a Sink that can also append all of some records at a given offset, or none.

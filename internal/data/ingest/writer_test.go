@@ -3,6 +3,7 @@ package ingest
 import (
 	"bytes"
 	"errors"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -16,7 +17,8 @@ type memorySink struct {
 	stored []byte
 }
 
-func (s *memorySink) MaxRecordBytes() int { return 10 }
+func (s *memorySink) MaxRecordBytes() int            { return 10 }
+func (*memorySink) Multiline() (*regexp.Regexp, int) { return nil, 0 }
 
 func (s *memorySink) AppendLines(lines []byte) (size, records int, err error) {
 	for line := range bytes.Lines(lines) {

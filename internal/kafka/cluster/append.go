@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"regexp"
 	"sync"
 	"syscall"
 	"time"
@@ -26,6 +27,17 @@ func (p *remotePartition) settings() settings.Settings {
 }
 
 func (p *remotePartition) MaxRecordBytes() int { return int(p.settings().MaxMessageBytes) }
+
+// Multiline keeps joined lines within every limit by which a broker refuses a batch. It also keeps them
+// within batchSize, since the account may not be allowed to read those limits.
+func (p *remotePartition) Multiline() (start *regexp.Regexp, maxBatch int) {
+	start = p.topic.multilineStart()
+	if start == nil {
+		return nil, 0
+	}
+	set := p.settings()
+	return start, int(min(batchSize, set.MaxMessageBytes, set.SegmentBytes, set.MaxDecompressedBytes))
+}
 
 func (p *remotePartition) Append(records ...record.Record) (int, error) {
 	stored, err := p.send(func(b *record.Builder, set *settings.Settings, stamp int64, done record.Tally) error {

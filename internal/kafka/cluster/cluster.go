@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -17,6 +18,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/backend"
 	"topicfs/internal/data/datadir"
+	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/fault"
 )
 
@@ -28,6 +30,8 @@ type Cluster struct {
 	cleaner *cleaner.Cleaner
 	client  *kgo.Client
 	admin   *kadm.Client
+	// defaultMultiline is the multiline.start of --set, or nil.
+	defaultMultiline *regexp.Regexp
 
 	ctx         context.Context
 	cancel      context.CancelFunc
@@ -63,6 +67,7 @@ func Open(store *engine.Store, cleaning *cleaner.Cleaner, opts Options) (*Cluste
 		opts: opts, store: store, cleaner: cleaning, client: client, admin: kadm.NewClient(client),
 		watcherWake: make(chan struct{}, 1), topics: map[string]*topic{}, fetchers: map[int32]*fetcher{},
 		throttles: map[throttleKey]time.Time{}, unfetched: map[*replica]int64{},
+		defaultMultiline: settings.Resolve(store.Defaults()).MultilineStart,
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.loadStoredTopics()
@@ -165,6 +170,9 @@ func (c *Cluster) RemoveTopic(name string) error {
 	})
 	if err != nil {
 		return err
+	}
+	if err := t.forgetMultiline(); err != nil {
+		c.opts.Report(name, err)
 	}
 	return c.awaitMetadata(name, func(m kmsg.MetadataResponseTopic) bool { return m.ErrorCode != 0 || c.originOf(m.TopicID) != t.origin })
 }

@@ -66,9 +66,9 @@ func (t *topic) describe() (all, own map[string]string, err error) {
 func (t *topic) Config() (map[string]string, error) {
 	all, _, err := t.describe()
 	if last, _ := t.lastConfig(); err != nil && last != nil && t.c.unreachable() != nil {
-		return last, nil
+		return t.withMultiline(last), nil
 	}
-	return all, err
+	return t.withMultiline(all), err
 }
 
 func (t *topic) lastConfig() (map[string]string, time.Time) {
@@ -104,6 +104,9 @@ func (t *topic) currentSettings() (settings.Settings, error) {
 // the value. What topicfs refuses is sent unchanged if the cluster has a setting of that name.
 func (t *topic) CheckSetting(key, value string) (string, error) {
 	canonical, err := settings.Check(key, value)
+	if key == settings.MultilineStart {
+		return canonical, err
+	}
 	if err != nil {
 		config, _ := t.lastConfig()
 		if _, theirs := config[key]; !theirs {
@@ -134,7 +137,22 @@ func (t *topic) alter(changes map[string]string, send alterer) error {
 	})
 }
 
+// Configure changes the cluster first, so that nothing changes here if the cluster refuses.
 func (t *topic) Configure(changes map[string]string) error {
+	forCluster := maps.Clone(changes)
+	delete(forCluster, settings.MultilineStart)
+	if len(forCluster) > 0 {
+		if err := t.configureCluster(forCluster); err != nil {
+			return err
+		}
+	}
+	if start, isChanged := changes[settings.MultilineStart]; isChanged {
+		return t.setMultiline(start)
+	}
+	return nil
+}
+
+func (t *topic) configureCluster(changes map[string]string) error {
 	if err := t.alter(changes, t.c.admin.AlterTopicConfigs); err != nil {
 		return err
 	}
@@ -183,6 +201,7 @@ func (t *topic) Stage(changes map[string]string) (func() error, error) {
 	if err != nil {
 		return nil, err
 	}
+	own[settings.MultilineStart] = t.ownMultiline()
 	before := map[string]string{}
 	for key := range changes {
 		before[key] = own[key]
@@ -229,5 +248,5 @@ func (c *Cluster) replicaSettings(config map[string]string) map[string]string {
 
 // IsHostSetting reports whether a replica takes a setting from --set, and not from its topic.
 func IsHostSetting(key string) bool {
-	return key == "flush.ms" || key == "flush.messages" || key == "file.delete.delay.ms"
+	return key == "flush.ms" || key == "flush.messages" || key == "file.delete.delay.ms" || key == settings.MultilineStart
 }

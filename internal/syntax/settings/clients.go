@@ -14,6 +14,9 @@ import (
 // CheckFromClient is Check for a value from a Kafka client. As in Kafka, numbers have no units, words have
 // one case, and an empty value is an empty list. So what works here works on a cluster too.
 func CheckFromClient(key, value string) (canonical string, err error) {
+	if key == MultilineStart {
+		return "", fault.New(syscall.EINVAL, "%s acts only on lines that are written to a mount; write it to the topic's config file", key)
+	}
 	value = strings.TrimSpace(value)
 	typ := table[key].typ
 	if typ == List && value == "" {
@@ -55,7 +58,7 @@ type Definition struct {
 
 var definitions = define()
 
-// Definitions returns every setting, sorted by key. The caller must not change the list.
+// Definitions returns every setting of Kafka's, sorted by key. The caller must not change the list.
 func Definitions() []Definition { return definitions }
 
 // sameInBroker are the settings that a broker has under the same name.
@@ -76,12 +79,15 @@ func define() (all []Definition) {
 	}
 	for _, key := range keys {
 		s := table[key]
+		if s.typ == 0 {
+			continue
+		}
 		all = append(all, Definition{Key: key, Type: s.typ, Default: s.defaultValue(), BrokerKey: brokerKeys[key], IsStoreWide: s.isStoreWide})
 	}
 	return all
 }
 
-// TypeOf returns a setting's type, or 0 if there is no such setting.
+// TypeOf returns a setting's type, or 0 if Kafka has no such setting.
 func TypeOf(key string) Type { return table[key].typ }
 
 // Value returns one setting as the last of the layers to have it gives it, or else its default.

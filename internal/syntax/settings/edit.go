@@ -126,7 +126,10 @@ func (e *Edit) withoutUnedited(written []assignment) []assignment {
 
 // withLastLine appends the unfinished line's assignment to list, if it has one.
 func (e *Edit) withLastLine(list []assignment) ([]assignment, error) {
-	line, _, _ := strings.Cut(string(e.unfinished), "#")
+	line, err := withoutComment(string(e.unfinished))
+	if err != nil {
+		return nil, e.inLastLine(err)
+	}
 	line = strings.TrimSpace(line)
 	if line == "" {
 		return list, nil
@@ -137,9 +140,23 @@ func (e *Edit) withLastLine(list []assignment) ([]assignment, error) {
 	}
 	a, err := parseAssignment(check, line)
 	if err != nil {
-		return nil, fault.New(fault.Errno(err), "line %d: %w", e.lines+1, err)
+		return nil, e.inLastLine(err)
 	}
 	return append(list, a), nil
+}
+
+func (e *Edit) inLastLine(err error) error {
+	return fault.New(fault.Errno(err), "line %d: %w", e.lines+1, err)
+}
+
+func withoutComment(line string) (string, error) {
+	key, value, _ := strings.Cut(line, "=")
+	key = strings.ToLower(strings.TrimSpace(key))
+	if table[key].isVerbatim {
+		return line, checkNoComment(key, value)
+	}
+	line, _, _ = strings.Cut(line, "#")
+	return line, nil
 }
 
 // lastLineCanBeMended reports whether more bytes could make a setting of the unfinished line.
@@ -158,6 +175,8 @@ func (e *Edit) lastLineCanBeMended() bool {
 		return slices.Contains(known, key) || slices.ContainsFunc(known, begins)
 	case table[key].isStoreWide:
 		return false
+	case table[key].isVerbatim:
+		return true
 	case slices.Contains(spellings, key) && len(line) <= maxValueLength: // A cluster takes longer lists.
 		return someEndingCompletes(line)
 	}

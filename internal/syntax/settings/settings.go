@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -45,6 +46,8 @@ type Settings struct {
 	GzipLevel            int64 // -1 is gzip's own default
 	LZ4Level             int64
 	ZstdLevel            int64
+
+	MultilineStart *regexp.Regexp // nil if each line is a record
 }
 
 // FitSegments keeps segments to about size, unless segment.bytes was set.
@@ -99,6 +102,9 @@ func checkGrammar(key, value string) (canonical string, err error) {
 		return "", fault.New(syscall.EINVAL, "cannot set %s: the value is over %d bytes long", key, maxValueLength)
 	}
 	canonical, ok := setting.parse(value)
+	if !ok && setting.explain != nil {
+		return "", fault.New(syscall.EINVAL, "cannot set %s to %.80q: %s; it takes %s", key, value, setting.explain(value), setting.accepts)
+	}
 	if !ok {
 		return "", fault.New(syscall.EINVAL, "cannot set %s to %.80q: it takes %s", key, value, setting.accepts)
 	}
@@ -172,7 +178,7 @@ func ResolveNearest(values map[string]string) Settings {
 	return Resolve(nearest)
 }
 
-// Map returns every setting that has a field, in canonical form.
+// Map returns every setting of Kafka's that has a field, in canonical form.
 func (s Settings) Map() map[string]string {
 	values := make(map[string]string, len(table))
 	for key, setting := range table {

@@ -46,7 +46,7 @@ segment.ms=604800000
 }
 
 func TestPrintedSettingsComeBack(t *testing.T) {
-	distinct := Settings{2001, 2002, 2003, 2004, 2005, 2006, 2007, 2008, 2009, 2010, 2011, 2012, 2013, 2014, 1e-7, "lz4", true, false, true, true, 2015, 2016, 4, 5, -6}
+	distinct := Settings{2001, 2002, 2003, 2004, 2005, 2006, 2007, 2008, 2009, 2010, 2011, 2012, 2013, 2014, 1e-7, "lz4", true, false, true, true, 2015, 2016, 4, 5, -6, nil}
 	for _, want := range []Settings{Resolve(map[string]string{"segment.bytes": "1GiB"}), distinct} {
 		var e Edit
 		if err := e.Write(Format(want.Map())); err != nil {

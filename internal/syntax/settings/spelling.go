@@ -67,7 +67,10 @@ func parseAssignment(check checker, text string) (assignment, error) {
 	if !found {
 		return assignment{}, fault.New(syscall.EINVAL, "%.80q has no \"=\"; write KEY=VALUE, such as retention.ms=7d, or KEY= for the default", text)
 	}
-	a := assignment{key: strings.ToLower(strings.TrimSpace(key)), value: unquote(strings.TrimSpace(value))}
+	a := assignment{key: strings.ToLower(strings.TrimSpace(key)), value: strings.TrimSpace(value)}
+	if !table[a.key].isVerbatim {
+		a.value = strings.TrimSpace(withoutQuotes(a.value))
+	}
 	a.spelled = a.key + "=" + a.value
 	var err error
 	if name, ok := brokerNames[a.key]; ok {
@@ -81,9 +84,13 @@ func parseAssignment(check checker, text string) (assignment, error) {
 	return a, err
 }
 
-func unquote(value string) string {
-	if len(value) >= 2 && value[0] == value[len(value)-1] && (value[0] == '"' || value[0] == '\'') {
-		return strings.TrimSpace(value[1 : len(value)-1])
+func isQuoted(value string) bool {
+	return len(value) >= 2 && value[0] == value[len(value)-1] && (value[0] == '"' || value[0] == '\'')
+}
+
+func withoutQuotes(value string) string {
+	if isQuoted(value) {
+		return value[1 : len(value)-1]
 	}
 	return value
 }

@@ -23,6 +23,10 @@ const (
 	AutoCreateTopics = "auto.create.topics.enable"
 )
 
+// MultilineStart is the one setting that Kafka lacks. It acts on lines as they are written to a file, so it is
+// never shown to Kafka's clients, or sent to a cluster.
+const MultilineStart = "multiline.start"
+
 var defaults = Settings{
 	SegmentBytes:           1 << 30,
 	SegmentMs:              7 * day,
@@ -50,6 +54,7 @@ var defaults = Settings{
 type setting struct {
 	grammar
 	// set and get reach the setting's field, with a canonical value. They are nil if it has no field.
+	// A setting with no get is shown only when it is set.
 	set func(*Settings, string)
 	get func(*Settings) string
 	// fallback is the default of a setting that has no field. If it is empty, the setting is shown only when set.
@@ -81,6 +86,8 @@ var table = map[string]setting{
 	"compression.type":                {grammar: oneOf(String, compressions...), set: setCompression, get: getCompression},
 	"cleanup.policy":                  {grammar: policies, set: setPolicy, get: getPolicy},
 	"message.timestamp.type":          {grammar: oneOf(String, "CreateTime", "LogAppendTime"), set: setTimestampType, get: getTimestampType},
+
+	MultilineStart: {grammar: pattern, set: setMultilineStart},
 
 	// These act through other settings, in Resolve.
 	"internal.segment.bytes":              {grammar: size.between(14, math.MaxInt32)},

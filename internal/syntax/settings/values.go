@@ -28,11 +28,15 @@ const EmptyList = "[]"
 
 // grammar is the values that a setting takes.
 type grammar struct {
-	typ     Type
+	typ     Type   // 0 if Kafka has no such values
 	accepts string // describes the values, for messages
 	// parse returns the value as it is kept and shown.
 	parse       func(string) (canonical string, ok bool)
 	least, most int64 // the bounds, if the value is a whole number
+	// explain, if it is set, says what is wrong with a value that parse refuses.
+	explain func(string) string
+	// isVerbatim means that any character can be part of the value, so parse gets it with its quotes and any #.
+	isVerbatim bool
 }
 
 // quantity is a kind of whole number.
