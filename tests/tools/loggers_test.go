@@ -48,12 +48,19 @@ func TestPartitionBelongsToWhoeverMadeIt(t *testing.T) {
 		"1001:1001 755\n1001:1001 644\n1001:1001 750\n1001:1001 640\n1001:1001 640\n1001:1001 750\n")
 }
 
-func TestLog4jRandomAccessFileAppends(t *testing.T) {
+// log4jJars returns Log4j's class path.
+func log4jJars(t *testing.T) string {
+	t.Helper()
 	testenv.JavaTool(t, "javac")
 	const jars = "/usr/share/java/log4j-api.jar:/usr/share/java/log4j-core.jar"
 	if _, err := os.Stat(strings.Split(jars, ":")[1]); err != nil {
 		testenv.Missing(t, "this test needs Log4j: %v", err)
 	}
+	return jars
+}
+
+func TestLog4jRandomAccessFileAppends(t *testing.T) {
+	jars := log4jJars(t)
 	t.Parallel()
 	s := Mounted(t)
 	s.WantOutput(`echo before >> "$P/log"
