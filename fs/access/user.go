@@ -1,6 +1,7 @@
 package access
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"slices"
@@ -32,6 +33,25 @@ func (who Identity) isIn(gid uint32) bool {
 func ProcessOf(thread uint32) uint32 {
 	id, _ := strconv.ParseUint(procStatus(thread, "Tgid"), 10, 32)
 	return uint32(id)
+}
+
+// Process tells a process from the others that have had its id.
+type Process struct {
+	ID      uint32 `cbor:"id,omitempty"`
+	Started uint64 `cbor:"started,omitempty"`
+}
+
+// Identify returns the process that a thread belongs to, or the zero value if the daemon cannot see the thread.
+func Identify(thread uint32) Process {
+	const startedAfterName = 19 // The start time is field 22 of stat, and the name, which may hold any text, is field 2.
+	id := ProcessOf(thread)
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", id))
+	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	if len(fields) <= startedAfterName {
+		return Process{}
+	}
+	started, _ := strconv.ParseUint(fields[startedAfterName], 10, 64)
+	return Process{id, started}
 }
 
 // procStatus returns a field of a thread's status in /proc, or "".

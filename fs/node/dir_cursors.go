@@ -44,7 +44,11 @@ func (d *cursorsDir) Stat(context.Context, tree.Query) (int64, time.Time, error)
 	return d.dir.statEmpty()
 }
 
-func (d *cursorsDir) touch() { d.dir.cursorsChanged.Store(d.dir.path, time.Now()) }
+func (d *cursorsDir) touch() { d.dir.touchCursors(d.dir.number) }
+
+func (r topicRef) touchCursors(number int) {
+	r.cursorsChanged.Store(r.partitionPath(number), time.Now())
+}
 
 func (d *cursorsDir) List(context.Context) ([]tree.DirEntry, error) {
 	var entries []tree.DirEntry

@@ -102,7 +102,7 @@ func (d *partitionDir) permitReader(user access.User) error {
 }
 
 func (d *partitionDir) Lookup(ctx context.Context, user access.User, entry string, old tree.Node) (tree.Node, error) {
-	if strings.HasPrefix(entry, "@") { // Even without an open, the sizes of these names would tell each record's length and time.
+	if strings.HasPrefix(entry, "@") || entry == currentName { // Even without an open, the sizes of these names would tell each record's length and time.
 		if err := d.permitReader(user); err != nil {
 			return nil, err
 		}
@@ -117,11 +117,13 @@ func (d *partitionDir) Lookup(ctx context.Context, user access.User, entry strin
 	case entry == "cursors":
 		return reuse(old, cursorsDir{d, owner}), nil
 	case entry == "ctl":
-		return reuse(old, ctlFile{d, owner}), nil
+		return reuse(old, ctlFile{d.topicRef, d}), nil
 	case entry == "log.replica":
 		return reuse(old, copyFile{d, owner}), nil
 	case strings.HasPrefix(entry, conditionalPrefix):
 		return d.lookupConditional(owner, entry, old)
+	case entry == currentName:
+		return d.lookupCurrent(ctx, user, owner, old)
 	case base == segmentsName:
 		return d.lookupSegments(ctx, owner, entry, old)
 	case base == "log" || entry == "start" || entry == "end" || strings.HasPrefix(entry, "@"):

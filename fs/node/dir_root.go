@@ -72,4 +72,9 @@ func (d *rootDir) Mkdir(name string, how access.Mkdir, isRepeat bool) error {
 	return d.mkdir(name, d.Policy.NewTopic(how), isRepeat, func() error { return d.Backend.CreateTopic(name) })
 }
 
-func (d *rootDir) Rmdir(name string) error { return d.Backend.RemoveTopic(name) }
+func (d *rootDir) Rmdir(name string) error {
+	if topic, err := d.Backend.Topic(name); err == nil && (topicRef{d.mount, topic}).mayDrop(wholeTopic) {
+		return d.Backend.DropTopic(topic)
+	}
+	return d.Backend.RemoveTopic(name)
+}

@@ -67,6 +67,10 @@ func (d *topicDir) Lookup(ctx context.Context, user access.User, entry string, o
 	switch base, _, _ := strings.Cut(entry, "."); {
 	case entry == configName:
 		return d.lookupConfig(old)
+	case entry == "ctl":
+		return reuse(old, ctlFile{topicRef: d.topicRef}), nil
+	case entry == "cursors":
+		return reuse(old, topicCursorsDir{d.topicRef}), nil
 	case entry == "keys":
 		return reuse(old, keysDir{d.topicRef}), nil
 	case base == "log" || base == latestName || strings.HasPrefix(entry, "@"):
@@ -130,6 +134,9 @@ func (d *topicDir) Rmdir(name string) error {
 		return err
 	}
 	defer d.layoutChanges.Add(1)
+	if d.mayDrop(number) {
+		return d.topic.DropPartition(number)
+	}
 	return d.topic.RemovePartition(number)
 }
 

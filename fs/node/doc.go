@@ -12,6 +12,8 @@
 //	    log, @RANGE, latest    file_topic.go
 //	    NAME.follow            file_topic_follow.go
 //	    member=GROUP           file_member.go
+//	    ctl                    file_ctl.go
+//	    cursors/NAME           dir_topic_cursors.go, file_topic_cursor.go
 //	    keys/                  dir_keys.go
 //	      KEY                  file_text.go, or file_range.go if its value is large
 //	    N/                     dir_partition.go
@@ -22,7 +24,8 @@
 //	      log@OFFSET           file_conditional.go
 //	      log.replica          file_copy.go
 //	      ctl                  file_ctl.go
-//	      cursors/NAME         dir_cursors.go, file_cursor.go
+//	      cursors/NAME         dir_cursors.go, file_cursor.go, cursor_point.go
+//	      current              file_current.go, followers.go
 //	      segments/BASE        dir_segments.go, file_segment.go
 //
 // The assertions at the top of each file list the interfaces of package tree that the kind has. Its Traits say how

@@ -5,8 +5,10 @@ import (
 	"syscall"
 	"testing"
 
+	"topicfs/fs/node"
 	"topicfs/fs/tree"
 	"topicfs/fs/tree/treetest"
+	"topicfs/internal/sys/handover"
 )
 
 func TestCursorKeepsItsEntryAsItMoves(t *testing.T) {
@@ -56,4 +58,41 @@ func TestOffsetWrittenAtPositionZeroReplacesTheLast(t *testing.T) {
 			f.Holds("t/0/cursors/c", offset+"\n")
 		}
 	})
+}
+
+// dyingStore keeps no more changes once its process counts as dead.
+type dyingStore struct {
+	handover.Store
+	isDead func() bool
+}
+
+func (s dyingStore) Apply(changes ...handover.Change) {
+	if !s.isDead() {
+		s.Store.Apply(changes...)
+	}
+}
+
+func TestCountIsAddedOnceThoughTheWorkerDiesAfterTheMove(t *testing.T) {
+	for _, path := range []string{"t/0/cursors/c", "t/cursors/c"} {
+		treetest.Run(t, func(f *treetest.Mount) {
+			topic, _ := f.Options.Store.Topic("t")
+			offset := func() int64 { return topic.LoadedPartition(0).AllCursors()["c"].Offset }
+			f.Put("t/0/log", "a\nb\nc\nd\n")
+			saved := f.Options.Handover
+			f.Options.Handover = dyingStore{saved, func() bool { return offset() > 0 }}
+			f.Restart()
+			file, errno := f.Create(path)
+			f.OK(errno)
+			f.Caller.Request = 7
+			f.OK(f.Write(file, "+1\n+1\n"))
+
+			f.Options.Handover = saved
+			f.Tree = node.NewTree(f.Options)
+			f.Tree.Restore(func(request uint64) bool { return request == 7 }, func(*tree.Entry) {})
+			f.OK(f.Write(f.Tree.OpenFile(file.ID), "+1\n+1\n"))
+			if offset() != 2 {
+				f.Errorf("%s is at %d, want 2", path, offset())
+			}
+		})
+	}
 }

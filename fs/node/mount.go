@@ -41,10 +41,11 @@ type Options struct {
 // NewTree returns the files of a mount.
 func NewTree(opts Options) *tree.Tree {
 	m := &mount{
-		Options:  opts,
-		commons:  cmp.Or(opts.Backend.Commons(), new(backend.Commons)),
-		watchers: watch.New(opts.Nudger, opts.Handover),
-		started:  time.Now(),
+		Options:   opts,
+		commons:   cmp.Or(opts.Backend.Commons(), new(backend.Commons)),
+		watchers:  watch.New(opts.Nudger, opts.Handover),
+		followers: newFollowers(opts.Handover),
+		started:   time.Now(),
 	}
 	m.commons.SiblingsAccess = opts.Policy.LikeSiblings
 	opts.Store.OnGrowth(m.watchers.Grew)
@@ -64,9 +65,10 @@ func NewTree(opts Options) *tree.Tree {
 // mount is what all the nodes of one tree share.
 type mount struct {
 	Options
-	commons  *backend.Commons
-	watchers *watch.Watchers
-	started  time.Time
+	commons   *backend.Commons
+	watchers  *watch.Watchers
+	followers *followers
+	started   time.Time
 
 	// topics maps a topic's name to its *topicState.
 	topics sync.Map
@@ -77,6 +79,8 @@ type mount struct {
 	// severalDirs counts the entries that have been made for names such as A,B.
 	severalDirs atomic.Int64
 	newTopics   topicSearch
+	// rmdirPermits maps each open *ctlHandle that was told allow-rmdir to its *ctlFile.
+	rmdirPermits sync.Map
 }
 
 // These are the modes of nodes, before the owner's umask or a chmod takes bits away.

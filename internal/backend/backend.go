@@ -29,6 +29,8 @@ type Backend interface {
 	KnownTopic(name string) (_ Topic, found bool)
 	CreateTopic(name string) error
 	RemoveTopic(name string) error
+	// DropTopic is RemoveTopic, but a cluster's topic goes even if it has records. A local one must have no partitions.
+	DropTopic(t Topic) error
 	SetAccess(path string, change datadir.Access) error
 	// Survey describes, for monitoring, the partitions whose logs are in use. It loads and fetches none.
 	Survey(ctx context.Context) []Surveyed
@@ -62,6 +64,8 @@ type Topic interface {
 	// them, so the caller must follow it with SetAccess.
 	CreatePartition(number int, access engine.PartitionAccess) error
 	RemovePartition(number int) error
+	// DropPartition is RemovePartition, but the partition may have records.
+	DropPartition(number int) error
 
 	Config() (map[string]string, error)
 	// CheckSetting refuses a bad value, and returns a good one as Config would show it.
@@ -115,6 +119,8 @@ type Partition interface {
 
 	Cursors() ([]string, error)
 	Cursor(name string) (partition.Cursor, error)
+	// CheckCursor refuses an offset that SetCursor would refuse for lying outside the partition.
+	CheckCursor(offset int64) error
 	SetCursor(name string, offset int64) error
 	RemoveCursor(name string) error
 }
@@ -127,6 +133,14 @@ type Status struct {
 	CompactedTo int64
 	// Stale is why the records may be behind the cluster's, or nil.
 	Stale error
+	// InCluster is nil for a local partition, and if the cluster did not answer.
+	InCluster *Bounds
+}
+
+// Bounds is a partition's first offset and its next one.
+type Bounds struct {
+	Start int64 `json:"start"`
+	End   int64 `json:"end"`
 }
 
 // Surveyed is what Survey knows about one partition.

@@ -9,6 +9,7 @@ import (
 	"topicfs/engine"
 	"topicfs/engine/partition"
 	"topicfs/internal/data/ingest"
+	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/fault"
 )
@@ -68,6 +69,8 @@ func (l Local) CreateTopic(name string) error {
 	_, err := l.Store.CreateTopic(name)
 	return err
 }
+
+func (l Local) DropTopic(t Topic) error { return l.RemoveTopic(t.Name()) }
 
 type localTopic struct {
 	*engine.Topic
@@ -130,6 +133,10 @@ func (p localPartition) WithObserver(o ingest.Observer) ingest.Sink {
 
 func (p localPartition) Copier() (func([]byte) (int, int, error), error) {
 	return p.AppendCopy, nil
+}
+
+func (p localPartition) CheckCursor(offset int64) error {
+	return p.Set().CheckRange(offset, record.NoEnd)
 }
 
 func (p localPartition) SetCursor(name string, offset int64) error {

@@ -9,19 +9,20 @@ import (
 
 // Stats describes one partition.
 type Stats struct {
-	Start          int64        `json:"start"`
-	End            int64        `json:"end"`
-	FirstTimestamp *int64       `json:"first_timestamp"`
-	LastTimestamp  *int64       `json:"last_timestamp"`
-	Segments       int          `json:"segments"`
-	DiskBytes      int64        `json:"disk_bytes"`
-	Refusals       int64        `json:"refusals"`
-	Failure        *string      `json:"failure"`
-	Damage         *string      `json:"damage"`
-	Cleaner        CleanerStats `json:"cleaner"`
-	Stale          *string      `json:"stale"`
-	Dropped        int64        `json:"dropped"`
-	Cluster        bool         `json:"cluster,omitempty"`
+	Start          int64           `json:"start"`
+	End            int64           `json:"end"`
+	FirstTimestamp *int64          `json:"first_timestamp"`
+	LastTimestamp  *int64          `json:"last_timestamp"`
+	Segments       int             `json:"segments"`
+	DiskBytes      int64           `json:"disk_bytes"`
+	Refusals       int64           `json:"refusals"`
+	Failure        *string         `json:"failure"`
+	Damage         *string         `json:"damage"`
+	Cleaner        CleanerStats    `json:"cleaner"`
+	Stale          *string         `json:"stale"`
+	Dropped        int64           `json:"dropped"`
+	Cluster        bool            `json:"cluster,omitempty"`
+	InCluster      *backend.Bounds `json:"in_cluster,omitempty"`
 }
 
 // CleanerStats describes a partition's retention and compaction.
@@ -50,9 +51,10 @@ func NewStats(status backend.Status, counts Counts, onCluster bool) Stats {
 			LastCheck:   timestampOrNull(status.Cleaner.Checked.UnixMilli()),
 			Error:       errorOrNull(status.Cleaner.Err),
 		},
-		Stale:   errorOrNull(status.Stale),
-		Dropped: counts.DroppedLines,
-		Cluster: onCluster,
+		Stale:     errorOrNull(status.Stale),
+		Dropped:   counts.DroppedLines,
+		Cluster:   onCluster,
+		InCluster: status.InCluster,
 	}
 }
 

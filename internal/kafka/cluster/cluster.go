@@ -164,6 +164,21 @@ func (c *Cluster) RemoveTopic(name string) error {
 			return fault.New(syscall.ENOTEMPTY, "%[1]s/%[2]d holds records; `echo delete-before end > %[1]s/%[2]d/ctl` deletes them", name, number)
 		}
 	}
+	return c.deleteTopic(t)
+}
+
+// DropTopic deletes a topic with its records, unless another has taken its name.
+func (c *Cluster) DropTopic(wanted backend.Topic) error {
+	c.refreshIfUp(wanted.Name())
+	t := c.findTopic(wanted.Name())
+	if t == nil || t.origin != wanted.Origin() {
+		return fault.New(syscall.ENOENT, "topic %s has been deleted already", wanted.Name())
+	}
+	return c.deleteTopic(t)
+}
+
+func (c *Cluster) deleteTopic(t *topic) error {
+	name := t.name
 	err := c.askOnce("delete the topic", func(ctx context.Context) error {
 		deleted, err := c.admin.DeleteTopic(ctx, name)
 		return withMessage(err, deleted.ErrMessage)

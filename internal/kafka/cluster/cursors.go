@@ -109,6 +109,10 @@ func (p *remotePartition) SetCursor(cursor string, offset int64) error {
 	return err
 }
 
+func (p *remotePartition) CheckCursor(offset int64) error {
+	return p.saveOffset(offset, func(context.Context) error { return nil })
+}
+
 // saveOffset calls commit if the offset lies between the partition's start and end. Kafka itself would take
 // any.
 func (p *remotePartition) saveOffset(offset int64, commit func(context.Context) error) error {

@@ -197,6 +197,9 @@ func (p *remotePartition) Status(ctx context.Context) (backend.Status, error) {
 	} else {
 		status.Start, status.End = start, end
 	}
+	if stale == nil {
+		status.InCluster = &backend.Bounds{Start: start, End: end}
+	}
 	if stale == nil && r != nil {
 		stale = r.state().lastErr
 	}

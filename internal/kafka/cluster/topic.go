@@ -173,4 +173,6 @@ func (t *topic) RemovePartition(int) error {
 	return fault.New(syscall.EPERM, "Kafka cannot remove a partition; rmdir removes the whole topic, once it has no records")
 }
 
+func (t *topic) DropPartition(number int) error { return t.RemovePartition(number) }
+
 func (t *topic) path(number int) string { return fmt.Sprintf("%s/%d", t.name, number) }

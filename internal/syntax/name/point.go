@@ -47,10 +47,15 @@ func ParsePoint(s string, now time.Time) (Point, error) { return orInvalid(parse
 // ParseDeletion is ParsePoint for the point before which records are to be deleted. It refuses a mistyped
 // date that would be read as a time in the future, and so delete every record.
 func ParseDeletion(s string, now time.Time) (Point, error) {
-	if when, ok := strings.CutPrefix(s, "ts="); ok && instant.IsMistypedDate(when, now) {
-		return Point{}, fault.New(syscall.EINVAL, "%q begins like a date, but is no YYYYMMDD[hhmm[ss]] that exists; to delete every record, use the point end", when)
+	if hasMistypedDate(s, now) {
+		return Point{}, fault.New(syscall.EINVAL, "%q begins like a date, but is no YYYYMMDD[hhmm[ss]] that exists; to delete every record, use the point end", strings.TrimPrefix(s, "ts="))
 	}
 	return ParsePoint(s, now)
+}
+
+func hasMistypedDate(point string, now time.Time) bool {
+	when, isTime := strings.CutPrefix(point, "ts=")
+	return isTime && instant.IsMistypedDate(when, now)
 }
 
 // ParseTo parses the end of a range that starts at from, which was written as fromText. Besides any

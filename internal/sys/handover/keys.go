@@ -23,6 +23,9 @@ const (
 	Lock       Kind = 26 // by file id, whether its flock is exclusive
 	RangeLocks Kind = 27 // by owner and file id, the ranges that it has locked with fcntl
 
+	// fs/node
+	Follower Kind = 30 // by partition and process, how far it has read in current
+
 	// fs/watch
 	Told Kind = 40 // by the id of a segments directory, the last segment that its watchers know of
 
