@@ -5,10 +5,10 @@
 // The commands are of three kinds:
 //
 //   - mount, unmount, reload, snapshot and serve check their arguments, and call internal/daemon.
-//   - status and consume use only the files of a mount, as a script would.
+//   - status, consume and rm use only the files of a mount, as a script would.
 //   - dump and verify need no mount, and read a data directory through engine.
 //
-// The work of consume and of dump is in the packages of those names.
+// The work of consume, rm and dump is in the packages consume, remove and dump.
 //
 // A command returns an error and never exits. Run prints the error, and picks the status.
 package cli
@@ -44,12 +44,14 @@ MOUNTPOINT/
     (log, @FROM[..TO])         all partitions, merged by time
     (log.kv, log.jsonl)        append here, and each record's key picks its partition
     (keys/K, latest.F)         a key's latest value; every key's last record
+    (ctl, cursors/NAME)        as in a partition, for all of them at once
     N/                         mkdir makes partition N
       log                      append lines here; read every record here
       start, end               the first offset, and the next one
       stats                    offsets, times and sizes, as JSON
       cursors/NAME             a consumer's saved offset; @cursor=NAME reads from it
       (segments/, segments.F/) the same records as rotated logs, for shippers
+      (current)                the newest segment, under a fixed name
       (ctl)                    takes commands such as roll, clean and delete-before POINT
       (log@N)                  appends only if the end is N
       (log.replica)            takes batches, and keeps their offsets
@@ -67,7 +69,7 @@ var version string
 func commands(args []string) []*cli.Command {
 	return []*cli.Command{
 		mountCommand(args), unmountCommand(), reloadCommand(), serveCommand(),
-		statusCommand(), consumeCommand(), snapshotCommand(), dumpCommand(), verifyCommand(),
+		statusCommand(), consumeCommand(), rmCommand(), snapshotCommand(), dumpCommand(), verifyCommand(),
 	}
 }
 

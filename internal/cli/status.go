@@ -23,9 +23,11 @@ func statusCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "status",
 		Usage:     "show the partitions, their cursors and their problems",
-		ArgsUsage: "MOUNTPOINT",
-		UsageText: "topicfs status [--json] MOUNTPOINT",
-		Description: `Prints a line for each partition: its offsets, the age of its oldest and newest
+		ArgsUsage: "PATH",
+		UsageText: "topicfs status [--json] PATH",
+		Description: `PATH is a mount point, a topic or a partition.
+
+Prints a line for each partition: its offsets, the age of its oldest and newest
 record, its size on disk, and each cursor's lag in offsets. Problems follow, and
 give exit status 1: damage that a read has met, failing writes, a cleaner error,
 a stale replica, an overtaken cursor, or a partition that cannot be read.
@@ -70,20 +72,21 @@ type cursorStatus struct {
 }
 
 func status(c *cli.Context) error {
-	mountpoint, err := pathArgument(c)
+	path, err := onlyArgument(c)
 	if err != nil {
 		return err
 	}
-	if err := daemon.CheckMounted(mountpoint); err != nil {
+	at, err := daemon.Locate(path)
+	if err != nil {
 		return err
 	}
-	partitions, err := readPartitions(mountpoint)
+	partitions, err := readPartitions(at)
 	if err != nil {
 		return err
 	}
 	ok := !slices.ContainsFunc(partitions, func(p *partitionStatus) bool { return len(p.Problems) > 0 })
 	if c.Bool("json") {
-		err = json.NewEncoder(c.App.Writer).Encode(mountStatus{ok, partitions, daemon.StatusOf(mountpoint)})
+		err = json.NewEncoder(c.App.Writer).Encode(mountStatus{ok, partitions, daemon.StatusOf(at.Mountpoint)})
 	} else {
 		err = printStatus(c.App.Writer, partitions, time.Now())
 	}
@@ -93,36 +96,57 @@ func status(c *cli.Context) error {
 	return err
 }
 
-// readPartitions reads the status of every partition. It leaves out any that is removed meanwhile.
-func readPartitions(mountpoint string) ([]*partitionStatus, error) {
-	topics, err := os.ReadDir(mountpoint)
+// partitionsIn returns the partitions at or below a location.
+func partitionsIn(at daemon.Location) ([]daemon.Location, error) {
+	if at.Partition != "" {
+		return []daemon.Location{at}, nil
+	}
+	entries, err := os.ReadDir(at.Dir)
+	if err != nil {
+		return nil, err
+	}
+	var all []daemon.Location
+	for _, entry := range slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return !e.IsDir() }) {
+		inner := at
+		inner.Dir = filepath.Join(at.Dir, entry.Name())
+		if at.Topic == "" {
+			inner.Topic = entry.Name()
+		} else {
+			inner.Partition = entry.Name()
+		}
+		found, err := partitionsIn(inner)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		all = append(all, found...)
+	}
+	return all, nil
+}
+
+// readPartitions reads the status of every partition at or below a location. It leaves out any that is removed meanwhile.
+func readPartitions(at daemon.Location) ([]*partitionStatus, error) {
+	locations, err := partitionsIn(at)
 	if err != nil {
 		return nil, err
 	}
 	partitions := []*partitionStatus{}
-	for _, topic := range slices.DeleteFunc(topics, func(e fs.DirEntry) bool { return !e.IsDir() }) {
-		entries, err := os.ReadDir(filepath.Join(mountpoint, topic.Name()))
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	for _, location := range locations {
+		number, err := strconv.Atoi(location.Partition)
+		if err != nil {
 			return nil, err
 		}
-		for _, entry := range entries {
-			number, err := strconv.Atoi(entry.Name())
-			if err != nil {
-				continue
-			}
-			p := &partitionStatus{Topic: topic.Name(), Partition: number, Cursors: []cursorStatus{}, Problems: []string{}}
-			err = p.read(filepath.Join(mountpoint, topic.Name(), entry.Name()))
-			switch {
-			case errors.Is(err, fs.ErrNotExist):
-				continue
-			case err != nil:
-				p.unreadable = true
-				p.Problems = []string{"unreadable: " + err.Error()}
-			default:
-				p.findProblems()
-			}
-			partitions = append(partitions, p)
+		p := &partitionStatus{Topic: location.Topic, Partition: number, Cursors: []cursorStatus{}, Problems: []string{}}
+		err = p.read(location.Dir)
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			continue
+		case err != nil:
+			p.unreadable = true
+			p.Problems = []string{"unreadable: " + err.Error()}
+		default:
+			p.findProblems()
 		}
+		partitions = append(partitions, p)
 	}
 	slices.SortFunc(partitions, func(a, b *partitionStatus) int {
 		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))

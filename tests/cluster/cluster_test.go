@@ -26,7 +26,7 @@ func TestClusterStories(t *testing.T) {
 	type kafkaKey struct{}
 	params := StoryParams(t)
 	params.Dir = ""
-	for _, name := range strings.Fields("append batches compression consume consume_follow cursors delete_before follow jsonl kv multiline offsets pieces several tail times tools") {
+	for _, name := range strings.Fields("append batches compression consume consume_follow current cursors cursor_points delete_before follow jsonl kv multiline offsets pieces rm several tail times tools topic_ctl") {
 		params.Files = append(params.Files, "../testdata/"+name+".txtar")
 	}
 	setup := params.Setup
@@ -239,6 +239,17 @@ func TestClusterReplicaStartsAtItsTime(t *testing.T) {
 	s.WantFailure(`cat $P/@ts=-150m`, 1, "out of range")
 	s.WantReported("larger --replica-since")
 	k.mounted("--replica-since", "30s").WantOutput(`cat $P/start $P/log; echo new >> $P/log; cat $P/log`, "3\nnew\n")
+}
+
+func TestClusterRmCountsTheRecordsThatTheReplicaLacks(t *testing.T) {
+	t.Parallel()
+	k := kafkaWithTopic(t)
+	old := &kgo.Record{Value: []byte("old"), Timestamp: time.Now().Add(-2 * time.Hour)}
+	Check(t, k.client().ProduceSync(t.Context(), old).FirstErr())
+	s := k.mounted("--replica-since", "1h")
+	s.WantOutput(`cat $P/log`, "")
+	s.WantFailure(`topicfs rm $MNT/t`, 1, "has 1 record;")
+	s.WantOutput(`topicfs rm --force $MNT/t > /dev/null; ls $MNT`, "")
 }
 
 func TestClusterCursorsAreGroupOffsets(t *testing.T) {

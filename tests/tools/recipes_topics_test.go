@@ -10,17 +10,6 @@ import (
 
 // These tests run the recipes in docs/recipes.md that manage topics, cursors and keys.
 
-// withoutLines returns a script without the lines that contain a text.
-func withoutLines(script, text string) string {
-	var kept strings.Builder
-	for line := range strings.Lines(script) {
-		if !strings.Contains(line, text) {
-			kept.WriteString(line)
-		}
-	}
-	return kept.String()
-}
-
 // oldAndNewRecords gives two partitions of the topic $1 a record from 2020, and then one from now.
 const oldAndNewRecords = `mkdir -p $MNT/$1/{0,1}
 	for n in 0 1; do
@@ -34,7 +23,7 @@ func TestRecipeDeletesATopicAndNoOther(t *testing.T) {
 	s.Sh(oldAndNewRecords, "orders")
 	s.Sh(`cd $MNT; mkdir orders/2; touch orders/0/cursors/billing; echo retention.ms=-1 > orders/config; echo kept >> t/0/log`)
 
-	s.Sh(s.Recipe("Deleting a topic", 1)[0])
+	s.Sh(s.Recipe("Deleting a topic", 2)[0])
 	s.WantOutput(`ls $MNT; cat $P/log; find $DATA -name 'orders*'`, "t\nkept\n")
 	s.WantOutput(`cd $MNT; mkdir -p orders/0; cat orders/0/end; ls orders/0/cursors; grep ^retention.ms orders/config`,
 		"0\nretention.ms=604800000\n")
@@ -45,7 +34,7 @@ func TestRecipeEmptiesATopicAndKeepsItsOffsets(t *testing.T) {
 	s := Mounted(t)
 	s.Sh(oldAndNewRecords, "orders")
 
-	s.Sh(withoutLines(s.Recipe("Deleting a topic", 1)[0], "rmdir"))
+	s.Sh(s.Recipe("Deleting a topic", 2)[1])
 	s.WantOutput(`cd $MNT/orders; cat log 0/start 1/start`, "2\n2\n")
 }
 
@@ -58,7 +47,7 @@ func TestRecipeDeletesATopicOfACluster(t *testing.T) {
 	s := NewSite(t)
 	s.Mount("--brokers", address)
 
-	s.Sh(withoutLines(s.Recipe("Deleting a topic", 1)[0], `rmdir "$p"`))
+	s.Sh(s.Recipe("Deleting a topic", 2)[0])
 	broker.WantOutput(`ls $MNT`, "t\n")
 }
 
@@ -102,10 +91,10 @@ func TestRecipeRewindsAConsumer(t *testing.T) {
 	rewind := s.Recipe("Rewinding a consumer", 1)[0]
 	s.Sh(rewind)
 	s.WantOutput(consume, "new0\nnew1\n")
-	s.Sh(strings.ReplaceAll(rewind, "@ts=-1h", "@start"))
+	s.Sh(strings.ReplaceAll(rewind, "ts=-1h", "start"))
 	s.WantOutput(consume, "new0\nnew1\nold0\nold1\n")
 	s.Sh(rewind)
-	s.Sh(strings.ReplaceAll(rewind, "@ts=-1h", "@end"))
+	s.Sh(strings.ReplaceAll(rewind, "ts=-1h", "end"))
 	s.WantOutput(consume, "")
 }
 
