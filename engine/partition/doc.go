@@ -1,6 +1,6 @@
 // Package partition keeps one partition: a sequence of records with rising offsets, stored as a directory
-// of segments of which only the last is written. It appends, syncs, recovers, deletes and compacts.
-// Package view reads, and package cleaner decides when to delete and compact.
+// of segments of which only the last is written. It appends, syncs, recovers, deletes, compacts and packs.
+// Package view reads, and package cleaner decides when to clean.
 //
 // A [Partition] is made of parts. Each has its own fields, and uses only the parts above it here.
 //

@@ -14,6 +14,8 @@
 //	BASE.FORMAT.pos   how many bytes a format, such as jsonl, renders before a batch
 //	BASE.summary      totals, transactions, producers, and a checksum of each index
 //
+// BASE.lineage is not derived. It lets a packed copy keep the identity of the log that it replaces.
+//
 // Loading reads only the summary. The first use prepares the segment, which means to check the indexes
 // against the summary, and to index whatever it does not cover.
 //

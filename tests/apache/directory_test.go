@@ -45,16 +45,10 @@ func TestApacheTakesADirectoryAndGivesItBack(t *testing.T) {
 	ours.Sh(`topicfs dump $DATA/orders-0 | grep -q records=0`)
 	want := ours.Sh(ourRecords)
 	ours.Unmount()
-	dumped := ours.Sh(`kafka tool dump-log --deep-iteration --files $(ls $DATA/*/*.{log,index,timeindex} | paste -sd ,) 2>&1`)
-	if !strings.Contains(dumped, "isvalid: true") || strings.Contains(dumped, "isvalid: false") || strings.Contains(dumped, "Mismatch") || strings.Contains(dumped, "Exception") {
-		t.Errorf("Kafka's DumpLogSegments finds fault:\n%s", dumped)
-	}
+	wantSoundForKafka(ours)
 
 	ours.Sh(`touch $DATA/*/*.log`) // as after a copy, the files are younger than their records
-	steps := ours.DocBlocks("kafka.md", "Handing a topic to a broker", 1)[0]
-	ours.Sh(strings.NewReplacer("kafka-topics.sh", "kafka tool topics", "kafka-delete-records.sh", "kafka tool delete-records", "localhost:9092", a.Brokers,
-		"systemctl stop kafka", "kafka stop "+a.dir, "systemctl start kafka", "kafka start "+a.dir, "/var/lib/kafka/data", s.Data,
-		"/var/lib/topicfs", ours.Data).Replace(steps))
+	handToBroker(ours, a)
 	s.WantOutput(theirRecords, want)
 	s.WantOutput(`kcat -b $BROKERS -C -t $T -p 1 -e -q -X fetch.wait.max.ms=10; ls $DATA | grep -c stray || true`, "committed\n0\n")
 	for line := range strings.Lines(want) {
@@ -103,4 +97,39 @@ func TestApacheMayCompactUnderAReadOnlyMount(t *testing.T) {
 		s.WantOutput(`topicfs mount $MNT --read-only --data `+a.dir+`/1/data > /dev/null; cat $P/start > /dev/null; grep -c ^only $P/log.kv
 			grep -c 'damage\|missing' $MNT/.errors || true; topicfs unmount $MNT`, "30\n0\n")
 	}
+}
+
+func TestApacheTakesAPackedLog(t *testing.T) {
+	t.Parallel()
+	a := startApache(t)
+	ours := a.site(t, "orders")
+	ours.Mount("--listen", "127.0.0.1:0")
+	listener := ours.FindListener()
+	ours.Env = append(ours.Env, "T=orders", "BROKERS="+a.Brokers)
+	ours.Sh(`mkdir -p $P $MNT/$T/1; cd $P
+		for codec in producer gzip snappy lz4 zstd; do
+			for i in $(seq 1000); do printf '%s\tline %d\n' $codec $i; done >> log.kv
+			seq 200 | kcat -b $1 -P -t $T -p 0 -X enable.idempotence=true -X batch.num.messages=1
+			echo compression.type=$codec > ../config; echo clean > ctl
+		done`, listener.Brokers)
+	ours.WantOutput(`cat $P/end; topicfs dump $DATA/orders-0 | awk 'END { print (NR < 100) }'`, "6000\n1\n")
+	want := ours.Sh(ourRecords)
+	ours.Unmount()
+	wantSoundForKafka(ours)
+	handToBroker(ours, a)
+	ours.WantOutput(theirRecords, want)
+}
+
+func wantSoundForKafka(ours *Site) {
+	dumped := ours.Sh(`kafka tool dump-log --deep-iteration --files $(ls $DATA/*/*.{log,index,timeindex} | paste -sd ,) 2>&1`)
+	if !strings.Contains(dumped, "isvalid: true") || strings.Contains(dumped, "isvalid: false") || strings.Contains(dumped, "Mismatch") || strings.Contains(dumped, "Exception") {
+		ours.T.Errorf("Kafka's DumpLogSegments finds fault:\n%s", dumped)
+	}
+}
+
+func handToBroker(ours *Site, a *apache) {
+	steps := ours.DocBlocks("kafka.md", "Handing a topic to a broker", 1)[0]
+	ours.Sh(strings.NewReplacer("kafka-topics.sh", "kafka tool topics", "kafka-delete-records.sh", "kafka tool delete-records", "localhost:9092", a.Brokers,
+		"systemctl stop kafka", "kafka stop "+a.dir, "systemctl start kafka", "kafka start "+a.dir, "/var/lib/kafka/data", a.dir+"/1/data",
+		"/var/lib/topicfs", ours.Data).Replace(steps))
 }
