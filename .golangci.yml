@@ -72,7 +72,7 @@ linters:
           allow: [topicfs/engine/, topicfs/internal/data, topicfs/internal/syntax, topicfs/internal/sys]
           deny: *other-layers
         topic-files:
-          files: ["**/engine/keys/**", "**/engine/merge/*.go", "**/engine/quota/*.go", "!$test"]
+          files: ["**/engine/keys/**", "**/engine/merge/*.go", "**/engine/quota/*.go", "**/engine/txn/*.go", "!$test"]
           list-mode: lax
           allow: [topicfs/engine/keys/keyrun, topicfs/engine/view, topicfs/engine/partition, topicfs/engine/segment, topicfs/internal/data, topicfs/internal/syntax, topicfs/internal/sys]
           deny: *other-layers

@@ -12,6 +12,7 @@
 //	merge       a topic's partitions as one file, in order of time
 //	keys        the latest record of each key
 //	quota       keeping the directory within a size
+//	txn         transactions across partitions
 //	engine      this package, which joins them
 //	verify      finding and repairing damage
 //

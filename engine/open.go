@@ -18,6 +18,7 @@ import (
 	"topicfs/engine/keys"
 	"topicfs/engine/partition"
 	"topicfs/engine/quota"
+	"topicfs/engine/txn"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/clock"
@@ -76,6 +77,9 @@ func Open(dir string, opts Options) (*Store, error) {
 	}
 	s.shared.SaveClock()
 	isResuming := s.stash.WhenResumed(s.afterResuming)
+	if !isResuming {
+		s.transactions.Start()
+	}
 	if !isResuming && s.quota != nil {
 		s.quota.EnforceAtOpen()
 	}
@@ -103,12 +107,14 @@ func newStore(dir string, opts Options) *Store {
 	s.clock = s.shared.ForSegments.Clock
 	s.stash = s.shared.ForSets.Stash
 	s.keys = keys.NewIndexes(s.shared, hasRoomForKeys)
+	s.transactions = txn.New(txnStore{s}, dir, s.shared)
 	return s
 }
 
 // afterResuming runs once the last process's open files have been restored. Until then, no deleted
 // segment could be freed, since one of those files might still be reading it.
 func (s *Store) afterResuming() {
+	s.transactions.Start()
 	for _, t := range s.Topics() {
 		for _, p := range t.loadedPartitions() {
 			p.Set().Reap()
@@ -163,7 +169,10 @@ func (s *Store) open(opts Options) error {
 			return err
 		}
 	}
-	return s.admitClients()
+	if err := s.admitClients(); err != nil || s.isReplica {
+		return err
+	}
+	return s.transactions.Load()
 }
 
 // makeOurs marks a new directory, or a Kafka broker's, as a store.

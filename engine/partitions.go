@@ -72,6 +72,9 @@ func (t *Topic) Partition(ctx context.Context, number int) (*partition.Partition
 	if p == nil {
 		return nil, fault.Of(ErrNoPartition, "topic %s has no partition %d", t.name, number)
 	}
+	if !p.IsLoaded() {
+		defer t.store.transactions.PartitionLoaded()
+	}
 	var err error
 	for range 1 + partition.MaxReloads {
 		if p.Dir().IsOutdated() {
@@ -131,6 +134,9 @@ func (t *Topic) CreatePartitionWith(number int, access PartitionAccess) (*partit
 	err := t.change(func() error {
 		if t.HasPartition(number) {
 			return fault.Of(ErrExists, "partition %s exists", p.Name())
+		}
+		if err := t.store.transactions.ForgetPartition(p.Name()); err != nil {
+			return err
 		}
 		if err := t.resetAccess(strconv.Itoa(number), access); err != nil {
 			return err

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 
 	"topicfs/engine/partition"
@@ -16,7 +17,7 @@ import (
 )
 
 // Snapshot copies the store to dest, which must be missing or empty. Each partition is copied as it is at some
-// moment during the call, while appends and cleaning go on. Segments that are no longer written become hard
+// moment during the call, while appends and cleaning go on. It has each transaction whole or not at all. Segments that are no longer written become hard
 // links where they can. A replica's snapshot is an ordinary store.
 func (s *Store) Snapshot(ctx context.Context, dest string) error {
 	if s.readOnly {
@@ -66,6 +67,13 @@ func (s *Store) contains(path string) bool {
 }
 
 func (s *Store) copyStore(ctx context.Context, dest string) error {
+	moments := newMoments()
+	defer moments.close()
+	commits, err := s.transactions.Watch(func(p *partition.Partition) { moments.note(p) })
+	if err != nil {
+		return err
+	}
+	defer commits.Close()
 	s.mu.RLock()
 	files := map[string]datadir.TopicFile{datadir.DefaultsFile: {Settings: s.defaults, Access: s.access}}
 	s.mu.RUnlock()
@@ -75,7 +83,7 @@ func (s *Store) copyStore(ctx context.Context, dest string) error {
 			dir := filepath.Join(dest, datadir.PartitionDirName(t.name, number))
 			p, err := t.Partition(ctx, number)
 			if err == nil {
-				err = p.CopyTo(ctx, dir)
+				err = moments.copy(ctx, p, dir)
 			}
 			current := t.find(number)
 			wasRemoved := current == nil || p != nil && current != p
@@ -102,4 +110,50 @@ func (s *Store) copyStore(ctx context.Context, dest string) error {
 		return err
 	}
 	return vfs.Replace(s.disk, filepath.Join(dest, datadir.VersionFile), filepath.Join(dest, datadir.ScratchFile), []byte(datadir.Version))
+}
+
+// moments has each partition as a snapshot is to copy it. That is as it is when its turn comes, or as it was
+// just before a transaction committed there, if that was sooner.
+type moments struct {
+	mu    sync.Mutex
+	noted map[*partition.Partition]*moment
+}
+
+type moment struct {
+	once     sync.Once
+	snapshot *partition.Snapshot // It is nil after an error, and once it has been copied.
+	err      error
+}
+
+func newMoments() *moments { return &moments{noted: map[*partition.Partition]*moment{}} }
+
+func (m *moments) note(p *partition.Partition) *moment {
+	m.mu.Lock()
+	if m.noted[p] == nil {
+		m.noted[p] = new(moment)
+	}
+	noted := m.noted[p]
+	m.mu.Unlock()
+	noted.once.Do(func() { noted.snapshot, noted.err = p.Snapshot() })
+	return noted
+}
+
+func (m *moments) copy(ctx context.Context, p *partition.Partition, dest string) error {
+	noted := m.note(p)
+	if noted.err != nil {
+		return noted.err
+	}
+	snapshot := noted.snapshot
+	noted.snapshot = nil
+	defer snapshot.Close()
+	return snapshot.CopyTo(ctx, dest)
+}
+
+// close lets go of the partitions that were noted and never copied. No call of note may be under way.
+func (m *moments) close() {
+	for _, noted := range m.noted {
+		if noted.snapshot != nil {
+			noted.snapshot.Close()
+		}
+	}
 }

@@ -8,6 +8,8 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -19,6 +21,7 @@ import (
 	"topicfs/engine/merge"
 	"topicfs/engine/partition"
 	"topicfs/engine/quota"
+	"topicfs/engine/txn"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/sys/clock"
 	"topicfs/internal/sys/fault"
@@ -48,17 +51,18 @@ const maxSyncs = 16
 // Store is an open data directory. It is safe for concurrent use.
 type Store struct {
 	// These are set by Open, and never change afterwards.
-	shared    *partition.Resources
-	dataDir   string
-	disk      vfs.FS
-	clock     clock.Clock
-	stash     handover.Store
-	readOnly  bool
-	isReplica bool
-	quota     *quota.Quota // nil if the store has no limit
-	keys      *keys.Indexes
-	lock      io.Closer
-	defaults  map[string]string
+	shared       *partition.Resources
+	dataDir      string
+	disk         vfs.FS
+	clock        clock.Clock
+	stash        handover.Store
+	readOnly     bool
+	isReplica    bool
+	quota        *quota.Quota // nil if the store has no limit
+	keys         *keys.Indexes
+	transactions *txn.Coordinator
+	lock         io.Closer
+	defaults     map[string]string
 	// isMarkedOpen means that the directory says that clients may have read unsynced records.
 	isMarkedOpen bool
 
@@ -93,6 +97,9 @@ func (s *Store) Defaults() map[string]string { return maps.Clone(s.defaults) }
 
 // Keys returns the indexes that find a key's latest record in the store's partitions.
 func (s *Store) Keys() *keys.Indexes { return s.keys }
+
+// Transactions returns the store's transaction coordinator. That of a read-only store or a replica refuses all work.
+func (s *Store) Transactions() *txn.Coordinator { return s.transactions }
 
 // OnGrowth has f called after each append, with "topic/partition". f must be quick, and must not use the store.
 func (s *Store) OnGrowth(f func(path string)) { s.onGrowth.Store(&f) }
@@ -263,6 +270,7 @@ func (s *Store) Sync() error { return s.eachLoadedPartition((*partition.Partitio
 
 // Close syncs and closes every partition, and unlocks the directory.
 func (s *Store) Close() error {
+	s.transactions.Stop()
 	s.changing.Lock()
 	defer s.changing.Unlock()
 	if !s.shared.Close() {
@@ -277,6 +285,7 @@ func (s *Store) Close() error {
 		}
 	}
 	err := s.eachLoadedPartition((*partition.Partition).Close)
+	s.transactions.Close(err == nil)
 	if err == nil {
 		err = s.dismissClients()
 	}
@@ -301,4 +310,24 @@ func (q quotaStore) Topics() iter.Seq2[string, []*partition.Partition] {
 			}
 		}
 	}
+}
+
+// txnStore implements txn.Store, without adding those methods to Store.
+type txnStore struct{ s *Store }
+
+func (x txnStore) Partitions() (all []*partition.Partition) {
+	for _, t := range x.s.Topics() {
+		all = append(all, t.allPartitions()...)
+	}
+	return all
+}
+
+func (x txnStore) Partition(name string) *partition.Partition {
+	topic, digits, _ := strings.Cut(name, "/")
+	t, noTopic := x.s.Topic(topic)
+	number, noNumber := strconv.Atoi(digits)
+	if noTopic != nil || noNumber != nil {
+		return nil
+	}
+	return t.find(number)
 }

@@ -115,7 +115,7 @@ func TestBrokersOtherDirectories(t *testing.T) {
 	for _, dir := range []string{"lost+found", "old-0.3f2a-delete", "events-0.3f2a-future", "lone-1.3f2a-stray"} {
 		b.Create(dir+"/"+datadir.SegmentName(0)+datadir.LogSuffix, "junk")
 	}
-	leaderChange := Rewritten(record.AbortMarker(record.Producer{ID: -1, Epoch: -1}, 1), func(b []byte) []byte {
+	leaderChange := Rewritten(record.NewMarker(record.Producer{ID: -1, Epoch: -1}, false, 1), func(b []byte) []byte {
 		b[22], b[69] = 0x20, 2 // a control batch outside any transaction, of another type
 		return b
 	})

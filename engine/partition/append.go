@@ -7,6 +7,7 @@ import (
 	"math"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"topicfs/engine/segment"
@@ -20,8 +21,9 @@ import (
 
 // Writer appends to a partition. It is a plain value, and is safe for concurrent use.
 type Writer struct {
-	p        *Partition
-	observer Observer // may be nil
+	p           *Partition
+	observer    Observer    // may be nil
+	transaction Transaction // may be nil
 }
 
 // Observer is told the log's end before and after each append, while no other append can run.
@@ -32,7 +34,7 @@ type Observer interface {
 
 // WithObserver returns a writer that reports the log's end to o before and after each append. A
 // restarted worker uses that to tell what was already stored.
-func (p *Partition) WithObserver(o Observer) Writer { return Writer{p, o} }
+func (p *Partition) WithObserver(o Observer) Writer { return Writer{p: p, observer: o} }
 
 // appender owns the end of a partition: it adds batches, and starts new segments. It leaves syncing to
 // the background flush, unless the settings ask for more, or the state file must change first.
@@ -79,22 +81,46 @@ func (a *appender) run(needed Need, write writeFunc) error {
 	return cmp.Or(err, syncErr)
 }
 
-// runForNewRecords is appender.run for records that have no offsets yet. It refuses them while an open
-// transaction would hide them, and tells the observer, which may be nil, which offsets they took.
-func (a *appender) runForNewRecords(needed Need, observer Observer, write writeFunc) error {
+// run is appender.run for records that have no offsets yet. It refuses them while a transaction that nobody
+// will end would hide them, and tells the observer which offsets they took.
+func (w Writer) run(needed Need, write writeFunc) error {
+	a := w.p.appender
+	if w.transaction != nil {
+		if err := w.transaction.Join(w.p); err != nil {
+			return err
+		}
+	}
 	return a.run(needed, func(set *settings.Settings, now time.Time) error {
 		if err := a.producers.checkNoneHides(); err != nil {
 			a.noteResult(0, err)
 			return err
 		}
-		if observer == nil {
+		if w.transaction != nil {
+			if err := a.enterTransaction(w.transaction); err != nil {
+				return err
+			}
+		}
+		if w.observer == nil {
 			return write(set, now)
 		}
-		observer.Begin(a.segments.LogEnd())
+		w.observer.Begin(a.segments.LogEnd())
 		err := write(set, now)
-		observer.End(a.segments.LogEnd())
+		w.observer.End(a.segments.LogEnd())
 		return err
 	})
+}
+
+// write is appender.writeNew for batches that are not yet marked as part of the writer's transaction.
+func (w Writer) write(buf []byte, batches []record.Built, set *settings.Settings, now time.Time) (stored int, err error) {
+	for rest, i := buf, 0; w.transaction != nil && i < len(batches); i++ {
+		b := record.Batch(rest[:batches[i].Size])
+		if b.Magic() < 2 {
+			return 0, fault.New(syscall.EINVAL, "a batch in format v1 cannot be part of a transaction")
+		}
+		b.SetTransaction(w.transaction.Producer())
+		rest = rest[len(b):]
+	}
+	return w.p.appender.writeNew(buf, batches, set, now)
 }
 
 // syncIfDue syncs if flush.messages or flush.ms=0 asks for it. It is called without mu, so that
@@ -158,6 +184,11 @@ func (a *appender) write(buf []byte, batches []record.Built, set *settings.Setti
 	if err := a.epochs.ensureSaved(); err != nil {
 		return 0, err
 	}
+	return a.writeUsingReserve(buf, batches, set, now)
+}
+
+// writeUsingReserve is write, but may take the space that is reserved for a full disk.
+func (a *appender) writeUsingReserve(buf []byte, batches []record.Built, set *settings.Settings, now time.Time) (stored int, _ error) {
 	for stored < len(batches) {
 		seg, count, size, err := a.segmentWithRoom(buf, batches[stored:], set, now)
 		if err != nil {

@@ -25,8 +25,8 @@ func (w Writer) AppendBatches(raw []byte) (size, batches int, err error) {
 	})
 	defer checkedPool.Put(in)
 	var stored int
-	err = a.runForNewRecords(needOfBatches(in.batches), w.observer, func(set *settings.Settings, now time.Time) (err error) {
-		stored, err = a.writeNew(in.buf, in.batches, set, now)
+	err = w.run(needOfBatches(in.batches), func(set *settings.Settings, now time.Time) (err error) {
+		stored, err = w.write(in.buf, in.batches, set, now)
 		return err
 	})
 	return in.result(stored, err)

@@ -78,7 +78,7 @@ func (p *Partition) SetCursor(cursor string, offset int64) error {
 	if err := p.segments.CheckRange(offset, record.NoEnd); err != nil {
 		return err
 	}
-	return p.saveCursor(cursor, Cursor{Offset: offset, Group: p.cursors.all()[cursor].Group})
+	return p.saveCursor(cursor, Cursor{Offset: offset, Group: p.cursors.all()[cursor].Group}, p.CheckRoomForCursor)
 }
 
 // withinLog returns the cursor for an offset that a Kafka client has committed.
@@ -134,24 +134,33 @@ func (p *Partition) Commit(cursor string, saved Cursor) error {
 	if found && saved == old {
 		return nil // Idle consumers commit the same offset again and again, and each save costs a sync.
 	}
-	return p.saveCursor(cursor, saved)
+	return p.saveCursor(cursor, saved, p.CheckRoomForCursor)
 }
 
 // saveCursor first syncs the records below the offset, so that a power cut cannot leave the cursor past the end.
-func (p *Partition) saveCursor(cursor string, saved Cursor) error {
+func (p *Partition) saveCursor(cursor string, saved Cursor, check func(cursor string) error) error {
 	saved.Saved = p.dir.Clock.Now().UTC()
-	if saved.Offset > p.durability.syncedEnd.Load() {
-		if err := p.Sync(); err != nil {
-			return err
-		}
+	if err := p.SyncTo(saved.Offset); err != nil {
+		return err
 	}
 	return p.cursors.change(func(cursors map[string]Cursor) error {
 		cursors[cursor] = saved
-		if len(cursors) > maxCursors {
-			return fault.Of(ErrTooManyCursors, "a partition has at most %d cursors; remove one", maxCursors)
-		}
-		return nil
+		return check(cursor)
 	})
+}
+
+// CheckRoomForCursor fails if a cursor would be new, and the partition has too many.
+func (p *Partition) CheckRoomForCursor(cursor string) error {
+	cursors := p.cursors.all()
+	if _, exists := cursors[cursor]; !exists && len(cursors) >= maxCursors {
+		return fault.Of(ErrTooManyCursors, "a partition has at most %d cursors; remove one", maxCursors)
+	}
+	return nil
+}
+
+// CommitDecided is Commit for a transaction that has been committed, so it is never refused for the number of cursors.
+func (p *Partition) CommitDecided(cursor string, saved Cursor) error {
+	return p.saveCursor(cursor, p.withinLog(saved), func(string) error { return nil })
 }
 
 // RemoveCursor durably removes a cursor.

@@ -29,8 +29,8 @@ var (
 
 	// ErrEndMoved comes from AppendAt with an offset that is not the partition's end.
 	ErrEndMoved = fault.New(syscall.EEXIST, "the partition does not end there")
-	// ErrOpenTransaction comes from an append that readers would not see, because a transaction
-	// before it has neither committed nor aborted. See Partition.AbortTransactions.
+	// ErrOpenTransaction comes from an append that readers would not see, because a copy has left
+	// a transaction open before it. See Partition.AbortTransactions.
 	ErrOpenTransaction = fault.New(syscall.EBUSY, "a transaction is open")
 
 	// Produce refuses an idempotent producer's batch with one of these two.

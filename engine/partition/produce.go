@@ -9,6 +9,7 @@ import (
 	"topicfs/internal/data/admit"
 	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/settings"
+	"topicfs/internal/sys/fault"
 )
 
 // Receipt says where a Kafka client's batch is stored.
@@ -20,15 +21,19 @@ type Receipt struct {
 }
 
 // Produce stores the batches that a Kafka client has sent. If an idempotent producer sends a batch again,
-// it is stored only once, and gets the same offset.
-func (p *Partition) Produce(ctx context.Context, raw []byte) (Receipt, error) {
+// it is stored only once, and gets the same offset. A transactional batch needs the writer of its own transaction.
+func (w Writer) Produce(ctx context.Context, raw []byte) (Receipt, error) {
+	p := w.p
 	raw, batches, err := admit.Produced(raw, p.dir.Settings(), p.dir.Clock.Now().UnixMilli())
 	if err != nil {
 		return Receipt{}, err
 	}
-	receipt, err := p.appender.produce(ctx, raw, batches)
 	first := record.Batch(raw[:batches[0].Size])
-	if err != nil && first.IsIdempotent() && !errors.Is(err, syscall.EINVAL) && p.producers.isPrepared.Load() {
+	if first.Transactional() != (w.transaction != nil) || w.transaction != nil && first.Producer() != w.transaction.Producer() {
+		return Receipt{}, fault.New(syscall.EINVAL, "a transactional batch must come with its own transactional id, and no other batch may")
+	}
+	receipt, err := w.produce(ctx, raw, batches)
+	if err != nil && first.IsIdempotent() && !errors.Is(err, syscall.EINVAL) && !errors.Is(err, syscall.ECANCELED) && p.producers.isPrepared.Load() {
 		p.appender.mu.Lock()
 		defer p.appender.mu.Unlock()
 		p.producers.noteFailed(first)
@@ -37,7 +42,8 @@ func (p *Partition) Produce(ctx context.Context, raw []byte) (Receipt, error) {
 }
 
 // produce stores a Kafka client's batches, unless they are duplicates or out of order. It takes mu.
-func (a *appender) produce(ctx context.Context, raw []byte, batches []record.Built) (receipt Receipt, err error) {
+func (w Writer) produce(ctx context.Context, raw []byte, batches []record.Built) (receipt Receipt, err error) {
+	a := w.p.appender
 	first := record.Batch(raw[:batches[0].Size])
 	if first.IsIdempotent() {
 		if err := a.producers.prepare(ctx); err != nil {
@@ -52,7 +58,7 @@ func (a *appender) produce(ctx context.Context, raw []byte, batches []record.Bui
 		}
 		return Receipt{stored.Offset, stored.Time}, a.syncIfDue(a.dir.Settings())
 	}
-	err = a.runForNewRecords(needOfBatches(batches), nil, func(set *settings.Settings, now time.Time) error {
+	err = w.run(needOfBatches(batches), func(set *settings.Settings, now time.Time) error {
 		// Another connection may have stored it while this one waited for the lock.
 		if stored, isDuplicate := a.producers.findDuplicate(first); isDuplicate {
 			receipt = Receipt{stored.Offset, stored.Time}

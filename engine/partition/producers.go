@@ -2,17 +2,13 @@ package partition
 
 import (
 	"context"
-	"errors"
-	"maps"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"topicfs/engine/segment"
 	"topicfs/engine/segmentset"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/record"
-	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/fault"
 )
 
@@ -31,6 +27,9 @@ type producers struct {
 	// isPrepared is set once the recent segments' summaries list all their producers. New segments always do.
 	isPrepared atomic.Bool
 	sealed     sealedHistories
+
+	// openInOrder repeats open, oldest first, for readers. It is replaced whole.
+	openInOrder atomic.Pointer[[]OpenTransaction]
 
 	// The appender's mu guards these two maps, whose keys are producer ids.
 	open   map[int64]datadir.OpenTransaction
@@ -69,8 +68,11 @@ func (p *Partition) MayHaveTransactions() bool { return p.durability.mayHaveTran
 // noteTransactional opens or ends a transaction for a batch that is being appended. It must come before
 // readers can see the batch.
 func (ps *producers) noteTransactional(b record.Batch) {
+	before := len(ps.open)
 	segment.TrackTransaction(ps.open, b)
-	ps.publishFirstOpen()
+	if len(ps.open) != before {
+		ps.publishFirstOpen()
+	}
 }
 
 func (ps *producers) forgetOpen() {
@@ -81,16 +83,25 @@ func (ps *producers) forgetOpen() {
 // publishFirstOpen tells readers where the oldest open transaction starts, since they must stop there.
 func (ps *producers) publishFirstOpen() {
 	first := int64(record.NoEnd)
-	for _, txn := range ps.open {
+	var all []OpenTransaction
+	for id, txn := range ps.open {
 		first = min(first, txn.First)
+		all = append(all, OpenTransaction{record.Producer{ID: id, Epoch: txn.Epoch}, txn.First})
 	}
+	slices.SortFunc(all, byFirstOffset)
+	ps.openInOrder.Store(&all)
 	ps.segments.SetFirstOpen(first)
 }
 
-// checkNoneHides fails if an open transaction would hide a new record from every reader.
+// checkNoneHides fails if a transaction that nothing here will end would hide a new record from every reader.
 func (ps *producers) checkNoneHides() error {
-	if end := ps.segments.End(); end < ps.segments.LogEnd() {
-		return fault.Of(ErrOpenTransaction, "a transaction is open from offset %d and would hide the record", end)
+	if ps.segments.End() == ps.segments.LogEnd() {
+		return nil
+	}
+	for _, open := range *ps.openInOrder.Load() {
+		if !open.Producer.IsCoordinatedHere() {
+			return fault.Of(ErrOpenTransaction, "a transaction is open from offset %d and would hide the record", max(open.First, ps.segments.Start()))
+		}
 	}
 	return nil
 }
@@ -131,27 +142,4 @@ func (ps *producers) rememberOutcomes(seg *segment.Segment) {
 	for producer, txn := range seg.LeftOpen() {
 		_, _ = ps.outcomeOf(seg, producer, txn.First) // A reader that needs the outcome gets the error itself.
 	}
-}
-
-// abortMarkers returns the batches that would abort every open transaction.
-func (ps *producers) abortMarkers(now time.Time) (buf []byte, batches []record.Built) {
-	for _, id := range slices.Sorted(maps.Keys(ps.open)) {
-		marker := record.AbortMarker(record.Producer{ID: id, Epoch: ps.open[id].Epoch}, now.UnixMilli())
-		built := record.Built{Size: len(marker), Span: 1}
-		built.Dates.Add(now.UnixMilli())
-		buf = append(buf, marker...)
-		batches = append(batches, built)
-	}
-	return buf, batches
-}
-
-// AbortTransactions durably aborts every open transaction, for when its producer will never end it.
-// The transaction's records stay hidden, and those after them become visible.
-func (p *Partition) AbortTransactions() error {
-	err := p.appender.run(Need{}, func(set *settings.Settings, now time.Time) error {
-		buf, batches := p.producers.abortMarkers(now)
-		_, err := p.appender.writeNew(buf, batches, set, now)
-		return err
-	})
-	return errors.Join(err, p.Sync())
 }

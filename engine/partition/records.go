@@ -46,7 +46,7 @@ func (w Writer) AppendAt(end int64, records ...record.Record) error {
 	a := w.p.appender
 	e := encodings.Get().(*encoding)
 	defer encodings.Put(e)
-	return a.runForNewRecords(needOfRecords(records), w.observer, func(set *settings.Settings, now time.Time) error {
+	return w.run(needOfRecords(records), func(set *settings.Settings, now time.Time) error {
 		if actual := a.segments.LogEnd(); actual != end {
 			return fault.Of(ErrEndMoved, "the end is %d, not %d, so nothing was stored", actual, end)
 		}
@@ -62,7 +62,7 @@ func (w Writer) AppendAt(end int64, records ...record.Record) error {
 			return fault.New(syscall.EMSGSIZE, "the records must fit one batch, and max.message.bytes is %d; write fewer at once, or raise that", limits.Max)
 		}
 		a.lastStamp.Store(stamp)
-		_, err := a.writeNew(buf, batches, set, now)
+		_, err := w.write(buf, batches, set, now)
 		return err
 	})
 }
@@ -73,7 +73,7 @@ func (w Writer) CheckAppend(records ...record.Record) error {
 	a := w.p.appender
 	e := encodings.Get().(*encoding)
 	defer encodings.Put(e)
-	return a.runForNewRecords(needOfRecords(records), nil, func(set *settings.Settings, now time.Time) error {
+	return w.p.Writer.run(needOfRecords(records), func(set *settings.Settings, now time.Time) error {
 		if len(records) == 0 {
 			return nil
 		}
@@ -191,7 +191,7 @@ func (w Writer) encodeAndWrite(needed Need, encode encodeFunc) (stored record.Ta
 	for i := range chunks {
 		chunks[i] = encodings.Get().(*encoding)
 	}
-	err = a.runForNewRecords(needed, w.observer, func(set *settings.Settings, now time.Time) error {
+	err = w.run(needed, func(set *settings.Settings, now time.Time) error {
 		stamp := a.stampAt(now)
 		a.lastStamp.Store(stamp)
 		if len(chunks) > 1 {
@@ -201,7 +201,7 @@ func (w Writer) encodeAndWrite(needed Need, encode encodeFunc) (stored record.Ta
 		for _, e := range chunks {
 			e.busy.Wait()
 			buf, batches := e.builder.Finish()
-			n, err := a.writeNew(buf, batches, set, now)
+			n, err := w.write(buf, batches, set, now)
 			for _, batch := range batches[:n] {
 				stored.Records += batch.Records
 				stored.ValueBytes += batch.ValueBytes

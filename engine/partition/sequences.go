@@ -162,9 +162,14 @@ func (ps *producers) noteFailed(b record.Batch) {
 }
 
 // clearProducerID takes a producer id that topicfs gave out off a batch that is copied from another
-// partition. That producer may write here too, and its next batch could then pass for a duplicate.
+// partition. That producer may write here too, and its next batch could then pass for a duplicate. A
+// transaction needs an id, so it gets one that no producer has.
 func clearProducerID(b record.Batch) {
-	if b.HasOwnProducer() && !b.Transactional() {
+	switch {
+	case !b.HasOwnProducer():
+	case b.Transactional():
+		b.SetProducer(b.Producer().AsCopied(), b.Sequence())
+	default:
 		b.SetProducer(record.Producer{ID: -1, Epoch: -1}, -1)
 	}
 }

@@ -9,40 +9,54 @@ import (
 	"topicfs/engine/segment"
 	"topicfs/engine/segmentset"
 	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
 	"topicfs/internal/sys/vfs"
 )
 
 // bornOfSnapshot is a creation time that no file has, so a snapshot's first mount knows that it is a copy.
 const bornOfSnapshot = -1
 
-// snapshot is a partition as it was at one moment, while CopyTo copies it.
-type snapshot struct {
+// Snapshot is a partition as it was at one moment. The cleaner frees none of its segments until Close.
+type Snapshot struct {
+	p         *Partition
 	hold      segmentset.Hold // keeps the cleaner from freeing the segments until they are copied
 	state     state
 	cursors   map[string]Cursor
 	epochs    []datadir.EpochStart
 	segments  []*segment.Segment
 	sizes     []int64 // the size of each segment's log
-	linked    []bool  // whether each segment's log is in the copy already, as a hard link
 	firstOpen int64   // where the oldest open transaction starts
+	// aborts has a marker for each open transaction that the store's coordinator was to end, since the copy has none.
+	aborts []byte
 }
 
-// CopyTo makes dest a durable copy of the partition's directory, as it is at one moment. Appends go on meanwhile.
-func (p *Partition) CopyTo(ctx context.Context, dest string) error {
+// Snapshot notes the partition's segments and their sizes, which is all that appends wait for.
+func (p *Partition) Snapshot() (*Snapshot, error) {
+	p.upkeep.mu.Lock()
+	defer p.upkeep.mu.Unlock()
+	s := &Snapshot{p: p, hold: segmentset.Hold{Pinned: true, Verbatim: true}}
+	if err := p.appender.whileIdle(s.note); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// Close lets go of the snapshot's segments.
+func (s *Snapshot) Close() { s.hold.Close() }
+
+// CopyTo makes dest a durable copy of the partition's directory, as it was at the snapshot's moment.
+func (s *Snapshot) CopyTo(ctx context.Context, dest string) error {
+	p := s.p
 	disk := p.dir.Disk
 	if err := disk.Mkdir(dest); err != nil {
 		return err
 	}
-	s, err := p.beginSnapshot(dest)
-	if err != nil {
-		return err
-	}
-	defer s.hold.Close()
+	linked := s.link(dest)
 	for i := range s.segments {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if err := s.copySegment(i, dest); err != nil {
+		if err := s.copySegment(i, dest, linked[i]); err != nil {
 			return err
 		}
 	}
@@ -61,30 +75,26 @@ func (p *Partition) CopyTo(ctx context.Context, dest string) error {
 	return disk.SyncDir(dest)
 }
 
-// beginSnapshot notes the partition's segments and their sizes, which is all that appends wait for. It then
-// hard-links all but the last into dest, while the cleaner cannot rename them.
-func (p *Partition) beginSnapshot(dest string) (*snapshot, error) {
-	p.upkeep.mu.Lock()
-	defer p.upkeep.mu.Unlock()
-	s := &snapshot{hold: segmentset.Hold{Pinned: true, Verbatim: true}}
-	if err := p.appender.whileIdle(func() error { return s.note(p) }); err != nil {
-		return nil, err
-	}
+// link hard-links all segments but the last into dest, while the cleaner cannot rename them. It reports for which that worked.
+func (s *Snapshot) link(dest string) []bool {
+	s.p.upkeep.mu.Lock()
+	defer s.p.upkeep.mu.Unlock()
+	linked := make([]bool, len(s.segments))
 	// Only synced segments may be linked. Recovery can truncate any other, and that would change the copy too.
-	if p.durability.checkpoint() == nil {
+	if s.p.durability.checkpoint() == nil {
 		for i, seg := range s.segments[:len(s.segments)-1] {
-			s.linked[i] = seg.LinkLog(dest) == nil
+			linked[i] = seg.LinkLog(dest) == nil
 		}
 	}
-	return s, nil
+	return linked
 }
 
-func (s *snapshot) note(p *Partition) error {
+func (s *Snapshot) note() error {
+	p := s.p
 	if _, err := s.hold.TakeAll(p.segments); err != nil {
 		return err
 	}
 	s.segments = s.hold.Current()
-	s.linked = make([]bool, len(s.segments))
 	for _, seg := range s.segments {
 		s.sizes = append(s.sizes, seg.Limit().Position)
 	}
@@ -94,13 +104,26 @@ func (s *snapshot) note(p *Partition) error {
 	s.state = state{Synced: p.LogEnd(), Start: p.Start(), Compacted: p.Compacted(), LastStamp: p.lastStamp.Load(), Arrival: p.arrival}
 	s.state.Arrival.Born = bornOfSnapshot
 	s.state.setMayHave(p.durability.mayHave())
+	for _, open := range p.OpenTransactions() {
+		if open.Producer.IsCoordinatedHere() && !p.store.isReplica {
+			marker := record.NewMarker(open.Producer, false, p.dir.Clock.Now().UnixMilli())
+			marker.SetLastOffset(s.state.Synced)
+			p.epochs.stamp(marker)
+			s.aborts = append(s.aborts, marker...)
+			s.state.Synced++
+		}
+	}
 	return nil
 }
 
-func (s *snapshot) copySegment(i int, dest string) error {
+func (s *Snapshot) copySegment(i int, dest string, isLinked bool) error {
 	seg := s.segments[i]
-	if !s.linked[i] {
-		if err := seg.CopyLog(dest, s.sizes[i]); err != nil {
+	var tail []byte
+	if i+1 == len(s.segments) {
+		tail = s.aborts
+	}
+	if !isLinked {
+		if err := seg.CopyLog(dest, s.sizes[i], tail); err != nil {
 			return err
 		}
 	}

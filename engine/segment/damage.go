@@ -57,7 +57,7 @@ func (d *DamageError) IsPadding() bool { return d.padding }
 func (s *Segment) KeepDamage(d *DamageError) (string, error) {
 	// A later repair may meet damage at the same position, so the name has the offset too.
 	path := s.PathOf(fmt.Sprintf(".%d.%d%s", d.from.Offset, d.from.Position, datadir.DamagedSuffix))
-	return path, s.copyBytes(s.dir.FS, path, d.from.Position, d.to.Position-d.from.Position)
+	return path, s.copyBytes(s.dir.FS, path, d.from.Position, d.to.Position-d.from.Position, nil)
 }
 
 // skipDamage moves from a batch that has the given flaw to the next intact one, and returns a *DamageError for the bytes between.

@@ -1,6 +1,7 @@
 package segment
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
@@ -210,18 +211,19 @@ func (s *Segment) LinkLog(dest string) error {
 	return s.dir.FS.Link(s.LogPath(), s.pathIn(dest, datadir.LogSuffix))
 }
 
-// CopyLog copies the first size bytes of the log into the directory dest, and keeps its modification time.
-func (s *Segment) CopyLog(dest string, size int64) error {
+// CopyLog copies the first size bytes of the log into the directory dest, with tail after them. It keeps the
+// log's modification time.
+func (s *Segment) CopyLog(dest string, size int64, tail []byte) error {
 	path := s.pathIn(dest, datadir.LogSuffix)
-	if err := s.copyBytes(s.dir.Disk, path, 0, size); err != nil {
+	if err := s.copyBytes(s.dir.Disk, path, 0, size, tail); err != nil {
 		return err
 	}
 	return s.dir.Disk.Chtimes(path, s.ModTime())
 }
 
-func (s *Segment) copyBytes(fsys vfs.FS, path string, position, size int64) error {
+func (s *Segment) copyBytes(fsys vfs.FS, path string, position, size int64, tail []byte) error {
 	return s.withLog(func(f vfs.File) error {
-		return datadir.CopyToFile(fsys, path, io.NewSectionReader(f, position, size))
+		return datadir.CopyToFile(fsys, path, io.MultiReader(io.NewSectionReader(f, position, size), bytes.NewReader(tail)))
 	})
 }
 

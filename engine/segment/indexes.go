@@ -125,7 +125,8 @@ func (s *Segment) indexBatch(b record.Batch, interval int64) {
 	}
 	if b.Transactional() {
 		s.indexTransaction(b)
-	} else if b.IsIdempotent() {
+	}
+	if b.IsSequenced() {
 		s.indexProducer(b)
 	}
 	if horizon := b.DeleteHorizon(); horizon >= 0 && (sum.DeleteHorizon < 0 || horizon < sum.DeleteHorizon) {

@@ -198,7 +198,7 @@ func (s *Segment) MayBeGrowing(torn *DamageError) bool {
 func (s *Segment) KeepTail(torn *DamageError) (string, error) {
 	const allTheRest = math.MaxInt64 / 2
 	path := s.PathOf(fmt.Sprintf(".%d%s", torn.from.Position, datadir.TornSuffix))
-	return path, s.copyBytes(s.dir.FS, path, torn.from.Position, allTheRest)
+	return path, s.copyBytes(s.dir.FS, path, torn.from.Position, allTheRest, nil)
 }
 
 // CutOff durably truncates the log where its torn end begins.

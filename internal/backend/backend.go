@@ -93,6 +93,8 @@ type Member interface {
 	Hold(partition int)
 	// Save moves the group's cursor in a partition.
 	Save(partition int, offset int64) error
+	// Begin is Partition.Begin for one of the member's partitions. The commit fails if the member has lost it.
+	Begin(ctx context.Context, partition int) (Transaction, error)
 	// Leave starts to leave the group, and returns a channel that is closed once the group has been told.
 	Leave() <-chan struct{}
 }
@@ -123,6 +125,21 @@ type Partition interface {
 	CheckCursor(offset int64) error
 	SetCursor(name string, offset int64) error
 	RemoveCursor(name string) error
+	// Begin begins a transaction that is to move one of the partition's cursors. It aborts an earlier one for
+	// that cursor. If the daemon's worker ends before the commit, so does the transaction.
+	Begin(ctx context.Context, cursor string) (Transaction, error)
+}
+
+// Transaction is records to append and a cursor to move, of which all take effect or none. It is safe for concurrent use.
+type Transaction interface {
+	// Sink returns a sink whose appends to p are part of the transaction. Once that is aborted, they fail with txn.ErrAborted.
+	Sink(p Partition) ingest.Sink
+	// Commit makes the records visible and moves the cursor to an offset. It fails with txn.ErrCursorMoved unless
+	// the cursor is at from. After txn.ErrUnfinished the outcome is not known yet. After any other error nothing
+	// has taken effect.
+	Commit(ctx context.Context, from, to int64) error
+	// Abort aborts the transaction, unless it has ended.
+	Abort()
 }
 
 // Status describes one partition in full, which may take a request to a cluster.

@@ -8,6 +8,7 @@ import (
 	"topicfs/cleaner"
 	"topicfs/engine"
 	"topicfs/engine/partition"
+	"topicfs/engine/txn"
 	"topicfs/internal/data/ingest"
 	"topicfs/internal/data/record"
 	"topicfs/internal/syntax/settings"
@@ -38,7 +39,7 @@ func (l Local) Topics() []string {
 
 func (l Local) Topic(name string) (Topic, error) {
 	t, err := l.Store.Topic(name)
-	return localTopic{t, l.Cleaner, l.Shared}, err
+	return localTopic{t, l.Cleaner, l.Shared, l.Transactions()}, err
 }
 
 func (l Local) KnownTopic(name string) (Topic, bool) {
@@ -74,13 +75,14 @@ func (l Local) DropTopic(t Topic) error { return l.RemoveTopic(t.Name()) }
 
 type localTopic struct {
 	*engine.Topic
-	cleaner *cleaner.Cleaner
-	commons *Commons
+	cleaner      *cleaner.Cleaner
+	commons      *Commons
+	transactions *txn.Coordinator
 }
 
 func (t localTopic) Partition(ctx context.Context, number int) (Partition, error) {
 	p, err := t.Topic.Partition(ctx, number)
-	return localPartition{p, t.cleaner, t.commons}, err
+	return localPartition{p, t.cleaner, t.commons, t.transactions}, err
 }
 
 // PartitionModified gives the time of the last append if that is known. The directory's own time changes whenever an index is
@@ -106,8 +108,9 @@ func (t localTopic) Stage(changes map[string]string) (func() error, error) {
 
 type localPartition struct {
 	*partition.Partition
-	cleaner *cleaner.Cleaner
-	commons *Commons
+	cleaner      *cleaner.Cleaner
+	commons      *Commons
+	transactions *txn.Coordinator
 }
 
 func (p localPartition) Records(context.Context) (*partition.Partition, error) {
@@ -161,4 +164,32 @@ func (p localPartition) checkNoGroup(cursor string) error {
 		return fault.New(syscall.EBUSY, "consumer group %s has live members; stop them, or use another name", cursor)
 	}
 	return nil
+}
+
+func (p localPartition) AbortTransactions() error { return p.transactions.AbortIn(p.Partition) }
+
+func (p localPartition) Begin(_ context.Context, cursor string) (Transaction, error) {
+	if err := p.checkNoGroup(cursor); err != nil {
+		return nil, err
+	}
+	direct, err := p.transactions.Begin(p.Partition, cursor)
+	return localTransaction{direct, p, cursor}, err
+}
+
+type localTransaction struct {
+	*txn.Direct
+	source localPartition
+	cursor string
+}
+
+func (t localTransaction) Sink(p Partition) ingest.Sink {
+	return t.Writer(p.(localPartition).Partition)
+}
+
+func (t localTransaction) Commit(_ context.Context, from, to int64) error {
+	if err := t.source.checkNoGroup(t.cursor); err != nil {
+		t.Abort()
+		return err
+	}
+	return t.Direct.Commit(from, to)
 }

@@ -85,11 +85,21 @@ func Next(d *record.Decoder, raw []byte) (record.Batch, record.Contents, error) 
 // Batch returns why the topic refuses to give new offsets to b, which Next has checked, or nil. It
 // corrects the largest timestamp in b's header if that is wrong.
 func Batch(d *record.Decoder, b record.Batch, c record.Contents, set *settings.Settings, now int64) error {
+	if b.Transactional() {
+		return errInTransaction
+	}
+	return batchOfProducer(d, b, c, set, now)
+}
+
+var errInTransaction = fault.Of(ErrKeepsOffsets, "it is a transactional or control batch")
+
+// batchOfProducer is Batch, but takes a transactional batch too.
+func batchOfProducer(d *record.Decoder, b record.Batch, c record.Contents, set *settings.Settings, now int64) error {
 	switch {
 	case b.Magic() == 0:
 		return fault.Of(ErrKeepsOffsets, "it is in format v0, whose offsets cannot be changed")
-	case b.Transactional() || b.Control():
-		return fault.Of(ErrKeepsOffsets, "it is a transactional or control batch")
+	case b.Control():
+		return errInTransaction
 	case int64(len(b)) > set.MaxMessageBytes:
 		return record.TooLarge(len(b), int(set.MaxMessageBytes))
 	case c.Keyless && set.Compact:
@@ -123,7 +133,7 @@ func Produced(sent []byte, set *settings.Settings, now int64) (_ []byte, batches
 	for len(raw) > 0 || batches == nil {
 		b, contents, err := Next(&d, raw)
 		if err == nil {
-			err = Batch(&d, b, contents, set, now)
+			err = batchOfProducer(&d, b, contents, set, now)
 		}
 		if err != nil {
 			return nil, nil, err
@@ -131,7 +141,7 @@ func Produced(sent []byte, set *settings.Settings, now int64) (_ []byte, batches
 		raw = raw[len(b):]
 		isAlone := batches == nil && len(raw) == 0
 		if contents.Records != contents.Span || b.Magic() == 2 && (!b.AsProduced() || !isAlone) {
-			return nil, nil, fault.New(syscall.EINVAL, "a producer sends one batch for a partition, with a record at each offset and no flags but its codec")
+			return nil, nil, fault.New(syscall.EINVAL, "a producer sends one batch for a partition, with a record at each offset and no flags but its codec and that of a transaction")
 		}
 		if b.Magic() == 2 && b.Producer().ID >= 0 && (b.Sequence() < 0 || b.Producer().Epoch < 0) {
 			return nil, nil, fault.New(syscall.EINVAL, "the batch has a producer id, but no epoch or no sequence number")

@@ -1,11 +1,13 @@
 package datadir
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"io"
 	"io/fs"
 
 	"topicfs/internal/sys/vfs"
@@ -44,6 +46,29 @@ func ReadEnvelope(fsys vfs.FS, path string, v any) error {
 		return fmt.Errorf("%s: %w", path, errGarbled)
 	}
 	return nil
+}
+
+// ReadEnvelopes decodes a run of envelopes, and skips what is garbled. It returns where the last sound one
+// ends, and whether it has skipped anything before that.
+func ReadEnvelopes[T any](r io.Reader, visit func(T)) (end int64, hasHoles bool, _ error) {
+	lines := bufio.NewReader(r)
+	var body []byte
+	for position := int64(0); ; {
+		line, err := lines.ReadBytes('\n')
+		if errors.Is(err, io.EOF) {
+			return end, hasHoles, nil
+		} else if err != nil {
+			return end, hasHoles, err
+		}
+		position += int64(len(line))
+		var v T
+		if text := bytes.TrimSuffix(body, []byte{'\n'}); bytes.Equal(line, checksumLine(text)[1:]) && json.Unmarshal(text, &v) == nil {
+			hasHoles = hasHoles || position-int64(len(body)+len(line)) != end
+			end = position
+			visit(v)
+		}
+		body = line
+	}
 }
 
 // IsLost reports whether err means that a file is missing or garbled. After any other

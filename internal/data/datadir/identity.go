@@ -12,8 +12,13 @@ import (
 	"topicfs/internal/sys/vfs"
 )
 
-// Version is the content of VersionFile in the format that this topicfs writes.
-const Version = "1\n"
+// These are what VersionFile can hold.
+const (
+	Version = "1\n"
+	// VersionInTransactions is Version with a log of transactions that may have commits to finish. A release
+	// that knows no such log would show them in part.
+	VersionInTransactions = "2\n"
+)
 
 // These say why a directory is not fit for the use that was asked, or what it has lost.
 var (
@@ -43,9 +48,8 @@ func IsOurs(fsys vfs.FS, dir string) (bool, error) {
 		return false, err
 	}
 	found := strings.TrimSpace(string(data))
-	want := strings.TrimSpace(Version)
-	if found != want {
-		return false, fault.New(syscall.EINVAL, "%s gives the format version %.20q, and this topicfs reads version %s; use a newer topicfs", path, found, want)
+	if found+"\n" != Version && found+"\n" != VersionInTransactions {
+		return false, fault.New(syscall.EINVAL, "%s gives the format version %.20q, and this topicfs reads versions 1 and 2; use a newer topicfs", path, found)
 	}
 	// A broker makes this file as it starts. Adoption removes it, and topicfs never writes it.
 	_, err = fsys.Stat(filepath.Join(dir, RecoveryCheckpoint))

@@ -22,8 +22,11 @@ const (
 	ClockFile   = "topicfs.clock"
 	ReserveFile = "topicfs.reserve"
 	// ServedFile marks a directory that Kafka's clients have been served from.
-	ServedFile  = "topicfs.served"
-	TopicSuffix = ".topic"
+	ServedFile = "topicfs.served"
+	// TransactionsFile is the log of the transaction coordinator, which has a scratch file of its own.
+	TransactionsFile = "topicfs.transactions"
+	ScratchSuffix    = ".tmp"
+	TopicSuffix      = ".topic"
 	// DroppedPrefix begins the names of the files that hold lines which could not be stored.
 	DroppedPrefix = "topicfs.dropped."
 	// RemovedDir is where a partition goes to be deleted. Kafka too deletes a directory so named.

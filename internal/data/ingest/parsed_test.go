@@ -95,7 +95,7 @@ func TestParsedLines(t *testing.T) {
 
 // FuzzWriter checks that how writes are cut never changes what is stored.
 func FuzzWriter(f *testing.F) {
-	batch := record.AbortMarker(record.Producer{}, 0)
+	batch := record.NewMarker(record.Producer{}, false, 0)
 	f.Add([]byte("\ufeffa\t1\r\n\nb\tfull\nc\t3"), uint8(2))
 	f.Add([]byte("{\"value\":\"\\n\"}\n{\"value_base64\":\"gA==\"}\n{"), uint8(0))
 	f.Add([]byte(slices.Concat(batch, batch, batch[:30])), uint8(16))

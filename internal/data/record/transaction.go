@@ -11,8 +11,8 @@ const (
 
 // Producer is who wrote a transactional batch.
 type Producer struct {
-	ID    int64
-	Epoch int16
+	ID    int64 `json:"id"`
+	Epoch int16 `json:"epoch"`
 }
 
 // Transactional reports whether the batch is part of a transaction, or ends one.
@@ -40,12 +40,16 @@ func (b Batch) Marker() (ends, aborts bool) {
 	return kind == markerAbort || kind == markerCommit, kind == markerAbort
 }
 
-// AbortMarker returns a batch, with no offset yet, that aborts p's transaction.
-func AbortMarker(p Producer, timestamp int64) Batch {
+// NewMarker returns a batch, with no offset yet, that commits or aborts p's transaction.
+func NewMarker(p Producer, commits bool, timestamp int64) Batch {
+	kind := byte(markerAbort)
+	if commits {
+		kind = markerCommit
+	}
 	var builder Builder
 	builder.Reset(Limits{Max: MaxSize})
 	// The value is a version and the coordinator's epoch.
-	must(0, builder.Add(&Record{Key: []byte{0, 0, 0, markerAbort}, Value: make([]byte, 6)}, timestamp))
+	must(0, builder.Add(&Record{Key: []byte{0, 0, 0, kind}, Value: make([]byte, 6)}, timestamp))
 	buf, _ := builder.Finish()
 	b := Batch(buf)
 	be.PutUint16(b[atAttributes:], flagTransactional|flagControl)
@@ -69,7 +73,29 @@ const ownProducers = 1 << 62
 // saved.
 func NewProducerID() int64 { return ownProducers + rand.Int64N(ownProducers) }
 
-// IsIdempotent reports whether the batch has a producer id, by which a retry can be recognized.
+// The lower half of topicfs's ids is for the transactions that a store's own coordinator will end. A batch that
+// is copied to another partition gets this bit, since that coordinator will write no marker there.
+const copiedProducers = ownProducers >> 1
+
+// NewTransactionalID returns a random id for the transactions of a store's own coordinator.
+func NewTransactionalID() int64 { return ownProducers + rand.Int64N(copiedProducers) }
+
+// IsCoordinatedHere reports whether a transaction's producer has an id that NewTransactionalID gave.
+func (p Producer) IsCoordinatedHere() bool { return p.ID >= ownProducers && p.ID&copiedProducers == 0 }
+
+// AsCopied returns the producer that stands for p in a copy of its transactions.
+func (p Producer) AsCopied() Producer { return Producer{p.ID | copiedProducers, p.Epoch} }
+
+// SetTransaction makes a v2 batch part of p's transaction. It has no sequence number, so no retry of it is recognized.
+func (b Batch) SetTransaction(p Producer) {
+	b[atAttributes+1] |= flagTransactional
+	b.SetProducer(p, -1)
+}
+
+// IsSequenced reports whether the batch has a producer id and a sequence number, by which a retry can be recognized.
+func (b Batch) IsSequenced() bool { return b.IsIdempotent() && b.Sequence() >= 0 && !b.Control() }
+
+// IsIdempotent reports whether the batch has a producer id.
 func (b Batch) IsIdempotent() bool { return b.Magic() == 2 && b.Producer().ID >= 0 }
 
 // HasOwnProducer reports whether the batch has an id that NewProducerID gave.
@@ -78,8 +104,10 @@ func (b Batch) HasOwnProducer() bool { return b.Magic() == 2 && b.Producer().ID 
 // Sequence returns the sequence number of a v2 batch's first record, or -1.
 func (b Batch) Sequence() int32 { return int32(be.Uint32(b[atSequence:])) }
 
-// AsProduced reports whether the batch is as a plain producer sends it: v2, with no flags but its codec.
-func (b Batch) AsProduced() bool { return b.Magic() == 2 && b.attributes()&^codecBits == 0 }
+// AsProduced reports whether the batch is as a producer sends it: v2, with no flags but its codec and that of a transaction.
+func (b Batch) AsProduced() bool {
+	return b.Magic() == 2 && b.attributes()&^(codecBits|flagTransactional) == 0
+}
 
 // LeaderEpoch returns the epoch of the leader that stored the batch, or -1 if it has none.
 func (b Batch) LeaderEpoch() int32 {

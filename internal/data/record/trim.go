@@ -72,7 +72,7 @@ func (d *Decoder) Tail(b Batch, from int64) (Batch, Built) {
 	var t Trimmer
 	t.Begin(b, b.DeleteHorizon())
 	t.cover(from, b.LastOffset())
-	if b.IsIdempotent() { // Sequence numbers count from the first offset, and wrap at 31 bits.
+	if b.IsSequenced() { // Sequence numbers count from the first offset, and wrap at 31 bits.
 		be.PutUint32(t.builder.buf[atSequence:], uint32(int64(b.Sequence())+from-b.FirstOffset())&math.MaxInt32)
 	}
 	d.Reset(b)

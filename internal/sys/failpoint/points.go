@@ -13,6 +13,10 @@ const (
 	// WriteStored comes after a write's records are stored, and before its result is saved for the
 	// next worker. The subject is the bytes that were written.
 	WriteStored Point = "write-stored"
+	// These are the steps of a transaction's commit. The subject is its name.
+	BeforeDecision Point = "before-decision"
+	AfterDecision  Point = "after-decision"
+	AfterMarkers   Point = "after-markers"
 	// SegmentSync comes before a segment's log is synced. It has no subject.
 	SegmentSync Point = "segment-sync"
 )

@@ -50,6 +50,7 @@ const (
 	Stretches Kind = 87 // by that name, the order of a merge's records
 	Serial    Kind = 88 // by partition, its serial number; with no name, the latest
 
+	WholeLog     Kind = 90 // that the log of transactions has all that its coordinator has done
 	EpochsRaised Kind = 89 // that every partition's leader epoch has been checked since the mount
 )
 
