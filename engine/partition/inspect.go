@@ -83,11 +83,19 @@ func (p *Partition) Batches(ctx context.Context, records record.Range) iter.Seq2
 	return func(yield func(segment.BatchInfo, error) bool) {
 		var w segment.Walker
 		defer w.Release()
+		from := records.From
 		for _, seg := range p.segmentsWith(records.From, records.To) {
-			err := w.StartNear(ctx, seg, records.From)
-			for err == nil || segment.IsDamage(err) {
+			err := w.StartNear(ctx, seg, from)
+			for err == nil || segment.IsDamage(err) || errors.Is(err, segment.ErrGone) && seg.Latest() != seg {
+				if errors.Is(err, segment.ErrGone) { // A packed copy has taken the segment's place.
+					seg = seg.Latest()
+					err = w.StartNear(ctx, seg, from)
+					continue
+				}
 				var b record.Batch
-				b, err = w.NextBatch(records.From, records.To)
+				if b, err = w.NextBatch(from, records.To); err == nil {
+					from = b.LastOffset() + 1
+				}
 				if segment.IsDamage(err) && !yield(segment.BatchInfo{}, err) {
 					return
 				}

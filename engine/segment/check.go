@@ -91,7 +91,7 @@ func (c *IndexCheck) fail(suffix string, e index.Entry) {
 // Finish is called after the log's last batch. It returns what is wrong with the indexes, or nil.
 func (c *IndexCheck) Finish() error {
 	// If a cleaner has replaced the log meanwhile, the indexes that were read may be those of the new one.
-	if c.seg == nil || errors.Is(c.seg.checkSameFile(), errReplaced) {
+	if c.seg == nil || c.seg.isReplaced() {
 		return nil
 	}
 	// Entries that are left over are wrong, unless a running broker has appended to the log meanwhile.

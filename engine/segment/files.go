@@ -107,6 +107,19 @@ func stampOf(info fs.FileInfo) fileStamp {
 // read-only store, which does not lock the directory.
 var errReplaced = errors.New("the log has been replaced")
 
+// isReplaced reports whether the owner of a read-only partition has replaced or removed the log.
+func (s *Segment) isReplaced() bool {
+	return s.dir.ReadOnly && errors.Is(s.checkSameFile(), errReplaced)
+}
+
+// NoticePacking has a read-only partition put a packed copy in the segment's place now, if its owner has made
+// one. Otherwise that happens only when the log is next opened.
+func (s *Segment) NoticePacking() {
+	if s.isReplaced() {
+		s.dir.owner.FollowPacking(s)
+	}
+}
+
 // checkSameFile fails with errReplaced unless the log's name still leads to the file that was loaded.
 func (s *Segment) checkSameFile() error {
 	info, err := s.dir.FS.Stat(s.LogPath())
@@ -116,12 +129,16 @@ func (s *Segment) checkSameFile() error {
 	if err != nil || s.loadedAs == (fileStamp{}) {
 		return err
 	}
-	// Inode numbers are reused, so the size is compared too, unless the log can still grow.
+	// Inode numbers are reused, so the size is compared too, unless the log can still grow, and the time of birth.
 	now := stampOf(info)
 	if now.inode != s.loadedAs.inode || now.size != s.loadedAs.size && s.IsSealed() {
 		return errReplaced
 	}
-	return nil
+	born, err := s.dir.FS.Born(s.LogPath())
+	if errors.Is(err, fs.ErrNotExist) || err == nil && born != s.loadedAs.born {
+		return errReplaced
+	}
+	return err
 }
 
 // rename gives the log and the indexes new names, without disturbing readers.

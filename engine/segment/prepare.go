@@ -140,7 +140,7 @@ func (s *Segment) resetIndexes(problem error) error {
 		s.mustRebuild.Store(true)
 		return err
 	}
-	if problem != nil {
+	if problem != nil && !s.isReplaced() { // The indexes of the log that has replaced this one are not at fault.
 		if !s.dir.ReadOnly {
 			_ = s.dir.Sync() // A crash must not bring the old summary back. If the sync fails, reads can still go on.
 		}

@@ -29,6 +29,18 @@ func (h *Hold) followPackings() {
 	}
 }
 
+// NoticePackings brings a read-only partition up to date with its owner's packing of the offsets [from, to). A
+// reader of the stored batches cannot move to a packed copy later, so it must not start on a log that is gone.
+func (set *Set) NoticePackings(from, to int64) {
+	if !set.Dir.ReadOnly {
+		return
+	}
+	all := set.All()
+	for _, seg := range all[segment.Covering(all, from) : segment.Covering(all, max(from, to-1))+1] {
+		seg.NoticePacking()
+	}
+}
+
 // ThroughPacking calls read, and calls it again if it may have failed only because packing freed a segment under
 // it. read must get its segments anew each time.
 func (h *Hold) ThroughPacking(read func() error) error {

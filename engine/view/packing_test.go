@@ -3,6 +3,7 @@ package view_test
 import (
 	"errors"
 	"io"
+	"io/fs"
 	"math/rand/v2"
 	"strings"
 	"sync/atomic"
@@ -18,6 +19,7 @@ import (
 	"topicfs/engine/view"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/record"
+	"topicfs/internal/sys/vfs"
 )
 
 var everything = record.Offsets(0, record.NoEnd)
@@ -113,20 +115,81 @@ func TestAStreamGoesOnInTheMiddleOfAPackedRecord(t *testing.T) {
 	WantEqual(t, "the stream", string(got), want)
 }
 
-func TestAReadOnlyStoreFollowsItsOwnersPacking(t *testing.T) {
-	t.Parallel()
-	r := NewRig(t, nil)
+// withReadOnlyStore makes a log of three segments, and opens it in a read-only store too.
+func withReadOnlyStore(t *testing.T, disk vfs.FS) (*Rig, *partition.Partition) {
+	t.Helper()
+	r := NewRigIn(t, t.TempDir(), engine.Options{FS: disk}, nil)
 	for range 3 {
 		Must(t, r.Partition.Roll())
 		r.Fill(100)
 	}
 	r.Stop() // With all summaries saved, the other store opens no log until it reads.
-	r.Start()
-	other, err := engine.Open(r.Dir, engine.Options{ReadOnly: true})
+	r.StartWith(engine.Options{FS: disk})
+	report := func(_ string, err error) { t.Errorf("the read-only store reported: %v", err) }
+	other, err := engine.Open(r.Dir, engine.Options{ReadOnly: true, FS: disk, Report: report})
 	Must(t, err)
-	defer other.Close()
+	t.Cleanup(func() { Must(t, other.Close()) })
 	p, err := other.Topics()[0].Partition(t.Context(), 0)
 	Must(t, err)
+	return r, p
+}
+
+func TestAReadOnlyStoreGivesNewReadersThePackedBatches(t *testing.T) {
+	t.Parallel()
+	r, p := withReadOnlyStore(t, vfs.OS{})
+	old, err := view.New(t.Context(), p, "batches", everything)
+	Must(t, err)
+	oldFirst, _, err := view.OfSegment(t.Context(), p, "batches", 0, nil)
+	Must(t, err)
+	r.PackAll()
+	first, _, err := view.OfSegment(t.Context(), p, "batches", 0, oldFirst)
+	Must(t, err)
+	WantEqual(t, "the segment's view is new", first != oldFirst, true)
+	_, reader := openView(t, p, "batches")
+	wantBytes(t, reader, string(r.Batches(0)))
+	WantEqual(t, "the old view is used again", old.Shows(t.Context(), everything), false)
+}
+
+func TestAReadOnlyStoreDropsItsViewOfBatchesOnceThoseArePacked(t *testing.T) {
+	t.Parallel()
+	r, p := withReadOnlyStore(t, vfs.OS{})
+	old, _ := openView(t, p, "batches")
+	r.PackAll()
+	WantEqual(t, "the old view is used again", old.Shows(t.Context(), everything), false)
+}
+
+// inodeReusingFS gives all files one inode number, so that only their times of birth tell them apart.
+type inodeReusingFS struct{ vfs.OS }
+
+func (d inodeReusingFS) Stat(path string) (fs.FileInfo, error) {
+	info, err := d.OS.Stat(path)
+	if err == nil {
+		info.Sys().(*syscall.Stat_t).Ino = 1
+	}
+	return info, err
+}
+
+func (d inodeReusingFS) Born(path string) (int64, error) {
+	info, err := d.OS.Stat(path)
+	if err != nil {
+		return 0, err
+	}
+	born, err := d.OS.Born(path)
+	return born + int64(info.Sys().(*syscall.Stat_t).Ino), err // The clock is too coarse by itself.
+}
+
+func TestAReadOnlyStoreKnowsAPackedCopyThatHasTheOldInodeNumber(t *testing.T) {
+	t.Parallel()
+	r, p := withReadOnlyStore(t, inodeReusingFS{})
+	p.Set().Active().Release() // A store with many segments cannot keep all of them open.
+	r.PackAll()
+	_, reader := openView(t, p, "text")
+	wantBytes(t, reader, Numbered(0, 300))
+}
+
+func TestAReadOnlyStoreFollowsItsOwnersPacking(t *testing.T) {
+	t.Parallel()
+	r, p := withReadOnlyStore(t, vfs.OS{})
 	before, err := view.SegmentIDs(p, "text", 0)
 	Must(t, err)
 	_, reader := openView(t, p, "text")

@@ -8,6 +8,7 @@ import (
 	"topicfs/engine/partition"
 	"topicfs/engine/segment"
 	"topicfs/engine/segmentset"
+	"topicfs/internal/data/format"
 	"topicfs/internal/data/record"
 	"topicfs/internal/sys/fault"
 )
@@ -37,6 +38,9 @@ func OfSegment(ctx context.Context, p *partition.Partition, formatName string, b
 	f, err := FindFormat(formatName)
 	if err != nil {
 		return nil, segment.ID{}, err
+	}
+	if f == format.Batches {
+		p.Set().NoticePackings(base, base+1)
 	}
 	for {
 		if err := p.Dir().Readable(); err != nil {

@@ -47,6 +47,9 @@ type View struct {
 // New returns a view of a range in the named format. It may have to read the records to learn their size. If
 // ctx ends first, the work is kept for the next call.
 func New(ctx context.Context, p *partition.Partition, formatName string, r record.Range) (*View, error) {
+	if formatName == format.Batches.Name {
+		p.Set().NoticePackings(r.From, r.To)
+	}
 	return newView(ctx, p, formatName, r, false)
 }
 
@@ -77,8 +80,11 @@ func (v *View) Shows(ctx context.Context, r record.Range) bool {
 	if !hasSameOffsets || v.revision != set.Dir.Revision() || v.outdated.Load() || set.Dir.Readable() != nil {
 		return false
 	}
-	if v.Verbatim() && v.packings.Load() != set.Packings() {
-		return false
+	if v.Verbatim() {
+		set.NoticePackings(r.From, r.To)
+		if v.packings.Load() != set.Packings() {
+			return false
+		}
 	}
 	if r.Period == v.Period {
 		return true

@@ -27,6 +27,10 @@ func (d *printer) sendBatches(ctx context.Context) error {
 	from, more := d.wanted.From, true
 	for more && from <= d.log.End() {
 		damage, err := d.sendRun(ctx, out, from)
+		if packed, ok := errors.AsType[packedMeanwhile](err); ok {
+			from = packed.from
+			continue
+		}
 		if damage == nil {
 			return err
 		}
@@ -61,13 +65,34 @@ func (d *printer) sendRun(ctx context.Context, out *sender, from int64) (damage,
 		case errors.Is(readErr, syscall.EIO):
 			return readErr, nil
 		case readErr != nil:
-			return nil, readErr
+			return nil, explainPacking(ctx, batches, position+int64(n), readErr)
 		}
 		position += int64(n)
 		if d.Progress != nil {
 			d.Progress(position, size)
 		}
 	}
+}
+
+// packedMeanwhile means that a daemon has packed the segment that was to be sent next. All before the
+// offset from has been sent, so a new view can go on there.
+type packedMeanwhile struct {
+	error
+	from int64
+}
+
+// explainPacking returns a packedMeanwhile if that is why a read has failed at a position, and otherwise readErr.
+func explainPacking(ctx context.Context, batches *view.View, position int64, readErr error) error {
+	for _, seg := range batches.Hold().Current() {
+		if seg.Latest() == seg {
+			continue
+		}
+		from := max(seg.Base, batches.Hold().From())
+		if start, err := batches.PositionOf(ctx, from); err == nil && start == position {
+			return packedMeanwhile{readErr, from}
+		}
+	}
+	return readErr
 }
 
 // sender copies bytes from segments to the output, inside the kernel if it can.
