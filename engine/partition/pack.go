@@ -77,7 +77,7 @@ func (p *Partition) NextToPack(ctx context.Context, from int64, urgency Urgency)
 			continue
 		}
 		packed, err := seg.PackedSize(ctx, batchLimits(set))
-		if err != nil && !errors.Is(err, segment.ErrGone) {
+		if err != nil && !errors.Is(err, segment.ErrGone) && !p.reportUnpackable(err) {
 			return Packable{}, false, err
 		}
 		// The copy must leave as much of the disk to writers as it takes.
@@ -102,14 +102,19 @@ func (p *Partition) Pack(ctx context.Context, base int64) (saved int64, err erro
 		return 0, nil
 	}
 	saved, err = p.pack(ctx, old)
-	if damage, ok := errors.AsType[*segment.DamageError](err); ok {
-		p.dir.Report(fmt.Errorf("a damaged segment is not packed: %w", p.dir.NoteDamage(damage)))
-		return 0, nil
-	}
-	if fault.IsFull(err) && p.Writable() == nil || errors.Is(err, segment.ErrGone) {
+	if p.reportUnpackable(err) || fault.IsFull(err) && p.Writable() == nil || errors.Is(err, segment.ErrGone) {
 		return 0, nil
 	}
 	return saved, err
+}
+
+// reportUnpackable tells the user if err is damage that keeps a segment from being packed, and reports whether it is.
+func (p *Partition) reportUnpackable(err error) bool {
+	damage, isDamage := errors.AsType[*segment.DamageError](err)
+	if isDamage {
+		p.dir.Report(fmt.Errorf("a damaged segment is not packed: %w", p.dir.NoteDamage(damage)))
+	}
+	return isDamage
 }
 
 // pack writes a packed copy of old, compares the two, and swaps the copy in. Unlike Rewrite, it allows for no

@@ -12,6 +12,7 @@ import (
 
 	"topicfs/engine"
 	. "topicfs/engine/enginetest"
+	"topicfs/engine/partition"
 	"topicfs/engine/segment"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/record"
@@ -194,6 +195,18 @@ func TestPackingLeavesDamageAlone(t *testing.T) {
 	r.WantReport("a damaged segment is not packed")
 	WantEqual(t, "the log is the same", bytes.Equal(r.ReadFile(path), want), true)
 	WantSlice(t, "files left over", r.Files(datadir.CleanedSuffix), nil)
+}
+
+func TestDamageThatAnEstimateMeetsIsReported(t *testing.T) {
+	t.Parallel()
+	r := NewRig(t, nil)
+	r.Fill(100)
+	Must(t, r.Partition.Roll())
+	r.EditFile(r.SegmentFile(0, datadir.LogSuffix), func(b []byte) []byte { b[50*NumberedBatchSize+80]++; return b })
+	_, found, err := r.Partition.NextToPack(t.Context(), 0, partition.Routinely)
+	Must(t, err)
+	WantEqual(t, "it is to be packed", found, false)
+	r.WantReport("a damaged segment is not packed")
 }
 
 // miswritingFS changes a record in each rewritten segment, and gives its batch the right checksum.

@@ -25,7 +25,7 @@ const (
 )
 
 // PackedSize estimates the size of the log after packing, from samples of it. A damaged log is not to be
-// packed, so it gives that one's present size.
+// packed, so it gives that one's present size. The call that meets the damage also returns it.
 func (s *Segment) PackedSize(ctx context.Context, limits record.Limits) (int64, error) {
 	s.mu.Lock()
 	known := s.sum.Packing
@@ -43,7 +43,7 @@ func (s *Segment) PackedSize(ctx context.Context, limits record.Limits) (int64, 
 		packed = int64(float64(size) * float64(after) / float64(before))
 	}
 	s.notePacking(packingEstimate{limits.Codec, size, packed})
-	return packed, nil
+	return packed, err
 }
 
 // GiveUpPacking notes that packing with a codec will not make the segment any smaller.
