@@ -104,8 +104,10 @@ func (p *Partition) freeDeletedIfShort() error {
 // freeDeleted frees the batches before the start in the oldest segment, by copying the rest to a new segment
 // of at most room bytes. Punching a hole would be cheaper, but Kafka could not read the file.
 func (p *Partition) freeDeleted(room int64) error {
-	if !p.rewriting.TryLock() {
-		return nil // A compaction is under way, and it drops the deleted batches too.
+	if !p.dir.Settings().Compact {
+		p.rewriting.Lock() // A packing may be under way, and it keeps the deleted batches.
+	} else if !p.rewriting.TryLock() {
+		return nil // Compaction can take long, and it drops the deleted batches too.
 	}
 	defer p.rewriting.Unlock()
 	ctx := context.Background()

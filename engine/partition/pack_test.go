@@ -4,11 +4,15 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"topicfs/engine"
 	. "topicfs/engine/enginetest"
@@ -235,6 +239,40 @@ func TestAPackedCopyThatDiffersIsThrownAway(t *testing.T) {
 	WantError(t, ErrorOf(r.Partition.Pack(t.Context(), 0)), segment.ErrInconsistent)
 	WantEqual(t, "batches", len(storedBatches(r)), 100)
 	r.NowAndAfterRestarts(func() { r.WantText(0, record.NoEnd, Numbered(0, 100)) })
+}
+
+// rewriteWatchingFS calls onRewrite whenever a rewritten segment is begun.
+type rewriteWatchingFS struct {
+	vfs.OS
+	onRewrite func()
+}
+
+func (d *rewriteWatchingFS) OpenFile(path string, flag int) (vfs.File, error) {
+	if strings.HasSuffix(path, datadir.CleanedSuffix) {
+		d.onRewrite()
+	}
+	return d.OS.OpenFile(path, flag)
+}
+
+func TestDeletingForRoomFreesItsSpaceEvenBesideAPacking(t *testing.T) {
+	t.Parallel()
+	disk := &rewriteWatchingFS{}
+	r := NewRigIn(t, t.TempDir(), engine.Options{FS: disk}, nil)
+	r.Fill(1000)
+	Must(t, r.Partition.Roll())
+	var deleting errgroup.Group
+	disk.onRewrite = sync.OnceFunc(func() {
+		deleting.Go(func() error {
+			_, _, err := r.Partition.DeleteOldest(500*NumberedBatchSize, 1)
+			return err
+		})
+		for r.Partition.Start() == 0 {
+			runtime.Gosched()
+		}
+	})
+	Must(t, ErrorOf(r.Partition.Pack(t.Context(), 0)))
+	Must(t, deleting.Wait())
+	WantEqual(t, "the first offset on the disk", storedBatches(r)[0].FirstOffset(), r.Partition.Start())
 }
 
 func TestPackingKeepsABrokersFilesOfProducers(t *testing.T) {
