@@ -243,7 +243,8 @@ func TestReadsThatRaceWithPackingNeverFail(t *testing.T) {
 			return err
 		}
 		defer stream.Close()
-		for n := 0; err == nil && len(dst) > 0; dst = dst[n:] {
+		var n int
+		for ; err == nil && len(dst) > 0; dst = dst[n:] {
 			n, err = stream.Read(t.Context(), dst)
 		}
 		return err
