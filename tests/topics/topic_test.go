@@ -194,7 +194,7 @@ func TestLinesToATopicKeepToOnePartitionAFile(t *testing.T) {
 	WantFile(t, s.Path("log.kv"), "\ta\n\tb\n\tk\tv\n")
 	WantFile(t, s.Mnt+"/t/5/log", "c\n")
 	s.WantOutput(`stat -c %s "$MNT/t/log"`, "10\n")
-	s.WantFailure(`mkdir "$MNT/none"; cat "$MNT"/none/{log,@start..end.follow,latest}; echo x >> "$MNT/none/log"`, 1, "Invalid argument")
+	s.WantOutput(`mkdir "$MNT/none"; cd "$MNT/none"; cat log @start..end.follow latest; echo x >> log; cat 0/log`, "x\n")
 }
 
 func TestTopicFilesObeyEveryPartitionsMode(t *testing.T) {
