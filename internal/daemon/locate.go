@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/fs/device"
+	"topicfs/internal/data/datadir"
 	"topicfs/internal/sys/fault"
 )
 
@@ -52,7 +53,8 @@ func Locate(path string) (Location, error) {
 	inside := filepath.Join(mounted.Root, strings.TrimPrefix(dir, mounted.Mountpoint))
 	topic, partition, _ := strings.Cut(strings.TrimPrefix(inside, "/"), "/")
 	isNumber := strings.Trim(partition, "0123456789") == ""
-	if stat.Mode&unix.S_IFMT != unix.S_IFDIR || !isNumber {
+	isTopicName := topic == "" || datadir.IsTopicName(topic) // A,B is a directory too.
+	if stat.Mode&unix.S_IFMT != unix.S_IFDIR || !isNumber || !isTopicName {
 		return Location{}, fault.New(syscall.EINVAL, "%s is neither a topic nor a partition", fault.Printable(dir))
 	}
 	return Location{dir, mounted.Mountpoint, stat.Dev, topic, partition}, nil
