@@ -22,6 +22,9 @@ func (s *Store) Select(names []string, isShown func(topic string) bool) merge.Sc
 	return selection{s, names, isShown}
 }
 
+// WakeMerges makes the readers who wait on a selection that has the topic look at it again.
+func (s *Store) WakeMerges(topic string) { s.arrivals.Wake(topic) }
+
 func (s selection) Modified() time.Time                 { return s.store.Modified() }
 func (s selection) Arrivals() *merge.Arrivals           { return &s.store.arrivals }
 func (s selection) SetResources() *segmentset.Resources { return s.store.shared.ForSets }

@@ -14,7 +14,7 @@ type Scope interface {
 	MergedTopics() []Topic
 	// MergedTopic returns the one of them that has a name.
 	MergedTopic(name string) (_ Topic, found bool)
-	// CheckPresent fails once a topic that the scope cannot do without has been removed, or its store closed.
+	// CheckPresent fails once a topic that the scope cannot do without has been removed or cut off, or its store closed.
 	CheckPresent() error
 	Modified() time.Time
 

@@ -121,6 +121,11 @@ func (p *Policy) LetsRead(who Identity, topic string, number int) bool {
 		p.File(path+"/log").gives(who.UID, who.isIn, unix.R_OK)
 }
 
+// LetsListTopics reports whether someone may list the root.
+func (p *Policy) LetsListTopics(who Identity) bool {
+	return p.Dir("").gives(who.UID, who.isIn, unix.R_OK)
+}
+
 // gives calls isIn only if the answer depends on it, since that can be slow.
 func (r Rights) gives(uid uint32, isIn func(gid uint32) bool, want uint32) bool {
 	if uid == 0 {

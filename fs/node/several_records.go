@@ -91,7 +91,18 @@ func (r severalRecords) rights() access.Rights {
 	return access.Rights{UID: r.reader.UID, GID: r.reader.GID, Bits: 0o400}
 }
 
+// mayFindTopics keeps all topics' names, and so their records, from a reader who may not list the root.
+func (r severalRecords) mayFindTopics() error {
+	if r.selection == backend.AllTopics && !r.Policy.LetsListTopics(r.reader) {
+		return fault.New(syscall.EACCES, "it draws on all topics, which you may not list; name those that you want, as in A,B/@start")
+	}
+	return nil
+}
+
 func (r severalRecords) mayJoin(topic string, number int) error {
+	if err := r.mayFindTopics(); err != nil {
+		return err
+	}
 	if !r.Policy.LetsRead(r.reader, topic, number) {
 		return fault.New(syscall.EACCES, "it draws on %s/%d/log, which you may not read; name the topics that you want, as in A,B/@start", topic, number)
 	}
@@ -100,6 +111,9 @@ func (r severalRecords) mayJoin(topic string, number int) error {
 
 // allowedTopics returns the topics, or fails unless the reader may read all of their logs.
 func (r severalRecords) allowedTopics() ([]backend.Topic, error) {
+	if err := r.mayFindTopics(); err != nil {
+		return nil, err
+	}
 	topics, err := r.topicsOf(r.selection)
 	if err != nil {
 		return nil, err
@@ -148,7 +162,21 @@ func (r severalRecords) scope() (merge.Scope, error) {
 		_, found := r.Backend.KnownTopic(topic)
 		return found
 	}
-	return r.Store.Select(r.selection.names(), isShown), nil
+	return severalScope{r.Store.Select(r.selection.names(), isShown), r}, nil
+}
+
+// severalScope also fails while a cluster refuses one of the partitions. The others' records would go on
+// arriving, so a follower could not tell that some are missing.
+type severalScope struct {
+	merge.Scope
+	records severalRecords
+}
+
+func (s severalScope) CheckPresent() error {
+	if err := s.Scope.CheckPresent(); err != nil {
+		return err
+	}
+	return s.records.Backend.CheckFetching(string(s.records.selection))
 }
 
 // formatOf makes stamped and jsonl also say which topic each record is in.

@@ -40,6 +40,9 @@ type Backend interface {
 	AwaitWritten(ctx context.Context, path string) error
 	// LacksWritten reports whether AwaitWritten has anything to wait for, and whether a cluster's quota is holding that up.
 	LacksWritten(path string) (lacks, throttled bool)
+	// CheckFetching fails if a replica under a path, which is as for AwaitWritten, gets no records until someone
+	// mends the cause. An outage is no such failure.
+	CheckFetching(path string) error
 	// Commons returns what the mount shares with the listener, or nil if this backend can have no listener.
 	Commons() *Commons
 	// IsRemote reports whether a cluster owns the records, so that calls may be slow or find it unreachable.

@@ -26,6 +26,7 @@ var _ Backend = Local{}
 
 func (l Local) Commons() *Commons                        { return l.Shared }
 func (Local) LacksWritten(string) (bool, bool)           { return false, false }
+func (Local) CheckFetching(string) error                 { return nil }
 func (Local) IsRemote() bool                             { return false }
 func (Local) AwaitWritten(context.Context, string) error { return nil }
 

@@ -1,7 +1,10 @@
 package cluster
 
 import (
+	"fmt"
+	"io"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -58,4 +61,31 @@ func TestClustersDeletedTopicEndsOnlyTheFilesThatNameIt(t *testing.T) {
 	_, err := named.Read(make([]byte, 100))
 	WantErrno(t, "a file that named the topic", err, syscall.ESTALE)
 	WantText(t, "the root's file", ReadRest(t, all), "after\n")
+}
+
+func TestClustersDeniedTopicIsNotLeftOutInSilence(t *testing.T) {
+	t.Parallel()
+	k := kafkaWithTopic(t)
+	s, elsewhere := k.mounted(), k.mounted()
+	k.produce("first\n")
+	const follow = `cat "$MNT/%s@start.follow" &> >(sed -u 's/.*: //')`
+	all, named := s.Follow(fmt.Sprintf(follow, "")), s.Follow(fmt.Sprintf(follow, "t,/"))
+	file := Open(t, s.Mnt+"/@start", os.O_RDONLY)
+	all("first\n")
+	named("first\n")
+
+	fault := k.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Topic: "denied", Err: kerr.TopicAuthorizationFailed, Count: -1})
+	elsewhere.Sh(`mkdir "$MNT/denied"; echo second >> "$MNT/denied/0/log"`)
+	all("first\nPermission denied\n")
+	_, err := io.ReadAll(file)
+	WantErrno(t, "the root's file", err, syscall.EACCES)
+	s.WantReported("denied/0 cannot be fetched")
+	k.produce("third\n")
+	named("first\nthird\n")
+
+	fault.Remove()
+	Await(t, "the denied record", func() bool {
+		text, err := io.ReadAll(io.NewSectionReader(file, 0, 100))
+		return err == nil && strings.Contains(string(text), "second")
+	})
 }

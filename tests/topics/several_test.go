@@ -129,6 +129,27 @@ func TestSeveralTopicsNeedTheRightToEveryLog(t *testing.T) {
 	s.WantDenied(LogOwner, `exec 3< $MNT/@start; chmod 0 log; cat /dev/fd/3`)
 }
 
+// A root that others may enter but not list hides the topics' names, which the merge and its refusals would tell.
+func TestAllTopicsNeedTheRightToListTheRoot(t *testing.T) {
+	t.Parallel()
+	s := OpenToOthers(t)
+	s.Sh(`cd "$MNT"; mkdir -p hidden/0; chmod o-r .`)
+	ofAll := []string{"cat $MNT/@start.stamped", "stat $MNT/@-1.jsonl", "cat $MNT/@start..end.follow"}
+	s.WantDenied(Stranger, ofAll...)
+	s.Sh(`chmod o-rx "$MNT/hidden"`)
+	s.WantDenied(Stranger, ofAll...)
+	s.WantAllowed(Stranger, "cat $MNT/t,/@start", `grep -q "EACCES.*list" $MNT/.errors`, `test -z "$(grep hidden $MNT/.errors)"`)
+}
+
+func TestFollowerLearnsOfNoNewTopicOnceTheRootIsClosed(t *testing.T) {
+	t.Parallel()
+	s := OpenToOthers(t)
+	follower := s.Follow(`setpriv ` + Stranger + ` cat "$MNT/@start.follow" &> >(sed -u 's/.*: //')`)
+	follower("secret\n")
+	s.Sh(`cd "$MNT"; chmod o-r .; echo known >> t/0/log; mkdir -p hidden/0; echo new >> hidden/0/log`)
+	follower("secret\nknown\nPermission denied\n")
+}
+
 func TestFollowerEndsAtANewTopicThatItMayNotRead(t *testing.T) {
 	t.Parallel()
 	s := OpenToOthers(t)

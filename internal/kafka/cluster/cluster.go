@@ -52,6 +52,8 @@ type Cluster struct {
 	throttles map[throttleKey]time.Time
 	// unfetched has the offset after this mount's last write, for each replica that may not have fetched it yet.
 	unfetched map[*replica]int64
+	// stalled has the replicas whose fetching has met a lasting error. Some may have got over it since.
+	stalled map[*replica]bool
 }
 
 var _ backend.Backend = (*Cluster)(nil)
@@ -66,7 +68,7 @@ func Open(store *engine.Store, cleaning *cleaner.Cleaner, opts Options) (*Cluste
 	c := &Cluster{
 		opts: opts, store: store, cleaner: cleaning, client: client, admin: kadm.NewClient(client),
 		watcherWake: make(chan struct{}, 1), topics: map[string]*topic{}, fetchers: map[int32]*fetcher{},
-		throttles: map[throttleKey]time.Time{}, unfetched: map[*replica]int64{},
+		throttles: map[throttleKey]time.Time{}, unfetched: map[*replica]int64{}, stalled: map[*replica]bool{},
 		defaultMultiline: settings.Resolve(store.Defaults()).MultilineStart,
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())

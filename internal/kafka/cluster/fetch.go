@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/data/record"
+	"topicfs/internal/sys/fault"
 )
 
 const (
@@ -157,6 +158,31 @@ func (r *replica) noteOutcome(ctx context.Context, err error) {
 			s.retryAt = time.Now().Add(pause)
 		}
 	})
+	if isLasting(err) {
+		r.p.c.noteStalled(r)
+	}
+}
+
+// noteStalled wakes those who follow the replica's topic with others, so that they come to CheckFetching.
+func (c *Cluster) noteStalled(r *replica) {
+	c.mu.Lock()
+	c.stalled[r] = true
+	c.mu.Unlock()
+	c.store.WakeMerges(r.p.topic.name)
+}
+
+func (c *Cluster) CheckFetching(path string) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for r := range c.stalled {
+		err := r.state().lastErr
+		if r != r.p.replica || !isLasting(err) {
+			delete(c.stalled, r)
+		} else if r.p.isUnder(path) {
+			return fault.New(errnoOf(err), "%s cannot be fetched: %w", r.p.path(), err)
+		}
+	}
+	return nil
 }
 
 // fetch sends one fetch request. It asks for uncommitted records too, because the engine itself hides open
