@@ -21,6 +21,7 @@ type remedy struct {
 // of ctl, since a bare ctl would be that of whichever partition the shell is in.
 var advice = []remedy{
 	{engine.ErrLocked, "stop that one, or choose another directory with --data"},
+	{engine.ErrHasPartitions, "`topicfs rm TOPIC` does that, and asks before it deletes records"},
 	{partition.ErrNoCursor, "`touch cursors/NAME` makes one"},
 	{partition.ErrHasRecords, "`echo delete-before end > TOPIC/N/ctl` deletes them"},
 	{partition.ErrOpenTransaction, "copy the rest of it to log.replica, or give it up with `echo abort-transactions > TOPIC/N/ctl`"},
@@ -44,6 +45,7 @@ var advice = []remedy{
 
 // adviceWithoutMount takes the place of any advice that needs a mount. An empty text gives none.
 var adviceWithoutMount = map[error]string{
+	engine.ErrHasPartitions:      "",
 	partition.ErrNoCursor:        "",
 	partition.ErrHasRecords:      "",
 	partition.ErrOpenTransaction: "only a mount can finish that copy, or give it up",
