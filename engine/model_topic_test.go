@@ -42,6 +42,7 @@ func TestModelOfATopic(t *testing.T) {
 			"produce again":      m.produceAgain,
 			"copy":               m.copyBatches,
 			"end transactions":   m.endTransactions,
+			"transact":           m.transact,
 			"add a partition":    m.addPartition,
 			"configure":          m.configure,
 			"pass time":          m.passTime,
@@ -129,6 +130,9 @@ type topicModel struct {
 	neighbours []*modelLog // the only partitions of further topics, for merges of several
 	files      []*openFile
 	room       room
+
+	// inTransaction has the partitions that the latest transaction of the store's own coordinator has joined.
+	inTransaction map[*modelLog]bool
 
 	serial             int           // makes each value differ
 	elapsed            time.Duration // whatever the wall clock says
@@ -307,7 +311,10 @@ func (m *topicModel) settled(do func()) {
 }
 
 // kill keeps the open files, as the daemon does when its worker dies.
-func (m *topicModel) kill() {
+func (m *topicModel) kill() { m.killWith(func() {}) }
+
+// killWith is kill, and then has the model take in what the recovery has done.
+func (m *topicModel) killWith(noteRecovery func()) {
 	m.noteRoom(mountBytes)
 	for _, f := range m.files {
 		f.save()
@@ -323,6 +330,7 @@ func (m *topicModel) kill() {
 		}
 		m.memory.Resumed()
 	})
+	noteRecovery()
 	m.checkWhatMadeRoom()
 }
 

@@ -66,8 +66,8 @@ func (m *topicModel) randomDate(skew int64) int64 {
 // write runs an append, which should store the records at the end, and reports whether it has.
 func (m *topicModel) write(l *modelLog, records []record.Record, do func() error) bool {
 	err := m.underBudget(sizeOf(records), do)
-	if l.shownEnd(m.level) < l.end && !isOverBudget(err) {
-		m.wantError(err, partition.ErrOpenTransaction)
+	if refusal := m.refusalOf(l); refusal != nil && !isOverBudget(err) {
+		m.wantError(err, refusal)
 	} else if err == nil {
 		m.stored(l, l.end, records, committed, wiretest.NoProducer)
 	} else {
@@ -75,6 +75,15 @@ func (m *topicModel) write(l *modelLog, records []record.Record, do func() error
 	}
 	m.checkWhatMadeRoom()
 	return err == nil
+}
+
+// refusalOf returns the error for an append that a copied transaction would hide, or nil if there is none.
+func (m *topicModel) refusalOf(l *modelLog) error {
+	isLeftOpen := func(e entry) bool { return e.fate == undecided && e.producer != ownProducer }
+	if m.level == readCommitted && slices.ContainsFunc(l.entries, isLeftOpen) {
+		return partition.ErrOpenTransaction
+	}
+	return nil
 }
 
 func (m *topicModel) stored(l *modelLog, offset int64, records []record.Record, outcome fate, producer int64) {

@@ -126,7 +126,7 @@ func isSnapshotWaiting() bool {
 	stacks := make([]byte, 1<<20)
 	stacks = stacks[:runtime.Stack(stacks, true)]
 	for stack := range strings.SplitSeq(string(stacks), "\n\n") {
-		if strings.Contains(stack, "[sync.Mutex.Lock") && strings.Contains(stack, "(*Partition).CopyTo(") {
+		if strings.Contains(stack, "[sync.Mutex.Lock") && strings.Contains(stack, "(*Partition).Snapshot(") {
 			return true
 		}
 	}

@@ -55,10 +55,10 @@ func TestUnknownFormatVersionIsRefused(t *testing.T) {
 	r.Stop()
 	path := filepath.Join(r.Dir, datadir.VersionFile)
 	WantEqual(t, "the version", string(r.ReadFile(path)), "1\n")
-	Must(t, os.WriteFile(path, []byte("2\n"), 0o600))
+	Must(t, os.WriteFile(path, []byte("3\n"), 0o600))
 	_, err := engine.Open(r.Dir, engine.Options{})
 	WantError(t, err, syscall.EINVAL)
-	WantEqual(t, "the version afterwards", string(r.ReadFile(path)), "2\n")
+	WantEqual(t, "the version afterwards", string(r.ReadFile(path)), "3\n")
 }
 
 func TestForeignDirectoryIsRefusedUntouched(t *testing.T) {

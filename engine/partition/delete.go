@@ -66,7 +66,11 @@ func (p *Partition) DeleteOldest(wanted, largest int64) (from, to int64, _ error
 	size := oldest.Limit().Position
 	from, to = p.Start(), oldest.Limit().Offset
 	if part := max(wanted, size/4); size > largest && part < size {
-		if inside, err := oldest.OffsetAtByte(context.Background(), part); err == nil && inside > from {
+		inside, err := oldest.OffsetAtByte(context.Background(), part)
+		if errors.Is(err, segment.ErrGone) { // The cleaner has just replaced it, which may have made the room.
+			return from, from, nil
+		}
+		if err == nil && inside > from {
 			to = inside
 		}
 	}

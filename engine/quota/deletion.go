@@ -102,9 +102,9 @@ func (q *Quota) deleteOldest(v *victim) bool {
 	}
 	wanted := (q.used() - q.threshold()) / int64(len(v.partitions))
 	from, to, err := oldest.DeleteOldest(wanted, 2*q.SegmentBytes())
-	if err == nil {
+	if err == nil && from < to {
 		oldest.Dir().Report(fault.Of(datadir.ErrOverQuota, "offsets %d to %d were deleted, to keep the data directory within %d bytes", from, to-1, q.limit))
-	} else {
+	} else if err != nil {
 		oldest.Dir().Report(fmt.Errorf("cannot delete records to make room: %w", err))
 		v.partitions = slices.DeleteFunc(v.partitions, func(p *partition.Partition) bool { return p == oldest })
 	}

@@ -13,6 +13,7 @@ import (
 	"topicfs/cleaner"
 	"topicfs/engine"
 	"topicfs/engine/partition"
+	"topicfs/engine/txn"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/data/ingest"
 )
@@ -151,6 +152,8 @@ type Status struct {
 	Modified    time.Time
 	Cleaner     cleaner.Status
 	CompactedTo int64
+	// Transactions has those that are open, oldest first.
+	Transactions []txn.Open
 	// Stale is why the records may be behind the cluster's, or nil.
 	Stale error
 	// InCluster is nil for a local partition, and if the cluster did not answer.

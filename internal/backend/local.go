@@ -122,13 +122,13 @@ func (p localPartition) Cursors() ([]string, error)                   { return p
 func (p localPartition) Clean(ctx context.Context) error              { return p.cleaner.Clean(ctx, p.Partition) }
 
 func (p localPartition) Status(ctx context.Context) (Status, error) {
-	return StatusOf(ctx, p.Partition, p.cleaner)
+	return StatusOf(ctx, p.Partition, p.cleaner, p.transactions)
 }
 
 // StatusOf describes a partition of a store.
-func StatusOf(ctx context.Context, p *partition.Partition, c *cleaner.Cleaner) (Status, error) {
+func StatusOf(ctx context.Context, p *partition.Partition, c *cleaner.Cleaner, transactions *txn.Coordinator) (Status, error) {
 	stats, err := p.Stats(ctx)
-	return Status{Stats: stats, Modified: p.Modified(), Cleaner: c.Status(p), CompactedTo: p.Compacted()}, err
+	return Status{Stats: stats, Modified: p.Modified(), Cleaner: c.Status(p), CompactedTo: p.Compacted(), Transactions: transactions.OpenIn(p)}, err
 }
 
 func (p localPartition) WithObserver(o ingest.Observer) ingest.Sink {

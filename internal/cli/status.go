@@ -31,6 +31,7 @@ Prints a line for each partition: its offsets, the age of its oldest and newest
 record, its size on disk, and each cursor's lag in offsets. Problems follow, and
 give exit status 1: damage that a read has met, failing writes, a cleaner error,
 a stale replica, an overtaken cursor, or a partition that cannot be read.
+Open transactions, which hold readers back, are listed too, but are no problem.
 
 --json prints {"ok":true,"partitions":[...],"daemon":{...}}. A partition has
 topic, partition, the keys of its stats file, cursors (each with name, offset,

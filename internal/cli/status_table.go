@@ -7,16 +7,21 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
+
+	"topicfs/internal/monitor"
 )
 
 func printStatus(out io.Writer, partitions []*partitionStatus, now time.Time) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	var problems strings.Builder
+	var remarks strings.Builder
 	fmt.Fprintln(table, "PARTITION\tSTART\tEND\tOLDEST\tNEWEST\tDISK\tLAG")
 	for _, p := range partitions {
 		name := fmt.Sprintf("%s/%d", p.Topic, p.Partition)
 		for _, problem := range p.Problems {
-			fmt.Fprintf(&problems, "%s: %s\n", name, problem)
+			fmt.Fprintf(&remarks, "%s: %s\n", name, problem)
+		}
+		for _, open := range p.Transactions {
+			fmt.Fprintf(&remarks, "%s: %s\n", name, describeTransaction(open, now))
 		}
 		if p.unreadable {
 			fmt.Fprintf(table, "%s\t?\t?\t?\t?\t?\t?\n", name)
@@ -25,11 +30,18 @@ func printStatus(out io.Writer, partitions []*partitionStatus, now time.Time) er
 		fmt.Fprintf(table, "%s\t%d\t%d\t%s\t%s\t%s\t%s\n", name, p.Start, p.End,
 			roughAge(p.FirstTimestamp, now), roughAge(p.LastTimestamp, now), roughSize(p.DiskBytes), lags(p.Cursors))
 	}
-	if err := table.Flush(); err != nil || problems.Len() == 0 {
+	if err := table.Flush(); err != nil || remarks.Len() == 0 {
 		return err
 	}
-	_, err := fmt.Fprint(out, "\n", problems.String())
+	_, err := fmt.Fprint(out, "\n", remarks.String())
 	return err
+}
+
+func describeTransaction(open monitor.TransactionStats, now time.Time) string {
+	if open.Name == nil {
+		return fmt.Sprintf("held back at offset %d by a transaction of producer %d, which this mount will not time out", open.First, open.Producer)
+	}
+	return fmt.Sprintf("held back at offset %d by transaction %q, open for %s", open.First, *open.Name, roughAge(open.Began, now))
 }
 
 func lags(cursors []cursorStatus) string {

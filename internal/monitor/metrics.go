@@ -18,6 +18,7 @@ import (
 	"topicfs/engine/view"
 	"topicfs/internal/backend"
 	"topicfs/internal/data/record"
+	"topicfs/internal/sys/fault"
 )
 
 // Metrics makes pages of series for Prometheus. It is safe for concurrent use.
@@ -102,6 +103,7 @@ type scrape struct {
 	start, end, disk, failing, damaged, stale, cleanerFailing family
 	recordsIn, bytesIn, recordsOut, bytesOut                  family
 	lag, lagTime, overtaken                                   family
+	heldBack, openFor                                         family
 	refusals, dropped, freed, cuts                            family
 }
 
@@ -120,6 +122,8 @@ func (s *scrape) declare() {
 	s.lag = s.gauge("cursor_lag_records", "Offsets from the cursor to the end.")
 	s.lagTime = s.gauge("cursor_lag_seconds", "The age of the record at the cursor, or 0 at the end.")
 	s.overtaken = s.gauge("cursor_overtaken", "1 if the cursor is before the start.")
+	s.heldBack = s.gauge("transaction_held_records", "Offsets from an open transaction's first record to the end of the log.")
+	s.openFor = s.gauge("transaction_open_seconds", "The age of an open transaction.")
 	s.refusals = s.counter("refusals_total", "Operations that failed.")
 	s.dropped = s.counter("dropped_lines_total", "Unfinished lines that could not be stored at the last close.")
 	s.freed = s.counter("cleaned_bytes_total", "Bytes of log that deletion and rewriting have removed.")
@@ -194,6 +198,7 @@ func (s *scrape) addPartition(ctx context.Context, path string, l labels, p back
 	if s.Backend.IsRemote() {
 		s.stale.setFlag(l, p.Stale)
 	}
+	s.addOldestTransaction(l, p.Log)
 	if len(p.Cursors) == 0 || !s.viewer.SeesCursors(path) {
 		return meters
 	}
@@ -211,6 +216,20 @@ func (s *scrape) addPartition(ctx context.Context, path string, l labels, p back
 		}
 	}
 	return meters
+}
+
+// addOldestTransaction adds the series for the transaction that holds a partition's readers back, if there is one.
+func (s *scrape) addOldestTransaction(l labels, log *partition.Partition) {
+	all := s.Store.Transactions().OpenIn(log)
+	if len(all) == 0 {
+		return
+	}
+	oldest := all[0]
+	l = l.with("transaction", fault.Printable(oldest.Name))
+	s.heldBack.set(l, log.LogEnd()-oldest.First)
+	if !oldest.Began.IsZero() {
+		s.openFor.setFloat(l, max(0, time.Since(oldest.Began).Seconds()))
+	}
 }
 
 // timeAt returns the timestamp of the first record at or after an offset, or -1 if that cannot be read.

@@ -3,26 +3,48 @@ package monitor
 import (
 	"cmp"
 
+	"topicfs/engine/txn"
 	"topicfs/internal/backend"
 	"topicfs/internal/sys/fault"
 )
 
 // Stats describes one partition.
 type Stats struct {
-	Start          int64           `json:"start"`
-	End            int64           `json:"end"`
-	FirstTimestamp *int64          `json:"first_timestamp"`
-	LastTimestamp  *int64          `json:"last_timestamp"`
-	Segments       int             `json:"segments"`
-	DiskBytes      int64           `json:"disk_bytes"`
-	Refusals       int64           `json:"refusals"`
-	Failure        *string         `json:"failure"`
-	Damage         *string         `json:"damage"`
-	Cleaner        CleanerStats    `json:"cleaner"`
-	Stale          *string         `json:"stale"`
-	Dropped        int64           `json:"dropped"`
-	Cluster        bool            `json:"cluster,omitempty"`
-	InCluster      *backend.Bounds `json:"in_cluster,omitempty"`
+	Start          int64              `json:"start"`
+	End            int64              `json:"end"`
+	FirstTimestamp *int64             `json:"first_timestamp"`
+	LastTimestamp  *int64             `json:"last_timestamp"`
+	Segments       int                `json:"segments"`
+	DiskBytes      int64              `json:"disk_bytes"`
+	Refusals       int64              `json:"refusals"`
+	Failure        *string            `json:"failure"`
+	Damage         *string            `json:"damage"`
+	Cleaner        CleanerStats       `json:"cleaner"`
+	Stale          *string            `json:"stale"`
+	Dropped        int64              `json:"dropped"`
+	Cluster        bool               `json:"cluster,omitempty"`
+	InCluster      *backend.Bounds    `json:"in_cluster,omitempty"`
+	Transactions   []TransactionStats `json:"transactions,omitempty"`
+}
+
+// TransactionStats describes an open transaction, which holds the partition's readers back.
+type TransactionStats struct {
+	// Name and Began are null unless this daemon is the transaction's coordinator.
+	Name     *string `json:"name"`
+	Producer int64   `json:"producer,string"` // As a number it would be too large for jq.
+	First    int64   `json:"first"`
+	Began    *int64  `json:"began"`
+}
+
+func newTransactionStats(all []txn.Open) (described []TransactionStats) {
+	for _, open := range all {
+		stats := TransactionStats{Producer: open.Producer.ID, First: open.First, Began: timestampOrNull(open.Began.UnixMilli())}
+		if open.Name != "" {
+			stats.Name = &open.Name
+		}
+		described = append(described, stats)
+	}
+	return described
 }
 
 // CleanerStats describes a partition's retention and compaction.
@@ -51,10 +73,11 @@ func NewStats(status backend.Status, counts Counts, onCluster bool) Stats {
 			LastCheck:   timestampOrNull(status.Cleaner.Checked.UnixMilli()),
 			Error:       errorOrNull(status.Cleaner.Err),
 		},
-		Stale:     errorOrNull(status.Stale),
-		Dropped:   counts.DroppedLines,
-		Cluster:   onCluster,
-		InCluster: status.InCluster,
+		Stale:        errorOrNull(status.Stale),
+		Dropped:      counts.DroppedLines,
+		Cluster:      onCluster,
+		InCluster:    status.InCluster,
+		Transactions: newTransactionStats(status.Transactions),
 	}
 }
 

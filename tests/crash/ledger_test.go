@@ -33,6 +33,9 @@ type ledger struct {
 	restored   restoration
 	// files is what users have open. Those outlive a kill, but not a power cut.
 	files []openFile
+	// deals has the transactions, and plainPay the synced records beside them. Neither slice is ever changed.
+	deals    []deal
+	plainPay []string
 }
 
 // log is a partition's part of the ledger.

@@ -21,6 +21,8 @@ import (
 func (w *world) recover() {
 	w.checkBackup()
 	w.checkArrival()
+	w.checkDealsInNextWorker()
+	w.checkOldReleasesAreKeptOut()
 	w.checkOpenFiles()
 	if w.garbled != nil {
 		w.repair()
@@ -61,6 +63,7 @@ func (w *world) recover() {
 		w.log(name).unchecked = true
 		w.with(name, func(*partition.Partition, *log) error { return nil })
 	}
+	w.checkDeals()
 	if w.readsTopics {
 		w.checkTopics()
 	}
@@ -98,7 +101,9 @@ func (w *world) observe() map[string]string {
 }
 
 func (w *world) partitions() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(w.observe())), func(fact string) bool { return !strings.Contains(fact, "/") })
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(w.observe())), func(fact string) bool {
+		return !strings.Contains(fact, "/") || strings.HasPrefix(fact, payTopic+"/")
+	})
 }
 
 // carryOn does what a user would after a crash: it repeats a deletion that seems

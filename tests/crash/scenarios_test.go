@@ -97,7 +97,7 @@ func createStore(w *world) {
 	w.sync(events)
 }
 
-var scenarios = slices.Concat(storeScenarios, topicScenarios)
+var scenarios = slices.Concat(storeScenarios, topicScenarios, transactionScenarios)
 
 var storeScenarios = []scenario{
 	{name: "store creation", run: createStore},

@@ -43,6 +43,8 @@ var neededSyncs = map[string]string{
 	"engine.KeepDropped":               "dropped line",
 	"engine.copyStore":                 "snapshot",
 	"partition.CopyTo":                 "snapshot",
+	"txn.sync":                         "direct transactions",
+	"txn.rewrite":                      "direct transactions",
 	"index.Sync":                       "roll and checkpoint",
 	"vfs.WriteFile":                    "config",
 	"vfs.Replace":                      "config",

@@ -136,7 +136,7 @@ func TestWhoseDirectoryItIs(t *testing.T) {
 		{files: []string{ours, RecoveryCheckpoint}, broker: true},
 		{files: []string{BrokerIdentityFile, "other/x"}, broker: true},
 		{files: []string{"t-0/x"}, broker: true},
-		{files: []string{VersionFile + "=2\n"}, err: syscall.EINVAL},
+		{files: []string{VersionFile + "=3\n"}, err: syscall.EINVAL},
 		{files: []string{FileName(0, 0, LogSuffix)}, err: ErrPartitionDir},
 		{files: []string{"photos/x"}, err: ErrOtherContent},
 	} {

@@ -193,7 +193,7 @@ func (p *remotePartition) Status(ctx context.Context) (backend.Status, error) {
 	})
 	var err error
 	if log := p.storedLog(); log != nil && (r != nil || stale != nil) {
-		status, err = backend.StatusOf(ctx, log, p.c.cleaner)
+		status, err = backend.StatusOf(ctx, log, p.c.cleaner, p.c.store.Transactions())
 	} else {
 		status.Start, status.End = start, end
 	}
