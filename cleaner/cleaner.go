@@ -35,6 +35,8 @@ const (
 type Options struct {
 	// Interval is the time between checks. The default is five minutes.
 	Interval time.Duration
+	// After, unless it is nil, holds the checks back until it is closed.
+	After <-chan struct{}
 	// Report is told of each failure. path is "topic/partition".
 	Report func(path string, err error)
 	// Logger is told of each deletion by retention.
@@ -53,6 +55,7 @@ type Cleaner struct {
 	report      func(string, error)
 	logger      *slog.Logger
 	keyMapBytes int
+	after       <-chan struct{}
 	// rewriteTurn admits one compaction or packing at a time. So only one key map exists, and no segment is
 	// packed while a compaction reads it.
 	rewriteTurn wait.Semaphore
@@ -111,7 +114,7 @@ func Start(store *engine.Store, opts Options) *Cleaner {
 		store: store, clock: cmp.Or[clock.Clock](opts.Clock, clock.System{}), report: opts.Report,
 		logger:      cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
 		keyMapBytes: cmp.Or(opts.KeyMapBytes, defaultKeyMapBytes), rewriteTurn: wait.NewMutex(),
-		statuses: map[*partition.Partition]status{},
+		statuses: map[*partition.Partition]status{}, after: opts.After,
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	interval := cmp.Or(opts.Interval, defaultInterval)
@@ -172,10 +175,25 @@ func (c *Cleaner) schedule(j job, delay, interval time.Duration) {
 	c.timers[j] = c.clock.AfterFunc(delay, func() {
 		if c.begin() {
 			defer c.running.Done()
-			c.sweep(j)
+			if c.awaitRelease() {
+				c.sweep(j)
+			}
 			c.schedule(j, interval, interval)
 		}
 	})
+}
+
+// awaitRelease waits for Options.After. It returns false if Close comes first.
+func (c *Cleaner) awaitRelease() bool {
+	if c.after == nil {
+		return true
+	}
+	select {
+	case <-c.after:
+		return true
+	case <-c.ctx.Done():
+		return false
+	}
 }
 
 // sweep runs a job on every partition, and forgets the status of partitions that are gone.

@@ -20,11 +20,13 @@ func listenFlags() []cli.Flag {
 }
 
 func readListenFlags(c *cli.Context, config *daemon.Config) error {
-	if !c.IsSet("listen") {
-		return refuseFlags(c, listenFlags(), "listen")
+	config.Advertise = c.String("advertise")
+	config.OpenToAll = c.Bool("listen-open-to-all")
+	if c.IsSet("advertise") && !isHostAndPort(config.Advertise) {
+		return usagef(c, "--advertise takes HOST:PORT")
 	}
-	if c.IsSet("brokers") {
-		return usagef(c, "--listen serves a directory's own records, so it cannot go with --brokers")
+	if !c.IsSet("listen") {
+		return nil
 	}
 	given := c.String("listen")
 	if !strings.Contains(given, ":") {
@@ -39,13 +41,5 @@ func readListenFlags(c *cli.Context, config *daemon.Config) error {
 		return usagef(c, "--listen %q: %v", c.String("listen"), err)
 	}
 	config.Listen = address.String()
-	config.Advertise = c.String("advertise")
-	config.OpenToAll = c.Bool("listen-open-to-all")
-	if !address.IP.IsLoopback() && !config.OpenToAll {
-		return usagef(c, "--listen %s is not on loopback, and there is neither TLS nor a login; use an SSH tunnel, or add --listen-open-to-all", given)
-	}
-	if c.IsSet("advertise") && !isHostAndPort(config.Advertise) {
-		return usagef(c, "--advertise takes HOST:PORT")
-	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"net"
 	"os"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -14,7 +15,6 @@ import (
 	"topicfs/internal/daemon"
 	"topicfs/internal/kafka/clientconfig"
 	"topicfs/internal/kafka/cluster"
-	"topicfs/internal/syntax/settings"
 	"topicfs/internal/sys/fault"
 )
 
@@ -28,26 +28,16 @@ func clusterFlags() []cli.Flag {
 	}
 }
 
-// readClusterFlags sets config.Cluster, unless the mount is a local one.
+// readClusterFlags sets config.Cluster, if any of its flags is given. It leaves the file of --client-config to readClientConfig.
 func readClusterFlags(c *cli.Context, config *daemon.Config) (err error) {
-	if !c.IsSet("brokers") {
-		return refuseFlags(c, clusterFlags(), "brokers")
+	if !slices.ContainsFunc(clusterFlags(), func(flag cli.Flag) bool { return c.IsSet(flag.Names()[0]) }) {
+		return nil
 	}
-	for _, local := range []string{"read-only", "adopt"} {
-		if c.Bool(local) {
-			return usagef(c, "--%s is for a directory's own records, so it cannot go with --brokers", local)
-		}
-	}
-	for key := range config.Defaults {
-		if key == settings.NumPartitions || key == settings.AutoCreateTopics {
-			return usagef(c, "%s is for the clients of --listen, so it cannot go with --brokers", key)
-		}
-		if !cluster.IsHostSetting(key) {
-			return usagef(c, "with --brokers, %s is the cluster's to set; write it to a topic's config instead of --set", key)
-		}
-	}
-	profile := &cluster.Profile{Brokers: splitList(c.String("brokers"))}
+	profile := new(cluster.Profile)
 	config.Cluster = profile
+	if c.IsSet("brokers") {
+		profile.Brokers = splitList(c.String("brokers"))
+	}
 	for _, broker := range profile.Brokers {
 		if !isHostAndPort(broker) {
 			return usagef(c, "--brokers takes HOST:PORT, or several with commas between them")
@@ -61,25 +51,11 @@ func readClusterFlags(c *cli.Context, config *daemon.Config) (err error) {
 			return usagef(c, "--topics %q is no pattern; use one such as orders or 'logs.*'", pattern)
 		}
 	}
-	profile.ReplicaBytes, profile.ReplicaSince, err = readReplicaBounds(c)
-	if err != nil {
-		return err
-	}
 	if c.IsSet("client-config") {
-		return readClientConfig(c, config)
+		profile.Files = clientconfig.Files{}
 	}
-	return nil
-}
-
-// refuseFlags fails if any of the flags is given. The caller has found that the flag which they all need is
-// missing.
-func refuseFlags(c *cli.Context, flags []cli.Flag, needed string) error {
-	for _, flag := range flags {
-		if name := flag.Names()[0]; c.IsSet(name) {
-			return usagef(c, "--%s needs --%s", name, needed)
-		}
-	}
-	return nil
+	profile.ReplicaBytes, profile.ReplicaSince, err = readReplicaBounds(c)
+	return err
 }
 
 func isHostAndPort(address string) bool {
@@ -109,22 +85,16 @@ func readReplicaBounds(c *cli.Context) (int64, time.Duration, error) {
 	return size, since, err
 }
 
-func readClientConfig(c *cli.Context, config *daemon.Config) error {
-	file := c.String("client-config")
-	// A background daemon reads the file again. A pipe would be empty by then, and the
-	// daemon would connect without TLS or SASL.
-	if info, err := os.Stat(file); err == nil && !info.Mode().IsRegular() && !c.Bool("foreground") {
-		return usagef(c, "--client-config needs a regular file, or else --foreground")
-	}
-	profile := config.Cluster
-	profile.Files = clientconfig.Files{}
-	var err error
+func readClientConfig(file string, profile *cluster.Profile) (err error) {
 	profile.ClientConfig, err = os.ReadFile(file)
 	if err == nil {
 		_, err = clientconfig.Parse(profile.ClientConfig, profile.Files)
 	}
 	if err != nil {
 		return fault.New(syscall.EINVAL, "--client-config %q: %w", file, err)
+	}
+	if len(profile.Files) == 0 {
+		profile.Files = nil // That is how it comes out of a reload, which compares the two.
 	}
 	return nil
 }

@@ -50,7 +50,7 @@ func readServeFlags(c *cli.Context) (config *daemon.Config, err error) {
 	if err := readListenFlags(c, config); err != nil {
 		return nil, err
 	}
-	if err := config.CheckMaxBytes(); err != nil {
+	if err := config.Check(); err != nil {
 		return nil, usagef(c, "%v", err)
 	}
 	config.DataDir, err = readDataDir(c)

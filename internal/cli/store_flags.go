@@ -19,54 +19,43 @@ func storeFlags() []cli.Flag {
 	return []cli.Flag{
 		&cli.StringSliceFlag{Name: "set", Usage: "save `KEY=VALUE` as a default for all topics; KEY= clears it"},
 		&cli.StringFlag{Name: "check-interval", Usage: "run retention and compaction every `D`", Value: "5m"},
-		maxBytesFlag(),
+		&cli.StringFlag{Name: "max-bytes", Usage: "keep the data directory within `SIZE`, by deleting old records; 0 is no limit"},
 		&cli.BoolFlag{Name: "read-only", Usage: "show the directory, which may be a broker's, and never write to it", DisableDefaultText: true},
 		&cli.BoolFlag{Name: "adopt", Usage: "take over a directory that Kafka wrote", DisableDefaultText: true},
 	}
 }
 
-// readStoreFlags also reads --log-format. The caller calls config.CheckMaxBytes once it has read its other flags.
+// readStoreFlags also reads --log-format. The caller calls config.Check once it has read its other flags.
 func readStoreFlags(c *cli.Context, config *daemon.Config) (err error) {
 	config.ReadOnly = c.Bool("read-only")
 	config.Adopt = c.Bool("adopt")
 	config.LogFormat = c.String("log-format")
-	for _, writing := range []string{"adopt", "set"} {
-		if config.ReadOnly && c.IsSet(writing) {
-			return usagef(c, "--%s writes to the data directory, so it cannot go with --read-only", writing)
-		}
-	}
 	defaults := settings.Assignments{}
 	for _, assignment := range c.StringSlice("set") {
 		if err := defaults.Add(assignment); err != nil {
 			return usagef(c, "--set %q: %v", assignment, err)
 		}
 	}
-	config.Defaults = defaults.Changes()
+	if len(defaults) > 0 {
+		config.Defaults = defaults.Changes()
+	}
 	config.CheckInterval, err = readDuration(c, "check-interval")
 	if err != nil {
 		return err
 	}
-	maxBytes, err := readMaxBytes(c)
-	if maxBytes != nil {
-		config.MaxBytes = *maxBytes
-	}
+	config.MaxBytes, err = readMaxBytes(c)
 	return err
 }
 
-func maxBytesFlag() cli.Flag {
-	return &cli.StringFlag{Name: "max-bytes", Usage: "keep the data directory within `SIZE`, by deleting old records; 0 is no limit"}
-}
-
-// readMaxBytes returns nil if the flag is absent.
-func readMaxBytes(c *cli.Context) (*int64, error) {
+func readMaxBytes(c *cli.Context) (int64, error) {
 	if !c.IsSet("max-bytes") {
-		return nil, nil
+		return 0, nil
 	}
 	size, ok := parseSize(c.String("max-bytes"))
 	if !ok {
-		return nil, usagef(c, "--max-bytes %q is no size; use one such as 20GiB", c.String("max-bytes"))
+		return 0, usagef(c, "--max-bytes %q is no size; use one such as 20GiB", c.String("max-bytes"))
 	}
-	return &size, nil
+	return size, nil
 }
 
 func readDuration(c *cli.Context, flag string) (time.Duration, error) {

@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"errors"
 	"fmt"
 	"log/slog"
 	"time"
@@ -18,6 +17,9 @@ type Config struct {
 	// These two paths must come from Resolve. ServeWithoutMount has no use for the first.
 	Mountpoint string `cbor:"mountpoint,omitempty"`
 	DataDir    string `cbor:"data_dir,omitempty"`
+
+	// Foreground says that ServeInForeground runs the daemon.
+	Foreground bool `cbor:"foreground,omitempty"`
 
 	// These are passed on in engine.Options.
 	Defaults        map[string]string `cbor:"defaults,omitempty"`
@@ -41,21 +43,6 @@ type Config struct {
 	// These are passed on in broker.Options.
 	Advertise string `cbor:"advertise,omitempty"`
 	OpenToAll bool   `cbor:"open_to_all,omitempty"`
-}
-
-// CheckMaxBytes returns an error if MaxBytes is too small, or cannot go with the other settings.
-func (c *Config) CheckMaxBytes() error {
-	const least = 4 << 20
-	switch {
-	case c.MaxBytes == 0:
-	case c.MaxBytes < least:
-		return errors.New("--max-bytes must be at least 4MiB, or 0 for no limit")
-	case c.ReadOnly:
-		return errors.New("--max-bytes deletes records, so it cannot go with --read-only")
-	case c.Cluster != nil:
-		return errors.New("--max-bytes is for a directory's own records; bound a cluster's replicas with --replica-bytes")
-	}
-	return nil
 }
 
 func (c *Config) storeOptions(journal *monitor.Journal, logger *slog.Logger) engine.Options {
@@ -99,4 +86,6 @@ type setup struct {
 	Minor int `cbor:"minor,omitempty"`
 	// LogPath is the daemon's own log file, or empty if it logs to the standard error that it was given.
 	LogPath string `cbor:"log_path,omitempty"`
+	// IsConnectionNew is set during a reload that changes how the cluster is reached.
+	IsConnectionNew bool `cbor:"is_connection_new,omitempty"`
 }

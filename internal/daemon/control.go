@@ -159,20 +159,24 @@ func Snapshot(mountpoint, dest string) error {
 	return nil
 }
 
-// maxBytesChange is the argument of a reload command that changes Config.MaxBytes.
-const maxBytesChange = "max-bytes=%d"
-
-// Reload moves the daemon of mountpoint to the program that is now on disk. Unless maxBytes is
-// nil, it becomes the daemon's Config.MaxBytes.
-func Reload(mountpoint string, maxBytes *int64) error {
+// Reload moves the daemon of mountpoint to the program that is now on disk, and changes its flags.
+func Reload(mountpoint string, change Change) error {
 	d, err := findMountedDaemon(mountpoint)
 	if err != nil {
 		return err
 	}
 	defer d.close()
 	command := "reload"
-	if maxBytes != nil {
-		command += " " + fmt.Sprintf(maxBytesChange, *maxBytes)
+	if len(change.Flags) > 0 {
+		// Such a daemon would quote the change in its log, with any password.
+		if !d.TakesFlags {
+			return errors.New("the running daemon is too old to take flags at a reload, and goes on as it was; unmount and mount once")
+		}
+		word, err := change.encode()
+		if err != nil {
+			return err
+		}
+		command += " " + word
 	}
 	err = d.tell(command)
 	if err != nil && !isRefusal(err) {

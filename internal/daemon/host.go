@@ -67,23 +67,6 @@ func (s *setup) Detach() error {
 	return device.Unmount(s.Mountpoint, device.Lazily)
 }
 
-// Amend takes the argument that Reload writes after the reload command in .daemon.
-func (h *host) Amend(change string) (undo func(), err error) {
-	old := h.MaxBytes
-	undo = func() { h.MaxBytes = old }
-	if change == "" {
-		return undo, nil
-	}
-	if _, err := fmt.Sscanf(change, maxBytesChange, &h.MaxBytes); err != nil {
-		return nil, fmt.Errorf("this daemon cannot change %q; reload it first", change)
-	}
-	if err := h.CheckMaxBytes(); err != nil {
-		undo()
-		return nil, err
-	}
-	return undo, nil
-}
-
 // Abort ends the connection through sysfs. The keeper's exit would end it too, but the keeper cannot
 // exit while the kernel holds up a notification that it is writing.
 func (h *host) Abort() {

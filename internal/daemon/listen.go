@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/base64"
 	"errors"
@@ -14,20 +15,37 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/internal/backend"
+	"topicfs/internal/daemon/keeper"
 	"topicfs/internal/kafka/broker"
 	"topicfs/internal/monitor"
 	"topicfs/internal/sys/fault"
 )
 
+func (c *Config) checkListen() error {
+	if c.Listen == "" {
+		return nil
+	}
+	address, err := netip.ParseAddrPort(c.Listen)
+	switch {
+	case err != nil:
+		return err
+	case c.Cluster != nil:
+		return errors.New("--listen serves a directory's own records, so it cannot go with --brokers")
+	case !address.Addr().IsLoopback() && !c.OpenToAll:
+		return fmt.Errorf("--listen %s is not on loopback, and there is neither TLS nor a login; use an SSH tunnel, or add --listen-open-to-all", c.Listen)
+	}
+	return nil
+}
+
 // listen opens the socket for Kafka's clients, unless the check on who connects cannot work here.
 // c.Listen gets the real port, in case the choice was left to the kernel.
-func (c *Config) listen() (*net.TCPListener, error) {
+func (c *Config) listen(options net.ListenConfig) (*net.TCPListener, error) {
 	// With the network "tcp", Go would take 0.0.0.0 to include IPv6.
 	network := "tcp4"
 	if strings.HasPrefix(c.Listen, "[") {
 		network = "tcp"
 	}
-	listener, err := net.Listen(network, c.Listen)
+	listener, err := options.Listen(context.Background(), network, c.Listen)
 	if err != nil {
 		return nil, fault.New(syscall.EADDRINUSE, "cannot listen on %s: %v; choose another address with --listen", c.Listen, errors.Unwrap(err))
 	}
@@ -50,8 +68,8 @@ func (c *Config) probeOwners() (broker.Owners, error) {
 }
 
 // listenForWorkers returns a socket for the keeper to hold, so that new clients wait in its queue between two workers.
-func (c *Config) listenForWorkers() (fd int, err error) {
-	listener, err := c.listen()
+func (c *Config) listenForWorkers(options net.ListenConfig) (fd int, err error) {
+	listener, err := c.listen(options)
 	if err != nil {
 		return 0, err
 	}
@@ -62,6 +80,42 @@ func (c *Config) listenForWorkers() (fd int, err error) {
 	}
 	controlErr := raw.Control(func(own uintptr) { fd, err = unix.FcntlInt(own, unix.F_DUPFD_CLOEXEC, 0) })
 	return fd, errors.Join(controlErr, err)
+}
+
+// listenInPlaceOf returns the socket for c.Listen, given the one that the keeper holds for oldListen. That stays
+// open, since the reload may yet fail, and is itself the result if it will do.
+func (c *Config) listenInPlaceOf(oldListen string, old int) (fd int, err error) {
+	if c.Listen == "" {
+		return keeper.NoListener, nil
+	}
+	if oldListen == "" {
+		return c.listenForWorkers(net.ListenConfig{})
+	}
+	had, _ := netip.ParseAddrPort(oldListen) // Both have passed checkListen.
+	wanted, _ := netip.ParseAddrPort(c.Listen)
+	// Port 0 asks for any port, and the clients know the old one.
+	if wanted.Addr() == had.Addr() && (wanted.Port() == had.Port() || wanted.Port() == 0) {
+		c.Listen = oldListen
+		_, err := c.probeOwners()
+		return old, err
+	}
+	if wanted.Port() != had.Port() {
+		return c.listenForWorkers(net.ListenConfig{})
+	}
+	// The addresses may overlap, as 127.0.0.1 and 0.0.0.0 do. The kernel allows that only while both sockets agree to it.
+	sharePort(old, 1)
+	defer sharePort(old, 0)
+	fd, err = c.listenForWorkers(net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+		return raw.Control(func(own uintptr) { sharePort(int(own), 1) })
+	}})
+	if err == nil {
+		sharePort(fd, 0)
+	}
+	return fd, err
+}
+
+func sharePort(fd, isShared int) {
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEPORT, isShared) // A failure shows as an address that is in use.
 }
 
 // brokerOptions must be called once the store is open.

@@ -3,6 +3,7 @@ package daemon
 import (
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"syscall"
 	"time"
@@ -48,7 +49,7 @@ func (h *host) run() error {
 		return fmt.Errorf("cannot start the daemon: %w", err)
 	}
 	if h.Listen != "" {
-		listener, err := h.listenForWorkers()
+		listener, err := h.listenForWorkers(net.ListenConfig{})
 		if err != nil {
 			return err
 		}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/signal"
 	"runtime"
@@ -39,7 +40,7 @@ func (c *Config) serveWithoutMount(version string, stdout, stderr io.Writer) (er
 	if err := c.checkDataExists(); err != nil {
 		return err
 	}
-	listener, err := c.listen()
+	listener, err := c.listen(net.ListenConfig{})
 	if err != nil {
 		return err
 	}

@@ -19,6 +19,7 @@ import (
 	"topicfs/internal/daemon/keeper"
 	"topicfs/internal/data/datadir"
 	"topicfs/internal/kafka/broker"
+	"topicfs/internal/kafka/broker/group"
 	"topicfs/internal/kafka/cluster"
 	"topicfs/internal/monitor"
 	"topicfs/internal/sys/failpoint"
@@ -73,7 +74,9 @@ func (w *worker) run() (err error) {
 	if w.link.First() {
 		w.makeDataPrivate(w.logger)
 	}
-	cleaning := cleaner.Start(store, w.cleanerOptions(w.journal, w.logger))
+	cleanerOptions := w.cleanerOptions(w.journal, w.logger)
+	cleanerOptions.After = w.link.Served() // A reload that fails must have deleted nothing under its new settings.
+	cleaning := cleaner.Start(store, cleanerOptions)
 	defer cleaning.Close()
 	owner, closeBackend, err := w.openBackend(store, cleaning)
 	if err != nil {
@@ -109,6 +112,7 @@ func (w *worker) restore(store *engine.Store, owner backend.Backend) (*fs.Server
 	return fs.Restore(store, fs.Options{
 		Keeper: keeperLink{w.link, monitor.About{
 			PID: w.link.KeeperPID(), WorkerPID: os.Getpid(), Version: w.version, Restarts: w.link.Restarts(), Listen: w.Listen,
+			TakesFlags: true,
 		}},
 		Device:     w.link.Device(),
 		Backend:    owner,
@@ -131,6 +135,9 @@ func (k keeperLink) About() monitor.About { return k.about }
 // serve serves the files and Kafka's clients, and returns when it is time to stop.
 func (w *worker) serve(server *fs.Server) error {
 	w.link.Restored()
+	if w.broker == nil {
+		group.Forget(w.link.Stash()) // A reload may have stopped the listener.
+	}
 	server.Serve()
 	w.link.Serving(func() {
 		w.stopBroker()
@@ -153,7 +160,6 @@ func (w *worker) openStore() (store *engine.Store, err error) {
 	options.Handover = w.link.Stash()
 	options.OnSync = w.metrics.ObserveSync
 	if !w.link.First() {
-		options.Defaults = nil
 		options.Adopt = false
 	}
 	if w.Cluster != nil {
@@ -171,7 +177,7 @@ func (w *worker) openStore() (store *engine.Store, err error) {
 }
 
 // Check refuses to start a later worker if the data directory has gone. That worker would make an
-// empty store, and go on as if nothing were missing.
+// empty store, and go on as if nothing were missing. It also tries a reload's new way to the cluster.
 func (w *worker) Check(first bool) error {
 	if first {
 		return nil
@@ -179,7 +185,26 @@ func (w *worker) Check(first bool) error {
 	if err := w.findData(); err != nil {
 		return fmt.Errorf("the data directory %s is gone: %w", w.DataDir, err)
 	}
+	if !w.IsConnectionNew {
+		return nil
+	}
+	if err := w.probeCluster(); err != nil {
+		return fmt.Errorf("the new --brokers or --client-config does not lead to this mount's cluster: %w", err)
+	}
 	return nil
+}
+
+// probeCluster keeps a mistake in the flags from cutting a mount off from its cluster.
+func (w *worker) probeCluster() error {
+	options, _, err := w.Cluster.Options()
+	if err != nil {
+		return err
+	}
+	store, err := engine.Open(w.DataDir, engine.Options{ReadOnly: true, Replica: true})
+	if err != nil {
+		return err
+	}
+	return errors.Join(cluster.Probe(store, options), store.Close())
 }
 
 func (w *worker) findData() error {
@@ -198,7 +223,7 @@ func (w *worker) findData() error {
 
 func (w *worker) readProfile() error {
 	options, ignored, err := w.Cluster.Options()
-	if w.link.First() {
+	if w.link.First() || w.IsConnectionNew {
 		for _, line := range ignored {
 			w.logger.Info("ignoring a client property that topicfs does not use", "where", line)
 		}

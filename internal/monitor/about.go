@@ -8,4 +8,6 @@ type About struct {
 	Version   string `json:"version,omitempty"`
 	Restarts  int    `json:"restarts"`
 	Listen    string `json:"listen,omitempty"`
+	// TakesFlags says that a reload can change the daemon's flags.
+	TakesFlags bool `json:"takes_flags,omitempty"`
 }

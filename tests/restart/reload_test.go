@@ -70,7 +70,7 @@ func TestReloadsAtOnceAllSucceedAndLeakNothing(t *testing.T) {
 	}
 	s.Reload()
 	before := descriptors()
-	s.Sh(`for i in {1..20}; do topicfs reload "$MNT" & pids+=($!); done; for pid in "${pids[@]}"; do wait $pid; done`)
+	s.Sh(`for i in {1..20}; do topicfs reload "$MNT" --check-interval ${i}m & pids+=($!); done; for pid in "${pids[@]}"; do wait $pid; done`)
 	s.FindDaemon()
 	s.KillWorker()
 	if after := descriptors(); after != before {

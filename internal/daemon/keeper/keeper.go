@@ -24,8 +24,8 @@ type Host interface {
 	Ready() error
 	// Detach unmounts lazily. It may be called from another goroutine, and more than once.
 	Detach() error
-	// Amend changes the config for a reload. If the reload fails, undo is called.
-	Amend(change string) (undo func(), err error)
+	// Amend changes the config for a reload. listener is the socket that the keeper holds, or NoListener.
+	Amend(change string, listener int) (Amendment, error)
 	// Abort has the kernel fail all requests, if that can be done.
 	Abort()
 }

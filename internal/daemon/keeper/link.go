@@ -192,6 +192,9 @@ func (l *Link) Serving(beforeRetire func()) {
 	close(l.serving)
 }
 
+// Served is closed once Serving has been called. From then on, a reload that started this worker has succeeded.
+func (l *Link) Served() <-chan struct{} { return l.serving }
+
 // Stopping is closed when the keeper wants the daemon to stop.
 func (l *Link) Stopping() <-chan struct{} { return l.stopping }
 
@@ -216,9 +219,14 @@ func (l *Link) Detach() error {
 // Reload asks the keeper for a reload, on behalf of the FUSE request with that id. If the reload
 // goes ahead, this process exits. The next worker calls Reload for the same request, and gets the result.
 func (l *Link) Reload(request uint64, change string) error {
+	file, err := fileInMemory([]byte(change))
+	if err != nil {
+		return err
+	}
+	defer file.Close()
 	answer := make(chan error, 1)
 	l.reloads.Store(request, answer)
-	l.ask(message{Kind: askReload, Request: request, Change: change})
+	l.ask(message{Kind: askReload, Request: request, fds: map[string]int{changeFd: int(file.Fd())}})
 	return <-answer
 }
 

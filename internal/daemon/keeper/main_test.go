@@ -83,13 +83,17 @@ func (*testConfig) Detach() error {
 	return err
 }
 
-func (c *testConfig) Amend(change string) (undo func(), err error) {
+func (c *testConfig) Amend(change string, listener int) (Amendment, error) {
 	if change == "bad" {
-		return nil, errors.New("that is no setting")
+		return Amendment{}, errors.New("that is no setting")
 	}
 	old := c.Setting
 	c.Setting = change
-	return func() { c.Setting = old }, nil
+	return Amendment{Listener: listener, End: func(isKept bool) {
+		if !isKept {
+			c.Setting = old
+		}
+	}}, nil
 }
 
 // commandKey holds the command that is under way, which a worker leaves to the next if it retires.

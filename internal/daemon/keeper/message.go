@@ -45,6 +45,7 @@ const (
 	deviceFd     = "device"
 	intakeFd     = "intake"
 	listenerFd   = "listener"
+	changeFd     = "change" // is a file that holds message.Change
 )
 
 // message is one packet on the socket between the keeper and a worker.
@@ -53,8 +54,8 @@ type message struct {
 	// Failure says why the step failed. In an open message, it says how the last worker died.
 	Failure string `cbor:"failure,omitempty"`
 	Request uint64 `cbor:"request,omitempty"`
-	// Change is the argument for Host.Amend.
-	Change       string `cbor:"change,omitempty"`
+	// Change is the argument for Host.Amend. It can be too large for a packet, so receive fills it in from changeFd.
+	Change       string `cbor:"-"`
 	Restarts     int    `cbor:"restarts,omitempty"`
 	Notification []byte `cbor:"notification,omitempty"`
 	// Attached names the descriptors that travel with the packet, in order. send fills it in from fds.
@@ -134,6 +135,11 @@ func receive(socket int, buffer []byte) (message, error) {
 	}
 	for i, name := range m.Attached {
 		m.fds[name] = fds[i]
+	}
+	if fd := m.fd(changeFd); fd != none {
+		change, err := readAndClose(fd)
+		m.Change = string(change)
+		return m, err
 	}
 	return m, nil
 }

@@ -23,6 +23,17 @@ const (
 
 var errStopping = errors.New("the daemon is stopping")
 
+// NoListener stands for the socket of a daemon that does not listen.
+const NoListener = none
+
+// Amendment is a change to the config that is on trial.
+type Amendment struct {
+	// Listener is the socket for the workers from now on. If it is not the old one, the keeper closes one of the two at the end.
+	Listener int
+	// End is told whether a worker now serves with the change. If none does, it puts the old config back.
+	End func(isKept bool)
+}
+
 // reload moves the mount to the program that is now on disk. An error means that no worker can start.
 //
 // The FUSE request that asks for a reload outlives the old worker, so the new worker asks again on
@@ -34,7 +45,11 @@ func (k *Keeper) reload(request uint64, change string) error {
 			return nil
 		}
 	}
-	undo, err := k.host.Amend(change)
+	if k.stopping {
+		k.tell(message{Kind: reloaded, Request: request, Failure: errStopping.Error()})
+		return nil
+	}
+	amendment, err := k.host.Amend(change, k.Listener)
 	if err != nil {
 		k.tell(message{Kind: reloaded, Request: request, Failure: err.Error()})
 		return nil
@@ -45,7 +60,7 @@ func (k *Keeper) reload(request uint64, change string) error {
 	}
 	k.Reloads = append(k.Reloads, message{Kind: reloaded, Request: request})
 	asker := k.Worker
-	err = k.changeProgram(undo)
+	err = k.changeProgram(amendment)
 
 	k.logger.Error("the reload failed", "cause", err.Error())
 	answer := &k.Reloads[len(k.Reloads)-1]
@@ -60,13 +75,27 @@ func (k *Keeper) reload(request uint64, change string) error {
 }
 
 // changeProgram replaces the worker, and then this process. It returns only if that fails.
-func (k *Keeper) changeProgram(undo func()) error {
-	if err := k.replaceWorker(); err != nil {
-		undo()
+func (k *Keeper) changeProgram(amendment Amendment) error {
+	if err := k.try(amendment); err != nil {
 		return fmt.Errorf("%s cannot serve the mount, so the old program goes on: %w", k.Program, err)
 	}
 	err := k.exec()
 	return fmt.Errorf("%s serves the mount, but the keeper is still the old program: %w", k.Program, err)
+}
+
+// try replaces the worker with one that has the amendment, or else takes the amendment back.
+func (k *Keeper) try(amendment Amendment) error {
+	spare := k.Listener
+	k.Listener = amendment.Listener
+	err := k.replaceWorker()
+	amendment.End(err == nil)
+	if err != nil {
+		k.Listener, spare = spare, k.Listener
+	}
+	if spare != k.Listener {
+		closeAll(spare)
+	}
+	return err
 }
 
 // replaceWorker leaves the old worker alone until the new program has run and has read the keeper's state.

@@ -57,23 +57,32 @@ func (s *state) descriptors() []int {
 // save returns a file in memory that holds the state and config. A cluster's passwords are in
 // there, so they must not be passed in the environment.
 func (s *state) save(config any) (*os.File, error) {
+	s.Config = handover.Encode(config)
+	return fileInMemory(handover.Encode(s))
+}
+
+func fileInMemory(content []byte) (*os.File, error) {
 	fd, err := unix.MemfdCreate("topicfs-state", unix.MFD_CLOEXEC)
 	if err != nil {
 		return nil, err
 	}
 	file := os.NewFile(uintptr(fd), "state")
-	s.Config = handover.Encode(config)
-	if _, err := file.Write(handover.Encode(s)); err != nil {
+	if _, err := file.Write(content); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return file, nil
 }
 
-// load reads the file that save made, and closes it. It fills in what config points to.
-func (s *state) load(fd int, config any) error {
+// readAndClose returns the content of a file that fileInMemory made in another process or program.
+func readAndClose(fd int) ([]byte, error) {
 	file := os.NewFile(uintptr(fd), "state")
 	defer file.Close()
-	saved, err := io.ReadAll(io.NewSectionReader(file, 0, math.MaxInt64))
+	return io.ReadAll(io.NewSectionReader(file, 0, math.MaxInt64))
+}
+
+// load reads the file that save made, and closes it. It fills in what config points to.
+func (s *state) load(fd int, config any) error {
+	saved, err := readAndClose(fd)
 	if err != nil {
 		return fmt.Errorf("cannot read the keeper's state: %w", err)
 	}

@@ -1,6 +1,8 @@
 package group
 
 import (
+	"slices"
+
 	"topicfs/internal/syntax/name"
 	"topicfs/internal/sys/handover"
 )
@@ -63,4 +65,12 @@ func (g *group) resume(members []*member) {
 		g.enter(g.State)
 	}
 	g.settle()
+}
+
+// Forget drops the saved groups, for a worker that serves no clients. A later coordinator would otherwise take
+// back their cursors from the programs that have locked them since.
+func Forget(saved handover.Store) {
+	for _, key := range slices.Concat(saved.Keys(handover.Group), saved.Keys(handover.GroupMember)) {
+		saved.Apply(handover.Delete(key))
+	}
 }
