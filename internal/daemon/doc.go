@@ -1,5 +1,6 @@
-// Package daemon starts, finds and stops the processes that serve a mount. It knows nothing of
-// flags: package cli fills in a [Config], and calls it.
+// Package daemon starts, finds and stops the processes that serve a mount. It parses no
+// flags: package cli fills in a [Config], and calls it. Which flags go together, and which a reload can
+// change, is decided here (flags.go, amend.go), since only the daemon knows those that a reload leaves out.
 //
 // A daemon is two processes, a keeper and a worker; package keeper says why. They take these steps,
 // and undo them in reverse order:

@@ -189,7 +189,7 @@ func (w *worker) Check(first bool) error {
 		return nil
 	}
 	if err := w.probeCluster(); err != nil {
-		return fmt.Errorf("the new --brokers or --client-config does not lead to this mount's cluster: %w", err)
+		return fmt.Errorf("the new flags do not lead to this mount's cluster; check --brokers, and the TLS and SASL settings in --client-config: %w", err)
 	}
 	return nil
 }

@@ -71,7 +71,7 @@ func TestReloadStaysWithItsCluster(t *testing.T) {
 		s.WantFailure(`topicfs reload $MNT `+flags, 1, cause)
 	}
 	other.setAway(true)
-	s.WantFailure(`topicfs reload $MNT --brokers `+other.brokers, 1, "does not lead to this mount's cluster")
+	s.WantFailure(`topicfs reload $MNT --brokers `+other.brokers, 1, "do not lead to this mount's cluster")
 
 	// The same flags need no answer from the cluster.
 	k.setAway(true)

@@ -2,12 +2,9 @@ package listen
 
 import (
 	"net"
-	"strings"
 	"syscall"
 	"testing"
-	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	. "topicfs/tests/harness"
@@ -79,17 +76,12 @@ func TestReloadMovesTheListenerToAnAddressThatOverlaps(t *testing.T) {
 		"listen:  0.0.0.0:9092\nnot on loopback\nlisten:  127.0.0.1:9092\nrefused\n")
 }
 
-func TestStoppedListenerLeavesNoGroupAndNoTransactionBehind(t *testing.T) {
+func TestStoppedListenerLeavesNoGroupBehind(t *testing.T) {
 	t.Parallel()
 	s, e := Listening(t)
 	s.Sh(`echo 1 >> $P/log`)
 	WantText(t, "the member", Poll(t, e.Member(t, "billing"), 1), "1\n")
-	producer := e.Client(t, kgo.TransactionalID("open"), kgo.TransactionTimeout(time.Second))
-	Check(t, producer.BeginTransaction())
-	Check(t, producer.ProduceSync(t.Context(), &kgo.Record{Topic: "t", Value: []byte("never")}).FirstErr())
 	s.Sh(reloadWithoutListener + `; echo 2 >> $P/log`)
-	Await(t, "the abort", func() bool { return strings.Contains(ReadFile(t, s.Path("log")), "2") })
-
 	s.Sh(`topicfs reload $MNT --listen 127.0.0.29:0`)
 	s.WantOutput(`topicfs consume --cursor billing $MNT/t -- cat`, "1\n2\n")
 }

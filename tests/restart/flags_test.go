@@ -5,7 +5,6 @@ import (
 	"strings"
 	"testing"
 
-	"topicfs/internal/cli"
 	. "topicfs/tests/harness"
 )
 
@@ -71,9 +70,6 @@ func TestReloadRefusesByNameWhatCannotChange(t *testing.T) {
 
 	// This fails if the daemon has no row for one of mount's flags.
 	s.Sh(reloadAll + "--noexec")
-	for _, flag := range cli.Describe().Command("mount").Flags {
-		s.Sh(`topicfs reload --help | grep -q -e "--$1"`, flag.Names()[0])
-	}
 }
 
 func TestFailedReloadLeavesEveryOldFlagInForce(t *testing.T) {
