@@ -9,6 +9,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"topicfs/engine"
@@ -46,6 +47,20 @@ func TestIdlePartitionExpiresAndKeepsItsOffsets(t *testing.T) {
 	r.write(p, "d=1")
 	r.want(p, "d=1")
 	wantEqual(t, "start and end", []int64{p.Start(), p.End()}, []int64{3, 4})
+}
+
+func TestCleanerThatIsHeldBackDeletesNothing(t *testing.T) {
+	r := started(t)
+	p := r.create("a", "retention.ms=5s")
+	r.write(p, "a=1 |")
+	r.Close()
+	synctest.Test(t, func(*testing.T) {
+		held := Start(r.store, Options{Interval: 10 * time.Second, Clock: r.time, After: make(chan struct{})})
+		go r.time.Advance(10 * time.Second)
+		synctest.Wait()
+		held.Close()
+	})
+	r.want(p, "a=1")
 }
 
 func TestTombstonesGoOnAnIdleTopic(t *testing.T) {

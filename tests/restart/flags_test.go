@@ -18,14 +18,16 @@ func TestReloadChangesFlagsUnderOpenFiles(t *testing.T) {
 	s := Mounted(t, "--set", "segment.bytes=2MiB")
 	file, follower := Open(t, s.Path("log"), Appending), s.Follow(`cat "$P/@0.follow"`)
 	Write(t, file, "one\ntw")
+	s.WantOutput(showDefault+" | grep segment", "segment.bytes=2097152\n")
 	s.Sh(`topicfs reload "$MNT" --set retention.ms=1d --log-format json --check-interval 10ms`)
+	s.WantOutput(showDefault+" | sort", "retention.ms=86400000\nsegment.bytes=2097152\n")
 	Await(t, "a check", func() bool { return !strings.Contains(ReadFile(t, s.Path("stats")), `"last_check":null`) })
 	s.FindDaemon()
 	s.KillWorker()
 	s.Sh(`topicfs reload "$MNT" --set segment.bytes=`)
 	const lastLine = `grep reloaded "$DATA/topicfs.out" | tail -n 1 | cut -c -5`
 	s.WantOutput(lastLine, "{\"tim\n")
-	const defaults = "retention.ms=86400000\nsegment.bytes=134217728\n"
+	const defaults = "retention.ms=86400000\nsegment.bytes=1073741824\n"
 	s.WantOutput(showDefault+" | sort", defaults)
 
 	// As at a new mount, a --set that is left out stays saved.
@@ -74,14 +76,15 @@ func TestReloadRefusesByNameWhatCannotChange(t *testing.T) {
 
 func TestFailedReloadLeavesEveryOldFlagInForce(t *testing.T) {
 	s := Installed(t, Binary(t))
-	s.Sh(`topicfs reload "$MNT" --set segment.bytes=2MiB --listen 0; seq 3 >> "$P/log"; echo roll > "$P/ctl"`)
+	s.Sh(`topicfs reload "$MNT" --set segment.bytes=2MiB --listen 0; seq 3 >> "$P/log"; echo roll > "$P/ctl"
+		mkdir -p "$MNT/large/0"; seq -f %0999g 6000 >> "$MNT/large/0/log"`)
 	listener, before := s.FindListener(), s.Sh(showDefault)
 	s.Sh(fmt.Sprintf(`rm bin/topicfs; printf '#!/bin/sh\nTOPICFS_FAILPOINTS=worker-start exec %s "$@"\n' > bin/topicfs; chmod +x bin/topicfs`, FaultyBinary(t)))
 	for _, listen := range []string{"", "--listen 127.0.0.2:0"} {
-		s.WantFailure(reloadAll+"--set segment.bytes= --set retention.ms=1 --check-interval 1ms --log-format json "+listen, 1, "a planted failure")
+		s.WantFailure(reloadAll+"--set segment.bytes= --set retention.ms=1 --check-interval 1ms --max-bytes 4MiB --log-format json "+listen, 1, "a planted failure")
 		s.WantOutput(showDefault, before)
 		WantText(t, "the address", s.FindListener().Brokers, listener.Brokers)
-		s.WantOutput(KcatReadsT, "1\n2\n3\n")
+		s.WantOutput(KcatReadsT+`; cat "$MNT/large/0/start"`, "1\n2\n3\n0\n")
 	}
 	s.Sh(`! grep '^{' "$DATA/topicfs.out"`)
 	s.Unmount()
