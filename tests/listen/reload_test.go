@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"topicfs/internal/testenv"
 	. "topicfs/tests/harness"
 )
 
@@ -63,6 +64,7 @@ func TestReloadStartsMovesAndStopsTheListener(t *testing.T) {
 func TestReloadMovesTheListenerToAnAddressThatOverlaps(t *testing.T) {
 	t.Parallel()
 	NeedRoot(t)
+	testenv.Tool(t, "ip")
 	// Only loopback exists in this network namespace.
 	NewSite(t).WantOutput(`unshare -n bash -euc '
 		ip link set lo up
