@@ -83,6 +83,9 @@ func (s *Server) Serve() {
 // exit for a reload without leaving a write whose outcome is unknown.
 func (s *Server) Freeze() { s.raw.tree.Freeze() }
 
+// HasSlowRequest reports whether a request has been running since the last call, or longer.
+func (s *Server) HasSlowRequest() bool { return s.raw.conn.HasSlowRequest() }
+
 // Done is closed when the kernel has unmounted the filesystem, or someone has asked the daemon to stop.
 func (s *Server) Done() <-chan struct{} { return s.raw.tree.Stopped() }
 

@@ -62,7 +62,7 @@ type Conn struct {
 	// draining is held while requests are read from the device, so that they are seen in order.
 	draining sync.Mutex
 
-	mu       sync.Mutex // guards requests, and Request.parked and retried
+	mu       sync.Mutex // guards requests, and some fields of each
 	requests map[uint64]*Request
 }
 

@@ -13,7 +13,7 @@ import (
 
 // Request is one of the kernel's requests, from when it is read until it is answered. It is also a
 // context, which is cancelled when the caller gets a signal. One goroutine runs it at a time, and
-// that goroutine owns all fields but the last two.
+// that goroutine owns all fields but those that Conn.mu guards.
 type Request struct {
 	// fixedReply has room for any reply of a fixed size. It comes first so that it is aligned.
 	fixedReply  [320]byte
@@ -40,8 +40,9 @@ type Request struct {
 	canWait    bool
 
 	// Conn.mu guards these.
-	parked  bool
-	retried bool // means that Retry was called while the request was running
+	parked      bool
+	retried     bool // means that Retry was called while the request was running
+	seenRunning bool // means that it was running at the last call of HasSlowRequest
 }
 
 func (c *Conn) newRequest(data []byte) *Request {

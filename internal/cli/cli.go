@@ -192,3 +192,15 @@ func buildVersion() string {
 	}
 	return "(devel)"
 }
+
+// whileAnswering makes a command give up once a mount that its arguments name has stopped answering.
+func whileAnswering(action cli.ActionFunc) cli.ActionFunc {
+	return func(c *cli.Context) error {
+		work := func() error { return action(c) }
+		for _, path := range c.Args().Slice() {
+			inner := work
+			work = func() error { return daemon.WhileAnswering(path, inner) }
+		}
+		return work()
+	}
+}

@@ -94,11 +94,13 @@ func runUnmountHelper(args []string) error {
 		mode |= device.Aborting
 	}
 	ensurePath()
-	mountpoint, err := daemon.Resolve(args[0])
-	if err != nil {
-		return err
-	}
-	return daemon.UnmountAndWait(mountpoint, mode)
+	return daemon.WhileAnswering(args[0], func() error {
+		mountpoint, err := daemon.Resolve(args[0])
+		if err != nil {
+			return err
+		}
+		return daemon.UnmountAndWait(mountpoint, mode)
+	})
 }
 
 // ensurePath lets the daemon find fusermount3 when it is started with no environment.

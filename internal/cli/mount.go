@@ -26,6 +26,9 @@ topicfs mount /mnt/kafka --data /var/lib/kafka/data --read-only
 topicfs mount ~/topics --listen 9092`,
 		Flags: mountFlags(),
 		Action: func(c *cli.Context) error {
+			if err := daemon.AwaitAnswer(c.Args().First()); err != nil {
+				return err
+			}
 			config, err := readMount(c)
 			switch {
 			case err != nil:

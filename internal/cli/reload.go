@@ -25,7 +25,7 @@ topicfs reload ~/topics
 topicfs reload ~/topics --max-bytes 20GiB --listen 9092
 topicfs reload /srv/topics --all-flags --data /var/lib/topicfs --allow-other`,
 		Flags: append([]cli.Flag{allFlags}, mountFlags()...),
-		Action: func(c *cli.Context) error {
+		Action: whileAnswering(func(c *cli.Context) error {
 			mountpoint, err := pathArgument(c)
 			if err != nil {
 				return err
@@ -42,7 +42,7 @@ topicfs reload /srv/topics --all-flags --data /var/lib/topicfs --allow-other`,
 				printListener(c, mountpoint)
 			}
 			return nil
-		},
+		}),
 	}
 }
 

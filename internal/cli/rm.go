@@ -27,7 +27,7 @@ topicfs rm --force ~/topics/test-*`,
 		Flags: []cli.Flag{
 			&cli.BoolFlag{Name: "force", Aliases: []string{"f"}, Usage: "delete records without asking", DisableDefaultText: true},
 		},
-		Action: rm,
+		Action: whileAnswering(rm),
 	}
 }
 

@@ -22,7 +22,7 @@ data directory. The daemon writes it, so run this as the user who mounted.
 
 topicfs snapshot ~/topics ~/backup/monday
 topicfs mount --data ~/backup/monday ~/restored`,
-		Action: snapshot,
+		Action: whileAnswering(snapshot),
 	}
 }
 

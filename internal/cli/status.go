@@ -44,7 +44,7 @@ topicfs status --json ~/topics | jq '[.partitions[].cursors[].lag] | max'`,
 		Flags: []cli.Flag{
 			&cli.BoolFlag{Name: "json", Usage: "print one JSON object, for monitoring", DisableDefaultText: true},
 		},
-		Action: status,
+		Action: whileAnswering(status),
 	}
 }
 

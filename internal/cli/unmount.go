@@ -20,12 +20,12 @@ topicfs unmount ~/topics`,
 		Flags: []cli.Flag{
 			&cli.BoolFlag{Name: "force", Usage: "sync and detach even if files are open", DisableDefaultText: true},
 		},
-		Action: func(c *cli.Context) error {
+		Action: whileAnswering(func(c *cli.Context) error {
 			mountpoint, err := pathArgument(c)
 			if err != nil {
 				return err
 			}
 			return daemon.Unmount(mountpoint, c.Bool("force"))
-		},
+		}),
 	}
 }

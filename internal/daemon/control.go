@@ -17,11 +17,13 @@ import (
 	"topicfs/fs/device"
 	"topicfs/internal/monitor"
 	"topicfs/internal/sys/fault"
+	"topicfs/internal/sys/stall"
 )
 
 const (
 	controlName = ".daemon"
-	forever     = -time.Millisecond // is what poll(2) takes for no timeout
+	// exitPatience is how long a command waits for a daemon to sync its store and exit.
+	exitPatience = time.Minute
 )
 
 // Status is the daemon's part of status --json. Scripts rely on its keys.
@@ -90,6 +92,10 @@ func isRefusal(err error) bool {
 // tell has the daemon carry out a command. If that fails, the error is a refusal,
 // unless the daemon did not live to give one.
 func (p *process) tell(command string) error {
+	// A command that the worker has passed to a stopped keeper could not even be interrupted.
+	if p.pidfd >= 0 && stall.Of(p.PID) == stall.Stopped {
+		return refusal(stoppedKeeper(p.PID))
+	}
 	control, err := os.OpenFile(filepath.Join(p.mountpoint, controlName), os.O_RDWR, 0)
 	if err != nil {
 		return err
@@ -126,8 +132,16 @@ func (p *process) terminate() error {
 	if err := unix.PidfdSendSignal(p.pidfd, unix.SIGTERM, nil, 0); err != nil && !errors.Is(err, syscall.ESRCH) {
 		return fault.New(syscall.EPERM, "cannot stop the daemon: %w; send SIGTERM to process %d", err, p.PID)
 	}
-	p.wait(forever)
-	return nil
+	return p.awaitStop()
+}
+
+// awaitStop waits for a daemon that has been told to stop.
+func (p *process) awaitStop() error {
+	if p.wait(exitPatience) {
+		return nil
+	}
+	return fault.New(syscall.EBUSY, "the daemon of %s, process %d, has not let go of %s after %v; %s",
+		p.mountpoint, p.PID, p.Data, exitPatience, explainSilence(p.mountpoint))
 }
 
 func findMountedDaemon(mountpoint string) (*process, error) {

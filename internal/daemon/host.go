@@ -26,6 +26,7 @@ var _ keeper.Host = (*host)(nil)
 
 func newHost(s *setup, version string, log io.Writer) *host {
 	signal.Ignore(syscall.SIGPIPE) // The mount must go on if the log is a pipe whose reader has gone.
+	feedWatchdog()
 	return &host{setup: s, version: version, log: log, logger: s.newLogger(log)}
 }
 

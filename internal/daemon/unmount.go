@@ -86,7 +86,9 @@ func unmountByForce(daemon *process) error {
 	if stopErr != nil && !lost && !isDisconnected(stopErr) {
 		return fault.New(syscall.EIO, "cannot stop the daemon: %w; send SIGTERM to process %d", stopErr, daemon.PID)
 	}
-	daemon.wait(forever)
+	if err := daemon.awaitStop(); err != nil {
+		return err
+	}
 	if _, err := clearDeadMount(daemon.mountpoint); err != nil && !errors.Is(err, syscall.EBUSY) {
 		return err
 	}
@@ -120,7 +122,6 @@ func awaitExit(daemon *process, detached *mountinfo.Info) error {
 // directory, whose filesystem may be the next to be unmounted. It does not wait for a daemon that
 // still has a mount or open files to serve.
 func UnmountAndWait(mountpoint string, mode device.UnmountMode) error {
-	const patience = time.Minute
 	mounted, err := mountAt(mountpoint)
 	if err != nil {
 		return err
@@ -144,10 +145,7 @@ func UnmountAndWait(mountpoint string, mode device.UnmountMode) error {
 	if isMountedAnywhere(mounted) {
 		return nil
 	}
-	if !daemon.wait(patience) {
-		return fault.New(syscall.EBUSY, "%s is unmounted, but process %d has not yet let go of %s", mountpoint, daemon.PID, daemon.Data)
-	}
-	return nil
+	return daemon.awaitStop()
 }
 
 func busyError(mountpoint string, users []user) error {

@@ -134,6 +134,10 @@ func (k keeperLink) About() monitor.About { return k.about }
 
 // serve serves the files and Kafka's clients, and returns when it is time to stop.
 func (w *worker) serve(server *fs.Server) error {
+	// A lock may be held for as long as a cluster takes to answer, which would look like a deadlock.
+	if w.Cluster == nil {
+		w.link.WatchForDeadlock(server.HasSlowRequest)
+	}
 	w.link.Restored()
 	if w.broker == nil {
 		group.Forget(w.link.Stash()) // A reload may have stopped the listener.

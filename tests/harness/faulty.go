@@ -2,6 +2,7 @@ package harness
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -17,6 +18,8 @@ var faults = []string{
 	// These do nothing until HoldSyncs makes their files.
 	"segment-sync=count:$WORK/syncs",
 	"segment-sync=wait:$WORK/hold",
+	// A look-up of "stuck" deadlocks if $WORK/armed exists.
+	"lookup/stuck=deadlock:$WORK/armed",
 	"no-prune",
 }
 
@@ -27,12 +30,13 @@ func FaultyBinary(t testing.TB) string {
 }
 
 // Installed makes a site whose daemon runs from the link $WORK/bin/topicfs, and mounts it.
-func Installed(t *testing.T, program string) *Site {
+// The daemon gets moreFaults too.
+func Installed(t *testing.T, program string, moreFaults ...string) *Site {
 	t.Helper()
 	s := NewSite(t)
 	s.Sh(`mkdir bin; ln -s "$1" bin/topicfs`, program)
 	env := s.Env
-	planted := strings.ReplaceAll(strings.Join(faults, ";"), "$WORK", s.Dir)
+	planted := strings.ReplaceAll(strings.Join(slices.Concat(faults, moreFaults), ";"), "$WORK", s.Dir)
 	s.Env = append(s.Env, "PATH="+s.Dir+"/bin:"+os.Getenv("PATH"), failpoint.Variable+"="+planted)
 	s.Mount()
 	s.Env = env

@@ -3,7 +3,7 @@
 // The keeper holds what must never be closed: the FUSE device, the data directory's lock, any
 // listening socket, and the shared memory of packages stash and device. It never reads a request or
 // a record. A worker is given those descriptors and serves the mount. When the worker dies, the
-// keeper starts another. When the keeper dies, the worker exits.
+// keeper starts another, as it does when the worker hangs (pulse.go). When the keeper dies, the worker exits.
 //
 // [Keeper] is the keeper's side, and [Link] is the worker's. A worker starts in these steps, each of
 // which is one message (message.go, start.go):

@@ -20,30 +20,41 @@ var (
 )
 
 // next returns the next message from w. Meanwhile it copies the workers' output, and runs what is
-// posted. If w dies, or the deadline passes, it reaps w and returns the cause.
+// posted. If w dies or hangs, or the deadline passes, it reaps w and returns the cause.
 func (k *Keeper) next(w *process, deadline time.Time) (message, error) {
 	for {
 		// A daemon that was asked to stop must not wait for ever for a worker that does not start.
 		if k.stopping && w != k.Worker && deadline.IsZero() {
 			deadline = time.Now().Add(candidatePatience)
 		}
-		timeout := -1
-		if !deadline.IsZero() {
-			timeout = int(time.Until(deadline).Milliseconds())
-			if timeout <= 0 {
-				_ = k.reap(w)
-				return message{}, errLate
-			}
+		if !deadline.IsZero() && time.Now().After(deadline) {
+			_ = k.reap(w)
+			return message{}, errLate
 		}
-		if k.poll(w, timeout) {
-			return k.receiveFrom(w)
+		if err := k.takePulse(w); err != nil {
+			return message{}, k.endHung(w, err)
 		}
+		wake := w.pulse.nextBeat
+		if !deadline.IsZero() && deadline.Before(wake) {
+			wake = deadline
+		}
+		if !k.poll(w, wake) {
+			continue
+		}
+		m, err := k.receiveFrom(w)
+		switch {
+		case m.Kind != pong:
+			return m, err
+		case m.Failure != "":
+			return message{}, k.endHung(w, m.err())
+		}
+		w.pulse = pulse{nextBeat: w.pulse.nextBeat}
 	}
 }
 
-// poll waits for any event, for up to timeout milliseconds. It reports whether w's socket can be
+// poll waits for any event, until the deadline at most. It reports whether w's socket can be
 // read, and deals with the other events itself.
-func (k *Keeper) poll(w *process, timeout int) bool {
+func (k *Keeper) poll(w *process, deadline time.Time) bool {
 	workers := []*process{w}
 	if k.Worker != nil && k.Worker != w {
 		workers = append(workers, k.Worker)
@@ -52,7 +63,8 @@ func (k *Keeper) poll(w *process, timeout int) bool {
 	for _, worker := range workers {
 		watched = append(watched, readable(worker.Output))
 	}
-	_, _ = unix.Poll(watched, timeout) // If a signal interrupts this, the caller tries again.
+	timeout := unix.NsecToTimespec(max(0, time.Until(deadline).Nanoseconds()))
+	_, _ = unix.Ppoll(watched, &timeout, nil) // If a signal interrupts this, the caller tries again.
 	for _, worker := range workers {
 		worker.copyOutput(k.log, k.buffer[:])
 	}

@@ -14,6 +14,7 @@ import (
 
 	"topicfs/fs/device"
 	"topicfs/internal/daemon/stash"
+	"topicfs/internal/sys/stall"
 	"topicfs/internal/sys/vfs"
 )
 
@@ -37,6 +38,9 @@ type Link struct {
 	stash        *stash.Stash
 	newLock      int // is the data directory's lock if this worker was the one to take it, or else none
 	beforeRetire func()
+
+	isSlow   atomic.Pointer[func() bool] // is nil until WatchForDeadlock is called
+	deadlock stall.Deadlock              // belongs to listen
 
 	replies  chan message  // gets the keeper's open, serve and detached
 	reloads  sync.Map      // has a chan error for each FUSE request that waits for a reload, by its id
@@ -98,6 +102,8 @@ func (l *Link) listen() {
 			l.keeperChanging.Store(m.Kind == changing)
 		case stop:
 			beginStopping()
+		case ping:
+			l.answerPing()
 		case retire:
 			go l.retire()
 		case reloaded:

@@ -22,6 +22,7 @@ const (
 	askNotify kind = "notify"   // asks the keeper to write Notification to the device
 	askReload kind = "reload"   // asks for a reload, on behalf of the FUSE request with the id Request
 	askDetach kind = "detach"   // asks the keeper to unmount, since the worker has begun to stop
+	pong      kind = "pong"     // answers ping, with a Failure if the worker has found itself deadlocked
 	finished  kind = "finished" // says that the worker is exiting on purpose
 )
 
@@ -33,6 +34,7 @@ const (
 	retire   kind = "retire"   // asks the worker to exit, and leave the open files to the next
 	changing kind = "changing" // says that the keeper is about to exec, and cannot catch signals
 	changed  kind = "changed"  // says that it can catch them again
+	ping     kind = "ping"     // asks whether the worker still runs
 	reloaded kind = "reloaded" // answers askReload
 	detached kind = "detached" // answers askDetach
 )

@@ -34,6 +34,7 @@ type process struct {
 
 	// firstLine is the first line that it printed. If it cannot talk to the keeper, that says why.
 	firstLine []byte
+	pulse     pulse
 }
 
 // spawn starts a worker from the program that binary is open on.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -17,6 +18,8 @@ type fault struct {
 	action  string
 	file    string
 }
+
+var neverUnlocked sync.Mutex
 
 func parse(list string) faults {
 	all := faults{}
@@ -53,7 +56,12 @@ func (f fault) act(point Point) {
 		for syscall.Access(f.file, 0) == nil {
 			time.Sleep(time.Millisecond)
 		}
+	case "deadlock":
+		if os.Remove(f.file) == nil {
+			neverUnlocked.Lock()
+			neverUnlocked.Lock()
+		}
 	default:
-		panic(fmt.Sprintf("%s gives %s the action %q; use panic, kill, count:FILE or wait:FILE", Variable, point, f.action))
+		panic(fmt.Sprintf("%s gives %s the action %q; use panic, kill, count:FILE, wait:FILE or deadlock:FILE", Variable, point, f.action))
 	}
 }

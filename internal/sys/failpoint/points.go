@@ -25,6 +25,8 @@ const (
 const (
 	// NoPrune makes the daemon behave as it does before Linux 6.18, which brought NOTIFY_PRUNE.
 	NoPrune Point = "no-prune"
+	// Impatient shortens the times after which a worker counts as hung, and a command gives up.
+	Impatient Point = "impatient"
 	// WorkerStart makes a worker fail just after it has opened the store.
 	WorkerStart Point = "worker-start"
 )
