@@ -67,6 +67,11 @@ func (p *Partition) Fetch(ctx context.Context, want segment.Want) (FetchResult, 
 	}
 }
 
+// FirstSince returns the first record or marker that is dated since or later, even a hidden one, or -1 twice if there is none.
+func (p *Partition) FirstSince(ctx context.Context, since int64) (offset, timestamp int64, err error) {
+	return p.segments.FirstSince(ctx, since)
+}
+
 // Newest returns the first record that has the largest timestamp, or -1 twice if no record has a date.
 func (p *Partition) Newest(ctx context.Context) (offset, timestamp int64, err error) {
 	for {

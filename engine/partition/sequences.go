@@ -195,3 +195,14 @@ func (p *Partition) Producers(ctx context.Context) (map[int64]segment.ProducedBa
 	maps.DeleteFunc(last, func(_ int64, b segment.ProducedBatch) bool { return b.Offset < ps.firstOffset })
 	return last, nil
 }
+
+// CheckEpochHasBegun fails with ErrOutOfOrder unless the producer's last known batch has its present epoch.
+func (p *Partition) CheckEpochHasBegun(ctx context.Context, producer record.Producer) error {
+	if err := p.producers.prepare(ctx); err != nil {
+		return err
+	}
+	if recent, _ := p.producers.historyOf(producer.ID); len(recent) == 0 || recent[0].Epoch != producer.Epoch {
+		return ErrOutOfOrder
+	}
+	return nil
+}

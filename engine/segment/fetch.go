@@ -142,7 +142,7 @@ func (s *Segment) Newest(ctx context.Context, from int64) (offset, timestamp int
 	return s.scanForNewest(ctx, from, from, record.NoEnd) // The record that the summary knows of has been deleted.
 }
 
-// scanForNewest looks at the records from start on, in the batches that overlap the offsets [from, until).
+// scanForNewest looks at the records in [start, until), in the batches that reach the offset from or further.
 func (s *Segment) scanForNewest(ctx context.Context, start, from, until int64) (offset, timestamp int64, _ error) {
 	offset, timestamp = -1, record.NoTimestamp
 	var w Walker
@@ -155,7 +155,7 @@ func (s *Segment) scanForNewest(ctx context.Context, start, from, until int64) (
 		}
 		w.Open(b)
 		for r := w.Next(); r != nil; r = w.Next() {
-			if r.Offset >= start && r.Timestamp > timestamp {
+			if r.Offset >= start && r.Offset < until && r.Timestamp > timestamp {
 				offset, timestamp = r.Offset, r.Timestamp
 			}
 		}
@@ -165,4 +165,14 @@ func (s *Segment) scanForNewest(ctx context.Context, start, from, until int64) (
 		err = nil
 	}
 	return offset, timestamp, err
+}
+
+// FirstSince returns the first record in [from, until) that is dated since or later, or -1 twice if there is
+// none. As in Kafka, markers and the records of aborted and open transactions count.
+func (s *Segment) FirstSince(ctx context.Context, since, from, until int64) (offset, timestamp int64, _ error) {
+	offset, err := s.FirstDated(ctx, since, from, until, withHidden)
+	if err != nil || offset >= until {
+		return -1, -1, err
+	}
+	return s.scanForNewest(ctx, offset, offset, offset+1)
 }

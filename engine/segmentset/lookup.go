@@ -56,6 +56,28 @@ func (set *Set) OffsetAt(ctx context.Context, timestamp int64) (int64, error) {
 	})
 }
 
+// FirstSince is OffsetAt for a Kafka client, which is also told of markers and of hidden records. It returns the
+// record's timestamp too, or -1 twice if there is none.
+func (set *Set) FirstSince(ctx context.Context, since int64) (offset, timestamp int64, err error) {
+	offset, err = UntilStable(func() (int64, error) {
+		start, end := set.Start(), set.LogEnd()
+		list := set.list.Load()
+		first, err := list.firstReaching(ctx, since)
+		if err != nil {
+			return -1, err
+		}
+		for _, seg := range list.segments[first:] {
+			var found int64
+			found, timestamp, err = seg.FirstSince(ctx, since, start, end)
+			if err != nil || found >= 0 {
+				return found, err
+			}
+		}
+		return -1, set.Dir.Readable()
+	})
+	return offset, timestamp, err
+}
+
 // firstReaching returns the index of the first segment whose largest timestamp is at least the given one,
 // or else that of the active segment.
 func (l *segmentList) firstReaching(ctx context.Context, timestamp int64) (int, error) {

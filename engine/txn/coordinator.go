@@ -27,8 +27,8 @@ const (
 	maxNames = 20_000
 	// maxCursors bounds the cursors that all open transactions together are to move.
 	maxCursors = 20_000
-	// nameLifetime is how long an idle holder is remembered, as in Kafka.
-	nameLifetime = 7 * 24 * time.Hour
+	// NameLifetime is how long an idle holder is remembered, as in Kafka.
+	NameLifetime = 7 * 24 * time.Hour
 )
 
 // retryDelay is the time between attempts at work that a disk error has stopped.
@@ -232,7 +232,7 @@ func (c *Coordinator) tidy() error {
 			delete(c.decisions, d.Serial)
 		}
 	}
-	c.forgetHolders(c.clock.Now().Add(-nameLifetime))
+	c.forgetHolders(c.clock.Now().Add(-NameLifetime))
 	if err := c.rewriteLog(); err != nil {
 		c.log.rewrittenSize = c.log.end // The next attempt waits until the log has grown as much again.
 		return err

@@ -17,13 +17,15 @@ type Description struct {
 	Producer record.Producer
 	State    State
 	Timeout  time.Duration
+	// Since is when its last transaction began or ended, or when it was last given out.
+	Since time.Time
 	// Began and Partitions are about its transaction, and are zero if none is open or ending.
 	Began      time.Time
 	Partitions []string
 }
 
 func (h *holder) describe() Description {
-	d := Description{Name: h.Name, Producer: h.Producer, State: h.shownState(), Timeout: h.Timeout}
+	d := Description{Name: h.Name, Producer: h.Producer, State: h.shownState(), Timeout: h.Timeout, Since: h.Since}
 	if t := h.current; t != nil {
 		d.Began, d.Partitions = t.began, t.partitionNames()
 	}

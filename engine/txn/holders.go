@@ -137,12 +137,22 @@ func (c *Coordinator) forgetHolders(idleSince time.Time) {
 func (c *Coordinator) find(who Claim) (*holder, error) {
 	h := c.holders[who.Name]
 	switch {
+	case who.Name == "":
+		return nil, fault.Of(ErrBadName, "the request has no transactional id")
 	case h == nil || h.Producer.ID != who.Producer.ID && !h.wasJust(who.Producer):
 		return nil, ErrUnknownProducer
 	case h.Producer != who.Producer:
 		return h, ErrFenced
 	}
 	return h, nil
+}
+
+// Check fails unless the client is the present holder of its name.
+func (c *Coordinator) Check(who Claim) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	_, err := c.find(who)
+	return err
 }
 
 // Joining says whether a request may begin a transaction, and add partitions to it.
@@ -319,6 +329,9 @@ func (c *Coordinator) closeFor(who Claim, how Ending) (*holder, *transaction, er
 	switch {
 	case err != nil && !isRepeat:
 		return nil, nil, err
+	case isRepeat && how.Commits && h.State == CompleteAbort:
+		// A time-out or a stop has overtaken the commit. Clients recover from being fenced, and not from a wrong state.
+		return nil, nil, ErrFenced
 	case h.isEnding() && h.current.isCommitting == how.Commits:
 		return nil, nil, ErrEnding
 	case h.isEnding():

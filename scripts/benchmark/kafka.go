@@ -44,10 +44,10 @@ func (l *lab) kafkaScript(args ...string) string {
 	return l.run("env", append([]string{"KAFKA_JAVA_OPTIONS=" + shippedJavaOptions, filepath.Join(l.source, "scripts/kafka")}, args...)...)
 }
 
-func (l *lab) newApache() apache {
+func (l *lab) newApache(settings ...string) apache {
 	dir := l.path("kafka")
 	l.kafkaScript("fetch")
-	listeners := l.kafkaScript("start", dir, "log.flush.interval.ms=1000", "log.flush.scheduler.interval.ms=1000", "log.segment.delete.delay.ms=0")
+	listeners := l.kafkaScript(append([]string{"start", dir, "log.flush.interval.ms=1000", "log.flush.scheduler.interval.ms=1000", "log.segment.delete.delay.ms=0"}, settings...)...)
 	l.atClose(func() { check(exec.Command(filepath.Join(l.source, "scripts/kafka"), "kill", dir).Run()) })
 	return apache{l.brokerAt(strings.Fields(listeners)[1]), dir}
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -31,6 +32,34 @@ func bothBrokers(work func(broker) func() float64) func(*lab) contenders {
 func (b broker) singleAppender() func() float64 {
 	s := b.newStream()
 	return func() float64 { return median(timeEach(b.lab.scaled(5000), s.appendOne)) }
+}
+
+// smallTransactions has a Kafka of its own, which syncs the topic and __transaction_state at each message. Only then
+// does its commit last through a power cut, as ours does.
+func smallTransactions(l *lab) contenders {
+	_, ours := l.newListener()
+	theirs := l.newApache("log.flush.interval.messages=1").transactor()
+	for range 3 { // This lets the JVM compile its code.
+		theirs()
+	}
+	return contenders{topicfs: ours.transactor(), kafkaName: theirs}
+}
+
+// transactor commits one record at a time.
+func (b broker) transactor() func() float64 {
+	s := b.newStream()
+	s.client = b.newClient(kgo.TransactionalID(s.topic))
+	b.lab.atClose(s.client.Close)
+	return func() float64 {
+		count := b.lab.scaled(500)
+		return float64(count) / timed(func() {
+			for i := range count {
+				check(s.client.BeginTransaction())
+				s.appendOne(i)
+				check(s.client.EndTransaction(b.lab.ctx, kgo.TryCommit))
+			}
+		})
+	}
 }
 
 // bareClient moves whole batches without decoding them, and reuses its memory. An ordinary client spends far

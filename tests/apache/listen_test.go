@@ -24,7 +24,7 @@ func withJava(t *testing.T) (s *Site, run func(script, want string)) {
 
 func TestListenerServesJavasConsoleTools(t *testing.T) {
 	t.Parallel()
-	s, run := withJava(t)
+	_, run := withJava(t)
 	run(`k topics --create --topic orders --partitions 2 --config retention.ms=-1; k topics --alter --topic orders --partitions 3
 		k configs --alter --topic orders --add-config cleanup.policy=compact > /dev/null
 		k topics --describe --topic orders | grep -o 'PartitionCount: .\|Configs.*\|Leader: .' | uniq; ls -d $MNT/orders/[0-9] | wc -l`,
@@ -38,8 +38,6 @@ func TestListenerServesJavasConsoleTools(t *testing.T) {
 		topicfs consume --cursor my%20app $MNT/t -- cat`, "t 0 4 5 1\n[4,1]\n4\n5\n")
 	run(`echo '{"version":1,"partitions":[{"topic":"t","partition":0,"offset":2}]}' > cut.json; k delete-records --offset-json-file cut.json > /dev/null
 		k topics --delete --topic orders; cat $P/start $MNT/.errors; ls $MNT`, "2\nt\n")
-	s.WantFailure(`kafka tool producer-perf-test --bootstrap-server $BROKERS --topic t --num-records 1 --record-size 1 --throughput -1 --transactional-id x`,
-		1, "TransactionalIdAuthorizationException")
 }
 
 func TestListenerServesJavasVerifiersThroughRestarts(t *testing.T) {

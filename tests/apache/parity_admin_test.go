@@ -243,7 +243,7 @@ func (s *script) credentials() {
 	}
 }
 
-// transactions describes no real id, since Kafka has no coordinator for one until a producer has asked.
+// transactions asks about ids that do not exist. transactionStories has those that do.
 func (s *script) transactions() {
 	play[kmsg.Response](s, pick[kmsg.Request](s,
 		&kmsg.ListTransactionsRequest{StateFilters: []string{"Ongoing", "Asleep"}, ProducerIDFilters: []int64{pastTheEnd}, DurationFilterMillis: -1},

@@ -65,6 +65,7 @@ func (s *script) badHeartbeats() {
 func (s *script) useOffsets(group, member string, epoch, partition int32) {
 	for _, claimed := range []int32{epoch - 2, epoch - 1, epoch + 1, epoch} {
 		s.commitAs(group, member, claimed, 9, "parity", kmsg.OffsetCommitRequestTopicPartition{Partition: partition, Offset: int64(claimed)})
+		s.commitInTransaction(group, member, nil, claimed, partition)
 		topics := []kmsg.OffsetFetchRequestGroupTopic{{Topic: "parity", TopicID: s.topicID("parity"), Partitions: []int32{partition}}}
 		play[*kmsg.OffsetFetchResponse](s, &kmsg.OffsetFetchRequest{Groups: []kmsg.OffsetFetchRequestGroup{
 			{Group: group, MemberID: &member, MemberEpoch: claimed, Topics: topics},
@@ -107,6 +108,7 @@ func (s *script) consumerStory() {
 	s.useOffsets(group, "a1", a, 1)
 	s.useOffsets(group, "nobody", a, 0)
 	s.commitAs(group, "", -1, 0, "parity", kmsg.OffsetCommitRequestTopicPartition{})
+	s.commitInTransaction(group, "", nil, -1, 0)
 	for range 4 {
 		s.commitAs(group, "a1", a, 7, "parity", kmsg.OffsetCommitRequestTopicPartition{})
 	}

@@ -202,5 +202,10 @@ func (s *script) staticLeaderStory() {
 	second := s.joinStatic(group, "one", "")
 	s.heartbeatStatic(group, "one", first)
 	s.heartbeatStatic(group, "one", second)
+	s.commitInTransaction(group, first.MemberID, new("one"), first.Generation, 0)
+	s.commitInTransaction(group, second.MemberID, new("one"), second.Generation, 0)
+	s.commitInTransaction(group, second.MemberID, nil, second.Generation+1, 0)
+	s.commitInTransaction(group, "nobody", nil, second.Generation, 0)
+	s.commitInTransaction(group, "", nil, -1, 0)
 	s.inspect(group)
 }

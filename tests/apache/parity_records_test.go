@@ -5,7 +5,6 @@ import (
 	endian "encoding/binary"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -66,9 +65,7 @@ func (s *script) send(topic string, partition int32, batch []byte, tidy func(*km
 		}
 		tidy(got)
 	})
-	last := &s.answers[len(s.answers)-1]
-	_, answer, _ := strings.Cut(*last, "\n")
-	*last = fmt.Sprintf("Produce %s/%d\n%s", topic, partition, answer) // The request is left out, since the producer's id in it differs.
+	s.retitle(fmt.Sprintf("Produce %s/%d", topic, partition))
 }
 
 func (s *script) fetch() {

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -67,9 +68,12 @@ func scrub(value any) any {
 // play sends a request in the version from least on that has been sent the least often, and records the answer.
 // If tidy is set, it first removes from the answer what may differ between the brokers.
 func play[Response kmsg.Response](s *script, request kmsg.Request, least int16, tidy func(Response)) {
-	both := s.versions[request.Key()]
-	rarest := [2]int16{request.Key(), both[1]}
-	for version := max(least, both[0]); version < both[1]; version++ {
+	playWithin(s, request, least, s.versions[request.Key()][1], tidy)
+}
+
+func playWithin[Response kmsg.Response](s *script, request kmsg.Request, least, most int16, tidy func(Response)) {
+	rarest := [2]int16{request.Key(), most}
+	for version := max(least, s.versions[request.Key()][0]); version < most; version++ {
 		if other := [2]int16{request.Key(), version}; s.played[other] < s.played[rarest] {
 			rarest = other
 		}
@@ -80,6 +84,13 @@ func play[Response kmsg.Response](s *script, request kmsg.Request, least int16, 
 		tidy(response)
 	}
 	s.answers = append(s.answers, fmt.Sprintf("%s %.400s\n\t%s", kmsg.NameForKey(request.Key()), s.shown(request), s.shown(response)))
+}
+
+// retitle replaces the last step's request, for one that has a producer's id where scrub cannot find it.
+func (s *script) retitle(title string) {
+	last := &s.answers[len(s.answers)-1]
+	_, answer, _ := strings.Cut(*last, "\n")
+	*last = title + "\n" + answer
 }
 
 func (s *script) shown(message any) []byte {
@@ -100,12 +111,14 @@ func (s *script) run(e Endpoint) {
 	Check(s.T, err)
 	_, err = admin.CreateTopic(s.T.Context(), 2, 1, map[string]*string{"message.timestamp.type": new("LogAppendTime")}, "parity-stamped")
 	Check(s.T, err)
+	_, err = admin.CreateTopic(s.T.Context(), 2*holders, 1, nil, transactedTopic)
+	Check(s.T, err)
 	s.RawClient = Dial(s.T, e)
 	Await(s.T, "the leaders and the coordinators", func() bool {
-		ends, err := admin.ListEndOffsets(s.T.Context(), "parity", "parity-keyed", "parity-stamped")
+		ends, err := admin.ListEndOffsets(s.T.Context(), "parity", "parity-keyed", "parity-stamped", transactedTopic)
 		_, groupErr := admin.FetchOffsets(s.T.Context(), parityGroup)
 		s.producer = Ask[*kmsg.InitProducerIDResponse](s.RawClient, kmsg.NewPtrInitProducerIDRequest(), 4).ProducerID
-		return err == nil && ends.Error() == nil && len(ends) == 3 && !kerr.IsRetriable(groupErr) && s.producer >= 0
+		return err == nil && ends.Error() == nil && len(ends) == 4 && !kerr.IsRetriable(groupErr) && s.producer >= 0
 	})
 	records := []func(){
 		s.produce, s.produce, s.produce, s.fetch, s.fetch, s.listOffsets, s.endOfEpoch, s.deleteRecords, s.metadata, s.describeBroker,
@@ -122,6 +135,7 @@ func (s *script) run(e Endpoint) {
 		play[*kmsg.LeaveGroupResponse](s, &kmsg.LeaveGroupRequest{Group: parityGroup, MemberID: member, Members: []kmsg.LeaveGroupRequestMember{{MemberID: member}}}, 0, nil)
 	}
 	s.heartbeat()
+	s.transactionStories()
 	s.groupStories()
 	s.topicStory()
 }
@@ -178,10 +192,17 @@ func TestListenerAnswersAsApacheDoes(t *testing.T) {
 		return s.answers
 	}
 	want, got := answersOf(theirs), answersOf(ours)
+	if d := os.Getenv("DUMP"); d != "" {
+		os.WriteFile(d+".want", []byte(strings.Join(want, "\x00")), 0o600)
+		os.WriteFile(d+".got", []byte(strings.Join(got, "\x00")), 0o600)
+	}
 	differing := map[string]int{}
 	for i := range want {
 		if kind, _, _ := strings.Cut(want[i], " "); got[i] != want[i] {
 			differing[kind]++
+			if os.Getenv("DUMP") != "" {
+				continue
+			}
 			if differing[kind] <= 3 {
 				t.Errorf("step %d\nKafka: %.1200s\n ours: %.1200s", i, want[i], got[i])
 			}

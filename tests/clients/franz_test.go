@@ -21,7 +21,6 @@ const (
 // franzTests are those in pkg/kgo that talk to the broker at KGO_SEEDS. None needs several brokers.
 // These are left out:
 //
-//   - TestTxnEtl needs transactions.
 //   - TestShareGroup, TestShareGroupETL, TestShareGroupAckOnClose, TestShareGroupOffsetsAdmin and
 //     TestConsumeRegexShareSkipsInternal need share groups.
 //   - TestConsumeRegex and Test848RegexBrokerResolves need the topic __consumer_offsets, for which topicfs has cursors.
@@ -54,6 +53,7 @@ var franzTests = []string{
 	"TestPauseIssueOct2023",
 	"TestPing",
 	"TestPooling",
+	"TestTxnEtl",
 	"TestUnknownGroupOffsetFetchPinned",
 }
 

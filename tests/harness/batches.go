@@ -37,7 +37,18 @@ func ProducedBatch(producer int64, epoch int16, sequence int32, count int, times
 	_ = batch.ReadFrom(AsBatches(0, max(0, int(sequence)), count))
 	batch.FirstOffset, batch.FirstTimestamp, batch.MaxTimestamp = 0, timestamp, timestamp
 	batch.ProducerID, batch.ProducerEpoch, batch.FirstSequence = producer, epoch, sequence
-	data := batch.AppendTo(nil)
+	return withChecksum(batch.AppendTo(nil))
+}
+
+// TransactionalBatch is ProducedBatch for a producer that is in a transaction.
+func TransactionalBatch(producer int64, epoch int16, sequence int32, count int, timestamp int64) []byte {
+	const atFlags, transactional = 22, 0x10
+	data := ProducedBatch(producer, epoch, sequence, count, timestamp)
+	data[atFlags] |= transactional
+	return withChecksum(data)
+}
+
+func withChecksum(data []byte) []byte {
 	endian.BigEndian.PutUint32(data[17:], crc32.Checksum(data[21:], crc32.MakeTable(crc32.Castagnoli)))
 	return data
 }

@@ -13,7 +13,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"topicfs/internal/testenv"
@@ -49,15 +48,11 @@ func TestListenerAndFilesShareOneLog(t *testing.T) {
 
 func TestListenerRefusesWhatTheFilesWould(t *testing.T) {
 	t.Parallel()
-	s, e := Listening(t, "--max-bytes", "8MiB", "--set", "segment.bytes=256KiB")
+	s, _ := Listening(t, "--max-bytes", "8MiB", "--set", "segment.bytes=256KiB")
 	s.Sh(`printf '%s\n' cleanup.policy=compact max.message.bytes=100000 > $MNT/t/config`)
 	s.WantFailure(KcatWritesT+`<<< keyless`, 1, "failed to validate record")
 	s.WantReported("has no key")
 	s.WantFailure(`printf 'k:%0100000d\n' 0 | `+KcatWritesT+`-K:`, 1, "too large")
-	s.WantFailure(KcatWritesT+`-K: -X transactional.id=x <<< k:v`, 1, "transactions")
-	if err := e.Client(t, kgo.TransactionalID("x")).BeginTransaction(); !errors.Is(err, kerr.TransactionalIDAuthorizationFailed) {
-		t.Errorf("a transaction began with %v", err)
-	}
 	s.WantOutput(`cat $P/end`, "0\n")
 
 	s.Sh(`seq -f %0999g 20000 | kcat -b $BROKERS -P -t full -X batch.size=100000

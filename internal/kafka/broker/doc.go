@@ -10,6 +10,7 @@
 //	limits.go, answers.go   the bounds on requests, and on the memory of requests and answers
 //	topics.go, epochs.go    finding and making partitions; checking a client's leader epoch
 //	offsets.go              the groups' offsets, which are the cursors of their names
+//	transactions.go         what each version of a request knows of transactions, and their error codes
 //	group/                  the groups' members, and who reads which partition
 //
 // Some of the protocol is left out on purpose:
@@ -18,8 +19,8 @@
 //   - TLS, SASL and ACLs. The kernel says which user a local connection belongs to, and that decides.
 //   - Fetch sessions, which only make requests smaller.
 //
-// Transactions, share groups and Streams groups are not implemented either. A request for anything that is
+// Share groups and Streams groups are not implemented either. A request for anything that is
 // missing gets a code at which clients give up, and its cause is reported.
 //
-// Lock order: Server.topicsMu, then the lock of package group or offsets.mu, then those of the backend.
+// Lock order: Server.topicsMu or Server.pendingMu, then the lock of package group or offsets.mu, then those of the backend.
 package broker

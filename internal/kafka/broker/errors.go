@@ -71,6 +71,7 @@ func codeOf(err error) int16 {
 // ordinaryCodes are those that healthy clients meet all the time.
 var ordinaryCodes = []int16{
 	kerr.UnknownTopicOrPartition.Code, kerr.UnknownTopicID.Code, kerr.OffsetOutOfRange.Code, kerr.TopicAlreadyExists.Code, kerr.FencedLeaderEpoch.Code,
+	kerr.ConcurrentTransactions.Code,
 }
 
 // explain returns the code and the message for an error, which may be nil. It also reports the error for
@@ -90,9 +91,6 @@ func (c *connection) code(path string, err error) int16 {
 	code, _ := c.explain(path, err)
 	return code
 }
-
-// errNoTransactions refuses a transactional producer, with the only code at which every client gives up.
-var errNoTransactions = refuse(kerr.TransactionalIDAuthorizationFailed, "topicfs has no transactions; leave transactional.id unset")
 
 // groupCode is code for a request about a consumer group. A fault of the store becomes
 // CoordinatorNotAvailable, after which consumers and tools retry.

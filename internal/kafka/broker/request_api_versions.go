@@ -11,6 +11,7 @@ import (
 // ApiVersions, versions 0 to 5, lists each request that is registered, with its versions. A client that asks
 // in a later version is told which ones there are, and asks again.
 //
+// From version 3 it also gives the level of the feature transaction.version, by which clients know to follow KIP-890.
 // From version 5 a client says which cluster and broker it expects, and must start afresh if this is another.
 func init() { register(kmsg.ApiVersions, 0, 5, (*connection).apiVersions) }
 
@@ -27,6 +28,10 @@ func (c *connection) apiVersions(request *kmsg.ApiVersionsRequest) kmsg.Response
 	for _, key := range slices.Sorted(maps.Keys(apis)) {
 		response.ApiKeys = append(response.ApiKeys, versionsOf(key))
 	}
+	const feature, level = "transaction.version", 2
+	response.SupportedFeatures = []kmsg.ApiVersionsResponseSupportedFeature{{Name: feature, MinVersion: level, MaxVersion: level}}
+	response.FinalizedFeatures = []kmsg.ApiVersionsResponseFinalizedFeature{{Name: feature, MinVersionLevel: level, MaxVersionLevel: level}}
+	response.FinalizedFeaturesEpoch = 1 // Clients ignore features that have no epoch.
 	return response
 }
 

@@ -8,8 +8,8 @@ import (
 	"topicfs/internal/syntax/name"
 )
 
-// DeleteGroups, versions 0 to 3, removes a group's cursors from every partition. It is refused while the
-// group has members, or one of its cursors is locked.
+// DeleteGroups, versions 0 to 3, removes a group's cursors from every partition, and takes its offsets out of open
+// transactions. It is refused while the group has members, or one of its cursors is locked.
 //
 // Version 3 adds a message to each error.
 func init() { register(kmsg.DeleteGroups, 0, 3, (*connection).deleteGroups) }
@@ -39,8 +39,12 @@ func (c *connection) deleteGroup(id string, partitions []topicPartition) error {
 	if hasMembers {
 		return kerr.NonEmptyGroup
 	}
-	if len(partitions) == 0 && !c.groups.Knows(id) {
+	transactions := c.Store.Transactions()
+	if len(partitions) == 0 && !c.groups.Knows(id) && !transactions.HasOffsets(name.CursorOf(id)) {
 		return kerr.GroupIDNotFound
+	}
+	if err := transactions.DropOffsets(name.CursorOf(id), func(string) bool { return true }); err != nil {
+		return err
 	}
 	for _, at := range partitions {
 		if err := c.offsets.remove(at, id); err != nil {

@@ -5,8 +5,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// FindCoordinator, versions 0 to 6, names this broker as the coordinator of every group. Asking for a
-// transaction's coordinator, or a share group's, is refused.
+// FindCoordinator, versions 0 to 6, names this broker as the coordinator of every group and every
+// transaction. Asking for a share group's is refused, and so is asking a read-only store for a transaction's.
 //
 // Version 4 asks about several groups at once. Version 6 adds share groups.
 func init() { register(kmsg.FindCoordinator, 0, 6, (*connection).findCoordinator) }
@@ -14,12 +14,15 @@ func init() { register(kmsg.FindCoordinator, 0, 6, (*connection).findCoordinator
 func (c *connection) findCoordinator(request *kmsg.FindCoordinatorRequest) kmsg.Response {
 	const forGroups, forTransactions = 0, 1
 	found := kmsg.FindCoordinatorResponseCoordinator{NodeID: nodeID, Host: c.host, Port: c.port}
-	if request.CoordinatorType != forGroups {
+	var err error
+	switch {
+	case request.CoordinatorType == forTransactions && c.ReadOnly():
+		err = errReadOnlyTransactions
+	case request.CoordinatorType != forGroups && request.CoordinatorType != forTransactions:
+		err = refuse(kerr.InvalidRequest, noShareGroups)
+	}
+	if err != nil {
 		found = kmsg.FindCoordinatorResponseCoordinator{NodeID: -1, Port: -1}
-		err := errNoTransactions
-		if request.CoordinatorType != forTransactions {
-			err = refuse(kerr.InvalidRequest, noShareGroups)
-		}
 		found.ErrorCode, found.ErrorMessage = c.explain("", err)
 	}
 	response := request.ResponseKind().(*kmsg.FindCoordinatorResponse)

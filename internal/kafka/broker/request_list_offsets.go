@@ -1,16 +1,11 @@
 package broker
 
 import (
-	"context"
 	"errors"
-	"io"
-	"syscall"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"topicfs/engine/partition"
-	"topicfs/engine/view"
 	"topicfs/internal/data/record"
 )
 
@@ -96,36 +91,10 @@ func (c *connection) findOffset(request *kmsg.ListOffsetsRequest, topic string, 
 	case largestTimestamp:
 		offset, timestamp, err = log.Newest(c.ctx)
 	default:
-		offset, timestamp, err = firstRecordFrom(c.ctx, log, wanted)
+		offset, timestamp, err = log.FirstSince(c.ctx, wanted)
 	}
 	if err != nil || offset < 0 || offset >= end {
 		return noOffset, err
 	}
 	return foundOffset{offset, timestamp, log.EpochAt(offset)}, nil
-}
-
-// firstRecordFrom finds the first record that is dated since or later. It returns -1 twice if there is none.
-func firstRecordFrom(ctx context.Context, log *partition.Partition, since int64) (offset, timestamp int64, err error) {
-	for {
-		var reader *view.RecordReader
-		offset, err = log.OffsetAt(ctx, since)
-		if err == nil {
-			reader, err = view.NewRecordReader(log, record.Offsets(offset, record.NoEnd))
-		}
-		if errors.Is(err, syscall.ERANGE) { // Retention has deleted that offset since the look-up.
-			continue
-		}
-		if err != nil {
-			return -1, -1, err
-		}
-		defer reader.Close()
-		first, err := reader.Next(ctx)
-		if errors.Is(err, io.EOF) || err == nil && first.Timestamp < since {
-			return -1, -1, nil
-		}
-		if err != nil {
-			return -1, -1, err
-		}
-		return first.Offset, first.Timestamp, nil
-	}
 }

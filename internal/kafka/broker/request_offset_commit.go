@@ -19,15 +19,15 @@ func init() { register(kmsg.OffsetCommit, 2, 10, (*connection).offsetCommit) }
 
 // commit is one offset of a request, with the place for its outcome.
 type commit struct {
-	at     topicPartition
-	cursor partition.Cursor
-	code   *int16
+	at      topicPartition
+	topicID [16]byte
+	cursor  partition.Cursor
+	code    *int16
 }
 
 func (c *connection) offsetCommit(request *kmsg.OffsetCommitRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.OffsetCommitResponse)
 	var commits []commit
-	var partitions []group.Partition
 	for _, topic := range request.Topics {
 		t, topicErr := c.topicOfOffsets(topic.Topic, topic.TopicID, request.Version >= 10)
 		results := make([]kmsg.OffsetCommitResponseTopicPartition, len(topic.Partitions))
@@ -37,18 +37,12 @@ func (c *connection) offsetCommit(request *kmsg.OffsetCommitRequest) kmsg.Respon
 				results[i].ErrorCode = codeOf(topicErr)
 				continue
 			}
-			at, err := c.placeForOffsets(t.Name(), part.Partition)
-			if err != nil {
-				results[i].ErrorCode = c.commitCode(at, err)
-				continue
-			}
-			commits = append(commits, commit{at, cursorOf(part), &results[i].ErrorCode})
-			partitions = append(partitions, group.Partition{Topic: t.ID(), Number: part.Partition})
+			commits = c.appendCommit(commits, t, part.Partition, cursorOf(part.Offset, part.LeaderEpoch, part.Metadata), &results[i].ErrorCode)
 		}
 		response.Topics = append(response.Topics, kmsg.OffsetCommitResponseTopic{Topic: topic.Topic, TopicID: topic.TopicID, Partitions: results})
 	}
 	who := claimOf(request.Group, request.MemberID, request.InstanceID, request.Generation)
-	if refused := c.memberCode(c.groups.MayCommit(who, partitions, request.Version >= 9)); refused != 0 {
+	if refused := c.memberCode(c.groups.MayCommit(who, partitionsOf(commits), request.Version >= 9)); refused != 0 {
 		for _, one := range commits {
 			*one.code = refused
 		}
@@ -65,24 +59,49 @@ func (s *Server) topicOfOffsets(name string, id [16]byte, isByID bool) (*engine.
 	return s.Store.Topic(name)
 }
 
-func cursorOf(part kmsg.OffsetCommitRequestTopicPartition) partition.Cursor {
-	cursor := partition.Cursor{Offset: part.Offset, Note: textOf(part.Metadata)}
-	if part.LeaderEpoch >= 0 {
-		cursor.Epoch = part.LeaderEpoch
+// appendCommit adds an offset to the list, or else sets its code to why its partition can have none.
+func (c *connection) appendCommit(commits []commit, t *engine.Topic, number int32, cursor partition.Cursor, code *int16) []commit {
+	at, err := c.placeForOffsets(t.Name(), number)
+	if err != nil {
+		*code = c.commitCode(at, err)
+		return commits
+	}
+	return append(commits, commit{at, t.ID(), cursor, code})
+}
+
+func partitionsOf(commits []commit) (partitions []group.Partition) {
+	for _, one := range commits {
+		partitions = append(partitions, group.Partition{Topic: one.topicID, Number: one.at.number})
+	}
+	return partitions
+}
+
+func cursorOf(offset int64, leaderEpoch int32, metadata *string) partition.Cursor {
+	cursor := partition.Cursor{Offset: offset, Note: textOf(metadata)}
+	if leaderEpoch >= 0 {
+		cursor.Epoch = leaderEpoch
 		cursor.HasEpoch = true
 	}
 	return cursor
+}
+
+// withoutLongNotes refuses the offsets whose metadata is too large, and returns the others.
+func (c *connection) withoutLongNotes(commits []commit) (others []commit) {
+	for _, one := range commits {
+		if len(one.cursor.Note) > maxNote {
+			*one.code = c.commitCode(one.at, refuse(kerr.OffsetMetadataTooLarge, "an offset's metadata may take %d bytes", maxNote))
+		} else {
+			others = append(others, one)
+		}
+	}
+	return others
 }
 
 // saveOffsets saves several partitions' offsets at a time. Of those for one partition, only the last is saved.
 func (c *connection) saveOffsets(id string, commits []commit) {
 	const syncsAtOnce = 16
 	byPath := map[string][]commit{}
-	for _, one := range commits {
-		if len(one.cursor.Note) > maxNote {
-			*one.code = c.commitCode(one.at, refuse(kerr.OffsetMetadataTooLarge, "an offset's metadata may take %d bytes", maxNote))
-			continue
-		}
+	for _, one := range c.withoutLongNotes(commits) {
 		byPath[one.at.path()] = append(byPath[one.at.path()], one)
 	}
 	var saves errgroup.Group

@@ -8,8 +8,8 @@ import (
 	"topicfs/internal/syntax/name"
 )
 
-// OffsetDelete, version 0, removes a group's cursors from some partitions. It is refused for a topic that
-// the group's members subscribe to, and while one of its cursors is locked.
+// OffsetDelete, version 0, removes a group's cursors from some partitions, and takes those offsets out of open
+// transactions. It is refused for a topic that the group's members subscribe to, and while one of its cursors is locked.
 func init() { register(kmsg.OffsetDelete, 0, 0, (*connection).offsetDelete) }
 
 func (c *connection) offsetDelete(request *kmsg.OffsetDeleteRequest) kmsg.Response {
@@ -22,6 +22,7 @@ func (c *connection) offsetDelete(request *kmsg.OffsetDeleteRequest) kmsg.Respon
 		response.ErrorCode = c.groupCode(err)
 		return response
 	}
+	isRemoved := map[string]bool{}
 	for _, topic := range request.Topics {
 		answer := kmsg.OffsetDeleteResponseTopic{Topic: topic.Topic}
 		for _, part := range topic.Partitions {
@@ -31,10 +32,13 @@ func (c *connection) offsetDelete(request *kmsg.OffsetDeleteRequest) kmsg.Respon
 			} else if err == nil {
 				err = c.offsets.remove(at, request.Group)
 			}
+			isRemoved[at.path()] = err == nil
 			answer.Partitions = append(answer.Partitions, kmsg.OffsetDeleteResponseTopicPartition{Partition: part.Partition, ErrorCode: c.code(at.path(), err)})
 		}
 		response.Topics = append(response.Topics, answer)
 	}
+	err = c.Store.Transactions().DropOffsets(name.CursorOf(request.Group), func(path string) bool { return isRemoved[path] })
+	response.ErrorCode = c.groupCode(err)
 	return response
 }
 
@@ -45,7 +49,7 @@ func (c *connection) checkOffsetsRemovable(id string) error {
 	if _, isLocked := c.Shared.UsersOf(name.CursorOf(id)); isLocked {
 		return group.RefuseLocked(kerr.NonEmptyGroup, id)
 	}
-	if c.groups.Knows(id) {
+	if c.groups.Knows(id) || c.Store.Transactions().HasOffsets(name.CursorOf(id)) {
 		return nil
 	}
 	saved, err := c.partitionsOfGroups([]string{id})

@@ -13,14 +13,15 @@ import (
 // OffsetFetch, versions 1 to 10, returns a group's cursors, or -1 for a partition that has none. A group or a
 // partition that is named twice is answered once, so a small request cannot ask for a huge answer.
 //
-// From version 2, no list of topics asks for all of the group's cursors. Version 8 asks about several groups,
-// version 9 checks a member's epoch, and version 10 names topics by id.
+// From version 2, no list of topics asks for all of the group's cursors. From version 7 a client can ask to be
+// refused an offset that a transaction has yet to decide. Version 8 asks about several groups, version 9 checks a
+// member's epoch, and version 10 names topics by id.
 func init() { register(kmsg.OffsetFetch, 1, 10, describing((*connection).offsetFetch)) }
 
 func (c *connection) offsetFetch(request *kmsg.OffsetFetchRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.OffsetFetchResponse)
 	if request.Version >= 8 {
-		response.Groups = c.fetchOffsets(request.Groups, request.Version >= 10)
+		response.Groups = c.fetchOffsets(request, request.Groups)
 		return response
 	}
 	asked := kmsg.NewOffsetFetchRequestGroup()
@@ -31,7 +32,7 @@ func (c *connection) offsetFetch(request *kmsg.OffsetFetchRequest) kmsg.Response
 	for _, topic := range request.Topics {
 		asked.Topics = append(asked.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: topic.Topic, Partitions: topic.Partitions})
 	}
-	answer := c.fetchOffsets([]kmsg.OffsetFetchRequestGroup{asked}, false)[0]
+	answer := c.fetchOffsets(request, []kmsg.OffsetFetchRequestGroup{asked})[0]
 	response.ErrorCode = answer.ErrorCode
 	for _, topic := range answer.Topics {
 		older := kmsg.OffsetFetchResponseTopic{Topic: topic.Topic}
@@ -43,13 +44,13 @@ func (c *connection) offsetFetch(request *kmsg.OffsetFetchRequest) kmsg.Response
 	return response
 }
 
-func (c *connection) fetchOffsets(groups []kmsg.OffsetFetchRequestGroup, isByID bool) (answers []kmsg.OffsetFetchResponseGroup) {
+func (c *connection) fetchOffsets(request *kmsg.OffsetFetchRequest, groups []kmsg.OffsetFetchRequestGroup) (answers []kmsg.OffsetFetchResponseGroup) {
 	var ids, wantingAll []string
 	byID := map[string]*groupOffsets{}
 	for _, asked := range groups {
 		offsets := byID[asked.Group]
 		if offsets == nil {
-			offsets = c.newGroupOffsets(asked.Group, isByID)
+			offsets = c.newGroupOffsets(request, asked.Group)
 			byID[asked.Group] = offsets
 			ids = append(ids, asked.Group)
 		}
@@ -90,21 +91,23 @@ type topicKey struct {
 // groupOffsets builds the answer for one group.
 type groupOffsets struct {
 	*connection
-	cursor   string
-	isByID   bool
-	answer   kmsg.OffsetFetchResponseGroup
-	places   map[topicKey]int // in answer.Topics
-	answered map[[2]int]bool  // by such a place and a partition's number
+	cursor      string
+	isByID      bool
+	wantsStable bool
+	answer      kmsg.OffsetFetchResponseGroup
+	places      map[topicKey]int // in answer.Topics
+	answered    map[[2]int]bool  // by such a place and a partition's number
 }
 
-func (c *connection) newGroupOffsets(id string, isByID bool) *groupOffsets {
+func (c *connection) newGroupOffsets(request *kmsg.OffsetFetchRequest, id string) *groupOffsets {
 	return &groupOffsets{
-		connection: c,
-		cursor:     name.CursorOf(id),
-		isByID:     isByID,
-		answer:     kmsg.OffsetFetchResponseGroup{Group: id},
-		places:     map[topicKey]int{},
-		answered:   map[[2]int]bool{},
+		connection:  c,
+		cursor:      name.CursorOf(id),
+		isByID:      request.Version >= 10,
+		wantsStable: request.RequireStable,
+		answer:      kmsg.OffsetFetchResponseGroup{Group: id},
+		places:      map[topicKey]int{},
+		answered:    map[[2]int]bool{},
 	}
 }
 
@@ -145,6 +148,8 @@ func (g *groupOffsets) lookUp(topic topicKey, number int32) kmsg.OffsetFetchResp
 	case err != nil: // Answering "no offset" here would make the consumer start afresh.
 		result.ErrorCode = g.groupCode(err)
 		g.answer.ErrorCode = result.ErrorCode
+	case g.wantsStable && g.isPending(at, g.cursor):
+		result.ErrorCode = kerr.UnstableOffsetCommit.Code
 	default:
 		saved, found := g.offsets.find(at, g.cursor)
 		if found {

@@ -52,6 +52,9 @@ type Server struct {
 
 	// topicsMu is held to make or remove partitions.
 	topicsMu sync.Mutex
+	// pendingMu is held from the check of a member until its offsets are pending in a transaction, and to ask whether
+	// one is. Otherwise the partition's next reader could miss them, and repeat the transaction's work.
+	pendingMu sync.Mutex
 
 	ctx     context.Context
 	stop    context.CancelFunc

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"topicfs/engine/txn"
 	"topicfs/internal/syntax/settings"
 )
 
@@ -78,6 +79,10 @@ func (c *connection) brokerSettings() (list []setting) {
 	addFact("node.id", settings.Int, strconv.Itoa(nodeID))
 	addFact("offsets.topic.replication.factor", settings.Short, "1")
 	addFact("process.roles", settings.List, "broker,controller")
+	addFact("transaction.max.timeout.ms", settings.Int, strconv.FormatInt(txn.MaxTimeout.Milliseconds(), 10))
+	addFact("transaction.state.log.min.isr", settings.Int, "1")
+	addFact("transaction.state.log.replication.factor", settings.Short, "1")
+	addFact("transactional.id.expiration.ms", settings.Int, strconv.FormatInt(txn.NameLifetime.Milliseconds(), 10))
 	for i := range list {
 		list[i].ReadOnly = true
 	}

@@ -24,4 +24,11 @@
 //	assign TOPIC                       starts a consumer of partition 0 with no group (Java, confluent-kafka, franz-go)
 //	reset GROUP TOPIC earliest|latest  calls resetOffsets (KafkaJS)
 //	fetch TOPIC                        calls Client.Fetch for partition 0, and answers as poll does (kafka-go)
+//
+// Java, confluent-kafka and KafkaJS also have transactions, all under one transactional id:
+//
+//	begin TOPIC/KEY/VALUE...           begins one, and waits until the broker has taken these records
+//	forward GROUP TOPIC OFFSET         adds an offset for partition 0, as the consumer's member of that group
+//	abort
+//	commit                             answers "committed", or else "refused"; the next begin then has a new producer
 package driver

@@ -10,11 +10,22 @@ import (
 // may do so only while the group has no members and none of its cursors is locked. knowsEpochs says that the
 // request's version is one that the consumer protocol can use.
 func (c *Coordinator) MayCommit(who Claim, partitions []Partition, knowsEpochs bool) error {
+	return c.mayCommit(who, partitions, knowsEpochs, false)
+}
+
+// MayCommitInTransaction is MayCommit for a producer. An older one names no member, and may then commit beside the
+// group's members. Nor does a rebalance stop it, since the partition's next reader waits for the transaction.
+func (c *Coordinator) MayCommitInTransaction(who Claim, partitions []Partition) error {
+	return c.mayCommit(who, partitions, true, true)
+}
+
+func (c *Coordinator) mayCommit(who Claim, partitions []Partition, knowsEpochs, isInTransaction bool) error {
 	hasMembers, isLocked := c.commons.UsersOf(name.CursorOf(who.Group))
 	if isLocked {
 		return RefuseLocked(kerr.UnknownMemberID, who.Group)
 	}
-	if who.Generation < 0 && !hasMembers {
+	namesNoMember := who.Member == "" && who.Instance == ""
+	if who.Generation < 0 && (!hasMembers || isInTransaction && namesNoMember) {
 		return nil
 	}
 	c.mu.Lock()
@@ -25,7 +36,7 @@ func (c *Coordinator) MayCommit(who Claim, partitions []Partition, knowsEpochs b
 	}
 	if !g.AssignsItself {
 		g, _, err := c.findClassic(who)
-		if err == nil && g.State == completing {
+		if err == nil && g.State == completing && !isInTransaction {
 			return kerr.RebalanceInProgress
 		}
 		return err

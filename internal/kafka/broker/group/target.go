@@ -97,27 +97,39 @@ func (g *group) match(pattern string, known *catalog) (names []string) {
 	if names, isKnown := g.planning.matches[pattern]; isKnown && g.planning.catalogVersion == known.version {
 		return names
 	}
-	compiled, err := regexp.Compile(pattern)
-	if pattern == "" || err != nil { // checkPattern has seen to it that there is no error.
+	matches, err := CompilePattern(pattern)
+	if pattern == "" || err != nil { // The member's heartbeat has seen to it that there is no error.
 		return nil
 	}
-	compiled.Longest()
 	for name := range known.topics {
-		if compiled.FindString(name) == name {
+		if matches(name) {
 			names = append(names, name)
 		}
 	}
 	return names
 }
 
-// checkPattern refuses a regular expression that is not valid, or that would be slow. Kafka's are RE2's, like Go's.
+// CompilePattern returns a function that reports whether a whole name matches a regular expression. It refuses one
+// that is not valid, or that would be slow. Kafka's are RE2's, like Go's.
+func CompilePattern(pattern string) (matches func(name string) bool, _ error) {
+	if err := checkPattern(pattern); err != nil {
+		return nil, err
+	}
+	compiled, err := regexp.Compile(pattern)
+	if err != nil {
+		return nil, err
+	}
+	compiled.Longest()
+	return func(name string) bool { return compiled.FindString(name) == name }, nil
+}
+
 func checkPattern(pattern string) error {
 	if len(pattern) > maxPattern {
-		return refuse(kerr.InvalidRegularExpression, "a subscription's regular expression may take %d bytes", maxPattern)
+		return refuse(kerr.InvalidRegularExpression, "a regular expression may take %d bytes", maxPattern)
 	}
 	parsed, err := syntax.Parse(pattern, syntax.Perl)
 	if err != nil {
-		return refuse(kerr.InvalidRegularExpression, "a subscription is not valid: %.300s", err)
+		return refuse(kerr.InvalidRegularExpression, "a regular expression is not valid: %.300s", err)
 	}
 	if program, err := syntax.Compile(parsed.Simplify()); err != nil || len(program.Inst) > maxPatternSteps {
 		return refuse(kerr.InvalidRegularExpression, "the regular expression %.100q repeats too much", pattern)

@@ -4,13 +4,16 @@ import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
 import java.util.Properties;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.consumer.OffsetAndMetadata;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.errors.ProducerFencedException;
 import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
 
@@ -19,11 +22,16 @@ public final class Driver {
     private final Properties consumerSettings = new Properties();
     private final KafkaProducer<String, String> producer;
     private KafkaConsumer<String, String> consumer;
+    private final Properties transactorSettings = new Properties();
+    private KafkaProducer<String, String> transactor;
 
     private Driver(String brokers, List<String> settings) {
         var producerSettings = new Properties();
         producerSettings.put("bootstrap.servers", brokers);
         producer = new KafkaProducer<>(producerSettings, new StringSerializer(), new StringSerializer());
+
+        transactorSettings.putAll(producerSettings);
+        transactorSettings.put("transactional.id", "driver");
 
         consumerSettings.put("bootstrap.servers", brokers);
         consumerSettings.put("auto.offset.reset", "earliest");
@@ -33,7 +41,8 @@ public final class Driver {
         }
     }
 
-    private void produce(List<String> records) throws ExecutionException, InterruptedException {
+    private static void produce(KafkaProducer<String, String> producer, List<String> records)
+            throws ExecutionException, InterruptedException {
         var answers = new ArrayList<Future<?>>();
         for (String record : records) {
             String[] fields = record.split("/");
@@ -41,6 +50,31 @@ public final class Driver {
         }
         for (Future<?> answer : answers) {
             answer.get();
+        }
+    }
+
+    private void begin(List<String> records) throws ExecutionException, InterruptedException {
+        if (transactor == null) {
+            transactor = new KafkaProducer<>(transactorSettings, new StringSerializer(), new StringSerializer());
+            transactor.initTransactions();
+        }
+        transactor.beginTransaction();
+        produce(transactor, records);
+    }
+
+    private void forward(String topic, long offset) {
+        var offsets = Map.of(new TopicPartition(topic, 0), new OffsetAndMetadata(offset));
+        transactor.sendOffsetsToTransaction(offsets, consumer.groupMetadata());
+    }
+
+    private String commit() {
+        try {
+            transactor.commitTransaction();
+            return "committed";
+        } catch (ProducerFencedException e) {
+            transactor.close();
+            transactor = null;
+            return "refused";
         }
     }
 
@@ -66,7 +100,11 @@ public final class Driver {
     private List<String> run(String command, List<String> words) throws ExecutionException, InterruptedException {
         var answer = new ArrayList<>(List.of("ok"));
         switch (command) {
-            case "produce" -> produce(words);
+            case "produce" -> produce(producer, words);
+            case "begin" -> begin(words);
+            case "forward" -> forward(words.get(1), Long.parseLong(words.get(2)));
+            case "abort" -> transactor.abortTransaction();
+            case "commit" -> answer.add(commit());
             case "join" -> join(words.get(0), rest(words));
             case "assign" -> assign(words.get(0));
             case "poll" -> answer.addAll(poll());

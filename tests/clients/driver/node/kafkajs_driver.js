@@ -10,6 +10,16 @@ const admin = kafka.admin();
 const producer = kafka.producer();
 const consumed = [];
 let consumer;
+let transactor;
+let transaction;
+
+async function send(sender, records) {
+  const topicMessages = records.map((record) => {
+    const [topic, key, value] = record.split("/");
+    return { topic, messages: [{ key, value }] };
+  });
+  await sender.sendBatch({ topicMessages });
+}
 
 const commands = {
   async create(topic, partitions, ...settings) {
@@ -46,11 +56,37 @@ const commands = {
   },
 
   async produce(...records) {
-    const topicMessages = records.map((record) => {
-      const [topic, key, value] = record.split("/");
-      return { topic, messages: [{ key, value }] };
-    });
-    await producer.sendBatch({ topicMessages });
+    await send(producer, records);
+  },
+
+  async begin(...records) {
+    if (!transactor) {
+      transactor = kafka.producer({ transactionalId: "driver", idempotent: true, maxInFlightRequests: 1 });
+      await transactor.connect();
+    }
+    transaction = await transactor.transaction();
+    await send(transaction, records);
+  },
+
+  async forward(consumerGroupId, topic, offset) {
+    await transaction.sendOffsets({ consumerGroupId, topics: [{ topic, partitions: [{ partition: 0, offset }] }] });
+  },
+
+  async abort() {
+    await transaction.abort();
+  },
+
+  async commit() {
+    try {
+      await transaction.commit();
+      return ["committed"];
+    } catch (error) {
+      if (error.type !== "INVALID_PRODUCER_EPOCH") {
+        throw error;
+      }
+      transactor = undefined;
+      return ["refused"];
+    }
   },
 
   async join(groupId, ...topics) {

@@ -2,7 +2,7 @@
 
 import sys
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Message, Producer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewPartitions, NewTopic, ResourceType
 
 PATIENCE_SECONDS = 30
@@ -16,10 +16,27 @@ def text(data: bytes | None) -> str:
     return (data or b"").decode()
 
 
+def send(producer: Producer, records: tuple[str, ...]) -> None:
+    errors: list[KafkaError] = []
+
+    def note_error(error: KafkaError | None, _: Message) -> None:
+        if error:
+            errors.append(error)
+
+    for record in records:
+        topic, key, value = record.split("/")
+        producer.produce(topic, key=key, value=value, on_delivery=note_error)
+    waiting = producer.flush(PATIENCE_SECONDS)
+    if waiting or errors:
+        raise RuntimeError(f"{waiting} records got no answer, and others got {errors}")
+
+
 class Driver:
     consumer: Consumer
+    transactor: Producer | None = None
 
     def __init__(self, brokers: str, consumer_settings: list[str]) -> None:
+        self.brokers = brokers
         self.admin = AdminClient({"bootstrap.servers": brokers})
         self.producer = Producer({"bootstrap.servers": brokers})
         self.consumer_settings = {
@@ -51,18 +68,38 @@ class Driver:
         return [f"{name}/{len(group.result().members)}" for name, group in described.items()]
 
     def produce(self, *records: str) -> None:
-        errors: list[KafkaError] = []
+        send(self.producer, records)
 
-        def note_error(error: KafkaError | None, _: Message) -> None:
-            if error:
-                errors.append(error)
+    def begin(self, *records: str) -> None:
+        if self.transactor is None:
+            settings = {"bootstrap.servers": self.brokers, "transactional.id": "driver"}
+            # With the default, send_offsets_to_transaction hangs after a broker's restart, Kafka's too.
+            self.transactor = Producer({**settings, "metadata.recovery.strategy": "none"})
+            self.transactor.init_transactions(PATIENCE_SECONDS)
+        self.transactor.begin_transaction()
+        send(self.transactor, records)
 
-        for record in records:
-            topic, key, value = record.split("/")
-            self.producer.produce(topic, key=key, value=value, on_delivery=note_error)
-        waiting = self.producer.flush(PATIENCE_SECONDS)
-        if waiting or errors:
-            raise RuntimeError(f"{waiting} records got no answer, and others got {errors}")
+    def forward(self, _group: str, topic: str, offset: str) -> None:
+        offsets = [TopicPartition(topic, 0, int(offset))]
+        self.begun().send_offsets_to_transaction(offsets, self.consumer.consumer_group_metadata(), PATIENCE_SECONDS)
+
+    def abort(self) -> None:
+        self.begun().abort_transaction(PATIENCE_SECONDS)
+
+    def commit(self) -> list[str]:
+        try:
+            self.begun().commit_transaction(PATIENCE_SECONDS)
+        except KafkaException as refusal:
+            if not refusal.args[0].fatal():
+                raise
+            self.transactor = None
+            return ["refused"]
+        return ["committed"]
+
+    def begun(self) -> Producer:
+        if self.transactor is None:
+            raise RuntimeError("no transaction has begun")
+        return self.transactor
 
     def join(self, group: str, *topics: str) -> None:
         self.consumer = Consumer({**self.consumer_settings, "group.id": group})
