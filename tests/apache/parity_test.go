@@ -6,7 +6,6 @@ import (
 	"maps"
 	"math"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -192,17 +191,10 @@ func TestListenerAnswersAsApacheDoes(t *testing.T) {
 		return s.answers
 	}
 	want, got := answersOf(theirs), answersOf(ours)
-	if d := os.Getenv("DUMP"); d != "" {
-		os.WriteFile(d+".want", []byte(strings.Join(want, "\x00")), 0o600)
-		os.WriteFile(d+".got", []byte(strings.Join(got, "\x00")), 0o600)
-	}
 	differing := map[string]int{}
 	for i := range want {
 		if kind, _, _ := strings.Cut(want[i], " "); got[i] != want[i] {
 			differing[kind]++
-			if os.Getenv("DUMP") != "" {
-				continue
-			}
 			if differing[kind] <= 3 {
 				t.Errorf("step %d\nKafka: %.1200s\n ours: %.1200s", i, want[i], got[i])
 			}

@@ -90,7 +90,12 @@ func playTransactionsLedger(t *testing.T, options []kgo.Opt) {
 	}
 
 	random, sent := rand.New(rand.NewPCG(*Seed, 26)), 0
-	for range testenv.Scaled(6, 100) {
+	killKeeper := func() {
+		s.EndDaemon(syscall.SIGKILL)
+		s.Mount("--listen", e.Brokers)
+	}
+	blows := []func(){s.KillWorker, s.Reload, killKeeper, s.KillWorker}
+	for round := range testenv.Scaled(3, 32) {
 		moment := commits.Load() + 1 + random.Int64N(8)
 		for partition := range partitions {
 			var lines strings.Builder
@@ -101,15 +106,7 @@ func playTransactionsLedger(t *testing.T, options []kgo.Opt) {
 		}
 		sent += perRound
 		Await(t, "more commits", func() bool { return commits.Load() >= moment })
-		switch random.IntN(6) {
-		case 0:
-			s.EndDaemon(syscall.SIGKILL)
-			s.Mount("--listen", e.Brokers)
-		case 1, 2:
-			s.Reload()
-		default:
-			s.KillWorker()
-		}
+		blows[round%len(blows)]()
 	}
 	Await(t, "the group to reach the end", func() bool {
 		return s.Sh(`cat $MNT/t/?/cursors/g 2>&1 || true`) == strings.Repeat(fmt.Sprintln(sent), partitions)

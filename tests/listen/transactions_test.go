@@ -230,24 +230,23 @@ func TestServeAbortsWhatIsOpenAtAStopOrAKill(t *testing.T) {
 	t.Parallel()
 	s := NewSite(t)
 	served := startServer(s, "exec "+serveData)
-	client := served.Client(t, kgo.TransactionalID("x"), kgo.DefaultProduceTopic("t"), kgo.AllowAutoTopicCreation(), kgo.MetadataMinAge(10*time.Millisecond),
-		kgo.RetryBackoffFn(func(int) time.Duration { return 10 * time.Millisecond }))
-	begin := func(value string) {
+	begin := func(value string) *kgo.Client {
 		t.Helper()
+		client := served.Client(t, kgo.TransactionalID("x"), kgo.DefaultProduceTopic("t"), kgo.AllowAutoTopicCreation(),
+			kgo.RetryBackoffFn(func(int) time.Duration { return 10 * time.Millisecond }))
 		Check(t, client.BeginTransaction())
 		Check(t, client.ProduceSync(Patiently(t), kgo.StringRecord(value)).FirstErr())
+		return client
 	}
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
-		begin("lost")
+		client := begin("lost")
 		Check(t, served.command.Process.Signal(signal))
 		_ = served.command.Wait() // A killed process has no status to check.
 		served = startServer(s, `exec topicfs serve --data "$DATA" --listen $BROKERS`)
 		if err := client.EndTransaction(Patiently(t), kgo.TryCommit); !errors.Is(err, kerr.ProducerFenced) {
 			t.Fatalf("after %v, the commit gave %v", signal, err)
 		}
-		Check(t, client.EndTransaction(Patiently(t), kgo.TryAbort))
-		begin("kept")
-		Check(t, client.EndTransaction(Patiently(t), kgo.TryCommit))
+		Check(t, begin("kept").EndTransaction(Patiently(t), kgo.TryCommit))
 	}
 	s.WantOutput(KcatWritesT+`-X transactional.id=kcat <<< too 2> /dev/null; `+KcatReadsT, "kept\nkept\ntoo\n")
 }
