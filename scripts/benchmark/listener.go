@@ -35,10 +35,11 @@ func (b broker) singleAppender() func() float64 {
 }
 
 // smallTransactions has a Kafka of its own, which syncs the topic and __transaction_state at each message. Only then
-// does its commit last through a power cut, as ours does.
+// does its commit last through a power cut, as ours does. It also looks each millisecond for the end of the last
+// transaction, since by default each would wait 20 ms for that.
 func smallTransactions(l *lab) contenders {
 	_, ours := l.newListener()
-	theirs := l.newApache("log.flush.interval.messages=1").transactor()
+	theirs := l.newApache("log.flush.interval.messages=1", "add.partitions.to.txn.retry.backoff.ms=1").transactor()
 	for range 3 { // This lets the JVM compile its code.
 		theirs()
 	}

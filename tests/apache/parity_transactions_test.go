@@ -153,7 +153,7 @@ func (h *holder) produce() {
 // produceAs sends the producer's next batch, or with a skip the last one again or one too far on.
 func (h *holder) produceAs(id int64, epoch int16, partition, skip int32) {
 	key := [2]int32{partition, int32(epoch)}
-	if !h.hasNewRules && h.nextSequence[key] == 0 { // Kafka's answer would depend on batches that it has refused.
+	if !h.hasNewRules && (h.nextSequence[key] == 0 || skip < 0) { // Kafka's answer would depend on batches that it has refused.
 		skip = 0
 	}
 	sequence := max(0, h.nextSequence[key]+skip)
