@@ -55,7 +55,7 @@ func rows() []row {
 		{name: "listener: produce with Kafka's perf tool", unit: perSecond, prepare: bothBrokers(broker.toolAppender), targets: fasterThanKafka},
 		{name: "listener: produce whole batches", unit: perSecond, prepare: bothBrokers(broker.batchAppender), targets: fasterThanKafka},
 		{name: "listener: one acknowledged record", unit: micros, prepare: bothBrokers(broker.singleAppender)},
-		{name: "listener: small transactions, synced", unit: perSecond, prepare: smallTransactions, targets: []target{atLeast(1, kafkaName)}},
+		{name: "listener: small transactions, synced", unit: thousands, prepare: smallTransactions, targets: []target{atLeast(1, kafkaName)}},
 		{name: "listener: fetch with kcat", unit: perSecond, prepare: bothBrokers(broker.kcatReader), targets: fasterThanKafka},
 		{name: "listener: fetch with Kafka's perf tool", unit: perSecond, prepare: bothBrokers(broker.toolReader), targets: fasterThanKafka},
 		{name: "listener: fetch whole batches", unit: perSecond, prepare: bothBrokers(broker.batchReader), targets: fasterThanKafka},

@@ -211,6 +211,18 @@ func TestTransactionsBadRequestsChangeNothing(t *testing.T) {
 	s.WantOutput(`cat $MNT/t/1/end $MNT/t/2/cursors/g`, "2\n0\n")
 }
 
+func TestBrokerTellsToolsOfTheLongestTimeOut(t *testing.T) {
+	t.Parallel()
+	_, e := Listening(t)
+	resource := kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: "1", ConfigNames: []string{"transaction.max.timeout.ms"}}
+	described := Ask[*kmsg.DescribeConfigsResponse](Dial(t, e), &kmsg.DescribeConfigsRequest{Resources: []kmsg.DescribeConfigsRequestResource{resource}}, 4)
+	longest, err := time.ParseDuration(*described.Resources[0].Configs[0].Value + "ms")
+	Check(t, err)
+	h := newHolder(t, e, longest)
+	tooLong := Ask[*kmsg.InitProducerIDResponse](Dial(t, e), initRequest("x", longest+time.Millisecond), 5)
+	h.wantRefused(kerr.ErrorForCode(tooLong.ErrorCode), kerr.InvalidTransactionTimeout)
+}
+
 func TestReadOnlyListenerRefusesTransactions(t *testing.T) {
 	t.Parallel()
 	s, e := Listening(t)
