@@ -78,7 +78,7 @@ func (p *Partition) SetCursor(cursor string, offset int64) error {
 	if err := p.segments.CheckRange(offset, record.NoEnd); err != nil {
 		return err
 	}
-	return p.saveCursor(cursor, Cursor{Offset: offset, Group: p.cursors.all()[cursor].Group}, p.CheckRoomForCursor)
+	return p.saveCursor(cursor, Cursor{Offset: offset, Group: p.cursors.all()[cursor].Group})
 }
 
 // withinLog returns the cursor for an offset that a Kafka client has committed.
@@ -134,18 +134,18 @@ func (p *Partition) Commit(cursor string, saved Cursor) error {
 	if found && saved == old {
 		return nil // Idle consumers commit the same offset again and again, and each save costs a sync.
 	}
-	return p.saveCursor(cursor, saved, p.CheckRoomForCursor)
+	return p.saveCursor(cursor, saved)
 }
 
 // saveCursor first syncs the records below the offset, so that a power cut cannot leave the cursor past the end.
-func (p *Partition) saveCursor(cursor string, saved Cursor, check func(cursor string) error) error {
+func (p *Partition) saveCursor(cursor string, saved Cursor) error {
 	saved.Saved = p.dir.Clock.Now().UTC()
 	if err := p.SyncTo(saved.Offset); err != nil {
 		return err
 	}
 	return p.cursors.change(func(cursors map[string]Cursor) error {
 		cursors[cursor] = saved
-		return check(cursor)
+		return p.CheckRoomForCursor(cursor)
 	})
 }
 
@@ -158,9 +158,25 @@ func (p *Partition) CheckRoomForCursor(cursor string) error {
 	return nil
 }
 
-// CommitDecided is Commit for a transaction that has been committed, so it is never refused for the number of cursors.
-func (p *Partition) CommitDecided(cursor string, saved Cursor) error {
-	return p.saveCursor(cursor, p.withinLog(saved), func(string) error { return nil })
+// Version returns just what tells this save of a cursor from any other.
+func (c Cursor) Version() Cursor { return Cursor{Offset: c.Offset, Saved: c.Saved} }
+
+// CommitDecided is Commit for a transaction that has been committed, so it is never refused for the number of
+// cursors. It leaves a cursor alone that no longer has the version which the transaction was to replace: either
+// this has been done before, or somebody has moved the cursor since the commit.
+func (p *Partition) CommitDecided(cursor string, replaces, saved Cursor) error {
+	saved = p.withinLog(saved)
+	saved.Saved = p.dir.Clock.Now().UTC()
+	if err := p.SyncTo(saved.Offset); err != nil {
+		return err
+	}
+	// The file is written either way, since an earlier attempt may have failed before its sync.
+	return p.cursors.change(func(cursors map[string]Cursor) error {
+		if found := cursors[cursor]; found.Offset == replaces.Offset && found.Saved.Equal(replaces.Saved) {
+			cursors[cursor] = saved
+		}
+		return nil
+	})
 }
 
 // RemoveCursor durably removes a cursor.

@@ -118,7 +118,8 @@ func (d *Direct) close(from, to int64) error {
 	if err := d.source.Dir().Readable(); err != nil {
 		return err
 	}
-	c.addTo(t, nil, []savedCursor{{key, partition.Cursor{Offset: to, Group: cursor.Group}}})
+	c.addTo(t, nil, []savedCursor{{cursorKey: key, To: partition.Cursor{Offset: to, Group: cursor.Group}}})
+	t.checked = cursor
 	c.closeToCommit(t)
 	return nil
 }

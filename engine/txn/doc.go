@@ -21,6 +21,7 @@
 //   - A holder's open transaction goes on only in a process that has taken over from the last one, since
 //     otherwise some of its records may be lost. Its beginning is on the disk before it takes any, so that the
 //     holder is then fenced and cannot commit the rest.
+//   - A commit replaces only the version of a cursor that it found, so step 3 can be late or be done twice.
 //   - A name's next transaction begins only when the last has all its markers and cursors.
 //   - From the first entry in the log until a clean stop, the directory has a format version that releases
 //     without a coordinator refuse.

@@ -114,7 +114,7 @@ func (c *Coordinator) decide(t *transaction, firsts map[string]int64, bumps bool
 	}
 	maps.DeleteFunc(firsts, func(name string, _ int64) bool { return !t.partitions[name] }) // It was removed meanwhile.
 	c.lastSerial++
-	e := entry{Commit: &decision{Serial: c.lastSerial, Producer: t.producer, Firsts: firsts, Cursors: t.savedCursors()}}
+	e := entry{Commit: &decision{Serial: c.lastSerial, Producer: t.producer, Firsts: firsts, Cursors: c.cursorsToReplace(t)}}
 	if t.holder != nil {
 		e.Holder = new(c.nextState(t.holder, CompleteCommit, bumps))
 	}
@@ -131,6 +131,20 @@ func (c *Coordinator) decide(t *transaction, firsts map[string]int64, bumps bool
 	t.markerEpoch = e.Commit.Producer.Epoch
 	c.decisions[e.Commit.Serial] = e.Commit
 	return nil
+}
+
+// cursorsToReplace returns a transaction's cursors, each with the version that it is to replace. Whoever moves
+// one after that comes later than the commit, and must not be undone by it. The caller holds mu.
+func (c *Coordinator) cursorsToReplace(t *transaction) []savedCursor {
+	cursors := t.savedCursors()
+	for i, cursor := range cursors {
+		if t.holder == nil {
+			cursors[i].Replaces = t.checked.Version()
+		} else if p := c.store.Partition(cursor.Partition); p != nil {
+			cursors[i].Replaces = p.AllCursors()[cursor.Name].Version()
+		}
+	}
+	return cursors
 }
 
 // abort aborts a transaction and fences its holder. It reports false if the transaction is ending already.
@@ -257,7 +271,9 @@ func (c *Coordinator) saveCursors(d *decision, cursors []savedCursor) error {
 		return nil
 	}
 	err := inParallel(cursors, func(cursor savedCursor) error {
-		return c.withPartition(cursor.Partition, func(p *partition.Partition) error { return p.CommitDecided(cursor.Name, cursor.To) })
+		return c.withPartition(cursor.Partition, func(p *partition.Partition) error {
+			return p.CommitDecided(cursor.Name, cursor.Replaces, cursor.To)
+		})
 	})
 	if err != nil {
 		return err

@@ -58,6 +58,8 @@ type cursorKey struct {
 type savedCursor struct {
 	cursorKey
 	To partition.Cursor `json:"to"`
+	// Replaces, in a decision, is the cursor's version at the commit. It is zero if there was no such cursor.
+	Replaces partition.Cursor `json:"replaces,omitzero"`
 }
 
 // decision is a commit, with all that recovery needs to finish it.

@@ -189,7 +189,7 @@ func (c *Coordinator) AddOffsets(who Claim, joining Joining, offsets ...Offset) 
 		if err := offset.Partition.CheckRoomForCursor(offset.Cursor); err != nil {
 			return err
 		}
-		cursors = append(cursors, savedCursor{cursorKey{offset.Partition.Name(), offset.Cursor}, offset.To})
+		cursors = append(cursors, savedCursor{cursorKey: cursorKey{offset.Partition.Name(), offset.Cursor}, To: offset.To})
 	}
 	_, err := c.join(who, joining, nil, cursors)
 	return err

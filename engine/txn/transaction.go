@@ -26,6 +26,8 @@ type transaction struct {
 	// partitions has those that may get records, and once the transaction is ending, those that have yet to get a marker.
 	partitions map[string]bool
 	cursors    map[cursorKey]partition.Cursor
+	// checked is the cursor of a direct transaction, as it was when it was found to be in the right place.
+	checked partition.Cursor
 	// timer ends the transaction at its time-out, or tries again to finish it.
 	timer clock.Timer
 
@@ -85,7 +87,7 @@ func (t *transaction) partitionNames() []string { return slices.Sorted(maps.Keys
 
 func (t *transaction) savedCursors() (all []savedCursor) {
 	for key, to := range t.cursors {
-		all = append(all, savedCursor{key, to})
+		all = append(all, savedCursor{cursorKey: key, To: to})
 	}
 	slices.SortFunc(all, func(a, b savedCursor) int {
 		return cmp.Or(cmp.Compare(a.Partition, b.Partition), cmp.Compare(a.Name, b.Name))
