@@ -64,7 +64,7 @@ func (c *Coordinator) syncRecords(t *transaction) (firsts map[string]int64, _ er
 				firsts[name] = first
 				syncedTo[name] = record.NoEnd
 			}
-			return nil
+			return p.Writable() // After a failed sync and a reload, it may have lost all the transaction's records.
 		})
 		if err != nil {
 			return nil, err
