@@ -92,14 +92,15 @@ var errNotLoaded = errors.New("it could not be loaded")
 // withPartition calls use, unless the partition has been removed. As in Kafka, a transaction goes on without such a one.
 func (c *Coordinator) withPartition(name string, use func(*partition.Partition) error) error {
 	p := c.store.Partition(name)
-	if p == nil {
-		return nil
-	}
 	err := errNotLoaded
-	if p.IsLoaded() {
+	if p != nil && p.IsLoaded() {
 		err = use(p)
 	}
-	if err == nil || errors.Is(err, segmentset.ErrRemoved) {
+	if p == nil || errors.Is(err, segmentset.ErrRemoved) {
+		// Until the removal is synced, a power cut could bring the partition back without its part of a commit.
+		err = c.log.disk.SyncDir(c.log.dir)
+	}
+	if err == nil {
 		return nil
 	}
 	return fmt.Errorf("%s: %w", name, err)

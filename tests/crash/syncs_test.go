@@ -45,6 +45,7 @@ var neededSyncs = map[string]string{
 	"partition.CopyTo":                 "snapshot",
 	"txn.sync":                         "direct transactions",
 	"txn.rewrite":                      "direct transactions",
+	"txn.withPartition":                "a commit during a removal",
 	"index.Sync":                       "roll and checkpoint",
 	"vfs.WriteFile":                    "config",
 	"vfs.Replace":                      "config",

@@ -15,6 +15,7 @@ import (
 	"topicfs/internal/data/record"
 	"topicfs/internal/kafka/wiretest"
 	"topicfs/internal/sys/vfs"
+	"topicfs/internal/sys/vfs/crashfs"
 )
 
 // A deal is a transaction that takes one record of pay/2, and puts a record into each of pay/0 and pay/1. Recovery
@@ -24,6 +25,8 @@ const (
 	payInput   = 2
 	payOutputs = 2
 	payCursor  = "stage"
+	// payRemoved is a partition that only one scenario has. Its second deal has a record there too.
+	payRemoved = 3
 )
 
 type outcome int
@@ -107,23 +110,33 @@ func (w *world) committing(commit func() error) error {
 	return err
 }
 
+// beginDirectly begins a deal as consume does, and appends its records.
+func (w *world) beginDirectly(c *txn.Coordinator, pay []*partition.Partition) (*txn.Direct, error) {
+	if err := w.newDeal(c, pay[payInput]); err != nil {
+		return nil, err
+	}
+	direct, err := c.Begin(pay[payInput], payCursor)
+	if err != nil {
+		return nil, err
+	}
+	for _, p := range pay[:payOutputs] {
+		if _, err := direct.Writer(p).Append(record.Record{Value: []byte(w.lastDeal().value)}); err != nil {
+			direct.Abort()
+			return nil, err
+		}
+	}
+	return direct, nil
+}
+
 // dealDirectly makes a deal as consume does. It runs meanwhile, which may be nil, before the end.
 func (w *world) dealDirectly(commits bool, meanwhile func()) {
 	w.paying(func(c *txn.Coordinator, pay []*partition.Partition) error {
-		if err := w.newDeal(c, pay[payInput]); err != nil {
-			return err
-		}
-		d := w.lastDeal()
-		direct, err := c.Begin(pay[payInput], payCursor)
+		direct, err := w.beginDirectly(c, pay)
 		if err != nil {
 			return err
 		}
 		defer direct.Abort()
-		for _, p := range pay[:payOutputs] {
-			if _, err := direct.Writer(p).Append(record.Record{Value: []byte(d.value)}); err != nil {
-				return err
-			}
-		}
+		d := w.lastDeal()
 		if meanwhile != nil {
 			meanwhile()
 		}
@@ -131,6 +144,39 @@ func (w *world) dealDirectly(commits bool, meanwhile func()) {
 			return nil
 		}
 		return w.committing(func() error { return direct.Commit(d.offset, d.offset+1) })
+	})
+}
+
+// dealDuringARemoval commits a deal when one of its partitions has been removed, but that is not synced yet.
+func (w *world) dealDuringARemoval() {
+	w.paying(func(c *txn.Coordinator, pay []*partition.Partition) error {
+		direct, err := w.beginDirectly(c, pay)
+		if err != nil {
+			return err
+		}
+		defer direct.Abort()
+		d := w.lastDeal()
+		w.withTopic(payTopic, func(t *engine.Topic) error {
+			p, err := t.Partition(context.Background(), payRemoved)
+			if err != nil {
+				return err
+			}
+			if _, err := direct.Writer(p).Append(record.Record{Value: []byte(d.value)}); err != nil {
+				return err
+			}
+			before := w.disk.Before
+			defer func() { w.disk.Before = before }()
+			w.disk.Before = func(call crashfs.Call) error {
+				if call.Op == crashfs.SyncDir && !t.HasPartition(payRemoved) {
+					w.disk.Before = before
+					w.ok(w.committing(func() error { return direct.Commit(d.offset, d.offset+1) }))
+				}
+				return before(call)
+			}
+			w.dropPartition(p.Name())
+			return nil
+		})
+		return nil
 	})
 }
 
@@ -281,6 +327,17 @@ func (w *world) checkDeals() {
 		}
 		return err
 	})
+	w.withTopic(payTopic, func(t *engine.Topic) error {
+		p := t.LoadedPartition(payRemoved)
+		if p == nil || len(w.deals) < 2 || w.deals[1].outcome != mustCommit {
+			return nil
+		}
+		records, err := readRecords(p, record.Offsets(0, record.NoEnd))
+		if err == nil && len(records) == 0 {
+			w.breaks("%s is back without its part of a deal", p.Name())
+		}
+		return err
+	})
 }
 
 // settleDeals checks how often each deal's value is shown, expects the same from then on, and counts those that are committed.
@@ -353,6 +410,14 @@ var transactionScenarios = []scenario{
 	{name: "recovery of a commit", setup: withPay, crash: func(w *world) *world {
 		return w.killedBefore("sync "+dataDir+"/"+datadir.TransactionsFile, func() { w.open(); w.dealDirectly(true, nil) })
 	}, run: (*world).recover},
+	{name: "a commit during a removal", thinning: 3, setup: func(w *world) {
+		withPay(w)
+		w.createPartition(fmt.Sprint(payTopic, "/", payRemoved))
+	}, run: func(w *world) {
+		w.open()
+		w.dealDirectly(true, nil) // The first commit makes the log, and so syncs the data directory anyway.
+		w.dealDuringARemoval()
+	}},
 	{name: "a snapshot in a transaction", thinning: 3, setup: withPay, run: func(w *world) {
 		w.open()
 		w.dealDirectly(true, nil)
