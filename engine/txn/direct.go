@@ -31,6 +31,10 @@ func (c *Coordinator) Begin(source *partition.Partition, cursor string) (*Direct
 	if err := c.checkRecovered(source.Name()); err != nil {
 		return nil, err
 	}
+	// On a full disk its commit would take from the reserve, which those that are open need in order to end.
+	if err := c.log.reserve.Require(); err != nil {
+		return nil, err
+	}
 	name := source.Name() + "/cursors/" + cursor
 	c.mu.Lock()
 	earlier := c.direct[name]

@@ -227,6 +227,7 @@ func (c *Coordinator) join(who Claim, joining Joining, partitions []string, curs
 			return nil, err
 		}
 	}
+	c.tidyIfDue()
 	t, err := c.joinInMemory(who, joining, partitions, cursors)
 	if err != nil || t.isBegunOnDisk.Load() {
 		return t, err
