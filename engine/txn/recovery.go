@@ -20,7 +20,7 @@ func (c *Coordinator) Load() error {
 	defer c.mu.Unlock()
 	isTakenOver := c.stash.Get(wholeLogKey) != nil
 	hasHoles, err := c.log.load(c.apply, !isTakenOver)
-	if err == nil && c.log.file != nil {
+	if err == nil { // The version is raised before the log is made, so it can be high with no log.
 		c.isInUse, err = c.log.hasVersion(datadir.VersionInTransactions)
 	}
 	if err != nil {
