@@ -19,6 +19,9 @@ func (p *Partition) DeleteBefore(offset int64) error {
 	if end := p.End(); offset > end {
 		return segmentset.PastTheEnd(offset, p.Start(), end)
 	}
+	if end := p.DeletableEnd(); offset > end {
+		return fault.New(syscall.EBUSY, "a transaction is open from offset %d, so nothing from there on can be deleted yet", end)
+	}
 	if err := p.deleteBefore(offset); err != nil {
 		return err
 	}
@@ -26,6 +29,18 @@ func (p *Partition) DeleteBefore(offset int64) error {
 		p.dir.Report(err) // The records are deleted all the same, so the call has not failed.
 	}
 	return nil
+}
+
+// DeletableEnd returns the offset below which records may be deleted. That is End, but even where readers see
+// open transactions, it stops at the first that the store's coordinator may yet commit.
+func (p *Partition) DeletableEnd() int64 {
+	end := p.End()
+	for _, open := range p.OpenTransactions() {
+		if open.Producer.IsCoordinatedHere() && !p.store.isReplica {
+			return min(end, max(open.First, p.Start()))
+		}
+	}
+	return end
 }
 
 // deleteBefore moves the start up to offset, which must not be past the log's end, and removes whole segments.
@@ -49,7 +64,7 @@ func (p *Partition) TrimTo(ctx context.Context, size int64) error {
 	if err != nil {
 		return err
 	}
-	offset = min(offset, p.End())
+	offset = min(offset, p.DeletableEnd())
 	if offset > p.Start() {
 		if err := p.deleteBefore(offset); err != nil {
 			return err
@@ -74,7 +89,7 @@ func (p *Partition) DeleteOldest(wanted, largest int64) (from, to int64, _ error
 			to = inside
 		}
 	}
-	to = min(max(to, from+1), p.End())
+	to = min(max(to, from+1), p.DeletableEnd())
 	if err := p.deleteBefore(to); err != nil {
 		return 0, 0, err
 	}

@@ -55,7 +55,7 @@ type victim struct {
 func (v *victim) weigh() {
 	v.partitions = slices.DeleteFunc(v.partitions, func(p *partition.Partition) bool {
 		set := p.Settings()
-		return set.Compact || set.RetentionMs < 0 || p.Start() >= p.End() || p.Writable() != nil
+		return set.Compact || set.RetentionMs < 0 || p.Start() >= p.DeletableEnd() || p.Writable() != nil
 	})
 	v.bytes = 0
 	for _, p := range v.partitions {
