@@ -79,8 +79,11 @@ func (x *Indexes) HidesValue(ctx context.Context, tombstone *record.Record, othe
 }
 
 func (x *Indexes) mayHaveValueBefore(ctx context.Context, p *partition.Partition, hash keyrun.Hash, tombstone *record.Record) (bool, error) {
-	if !p.IsLoaded() || p.Set().FirstOpen() < p.LogEnd() {
+	if !p.IsLoaded() {
 		return true, nil
+	}
+	if mayHave, err := mayHoldBackOlder(ctx, p, tombstone.Timestamp); mayHave || err != nil {
+		return mayHave, err
 	}
 	last, found, err := x.of(p).find(ctx, hash, onDiskOnly)
 	if err != nil || !found {
@@ -99,4 +102,26 @@ func (x *Indexes) mayHaveValueBefore(ctx context.Context, p *partition.Partition
 	// that is gone may just have been displaced by a new value.
 	again, _, err := x.of(p).find(ctx, hash, onDiskOnly)
 	return showsAborted(p) || again != last, err
+}
+
+// mayHoldBackOlder reports whether an open transaction may keep a record out of the index that is dated
+// timestamp or earlier. It goes by whole segments.
+func mayHoldBackOlder(ctx context.Context, p *partition.Partition, timestamp int64) (bool, error) {
+	return segmentset.UntilStable(func() (bool, error) {
+		firstOpen := p.Set().FirstOpen()
+		if firstOpen >= p.LogEnd() {
+			return false, nil
+		}
+		segments := p.Set().All()
+		for _, seg := range segments[segment.Covering(segments, firstOpen):] {
+			c, err := seg.Contents(ctx)
+			if err != nil {
+				return false, err
+			}
+			if c.Dates.Any && c.Dates.Earliest <= timestamp {
+				return true, nil
+			}
+		}
+		return false, nil
+	})
 }

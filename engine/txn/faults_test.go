@@ -14,6 +14,7 @@ import (
 	"topicfs/engine/partition"
 	"topicfs/engine/txn"
 	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
 	"topicfs/internal/sys/vfs"
 	"topicfs/internal/sys/vfs/crashfs"
 )
@@ -198,4 +199,17 @@ func TestAnOpenTransactionIsNotDeletedThoughReadersSeeIt(t *testing.T) {
 	}
 	WantError(t, err, datadir.ErrOverQuota)
 	WantEqual(t, "the start", r.Partition.Start(), 1)
+}
+
+// A busy topic always has a transaction open somewhere, so its tombstones would otherwise stay for ever.
+func TestATombstoneWaitsOnlyForTransactionsThatMayBeOlder(t *testing.T) {
+	t.Parallel()
+	r := NewRig(t, nil)
+	begin(r, "open")
+	for age, want := range map[int64]bool{1: false, 0: true, -1: true} {
+		tombstone := &record.Record{Key: []byte("k"), Timestamp: Epoch.UnixMilli() - age, Partition: 1}
+		hides, err := r.Store.Keys().HidesValue(t.Context(), tombstone, []*partition.Partition{r.Partition})
+		Must(t, err)
+		WantEqual(t, fmt.Sprint("a tombstone that is older by ", age, " ms stays"), hides, want)
+	}
 }
