@@ -213,3 +213,20 @@ func TestATombstoneWaitsOnlyForTransactionsThatMayBeOlder(t *testing.T) {
 		WantEqual(t, fmt.Sprint("a tombstone that is older by ", age, " ms stays"), hides, want)
 	}
 }
+
+func TestDamageInTheLogIsReportedAndFencesOpenTransactions(t *testing.T) {
+	t.Parallel()
+	r := NewRigWithHandover(t, nil)
+	client := newClient(r)
+	Must(t, produce(r, client, txn.MayJoin, "open"))
+	r.EditFile(filepath.Join(r.Dir, datadir.TransactionsFile), func(log []byte) []byte {
+		log[20] ^= 0xff
+		return log
+	})
+	r.TakeOver()
+	r.Handover.Resumed()
+	r.WantReport("is damaged")
+	WantError(t, ErrorOf(r.Store.Transactions().End(client, commit)), txn.ErrFenced)
+	r.Fill(1)
+	wantText(r, Numbered(2, 3))
+}

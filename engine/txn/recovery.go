@@ -26,6 +26,9 @@ func (c *Coordinator) Load() error {
 	if err != nil {
 		return fmt.Errorf("cannot read the log of transactions: %w", err)
 	}
+	if hasHoles {
+		c.report("", fmt.Errorf("a part of %s is damaged, or was lost in a power cut; the transactions that were open are aborted", c.log.path()))
+	}
 	if !isTakenOver || hasHoles {
 		c.fenceOpen(hasHoles)
 	}
