@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"errors"
+	"strings"
 	"syscall"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"topicfs/fs/access"
 	"topicfs/fs/tree"
 	"topicfs/internal/backend"
+	"topicfs/internal/syntax/name"
 )
 
 // cursorsDir lists a partition's cursors, the only files that can be made and removed.
@@ -59,8 +61,11 @@ func (d *cursorsDir) List(context.Context) ([]tree.DirEntry, error) {
 	return entries, err
 }
 
-func (d *cursorsDir) Lookup(_ context.Context, _ access.User, name string, old tree.Node) (tree.Node, error) {
-	_, err := d.owner.Cursor(name)
+func (d *cursorsDir) Lookup(_ context.Context, _ access.User, entry string, old tree.Node) (tree.Node, error) {
+	if cursor, found := strings.CutPrefix(entry, name.TransactionPrefix); found {
+		return d.lookupTransaction(cursor, old)
+	}
+	_, err := d.owner.Cursor(entry)
 	if errors.Is(err, syscall.ENOENT) {
 		return nil, tree.ErrNotFound
 	}
@@ -70,7 +75,7 @@ func (d *cursorsDir) Lookup(_ context.Context, _ access.User, name string, old t
 	if same, ok := old.(*cursorFile); ok && !same.isRemoved() {
 		return same, nil
 	}
-	return &cursorFile{parent: d, name: name}, nil
+	return &cursorFile{parent: d, name: entry}, nil
 }
 
 func (d *cursorsDir) Create(name string) error {

@@ -122,6 +122,8 @@ func (d *partitionDir) Lookup(ctx context.Context, user access.User, entry strin
 		return reuse(old, copyFile{d, owner}), nil
 	case strings.HasPrefix(entry, conditionalPrefix):
 		return d.lookupConditional(owner, entry, old)
+	case strings.HasPrefix(entry, name.WithinPrefix):
+		return d.lookupWithin(owner, entry, old)
 	case entry == currentName:
 		return d.lookupCurrent(ctx, user, owner, old)
 	case base == segmentsName:

@@ -75,6 +75,8 @@ func (d *topicDir) Lookup(ctx context.Context, user access.User, entry string, o
 		return reuse(old, keysDir{d.topicRef}), nil
 	case base == "log" || base == latestName || strings.HasPrefix(entry, "@"):
 		return d.lookupRecords(ctx, entry, old)
+	case strings.HasPrefix(entry, name.WithinPrefix):
+		return d.lookupWithin(entry, old)
 	case strings.HasPrefix(entry, name.MemberPrefix):
 		return d.lookupMember(entry[len(name.MemberPrefix):], old)
 	}

@@ -12,6 +12,7 @@
 //	    log, @RANGE, latest    file_topic.go
 //	    NAME.follow            file_topic_follow.go
 //	    member=GROUP           file_member.go
+//	    log+NAME               file_within.go
 //	    ctl                    file_ctl.go
 //	    cursors/NAME           dir_topic_cursors.go, file_topic_cursor.go
 //	    keys/                  dir_keys.go
@@ -22,9 +23,11 @@
 //	      NAME.follow          file_follow.go
 //	      start, end, stats    file_text.go
 //	      log@OFFSET           file_conditional.go
+//	      log+NAME             file_within.go
 //	      log.replica          file_copy.go
 //	      ctl                  file_ctl.go
 //	      cursors/NAME         dir_cursors.go, file_cursor.go, cursor_point.go
+//	        transaction=NAME   file_transaction.go, transaction.go
 //	      current              file_current.go, followers.go
 //	      segments/BASE        dir_segments.go, file_segment.go
 //
@@ -32,6 +35,7 @@
 // it is listed and watched, its Rights whose mode it obeys, and its Save how it outlives the process. The handle_
 // files have the handles that several kinds share. records.go, the topic files and several_records.go have what
 // they share about reading one partition, a whole topic and several. The merged_ files serve both of the last two.
+// routing.go takes what is written to a topic to its partitions.
 //
 // To add a kind, write its file and return it from its directory's Lookup.
 //

@@ -70,8 +70,9 @@ func (f *memberFile) Stat(context.Context, tree.Query) (int64, time.Time, error)
 // memberHandle is one member of a group.
 type memberHandle struct {
 	commandHandle
-	member backend.Member // It is nil once it has left.
-	state  memberState
+	member     backend.Member // It is nil once it has left.
+	state      memberState
+	transactor transactor
 }
 
 type memberState struct {
@@ -83,8 +84,8 @@ type memberState struct {
 
 const noPartition = -1
 
-func newMemberHandle(state memberState) *memberHandle {
-	h := &memberHandle{state: state}
+func (f *memberFile) newHandle(file *tree.OpenFile, state memberState) *memberHandle {
+	h := &memberHandle{state: state, transactor: f.newTransactor(file)}
 	h.run = h.runCommand
 	return h
 }
@@ -93,16 +94,16 @@ func (f *memberFile) Open(file *tree.OpenFile) (_ tree.Handle, err error) {
 	if !file.Flags().Reads() || !file.Flags().Writes() {
 		return nil, fault.New(syscall.EPERM, "opening it joins the group, so it must be opened for both reading and writing")
 	}
-	h := newMemberHandle(memberState{"topicfs-" + rand.Text(), noPartition})
+	h := f.newHandle(file, memberState{"topicfs-" + rand.Text(), noPartition})
 	h.member, err = f.topic.Join(f.group, h.state.Instance, false, h.state.Held)
 	return h, err
 }
 
 func (h *memberHandle) Save() any { return h.state }
 
-func (f *memberFile) Reopen(_ *tree.OpenFile, saved tree.Saved) (tree.Handle, error) {
+func (f *memberFile) Reopen(file *tree.OpenFile, saved tree.Saved) (tree.Handle, error) {
 	s, err := tree.StateOf[memberState](saved)
-	h := newMemberHandle(s)
+	h := f.newHandle(file, s)
 	if s.Instance != "" {
 		h.member, _ = f.topic.Join(f.group, s.Instance, true, s.Held) // If this fails, the file gives errLeft.
 	}
@@ -150,9 +151,16 @@ func (h *memberHandle) runCommand(ctx context.Context, command, argument string)
 	case command == "save" && numberErr == nil && offsetErr == nil:
 		return h.member.Save(number, int64(offset))
 	case command == "leave" && argument == "":
+		h.transactor.abort()
 		return h.leave(ctx)
+	case command == "begin" && h.state.Held != noPartition:
+		return h.transactor.begin(argument, h.state.Held, func() (backend.Transaction, error) {
+			return h.member.Begin(context.WithoutCancel(ctx), h.state.Held)
+		})
+	case command == "commit" || command == "abort":
+		return h.transactor.end(ctx, command, argument)
 	}
-	return fault.New(syscall.EINVAL, "%.80q is no command; use hold PARTITION, release, save PARTITION OFFSET or leave", command+" "+argument)
+	return fault.New(syscall.EINVAL, "%.80q is no command; use hold PARTITION, release, save PARTITION OFFSET or leave, and in a held partition begin NAME, commit FROM TO or abort", command+" "+argument)
 }
 
 func (h *memberHandle) hold(number int) error {
@@ -175,6 +183,7 @@ func (h *memberHandle) leave(ctx context.Context) error {
 func (*memberHandle) Closing() tree.Closing { return tree.CloseIsSlow }
 
 func (h *memberHandle) Release() error {
+	h.transactor.abort()
 	if h.member != nil {
 		h.member.Leave()
 	}

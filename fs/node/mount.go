@@ -81,6 +81,8 @@ type mount struct {
 	newTopics   topicSearch
 	// rmdirPermits maps each open *ctlHandle that was told allow-rmdir to its *ctlFile.
 	rmdirPermits sync.Map
+	// transactions maps a transactionKey to the open *transaction of that name.
+	transactions sync.Map
 }
 
 // These are the modes of nodes, before the owner's umask or a chmod takes bits away.

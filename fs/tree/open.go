@@ -50,6 +50,9 @@ func (f *OpenFile) Flags() Flags { return f.flags }
 // Thread returns the thread that opened the file.
 func (f *OpenFile) Thread() uint32 { return f.opener.Thread }
 
+// UID returns the user who opened the file.
+func (f *OpenFile) UID() uint32 { return f.opener.UID }
+
 // Created reports whether this process made the file as it opened it.
 func (f *OpenFile) Created() bool { return f.created }
 

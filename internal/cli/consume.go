@@ -22,7 +22,7 @@ func consumeCommand() *cli.Command {
 		Name:      "consume",
 		Usage:     "feed new records to a command, and move a cursor past them",
 		ArgsUsage: "DIR",
-		UsageText: "topicfs consume --cursor NAME [--from POINT] [--follow] [--max N] [--format F] [--on-gap fail|start] DIR [-- COMMAND...]",
+		UsageText: "topicfs consume --cursor NAME [--from POINT] [--follow] [--max N] [--format F] [--on-gap fail|start] [--to FILE] [--ok-exit LIST] [--retries N] [--dead-letter TOPIC] DIR [-- COMMAND...]",
 		Description: `Feeds the records from the cursor to the end to standard output, or to the
 standard input of COMMAND, which finds their half-open range of offsets in
 TOPICFS_FROM and TOPICFS_TO, and their partition in TOPICFS_PARTITION.
@@ -34,6 +34,13 @@ at least once. A missing cursor is made at the start, or at --from, and consume
 says so. The cursor is locked: a second consume waits up to 2 seconds for it,
 then exits 1 having done nothing.
 
+With --to, the output becomes records of FILE, which is a log, log.kv or
+log.jsonl of the same mount. It is stored together with the cursor's move or
+not at all, so it is there exactly once. COMMAND's other effects may repeat.
+
+With --dead-letter, a run that fails is narrowed down to the records that fail
+alone, which go to TOPIC. If COMMAND fails on everything, consume exits 1.
+
 DIR is a partition or a topic. For a topic there is a run for each partition,
 with the cursor of that name in each. Several consumes share the partitions:
 each locks one for a run, and passes over those that others have. On a cluster
@@ -44,7 +51,8 @@ are left or arrive, until a run fails, or with status 0 at SIGINT, SIGTERM or
 unmount. A signal reaches a running COMMAND as SIGTERM.
 
 topicfs consume --cursor billing ~/topics/orders/0 -- ./bill.sh
-topicfs consume --cursor audit --follow --format jsonl ~/topics/orders`,
+topicfs consume --cursor audit --follow --format jsonl ~/topics/orders
+topicfs consume --cursor errors --follow api --to errors/log --ok-exit 0,1 -- grep ERROR`,
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "cursor", Usage: "keep the position in cursors/`NAME` (required)"},
 			&cli.StringFlag{Name: "from", Usage: "start a new cursor at `POINT`, such as end or ts=-1h", DefaultText: "start"},
@@ -52,6 +60,10 @@ topicfs consume --cursor audit --follow --format jsonl ~/topics/orders`,
 			&cli.Int64Flag{Name: "max", Usage: "feed at most `N` records a run", DefaultText: "all"},
 			&cli.StringFlag{Name: "format", Value: "text", Usage: "feed records as `F`: text, kv, jsonl, stamped, raw, or whole batches"},
 			&cli.StringFlag{Name: "on-gap", Value: "fail", Usage: "`WHAT` to do if unread records were deleted: fail, or warn and go on from the start"},
+			&cli.StringFlag{Name: "to", Usage: "append the output to `FILE`, a log of the same mount, exactly once"},
+			&cli.StringFlag{Name: "ok-exit", Value: "0", Usage: "count the exit statuses in `LIST`, such as 0,1, as success"},
+			&cli.IntFlag{Name: "retries", Usage: "make a run that fails up to `N` more times"},
+			&cli.StringFlag{Name: "dead-letter", Usage: "move the records on which COMMAND fails to `TOPIC`, and go on"},
 		},
 		Action: runConsume,
 	}
@@ -64,6 +76,9 @@ func runConsume(c *cli.Context) error {
 	}
 	dir, err := daemon.Resolve(c.Args().First())
 	if err != nil {
+		return err
+	}
+	if err := readStageFlags(c, dir, &opts); err != nil {
 		return err
 	}
 	consumer, err := consume.New(dir, opts)

@@ -8,10 +8,19 @@
 // for a run, so any number of them can share a topic, and one that dies leaves nothing to clear up. Locks do
 // not reach other hosts, so on a cluster it also joins the consumer group, and keeps to the partitions that
 // the group gives it.
+//
+// With --to or --dead-letter the consumer is a stage. It holds a run's output in a spool, and then commits that
+// and the cursor in one transaction.
+//
+//	stage.go       cutting a run into parts, when it fails or its output is too large
+//	suspects.go    telling a bad record from a broken command
+//	deadletter.go  a bad record as it is stored
+//	commit.go      a transaction, through the mount's files and through restarts of the daemon
 package consume
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -20,6 +29,7 @@ import (
 	"path/filepath"
 	"sync"
 	"syscall"
+	"time"
 
 	"topicfs/internal/data/format"
 	"topicfs/internal/monitor"
@@ -40,6 +50,15 @@ type Options struct {
 	// Command is started for each run, with the records as its input. With none, they go to Stdout.
 	Command        []string
 	Stdout, Stderr io.Writer
+	// OKExits are the exit statuses that count as success.
+	OKExits []int
+	Retries int
+
+	// To is the log that takes the output in place of Stdout, and DeadLetter the log.jsonl that takes the
+	// records on which the command fails. Either may be empty.
+	To, DeadLetter string
+	// Topic is the name of the topic that is consumed, and Errors the path of the mount's .errors. Only a stage needs them.
+	Topic, Errors string
 }
 
 // Consumer consumes one topic or partition. It belongs to one goroutine.
@@ -51,6 +70,12 @@ type Consumer struct {
 	member    *member // set for a cluster's topic, once the group has been joined
 	// planned has, by partition, the offset at which a member makes the cursor if it is given that partition.
 	planned map[string]int64
+
+	// These are for a stage.
+	spool *spool
+	// transaction is the name of each of this process's transactions.
+	transaction string
+	evidence    evidence
 }
 
 // New returns a consumer of dir, which must be a topic or a partition of a mount.
@@ -73,6 +98,15 @@ func (c *Consumer) IsTopic() bool { return c.isTopic }
 
 // Consume makes a run in each partition. With Follow it goes on until ctx ends or the mount is gone.
 func (c *Consumer) Consume(ctx context.Context) error {
+	if c.opts.To != "" || c.opts.DeadLetter != "" {
+		spool, err := newSpool()
+		if err != nil {
+			return err
+		}
+		defer spool.close()
+		c.spool = spool
+		c.transaction = rand.Text()
+	}
 	if c.isTopic {
 		return c.consumeTopic(ctx)
 	}
@@ -130,10 +164,15 @@ func (c *Consumer) follow(ctx context.Context, run func() (more bool, err error)
 			c.warn("%v", err)
 			return nil
 		}
-		if err != nil {
+		var again <-chan time.Time
+		if d, ok := errors.AsType[*doubt](err); ok && d.mayWait() {
+			c.warn("%v; waiting for another record to try it on", err)
+			more = false
+			again = time.After(doubtPause)
+		} else if err != nil {
 			return err
 		}
-		if goOn, err := arrivals.await(ctx, more); !goOn {
+		if goOn, err := arrivals.await(ctx, more, again); !goOn {
 			return err
 		}
 	}

@@ -212,6 +212,11 @@ func pause(ctx context.Context, d time.Duration) bool {
 func (c *lockedCursor) path() string { return c.file.Name() }
 func (c *lockedCursor) close()       { _ = c.file.Close() }
 
+// staysAt adds to the error of a run where that leaves the cursor.
+func (c *lockedCursor) staysAt(offset int64, err error) error {
+	return fmt.Errorf("%w; cursor %s stays at %d", err, c.path(), offset)
+}
+
 func (c *lockedCursor) offset() (int64, error) {
 	text, err := io.ReadAll(io.NewSectionReader(c.file, 0, 32))
 	if err != nil {

@@ -4,10 +4,8 @@ import (
 	"bufio"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"syscall"
 	"time"
 
@@ -22,19 +20,27 @@ const (
 
 var errNotTaken = errors.New("the reader stopped before the last record")
 
-// feed hands one run's records over, and returns nil only if all of them were taken.
-func (c *Consumer) feed(ctx context.Context, file *os.File, offsets runRange) error {
-	records := bufio.NewReaderSize(file, feedBuffer)
-	_, err := records.Peek(1)
-	switch {
-	case errors.Is(err, io.EOF): // Compaction and transactions can leave a range of offsets with no record.
-		return nil
-	case err != nil:
-		return err
-	case len(c.opts.Command) > 0:
-		return c.feedCommand(ctx, records, offsets)
+// feed hands one run's records over, and returns nil only if all of them were taken. The output goes to held,
+// or to standard output if that is nil. Compaction and transactions can leave a range with no record.
+func (c *Consumer) feed(ctx context.Context, r runRange, held *spool) (hasRecords bool, _ error) {
+	file, err := openRange(r.dir, r.from, r.to, c.opts.Format)
+	if err != nil {
+		return false, err
 	}
-	return c.feedOutput(ctx, records)
+	defer file.Close()
+	records := bufio.NewReaderSize(file, feedBuffer)
+	_, err = records.Peek(1)
+	switch {
+	case errors.Is(err, io.EOF):
+		return false, nil
+	case err != nil:
+		return false, err
+	case len(c.opts.Command) > 0:
+		return true, c.feedCommand(ctx, records, r, held)
+	case held != nil:
+		return true, held.take(records)
+	}
+	return true, c.feedOutput(ctx, records)
 }
 
 func (c *Consumer) feedOutput(ctx context.Context, records io.Reader) error {
@@ -64,53 +70,6 @@ func writeOutput(out io.Writer, records io.Reader) error {
 		return file.Sync() // After a power cut, the cursor must not be ahead of the output.
 	}
 	return err
-}
-
-func (c *Consumer) feedCommand(ctx context.Context, records io.Reader, offsets runRange) error {
-	argv := c.opts.Command
-	input, pipe, err := os.Pipe()
-	if err != nil {
-		return err
-	}
-	defer pipe.Close()
-	command := exec.Command(argv[0], argv[1:]...)
-	command.Stdin = input
-	command.Stdout = c.opts.Stdout
-	command.Stderr = c.opts.Stderr
-	command.Env = append(os.Environ(), fmt.Sprint("TOPICFS_FROM=", offsets.from), fmt.Sprint("TOPICFS_TO=", offsets.to), "TOPICFS_PARTITION="+offsets.partition)
-	// If this process dies, the cursor's lock is free. The command must die too, or it
-	// would work on the same records as the next consume.
-	command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	err = command.Start()
-	_ = input.Close()
-	if err != nil {
-		return fmt.Errorf("cannot run the command: %w", err)
-	}
-	terminate := func() { _ = command.Process.Signal(syscall.SIGTERM) }
-	defer context.AfterFunc(ctx, terminate)()
-
-	running, exited := context.WithCancel(context.Background())
-	filled := make(chan error, 1)
-	go func() {
-		err := fillPipe(running, pipe, records)
-		if err != nil && !errors.Is(err, errNotTaken) {
-			terminate() // Otherwise the command would take the end of its input for the end of the records.
-		}
-		_ = pipe.Close()
-		filled <- err
-	}()
-	exitErr := command.Wait()
-	exited()
-	_ = pipe.SetWriteDeadline(time.Now()) // A child of the command may keep the pipe open, and block the filling.
-	switch err := <-filled; {
-	case err != nil && !errors.Is(err, errNotTaken):
-		return err
-	case exitErr != nil:
-		return fmt.Errorf("%q failed: %w", argv[0], exitErr)
-	case err != nil:
-		return fmt.Errorf("%q exited without reading all of its input", argv[0])
-	}
-	return nil
 }
 
 // fillPipe returns once the pipe's reader has taken every record. It holds the last byte

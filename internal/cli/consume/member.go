@@ -18,7 +18,6 @@ import (
 // member is this process's place in a cluster's consumer group, which says what partitions it may consume.
 type member struct{ file *os.File }
 
-// joinGroup does nothing but for a cluster's topic.
 func (c *Consumer) memberPath() string { return filepath.Join(c.dir, name.MemberPrefix+c.opts.Cursor) }
 
 // joinGroup joins the consumer group, if the directory is a cluster's topic.
@@ -75,6 +74,12 @@ func (m *member) whileHolding(partition string, run func() error) (ours bool, er
 		err = run()
 	}
 	return ours, errors.Join(err, m.tell("release"))
+}
+
+// hasLost reports whether the group has settled on giving a partition to another member.
+func (m *member) hasLost(partition string) bool {
+	assigned, settled, err := m.assignment()
+	return err == nil && settled && !slices.Contains(assigned, partition)
 }
 
 // watch calls changed whenever the assignment may have changed, until ctx ends.

@@ -53,10 +53,29 @@ type round struct {
 	locked      []string // the partitions that another consumer was working on
 	elsewhere   []string // those that the group has given to another member
 	rebalancing bool     // the group had not settled who gets what
+	doubted     []string // those whose records fail, while the command has yet to succeed on any
+	doubt       *doubt   // their errors as one
 }
 
 // runPartitions makes one run for each of the partitions that no other consumer has, until one fails.
-func (c *Consumer) runPartitions(ctx context.Context, dirs []string) (r round, err error) {
+// It comes back to those in doubt if the command has succeeded in another.
+func (c *Consumer) runPartitions(ctx context.Context, dirs []string) (round, error) {
+	r, err := c.runEach(ctx, dirs)
+	if err == nil && r.doubt != nil && c.evidence.hasSuccess() {
+		var again round
+		again, err = c.runEach(ctx, r.doubted)
+		r.more = r.more || again.more
+		r.locked = append(r.locked, again.locked...)
+		r.elsewhere = append(r.elsewhere, again.elsewhere...)
+		r.doubt = again.doubt
+	}
+	if err == nil && r.doubt != nil {
+		err = r.doubt
+	}
+	return r, err
+}
+
+func (c *Consumer) runEach(ctx context.Context, dirs []string) (r round, err error) {
 	if c.member != nil {
 		return c.runAssigned(ctx, dirs)
 	}
@@ -88,6 +107,11 @@ func (c *Consumer) runPartition(ctx context.Context, dir string, r *round) error
 	defer cursor.close()
 	more, err := c.run(ctx, cursor)
 	r.more = r.more || more
+	if d, ok := errors.AsType[*doubt](err); ok {
+		r.doubted = append(r.doubted, dir)
+		r.doubt = d.add(r.doubt)
+		return nil
+	}
 	return err
 }
 

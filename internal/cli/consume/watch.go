@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+	"time"
 )
 
 // arrivals tells of new records, by reading a .follow stream. The stream stays open until the process exits.
@@ -54,8 +55,8 @@ func (a *arrivals) wake() {
 	}
 }
 
-// await reports whether to make another run. It waits for a record unless some are left.
-func (a *arrivals) await(ctx context.Context, someLeft bool) (bool, error) {
+// await reports whether to make another run. Unless some are left, it waits for a record or for again, which may be nil.
+func (a *arrivals) await(ctx context.Context, someLeft bool, again <-chan time.Time) (bool, error) {
 	if someLeft && ctx.Err() == nil && len(a.ended) == 0 {
 		return true, nil
 	}
@@ -64,6 +65,8 @@ func (a *arrivals) await(ctx context.Context, someLeft bool) (bool, error) {
 		return false, nil
 	case err := <-a.ended:
 		return false, err
+	case <-again:
+		return ctx.Err() == nil, nil
 	case <-a.some:
 		return ctx.Err() == nil, nil
 	}

@@ -6,6 +6,7 @@
 //
 //	lines.go        plain text, in which each line is a record's value
 //	multiline.go    which lines of plain text form one record, under multiline.start
+//	held.go         plain text in a transaction, where a record's lines may come in several writes
 //	parsed.go       formats such as jsonl, in which each line describes a record
 //	batches.go      Kafka's batches
 //	conditional.go  lines that must go to a given offset, all or none
