@@ -25,6 +25,7 @@ func rows() []row {
 		{name: "cat log.batches", unit: perSecond, prepare: batchesRead, targets: []target{atLeast(0.8, nullMount)}},
 		{name: "cat log.jsonl", unit: perSecond, prepare: jsonlRead, targets: []target{atLeast(0.4, nullMount)}},
 		{name: "cat file >> log.jsonl", unit: perSecond, prepare: jsonlAppend, targets: []target{atLeast(3, redisName), atLeast(3, natsName)}},
+		{name: "a cat stage with --to", unit: perSecond, prepare: catStage, targets: []target{atLeast(0.5, plainCat)}},
 		{name: "zstd append", unit: perSecond, prepare: zstdAppend, targets: []target{atLeast(0.7, codecAlone)}},
 		{name: "zstd read", unit: perSecond, prepare: zstdRead, targets: []target{atLeast(0.7, codecAlone)}},
 
@@ -113,6 +114,8 @@ const (
 	theSync         = "the sync"
 	kcatName        = "kcat"
 	cpName          = "cp"
+	plainCat        = "cat log >> log"
+	syncedCat       = "the same and a sync"
 	gzipName        = "gzip -6"
 	writtenInBulk   = "written in bulk"
 	quietLog        = "quiet"

@@ -55,7 +55,7 @@ func (c *Consumer) feedCommand(ctx context.Context, records io.Reader, r runRang
 	defer stop()
 	taken := make(chan error, 1)
 	go func() {
-		err := held.take(output)
+		err := held.takePipe(output)
 		if err != nil {
 			stop()
 		}

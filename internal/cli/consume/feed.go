@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	feedBuffer = 256 << 10
+	feedBuffer = 512 << 10
 	// signalPatience is how long standard output gets to take the rest after a signal.
 	signalPatience = time.Second
 )
@@ -28,7 +28,7 @@ func (c *Consumer) feed(ctx context.Context, r runRange, held *spool) (hasRecord
 		return false, err
 	}
 	defer file.Close()
-	records := bufio.NewReaderSize(file, feedBuffer)
+	records := bufio.NewReader(file) // Its buffer is small, so large reads go past it without a copy.
 	_, err = records.Peek(1)
 	switch {
 	case errors.Is(err, io.EOF):

@@ -1,6 +1,7 @@
 package consume
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -59,7 +60,41 @@ func (s *spool) close() { _ = s.file.Close() }
 
 // take adds all of one run's output.
 func (s *spool) take(output io.Reader) error {
-	size, err := io.CopyBuffer(io.NewOffsetWriter(s.file, s.size), io.LimitReader(output, s.limit+1), s.buffer)
+	return s.grow(io.CopyBuffer(io.NewOffsetWriter(s.file, s.size), io.LimitReader(output, s.limit+1), s.buffer))
+}
+
+// takePipe is take for a pipe, whose bytes it need not copy through this process.
+func (s *spool) takePipe(pipe *os.File) error {
+	conn, err := pipe.SyscallConn()
+	if err != nil {
+		return err
+	}
+	end := s.size
+	var spliceErr error
+	waitErr := conn.Read(func(fd uintptr) (isDone bool) {
+		for end-s.size <= s.limit {
+			position := end
+			n, err := unix.Splice(int(fd), nil, int(s.file.Fd()), &position, len(s.buffer), unix.SPLICE_F_NONBLOCK)
+			if errors.Is(err, unix.EINTR) {
+				continue
+			}
+			if n <= 0 {
+				spliceErr = err
+				return !errors.Is(err, unix.EAGAIN)
+			}
+			end += int64(n)
+		}
+		spliceErr = nil
+		return true
+	})
+	if errors.Is(spliceErr, unix.EINVAL) && end == s.size { // The filesystem cannot splice.
+		return s.take(pipe)
+	}
+	return s.grow(end-s.size, cmp.Or(waitErr, spliceErr))
+}
+
+// grow notes what has been added, and says why that is not all.
+func (s *spool) grow(size int64, err error) error {
 	s.size += size
 	switch {
 	case fault.IsFull(err):
