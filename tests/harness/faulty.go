@@ -20,6 +20,13 @@ var faults = []string{
 	"segment-sync=wait:$WORK/hold",
 	// A look-up of "stuck" deadlocks if $WORK/armed exists.
 	"lookup/stuck=deadlock:$WORK/armed",
+	// These do nothing until a test makes the file reached, and the file that has the point's name.
+	"before-decision=count:$WORK/reached",
+	"before-decision=wait:$WORK/before-decision",
+	"after-decision=count:$WORK/reached",
+	"after-decision=wait:$WORK/after-decision",
+	"after-markers=count:$WORK/reached",
+	"after-markers=wait:$WORK/after-markers",
 	"no-prune",
 }
 

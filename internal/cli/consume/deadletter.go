@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
 
 	"topicfs/internal/data/format"
@@ -38,12 +39,7 @@ func (r *heldRun) deadLetters(dead []suspect) (*io.SectionReader, error) {
 }
 
 func readRecord(dir string, offset int64) (r record.Record, found bool, _ error) {
-	file, err := openRange(dir, offset, offset+1, format.JSONL)
-	if err != nil {
-		return r, false, err
-	}
-	defer file.Close()
-	line, err := io.ReadAll(file)
+	line, err := os.ReadFile(runRange{dir, offset, offset + 1}.streamPath(format.JSONL))
 	if err != nil || len(line) == 0 {
 		return r, false, err
 	}

@@ -14,6 +14,8 @@ import (
 
 const (
 	feedBuffer = 512 << 10
+	// manyOffsets is the least for which a run is long enough to be worth reading ahead.
+	manyOffsets = 10_000
 	// signalPatience is how long standard output gets to take the rest after a signal.
 	signalPatience = time.Second
 )
@@ -23,7 +25,21 @@ var errNotTaken = errors.New("the reader stopped before the last record")
 // feed hands one run's records over, and returns nil only if all of them were taken. The output goes to held,
 // or to standard output if that is nil. Compaction and transactions can leave a range with no record.
 func (c *Consumer) feed(ctx context.Context, r runRange, held *spool) (hasRecords bool, _ error) {
-	file, err := openRange(r.dir, r.from, r.to, c.opts.Format)
+	// The daemon renders a regular file ahead of its reader, so that is faster than a stream. Compaction can
+	// end it under a slow command, and then the run is made again, which does no harm to output that is held.
+	if held != nil && r.to-r.from >= manyOffsets && c.opts.Format.Size != nil {
+		before := held.size
+		hasRecords, err := c.feedFile(ctx, r.path(c.opts.Format), r, held)
+		if !errors.Is(err, syscall.ESTALE) {
+			return hasRecords, err
+		}
+		held.cutBack(before)
+	}
+	return c.feedFile(ctx, r.streamPath(c.opts.Format), r, held)
+}
+
+func (c *Consumer) feedFile(ctx context.Context, path string, r runRange, held *spool) (hasRecords bool, _ error) {
+	file, err := os.Open(path)
 	if err != nil {
 		return false, err
 	}

@@ -120,15 +120,18 @@ func (c *Consumer) retry(ctx context.Context, delay time.Duration, attempt func(
 	}
 }
 
-// openRange opens a range as a .follow stream. Unlike a regular file, a stream need not have
-// its size worked out first, and stays readable when compaction rewrites its records.
-func openRange(dir string, from, to int64, f *format.Format) (*os.File, error) {
-	suffix := ".follow"
+// path returns the name of the range as a regular file.
+func (r runRange) path(f *format.Format) string {
+	suffix := ""
 	if f != format.Text {
-		suffix = "." + f.Name + suffix
+		suffix = "." + f.Name
 	}
-	return os.Open(filepath.Join(dir, fmt.Sprintf("@%d..%d%s", from, to, suffix)))
+	return filepath.Join(r.dir, fmt.Sprintf("@%d..%d%s", r.from, r.to, suffix))
 }
+
+// streamPath returns the name of the range as a .follow stream. Unlike a regular file, a stream need not have
+// its size worked out first, and stays readable when compaction rewrites its records.
+func (r runRange) streamPath(f *format.Format) string { return r.path(f) + ".follow" }
 
 // limit returns the offset of the first record that --max leaves out, or end.
 // It counts records, since offsets may have gaps.
@@ -144,7 +147,7 @@ func offsetAfter(r runRange, count int64) (int64, error) {
 	if r.from >= r.to {
 		return r.to, nil
 	}
-	file, err := openRange(r.dir, r.from, r.to, format.JSONL)
+	file, err := os.Open(r.streamPath(format.JSONL))
 	if err != nil {
 		return 0, err
 	}
