@@ -34,7 +34,7 @@ type withinLog interface {
 var (
 	_ tree.File     = (*withinFile)(nil)
 	_ tree.Reopener = (*withinFile)(nil)
-	_ tree.Writer   = (*withinHandle)(nil)
+	_ tree.Failer   = (*withinHandle)(nil)
 )
 
 func (d *partitionDir) lookupWithin(owner backend.Partition, entry string, old tree.Node) (tree.Node, error) {
@@ -135,6 +135,13 @@ func (h *withinHandle) Write(_ context.Context, w tree.Write) (int, error) {
 	}
 	return len(w.Data), nil
 }
+
+func (h *withinHandle) Refuse(_ tree.Write, cause error) error {
+	return h.transaction.use(h.writer, func() error { return cause })
+}
+
+func (h *withinHandle) Fail(cause error) { _ = h.Refuse(tree.Write{}, cause) }
+func (h *withinHandle) Err() error       { return h.transaction.failure() }
 
 func (h *withinHandle) Flush(c tree.Close) (bool, error) {
 	if !c.ByLastWriter {

@@ -77,6 +77,12 @@ func (t *transaction) use(w *ingest.Writer, work func() error) error {
 	return t.err
 }
 
+func (t *transaction) failure() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.err
+}
+
 // checkLastLine returns why w's unfinished line could not be stored, and changes nothing.
 func (t *transaction) checkLastLine(w *ingest.Writer) error {
 	t.mu.Lock()

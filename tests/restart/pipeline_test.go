@@ -24,7 +24,7 @@ func TestPipelineLedgerHasEachLineOnce(t *testing.T) {
 }
 
 func TestPipelineLedgerFailsIfTheCommitIsSplit(t *testing.T) {
-	testenv.Slow(t)
+	testenv.Slow(t, "it needs many kills to be sure of a repeated line")
 	p := newPipeline(t)
 	p.SplitsCommit = true
 	if err := p.Run(150); err == nil {

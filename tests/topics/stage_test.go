@@ -50,7 +50,7 @@ func TestStageWritesEachFormatAndKeepsAPartitionInOrder(t *testing.T) {
 	for name, filter := range map[string]string{
 		"no last newline": `cat`,
 		"CRLF and a BOM":  `printf '\357\273\277'; sed 's/$/\r/'; printf '\n\r\n'`,
-		"UTF-16":          `iconv -t UTF-16`,
+		"UTF-16":          `iconv -f UTF-8 -t UTF-16`,
 	} {
 		got := s.Sh(`echo delete-before end > "$OUT/ctl"; echo x >> "$P/log"
 			stage --to "$OUT/1/log.jsonl" -- sh -c 'cat > /dev/null; printf "%s\n%s" "$0" "$0" | { '"$1"'; }' '{"key":"k","value":"é"}'
@@ -138,7 +138,7 @@ func TestStageOutlastsCompactionOfItsInput(t *testing.T) {
 	s := staged(t)
 	s.Configure("cleanup.policy=compact", "file.delete.delay.ms=0", "min.cleanable.dirty.ratio=0")
 	s.WantOutput(`seq -f %0499g 30000 | sed 's/^/k\t/' >> "$P/log.kv"
-		stage --to "$OUT/log" -- sh -c 'mkdir once 2> /dev/null && printf "roll\nclean\n" > "$P/ctl" && sleep 0.1; cat'
+		stage --to "$OUT/log" -- sh -c 'mkdir once 2> /dev/null && printf "roll\nclean\n" > "$P/ctl"; cat'
 		sed 's/^0*//' "$OUT/log"`, "30000\n")
 }
 
@@ -152,7 +152,7 @@ func TestStageCutsARunWhoseOutputDoesNotFit(t *testing.T) {
 }
 
 func TestStageRefusesOutputPastTheLimit(t *testing.T) {
-	testenv.Slow(t)
+	testenv.Slow(t, "it writes 4 GiB")
 	s := staged(t)
 	s.WantFailure(`echo x >> "$P/log"; stage --to "$OUT/log" -- yes`, 1, "larger than 4 GiB")
 }

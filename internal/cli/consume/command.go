@@ -43,10 +43,10 @@ func (c *Consumer) newCommand(r runRange) *exec.Cmd {
 func (c *Consumer) feedCommand(ctx context.Context, records io.Reader, r runRange, held *spool) error {
 	command := c.newCommand(r)
 	if held == nil {
-		return c.runCommand(ctx, command, records)
+		return c.runCommand(ctx, command, records, r)
 	}
 	// The command gets a pipe and not the spool itself, which `> /dev/stdout` would truncate.
-	output, pipe, err := newPipe()
+	output, pipe, err := newPipe(r)
 	if err != nil {
 		return err
 	}
@@ -62,7 +62,7 @@ func (c *Consumer) feedCommand(ctx context.Context, records io.Reader, r runRang
 		_ = output.Close()
 		taken <- err
 	}()
-	runErr := c.runCommand(running, command, records)
+	runErr := c.runCommand(running, command, records, r)
 	_ = pipe.Close()
 	if runErr != nil {
 		stop()
@@ -79,11 +79,12 @@ func (c *Consumer) feedCommand(ctx context.Context, records io.Reader, r runRang
 	return runErr
 }
 
-// newPipe returns a pipe that is large if the system allows, so that its two ends take turns less often.
-func newPipe() (r, w *os.File, err error) {
+// newPipe gives a long run a large pipe if the system allows, so that its two ends take turns less often.
+// Other runs do without, since a user's pipes share one allowance of memory.
+func newPipe(run runRange) (r, w *os.File, err error) {
 	r, w, err = os.Pipe()
-	if err != nil {
-		return nil, nil, err
+	if err != nil || !run.isLong() {
+		return r, w, err
 	}
 	if conn, err := w.SyscallConn(); err == nil {
 		_ = conn.Control(func(fd uintptr) { _, _ = unix.FcntlInt(fd, unix.F_SETPIPE_SZ, 1<<20) })
@@ -92,8 +93,8 @@ func newPipe() (r, w *os.File, err error) {
 }
 
 // runCommand runs a command with the records as its input. If ctx ends, the command gets SIGTERM.
-func (c *Consumer) runCommand(ctx context.Context, command *exec.Cmd, records io.Reader) error {
-	input, pipe, err := newPipe()
+func (c *Consumer) runCommand(ctx context.Context, command *exec.Cmd, records io.Reader, r runRange) error {
+	input, pipe, err := newPipe(r)
 	if err != nil {
 		return err
 	}

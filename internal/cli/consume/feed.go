@@ -14,8 +14,6 @@ import (
 
 const (
 	feedBuffer = 512 << 10
-	// manyOffsets is the least for which a run is long enough to be worth reading ahead.
-	manyOffsets = 10_000
 	// signalPatience is how long standard output gets to take the rest after a signal.
 	signalPatience = time.Second
 )
@@ -27,7 +25,7 @@ var errNotTaken = errors.New("the reader stopped before the last record")
 func (c *Consumer) feed(ctx context.Context, r runRange, held *spool) (hasRecords bool, _ error) {
 	// The daemon renders a regular file ahead of its reader, so that is faster than a stream. Compaction can
 	// end it under a slow command, and then the run is made again, which does no harm to output that is held.
-	if held != nil && r.to-r.from >= manyOffsets && c.opts.Format.Size != nil {
+	if held != nil && r.isLong() && c.opts.Format.Size != nil {
 		before := held.size
 		hasRecords, err := c.feedFile(ctx, r.path(c.opts.Format), r, held)
 		if !errors.Is(err, syscall.ESTALE) {

@@ -120,6 +120,9 @@ func (c *Consumer) retry(ctx context.Context, delay time.Duration, attempt func(
 	}
 }
 
+// isLong reports whether the speed of moving the records matters more than the cost of starting.
+func (r runRange) isLong() bool { return r.to-r.from >= 10_000 }
+
 // path returns the name of the range as a regular file.
 func (r runRange) path(f *format.Format) string {
 	suffix := ""
