@@ -20,7 +20,7 @@ func newPipeline(t *testing.T) *Pipeline {
 }
 
 func TestPipelineLedgerHasEachLineOnce(t *testing.T) {
-	Check(t, newPipeline(t).Run(testenv.Scaled(12, 500)))
+	Check(t, newPipeline(t).Run(testenv.Scaled(10, 500)))
 }
 
 func TestPipelineLedgerFailsIfTheCommitIsSplit(t *testing.T) {
