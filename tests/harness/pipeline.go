@@ -166,6 +166,9 @@ func (p *Pipeline) disturb() {
 
 func (p *Pipeline) killCommands() {
 	for _, c := range p.consumers {
+		if IsClosed(c.exited) { // Its id may be another process's by now.
+			continue
+		}
 		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", c.command.Process.Pid))
 		for _, path := range threads {
 			children, _ := os.ReadFile(path)

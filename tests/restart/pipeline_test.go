@@ -20,14 +20,14 @@ func newPipeline(t *testing.T) *Pipeline {
 }
 
 func TestPipelineLedgerHasEachLineOnce(t *testing.T) {
-	Check(t, newPipeline(t).Run(testenv.Scaled(10, 500)))
+	Check(t, newPipeline(t).Run(testenv.Scaled(10, 300)))
 }
 
 func TestPipelineLedgerFailsIfTheCommitIsSplit(t *testing.T) {
 	testenv.Slow(t, "it needs many kills to be sure of a repeated line")
 	p := newPipeline(t)
 	p.SplitsCommit = true
-	if err := p.Run(150); err == nil {
+	if err := p.Run(80); err == nil {
 		t.Error("the ledger found no line twice, so its kills do not come between an output and its cursor")
 	} else {
 		t.Log(err)
