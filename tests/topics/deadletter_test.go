@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"topicfs/internal/testenv"
 	. "topicfs/tests/harness"
 )
 
@@ -33,6 +34,7 @@ func TestDeadLettersAreTheRecordsAsTheyWere(t *testing.T) {
 }
 
 func TestDeadLettersLeaveTheGoodOutputOnceAndInOrder(t *testing.T) {
+	testenv.Slow(t, "it makes hundreds of runs")
 	t.Parallel()
 	for name, marks := range map[string]string{
 		"the first":           `1s/^/bad/`,
@@ -52,6 +54,7 @@ func TestDeadLettersLeaveTheGoodOutputOnceAndInOrder(t *testing.T) {
 }
 
 func TestNarrowingDownTakesFewRuns(t *testing.T) {
+	testenv.Slow(t, "it moves many records")
 	t.Parallel()
 	s := staged(t)
 	s.WantOutput(`seq 20000 | sed '7777s/^/bad/' >> "$P/log"; stage --to "$OUT/log" --dead-letter dead`+picky+`

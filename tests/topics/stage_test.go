@@ -99,6 +99,7 @@ func TestStageRefusesWrongUsageBeforeAnyRun(t *testing.T) {
 }
 
 func TestStageJoinsLinesWhereverItsWritesEnd(t *testing.T) {
+	testenv.Slow(t, "it moves many records")
 	t.Parallel()
 	s := staged(t)
 	s.WantOutput(`echo 'multiline.start=^E' > "$OUT/config"; echo x >> "$P/log"
@@ -134,6 +135,7 @@ func TestStageGoesOnFromACursorThatIsMovedOrOvertaken(t *testing.T) {
 }
 
 func TestStageOutlastsCompactionOfItsInput(t *testing.T) {
+	testenv.Slow(t, "it moves many records")
 	t.Parallel()
 	s := staged(t)
 	s.Configure("cleanup.policy=compact", "file.delete.delay.ms=0", "min.cleanable.dirty.ratio=0")
@@ -143,6 +145,7 @@ func TestStageOutlastsCompactionOfItsInput(t *testing.T) {
 }
 
 func TestStageCutsARunWhoseOutputDoesNotFit(t *testing.T) {
+	testenv.Slow(t, "it moves many records")
 	NeedRoot(t)
 	s := staged(t)
 	s.Sh(`mkdir spool; mount -t tmpfs -o size=256k spool spool; seq -f %099g 30000 >> "$P/log"`)

@@ -27,11 +27,13 @@ const (
 	longestAttemptPause = 2 * time.Second
 )
 
-// After either of these, nothing of the run has been stored.
+// After either of these, the stage gives the run up and goes by the cursor.
 var (
 	errMoved      = errors.New("the cursor was moved during the run, so the run's output is dropped")
 	errReassigned = errors.New("the group has given the partition to another member, so the run's output is dropped")
 )
+
+var errUnsure = errors.New("the commit may still take effect, and the cursor will show whether it has")
 
 // delivery is text for one log.
 type delivery struct {
@@ -61,6 +63,9 @@ func (c *Consumer) commit(ctx context.Context, cursor *lockedCursor, from, to in
 		}
 		return c.explain(err, "cannot commit to cursor "+cursor.path())
 	})
+	if mayHaveCommitted && isPassing(err) {
+		return fmt.Errorf("%w; %w", err, errUnsure)
+	}
 	if !errors.Is(err, errMoved) {
 		return err
 	}
@@ -87,12 +92,16 @@ func (c *Consumer) transact(ctx context.Context, cursor *lockedCursor, work func
 		if err != nil && c.member != nil && c.member.hasLost(filepath.Base(cursor.dir)) {
 			return fmt.Errorf("%s: %w", cursor.dir, errReassigned)
 		}
-		mayPass := errors.Is(err, syscall.ECANCELED) || errors.Is(err, syscall.EBUSY) || errors.Is(err, syscall.EIO)
-		if !mayPass || attempt == mostAttempts || !pause(ctx, delay) {
+		if !isPassing(err) || attempt == mostAttempts || !pause(ctx, delay) {
 			return err
 		}
 		delay = min(2*delay, longestAttemptPause)
 	}
+}
+
+// isPassing reports whether a new transaction may succeed where one has failed with err.
+func isPassing(err error) bool {
+	return errors.Is(err, syscall.ECANCELED) || errors.Is(err, syscall.EBUSY) || errors.Is(err, syscall.EIO)
 }
 
 func (c *Consumer) transactOnce(cursor *lockedCursor, work func(commands io.Writer) error) error {

@@ -73,8 +73,7 @@ func (s *spool) takePipe(pipe *os.File) error {
 	var spliceErr error
 	waitErr := conn.Read(func(fd uintptr) (isDone bool) {
 		for end-s.size <= s.limit {
-			position := end
-			n, err := unix.Splice(int(fd), nil, int(s.file.Fd()), &position, len(s.buffer), unix.SPLICE_F_NONBLOCK)
+			n, err := unix.Splice(int(fd), nil, int(s.file.Fd()), &end, len(s.buffer), unix.SPLICE_F_NONBLOCK)
 			if errors.Is(err, unix.EINTR) {
 				continue
 			}
@@ -82,7 +81,6 @@ func (s *spool) takePipe(pipe *os.File) error {
 				spliceErr = err
 				return !errors.Is(err, unix.EAGAIN)
 			}
-			end += int64(n)
 		}
 		spliceErr = nil
 		return true
