@@ -40,6 +40,7 @@ func TestRecipeMakesAPipeline(t *testing.T) {
 }
 
 func TestRecipeMakesAWorkQueue(t *testing.T) {
+	testenv.Slow(t, "it waits through retries")
 	t.Parallel()
 	testenv.Tool(t, "jq")
 	s := Mounted(t)

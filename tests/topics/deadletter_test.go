@@ -82,6 +82,7 @@ func TestBrokenCommandStopsTheStageAndDrainsNothing(t *testing.T) {
 }
 
 func TestOutageThatEndsMakesNoDeadLetters(t *testing.T) {
+	testenv.Slow(t, "it makes many runs")
 	t.Parallel()
 	s := staged(t)
 	s.WantOutput(`seq 8 >> "$P/log"; stage --to "$OUT/log" --dead-letter dead -- sh -c 'echo >> runs; test $(wc -l < runs) -gt 7 && cat'
@@ -89,6 +90,7 @@ func TestOutageThatEndsMakesNoDeadLetters(t *testing.T) {
 }
 
 func TestRetriesComeBeforeAnythingElse(t *testing.T) {
+	testenv.Slow(t, "it waits through retries")
 	t.Parallel()
 	s := staged(t)
 	const failsOnce = ` -- sh -c 'echo $TOPICFS_FROM-$TOPICFS_TO >> runs; cat; ! mkdir once 2> /dev/null'`
@@ -130,6 +132,7 @@ func TestDeadLetterThatIsRefusedStopsTheStage(t *testing.T) {
 }
 
 func TestDeadLettersAmongMarkersAndAbortedRecords(t *testing.T) {
+	testenv.Slow(t, "it makes many runs")
 	t.Parallel()
 	s := staged(t)
 	s.WantOutput(`mkdir "$OUT/0"; exec 3> "$OUT/0/cursors/transaction=w"; touch "$OUT/0/cursors/w"
