@@ -32,6 +32,8 @@ type Config struct {
 	WriteTimeout, Timeout time.Duration
 	// SessionTimeout and RebalanceTimeout apply to a consumer group's member.
 	SessionTimeout, RebalanceTimeout time.Duration
+	// TransactionTimeout is how long a transaction may stay open.
+	TransactionTimeout time.Duration
 	// Ignored describes each line that has no effect.
 	Ignored []string
 }
@@ -80,6 +82,7 @@ func (c *Config) takeTimeouts(ps properties) error {
 		"default.api.timeout.ms": &c.Timeout,
 		"session.timeout.ms":     &c.SessionTimeout,
 		"max.poll.interval.ms":   &c.RebalanceTimeout,
+		"transaction.timeout.ms": &c.TransactionTimeout,
 	} {
 		given := ps.take(key)
 		if !given.isSet() {

@@ -21,6 +21,14 @@ const batchSize = 1_000_000
 
 var builders = sync.Pool{New: func() any { return new(record.Builder) }}
 
+// appender appends to a partition through one producer, which is the partition's own or a transaction's.
+type appender struct {
+	*remotePartition
+	producer *producer
+}
+
+func (p *remotePartition) plainAppender() appender { return appender{p, &p.plainProducer} }
+
 func (p *remotePartition) settings() settings.Settings {
 	set, _ := p.topic.currentSettings() // On an error these are the last known settings, or unknownSettings.
 	return set
@@ -39,14 +47,14 @@ func (p *remotePartition) Multiline() (start *regexp.Regexp, maxBatch int) {
 	return start, int(min(batchSize, set.MaxMessageBytes, set.SegmentBytes, set.MaxDecompressedBytes))
 }
 
-func (p *remotePartition) Append(records ...record.Record) (int, error) {
+func (p appender) Append(records ...record.Record) (int, error) {
 	stored, err := p.send(func(b *record.Builder, set *settings.Settings, stamp int64, done record.Tally) error {
 		return admit.Records(b, records[done.Records:], set, stamp)
 	})
 	return int(stored.Records), err
 }
 
-func (p *remotePartition) AppendLines(lines []byte) (size, records int, err error) {
+func (p appender) AppendLines(lines []byte) (size, records int, err error) {
 	stored, err := p.send(func(b *record.Builder, set *settings.Settings, stamp int64, done record.Tally) error {
 		return admit.Lines(b, lines[done.ValueBytes+done.Records:], set, stamp)
 	})
@@ -78,10 +86,10 @@ type encoder func(b *record.Builder, set *settings.Settings, stamp int64, done r
 
 // send produces the records that encode gives. If encode refuses one, send still produces those before it,
 // and then returns the refusal. If the cluster finds a batch too large, send cuts the rest smaller.
-func (p *remotePartition) send(encode encoder) (stored record.Tally, err error) {
+func (p appender) send(encode encoder) (stored record.Tally, err error) {
 	set := p.settings()
 	b := builders.Get().(*record.Builder)
-	pr := &p.producer
+	pr := p.producer
 	defer builders.Put(b)
 	var end int64
 	defer func() { p.noteWritten(end) }()
@@ -117,7 +125,7 @@ func (p *remotePartition) send(encode encoder) (stored record.Tally, err error) 
 
 // AppendBatches sends each batch as it is, still compressed. It encodes the records anew if the batch is
 // in format v1, has gaps in its offsets, or has flags that only a broker sets.
-func (p *remotePartition) AppendBatches(raw []byte) (size, count int, err error) {
+func (p appender) AppendBatches(raw []byte) (size, count int, err error) {
 	set := p.settings()
 	var d record.Decoder
 	defer d.Release()
@@ -138,7 +146,7 @@ func (p *remotePartition) AppendBatches(raw []byte) (size, count int, err error)
 	return size, count, nil
 }
 
-func (p *remotePartition) sendBatch(d *record.Decoder, b record.Batch, contents record.Contents) error {
+func (p appender) sendBatch(d *record.Decoder, b record.Batch, contents record.Contents) error {
 	if !b.AsProduced() || contents.Records != contents.Span {
 		_, err := p.send(func(builder *record.Builder, _ *settings.Settings, _ int64, done record.Tally) (err error) {
 			var r record.Record
@@ -165,23 +173,25 @@ func (p *remotePartition) sendBatch(d *record.Decoder, b record.Batch, contents 
 // observed announces each append before it is sent. If the worker then dies, the next one cannot learn
 // whether the cluster stored it, and reports the outcome as unknown.
 type observed struct {
-	*remotePartition
+	appender
 	observer ingest.Observer
 }
 
-func (p *remotePartition) WithObserver(o ingest.Observer) ingest.Sink { return observed{p, o} }
+func (p *remotePartition) WithObserver(o ingest.Observer) ingest.Sink {
+	return observed{p.plainAppender(), o}
+}
 
 func (p observed) Append(records ...record.Record) (int, error) {
 	p.observer.Begin(ingest.Remote)
-	return p.remotePartition.Append(records...)
+	return p.appender.Append(records...)
 }
 
 func (p observed) AppendLines(lines []byte) (size, records int, err error) {
 	p.observer.Begin(ingest.Remote)
-	return p.remotePartition.AppendLines(lines)
+	return p.appender.AppendLines(lines)
 }
 
 func (p observed) AppendBatches(raw []byte) (size, count int, err error) {
 	p.observer.Begin(ingest.Remote)
-	return p.remotePartition.AppendBatches(raw)
+	return p.appender.AppendBatches(raw)
 }

@@ -73,7 +73,7 @@ func (b bench) withLines(lines string) (p *remotePartition, stop func()) {
 	c, stop, err := b.open()
 	check(b.T, err)
 	p = c.findTopic("t").find(0)
-	_, _, err = p.AppendLines([]byte(lines))
+	_, _, err = p.plainAppender().AppendLines([]byte(lines))
 	check(b.T, err)
 	return p, stop
 }
@@ -135,7 +135,7 @@ func TestRetryKeepsItsProducerAndSequence(t *testing.T) {
 		}
 		return nil
 	})
-	_, _, err := p.AppendLines([]byte("b\n"))
+	_, _, err := p.plainAppender().AppendLines([]byte("b\n"))
 	check(t, err)
 	first := <-attempts
 	second := <-attempts
@@ -155,7 +155,7 @@ func TestFailedWriteSaysWhetherItMayBeStored(t *testing.T) {
 			p, _ := b.withLines("a\n")
 			var attempts atomic.Int32
 			b.refuseProduce(func(record.Batch) *kerr.Error { return codes[attempts.Add(1)-1] })
-			if _, stored, err := p.AppendLines([]byte("b\n")); stored != 0 || err == nil || !strings.Contains(err.Error(), want) {
+			if _, stored, err := p.plainAppender().AppendLines([]byte("b\n")); stored != 0 || err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("stored %d records: %v", stored, err)
 			}
 		})
@@ -203,7 +203,7 @@ func TestTopicThatIsMadeAgainLosesItsReplica(t *testing.T) {
 		t.Errorf("the old partition gives %v", err)
 	}
 	p := c.findTopic("t").find(0)
-	_, _, err = p.AppendLines([]byte("new\n"))
+	_, _, err = p.plainAppender().AppendLines([]byte("new\n"))
 	check(t, err)
 	b.wantValues(p, "new")
 }

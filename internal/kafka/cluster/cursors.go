@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -18,6 +19,13 @@ import (
 // A cursor is the committed offset of the consumer group of the same name. name.CursorOf turns a
 // group's id into a file name.
 
+const (
+	// noOffset is what Kafka gives for a group that has saved none.
+	noOffset = -1
+	// settlingPatience is how long a read of a cursor waits for a transaction that is about to move it.
+	settlingPatience = 2 * time.Second
+)
+
 // groupOf returns the id of a cursor's group. It fails for a name that ends in a hash, since the id cannot
 // be recovered from that.
 func groupOf(cursor string) (string, error) {
@@ -30,9 +38,9 @@ func groupOf(cursor string) (string, error) {
 	return "", fault.New(syscall.EINVAL, "the name does not spell out a group's id")
 }
 
-func (p *remotePartition) committed(offsets kadm.OffsetResponses) (int64, bool, error) {
+func (p *remotePartition) committed(offsets kadm.OffsetResponses) (int64, bool) {
 	offset, ok := offsets.Lookup(p.topic.name, int32(p.number))
-	return offset.At, ok && offset.Err == nil && offset.At >= 0, offset.Err
+	return offset.At, ok && offset.Err == nil && offset.At >= 0
 }
 
 // groupOffsets returns the offsets of each group whose name can be a cursor's, and which the account may see.
@@ -62,7 +70,7 @@ func (p *remotePartition) Cursors() (cursors []string, err error) {
 		return err
 	})
 	for group, response := range groups {
-		if _, ok, _ := p.committed(response.Fetched); ok {
+		if _, ok := p.committed(response.Fetched); ok {
 			cursors = append(cursors, name.CursorOf(group))
 		}
 	}
@@ -74,27 +82,72 @@ func (p *remotePartition) Cursors() (cursors []string, err error) {
 }
 
 func (p *remotePartition) Cursor(cursor string) (partition.Cursor, error) {
-	var offset int64
-	var found bool
+	offset := int64(noOffset)
 	if group, err := groupOf(cursor); err == nil {
-		err := p.topic.ask(p.c.ctx, "read the consumer group's offset", func(ctx context.Context) error {
-			offsets, err := p.c.admin.FetchOffsets(ctx, group)
-			if errors.Is(err, kerr.GroupIDNotFound) {
-				return nil
-			}
-			if err == nil {
-				offset, found, err = p.committed(offsets)
-			}
+		err := p.topic.ask(p.c.ctx, "read the consumer group's offset", func(ctx context.Context) (err error) {
+			offset, err = p.settledOffset(ctx, group)
 			return err
 		})
 		if err != nil {
 			return partition.Cursor{}, err
 		}
 	}
-	if !found {
+	if offset < 0 {
 		return partition.Cursor{}, fault.Of(partition.ErrNoCursor, "there is no cursor %q", cursor)
 	}
 	return partition.Cursor{Offset: offset, Saved: p.topic.firstSeen}, nil
+}
+
+// settledOffset waits for a transaction that is about to move the group's offset, so that its work is not done
+// again. It does not wait long, nor twice for the same one. That one's holder has probably died, and it is ended
+// only by the next transaction, which starts from the offset that is read here.
+func (p *remotePartition) settledOffset(ctx context.Context, group string) (int64, error) {
+	offset, err := p.fetchOffset(ctx, group, true)
+	if !isEnding(err) {
+		return offset, err
+	}
+	before, err := p.fetchOffset(ctx, group, false)
+	p.c.mu.Lock()
+	stuckAt, wasStuck := p.stuckCursors[group]
+	p.c.mu.Unlock()
+	if err != nil || wasStuck && stuckAt == before {
+		return before, err
+	}
+	waiting, cancel := context.WithTimeout(ctx, min(settlingPatience, p.c.patience()/2))
+	defer cancel()
+	err = whileEnding(waiting, func() (err error) {
+		offset, err = p.fetchOffset(ctx, group, true)
+		return err
+	})
+	if !isEnding(err) {
+		return offset, err
+	}
+	p.c.mu.Lock()
+	p.stuckCursors[group] = before
+	p.c.mu.Unlock()
+	return p.fetchOffset(ctx, group, false)
+}
+
+// fetchOffset returns the group's offset, or noOffset. With stable set, it fails while a transaction may yet move that.
+func (p *remotePartition) fetchOffset(ctx context.Context, group string, stable bool) (int64, error) {
+	request := kmsg.NewPtrOffsetFetchRequest()
+	request.Group = group
+	request.RequireStable = stable
+	request.Topics = []kmsg.OffsetFetchRequestTopic{{Topic: p.topic.name, Partitions: []int32{int32(p.number)}}}
+	response, err := request.RequestWith(ctx, p.c.client)
+	if err == nil {
+		err = kerr.ErrorForCode(response.ErrorCode)
+	}
+	switch {
+	case errors.Is(err, kerr.GroupIDNotFound):
+		return noOffset, nil
+	case err != nil:
+		return noOffset, err
+	case len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1:
+		return noOffset, errNoAnswer
+	}
+	answer := response.Topics[0].Partitions[0]
+	return answer.Offset, kerr.ErrorForCode(answer.ErrorCode)
 }
 
 func (p *remotePartition) SetCursor(cursor string, offset int64) error {

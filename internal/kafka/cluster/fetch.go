@@ -211,8 +211,11 @@ func (c *Cluster) fetch(ctx context.Context, broker int32, wait time.Duration, w
 		}
 		request.Topics[i].Partitions = append(request.Topics[i].Partitions, part)
 	}
-	byName := slices.ContainsFunc(request.Topics, func(t kmsg.FetchRequestTopic) bool { return t.TopicID == [16]byte{} })
-	answer, err := c.stream(ctx, broker, streamed{Request: request, byName: byName})
+	capped := streamed{Request: request}
+	if slices.ContainsFunc(request.Topics, func(t kmsg.FetchRequestTopic) bool { return t.TopicID == [16]byte{} }) {
+		capped.maxVersion = lastVersionByName
+	}
+	answer, err := c.stream(ctx, broker, capped)
 	if err != nil {
 		return nil, err
 	}

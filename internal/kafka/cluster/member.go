@@ -175,35 +175,66 @@ func (m *member) Hold(number int) {
 	m.changed.Broadcast()
 }
 
-var errTakenAway = errors.New("the group has given the partition to another member meanwhile, which gets the same records")
+var (
+	errTakenAway   = errors.New("the group has given the partition to another member meanwhile, which gets the same records")
+	errRebalancing = errors.New("the group is still rebalancing")
+)
+
+// membership is what a request carries to show that it comes from a current member of the group.
+type membership struct {
+	id         string
+	generation int32
+	instance   *string
+}
+
+// asOwner runs a request that only the member with the partition may make. The client's own requests would wait
+// for the end of a rebalance, which may wait for another member's run.
+func (m *member) asOwner(number int, request func(membership) error) error {
+	m.mu.Lock()
+	ours := m.share[number] || number == m.held && (m.leaving || m.inherited)
+	settled := m.settled
+	m.mu.Unlock()
+	if !ours && settled {
+		return withMessage(kerr.UnknownMemberID, errTakenAway.Error())
+	}
+	if !ours {
+		return errRebalancing
+	}
+	return m.asMember(request)
+}
+
+func (m *member) asMember(request func(membership) error) error {
+	id, generation := m.client.GroupMetadata()
+	if id == "" {
+		return errRebalancing
+	}
+	err := request(membership{id, generation, &m.instance})
+	if errnoOf(err) == syscall.EBUSY {
+		return errors.New(err.Error()) // Without Kafka's code the error counts as retriable, so the request is tried in the next generation.
+	}
+	return err
+}
 
 func (m *member) Save(number int, offset int64) error {
-	p := m.t.find(number)
-	if p == nil {
-		return fault.New(syscall.ENOENT, "topic %s has no partition %d", m.t.name, number)
+	p, err := m.t.remotePartition(number)
+	if err != nil {
+		return err
 	}
 	return p.saveOffset(offset, func(ctx context.Context) error {
+		commit := func(as membership) error {
+			request := p.commitRequest(m.group, offset)
+			request.MemberID = as.id
+			request.Generation = as.generation
+			request.InstanceID = as.instance
+			return p.commit(ctx, request)
+		}
 		m.mu.Lock()
-		ours := number != m.held || m.leaving || m.inherited || m.share[number]
-		settled := m.settled
+		isHeld := number == m.held
 		m.mu.Unlock()
-		id, generation := m.client.GroupMetadata()
-		if !ours && settled {
-			return withMessage(kerr.UnknownMemberID, errTakenAway.Error())
+		if isHeld {
+			return m.asOwner(number, commit)
 		}
-		if !ours || id == "" {
-			return errors.New("the group is still rebalancing")
-		}
-		// The client's own commit would wait for the end of a rebalance, which may wait for another member's run.
-		request := p.commitRequest(m.group, offset)
-		request.MemberID = id
-		request.Generation = generation
-		request.InstanceID = &m.instance
-		err := p.commit(ctx, request)
-		if errnoOf(err) == syscall.EBUSY {
-			return errors.New(err.Error()) // Without Kafka's code the error counts as retriable, so the commit is tried in the next generation.
-		}
-		return err
+		return m.asMember(commit)
 	})
 }
 

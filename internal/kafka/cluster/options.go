@@ -72,6 +72,10 @@ func (o Options) clientOptions() []kgo.Opt {
 	versions := kversion.Stable()
 	versions.SetMaxKeyVersion(kmsg.OffsetCommit.Int16(), 9)
 	versions.SetMaxKeyVersion(kmsg.OffsetFetch.Int16(), 9)
+	// These are the last versions in which a client adds partitions to a transaction itself; see holder.
+	versions.SetMaxKeyVersion(kmsg.AddPartitionsToTxn.Int16(), 3)
+	versions.SetMaxKeyVersion(kmsg.TxnOffsetCommit.Int16(), 4)
+	versions.SetMaxKeyVersion(kmsg.EndTxn.Int16(), 4)
 	return slices.Concat([]kgo.Opt{
 		kgo.ClientID("topicfs"), kgo.RequiredAcks(kgo.AllISRAcks()), kgo.DialTimeout(requestTimeout / 2), kgo.MaxVersions(versions),
 		kgo.RequestRetries(3), kgo.RetryBackoffFn(func(int) time.Duration { return retryPause }),

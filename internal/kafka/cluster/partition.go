@@ -48,13 +48,21 @@ type remotePartition struct {
 	leader   leader              // its broker is -1 while there is none
 	replica  *replica            // nil until its first use
 	warnedAt map[error]time.Time // when each kind of warning was last given
+	// spareHolders has, by group, the holder whose transaction was the last to move the cursor, while it is idle.
+	spareHolders map[string]*holder
+	// stuckCursors has, by group, the offset at which a transaction that does not end was last seen to hold the cursor.
+	stuckCursors map[string]int64
 
-	openMu   sync.Mutex // held while a replica is opened or rebuilt, so that only one exists
-	producer producer
+	openMu sync.Mutex // held while a replica is opened or rebuilt, so that only one exists
+	// plainProducer sends the appends that are in no transaction.
+	plainProducer producer
 }
 
 func (t *topic) newPartition(number int) *remotePartition {
-	return &remotePartition{c: t.c, topic: t, number: number, leader: leader{-1, -1}, warnedAt: map[error]time.Time{}}
+	return &remotePartition{
+		c: t.c, topic: t, number: number, leader: leader{-1, -1}, warnedAt: map[error]time.Time{},
+		spareHolders: map[string]*holder{}, stuckCursors: map[string]int64{},
+	}
 }
 
 func (p *remotePartition) path() string { return p.topic.path(p.number) }
@@ -203,7 +211,7 @@ func (p *remotePartition) Status(ctx context.Context) (backend.Status, error) {
 	if stale == nil && r != nil {
 		stale = r.state().lastErr
 	}
-	if last := p.producer.fault.Load(); last != nil {
+	if last := p.plainProducer.fault.Load(); last != nil {
 		status.WriteFault = cmp.Or(*last, status.WriteFault)
 	}
 	status.Stale = stale

@@ -32,6 +32,9 @@ const (
 // producer is a partition's idempotent producer. It sends a batch again under the same sequence number
 // until it has an answer. franz-go's own producer takes only records, and would compress batches anew.
 type producer struct {
+	// transactionalID is set if the batches belong to transactions. The identity is then their holder's, and is never renewed.
+	transactionalID *string
+
 	mu         sync.Mutex       // guards all but fault, and is held until the batches are answered
 	identity   *record.Producer // nil when the next attempt must ask for a new producer id
 	sequence   int32
@@ -62,8 +65,8 @@ func (d delivery) mayBeStored() bool {
 
 // produce sends batches in order. It returns how many the cluster has, and the offset after them if the
 // broker tells that. The caller holds p.producer.mu.
-func (p *remotePartition) produce(batches ...record.Batch) (stored int, end int64, err error) {
-	pr := &p.producer
+func (p appender) produce(batches ...record.Batch) (stored int, end int64, err error) {
+	pr := p.producer
 	timeout := cmp.Or(p.c.opts.WriteTimeout, defaultPatience)
 	doubtful := 0 // The batches from stored up to this index have an unknown outcome.
 	since := time.Now()
@@ -101,10 +104,16 @@ func (p *remotePartition) produce(batches ...record.Batch) (stored int, end int6
 			break
 		}
 	}
-	if errno := fault.Errno(err); errno != syscall.EINVAL && errno != syscall.EMSGSIZE && len(batches) > 0 {
+	if !isAboutRecord(err) && len(batches) > 0 {
 		pr.fault.Store(new(err))
 	}
 	return stored, end, err
+}
+
+// isAboutRecord reports whether err refuses a record for its content or size, so that other records may still be taken.
+func isAboutRecord(err error) bool {
+	errno := fault.Errno(err)
+	return errno == syscall.EINVAL || errno == syscall.EMSGSIZE
 }
 
 func (c *Cluster) within(limit time.Duration, work func(context.Context)) {
@@ -134,8 +143,8 @@ func isForgotten(cause error) bool {
 }
 
 // prepareRetry reports whether to send a batch again, and finds its leader if so.
-func (p *remotePartition) prepareRetry(cause error, mayBeStored bool, left time.Duration) (retry bool) {
-	if isForgotten(cause) && !mayBeStored {
+func (p appender) prepareRetry(cause error, mayBeStored bool, left time.Duration) (retry bool) {
+	if isForgotten(cause) && !mayBeStored && p.producer.transactionalID == nil {
 		p.producer.identity = nil
 	} else if isFinal(cause) {
 		return false
@@ -152,7 +161,7 @@ func (p *remotePartition) prepareRetry(cause error, mayBeStored bool, left time.
 	return retry
 }
 
-func (p *remotePartition) explainFailure(cause error, unsure []record.Batch, timeout time.Duration) error {
+func (p appender) explainFailure(cause error, unsure []record.Batch, timeout time.Duration) error {
 	switch {
 	case len(unsure) > 0:
 		p.producer.identity = nil // Under the same id, the broker could take the next batch for a repeat of one of these.
@@ -173,8 +182,8 @@ func (p *remotePartition) explainFailure(cause error, unsure []record.Batch, tim
 
 // deliver makes one attempt at the first few batches, and at least at one. It does not wait for the answer
 // to one before it sends the next.
-func (p *remotePartition) deliver(ctx context.Context, batches []record.Batch) []delivery {
-	pr := &p.producer
+func (p appender) deliver(ctx context.Context, batches []record.Batch) []delivery {
+	pr := p.producer
 	l, id := p.currentLeader()
 	err := p.topic.checkExists()
 	if err == nil {
@@ -197,6 +206,9 @@ func (p *remotePartition) deliver(ctx context.Context, batches []record.Batch) [
 	var sending sync.WaitGroup
 	defer sending.Wait()
 	for i := range deliveries {
+		if pr.transactionalID != nil {
+			batches[i].SetTransaction(*pr.identity)
+		}
 		batches[i].SetProducer(*pr.identity, sequence)
 		sequence = (sequence + batches[i].Count()) & math.MaxInt32
 		var written atomic.Bool
@@ -218,7 +230,7 @@ func (p *remotePartition) deliver(ctx context.Context, batches []record.Batch) [
 	return deliveries
 }
 
-func (p *remotePartition) askForIdentity(ctx context.Context) error {
+func (p appender) askForIdentity(ctx context.Context) error {
 	request := kmsg.NewPtrInitProducerIDRequest()
 	request.ProducerID, request.ProducerEpoch = -1, -1
 	response, err := request.RequestWith(ctx, p.c.client)
@@ -228,21 +240,28 @@ func (p *remotePartition) askForIdentity(ctx context.Context) error {
 	if err := kerr.ErrorForCode(response.ErrorCode); err != nil {
 		return err
 	}
-	pr := &p.producer
+	pr := p.producer
 	pr.identity = &record.Producer{ID: response.ProducerID, Epoch: response.ProducerEpoch}
 	pr.sequence = 0
 	pr.answeredAt = time.Time{}
 	return nil
 }
 
-func (p *remotePartition) request(ctx context.Context, l leader, id [16]byte, batch record.Batch, onWrite func()) (base int64, err error) {
+func (p appender) request(ctx context.Context, l leader, id [16]byte, batch record.Batch, onWrite func()) (base int64, err error) {
 	request := kmsg.NewPtrProduceRequest()
+	request.TransactionID = p.producer.transactionalID
 	request.Acks = -1
 	request.TimeoutMillis = int32(requestTimeout / time.Millisecond)
 	request.Topics = []kmsg.ProduceRequestTopic{{Topic: p.topic.name, TopicID: id, Partitions: []kmsg.ProduceRequestTopicPartition{
 		{Partition: int32(p.number), Records: batch},
 	}}}
-	response, err := p.c.stream(ctx, l.broker, streamed{request, id == [16]byte{}, onWrite})
+	capped := streamed{Request: request, onWrite: onWrite}
+	if request.TransactionID != nil {
+		capped.maxVersion = lastExplicitProduce
+	} else if id == [16]byte{} {
+		capped.maxVersion = lastVersionByName
+	}
+	response, err := p.c.stream(ctx, l.broker, capped)
 	if err != nil {
 		return -1, err
 	}

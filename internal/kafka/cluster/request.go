@@ -24,6 +24,7 @@ const (
 	requestTimeout = 5 * time.Second
 	retryPause     = 100 * time.Millisecond
 	// lastVersionByName is the last version of Fetch, and of Produce, that takes a topic's name rather than its id.
+	// Some brokers know the newer versions, but give their topics no id.
 	lastVersionByName = 12
 )
 
@@ -66,6 +67,21 @@ func (t *topic) ask(ctx context.Context, what string, request func(context.Conte
 	}
 }
 
+// whileEnding repeats request for as long as the cluster says that a transaction has yet to end. That mostly
+// takes a few milliseconds, so the pauses start short.
+func whileEnding(ctx context.Context, request func() error) error {
+	for pause := time.Millisecond / 2; ; pause = min(pause+pause/2, retryPause) {
+		err := request()
+		if !isEnding(err) || sleep(ctx, pause) != nil {
+			return err
+		}
+	}
+}
+
+func isEnding(err error) bool {
+	return errors.Is(err, kerr.ConcurrentTransactions) || errors.Is(err, kerr.UnstableOffsetCommit)
+}
+
 func cannot(what string, err error) error {
 	if err == nil {
 		return nil
@@ -84,7 +100,7 @@ func interruptedOr(ctx context.Context, err error) error {
 // isRetriable reports whether the same request may yet succeed.
 func isRetriable(err error) bool {
 	refusal, refused := errors.AsType[*kerr.Error](err)
-	return !refused || refusal.Retriable || refusal == kerr.FencedLeaderEpoch
+	return !refused || refusal.Retriable || refusal == kerr.FencedLeaderEpoch || refusal == kerr.ConcurrentTransactions
 }
 
 // errnoOf says what a cluster's refusal means to the user of a file.
@@ -99,7 +115,7 @@ func errnoOf(err error) syscall.Errno {
 	case kerr.InvalidRecord, kerr.CorruptMessage, kerr.InvalidTimestamp, kerr.InvalidConfig, kerr.InvalidRequest,
 		kerr.InvalidTopicException, kerr.InvalidPartitions, kerr.UnsupportedCompressionType:
 		return syscall.EINVAL
-	case kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed:
+	case kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed, kerr.TransactionalIDAuthorizationFailed:
 		return syscall.EACCES
 	case kerr.PolicyViolation, kerr.TopicDeletionDisabled:
 		return syscall.EPERM
@@ -147,17 +163,14 @@ func (c *Cluster) awaitThrottle(ctx context.Context, key throttleKey) error {
 // written.
 type streamed struct {
 	kmsg.Request
-	// byName is set if a topic has no id, as on some brokers that know the newer versions.
-	byName bool
+	// maxVersion, unless zero, is the cap.
+	maxVersion int16
 	// onWrite, if set, is called when the request's turn on the connection has come.
 	onWrite func()
 }
 
 func (r streamed) MaxVersion() int16 {
-	if r.byName {
-		return lastVersionByName
-	}
-	return r.Request.MaxVersion()
+	return cmp.Or(r.maxVersion, r.Request.MaxVersion())
 }
 
 func (r streamed) AppendTo(dst []byte) []byte {

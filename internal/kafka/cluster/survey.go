@@ -34,11 +34,11 @@ func (c *Cluster) Survey(context.Context) (all []backend.Surveyed) {
 			Topic: r.p.topic.name, Number: r.p.number, Log: r.log, Cleaner: c.cleaner.Status(r.log), Cursors: map[string]int64{},
 			Stale: down || r.state().lastErr != nil,
 		}
-		if last := r.p.producer.fault.Load(); last != nil {
+		if last := r.p.plainProducer.fault.Load(); last != nil {
 			s.Refusing = *last != nil
 		}
 		for group, response := range groups {
-			if offset, ok, _ := r.p.committed(response.Fetched); ok {
+			if offset, ok := r.p.committed(response.Fetched); ok {
 				s.Cursors[name.CursorOf(group)] = offset
 			}
 		}

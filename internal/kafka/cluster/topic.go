@@ -141,6 +141,14 @@ func (t *topic) find(number int) *remotePartition {
 }
 
 func (t *topic) Partition(_ context.Context, number int) (backend.Partition, error) {
+	p, err := t.remotePartition(number)
+	if err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func (t *topic) remotePartition(number int) (*remotePartition, error) {
 	if p := t.find(number); p != nil {
 		return p, t.checkExists()
 	}

@@ -24,6 +24,23 @@ func (p *remotePartition) noteWritten(end int64) {
 	}
 }
 
+// noteWrittenToEnd is noteWritten for what the cluster has appended on this mount's behalf, without telling where.
+func (p *remotePartition) noteWrittenToEnd() {
+	p.c.mu.Lock()
+	r := p.replica
+	p.c.mu.Unlock()
+	if r == nil {
+		return
+	}
+	_ = p.c.attempt(p.c.ctx, func(ctx context.Context) error { // If this fails, open files get it a moment later.
+		end, err := p.listOffset(ctx, latest)
+		if err == nil {
+			p.noteWritten(end)
+		}
+		return err
+	})
+}
+
 // unfetchedAt returns the replicas under a path that lack some of this mount's writes, with the end that
 // each must reach. The path is as for backend.Backend's AwaitWritten.
 func (c *Cluster) unfetchedAt(path string) map[*replica]int64 {
