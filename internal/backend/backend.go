@@ -140,7 +140,7 @@ type Transaction interface {
 	Sink(p Partition) ingest.Sink
 	// Commit makes the records visible and moves the cursor to an offset. It fails with txn.ErrCursorMoved unless
 	// the cursor is at from. After txn.ErrUnfinished the outcome is not known yet. After any other error nothing
-	// has taken effect.
+	// has taken effect. On a cluster, a commit from an offset to itself makes the cursor if that is missing.
 	Commit(ctx context.Context, from, to int64) error
 	// Abort aborts the transaction, unless it has ended.
 	Abort()

@@ -27,6 +27,7 @@ const lockPatience = 2 * time.Second
 type lockedCursor struct {
 	file   *os.File
 	dir    string  // the partition
+	name   string
 	member *member // if set, the cursor moves only through this
 }
 
@@ -35,7 +36,7 @@ func (c *Consumer) lockCursor(ctx context.Context, dir string, patience time.Dur
 	path := cursorPath(dir, c.opts.Cursor)
 	file, err := os.OpenFile(path, os.O_RDWR, 0)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err := c.makeCursorAtStart(dir); err != nil {
+		if err := c.makeCursorAtStart(ctx, dir); err != nil {
 			return nil, err
 		}
 		file, err = os.OpenFile(path, os.O_RDWR, 0)
@@ -52,7 +53,7 @@ func (c *Consumer) lockCursor(ctx context.Context, dir string, patience time.Dur
 		}
 		return nil, fault.Of(errLocked, "cannot lock cursor %s: %w; another consumer has it, so try again when that has finished", path, err)
 	}
-	return &lockedCursor{file: file, dir: dir, member: c.member}, nil
+	return &lockedCursor{file: file, dir: dir, name: c.opts.Cursor, member: c.member}, nil
 }
 
 func cursorPath(dir, name string) string { return filepath.Join(dir, "cursors", name) }
@@ -115,7 +116,7 @@ func (c *Consumer) makeCursors(ctx context.Context, dirs []string) error {
 		return nil
 	}
 	for _, dir := range dirs {
-		if err := c.makeCursor(dir, offsets[dir]); err != nil {
+		if err := c.makeCursor(ctx, dir, offsets[dir]); err != nil {
 			return err
 		}
 	}
@@ -142,14 +143,14 @@ func resolveInEach(dirs []string, point string) (map[string]int64, error) {
 	return offsets, nil
 }
 
-func (c *Consumer) makeCursorAtStart(dir string) error {
+func (c *Consumer) makeCursorAtStart(ctx context.Context, dir string) error {
 	path := cursorPath(dir, c.opts.Cursor)
 	start, err := ReadOffset(filepath.Join(dir, "start"))
 	if err != nil {
 		return unusable(path, err)
 	}
-	if c.member != nil {
-		return c.makeCursor(dir, start)
+	if c.member != nil || c.isClusterStage() {
+		return c.makeCursor(ctx, dir, start)
 	}
 	// A new cursor is at the start already. Writing to it could undo another consumer's move.
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o666)
@@ -165,11 +166,14 @@ func (c *Consumer) makeCursorAtStart(dir string) error {
 	return file.Close()
 }
 
-func (c *Consumer) makeCursor(dir string, offset int64) (err error) {
+func (c *Consumer) makeCursor(ctx context.Context, dir string, offset int64) (err error) {
 	path := cursorPath(dir, c.opts.Cursor)
-	if c.member != nil {
+	switch {
+	case c.member != nil:
 		err = c.member.tell("save", filepath.Base(dir), offset)
-	} else {
+	case c.isClusterStage():
+		return c.makeCursorUnlessMade(ctx, dir, offset)
+	default:
 		err = os.WriteFile(path, fmt.Appendln(nil, offset), 0o666)
 	}
 	if err != nil {
@@ -177,6 +181,24 @@ func (c *Consumer) makeCursor(dir string, offset int64) (err error) {
 	}
 	c.announceCursor(path, offset)
 	return nil
+}
+
+func (c *Consumer) isClusterStage() bool { return c.onCluster && c.spool != nil }
+
+// makeCursorUnlessMade uses a transaction. No lock keeps another host from making the cursor and committing a run
+// meanwhile, and a plain save would undo that.
+func (c *Consumer) makeCursorUnlessMade(ctx context.Context, dir string, offset int64) error {
+	cursor := &lockedCursor{dir: dir, name: c.opts.Cursor}
+	return c.transact(ctx, cursor, func(commands io.Writer) error {
+		_, err := fmt.Fprintln(commands, "commit", offset, offset)
+		if errors.Is(err, syscall.EEXIST) {
+			return nil
+		}
+		if err == nil {
+			c.announceCursor(cursor.path(), offset)
+		}
+		return c.explain(err, "cannot make cursor "+cursor.path())
+	})
 }
 
 // announceCursor tells the user of a new cursor. It may stand in for one that was lost, and then records are
@@ -209,7 +231,7 @@ func pause(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-func (c *lockedCursor) path() string { return c.file.Name() }
+func (c *lockedCursor) path() string { return cursorPath(c.dir, c.name) }
 func (c *lockedCursor) close()       { _ = c.file.Close() }
 
 // staysAt adds to the error of a run where that leaves the cursor.

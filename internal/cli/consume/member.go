@@ -142,7 +142,7 @@ func (c *Consumer) makePlannedCursor(ctx context.Context, dir string) error {
 		if hasCursor(dir, c.opts.Cursor) {
 			return nil
 		}
-		return c.makeCursor(dir, offset)
+		return c.makeCursor(ctx, dir, offset)
 	})
 	return err
 }

@@ -12,12 +12,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"topicfs/engine/txn"
 	"topicfs/internal/data/record"
 	"topicfs/internal/sys/fault"
 )
 
 const (
-	// defaultTransactionTimeout is Kafka's default.
+	// defaultTransactionTimeout is Kafka's default. It is how long a host that dies can hold readers back.
 	defaultTransactionTimeout = time.Minute
 	// epochLifetime is how long an epoch is used for more transactions. A broker forgets the sequence numbers
 	// of a producer that has long sent it nothing.
@@ -39,6 +40,7 @@ type holder struct {
 	group, id string
 	identity  record.Producer
 	since     time.Time
+	timeout   time.Duration
 	// producers keeps each partition's sequence numbers, which go on from one transaction to the next.
 	producers map[*remotePartition]*producer
 	// coordinator is the broker for the transactional id, and groupCoordinator that for the group.
@@ -57,7 +59,7 @@ type route struct {
 func (p *remotePartition) newHolder(group string) *holder {
 	id := fmt.Sprintf("topicfs/%s/%s", group, p.path())
 	return &holder{
-		source: p, group: group, id: id, producers: map[*remotePartition]*producer{},
+		source: p, group: group, id: id, timeout: p.nextTimeout(group), producers: map[*remotePartition]*producer{},
 		coordinator:      route{find: p.c.admin.FindTxnCoordinators, key: id},
 		groupCoordinator: route{find: p.c.admin.FindGroupCoordinators, key: group},
 	}
@@ -88,8 +90,22 @@ func (h *holder) producerFor(p *remotePartition) *producer {
 	return h.producers[p]
 }
 
-func (c *Cluster) transactionTimeout() time.Duration {
-	return cmp.Or(c.opts.TransactionTimeout, defaultTransactionTimeout)
+// nextTimeout allows the longest time after a time-out, or an output that is too large for the default could never commit.
+func (p *remotePartition) nextTimeout(group string) time.Duration {
+	p.c.mu.Lock()
+	defer p.c.mu.Unlock()
+	timeout := defaultTransactionTimeout
+	if p.timedOut[group] {
+		timeout = txn.MaxTimeout
+	}
+	delete(p.timedOut, group)
+	return cmp.Or(p.c.opts.TransactionTimeout, timeout)
+}
+
+func (h *holder) noteTimeout() {
+	h.source.c.mu.Lock()
+	defer h.source.c.mu.Unlock()
+	h.source.timedOut[h.group] = true
 }
 
 // isFenced reports whether the epoch is over, because of a newer holder or the time-out.
@@ -132,7 +148,7 @@ func (h *holder) explain(err error) error {
 	case errors.Is(err, kerr.TransactionalIDAuthorizationFailed):
 		return withMessage(err, fmt.Sprintf("the account needs Write on the transactional id %q", h.id))
 	case errors.Is(err, kerr.InvalidTransactionTimeout):
-		return withMessage(err, fmt.Sprintf("set transaction.timeout.ms below %d in --client-config", h.source.c.transactionTimeout().Milliseconds()))
+		return withMessage(err, fmt.Sprintf("set transaction.timeout.ms below %d in --client-config", h.timeout.Milliseconds()))
 	}
 	return err
 }
@@ -141,7 +157,7 @@ func (h *holder) explain(err error) error {
 func (h *holder) fence(ctx context.Context) error {
 	request := kmsg.NewPtrInitProducerIDRequest()
 	request.TransactionalID = &h.id
-	request.TransactionTimeoutMillis = int32(h.source.c.transactionTimeout().Milliseconds())
+	request.TransactionTimeoutMillis = int32(h.timeout.Milliseconds())
 	request.ProducerID, request.ProducerEpoch = -1, -1
 	var answer *kmsg.InitProducerIDResponse
 	err := h.source.topic.ask(ctx, "take the transactional id", func(ctx context.Context) error {

@@ -50,6 +50,8 @@ type remotePartition struct {
 	warnedAt map[error]time.Time // when each kind of warning was last given
 	// spareHolders has, by group, the holder whose transaction was the last to move the cursor, while it is idle.
 	spareHolders map[string]*holder
+	// timedOut has the groups whose last transaction here has timed out.
+	timedOut map[string]bool
 	// stuckCursors has, by group, the offset at which a transaction that does not end was last seen to hold the cursor.
 	stuckCursors map[string]int64
 
@@ -61,7 +63,7 @@ type remotePartition struct {
 func (t *topic) newPartition(number int) *remotePartition {
 	return &remotePartition{
 		c: t.c, topic: t, number: number, leader: leader{-1, -1}, warnedAt: map[error]time.Time{},
-		spareHolders: map[string]*holder{}, stuckCursors: map[string]int64{},
+		spareHolders: map[string]*holder{}, timedOut: map[string]bool{}, stuckCursors: map[string]int64{},
 	}
 }
 

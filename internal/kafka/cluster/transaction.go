@@ -59,13 +59,16 @@ func (t *transaction) open(ctx context.Context, group string) error {
 	return t.holder.addGroup(ctx)
 }
 
+func (t *transaction) hasTimedOut(cause error) bool {
+	return isFenced(cause) && time.Since(t.began) >= t.holder.timeout
+}
+
 // explain puts the reason why a transaction cannot go on in the user's words.
 func (t *transaction) explain(cause error) error {
-	timeout := t.source.c.transactionTimeout()
 	switch {
-	case isFenced(cause) && time.Since(t.began) >= timeout:
+	case t.hasTimedOut(cause):
 		return fault.Of(txn.ErrAborted, "the transaction was aborted, because it took more than %v; "+
-			"make the runs smaller with --max, or raise transaction.timeout.ms in --client-config", timeout)
+			"make the runs smaller with --max, or raise transaction.timeout.ms in --client-config", t.holder.timeout)
 	case isFenced(cause):
 		return fault.Of(txn.ErrAborted, "the transaction was aborted, because a newer one has begun for its cursor")
 	case errors.Is(cause, ingest.ErrOutcomeUnknown):
@@ -76,6 +79,9 @@ func (t *transaction) explain(cause error) error {
 
 // fail aborts the transaction, and returns the error for the call that has met the cause. The caller holds mu.
 func (t *transaction) fail(cause error) error {
+	if t.hasTimedOut(cause) {
+		t.holder.noteTimeout()
+	}
 	err := t.explain(cause)
 	t.ended = err
 	if !errors.Is(err, txn.ErrAborted) {
@@ -132,7 +138,8 @@ func (t *transaction) Commit(ctx context.Context, from, to int64) error {
 }
 
 // prepare adds the cursor's move to the transaction, if the cursor is at from. No other transaction for the cursor
-// can come between the comparison and the commit, since it would fence this one.
+// can come between the comparison and the commit, since it would fence this one. With from equal to to, a missing cursor
+// is made.
 func (t *transaction) prepare(ctx context.Context, from, to int64) error {
 	p, group := t.source, t.holder.group
 	var at, end int64
@@ -150,9 +157,9 @@ func (t *transaction) prepare(ctx context.Context, from, to int64) error {
 	switch {
 	case err != nil:
 		return err
-	case at < 0:
+	case at < 0 && from != to:
 		return fault.Of(partition.ErrNoCursor, "there is no cursor %q", cursor)
-	case at != from:
+	case at >= 0 && at != from:
 		return fault.Of(txn.ErrCursorMoved, "cursor %s is at %d, not at %d, so nothing was stored", cursor, at, from)
 	case to < from || to > end:
 		return fault.New(syscall.ERANGE, "cursor %s cannot go from %d to %d; the end is %d", cursor, from, to, end)

@@ -75,6 +75,8 @@ func TestCommitComparesTheCursor(t *testing.T) {
 	h.want(2, "A", "B")
 	check(t, h.in.RemoveCursor("stage"))
 	h.wantError(h.begin("gone\n").Commit(t.Context(), 2, 3), syscall.ENOENT, "no cursor")
+	h.commit("", 1, 1)
+	h.want(1, "A", "B")
 }
 
 func TestNewerTransactionFencesAZombieAndIsSafeFromIt(t *testing.T) {
@@ -251,6 +253,25 @@ func TestTransactionIsAbortedAtItsTimeout(t *testing.T) {
 	}
 	h.wantError(open.Commit(t.Context(), 0, 1), txn.ErrAborted, "raise transaction.timeout.ms")
 	h.want(0)
+}
+
+func TestTransactionGetsMoreTimeAfterATimeout(t *testing.T) {
+	h := newStage(t)
+	slow := h.begin("slow\n").(*transaction)
+	slow.began = slow.began.Add(-defaultTransactionTimeout)
+	h.another().begin("") // This fences it, as the broker would.
+	h.wantError(slow.Commit(t.Context(), 0, 1), txn.ErrAborted, "took more than 1m")
+	asked := make(chan int32, 1)
+	h.kafka.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.InitProducerID}, Observe: true, Count: 2, When: func(r kmsg.Request) bool {
+		asked <- r.(*kmsg.InitProducerIDRequest).TransactionTimeoutMillis
+		return true
+	}})
+	for _, want := range []time.Duration{txn.MaxTimeout, defaultTransactionTimeout} {
+		h.begin("")
+		if got := <-asked; int64(got) != want.Milliseconds() {
+			t.Errorf("the time-out is %d ms, want %v", got, want)
+		}
+	}
 }
 
 func TestOnlyTheMemberWithThePartitionMovesItsCursor(t *testing.T) {
