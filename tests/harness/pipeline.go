@@ -25,6 +25,8 @@ type Pipeline struct {
 	Remount func(*Site)
 	// SplitsCommit has the commands append their own output, so that the cursor moves in a second step.
 	SplitsCommit bool
+	// Faults take the place of the kill in some rounds, which count from 0.
+	Faults map[int]func()
 
 	random    *rand.Rand
 	consumers []*stageProcess
@@ -62,11 +64,15 @@ func (p *Pipeline) Run(rounds int) error {
 		}
 	}
 	defer p.stopAll()
-	for range rounds {
+	for round := range rounds {
 		p.startMissing()
 		p.feed()
 		p.awaitWork()
-		p.disturb()
+		if fault := p.Faults[round]; fault != nil {
+			fault()
+		} else {
+			p.disturb()
+		}
 	}
 	Await(p.Sites[0].T, "the pipeline to finish", func() bool {
 		p.startMissing()

@@ -26,7 +26,7 @@ const lockPatience = 2 * time.Second
 // lockedCursor is a cursor that no other consume can use.
 type lockedCursor struct {
 	file   *os.File
-	dir    string  // the partition
+	dir    string // the partition
 	name   string
 	member *member // if set, the cursor moves only through this
 }
