@@ -53,6 +53,8 @@ func TestOpenFilesShowATransactionOnceItHasEnded(t *testing.T) {
 	}
 	for i := range int64(3) {
 		open := h.begin("A\n")
+		wantEnd(3 * i)
+		h.plan(cut{key: kmsg.Fetch}) // The fetch under way brings the plain line, and the one that brings the marker is lost.
 		h.write(h.out.plainAppender(), "plain\n")
 		wantEnd(3 * i)
 		if i == 1 {
