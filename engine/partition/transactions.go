@@ -99,6 +99,7 @@ func (p *Partition) AbortForeign(isWanted func(producer int64) bool) error {
 			if err := p.appender.writeMarker(open.Producer, false); err != nil {
 				return err
 			}
+			p.appender.noteResult(0, nil) // Appends were refused for this transaction.
 		}
 		return nil
 	})

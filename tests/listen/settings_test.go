@@ -125,6 +125,7 @@ func TestClientsNeitherSeeNorChangeMultilineStart(t *testing.T) {
 	t.Parallel()
 	s, e := Listening(t, "--set", "multiline.start=^all")
 	s.Configure("multiline.start=^own", "retention.ms=1000000")
+	Await(t, "the close to take effect", func() bool { return describe(t, e, "t", kmsg.ConfigSourceDynamicTopicConfig) != "" })
 	WantText(t, "its own settings", describe(t, e, "t", kmsg.ConfigSourceDynamicTopicConfig), "retention.ms=1000000\n")
 	WantText(t, "the defaults", describe(t, e, "t", kmsg.ConfigSourceStaticBrokerConfig), "")
 	altered, err := e.Admin(t).AlterTopicConfigsState(t.Context(), []kadm.AlterConfig{{Name: "preallocate", Value: new("true")}}, "t")

@@ -58,16 +58,17 @@ func TestEmptyPatternIsTheDefault(t *testing.T) {
 
 func TestBadPatternIsRefused(t *testing.T) {
 	for value, words := range map[string]string{
-		`^[0-9`:                   `missing closing ] in "[0-9"`,
-		`^(?!\s)`:                 "unsupported Perl syntax",
-		`^\d # a date`:            "whether # starts a comment",
-		`"^\d" # a date`:          "whether # starts a comment",
-		"\xff":                    "invalid UTF-8",
-		strings.Repeat("a", 9000): "over 8192 bytes",
+		`^[0-9`:          `missing closing ] in "[0-9"`,
+		`^(?!\s)`:        "unsupported Perl syntax",
+		`^\d # a date`:   "whether # starts a comment",
+		`"^\d" # a date`: "whether # starts a comment",
+		"\xff":           "invalid UTF-8",
 	} {
 		_, err := editInPieces("multiline.start=" + value + "\n")
 		wantRefusal(t, value, err, words)
 	}
+	long := "multiline.start=" + strings.Repeat("a", 9000)
+	wantRefusal(t, "a long one", new(Edit).Write([]byte(long+"\n")), "over 8192 bytes")
 	_, _, err := parseOne("multiline.start=a\nretention.ms=1")
 	wantRefusal(t, "a newline", err, "on one line")
 }
