@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"topicfs/fs/tree"
 	"topicfs/internal/backend"
 	"topicfs/internal/syntax/name"
+	"topicfs/internal/sys/fault"
 )
 
 // cursorsDir lists a partition's cursors, the only files that can be made and removed.
@@ -78,10 +80,16 @@ func (d *cursorsDir) Lookup(_ context.Context, _ access.User, entry string, old 
 	return &cursorFile{parent: d, name: entry}, nil
 }
 
+var errMadeMeanwhile = fault.New(syscall.EEXIST, "someone else has just made the cursor")
+
 func (d *cursorsDir) Create(name string) error {
 	log, err := d.owner.Records(context.Background())
 	if err != nil {
 		return err
+	}
+	// A cluster's records may have taken long to come, and another host may have made the cursor meanwhile.
+	if _, err := d.owner.Cursor(name); !errors.Is(err, syscall.ENOENT) {
+		return cmp.Or(err, errMadeMeanwhile)
 	}
 	if err := d.owner.SetCursor(name, log.Start()); err != nil {
 		return err

@@ -106,16 +106,23 @@ func (d *topicCursorsDir) Create(cursor string) error {
 	}
 	ctx := context.Background()
 	f := d.newFile(cursor)
+	to, err := f.plan(ctx, "start", nil)
+	if err != nil {
+		return err
+	}
+	// A cluster's plan may have taken long, and a consumer may have made the cursor in some partitions meanwhile.
 	before, err := f.locate(ctx)
 	if err != nil {
 		return err
 	}
-	to, err := f.plan(ctx, "+0", before.Offsets) // A consumer may have made it in some partition just now.
-	if err != nil {
-		return err
+	for number := range before.Offsets {
+		delete(to, number)
 	}
 	if err := f.move(ctx, to); err != nil {
 		return errors.Join(err, f.undoMove(before))
+	}
+	if len(before.Offsets) > 0 {
+		return errMadeMeanwhile
 	}
 	return nil
 }

@@ -133,12 +133,16 @@ func (t *Tree) Create(ctx context.Context, caller Caller, dir Dir, name string, 
 	if err == nil {
 		err = maker.Create(name)
 	}
+	isNew := !errors.Is(err, syscall.EEXIST) || t.IsRepeat(caller.Request)
+	if errors.Is(err, syscall.EEXIST) && (isNew || !flags.Has(syscall.O_EXCL)) {
+		err = nil
+	}
 	if err == nil {
 		e, attr, err = t.lookup(ctx, caller, dir, name)
 	}
 	if err == nil {
-		f, err = t.open(caller, e, flags, true)
-		if err != nil {
+		f, err = t.open(caller, e, flags, isNew)
+		if err != nil && isNew {
 			err = errors.Join(err, maker.Unlink(name, e.node))
 		}
 	}

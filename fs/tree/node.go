@@ -95,6 +95,7 @@ type DirMaker interface {
 // FileMaker is a directory in which files can be made and removed.
 type FileMaker interface {
 	Directory
+	// Create fails with EEXIST if someone else has made the file since the kernel looked it up.
 	Create(name string) error
 	// Unlink is also given the name's node so far, or nil.
 	Unlink(name string, old Node) error

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -208,4 +209,22 @@ func TestClusterFileThatIsOpenNeverEndsBeforeOurOwnWrite(t *testing.T) {
 	}
 	fault.Remove()
 	Await(t, "the record", func() bool { _, err := reader.ReadAt(record, 2); return err == nil && string(record) == "b\n" })
+}
+
+func TestClusterTouchDoesNotRewindACursorThatWasMadeMeanwhile(t *testing.T) {
+	t.Parallel()
+	for _, script := range []string{`touch $P/cursors/g`, `touch $MNT/t/cursors/g`, `! echo junk > $P/cursors/g`} {
+		k := kafkaWithTopic(t)
+		k.produce("a\nb\n")
+		late := k.mounted()
+		// The late host has found no cursor, and waits for its replica to learn the start.
+		held := k.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Count: -1, Err: kerr.ReplicaNotAvailable})
+		run := late.Command(script)
+		Check(t, run.Start())
+		Await(t, "the fetch", func() bool { return held.Hits() > 0 })
+		Check(t, kadm.NewClient(k.client()).CommitAllOffsets(t.Context(), "g", kadm.Offsets{"t": {0: {Topic: "t", At: 1}}}))
+		held.Remove()
+		Check(t, run.Wait())
+		late.WantOutput(`cat $P/cursors/g || true # after `+script, "1\n")
+	}
 }
