@@ -100,6 +100,15 @@ func TestRetriesComeBeforeAnythingElse(t *testing.T) {
 	WantText(t, "the runs", strconv.Itoa(runsSoFar(s)), "2")
 }
 
+func TestEachRecordsRetriesHaveTheirPauses(t *testing.T) {
+	t.Parallel()
+	s := staged(t)
+	// The run fails for its first record, so the second has had no retry before its last two tries.
+	s.WantOutput(`printf '%s\n' bad flaky good >> "$P/log"
+		stage --max 1 --retries 1 --dead-letter dead -- sh -c 'read -r job; date +%s%3N >> $job; test $job = good'
+		tail -2 flaky | awk 'NR == 2 { print ($1 - before >= 100) } { before = $1 }'`, "1\n")
+}
+
 func TestLoneBadRecordDoesNotBlockTheQueue(t *testing.T) {
 	t.Parallel()
 	s := staged(t)

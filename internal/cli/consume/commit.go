@@ -33,6 +33,9 @@ var (
 	errReassigned = errors.New("the group has given the partition to another member, so the run's output is dropped")
 )
 
+// errReplaced ends the stage, whose lock and open file are those of the cursor that is gone.
+var errReplaced = errors.New("the cursor was removed and made again, so the run's output is dropped; start consume again to go on from the new one")
+
 var errUnsure = errors.New("the commit may still take effect, and the cursor will show whether it has")
 
 // delivery is text for one log.
@@ -69,8 +72,12 @@ func (c *Consumer) commit(ctx context.Context, cursor *lockedCursor, from, to in
 	if !errors.Is(err, errMoved) {
 		return err
 	}
-	if now, readErr := cursor.offset(); readErr == nil && now == to && mayHaveCommitted {
+	switch now, readErr := cursor.offset(); {
+	case readErr != nil:
+	case now == to && mayHaveCommitted:
 		return nil
+	case now == from && cursor.isReplaced():
+		err = errReplaced
 	}
 	return fmt.Errorf("%s: %w", cursor.path(), err)
 }

@@ -247,6 +247,13 @@ func (c *lockedCursor) offset() (int64, error) {
 	return parseOffset(text)
 }
 
+// isReplaced reports whether the name shows another offset than the open file, which keeps its last one once it is removed.
+func (c *lockedCursor) isReplaced() bool {
+	named, namedErr := ReadOffset(c.path())
+	own, ownErr := c.offset()
+	return namedErr == nil && ownErr == nil && named != own
+}
+
 func (c *lockedCursor) save(offset int64) (err error) {
 	if c.member != nil {
 		err = c.member.tell("save", filepath.Base(c.dir), offset)

@@ -41,7 +41,7 @@ func (c *Consumer) runHeld(ctx context.Context, cursor *lockedCursor, whole runR
 	for r.committed < whole.to {
 		err := r.step(ctx)
 		c.spool.cutBack(0)
-		if errors.Is(err, errMoved) || errors.Is(err, errReassigned) || errors.Is(err, errUnsure) {
+		if errors.Is(err, errMoved) || errors.Is(err, errReassigned) || errors.Is(err, errReplaced) || errors.Is(err, errUnsure) {
 			return err
 		}
 		if err != nil {

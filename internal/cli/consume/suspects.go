@@ -181,7 +181,11 @@ func (r *heldRun) settle(ctx context.Context, to int64, last *io.SectionReader) 
 	var dead []suspect
 	for _, s := range r.suspects {
 		var output *io.SectionReader
-		err := r.retry(ctx, 0, func() (err error) {
+		delay := firstRetryPause
+		if r.whole == (runRange{r.whole.dir, s.offset, s.offset + 1}) { // It has had its pauses, as the whole run.
+			delay = 0
+		}
+		err := r.retry(ctx, delay, func() (err error) {
 			output, err = r.tryAlone(ctx, r.whole.dir, s.offset)
 			return err
 		})
@@ -189,6 +193,8 @@ func (r *heldRun) settle(ctx context.Context, to int64, last *io.SectionReader) 
 		switch {
 		case err == nil:
 			outputs = append(outputs, output)
+		case ctx.Err() != nil: // The record may not have had all its retries.
+			return errSignal
 		case isFailure:
 			dead = append(dead, suspect{s.offset, failed})
 		case !errors.Is(err, errCompacted):
