@@ -1,12 +1,9 @@
 package cli
 
 import (
-	"context"
 	"os"
 	"os/exec"
-	"os/signal"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -94,10 +91,7 @@ func runConsume(c *cli.Context) error {
 			return usagef(c, "--from %s counts offsets, and each partition has its own; use start, end, ts=TIME or cursor=NAME", c.String("from"))
 		}
 	}
-	ctx, stop := signal.NotifyContext(c.Context, syscall.SIGINT, syscall.SIGTERM)
-	defer stop()
-	context.AfterFunc(ctx, stop) // After the first signal, a second one kills the process as usual.
-	return consumer.Consume(ctx)
+	return consumer.Consume(c.Context)
 }
 
 func readConsumeFlags(c *cli.Context) (consume.Options, error) {

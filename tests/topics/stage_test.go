@@ -134,6 +134,35 @@ func TestStageGoesOnFromACursorThatIsMovedOrOvertaken(t *testing.T) {
 	s.WantOutput(`stage --on-gap start --to "$OUT/log" -- cat; cat "$OUT/log"`, "3\n4\n7\n")
 }
 
+func TestStageStopsIfItsCursorIsRemovedAndMadeAgain(t *testing.T) {
+	t.Parallel()
+	s := staged(t)
+	const replacesOnce = `cat; echo >> runs; test $(wc -l < runs) != 1 || { rm "$P/cursors/c"; echo 2 > "$P/cursors/c"; }; test $(wc -l < runs) -lt 5`
+	s.WantFailure(`seq 4 >> "$P/log"; stage --to "$OUT/log" -- sh -c '`+replacesOnce+`'`, 1, "was removed")
+	s.WantOutput(`wc -l < runs; stage --to "$OUT/log"; cat "$OUT/log"`, "1\n3\n4\n")
+}
+
+// Ctrl-C reaches the command and consume at once, and the command may be the quicker.
+func TestSignalToTheWholeJobDropsTheRun(t *testing.T) {
+	testenv.Slow(t, "it makes many runs, to lose a race")
+	t.Parallel()
+	s := staged(t)
+	s.WantOutput(`seq 2 >> "$P/log"
+		for i in $(seq 100); do
+			setsid -w stage --to "$OUT/log" -- sh -c 'trap "exit 0" INT; sed 2d; sleep 0.02; kill -INT 0' 2>> said || true
+			setsid -w stage --ok-exit 0,1 -- sh -c 'trap "exit 1" TERM; sed d; sleep 0.02; kill -TERM 0' 2>> said || true
+		done
+		cat "$P/cursors/c"; ls "$OUT"; grep -c 'stays at 0' said || true`, "0\nconfig\n200\n")
+}
+
+func TestCommandWithoutItsInterpreterIsExplained(t *testing.T) {
+	t.Parallel()
+	s := staged(t)
+	s.Sh(`echo a >> "$P/log"; printf '#!/bin/sh\r\ncat\r\n' > crlf; echo cat > bare; chmod +x crlf bare`)
+	s.WantFailure(`stage -- ./crlf`, 1, "the interpreter that it names")
+	s.WantFailure(`stage -- ./bare`, 1, "#!/bin/sh")
+}
+
 func TestStageOutlastsCompactionOfItsInput(t *testing.T) {
 	testenv.Slow(t, "it moves many records")
 	t.Parallel()

@@ -71,7 +71,7 @@ func (c *Consumer) feedCommand(ctx context.Context, records io.Reader, r runRang
 	defer context.AfterFunc(running, func() { _ = output.SetReadDeadline(time.Now()) })()
 	takeErr := <-taken
 	switch {
-	case ctx.Err() != nil: // Whatever the command's status, it may have left output out.
+	case c.isStopped(ctx): // Whatever the command's status, it may have left output out.
 		return errSignal
 	case takeErr != nil && !errors.Is(takeErr, os.ErrDeadlineExceeded):
 		return takeErr
@@ -103,7 +103,7 @@ func (c *Consumer) runCommand(ctx context.Context, command *exec.Cmd, records io
 	err = command.Start()
 	_ = input.Close()
 	if err != nil {
-		return fmt.Errorf("cannot run the command: %w", err)
+		return cannotRun(command, err)
 	}
 	terminate := func() { _ = command.Process.Signal(syscall.SIGTERM) }
 	defer context.AfterFunc(ctx, terminate)()
@@ -131,10 +131,23 @@ func (c *Consumer) runCommand(ctx context.Context, command *exec.Cmd, records io
 		return fillErr
 	case waitErr != nil && !hasStatus:
 		return fmt.Errorf("%q failed: %w", program, waitErr)
-	case !slices.Contains(c.opts.OKExits, exit), exit != 0 && ctx.Err() != nil: // After SIGTERM, a status of 1 does not mean "no match".
+	case !slices.Contains(c.opts.OKExits, exit), exit != 0 && c.isStopped(ctx): // After SIGTERM, a status of 1 does not mean "no match".
 		return &failure{fmt.Errorf("%q failed: %v", program, command.ProcessState), exit}
 	case fillErr != nil:
 		return &failure{fmt.Errorf("%q exited without reading all of its input", program), noExit}
 	}
 	return nil
+}
+
+// cannotRun adds the likely cause where the kernel's error misleads.
+func cannotRun(command *exec.Cmd, err error) error {
+	advice := ""
+	_, statErr := os.Stat(command.Path)
+	switch {
+	case errors.Is(err, syscall.ENOENT) && statErr == nil:
+		advice = "; the file is there, but not the interpreter that it names, so check its #! line, also for a carriage return"
+	case errors.Is(err, syscall.ENOEXEC):
+		advice = "; a script must begin with a line such as #!/bin/sh"
+	}
+	return fmt.Errorf("cannot run the command: %w%s", err, advice)
 }

@@ -70,6 +70,8 @@ type Consumer struct {
 	member    *member // set for a cluster's topic, once the group has been joined
 	// planned has, by partition, the offset at which a member makes the cursor if it is given that partition.
 	planned map[string]int64
+	// signals keeps the first SIGINT or SIGTERM. Nothing reads from it.
+	signals chan os.Signal
 
 	// These are for a stage.
 	spool *spool
@@ -96,8 +98,10 @@ func New(dir string, opts Options) (*Consumer, error) {
 // IsTopic reports whether the directory is a topic rather than a partition.
 func (c *Consumer) IsTopic() bool { return c.isTopic }
 
-// Consume makes a run in each partition. With Follow it goes on until ctx ends or the mount is gone.
+// Consume makes a run in each partition. With Follow it goes on until SIGINT or SIGTERM, or until the mount is gone.
 func (c *Consumer) Consume(ctx context.Context) error {
+	ctx, stop := c.watchSignals(ctx)
+	defer stop()
 	if c.opts.To != "" || c.opts.DeadLetter != "" {
 		spool, err := newSpool()
 		if err != nil {
