@@ -5,22 +5,16 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"io"
 	"os"
-	"os/exec"
-	"runtime"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-const (
-	// NudgerFlag is the first argument of the nudger's process, by which ps shows what it is.
-	NudgerFlag = "--nudger"
-	// AliasDir is a directory in the mount's root that only the nudger can see.
-	AliasDir       = ".nudge"
-	nudgerVariable = "_TOPICFS_NUDGER"
-)
+// AliasDir is a directory in the mount's root that only the nudger can see.
+const AliasDir = ".nudge"
 
 // Action is what to do to a path.
 type Action int
@@ -51,16 +45,17 @@ type Nudger interface {
 // NudgerProcess is a Nudger in a process of its own, which starts at the first use, and again if it has died.
 // The daemon cannot take the steps itself: a process that is killed while it waits for its own answer never exits.
 type NudgerProcess struct {
-	Mountpoint string
+	// Start starts a process whose main thread calls ServeNudges. The connection is its standard input and output.
+	Start func() (pid int, connection io.ReadWriteCloser, err error)
 	// Report is called the first time that watchers may have missed events.
 	Report func(error)
 
 	pid atomic.Int64
 	// Only Nudge uses the fields below.
-	process *exec.Cmd
-	steps   *gob.Encoder
-	done    *bufio.Reader
-	warned  bool
+	connection io.ReadWriteCloser
+	steps      *gob.Encoder
+	done       *bufio.Reader
+	warned     bool
 }
 
 // Is implements Nudger.
@@ -81,7 +76,7 @@ func (n *NudgerProcess) Nudge(steps []Step) {
 var errDenied = errors.New("some files belong to another user, which only a mount by root can touch")
 
 func (n *NudgerProcess) try(steps []Step) error {
-	if n.process == nil {
+	if n.connection == nil {
 		if err := n.start(); err != nil {
 			return err
 		}
@@ -93,9 +88,8 @@ func (n *NudgerProcess) try(steps []Step) error {
 	}
 	if err != nil {
 		n.pid.Store(0)
-		_ = n.process.Process.Kill()
-		_ = n.process.Wait()
-		n.process = nil
+		_ = n.connection.Close() // If the process still lives, this ends it.
+		n.connection = nil
 		return err
 	}
 	if denied != 0 {
@@ -105,38 +99,20 @@ func (n *NudgerProcess) try(steps []Step) error {
 }
 
 func (n *NudgerProcess) start() error {
-	process := &exec.Cmd{Path: "/proc/self/exe", Args: []string{os.Args[0], NudgerFlag, n.Mountpoint}, Env: []string{nudgerVariable + "=1"}, Stderr: os.Stderr}
-	in, err := process.StdinPipe()
+	pid, connection, err := n.Start()
 	if err != nil {
 		return err
 	}
-	out, err := process.StdoutPipe()
-	if err != nil {
-		return err
-	}
-	if err := process.Start(); err != nil {
-		return err
-	}
-	n.process = process
-	n.steps = gob.NewEncoder(in)
-	n.done = bufio.NewReader(out)
-	n.pid.Store(int64(process.Process.Pid))
+	n.connection = connection
+	n.steps = gob.NewEncoder(connection)
+	n.done = bufio.NewReader(connection)
+	n.pid.Store(int64(pid))
 	return nil
 }
 
-// IsNudgerProcess reports whether this process is a nudger. If so, its main goroutine must call ServeNudges.
-func IsNudgerProcess() bool { return os.Getenv(nudgerVariable) != "" }
-
-func init() {
-	// The daemon knows the nudger's requests by their thread, and only the main thread's id is the process's id.
-	if IsNudgerProcess() {
-		runtime.LockOSThread()
-	}
-}
-
 // ServeNudges takes the steps that come on standard input, until the worker that sends them has gone.
-func ServeNudges() {
-	root := mountRoot{path: os.Args[2], fd: -1}
+func ServeNudges(mountpoint string) {
+	root := mountRoot{path: mountpoint, fd: -1}
 	decoder := gob.NewDecoder(os.Stdin)
 	for {
 		var steps []Step

@@ -4,9 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"os"
 	"os/exec"
+	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -32,7 +32,7 @@ func InBackground() bool { return os.Getenv(daemonVariable) != "" }
 func StartInBackground(args []string, stdout io.Writer) error {
 	// If the daemon inherited the shell's descriptors, it would hold their locks and
 	// pipes for as long as it lives.
-	_ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
+	keepDescriptorsFromChildren()
 	signals := keeper.StopSignals()
 	daemon, pipe, err := spawn(args)
 	if err != nil {
@@ -49,6 +49,16 @@ func StartInBackground(args []string, stdout io.Writer) error {
 		return ErrExplained
 	}
 	return fault.New(syscall.EIO, "the daemon ended before the mount worked (%v); try --foreground to see its log", daemon.ProcessState)
+}
+
+// keepDescriptorsFromChildren spares the standard three. close_range could do this, but only from Linux 5.11 on.
+func keepDescriptorsFromChildren() {
+	entries, _ := os.ReadDir("/proc/self/fd") // Without /proc the daemon does not start, and says so.
+	for _, entry := range entries {
+		if fd, err := strconv.Atoi(entry.Name()); err == nil && fd > unix.Stderr {
+			unix.CloseOnExec(fd)
+		}
+	}
 }
 
 func spawn(args []string) (*exec.Cmd, io.Reader, error) {

@@ -56,8 +56,12 @@ func (h *host) Ready() error {
 	return nil
 }
 
-// Detach unmounts lazily, unless the mount has gone and something else is at its mount point now.
-func (s *setup) Detach() error {
+func (h *host) Detach() error {
+	return h.ifStillMounted(func() error { return device.Unmount(h.Mountpoint, device.Lazily) })
+}
+
+// ifStillMounted calls unmount, unless the mount has gone and something else is at its mount point now.
+func (s *setup) ifStillMounted(unmount func() error) error {
 	mounted, err := mountAt(s.Mountpoint)
 	if err != nil {
 		return err
@@ -65,7 +69,7 @@ func (s *setup) Detach() error {
 	if mounted == nil || mounted.Major != s.Major || mounted.Minor != s.Minor {
 		return nil
 	}
-	return device.Unmount(s.Mountpoint, device.Lazily)
+	return unmount()
 }
 
 // Abort ends the connection through sysfs. The keeper's exit would end it too, but the keeper cannot

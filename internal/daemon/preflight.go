@@ -10,8 +10,6 @@ import (
 	"strings"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
 	"topicfs/fs/device"
 	"topicfs/internal/sys/fault"
 )
@@ -86,13 +84,6 @@ func warnOfRequestTimeout(logger *slog.Logger, dir string) {
 				"sysctl", "fs.fuse."+name, "seconds", seconds)
 		}
 	}
-}
-
-func mayMountDirectly() bool {
-	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-	var sets [2]unix.CapUserData
-	err := unix.Capget(&header, &sets[0])
-	return err == nil && sets[0].Effective&(1<<unix.CAP_SYS_ADMIN) != 0
 }
 
 // clearDeadMount unmounts the topicfs mounts at mountpoint whose daemons have died. If any other

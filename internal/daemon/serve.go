@@ -11,7 +11,6 @@ import (
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sys/unix"
 
-	"topicfs/fs/watch"
 	"topicfs/internal/daemon/keeper"
 	"topicfs/internal/sys/fault"
 )
@@ -48,6 +47,7 @@ func (h *host) run() error {
 	if err != nil {
 		return fmt.Errorf("cannot start the daemon: %w", err)
 	}
+	keepOnlyIfMounter(keeperNeeds, h.logger)
 	if h.Listen != "" {
 		listener, err := h.listenForWorkers(net.ListenConfig{})
 		if err != nil {
@@ -59,15 +59,14 @@ func (h *host) run() error {
 }
 
 // RunIfPart checks whether a running daemon has started this process as one of its own parts: a
-// worker, the helper that raises inotify events, or the keeper after a reload. If so, it does that
+// worker, one of its helpers, or the keeper after a reload. If so, it does that
 // part's work, whatever the command line says.
 func RunIfPart(version string) (isPart bool, err error) {
 	switch {
 	case keeper.IsWorker():
 		runWorker(version)
-	case watch.IsNudgerProcess():
-		keeper.TakeOwnName()
-		watch.ServeNudges()
+	case os.Getenv(keeper.HelperVariable) != "":
+		runHelper(os.Getenv(keeper.HelperVariable))
 	case keeper.IsReloaded():
 		err = resumeKeeper(version)
 	default:

@@ -62,6 +62,7 @@ func (c *Config) serveWithoutMount(version string, stdout, stderr io.Writer) (er
 	shared := &backend.Commons{SiblingsAccess: policy.LikeSiblings}
 	server := broker.New(backend.Local{Store: store, Cleaner: cleaning, Shared: shared}, c.brokerOptions(journal))
 	defer server.Close()
+	keepOnly(standaloneNeeds, logger)
 	server.Serve(listener)
 
 	if err := tellServiceManager(); err != nil {

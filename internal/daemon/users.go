@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"topicfs/fs/watch"
 )
 
 // user is a process that keeps a mount busy.
@@ -44,7 +42,7 @@ func usersOf(mountpoint string) []user {
 
 // isNudger recognizes the daemon's helper for inotify events, which holds the mount only for moments.
 func isNudger(pid int) bool {
-	return strings.Contains(procFile(pid, "cmdline"), "\x00"+watch.NudgerFlag+"\x00")
+	return strings.Contains(procFile(pid, "cmdline"), "\x00--"+nudgerRole+"\x00")
 }
 
 func processes() (pids []int) {

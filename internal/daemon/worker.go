@@ -14,7 +14,6 @@ import (
 	"topicfs/cleaner"
 	"topicfs/engine"
 	"topicfs/fs"
-	"topicfs/fs/watch"
 	"topicfs/internal/backend"
 	"topicfs/internal/daemon/keeper"
 	"topicfs/internal/data/datadir"
@@ -118,7 +117,7 @@ func (w *worker) restore(store *engine.Store, owner backend.Backend) (*fs.Server
 		Backend:    owner,
 		Journal:    w.journal,
 		Metrics:    w.metrics,
-		Nudger:     &watch.NudgerProcess{Mountpoint: w.Mountpoint, Report: func(err error) { w.journal.Report("", err) }},
+		Nudger:     w.newNudger(),
 		Logger:     w.logger,
 		AllowOther: w.AllowOther,
 	})
@@ -142,7 +141,14 @@ func (w *worker) serve(server *fs.Server) error {
 	if w.broker == nil {
 		group.Forget(w.link.Stash()) // A reload may have stopped the listener.
 	}
-	server.Serve()
+	// The kernel lifts its cap on background requests only if whoever answers INIT may mount.
+	if w.link.First() {
+		server.Serve()
+		keepOnly(workerNeeds, w.logger)
+	} else {
+		keepOnly(workerNeeds, w.logger)
+		server.Serve()
+	}
 	w.link.Serving(func() {
 		w.stopBroker()
 		server.Freeze()

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -146,6 +147,14 @@ func ChildrenOf(parent int) (pids []int) {
 		}
 	}
 	return pids
+}
+
+// Children lists the keeper's children that have a role, such as worker or nudger.
+func (s *Site) Children(role string) []int {
+	return slices.DeleteFunc(ChildrenOf(s.PID), func(pid int) bool {
+		commandLine, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+		return !bytes.Contains(commandLine, []byte("\x00--"+role+"\x00"))
+	})
 }
 
 // KillWorker kills the worker, and returns once another one serves the mount.

@@ -79,7 +79,7 @@ func TestDataStaysLockedBetweenWorkers(t *testing.T) {
 func TestStopOutlivesAWorker(t *testing.T) {
 	s := Mounted(t)
 	Write(t, Open(t, s.Path("log"), Appending), "unfinished")
-	Check(t, syscall.Kill(s.Worker, syscall.SIGTERM)) // as pkill does
+	Check(t, syscall.Kill(s.Worker, syscall.SIGKILL))
 	s.EndDaemon(syscall.SIGTERM)
 	s.Mount()
 	WantFile(t, s.Path("log"), "unfinished\n")

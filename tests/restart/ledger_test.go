@@ -254,7 +254,7 @@ func killWorkerAndItsSuccessor(s *Site, random *rand.Rand) {
 	first := s.Worker
 	Check(s.T, syscall.Kill(first, syscall.SIGKILL))
 	for looks := 1 + random.IntN(8); looks > 0; {
-		for _, pid := range ChildrenOf(s.PID) {
+		for _, pid := range s.Children("worker") {
 			if pid != first {
 				s.Worker, looks = pid, looks-1
 			}

@@ -91,7 +91,7 @@ func TestStopSignalWhileTheKeeperChangesLosesNoLine(t *testing.T) {
 	s := Installed(t, Binary(t))
 	Write(t, Open(t, s.Path("log"), Appending), "half")
 	// As the keeper, this program is sent the signal before it can catch any.
-	s.Sh(`rm bin/topicfs; printf '#!/bin/sh\n[ "$1" = --worker ] || kill $$\nexec %s "$@"\n' "$1" > bin/topicfs; chmod +x bin/topicfs
+	s.Sh(`rm bin/topicfs; printf '#!/bin/sh\n[ "$1" != mount ] || kill $$\nexec %s "$@"\n' "$1" > bin/topicfs; chmod +x bin/topicfs
 		topicfs reload "$MNT" || true`, Binary(t))
 	Await(t, "the unmount", func() bool { return !strings.Contains(ReadFile(t, "/proc/self/mounts"), s.Mnt) })
 	s.Mount()

@@ -49,7 +49,7 @@ func TestPlainWritesNeedNoNudgeAndOthersFew(t *testing.T) {
 	s, in := Mounted(t), NewInotify(t)
 	in.Watch("log", s.Path("log"))
 	s.Sh(`for i in $(seq $1); do echo x; done >> "$P/log"`, fmt.Sprint(writes))
-	if nudgers := ChildrenOf(s.Worker); len(nudgers) > 0 {
+	if nudgers := s.Children("nudger"); len(nudgers) > 0 {
 		t.Errorf("writes through log started %v", nudgers)
 	}
 	in.Take()

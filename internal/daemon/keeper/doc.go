@@ -20,6 +20,8 @@
 // worker exits as if it had been killed. So there is only one way to take over, and every test of a
 // crash is also a test of a reload. The keeper then execs the new program itself.
 //
+// The keeper also starts the worker's helpers, which need privileges that a worker lacks (helper.go).
+//
 // The messages and the keeper's state (state.go) pass between different releases at a reload, so
 // they are in package handover's encoding.
 package keeper

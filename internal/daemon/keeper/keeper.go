@@ -64,6 +64,7 @@ func New(config any, mountpoint string) (*Keeper, error) {
 		return nil, err
 	}
 	k.state = state{Version: stash.Version, PID: os.Getpid(), Mountpoint: mountpoint, Device: none, Lock: none, Listener: none}
+	k.escapeOOMKiller()
 	if k.Program, err = Program(); err != nil {
 		return nil, err
 	}
@@ -119,6 +120,8 @@ func (k *Keeper) keep() error {
 			err = k.reload(m.Request, m.Change)
 		case m.Kind == askDetach:
 			k.detach()
+		case m.Kind == askHelper:
+			k.giveHelper(m.Role, helped)
 		case m.Kind == askNotify:
 			k.queueNotification(m.Notification)
 		}

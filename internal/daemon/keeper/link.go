@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -43,6 +44,7 @@ type Link struct {
 	deadlock stall.Deadlock              // belongs to listen
 
 	replies  chan message  // gets the keeper's open, serve and detached
+	helpers  chan message  // gets its helped
 	reloads  sync.Map      // has a chan error for each FUSE request that waits for a reload, by its id
 	serving  chan struct{} // is closed once the keeper has been told that this worker serves
 	stopping chan struct{}
@@ -50,6 +52,7 @@ type Link struct {
 	// closes alone, and stops in good order by itself.
 	keeperChanging atomic.Bool
 	alone          chan struct{}
+	unmounter      int // is the socket to the helper that then unmounts; it may be used once alone is closed
 }
 
 // Connect fills in what config points to, and returns once this worker may open the store. If the
@@ -59,12 +62,14 @@ func Connect(work Work, config any) *Link {
 	closeAll(workerBinary)
 	unix.CloseOnExec(workerSocket)
 	l := &Link{
-		work:     work,
-		newLock:  none,
-		replies:  make(chan message, 1),
-		serving:  make(chan struct{}),
-		stopping: make(chan struct{}),
-		alone:    make(chan struct{}),
+		work:      work,
+		newLock:   none,
+		replies:   make(chan message, 1),
+		helpers:   make(chan message, 1),
+		unmounter: none,
+		serving:   make(chan struct{}),
+		stopping:  make(chan struct{}),
+		alone:     make(chan struct{}),
 	}
 	if err := l.keeper.load(workerState, config); err != nil {
 		// A keeper whose state cannot be read may not be able to read a message either. But every
@@ -76,6 +81,7 @@ func Connect(work Work, config any) *Link {
 		l.Exit(err)
 	}
 	go l.listen()
+	go l.leaveSignalsToKeeper(StopSignals())
 	send(workerSocket, message{Kind: prepared})
 	l.openMessage = <-l.replies
 	kept, err := stash.Open(stash.Files{l.openMessage.fd(stashFd), l.openMessage.fd(spareStashFd)})
@@ -98,7 +104,11 @@ func (l *Link) listen() {
 		switch m.Kind {
 		case open, serve, detached:
 			l.replies <- m
+		case helped:
+			l.helpers <- m
 		case changing, changed:
+			closeAll(l.unmounter)
+			l.unmounter = m.fd(helperFd)
 			l.keeperChanging.Store(m.Kind == changing)
 		case stop:
 			beginStopping()
@@ -118,6 +128,19 @@ func (l *Link) listen() {
 	signal.Ignore(syscall.SIGPIPE) // The keeper was the one that read this worker's output.
 	close(l.alone)
 	beginStopping()
+}
+
+// leaveSignalsToKeeper puts off the first stop signal. pkill and the end of a login send one to the keeper
+// too, which then stops this worker in good order. A signal that was for this process alone ends it.
+func (l *Link) leaveSignalsToKeeper(signals chan os.Signal) {
+	const keeperPatience = 2 * time.Second
+	received := <-signals
+	select {
+	case <-l.stopping:
+	case <-time.After(keeperPatience):
+		signal.Reset(received)
+		_ = unix.Kill(os.Getpid(), received.(syscall.Signal))
+	}
 }
 
 func (l *Link) retire() {

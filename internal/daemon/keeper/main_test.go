@@ -31,6 +31,8 @@ func TestMain(m *testing.M) {
 	case IsWorker():
 		link := Connect(config, config)
 		link.Exit(config.work(link))
+	case os.Getenv(HelperVariable) != "":
+		return
 	case IsReloaded():
 		k, err := Inherit(config)
 		if err == nil {

@@ -23,6 +23,7 @@ const (
 	askReload kind = "reload"   // asks for a reload, on behalf of the FUSE request with the id Request
 	askDetach kind = "detach"   // asks the keeper to unmount, since the worker has begun to stop
 	pong      kind = "pong"     // answers ping, with a Failure if the worker has found itself deadlocked
+	askHelper kind = "helper"   // asks the keeper to start a helper with the given Role
 	finished  kind = "finished" // says that the worker is exiting on purpose
 )
 
@@ -32,11 +33,12 @@ const (
 	serve    kind = "serve"
 	stop     kind = "stop"     // asks the worker to unmount, close the store and exit
 	retire   kind = "retire"   // asks the worker to exit, and leave the open files to the next
-	changing kind = "changing" // says that the keeper is about to exec, and cannot catch signals
+	changing kind = "changing" // says that the keeper is about to exec, and cannot catch signals; it brings an Unmounter
 	changed  kind = "changed"  // says that it can catch them again
 	ping     kind = "ping"     // asks whether the worker still runs
 	reloaded kind = "reloaded" // answers askReload
 	detached kind = "detached" // answers askDetach
+	helped   kind = "helped"   // answers askHelper
 )
 
 // These name the descriptors that a message can carry.
@@ -48,6 +50,7 @@ const (
 	intakeFd     = "intake"
 	listenerFd   = "listener"
 	changeFd     = "change" // is a file that holds message.Change
+	helperFd     = "helper"
 )
 
 // message is one packet on the socket between the keeper and a worker.
@@ -60,6 +63,9 @@ type message struct {
 	Change       string `cbor:"-"`
 	Restarts     int    `cbor:"restarts,omitempty"`
 	Notification []byte `cbor:"notification,omitempty"`
+	// Role and PID are a helper's.
+	Role string `cbor:"role,omitempty"`
+	PID  int    `cbor:"pid,omitempty"`
 	// Attached names the descriptors that travel with the packet, in order. send fills it in from fds.
 	Attached []string `cbor:"attached,omitempty"`
 

@@ -63,7 +63,7 @@ func (k *Keeper) spawn(binary int) (*process, error) {
 
 	// A service manager must hear only from the keeper.
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "NOTIFY_SOCKET=") })
-	pid, err := syscall.ForkExec(pathOf(workerBinary), []string{k.Program, "--worker", k.Mountpoint}, &syscall.ProcAttr{
+	pid, err := k.startChild(pathOf(workerBinary), []string{k.Program, "--worker", k.Mountpoint}, &syscall.ProcAttr{
 		Dir: "/",
 		Env: append(env, workerVariable+"=1"),
 		Files: []uintptr{
@@ -106,6 +106,7 @@ func (p *process) copyOutput(log io.Writer, buffer []byte) {
 func (k *Keeper) reap(p *process) error {
 	if k.Worker == p {
 		k.Worker = nil
+		k.killHelpers()
 	}
 	_ = unix.Kill(-p.PID, unix.SIGKILL)
 	var status unix.WaitStatus

@@ -135,20 +135,20 @@ func (k *Keeper) replaceWorkerWith(binary int) error {
 
 // exec turns this process into the program that k.Binary is open on. It returns only if that fails.
 func (k *Keeper) exec() error {
-	saved, err := k.save(k.config)
-	if err != nil {
-		return err
-	}
-	defer saved.Close()
 	// A stop signal that was caught just before the exec would be forgotten. So signals are left to
 	// kill the keeper for that moment, and the worker is told to finish the stop alone if one does.
-	k.tell(message{Kind: changing})
+	k.giveHelper(Unmounter, changing)
 	defer k.tell(message{Kind: changed})
 	k.releaseSignals()
 	defer k.catchSignals()
 	if k.stopping {
 		return errStopping
 	}
+	saved, err := k.save(k.config)
+	if err != nil {
+		return err
+	}
+	defer saved.Close()
 	inherited := append(k.descriptors(), int(saved.Fd()))
 	setDescriptorFlags(inherited, 0)
 	defer setDescriptorFlags(inherited, unix.FD_CLOEXEC)
@@ -180,6 +180,9 @@ func Inherit(config any) (*Keeper, error) {
 		return nil, err
 	}
 	setDescriptorFlags(k.descriptors(), unix.FD_CLOEXEC)
+	for _, pid := range k.Helpers {
+		go k.awaitHelper(pid)
+	}
 	k.tell(message{Kind: changed})
 	return k, nil
 }

@@ -30,7 +30,7 @@ type state struct {
 	PID    int    `cbor:"pid,omitempty"`
 	// Program is the path at which a reload looks for the new program.
 	Program string `cbor:"program,omitempty"`
-	// Mountpoint goes on each worker's command line, only so that ps shows it.
+	// Mountpoint goes on the command line of each worker and helper.
 	Mountpoint string `cbor:"mountpoint,omitempty"`
 
 	// These are descriptors. Binary is the running program, whose file may since have been replaced.
@@ -45,6 +45,10 @@ type state struct {
 	Worker       *process      `cbor:"worker,omitempty"`
 	Restarts     int           `cbor:"restarts,omitempty"`
 	LongestStart time.Duration `cbor:"longest_start,omitempty"`
+	// Helpers has the ids of the helpers that are yet to be reaped.
+	Helpers []int `cbor:"helpers,omitempty"`
+	// ChildrensOOMAdjustment is what the keeper had before it escaped the OOM killer, or "" if it could not.
+	ChildrensOOMAdjustment string `cbor:"childrens_oom_adjustment,omitempty"`
 	// Reloads has the answers to the latest askReload messages.
 	Reloads []message `cbor:"reloads,omitempty"`
 }
