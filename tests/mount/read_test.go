@@ -66,15 +66,24 @@ func readMapped(file *os.File, size int) (text string, err error) {
 	return string(mapping), nil
 }
 
-func TestSendfileIsRefusedWhereThePageCacheWouldLie(t *testing.T) {
+// Some kernels send a file through the page cache, which would pad it with NULs. That must be refused.
+func TestSendfileGivesTheRightBytesOrIsRefused(t *testing.T) {
 	s := Mounted(t)
 	AppendTo(t, s.Path("log"), "a\n")
-	out := Open(t, s.Dir+"/out", os.O_WRONLY|os.O_CREATE)
-	for _, name := range []string{"log", "log.follow"} {
-		WantErrno(t, "sendfile from "+name, SendAll(out, Open(t, s.Path(name), os.O_RDONLY)), syscall.EINVAL)
+	for _, name := range []string{"log", "log.follow", "@0"} {
+		out := Open(t, s.Dir+"/"+name, os.O_WRONLY|os.O_CREATE)
+		// A stream would wait for more.
+		err := SendAll(out, Open(t, s.Path(name), os.O_RDONLY|syscall.O_NONBLOCK))
+		want := "a\n"
+		switch {
+		case errors.Is(err, syscall.EINVAL) && name != "@0":
+			want = ""
+		case errors.Is(err, syscall.EAGAIN) && name == "log.follow":
+		default:
+			Check(t, err)
+		}
+		WantFile(t, out.Name(), want)
 	}
-	Check(t, SendAll(out, Open(t, s.Path("@0"), os.O_RDONLY)))
-	WantFile(t, out.Name(), "a\n")
 }
 
 // The last cached page of a growing file is padded with NULs. When a stat
