@@ -15,10 +15,13 @@ depends:
 umask: 0o022
 scripts:
   postinstall: ../postinstall
+  preremove: ../preremove
+  postremove: ../postremove
 contents:
   - { src: topicfs, dst: /usr/bin/topicfs }
   - { src: ../bin/topicfs, dst: /usr/sbin/umount.fuse.topicfs, type: symlink }
   - { src: topicfs.service, dst: /usr/lib/systemd/system/topicfs.service }
+  - { src: logger.conf, dst: /usr/share/topicfs/logger.conf }
   - { src: topicfs.1.gz, dst: /usr/share/man/man1/topicfs.1.gz }
   - { src: topicfs.bash, dst: /usr/share/bash-completion/completions/topicfs }
   - { src: topicfs.zsh, dst: /usr/share/zsh/vendor-completions/_topicfs }

@@ -154,3 +154,25 @@ func TestPackageUpgradeReloadsARunningService(t *testing.T) {
 			"topicfs.service still runs the old program; 'journalctl -u topicfs' says why\n"+
 			"'systemctl restart topicfs' starts the new one, but files that are open on the mount must then be opened again\n")
 }
+
+func TestUnitScoresUnderSix(t *testing.T) {
+	t.Parallel()
+	testenv.Tool(t, "systemd-analyze")
+	unit := testenv.Root(t) + "/packaging/topicfs.service"
+	NewSite(t).Sh(`systemd-analyze security --offline=true --threshold=59 "$1"`, unit)
+	if option := regexp.MustCompile(`(?m)^(Private|Protect|ReadOnly|ReadWrite|Inaccessible|Bind)\w*=`).FindString(ReadFile(t, unit)); option != "" {
+		t.Errorf("%s would hide the mount in a namespace", option)
+	}
+}
+
+func TestPackageRemovalStopsTheServiceAndPurgeRemovesItsLinks(t *testing.T) {
+	t.Parallel()
+	NeedRoot(t)
+	NewSite(t).WantOutput(`mkdir -p bin etc/systemd/system; printf '#!/bin/sh\necho "$*"\n' > bin/systemctl; chmod +x bin/systemctl
+		cd etc/systemd/system; mkdir a.service.d topicfs.service.wants; touch a.service.d/own.conf
+		ln -s /usr/share/topicfs/logger.conf a.service.d/topicfs.conf; ln -s /lib/a.service topicfs.service.wants
+		PATH=$WORK/bin:$PATH unshare -m bash -euc 'mount -t tmpfs run /run; mkdir -p /run/systemd/system; mount --bind "$WORK/etc" /etc
+			$0/preremove upgrade 2; $0/postremove upgrade 2; $0/preremove remove; $0/postremove remove; find . -type l | wc -l
+			$0/postremove purge; find . -mindepth 1' `+testenv.Root(t)+`/packaging`,
+		"daemon-reload\nstop topicfs.service\ndisable topicfs.service\ndaemon-reload\n2\ndaemon-reload\n./a.service.d\n./a.service.d/own.conf\n")
+}
