@@ -21,6 +21,7 @@ contents:
   - { src: topicfs, dst: /usr/bin/topicfs }
   - { src: ../bin/topicfs, dst: /usr/sbin/umount.fuse.topicfs, type: symlink }
   - { src: topicfs.service, dst: /usr/lib/systemd/system/topicfs.service }
+  - { src: topicfs-loggers.target, dst: /usr/lib/systemd/system/topicfs-loggers.target }
   - { src: logger.conf, dst: /usr/share/topicfs/logger.conf }
   - { src: topicfs.1.gz, dst: /usr/share/man/man1/topicfs.1.gz }
   - { src: topicfs.bash, dst: /usr/share/bash-completion/completions/topicfs }

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"topicfs/fs/device"
@@ -26,6 +27,8 @@ var _ keeper.Host = (*host)(nil)
 
 func newHost(s *setup, version string, log io.Writer) *host {
 	signal.Ignore(syscall.SIGPIPE) // The mount must go on if the log is a pipe whose reader has gone.
+	// Go would end a panic, or the watchdog's SIGABRT, with status 2. That means wrong usage, after which systemd starts nothing.
+	debug.SetTraceback("crash")
 	feedWatchdog()
 	return &host{setup: s, version: version, log: log, logger: s.newLogger(log)}
 }

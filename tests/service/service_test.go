@@ -77,7 +77,7 @@ func TestUnitReportsReadinessAndLogsJSON(t *testing.T) {
 	_, err = os.Stat(s.Mnt + "/.errors")
 	Check(t, err)
 	reload := regexp.MustCompile(`(?m)^ExecReload=/usr/bin/(.*)$`).FindStringSubmatch(unit)
-	s.Sh(`MOUNTPOINT=$MNT; ` + reload[1])
+	s.Sh(`MOUNTPOINT=$MNT FLAGS="--allow-other --log-format json"; ` + reload[1])
 	n, _, err = manager.ReadFrom(message)
 	if string(message[:n]) != "READY=1" {
 		t.Errorf("after a reload the manager got %q (%v)", message[:n], err)
@@ -155,6 +155,23 @@ func TestPackageUpgradeReloadsARunningService(t *testing.T) {
 			"'systemctl restart topicfs' starts the new one, but files that are open on the mount must then be opened again\n")
 }
 
+// systemd's watchdog sends SIGABRT, and the unit does not restart after the status 2 that Go gives for it.
+func TestKeeperThatAbortsDoesNotPassForAUsageError(t *testing.T) {
+	t.Parallel()
+	s := NewSite(t)
+	keeper := s.Command(`ulimit -c 0; exec topicfs mount --foreground --data "$DATA" "$MNT"`)
+	banner, err := keeper.StdoutPipe()
+	Check(t, err)
+	Check(t, keeper.Start())
+	ReadExactly(t, banner, len("mounted"))
+	Check(t, keeper.Process.Signal(syscall.SIGABRT))
+	_ = keeper.Wait() // The status is checked below.
+	if status := keeper.ProcessState.Sys().(syscall.WaitStatus); status.Signal() != syscall.SIGABRT {
+		t.Errorf("the keeper ended with %v", keeper.ProcessState)
+	}
+	s.Unmount()
+}
+
 func TestUnitScoresUnderSix(t *testing.T) {
 	t.Parallel()
 	testenv.Tool(t, "systemd-analyze")
@@ -169,8 +186,8 @@ func TestPackageRemovalStopsTheServiceAndPurgeRemovesItsLinks(t *testing.T) {
 	t.Parallel()
 	NeedRoot(t)
 	NewSite(t).WantOutput(`mkdir -p bin etc/systemd/system; printf '#!/bin/sh\necho "$*"\n' > bin/systemctl; chmod +x bin/systemctl
-		cd etc/systemd/system; mkdir a.service.d topicfs.service.wants; touch a.service.d/own.conf
-		ln -s /usr/share/topicfs/logger.conf a.service.d/topicfs.conf; ln -s /lib/a.service topicfs.service.wants
+		cd etc/systemd/system; mkdir a.service.d topicfs-loggers.target.wants; touch a.service.d/own.conf
+		ln -s /usr/share/topicfs/logger.conf a.service.d/topicfs.conf; ln -s /lib/a.service topicfs-loggers.target.wants
 		PATH=$WORK/bin:$PATH unshare -m bash -euc 'mount -t tmpfs run /run; mkdir -p /run/systemd/system; mount --bind "$WORK/etc" /etc
 			$0/preremove upgrade 2; $0/postremove upgrade 2; $0/preremove remove; $0/postremove remove; find . -type l | wc -l
 			$0/postremove purge; find . -mindepth 1' `+testenv.Root(t)+`/packaging`,
