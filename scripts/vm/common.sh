@@ -22,7 +22,7 @@ not() { ! "$@"; }
 
 # await repeats a command until it succeeds.
 await() {
-	local deadline=$((SECONDS + 120))
+	local deadline=$((SECONDS + 90))
 	until "$@"; do
 		[ $SECONDS -lt $deadline ] || return 1
 		sleep 0.3
@@ -51,7 +51,7 @@ start_afresh() {
 	local package=${1:-new}
 	systemctl stop nginx rsyslog syslog.socket topicfs 2>/dev/null || true
 	systemctl disable nginx rsyslog topicfs 2>/dev/null || true
-	rm -rf /etc/systemd/system/{nginx.service.d,rsyslog.service.d,topicfs.service.*} /etc/default/topicfs
+	rm -rf /etc/systemd/system/{nginx.service.d,rsyslog.service.d,topicfs-loggers.target.wants} /etc/default/topicfs
 	rm -rf /var/lib/topicfs /home/alice/.local
 	if [ "$(dpkg-query --show --showformat '${Version} ${Status}' topicfs 2>&1)" != "1~$package install ok installed" ]; then
 		dpkg --install "/share/$package.deb"

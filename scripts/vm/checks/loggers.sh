@@ -2,7 +2,7 @@
 # nginx and rsyslog stop with the mount and come back with it, however it went.
 
 both_are_down() { is_down nginx && is_down rsyslog; }
-has_failed_twice() { [ "$(property topicfs NRestarts)" -ge 2 ]; }
+keeps_failing() { [ "$(property topicfs NRestarts)" -ge 6 ]; }
 
 check() {
 	start_afresh
@@ -31,7 +31,7 @@ check() {
 	echo "failed starts"
 	touch $mnt/obstacle
 	not systemctl start topicfs
-	await has_failed_twice
+	await keeps_failing
 	both_are_down
 	rm $mnt/obstacle
 	loggers_work

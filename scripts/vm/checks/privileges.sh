@@ -48,10 +48,10 @@ check() {
 	echo "the OOM killer"
 	local victim
 	victim=$(worker)
-	systemctl set-property --runtime topicfs MemoryMax=1M
-	await not test -e "/proc/$victim"
-	systemctl set-property --runtime topicfs MemoryMax=infinity
+	echo 1000 >"/proc/$victim/oom_score_adj"
+	echo f >/proc/sysrq-trigger
 	await is_replaced "$victim"
+	is_confined
 	echo last >&3
 	want "the last line" "$(tail -n 1 $log)" last
 	want "the unit's restarts" "$(property topicfs NRestarts)" 0
