@@ -45,9 +45,7 @@ func unmountAsUser(mountpoint string, mode UnmountMode) error {
 	if mode&Lazily != 0 {
 		flags = "-uz"
 	}
-	command := exec.Command(fusermount, flags, mountpoint)
-	command.Env = append(os.Environ(), "LC_ALL=C")
-	output, err := command.CombinedOutput()
+	output, err := runDespiteSignals(fusermount, flags, mountpoint)
 	if err == nil {
 		return nil
 	}
@@ -57,6 +55,21 @@ func unmountAsUser(mountpoint string, mode UnmountMode) error {
 		errno = syscall.EBUSY
 	}
 	return fault.New(errno, "cannot unmount %s: %s (%w)", mountpoint, output, err)
+}
+
+// runDespiteSignals runs a program again if a signal ends it. When systemd stops a login, it signals the
+// processes that appear meanwhile too, and so the very one that is to unmount.
+func runDespiteSignals(program string, args ...string) (output []byte, err error) {
+	const attempts = 5
+	for range attempts {
+		command := exec.Command(program, args...)
+		command.Env = append(os.Environ(), "LC_ALL=C")
+		output, err = command.CombinedOutput()
+		if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.Exited() {
+			break
+		}
+	}
+	return output, err
 }
 
 // FindFusermount returns the path of fusermount3. It looks in PATH, and then where distributions put it.

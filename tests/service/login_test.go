@@ -37,3 +37,22 @@ func TestDaemonLetsGoOfItsStartersLockOnAnOldKernel(t *testing.T) {
 	NewSite(t).Sh(`flock lock strace -o /dev/null -e inject=close_range:error=EINVAL topicfs mount "$MNT" --data "$DATA"
 		flock --nonblock lock true`)
 }
+
+// systemd signals each process that it finds while it stops a scope, even one that is only just starting.
+func TestUnmountOutlastsASignalToFusermount(t *testing.T) {
+	t.Parallel()
+	NeedRoot(t)
+	testenv.Tool(t, "fusermount3")
+	got := NewSite(t).Sh(`unshare -m bash -euc "$1" bash "$2"`, InNamespace+`as_user "$1"`, `
+cd "$HOME"; mkdir bin
+printf '#!/bin/sh\nrm "$HOME/doomed" 2> /dev/null && kill $$\nexec %s "$@"\n' "$(command -v fusermount3)" > bin/fusermount3
+chmod +x bin/fusermount3
+PATH=$HOME/bin:$PATH topicfs mount "$MNT" > /dev/null
+keeper=$(jq .pid "$MNT/.daemon")
+touch doomed
+kill "$keeper"
+while grep -qs '^State:.[^Z]' "/proc/$keeper/status"; do :; done
+test ! -e doomed
+grep -c -F "$MNT" /proc/self/mountinfo || true`)
+	WantText(t, "the count of mounts", got, "0\n")
+}

@@ -15,12 +15,15 @@ check() {
 	as_alice 'topicfs reload ~/topics; topicfs unmount ~/topics'
 	no_daemon
 
-	echo "the daemon lets go of its starter's lock"
-	as_alice 'flock ~/lock topicfs mount ~/topics; flock --nonblock ~/lock true'
+	# The stop races with the daemon's own unmount, so it is tried several times.
+	for _ in {1..5}; do
+		echo "the daemon lets go of its starter's lock"
+		as_alice 'flock ~/lock topicfs mount ~/topics; flock --nonblock ~/lock true'
 
-	echo "the login's scope is stopped"
-	systemctl stop "$(grep -o 'session-.*scope' "/proc/$(pgrep --oldest -x topicfs)/cgroup")"
-	no_daemon
-	not findmnt /home/alice/topics
-	want "the errors in the daemon's log" "$(grep level=ERROR $daemon_log || true)" ""
+		echo "the login's scope is stopped"
+		systemctl stop "$(grep -o 'session-.*scope' "/proc/$(pgrep --oldest -x topicfs)/cgroup")"
+		want "the errors in the daemon's log" "$(grep -v level=INFO $daemon_log || true)" ""
+		no_daemon
+		not findmnt /home/alice/topics
+	done
 }
