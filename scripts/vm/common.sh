@@ -50,7 +50,7 @@ block() {
 start_afresh() {
 	local package=${1:-new}
 	systemctl stop nginx rsyslog syslog.socket topicfs 2>/dev/null || true
-	systemctl disable nginx rsyslog topicfs 2>/dev/null || true
+	rm -f /etc/systemd/system/{syslog.service,multi-user.target.wants/{nginx,rsyslog,topicfs}.service}
 	rm -rf /etc/systemd/system/{nginx.service.d,rsyslog.service.d,topicfs-loggers.target.wants} /etc/default/topicfs
 	rm -rf /var/lib/topicfs /home/alice/.local
 	if [ "$(dpkg-query --show --showformat '${Version} ${Status}' topicfs 2>&1)" != "1~$package install ok installed" ]; then
@@ -61,7 +61,7 @@ start_afresh() {
 }
 
 start_service() {
-	systemctl enable --now topicfs
+	systemctl enable --no-reload --now topicfs
 	mkdir -p $mnt/t/0
 }
 
@@ -70,7 +70,7 @@ start_loggers() {
 	mkdir -p $mnt/access/0 $mnt/syslog/0
 	echo "server { listen 127.0.0.1:80; access_log $mnt/access/0/log; return 200; }" >/etc/nginx/sites-enabled/default
 	echo "user.* action(type=\"omfile\" file=\"$mnt/syslog/0/log\")" >/etc/rsyslog.d/topicfs.conf
-	systemctl enable nginx rsyslog
+	SYSTEMCTL_SKIP_SYSV=1 systemctl enable --no-reload nginx rsyslog
 	for logger in nginx rsyslog; do
 		block docs/service.md '## Services that log here' 1 | sed "s/nginx/$logger/g" | bash -e
 	done
