@@ -149,11 +149,15 @@ func (w *worker) serve(server *fs.Server) error {
 		keepOnly(workerNeeds, w.logger)
 		server.Serve()
 	}
+	brokerStarted := make(chan struct{})
 	w.link.Serving(func() {
+		<-brokerStarted
 		w.stopBroker()
 		server.Freeze()
 	})
-	if err := w.startBroker(); err != nil {
+	err := w.startBroker()
+	close(brokerStarted)
+	if err != nil {
 		return err
 	}
 	select {
