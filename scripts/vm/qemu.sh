@@ -43,7 +43,7 @@ kill_guest() {
 }
 
 reboot_guest() {
-	echo reboot >&"$to_agent"
+	echo --reboot >&"$to_agent"
 	await_agent
 }
 
