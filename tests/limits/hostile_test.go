@@ -202,12 +202,15 @@ func useAndRemoveTopic(s *Site, heldWhenIdle []string) {
 	Await(s.T, "the daemon to let go of the partition's descriptors and mappings", func() bool { return !holdsMore() })
 }
 
-// quitForGoroutines has the runtime list the daemon's goroutines as it quits. It
+// quitForGoroutines has the runtime list the worker's goroutines as it quits, and stops the daemon. It
 // groups their stacks by this module's calls in them, and leaves out those with none.
 func quitForGoroutines(s *Site) map[string][]string {
 	log := s.Data + "/topicfs.out"
 	s.CheckLog(ReadFile(s.T, log))
-	s.EndDaemon(syscall.SIGQUIT)
+	quitting := s.Worker
+	Check(s.T, syscall.Kill(quitting, syscall.SIGQUIT))
+	Await(s.T, "a new worker", func() bool { s.FindDaemon(); return s.Worker != quitting })
+	s.EndDaemon(syscall.SIGTERM)
 	dump := ReadFile(s.T, log)
 	Check(s.T, os.Remove(log))
 
@@ -250,8 +253,15 @@ func TestRacesLeakNothing(t *testing.T) {
 	r.stop()
 	useAndRemoveTopic(s, heldWhenIdle)
 	for calls, stacks := range quitForGoroutines(s) {
-		if waiting := slices.DeleteFunc(stacks, isRunning); len(waiting) > len(idle[calls]) {
-			t.Errorf("%d goroutines are left waiting where an idle daemon has %d:\n%s", len(waiting), len(idle[calls]), waiting[0])
+		allowed := len(idle[calls])
+		switch {
+		case strings.Contains(calls, "(*waitSet).sleep"):
+			allowed = 2 // One or two wait for the device.
+		case strings.Contains(calls, "(*Watchers).runRound"):
+			allowed = 1 // The last round of inotify events may still be under way.
+		}
+		if waiting := slices.DeleteFunc(stacks, isRunning); len(waiting) > allowed {
+			t.Errorf("%d goroutines are left waiting where an idle daemon has %d:\n%s", len(waiting), allowed, waiting[0])
 		}
 	}
 	s.Mount()
