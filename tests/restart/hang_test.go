@@ -77,8 +77,11 @@ func TestDeadlockedWorkerIsReplaced(t *testing.T) {
 	// None of these may pass for work that could end the deadlock.
 	follower := s.Follow(`cat "$P/@0.follow"`)
 	NewInotify(t).Watch("log", s.Path("log"))
-	s.Sh(`echo line >> "$P/log"; touch armed`)
+	s.Sh(`echo line >> "$MNT/t/log"`)
 	follower("line\n")
+	Await(t, "the helper for inotify", func() bool { return len(s.Children("nudger")) > 0 })
+	stop(t, s.Children("nudger")[0]) // The worker then waits for it.
+	s.Sh(`echo line >> "$MNT/t/log"; touch armed`)
 
 	_, err := os.Stat(s.Path("stuck"))
 	WantErrno(t, "the look-up, as the next worker answers it", err, syscall.ENOENT)

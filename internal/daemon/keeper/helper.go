@@ -81,6 +81,8 @@ func (l *Link) StartHelper(role string) (pid int, socket io.ReadWriteCloser, err
 	l.ask(message{Kind: askHelper, Role: role})
 	select {
 	case m := <-l.helpers:
+		// A goroutine that waited in read(2) would pass for one at work, and hide a deadlock.
+		_ = unix.SetNonblock(m.fd(helperFd), true) // This fails only if there is no helper.
 		return m.PID, os.NewFile(uintptr(m.fd(helperFd)), role), m.err()
 	case <-l.alone:
 		return 0, nil, errStopping

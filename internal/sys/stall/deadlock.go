@@ -24,7 +24,7 @@ const looksToBeSure = 3
 var (
 	heading = regexp.MustCompile(`^goroutine (\d+) .*?\[([^,\]]+)`)
 	// These are system calls that wait for something to do.
-	idleCall = regexp.MustCompile(`(?m)^(os/signal\.signal_recv|.*/unix\.(EpollWait|Recvmsg|Waitid))\(`)
+	idleCall = regexp.MustCompile(`(?m)^(os/signal\.signal_recv|.*/unix\.(EpollWait|Recvmsg))\(`)
 )
 
 // Look reports whether there is a deadlock, going by this look and those just before it. It pauses
