@@ -23,7 +23,7 @@ func (r *rig) logLines(p *partition.Partition, count int) {
 
 func TestAQuietLoggerIsPackedWithoutAFloodOfSegments(t *testing.T) {
 	r := started(t)
-	p := r.create("t", "compression.type=zstd")
+	p := r.create("t", "")
 	const checks, linesPerCheck = 100, 1000
 	for range checks {
 		r.logLines(p, linesPerCheck)

@@ -37,8 +37,9 @@ func TestWatchersHearOfEveryGrowth(t *testing.T) {
 			s.Sh(`echo roll > "$P/ctl"`)
 			s.KillWorker()
 			in.WantAfter("a roll and a crash", grow, append(always, "segments/"+second+" MODIFY")...)
-			s.Sh(`echo roll > "$P/ctl"`)
-			in.WantAfter("a roll", grow, "segments/00000000000000000005 CREATE")
+			// A round that is due from before can announce the segment as soon as it exists.
+			rollAndGrow := func() { s.Sh(`cd "$P"; echo roll > ctl; ` + script) }
+			in.WantAfter("a roll", rollAndGrow, "segments/00000000000000000005 CREATE")
 			s.WantOutput(`grep -v restarted "$MNT/.errors" || true; ls -d "$MNT/.nudge/"* 2>&1 | grep -c 'No such' || true`, "1\n")
 		})
 	}

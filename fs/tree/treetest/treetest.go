@@ -81,6 +81,7 @@ func (f *Mount) Restart() {
 }
 
 func (f *Mount) releaseAll() {
+	synctest.Wait() // A timer of the test's may be halfway through a release.
 	f.Tree.EndStreams()
 	for _, id := range *f.opened {
 		if file := f.Tree.OpenFile(id); file != nil {
