@@ -20,11 +20,7 @@ import (
 	"topicfs/internal/sys/stall"
 )
 
-const (
-	controlName = ".daemon"
-	// exitPatience is how long a command waits for a daemon to sync its store and exit.
-	exitPatience = time.Minute
-)
+const controlName = ".daemon"
 
 // Status is the daemon's part of status --json. Scripts rely on its keys.
 type Status struct {
@@ -135,13 +131,15 @@ func (p *process) terminate() error {
 	return p.awaitStop()
 }
 
-// awaitStop waits for a daemon that has been told to stop.
+// awaitStop waits for a daemon that has been told to stop. Its last sync may take any time, and its
+// keeper replaces a worker that hangs meanwhile. So only a keeper that cannot run is a reason to give up.
 func (p *process) awaitStop() error {
-	if p.wait(exitPatience) {
-		return nil
+	for !p.wait(time.Second) {
+		if stall.Of(p.PID) == stall.Stopped {
+			return fault.New(syscall.EBUSY, "%s is still in use; %s", p.Data, stoppedKeeper(p.PID))
+		}
 	}
-	return fault.New(syscall.EBUSY, "the daemon of %s, process %d, has not let go of %s after %v; %s",
-		p.mountpoint, p.PID, p.Data, exitPatience, explainSilence(p.mountpoint))
+	return nil
 }
 
 func findMountedDaemon(mountpoint string) (*process, error) {

@@ -122,6 +122,7 @@ func awaitExit(daemon *process, detached *mountinfo.Info) error {
 // directory, whose filesystem may be the next to be unmounted. It does not wait for a daemon that
 // still has a mount or open files to serve.
 func UnmountAndWait(mountpoint string, mode device.UnmountMode) error {
+	const patience = time.Minute
 	mounted, err := mountAt(mountpoint)
 	if err != nil {
 		return err
@@ -145,7 +146,10 @@ func UnmountAndWait(mountpoint string, mode device.UnmountMode) error {
 	if isMountedAnywhere(mounted) {
 		return nil
 	}
-	return daemon.awaitStop()
+	if !daemon.wait(patience) {
+		return fault.New(syscall.EBUSY, "%s is unmounted, but process %d has not yet let go of %s", mountpoint, daemon.PID, daemon.Data)
+	}
+	return nil
 }
 
 func busyError(mountpoint string, users []user) error {
