@@ -176,22 +176,29 @@ func (s *Site) Unmount() {
 	s.Sh(`topicfs unmount "$MNT"`)
 }
 
-// EndDaemon sends the daemon a signal, unless that is 0, and waits for its exit.
+// EndDaemon sends the keeper a signal, unless that is 0, and waits until it and its workers have gone.
+// A worker outlives a killed keeper for a moment, and a request that comes then may get any answer.
 func (s *Site) EndDaemon(signal syscall.Signal) {
 	s.T.Helper()
-	pidfd, err := unix.PidfdOpen(s.PID, 0)
-	if signal == 0 && errors.Is(err, syscall.ESRCH) {
-		return
+	var pidfds []int
+	for _, pid := range append(s.Children("worker"), s.PID) {
+		pidfd, err := unix.PidfdOpen(pid, 0)
+		if errors.Is(err, syscall.ESRCH) {
+			continue
+		}
+		Check(s.T, err)
+		defer unix.Close(pidfd)
+		pidfds = append(pidfds, pidfd)
 	}
-	Check(s.T, err)
-	defer unix.Close(pidfd)
 	if signal != 0 {
-		Check(s.T, unix.PidfdSendSignal(pidfd, signal, nil, 0))
+		Check(s.T, syscall.Kill(s.PID, signal))
 	}
-	Await(s.T, "the daemon's exit", func() bool {
-		ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, 0)
-		return ready > 0
-	})
+	for _, pidfd := range pidfds {
+		Await(s.T, "the daemon's exit", func() bool {
+			ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, 0)
+			return ready > 0
+		})
+	}
 }
 
 // Path returns the path of a file in the site's partition.
