@@ -58,11 +58,11 @@ func isMountedAnywhere(filesystem *mountinfo.Info) bool {
 	return false
 }
 
-// isDead reports whether a mount's daemon has gone. It uses statfs because the kernel
-// never answers that from a cache.
-func isDead(mountpoint string) bool {
-	return isDisconnected(unix.Statfs(mountpoint, new(unix.Statfs_t)))
-}
+// askMount returns once the filesystem has answered. It uses statfs, which the kernel never answers from a cache.
+func askMount(path string) error { return unix.Statfs(path, new(unix.Statfs_t)) }
+
+// isDead reports whether a mount's daemon has gone.
+func isDead(mountpoint string) bool { return isDisconnected(askMount(mountpoint)) }
 
 func isDisconnected(err error) bool {
 	return errors.Is(err, syscall.ENOTCONN) || errors.Is(err, syscall.ECONNABORTED)

@@ -7,8 +7,6 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"topicfs/internal/sys/failpoint"
 	"topicfs/internal/sys/fault"
 	"topicfs/internal/sys/stall"
@@ -44,7 +42,7 @@ func WhileAnswering(path string, work func() error) error {
 		case <-ask:
 			giveUp = time.After(patience())
 			go func() {
-				askMount(path)
+				_ = askMount(path) // An error is an answer too.
 				answered <- struct{}{}
 			}()
 		case <-answered:
@@ -83,10 +81,7 @@ func stoppedKeeper(pid int) string {
 // AwaitAnswer returns an error if path is in a mount that has stopped answering.
 func AwaitAnswer(path string) error {
 	return WhileAnswering(path, func() error {
-		askMount(path)
+		_ = askMount(path) // An error is an answer too.
 		return nil
 	})
 }
-
-// askMount returns once the filesystem has answered, even with an error. The kernel never answers statfs from a cache.
-func askMount(path string) { _ = unix.Statfs(path, new(unix.Statfs_t)) }

@@ -1,7 +1,6 @@
 package consume
 
 import (
-	"bytes"
 	"context"
 	"os"
 	"os/signal"
@@ -9,6 +8,8 @@ import (
 	"runtime"
 	"syscall"
 	"time"
+
+	"topicfs/internal/sys/stall"
 
 	"golang.org/x/sys/unix"
 )
@@ -60,15 +61,9 @@ func awaitOtherThreads() {
 	threads, _ := os.ReadDir("/proc/self/task")
 	deadline := time.Now().Add(time.Second)
 	for _, thread := range threads {
-		for thread.Name() != filepath.Base(own) && isBusy(thread.Name()) && time.Now().Before(deadline) {
+		for thread.Name() != filepath.Base(own) && stall.StateOf("/proc/self/task/"+thread.Name()) == "R" && time.Now().Before(deadline) {
 			// time.Sleep would wake the other threads.
 			_ = unix.Nanosleep(&unix.Timespec{Nsec: 20_000}, nil)
 		}
 	}
-}
-
-func isBusy(thread string) bool {
-	stat, _ := os.ReadFile("/proc/self/task/" + thread + "/stat")
-	afterName := stat[bytes.LastIndexByte(stat, ')')+1:]
-	return bytes.HasPrefix(afterName, []byte(" R"))
 }

@@ -21,16 +21,22 @@ const (
 // when a garbage collection starts during its page fault.
 func Of(pid int) Cause {
 	cause := Unknown
-	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", pid))
-	for _, path := range threads {
-		stat, _ := os.ReadFile(path) // A thread may have ended since it was listed.
-		afterName := stat[bytes.LastIndexByte(stat, ')')+1:]
-		switch {
-		case bytes.HasPrefix(afterName, []byte(" D")):
+	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*", pid))
+	for _, thread := range threads {
+		switch StateOf(thread) {
+		case "D":
 			return OnDisk
-		case bytes.HasPrefix(afterName, []byte(" T")):
+		case "T":
 			cause = Stopped
 		}
 	}
 	return cause
+}
+
+// StateOf takes a thread's directory in /proc. It returns the letter that ps shows, or "" if the thread has ended.
+func StateOf(thread string) string {
+	stat, _ := os.ReadFile(thread + "/stat")
+	afterName := stat[bytes.LastIndexByte(stat, ')')+1:]
+	state, _, _ := bytes.Cut(bytes.TrimSpace(afterName), []byte(" "))
+	return string(state)
 }
