@@ -63,16 +63,13 @@ func (k *Keeper) poll(w *process, deadline time.Time) bool {
 	for _, worker := range workers {
 		watched = append(watched, readable(worker.Output))
 	}
-	timeout := unix.NsecToTimespec(max(0, time.Until(deadline).Nanoseconds()))
-	_, _ = unix.Ppoll(watched, &timeout, nil) // If a signal interrupts this, the caller tries again.
+	sleepUntilReadable(watched, deadline)
 	for _, worker := range workers {
 		worker.copyOutput(k.log, k.buffer[:])
 	}
 	k.runPosted()
 	return watched[0].Revents != 0
 }
-
-func readable(fd int) unix.PollFd { return unix.PollFd{Fd: int32(fd), Events: unix.POLLIN} }
 
 func (k *Keeper) receiveFrom(w *process) (message, error) {
 	m, err := receive(w.Socket, k.buffer[:])

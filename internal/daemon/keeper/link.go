@@ -97,6 +97,7 @@ func (l *Link) listen() {
 	beginStopping := sync.OnceFunc(func() { close(l.stopping) })
 	buffer := make([]byte, maxMessage)
 	for {
+		sleepUntilReadable([]unix.PollFd{readable(workerSocket)}, noDeadline)
 		m, err := receive(workerSocket, buffer)
 		if err != nil {
 			break
