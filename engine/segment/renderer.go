@@ -22,10 +22,13 @@ func NewRenderer(f *format.Format) Renderer { return Renderer{format: f} }
 // Put makes rec the current record, writes as much of it as fits into dst, and returns how many bytes that is.
 // Drain gives the rest.
 func (r *Renderer) Put(dst []byte, rec *record.Record) int {
-	// No format makes more than six bytes of one, so a record that is sure to fit is rendered straight into dst.
+	// No format makes more than six bytes of one, so such a record is rendered straight into dst. It can
+	// still outgrow dst, if the format adds a long name of a topic.
 	const worstExpansion = 6
 	if len(dst) >= worstExpansion*format.Bulk(rec) {
-		return len(r.format.Render(dst[:0:len(dst)], rec))
+		if rendered := r.format.Render(dst[:0:len(dst)], rec); cap(rendered) == len(dst) {
+			return len(rendered)
+		}
 	}
 	r.begin(rec)
 	return r.Drain(dst, rec)
