@@ -2,6 +2,7 @@ package device
 
 import (
 	"bytes"
+	"math/bits"
 	"runtime"
 	"strconv"
 	"time"
@@ -9,128 +10,73 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Waking a thread takes longer than most requests do. So while requests come back to back, and a
-// core is free, one reader spins: it reads the device in a loop instead of sleeping.
+// Waking a thread takes longer than most requests do. So a reader spins, which means that it reads the device
+// in a loop instead of sleeping, when all but one of the last sixteen requests were prompt and a core is free.
+// One shell command makes too few requests for that, and a caller that keeps its own pace is not prompt.
 //
 // Meanwhile the device is out of the epoll set, or each request would still wake a sleeping reader.
 // Then nobody would read the device if the spinner were held up in a slow request. So the spinner
 // keeps postponing a timer. If that fires, it wakes a sleeping reader, which puts the device back.
-//
-// Spinning burns a core, and gains nothing for a caller that keeps its own pace. So it goes on
-// only for as long as trials show that it makes the requests come faster.
 const (
-	// spinFor is how long a spinner looks for the next request. On a virtual machine, the caller
-	// can take half of that just to wake.
-	spinFor = 200 * time.Microsecond
-	// A request is brief if it is served, and the next has come, within this time.
-	brief = 600 * time.Microsecond
+	// leastPatience allows for the caller to wake, which on a virtual machine can take half of that.
+	leastPatience = 80 * time.Microsecond
 	// timerPeriod is how far ahead the spinner sets the timer.
 	timerPeriod = 500 * time.Microsecond
-
-	// Spinning starts after a streak of minStreak brief requests, which is more than one shell
-	// command makes. Each time that it does not pay, the streak must be twice as long, up to maxStreak.
-	minStreak = 8
-	maxStreak = 1024
-	// After a pause of this length, a streak of minStreak is enough again.
-	quiet = 20 * time.Millisecond
-
-	// A trial is trialRequests requests. It passes if they take at most trialPercent of the time
-	// that as many took without spinning.
-	trialRequests = 16
-	trialPercent  = 85
-	// Spinning has paid if it passed this many trials, however it then ended.
-	trialsToPay = 12
-
 	// coresRecheck is how often the machine's load is read.
 	coresRecheck = 2 * time.Millisecond
 )
 
-// trials measures whether one stretch of spinning makes requests come faster.
-type trials struct {
-	limit    time.Duration // is the longest that a trial may take
-	began    time.Duration // is when the current trial began
-	requests int           // counts the requests of the current trial
-	passed   int
-	failed   bool
-}
-
-// newTrials takes the time that a request took without spinning.
-func newTrials(at, perRequest time.Duration) trials {
-	return trials{began: at, limit: perRequest * trialRequests * trialPercent / 100}
-}
-
-// pass judges the current trial if it is complete, and reports whether spinning may go on.
-func (t *trials) pass(at time.Duration) bool {
-	if t.requests < trialRequests {
-		return true
+// patienceAfter returns how soon the next request must come to be prompt, given how long the last one took
+// to serve. A spinner looks for no longer. After a slow request, waking a thread costs too little to matter.
+func patienceAfter(serving time.Duration) time.Duration {
+	if serving > timerPeriod {
+		return 0
 	}
-	if at-t.began > t.limit {
-		t.failed = true
-		return false
-	}
-	t.passed++
-	t.began = at
-	t.requests = 0
-	return true
+	return max(leastPatience, serving)
 }
 
-// nextStreak returns the streak to wait for before spinning again, given the one that led to these trials.
-func (t *trials) nextStreak(last int32) int32 {
-	switch {
-	case t.passed >= trialsToPay:
-		return minStreak
-	case t.passed > 0 && !t.failed:
-		return max(last/2, minStreak)
+// pace has a bit for each of the latest requests, which is set if it was prompt.
+type pace uint32
+
+// after returns the pace once another request has come.
+func (p pace) after(isPrompt bool) pace {
+	if isPrompt {
+		return p<<1 | 1
 	}
-	return min(2*last, maxStreak)
+	return p << 1
 }
 
-// countStreak notes a request that was found after sleeping.
-func (s *waitSet) countStreak(at time.Duration) {
-	gap := at - time.Duration(s.foundAt.Swap(int64(at)))
-	if gap < brief {
-		s.streak.Add(1)
-		s.streakLasted.Add(int64(gap))
-		return
-	}
-	s.endStreak()
-	if gap > quiet {
-		s.streakWanted.Store(minStreak)
-	}
-}
+func (p pace) isBackToBack() bool { return bits.OnesCount16(uint16(p)) >= 15 }
 
-func (s *waitSet) endStreak() {
-	s.streak.Store(0)
-	s.streakLasted.Store(0)
+// noteFound is called when a reader has found requests. If two call it at once, one bit is lost, which does no harm.
+func (s *waitSet) noteFound(at time.Duration) {
+	s.foundAt.Store(int64(at))
+	isPrompt := at < time.Duration(s.promptUntil.Load())
+	s.pace.Store(uint32(pace(s.pace.Load()).after(isPrompt)))
 }
-
-// isBusy reports whether the latest request was found only a moment ago.
-func (s *waitSet) isBusy(at time.Duration) bool { return at-time.Duration(s.foundAt.Load()) < brief }
 
 // spin calls look in a loop, if that is worthwhile now. It reports false if the reader must sleep.
 func (w *waiter) spin(look func() bool) bool {
 	began := now()
-	streak := w.streak.Load()
-	if streak >= w.streakWanted.Load() && w.spinner.Load() == nil && w.hasFreeCore(began) {
-		w.trials = newTrials(began, time.Duration(w.streakLasted.Load()/int64(streak)))
-		w.changeSpinner(nil, w)
+	until := began + patienceAfter(began-time.Duration(w.foundAt.Load()))
+	w.promptUntil.Store(int64(until))
+	if !pace(w.pace.Load()).isBackToBack() || !w.hasFreeCore(began) {
+		w.stopSpinning()
+		return false
 	}
+	w.changeSpinner(nil, w)
 	if w.spinner.Load() != w {
 		return false
 	}
 	w.looking.Store(true)
-	if w.isBusy(began) && w.hasFreeCore(began) && w.trials.pass(began) {
-		w.postponeTimer(began)
-		for at := began; at-began < spinFor; at = now() {
-			if look() {
-				w.foundAt.Store(int64(at))
-				w.looking.Store(false)
-				w.trials.requests++
-				return true
-			}
+	w.postponeTimer(began)
+	for at := began; at < until; at = now() {
+		if look() {
+			w.noteFound(at)
+			w.looking.Store(false)
+			return true
 		}
 	}
-	w.streakWanted.Store(w.trials.nextStreak(w.streakWanted.Load()))
 	w.stopSpinning()
 	return false
 }
@@ -142,19 +88,21 @@ func (s *waitSet) relieveSpinner() {
 	var expirations [8]byte
 	_, _ = unix.Read(s.timer, expirations[:]) // The timer fires again only once it has been read.
 	spinner := s.spinner.Load()
-	if spinner != nil && !s.looking.Load() && !s.isBusy(now()) {
+	if spinner != nil && !s.looking.Load() && now()-time.Duration(s.foundAt.Load()) > timerPeriod {
 		s.changeSpinner(spinner, nil)
 	}
 }
 
 // changeSpinner makes next the spinner, if old still is. One of the two is nil.
 func (s *waitSet) changeSpinner(old, next *waiter) {
+	if s.spinner.Load() != old {
+		return
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.spinner.CompareAndSwap(old, next) {
 		return
 	}
-	s.endStreak()
 	if next != nil {
 		_ = unix.EpollCtl(s.epoll, unix.EPOLL_CTL_DEL, s.device, nil) // This cannot fail.
 		s.setTimer(timerPeriod)

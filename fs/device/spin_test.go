@@ -1,35 +1,36 @@
 package device
 
 import (
+	"slices"
 	"testing"
 	"time"
 )
 
-// spinThrough plays up to 1000 requests that come each period, after others that came each 100 µs.
-// It returns how many were spun for, and the streak that must come before the next try.
-func spinThrough(period time.Duration, streak int32) (spun int, nextStreak int32) {
-	t := newTrials(0, 100*time.Microsecond)
-	for spun < 1000 && t.pass(time.Duration(spun)*period) {
-		t.requests++
-		spun++
+func TestSpinningIsOnlyForRequestsThatComeBackToBack(t *testing.T) {
+	const soon = 20 * time.Microsecond
+	run := func(count int, pause time.Duration) []time.Duration {
+		return append(slices.Repeat([]time.Duration{soon}, count-1), pause)
 	}
-	return spun, t.nextStreak(streak)
-}
-
-func TestSpinningGoesOnOnlyForACallerThatItSpeedsUp(t *testing.T) {
-	var spun int
-	streak := int32(minStreak)
-	for range 10 {
-		spun, streak = spinThrough(100*time.Microsecond, streak)
-		if spun != trialRequests {
-			t.Fatalf("a caller with its own pace was spun for %d times", spun)
+	for _, c := range []struct {
+		caller  string
+		serving time.Duration
+		gaps    []time.Duration
+		spins   bool
+	}{
+		{"a loop of writes", soon, run(1, soon), true},
+		{"a loop with a hiccup now and then", soon, run(20, time.Millisecond), true},
+		{"10,000 writes a second", soon, run(1, 90*time.Microsecond), false},
+		{"1,000 writes a second", soon, run(1, time.Millisecond), false},
+		{"one echo after another, with pauses", soon, run(7, time.Millisecond), false},
+		{"cat of a large file", 300 * time.Microsecond, run(1, 150*time.Microsecond), true},
+		{"a loop of writes that sync", 2 * time.Millisecond, run(1, soon), false},
+	} {
+		var p pace
+		for i, gap := range slices.Repeat(c.gaps, 100) {
+			p = p.after(gap < patienceAfter(c.serving))
+			if i >= 16 && p.isBackToBack() != c.spins {
+				t.Fatalf("%s: spinning is %v at request %d", c.caller, !c.spins, i)
+			}
 		}
-	}
-	if streak != maxStreak {
-		t.Errorf("the next try comes after %d requests", streak)
-	}
-	spun, streak = spinThrough(60*time.Microsecond, streak)
-	if spun != 1000 || streak != minStreak {
-		t.Errorf("a caller that gains was spun for %d times, and the next try comes after %d", spun, streak)
 	}
 }

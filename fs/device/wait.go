@@ -15,11 +15,10 @@ type waitSet struct {
 
 	spinner atomic.Pointer[waiter] // is the reader that spins, or nil; it is changed under mu
 	looking atomic.Bool            // means that the spinner is looking for a request, not serving one
-	foundAt atomic.Int64           // is when the latest request was found, as now tells the time
 
-	streak       atomic.Int32 // counts the brief requests in a row
-	streakLasted atomic.Int64 // is the time that they took together
-	streakWanted atomic.Int32 // is how long a streak must be for spinning to start
+	// These say when the latest request was found, and until when the next is prompt, as now tells the time.
+	foundAt, promptUntil atomic.Int64
+	pace                 atomic.Uint32
 
 	mu             sync.Mutex // guards the epoll set, the timer, and the fields below
 	coresCheckedAt time.Duration
@@ -41,7 +40,6 @@ func newWaitSet(device int) (*waitSet, error) {
 		return nil, err
 	}
 	s := &waitSet{device: device, epoll: epoll, timer: timer}
-	s.streakWanted.Store(minStreak)
 	if err := s.add(timer); err != nil {
 		return nil, err
 	}
@@ -56,17 +54,15 @@ func (s *waitSet) add(fd int) error {
 // waiter is one reader's use of the waitSet. It belongs to that reader's goroutine.
 type waiter struct {
 	*waitSet
-	trials      trials
 	postponedAt time.Duration // is when it last postponed the timer
 }
 
 // await calls look whenever there may be requests, until look reports that it has found some.
 func (w *waiter) await(look func() bool) {
-	if w.spin(look) {
-		return
+	if !w.spin(look) {
+		w.sleep(look)
+		w.noteFound(now())
 	}
-	w.sleep(look)
-	w.countStreak(now())
 }
 
 func (s *waitSet) sleep(look func() bool) {
