@@ -189,6 +189,9 @@ func (sc *scanner) batchAt(position int64) (b record.Batch, flaw, err error) {
 	if len(b) < size {
 		return nil, errIncomplete, err
 	}
+	if sc.mapped {
+		return b, b.CheckUncached(), nil
+	}
 	return b, b.Check(), nil
 }
 

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
+
+	"topicfs/internal/data/vector"
 )
 
 const (
@@ -46,6 +48,9 @@ func plainPrefix(s []byte, stop uint64) int {
 // tests in one pass.
 func appendPrintable(dst, text []byte) (_, rest []byte) {
 	dst = slices.Grow(dst, 2*len(text))
+	written, read := vector.QuotePrintable(dst[len(dst):cap(dst)], text)
+	dst = dst[:len(dst)+written]
+	text = text[read:]
 	out := dst[len(dst) : len(dst)+2*len(text)]
 	for len(text) > 0 {
 		var plain int

@@ -16,6 +16,9 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"slices"
+
+	"topicfs/internal/data/vector"
 )
 
 const (
@@ -118,6 +121,21 @@ func (c *Checksum) Matches() bool { return c.sum == c.want }
 func (b Batch) Check() error {
 	c := NewChecksum(b)
 	c.Add(b[c.From:])
+	if !c.Matches() {
+		return ErrChecksum
+	}
+	return nil
+}
+
+// CheckUncached is Check for a batch that is not in the processor's cache. The CRC reads in three
+// places at once, which the processor cannot foresee, so it would mostly wait for memory.
+func (b Batch) CheckUncached() error {
+	const step = 8064 // The CRC is fastest on a multiple of 4032 bytes.
+	c := NewChecksum(b)
+	for part := range slices.Chunk(b[c.From:], step) {
+		vector.Prefetch(part)
+		c.Add(part)
+	}
 	if !c.Matches() {
 		return ErrChecksum
 	}

@@ -5,13 +5,15 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 	"slices"
+
+	"topicfs/internal/data/vector"
 )
 
 // Most records are a short line: no key, no headers, the batch's timestamp and the next offset. The bytes
 // before such a value depend only on its length and its index in the batch, so they can be written, or
 // checked, as one 64-bit word.
 const (
-	shortLimit = 1<<13 - 16 // with a length and an index below this, every varint takes one or two bytes
+	shortLimit = vector.ShortLimit // with a length and an index below this, every varint takes one or two bytes
 	// lineFraming is an upper bound on the bytes that such a record takes besides its value.
 	lineFraming = 10
 	// maxTimeDeltaSize is enough for the lines of one batch to be years apart.
@@ -42,6 +44,10 @@ func (b *Builder) addShortLines(lines []byte) []byte {
 	at := len(b.buf)
 	count := int(b.tally.Records)
 	size := len(lines)
+	written, read, framed := vector.FrameLines(buf[at:], lines, count)
+	at += written
+	lines = lines[read:]
+	count += framed
 	for count < shortLimit {
 		n := bytes.IndexByte(lines, '\n')
 		if uint(n) >= shortLimit || at+n+lineFraming > len(buf) {
@@ -120,7 +126,14 @@ func (d *Decoder) CopyLines(dst []byte) (n int, last int64) {
 		return 0, d.previous
 	}
 	rest, index := d.rest, first
-	for end := int(min(shortLimit, int64(first)+int64(d.left), d.lastOffset+1-d.baseOffset)); index < end && len(rest) >= lineFraming; index++ {
+	end := int(min(shortLimit, int64(first)+int64(d.left), d.lastOffset+1-d.baseOffset))
+	if end-index > 1 { // The vector loop always leaves the last record.
+		var read, count int
+		n, read, count = vector.UnframeLines(dst, rest, index, end)
+		rest = rest[read:]
+		index += count
+	}
+	for ; index < end && len(rest) >= lineFraming; index++ {
 		length, at := int(rest[0]>>1), 1
 		if rest[0] >= 0x80 {
 			length, at = length&0x3f|int(rest[1])<<6, 2
