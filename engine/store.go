@@ -271,6 +271,9 @@ func (s *Store) Sync() error { return s.eachLoadedPartition((*partition.Partitio
 // Close syncs and closes every partition, and unlocks the directory.
 func (s *Store) Close() error {
 	s.transactions.Stop()
+	if s.quota != nil {
+		s.quota.AwaitDeletion()
+	}
 	s.changing.Lock()
 	defer s.changing.Unlock()
 	if !s.shared.Close() {

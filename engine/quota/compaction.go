@@ -36,7 +36,7 @@ func (q *Quota) EnforceAtOpen() {
 	}
 }
 
-// cleaning is a compaction or a packing of one partition that the quota has started to make room. The zero value means none.
+// cleaning is a compaction, a packing or a deletion in one partition that the quota has started to make room. The zero value means none.
 type cleaning struct {
 	done   chan struct{}
 	began  time.Time

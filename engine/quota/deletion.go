@@ -9,10 +9,46 @@ import (
 	"topicfs/internal/sys/fault"
 )
 
+// startDeletion starts to delete the oldest segment, and reports whether a write may go ahead meanwhile. A
+// deletion waits for several syncs, and a store at its limit would otherwise spend most of its time on those.
+func (q *Quota) startDeletion(c claim) bool {
+	if !q.canClean.Load() || c.size == 0 || !q.mayWriteMeanwhile() {
+		return false
+	}
+	victims, ownLimit := q.survey(c)
+	v := q.chooseVictim(victims, c, q.used()-ownLimit)
+	oldest := v.oldest()
+	if oldest == nil {
+		return false
+	}
+	q.deletion = startCleaning(oldest, func() { q.deleteOldest(v, oldest) })
+	return true
+}
+
 // deleteFor deletes the oldest records until there is room for a write. If too few may be deleted, it lets
 // the write use its topic's part of the headroom, or else refuses it.
 func (q *Quota) deleteFor(c claim) error {
-	var victims []*victim
+	victims, ownLimit := q.survey(c)
+	for q.needsRoom() {
+		excess := q.used() - ownLimit
+		v := q.chooseVictim(victims, c, excess)
+		if oldest := v.oldest(); oldest != nil {
+			q.deleteOldest(v, oldest)
+			continue
+		}
+		switch {
+		case excess <= 0:
+			return nil
+		case v != nil: // A snapshot holds that topic's records, and a smaller topic must not pay in its place.
+			return errHeldBySnapshot
+		}
+		return fault.Of(datadir.ErrOverQuota, "the data directory has used %d of its %d bytes, and too few records may be deleted to make room", q.meter.Total(), q.limit)
+	}
+	return nil
+}
+
+// survey returns what may be deleted of each topic, and the size up to which a write may take the directory.
+func (q *Quota) survey(c claim) (victims []*victim, ownLimit int64) {
 	var ownSize, largestSize int64
 	for topic, partitions := range q.store.Topics() {
 		size := q.meter.Used(topic)
@@ -26,22 +62,7 @@ func (q *Quota) deleteFor(c claim) error {
 	}
 	// The largest topic may use none of the headroom, one of half its size may use half, and so on.
 	forbidden := int64(float64(q.headroom()) * float64(ownSize) / float64(max(largestSize, 1)))
-	ownLimit := q.limit - max(forbidden, q.uncountedPositions())
-	for q.needsRoom() {
-		excess := q.used() - ownLimit
-		v := q.chooseVictim(victims, c, excess)
-		if v != nil && q.deleteOldest(v) {
-			continue
-		}
-		switch {
-		case excess <= 0:
-			return nil
-		case v != nil: // A snapshot holds that topic's records, and a smaller topic must not pay in its place.
-			return errHeldBySnapshot
-		}
-		return fault.Of(datadir.ErrOverQuota, "the data directory has used %d of its %d bytes, and too few records may be deleted to make room", q.meter.Total(), q.limit)
-	}
-	return nil
+	return victims, q.limit - max(forbidden, q.uncountedPositions())
 }
 
 // victim is what the quota may delete of one topic to make room.
@@ -86,9 +107,12 @@ func (q *Quota) chooseVictim(victims []*victim, c claim, excess int64) *victim {
 	return nil
 }
 
-// deleteOldest deletes a topic's oldest segment. It reports false if a snapshot is copying all its partitions.
-func (q *Quota) deleteOldest(v *victim) bool {
-	var oldest *partition.Partition
+// oldest returns the partition that has the topic's oldest segment. It returns nil if v is, or if a snapshot
+// is copying all its partitions.
+func (v *victim) oldest() (oldest *partition.Partition) {
+	if v == nil {
+		return nil
+	}
 	var oldestTime int64
 	for _, p := range v.partitions {
 		first := p.Set().All()[0]
@@ -97,9 +121,11 @@ func (q *Quota) deleteOldest(v *victim) bool {
 			oldest, oldestTime = p, lastWritten
 		}
 	}
-	if oldest == nil {
-		return false
-	}
+	return oldest
+}
+
+// deleteOldest deletes the oldest segment of one of a topic's partitions.
+func (q *Quota) deleteOldest(v *victim, oldest *partition.Partition) {
 	wanted := (q.used() - q.threshold()) / int64(len(v.partitions))
 	from, to, err := oldest.DeleteOldest(wanted, 2*q.SegmentBytes())
 	if err == nil && from < to {
@@ -109,5 +135,4 @@ func (q *Quota) deleteOldest(v *victim) bool {
 		v.partitions = slices.DeleteFunc(v.partitions, func(p *partition.Partition) bool { return p == oldest })
 	}
 	v.weigh()
-	return true
 }

@@ -44,6 +44,7 @@ type Quota struct {
 	makingRoom  sync.Mutex                        // held to make room; guards the fields below
 	compactions map[*partition.Partition]cleaning // the latest that the quota has started on each partition
 	packer      packer
+	deletion    cleaning // the latest that runs while writes go on
 }
 
 // These divide the limit.
@@ -188,6 +189,15 @@ func (q *Quota) Within(topic string, needed partition.Need, write func() error) 
 	return write()
 }
 
+// AwaitDeletion returns once no deletion is under way, so that closing the store does not cut one short.
+func (q *Quota) AwaitDeletion() {
+	q.makingRoom.Lock()
+	defer q.makingRoom.Unlock()
+	if q.deletion.isUnderWay() {
+		<-q.deletion.done
+	}
+}
+
 // Enforce makes room without waiting for a write, in case the limit has been lowered since the last mount.
 func (q *Quota) Enforce() {
 	_ = q.awaitRoom(claim{mayUseAllHeadroom: true}) // If no room can be made, the next write gets the error.
@@ -234,6 +244,12 @@ func (q *Quota) mayWriteMeanwhile() bool { return q.used() <= q.threshold()+q.he
 
 // makeRoom frees, compacts, packs and deletes until a write may go ahead, or refuses it. The caller holds makingRoom.
 func (q *Quota) makeRoom(c claim) error {
+	if q.deletion.isUnderWay() {
+		if q.mayWriteMeanwhile() && c.size > 0 {
+			return nil
+		}
+		<-q.deletion.done
+	}
 	q.freeHeldSegments()
 	if !q.needsRoom() {
 		return nil
@@ -243,7 +259,7 @@ func (q *Quota) makeRoom(c claim) error {
 		return nil
 	}
 	q.awaitCompactions(underWay)
-	if q.packForRoom() {
+	if q.packForRoom() || q.startDeletion(c) {
 		return nil
 	}
 	err := q.deleteFor(c)
