@@ -2,7 +2,6 @@ package merge
 
 import (
 	"cmp"
-	"container/heap"
 	"context"
 	"errors"
 	"io"
@@ -10,8 +9,6 @@ import (
 	"topicfs/engine/segment"
 	"topicfs/engine/view"
 	"topicfs/internal/data/datadir"
-	"topicfs/internal/data/format"
-	"topicfs/internal/data/record"
 	"topicfs/internal/sys/budget"
 	"topicfs/internal/sys/fault"
 )
@@ -38,50 +35,6 @@ type mergeReader struct {
 	start    int64
 	fronts   fronts
 	position int64 // Where in the stretch the next byte of fronts belongs.
-}
-
-// front is the next few records of one span, rendered and waiting for their turn.
-type front struct {
-	span
-	rank     int   // The span's place in its stretch, which decides between equal times.
-	next     int64 // The first offset that is not in pieces.
-	position int64 // Where in the span's view the next byte to give is.
-	pieces   []frontPiece
-	rendered []byte // The bytes of the pieces.
-	fault    error  // The error that a read meets after the pieces, if any.
-
-	// These are the whole buffers behind pieces and rendered, kept for the next fill.
-	allPieces   []frontPiece
-	allRendered []byte
-}
-
-// frontPiece is records of one partition of which none is dated later than the first. Once the first has its
-// turn in the merge, no other partition can come between them.
-type frontPiece struct {
-	time, size int64
-	unrendered bool // The piece is one large record, which is read through the view.
-}
-
-// fronts is a heap with the earliest front on top. Each front in it has a piece or a fault.
-type fronts []*front
-
-func (f fronts) Len() int      { return len(f) }
-func (f fronts) Swap(i, j int) { f[i], f[j] = f[j], f[i] }
-func (f *fronts) Push(x any)   { *f = append(*f, x.(*front)) }
-func (f *fronts) Pop() any     { *f = (*f)[:len(*f)-1]; return nil }
-
-func (f fronts) Less(i, j int) bool {
-	a, b := f[i].time(), f[j].time()
-	return a < b || a == b && f[i].rank < f[j].rank
-}
-
-// time returns the date of the front's next record. A front that has only a fault sorts first, since the order
-// of all records after it is unknown.
-func (f *front) time() int64 {
-	if len(f.pieces) == 0 {
-		return -record.NoEnd
-	}
-	return f.pieces[0].time
 }
 
 func newMergeReader(m *Merge) *mergeReader {
@@ -143,7 +96,7 @@ func (r *mergeReader) endCall() {
 	r.scratch = nil
 	size := 0
 	for _, f := range r.fronts {
-		size += cap(f.allRendered) + 24*cap(f.allPieces)
+		size += cap(f.front.allRendered) + 24*cap(f.front.allPieces)
 	}
 	if size > 0 {
 		r.store.Readers.Keep(&r.memory, size)
@@ -197,7 +150,7 @@ func (r *mergeReader) readStretch(ctx context.Context, s stretch, dst []byte, po
 		if len(r.fronts) == 0 {
 			return n, errShortMerge
 		}
-		f := r.fronts[0]
+		f := r.fronts[0].front
 		if len(f.pieces) == 0 {
 			return n, f.fault
 		}
@@ -226,9 +179,9 @@ func (r *mergeReader) readStretch(ctx context.Context, s stretch, dst []byte, po
 		}
 		f.pieces = f.pieces[1:]
 		if len(f.pieces) > 0 || r.fill(ctx, f, ahead) {
-			heap.Fix(&r.fronts, 0)
+			r.fronts.requeueFirst()
 		} else {
-			heap.Pop(&r.fronts)
+			r.fronts = r.fronts.withoutFirst()
 		}
 	}
 	return n, nil
@@ -243,41 +196,14 @@ func (r *mergeReader) seek(ctx context.Context, position int64, ahead int) error
 	}
 	all := fronts{}
 	for i, p := range c.points {
-		f := &front{span: r.search.spans[i], rank: i, next: p.Offset, position: p.Position}
+		f := &front{span: r.search.spans[i], next: p.Offset, position: p.Position}
 		if r.fill(ctx, f, min(ahead, 2*ahead/len(c.points))) {
-			all = append(all, f)
+			all = append(all, turn{f.time(), i, f})
 		}
+	}
+	for i := len(all)/2 - 1; i >= 0; i-- {
+		all.sink(i)
 	}
 	r.fronts, r.position = all, c.weight
-	heap.Init(&r.fronts)
 	return nil
-}
-
-// fill renders about ahead bytes of records into a front that has run out. It reports false at the end of the
-// span.
-func (r *mergeReader) fill(ctx context.Context, f *front, ahead int) bool {
-	if f.fault != nil {
-		return true
-	}
-	ahead = max(smallestAhead, min(ahead, mergeMemory/len(r.search.spans)))
-	pieces, rendered, records := f.allPieces[:0], f.allRendered[:0], 0
-	f.next, f.fault = f.view.WalkShown(ctx, &r.walker, f.next, f.to.Offset, func(record *record.Record) bool {
-		time := max(record.Timestamp, -1)
-		if format.Bulk(record) > ahead {
-			pieces = append(pieces, frontPiece{time, r.format.Measure(record, &r.scratch), true})
-			return false
-		}
-		before := len(rendered)
-		rendered = r.format.Render(rendered, record)
-		if size, last := int64(len(rendered)-before), len(pieces)-1; last >= 0 && time <= pieces[last].time {
-			pieces[last].size += size
-		} else {
-			pieces = append(pieces, frontPiece{time: time, size: size})
-		}
-		records++
-		return len(rendered) < ahead && records < ahead/8
-	})
-	f.pieces, f.allPieces = pieces, pieces
-	f.rendered, f.allRendered = rendered, rendered
-	return len(pieces) > 0 || f.fault != nil
 }

@@ -20,11 +20,12 @@ type Walker struct {
 	CommittedOnly bool
 
 	scanner
-	decoder    record.Decoder
-	batchStart Place
-	record     record.Record
-	tally      record.Tally // This counts the records that the last measureBatch went through.
-	scratch    []byte
+	decoder     record.Decoder
+	batchStart  Place
+	batchLatest int64 // This is the largest timestamp in the open batch.
+	record      record.Record
+	tally       record.Tally // This counts the records that the last measureBatch went through.
+	scratch     []byte
 	// resumeAt is set by Pause, to the record at which decoding goes on once the batch has been read again.
 	resumeAt *record.Bookmark
 }
@@ -138,6 +139,7 @@ func (w *Walker) Decode(b record.Batch) error {
 // Open makes Next give the records of the batch just read, even if it is a marker, or its transaction has not committed.
 func (w *Walker) Open(b record.Batch) {
 	w.seg.dir.label(&w.record)
+	w.batchLatest = b.MaxTimestamp()
 	if w.shared == nil {
 		w.openAloneOrShare(b)
 	}
@@ -229,6 +231,18 @@ func (w *Walker) Preview(visit func(*record.Record) error) error {
 	}
 	w.decoder = start
 	return nil
+}
+
+// CopyLines is Next for a reader that wants only each value and a newline. It copies the short lines that come
+// next in the batch and fit in dst, and gives Current the offset of the last. It copies none if the batch
+// reaches the offset until, or has a record dated after latest.
+func (w *Walker) CopyLines(dst []byte, until, latest int64) int {
+	if w.at.Offset > until || w.batchLatest > latest {
+		return 0
+	}
+	n, last := w.decoder.CopyLines(dst)
+	w.record.Offset = last
+	return n
 }
 
 // copyBatchLines is the fast path for text. Between batches, it copies the lines of as many of the next

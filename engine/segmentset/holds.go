@@ -294,8 +294,9 @@ func (h *Hold) walk(ctx context.Context, w *segment.Walker, from, to int64, visi
 				if r.Offset < from {
 					continue
 				}
-				from = r.Offset + 1
-				if !visit(r) {
+				goOn := visit(r)
+				from = r.Offset + 1 // visit may have moved r on, with Walker.CopyLines.
+				if !goOn {
 					return from, nil
 				}
 			}
