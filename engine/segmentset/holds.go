@@ -195,6 +195,25 @@ func (h *Hold) AdvanceTo(offset int64) *segment.Segment {
 	return first
 }
 
+// ForgetFreedBefore lets go of the freed segments that end by an offset, or a file that stays open would keep
+// every segment there has ever been. The first of each run stays, and fails any read in the whole run.
+func (h *Hold) ForgetFreedBefore(offset int64) {
+	h.set.mu.Lock()
+	defer h.set.mu.Unlock()
+	h.followPackings()
+	var kept []*segment.Segment // Readers may be using the old slice.
+	followsFreed := false
+	for i, seg := range h.segments {
+		isFreed := seg.IsFreed() && i+1 < len(h.segments) && h.segments[i+1].Base <= offset
+		if !isFreed || !followsFreed {
+			kept = append(kept, seg)
+		}
+		followsFreed = isFreed
+	}
+	h.segments = kept
+	h.retired = slices.DeleteFunc(h.retired, (*segment.Segment).IsFreed)
+}
+
 // noteRetired is told of segments that are leaving the list, and keeps those that the hold has from being
 // freed. The caller holds set.mu.
 func (h *Hold) noteRetired(segments []*segment.Segment) {

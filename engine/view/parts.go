@@ -15,8 +15,8 @@ import (
 type part struct {
 	segment.Part
 	position, size int64 // They count bytes of the view.
-	// guessed means that the segment was freed before a restored view could measure the part. Its size is
-	// then what the other parts leave of the total, and must not be worked out again.
+	// guessed means that the part stands for freed segments, so its size must not be worked out again. In
+	// a restored view, that size is what the other parts leave of the total.
 	guessed bool
 }
 
@@ -51,6 +51,29 @@ func (v *View) addParts(ctx context.Context, parts []part, seg *segment.Segment,
 	return parts, nil
 }
 
+// joinFreedParts makes each run of parts in freed segments one, so that the view's memory follows the
+// segments that exist. It does that only when the parts have doubled. The caller holds sizing.
+func (v *View) joinFreedParts() {
+	if len(v.parts) <= 2*v.joinedAt+1 {
+		return
+	}
+	var joined []part
+	for i, p := range v.parts {
+		p.guessed = p.guessed || i+1 < len(v.parts) && v.hold.Follow(p.Segment).IsFreed()
+		if last := len(joined) - 1; last >= 0 && p.guessed && joined[last].guessed {
+			joined[last].To = p.To
+			joined[last].size += p.size
+		} else {
+			joined = append(joined, p)
+		}
+	}
+	v.hold.ForgetFreedBefore(v.sizedTo)
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.parts = joined
+	v.joinedAt = len(joined)
+}
+
 // withParts brings the view's parts up to date, and calls use. It does both again if packing gets in the way.
 func (v *View) withParts(ctx context.Context, use func() error) error {
 	return v.hold.ThroughPacking(func() error {
@@ -77,7 +100,7 @@ func (v *View) followPackings(ctx context.Context) error {
 	defer v.sizing.Unlock()
 	for i, old := range v.parts {
 		packed := old.Segment.Latest()
-		if packed == old.Segment {
+		if packed == old.Segment || old.guessed {
 			continue
 		}
 		moved, err := packed.NewPart(ctx, v.Rendering, old.Run)
@@ -136,6 +159,9 @@ func (v *View) positionOf(ctx context.Context, offset int64) (int64, error) {
 	if offset <= p.From {
 		return p.position, nil
 	}
+	if p.guessed {
+		return 0, v.hold.Set().ReadError(segment.ErrGone, offset)
+	}
 	within, err := p.SizeBefore(ctx, v.Rendering, offset)
 	return p.position + within, v.hold.Set().ReadError(err, offset)
 }
@@ -189,6 +215,9 @@ func (v *View) firstAt(ctx context.Context, timestamp, from, to int64) (int64, e
 }
 
 func (v *View) firstInPart(ctx context.Context, p part, timestamp, from, to int64) (int64, error) {
+	if p.guessed {
+		return to, segment.ErrGone
+	}
 	if !p.Mixed {
 		return p.Segment.FirstDated(ctx, timestamp, from, to, segment.OnlyShown)
 	}

@@ -36,10 +36,12 @@ type View struct {
 
 	// sizing is held to work out a new size, which can take long. mu guards the fields below it.
 	// A change to them needs both locks, so either lock is enough to read them.
-	sizing   wait.Semaphore
-	mu       sync.Mutex
-	parts    []part // They are in order, and only the last can still grow.
-	size     int64
+	sizing wait.Semaphore
+	mu     sync.Mutex
+	parts  []part // They are in order, and only the last can still grow.
+	size   int64
+	// joinedAt is how many parts there were after the freed ones were last joined.
+	joinedAt int
 	sizedTo  int64 // The records before this offset are counted in size.
 	modified time.Time
 }
@@ -143,7 +145,9 @@ func (v *View) Size(ctx context.Context) (int64, error) {
 			return err
 		}
 		defer v.sizing.Unlock()
-		return v.extend(ctx, until)
+		err := v.extend(ctx, until)
+		v.joinFreedParts()
+		return err
 	})
 	size, sizedTo := v.KnownSize()
 	return size, v.hold.Set().ReadError(err, sizedTo)
