@@ -192,17 +192,25 @@ func (m *topicModel) checkSplit() {
 	logs := m.logsIn(scope)
 	shares := m.randomShares(logs)
 	period := m.randomPeriod()
+	isFromEnd := m.between(0, 1) == 0
+	if isFromEnd {
+		period = record.AllTime
+		for i, share := range shares {
+			shares[i].From, shares[i].To = share.Partition.Start(), share.Partition.End()
+		}
+	}
 	var total int64
 	for _, share := range shares {
 		total += share.To - share.From
 	}
-	count := m.between(-total-1, total+1)
+	count := m.between(0, total+1)
+	want := min(count, total)
 	offsets, err := merge.Split(m.t.Context(), m.realScope(scope), shares, period, count)
 	m.must(err)
-
-	want := min(count, total)
-	if count < 0 {
-		want = max(0, total+count)
+	if isFromEnd {
+		want = total - want
+		offsets, err = merge.SplitFromEnd(m.t.Context(), shares, count)
+		m.must(err)
 	}
 	var before int64
 	for i, share := range shares {

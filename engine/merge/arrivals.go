@@ -16,6 +16,7 @@ const keptArrivals = 64 << 10
 type Arrivals struct {
 	wanted atomic.Bool
 	waker  wait.Waker
+	notes  atomic.Int64 // It counts the calls of Note, and rises only once the list has the arrival.
 
 	mu    sync.Mutex // It guards the fields below.
 	first int64      // The number of the arrival in list[0].
@@ -45,6 +46,7 @@ func (a *Arrivals) Note(topic string, number int, end int64) {
 		}
 		a.list = append(a.list, growth{partition, end})
 	}
+	a.notes.Add(1)
 	a.few.wake(topic)
 	a.mu.Unlock()
 	a.waker.Wake()

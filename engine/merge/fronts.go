@@ -89,7 +89,7 @@ func (r *mergeReader) fill(ctx context.Context, f *front, ahead int) bool {
 	if f.fault != nil {
 		return true
 	}
-	ahead = max(smallestAhead, min(ahead, mergeMemory/len(r.search.spans)))
+	ahead = max(smallestAhead, min(ahead, mergeMemory/len(r.spans)))
 	pieces, rendered, records := f.allPieces[:0], f.allRendered[:0], 0
 	isAllLines := r.format == format.Text && r.period == record.AllTime
 	f.next, f.fault = f.view.WalkShown(ctx, &r.walker, f.next, f.to.Offset, func(record *record.Record) bool {

@@ -161,7 +161,10 @@ func TestSplitCountsRecordsInTheOrderOfAMerge(t *testing.T) {
 		0: {0, 0}, 1: {1, 0}, 2: {1, 1}, 3: {2, 1}, 4: {3, 1}, 5: {3, 2}, 6: {3, 3}, 9: {3, 3},
 		-1: {3, 2}, -4: {1, 1}, -9: {0, 0},
 	} {
-		got, err := merge.Split(t.Context(), r.Topic, shares, record.AllTime, count)
+		got, err := merge.SplitFromEnd(t.Context(), shares, -count)
+		if count >= 0 {
+			got, err = merge.Split(t.Context(), r.Topic, shares, record.AllTime, count)
+		}
 		Must(t, err)
 		WantSlice(t, fmt.Sprint("the offsets after ", count), got, want)
 	}

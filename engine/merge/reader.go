@@ -31,7 +31,8 @@ type mergeReader struct {
 	closed  bool
 
 	// These keep the reader's place in the stretch that it last had to merge. If fronts is nil, a read must seek.
-	search   timeSearch
+	spans    []span
+	search   *timeSearch
 	start    int64
 	fronts   fronts
 	position int64 // Where in the stretch the next byte of fronts belongs.
@@ -131,8 +132,9 @@ func (r *mergeReader) readStretch(ctx context.Context, s stretch, dst []byte, po
 	if len(s.spans) == 1 {
 		return r.readView(ctx, s.spans[0].source, dst, s.spans[0].from.Position+position)
 	}
-	if r.search.spans == nil || r.start != s.start {
-		r.search = timeSearch{spans: s.spans, weigh: func(p point) int64 { return p.Position }}
+	if r.search == nil || r.start != s.start {
+		r.spans = s.spans
+		r.search = searchOf(s.spans, byPosition)
 		r.start = s.start
 		r.fronts = nil
 	}
@@ -196,7 +198,7 @@ func (r *mergeReader) seek(ctx context.Context, position int64, ahead int) error
 	}
 	all := fronts{}
 	for i, p := range c.points {
-		f := &front{span: r.search.spans[i], next: p.Offset, position: p.Position}
+		f := &front{span: r.spans[i], next: p.Offset, position: p.Position}
 		if r.fill(ctx, f, min(ahead, 2*ahead/len(c.points))) {
 			all = append(all, turn{f.time(), i, f})
 		}

@@ -3,19 +3,20 @@ package merge
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"sort"
 
-	"topicfs/engine/segment"
-	"topicfs/engine/view"
 	"topicfs/internal/data/format"
 	"topicfs/internal/data/record"
 )
 
-// Split finds the place in a merge that has count offsets before it, and returns each share's offset there. A
-// negative count is from the end. The shares must have ends.
+// Split finds the place in a merge that has count offsets before it, and returns each share's offset there. The
+// shares must have ends.
 func Split(ctx context.Context, scope Scope, shares []Share, period record.Period, count int64) ([]int64, error) {
+	shares = slices.Clone(shares)
+	for i, r := range shares { // No share can give more than all of them together.
+		shares[i].To = r.From + min(r.To-r.From, count)
+	}
 	m, err := New(ctx, scope, format.Text.Name, shares, period, nil)
 	if err == nil {
 		err = holdsOf(m.sources).Reopen()
@@ -24,19 +25,30 @@ func Split(ctx context.Context, scope Scope, shares []Share, period record.Perio
 		return nil, err
 	}
 	defer holdsOf(m.sources).Close()
-	search := timeSearch{spans: m.first.spans, weigh: func(p point) int64 { return p.Offset }}
-	if count < 0 {
-		for _, s := range search.spans {
-			count += s.to.Offset - s.from.Offset
-		}
-	}
-	cut, err := search.cutAt(ctx, max(count, 0), 0)
+	cut, err := searchOf(m.first.spans, byOffset).cutAt(ctx, count, 0)
 	offsets := make([]int64, len(shares))
 	for i, r := range shares {
 		offsets[i] = r.From
 	}
 	for i, p := range cut.points {
-		offsets[search.spans[i].index] = p.Offset
+		offsets[m.first.spans[i].index] = p.Offset
+	}
+	return offsets, err
+}
+
+// SplitFromEnd is Split for the place that has count offsets after it. The shares must be whole partitions. It
+// makes no views, whose sizes would take a look at every segment.
+func SplitFromEnd(ctx context.Context, shares []Share, count int64) ([]int64, error) {
+	search := timeSearch{weigh: byOffset}
+	before := -count
+	for _, r := range shares {
+		search.lanes = append(search.lanes, lane{wholePartition{r.Partition.Set()}, point{Offset: r.From}, point{Offset: r.To}})
+		before += r.To - r.From
+	}
+	cut, err := search.cutAt(ctx, max(before, 0), 0)
+	offsets := make([]int64, len(cut.points))
+	for i, p := range cut.points {
+		offsets[i] = p.Offset
 	}
 	return offsets, err
 }
@@ -45,13 +57,13 @@ func Split(ctx context.Context, scope Scope, shares []Share, period record.Perio
 // first record dated then or later. The merge gives all that lies before those records before any of them, so
 // they make a cut. The search bisects the time until the cut is where it is wanted.
 type timeSearch struct {
-	spans []span
+	lanes []lane
 	// weigh measures a point, in bytes or in offsets.
 	weigh func(point) int64
 	known []cut // The cuts found so far, in order of time. A search starts between the two nearest.
 }
 
-// cut is a point in each span, such that the merge gives everything before them first. Its weight is the
+// cut is a point in each lane, such that the merge gives everything before them first. Its weight is the
 // amount that lies before them.
 type cut struct {
 	time   int64
@@ -62,7 +74,7 @@ type cut struct {
 func (s *timeSearch) newCut(time int64, points []point) cut {
 	c := cut{time: time, points: points}
 	for i, p := range points {
-		c.weight += s.weigh(p) - s.weigh(s.spans[i].from)
+		c.weight += s.weigh(p) - s.weigh(s.lanes[i].from)
 	}
 	return c
 }
@@ -70,19 +82,13 @@ func (s *timeSearch) newCut(time int64, points []point) cut {
 func (s *timeSearch) bounds(ctx context.Context) error {
 	var from, to []point
 	latest := int64(-1)
-	for _, span := range s.spans {
-		if span.view == nil {
-			return view.ErrSourceGone
+	for _, l := range s.lanes {
+		from, to = append(from, l.from), append(to, l.to)
+		timestamp, err := l.latestIn(ctx, l.from.Offset, l.to.Offset)
+		if err != nil {
+			return err
 		}
-		from, to = append(from, span.from), append(to, span.to)
-		segments := span.view.Hold().Current()
-		for _, seg := range segments[segment.Covering(segments, span.from.Offset) : segment.Covering(segments, span.to.Offset-1)+1] {
-			timestamp, err := seg.MaxTimestamp(ctx)
-			if err != nil && !errors.Is(err, segment.ErrGone) {
-				return err
-			}
-			latest = max(latest, timestamp)
-		}
+		latest = max(latest, timestamp)
 	}
 	s.known = []cut{s.newCut(-1, from), s.newCut(min(latest, record.NoEnd-2)+1, to)}
 	return nil
@@ -123,17 +129,17 @@ func (s *timeSearch) cutAt(ctx context.Context, target, slack int64) (cut, error
 
 func (s *timeSearch) cutBetween(ctx context.Context, low, high cut) (_ cut, err error) {
 	time, points := low.time+(high.time-low.time)/2, slices.Clone(low.points)
-	for i, span := range s.spans {
+	for i, l := range s.lanes {
 		from, to := low.points[i], high.points[i]
 		if from.Offset == to.Offset {
 			continue
 		}
 		p := &points[i]
-		p.Offset, err = span.view.FirstAt(ctx, time, from.Offset, to.Offset)
+		p.Offset, err = l.firstAt(ctx, time, from.Offset, to.Offset)
 		if p.Offset == to.Offset {
 			*p = to
 		} else if err == nil && p.Offset != from.Offset {
-			p.Position, err = span.view.PositionOf(ctx, p.Offset)
+			p.Position, err = l.positionOf(ctx, p.Offset)
 		}
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return cut{}, err
@@ -146,7 +152,7 @@ func (s *timeSearch) cutBetween(ctx context.Context, low, high cut) (_ cut, err 
 // gives them partition by partition.
 func (s *timeSearch) cutInTie(ctx context.Context, low, high cut, target, slack int64) (cut, error) {
 	points, left := slices.Clone(low.points), target-low.weight
-	for i, span := range s.spans {
+	for i, l := range s.lanes {
 		from, to := low.points[i], high.points[i]
 		if whole := s.weigh(to) - s.weigh(from); whole <= left {
 			points[i] = to
@@ -156,7 +162,7 @@ func (s *timeSearch) cutInTie(ctx context.Context, low, high cut, target, slack 
 		for goal := s.weigh(from) + left; to.Offset-from.Offset > 1 && goal-s.weigh(from) > slack; {
 			var err error
 			middle := point{Offset: from.Offset + (to.Offset-from.Offset)/2}
-			if middle.Position, err = span.view.PositionOf(ctx, middle.Offset); err != nil {
+			if middle.Position, err = l.positionOf(ctx, middle.Offset); err != nil {
 				return cut{}, err
 			}
 			if s.weigh(middle) <= goal {

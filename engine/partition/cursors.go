@@ -143,10 +143,16 @@ func (p *Partition) saveCursor(cursor string, saved Cursor) error {
 	if err := p.SyncTo(saved.Offset); err != nil {
 		return err
 	}
-	return p.cursors.change(func(cursors map[string]Cursor) error {
+	var movesBack bool
+	err := p.cursors.change(func(cursors map[string]Cursor) error {
+		movesBack = saved.Offset < cursors[cursor].Offset
 		cursors[cursor] = saved
 		return p.CheckRoomForCursor(cursor)
 	})
+	if err == nil && movesBack { // To the cursor's consumer, that is as if records had arrived.
+		p.topic.Grew(p.dir.Name, p.dir.Number, p.End())
+	}
+	return err
 }
 
 // CheckRoomForCursor fails if a cursor would be new, and the partition has too many.

@@ -78,9 +78,31 @@ func (set *Set) FirstSince(ctx context.Context, since int64) (offset, timestamp 
 	return offset, timestamp, err
 }
 
+// MaxTimestamp returns a timestamp that no record is later than.
+func (set *Set) MaxTimestamp(ctx context.Context) (int64, error) {
+	return UntilStable(func() (int64, error) {
+		list := set.list.Load()
+		sealed, err := list.maxTimesUpTo(ctx, math.MaxInt64)
+		if err != nil {
+			return 0, err
+		}
+		latest, err := list.segments[len(list.segments)-1].MaxTimestamp(ctx)
+		if len(sealed) > 0 {
+			latest = max(latest, sealed[len(sealed)-1])
+		}
+		return latest, err
+	})
+}
+
 // firstReaching returns the index of the first segment whose largest timestamp is at least the given one,
 // or else that of the active segment.
 func (l *segmentList) firstReaching(ctx context.Context, timestamp int64) (int, error) {
+	maxTimes, err := l.maxTimesUpTo(ctx, timestamp)
+	return sort.Search(len(maxTimes), func(i int) bool { return maxTimes[i] >= timestamp }), err
+}
+
+// maxTimesUpTo returns maxTimes, filled until it reaches a timestamp or has all the sealed segments.
+func (l *segmentList) maxTimesUpTo(ctx context.Context, timestamp int64) ([]int64, error) {
 	l.mu.Lock()
 	maxTimes := l.maxTimes
 	l.mu.Unlock()
@@ -93,7 +115,7 @@ func (l *segmentList) firstReaching(ctx context.Context, timestamp int64) (int, 
 		for highest < timestamp && len(maxTimes) < len(l.segments)-1 {
 			latest, err := l.segments[len(maxTimes)].MaxTimestamp(ctx)
 			if err != nil {
-				return 0, err
+				return nil, err
 			}
 			highest = max(highest, latest)
 			maxTimes = append(maxTimes, highest)
@@ -102,7 +124,7 @@ func (l *segmentList) firstReaching(ctx context.Context, timestamp int64) (int, 
 		l.maxTimes = maxTimes
 		l.mu.Unlock()
 	}
-	return sort.Search(len(maxTimes), func(i int) bool { return maxTimes[i] >= timestamp }), nil
+	return maxTimes, nil
 }
 
 // OffsetAfterEarlier returns an offset, from or a later one, from which on no record is dated before

@@ -71,6 +71,8 @@ func (d *topicDir) Lookup(ctx context.Context, user access.User, entry string, o
 		return reuse(old, ctlFile{topicRef: d.topicRef}), nil
 	case entry == "cursors":
 		return reuse(old, topicCursorsDir{d.topicRef}), nil
+	case entry == name.Changes && !d.Backend.IsRemote():
+		return reuse(old, changesFile{d.records()}), nil
 	case entry == "keys":
 		return reuse(old, keysDir{d.topicRef}), nil
 	case base == "log" || base == latestName || strings.HasPrefix(entry, "@"):

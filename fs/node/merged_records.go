@@ -133,13 +133,13 @@ func sharesOf(ctx context.Context, r mergeable, n name.Name) ([]merge.Share, err
 func resolveInEach(ctx context.Context, r mergeable, partitions []records, ranges []merge.Share, period record.Period, point name.Point,
 	inPartition func(name.Point, context.Context, name.Log) (int64, error),
 ) ([]int64, error) {
-	if point.Kind == name.Ahead || point.Kind == name.Back && point.N > 0 {
+	if point.Kind == name.Back && point.N > 0 {
+		return merge.SplitFromEnd(ctx, ranges, point.N)
+	}
+	if point.Kind == name.Ahead {
 		scope, err := r.scope()
 		if err != nil {
 			return nil, err
-		}
-		if point.Kind == name.Back {
-			return merge.Split(ctx, scope, ranges, record.AllTime, -point.N)
 		}
 		return merge.Split(ctx, scope, ranges, period, point.N)
 	}

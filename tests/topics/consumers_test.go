@@ -59,3 +59,28 @@ func TestConsumersShareATopicAndTakeOver(t *testing.T) {
 	}
 	awaitDone(want)
 }
+
+func TestChangesNamesThePartitionsThatHaveWork(t *testing.T) {
+	t.Parallel()
+	s := Mounted(t)
+	s.WantOutput(`cd "$MNT/t"; mkdir 1 2; exec 3< .changes
+		next() { read -r line <&3; echo "$line"; }
+		next; echo a >> 2/log; next; echo b >> 2/log; next
+		echo 2 > 2/cursors/c; read -t 0 <&3 || echo nothing
+		echo 0 > 2/cursors/c; next
+		topicfs reload "$MNT"; next`, "*\n2\n2\nnothing\n2\n*\n")
+}
+
+func TestFollowerOfATopicVisitsOnlyWhatHasChanged(t *testing.T) {
+	t.Parallel()
+	s := Mounted(t)
+	s.Sh(`cd "$MNT/t"; mkdir 1 2; echo a >> 0/log; echo b >> 1/log; echo c >> 2/log`)
+	awaitOutput := s.Follow(`topicfs consume --cursor c --max 1 --follow "$MNT/t" 2> /dev/null`)
+	awaitOutput("a\nb\nc\n")
+
+	// A visit would make the cursor again, and repeat the partition.
+	s.Sh(`cd "$MNT/t"; flock 0/cursors/c rm 0/cursors/c; printf 'd\ne\n' | cat >> 2/log`)
+	awaitOutput("a\nb\nc\nd\ne\n")
+	s.Sh(`echo start > "$MNT/t/1/cursors/c"`)
+	awaitOutput("a\nb\nc\nd\ne\nb\n")
+}

@@ -138,14 +138,14 @@ func (c *Consumer) consumePartition(ctx context.Context) error {
 	}
 	defer cursor.close()
 	if c.opts.Follow {
-		return c.follow(ctx, func() (bool, error) { return c.run(ctx, cursor) })
+		return c.follow(ctx, func(*arrivals) (bool, error) { return c.run(ctx, cursor) })
 	}
 	_, err = c.run(ctx, cursor)
 	return err
 }
 
 // follow calls run now, and again whenever it has left records or new ones have arrived.
-func (c *Consumer) follow(ctx context.Context, run func() (more bool, err error)) error {
+func (c *Consumer) follow(ctx context.Context, run func(*arrivals) (more bool, err error)) error {
 	// Start watching before the first run, so that a record which arrives between a run
 	// and the wait is not missed.
 	arrivals, err := watchArrivals(c.dir)
@@ -158,12 +158,12 @@ func (c *Consumer) follow(ctx context.Context, run func() (more bool, err error)
 	if c.member != nil {
 		watching, stop := context.WithCancel(ctx)
 		var watcher sync.WaitGroup
-		watcher.Go(func() { c.member.watch(watching, arrivals.wake) })
+		watcher.Go(func() { c.member.watch(watching, arrivals.noteAny) })
 		defer watcher.Wait()
 		defer stop()
 	}
 	for {
-		more, err := run()
+		more, err := run(arrivals)
 		if err != nil && ctx.Err() != nil { // A signal has cut the run short, which is how following ends.
 			c.warn("%v", err)
 			return nil

@@ -1,6 +1,7 @@
 package consume
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -40,17 +41,21 @@ func partitionsOf(topic string) (dirs []string, err error) {
 			numbers = append(numbers, number)
 		}
 	}
+	return dirsOf(topic, numbers), err
+}
+
+func dirsOf(topic string, numbers []int) (dirs []string) {
 	slices.Sort(numbers)
 	for _, number := range numbers {
 		dirs = append(dirs, filepath.Join(topic, strconv.Itoa(number)))
 	}
-	return dirs, err
+	return dirs
 }
 
 // round is the outcome of going through a topic's partitions once.
 type round struct {
-	more        bool     // --max has left some records
-	locked      []string // the partitions that another consumer was working on
+	more        []string // the partitions in which --max has left some records
+	locked      []string // those that another consumer was working on
 	elsewhere   []string // those that the group has given to another member
 	rebalancing bool     // the group had not settled who gets what
 	doubted     []string // those whose records fail, while the command has yet to succeed on any
@@ -64,7 +69,7 @@ func (c *Consumer) runPartitions(ctx context.Context, dirs []string) (round, err
 	if err == nil && r.doubt != nil && c.evidence.hasSuccess() {
 		var again round
 		again, err = c.runEach(ctx, r.doubted)
-		r.more = r.more || again.more
+		r.more = append(r.more, again.more...)
 		r.locked = append(r.locked, again.locked...)
 		r.elsewhere = append(r.elsewhere, again.elsewhere...)
 		r.doubt = again.doubt
@@ -106,7 +111,9 @@ func (c *Consumer) runPartition(ctx context.Context, dir string, r *round) error
 	}
 	defer cursor.close()
 	more, err := c.run(ctx, cursor)
-	r.more = r.more || more
+	if more {
+		r.more = append(r.more, dir)
+	}
 	if d, ok := errors.AsType[*doubt](err); ok {
 		r.doubted = append(r.doubted, dir)
 		r.doubt = d.add(r.doubt)
@@ -146,13 +153,16 @@ func (c *Consumer) runTopic(ctx context.Context) error {
 	return nil
 }
 
+// followTopic visits only the partitions that have changed, and those in which it has not finished.
 func (c *Consumer) followTopic(ctx context.Context) error {
 	wasKeptOut := false
-	return c.follow(ctx, func() (bool, error) {
-		dirs, err := partitionsOf(c.dir)
+	var dirs []string
+	return c.follow(ctx, func(changes *arrivals) (bool, error) {
+		changed, err := changes.take(c.dir)
 		if err != nil {
 			return false, err
 		}
+		dirs = inOrder(append(dirs, changed...))
 		r, err := c.runPartitions(ctx, dirs)
 		isKeptOut := errors.Is(err, errGroupIsLive)
 		if err != nil && !isKeptOut {
@@ -162,11 +172,20 @@ func (c *Consumer) followTopic(ctx context.Context) error {
 			c.warn("waiting for Kafka's clients to leave group %s", c.opts.Cursor)
 		}
 		wasKeptOut = isKeptOut
+		if !isKeptOut {
+			dirs = slices.Concat(r.more, r.locked, r.elsewhere)
+		}
 		// No event says when another consumer lets a partition go or dies, so this has to poll.
 		mustLookAgain := len(r.locked) > 0 || r.rebalancing || isKeptOut
-		if mustLookAgain && !r.more {
+		if mustLookAgain && len(r.more) == 0 {
 			pause(ctx, retryPause)
 		}
-		return r.more || mustLookAgain, nil
+		return len(r.more) > 0 || mustLookAgain, nil
 	})
+}
+
+// inOrder sorts the directories of one topic's partitions by number, and drops repeats.
+func inOrder(dirs []string) []string {
+	slices.SortFunc(dirs, func(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) })
+	return slices.Compact(dirs)
 }

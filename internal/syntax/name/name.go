@@ -97,6 +97,9 @@ func cutWord(s string) (rest, word string) {
 	return s[:dot], s[dot+1:]
 }
 
+// Changes is the stream, in a local topic, that says which partitions have changed.
+const Changes = ".changes"
+
 // MemberPrefix begins the name of the file, in a cluster's topic, that joins a consumer group. The name of
 // the group's cursors follows it.
 const MemberPrefix = "member="
