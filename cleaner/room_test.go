@@ -124,6 +124,7 @@ func TestReadsCostNoRecordUnderAQuota(t *testing.T) {
 		for round := range 100 {
 			_, err := other.Append(manyKeys(0, 100, strings.Repeat("x", 1000))...)
 			must(t, err)
+			must(t, r.store.Sync())
 			if reads && round%25 == 0 {
 				must(t, r.store.Keys().Latest(t.Context(), r.partitions(), []byte("7"), func(*partition.Partition, *record.Record) error { return nil }))
 				_, err := view.New(t.Context(), other, "jsonl", record.Offsets(other.Start(), record.NoEnd))

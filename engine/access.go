@@ -1,8 +1,8 @@
 package engine
 
 import (
+	"maps"
 	"path"
-	"slices"
 	"strings"
 
 	"topicfs/internal/data/datadir"
@@ -28,7 +28,7 @@ func (s *Store) Access(path string) datadir.Access {
 func (s *Store) SetAccess(path string, change datadir.Access) error {
 	if path == "" {
 		return s.change(func() error {
-			access := s.access.With(path, change)
+			access := s.access.With(s.access.GroupOf(path).Set(path, change))
 			if err := s.saveDefaults(access); err != nil {
 				return err
 			}
@@ -43,27 +43,32 @@ func (s *Store) SetAccess(path string, change datadir.Access) error {
 	if err != nil {
 		return err
 	}
-	return t.change(func() error { return t.saveAccess(t.file.Access.With(rest, change)) })
+	return t.change(func() error { return t.saveAccess(t.file.Access.GroupOf(rest).Set(rest, change)) })
 }
 
-func (t *Topic) saveAccess(access datadir.AccessTable) error {
+// copyOfFile returns the topic's file in a form that later changes leave alone.
+func (t *Topic) copyOfFile() datadir.TopicFile {
+	t.store.mu.RLock()
+	defer t.store.mu.RUnlock()
 	file := t.file
-	file.Access = access
-	return t.save(file)
+	file.Access = maps.Clone(file.Access)
+	return file
 }
 
 // resetAccess saves the owners and modes of a partition that is about to be made, in place of those of any
 // removed one. They reach the disk before its directory does, so no crash can leave it without them.
 func (t *Topic) resetAccess(number string, access PartitionAccess) error {
-	table := t.file.Access
+	change := t.file.Access.GroupOf(number)
+	isSame := len(access) == 0
 	if t.Origin() == "" { // A replica removes a partition to fetch it anew, and that must not change its owners.
-		table = table.WithoutPartition(number)
+		isSame = isSame && len(change.Paths) == 0
+		change.Paths = nil
 	}
-	for name, given := range access {
-		table = table.With(path.Join(number, name), given)
-	}
-	if slices.Equal(table, t.file.Access) {
+	if isSame {
 		return nil
 	}
-	return t.saveAccess(table)
+	for name, given := range access {
+		change = change.Set(path.Join(number, name), given)
+	}
+	return t.saveAccess(change)
 }

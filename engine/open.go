@@ -83,6 +83,7 @@ func Open(dir string, opts Options) (*Store, error) {
 	if !isResuming && s.quota != nil {
 		s.quota.EnforceAtOpen()
 	}
+	s.saveStartsIfBehind()
 	_ = s.shared.Reserve.Require() // This makes the file of reserved space. A full disk must not stop Open.
 	return s, nil
 }
@@ -162,6 +163,9 @@ func (s *Store) open(opts Options) error {
 	}
 	if err := s.findTopics(); err != nil {
 		return err
+	}
+	if err := s.tidyTopicFiles(); err != nil { // The last process may have died between a change and its sync.
+		s.shared.ReportAt("", fmt.Errorf("a power cut may undo the last change of an owner or a mode; check the disk: %w", err))
 	}
 	s.loadPartitions()
 	if !isOurs {
@@ -326,19 +330,20 @@ func (s *Store) findTopics() error {
 }
 
 func (s *Store) loadTopic(name string) (*Topic, error) {
-	var file datadir.TopicFile
-	err := datadir.ReadEnvelope(s.disk, s.path(name+datadir.TopicSuffix), &file)
+	file, hasChanges, err := datadir.ReadTopicFile(s.disk, s.path(name+datadir.TopicSuffix))
 	switch {
 	case datadir.IsLost(err) && s.shared.ForSegments.FromBroker: // Kafka keeps its topics' settings elsewhere.
 		file.Settings = map[string]string{"retention.ms": "-1"}
 	case datadir.IsLost(err):
 		// The topic's owners and modes are lost with its settings, so it is closed to other users.
-		file = datadir.TopicFile{Settings: keepEverything(), Access: datadir.AccessTable{}.With("", datadir.Access{Mode: new(uint32(0o700))})}
+		file = datadir.TopicFile{Settings: keepEverything(), Access: datadir.AccessTable{"": {"": {Mode: new(uint32(0o700))}}}}
 		s.shared.ReportAt(name, fault.Of(datadir.ErrSettingsLost, "the topic's settings are lost (%w), so it keeps every record", err))
 	case err != nil:
 		return nil, err
 	}
-	return newTopic(s, name, file), nil
+	t := newTopic(s, name, file)
+	t.onDisk.hasChanges = hasChanges
+	return t, nil
 }
 
 // maxLoads bounds the partitions that are recovered at once, since each may decompress a large batch.

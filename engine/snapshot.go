@@ -78,7 +78,7 @@ func (s *Store) copyStore(ctx context.Context, dest string) error {
 	files := map[string]datadir.TopicFile{datadir.DefaultsFile: {Settings: s.defaults, Access: s.access}}
 	s.mu.RUnlock()
 	for _, t := range s.Topics() {
-		files[t.fileName()] = t.currentFile()
+		files[t.fileName()] = t.copyOfFile()
 		for _, number := range t.Partitions() {
 			dir := filepath.Join(dest, datadir.PartitionDirName(t.name, number))
 			p, err := t.Partition(ctx, number)

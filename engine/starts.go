@@ -3,9 +3,11 @@ package engine
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"topicfs/engine/partition"
 	"topicfs/internal/data/datadir"
@@ -68,17 +70,63 @@ func (s *Store) saveStartOf(t *Topic, p *partition.Partition) error {
 	line := s.startLineOf(t, p)
 	i, isListed := slices.BinarySearchFunc(s.savedStarts, line, compareStartLines)
 	switch {
-	case isListed && line.text == "":
+	case isListed && t.find(p.Number()) == nil: // A new partition of that name must never find the line.
 		return s.writeStarts(slices.Delete(s.savedStarts, i, i+1))
+	case isListed && line.text == "":
+		return s.writeStartsSoon(slices.Delete(s.savedStarts, i, i+1))
 	case isListed && s.savedStarts[i] != line:
-		return s.writeStarts(slices.Replace(s.savedStarts, i, i+1, line))
+		return s.writeStartsSoon(slices.Replace(s.savedStarts, i, i+1, line))
 	case !isListed && line.text != "":
-		return s.writeStarts(slices.Insert(s.savedStarts, i, line))
+		return s.writeStartsSoon(slices.Insert(s.savedStarts, i, line))
 	}
 	return nil
 }
 
+const (
+	// Up to fewStarts lines, writing the file costs no more than writing one line would.
+	fewStarts   = 256
+	startsDelay = time.Second
+)
+
+// writeStartsSoon lets many changes share one write of a large file. Each start is durable in its
+// partition's state already, and the next Open mends a file that is behind.
+func (s *Store) writeStartsSoon(lines []startLine) error {
+	if len(lines) <= fewStarts {
+		return s.writeStarts(lines)
+	}
+	s.savedStarts = lines
+	if s.startsTimer == nil {
+		s.startsTimer = s.clock.AfterFunc(startsDelay, func() { s.reportStarts(s.change(s.saveDelayedStarts)) })
+	}
+	return nil
+}
+
+// saveDelayedStarts is called with changing held.
+func (s *Store) saveDelayedStarts() error {
+	if s.startsTimer == nil {
+		return nil
+	}
+	return s.writeStarts(s.savedStarts)
+}
+
+// saveStartsIfBehind makes up for a delayed write that the last process did not live to make.
+func (s *Store) saveStartsIfBehind() {
+	if !s.readOnly && len(s.shared.CheckpointedStarts()) >= fewStarts {
+		s.reportStarts(s.SaveStarts())
+	}
+}
+
+func (s *Store) reportStarts(err error) {
+	if err != nil && !errors.Is(err, partition.ErrClosed) {
+		s.shared.ReportAt("", fmt.Errorf("cannot save %s; no record is at risk: %w", datadir.StartCheckpoint, err))
+	}
+}
+
 func (s *Store) writeStarts(lines []startLine) error {
+	if s.startsTimer != nil {
+		s.startsTimer.Stop()
+		s.startsTimer = nil
+	}
 	s.savedStarts = nil // If the write fails, the file may have either content.
 	if err := s.replaceFile(datadir.StartCheckpoint, formatStarts(lines)); err != nil {
 		return err

@@ -70,11 +70,13 @@ type Store struct {
 	dropped  droppedFiles
 	onGrowth atomic.Pointer[func(path string)]
 
-	// changing is held for each change to topics, partitions, settings and owners, and guards the two fields
+	// changing is held for each change to topics, partitions, settings and owners, and guards the three fields
 	// below it. A change waits for the disk, so look-ups take only mu.
 	changing sync.Mutex
 	// savedStarts is what Kafka's checkpoint file of start offsets holds, or nil if that is not known.
+	// While startsTimer is set, it is what the file will hold when that fires.
 	savedStarts []startLine
+	startsTimer clock.Timer
 	lastSerial  int64 // the last serial number that was given to a partition; see Topic.Serial
 
 	// mu guards the fields below, and each Topic's id, file and partitions. Whoever changes those after Open
@@ -265,15 +267,22 @@ func (s *Store) eachLoadedPartition(f func(*partition.Partition) error) error {
 	return group.Wait()
 }
 
-// Sync puts every record appended so far on the disk.
-func (s *Store) Sync() error { return s.eachLoadedPartition((*partition.Partition).Sync) }
+// Sync puts every record appended so far on the disk, and waits for any deletion that makes room for them.
+func (s *Store) Sync() error {
+	s.awaitDeletion()
+	return s.eachLoadedPartition((*partition.Partition).Sync)
+}
+
+func (s *Store) awaitDeletion() {
+	if s.quota != nil {
+		s.quota.AwaitDeletion()
+	}
+}
 
 // Close syncs and closes every partition, and unlocks the directory.
 func (s *Store) Close() error {
 	s.transactions.Stop()
-	if s.quota != nil {
-		s.quota.AwaitDeletion()
-	}
+	s.awaitDeletion()
 	s.changing.Lock()
 	defer s.changing.Unlock()
 	if !s.shared.Close() {
@@ -287,15 +296,17 @@ func (s *Store) Close() error {
 			p.AwaitLoad() // A partition that is loading now must be closed too.
 		}
 	}
+	startsErr := s.saveDelayedStarts()
 	err := s.eachLoadedPartition((*partition.Partition).Close)
-	s.transactions.Close(err == nil)
+	isTidy := s.tidyTopicFiles() == nil // If not, the version stays high, and nothing is lost.
+	s.transactions.Close(err == nil && isTidy)
 	if err == nil {
 		err = s.dismissClients()
 	}
 	if s.lock != nil {
 		err = errors.Join(err, s.lock.Close())
 	}
-	return err
+	return errors.Join(err, startsErr)
 }
 
 // quotaStore implements quota.Store, without adding those methods to Store.

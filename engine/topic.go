@@ -35,6 +35,7 @@ type Topic struct {
 
 	// staged has the settings that Stage has saved but not put into effect, or is nil. store.changing guards it.
 	staged map[string]string
+	onDisk fileOnDisk
 }
 
 func newTopic(s *Store, name string, file datadir.TopicFile) *Topic {
@@ -172,6 +173,7 @@ func (t *Topic) change(f func() error) error {
 	})
 }
 
+// currentFile shares its Access with the topic, so that may be read only under store.mu.
 func (t *Topic) currentFile() datadir.TopicFile {
 	t.store.mu.RLock()
 	defer t.store.mu.RUnlock()
@@ -202,10 +204,6 @@ func (t *Topic) save(file datadir.TopicFile) error {
 	}
 	t.apply(file)
 	return nil
-}
-
-func (t *Topic) writeFile(file datadir.TopicFile) error {
-	return t.store.replaceFile(t.fileName(), file.Envelope())
 }
 
 // writeFileWith writes the topic's file with some settings changed, and returns its new content.

@@ -3,6 +3,7 @@ package enginetest
 import (
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"topicfs/internal/data/datadir"
@@ -13,6 +14,9 @@ import (
 // which only a power cut could notice.
 type CountingFS struct {
 	vfs.OS
+	// BeforeLogSync, if it is set, is called before each sync of a log.
+	BeforeLogSync atomic.Pointer[func()]
+
 	mu        sync.Mutex
 	use       LogUse
 	syncError error
@@ -67,6 +71,9 @@ func (f countedFile) ReadAt(p []byte, position int64) (int, error) {
 }
 
 func (f countedFile) Sync() error {
+	if hook := f.counts.BeforeLogSync.Load(); hook != nil {
+		(*hook)()
+	}
 	f.counts.mu.Lock()
 	defer f.counts.mu.Unlock()
 	f.counts.use.Syncs++

@@ -189,7 +189,7 @@ func (q *Quota) Within(topic string, needed partition.Need, write func() error) 
 	return write()
 }
 
-// AwaitDeletion returns once no deletion is under way, so that closing the store does not cut one short.
+// AwaitDeletion returns once no deletion runs beside the writes.
 func (q *Quota) AwaitDeletion() {
 	q.makingRoom.Lock()
 	defer q.makingRoom.Unlock()

@@ -167,3 +167,20 @@ func TestALowerLimitIsEnforcedWhenTheStoreOpens(t *testing.T) {
 	r.StartWith(engine.Options{MaxBytes: limit / 2})
 	wantJustEnoughCut(r, line/2)
 }
+
+func TestWritesGoOnWhileRoomIsMade(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, nil)
+	r.Store.OnShortage(partition.Cleaner{Compact: func(*partition.Partition) {}, Pack: func(*partition.Partition) {}})
+	mayDelete := make(chan struct{})
+	r.Disk.BeforeLogSync.Store(new(func() { <-mayDelete }))
+	for used(r) < line+limit/40 {
+		Must(t, write(r, r.Partition, 1))
+	}
+	WantEqual(t, "the start while the deletion waits for its sync", r.Partition.Start(), 0)
+	close(mayDelete)
+	Must(t, write(r, r.Partition, 300))
+	if used(r) > line+limit/20+recordSize || used(r) < line-100_000 {
+		t.Errorf("the directory takes %d bytes, and the line is at %d", used(r), line)
+	}
+}

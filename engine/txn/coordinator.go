@@ -127,13 +127,26 @@ func (c *Coordinator) later(delay time.Duration, f func()) clock.Timer {
 // wholeLogKey is in the stash while the log has all that the coordinator has done.
 var wholeLogKey = handover.Key{Kind: handover.WholeLog}
 
+// RaiseVersion durably gives the directory datadir.VersionUntidy, until a clean Close.
+func (c *Coordinator) RaiseVersion() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.raiseVersion()
+}
+
+func (c *Coordinator) raiseVersion() error {
+	if c.isInUse {
+		return nil
+	}
+	err := c.log.setVersion(datadir.VersionUntidy)
+	c.isInUse = err == nil
+	return err
+}
+
 // prepareLog makes the log fit to take an entry. The caller holds mu.
 func (c *Coordinator) prepareLog() error {
-	if !c.isInUse {
-		if err := c.log.setVersion(datadir.VersionInTransactions); err != nil {
-			return err
-		}
-		c.isInUse = true
+	if err := c.raiseVersion(); err != nil {
+		return err
 	}
 	if c.log.file == nil || c.log.isBroken.Load() {
 		return c.rewriteLog()

@@ -176,7 +176,7 @@ func TestTheFormatVersionComesDownAfterACrashBeforeTheLogWasMade(t *testing.T) {
 		Must(t, err)
 		WantEqual(t, "the version", string(found), want)
 	}
-	wantVersion(datadir.VersionInTransactions)
+	wantVersion(datadir.VersionUntidy)
 	r.StartWith(engine.Options{FS: cut})
 	r.Stop()
 	wantVersion(datadir.Version)

@@ -21,7 +21,7 @@ func (c *Coordinator) Load() error {
 	isTakenOver := c.stash.Get(wholeLogKey) != nil
 	hasHoles, err := c.log.load(c.apply, !isTakenOver)
 	if err == nil { // The version is raised before the log is made, so it can be high with no log.
-		c.isInUse, err = c.log.hasVersion(datadir.VersionInTransactions)
+		c.isInUse, err = c.log.hasVersion(datadir.VersionUntidy)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot read the log of transactions: %w", err)

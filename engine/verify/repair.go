@@ -59,7 +59,7 @@ func (v *Verifier) Repair(ctx context.Context, path string) (err error) {
 
 func (v *Verifier) repairStoreFiles(s *engine.Store, disk vfs.FS) (err error) {
 	for _, t := range s.Topics() {
-		if datadir.IsLost(datadir.ReadEnvelope(disk, filepath.Join(s.Dir(), t.Name()+datadir.TopicSuffix), new(any))) {
+		if _, _, err := datadir.ReadTopicFile(disk, filepath.Join(s.Dir(), t.Name()+datadir.TopicSuffix)); datadir.IsLost(err) {
 			err = errors.Join(err, t.Configure(nil))
 		}
 	}

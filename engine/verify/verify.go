@@ -85,8 +85,10 @@ func (v *Verifier) findPartitions(path string) ([]string, error) {
 		isStore = isStore || e.Name() == datadir.VersionFile || e.Name() == datadir.BrokerIdentityFile
 		if _, _, ok := datadir.ParsePartitionDirName(e.Name()); ok && !e.Type().IsRegular() && v.countLogs(name) > 0 {
 			paths = append(paths, name)
-		} else if e.Name() == datadir.DefaultsFile || strings.HasSuffix(e.Name(), datadir.TopicSuffix) {
+		} else if e.Name() == datadir.DefaultsFile {
 			v.verifyEnvelope(name)
+		} else if strings.HasSuffix(e.Name(), datadir.TopicSuffix) {
+			v.verifyTopicFile(name)
 		} else if slices.Contains(datadir.Checkpoints, e.Name()) {
 			v.verifyCheckpoint(name)
 		}
@@ -118,6 +120,12 @@ func (v *Verifier) countLogs(dir string) int {
 
 func (v *Verifier) verifyEnvelope(path string) {
 	if err := datadir.ReadEnvelope(v.FS, path, new(any)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		v.reportDamage(err)
+	}
+}
+
+func (v *Verifier) verifyTopicFile(path string) {
+	if _, _, err := datadir.ReadTopicFile(v.FS, path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		v.reportDamage(err)
 	}
 }

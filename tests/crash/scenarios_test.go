@@ -4,9 +4,11 @@ import (
 	"context"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 
 	"topicfs/engine/partition"
+	"topicfs/internal/data/datadir"
 	"topicfs/internal/sys/vfs"
 	"topicfs/internal/sys/vfs/crashfs"
 )
@@ -217,6 +219,17 @@ var storeScenarios = []scenario{
 		w.chmod("", 0o750)
 		w.chmod("events", 0o700)
 		w.setOrigins("cluster")
+	}},
+	{name: "owners in a large topic file", setup: func(w *world) {
+		filled(nil, "a")(w)
+		w.ok(w.store.SetAccess("events/"+strings.Repeat("x", 9000), datadir.Access{Mode: new(uint32(0o600))}))
+	}, run: func(w *world) {
+		w.open()
+		w.chmod("events", 0o750)
+		w.chmod(events+"/log", 0o640)
+		w.chmod("events", 0o700)
+		w.chmod(events+"/log", 0o600)
+		w.close()
 	}},
 	{name: "drop and creation", setup: func(w *world) {
 		filled(nil, "a", "|", "b")(w)

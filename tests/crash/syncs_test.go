@@ -25,6 +25,7 @@ var neededSyncs = map[string]string{
 	"engine.takeDirectory":             "recovery of a new partition",
 	"partition.Create":                 "store creation",
 	"engine.clearRemoved":              "removal",
+	"engine.addToFile":                 "owners in a large topic file",
 	"engine.saveMark":                  "a consumer after a clean stop",
 	"engine.RemoveTopic":               "removal",
 	"segment.SyncLog":                  "synchronous append",

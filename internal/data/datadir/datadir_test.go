@@ -106,16 +106,16 @@ func TestEnvelopeIsLostIfAnyByteChanges(t *testing.T) {
 func TestTopicFileKeepsOwnersAndModes(t *testing.T) {
 	var all AccessTable
 	for _, path := range []string{"10/log", "1/log", "config", "1", "10"} {
-		all = all.With(path, Access{UID: new(uint32(7))})
+		all = all.With(all.GroupOf(path).Set(path, Access{UID: new(uint32(7))}))
 	}
-	all = all.With("10", Access{Mode: new(uint32(0o750))})
-	saved := TopicFile{Settings: map[string]string{"flush.ms": "0"}, Access: all.WithoutPartition("1"), Origin: "o"}
+	all = all.With(all.GroupOf("10").Set("10", Access{Mode: new(uint32(0o750))}))
+	saved := TopicFile{Settings: map[string]string{"flush.ms": "0"}, Access: all.With(AccessChange{Under: "1"}), Origin: "o"}
 	var got TopicFile
 	check(t, ReadEnvelope(diskWith(t, "f="+string(saved.Envelope())), "/data/f", &got))
 	if !reflect.DeepEqual(got, saved) {
 		t.Errorf("saved %s, and read %s", saved.Envelope(), got.Envelope())
 	}
-	if both := got.Access.Get("10"); len(got.Access) != 3 || got.Access.Get("1/log").UID != nil || *both.UID != 7 || *both.Mode != 0o750 {
+	if both := got.Access.Get("10"); len(got.Access) != 2 || len(got.Access["10"]) != 2 || got.Access.Get("1/log").UID != nil || *both.UID != 7 || *both.Mode != 0o750 {
 		t.Errorf("the file is %s", got.Envelope())
 	}
 	if all.Get("1/log").UID == nil {

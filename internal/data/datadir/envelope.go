@@ -41,11 +41,17 @@ func ReadEnvelope(fsys vfs.FS, path string, v any) error {
 	if err != nil {
 		return err
 	}
-	body, _, _ := bytes.Cut(data, []byte{'\n'})
-	if !bytes.Equal(data[len(body):], checksumLine(body)) || json.Unmarshal(body, v) != nil {
+	if rest, isSound := cutEnvelope(data, v); !isSound || len(rest) > 0 {
 		return fmt.Errorf("%s: %w", path, errGarbled)
 	}
 	return nil
+}
+
+// cutEnvelope decodes the envelope that data starts with into v, and returns what follows it.
+func cutEnvelope(data []byte, v any) (rest []byte, isSound bool) {
+	body, _, _ := bytes.Cut(data, []byte{'\n'})
+	rest, isSound = bytes.CutPrefix(data[len(body):], checksumLine(body))
+	return rest, isSound && json.Unmarshal(body, v) == nil
 }
 
 // ReadEnvelopes decodes a run of envelopes, and skips what is garbled. It returns where the last sound one

@@ -15,9 +15,9 @@ import (
 // These are what VersionFile can hold.
 const (
 	Version = "1\n"
-	// VersionInTransactions is Version with a log of transactions that may have commits to finish. A release
-	// that knows no such log would show them in part.
-	VersionInTransactions = "2\n"
+	// VersionUntidy is Version with work that a clean stop finishes: commits in the log of transactions, or changes
+	// at the end of a topic's file. A release that knows neither would show a commit in part, or lose the file.
+	VersionUntidy = "2\n"
 )
 
 // These say why a directory is not fit for the use that was asked, or what it has lost.
@@ -48,7 +48,7 @@ func IsOurs(fsys vfs.FS, dir string) (bool, error) {
 		return false, err
 	}
 	found := strings.TrimSpace(string(data))
-	if found+"\n" != Version && found+"\n" != VersionInTransactions {
+	if found+"\n" != Version && found+"\n" != VersionUntidy {
 		return false, fault.New(syscall.EINVAL, "%s gives the format version %.20q, and this topicfs reads versions 1 and 2; use a newer topicfs", path, found)
 	}
 	// A broker makes this file as it starts. Adoption removes it, and topicfs never writes it.
