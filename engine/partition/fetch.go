@@ -23,20 +23,30 @@ func (p *Partition) Bounds() Bounds {
 	return Bounds{Start: start, Stable: max(start, min(end, p.segments.FirstOpen())), End: end}
 }
 
+// until returns the offset at which a fetch stops.
+func (b Bounds) until(want segment.Want) int64 {
+	if want.Committed {
+		return b.Stable
+	}
+	return b.End
+}
+
 // FetchResult is one partition's answer to a Kafka client's fetch request.
 type FetchResult struct {
 	Bounds
 	segment.Fetched
 }
 
+// CheckAhead checks the batches that follow the result, and returns what to give the next Fetch as Want.Ahead.
+func (r FetchResult) CheckAhead(want segment.Want) *segment.Ahead {
+	return r.Fetched.CheckAhead(r.until(want), want)
+}
+
 // Fetch finds the stored batches from an offset on, for a Kafka client. They all come from one segment.
 func (p *Partition) Fetch(ctx context.Context, want segment.Want) (FetchResult, error) {
 	for from := want.Offset; ; {
 		answer := FetchResult{Bounds: p.Bounds()}
-		until := answer.End
-		if want.Committed {
-			until = answer.Stable
-		}
+		until := answer.until(want)
 		if want.Offset < answer.Start || want.Offset > answer.End {
 			return answer, segmentset.OutOfRange(answer.Start, answer.End, "offset %d is outside the partition", want.Offset)
 		}

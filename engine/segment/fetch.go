@@ -18,6 +18,8 @@ type Want struct {
 	AtLeastOne bool
 	// Committed is Kafka's read_committed: the answer stops at the first open transaction, and lists the aborted ones.
 	Committed bool
+	// Ahead, if it is set, may have the answer already.
+	Ahead *Ahead
 }
 
 // Fetched says where the batches that answer a fetch lie in a log's file. They are whole, and have been checked.
@@ -34,6 +36,9 @@ type Fetched struct {
 	// More means that the answer stops before the end, so the client need not wait before its next fetch.
 	More    bool
 	Aborted []Aborted
+
+	seg *Segment
+	end Place // The batches end here.
 }
 
 // Aborted tells a Kafka consumer to skip a producer's batches, from Offset up to that producer's next marker.
@@ -42,16 +47,18 @@ type Aborted struct{ Producer, Offset int64 }
 // Fetch finds the batches with offsets in [from, until), as many as want allows. It stops short of damage,
 // and fails only if the damage comes first.
 func (s *Segment) Fetch(ctx context.Context, from, until int64, want Want) (found Fetched, err error) {
-	if mappingErr := vfs.Guard(func() { err = s.findBatches(ctx, from, until, want, &found) }); mappingErr != nil {
-		return found, mappingErr
+	if want.Ahead.answers(s, from, until, want) {
+		found = want.Ahead.found
+	} else {
+		w := Walker{scanner: scanner{mapped: true}}
+		defer w.Release()
+		if err := w.StartNear(ctx, s, from); err != nil {
+			return found, err
+		}
+		found, err = w.fetch(from, until, want)
 	}
-	reachedEnd := errors.Is(err, io.EOF)
-	if err != nil && !reachedEnd && found.Size == 0 {
+	if err != nil || found.Size == 0 {
 		return found, err
-	}
-	found.More = !reachedEnd // If an error has cut the answer short, the next fetch meets it again.
-	if found.Size == 0 {
-		return found, nil
 	}
 	f, err := s.acquire()
 	if err != nil {
@@ -61,16 +68,28 @@ func (s *Segment) Fetch(ctx context.Context, from, until int64, want Want) (foun
 	return found, nil
 }
 
+// fetch is Segment.Fetch from where a walker is, without the descriptor.
+func (w *Walker) fetch(from, until int64, want Want) (found Fetched, err error) {
+	found.seg = w.seg
+	if mappingErr := vfs.Guard(func() { err = w.findBatches(from, until, want, &found) }); mappingErr != nil {
+		return found, mappingErr
+	}
+	reachedEnd := errors.Is(err, io.EOF)
+	if err != nil && !reachedEnd && found.Size == 0 {
+		return found, err
+	}
+	found.More = !reachedEnd // If an error has cut the answer short, the next fetch meets it again.
+	return found, nil
+}
+
 // findBatches adds batches to found, and checks them in place through a mapping of the log. It returns nil
 // at the first that cannot be added, and io.EOF if there are no more.
-func (s *Segment) findBatches(ctx context.Context, from, until int64, want Want, found *Fetched) error {
-	w := Walker{scanner: scanner{mapped: true}}
-	defer w.Release()
-	if err := w.StartNear(ctx, s, from); err != nil {
-		return err
-	}
+func (w *Walker) findBatches(from, until int64, want Want, found *Fetched) error {
 	listed := map[int64]bool{}
 	for {
+		if found.Size > 0 && w.at.Offset < until && found.Size+w.nextSize() > want.Bytes {
+			return nil // This spares checking a batch that cannot be sent.
+		}
 		b, err := w.NextBatch(from, until)
 		if err != nil {
 			return err
@@ -89,11 +108,12 @@ func (s *Segment) findBatches(ctx context.Context, from, until int64, want Want,
 			return nil
 		}
 		if want.Committed && b.Transactional() {
-			if err := s.listIfAborted(b, listed, found); err != nil {
+			if err := w.seg.listIfAborted(b, listed, found); err != nil {
 				return err
 			}
 		}
 		found.Size += len(b)
+		found.end = w.at
 		found.Epoch = max(found.Epoch, b.LeaderEpoch())
 		if b.Magic() < 2 {
 			found.Records++

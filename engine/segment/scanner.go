@@ -161,6 +161,16 @@ func (sc *scanner) scan() (record.Batch, error) {
 	return b, nil
 }
 
+// nextSize returns the size that the next batch claims to have, or 0 if there is none or it cannot be read.
+func (sc *scanner) nextSize() int {
+	prefix, _ := sc.read(sc.at.Position, record.PrefixSize)
+	if !sc.HasMoreLog() || len(prefix) < record.PrefixSize {
+		return 0
+	}
+	size, _ := record.Size(prefix)
+	return size
+}
+
 // batchAt returns the batch at position. flaw says why the bytes there are not an intact batch, and err
 // why they could not be read.
 func (sc *scanner) batchAt(position int64) (b record.Batch, flaw, err error) {

@@ -16,7 +16,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sys/unix"
 
+	"topicfs/engine/segment"
 	"topicfs/internal/sys/fault"
 	"topicfs/internal/sys/pool"
 )
@@ -51,6 +53,8 @@ type connection struct {
 	clientHost string
 	clientID   string // in the request under way
 	producedAt time.Time
+	// ahead has what the client is likely to fetch next, by the partition's path.
+	ahead map[string]*segment.Ahead
 	// hangUp, if a request sets it, ends the connection with that cause.
 	hangUp error
 	// frees gives back the memory that the request under way has reserved.
@@ -58,6 +62,9 @@ type connection struct {
 }
 
 func (s *Server) newConnection(conn *net.TCPConn) *connection {
+	if conn.RemoteAddr().(*net.TCPAddr).IP.IsLoopback() {
+		stopPacing(conn)
+	}
 	address := s.Advertise
 	if address == "" {
 		address = conn.LocalAddr().String()
@@ -65,6 +72,14 @@ func (s *Server) newConnection(conn *net.TCPConn) *connection {
 	host, port, _ := net.SplitHostPort(address)
 	number, _ := strconv.Atoi(port) // The command line has checked the address.
 	return &connection{Server: s, conn: conn, in: bufio.NewReader(conn), host: host, port: int32(number), clientHost: "/" + conn.RemoteAddr().(*net.TCPAddr).IP.String()}
+}
+
+// stopPacing chooses the plainest congestion control, which any user may. Where the system's is BBR, its timers
+// make a fetch over loopback a third slower, and there is no network to spare.
+func stopPacing(conn *net.TCPConn) {
+	if socket, err := conn.SyscallConn(); err == nil { // If this fails, the connection is only slower.
+		_ = socket.Control(func(fd uintptr) { _ = unix.SetsockoptString(int(fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") })
+	}
 }
 
 func (c *connection) serve() (err error) {
@@ -245,7 +260,11 @@ func errMalformed(key kmsg.Key) error {
 func (c *connection) send(header []byte, response kmsg.Response) error {
 	switch response := response.(type) {
 	case *fetchResponse:
-		return c.sendFetched(header, response)
+		err := c.sendFetched(header, response)
+		if err == nil {
+			c.checkAhead(response)
+		}
+		return err
 	case encodedResponse:
 		binary.BigEndian.PutUint32(header, uint32(len(header)-4+len(response.body)))
 		c.renewWriteDeadline()

@@ -50,6 +50,7 @@ type fetchResponse struct {
 type fetchedRun struct {
 	partition.FetchResult
 	path string
+	want segment.Want
 }
 
 // placeholder marks where batches go in an encoded response. It is random and never sent, so a client cannot
@@ -117,6 +118,11 @@ func (c *connection) fetchPartition(request *kmsg.FetchRequest, response *fetchR
 		response.changes = append(response.changes, receiving(t.Changed()))
 	}
 	var run partition.FetchResult
+	path := pathOf(topic, part.Partition)
+	want := segment.Want{
+		Offset: part.FetchOffset, Bytes: min(int(part.PartitionMaxBytes), min(int(request.MaxBytes), maxFetch)-response.size),
+		AtLeastOne: response.size == 0, Committed: request.IsolationLevel == readCommitted, Ahead: c.ahead[path],
+	}
 	log, epoch, err := c.partitionInEpoch(topic, part.Partition, part.CurrentLeaderEpoch)
 	switch {
 	case errors.Is(err, errGap) && part.FetchOffset == 0:
@@ -127,10 +133,7 @@ func (c *connection) fetchPartition(request *kmsg.FetchRequest, response *fetchR
 		result.CurrentLeader = kmsg.FetchResponseTopicPartitionCurrentLeader{LeaderID: nodeID, LeaderEpoch: epoch}
 		response.Brokers = []kmsg.FetchResponseBroker{{NodeID: nodeID, Host: c.host, Port: c.port}}
 	case err == nil:
-		run, err = c.fetchRun(response, log, segment.Want{
-			Offset: part.FetchOffset, Bytes: min(int(part.PartitionMaxBytes), min(int(request.MaxBytes), maxFetch)-response.size),
-			AtLeastOne: response.size == 0, Committed: request.IsolationLevel == readCommitted,
-		})
+		run, err = c.fetchRun(response, log, want)
 	}
 	if err != nil {
 		return err
@@ -144,7 +147,7 @@ func (c *connection) fetchPartition(request *kmsg.FetchRequest, response *fetchR
 	response.isDue = response.isDue || run.More
 	if run.Size > 0 {
 		result.RecordBatches = placeholder
-		response.runs = append(response.runs, fetchedRun{run, pathOf(topic, part.Partition)})
+		response.runs = append(response.runs, fetchedRun{run, path, want})
 		response.size += run.Size
 	}
 	return nil
@@ -209,6 +212,14 @@ func (c *connection) sendFetched(header []byte, response *fetchResponse) error {
 		reads.Bytes.Add(int64(run.Size))
 	}
 	return c.write(parts[len(parts)-1])
+}
+
+// checkAhead checks the CRCs for a client's next fetch while it reads the answer to this one.
+func (c *connection) checkAhead(sent *fetchResponse) {
+	c.ahead = map[string]*segment.Ahead{}
+	for _, run := range sent.runs {
+		c.ahead[run.path] = run.CheckAhead(run.want)
+	}
 }
 
 func cork(socket syscall.RawConn, on int) {
