@@ -78,10 +78,13 @@ func lookupLog(ctx context.Context, n logName, p records, wanted record.Range, o
 	return newLogFile(n, p, v, false), err
 }
 
+// logBlockSize is how much cat reads or writes at a time. Large blocks are faster.
+const logBlockSize = 512 << 10
+
 func (f *logFile) Traits() tree.Traits {
 	traits := f.logName.Traits()
 	traits.IsPrivate = f.isPrivate
-	traits.BlockSize = 512 << 10 // cat reads and writes this much at a time, and large blocks are faster.
+	traits.BlockSize = logBlockSize
 	traits.Records = f.dir.path
 	traits.Watch = watch.Interest{Source: f.dir.path, IsFile: true, IsMainLog: f.formatName == "" && !f.isPrivate}
 	if f.isPrivate { // A private node that a syncing writer has is known to nobody else.

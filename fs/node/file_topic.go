@@ -63,6 +63,7 @@ func (f *topicFile) Traits() tree.Traits {
 	topic := f.records.topic.Name()
 	traits := tree.Traits{Mode: f.mode(), Transient: strings.HasPrefix(f.name, "@"), Records: topic}
 	if f.parsed.Log {
+		traits.BlockSize = logBlockSize
 		traits.Watch = watch.Interest{Source: topic, IsFile: true, IsMainLog: f.name == "log"}
 	}
 	return traits
