@@ -22,8 +22,9 @@ const (
 	leastPatience = 80 * time.Microsecond
 	// timerPeriod is how far ahead the spinner sets the timer.
 	timerPeriod = 500 * time.Microsecond
-	// coresRecheck is how often the machine's load is read.
-	coresRecheck = 2 * time.Millisecond
+	// coresRecheck is how often the machine's load is read. One reading is often high even on a quiet machine.
+	coresRecheck   = 2 * time.Millisecond
+	checksToBeSure = 3
 )
 
 // patienceAfter returns how soon the next request must come to be prompt, given how long the last one took
@@ -139,10 +140,13 @@ func (s *waitSet) hasFreeCore(at time.Duration) bool {
 	defer s.mu.Unlock()
 	if at-s.coresCheckedAt > coresRecheck {
 		s.coresCheckedAt = at
+		s.crowdedChecks++
 		// One thread more than there are cores is allowed, since the kernel still counts one that has just gone to sleep.
-		s.coreIsFree = runtime.NumCPU() > 1 && runnableThreads() <= runtime.NumCPU()+1
+		if runnableThreads() <= runtime.NumCPU()+1 {
+			s.crowdedChecks = 0
+		}
 	}
-	return s.coreIsFree
+	return runtime.NumCPU() > 1 && s.crowdedChecks < checksToBeSure
 }
 
 // runnableThreads returns how many of the machine's threads want a core now, or a large number if

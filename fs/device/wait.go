@@ -22,7 +22,7 @@ type waitSet struct {
 
 	mu             sync.Mutex // guards the epoll set, the timer, and the fields below
 	coresCheckedAt time.Duration
-	coreIsFree     bool
+	crowdedChecks  int // counts the checks in a row that have found no free core
 }
 
 var started = time.Now()
