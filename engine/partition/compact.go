@@ -188,9 +188,10 @@ func (c *Compaction) copyBatch(w *segment.Walker, b record.Batch, out *segment.R
 
 	c.trimmer.Begin(b, horizon)
 	for _, keep := range c.kept {
-		r := w.Next()
 		if keep {
-			c.trimmer.Add(r)
+			c.trimmer.Add(w.Next())
+		} else {
+			w.PassOver()
 		}
 	}
 	trimmed, fits := c.trimmer.Finish()

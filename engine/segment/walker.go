@@ -178,6 +178,9 @@ func (w *Walker) Next() *record.Record {
 	return &w.record
 }
 
+// PassOver skips the next record, which Preview must have visited.
+func (w *Walker) PassOver() { w.decoder.PassOver(&w.record) }
+
 // Current returns the record that Next returned last.
 func (w *Walker) Current() *record.Record { return &w.record }
 

@@ -47,10 +47,13 @@ func plainPrefix(s []byte, stop uint64) int {
 // appendPrintable is appendEscaped as far as text is printable ASCII, and returns the rest. It copies and
 // tests in one pass.
 func appendPrintable(dst, text []byte) (_, rest []byte) {
-	dst = slices.Grow(dst, 2*len(text))
 	written, read := vector.QuotePrintable(dst[len(dst):cap(dst)], text)
 	dst = dst[:len(dst)+written]
 	text = text[read:]
+	if len(text) == 0 {
+		return dst, nil
+	}
+	dst = slices.Grow(dst, 2*len(text))
 	out := dst[len(dst) : len(dst)+2*len(text)]
 	for len(text) > 0 {
 		var plain int

@@ -91,6 +91,18 @@ func (d *Decoder) Next(r *Record) bool {
 	return d.nextShort(r) || d.nextAny(r)
 }
 
+// PassOver is a faster Next for a record that is not wanted, and that has been decoded before without an error.
+// It may use r for scratch.
+func (d *Decoder) PassOver(r *Record) {
+	if d.legacy {
+		d.Next(r)
+		return
+	}
+	length, i := varint(d.rest, 0)
+	d.rest = d.rest[i+int(length):]
+	d.left--
+}
+
 func (d *Decoder) nextAny(r *Record) bool {
 	length, i := varint(d.rest, 0)
 	if i < 0 || length < 1 || length > int64(len(d.rest)-i) {
