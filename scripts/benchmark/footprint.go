@@ -3,9 +3,6 @@ package main
 import (
 	"fmt"
 	"math/rand/v2"
-	"os"
-	"strconv"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -82,14 +79,18 @@ func mounting(l *lab) contenders {
 }
 
 func idling(l *lab) contenders {
-	d := l.large()
-	return contenders{topicfs: func() float64 {
-		pids := d.processes()
-		l.pause(2 * time.Second) // Let the last sync go by.
-		before := cpuTicks(pids)
-		l.pause(5 * time.Second)
-		return float64(cpuTicks(pids)-before) / ticksPerSecond
-	}}
+	d := l.newDaemon()
+	d.load(l.corpus().path)
+	return contenders{topicfs: func() float64 { return l.idleCPU(d.processes()) }}
+}
+
+// idleCPU returns the share of a core that processes use in the time of two pings, as top would show it.
+func (l *lab) idleCPU(pids []int) float64 {
+	const span = 6 * time.Second
+	l.pause(4 * time.Second) // Let the last work and its sync go by.
+	before := cpuSeconds(pids)
+	l.pause(span)
+	return (cpuSeconds(pids) - before) / span.Seconds()
 }
 
 func (l *lab) pause(d time.Duration) {
@@ -98,16 +99,4 @@ func (l *lab) pause(d time.Duration) {
 	case <-l.ctx.Done():
 		l.checkInterrupt()
 	}
-}
-
-const ticksPerSecond = 100
-
-// cpuTicks is utime plus stime, as top shows them.
-func cpuTicks(pids []int) (ticks int) {
-	for _, pid := range pids {
-		stat := string(must(os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))))
-		fields := strings.Fields(stat[strings.LastIndex(stat, ")")+1:])
-		ticks += must(strconv.Atoi(fields[11])) + must(strconv.Atoi(fields[12]))
-	}
-	return ticks
 }

@@ -31,11 +31,11 @@ type lab struct {
 	large        func() *daemon
 	keyed        func() *daemon
 	null         func() nullFS
+	floor        func() floorFS
 	redis        func() *redisPeer
 	nats         func() *natsPeer
 	kafka        func() apache
 	clusterMount func() *daemon
-	engineTests  func() string
 	crowded      map[int]*daemon // by the count of partitions
 }
 
@@ -49,11 +49,11 @@ func newLab(ctx context.Context, o options) *lab {
 	l.large = sync.OnceValue(l.newLargeStore)
 	l.keyed = sync.OnceValue(l.newKeyedStore)
 	l.null = sync.OnceValue(l.startNull)
+	l.floor = sync.OnceValue(l.startFloor)
 	l.redis = sync.OnceValue(l.startRedis)
 	l.nats = sync.OnceValue(l.startNATS)
 	l.kafka = sync.OnceValue(l.startApache)
 	l.clusterMount = sync.OnceValue(l.newClusterMount)
-	l.engineTests = sync.OnceValue(l.buildEngineTests)
 	return l
 }
 

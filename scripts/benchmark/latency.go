@@ -35,7 +35,7 @@ func mean(samples []float64) (sum float64) {
 }
 
 func singleWrites(l *lab) contenders {
-	count := l.scaled(3000)
+	count := l.scaled(10_000)
 	lines := l.corpus().first(count)
 	field := l.withPeers(contenders{
 		topicfs: func() float64 {
@@ -46,6 +46,9 @@ func singleWrites(l *lab) contenders {
 			return mean(seconds)
 		},
 		nullMount: func() float64 { return mean(writeEach(l.null().file(0), lines)) },
+		theFloor: func() float64 {
+			return l.storing(lines, func(path string) float64 { return mean(writeEach(path, lines)) })
+		},
 		plainFile: func() float64 {
 			path := l.save(nil)
 			seconds := writeEach(path, lines)
@@ -74,6 +77,7 @@ func singleWrites(l *lab) contenders {
 func echoLoop(l *lab) contenders {
 	const script = `for ((i = 0; i < $1; i++)); do echo x >> "$2" || exit; done`
 	count := l.scaled(2000)
+	lines := bytes.Repeat([]byte("x\n"), count)
 	loop := func(path string) float64 {
 		return timed(func() { l.run("bash", "-c", script, "bash", fmt.Sprint(count), path) }) / float64(count)
 	}
@@ -81,11 +85,12 @@ func echoLoop(l *lab) contenders {
 		topicfs: func() float64 {
 			p := l.mount().newTopic()
 			seconds := loop(p.log())
-			l.wantFile(p.log(), bytes.Repeat([]byte("x\n"), count), 1)
+			l.wantFile(p.log(), lines, 1)
 			p.discard()
 			return seconds
 		},
 		nullMount: func() float64 { return loop(l.null().file(0)) },
+		theFloor:  func() float64 { return l.storing(lines, loop) },
 	}
 }
 

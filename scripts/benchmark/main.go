@@ -12,11 +12,13 @@ import (
 	"regexp"
 	"slices"
 	"syscall"
+	"time"
 )
 
 func main() {
 	var o options
 	flag.StringVar(&o.only, "only", "", "run only the rows whose names match `REGEX`")
+	flag.BoolVar(&o.quick, "quick", false, "run only the rows that most users feel, which takes five minutes")
 	flag.IntVar(&o.rounds, "rounds", 5, "measure `N` rounds after the warm-up")
 	flag.Float64Var(&o.scale, "scale", 1, "multiply every volume by `F`")
 	flag.StringVar(&o.parent, "dir", "/var/tmp", "measure on the disk that holds `DIR`")
@@ -46,13 +48,13 @@ func main() {
 }
 
 // servers are what this program runs as its own subprocesses.
-var servers = map[string]func(ctx context.Context, dir string){"serve-null": serveNull, "serve-nats": serveNATS, "hold-files": holdFiles}
+var servers = map[string]func(ctx context.Context, dir string){"serve-null": serveNull, "serve-nats": serveNATS, "serve-floor": serveFloor}
 
 type options struct {
 	only, parent, binary, source, against string
 	rounds                                int
 	scale                                 float64
-	noPeers                               bool
+	noPeers, quick                        bool
 }
 
 func run(ctx context.Context, o options) {
@@ -60,7 +62,7 @@ func run(ctx context.Context, o options) {
 		failf("-rounds and -scale must be above 0")
 	}
 	only := must(regexp.Compile(o.only))
-	chosen := slices.DeleteFunc(rows(), func(r row) bool { return !only.MatchString(r.name) })
+	chosen := slices.DeleteFunc(rows(), func(r row) bool { return !only.MatchString(r.name) || o.quick && !r.quick })
 	if len(chosen) == 0 {
 		failf("no row matches %q; scripts/benchmark/rows.go has their names", o.only)
 	}
@@ -78,6 +80,8 @@ func run(ctx context.Context, o options) {
 	}
 
 	printHeader(l)
+	began := time.Now()
+	defer func() { fmt.Printf("\nThat took %v.\n", time.Since(began).Round(time.Second)) }()
 	var failures error
 	for _, r := range chosen {
 		err := attempt(func() { printRow(r, r.measure(l)) })

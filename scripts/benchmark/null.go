@@ -24,12 +24,16 @@ func (l *lab) startNull() nullFS {
 
 func (n nullFS) file(size int) string { return filepath.Join(string(n), strconv.Itoa(size)) }
 
-func serveNull(ctx context.Context, dir string) {
-	server := must(fuse.NewServer(nullHandlers{fuse.NewDefaultRawFileSystem()}, dir, &fuse.MountOptions{
+func nullOptions() *fuse.MountOptions {
+	return &fuse.MountOptions{
 		Name: "null", DirectMount: true,
 		MaxWrite: 1 << 20, MaxBackground: 128, DisableXAttrs: true, DisableReadDirPlus: true,
 		ExtraCapabilities: fuse.CAP_ATOMIC_O_TRUNC,
-	}))
+	}
+}
+
+func serveNull(ctx context.Context, dir string) {
+	server := must(fuse.NewServer(nullHandlers{fuse.NewDefaultRawFileSystem()}, dir, nullOptions()))
 	go server.Serve()
 	check(server.WaitMount())
 	fmt.Println(readyMarker)

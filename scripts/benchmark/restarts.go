@@ -68,13 +68,3 @@ func pauseAt(restart func(*daemon), partitions int) func(*lab) contenders {
 		}}
 	}
 }
-
-func memoryOfKeeper(l *lab) contenders {
-	d := l.newDaemon()
-	defer d.stop()
-	for range l.scaled(100) {
-		crash(d)
-	}
-	memory := anonymousMemoryOf(d.pid)
-	return contenders{topicfs: func() float64 { return memory }}
-}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"context"
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
@@ -138,13 +137,12 @@ func metricsOfPartitions(l *lab) contenders {
 
 // routedEcho times one keyed line to a topic, which should cost the same with ten times the partitions.
 func routedEcho(l *lab) contenders {
-	routed := func(count int) func() float64 {
+	return atTwoSizes(l.scaled(10_000), func(count int) func() float64 {
 		log := l.withPartitions(count).partition("many", 0).file("../log.kv")
 		return func() float64 {
 			return mean(timeEach(500, func(int) { appendTo(log, []byte("key\tvalue\n")) }))
 		}
-	}
-	return contenders{topicfs: routed(l.scaled(10_000)), fewerPartitions: routed(l.scaled(10_000) / 10)}
+	})
 }
 
 // withPartitions returns a daemon that rows share, whose topic "many" has so many partitions.
@@ -192,35 +190,6 @@ func rollsUnderFollowers(l *lab) contenders {
 					wantBytes("a follower", fill(fd, make([]byte, len(line))), line)
 				}
 			}))
-		}
-	})
-}
-
-// filesPerHolder fits the usual limit on one process's descriptors.
-const filesPerHolder = 7000
-
-// holdFiles opens a file many times, reads a little through each, and keeps them open.
-func holdFiles(ctx context.Context, path string) {
-	want := readStart(path, make([]byte, 10))
-	fds, closeAll := openAll(path, filesPerHolder)
-	defer closeAll()
-	for _, fd := range fds {
-		wantBytes(path, fill(fd, make([]byte, 10)), want)
-	}
-	fmt.Println(readyMarker)
-	<-ctx.Done()
-}
-
-func openBatchesFiles(l *lab) contenders {
-	p := l.mount().newTopic()
-	appendTo(p.log(), l.corpus().first(10))
-	return tenfold(10, func(holders int) func() float64 {
-		return func() float64 {
-			return timed(func() {
-				for range holders {
-					defer l.start(readyMarker, must(os.Executable()), "hold-files", p.file("log.batches")).stop()
-				}
-			})
 		}
 	})
 }

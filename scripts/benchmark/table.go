@@ -18,6 +18,7 @@ type row struct {
 	name    string
 	unit    unit
 	once    bool // take one sample with no warm-up, as suits a figure such as memory
+	quick   bool // it is one of the rows of -quick
 	prepare func(*lab) contenders
 	targets []target
 }
@@ -27,7 +28,7 @@ type contenders map[string]func() float64
 
 type unit struct {
 	name string
-	size float64 // in records a second, seconds, bytes or allocations
+	size float64 // in records a second, seconds, bytes or cores
 }
 
 var (
@@ -36,8 +37,8 @@ var (
 	micros    = unit{"µs", 1e-6}
 	millis    = unit{"ms", 1e-3}
 	mebibytes = unit{"MiB", 1 << 20}
+	ofACore   = unit{"% of a core", 0.01}
 	bytesEach = unit{"B a line", 1}
-	perRecord = unit{"a record", 1}
 )
 
 // target bounds the ratio of topicfs to a rival or, with no rival, its own figure.

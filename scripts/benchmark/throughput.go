@@ -41,6 +41,9 @@ func bulkAppend(l *lab) contenders {
 	field := l.withPeers(contenders{
 		topicfs:   l.appender(c.path, "log", c.data),
 		nullMount: func() float64 { return float64(c.count) / l.cat(c.path, l.null().file(0)) },
+		theFloor: func() float64 {
+			return float64(c.count) / l.storing(c.data, func(path string) float64 { return l.cat(c.path, path) })
+		},
 		plainFile: func() float64 {
 			path := l.path("plain")
 			seconds := l.cat(c.path, path)
@@ -235,7 +238,9 @@ func compaction(l *lab) contenders {
 		},
 		cpName: func() float64 {
 			dir := l.mkdir("copy")
-			seconds := timed(func() { l.run("cp", append([]string{"--reflink=never", "-t", dir}, segments...)...) })
+			seconds := timed(func() {
+				l.run("sh", append([]string{"-c", `cp --reflink=never -t "$0" "$@" && sync "$0"/* "$0"`, dir}, segments...)...)
+			})
 			for _, segment := range segments {
 				l.wantFile(filepath.Join(dir, filepath.Base(segment)), readAll(segment), 1)
 			}
