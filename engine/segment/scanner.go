@@ -199,9 +199,6 @@ func (sc *scanner) batchAt(position int64) (b record.Batch, flaw, err error) {
 	if len(b) < size {
 		return nil, errIncomplete, err
 	}
-	if sc.mapped {
-		return b, b.CheckUncached(), nil
-	}
 	return b, b.Check(), nil
 }
 

@@ -104,10 +104,6 @@ func readAt(ctx context.Context, read func(ctx context.Context, dst []byte, posi
 	return tree.BytesReply(r.Dst[:n]), nil
 }
 
-func extentReply(fd uintptr, position int64, size int, done func()) tree.Reply {
-	return tree.Reply{Size: size, InFile: true, Fd: fd, Position: position, Done: done}
-}
-
 // extentAt returns the extent that follows the first skip bytes of a read of size bytes.
 func (h *viewHandle) extentAt(ctx context.Context, r tree.Read, skip, size int) (e segment.Extent, err error) {
 	err = tree.WithGrace(ctx, func(ctx context.Context) error {
@@ -125,7 +121,7 @@ func (h *viewHandle) splice(ctx context.Context, r tree.Read) (tree.Reply, bool)
 	if err != nil {
 		return tree.Reply{}, false
 	}
-	firstOnly := extentReply(first.Fd, first.Position, first.Size, first.Release)
+	firstOnly := tree.Reply{Size: first.Size, InFile: true, Fd: first.Fd, Position: first.Position, Done: first.Release}
 	if first.Size == size {
 		return firstOnly, true
 	}

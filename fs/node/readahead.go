@@ -4,7 +4,6 @@ import (
 	"sync"
 	"time"
 
-	"topicfs/engine/segment"
 	"topicfs/engine/view"
 	"topicfs/fs/tree"
 	"topicfs/internal/sys/vfs"
@@ -27,7 +26,7 @@ var (
 	aheadTurns = make(chan struct{}, 4)
 )
 
-// chunk is a part of a view that is rendered, or checked, before it is asked for. While it is
+// chunk is a part of a view that is rendered before it is asked for. While it is
 // being filled, the goroutine that fills it owns it. Otherwise readAhead.mu guards it.
 type chunk struct {
 	reader   *view.Reader
@@ -38,13 +37,13 @@ type chunk struct {
 	size   int
 	memory *[chunkSize]byte
 	lines  [chunkSize / stepSize]int // This counts the lines that end in each step of memory.
-	extent *segment.Extent           // Stored batches need no rendering, so they have this in place of memory.
 }
 
 func (c *chunk) fill(position int64) {
 	c.position = position
 	c.filling.Go(func() {
 		c.empty()
+		c.memory = chunkMemory.Get().(*[chunkSize]byte)
 		for c.fillStep() && c.size < chunkSize {
 			vfs.Yield()
 		}
@@ -54,22 +53,11 @@ func (c *chunk) fill(position int64) {
 // fillStep adds one step to the chunk, and reports whether there may be more. It leaves slow work,
 // such as indexing a segment, to an ordinary read that a signal can stop.
 func (c *chunk) fillStep() bool {
-	goal := c.size + stepSize
-	if !c.reader.View().Verbatim() {
-		if c.memory == nil {
-			c.memory = chunkMemory.Get().(*[chunkSize]byte)
-		}
-		n, _ := c.reader.ReadAt(tree.NoWait, c.memory[c.size:goal], c.position+int64(c.size))
-		c.lines[c.size/stepSize] = countLines(c.memory[c.size : c.size+n])
-		c.size += n
-	} else if e, err := c.reader.Extent(tree.NoWait, c.position, goal); err == nil { // The engine checks only the new part.
-		if c.extent != nil {
-			c.extent.Release()
-		}
-		c.extent = &e
-		c.size = e.Size
-	}
-	return c.size == goal
+	step := c.memory[c.size:][:stepSize]
+	n, _ := c.reader.ReadAt(tree.NoWait, step, c.position+int64(c.size))
+	c.lines[c.size/stepSize] = countLines(step[:n])
+	c.size += n
+	return n == stepSize
 }
 
 // linesIn returns how many lines end in a part of the chunk, or 0 if that was not counted as it was rendered.
@@ -84,19 +72,18 @@ func (c *chunk) linesIn(from, size int) (lines int) {
 
 func (c *chunk) empty() {
 	c.replies.Wait()
-	if c.extent != nil {
-		c.extent.Release()
-	} else if c.memory != nil {
+	if c.memory != nil {
 		chunkMemory.Put(c.memory)
 	}
 	c.size = 0
 	c.memory = nil
-	c.extent = nil
 }
 
 // readAhead prepares a sequential reader's next chunks on the other cores, while the
 // kernel and the reader deal with this one. At an error it just stops, and the ordinary
 // read that follows meets the same error.
+//
+// Stored batches are not read ahead. They need only their CRC, which leaves them in the cache of the core that sends them.
 type readAhead struct {
 	// own is the file's own reader. While there are chunks, only stopLocked moves it.
 	own *view.Reader
@@ -137,25 +124,17 @@ func (a *readAhead) reply(r tree.Read) (reply tree.Reply, lines int, ok bool) {
 	c, next := a.chunks[0], a.chunks[1]
 	c.filling.Wait()
 	size := len(r.Dst)
-	if c.extent != nil {
-		size = min(size, r.MaxSplice)
-	}
 	skip := int(r.Position - c.position)
 	if more := skip + size - c.size; more > 0 {
 		next.filling.Wait()
-		if c.size < chunkSize || next.size < more || c.extent != nil && next.extent.Fd != c.extent.Fd {
+		if c.size < chunkSize || next.size < more {
 			return tree.Reply{}, 0, false
 		}
-		if c.extent == nil {
-			n := copy(r.Dst, c.memory[skip:])
-			copy(r.Dst[n:], next.memory[:])
-			return tree.BytesReply(r.Dst), 0, true
-		}
+		n := copy(r.Dst, c.memory[skip:])
+		copy(r.Dst[n:], next.memory[:])
+		return tree.BytesReply(r.Dst), 0, true
 	}
 	c.replies.Add(1)
-	if c.extent != nil {
-		return extentReply(c.extent.Fd, c.extent.Position+int64(skip), size, c.replies.Done), 0, true
-	}
 	return tree.Reply{Size: size, Bytes: c.memory[skip : skip+size], Done: c.replies.Done}, c.linesIn(skip, size), true
 }
 
@@ -167,8 +146,8 @@ func (a *readAhead) noteRead(r tree.Read, size int) {
 		a.runFrom = r.Position
 	}
 	a.runTo = r.Position + int64(size)
-	reachedEnd := size < min(len(r.Dst), r.MaxSplice)
-	if a.runTo-a.runFrom < aheadAfter || reachedEnd || r.Cached {
+	reachedEnd := size < len(r.Dst)
+	if a.runTo-a.runFrom < aheadAfter || reachedEnd || r.Cached || a.own.View().Verbatim() {
 		return
 	}
 	select {
@@ -207,11 +186,7 @@ func (a *readAhead) stopLocked() {
 	}
 	// Move the file's own reader to where the chunks left off. If a later read gives ESTALE,
 	// its message then names the right offset to go on from.
-	if !a.own.View().Verbatim() {
-		_, _ = a.own.ReadAt(tree.NoWait, make([]byte, 1), a.runTo-1)
-	} else if e, err := a.own.Extent(tree.NoWait, a.runTo-1, 1); err == nil {
-		e.Release()
-	}
+	_, _ = a.own.ReadAt(tree.NoWait, make([]byte, 1), a.runTo-1)
 	a.chunks = nil
 	a.runFrom = a.runTo
 	<-aheadTurns

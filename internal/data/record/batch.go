@@ -16,7 +16,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"slices"
 
 	"topicfs/internal/data/vector"
 )
@@ -112,7 +111,18 @@ func NewChecksum(prefix []byte) Checksum {
 }
 
 // Add takes the next covered bytes.
-func (c *Checksum) Add(p []byte) { c.sum = crc32.Update(c.sum, c.table, p) }
+func (c *Checksum) Add(p []byte) {
+	if c.table == castagnoli {
+		c.sum = addToCRC(c.sum, p)
+	} else {
+		c.sum = crc32.Update(c.sum, c.table, p)
+	}
+}
+
+func addToCRC(crc uint32, p []byte) uint32 {
+	crc, read := vector.AddToCRC(crc, p)
+	return crc32.Update(crc, castagnoli, p[read:])
+}
 
 // Matches reports whether the bytes so far have the batch's CRC.
 func (c *Checksum) Matches() bool { return c.sum == c.want }
@@ -121,21 +131,6 @@ func (c *Checksum) Matches() bool { return c.sum == c.want }
 func (b Batch) Check() error {
 	c := NewChecksum(b)
 	c.Add(b[c.From:])
-	if !c.Matches() {
-		return ErrChecksum
-	}
-	return nil
-}
-
-// CheckUncached is Check for a batch that is not in the processor's cache. The CRC reads in three
-// places at once, which the processor cannot foresee, so it would mostly wait for memory.
-func (b Batch) CheckUncached() error {
-	const step = 8064 // The CRC is fastest on a multiple of 4032 bytes.
-	c := NewChecksum(b)
-	for part := range slices.Chunk(b[c.From:], step) {
-		vector.Prefetch(part)
-		c.Add(part)
-	}
 	if !c.Matches() {
 		return ErrChecksum
 	}
@@ -201,5 +196,5 @@ func (b Batch) SetLastOffset(offset int64) { be.PutUint64(b, uint64(offset-b.las
 // seal fills in the length and the checksum of a v2 batch.
 func (b Batch) seal() {
 	be.PutUint32(b[atLength:], uint32(len(b)-lengthExcludes))
-	be.PutUint32(b[atChecksum:], crc32.Checksum(b[atAttributes:], castagnoli))
+	be.PutUint32(b[atChecksum:], addToCRC(0, b[atAttributes:]))
 }

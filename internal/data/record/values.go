@@ -3,7 +3,6 @@ package record
 import (
 	"bytes"
 	"encoding/binary"
-	"hash/crc32"
 	"slices"
 
 	"topicfs/internal/data/vector"
@@ -187,7 +186,7 @@ func CopyBatchLines(dst, data []byte, next, ceiling int64) (n int, run Run) {
 		d.left = count
 		d.previous = d.baseOffset - 1
 		copied, _ := d.CopyLines(dst[n:])
-		if d.left > 0 || len(d.rest) > 0 || crc32.Checksum(data[atAttributes:size], castagnoli) != be.Uint32(data[atChecksum:]) {
+		if d.left > 0 || len(d.rest) > 0 || addToCRC(0, data[atAttributes:size]) != be.Uint32(data[atChecksum:]) {
 			break
 		}
 		n = n + copied

@@ -1,7 +1,7 @@
-// Package vector has the loops that touch every byte of a log, in AVX2.
+// Package vector has the loops that touch every byte of a log, in AVX2 and AVX-512.
 //
 // Each does the easy start of a job, says how far it got, and leaves the rest to a portable twin in its
-// caller. It may stop anywhere, and without AVX2 it does nothing at all. So the twin alone defines the
+// caller. It may stop anywhere, and on other processors it does nothing at all. So the twin alone defines the
 // result, and the callers' fuzz tests check that it is the same with and without this package.
 //
 // A function may change bytes of dst beyond those that it counts as written, but none outside dst.
@@ -38,11 +38,4 @@ func QuotePrintable(dst, text []byte) (written, read int) {
 		return 0, 0
 	}
 	return quotePrintable(dst, text)
-}
-
-// Prefetch asks the processor to bring memory into its cache. It never faults.
-func Prefetch(memory []byte) {
-	if Enabled {
-		prefetch(memory)
-	}
 }

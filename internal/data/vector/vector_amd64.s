@@ -58,6 +58,13 @@ more:                              \
 	CMPQ    AX, CX             \
 	JB      more
 
+// FOLD moves z on by a block, with the factors in Z4, and adds the 64 bytes at a distance from SI. It uses Z5.
+#define FOLD(distance, z) \
+	PREFETCHT0 (distance+2048)(SI) \
+	VPCLMULQDQ $0x00, Z4, z, Z5    \
+	VPCLMULQDQ $0x11, Z4, z, z     \
+	VPTERNLOGD $0x96, distance(SI), Z5, z
+
 // func frameLines(dst, lines []byte, index int) (written, read, count int)
 TEXT ·frameLines(SB), NOSPLIT, $0-80
 	MOVQ dst_base+0(FP), DI
@@ -264,15 +271,43 @@ done:
 	MOVQ SI, read+56(FP)
 	RET
 
-// func prefetch(memory []byte)
-TEXT ·prefetch(SB), NOSPLIT, $0-24
-	MOVQ memory_base+0(FP), SI
-	MOVQ memory_len+8(FP), R9
-	ADDQ SI, R9
+// func fold(state *[foldSize]byte, p []byte, factors *[2]uint64) uint32
+//
+// It folds each block of p into state, so that state keeps the CRC of all that has been read.
+TEXT ·fold(SB), NOSPLIT, $0-44
+	MOVQ            state+0(FP), DI
+	MOVQ            p_base+8(FP), SI
+	MOVQ            p_len+16(FP), R9
+	ADDQ            SI, R9
+	MOVQ            factors+32(FP), AX
+	VBROADCASTI32X4 (AX), Z4
+	VMOVDQU64       (DI), Z0
+	VMOVDQU64       64(DI), Z1
+	VMOVDQU64       128(DI), Z2
+	VMOVDQU64       192(DI), Z3
 
-more:
-	PREFETCHT1 (SI)
-	ADDQ       $64, SI
-	CMPQ       SI, R9
-	JB         more
+block:
+	FOLD(0, Z0)
+	FOLD(64, Z1)
+	FOLD(128, Z2)
+	FOLD(192, Z3)
+	ADDQ $const_foldSize, SI
+	CMPQ SI, R9
+	JB   block
+
+	VMOVDQU64 Z0, (DI)
+	VMOVDQU64 Z1, 64(DI)
+	VMOVDQU64 Z2, 128(DI)
+	VMOVDQU64 Z3, 192(DI)
+	VZEROUPPER
+	XORL      AX, AX
+	XORL      BX, BX
+
+word:
+	CRC32Q (DI)(BX*1), AX
+	ADDQ   $8, BX
+	CMPQ   BX, $const_foldSize
+	JB     word
+	NOTL   AX
+	MOVL   AX, ret+40(FP)
 	RET

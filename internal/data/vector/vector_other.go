@@ -2,9 +2,9 @@
 
 package vector
 
-const isSupported = false
+const isSupported, canFold = false, false
 
 func frameLines(_, _ []byte, _ int) (written, read, count int)      { return 0, 0, 0 }
 func unframeLines(_, _ []byte, _, _ int) (written, read, count int) { return 0, 0, 0 }
 func quotePrintable(_, _ []byte) (written, read int)                { return 0, 0 }
-func prefetch([]byte)                                               {}
+func fold(*[foldSize]byte, []byte, *[2]uint64) uint32               { return 0 }

@@ -2,6 +2,7 @@ package vector_test
 
 import (
 	"bytes"
+	"hash/crc32"
 	"math/rand/v2"
 	"os"
 	"testing"
@@ -140,6 +141,22 @@ func FuzzQuotingAgreesWithItsTwin(f *testing.F) {
 			wantSame(t, func() []byte {
 				return bytes.Clone(format.JSONL.Render(out.last(int(room))[:0], &record.Record{Value: value}))
 			})
+		}
+	})
+}
+
+func FuzzCRCAgreesWithItsTwin(f *testing.F) {
+	random := rand.New(rand.NewPCG(7, 8))
+	for count := range 100 {
+		f.Add(randomLines(random, count, 200), random.Uint32())
+	}
+	table := crc32.MakeTable(crc32.Castagnoli)
+	in := newFence(f)
+	f.Fuzz(func(t *testing.T, data []byte, before uint32) {
+		data = in.endingIn(data)
+		got, read := vector.AddToCRC(before, data)
+		if want := crc32.Update(before, table, data[:read]); got != want {
+			t.Fatalf("the CRC of %d bytes is %x, not %x", read, got, want)
 		}
 	})
 }
