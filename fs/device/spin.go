@@ -20,8 +20,10 @@ import (
 const (
 	// leastPatience allows for the caller to wake, which on a virtual machine can take half of that.
 	leastPatience = 80 * time.Microsecond
-	// timerPeriod is how far ahead the spinner sets the timer.
-	timerPeriod = 500 * time.Microsecond
+	// The spinner sets the timer timerPeriod ahead, once in each postponeEvery. A request that outlasts that is slow.
+	timerPeriod   = time.Millisecond
+	postponeEvery = timerPeriod / 4
+	slow          = timerPeriod - postponeEvery
 	// coresRecheck is how often the machine's load is read. One reading is often high even on a quiet machine.
 	coresRecheck   = 2 * time.Millisecond
 	checksToBeSure = 3
@@ -30,7 +32,7 @@ const (
 // patienceAfter returns how soon the next request must come to be prompt, given how long the last one took
 // to serve. A spinner looks for no longer. After a slow request, waking a thread costs too little to matter.
 func patienceAfter(serving time.Duration) time.Duration {
-	if serving > timerPeriod {
+	if serving > slow {
 		return 0
 	}
 	return max(leastPatience, serving)
@@ -89,7 +91,7 @@ func (s *waitSet) relieveSpinner() {
 	var expirations [8]byte
 	_, _ = unix.Read(s.timer, expirations[:]) // The timer fires again only once it has been read.
 	spinner := s.spinner.Load()
-	if spinner != nil && !s.looking.Load() && now()-time.Duration(s.foundAt.Load()) > timerPeriod {
+	if spinner != nil && !s.looking.Load() {
 		s.changeSpinner(spinner, nil)
 	}
 }
@@ -122,9 +124,9 @@ func (s *waitSet) setTimer(period time.Duration) {
 }
 
 // postponeTimer keeps the timer from waking a sleeping reader, which would compete for a core with
-// the requests' caller. It makes the system call only twice in each period.
+// the requests' caller.
 func (w *waiter) postponeTimer(at time.Duration) {
-	if at-w.postponedAt < timerPeriod/2 {
+	if at-w.postponedAt < postponeEvery {
 		return
 	}
 	w.postponedAt = at
