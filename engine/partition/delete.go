@@ -75,8 +75,8 @@ func (p *Partition) TrimTo(ctx context.Context, size int64) error {
 
 // DeleteOldest deletes the oldest segment to make room for a quota, and returns the offsets [from, to) that
 // went. Of a segment larger than largest bytes, it deletes only the first wanted bytes. That is raised to a
-// quarter of the segment, since the rest must be copied to free them.
-func (p *Partition) DeleteOldest(wanted, largest int64) (from, to int64, _ error) {
+// quarter of the segment, since the rest must be copied to free them. It deletes nothing from the offset spared on.
+func (p *Partition) DeleteOldest(wanted, largest, spared int64) (from, to int64, _ error) {
 	oldest := p.segments.All()[0]
 	size := oldest.Limit().Position
 	from, to = p.Start(), oldest.Limit().Offset
@@ -89,7 +89,10 @@ func (p *Partition) DeleteOldest(wanted, largest int64) (from, to int64, _ error
 			to = inside
 		}
 	}
-	to = min(max(to, from+1), p.DeletableEnd())
+	if from >= spared {
+		return from, from, nil
+	}
+	to = min(max(to, from+1), p.DeletableEnd(), spared)
 	if err := p.deleteBefore(to); err != nil {
 		return 0, 0, err
 	}

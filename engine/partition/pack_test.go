@@ -263,7 +263,7 @@ func TestDeletingForRoomFreesItsSpaceEvenBesideAPacking(t *testing.T) {
 	var deleting errgroup.Group
 	disk.onRewrite = sync.OnceFunc(func() {
 		deleting.Go(func() error {
-			_, _, err := r.Partition.DeleteOldest(500*NumberedBatchSize, 1)
+			_, _, err := r.Partition.DeleteOldest(500*NumberedBatchSize, 1, record.NoEnd)
 			return err
 		})
 		for r.Partition.Start() == 0 {

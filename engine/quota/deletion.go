@@ -6,6 +6,7 @@ import (
 
 	"topicfs/engine/partition"
 	"topicfs/internal/data/datadir"
+	"topicfs/internal/data/record"
 	"topicfs/internal/sys/fault"
 )
 
@@ -21,7 +22,9 @@ func (q *Quota) startDeletion(c claim) bool {
 	if oldest == nil {
 		return false
 	}
-	q.deletion = startCleaning(oldest, func() { q.deleteOldest(v, oldest) })
+	// By the time that the deletion runs, the segment may have new records, or retention may have removed it.
+	spared := max(oldest.Set().All()[0].Limit().Offset, oldest.Start()+1)
+	q.deletion.Store(new(startCleaning(oldest, func() { q.deleteOldest(v, oldest, spared) })))
 	return true
 }
 
@@ -33,7 +36,7 @@ func (q *Quota) deleteFor(c claim) error {
 		excess := q.used() - ownLimit
 		v := q.chooseVictim(victims, c, excess)
 		if oldest := v.oldest(); oldest != nil {
-			q.deleteOldest(v, oldest)
+			q.deleteOldest(v, oldest, record.NoEnd)
 			continue
 		}
 		switch {
@@ -124,10 +127,10 @@ func (v *victim) oldest() (oldest *partition.Partition) {
 	return oldest
 }
 
-// deleteOldest deletes the oldest segment of one of a topic's partitions.
-func (q *Quota) deleteOldest(v *victim, oldest *partition.Partition) {
+// deleteOldest deletes the oldest segment of one of a topic's partitions, but nothing from the offset spared on.
+func (q *Quota) deleteOldest(v *victim, oldest *partition.Partition, spared int64) {
 	wanted := (q.used() - q.threshold()) / int64(len(v.partitions))
-	from, to, err := oldest.DeleteOldest(wanted, 2*q.SegmentBytes())
+	from, to, err := oldest.DeleteOldest(wanted, 2*q.SegmentBytes(), spared)
 	if err == nil && from < to {
 		oldest.Dir().Report(fault.Of(datadir.ErrOverQuota, "offsets %d to %d were deleted, to keep the data directory within %d bytes", from, to-1, q.limit))
 	} else if err != nil {

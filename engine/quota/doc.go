@@ -12,7 +12,7 @@
 //  4. It deletes the oldest records of the largest topic that allows deletion. A topic does not if it is
 //     compacted, or has retention.ms=-1.
 //
-// In a store that has a cleaner, steps 2 to 4 run beside the writes, which may use half the headroom meanwhile.
+// In a store that has a cleaner, steps 2 to 4 run beside the writes, and any topic may use half the headroom meanwhile.
 //
 // If that is not enough, the write may use part of the headroom. The smaller its topic, the larger that
 // part, so the largest topic is the first to get ENOSPC.

@@ -40,11 +40,12 @@ type Quota struct {
 	canClean atomic.Bool  // set by EnableCleaning
 	// enforceLater means that EnforceAtOpen has left its work to EnableCleaning.
 	enforceLater atomic.Bool
+	// deletion is the latest that runs while writes go on. It is set under makingRoom, and is never nil.
+	deletion atomic.Pointer[cleaning]
 
 	makingRoom  sync.Mutex                        // held to make room; guards the fields below
 	compactions map[*partition.Partition]cleaning // the latest that the quota has started on each partition
 	packer      packer
-	deletion    cleaning // the latest that runs while writes go on
 }
 
 // These divide the limit.
@@ -68,6 +69,7 @@ func New(store Store, disk vfs.FS, dir string, limit, setAside int64) *Quota {
 	q := &Quota{store: store, limit: limit, meter: vfs.NewMeter(disk, dir, accountOf)}
 	q.packer.failedAt = map[*partition.Partition]time.Time{}
 	q.claimed.Store(setAside)
+	q.deletion.Store(new(cleaning))
 	return q
 }
 
@@ -191,10 +193,8 @@ func (q *Quota) Within(topic string, needed partition.Need, write func() error) 
 
 // AwaitDeletion returns once no deletion runs beside the writes.
 func (q *Quota) AwaitDeletion() {
-	q.makingRoom.Lock()
-	defer q.makingRoom.Unlock()
-	if q.deletion.isUnderWay() {
-		<-q.deletion.done
+	if deletion := q.deletion.Load(); deletion.isUnderWay() {
+		<-deletion.done
 	}
 }
 
@@ -244,12 +244,10 @@ func (q *Quota) mayWriteMeanwhile() bool { return q.used() <= q.threshold()+q.he
 
 // makeRoom frees, compacts, packs and deletes until a write may go ahead, or refuses it. The caller holds makingRoom.
 func (q *Quota) makeRoom(c claim) error {
-	if q.deletion.isUnderWay() {
-		if q.mayWriteMeanwhile() && c.size > 0 {
-			return nil
-		}
-		<-q.deletion.done
+	if q.deletion.Load().isUnderWay() && q.mayWriteMeanwhile() && c.size > 0 {
+		return nil
 	}
+	q.AwaitDeletion()
 	q.freeHeldSegments()
 	if !q.needsRoom() {
 		return nil

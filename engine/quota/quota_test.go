@@ -184,3 +184,23 @@ func TestWritesGoOnWhileRoomIsMade(t *testing.T) {
 		t.Errorf("the directory takes %d bytes, and the line is at %d", used(r), line)
 	}
 }
+
+// Each partition has one segment, and the one written longest ago is the next to be written.
+func TestDeletionSparesTheWritesThatGoOnMeanwhile(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, nil)
+	r.Store.OnShortage(partition.Cleaner{Compact: func(*partition.Partition) {}, Pack: func(*partition.Partition) {}})
+	partitions := []*partition.Partition{r.Partition}
+	for number := 1; number < 40; number++ {
+		partitions = append(partitions, r.AddPartition(r.Topic, number))
+	}
+	for i := range 400 {
+		p := partitions[i%len(partitions)]
+		r.Clock.Advance(time.Millisecond)
+		Must(t, write(r, p, 1))
+		Must(t, r.Store.Sync())
+		if p.Start() == p.End() {
+			t.Fatalf("write %d was deleted at once", i)
+		}
+	}
+}
