@@ -47,4 +47,11 @@ func TestOpenViewForgetsFreedSegments(t *testing.T) {
 	WantError(t, err, syscall.ESTALE)
 	_, err = reader.View().FirstAt(t.Context(), Epoch.UnixMilli()+rolls*1000, 0, rolls)
 	WantError(t, err, syscall.ESTALE)
+
+	r.Fill(1)
+	_, err = reader.View().Size(t.Context())
+	Must(t, err)
+	first, err := reader.View().FirstAt(t.Context(), r.Clock.Now().UnixMilli(), 0, rolls+1)
+	Must(t, err)
+	WantEqual(t, "the first record of a time after all the freed ones", first, rolls)
 }

@@ -15,14 +15,15 @@ import (
 type part struct {
 	segment.Part
 	position, size int64 // They count bytes of the view.
-	// guessed means that the part stands for freed segments, so its size must not be worked out again. In
+	// isFreed means that the part stands for freed segments, so its size must not be worked out again. In
 	// a restored view, that size is what the other parts leave of the total.
-	guessed bool
+	isFreed bool
+	latest  int64 // No record of a freed part was dated later. A search for a later time can pass it by.
 }
 
 // goesOnWith reports whether a run continues the part, so that the two can be one.
 func (p part) goesOnWith(seg *segment.Segment, next segment.Run) bool {
-	return p.Segment == seg && p.To == next.From && p.Mixed == next.Mixed && !p.guessed
+	return p.Segment == seg && p.To == next.From && p.Mixed == next.Mixed && !p.isFreed
 }
 
 // addParts appends parts for the view's records in a segment with offsets in [from, to), or lengthens the last
@@ -59,10 +60,14 @@ func (v *View) joinFreedParts() {
 	}
 	var joined []part
 	for i, p := range v.parts {
-		p.guessed = p.guessed || i+1 < len(v.parts) && v.hold.Follow(p.Segment).IsFreed()
-		if last := len(joined) - 1; last >= 0 && p.guessed && joined[last].guessed {
+		if !p.isFreed && i+1 < len(v.parts) && v.hold.Follow(p.Segment).IsFreed() {
+			p.isFreed = true
+			p.latest = p.Segment.Known().MaxTime
+		}
+		if last := len(joined) - 1; last >= 0 && p.isFreed && joined[last].isFreed {
 			joined[last].To = p.To
 			joined[last].size += p.size
+			joined[last].latest = max(joined[last].latest, p.latest)
 		} else {
 			joined = append(joined, p)
 		}
@@ -100,7 +105,7 @@ func (v *View) followPackings(ctx context.Context) error {
 	defer v.sizing.Unlock()
 	for i, old := range v.parts {
 		packed := old.Segment.Latest()
-		if packed == old.Segment || old.guessed {
+		if packed == old.Segment || old.isFreed {
 			continue
 		}
 		moved, err := packed.NewPart(ctx, v.Rendering, old.Run)
@@ -159,7 +164,7 @@ func (v *View) positionOf(ctx context.Context, offset int64) (int64, error) {
 	if offset <= p.From {
 		return p.position, nil
 	}
-	if p.guessed {
+	if p.isFreed {
 		return 0, v.hold.Set().ReadError(segment.ErrGone, offset)
 	}
 	within, err := p.SizeBefore(ctx, v.Rendering, offset)
@@ -215,7 +220,10 @@ func (v *View) firstAt(ctx context.Context, timestamp, from, to int64) (int64, e
 }
 
 func (v *View) firstInPart(ctx context.Context, p part, timestamp, from, to int64) (int64, error) {
-	if p.guessed {
+	if p.isFreed && p.latest < timestamp {
+		return to, nil
+	}
+	if p.isFreed {
 		return to, segment.ErrGone
 	}
 	if !p.Mixed {

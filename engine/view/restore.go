@@ -83,7 +83,7 @@ func (v *View) ensureParts(ctx context.Context) error {
 	}
 	ends, fit := endsOf(parts, v.size)
 	// A read-only store is not told what another process has cleaned, so it trusts no view with a part missing.
-	isInDoubt := v.hold.Set().Dir.ReadOnly && slices.ContainsFunc(parts, func(p part) bool { return p.guessed })
+	isInDoubt := v.hold.Set().Dir.ReadOnly && slices.ContainsFunc(parts, func(p part) bool { return p.isFreed })
 	if !fit || v.sizedTo > v.hold.Set().LogEnd() || isInDoubt {
 		v.outdated.Store(true)
 		return fault.Of(segmentset.ErrChangedMeanwhile, "the log changed while this file was open; open it again")
@@ -101,14 +101,14 @@ func (v *View) ensureParts(ctx context.Context) error {
 }
 
 // findParts returns the parts of a restored view, without their positions. A segment that has been freed is one
-// guessed part, which has no size yet.
+// freed part, which has no size yet.
 func (v *View) findParts(ctx context.Context) (parts []part, _ error) {
 	segments := v.hold.Current()
 	for _, seg := range segments[:segment.Covering(segments, v.sizedTo)+1] {
 		found, err := v.addParts(ctx, nil, seg, v.hold.From(), v.sizedTo)
 		if errors.Is(err, segment.ErrGone) && v.hold.Follow(seg) == seg {
 			whole := segment.Run{From: max(v.hold.From(), seg.Base), To: min(v.sizedTo, seg.Limit().Offset)}
-			found = []part{{Part: segment.Part{Segment: seg, Run: whole}, guessed: true}}
+			found = []part{{Part: segment.Part{Segment: seg, Run: whole}, isFreed: true, latest: record.NoEnd}}
 		} else if err != nil {
 			return nil, err
 		}
@@ -118,21 +118,21 @@ func (v *View) findParts(ctx context.Context) (parts []part, _ error) {
 }
 
 // endsOf returns where each part ends in a view of size total, and whether their sizes fit that. It counts from
-// the front up to the first guessed part, and from the back up to the last. The bytes in between go to that
+// the front up to the first freed part, and from the back up to the last. The bytes in between go to that
 // last part. Its segment is freed, so a reader gets ESTALE there.
 func endsOf(parts []part, total int64) (ends []int64, fit bool) {
 	ends = make([]int64, len(parts))
 	back := len(parts) - 1
 	for ; back >= 0; back-- {
 		ends[back] = total
-		if parts[back].guessed {
+		if parts[back].isFreed {
 			break
 		}
 		total -= parts[back].size
 	}
 	var front int64
 	for i, counting := 0, true; i < back; i++ {
-		counting = counting && !parts[i].guessed
+		counting = counting && !parts[i].isFreed
 		if counting {
 			front += parts[i].size
 		}
