@@ -69,9 +69,12 @@ func (s *Store) saveStartOf(t *Topic, p *partition.Partition) error {
 	}
 	line := s.startLineOf(t, p)
 	i, isListed := slices.BinarySearchFunc(s.savedStarts, line, compareStartLines)
+	isRemoved := t.find(p.Number()) == nil // A new partition of that name must never find its line on the disk.
 	switch {
-	case isListed && t.find(p.Number()) == nil: // A new partition of that name must never find the line.
+	case isRemoved && isListed:
 		return s.writeStarts(slices.Delete(s.savedStarts, i, i+1))
+	case isRemoved:
+		return s.saveDelayedStarts()
 	case isListed && line.text == "":
 		return s.writeStartsSoon(slices.Delete(s.savedStarts, i, i+1))
 	case isListed && s.savedStarts[i] != line:

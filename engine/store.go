@@ -103,7 +103,7 @@ func (s *Store) Keys() *keys.Indexes { return s.keys }
 // Transactions returns the store's transaction coordinator. That of a read-only store or a replica refuses all work.
 func (s *Store) Transactions() *txn.Coordinator { return s.transactions }
 
-// OnGrowth has f called after each append, with "topic/partition". f must be quick, and must not use the store.
+// OnGrowth has f called after each append, and when a cursor moves back, with "topic/partition". f must be quick, and must not use the store.
 func (s *Store) OnGrowth(f func(path string)) { s.onGrowth.Store(&f) }
 
 // OnShortage sets who cleans a partition when the disk or the quota needs room.

@@ -89,6 +89,11 @@ func TestManyStartsShareAWriteOfTheCheckpoint(t *testing.T) {
 	r.Start()
 	wantListed(partitions + 1)
 	cut(partitions + 2)
+	Must(t, r.Topic.LoadedPartition(partitions+2).DeleteBefore(2))
+	Must(t, r.Topic.LoadedPartition(partitions+1).DeleteBefore(2))
+	Must(t, r.Topic.RemovePartition(partitions+1))
+	wantListed(partitions)
+	cut(partitions + 3)
 	r.Stop()
-	wantListed(partitions + 2)
+	wantListed(partitions + 1)
 }

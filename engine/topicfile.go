@@ -8,7 +8,8 @@ import (
 )
 
 // A topic's file has the owners and modes of all its partitions. Once it is large, a change of those is added to
-// its end, and it is written whole only when it has doubled, or the store is closed.
+// its end, and the file is written whole again when it has doubled, at any other change, and when the store is
+// opened or closed.
 
 // smallFile is the size up to which a file is written whole at each change, as that costs no more than adding to it.
 const smallFile = 8 << 10

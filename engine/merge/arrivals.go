@@ -16,7 +16,7 @@ const keptArrivals = 64 << 10
 type Arrivals struct {
 	wanted atomic.Bool
 	waker  wait.Waker
-	notes  atomic.Int64 // It counts the calls of Note, and rises only once the list has the arrival.
+	notes  atomic.Int64 // It rises each time that Note has changed the list.
 
 	mu    sync.Mutex // It guards the fields below.
 	first int64      // The number of the arrival in list[0].

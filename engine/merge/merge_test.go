@@ -6,6 +6,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"topicfs/engine"
 	. "topicfs/engine/enginetest"
@@ -168,4 +169,20 @@ func TestSplitCountsRecordsInTheOrderOfAMerge(t *testing.T) {
 		Must(t, err)
 		WantSlice(t, fmt.Sprint("the offsets after ", count), got, want)
 	}
+}
+
+func TestShareMayEndWithinABatchOfLines(t *testing.T) {
+	t.Parallel()
+	r := NewRig(t, nil)
+	other := r.AddPartition(r.Topic, 1)
+	for _, p := range []*partition.Partition{r.Partition, other} {
+		_, _, err := p.AppendLines([]byte(Numbered(0, 70)))
+		Must(t, err)
+		r.Clock.Advance(time.Millisecond)
+	}
+	const end = 60
+	shares := []merge.Share{{Partition: r.Partition, To: end}, {Partition: other, To: end}}
+	m, err := merge.New(t.Context(), r.Topic, "text", shares, record.AllTime, nil)
+	Must(t, err)
+	r.WantFile(m, Numbered(0, end)+Numbered(0, end))
 }

@@ -14,7 +14,7 @@ import (
 // shares must have ends.
 func Split(ctx context.Context, scope Scope, shares []Share, period record.Period, count int64) ([]int64, error) {
 	shares = slices.Clone(shares)
-	for i, r := range shares { // No share can give more than all of them together.
+	for i, r := range shares { // No share gives more than count offsets, so the rest need not be sized.
 		shares[i].To = r.From + min(r.To-r.From, count)
 	}
 	m, err := New(ctx, scope, format.Text.Name, shares, period, nil)

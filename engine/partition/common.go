@@ -21,8 +21,8 @@ type Topic interface {
 	FirstEpoch() int32
 	// OthersThan returns the topic's other partitions, loaded or not.
 	OthersThan(p *Partition) []*Partition
-	// Grew is told of each append, with the end that readers now see. It runs inside the append, so it
-	// must be quick and must not use the partition.
+	// Grew is told of each append, and of a cursor that moves back, with the end that readers now see. It runs
+	// inside the append, so it must be quick and must not use the partition.
 	Grew(name string, number int, end int64)
 	// StartMoved is told when a partition's oldest records have been deleted, so that it can
 	// update Kafka's checkpoint of start offsets.

@@ -143,13 +143,22 @@ func (p *Partition) saveCursor(cursor string, saved Cursor) error {
 	if err := p.SyncTo(saved.Offset); err != nil {
 		return err
 	}
-	var movesBack bool
-	err := p.cursors.change(func(cursors map[string]Cursor) error {
-		movesBack = saved.Offset < cursors[cursor].Offset
+	return p.moveCursor(cursor, func(cursors map[string]Cursor) error {
 		cursors[cursor] = saved
 		return p.CheckRoomForCursor(cursor)
 	})
-	if err == nil && movesBack { // To the cursor's consumer, that is as if records had arrived.
+}
+
+// moveCursor saves an edit of one cursor. If that moves it back, its consumer is told as if records had arrived.
+func (p *Partition) moveCursor(cursor string, edit func(map[string]Cursor) error) error {
+	var movesBack bool
+	err := p.cursors.change(func(cursors map[string]Cursor) error {
+		before := cursors[cursor].Offset
+		err := edit(cursors)
+		movesBack = cursors[cursor].Offset < before
+		return err
+	})
+	if err == nil && movesBack {
 		p.topic.Grew(p.dir.Name, p.dir.Number, p.End())
 	}
 	return err
@@ -177,7 +186,7 @@ func (p *Partition) CommitDecided(cursor string, replaces, saved Cursor) error {
 		return err
 	}
 	// The file is written either way, since an earlier attempt may have failed before its sync.
-	return p.cursors.change(func(cursors map[string]Cursor) error {
+	return p.moveCursor(cursor, func(cursors map[string]Cursor) error {
 		if found := cursors[cursor]; found.Offset == replaces.Offset && found.Saved.Equal(replaces.Saved) {
 			cursors[cursor] = saved
 		}

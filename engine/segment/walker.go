@@ -237,8 +237,8 @@ func (w *Walker) Preview(visit func(*record.Record) error) error {
 }
 
 // CopyLines is Next for a reader that wants only each value and a newline. It copies the short lines that come
-// next in the batch and fit in dst, and gives Current the offset of the last. It copies none if the batch
-// reaches the offset until, or has a record dated after latest.
+// next in the batch and fit in dst, and gives Current the offset of the last. It copies none unless all
+// the batch's offsets are below until, and none of its records is dated after latest.
 func (w *Walker) CopyLines(dst []byte, until, latest int64) int {
 	if w.at.Offset > until || w.batchLatest > latest {
 		return 0

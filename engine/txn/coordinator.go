@@ -312,16 +312,16 @@ func (c *Coordinator) Stop() {
 	c.recoverAll()
 }
 
-// Close closes the log. If the partitions are synced and every transaction has ended, it also gives the
-// directory its plain format version back.
-func (c *Coordinator) Close(arePartitionsSynced bool) {
+// Close closes the log. If every transaction has ended, it also gives the directory its plain format version
+// back. isStoreTidy says that the partitions are synced, and that nothing else needs the higher version.
+func (c *Coordinator) Close(isStoreTidy bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	defer c.log.closeFile()
 	for _, t := range c.live {
 		t.stopTimer()
 	}
-	if !c.isInUse || !arePartitionsSynced || len(c.live) > 0 || !c.isRecovered.Load() {
+	if !c.isInUse || !isStoreTidy || len(c.live) > 0 || !c.isRecovered.Load() {
 		return
 	}
 	clear(c.decisions)

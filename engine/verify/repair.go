@@ -59,7 +59,8 @@ func (v *Verifier) Repair(ctx context.Context, path string) (err error) {
 
 func (v *Verifier) repairStoreFiles(s *engine.Store, disk vfs.FS) (err error) {
 	for _, t := range s.Topics() {
-		if _, _, err := datadir.ReadTopicFile(disk, filepath.Join(s.Dir(), t.Name()+datadir.TopicSuffix)); datadir.IsLost(err) {
+		_, _, readErr := datadir.ReadTopicFile(disk, filepath.Join(s.Dir(), t.Name()+datadir.TopicSuffix))
+		if datadir.IsLost(readErr) {
 			err = errors.Join(err, t.Configure(nil))
 		}
 	}

@@ -20,10 +20,11 @@ import (
 const (
 	// leastPatience allows for the caller to wake, which on a virtual machine can take half of that.
 	leastPatience = 80 * time.Microsecond
-	// The spinner sets the timer timerPeriod ahead, once in each postponeEvery. A request that outlasts that is slow.
+	// The spinner sets the timer timerPeriod ahead, once in each postponeEvery.
 	timerPeriod   = time.Millisecond
 	postponeEvery = timerPeriod / 4
-	slow          = timerPeriod - postponeEvery
+	// A request that takes longer than slow may let the timer fire.
+	slow = timerPeriod - postponeEvery
 	// coresRecheck is how often the machine's load is read. One reading is often high even on a quiet machine.
 	coresRecheck   = 2 * time.Millisecond
 	checksToBeSure = 3
@@ -91,7 +92,7 @@ func (s *waitSet) relieveSpinner() {
 	var expirations [8]byte
 	_, _ = unix.Read(s.timer, expirations[:]) // The timer fires again only once it has been read.
 	spinner := s.spinner.Load()
-	if spinner != nil && !s.looking.Load() {
+	if spinner != nil && !spinner.looking.Load() {
 		s.changeSpinner(spinner, nil)
 	}
 }

@@ -14,7 +14,6 @@ type waitSet struct {
 	device, epoll, timer int // never change
 
 	spinner atomic.Pointer[waiter] // is the reader that spins, or nil; it is changed under mu
-	looking atomic.Bool            // means that the spinner is looking for a request, not serving one
 
 	// These say when the latest request was found, and until when the next is prompt, as now tells the time.
 	foundAt, promptUntil atomic.Int64
@@ -51,9 +50,10 @@ func (s *waitSet) add(fd int) error {
 	return unix.EpollCtl(s.epoll, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLET, Fd: int32(fd)})
 }
 
-// waiter is one reader's use of the waitSet. It belongs to that reader's goroutine.
+// waiter is one reader's use of the waitSet. Only that reader changes it.
 type waiter struct {
 	*waitSet
+	looking     atomic.Bool   // means that it spins for a request, and is not serving one
 	postponedAt time.Duration // is when it last postponed the timer
 }
 

@@ -17,14 +17,11 @@ func sleepUntilReadable(watched []unix.PollFd, deadline time.Time) {
 		ready, _ := unix.Poll(watched, 0)
 		return ready > 0
 	}
-	set, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	if err != nil { // With no descriptor to spare, look again soon.
+	set, err := newEpoll(watched)
+	if err != nil { // The system is short of descriptors or memory, so look again soon.
 		time.Sleep(10 * time.Millisecond)
 		isReady(0)
 		return
-	}
-	for _, w := range watched {
-		_ = unix.EpollCtl(set, unix.EPOLL_CTL_ADD, int(w.Fd), &unix.EpollEvent{Events: unix.EPOLLIN}) // This fails for the descriptor none.
 	}
 	_ = unix.SetNonblock(set, true) // This has NewFile give it to the poller.
 	file := os.NewFile(uintptr(set), "epoll")
@@ -34,4 +31,22 @@ func sleepUntilReadable(watched []unix.PollFd, deadline time.Time) {
 	if raw.Read(isReady) != nil {
 		isReady(0) // Read does not look if the deadline has passed.
 	}
+}
+
+// newEpoll leaves out any negative descriptor, as poll(2) does.
+func newEpoll(watched []unix.PollFd) (int, error) {
+	set, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return none, err
+	}
+	for _, w := range watched {
+		if w.Fd < 0 {
+			continue
+		}
+		if err := unix.EpollCtl(set, unix.EPOLL_CTL_ADD, int(w.Fd), &unix.EpollEvent{Events: unix.EPOLLIN}); err != nil {
+			closeAll(set)
+			return none, err
+		}
+	}
+	return set, nil
 }
