@@ -22,11 +22,18 @@ func (q *Quota) startDeletion(c claim) bool {
 	if oldest == nil {
 		return false
 	}
+	end := oldest.Set().All()[0].Limit()
+	if end.Position > q.largestToDeleteWhole() { // The copy of its rest needs all the room that there is.
+		return false
+	}
 	// By the time that the deletion runs, the segment may have new records, or retention may have removed it.
-	spared := max(oldest.Set().All()[0].Limit().Offset, oldest.Start()+1)
+	spared := max(end.Offset, oldest.Start()+1)
 	q.deletion.Store(new(startCleaning(oldest, func() { q.deleteOldest(v, oldest, spared) })))
 	return true
 }
+
+// largestToDeleteWhole is passed only by a segment from before the limit was set or lowered.
+func (q *Quota) largestToDeleteWhole() int64 { return 2 * q.SegmentBytes() }
 
 // deleteFor deletes the oldest records until there is room for a write. If too few may be deleted, it lets
 // the write use its topic's part of the headroom, or else refuses it.
@@ -130,7 +137,7 @@ func (v *victim) oldest() (oldest *partition.Partition) {
 // deleteOldest deletes the oldest segment of one of a topic's partitions, but nothing from the offset spared on.
 func (q *Quota) deleteOldest(v *victim, oldest *partition.Partition, spared int64) {
 	wanted := (q.used() - q.threshold()) / int64(len(v.partitions))
-	from, to, err := oldest.DeleteOldest(wanted, 2*q.SegmentBytes(), spared)
+	from, to, err := oldest.DeleteOldest(wanted, q.largestToDeleteWhole(), spared)
 	if err == nil && from < to {
 		oldest.Dir().Report(fault.Of(datadir.ErrOverQuota, "offsets %d to %d were deleted, to keep the data directory within %d bytes", from, to-1, q.limit))
 	} else if err != nil {
