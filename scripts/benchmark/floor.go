@@ -72,7 +72,7 @@ func pollDevice(device, file int) {
 		switch {
 		case errno == 0:
 			if answer := answerAsFloor(reply, request[:size], file); answer != nil {
-				bareCall(unix.SYS_WRITE, device, answer)
+				_, _ = bareCall(unix.SYS_WRITE, device, answer) // This fails only once the mount is gone.
 			}
 			last = time.Now()
 		case errno == unix.ENODEV:

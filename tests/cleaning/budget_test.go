@@ -61,8 +61,10 @@ func TestBudgetTakesRoomFromTheLargestTopic(t *testing.T) {
 	if used := diskUse(s); used < budget*3/4 {
 		t.Errorf("only %d bytes are kept", used)
 	}
-	s.WantOutput(`cuts=$(grep -c 'flood/0 ENOSPC: offsets [0-9]* to [0-9]* were deleted' "$MNT/.errors")
-		grep -cx "topicfs_budget_cuts_total{topic=\"flood\"} $cuts" "$MNT/.metrics"`, "1\n")
+	Await(t, ".errors and the metrics to count the same cuts", func() bool { // The last may still be under way.
+		return s.Command(`cuts=$(grep -c 'flood/0 ENOSPC: offsets [0-9]* to [0-9]* were deleted' "$MNT/.errors")
+			grep -qx "topicfs_budget_cuts_total{topic=\"flood\"} $cuts" "$MNT/.metrics"`).Run() == nil
+	})
 }
 
 func TestBudgetRefusesAFloodThatIsKeptForEver(t *testing.T) {
