@@ -90,9 +90,9 @@ func writeOutput(out io.Writer, records io.Reader) error {
 // back until the pipe is empty. A reader such as head -1 reads more than it uses, so an
 // empty pipe proves nothing, but it will not come back for that byte.
 func fillPipe(ctx context.Context, pipe *os.File, records io.Reader) error {
-	buffer := make([]byte, feedBuffer)
+	buffer := make([]byte, 1+feedBuffer)
 	for held := 0; ; held = 1 {
-		n, err := io.ReadAtLeast(records, buffer[held:], 1)
+		n, err := io.ReadAtLeast(records, buffer[held:][:feedBuffer], 1) // The daemon serves whole blocks fastest.
 		if errors.Is(err, io.EOF) {
 			if err := awaitEmpty(ctx, pipe); err != nil {
 				return err
