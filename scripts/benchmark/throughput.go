@@ -250,15 +250,19 @@ func compaction(l *lab) contenders {
 	}
 }
 
-// appendAtBudget has a full budget of 2.5 times the corpus, so that every append must make room.
+// appendAtBudget has a full budget of 2.5 times the corpus, so that every append must make room. The store
+// with no budget is emptied between rounds, so that it too gets pages that the machine has used before.
 func appendAtBudget(l *lab) contenders {
 	c := l.corpus()
-	rate := func(d *daemon) func() float64 {
-		p := d.newTopic()
-		for range 3 {
-			l.cat(c.path, p.log())
-		}
-		return func() float64 { return float64(c.count) / l.cat(c.path, p.log()) }
+	full := l.newDaemon("--max-bytes", fmt.Sprint(max(4<<20, len(c.data)*5/2))).newTopic()
+	for range 3 {
+		l.cat(c.path, full.log())
 	}
-	return contenders{topicfs: rate(l.newDaemon("--max-bytes", fmt.Sprint(max(4<<20, len(c.data)*5/2)))), noBudget: rate(l.newDaemon())}
+	return contenders{
+		topicfs: func() float64 {
+			defer full.sync() // This keeps its last deletion out of the other's round.
+			return float64(c.count) / l.cat(c.path, full.log())
+		},
+		noBudget: l.appender(c.path, "log", c.data),
+	}
 }
