@@ -32,7 +32,7 @@ func (q *Quota) startDeletion(c claim) bool {
 	return true
 }
 
-// largestToDeleteWhole is passed only by a segment from before the limit was set or lowered.
+// largestToDeleteWhole returns the size above which a segment is cut in parts. Only one from before the limit was set is that large.
 func (q *Quota) largestToDeleteWhole() int64 { return 2 * q.SegmentBytes() }
 
 // deleteFor deletes the oldest records until there is room for a write. If too few may be deleted, it lets

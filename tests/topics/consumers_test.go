@@ -77,10 +77,12 @@ func TestFollowerOfATopicVisitsOnlyWhatHasChanged(t *testing.T) {
 	s.Sh(`cd "$MNT/t"; mkdir 1 2; echo a >> 0/log; echo b >> 1/log; echo c >> 2/log`)
 	awaitOutput := s.Follow(`topicfs consume --cursor c --max 1 --follow "$MNT/t" 2> /dev/null`)
 	awaitOutput("a\nb\nc\n")
+	s.Sh(`echo begun >> "$MNT/t/2/log"`) // A follower begins with up to two rounds of all partitions.
+	awaitOutput("a\nb\nc\nbegun\n")
 
 	// A visit would make the cursor again, and repeat the partition.
 	s.Sh(`cd "$MNT/t"; flock 0/cursors/c rm 0/cursors/c; printf 'd\ne\n' | cat >> 2/log`)
-	awaitOutput("a\nb\nc\nd\ne\n")
+	awaitOutput("a\nb\nc\nbegun\nd\ne\n")
 	s.Sh(`echo start > "$MNT/t/1/cursors/c"`)
-	awaitOutput("a\nb\nc\nd\ne\nb\n")
+	awaitOutput("a\nb\nc\nbegun\nd\ne\nb\n")
 }
