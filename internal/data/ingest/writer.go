@@ -139,13 +139,13 @@ func (w *Writer) take(p []byte) (int, error) {
 		if !goesOn || len(w.pending)+len(p) > maxOverlong || !mayHoldMore(len(p)) {
 			return 0, w.tooLong()
 		}
-		w.setPending(append(w.pending, p...))
+		w.setPending(w.pendingAnd(p, maxOverlong))
 		return 0, nil
 	}
 	old := len(w.pending)
 	data := p
 	if old > len(p) {
-		data = append(w.pending, p...)
+		data = w.pendingAnd(p, w.input.limit()+len(p))
 	} else if old > 0 {
 		join := joinBuffers.Get().(*[]byte)
 		defer joinBuffers.Put(join)
@@ -179,6 +179,16 @@ func (w *Writer) take(p []byte) (int, error) {
 		w.setPending(append(w.pending[:0], rest...))
 	}
 	return stored, nil
+}
+
+// pendingAnd returns the unfinished line with p added. When the line's memory is full it is doubled, up to most bytes.
+// append would add a quarter at a time, and so leave four times a long line's size to the collector.
+func (w *Writer) pendingAnd(p []byte, most int) []byte {
+	line := w.pending
+	if size := len(line) + len(p); size > cap(line) {
+		line = append(make([]byte, 0, max(size, min(2*cap(line), most))), line...)
+	}
+	return append(line, p...)
 }
 
 func mayHoldMore(bytes int) bool { return allPending.Load()+int64(bytes) <= maxAllPending }

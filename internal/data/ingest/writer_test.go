@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"regexp"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -115,5 +116,22 @@ func TestErrorNamesTheLine(t *testing.T) {
 	}
 	if _, err := w.Write([]byte("c\nfull\n"), false); err == nil || !strings.HasPrefix(err.Error(), "line 4: ") {
 		t.Errorf("got %v, want an error for line 4", err)
+	}
+}
+
+func TestALongLineLeavesLittleGarbage(t *testing.T) {
+	piece := bytes.Repeat([]byte("x"), 1<<20)
+	w := New(&memorySink{}, format.Text)
+	defer w.Fail(syscall.EIO)
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	for len(w.Pending()) < maxOverlong {
+		if _, err := w.Write(piece, true); err != nil {
+			t.Fatal(err)
+		}
+	}
+	runtime.ReadMemStats(&after)
+	if allocated := after.TotalAlloc - before.TotalAlloc; allocated > 3*maxOverlong {
+		t.Errorf("a line of %d MiB took %d MiB to collect", maxOverlong>>20, allocated>>20)
 	}
 }
