@@ -42,3 +42,19 @@ func TestPointerToZeroIsNotReadAsNil(t *testing.T) {
 		t.Errorf("read %+v, %v", got, err)
 	}
 }
+
+func TestNumbersAreReadAsAStruct(t *testing.T) {
+	type numbers struct {
+		Signed   int64  `cbor:"signed,omitempty"`
+		Unsigned uint64 `cbor:"a_name_of_the_most_size,omitempty"`
+		Absent   int    `cbor:"absent,omitempty"`
+	}
+	var encoded Numbers
+	for _, want := range []numbers{{}, {1, 1, 0}, {-1, 24, 0}, {math.MinInt64, math.MaxUint64, 0}, {math.MaxInt64, 1 << 63, 0}} {
+		encoded = NewNumbers(encoded).Int("signed", want.Signed).Uint("a_name_of_the_most_size", want.Unsigned)
+		var got numbers
+		if err := Decode(encoded, &got); err != nil || got != want {
+			t.Errorf("%+v was read as %+v: %v", want, got, err)
+		}
+	}
+}

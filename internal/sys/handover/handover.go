@@ -4,7 +4,7 @@
 //
 // Values are CBOR. Every field of a saved struct has a tag that names it. So a later release can add
 // a field, which reads as zero from an earlier one, or drop a field, which is then ignored. A name must
-// never be given another meaning.
+// never be given another meaning. [Numbers] writes the same encoding faster, for what is saved at each request.
 package handover
 
 // Store is a map from keys to bytes that outlives the process. It is safe for concurrent use.
