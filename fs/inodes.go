@@ -119,7 +119,7 @@ func (t *inodeTable) add(parent *inode, e *tree.Entry) *inode {
 
 // saveLookups is called with t.mu held.
 func (t *inodeTable) saveLookups(in *inode) {
-	t.handover.Apply(handover.Put(inodeKey(in.entry.ID), savedInode{Lookups: in.lookups}))
+	t.handover.Apply(handover.PutBytes(inodeKey(in.entry.ID), handover.NewNumbers(nil).Uint("lookups", in.lookups)))
 }
 
 // unlink makes sure that a name which is made again gets a new inode.

@@ -67,7 +67,7 @@ type appendHandle struct {
 	destination destination
 	progress    *ingest.Progress
 	writer      *ingest.Writer
-	position    *writePosition // It is nil unless a partition's log was opened without O_APPEND.
+	position    *writePosition // It is nil unless a partition's log was opened without O_APPEND. It is replaced, never changed.
 	// checkWrite, if it is set, can refuse a write before any of it is stored.
 	checkWrite func(tree.Write) error
 	// opener is the process that opened the file, or 0 if that is not known.
@@ -75,8 +75,8 @@ type appendHandle struct {
 	// savedSize is how many bytes of an unfinished line have been saved. replaced means that another line has begun since.
 	savedSize int
 	replaced  bool
-	// lastSaved spares Save an allocation at each write.
-	lastSaved savedAppendHandle
+	lastSaved *savedAppendHandle // This is what Save last returned.
+	count     handover.Numbers   // This spares Unsaved an allocation at each write.
 }
 
 var _ tree.Appender = (*appendHandle)(nil)
@@ -126,7 +126,7 @@ func (h *appendHandle) Write(_ context.Context, w tree.Write) (int, error) {
 		}
 	}
 	if h.position != nil {
-		*h.position = writePosition{Begun: true, Next: w.Position + int64(n)}
+		h.position = &writePosition{Begun: true, Next: w.Position + int64(n)}
 	}
 	return n, err
 }
@@ -167,26 +167,36 @@ func (h *appendHandle) Release() error {
 }
 
 type savedAppendHandle struct {
-	Writer   ingest.State     `cbor:"writer,omitempty"`
+	Writer   ingest.Marks     `cbor:"writer,omitempty"`
 	Refusal  *tree.SavedError `cbor:"refusal,omitempty"`
 	Err      *tree.SavedError `cbor:"err,omitempty"`
 	Position *writePosition   `cbor:"position,omitempty"`
 	Opener   uint32           `cbor:"opener,omitempty"`
 }
 
+type savedCount struct {
+	Stored int `cbor:"stored,omitempty"`
+}
+
 func (h *appendHandle) Save() any {
-	h.lastSaved = h.saved()
-	return &h.lastSaved
+	s := h.saved()
+	if h.lastSaved == nil && s == (savedAppendHandle{}) {
+		return nil
+	}
+	if h.lastSaved == nil || s != *h.lastSaved {
+		h.lastSaved = new(s)
+	}
+	return h.lastSaved
 }
 
 func (h *appendHandle) saved() savedAppendHandle {
 	s := h.writer.State()
-	return savedAppendHandle{s, tree.SaveError(s.Refusal), tree.SaveError(s.Err), h.position, h.opener}
+	return savedAppendHandle{s.Marks, tree.SaveError(s.Refusal), tree.SaveError(s.Err), h.position, h.opener}
 }
 
 // Unsaved saves only the new part of a line that has grown, or a long line that is written in small pieces
 // would cost the square of its length.
-func (h *appendHandle) Unsaved() (pending, progress handover.Change) {
+func (h *appendHandle) Unsaved() (pending, count, progress handover.Change) {
 	key := h.file.Key(handover.Pending)
 	line := h.writer.Pending()
 	switch {
@@ -199,7 +209,11 @@ func (h *appendHandle) Unsaved() (pending, progress handover.Change) {
 	}
 	h.savedSize = len(line)
 	h.replaced = false
-	return pending, h.progress.Finish()
+	if stored := h.writer.Stored(); stored > 0 {
+		h.count = handover.NewNumbers(h.count).Int("stored", int64(stored))
+		count = handover.PutBytes(h.file.Key(handover.Stored), h.count)
+	}
+	return pending, count, h.progress.Finish()
 }
 
 // restoreIf does nothing if saved is nil, so that a node can open and reopen a file with the same code.
@@ -215,13 +229,12 @@ func (h *appendHandle) restoreIf(saved tree.Saved) error {
 }
 
 func (h *appendHandle) restore(s savedAppendHandle) error {
-	s.Writer.Pending = h.handover.Get(h.file.Key(handover.Pending))
-	s.Writer.Refusal = s.Refusal.Restore()
-	s.Writer.Err = s.Err.Restore()
-	h.writer.Restore(s.Writer)
+	count, _ := handover.Load[savedCount](h.handover, h.file.Key(handover.Stored))
+	pending := h.handover.Get(h.file.Key(handover.Pending))
+	h.writer.Restore(ingest.State{Marks: s.Writer, Stored: count.Stored, Pending: pending, Refusal: s.Refusal.Restore(), Err: s.Err.Restore()})
 	h.position = s.Position
 	h.opener = s.Opener
-	h.savedSize = len(s.Writer.Pending)
+	h.savedSize = len(pending)
 	return h.progress.Restore(h.destination.logEnd)
 }
 

@@ -80,3 +80,20 @@ func TestTextOfARemovedPartitionStaysReadableAfterARestart(t *testing.T) {
 		}
 	})
 }
+
+func TestWriterThatIsBackInItsFirstStateStaysSoAfterASecondRestart(t *testing.T) {
+	treetest.Run(t, func(f *treetest.Mount) {
+		f.Put("t/config", "max.message.bytes=200\n")
+		file := f.Open("t/0/log", treetest.AppendOnly)
+		_, errno := file.Write(f.Context(), f.Caller, tree.Write{Data: []byte("one\ntwo\n"), Flags: treetest.AppendOnly, MayBeCut: true})
+		f.OK(errno)
+		f.Restart()
+		f.OK(f.Write(f.Tree.OpenFile(file.ID), "the start of a line"))
+		f.Restart()
+		file = f.Tree.OpenFile(file.ID)
+		f.Gives(f.Write(file, strings.Repeat("x", 300)+"\n"), syscall.EMSGSIZE)
+		f.Mentions(".errors", "line 3: ")
+		// Only a write that began at the start of a line leaves the file usable when it fails.
+		f.Gives(f.Write(file, "four\n"), syscall.EMSGSIZE)
+	})
+}

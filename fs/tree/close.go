@@ -21,7 +21,7 @@ func (f *OpenFile) Flush(caller Caller, table uint64) syscall.Errno {
 	if f.state.Released {
 		return syscall.Errno(f.state.ReleaseErrno)
 	}
-	byLastWriter := table == f.state.LastWriter
+	byLastWriter := table == f.lastWrite.Table
 	unfinished, err := h.Flush(Close{caller.Thread, byLastWriter})
 	// Until the writer has closed its descriptor, a close by a forked child cannot be the last.
 	if byLastWriter {

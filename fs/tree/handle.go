@@ -54,7 +54,8 @@ type Failer interface {
 	Refuse(w Write, cause error) error
 }
 
-// Appender is a writer that takes records.
+// Appender is a writer that takes records. Its Save returns a pointer or nil. Most writes change nothing of that
+// state, so it is saved again only when the pointer is another.
 type Appender interface {
 	Failer
 	Saver
@@ -62,7 +63,7 @@ type Appender interface {
 	Pending() []byte
 	// Unsaved returns the changes that must be saved in one step with the handle's state. The first keeps
 	// the unfinished line under the file's key of the kind handover.Pending.
-	Unsaved() (pending, progress handover.Change)
+	Unsaved() (pending, count, progress handover.Change)
 }
 
 // Pager is the handle of a directory that has too many names to list at once.

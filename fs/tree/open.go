@@ -30,12 +30,15 @@ type OpenFile struct {
 	// some of its users must not wait for mu.
 	flushed atomic.Bool
 
-	mu    sync.Mutex // mu guards the fields below, and is held during each call of the handle.
-	state fileState
+	mu         sync.Mutex // mu guards the fields below, and is held during each call of the handle.
+	lastWrite  lastWrite
+	state      fileState
+	savedState fileState // This is state as it was last saved.
 	// closeIsFatal means that the last close keeps killing the process, so it must store nothing.
 	closeIsFatal bool
-	// changes spares Save an allocation at each write.
-	changes [3]handover.Change
+	// These spare each write its allocations.
+	changes [5]handover.Change
+	numbers handover.Numbers
 }
 
 // Tree returns the tree that the file is in.
@@ -202,27 +205,25 @@ func (f *OpenFile) Write(ctx context.Context, caller Caller, w Write) (int, sysc
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	defer f.t.closeOrder.remove(f)
-	s := &f.state
-	if s.WriteRequest == caller.Request && f.t.IsRepeat(caller.Request) {
-		return s.Written, syscall.Errno(s.WriteErrno)
+	if f.lastWrite.Request == caller.Request && f.t.IsRepeat(caller.Request) {
+		return f.lastWrite.Written, syscall.Errno(f.lastWrite.Errno)
 	}
 	_, takesRecords := f.handle.(Appender)
 	if takesRecords && f.t.stopping.writesEnded.Load() {
 		return 0, syscall.ENOTCONN
 	}
 	h, ok := f.handle.(Writer)
-	if !ok || s.Released {
+	if !ok || f.state.Released {
 		return 0, syscall.EBADF
 	}
 	if takesRecords {
 		f.t.appends.RLock()
 		defer f.t.appends.RUnlock()
 	}
-	s.LastWriter = w.Table
 	w.Caller = caller
 	n, err := f.write(ctx, h, w)
 	if err == nil {
-		s.Reported = ""
+		f.state.Reported = ""
 	}
 	errno := f.errno(caller, err)
 	if isShort := n > 0 && n < len(w.Data); isShort {
@@ -230,13 +231,10 @@ func (f *OpenFile) Write(ctx context.Context, caller Caller, w Write) (int, sysc
 	} else if errno != 0 {
 		n = 0
 	}
-	s.WriteRequest = caller.Request
-	s.Written = n
-	s.WriteErrno = int(errno)
 	if !takesRecords {
 		f.t.saveEntry(f.entry)
 	}
-	f.Save()
+	f.saveWrite(lastWrite{Table: w.Table, Request: caller.Request, Written: n, Errno: int(errno)})
 	return n, errno
 }
 

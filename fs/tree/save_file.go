@@ -25,14 +25,17 @@ type savedOpening struct {
 	Request uint64 `cbor:"request,omitempty"`
 }
 
-// fileState is what changes about an open file.
+// lastWrite is all that most writes change.
+type lastWrite struct {
+	// Table is the table of descriptors that it came from.
+	Table   uint64 `cbor:"table,omitempty"`
+	Request uint64 `cbor:"request,omitempty"`
+	Written int    `cbor:"written,omitempty"`
+	Errno   int    `cbor:"errno,omitempty"`
+}
+
+// fileState is what else changes about an open file. It is not saved until it has left its zero value.
 type fileState struct {
-	// LastWriter is the table of descriptors that the last write came from.
-	LastWriter uint64 `cbor:"last_writer,omitempty"`
-	// The last write was this request, and had this result.
-	WriteRequest uint64 `cbor:"write_request,omitempty"`
-	Written      int    `cbor:"written,omitempty"`
-	WriteErrno   int    `cbor:"write_errno,omitempty"`
 	// Reported is the file's last error that went to .errors.
 	Reported string `cbor:"reported,omitempty"`
 	Released bool   `cbor:"released,omitempty"`
@@ -51,32 +54,50 @@ func (f *OpenFile) Key(kind handover.Kind) handover.Key { return handover.Key{Ki
 
 // Save saves the file with its handle's state. The tree does that after each write, so a handle needs to
 // call it only for other changes, from within one of its own methods.
-func (f *OpenFile) Save() {
-	var pending, progress handover.Change
-	if a, ok := f.handle.(Appender); ok {
-		pending, progress = a.Unsaved()
+func (f *OpenFile) Save() { f.saveWith(handover.Change{}) }
+
+// saveWith is Save, in one step with another change.
+func (f *OpenFile) saveWith(other handover.Change) {
+	var pending, count, progress, state handover.Change
+	a, isAppender := f.handle.(Appender)
+	if isAppender {
+		pending, count, progress = a.Unsaved()
 	}
 	f.state.Flushed = f.flushed.Load()
 	f.state.Handle = nil
 	if saver, ok := f.handle.(Saver); ok {
 		f.state.Handle = saver.Save()
 	}
-	f.changes = [...]handover.Change{handover.Put(f.Key(handover.FileState), &f.state), pending, progress}
+	if canCompare := isAppender || f.state.Handle == nil; !canCompare || f.state != f.savedState {
+		f.savedState = f.state
+		state = handover.Put(f.Key(handover.FileState), &f.state)
+	}
+	f.changes = [...]handover.Change{state, pending, count, progress, other}
 	f.t.services.Handover.Apply(f.changes[:]...)
+}
+
+// saveWrite saves the file after a write, together with the write's result.
+func (f *OpenFile) saveWrite(w lastWrite) {
+	f.lastWrite = w
+	f.numbers = handover.NewNumbers(f.numbers).
+		Uint("table", w.Table).Uint("request", w.Request).Int("written", int64(w.Written)).Int("errno", int64(w.Errno))
+	f.saveWith(handover.PutBytes(f.Key(handover.LastWrite), f.numbers))
 }
 
 // saveOpening is called with f.mu held.
 func (f *OpenFile) saveOpening() {
-	opening := savedOpening{f.entry.ID, f.flags, f.opener.UID, f.opener.Thread, f.opener.Request}
-	f.t.services.Handover.Apply(handover.Put(f.Key(handover.File), &opening))
-	f.Save()
+	f.numbers = handover.NewNumbers(f.numbers).Uint("entry", f.entry.ID).Uint("flags", uint64(f.flags)).
+		Uint("uid", uint64(f.opener.UID)).Uint("thread", uint64(f.opener.Thread)).Uint("request", f.opener.Request)
+	f.saveWith(handover.PutBytes(f.Key(handover.File), f.numbers))
 }
 
 func (f *OpenFile) deleteSaved() {
 	f.t.services.Handover.Apply(
 		handover.Delete(f.Key(handover.File)),
 		handover.Delete(f.Key(handover.FileState)),
+		handover.Delete(f.Key(handover.LastWrite)),
 		handover.Delete(f.Key(handover.Pending)),
+		handover.Delete(f.Key(handover.Stored)),
 		handover.Delete(f.Key(handover.Progress)),
 	)
 }
@@ -124,7 +145,11 @@ func (t *Tree) restoreFile(key handover.Key, entries map[uint64]*Entry) {
 }
 
 func (f *OpenFile) restoreHandle() (err error) {
+	f.lastWrite, _ = handover.Load[lastWrite](f.t.services.Handover, f.Key(handover.LastWrite))
 	saved := f.t.services.Handover.Get(f.Key(handover.FileState))
+	if saved == nil {
+		saved = handover.Encode(fileState{})
+	}
 	if err := handover.Decode(saved, &f.state); err != nil {
 		return unreadable(err)
 	}

@@ -5,4 +5,4 @@ package stash
 //
 // Adding or dropping a tagged field needs no new Version. Changing the log's format (log.go), or
 // the meaning of a handover.Kind, a field or one of the keeper's messages, does.
-const Version = 3
+const Version = 4

@@ -35,11 +35,9 @@ type Progress struct {
 	key      handover.Key
 	write    currentWrite
 
-	// Notes are made twice in every write, so these keep their cost low.
-	before   noteBefore
-	after    noteAfter
-	addAfter handover.Change // This appends after, which is often the same from one write to the next.
-	changes  [1]handover.Change
+	// Notes are made twice in every write, so these spare them an allocation.
+	note    handover.Numbers
+	changes [2]handover.Change
 }
 
 type currentWrite struct {
@@ -59,24 +57,28 @@ type currentWrite struct {
 	outcomeUnknown bool
 }
 
-// noteBefore is saved before each append.
-type noteBefore struct {
-	Partition  int     `cbor:"partition,omitempty"`
-	LogEnd     int64   `cbor:"log_end,omitempty"`
-	Request    uint64  `cbor:"request,omitempty"`
+// notePlan comes with a noteBefore, if anything but the records themselves decides how they are stored.
+type notePlan struct {
 	Partitions int     `cbor:"partitions,omitempty"`
 	FirstTurn  *uint32 `cbor:"first_turn,omitempty"`
 	savedJoinRule
 }
 
-// noteAfter is saved after each append, and is about the partition of the note before it.
-type noteAfter struct {
-	Done    bool  `cbor:"done,omitempty"`
-	Offsets int64 `cbor:"offsets,omitempty"`
+// noteBefore is saved before each append.
+type noteBefore struct {
+	Partition int    `cbor:"partition,omitempty"`
+	LogEnd    int64  `cbor:"log_end,omitempty"`
+	Request   uint64 `cbor:"request,omitempty"`
 }
 
-// anyNote can be decoded from either note.
+// noteAfter is saved after each append, and is about the partition of the note before it.
+type noteAfter struct {
+	Offsets *int64 `cbor:"offsets,omitempty"`
+}
+
+// anyNote can be decoded from each kind of note.
 type anyNote struct {
+	notePlan
 	noteBefore
 	noteAfter
 }
@@ -113,23 +115,25 @@ func (p *Progress) Finish() (change handover.Change) {
 	return change
 }
 
-func (p *Progress) save(change handover.Change) {
-	p.changes[0] = change
+// save adds p.note to the saved notes, in one step with plan, which may do nothing.
+func (p *Progress) save(plan handover.Change) {
+	p.changes = [...]handover.Change{plan, handover.AppendBytes(p.key, p.note)}
 	p.handover.Apply(p.changes[:]...)
 	p.write.noted = true
 }
 
 func (p *Progress) saveBefore(number int, logEnd int64) {
-	p.before = noteBefore{number, logEnd, p.write.request, p.write.partitions, p.write.firstTurn, p.write.joining.save()}
-	p.save(handover.Append(p.key, &p.before))
+	var addPlan handover.Change
+	if plan := (notePlan{p.write.partitions, p.write.firstTurn, p.write.joining.save()}); plan != (notePlan{}) {
+		addPlan = handover.Append(p.key, plan)
+	}
+	p.note = handover.NewNumbers(p.note).Int("partition", int64(number)).Int("log_end", logEnd).Uint("request", p.write.request)
+	p.save(addPlan)
 }
 
 func (p *Progress) saveAfter(offsets int64) {
-	if after := (noteAfter{true, offsets}); after != p.after {
-		p.after = after
-		p.addAfter = handover.Append(p.key, &p.after)
-	}
-	p.save(p.addAfter)
+	p.note = handover.NewNumbers(p.note).Int("offsets", offsets)
+	p.save(handover.Change{})
 }
 
 // Restore reads an earlier process's notes. If that process died inside an append, the log's end tells how
@@ -141,23 +145,27 @@ func (p *Progress) Restore(logEnd func(number int) (int64, error)) error {
 	}
 	p.write = currentWrite{noted: true, toSkip: map[int]int64{}}
 	w := &p.write
+	var plan notePlan
 	var last noteBefore
 	for _, n := range notes {
-		if n.Done {
-			w.toSkip[last.Partition] += n.Offsets
-			continue
+		switch {
+		case n.notePlan != notePlan{}:
+			plan = n.notePlan
+		case n.Offsets != nil:
+			w.toSkip[last.Partition] += *n.Offsets
+		default:
+			last = n.noteBefore
+			w.outcomeUnknown = w.outcomeUnknown || n.LogEnd == Remote
 		}
-		last = n.noteBefore
-		w.request = n.Request
-		w.partitions = n.Partitions
-		w.firstTurn = n.FirstTurn
-		w.outcomeUnknown = w.outcomeUnknown || n.LogEnd == Remote
 	}
-	w.joining, err = last.restore()
+	w.request = last.Request
+	w.partitions = plan.Partitions
+	w.firstTurn = plan.FirstTurn
+	w.joining, err = plan.restore()
 	if err != nil {
 		return err
 	}
-	if notes[len(notes)-1].Done || w.outcomeUnknown {
+	if notes[len(notes)-1].Offsets != nil || w.outcomeUnknown {
 		return nil
 	}
 	if end, err := logEnd(last.Partition); err == nil && end >= last.LogEnd {

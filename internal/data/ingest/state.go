@@ -2,9 +2,18 @@ package ingest
 
 import "topicfs/internal/syntax/charset"
 
-// State is what a Writer remembers between writes.
+// State is what a Writer remembers between writes. The caller saves each field in its own way, since they
+// change at different times, and a long line must be saved in pieces.
 type State struct {
-	Stored      int             `cbor:"stored,omitempty"`
+	Marks
+	Stored  int
+	Pending []byte
+	Refusal error
+	Err     error
+}
+
+// Marks is the part of a State that a write of whole plain lines does not change.
+type Marks struct {
 	Overlong    bool            `cbor:"overlong,omitempty"`
 	MidCall     bool            `cbor:"mid_call,omitempty"`
 	Started     bool            `cbor:"started,omitempty"`
@@ -12,25 +21,16 @@ type State struct {
 	RefusedSize int             `cbor:"refused_size,omitempty"`
 	RefusedSum  uint32          `cbor:"refused_sum,omitempty"`
 	Decoder     charset.Decoder `cbor:"decoder,omitempty"`
-
-	// The caller saves these in its own way: a long line in pieces, and an error as a user would read it.
-	Pending []byte `cbor:"-"`
-	Refusal error  `cbor:"-"`
-	Err     error  `cbor:"-"`
 }
 
 // State returns the writer's state. Its Pending is valid until the next write.
 func (w *Writer) State() State {
 	s := State{
-		Stored:      w.stored,
-		Overlong:    w.overlong,
-		MidCall:     w.midCall,
-		RefusedSize: w.refused.size,
-		RefusedSum:  w.refused.sum,
-		Decoder:     w.decoder,
-		Pending:     w.pending,
-		Refusal:     w.refused.err,
-		Err:         w.err,
+		Marks:   Marks{Overlong: w.overlong, MidCall: w.midCall, RefusedSize: w.refused.size, RefusedSum: w.refused.sum, Decoder: w.decoder},
+		Stored:  w.stored,
+		Pending: w.pending,
+		Refusal: w.refused.err,
+		Err:     w.err,
 	}
 	switch in := w.input.(type) {
 	case *parsedLines:

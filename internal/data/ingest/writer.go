@@ -208,6 +208,9 @@ func (w *Writer) Unfinished() bool { return len(w.pending) > 0 || w.err == nil &
 // Pending returns the unfinished line, which Close would store. It is valid until the next write.
 func (w *Writer) Pending() []byte { return w.pending }
 
+// Stored returns how many lines or batches have been stored.
+func (w *Writer) Stored() int { return w.stored }
+
 // IsUTF16 reports whether the file is UTF-16, whose text may be longer or shorter than its writes.
 func (w *Writer) IsUTF16() bool { return w.decoder.IsUTF16() }
 

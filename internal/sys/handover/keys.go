@@ -22,6 +22,8 @@ const (
 	Progress   Kind = 25 // by file id, what its current write has stored
 	Lock       Kind = 26 // by file id, whether its flock is exclusive
 	RangeLocks Kind = 27 // by owner and file id, the ranges that it has locked with fcntl
+	LastWrite  Kind = 28 // by file id, its last write and that write's result
+	Stored     Kind = 29 // by file id, how many lines or batches it has stored
 
 	// fs/node
 	Follower Kind = 30 // by partition and process, how far it has read in current
