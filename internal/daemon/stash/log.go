@@ -91,9 +91,9 @@ func (l *log) add(at int, what handover.Action, key handover.Key, size int) exte
 	return value
 }
 
-// replay visits the committed changes in order.
-func (l *log) replay(visit func(handover.Action, handover.Key, extent)) {
-	for at := logHeader; at < int(l.end().Load()); {
+// replay visits the committed changes from a position on, and returns where they end.
+func (l *log) replay(at int, visit func(handover.Action, handover.Key, extent)) int {
+	for at < int(l.end().Load()) {
 		header := l.memory[at:]
 		name := extent{at + changeHeader, int(binary.LittleEndian.Uint16(header[2:]))}
 		value := extent{name.end(), int(binary.LittleEndian.Uint32(header[4:]))}
@@ -101,4 +101,5 @@ func (l *log) replay(visit func(handover.Action, handover.Key, extent)) {
 		visit(handover.Action(header[0]), key, value)
 		at = value.end()
 	}
+	return at
 }

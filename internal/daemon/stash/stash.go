@@ -25,6 +25,7 @@ type Stash struct {
 	inUse, spare *log
 	values       map[handover.Key]value
 	liveBytes    int // is how much of a log the current values need
+	indexedTo    int // is the position in the log up to which values and liveBytes know of its changes
 	whenResumed  []func()
 }
 
@@ -63,7 +64,8 @@ func Open(files Files) (s *Stash, err error) {
 		s.inUse, s.spare = s.spare, s.inUse
 	}
 	s.inUse.end().CompareAndSwap(0, logHeader) // A new log is all zeros.
-	s.inUse.replay(s.index)
+	s.indexedTo = logHeader
+	s.catchUp()
 	s.resuming.Store(len(s.values) > 0)
 	return s, nil
 }
@@ -102,15 +104,24 @@ func (s *Stash) Apply(changes ...handover.Change) {
 		if change.Action != handover.Nothing {
 			place := s.inUse.add(end, change.Action, change.Key, len(change.Bytes))
 			copy(s.inUse.bytes(place), change.Bytes)
-			s.index(change.Action, change.Key, place)
 			end = place.end()
 		}
 	}
 	s.inUse.end().Store(uint64(end))
+	// Indexing many changes in one go takes a fraction of the time. A large log cannot wait, since it may have memory to give back.
+	if end-s.indexedTo < maxUnindexed && end < minLogSize {
+		return
+	}
+	s.catchUp()
 	if end-s.liveBytes > max(s.liveBytes, minLogSize/4) {
 		s.compact()
 	}
 }
+
+// maxUnindexed is how many bytes of changes may wait for catchUp.
+const maxUnindexed = 16 << 10
+
+func (s *Stash) catchUp() { s.indexedTo = s.inUse.replay(s.indexedTo, s.index) }
 
 // index brings values up to date with a change that is in the log.
 func (s *Stash) index(what handover.Action, key handover.Key, place extent) {
@@ -146,6 +157,7 @@ func (s *Stash) compact() {
 	s.spare.end().Store(uint64(end))
 	s.spare.generation().Store(s.inUse.generation().Load() + 1)
 	s.inUse, s.spare = s.spare, s.inUse
+	s.indexedTo = end
 	if len(s.spare.memory) > keptLogSize {
 		s.spare.mustResize(minLogSize)
 	}
@@ -163,6 +175,7 @@ func (s *Stash) appendValue(dst []byte, v value) []byte {
 func (s *Stash) Get(key handover.Key) []byte {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.catchUp()
 	if v, ok := s.values[key]; ok {
 		return s.appendValue(make([]byte, 0, v.size), v)
 	}
@@ -173,6 +186,7 @@ func (s *Stash) Get(key handover.Key) []byte {
 func (s *Stash) Keys(kind handover.Kind) (keys []handover.Key) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.catchUp()
 	for key := range s.values {
 		if key.Kind == kind {
 			keys = append(keys, key)

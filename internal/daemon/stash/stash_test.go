@@ -47,6 +47,9 @@ func TestNextProcessFindsWhatAMapWouldHold(t *testing.T) {
 			s.Apply(handover.Delete(key))
 			delete(model, key)
 		}
+		if step%7 == 0 && !bytes.Equal(s.Get(key), model[key]) {
+			t.Fatalf("step %d: this process finds another value for %v", step, key)
+		}
 		if step%97 != 0 {
 			continue
 		}
