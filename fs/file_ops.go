@@ -181,7 +181,5 @@ func (r *raw) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList
 	return fuse.Status(errno)
 }
 
-func (r *raw) ReleaseDir(in *fuse.ReleaseIn) { r.Release(nil, in) }
-
 // FsyncDir has nothing to do: directories are durable when mkdir returns.
 func (r *raw) FsyncDir(<-chan struct{}, *fuse.FsyncIn) fuse.Status { return fuse.OK }

@@ -17,8 +17,8 @@ import (
 const maxReleasing = 128
 
 // Handler answers requests. It must ignore the cancel channel that go-fuse passes, and use the
-// context that Conn.Request returns. Forget, Release and ReleaseDir are called one at a time, and
-// must not wait.
+// context that Conn.Request returns. Forget and Release are called one at a time, and must not
+// wait. Release is also the last close of a directory.
 type Handler interface {
 	fuse.RawFileSystem
 	// Poll returns the events that an open file is ready for. Unless poller is 0, the kernel

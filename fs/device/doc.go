@@ -1,12 +1,12 @@
 // Package device is the daemon's end of /dev/fuse. It mounts and unmounts, reads the kernel's
-// requests, has go-fuse's ProtocolServer decode them for a [Handler], and sends the replies. It
-// knows nothing of what the files are.
+// requests, has go-fuse's ProtocolServer decode all but the commonest for a [Handler], and sends the
+// replies. It knows nothing of what the files are.
 //
 // go-fuse has a loop of its own, but this one does four things more:
 //
 //   - It keeps each request in shared memory until it is answered (intake.go). If the worker dies,
 //     the next one finds the request there and answers it. Such a request is an orphan (orphans.go).
-//   - It reads every waiting request before it serves any (loop.go). The kernel queues a RELEASE
+//   - It reads every waiting RELEASE before it serves a request (loop.go). The kernel queues a RELEASE
 //     before close(2) returns, so the handler hears of that close before any later request.
 //   - A handler can park a request that must wait, such as a read at the end of a stream. A parked
 //     request takes no goroutine (request.go).

@@ -24,8 +24,8 @@ func (c *Conn) readAndServe() {
 	var batch []*Request
 	for {
 		alive := true
-		w.await(func() bool {
-			batch, alive = c.drain(batch[:0])
+		w.await(func(wasJustEmpty bool) bool {
+			batch, alive = c.drain(batch[:0], wasJustEmpty)
 			return len(batch) > 0 || !alive
 		})
 		if !alive {
@@ -84,16 +84,24 @@ func runAll(batch []*Request) {
 //
 // Each RELEASE is answered here, which makes the kernel send any others that it has held back. So
 // when drain returns, the handler has heard of every close that came before a request in the batch.
-func (c *Conn) drain(batch []*Request) (_ []*Request, alive bool) {
+//
+// If a spinner has just found the device empty, no close can be held back, and a first request that is no
+// RELEASE is returned at once. A second one is then served as if it had come a moment later.
+func (c *Conn) drain(batch []*Request, wasJustEmpty bool) (_ []*Request, alive bool) {
 	c.draining.Lock()
 	defer c.draining.Unlock()
 	for {
 		slot := c.intake.take()
 		data, errno := c.read(c.intake.bytes(slot))
 		if errno == 0 {
-			if r := c.admit(data, slot); r != nil {
+			r := c.admit(data, slot)
+			if r != nil {
 				batch = append(batch, r)
 			}
+			if wasJustEmpty && r != nil && !r.isRelease() {
+				return batch, true
+			}
+			wasJustEmpty = false
 			continue
 		}
 		c.intake.free(slot)

@@ -17,6 +17,7 @@ const (
 	opRelease     = 18
 	opGetXAttr    = 22
 	opListXAttr   = 23
+	opFlush       = 25
 	opInit        = 26
 	opReadDir     = 28
 	opReleaseDir  = 29

@@ -2,7 +2,6 @@ package device
 
 import (
 	"bytes"
-	"context"
 	"unsafe"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -20,10 +19,9 @@ type Request struct {
 	replyHeader [outHeaderSize]byte
 	largeReply  *[]byte // is set while a reply of any other size is being made
 
-	context.Context
-	cancel context.CancelFunc
-	conn   *Conn
-	id     uint64
+	lazyContext
+	conn *Conn
+	id   uint64
 
 	data    []byte // is the request as the kernel sent it
 	slot    int    // is the intake's slot in which data lies, or noSlot
@@ -48,7 +46,6 @@ type Request struct {
 func (c *Conn) newRequest(data []byte) *Request {
 	r := &Request{conn: c, data: data, slot: noSlot}
 	r.id = r.header().Unique
-	r.Context, r.cancel = context.WithCancel(context.Background())
 	return r
 }
 
@@ -170,6 +167,8 @@ func (r *Request) answer() bool {
 		r.reply(r.conn.handler.Refuse(r.header()), nil)
 	case opcode == opWrite:
 		r.answerWrite()
+	case opcode == opFlush:
+		r.reply(r.conn.handler.Flush(nil, as[fuse.FlushIn](r.data)), nil)
 	case opcode == opPoll:
 		r.answerPoll()
 	default:
@@ -248,7 +247,7 @@ func (r *Request) freeLargeReply() {
 func (r *Request) startRelease() (hasWork bool) {
 	if r.crashes <= fatalCrashes {
 		r.conn.register(r)
-		r.dispatch()
+		r.conn.handler.Release(nil, as[fuse.ReleaseIn](r.data))
 		r.conn.unregister(r)
 	}
 	hasWork = r.afterReply != nil

@@ -60,7 +60,7 @@ func (s *waitSet) noteFound(at time.Duration) {
 }
 
 // spin calls look in a loop, if that is worthwhile now. It reports false if the reader must sleep.
-func (w *waiter) spin(look func() bool) bool {
+func (w *waiter) spin(look lookFunc) bool {
 	began := now()
 	until := began + patienceAfter(began-time.Duration(w.foundAt.Load()))
 	w.promptUntil.Store(int64(until))
@@ -75,7 +75,7 @@ func (w *waiter) spin(look func() bool) bool {
 	w.looking.Store(true)
 	w.postponeTimer(began)
 	for at := began; at < until; at = now() {
-		if look() {
+		if look(at > began) {
 			w.noteFound(at)
 			w.looking.Store(false)
 			return true

@@ -57,15 +57,19 @@ type waiter struct {
 	postponedAt time.Duration // is when it last postponed the timer
 }
 
-// await calls look whenever there may be requests, until look reports that it has found some.
-func (w *waiter) await(look func() bool) {
+// lookFunc reads the device, and reports whether it has found requests. wasJustEmpty means that the
+// last call found none a moment ago, and that another call will follow without the kernel's prompting.
+type lookFunc func(wasJustEmpty bool) bool
+
+// await calls look whenever there may be requests, until it has found some.
+func (w *waiter) await(look lookFunc) {
 	if !w.spin(look) {
 		w.sleep(look)
 		w.noteFound(now())
 	}
 }
 
-func (s *waitSet) sleep(look func() bool) {
+func (s *waitSet) sleep(look lookFunc) {
 	var events [1]unix.EpollEvent
 	for {
 		_, err := unix.EpollWait(s.epoll, events[:], -1)
@@ -73,7 +77,7 @@ func (s *waitSet) sleep(look func() bool) {
 		case err != nil: // A signal has interrupted the wait.
 		case int(events[0].Fd) == s.timer:
 			s.relieveSpinner()
-		case look():
+		case look(false):
 			return
 		}
 	}
