@@ -28,14 +28,15 @@ func (r *raw) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fus
 	return r.answerWithEntry(dir, e, attr, errno, &out.EntryOut)
 }
 
-// fillOpen never sets FOPEN_NOFLUSH. Any close, even a reader's, must end its process's POSIX locks
-// on the file, and FLUSH is how the tree hears of it.
 func fillOpen(out *fuse.OpenOut, f *tree.OpenFile) {
 	out.Fh = f.ID
 	// Direct I/O goes round the page cache, which pads the end of a growing file with NUL bytes.
 	out.OpenFlags = fuse.FOPEN_DIRECT_IO
 	if f.IsStream() {
 		out.OpenFlags |= fuse.FOPEN_NONSEEKABLE | fuse.FOPEN_STREAM
+	}
+	if !f.NeedsFlush() {
+		out.OpenFlags |= fuse.FOPEN_NOFLUSH
 	}
 }
 

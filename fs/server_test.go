@@ -171,7 +171,7 @@ func TestFilesGoRoundThePageCache(t *testing.T) {
 	m, dir := newMount(t)
 	for name, want := range map[string]uint32{
 		"log":        fuse.FOPEN_DIRECT_IO,
-		"log.follow": fuse.FOPEN_DIRECT_IO | fuse.FOPEN_NONSEEKABLE | fuse.FOPEN_STREAM,
+		"log.follow": fuse.FOPEN_DIRECT_IO | fuse.FOPEN_NONSEEKABLE | fuse.FOPEN_STREAM | fuse.FOPEN_NOFLUSH,
 	} {
 		f := m.open(dir, name, syscall.O_RDONLY)
 		if f.OpenFlags != want {

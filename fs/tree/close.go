@@ -7,6 +7,10 @@ import (
 	"topicfs/internal/sys/fault"
 )
 
+// NeedsFlush reports whether Flush must be called at each close. Even a reader's close ends its process's range
+// locks. But a file that nobody can open for writing has only shared locks, and those hold nobody up.
+func (f *OpenFile) NeedsFlush() bool { return f.entry.traits.Mode&0o222 != 0 }
+
 // Flush is the close of one descriptor of the file, from the table of descriptors that is
 // given. It ends that table's range locks, but nothing else, since other descriptors may
 // remain. Its result is what the caller's close returns.

@@ -141,6 +141,26 @@ func TestPosixLockEndsAtAnyCloseAndAtExit(t *testing.T) {
 	WantFile(t, s.Path("log"), "unfinished\nnext\n")
 }
 
+func TestPosixLockOnAFileThatNobodyCanWriteEndsAtItsLastClose(t *testing.T) {
+	t.Parallel()
+	s := Mounted(t)
+	asker := Open(t, s.Path("end"), os.O_RDONLY)
+	lockInTheWay := func() int16 {
+		asked := unix.Flock_t{Type: unix.F_WRLCK}
+		Check(t, unix.FcntlFlock(asker.Fd(), unix.F_GETLK, &asked))
+		return asked.Type
+	}
+	holder := newLocker(s, `f = os.open("end", os.O_RDONLY); lockf(f, LOCK_SH)`)
+	holder.run(`os.open("end", os.O_RDWR)`, "EACCES")
+	if lockInTheWay() != unix.F_RDLCK {
+		t.Error("the shared lock does not show")
+	}
+	holder.run(`os.close(f)`, "ok")
+	if lockInTheWay() != unix.F_UNLCK {
+		t.Error("the lock has outlived its file")
+	}
+}
+
 func TestWaitForAPosixLockEndsAtASignalOrADeadlock(t *testing.T) {
 	t.Parallel()
 	s := Mounted(t)
