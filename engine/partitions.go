@@ -165,7 +165,12 @@ func (t *Topic) CreatePartitionWith(number int, access PartitionAccess) (*partit
 // Like an append, it may delete old records to make that room.
 func (t *Topic) CheckRoomForPartition(size int) error {
 	const emptyPartitionSize = 16 << 10
-	return t.store.shared.Quota.Within(t.name, partition.Need{Bytes: emptyPartitionSize + size}, func() error { return nil })
+	needed := partition.Need{Bytes: emptyPartitionSize + size}
+	if err := t.store.shared.Quota.Claim(t.name, needed); err != nil {
+		return err
+	}
+	t.store.shared.Quota.Unclaim(needed)
+	return nil
 }
 
 // RemovePartition durably removes a partition. It fails with partition.ErrHasRecords unless that is empty.

@@ -63,14 +63,7 @@ func (a *appender) run(needed Need, write writeFunc) error {
 	set := a.dir.Settings()
 	needed.OnlyTombstones = needed.OnlyTombstones && set.Compact
 	a.store.clockWatch.checkForJump()
-	err := a.store.Quota.Within(a.topic.Name(), needed, func() error {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		if err := a.Writable(); err != nil {
-			return err
-		}
-		return write(set, a.dir.Clock.Now())
-	})
+	err := a.writeWithinQuota(needed, write, set)
 	if errors.Is(err, datadir.ErrOverQuota) {
 		a.lastFault.Store(&writeFault{cause: err})
 	}
@@ -79,6 +72,19 @@ func (a *appender) run(needed Need, write writeFunc) error {
 	}
 	syncErr := a.syncIfDue(set) // Even a failed append may have stored some batches.
 	return cmp.Or(err, syncErr)
+}
+
+func (a *appender) writeWithinQuota(needed Need, write writeFunc, set *settings.Settings) error {
+	if err := a.store.Quota.Claim(a.topic.Name(), needed); err != nil {
+		return err
+	}
+	defer a.store.Quota.Unclaim(needed)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if err := a.Writable(); err != nil {
+		return err
+	}
+	return write(set, a.dir.Clock.Now())
 }
 
 // run is appender.run for records that have no offsets yet. It refuses them while a transaction that nobody

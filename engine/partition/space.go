@@ -9,9 +9,10 @@ import (
 
 // Quota is what a partition needs of the limit on its store's size. Package quota implements it.
 type Quota interface {
-	// Within runs write, which adds to a topic's log, if there is room. It may delete records first, so
-	// the caller must hold no lock of any partition.
-	Within(topic string, needed Need, write func() error) error
+	// Claim sets room aside for a write to a topic's log. It may delete records first, so the caller must hold
+	// no lock of any partition. Unless it fails, Unclaim must follow once the write is over.
+	Claim(topic string, needed Need) error
+	Unclaim(needed Need)
 	// BeforeRewrite is told the size of each write to a segment that will replace others. Such a write is
 	// never refused, since its purpose is to free space.
 	BeforeRewrite(size int)
@@ -25,11 +26,12 @@ type Quota interface {
 
 type noQuota struct{}
 
-func (noQuota) Within(_ string, _ Need, write func() error) error { return write() }
-func (noQuota) BeforeRewrite(int)                                 {}
-func (noQuota) AfterRewrite()                                     {}
-func (noQuota) Room() int64                                       { return math.MaxInt64 }
-func (noQuota) IsTight() bool                                     { return false }
+func (noQuota) Claim(string, Need) error { return nil }
+func (noQuota) Unclaim(Need)             {}
+func (noQuota) BeforeRewrite(int)        {}
+func (noQuota) AfterRewrite()            {}
+func (noQuota) Room() int64              { return math.MaxInt64 }
+func (noQuota) IsTight() bool            { return false }
 
 // Need is the room that a write asks of the quota. A write that needs no bytes is always let through.
 type Need struct {

@@ -176,20 +176,25 @@ type claim struct {
 	mayUseAllHeadroom bool
 }
 
-// Within runs write, which adds to a topic's log, if there is room or room can be made. Otherwise it fails
+// roomFor returns the bytes that a write takes with its indexes, which add about a 64th.
+func roomFor(needed partition.Need) int64 { return int64(needed.Bytes + needed.Bytes/64) }
+
+// Claim sets room aside for a write to a topic's log, and makes that room if it must. If it cannot, it fails
 // with datadir.ErrOverQuota. The caller must hold no lock of any partition.
-func (q *Quota) Within(topic string, needed partition.Need, write func() error) error {
+func (q *Quota) Claim(topic string, needed partition.Need) error {
 	if needed.Bytes == 0 {
-		return write()
+		return nil
 	}
-	size := int64(needed.Bytes + needed.Bytes/64) // The indexes add about a 64th.
-	q.claimed.Add(size)
-	defer q.claimed.Add(-size)
-	if err := q.awaitRoom(claim{topic: topic, size: size, mayUseAllHeadroom: needed.OnlyTombstones}); err != nil {
-		return err
+	q.claimed.Add(roomFor(needed))
+	err := q.awaitRoom(claim{topic: topic, size: roomFor(needed), mayUseAllHeadroom: needed.OnlyTombstones})
+	if err != nil {
+		q.Unclaim(needed)
 	}
-	return write()
+	return err
 }
+
+// Unclaim ends a claim, once the meter has counted what its write stored.
+func (q *Quota) Unclaim(needed partition.Need) { q.claimed.Add(-roomFor(needed)) }
 
 // AwaitDeletion returns once no deletion runs beside the writes.
 func (q *Quota) AwaitDeletion() {
