@@ -16,7 +16,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"golang.org/x/sys/unix"
 
 	"topicfs/engine/segment"
 	"topicfs/internal/sys/fault"
@@ -62,9 +61,6 @@ type connection struct {
 }
 
 func (s *Server) newConnection(conn *net.TCPConn) *connection {
-	if conn.RemoteAddr().(*net.TCPAddr).IP.IsLoopback() {
-		stopPacing(conn)
-	}
 	address := s.Advertise
 	if address == "" {
 		address = conn.LocalAddr().String()
@@ -72,14 +68,6 @@ func (s *Server) newConnection(conn *net.TCPConn) *connection {
 	host, port, _ := net.SplitHostPort(address)
 	number, _ := strconv.Atoi(port) // The command line has checked the address.
 	return &connection{Server: s, conn: conn, in: bufio.NewReader(conn), host: host, port: int32(number), clientHost: "/" + conn.RemoteAddr().(*net.TCPAddr).IP.String()}
-}
-
-// stopPacing chooses the plainest congestion control, which any user may. Where the system's is BBR, its timers
-// make a fetch over loopback a third slower, and there is no network to spare.
-func stopPacing(conn *net.TCPConn) {
-	if socket, err := conn.SyscallConn(); err == nil { // If this fails, the connection is only slower.
-		_ = socket.Control(func(fd uintptr) { _ = unix.SetsockoptString(int(fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") })
-	}
 }
 
 func (c *connection) serve() (err error) {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sys/unix"
 
 	"topicfs/engine"
 	"topicfs/engine/partition"
@@ -168,6 +169,20 @@ func TestConnectionsAreLimited(t *testing.T) {
 			t.Fatalf("connection %d gave %v", i, err)
 		}
 	}
+}
+
+func TestLoopbackConnectionsBeginWithoutPacing(t *testing.T) {
+	s, _ := newServer(t)
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	check(t, err)
+	s.Serve(listener)
+	socket, err := listener.SyscallConn()
+	check(t, err)
+	check(t, socket.Control(func(fd uintptr) {
+		if got, err := unix.GetsockoptString(int(fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION); got != "reno" {
+			t.Errorf("connections inherit the congestion control %q: %v", got, err)
+		}
+	}))
 }
 
 func seedBatch(t testing.TB) []byte {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/sys/unix"
 
 	"topicfs/internal/backend"
 	"topicfs/internal/kafka/broker/group"
@@ -77,6 +78,9 @@ func New(local backend.Local, opts Options) *Server {
 
 // Serve starts taking connections, until Close.
 func (s *Server) Serve(listener *net.TCPListener) {
+	if listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
+		stopPacing(listener)
+	}
 	context.AfterFunc(s.ctx, func() { _ = listener.Close() })
 	s.running.Go(func() {
 		for s.ctx.Err() == nil {
@@ -89,6 +93,15 @@ func (s *Server) Serve(listener *net.TCPListener) {
 			}
 		}
 	})
+}
+
+// stopPacing gives a listener's connections the plainest congestion control, which any user may choose. Where
+// the system's is BBR, its timers slow a fetch over loopback, and there is no network to spare. It would be
+// too late once a connection is made, since the kernel goes on pacing one that began with BBR.
+func stopPacing(listener *net.TCPListener) {
+	if socket, err := listener.SyscallConn(); err == nil { // If this fails, the connections are only slower.
+		_ = socket.Control(func(fd uintptr) { _ = unix.SetsockoptString(int(fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") })
+	}
 }
 
 func (s *Server) admit(conn *net.TCPConn) {
