@@ -2,6 +2,7 @@ package topics
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"syscall"
 	"testing"
@@ -85,4 +86,25 @@ func TestFollowerOfATopicVisitsOnlyWhatHasChanged(t *testing.T) {
 	awaitOutput("a\nb\nc\nbegun\nd\ne\n")
 	s.Sh(`echo start > "$MNT/t/1/cursors/c"`)
 	awaitOutput("a\nb\nc\nbegun\nd\ne\nb\n")
+}
+
+func TestFollowerSaysThatItsInputWasRemoved(t *testing.T) {
+	t.Parallel()
+	for _, input := range []string{"t", "t/0"} {
+		s := Mounted(t)
+		s.Sh(`echo a >> $P/log`)
+		var said strings.Builder
+		follower := s.Command(`exec topicfs consume --cursor c --follow "$MNT/$1"`, input)
+		follower.Stderr = &said
+		Check(t, follower.Start())
+		Await(t, "the first run", func() bool {
+			offset, _ := os.ReadFile(s.Path("cursors/c"))
+			return string(offset) == "1\n"
+		})
+		s.Sh(`topicfs rm --force "$MNT/t"`)
+		_ = follower.Wait()
+		if status := follower.ProcessState.ExitCode(); status != 1 || !strings.Contains(said.String(), s.Mnt+"/"+input+" has been removed") {
+			t.Errorf("the follower of %s exited %d, and said:\n%s", input, status, &said)
+		}
+	}
 }

@@ -111,10 +111,15 @@ func (c *Consumer) Consume(ctx context.Context) error {
 		c.spool = spool
 		c.transaction = rand.Text()
 	}
+	consume := c.consumePartition
 	if c.isTopic {
-		return c.consumeTopic(ctx)
+		consume = c.consumeTopic
 	}
-	return c.consumePartition(ctx)
+	err := consume(ctx)
+	if (errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ESTALE)) && isRemoved(c.dir) {
+		return fault.New(syscall.ENOENT, "%s has been removed, or its mount is gone", c.dir)
+	}
+	return err
 }
 
 func (c *Consumer) consumePartition(ctx context.Context) error {

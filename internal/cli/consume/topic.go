@@ -95,8 +95,12 @@ func (c *Consumer) runEach(ctx context.Context, dirs []string) (r round, err err
 	return r, nil
 }
 
+// isRemoved opens a file of a topic or a partition. A stat would still succeed while the rmdir is under way.
 func isRemoved(dir string) bool {
-	_, err := os.Stat(dir)
+	file, err := os.Open(filepath.Join(dir, "@end.follow"))
+	if err == nil {
+		_ = file.Close()
+	}
 	return errors.Is(err, fs.ErrNotExist)
 }
 
