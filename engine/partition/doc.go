@@ -37,6 +37,6 @@
 //	durability.mu, or sealedHistories.mu
 //	the locks of segmentset and segment, and flusher.mu
 //
-// [Quota.Within] and [Topic.StartMoved] take locks of the quota and the store, and may use any
+// [Quota.Claim] and [Topic.StartMoved] take locks of the quota and the store, and may use any
 // partition. So they are called with none of these held.
 package partition

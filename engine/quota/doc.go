@@ -21,5 +21,5 @@
 // are counted apart, and key indexes and dropped lines are removed when their room is needed.
 //
 // One write at a time makes room, under Quota.makingRoom. Its holder takes locks of the store and of
-// partitions, so none of those may be held by a caller of [Quota.Within].
+// partitions, so none of those may be held by a caller of [Quota.Claim].
 package quota

@@ -6,7 +6,7 @@
 //
 //   - It keeps each request in shared memory until it is answered (intake.go). If the worker dies,
 //     the next one finds the request there and answers it. Such a request is an orphan (orphans.go).
-//   - It reads every waiting RELEASE before it serves a request (loop.go). The kernel queues a RELEASE
+//   - Before it serves a request, it reads every earlier RELEASE (loop.go). The kernel queues a RELEASE
 //     before close(2) returns, so the handler hears of that close before any later request.
 //   - A handler can park a request that must wait, such as a read at the end of a stream. A parked
 //     request takes no goroutine (request.go).

@@ -21,7 +21,8 @@ var errTooManyRanges = fault.New(syscall.ENOLCK, "one process may lock at most %
 //
 // A lock's owner is a process's table of descriptors, or for F_OFD_SETLK an open file, and the kernel does not
 // say which. The close of any descriptor names its table, and ends that owner's locks. Any locks that were
-// taken through a file and remain at its last close must be the file's own, so they end then.
+// taken through a file and remain at its last close must be the file's own, so they end then. On a file
+// that hears of no other closes (see OpenFile.NeedsFlush), a process's locks end then too.
 type rangeLocks struct {
 	mu      sync.Mutex // mu guards both fields, and each rangeHolder.
 	holders map[lockName][]*rangeHolder

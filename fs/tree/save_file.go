@@ -25,7 +25,7 @@ type savedOpening struct {
 	Request uint64 `cbor:"request,omitempty"`
 }
 
-// lastWrite is all that most writes change.
+// lastWrite is saved apart from fileState, since each write changes it.
 type lastWrite struct {
 	// Table is the table of descriptors that it came from.
 	Table   uint64 `cbor:"table,omitempty"`
@@ -140,7 +140,7 @@ func (t *Tree) restoreFile(key handover.Key, entries map[uint64]*Entry) {
 		f.state.Gone = SaveError(err)
 		f.dropSavedLine(err)
 	}
-	f.register()
+	f.register() // This saves the restored state, so that later changes are compared with it.
 	t.locks.restore(f)
 }
 

@@ -12,7 +12,7 @@ type State struct {
 	Err     error
 }
 
-// Marks is the part of a State that a write of whole plain lines does not change.
+// Marks is the part of a State that a small write of whole plain lines does not change.
 type Marks struct {
 	Overlong    bool            `cbor:"overlong,omitempty"`
 	MidCall     bool            `cbor:"mid_call,omitempty"`
