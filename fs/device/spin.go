@@ -11,7 +11,7 @@ import (
 )
 
 // Waking a thread takes longer than most requests do. So a reader spins, which means that it reads the device
-// in a loop instead of sleeping, when all but one of the last sixteen requests were prompt and a core is free.
+// in a loop instead of sleeping, when all but four of the last 35 requests were prompt and a core is free.
 // One shell command makes too few requests for that, and a caller that keeps its own pace is not prompt.
 //
 // Meanwhile the device is out of the epoll set, or each request would still wake a sleeping reader.
@@ -40,7 +40,7 @@ func patienceAfter(serving time.Duration) time.Duration {
 }
 
 // pace has a bit for each of the latest requests, which is set if it was prompt.
-type pace uint32
+type pace uint64
 
 // after returns the pace once another request has come.
 func (p pace) after(isPrompt bool) pace {
@@ -50,13 +50,18 @@ func (p pace) after(isPrompt bool) pace {
 	return p << 1
 }
 
-func (p pace) isBackToBack() bool { return bits.OnesCount16(uint16(p)) >= 15 }
+// isBackToBack allows as many late requests as it can, since a busy machine delays several in a row. But one
+// in seven must be too many, which is how a shell's echo looks when it keeps its own pace.
+func (p pace) isBackToBack() bool {
+	const latest, mostLate = 35, 4
+	return bits.OnesCount64(uint64(p)&(1<<latest-1)) >= latest-mostLate
+}
 
 // noteFound is called when a reader has found requests. If two call it at once, one bit is lost, which does no harm.
 func (s *waitSet) noteFound(at time.Duration) {
 	s.foundAt.Store(int64(at))
 	isPrompt := at < time.Duration(s.promptUntil.Load())
-	s.pace.Store(uint32(pace(s.pace.Load()).after(isPrompt)))
+	s.pace.Store(uint64(pace(s.pace.Load()).after(isPrompt)))
 }
 
 // spin calls look in a loop, if that is worthwhile now. It reports false if the reader must sleep.

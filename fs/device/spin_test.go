@@ -19,6 +19,7 @@ func TestSpinningIsOnlyForRequestsThatComeBackToBack(t *testing.T) {
 	}{
 		{"a loop of writes", soon, run(1, soon), true},
 		{"a loop with a hiccup now and then", soon, run(20, time.Millisecond), true},
+		{"a loop whose hiccups come in threes", soon, slices.Concat(run(37, time.Millisecond), run(1, time.Millisecond), run(2, time.Millisecond)), true},
 		{"10,000 writes a second", soon, run(1, 90*time.Microsecond), false},
 		{"1,000 writes a second", soon, run(1, time.Millisecond), false},
 		{"one echo after another, with pauses", soon, run(7, time.Millisecond), false},
@@ -28,7 +29,7 @@ func TestSpinningIsOnlyForRequestsThatComeBackToBack(t *testing.T) {
 		var p pace
 		for i, gap := range slices.Repeat(c.gaps, 100) {
 			p = p.after(gap < patienceAfter(c.serving))
-			if i >= 16 && p.isBackToBack() != c.spins {
+			if i >= 35 && p.isBackToBack() != c.spins {
 				t.Fatalf("%s: spinning is %v at request %d", c.caller, !c.spins, i)
 			}
 		}

@@ -17,7 +17,7 @@ type waitSet struct {
 
 	// These say when the latest request was found, and until when the next is prompt, as now tells the time.
 	foundAt, promptUntil atomic.Int64
-	pace                 atomic.Uint32
+	pace                 atomic.Uint64
 
 	mu             sync.Mutex // guards the epoll set, the timer, and the fields below
 	coresCheckedAt time.Duration
