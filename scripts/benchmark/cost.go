@@ -53,7 +53,21 @@ func idleFollowers(l *lab) contenders {
 		pid, _ := l.follow(d.mountpoint + "/many")
 		pids = append(pids, pid)
 	}
+	l.awaitQuiet(pids)
 	return contenders{topicfs: func() float64 { return l.idleCPU(pids) }}
+}
+
+// awaitQuiet lets consumers make their first visit to every partition, which takes seconds on a slow host.
+// It gives up after half a minute, so that those which never rest are measured all the same.
+func (l *lab) awaitQuiet(pids []int) {
+	const busyShare = 0.01
+	for range 30 {
+		before := cpuSeconds(pids)
+		l.pause(time.Second)
+		if cpuSeconds(pids)-before < busyShare {
+			return
+		}
+	}
 }
 
 func lastOfATopic(l *lab) contenders {
