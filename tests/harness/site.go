@@ -85,7 +85,10 @@ func (s *Site) Command(script string, args ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(context.Background(), s.lifetime())
 	s.T.Cleanup(cancel)
 	command := exec.CommandContext(ctx, "bash", slices.Concat([]string{"-euc", script, "bash"}, args)...)
-	command.Dir, command.Env, command.WaitDelay = s.Dir, s.Env, time.Second
+	command.Dir, command.Env = s.Dir, s.Env
+	// A script must leave nobody holding its output. But a process that another test is starting holds
+	// a copy of the pipe, for as long as it takes to close its copies of files on a mount that hangs.
+	command.WaitDelay = Patience
 	return command
 }
 
