@@ -156,7 +156,8 @@ func TestListenerLedgerThroughKillsAndReloads(t *testing.T) {
 	// Each member notes a record before it commits it, so a cursor never passes one that is not noted.
 	var consumed sync.Map
 	startMember := func() (leave func()) {
-		member := e.Member(t, "g")
+		// If a kill loses a member's goodbye, the group waits for its session to end.
+		member := e.Member(t, "g", kgo.SessionTimeout(6*time.Second))
 		running.Go(func() {
 			for fetches := member.PollFetches(ctx); !fetches.IsClientClosed() && ctx.Err() == nil; fetches = member.PollFetches(ctx) {
 				fetches.EachRecord(func(r *kgo.Record) { consumed.Store(string(r.Value), fmt.Sprint(r.Partition, r.Offset)) })
