@@ -23,11 +23,11 @@ func Scaled[T any](sample, full T) T {
 	return sample
 }
 
-// Slow skips a test that has no short form, except in a long run and under CI=true.
-// The reason says what makes it slow, such as "it starts a JVM".
+// Slow skips a test that has no short form, except in a long run and under CI=true. CI leaves it out of its
+// run with the race detector, so as to run it once. The reason says what makes it slow, such as "it starts a JVM".
 func Slow(t testing.TB, reason string) {
 	t.Helper()
-	if !Long() && !inCI() {
+	if !Long() && (!inCI() || Race) {
 		t.Skipf("%s; set %s=1 to run it", reason, longVariable)
 	}
 }

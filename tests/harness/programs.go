@@ -8,14 +8,10 @@ import (
 	"topicfs/internal/testenv"
 )
 
-// OtherPeoplesPrograms marks a test that is slow because it waits for other people's clients. It is left
-// out under the race detector, so that CI runs it only once.
+// OtherPeoplesPrograms marks a test that is slow because it waits for other people's clients.
 func OtherPeoplesPrograms(t testing.TB) {
 	t.Helper()
 	testenv.Slow(t, "it runs other people's clients")
-	if testenv.Race {
-		t.Skip("it runs only without the race detector")
-	}
 }
 
 // RunBeside starts a program and kills it when the test ends. If the test has failed, the end of the
