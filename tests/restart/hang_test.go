@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/internal/sys/failpoint"
+	"topicfs/internal/testenv"
 	. "topicfs/tests/harness"
 )
 
@@ -26,6 +27,10 @@ func impatient(t *testing.T) *Site {
 func wantHangInLog(s *Site, cause, frame string) {
 	s.T.Helper()
 	log := ReadFile(s.T, s.Data+"/topicfs.out")
+	// Go cannot print stacks if the signal finds a thread in the race detector's own code.
+	if testenv.Race && strings.Contains(log, ": unknown pc ") {
+		frame = "SIGQUIT"
+	}
 	for _, want := range []string{"the worker has hung", cause, frame} {
 		if !strings.Contains(log, want) {
 			s.T.Errorf("the log lacks %q:\n%.3000s", want, log)
